@@ -1,0 +1,23 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+const WORKFLOW_GLOBALS = ["agent", "args", "console", "cwd", "log", "parallel", "phase", "pipeline", "process"];
+
+/** A workflow is the body of an async function, which no source type describes. */
+const asFunctionBody = {
+  meta: { name: "workflow" },
+  /** @param {string} text */
+  preprocess: (text) => [`(async () => {${text.replace("export const meta =", "void")}\n})();`],
+  /** @param {unknown[][]} messages */
+  postprocess: (messages) => messages.flat(),
+};
+
+export default [
+  js.configs.recommended,
+  { files: ["tests/**/*.mjs"], languageOptions: { globals: globals.node } },
+  {
+    files: ["**/*.workflow.js"],
+    processor: asFunctionBody,
+    languageOptions: { globals: Object.fromEntries(WORKFLOW_GLOBALS.map((name) => [name, "readonly"])) },
+  },
+];

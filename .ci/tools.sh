@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Sourced by the scripts that need more than Rust. Everything goes into one folder outside the
+# checkout, which the unprivileged user of the real-agent tests must be able to read.
+
+tools=${AGENTPRISM_TOOLS:-/var/tmp/agentprism}
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$tools/target}
+mkdir -p "$tools"
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# need COMMAND DEBIAN_PACKAGE
+need() {
+  if ! command -v "$1" >/dev/null; then
+    as_root apt-get update -qq
+    as_root apt-get install -qq -y --no-install-recommends "$2"
+  fi
+}
+
+# need_conda NAME PACKAGE... installs them from conda-forge into "$tools/NAME".
+need_conda() {
+  if [[ $(cat "$tools/$1/.installed" 2>/dev/null) != "${*:2}" ]]; then
+    rm -rf "${tools:?}/$1"
+    micromamba create -q -y -p "$tools/$1" -c conda-forge "${@:2}"
+    echo "${*:2}" >"$tools/$1/.installed"
+  fi
+}
+
+need_node() {
+  need_conda node nodejs=22
+  export PATH=$tools/node/bin:$PATH
+}
+
+# need_npm FOLDER NAME installs what FOLDER/package-lock.json pins into "$tools/NAME".
+need_npm() {
+  need_node
+  if ! cmp -s "$1/package-lock.json" "$tools/$2/.installed"; then
+    mkdir -p "$tools/$2"
+    cp "$1/package.json" "$1/package-lock.json" "$tools/$2"
+    npm ci --prefix "$tools/$2" --ignore-scripts --no-audit --no-fund
+    cp "$1/package-lock.json" "$tools/$2/.installed"
+  fi
+}

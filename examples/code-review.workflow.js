@@ -1,0 +1,152 @@
+// Reviews the repository that it runs in, and reports only the faults that survive a second look.
+//
+//   agentprism run examples/code-review.workflow.js --args '{"base": "main"}'
+//
+// args, all optional:
+//   base      a Git revision; review only what changed since it
+//   focus     what to look at hardest, such as "error handling"
+//   areas     the most areas to split the code into (6)
+//   findings  the most findings to take from one area (5)
+//   verifier  a model spec for the second look; another vendor's model makes a good one
+//
+// It makes at most 1 + areas × (1 + findings) calls.
+
+export const meta = {
+  name: "code-review",
+  description: "Split a repository into areas, review each, and verify every finding",
+  phases: [
+    { title: "Survey", detail: "One agent splits the code into areas" },
+    { title: "Review", detail: "One agent reads each area" },
+    { title: "Verify", detail: "A fresh agent tries to disprove each finding" },
+  ],
+};
+
+const { base, focus, verifier, areas: mostAreas = 6, findings: mostFindings = 5 } = args ?? {};
+
+const SEVERITIES = ["critical", "high", "medium", "low"];
+
+/** @param {string} description */
+const text = (description) => ({ type: "string", minLength: 1, description });
+
+/** @param {Record<string, object>} properties */
+const record = (properties) => ({
+  type: "object",
+  properties,
+  required: Object.keys(properties),
+  additionalProperties: false,
+});
+
+const surveySchema = record({
+  areas: {
+    type: "array",
+    maxItems: mostAreas,
+    items: record({
+      name: text("Two or three words"),
+      paths: { type: "array", minItems: 1, items: text("A file or folder, relative to the root") },
+      risks: text("What is most likely to go wrong in this code"),
+    }),
+  },
+});
+
+const reviewSchema = record({
+  findings: {
+    type: "array",
+    maxItems: mostFindings,
+    items: record({
+      title: text("The fault, in one line"),
+      file: text("Relative to the root"),
+      line: { type: "integer", minimum: 1 },
+      severity: { enum: SEVERITIES },
+      scenario: text("The input or state that triggers it, and what then goes wrong"),
+      fix: text("The smallest change that would mend it"),
+    }),
+  },
+});
+
+const verdictSchema = record({
+  evidence: text("The code that you traced, with files and lines, and what it shows"),
+  real: { type: "boolean" },
+  severity: { enum: SEVERITIES },
+});
+
+const groundRules = [
+  "Do not change any file.",
+  base
+    ? `Only the changes since ${base} are under review, uncommitted ones included. Use git to ` +
+      "see them, and read as much of the code around them as you need."
+    : "The whole repository is under review, apart from generated and vendored files.",
+  focus ? `The person who asked for the review cares most about this:\n${focus}` : "",
+].join("\n");
+
+/**
+ * One agent that cannot answer in the right shape, or refuses, should not cost the whole review.
+ * The run's outcome still lists the call as failed.
+ * @param {string} task
+ * @param {object} options
+ */
+async function ask(task, options) {
+  try {
+    return await agent(`${task}\n\n${groundRules}`, options);
+  } catch (error) {
+    if (error.code === "SCHEMA_NONCOMPLIANCE" || /stop reason/.test(error.message)) return null;
+    throw error;
+  }
+}
+
+const survey = await ask(
+  `Plan a code review of this repository. Read its README and layout, then split the code under
+review into at most ${mostAreas} areas that do not overlap, each small enough for one reviewer to
+read whole. If it does not all fit, choose the code where a fault would do most harm. Put the
+riskiest area first. If there is nothing to review, give no areas.`,
+  { label: "survey", schema: surveySchema },
+);
+if (!survey) throw new Error("the survey failed, so there is nothing to review");
+log(`areas: ${survey.areas.map((area) => area.name).join(", ") || "none"}`);
+
+phase("Review");
+const reviews = await parallel(
+  survey.areas.map((area) => () =>
+    ask(
+      `Review the area "${area.name}" of this repository. Read all of: ${area.paths.join(", ")}.
+A first look suggested these risks: ${area.risks}
+
+Report faults that would hurt a user: wrong results, lost data, crashes, races, leaks and security
+holes. Follow calls into other files before you decide. Leave out style, naming and guesses. For
+each finding you must be able to say what input triggers it. Give at most ${mostFindings}, worst first.
+No findings is a good answer for sound code.`,
+      { label: `review ${area.name}`, schema: reviewSchema },
+    )),
+);
+
+// Two reviewers may follow their calls to the same fault.
+const byPlace = new Map();
+for (const finding of reviews.flatMap((review) => review?.findings ?? [])) {
+  const key = `${finding.file}:${finding.line}:${finding.title.toLowerCase()}`;
+  if (!byPlace.has(key)) byPlace.set(key, finding);
+}
+log(`findings to verify: ${byPlace.size}`);
+
+phase("Verify");
+const checked = await pipeline([...byPlace.values()], async (finding) => {
+  const verdict = await ask(
+    `A reviewer claims that this repository has a fault at ${finding.file}:${finding.line}.
+
+Claim: ${finding.title}
+Scenario: ${finding.scenario}
+
+Try to prove the claim wrong. Read the code, its callers and its tests, and look for a check or an
+invariant that the reviewer missed. Say that it is real only if you can trace the scenario from
+start to end. Judge its severity for yourself.`,
+    { label: `verify ${finding.file}:${finding.line}`, schema: verdictSchema, model: verifier },
+  );
+  return { ...finding, ...verdict };
+});
+checked.sort((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
+
+return {
+  confirmed: checked.filter((finding) => finding.real === true),
+  dismissed: checked.filter((finding) => finding.real === false),
+  unverified: checked.filter((finding) => finding.real === undefined),
+  reviewed: survey.areas.filter((_, index) => reviews[index]).map((area) => area.name),
+  notReviewed: survey.areas.filter((_, index) => !reviews[index]).map((area) => area.name),
+};

@@ -1,0 +1,53 @@
+//! Finds the JSON values in an agent's message.
+
+use serde_json::{Deserializer, Value};
+
+/// The whole message if it is JSON. Otherwise its fenced blocks, and then its outermost objects
+/// and arrays, each from the last to the first, since a model's later word is its final one.
+pub fn values_in(text: &str) -> Vec<Value> {
+    if let Ok(whole) = serde_json::from_str(text) {
+        return vec![whole];
+    }
+    let blocks = text.split("```").skip(1).step_by(2);
+    let bodies = blocks.map(|block| block.split_once('\n').map_or(block, |(_language, body)| body));
+    let mut values = outermost_values(text);
+    values.extend(bodies.filter_map(|body| serde_json::from_str(body).ok()));
+    values.reverse();
+    values
+}
+
+fn outermost_values(mut text: &str) -> Vec<Value> {
+    let mut values = Vec::new();
+    while let Some(start) = text.find(['{', '[']) {
+        text = &text[start..];
+        let mut stream = Deserializer::from_str(text).into_iter();
+        let length = match stream.next() {
+            Some(Ok(value)) => {
+                values.push(value);
+                stream.byte_offset()
+            }
+            // Broken JSON is skipped whole, or one of its parts could pass for the answer.
+            _ if text[1..].trim_start().starts_with(['"', '{', '[']) => bracketed_length(text),
+            _ => 1,
+        };
+        text = &text[length..];
+    }
+    values
+}
+
+/// Up to the bracket that closes the first one, or all of the text if none does.
+fn bracketed_length(text: &str) -> usize {
+    let (mut depth, mut in_string) = (0, false);
+    let mut bytes = text.bytes().enumerate();
+    while let Some((offset, byte)) = bytes.next() {
+        match byte {
+            b'\\' if in_string => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string && depth == 1 => return offset + 1,
+            b'}' | b']' if !in_string => depth -= 1,
+            _ => {}
+        }
+    }
+    text.len()
+}

@@ -1,0 +1,152 @@
+//! The schema checker's own `main`, and the order in which it looks for an answer.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use agentprism_core::json;
+use agentprism_core::text::truncate;
+use jsonschema::{Draft, ValidationError, Validator};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use serde_json::Value;
+
+use super::coerce::coerce;
+use super::extract::values_in;
+use super::{Candidates, Question, Verdict};
+
+/// The first argument of the binary when it runs as the schema checker.
+pub const CHECKER_MODE: &str = "__check-schema";
+
+const MEMORY_BYTES: u64 = 2 << 30;
+const MOST_PROBLEMS: usize = 8;
+
+pub fn serve_checker() -> ExitCode {
+    // Where the system has no such limits, the host's time limit still holds.
+    for (resource, most) in [(Resource::Data, MEMORY_BYTES), (Resource::Core, 0)] {
+        let _ = setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+    }
+    let served = std::io::stdin().lines().try_for_each(|line| {
+        let verdict = judge(serde_json::from_str(&line?)?);
+        writeln!(std::io::stdout(), "{}", serde_json::to_string(&verdict)?)
+    });
+    if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn judge(Question { schema, answer }: Question) -> Verdict {
+    match (compile(&schema), answer) {
+        (Err(error), _) => Verdict::Invalid(describe(&error)),
+        (Ok(_), None) => Verdict::Valid(Value::Null),
+        (Ok(validator), Some(answer)) => find_answer(&validator, &answer),
+    }
+}
+
+/// A `$ref` can name only a part of the same schema.
+fn compile(schema: &Value) -> Result<Validator, ValidationError<'static>> {
+    let options = || jsonschema::options().offline().should_validate_formats(false);
+    options().build(schema).or_else(|error| match schema.get("$schema") {
+        // Schemas in the wild often use the older forms, such as an array of `items`.
+        None => options().with_draft(Draft::Draft7).build(schema).map_err(|_| error),
+        Some(_) => Err(error),
+    })
+}
+
+/// Tries the agent's own channel, then each JSON value in its final message.
+fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
+    let native = answer.value.as_deref().and_then(|json| serde_json::from_str(json).ok());
+    let mut nearest: Option<(usize, String)> = None;
+    for mut value in native.into_iter().chain(values_in(&answer.text)) {
+        let problem = if json::is_too_deep(&value) {
+            format!("- it is nested more than {} levels deep", json::MOST_DEPTH)
+        } else if validator.is_valid(&value) || coerce(validator, &mut value) {
+            return Verdict::Valid(value);
+        } else {
+            let errors = validator.iter_errors(&value).take(MOST_PROBLEMS);
+            errors.map(|error| format!("- {}", describe(&error))).collect::<Vec<_>>().join("\n")
+        };
+        // The largest value is the one most likely meant as the answer.
+        let size = value.to_string().len();
+        if nearest.as_ref().is_none_or(|(largest, _)| size > *largest) {
+            nearest = Some((size, problem));
+        }
+    }
+    Verdict::Invalid(nearest.map_or("- it holds no JSON value".to_owned(), |(_, problem)| problem))
+}
+
+fn describe(error: &ValidationError) -> String {
+    let path = error.instance_path().as_str();
+    let shown = truncate(&error.instance().to_string(), 80).into_owned();
+    let problem = error.masked_with(shown).to_string();
+    format!("at {}: {}", if path.is_empty() { "the root" } else { path }, truncate(&problem, 400))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn verdict(schema: &Value, text: &str) -> Verdict {
+        let answer = Candidates { value: None, text: text.to_owned() };
+        judge(Question { schema: schema.clone(), answer: Some(answer) })
+    }
+
+    fn counter() -> Value {
+        json!({"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]})
+    }
+
+    #[test]
+    fn the_answer_is_found_in_prose_and_fences() {
+        for text in [
+            r#" {"n": 2} "#,
+            "Here it is:\n```json\n{\"n\": 2}\n```\nSee [1].",
+            r#"A draft {"n": 1}, a stray {brace and at last {"n": 2}."#,
+            r#"{"n": "2"}"#,
+        ] {
+            assert_eq!(verdict(&counter(), text), Verdict::Valid(json!({"n": 2})), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_part_of_a_broken_answer_is_not_taken_for_the_whole() {
+        let cut_off = r#"{"n": 9, "parts": [{"n": 1}, {"n": 2}"#;
+        let trailing_comma = r#"{"n": 9, "parts": [{"n": 1},], "more": {"n": 2}}"#;
+        for text in [cut_off, trailing_comma, r#"{"wrapper": {"n": 1}}"#] {
+            assert!(matches!(verdict(&counter(), text), Verdict::Invalid(_)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_miss_names_its_path() {
+        let expected = r#"- at /n: "many" is not of type "integer""#;
+        assert_eq!(verdict(&counter(), r#"{"n": "many"}"#), Verdict::Invalid(expected.to_owned()));
+    }
+
+    #[test]
+    fn scalars_are_coerced_through_refs_and_unions() {
+        let schema = json!({
+            "type": "array",
+            "prefixItems": [
+                {"$ref": "#/$defs/flag"},
+                {"anyOf": [{"type": "null"}, {"type": "number"}]},
+                {"type": "string"},
+                {"type": ["string", "integer"]},
+            ],
+            "$defs": {"flag": {"type": "boolean"}},
+        });
+        let coerced = verdict(&schema, r#"["false", "1.5", 7, "8"]"#);
+        assert_eq!(coerced, Verdict::Valid(json!([false, 1.5, "7", "8"])));
+    }
+
+    #[test]
+    fn a_scalar_at_the_root_may_be_bare_or_fenced() {
+        assert_eq!(verdict(&json!({"type": "integer"}), "```\n3\n```"), Verdict::Valid(json!(3)));
+        assert_eq!(verdict(&json!({"enum": ["a"]}), "\"a\""), Verdict::Valid(json!("a")));
+    }
+
+    #[test]
+    fn a_ref_to_a_file_is_refused() {
+        let question = Question { schema: json!({"$ref": "file:///schema.json"}), answer: None };
+        assert!(
+            matches!(judge(question), Verdict::Invalid(problem) if problem.contains("schema.json"))
+        );
+    }
+}

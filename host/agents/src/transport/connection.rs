@@ -1,0 +1,147 @@
+//! The task that serves one connection, and sees its process to the end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_client_protocol::v1::schema::RequestPermissionRequest;
+use agent_client_protocol::{self as acp, Client, UntypedMessage};
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::endpoint::{Diagnostics, Endpoint};
+use super::sessions::Sessions;
+use super::{Peer, wire};
+
+/// How long a closing connection may take to send what it has queued.
+const FLUSH_WAIT: Duration = Duration::from_secs(1);
+
+/// Owns the tasks of all connections.
+#[derive(Default)]
+pub struct Supervision {
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+impl Supervision {
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
+    }
+
+    pub async fn stop_all(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+/// Dropping it closes the agent's stdin, which asks it to exit.
+pub struct Link {
+    pub peer: Peer,
+    pub sessions: Arc<Sessions>,
+    stop: CancellationToken,
+    kill: CancellationToken,
+    diagnostics: Arc<Diagnostics>,
+    /// How the connection ended, once its process is gone.
+    ending: watch::Receiver<Option<String>>,
+}
+
+impl Link {
+    pub async fn start(
+        endpoint: Endpoint,
+        most_bytes: usize,
+        owner: &Supervision,
+    ) -> Result<Self, String> {
+        let Endpoint { input, output, process, diagnostics } = endpoint;
+        let (stop, kill) = (owner.stop.child_token(), CancellationToken::new());
+        let sessions = Arc::<Sessions>::default();
+        let (connected, peer) = oneshot::channel();
+        let (ended, ending) = watch::channel(None);
+
+        let lines = wire::lines(input, output, most_bytes, diagnostics.clone());
+        let served = serve(lines, sessions.clone(), connected, stop.clone());
+        let (stopping, killing) = (stop.clone(), kill.clone());
+        owner.spawn(async move {
+            let overdue = async {
+                stopping.cancelled().await;
+                tokio::time::sleep(FLUSH_WAIT).await;
+            };
+            let connection = async {
+                tokio::select! {
+                    result = served => result.err(),
+                    () = overdue => None,
+                }
+            };
+            let (error, exit) = match process {
+                Some(process) => process.alongside(connection, killing).await,
+                None => (connection.await, "the agent closed the connection".to_owned()),
+            };
+            if let Some(error) = error {
+                tracing::debug!("an ACP connection ended with {error:?}");
+            }
+            ended.send_replace(Some(exit));
+        });
+        let peer =
+            peer.await.map_err(|_| format!("the connection closed{}", diagnostics.report()))?;
+        Ok(Self { peer, sessions, stop, kill, diagnostics, ending })
+    }
+
+    /// Waits for the end of a connection that has broken, and describes it.
+    pub async fn ended(&self) -> String {
+        let ending = self.ending.clone().wait_for(Option::is_some).await.map(|seen| seen.clone());
+        let ending = self.diagnostics.fault().or(ending.unwrap_or_default());
+        ending.unwrap_or_else(|| "the connection closed".to_owned()) + &self.diagnostics.report()
+    }
+
+    /// Returns what the process wrote, as the end of a message.
+    pub async fn kill(&self) -> String {
+        self.kill.cancel();
+        self.stop.cancel();
+        self.ended().await;
+        self.diagnostics.report()
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
+async fn serve(
+    transport: impl acp::ConnectTo<Client>,
+    sessions: Arc<Sessions>,
+    connected: oneshot::Sender<Peer>,
+    stop: CancellationToken,
+) -> acp::Result<()> {
+    let asked = sessions.clone();
+    Client
+        .v1()
+        .on_receive_notification(
+            async move |notification: UntypedMessage, _peer| {
+                sessions.deliver(notification);
+                Ok(())
+            },
+            acp::on_receive_notification!(),
+        )
+        .on_receive_request(
+            async move |request: RequestPermissionRequest, responder, peer: Peer| {
+                let answer = asked.ask_permission(request);
+                peer.spawn(async move { responder.respond(answer.await) })
+            },
+            acp::on_receive_request!(),
+        )
+        .on_receive_request(
+            async |_: UntypedMessage, responder, _peer| {
+                responder.respond_with_error(acp::Error::method_not_found())
+            },
+            acp::on_receive_request!(),
+        )
+        .connect_with(transport, async move |peer: Peer| {
+            if connected.send(peer.clone()).is_ok() {
+                stop.run_until_cancelled(peer.incoming_closed()).await;
+            }
+            Ok(())
+        })
+        .await
+}

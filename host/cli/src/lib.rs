@@ -1,0 +1,97 @@
+//! The `agentprism` command. This library is its body, and is not a public API.
+
+mod mcp;
+mod permissions;
+mod progress;
+mod report;
+mod run;
+mod terminal;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use agentprism_core::config::{Config, Environment};
+use agentprism_service::{Service, ServiceError};
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// Runs JavaScript workflows whose agent() calls go to coding agents, inside a sandbox.
+#[derive(Parser)]
+#[command(name = "agentprism", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Args),
+    Mcp(mcp::Args),
+}
+
+#[derive(Clone, Copy)]
+enum Exit {
+    Success = 0,
+    Failure = 1,
+    Usage = 3,
+    Paused = 4,
+}
+
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    if let Some(code) = agentprism_service::serve_helper() {
+        return code;
+    }
+    let exit = match Cli::try_parse() {
+        Ok(cli) => serve(cli.command).unwrap_or_else(|error| {
+            terminal::error(&format!("{error:#}"));
+            match error.downcast_ref() {
+                Some(ServiceError::Input(_)) => Exit::Usage,
+                _ => Exit::Failure,
+            }
+        }),
+        Err(error) => {
+            let _ = error.print();
+            if error.use_stderr() { Exit::Usage } else { Exit::Success }
+        }
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn serve(command: Command) -> anyhow::Result<Exit> {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "agentprism=warn".into());
+    let diagnostics =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    diagnostics.with_ansi(console::colors_enabled_stderr()).init();
+
+    let environment = Environment::current().context("cannot read the current folder")?;
+    let config =
+        Config::load(environment).map_err(|error| ServiceError::Input(error.to_string()))?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let exit = runtime.block_on(async {
+        let service = Arc::new(Service::new(config));
+        let exit = match command {
+            Command::Run(args) => run::run(&service, args).await,
+            Command::Mcp(args) => mcp::serve(service.clone(), args).await,
+        };
+        service.shutdown().await;
+        exit
+    });
+    // A read of stdin may never return.
+    runtime.shutdown_background();
+    exit
+}
+
+/// From this call on, Ctrl-C and SIGTERM complete the future and do not end the process.
+fn termination() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

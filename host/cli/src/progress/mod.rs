@@ -1,0 +1,88 @@
+//! Shows a run on stderr as it goes: a line for each thing that happens and, on a terminal, a
+//! live panel below those lines.
+
+mod board;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::run::RunEvent;
+use agentprism_service::StartedRun;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc};
+use tokio::task::JoinHandle;
+
+use self::board::Board;
+use crate::terminal::{self, one_line, styled};
+
+const FRAME: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Screen {
+    /// Hidden unless stderr is a terminal.
+    panel: ProgressBar,
+    /// Whoever holds this may write to the terminal.
+    floor: Arc<Mutex<()>>,
+}
+
+impl Screen {
+    pub fn new() -> Self {
+        let panel = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
+        panel.set_style(ProgressStyle::with_template("{msg}").expect("a valid template"));
+        Self { panel, floor: Arc::default() }
+    }
+
+    /// Clears the panel, and keeps progress off the terminal until the guard is dropped.
+    pub async fn take_floor(&self) -> OwnedMutexGuard<()> {
+        let floor = self.floor.clone().lock_owned().await;
+        self.panel.set_message("");
+        self.panel.force_draw();
+        floor
+    }
+
+    /// The task ends after the last event.
+    pub fn follow(
+        &self,
+        run: &StartedRun,
+        mock: bool,
+        events: mpsc::Receiver<RunEvent>,
+    ) -> JoinHandle<()> {
+        let mock_note = if mock { " (mock answers)" } else { "" };
+        terminal::line(&format!(
+            "run {}: {}{mock_note}",
+            run.id,
+            styled(one_line(&run.name)).bold()
+        ));
+        tokio::spawn(self.clone().show(Board::new(mock), events))
+    }
+
+    async fn show(self, mut board: Board, mut events: mpsc::Receiver<RunEvent>) {
+        let is_live = !self.panel.is_hidden();
+        let mut frames = tokio::time::interval(FRAME);
+        let mut lines = Vec::new();
+        let mut is_open = true;
+        while is_open {
+            let is_frame = tokio::select! {
+                event = events.recv() => {
+                    is_open = event.is_some();
+                    lines.extend(event.and_then(|event| board.update(event, is_live)));
+                    false
+                }
+                _ = frames.tick() => true,
+            };
+            // Lines wait while a person is being asked something. The log's limit bounds them.
+            let Ok(_floor) = self.floor.try_lock() else { continue };
+            if !lines.is_empty() && (is_frame || events.is_empty()) {
+                let (panel, text) = (self.panel.clone(), std::mem::take(&mut lines).join("\n"));
+                let _ =
+                    tokio::task::spawn_blocking(move || panel.suspend(|| terminal::line(&text)))
+                        .await;
+            }
+            if is_live && is_frame {
+                self.panel.set_message(board.panel(console::Term::stderr().size()));
+            }
+        }
+        self.panel.finish_and_clear();
+        lines.iter().for_each(|line| terminal::line(line));
+    }
+}

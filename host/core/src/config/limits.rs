@@ -1,0 +1,78 @@
+//! The `[limits]` table: what one script, plugin or agent may take from the host.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{ConfigError, Environment};
+
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub script_bytes: NonZeroUsize,
+    pub args_bytes: NonZeroUsize,
+    pub result_bytes: NonZeroUsize,
+    pub message_bytes: NonZeroUsize,
+    pub log_bytes: NonZeroUsize,
+    pub journal_entries: NonZeroUsize,
+    pub script_memory_bytes: NonZeroUsize,
+    pub plugin_memory_bytes: NonZeroUsize,
+    pub sessions: NonZeroUsize,
+    pub pool_size: NonZeroUsize,
+    script_cpu_ms: NonZeroUsize,
+    plugin_cpu_ms: NonZeroUsize,
+    handshake_ms: NonZeroUsize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let n = |value| NonZeroUsize::new(value).expect("every default is above 0");
+        Self {
+            script_bytes: n(MIB),
+            args_bytes: n(16 * MIB),
+            result_bytes: n(16 * MIB),
+            message_bytes: n(64 * MIB),
+            log_bytes: n(64 * MIB),
+            journal_entries: n(1_000_000),
+            script_memory_bytes: n(256 * MIB),
+            plugin_memory_bytes: n(64 * MIB),
+            sessions: n(64),
+            pool_size: n(1),
+            script_cpu_ms: n(30_000),
+            plugin_cpu_ms: n(5_000),
+            handshake_ms: n(60_000),
+        }
+    }
+}
+
+impl Limits {
+    pub(super) fn with_environment(mut self, env: &Environment) -> Result<Self, ConfigError> {
+        for (name, limit) in [
+            ("AGENTPRISM_SCRIPT_CPU_MS", &mut self.script_cpu_ms),
+            ("AGENTPRISM_ACP_INIT_TIMEOUT_MS", &mut self.handshake_ms),
+            ("AGENTPRISM_ACP_POOL_SIZE", &mut self.pool_size),
+        ] {
+            *limit = env.positive(name)?.unwrap_or(*limit);
+        }
+        Ok(self)
+    }
+
+    pub fn script_cpu(&self) -> Duration {
+        duration(self.script_cpu_ms)
+    }
+
+    pub fn plugin_cpu(&self) -> Duration {
+        duration(self.plugin_cpu_ms)
+    }
+
+    pub fn handshake(&self) -> Duration {
+        duration(self.handshake_ms)
+    }
+}
+
+fn duration(millis: NonZeroUsize) -> Duration {
+    Duration::from_millis(millis.get() as u64)
+}

@@ -1,0 +1,111 @@
+//! The errors that scripts and users see.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ErrorCode {
+    AgentEmptyOutput,
+    AgentExecutionError,
+    AgentLimitExceeded,
+    AuthRequired,
+    PermissionDenied,
+    PersistenceError,
+    ProviderUsageLimit,
+    SchemaNoncompliance,
+    ScriptError,
+    ScriptValidationError,
+    WorkflowAborted,
+    Unknown,
+}
+
+impl fmt::Display for ErrorCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Why a call or a run failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct WorkflowError {
+    pub code: ErrorCode,
+    pub message: String,
+    /// A call that fails recoverably may be retried, and then gives the script `null`.
+    pub recoverable: bool,
+    /// The place in the script, once it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<Box<SourceLocation>>,
+}
+
+impl WorkflowError {
+    pub fn fatal(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), recoverable: false, location: None }
+    }
+
+    pub fn recoverable(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { recoverable: true, ..Self::fatal(code, message) }
+    }
+
+    /// Something wrong with a script or with what it asked for.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::fatal(ErrorCode::ScriptValidationError, message)
+    }
+
+    pub fn at(self, location: Option<SourceLocation>) -> Self {
+        Self { location: location.map(Box::new), ..self }
+    }
+
+    /// The message, then the place and the source line if there is one.
+    pub fn report(&self) -> String {
+        match &self.location {
+            Some(location) => format!("{}\n{}", self.message, location.frame()),
+            None => self.message.clone(),
+        }
+    }
+}
+
+/// A place in a script. Lines and columns count from 1, and columns count characters.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceLocation {
+    pub file: String,
+    pub line: u32,
+    pub column: u32,
+    /// The text of the line, or the part around the column if the line is long.
+    pub source_line: String,
+    /// The column within `sourceLine`.
+    pub source_column: u32,
+}
+
+impl SourceLocation {
+    const CONTEXT_CHARS: usize = 100;
+
+    pub fn new(file: &str, line: u32, column: u32, text: &str) -> Self {
+        let skipped = (column as usize).saturating_sub(Self::CONTEXT_CHARS + 1);
+        Self {
+            file: file.to_owned(),
+            line,
+            column,
+            source_line: text.chars().skip(skipped).take(2 * Self::CONTEXT_CHARS).collect(),
+            source_column: column - skipped as u32,
+        }
+    }
+
+    fn frame(&self) -> String {
+        let before = self.source_line.chars().take((self.source_column as usize).saturating_sub(1));
+        let indent: String = before.map(|c| if c == '\t' { c } else { ' ' }).collect();
+        let (line, text) = (self.line.to_string(), &self.source_line);
+        let gutter = " ".repeat(line.len());
+        format!("{gutter}--> {self}\n{line} | {text}\n{gutter} | {indent}^")
+    }
+}
+
+impl fmt::Display for SourceLocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}

@@ -1,0 +1,16 @@
+//! The vocabulary that the other crates of agentprism share: ids, errors, configuration, and the
+//! traits at which the engine meets the agents. This is not a public API.
+
+pub mod agent;
+pub mod config;
+mod error;
+mod glob;
+mod ids;
+pub mod json;
+pub mod redact;
+pub mod run;
+pub mod text;
+
+pub use error::{ErrorCode, SourceLocation, WorkflowError};
+pub use glob::LabelGlob;
+pub use ids::{CallIndex, RunId};

@@ -1,0 +1,108 @@
+//! Hides credentials in text that is shown as a preview. Stored prompts and results stay whole.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+pub const REDACTED: &str = "[REDACTED]";
+
+const SECRET_NAME: &str = r"(?i-u:password|passwd|secret|token|api[_-]?key|credential|authorization|cookie|private[_-]?key)";
+
+/// Each pattern hides what it matches, except a group named `keep` at its start.
+static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    [
+        r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
+        r"(?<keep>(?-u:\b)(?:Bearer|Basic) +)(?<opaque>[A-Za-z0-9._~+/-]{8,}=*)",
+        r"(?<keep>[a-z]://)[^/@ \t\r\n]+(?<tail>@)",
+        r"(?-u:\b)eyJ[A-Za-z0-9_-]{4,}\.[A-Za-z0-9_-]{4,}\.[A-Za-z0-9_-]*",
+        r"(?-u:\b)(?:sk-|gh[pousr]_|github_pat_|xox[bp]-)[A-Za-z0-9_-]{8,}",
+        r"(?-u:\b)A[KS]IA[A-Z0-9]{12,}",
+        &format!(
+            r#"(?<keep>(?<name>[A-Za-z0-9_-]*{SECRET_NAME}[A-Za-z0-9_-]*)\\?["']? *[:=] *)(?<value>\\?"[^"]*"|'[^']*'|[^ \t\r\n,;&"'}}]+)"#
+        ),
+        r"(?<blob>[A-Za-z0-9+/]{32,}=*)",
+    ]
+    .iter()
+    .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+    .collect()
+});
+
+/// Borrows the text if nothing in it looks like a credential.
+pub fn redact(text: &str) -> Cow<'_, str> {
+    let mut current = Cow::Borrowed(text);
+    for pattern in PATTERNS.iter() {
+        let replaced = pattern.replace_all(&current, |found: &Captures| {
+            if is_harmless(found) {
+                return found[0].to_owned();
+            }
+            let group = |name| found.name(name).map_or("", |group| group.as_str());
+            format!("{}{REDACTED}{}", group("keep"), group("tail"))
+        });
+        if replaced != current {
+            current = Cow::Owned(replaced.into_owned());
+        }
+    }
+    current
+}
+
+/// Whether an object key names a credential. A count of tokens is none.
+pub fn is_secret_field(name: &str, value: &str) -> bool {
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(SECRET_NAME).expect("a valid pattern"));
+    let is_count = name.to_lowercase().contains("tokens") && value.parse::<f64>().is_ok();
+    NAME.is_match(name) && !is_count
+}
+
+/// Words, paths, counts and commit hashes match some of the patterns too.
+fn is_harmless(found: &Captures) -> bool {
+    if let Some(blob) = found.name("blob").map(|blob| blob.as_str()) {
+        let mixed = |part: &str| {
+            let tests = [char::is_ascii_digit, char::is_ascii_lowercase, char::is_ascii_uppercase];
+            part.len() >= 16 && tests.iter().all(|test| part.chars().any(|c| test(&c)))
+        };
+        return !blob.split('/').any(mixed);
+    }
+    if let Some(opaque) = found.name("opaque") {
+        return opaque.as_str().trim_end_matches('.').bytes().all(|byte| byte.is_ascii_lowercase());
+    }
+    found.name("name").is_some_and(|name| !is_secret_field(name.as_str(), &found["value"]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::redact;
+
+    #[test]
+    fn credentials_are_hidden() {
+        let cases = [
+            ("sent Bearer abc123.def456 today", "sent Bearer [REDACTED] today"),
+            ("https://me:hunter2@example.com/a", "https://[REDACTED]@example.com/a"),
+            ("key sk-ant-0123456789abcdef.", "key [REDACTED]."),
+            ("AKIAIOSFODNN7EXAMPLE", "[REDACTED]"),
+            ("eyJhbGciOi.eyJzdWIiOi.c2lnbmF0dXJl", "[REDACTED]"),
+            ("DB_PASSWORD=hunter2 next", "DB_PASSWORD=[REDACTED] next"),
+            (r#"{"apiKey": "a b", "n": 1}"#, r#"{"apiKey": [REDACTED], "n": 1}"#),
+            ("a -----BEGIN RSA PRIVATE KEY-----\nMIIE", "a [REDACTED]"),
+            ("wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY9", "[REDACTED]"),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(redact(text), expected);
+        }
+    }
+
+    #[test]
+    fn hashes_versions_paths_and_prose_stay() {
+        let cases = [
+            "commit 3f786850e387550fdab836ed7e6dc881de23001b",
+            "upgrade to 1.95.0 from node.js.org",
+            "src/main/java/com/example/Service2/Handlers/Main",
+            "Basic authentication failed",
+            "inputTokens: 1200",
+            "task-management-overview",
+        ];
+        for text in cases {
+            assert_eq!(redact(text), text);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What is known about a run and its calls.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{CallIndex, WorkflowError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    Running,
+    Paused,
+    Completed,
+    Failed,
+}
+
+impl fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How one execution of a run ended.
+#[derive(Clone, Debug)]
+pub enum Ending {
+    /// With the script's result as JSON, unless it returned nothing.
+    Completed(Option<String>),
+    Failed(WorkflowError),
+    /// Its process shut down.
+    Interrupted,
+}
+
+/// The limits that a caller sets for one run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunLimits {
+    pub max_agents: u32,
+    pub concurrency: u32,
+    pub agent_retries: u32,
+}
+
+impl Default for RunLimits {
+    fn default() -> Self {
+        Self { max_agents: 1000, concurrency: 8, agent_retries: 0 }
+    }
+}
+
+impl RunLimits {
+    pub const MOST_CONCURRENCY: u32 = 16;
+    pub const MOST_RETRIES: u32 = 3;
+
+    /// Takes each limit that is given, clamped to its range.
+    pub fn with(self, given: GivenLimits) -> Self {
+        let pick = |given: Option<u64>, current: u32, least: u32, most: u32| {
+            given.map_or(current, |value| value.clamp(least.into(), most.into()) as u32)
+        };
+        Self {
+            max_agents: pick(given.max_agents, self.max_agents, 1, u32::MAX),
+            concurrency: pick(given.concurrency, self.concurrency, 1, Self::MOST_CONCURRENCY),
+            agent_retries: pick(given.agent_retries, self.agent_retries, 0, Self::MOST_RETRIES),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GivenLimits {
+    pub max_agents: Option<u64>,
+    pub concurrency: Option<u64>,
+    pub agent_retries: Option<u64>,
+}
+
+/// What agents reported. `input` leaves out cached tokens, and `cost` is in US dollars.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenUsage {
+    pub input: u64,
+    pub output: u64,
+    pub total: u64,
+    pub cost: f64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+}
+
+impl AddAssign for TokenUsage {
+    fn add_assign(&mut self, other: Self) {
+        self.input = self.input.saturating_add(other.input);
+        self.output = self.output.saturating_add(other.output);
+        self.total = self.total.saturating_add(other.total);
+        self.cache_read = self.cache_read.saturating_add(other.cache_read);
+        self.cache_write = self.cache_write.saturating_add(other.cache_write);
+        // Rounded, so that sums of cents do not show the noise of binary fractions.
+        self.cost = ((self.cost + other.cost).min(1e15) * 1e9).round() / 1e9;
+    }
+}
+
+impl fmt::Display for TokenUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.total {
+            0..10_000 => write!(f, "{} tokens", self.total)?,
+            10_000..1_000_000 => write!(f, "{:.1}k tokens", self.total as f64 / 1e3)?,
+            _ => write!(f, "{:.2}M tokens", self.total as f64 / 1e6)?,
+        }
+        match self.cost {
+            ..=0.0 => Ok(()),
+            ..0.01 => write!(f, ", ${:.4}", self.cost),
+            _ => write!(f, ", ${:.2}", self.cost),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CallState {
+    Queued,
+    Running,
+    Done,
+    Failed,
+    /// The run ended first.
+    Unfinished,
+}
+
+/// What names a call in every view of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CallInfo {
+    pub index: CallIndex,
+    pub label: String,
+    pub phase: Option<String>,
+    pub backend: String,
+    pub model: Option<String>,
+}
+
+/// What a live run tells whoever watches it.
+#[derive(Clone, Debug)]
+pub enum RunEvent {
+    Phase(String),
+    Log(String),
+    Warning(String),
+    CallQueued(CallIndex),
+    CallStarted(CallInfo),
+    /// What the agent is doing, and what the call has used so far.
+    CallProgress {
+        index: CallIndex,
+        activity: Option<String>,
+        usage: TokenUsage,
+    },
+    CallEnded {
+        call: CallInfo,
+        error: Option<WorkflowError>,
+        usage: TokenUsage,
+    },
+}

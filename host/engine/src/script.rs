@@ -1,0 +1,63 @@
+//! A script's text, and the runtime's faults as errors that show a line of it.
+
+use agentprism_core::text::{truncate, without_bom};
+use agentprism_core::{ErrorCode, SourceLocation, WorkflowError};
+use agentprism_sandbox::Trap;
+use agentprism_sandbox::script::{Fault, Halted, Position};
+
+const MOST_MESSAGE_BYTES: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Script {
+    /// What errors call it: its path as the user gave it, or a word such as `<script>`.
+    pub name: String,
+    pub text: String,
+}
+
+/// A script as the runtime takes it: with LF line ends and no byte order mark.
+pub(crate) struct Source {
+    name: String,
+    pub text: String,
+}
+
+impl Source {
+    pub fn new(script: &Script) -> Self {
+        let text = without_bom(&script.text).replace("\r\n", "\n").replace('\r', "\n");
+        Self { name: script.name.clone(), text }
+    }
+
+    pub fn locate(&self, at: Option<Position>) -> Option<SourceLocation> {
+        let Position { line, column } = at?;
+        let text = self.text.split('\n').nth((line as usize).checked_sub(1)?)?;
+        Some(SourceLocation::new(&self.name, line, column, text))
+    }
+
+    /// A fault keeps the code of the workflow error that it was, and otherwise takes `code`.
+    pub fn error(&self, fault: Fault, code: ErrorCode) -> WorkflowError {
+        let own = fault.code.and_then(|code| serde_json::from_value(code.into()).ok());
+        let message = truncate(&fault.message, MOST_MESSAGE_BYTES);
+        WorkflowError::fatal(own.unwrap_or(code), message).at(self.locate(fault.at))
+    }
+
+    pub fn warning(&self, message: &str, at: Option<Position>) -> String {
+        let message = truncate(message, MOST_MESSAGE_BYTES);
+        match at {
+            Some(Position { line, column }) => format!("{}:{line}:{column}: {message}", self.name),
+            None => message.into_owned(),
+        }
+    }
+
+    pub fn halted(&self, halted: Halted, code: ErrorCode) -> WorkflowError {
+        let advice = match halted.trap {
+            // QuickJS knows the place of the last call that it made, and not of a bare loop.
+            Trap::Time(_) if halted.at.is_some() => {
+                ". Look for an endless loop at or after this line, or raise AGENTPRISM_SCRIPT_CPU_MS"
+            }
+            Trap::Time(_) => ". Look for an endless loop, or raise AGENTPRISM_SCRIPT_CPU_MS",
+            Trap::Memory(_) => " (limits.script_memory_bytes)",
+            Trap::Stack | Trap::Crash(_) => "",
+        };
+        let message = format!("the script {}{advice}", halted.trap);
+        WorkflowError::fatal(code, message).at(self.locate(halted.at))
+    }
+}

@@ -1,0 +1,75 @@
+//! The WebAssembly engine, and its cache of compiled code.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+use wasmtime::component::Component;
+use wasmtime::{Cache, CacheConfig, Config, Engine};
+
+use crate::ticker::Clock;
+
+/// Enough that QuickJS reaches its own limit first, and throws. It is address space, not memory.
+const WASM_STACK_BYTES: usize = 64 << 20;
+/// For the host's own frames, when a guest at its limit calls an import.
+const HOST_STACK_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot load the {name} component: {problem}")]
+pub struct SandboxError {
+    name: String,
+    problem: String,
+}
+
+impl SandboxError {
+    pub(crate) fn new(name: &str, error: impl std::fmt::Display) -> Self {
+        Self { name: name.to_owned(), problem: format!("{error:#}") }
+    }
+}
+
+/// Cheap to make and to clone. Nothing is set up until the first component is needed.
+#[derive(Clone)]
+pub struct Sandbox {
+    cache_dir: PathBuf,
+    clock: Arc<OnceCell<Clock>>,
+}
+
+impl Sandbox {
+    pub fn new(cache_dir: PathBuf) -> Self {
+        Self { cache_dir, clock: Arc::default() }
+    }
+
+    pub(crate) async fn compile(
+        &self,
+        name: &str,
+        bytes: impl AsRef<[u8]> + Send + 'static,
+    ) -> Result<(Component, Clock), SandboxError> {
+        let compiled = async {
+            let clock = self.clock.get_or_try_init(|| async {
+                let cache_dir = self.cache_dir.clone();
+                tokio::task::spawn_blocking(|| engine(cache_dir).map(Clock::new)).await?
+            });
+            let clock = clock.await?.clone();
+            let engine = clock.engine().clone();
+            let component = tokio::task::spawn_blocking(move || Component::new(&engine, bytes));
+            wasmtime::Result::<_>::Ok((component.await??, clock))
+        };
+        compiled.await.map_err(|error| SandboxError::new(name, error))
+    }
+}
+
+fn engine(cache_dir: PathBuf) -> wasmtime::Result<Engine> {
+    let mut cache = CacheConfig::new();
+    cache.with_directory(cache_dir.join("compiled"));
+    let cache = Cache::new(cache).inspect_err(|error| {
+        tracing::warn!("compiling without a cache, which is slow: {error:#}");
+    });
+    let mut config = Config::new();
+    config
+        .cache(cache.ok())
+        .epoch_interruption(true)
+        .max_wasm_stack(WASM_STACK_BYTES)
+        .async_stack_size(WASM_STACK_BYTES + HOST_STACK_BYTES)
+        .wasm_backtrace_max_frames(None);
+    Engine::new(&config)
+}

@@ -1,0 +1,87 @@
+//! The guard's own `main`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::os;
+
+/// The first argument of the binary when it runs as a guard. The command follows.
+pub const GUARD_MODE: &str = "__guard";
+
+/// The slowest known agent takes 2.1 s to exit after its stdin closes.
+const GRACE: Duration = Duration::from_millis(2500);
+
+pub fn serve_guard(command: Vec<OsString>) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.and_then(|runtime| runtime.block_on(supervise(&command))) {
+        Ok(code) => code.into(),
+        Err(error) => {
+            eprintln!("cannot start {}: {error}", command.join(" ".as_ref()).display());
+            127.into()
+        }
+    }
+}
+
+async fn supervise(command: &[OsString]) -> io::Result<u8> {
+    let (program, args) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    // Out of the terminal's reach, so that Ctrl-C is the owner's alone to handle.
+    rustix::process::setsid()?;
+    os::adopt_orphans()?;
+    let mut exits = signal(SignalKind::child())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let (hung_up, owner_gone) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(|| {
+        wait_for_hangup();
+        std::thread::sleep(GRACE);
+        hung_up.send(())
+    })?;
+    let null = File::open("/dev/null")?;
+
+    let child = Pid::from_child(&Command::new(program).args(args).process_group(0).spawn()?);
+    // The owner must see the end of the output when the process closes it.
+    let _ = rustix::stdio::dup2_stdout(null);
+    let exited = async {
+        loop {
+            if let Some(code) = reap(child) {
+                return code;
+            }
+            exits.recv().await;
+        }
+    };
+    let code = tokio::select! {
+        code = exited => Some(code),
+        _ = terminate.recv() => None,
+        _ = owner_gone => None,
+    };
+    if code.is_none() {
+        let _ = kill_process_group(child, Signal::KILL);
+    }
+    os::kill_descendants(child);
+    Ok(code.unwrap_or(128 + Signal::KILL.as_raw() as u8))
+}
+
+/// With no events asked for, `poll` reports a hang-up and ignores data.
+fn wait_for_hangup() {
+    let stdin = io::stdin();
+    while poll(&mut [PollFd::new(&stdin, PollFlags::empty())], None) == Err(Errno::INTR) {}
+}
+
+/// Collects every child that has exited, and returns the exit code of `wanted` if it is one.
+fn reap(wanted: Pid) -> Option<u8> {
+    while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+        if pid == wanted {
+            let signalled = status.terminating_signal().map(|signal| 128 + signal);
+            return Some(status.exit_status().or(signalled).unwrap_or(1) as u8);
+        }
+    }
+    None
+}

@@ -1,0 +1,96 @@
+//! Starts processes that cannot outlive their owner.
+//!
+//! Each runs under a guard: this same binary in a helper mode. The guard shares the process's
+//! stdin and never reads it. When the pipe hangs up, because the owner closed it or died, the
+//! guard gives the process a moment to exit and then kills it and all of its descendants.
+
+mod guard;
+#[cfg(target_os = "linux")]
+#[path = "linux.rs"]
+mod os;
+#[cfg(not(target_os = "linux"))]
+#[path = "other.rs"]
+mod os;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+
+pub use self::guard::{GUARD_MODE, serve_guard};
+
+/// Exactly what to start. Nothing else is inherited.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// An absolute path.
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: PathBuf,
+}
+
+impl Launch {
+    /// This binary, in one of its helper modes.
+    pub fn helper(mode: &str) -> io::Result<Self> {
+        let (args, env) = (vec![mode.into()], BTreeMap::new());
+        Ok(Self { program: os::own_program()?, args, env, cwd: "/".into() })
+    }
+}
+
+pub struct Pipes {
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+    pub stderr: ChildStderr,
+}
+
+/// Dropping it kills the process and its descendants.
+pub struct Guarded {
+    guard: Child,
+}
+
+impl Guarded {
+    pub fn spawn(launch: &Launch) -> io::Result<(Self, Pipes)> {
+        let mut guard = Command::new(os::own_program()?)
+            .arg0("agentprism")
+            .arg(GUARD_MODE)
+            .arg(&launch.program)
+            .args(&launch.args)
+            .env_clear()
+            .envs(&launch.env)
+            .current_dir(&launch.cwd)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        match (guard.stdin.take(), guard.stdout.take(), guard.stderr.take()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => {
+                Ok((Self { guard }, Pipes { stdin, stdout, stderr }))
+            }
+            _ => Err(io::Error::other("the process has no pipes")),
+        }
+    }
+
+    /// Asks the guard to kill everything now. SIGKILL to the guard would leave the rest behind.
+    pub fn kill(&self) {
+        if let Some(pid) = self.guard.id().and_then(|id| Pid::from_raw(id as i32)) {
+            // It fails only if the guard has already exited.
+            let _ = rustix::process::kill_process(pid, Signal::TERM);
+        }
+    }
+
+    /// Waits until the process and all of its descendants are gone. As in a shell, a process that
+    /// a signal ended has the code 128 plus the signal's number.
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.guard.wait().await
+    }
+}
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

@@ -1,0 +1,19 @@
+//! Other systems have no subreaper, so a descendant that leaves the process group survives.
+
+use std::io;
+use std::path::PathBuf;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+pub fn own_program() -> io::Result<PathBuf> {
+    std::env::current_exe()
+}
+
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(())
+}
+
+pub fn kill_descendants(group: Pid) {
+    // It fails only if the group is already empty.
+    let _ = kill_process_group(group, Signal::KILL);
+}

@@ -1,0 +1,125 @@
+//! Hosts the `script-runtime` world.
+
+use std::time::Duration;
+
+use wasmtime::Store;
+use wasmtime::component::{HasSelf, Linker};
+
+use self::bindings::agentprism::script_runtime::{supervisor, types};
+pub use self::bindings::exports::agentprism::script_runtime::runtime::Workflow;
+pub use self::types::{Completion, Effect, Failure, Fault, Position, Request, RequestKind};
+use crate::limits::{Meter, Metered, enter, metered_store};
+use crate::ticker::Clock;
+use crate::{GuestLimits, Sandbox, SandboxError, Trap};
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "wit/script-runtime",
+        imports: { default: trappable },
+        exports: { default: async },
+    });
+}
+
+/// The time that an overdue runtime has to notice, and to say where it was.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// An instance was ended, at this place in the script if it could tell.
+#[derive(Debug)]
+pub struct Halted {
+    pub trap: Trap,
+    pub at: Option<Position>,
+}
+
+impl From<Trap> for Halted {
+    fn from(trap: Trap) -> Self {
+        Self { trap, at: None }
+    }
+}
+
+/// A compiled script runtime.
+#[derive(Clone)]
+pub struct ScriptRuntime {
+    linked: bindings::ScriptRuntimePre<State>,
+    clock: Clock,
+}
+
+impl ScriptRuntime {
+    pub async fn load(
+        sandbox: &Sandbox,
+        bytes: impl AsRef<[u8]> + Send + 'static,
+    ) -> Result<Self, SandboxError> {
+        const NAME: &str = "script runtime";
+        let (component, clock) = sandbox.compile(NAME, bytes).await?;
+        let mut linker = Linker::new(clock.engine());
+        let linked = bindings::ScriptRuntime::add_to_linker::<_, HasSelf<_>>(&mut linker, |s| s)
+            .and_then(|()| linker.instantiate_pre(&component))
+            .and_then(bindings::ScriptRuntimePre::new);
+        Ok(Self { linked: linked.map_err(|error| SandboxError::new(NAME, error))?, clock })
+    }
+
+    pub async fn instantiate(&self, limits: GuestLimits) -> Result<ScriptInstance, Halted> {
+        let state = State { meter: Meter::new(&self.clock, limits, GRACE)?, halted_at: None };
+        let mut store = metered_store(&self.clock, state);
+        let world = self.linked.instantiate_async(&mut store).await.map_err(Trap::from)?;
+        Ok(ScriptInstance { store, world })
+    }
+}
+
+/// Dropping one of its futures ends the instance at once.
+pub struct ScriptInstance {
+    store: Store<State>,
+    world: bindings::ScriptRuntime,
+}
+
+impl ScriptInstance {
+    /// Returns the `meta` of a workflow as JSON.
+    pub async fn inspect(mut self, source: &str) -> Result<Result<String, Fault>, Halted> {
+        let runtime = self.world.agentprism_script_runtime_runtime();
+        let result = runtime.call_inspect(enter(&mut self.store), source).await;
+        result.map_err(|error| self.halted(error))
+    }
+
+    pub async fn start(&mut self, workflow: &Workflow) -> Result<Vec<Effect>, Halted> {
+        let runtime = self.world.agentprism_script_runtime_runtime();
+        let result = runtime.call_start(enter(&mut self.store), workflow).await;
+        result.map_err(|error| self.halted(error))
+    }
+
+    pub async fn settle(
+        &mut self,
+        request: u32,
+        outcome: Result<&String, &Failure>,
+    ) -> Result<Vec<Effect>, Halted> {
+        let runtime = self.world.agentprism_script_runtime_runtime();
+        let result = runtime.call_settle(enter(&mut self.store), request, outcome).await;
+        result.map_err(|error| self.halted(error))
+    }
+
+    fn halted(&self, error: wasmtime::Error) -> Halted {
+        Halted { trap: error.into(), at: self.store.data().halted_at }
+    }
+}
+
+struct State {
+    meter: Meter,
+    halted_at: Option<Position>,
+}
+
+impl Metered for State {
+    fn meter(&mut self) -> &mut Meter {
+        &mut self.meter
+    }
+}
+
+impl types::Host for State {}
+
+impl supervisor::Host for State {
+    fn overdue(&mut self) -> wasmtime::Result<bool> {
+        Ok(self.meter.is_overdue())
+    }
+
+    fn halt(&mut self, at: Option<Position>) -> wasmtime::Result<()> {
+        self.halted_at = at;
+        Err(self.meter.out_of_time().into())
+    }
+}

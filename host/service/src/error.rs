@@ -1,0 +1,35 @@
+//! Why an operation did not happen.
+
+use agentprism_core::run::RunStatus;
+use agentprism_core::{RunId, WorkflowError};
+use agentprism_store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServiceError {
+    /// The caller named something that cannot be used, such as a missing file.
+    #[error("{0}")]
+    Input(String),
+    /// The script was refused, and no run exists.
+    #[error("{}", .0.report())]
+    Rejected(WorkflowError),
+    #[error("No workflow run found for runId {id}.{}", list(recent))]
+    UnknownRun { id: RunId, recent: Vec<(RunId, String)> },
+    #[error("run {id} has no result: {}", why_no_result(*status))]
+    NoResult { id: RunId, status: RunStatus },
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the run's task ended unexpectedly: {0}")]
+    Crashed(#[from] tokio::task::JoinError),
+}
+
+fn list(recent: &[(RunId, String)]) -> String {
+    let runs: Vec<_> = recent.iter().map(|(id, name)| format!("{id} ({name})")).collect();
+    if runs.is_empty() { String::new() } else { format!(" Recent runs: {}", runs.join(", ")) }
+}
+
+fn why_no_result(status: RunStatus) -> String {
+    match status {
+        RunStatus::Completed => "its script returned nothing".to_owned(),
+        other => format!("its status is {other}"),
+    }
+}

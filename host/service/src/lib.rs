@@ -1,0 +1,76 @@
+//! The operations that every door offers: the CLI, the MCP server and the library only translate
+//! to and from these. This is not a public API.
+
+mod error;
+mod input;
+mod runs;
+pub mod view;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use agentprism_agents::{Agents, CHECKER_MODE, serve_checker};
+use agentprism_core::config::Config;
+use agentprism_engine::Engine;
+use agentprism_sandbox::Sandbox;
+use agentprism_sandbox::process::{GUARD_MODE, serve_guard};
+use agentprism_store::{Store, StoreError};
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use crate::error::ServiceError;
+pub use crate::input::{ScriptInput, read_text};
+pub use crate::runs::{RunRequest, StartedRun};
+
+/// Call this at the top of `main`. The service starts its own binary as a helper, and this serves
+/// that mode and returns its exit code. In any other process it returns nothing.
+pub fn serve_helper() -> Option<ExitCode> {
+    let mut args = std::env::args_os().skip(1);
+    match args.next().as_deref().and_then(|mode| mode.to_str())? {
+        GUARD_MODE => Some(serve_guard(args.collect::<Vec<OsString>>())),
+        CHECKER_MODE => Some(serve_checker()),
+        _ => None,
+    }
+}
+
+/// Cheap to make: the store opens, and components load, when they are first needed.
+pub struct Service {
+    config: Config,
+    engine: Engine,
+    agents: Arc<Agents>,
+    store: OnceCell<Store>,
+    runs: TaskTracker,
+    shutdown: CancellationToken,
+}
+
+impl Service {
+    pub fn new(config: Config) -> Self {
+        let sandbox = Sandbox::new(config.cache_dir.clone());
+        Self {
+            engine: Engine::new(sandbox.clone(), config.limits),
+            agents: Arc::new(Agents::new(config.clone(), sandbox)),
+            store: OnceCell::new(),
+            runs: TaskTracker::new(),
+            shutdown: CancellationToken::new(),
+            config,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Interrupts the runs that are still going, and returns when every agent has exited.
+    pub async fn shutdown(&self) {
+        self.shutdown.cancel();
+        self.runs.close();
+        self.runs.wait().await;
+        self.agents.shutdown().await;
+    }
+
+    async fn store(&self) -> Result<&Store, StoreError> {
+        self.store.get_or_try_init(|| Store::open(self.config.store_root.clone())).await
+    }
+}

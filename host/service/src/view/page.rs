@@ -1,0 +1,60 @@
+//! A completed run's exact result, a part at a time.
+
+use agentprism_core::RunId;
+use agentprism_core::run::RunStatus;
+use agentprism_store::{Reader, RunRecord};
+use serde::Serialize;
+
+use crate::ServiceError;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResultPage {
+    action: &'static str,
+    pub run_id: RunId,
+    pub status: RunStatus,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub mock: bool,
+    mime_type: &'static str,
+    encoding: &'static str,
+    pub total_bytes: usize,
+    pub offset: usize,
+    pub end_offset: usize,
+    pub has_more: bool,
+    /// Whole characters of the result's JSON.
+    pub chunk: String,
+}
+
+impl ResultPage {
+    pub(crate) fn read(
+        reader: &Reader,
+        run: &RunRecord,
+        offset: usize,
+        most_bytes: usize,
+    ) -> Result<Self, ServiceError> {
+        let no_result = || ServiceError::NoResult { id: run.id.clone(), status: run.status };
+        let total_bytes = run.result_bytes.ok_or_else(no_result)?;
+        let bytes = reader.result(run, offset, most_bytes)?;
+        let chunk = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        if chunk.is_empty() && offset != total_bytes {
+            return Err(ServiceError::Input(format!(
+                "offset {offset} is not the start of a character in the result's {total_bytes} \
+                 bytes. Use 0, or the endOffset of the page before"
+            )));
+        }
+        let end_offset = offset + chunk.len();
+        Ok(Self {
+            action: "result",
+            run_id: run.id.clone(),
+            status: run.status,
+            mock: run.mock,
+            mime_type: "application/json",
+            encoding: "utf-8",
+            total_bytes,
+            offset,
+            end_offset,
+            has_more: end_offset < total_bytes,
+            chunk: chunk.to_owned(),
+        })
+    }
+}

@@ -1,0 +1,261 @@
+//! A run in any state, small enough for a model to read and with credentials hidden.
+
+use agentprism_core::run::{CallState, RunLimits, RunStatus, TokenUsage};
+use agentprism_core::{CallIndex, ErrorCode, LabelGlob, RunId};
+use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
+use serde::Serialize;
+
+use super::preview::Preview;
+use super::{LogTail, Outcome};
+
+const MOST_BYTES: usize = 24_576;
+const MOST_PHASES: usize = 64;
+const MOST_REASON_BYTES: usize = 2048;
+/// Of the failed calls and of the warnings.
+const MOST_LISTED: usize = 8;
+/// A larger result is left to the `result` action.
+const MOST_RESULT_BYTES: usize = 4096;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotFilter {
+    /// How many of the latest calls to show.
+    pub last_n: usize,
+    pub log_lines: usize,
+    /// Matches whole labels, with `*`, `?` and `\`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label_glob: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub run_id: RunId,
+    pub status: RunStatus,
+    pub workflow_name: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub mock: bool,
+    pub phases: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub current_phase: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_code: Option<ErrorCode>,
+    pub limits: RunLimits,
+    pub token_usage: TokenUsage,
+    pub call_counts: CallCounts,
+    pub calls: Vec<CallView>,
+    pub log_tail: LogTail,
+    pub filter: SnapshotFilter,
+    truncation: Truncation,
+    /// The size of the result's JSON, once there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result_bytes: Option<usize>,
+    /// Absent while the run is going.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct CallCounts {
+    pub queued: usize,
+    pub running: usize,
+    pub done: usize,
+    pub failed: usize,
+    pub unfinished: usize,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CallView {
+    pub index: CallIndex,
+    kind: &'static str,
+    pub label: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    pub backend_id: String,
+    /// Absent once the call has given the script its outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<CallState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_code: Option<ErrorCode>,
+    pub result_preview: String,
+    pub result_redacted: bool,
+    pub result_truncated: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Truncation {
+    max_structured_bytes: usize,
+    byte_cap_applied: bool,
+    phases: Kept,
+    logs: Kept,
+    calls: KeptCalls,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Kept {
+    total: usize,
+    returned: usize,
+    shortened: usize,
+    redacted: usize,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct KeptCalls {
+    total: usize,
+    matched: usize,
+    returned: usize,
+    shortened_results: usize,
+    redacted_results: usize,
+}
+
+impl Snapshot {
+    pub(crate) fn read(
+        reader: &Reader,
+        run: &RunRecord,
+        filter: SnapshotFilter,
+    ) -> Result<Self, StoreError> {
+        let glob = filter.label_glob.as_deref().map(LabelGlob::new);
+        let all_calls = reader.calls(run)?;
+        let matches =
+            |call: &&CallRecord| glob.as_ref().is_none_or(|g| g.matches(&call.info.label));
+        let matched: Vec<_> = all_calls.iter().filter(matches).collect();
+        let latest = &matched[matched.len().saturating_sub(filter.last_n)..];
+        let calls = latest.iter().map(|call| CallView::read(reader, run, call));
+
+        let mut outcome = Outcome::summary(reader, run, &all_calls)?;
+        let phases = std::mem::take(&mut outcome.phases);
+        let latest_phases = &phases[phases.len().saturating_sub(MOST_PHASES)..];
+        let phase_previews: Vec<_> =
+            latest_phases.iter().map(|title| Preview::of_text(title)).collect();
+        abridge(&mut outcome);
+        if run.result_bytes.is_some_and(|bytes| bytes <= MOST_RESULT_BYTES) {
+            outcome.result = reader.result_value(run)?;
+        }
+
+        let mut snapshot = Self {
+            run_id: run.id.clone(),
+            status: run.status,
+            workflow_name: outcome.workflow_name.clone(),
+            mock: run.mock,
+            current_phase: reader.notes(run, NoteKind::Phase, 1)?.pop().map(|title| short(&title)),
+            reason: outcome.cause.reason.clone(),
+            error_code: outcome.cause.error_code,
+            limits: run.limits,
+            token_usage: outcome.token_usage,
+            call_counts: CallCounts::of(&all_calls),
+            calls: calls.collect::<Result<_, _>>()?,
+            log_tail: LogTail::read(reader, run, filter.log_lines)?,
+            truncation: Truncation {
+                max_structured_bytes: MOST_BYTES,
+                phases: Kept {
+                    total: phases.len(),
+                    shortened: phase_previews.iter().filter(|title| title.truncated).count(),
+                    redacted: phase_previews.iter().filter(|title| title.redacted).count(),
+                    ..Kept::default()
+                },
+                calls: KeptCalls {
+                    total: all_calls.len(),
+                    matched: matched.len(),
+                    ..KeptCalls::default()
+                },
+                ..Truncation::default()
+            },
+            phases: phase_previews.into_iter().map(|title| title.text).collect(),
+            result_bytes: run.result_bytes,
+            outcome: (run.status != RunStatus::Running).then_some(outcome),
+            filter,
+        };
+        while snapshot.recount() > MOST_BYTES && snapshot.shed() {
+            snapshot.truncation.byte_cap_applied = true;
+        }
+        Ok(snapshot)
+    }
+
+    /// Drops the oldest of the least needed things. Returns false if nothing is left to drop.
+    fn shed(&mut self) -> bool {
+        fn oldest<T>(items: &mut Vec<T>) -> bool {
+            (!items.is_empty()).then(|| items.remove(0)).is_some()
+        }
+        oldest(&mut self.calls)
+            || oldest(&mut self.log_tail.lines)
+            || oldest(&mut self.phases)
+            || self
+                .outcome
+                .as_mut()
+                .is_some_and(|o| oldest(&mut o.warnings) || oldest(&mut o.failed_calls))
+    }
+
+    /// Brings the counts up to date, and returns the size of the JSON.
+    fn recount(&mut self) -> usize {
+        let (tail, kept) = (&mut self.log_tail, &mut self.truncation);
+        tail.omitted_lines = tail.total_lines - tail.lines.len();
+        kept.phases.returned = self.phases.len();
+        kept.logs = Kept {
+            total: tail.total_lines,
+            returned: tail.lines.len(),
+            shortened: tail.truncated_lines,
+            redacted: tail.redacted_lines,
+        };
+        kept.calls.returned = self.calls.len();
+        kept.calls.shortened_results = self.calls.iter().filter(|c| c.result_truncated).count();
+        kept.calls.redacted_results = self.calls.iter().filter(|c| c.result_redacted).count();
+        serde_json::to_vec(self).map_or(0, |json| json.len())
+    }
+}
+
+fn abridge(outcome: &mut Outcome) {
+    let cause = &mut outcome.cause;
+    cause.reason =
+        cause.reason.take().map(|reason| Preview::within(&reason, MOST_REASON_BYTES).text);
+    cause.error_location = None;
+    outcome.workflow_name = short(&outcome.workflow_name);
+    outcome.warnings = outcome.warnings.iter().take(MOST_LISTED).map(|text| short(text)).collect();
+    outcome.failed_calls.truncate(MOST_LISTED);
+    for call in &mut outcome.failed_calls {
+        (call.label, call.reason) = (short(&call.label), short(&call.reason));
+    }
+}
+
+impl CallCounts {
+    fn of(calls: &[CallRecord]) -> Self {
+        let count = |state| calls.iter().filter(|call| call.state == state).count();
+        Self {
+            queued: count(CallState::Queued),
+            running: count(CallState::Running),
+            done: count(CallState::Done),
+            failed: count(CallState::Failed),
+            unfinished: count(CallState::Unfinished),
+        }
+    }
+}
+
+impl CallView {
+    fn read(reader: &Reader, run: &RunRecord, call: &CallRecord) -> Result<Self, StoreError> {
+        let preview =
+            Preview::of_value(&reader.call_value(run, call.info.index)?.unwrap_or_default());
+        Ok(Self {
+            index: call.info.index,
+            kind: "agent",
+            label: short(&call.info.label),
+            phase: call.info.phase.as_deref().map(short),
+            model: call.info.model.as_deref().map(short),
+            backend_id: call.info.backend.clone(),
+            status: Some(call.state).filter(|s| !matches!(s, CallState::Done | CallState::Failed)),
+            error_code: call.error.as_ref().map(|error| error.code),
+            result_preview: preview.text,
+            result_redacted: preview.redacted,
+            result_truncated: preview.truncated,
+        })
+    }
+}
+
+fn short(text: &str) -> String {
+    Preview::of_text(text).text
+}

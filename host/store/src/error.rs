@@ -1,0 +1,43 @@
+//! What can go wrong with the store.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use agentprism_core::{ErrorCode, WorkflowError};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the run store in {}: {problem}", root.display())]
+pub struct StoreError {
+    root: Arc<Path>,
+    problem: Arc<Problem>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Problem {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(
+        "a newer agentprism wrote it (format {found}; this one knows {known}). Upgrade to use it"
+    )]
+    Newer { found: usize, known: usize },
+    #[error(
+        "its database belongs to another program. Move it away, or set AGENTPRISM_PERSISTENCE_ROOT"
+    )]
+    Foreign,
+    #[error("its writer has stopped")]
+    Closed,
+}
+
+impl StoreError {
+    pub(crate) fn new(root: &Path, problem: impl Into<Problem>) -> Self {
+        Self { root: root.into(), problem: Arc::new(problem.into()) }
+    }
+}
+
+impl From<StoreError> for WorkflowError {
+    fn from(error: StoreError) -> Self {
+        Self::fatal(ErrorCode::PersistenceError, error.to_string())
+    }
+}

@@ -1,0 +1,60 @@
+//! The modes and config options that a session offers.
+
+use serde_json::Value;
+
+/// Read loosely, since an agent's odd option should not stop a call that does not use it.
+#[derive(Debug, Default)]
+pub(super) struct Catalog {
+    modes: Value,
+    options: Vec<Value>,
+}
+
+/// A config option that selects one of several values.
+pub(super) struct Select {
+    pub id: String,
+    pub current: Option<String>,
+    pub values: Vec<String>,
+}
+
+impl Catalog {
+    /// Takes what a response to opening a session or setting an option says.
+    pub fn update(&mut self, response: &Value) {
+        if response["modes"].is_object() {
+            self.modes = response["modes"].clone();
+        }
+        if let Some(options) = response["configOptions"].as_array() {
+            self.options.clone_from(options);
+        }
+    }
+
+    /// The option with this id, or else the first in this category.
+    pub fn select(&self, name: &str) -> Option<Select> {
+        let find = |key: &str| self.options.iter().find(|option| option[key] == name);
+        let option = find("id").or_else(|| find("category"))?;
+        let values = items(&option["options"])
+            .flat_map(|entry| std::iter::once(entry).chain(items(&entry["options"])))
+            .filter_map(|choice| text(&choice["value"]));
+        Some(Select {
+            id: text(&option["id"])?,
+            current: text(&option["currentValue"]),
+            values: values.collect(),
+        })
+    }
+
+    /// The modes that `session/set_mode` takes.
+    pub fn modes(&self) -> Vec<String> {
+        items(&self.modes["availableModes"]).filter_map(|mode| text(&mode["id"])).collect()
+    }
+
+    pub fn option_ids(&self) -> Vec<String> {
+        self.options.iter().filter_map(|option| text(&option["id"])).collect()
+    }
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned)
+}

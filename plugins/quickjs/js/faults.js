@@ -1,0 +1,75 @@
+// Errors from the host, and where in the script any thrown value came from.
+
+/** @import { Fault, Place } from "./types.js" */
+import { show } from "./json.js";
+
+export class WorkflowError extends Error {
+  /** @type {Place} */
+  #site;
+
+  /**
+   * @param {{ code: string, message: string, recoverable: boolean, agentLabel?: string }} failure
+   * @param {Place} site Where the script made the request that failed.
+   */
+  constructor({ code, message, recoverable, agentLabel }, site) {
+    super(message);
+    this.name = "WorkflowError";
+    this.code = code;
+    this.recoverable = recoverable;
+    if (agentLabel !== undefined) this.agentLabel = agentLabel;
+    this.#site = site;
+  }
+
+  /** @param {WorkflowError} error */
+  static siteOf(error) {
+    return #site in error ? error.#site : undefined;
+  }
+}
+
+/** @type {WeakMap<object, number>} */
+const objectThrows = new WeakMap();
+/** @type {{ value: unknown, offset: number } | undefined} */
+let lastPrimitiveThrow;
+
+/**
+ * Notes which `throw` statement first threw a value.
+ * @template T
+ * @param {number} offset
+ * @param {T} value
+ */
+export function threw(offset, value) {
+  if (typeof value !== "object" || value === null) lastPrimitiveThrow = { value, offset };
+  else if (!objectThrows.has(value)) objectThrows.set(value, offset);
+  return value;
+}
+
+/** @param {unknown} value */
+function throwSite(value) {
+  if (typeof value === "object" && value !== null) return objectThrows.get(value);
+  return Object.is(lastPrimitiveThrow?.value, value) ? lastPrimitiveThrow?.offset : undefined;
+}
+
+/** The place of the innermost call that the script made. */
+export function here() {
+  return new Error().stack;
+}
+
+/**
+ * Describes whatever was thrown, even a value whose getters throw.
+ * @param {unknown} error
+ * @returns {Fault}
+ */
+export function describe(error) {
+  try {
+    if (error instanceof WorkflowError) {
+      const places = [WorkflowError.siteOf(error)];
+      return { code: show(error.code), message: show(error.message), places };
+    }
+    if (error instanceof Error) {
+      return { message: show(error), places: [throwSite(error), error.stack] };
+    }
+    return { message: `Uncaught ${show(error)}`, places: [throwSite(error)] };
+  } catch {
+    return { message: "Uncaught value that cannot be read", places: [throwSite(error)] };
+  }
+}

@@ -1,0 +1,89 @@
+//! One walk over a workflow's body: refuses what a workflow may not do, and marks each `throw`
+//! and top-level `return`, whose values carry no position of their own.
+
+use oxc_ast::AstKind;
+use oxc_ast::ast::{Expression, Program};
+use oxc_ast_visit::Visit;
+use oxc_span::{GetSpan, Span};
+
+use crate::source::Problem;
+
+/// The name under which the marks call `js/faults.js`.
+pub const MARKS: &str = "__agentprism";
+
+const NO_MODULES: &str = "a workflow is one file with no imports, and exports only `meta`";
+
+/// Returns the text to insert, in order, each piece with its offset.
+pub fn check(program: &Program) -> Result<Vec<(u32, String)>, Problem> {
+    let mut walk = Walk::default();
+    for statement in program.body.iter().skip(1) {
+        if statement.is_module_declaration() {
+            return Err(Problem::new(statement.span().start, NO_MODULES));
+        }
+        walk.visit_statement(statement);
+    }
+    walk.marks.sort_by_key(|(offset, _)| *offset);
+    walk.problem.map_or(Ok(walk.marks), Err)
+}
+
+#[derive(Default)]
+struct Walk {
+    problem: Option<Problem>,
+    marks: Vec<(u32, String)>,
+    function_depth: usize,
+}
+
+impl Walk {
+    fn mark(&mut self, method: &str, statement: Span, value: &Expression) {
+        let span = value.span();
+        self.marks.push((span.start, format!(" {MARKS}.{method}({},(", statement.start)));
+        // Where the semicolon was implied, the next line must not continue the new call.
+        let end = if statement.end == span.end { "));" } else { "))" };
+        self.marks.push((span.end, end.to_owned()));
+    }
+
+    fn refuse(&mut self, offset: u32, message: &str) {
+        self.problem.get_or_insert_with(|| Problem::new(offset, message));
+    }
+
+    fn refuse_varying(&mut self, offset: u32, call: &str) {
+        let advice = "a resumed run must repeat exactly. Pass the value in through `args`";
+        self.refuse(offset, &format!("{call} is not allowed, because {advice}"));
+    }
+}
+
+impl<'a> Visit<'a> for Walk {
+    fn enter_node(&mut self, node: AstKind<'a>) {
+        match node {
+            AstKind::Function(_) | AstKind::ArrowFunctionExpression(_) => self.function_depth += 1,
+            AstKind::ThrowStatement(throw) => self.mark("threw", throw.span, &throw.argument),
+            AstKind::ReturnStatement(statement) if self.function_depth == 0 => {
+                if let Some(value) = &statement.argument {
+                    self.mark("returned", statement.span, value);
+                }
+            }
+            AstKind::ImportExpression(import) => self.refuse(import.span.start, NO_MODULES),
+            AstKind::CallExpression(call) => {
+                if call.callee.is_specific_member_access("Date", "now") {
+                    self.refuse_varying(call.span.start, "Date.now()");
+                } else if call.callee.is_specific_member_access("Math", "random") {
+                    self.refuse_varying(call.span.start, "Math.random()");
+                } else if call.callee.is_specific_id("Date") && call.arguments.is_empty() {
+                    self.refuse_varying(call.span.start, "Date()");
+                }
+            }
+            AstKind::NewExpression(new)
+                if new.callee.is_specific_id("Date") && new.arguments.is_empty() =>
+            {
+                self.refuse_varying(new.span.start, "new Date()");
+            }
+            _ => {}
+        }
+    }
+
+    fn leave_node(&mut self, node: AstKind<'a>) {
+        if matches!(node, AstKind::Function(_) | AstKind::ArrowFunctionExpression(_)) {
+            self.function_depth -= 1;
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! One turn. The lines of a session's first prompt that start with `@` are run in order, on every
+//! turn of that session. A turn that says nothing answers "ok".
+//!
+//! | Directive | Effect |
+//! |---|---|
+//! | `@echo TEXT`, `@bytes N` | Say that, or N bytes |
+//! | `@state`, `@env NAME` | Say the session's state, or a variable |
+//! | `@silent` | Say nothing, not even "ok" |
+//! | `@tool TITLE` | Report a tool call |
+//! | `@notify METHOD JSON`, `@raw LINE` | Send a notification, or a line with `$SESSION` filled in |
+//! | `@permission` | Ask for permission and say the choice. `@permission stop` gives up if denied |
+//! | `@request METHOD` | Send a request and say its error code |
+//! | `@sleep MS`, `@wait FILE` | Wait for that long, or for a file in `cwd`, or for a cancel |
+//! | `@write FILE`, `@sh COMMAND` | Create a file, or run a command, in `cwd` |
+//! | `@stop REASON`, `@fail CODE [DATA]` | End the turn so |
+//! | `@crash`, `@hang` | Exit the process, or never answer |
+//! | `@turn N DIRECTIVE` | Only on that turn of the session, from 1 |
+//! | `@once NAME DIRECTIVE` | Only if the file NAME is not in `cwd`, which this creates |
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::{Reply, Session, ask, error, record, send, write_line};
+
+struct Turn<'a> {
+    id: &'a str,
+    session: &'a Session,
+    number: usize,
+    has_spoken: bool,
+}
+
+pub fn run(params: &Value, session: &Session) -> Reply {
+    let prompts = session.state["prompts"].as_array().unwrap();
+    let id = params["sessionId"].as_str().unwrap();
+    let mut turn = Turn { id, session, number: prompts.len(), has_spoken: false };
+    let ending = prompts[0].as_str().unwrap().lines().find_map(|line| turn.obey(line.trim()));
+    let reason = ending.unwrap_or(Ok(json!("end_turn")))?;
+    if !turn.has_spoken && reason == "end_turn" {
+        turn.say("ok");
+    }
+    let cost = json!({"amount": 0.01 * turn.number as f64, "currency": "USD"});
+    turn.update(json!({"sessionUpdate": "usage_update", "used": 15, "size": 1000, "cost": cost}));
+    record(
+        json!({"method": "ended", "params": {"sessionId": id, "reason": reason, "task": prompts[0]}}),
+    );
+    Ok(
+        json!({"stopReason": reason, "usage": {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15}}),
+    )
+}
+
+impl Turn<'_> {
+    /// Returns the stop reason or the error, if the directive ends the turn.
+    fn obey(&mut self, directive: &str) -> Option<Reply> {
+        let (name, argument) = split(directive);
+        let (first, rest) = split(argument);
+        let cwd = Path::new(self.session.state["cwd"].as_str().unwrap());
+        match name {
+            "@echo" => self.say(argument),
+            "@bytes" => self.say(&"x".repeat(argument.parse().unwrap())),
+            "@state" => self.say(&self.session.state.to_string()),
+            "@env" => self.say(&std::env::var(argument).unwrap_or("unset".to_owned())),
+            "@silent" => self.has_spoken = true,
+            "@tool" => self.update(
+                json!({"sessionUpdate": "tool_call", "toolCallId": "t", "title": argument}),
+            ),
+            "@notify" => {
+                let mut params: Value = rest.parse().unwrap();
+                params["sessionId"] = json!(self.id);
+                send(json!({"method": first, "params": params}));
+            }
+            "@raw" => write_line(&argument.replace("$SESSION", self.id)),
+            "@permission" => match (self.ask_permission(), argument) {
+                (choice, "stop") if choice == "no" => return Some(Ok(json!("cancelled"))),
+                (choice, _) => self.say(&choice),
+            },
+            "@request" => {
+                self.say(&ask(argument, json!({"sessionId": self.id}))["error"]["code"].to_string())
+            }
+            "@sleep" => {
+                let end = Instant::now() + Duration::from_millis(argument.parse().unwrap());
+                return self.wait(|| Instant::now() >= end);
+            }
+            "@wait" => return self.wait(|| cwd.join(argument).exists()),
+            "@write" => std::fs::write(cwd.join(argument), "written by the test agent\n").unwrap(),
+            "@sh" => {
+                let mut shell = Command::new("/bin/sh");
+                shell
+                    .args(["-c", argument])
+                    .current_dir(cwd)
+                    .stdin(Stdio::null())
+                    .stdout(Stdio::null());
+                assert!(shell.status().unwrap().success());
+            }
+            "@stop" => return Some(Ok(json!(argument))),
+            "@fail" => {
+                let mut error = error(first.parse().unwrap());
+                error["data"] = rest.parse().unwrap_or_default();
+                return Some(Err(error));
+            }
+            "@crash" => {
+                eprintln!("the test agent crashed");
+                std::process::exit(7);
+            }
+            "@hang" => loop {
+                std::thread::park();
+            },
+            "@turn" if first.parse() == Ok(self.number) => return self.obey(rest),
+            "@once" if std::fs::File::create_new(cwd.join(first)).is_ok() => {
+                return self.obey(rest);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn wait(&self, is_over: impl Fn() -> bool) -> Option<Reply> {
+        while !is_over() {
+            if self.session.cancelled.load(Ordering::Relaxed) {
+                return Some(Ok(json!("cancelled")));
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        None
+    }
+
+    fn ask_permission(&self) -> String {
+        let options = [("always", "allow_always"), ("yes", "allow_once"), ("no", "reject_once")]
+            .map(|(id, kind)| json!({"optionId": id, "name": id, "kind": kind}));
+        let tool = json!({"toolCallId": "t", "title": "Delete the build folder", "rawInput": {"path": "build"}});
+        let params = json!({"sessionId": self.id, "toolCall": tool, "options": options});
+        let reply = ask("session/request_permission", params);
+        reply["result"]["outcome"]["optionId"].as_str().unwrap_or("cancelled").to_owned()
+    }
+
+    fn say(&mut self, text: &str) {
+        self.has_spoken = true;
+        self.update(json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}));
+    }
+
+    fn update(&self, update: Value) {
+        send(
+            json!({"method": "session/update", "params": {"sessionId": self.id, "update": update}}),
+        );
+    }
+}
+
+fn split(text: &str) -> (&str, &str) {
+    text.split_once(' ').unwrap_or((text, ""))
+}

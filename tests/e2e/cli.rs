@@ -1,0 +1,89 @@
+//! `agentprism run` as a shell sees it.
+
+use std::fs::File;
+
+use serde_json::json;
+
+use crate::support::{META, Ran, World, assert_has, repository_file};
+
+fn plain(world: &World, body: &str) -> Ran {
+    world.write("plain.js", format!("{META}{body}"));
+    world.cli(&["run", "plain.js"])
+}
+
+#[test]
+fn the_result_goes_to_stdout_and_progress_to_stderr() {
+    let world = World::new();
+    let body = "phase('Look'); log('hello'); await agent('@fail -32603', { label: 'bad' }); return [await agent('a', { label: 'good' })]";
+    let ran = plain(&world, body);
+    assert_eq!((ran.code, ran.stdout.as_str()), (Some(0), "[\n  \"ok\"\n]\n"));
+    let lines = [
+        "== Look",
+        "hello",
+        "start  good [test]",
+        "done   good",
+        "failed bad",
+        "1 call failed: bad",
+        "2 calls, 15 tokens, $0.01",
+    ];
+    assert_has(&ran.stderr, &lines);
+    assert_eq!(plain(&world, "return 'just \"text\"'").stdout, "just \"text\"\n");
+    assert_eq!(plain(&world, "").stdout, "");
+}
+
+#[test]
+fn escape_codes_from_a_script_do_not_reach_the_terminal() {
+    let body = r"const bad = '\x1b]0;owned\x07\x9b2J'; phase(bad); log(bad); await agent('a', { label: bad }); throw bad";
+    let ran = plain(&World::new(), body);
+    assert_has(&ran.stderr, &["owned"]);
+    assert!(!ran.stderr.contains(['\x1b', '\x07', '\u{9b}']), "{:?}", ran.stderr);
+}
+
+#[test]
+fn the_script_may_come_from_stdin_and_the_args_from_a_file() {
+    let world = World::new();
+    let script = File::open(world.write("piped.js", format!("{META}return [args, cwd]"))).unwrap();
+    world.write("sub/args.json", "\u{feff}{\r\n  \"a\": \"é\"\r\n}\r\n");
+    let mut command =
+        world.command(&["run", "-", "--json", "--args-file", "sub/args.json", "--cwd", "sub"]);
+    let ran = Ran::from(command.stdin(script).output().unwrap());
+    assert_eq!(ran.result(), json!([{"a": "é"}, world.project().join("sub")]));
+}
+
+#[test]
+fn bad_usage_exits_3_and_names_the_cause() {
+    let world = World::new();
+    assert_has(world.cli(&[]).usage_error(), &["Usage"]);
+    assert_has(world.cli(&["run", "missing.js"]).usage_error(), &["cannot read missing.js"]);
+    assert_has(world.run_with("", &["--concurrency", "0"]).usage_error(), &["--concurrency"]);
+    assert_has(
+        world.run_with("", &["--args", "{a: 1}"]).usage_error(),
+        &["--args is not JSON", "column 2"],
+    );
+    assert_has(world.run_with("", &["--cwd", "nowhere"]).usage_error(), &["nowhere"]);
+    assert_eq!(world.cli(&["--help"]).code, Some(0));
+}
+
+#[test]
+fn mock_starts_no_agent_and_says_that_it_is_mock() {
+    let world = World::new();
+    let body = "return [await agent('a', { label: 'x', model: 'codex/any', mode: 'any' }), await agent('b', { schema: { enum: [7] } })]";
+    let ran = world.run_with(body, &["--mock"]);
+    assert_eq!(ran.result(), json!(["[dry-run] mock output for x", 7]));
+    assert_eq!(
+        (&ran.json()["mock"], &ran.json()["tokenUsage"]["total"]),
+        (&json!(true), &json!(2000))
+    );
+    assert_has(&ran.stderr, &["mock answers"]);
+    assert_eq!(world.agent_log().len(), 0);
+}
+
+#[test]
+fn the_code_review_example_runs_with_mock() {
+    let example = repository_file("examples/code-review.workflow.js");
+    let outcome =
+        World::new().cli(&["run", example.to_str().unwrap(), "--mock", "--json"]).completed();
+    assert_eq!(outcome["phases"], json!(["Survey", "Review", "Verify"]));
+    assert_eq!(outcome["result"]["confirmed"][0]["evidence"], "mock-evidence");
+    assert_eq!((&outcome["agentCount"], &outcome["warnings"]), (&json!(3), &json!([])));
+}

@@ -1,0 +1,270 @@
+//! A throwaway home and project, and the binary running in them.
+
+mod mcp;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::Once;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub use self::mcp::McpClient;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_agentprism");
+pub const TEST_AGENT: &str = env!("CARGO_BIN_EXE_test-agent");
+pub const META: &str = "export const meta = { name: \"test\", description: \"A test\" };\n";
+pub const SCRIPT: &str = "test.js";
+
+/// Only a test that is failing waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct World {
+    root: TempDir,
+    env: BTreeMap<String, String>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        // Tests share one compile cache. Filling it first saves each from compiling at once.
+        static WARM: Once = Once::new();
+        WARM.call_once(|| {
+            drop(Self::cold().run("await agent('a'); await agent('b', { model: 'claude' })"))
+        });
+        Self::cold()
+    }
+
+    fn cold() -> Self {
+        let world = Self { root: TempDir::new().unwrap(), env: BTreeMap::new() };
+        for folder in [world.home(), world.project()] {
+            fs::create_dir(folder).unwrap();
+        }
+        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache");
+        let (home, log) = (world.home(), world.path("agent.log"));
+        let names = ["CLAUDE", "CODEX", "OPENCODE", "PI"];
+        let world = names
+            .iter()
+            .fold(world, |w, name| w.env(&format!("AGENTPRISM_{name}_ACP_CMD"), TEST_AGENT));
+        world
+            .env("HOME", home.display())
+            .env("XDG_CACHE_HOME", cache.display())
+            .env("TEST_AGENT_LOG", log.display())
+            .env("AGENTPRISM_DEFAULT_BACKEND", "test")
+            .env("AGENTPRISM_BACKENDS", json!({"test": {"command": TEST_AGENT}}))
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.env.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn without(mut self, name: &str) -> Self {
+        self.env.remove(name);
+        self
+    }
+
+    /// Lets the test agent reopen its sessions in another process.
+    pub fn with_agent_state(self) -> Self {
+        let folder = self.path("agent-state");
+        fs::create_dir(&folder).unwrap();
+        self.env("TEST_AGENT_STATE", folder.display())
+    }
+
+    /// Makes a shell command the default backend's agent.
+    pub fn with_shell_agent(self, command: &str) -> Self {
+        let backend = json!({"command": "/bin/sh", "args": ["-c", command], "env": {"PATH": "/usr/bin:/bin"}});
+        self.env("AGENTPRISM_BACKENDS", json!({"test": backend}))
+    }
+
+    pub fn with_config(self, toml: &str) -> Self {
+        self.write("../home/.agentprism/config.toml", toml);
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.path().canonicalize().unwrap().join(name)
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.path("home")
+    }
+
+    pub fn project(&self) -> PathBuf {
+        self.path("my prøject")
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.home().join(".agentprism/workflows/store.db")
+    }
+
+    /// Writes a file in the project.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.project().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(args).env_clear().envs(&self.env).current_dir(self.project());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn cli(&self, args: &[&str]) -> Ran {
+        self.command(args).output().unwrap().into()
+    }
+
+    /// Runs a script body, which starts on line 2, with `--json`.
+    pub fn run(&self, body: &str) -> Ran {
+        self.run_with(body, &[])
+    }
+
+    pub fn run_with(&self, body: &str, flags: &[&str]) -> Ran {
+        self.start(body, flags).finish()
+    }
+
+    pub fn run_file(&self, contents: impl AsRef<[u8]>) -> Ran {
+        self.write(SCRIPT, contents);
+        self.cli(&["run", SCRIPT, "--json"])
+    }
+
+    pub fn start(&self, body: &str, flags: &[&str]) -> Started {
+        self.write(SCRIPT, format!("{META}{body}\n"));
+        self.spawn(&[&["run", SCRIPT, "--json"], flags].concat())
+    }
+
+    pub fn spawn(&self, args: &[&str]) -> Started {
+        Started(Some(self.command(args).spawn().unwrap()))
+    }
+
+    /// Every message that a test agent has received, and an `ended` for each turn.
+    pub fn agent_log(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.path("agent.log")).unwrap_or_default();
+        log.lines().filter_map(|line| line.parse().ok()).collect()
+    }
+
+    pub fn received(&self, method: &str) -> Vec<Value> {
+        self.agent_log().into_iter().filter(|message| message["method"] == method).collect()
+    }
+
+    pub fn prompts(&self) -> Vec<String> {
+        let text =
+            |message: &Value| message["params"]["prompt"][0]["text"].as_str().unwrap().to_owned();
+        self.received("session/prompt").iter().map(text).collect()
+    }
+
+    pub fn wait_for_prompts(&self, count: usize) {
+        wait_until("the agent has its prompts", || self.prompts().len() >= count);
+    }
+}
+
+/// Killed if the test ends first.
+pub struct Started(Option<Child>);
+
+impl Started {
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn finish(mut self) -> Ran {
+        self.0.take().unwrap().wait_with_output().unwrap().into()
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let ran = Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        };
+        assert!(!ran.stderr.contains("panicked"), "{}", ran.stderr);
+        ran
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        self.stdout.parse().unwrap_or_else(|_| panic!("stdout is not JSON: {self:?}"))
+    }
+
+    /// The outcome of a run that must have completed.
+    #[track_caller]
+    pub fn completed(&self) -> Value {
+        assert_eq!(
+            (self.code, &self.json()["status"]),
+            (Some(0), &json!("completed")),
+            "{}",
+            self.stderr
+        );
+        self.json()
+    }
+
+    #[track_caller]
+    pub fn result(&self) -> Value {
+        self.completed()["result"].take()
+    }
+
+    /// The reason of a run that must have failed, or been rejected, with this code.
+    #[track_caller]
+    pub fn failure(&self, code: &str) -> String {
+        assert_eq!(
+            (self.code, &self.json()["errorCode"]),
+            (Some(1), &json!(code)),
+            "{}",
+            self.stderr
+        );
+        self.json()["reason"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn usage_error(&self) -> &str {
+        assert_eq!((self.code, self.stdout.as_str()), (Some(3), ""), "{}", self.stderr);
+        &self.stderr
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Cargo sets the variable afresh on each run, so checkouts can share one target folder.
+pub fn repository_file(path: &str) -> PathBuf {
+    Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").unwrap()).join("../..").join(path)
+}

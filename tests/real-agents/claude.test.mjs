@@ -1,0 +1,74 @@
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { assertCompleted, createWorld } from "./support.mjs";
+
+const submit = (value) => `@fake call StructuredOutput ${JSON.stringify(value)}`;
+
+test("the code review example gives a structured result", async (t) => {
+  const world = await createWorld(t);
+  const areas = ["parser", "store"].map((name) => ({ name, paths: [`src/${name}`], risks: "overflow" }));
+  const finding = { title: "Off by one", file: "src/a.rs", line: 7, severity: "low", scenario: "n = 0", fix: "Use <=" };
+  const verdict = { evidence: "src/a.rs:7 skips the last item", real: true, severity: "high" };
+  // `focus` goes into every prompt. The model offers each answer until Claude's check takes one.
+  const focus = [{ areas }, { findings: [finding] }, verdict].map(submit).join("\n");
+
+  const example = join(import.meta.dirname, "examples/code-review.workflow.js");
+  const outcome = await world.runFile(example, "--args", JSON.stringify({ focus }));
+
+  assertCompleted(outcome);
+  assert.deepEqual(outcome.result, {
+    confirmed: [{ ...finding, ...verdict }],
+    dismissed: [],
+    unverified: [],
+    reviewed: ["parser", "store"],
+    notReviewed: [],
+  });
+  assert.equal(outcome.agentCount, 4);
+  assert.ok(outcome.tokenUsage.cost > 0);
+});
+
+test("a text call uses its model, and pays for one model request", async (t) => {
+  const world = await createWorld(t);
+  const outcome = await world.run('return agent("@fake say hello", { model: "claude/sonnet", effort: "low" })');
+  assertCompleted(outcome);
+  assert.equal(outcome.result, "hello");
+  const { input, output, cacheRead, total } = outcome.tokenUsage;
+  assert.deepEqual({ input, output, cacheRead, total }, { input: 60, output: 20, cacheRead: 40, total: 120 });
+  assert.deepEqual(world.modelRequests.map(({ body }) => /sonnet/.test(body.model)), [true]);
+});
+
+test("a schema with an array at its root is met", async (t) => {
+  const world = await createWorld(t);
+  const outcome = await world.run(`return agent('@fake say [1, "2"]', { schema: { type: "array", items: { type: "integer" } } })`);
+  assertCompleted(outcome);
+  assert.deepEqual(outcome.result, [1, 2]);
+});
+
+test("a model that never meets the schema is repaired twice and then fails", async (t) => {
+  const world = await createWorld(t);
+  const outcome = await world.run('return agent("@fake say no", { schema: { type: "object", required: ["n"] } })');
+  assert.equal(outcome.errorCode, "SCHEMA_NONCOMPLIANCE");
+  const conversation = JSON.stringify(world.modelRequests.at(-1).body.messages);
+  assert.equal(conversation.split("Your answer could not be used").length - 1, 2);
+});
+
+test("a command runs only if permission is given", async (t) => {
+  const world = await createWorld(t);
+  const body = `return agent('@fake call Bash {"command":"touch made"}', { mode: "default" })`;
+  const denied = await world.run(body);
+  assert.match(denied.warnings.join(), /was denied permission for: .*touch made/);
+  assert.equal(existsSync(join(world.project, "made")), false);
+  assertCompleted(await world.run(body, "--permissions", "allow"));
+  assert.equal(existsSync(join(world.project, "made")), true);
+});
+
+test("a missing login says how to log in", async (t) => {
+  const world = await createWorld(t);
+  delete world.env.ANTHROPIC_API_KEY;
+  const outcome = await world.run('return agent("@fake say hello")');
+  assert.equal(outcome.errorCode, "AUTH_REQUIRED");
+  assert.match(outcome.reason, /claude \/login/);
+});

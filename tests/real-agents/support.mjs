@@ -1,0 +1,65 @@
+// A fresh home, project and fake model for each test. Start the tests with `./run`.
+
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
+import { networkInterfaces, tmpdir } from "node:os";
+import { join } from "node:path";
+
+import { startFakeModel } from "./fake-model.mjs";
+
+assert.ok(
+  process.getuid() === 65534 && Object.keys(networkInterfaces()).join() === "lo",
+  "real agents may start only in the isolation that tests/real-agents/run sets up",
+);
+
+export const META = 'export const meta = { name: "test", description: "A test" };\n';
+
+export async function createWorld(test) {
+  const root = mkdtempSync(join(tmpdir(), "world-"));
+  const [home, project] = [join(root, "home"), join(root, "project")];
+  for (const folder of [join(home, "tmp"), project]) mkdirSync(folder, { recursive: true });
+
+  const modelRequests = [];
+  const model = await startFakeModel({ onRequest: (request) => request.body && modelRequests.push(request) });
+  test.after(() => model.close());
+
+  const env = {
+    PATH: process.env.PATH,
+    HOME: home,
+    TMPDIR: join(home, "tmp"),
+    SHELL: "/bin/bash",
+    XDG_CACHE_HOME: join(tmpdir(), "cache"),
+    ANTHROPIC_BASE_URL: model.url,
+    ANTHROPIC_API_KEY: "dummy",
+    CLAUDE_CODE_MAX_RETRIES: "1",
+    CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1",
+    DISABLE_AUTOUPDATER: "1",
+  };
+
+  /** Resolves to what the program printed on stdout, as JSON, whatever its exit code. */
+  const json = (program, args) =>
+    new Promise((resolve, reject) => {
+      execFile(program, args, { env, cwd: project }, (error, stdout, stderr) => {
+        try {
+          resolve(JSON.parse(stdout));
+        } catch {
+          reject(new Error(`${program} printed no JSON: ${error?.message}\n${stdout}\n${stderr}`));
+        }
+      });
+    });
+
+  const runFile = (path, ...flags) => json("agentprism", ["run", path, "--json", ...flags]);
+
+  function run(body, ...flags) {
+    writeFileSync(join(root, "test.js"), META + body);
+    return runFile(join(root, "test.js"), ...flags);
+  }
+
+  return { env, project, modelRequests, json, run, runFile };
+}
+
+export function assertCompleted(outcome) {
+  assert.equal(outcome.status, "completed", JSON.stringify(outcome, null, 2));
+  assert.deepEqual(outcome.failedCalls, []);
+}

@@ -1,0 +1,67 @@
+//! Checks the invariants of `docs/architecture.md`.
+
+use walkdir::WalkDir;
+
+use crate::workspace::{members, read_toml, root};
+
+/// Each crate of `host/`, and those of the others that it may depend on.
+const LAYERS: [(&str, &[&str]); 8] = [
+    ("core", &[]),
+    ("sandbox", &["core"]),
+    ("store", &["core"]),
+    ("engine", &["core", "sandbox", "store"]),
+    ("agents", &["core", "sandbox"]),
+    ("service", &["core", "sandbox", "store", "engine", "agents"]),
+    ("mcp", &["core", "service"]),
+    ("cli", &["core", "service", "mcp"]),
+];
+const DOORS: [&str; 2] = ["cli", "mcp"];
+const VENDORS: [&str; 6] = ["anthropic", "claude", "codex", "openai", "opencode", "pi"];
+const LIST_OF_BUILT_INS: &str = "host/sandbox/src/builtin.rs";
+
+fn dependencies(folder: &str) -> Vec<String> {
+    let manifest = read_toml(&format!("{folder}/Cargo.toml")).unwrap();
+    manifest["dependencies"].as_table().unwrap().keys().cloned().collect()
+}
+
+#[test]
+fn dependencies_point_one_way() {
+    for name in members("host").unwrap() {
+        let (_, allowed) = LAYERS.iter().find(|(layer, _)| *layer == name).expect("a known crate");
+        for dependency in dependencies(&format!("host/{name}")) {
+            if let Some(ours) = dependency.strip_prefix("agentprism-") {
+                assert!(allowed.contains(&ours), "{name} may not depend on {ours}");
+            }
+            assert!(
+                name == "sandbox" || !dependency.starts_with("wasmtime"),
+                "{name} names wasmtime"
+            );
+        }
+    }
+}
+
+#[test]
+fn built_in_plugins_use_only_the_public_plugin_api() {
+    for name in members("plugins").unwrap() {
+        let mut ours = dependencies(&format!("plugins/{name}"));
+        ours.retain(|dependency| dependency.starts_with("agentprism"));
+        assert_eq!(ours, ["agentprism-plugin-api"], "{name}");
+    }
+}
+
+#[test]
+fn below_the_doors_only_the_list_of_built_ins_names_a_vendor() {
+    let root = root().unwrap();
+    let crates = members("host").unwrap().into_iter().filter(|name| !DOORS.contains(&&**name));
+    let folders =
+        crates.map(|name| format!("host/{name}/src")).chain(["plugin-api/src".to_owned()]);
+    for entry in folders.flat_map(|folder| WalkDir::new(root.join(folder))) {
+        let path = entry.unwrap().into_path();
+        if path.is_file() && !path.ends_with(LIST_OF_BUILT_INS) {
+            let text = std::fs::read_to_string(&path).unwrap().to_lowercase();
+            let vendor =
+                text.split(|c: char| !c.is_alphanumeric()).find(|word| VENDORS.contains(word));
+            assert_eq!(vendor, None, "in {}", path.display());
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Where things are in the repository.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+/// Cargo sets the variable afresh on each run, so checkouts can share one target folder.
+pub fn root() -> anyhow::Result<PathBuf> {
+    let xtask = std::env::var_os("CARGO_MANIFEST_DIR").context("run this through cargo")?;
+    Ok(Path::new(&xtask).parent().context("xtask is not in a workspace")?.to_owned())
+}
+
+/// The names of the folders in `folder`, sorted.
+pub fn members(folder: &str) -> anyhow::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in std::fs::read_dir(root()?.join(folder))? {
+        let entry = entry?;
+        if entry.path().join("Cargo.toml").exists() {
+            names.push(entry.file_name().to_string_lossy().into_owned());
+        }
+    }
+    names.sort();
+    Ok(names)
+}
+
+pub fn read_toml(path: &str) -> anyhow::Result<toml::Table> {
+    let text = std::fs::read_to_string(root()?.join(path)).with_context(|| path.to_owned())?;
+    text.parse().with_context(|| path.to_owned())
+}
