@@ -1,7 +1,7 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-const WORKFLOW_GLOBALS = ["agent", "args", "console", "cwd", "log", "parallel", "phase", "pipeline", "process"];
+const WORKFLOW_GLOBALS = ["agent", "args", "checkpoint", "console", "cwd", "log", "parallel", "phase", "pipeline", "process"];
 
 /** A workflow is the body of an async function, which no source type describes. */
 const asFunctionBody = {

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `TEST_AGENT_LOG` | A file that gets a JSON line for each message received |
 //! | `TEST_AGENT_STATE` | A folder for sessions, which turns on `session/resume` |
+//! | `TEST_AGENT_NO_COST` | Report tokens only |
 
 mod turn;
 
@@ -156,7 +157,6 @@ fn send(mut message: Value) {
 }
 
 fn write_line(line: &str) {
-    if std::io::stdout().lock().write_all(format!("{line}\n").as_bytes()).is_err() {
-        std::process::exit(0);
-    }
+    // If the client has died, what it sent must still be read and logged.
+    let _ = std::io::stdout().lock().write_all(format!("{line}\n").as_bytes());
 }

@@ -43,6 +43,7 @@ pub fn run(params: &Value, session: &Session) -> Reply {
         turn.say("ok");
     }
     let cost = json!({"amount": 0.01 * turn.number as f64, "currency": "USD"});
+    let cost = std::env::var_os("TEST_AGENT_NO_COST").is_none().then_some(cost);
     turn.update(json!({"sessionUpdate": "usage_update", "used": 15, "size": 1000, "cost": cost}));
     record(
         json!({"method": "ended", "params": {"sessionId": id, "reason": reason, "task": prompts[0]}}),

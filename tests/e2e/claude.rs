@@ -40,10 +40,9 @@ fn claudes_own_failure_to_meet_the_schema_is_repaired() {
 
 #[test]
 fn a_missing_login_says_how_to_log_in() {
-    assert_has(
-        world().run("await agent('@fail -32000')").failure("AUTH_REQUIRED"),
-        &["claude /login"],
-    );
+    let outcome = world().run("await agent('@fail -32000')").paused("auth_required");
+    assert_has(&outcome["detail"], &["claude /login"]);
+    assert_eq!(outcome["authContext"]["backendId"], "claude");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use serde_json::json;
 
-use crate::support::{META, Ran, World, assert_has, repository_file};
+use crate::support::{META, Ran, Terminal, World, assert_has, repository_file};
 
 fn plain(world: &World, body: &str) -> Ran {
     world.write("plain.js", format!("{META}{body}"));
@@ -86,4 +86,30 @@ fn the_code_review_example_runs_with_mock() {
     assert_eq!(outcome["phases"], json!(["Survey", "Review", "Verify"]));
     assert_eq!(outcome["result"]["confirmed"][0]["evidence"], "mock-evidence");
     assert_eq!((&outcome["agentCount"], &outcome["warnings"]), (&json!(3), &json!([])));
+}
+
+#[test]
+fn a_terminal_gets_a_live_panel() {
+    let world = World::new();
+    let body = r"phase('Look'); await agent('a'); await agent('@tool Read main.rs\n@wait go', { label: 'slow' })";
+    let terminal = Terminal::start(&world, body);
+    terminal.expect(&["slow", "tool Read main.rs", "Look · 1/2 calls · 15 tokens, $0.01"]);
+    world.write("go", "");
+    terminal.finish().completed();
+}
+
+#[test]
+fn a_permission_is_asked_on_the_terminal_and_what_was_typed_ahead_is_no_answer() {
+    let world = World::new();
+    let mut terminal = Terminal::start(&world, r"return agent('@wait go\n@permission')");
+    terminal.type_line("yes");
+    terminal.expect(&["yes"]);
+    world.write("go", "");
+    terminal.expect(&[
+        "asks for permission: Delete the build folder",
+        "\"path\": \"build\"",
+        "Allow? [y/N]",
+    ]);
+    terminal.type_line("n");
+    assert_eq!(terminal.finish().result(), "no");
 }

@@ -97,6 +97,12 @@ fn a_throw_names_its_place() {
     check_thrown("throw { code: 7 }", "2:1", "Uncaught {\"code\":7}");
     check_thrown("function f(a) {\n  return a.b.c\n}\nf({})", "3:", "TypeError");
     check_thrown("const é = '😀'; if (args) throw 1; missing", "2:35", "missing is not defined");
+    check_thrown(
+        "log(1);\nconst { dirs } = args",
+        "3:18",
+        "cannot destructure or loop over undefined",
+    );
+    check_thrown("log(1);\nfor (const [a] of await agent('@silent')) {}", "3:19", "loop over null");
     check_thrown("\nJSON.parse('{')", "3:", "SyntaxError");
 }
 

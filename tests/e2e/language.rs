@@ -273,3 +273,17 @@ fn a_file_runs_the_same_however_it_was_saved() {
         assert_eq!(world.prompts(), ["Task label: agent 1\n\n@echo é\n@echo 2"], "{form:?}");
     }
 }
+
+#[test]
+fn a_refusal_that_is_caught_is_a_warning_and_cannot_be_caught_for_ever() {
+    let world = World::new();
+    let outcome = world
+        .run_with(
+            "for (const n of [1, 2, 3]) await agent('a').catch(() => {})",
+            &["--max-agents", "1"],
+        )
+        .completed();
+    assert_has(&outcome["warnings"], &["test.js:2:", "a call was refused", "at most 1 calls"]);
+    let ran = world.run_with("for (;;) try { await agent('a') } catch {}", &["--max-agents", "1"]);
+    assert_has(ran.failure("AGENT_LIMIT_EXCEEDED"), &["keeps making a call that is refused"]);
+}

@@ -4,14 +4,22 @@
 //! backend.
 
 mod agents;
+mod checkpoints;
 mod claude;
 mod cli;
 mod config;
+mod control;
+mod crash;
 mod errors;
+mod events;
 mod language;
 mod mcp;
+mod pauses;
 mod processes;
+mod resume;
+mod reuse;
 mod sandbox;
 mod schemas;
 mod store;
 mod support;
+mod worktrees;

@@ -76,17 +76,18 @@ fn a_failed_or_rejected_script_is_an_error_with_its_line() {
 }
 
 #[test]
-fn status_shows_a_live_run_and_a_cancelled_request_leaves_it_running() {
+fn status_shows_a_background_run() {
     let world = World::new();
     let mut server = McpClient::connect(&world);
     let script = format!(
         "{META}phase('Work'); log('password=hunter2'); await agent('@echo key sk-0123456789abcdef', {{ label: 'first' }});
         return parallel([1, 2].map((n) => () => agent('@wait go', {{ label: `later ${{n}}` }})))"
     );
-    let request = server.begin(json!({"action": "run", "script": script, "concurrency": 1}));
+    let started = server
+        .view(json!({"action": "run", "script": script, "concurrency": 1, "background": true}));
+    assert_eq!(started["status"], "running");
     world.wait_for_prompts(2);
-    server.notify("notifications/cancelled", json!({"requestId": request}));
-    let status = json!({"action": "status", "runId": newest_run(&mut server)});
+    let status = json!({"action": "status", "runId": started["runId"]});
     wait_until("the call is recorded", || {
         server.view(status.clone())["callCounts"]["running"] == 1
     });
@@ -174,6 +175,12 @@ fn wrong_arguments_name_the_field_and_the_connection_lives_on() {
             json!({"action": "run", "script": META, "project_dir": "/"}),
             "Did you mean `projectDir`?",
         ),
+        (
+            json!({"action": "resume", "runId": "a-b", "checkpointReplies": {"01": true}}),
+            "checkpointReplies",
+        ),
+        (json!({"action": "resume", "runId": "a-b", "args": 1}), "takes no `args`"),
+        (json!({"action": "run", "script": META, "maxCost": 0}), "maxCost"),
         (json!({"action": "status"}), "`runId` is required"),
         (json!({"action": "status", "runId": "../x"}), "runId"),
         (json!({"action": "status", "runId": "a-b", "script": META}), "takes no `script`"),
@@ -206,7 +213,7 @@ fn progress_rises_and_names_what_is_happening() {
         notes.last().map(|note| (note["progress"].as_f64(), note["total"].as_f64())),
         Some((Some(2.0), Some(2.0)))
     );
-    assert_has(json!(notes), &["slow: tool Search"]);
+    assert_has(json!(notes), &["runId: ", "slow: tool Search"]);
 }
 
 #[test]
@@ -243,4 +250,93 @@ fn a_run_whose_server_is_gone_reads_as_interrupted() {
             (&json!(1), &json!(1))
         );
     }
+}
+
+#[test]
+fn a_cancelled_request_pauses_its_run_and_resume_continues_it() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let body =
+        r"agent('@wait never'); return [await agent('@wait go\n@echo a'), await agent('@echo b')]";
+    let request = server.begin_run(body);
+    world.wait_for_calls("running", 2);
+    server.notify("notifications/cancelled", json!({"requestId": request}));
+    let run_id = newest_run(&mut server);
+    let requests = "SELECT count(*) FROM controls";
+    let db = rusqlite::Connection::open(world.database()).unwrap();
+    wait_until("the pause is requested", || db.query_one(requests, [], |row| row.get(0)) == Ok(1));
+    world.cancel_call("0");
+    world.write("go", "");
+    wait_until("the run pauses", || world.status()["pauseReason"] == "requested");
+    assert!(!world.tasks().contains(&"@echo b".to_owned()));
+    world.forget_prompts();
+
+    let resumed = server.view(json!({"action": "resume", "runId": run_id}));
+    assert_eq!(
+        (&resumed["result"], &resumed["scriptSource"]),
+        (&json!(["a", "b"]), &json!("stored"))
+    );
+    let again = server.workflow(json!({"action": "resume", "runId": run_id}));
+    assert_eq!(
+        (&again["isError"], &again["structuredContent"]["status"]),
+        (&json!(false), &json!("completed"))
+    );
+    assert_eq!(world.tasks(), ["@echo b"]);
+}
+
+#[test]
+fn a_pause_names_the_call_that_resumes_it() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let script = format!("{META}return checkpoint('Ship?', {{ headless: 'pause' }})");
+    let reply = server.workflow(json!({"action": "run", "script": script}));
+    let run_id = &reply["structuredContent"]["runId"];
+    assert_eq!(
+        (&reply["isError"], &reply["structuredContent"]["checkpointContext"]["prompt"]),
+        (&json!(false), &json!("Ship?"))
+    );
+    let call =
+        json!({"action": "resume", "runId": run_id, "checkpointReplies": {"0": "<true or false>"}});
+    assert_has(reply["content"][0]["text"].as_str().unwrap(), &["Ship?", &call.to_string()]);
+    assert_has(
+        server.refusal(
+            json!({"action": "resume", "runId": run_id, "checkpointReplies": {"5": true}}),
+        ),
+        &["not a checkpoint"],
+    );
+    assert_eq!(
+        server
+            .view(json!({"action": "resume", "runId": run_id, "checkpointReplies": {"0": false}}))
+            ["result"],
+        false
+    );
+}
+
+#[test]
+fn stop_cancels_one_call_or_the_whole_run() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let request = server.begin_run("await agent('@wait never'); await agent('@wait never')");
+    world.wait_for_calls("running", 1);
+    let run_id = world.latest_run();
+    assert_has(
+        server.refusal(json!({"action": "stop", "runId": run_id, "callIndex": 7})),
+        &["0 (agent 1)"],
+    );
+    let cancelled = server.view(json!({"action": "stop", "runId": run_id, "callIndex": 0}));
+    assert_eq!(
+        (&cancelled["status"], &cancelled["calls"][0]["errorCode"]),
+        (&json!("running"), &json!("AGENT_CANCELLED"))
+    );
+    assert_eq!(server.view(json!({"action": "resume", "runId": run_id}))["status"], "running");
+
+    let mut stop = || {
+        let reply = server.view(json!({"action": "stop", "runId": run_id}));
+        json!([reply["status"], reply["stopped"], reply["alreadyTerminal"]])
+    };
+    assert_eq!(
+        (stop(), stop()),
+        (json!(["aborted", true, false]), json!(["aborted", false, true]))
+    );
+    assert_eq!(server.response(request)["result"]["isError"], true);
 }

@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{World, assert_has};
+use crate::support::{World, assert_has, repository_file};
 
 fn journal(world: &World) -> Vec<(Option<u32>, Option<String>, bool)> {
     let db = Connection::open(world.database()).unwrap();
@@ -66,11 +66,10 @@ fn processes_that_start_together_share_one_new_store() {
 fn a_newer_store_is_used_only_while_it_allows_this_release() {
     let world = World::new();
     world.run("").completed();
-    let change = |sql| Connection::open(world.database()).unwrap().execute_batch(sql).unwrap();
-    change("CREATE TABLE later (x); PRAGMA user_version = 99");
+    world.sql("CREATE TABLE later (x); PRAGMA user_version = 99");
     world.run("").completed();
 
-    change("UPDATE compatibility SET oldest_writer = 99");
+    world.sql("UPDATE compatibility SET oldest_writer = 99");
     let before = std::fs::read(world.database()).unwrap();
     let ran = world.run("await agent('a')");
     assert_eq!((ran.code, world.prompts().len()), (Some(1), 0));
@@ -87,4 +86,113 @@ fn a_damaged_store_is_reported_and_left_alone() {
     assert_eq!(ran.code, Some(1));
     assert_has(&ran.stderr, &[".agentprism/workflows", "not a database"]);
     assert_eq!(std::fs::read_to_string(world.database()).unwrap(), garbage);
+}
+
+#[test]
+fn a_failed_write_pauses_the_run_and_starts_no_further_call() {
+    let world = World::new();
+    world.run("").completed();
+    world.sql("CREATE TRIGGER full BEFORE INSERT ON journal WHEN NEW.seq = 2 BEGIN SELECT raise(FAIL, 'the disk is full'); END");
+    let body = "const all = []; for (let n = 0; n < 5; n++) try { all.push(await agent(`@echo ${n}`)) } catch {} return all";
+    assert_has(&world.run(body).paused("persistence_error")["detail"], &["the disk is full"]);
+    assert_eq!(world.tasks(), ["@echo 0", "@echo 1", "@echo 2"]);
+
+    world.sql("DROP TRIGGER full");
+    world.forget_prompts();
+    assert_eq!(world.resume(&[]).result(), json!(["0", "1", "2", "3", "4"]));
+    assert_eq!(world.tasks(), ["@echo 2", "@echo 3", "@echo 4"]);
+    let events = world.events();
+    assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
+}
+
+#[test]
+fn a_store_that_takes_no_write_at_all_still_gives_a_pause() {
+    let world = World::new();
+    let run = world.start("await agent('@wait go'); await agent('next')", &[]);
+    world.wait_for_calls("running", 1);
+    world.sql("CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT raise(FAIL, 'the disk is full'); END");
+    world.write("go", "");
+    assert_has(&run.finish().paused("persistence_error")["detail"], &["the disk is full"]);
+    assert_eq!((world.prompts().len(), &world.status()["status"]), (1, &json!("paused")));
+}
+
+#[test]
+fn prune_deletes_old_runs_but_keeps_paused_ones_unless_they_are_named() {
+    let world = World::new();
+    let ids = || {
+        world
+            .cli(&["runs", "--json"])
+            .json()
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|run| run["runId"].clone())
+            .collect::<Vec<_>>()
+    };
+    let paused = world.run("await agent('@fail -32000')").paused("auth_required")["runId"].take();
+    let finished = world.run("return agent('a')").completed()["runId"].take();
+    world.cli(&["prune"]);
+    assert_has(
+        world.cli(&["prune", "--older-than", "0s", "--dry-run"]).stdout,
+        &[finished.as_str().unwrap()],
+    );
+    assert_eq!(ids(), [finished, paused.clone()]);
+    assert_has(
+        world.cli(&["prune", "--older-than", "0s"]).stderr,
+        &["deleted 1 run", "kept 1 paused run"],
+    );
+    assert_eq!((ids(), journal(&world)), (vec![paused], Vec::new()));
+    assert_eq!(world.on_latest("prune", &[]).code, Some(0));
+    assert_eq!(ids().len(), 0);
+
+    let _run = world.start("await agent('@wait never')", &[]);
+    world.wait_for_prompts(3);
+    assert_has(world.on_latest("prune", &[]).usage_error(), &["is running"]);
+}
+
+/// It holds one run, paused at a checkpoint in its second attempt.
+const FIXTURE: &str = "tests/fixtures/store-format-1.db.zst";
+
+/// Only for a format that has not been released: `AGENTPRISM_WRITE_FIXTURE=1 cargo test stored_by`.
+fn write_fixture() {
+    let world = World::new();
+    let body = "phase('Gather'); log('gathering');
+        const notes = await parallel(['@echo one', '@silent'].map((prompt) => () => agent(prompt)));
+        const count = await agent('@echo 2', { schema: { type: 'integer' } });
+        const target = await checkpoint('Where to?', { kind: 'input', headless: 'pause' });
+        return { args, notes, count, last: await agent(`@echo ${target}`) }";
+    world.run_with(body, &["--cwd", "/", "--args", "[7]"]).paused("checkpoint_required");
+    world.resume(&["--retry-failed"]).paused("checkpoint_required");
+    world.sql("VACUUM");
+    let bytes = zstd::encode_all(std::fs::File::open(world.database()).unwrap(), 19).unwrap();
+    std::fs::write(repository_file(FIXTURE), bytes).unwrap();
+}
+
+#[test]
+fn a_run_stored_by_an_earlier_build_opens_whole_and_resumes() {
+    if std::env::var_os("AGENTPRISM_WRITE_FIXTURE").is_some() {
+        write_fixture();
+    }
+    let world = World::new();
+    let bytes = zstd::decode_all(std::fs::File::open(repository_file(FIXTURE)).unwrap()).unwrap();
+    world.write("../home/.agentprism/workflows/store.db", bytes);
+    assert_eq!(
+        (&world.status()["attempt"], &world.status()["pauseReason"]),
+        (&json!(2), &json!("checkpoint_required"))
+    );
+    assert_eq!(
+        world.on_latest("status", &["--attempt", "1", "--json"]).json()["callCounts"]["done"],
+        2
+    );
+    assert_eq!(world.events()[1]["event"]["message"], "gathering");
+
+    let outcome = world.resume(&["--answer", "3=\"home\""]).completed();
+    assert_eq!(
+        outcome["result"],
+        json!({"args": [7], "notes": ["one", null], "count": 2, "last": "home"})
+    );
+    assert_eq!(
+        (world.tasks(), &outcome["tokenUsage"]["cost"]),
+        (vec!["@echo home".to_owned()], &json!(0.05))
+    );
 }

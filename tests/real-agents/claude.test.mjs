@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 
 import { assertCompleted, createWorld } from "./support.mjs";
 
@@ -65,10 +67,47 @@ test("a command runs only if permission is given", async (t) => {
   assert.equal(existsSync(join(world.project, "made")), true);
 });
 
-test("a missing login says how to log in", async (t) => {
+test("a missing login pauses the run, which goes on after logging in", async (t) => {
   const world = await createWorld(t);
   delete world.env.ANTHROPIC_API_KEY;
   const outcome = await world.run('return agent("@fake say hello")');
-  assert.equal(outcome.errorCode, "AUTH_REQUIRED");
-  assert.match(outcome.reason, /claude \/login/);
+  assert.deepEqual([outcome.status, outcome.reason], ["paused", "auth_required"]);
+  assert.match(outcome.detail, /claude \/login/);
+
+  world.env.ANTHROPIC_API_KEY = "dummy";
+  const resumed = await world.resume(outcome.runId);
+  assertCompleted(resumed);
+  assert.equal(resumed.result, "hello");
+});
+
+test("a spent subscription pauses the run with its reset time, and the session goes on", async (t) => {
+  const world = await createWorld(t);
+  delete world.env.ANTHROPIC_API_KEY;
+  world.env.CLAUDE_CODE_OAUTH_TOKEN = "dummy";
+  const outcome = await world.run('return agent("@fake fail usage-limit")');
+  assert.deepEqual([outcome.status, outcome.reason], ["paused", "usage_limit"]);
+  assert.ok(Date.parse(outcome.resetHint) > Date.now());
+
+  await world.heal();
+  const resumed = await world.resume(outcome.runId);
+  assertCompleted(resumed);
+  assert.match(JSON.stringify(world.modelRequests.at(-1).body.messages), /Task label.*was cut off/);
+});
+
+test("after SIGKILL, a finished call is replayed and a running one continues its session", async (t) => {
+  const world = await createWorld(t);
+  const running = world.start('return [await agent("@fake say first"), await agent("@fake hang")]');
+  while (!world.modelRequests.some(({ reply }) => reply.hang)) await setTimeout(50);
+  running.kill("SIGKILL");
+  await once(running, "exit");
+  const [{ runId, status, pauseReason }] = await world.json("agentprism", ["runs", "--json"]);
+  assert.deepEqual([status, pauseReason], ["paused", "interrupted"]);
+
+  await world.heal();
+  world.modelRequests.length = 0;
+  const resumed = await world.resume(runId);
+  assertCompleted(resumed);
+  assert.equal(resumed.result[0], "first");
+  assert.equal(world.modelRequests.length, 1);
+  assert.match(JSON.stringify(world.modelRequests[0].body.messages), /@fake hang.*was cut off/);
 });

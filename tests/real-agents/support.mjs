@@ -1,7 +1,7 @@
 // A fresh home, project and fake model for each test. Start the tests with `./run`.
 
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
 import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { networkInterfaces, tmpdir } from "node:os";
 import { join } from "node:path";
@@ -51,12 +51,23 @@ export async function createWorld(test) {
 
   const runFile = (path, ...flags) => json("agentprism", ["run", path, "--json", ...flags]);
 
-  function run(body, ...flags) {
+  function script(body) {
     writeFileSync(join(root, "test.js"), META + body);
-    return runFile(join(root, "test.js"), ...flags);
+    return join(root, "test.js");
   }
 
-  return { env, project, modelRequests, json, run, runFile };
+  return {
+    env,
+    project,
+    modelRequests,
+    json,
+    runFile,
+    run: (body, ...flags) => runFile(script(body), ...flags),
+    start: (body) => spawn("agentprism", ["run", script(body)], { env, cwd: project, stdio: "ignore" }),
+    resume: (runId) => json("agentprism", ["resume", runId, "--json"]),
+    /** From now on, the model answers where it would have failed or hung. */
+    heal: () => fetch(`${model.url}/heal`, { method: "POST" }),
+  };
 }
 
 export function assertCompleted(outcome) {

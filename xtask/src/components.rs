@@ -11,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use wit_component::ComponentEncoder;
 
 use crate::sources;
-use crate::workspace::{members, root};
+use crate::workspace::{cargo, members, root};
 
 const TARGET: &str = "wasm32-unknown-unknown";
 const OUTPUT: &str = "host/sandbox/components";
@@ -62,8 +62,7 @@ fn build(root: &Path, guests: &[String]) -> anyhow::Result<PathBuf> {
     let clang = ["clang-19", "clang"].into_iter().find(|name| runs(name));
     let archiver = ["llvm-ar-19", "llvm-ar"].into_iter().find(|name| runs(name));
 
-    let status = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .current_dir(root)
+    let status = cargo()?
         .args(["build", "--locked", "--profile", "guest", "--target", TARGET])
         .args(guests.iter().map(|guest| format!("--package=agentprism-plugin-{guest}")))
         .env("RUSTC", rustc)

@@ -18,10 +18,25 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// SIGKILL a running workflow at random moments, resuming it each time
+    CrashTest {
+        #[arg(long, default_value_t = 500)]
+        kills: u32,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Components { check } => components::run(check),
+        Task::CrashTest { kills } => crash_test(kills),
     }
+}
+
+fn crash_test(kills: u32) -> anyhow::Result<()> {
+    let status = workspace::cargo()?
+        .args(["test", "--test", "e2e", "crash::", "--", "--nocapture"])
+        .env("AGENTPRISM_TEST_KILLS", kills.to_string())
+        .status()?;
+    anyhow::ensure!(status.success(), "the crash test failed");
+    Ok(())
 }

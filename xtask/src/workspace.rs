@@ -1,6 +1,7 @@
 //! Where things are in the repository.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Context;
 
@@ -8,6 +9,12 @@ use anyhow::Context;
 pub fn root() -> anyhow::Result<PathBuf> {
     let xtask = std::env::var_os("CARGO_MANIFEST_DIR").context("run this through cargo")?;
     Ok(Path::new(&xtask).parent().context("xtask is not in a workspace")?.to_owned())
+}
+
+pub fn cargo() -> anyhow::Result<Command> {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(root()?);
+    Ok(cargo)
 }
 
 /// The names of the folders in `folder`, sorted.

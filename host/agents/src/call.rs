@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agentprism_core::agent::{AgentCall, CallObserver, OptionValue};
+use agentprism_core::agent::{AgentCall, CallError, CallObserver, OptionValue, SessionRef};
 use agentprism_core::text::{self, truncate};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::{
@@ -11,6 +11,8 @@ use agentprism_sandbox::backend::{
 use serde_json::{Value, json};
 
 use crate::backend::{Backend, Placement};
+use crate::backoff::Backoff;
+use crate::failure::Stop;
 use crate::gate::Gate;
 use crate::schema::Verdict;
 use crate::session::Session;
@@ -19,57 +21,53 @@ use crate::transport::{Inbox, Ledger};
 const MOST_REPAIRS: usize = 2;
 const MOST_QUOTED_BYTES: usize = 2000;
 const CONTINUE: &str = include_str!("../prompts/continue.md");
+const REMIND: &str = include_str!("../prompts/remind.md");
 const REPAIR: &str = include_str!("../prompts/repair.md");
 
 pub async fn run(
     backend: &Backend,
     call: &AgentCall,
+    earlier: Option<SessionRef>,
     observer: Arc<dyn CallObserver>,
-) -> Result<Value, WorkflowError> {
+) -> Result<Value, CallError> {
     let _permit = backend.shared.sessions.acquire().await;
     if !call.cwd.is_dir() {
         let problem = format!("agent(): its cwd {} is not a folder", call.cwd.display());
-        return Err(WorkflowError::invalid(problem));
+        return Err(WorkflowError::invalid(problem).into());
     }
     if let Some(schema) = &call.schema {
         backend.shared.checker.check_schema(schema).await?;
     }
-    let ledger = Arc::new(Ledger::new(backend.name.clone(), call.label.clone(), observer));
-    let attempt = Attempt { backend, plugin: backend.plugin().await?, call, ledger };
-
-    // The process may have died of another session's doing, so the call gets one of its own.
-    let result = match attempt.run(Placement::Pooled).await {
-        Err(Stop::Cut(Cut::Lost(reason))) => {
-            attempt
-                .ledger
-                .warn(&format!("calls moved to processes of their own, because {reason}"));
-            attempt.run(Placement::Alone).await
-        }
-        result => result,
+    let mut attempt = Attempt {
+        backend,
+        plugin: backend.plugin().await?,
+        call,
+        ledger: Arc::new(Ledger::new(backend.name.clone(), call.label.clone(), earlier, observer)),
+        backoff: Backoff::new(backend.shared.config.limits.backoff()),
+        auth_methods: Value::Null,
     };
-    if let Ok(value) = &result {
-        attempt.ledger.estimate_if_unreported(|| call.prompt.len() + value.to_string().len());
-    }
-    result.map_err(|stop| attempt.explain(stop))
-}
 
-/// Why an attempt gave no value.
-enum Stop {
-    Cut(Cut),
-    Failed(Failure),
-    Error(WorkflowError),
-}
-
-impl From<Cut> for Stop {
-    fn from(cut: Cut) -> Self {
-        Self::Cut(cut)
-    }
-}
-
-impl From<WorkflowError> for Stop {
-    fn from(error: WorkflowError) -> Self {
-        Self::Error(error)
-    }
+    let mut placement = Placement::Pooled;
+    let stop = loop {
+        match attempt.run(placement).await {
+            Ok(value) => {
+                attempt
+                    .ledger
+                    .estimate_if_unreported(|| call.prompt.len() + value.to_string().len());
+                return Ok(value);
+            }
+            // The process may have died of another session's doing, so the call gets its own.
+            Err(Stop::Cut(Cut::Lost(reason))) if placement == Placement::Pooled => {
+                attempt
+                    .ledger
+                    .warn(&format!("calls moved to processes of their own, because {reason}"));
+                placement = Placement::Alone;
+            }
+            Err(Stop::Failed(failure)) if attempt.waited_out(&failure).await => {}
+            Err(stop) => break stop,
+        }
+    };
+    Err(stop.explain(&backend.name, attempt.plugin.descriptor(), &attempt.auth_methods))
 }
 
 struct Attempt<'a> {
@@ -77,11 +75,15 @@ struct Attempt<'a> {
     plugin: &'a BackendPlugin,
     call: &'a AgentCall,
     ledger: Arc<Ledger>,
+    backoff: Backoff,
+    /// As the agent advertised them.
+    auth_methods: Value,
 }
 
 impl Attempt<'_> {
-    async fn run(&self, placement: Placement) -> Result<Value, Stop> {
+    async fn run(&mut self, placement: Placement) -> Result<Value, Stop> {
         let lease = self.backend.lease(self.plugin.descriptor(), placement).await?;
+        self.auth_methods = lease.agent.initialized()["authMethods"].clone();
         let settings = self.settings();
         let most_bytes = self.backend.shared.config.limits.result_bytes.get();
         let inbox = Arc::new(Inbox::new(self.ledger.clone(), most_bytes));
@@ -89,15 +91,24 @@ impl Attempt<'_> {
         let mut driver = self.plugin.instantiate(Box::new(session)).await?;
 
         let mut text = match driver.open(&settings).await?.map_err(Stop::Failed)? {
-            Opened::Continued => CONTINUE.trim_end().to_owned(),
+            Opened::Continued => self.continuation(),
             Opened::Fresh => {
-                let parts = self.call.preamble.iter().chain([&self.call.prompt]);
-                parts.map(String::as_str).collect::<Vec<_>>().join("\n\n")
+                if settings.reopen.is_some() {
+                    self.ledger.warn("a session could not be reopened, so its call started again");
+                }
+                self.task()
             }
         };
         let mut repairs = 0;
         loop {
-            let answer = self.prompt(&mut driver, &inbox, &text).await?;
+            let answer = match self.prompt(&mut driver, &inbox, &text).await {
+                Err(Stop::Failed(failure)) if self.waited_out(&failure).await => {
+                    // A repair prompt holds all that it needs, and is simply sent again.
+                    text = if repairs == 0 { self.continuation() } else { text };
+                    continue;
+                }
+                answer => answer?,
+            };
             let Some(schema) = &self.call.schema else {
                 if answer.text.trim().is_empty() {
                     let message = "the agent ended its turn with no text";
@@ -118,6 +129,31 @@ impl Attempt<'_> {
             }
             repairs += 1;
         }
+    }
+
+    fn task(&self) -> String {
+        let parts = self.call.preamble.iter().chain([&self.call.prompt]);
+        parts.map(String::as_str).collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// A session can be on record and never have been sent its task. Told only to continue, its
+    /// agent would answer something, and that would pass for the result.
+    fn continuation(&self) -> String {
+        if self.ledger.session().is_some_and(|session| session.has_task) {
+            return CONTINUE.trim_end().to_owned();
+        }
+        let quoted = format!("> {}", self.task().replace('\n', "\n> "));
+        format!("{CONTINUE}\n{}", REMIND.trim_end().replace("{task}", &quoted))
+    }
+
+    /// Returns true, after a delay, if this failure may pass and there is patience left.
+    async fn waited_out(&mut self, failure: &Failure) -> bool {
+        if !matches!(failure.kind, FailureKind::Passing) {
+            return false;
+        }
+        let Some(delay) = self.backoff.next_delay() else { return false };
+        self.ledger.back_off(delay, &failure.message).await;
+        true
     }
 
     async fn prompt(&self, driver: &mut Driver, inbox: &Inbox, text: &str) -> Result<Answer, Stop> {
@@ -146,14 +182,14 @@ impl Attempt<'_> {
             OptionValue::Flag(flag) => (id.clone(), backend::OptionValue::Flag(*flag)),
         });
         Settings {
-            reopen: self.ledger.session(),
+            reopen: self.ledger.session().map(|session| session.id),
             cwd: self.call.cwd.to_string_lossy().into_owned(),
             label: self.call.label.clone(),
             model: self.call.model.clone(),
             mode: self.call.mode.clone(),
             effort: self.call.effort.map(|effort| effort.to_string()),
             options: options.collect(),
-            schema: self.call.schema.as_ref().map(Value::to_string),
+            schema: self.call.schema.as_ref().map(|schema| schema.get().to_owned()),
             output_tool: None,
             mcp_servers: "[]".to_owned(),
             meta: json!(self.backend.config.session_meta).to_string(),
@@ -173,40 +209,6 @@ impl Attempt<'_> {
             modes: mode.into_iter().chain(from_options).cloned().collect(),
             mode_options: vec!["mode".to_owned()],
         }
-    }
-
-    fn explain(&self, stop: Stop) -> WorkflowError {
-        use ErrorCode::{AgentExecutionError, AuthRequired, ProviderUsageLimit, WorkflowAborted};
-        let (code, recoverable, problem) = match stop {
-            Stop::Error(error) => return error,
-            Stop::Cut(cut) => (AgentExecutionError, true, cut.to_string()),
-            Stop::Failed(Failure { kind, message, .. }) => match kind {
-                FailureKind::Login => {
-                    (AuthRequired, false, format!("{message}. {}", self.login_advice()))
-                }
-                FailureKind::Quota => (ProviderUsageLimit, false, message),
-                FailureKind::Refusal | FailureKind::Truncated => {
-                    (AgentExecutionError, false, message)
-                }
-                FailureKind::Cancelled => (WorkflowAborted, false, message),
-                FailureKind::Unsupported => (ErrorCode::ScriptValidationError, false, message),
-                FailureKind::Passing | FailureKind::ContextOverflow | FailureKind::Other => {
-                    (AgentExecutionError, true, message)
-                }
-            },
-        };
-        let problem = truncate(&problem, 2 * MOST_QUOTED_BYTES);
-        let message = format!("backend \"{}\": {problem}", self.backend.name);
-        WorkflowError { code, message, recoverable, location: None }
-    }
-
-    fn login_advice(&self) -> String {
-        let methods = &self.plugin.descriptor().auth_methods;
-        let ways: Vec<_> = methods.iter().map(|method| method.instruction.as_str()).collect();
-        if ways.is_empty() {
-            return "Log in with the agent's own program".to_owned();
-        }
-        format!("To log in, {}", ways.join(" or "))
     }
 }
 

@@ -50,7 +50,7 @@ pub fn resolve(
         format!(
             "{missing} To name its ACP program, set AGENTPRISM_{}_ACP_CMD, or `command` under \
              [backends.{name}] in ~/.agentprism/config.toml",
-            name.to_uppercase()
+            name.to_uppercase().replace(['-', '.'], "_")
         )
     })
 }

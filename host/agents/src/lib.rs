@@ -1,7 +1,9 @@
 //! Runs calls on ACP agents, each through its backend's component. This is not a public API.
 
 mod backend;
+mod backoff;
 mod call;
+mod failure;
 mod gate;
 mod launch;
 mod mock;
@@ -13,9 +15,9 @@ mod transport;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use agentprism_core::WorkflowError;
-use agentprism_core::agent::{AgentCall, AgentRunner, CallObserver};
+use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef};
 use agentprism_core::config::{BackendConfig, Config};
+use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::{Sandbox, builtin};
 use async_trait::async_trait;
 use serde_json::Value;
@@ -90,11 +92,13 @@ impl AgentRunner for Agents {
     async fn run(
         &self,
         call: &AgentCall,
+        earlier: Option<SessionRef>,
         observer: Arc<dyn CallObserver>,
-    ) -> Result<Value, WorkflowError> {
+    ) -> Result<Value, CallError> {
         let unknown =
             || WorkflowError::invalid(format!("there is no backend \"{}\"", call.backend));
-        call::run(self.backends.get(&call.backend).ok_or_else(unknown)?, call, observer).await
+        call::run(self.backends.get(&call.backend).ok_or_else(unknown)?, call, earlier, observer)
+            .await
     }
 }
 
@@ -109,12 +113,18 @@ impl AgentRunner for MockRunner {
     async fn run(
         &self,
         call: &AgentCall,
+        earlier: Option<SessionRef>,
         observer: Arc<dyn CallObserver>,
-    ) -> Result<Value, WorkflowError> {
+    ) -> Result<Value, CallError> {
         // Only the real agent could say whether it offers these.
         let config_options = BTreeMap::new();
         let call =
             AgentCall { model: None, mode: None, effort: None, config_options, ..call.clone() };
-        call::run(&self.0.mock, &call, observer).await
+        call::run(&self.0.mock, &call, earlier, observer).await.map_err(|mut error| {
+            if let CallError::Failed(error) = &mut error && error.code == ErrorCode::SchemaNoncompliance {
+                error.message.insert_str(0, "the mock cannot make up a value for this schema. Give the field a `default` or `examples`. As it is, ");
+            }
+            error
+        })
     }
 }

@@ -1,7 +1,10 @@
 //! The `agentprism` command. This library is its body, and is not a public API.
 
+mod control;
+mod housekeeping;
+mod inspect;
 mod mcp;
-mod permissions;
+mod person;
 mod progress;
 mod report;
 mod run;
@@ -27,7 +30,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Args),
+    Run(run::RunArgs),
+    Resume(run::ResumeArgs),
+    Runs(inspect::RunsArgs),
+    Status(inspect::StatusArgs),
+    Result(inspect::ResultArgs),
+    Events(inspect::EventsArgs),
+    Watch(inspect::WatchArgs),
+    Stop(control::StopArgs),
+    Pause(control::PauseArgs),
+    Prune(housekeeping::PruneArgs),
+    Worktrees(housekeeping::WorktreesArgs),
     Mcp(mcp::Args),
 }
 
@@ -47,9 +60,10 @@ pub fn main() -> ExitCode {
     let exit = match Cli::try_parse() {
         Ok(cli) => serve(cli.command).unwrap_or_else(|error| {
             terminal::error(&format!("{error:#}"));
-            match error.downcast_ref() {
-                Some(ServiceError::Input(_)) => Exit::Usage,
-                _ => Exit::Failure,
+            if error.downcast_ref().is_some_and(ServiceError::is_bad_input) {
+                Exit::Usage
+            } else {
+                Exit::Failure
             }
         }),
         Err(error) => {
@@ -74,6 +88,16 @@ fn serve(command: Command) -> anyhow::Result<Exit> {
         let service = Arc::new(Service::new(config));
         let exit = match command {
             Command::Run(args) => run::run(&service, args).await,
+            Command::Resume(args) => run::resume(&service, args).await,
+            Command::Runs(args) => inspect::runs(&service, args).await,
+            Command::Status(args) => inspect::status(&service, args).await,
+            Command::Result(args) => inspect::result(&service, args).await,
+            Command::Events(args) => inspect::events(&service, args).await,
+            Command::Watch(args) => inspect::watch(&service, args).await,
+            Command::Stop(args) => control::stop(&service, args).await,
+            Command::Pause(args) => control::pause(&service, args).await,
+            Command::Prune(args) => housekeeping::prune(&service, args).await,
+            Command::Worktrees(args) => housekeeping::worktrees(&service, args).await,
             Command::Mcp(args) => mcp::serve(service.clone(), args).await,
         };
         service.shutdown().await;

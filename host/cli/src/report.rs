@@ -1,72 +1,145 @@
 //! Prints how a run ended.
 
-use std::io::{ErrorKind, IsTerminal, Write};
 use std::time::Duration;
 
 use agentprism_core::WorkflowError;
+use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::counted;
+use agentprism_core::worktree::WorktreeState;
 use agentprism_service::view::{Outcome, Rejection};
-use anyhow::Context;
 use serde_json::Value;
 
 use crate::Exit;
-use crate::terminal::{self, inert, one_line, styled};
+use crate::terminal::{self, inert, one_line, print, print_json, styled};
 
 const MOST_NAMED: usize = 10;
 
 pub fn rejection(error: &WorkflowError, json: bool) -> anyhow::Result<Exit> {
     terminal::error(&error.report());
     if json {
-        print(&serde_json::to_string_pretty(&Rejection::from(error))?)?;
+        print_json(&Rejection::from(error))?;
     }
     Ok(Exit::Failure)
 }
 
 pub fn outcome(outcome: &Outcome, json: bool) -> anyhow::Result<Exit> {
-    match &outcome.result {
-        _ if json => print(&serde_json::to_string_pretty(outcome)?)?,
-        Some(Value::String(text)) => print(text.strip_suffix('\n').unwrap_or(text))?,
-        Some(value) => print(&serde_json::to_string_pretty(value)?)?,
-        None => {}
+    if json {
+        print_json(&serde_json::to_value(outcome)?)?;
+    } else if let Some(json) = &outcome.result {
+        result(json.get(), false)?;
     }
-    if let (Some(code), Some(reason)) = (outcome.cause.error_code, &outcome.cause.reason) {
-        terminal::line(&format!(
-            "{} {}",
-            styled(format!("error[{code}]:")).red().bold(),
-            inert(reason)
-        ));
+    Ok(ending(outcome))
+}
+
+/// A string is printed as it is, unless `as_json`.
+pub fn result(json: &str, as_json: bool) -> anyhow::Result<()> {
+    match json.parse()? {
+        Value::String(text) if !as_json => print(text.strip_suffix('\n').unwrap_or(&text)),
+        value => print_json(&value),
+    }
+}
+
+/// On stderr.
+pub fn ending(outcome: &Outcome) -> Exit {
+    details(outcome).iter().for_each(|line| terminal::line(&inert(line)));
+    let (word, exit) = match outcome.status {
+        RunStatus::Completed => (styled("completed").green(), Exit::Success),
+        RunStatus::Paused => (styled("paused").yellow(), Exit::Paused),
+        RunStatus::Running => (styled("was taken over").yellow(), Exit::Paused),
+        RunStatus::Aborted => (styled("stopped").red(), Exit::Failure),
+        RunStatus::Failed => (styled("failed").red(), Exit::Failure),
+    };
+    let took = outcome
+        .duration_ms
+        .map(|ms| format!(" after {}", terminal::duration(Duration::from_millis(ms))));
+    terminal::line(&format!(
+        "run {} {word}{}: {}, {}{}",
+        outcome.run_id,
+        took.unwrap_or_default(),
+        counted(outcome.agent_count, "call"),
+        outcome.token_usage,
+        if outcome.mock { " (mock answers)" } else { "" },
+    ));
+    next_step(outcome).inspect(|step| terminal::line(&inert(step)));
+    exit
+}
+
+/// What a person should know of a run that is not running.
+pub fn details(outcome: &Outcome) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(reuse) = &outcome.reuse {
+        lines.extend(reuse.summary.iter().map(|line| one_line(line)));
+        lines
+            .extend(reuse.cautions.iter().map(|caution| format!("warning: {}", one_line(caution))));
+    }
+    for tree in &outcome.worktrees {
+        lines.push(match tree.state {
+            WorktreeState::Open => {
+                format!("unfinished work of \"{}\" is in {}", tree.label, tree.path.display())
+            }
+            _ => format!(
+                "work of \"{}\" is on branch {} ({})",
+                tree.label,
+                tree.branch,
+                counted(tree.changed_files, "file")
+            ),
+        });
     }
     if !outcome.failed_calls.is_empty() {
         let named = outcome.failed_calls.iter().take(MOST_NAMED);
         let named: Vec<_> = named.map(|call| format!("{} ({})", call.label, call.code)).collect();
         let more = if outcome.failed_calls.len() > MOST_NAMED { ", …" } else { "" };
-        let count = styled(format!("{} failed:", counted(outcome.failed_calls.len(), "call")));
-        terminal::line(&format!("{} {}{more}", count.yellow(), one_line(&named.join(", "))));
+        lines.push(format!(
+            "{} failed: {}{more}",
+            counted(outcome.failed_calls.len(), "call"),
+            one_line(&named.join(", "))
+        ));
     }
-
-    let (word, exit) = match outcome.status {
-        RunStatus::Completed => (styled("completed").green(), Exit::Success),
-        RunStatus::Paused => (styled("interrupted").yellow(), Exit::Paused),
-        RunStatus::Failed | RunStatus::Running => (styled("failed").red(), Exit::Failure),
-    };
-    terminal::line(&format!(
-        "run {} {word} in {}: {}, {}{}",
-        outcome.run_id,
-        terminal::duration(Duration::from_millis(outcome.duration_ms.unwrap_or(0))),
-        counted(outcome.agent_count, "call"),
-        outcome.token_usage,
-        if outcome.mock { " (mock answers)" } else { "" },
-    ));
-    Ok(exit)
+    let cause = &outcome.cause;
+    match (&cause.reason, &cause.detail, cause.error_code) {
+        (Some(reason), Some(detail), _) => lines.push(format!("paused[{reason}]: {detail}")),
+        (Some(reason), None, Some(code)) if outcome.status == RunStatus::Failed => {
+            lines.push(format!("error[{code}]: {reason}"))
+        }
+        _ => {}
+    }
+    lines.extend(cause.reset_hint.map(|time| format!("the quota resets at {time}")));
+    for asked in &outcome.pending_checkpoints {
+        let (index, question) = (asked.call_index, &asked.checkpoint);
+        lines.push(format!(
+            "checkpoint {index} takes {}: {}",
+            question.answer_form(),
+            question.prompt
+        ));
+    }
+    lines
 }
 
-/// A pipe or a file gets the exact text.
-fn print(text: &str) -> anyhow::Result<()> {
-    let mut stdout = std::io::stdout().lock();
-    let text = if stdout.is_terminal() { inert(text) } else { text.into() };
-    match writeln!(stdout, "{text}") {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the result"),
+/// The command that takes a run further.
+pub fn next_step(outcome: &Outcome) -> Option<String> {
+    let id = &outcome.run_id;
+    let answers = outcome
+        .pending_checkpoints
+        .iter()
+        .map(|asked| format!(" --answer {}=ANSWER", asked.call_index));
+    let mut flags: String = answers.collect();
+    if outcome.cause.pause_reason == Some(PauseReason::Budget) {
+        let is_cost = outcome.limits.max_cost.is_some_and(|cap| outcome.token_usage.cost >= cap);
+        flags += if is_cost { " --max-cost DOLLARS" } else { " --max-tokens N" };
+    }
+    match outcome.status {
+        RunStatus::Running => Some(format!("to follow it: agentprism watch {id}")),
+        RunStatus::Completed if outcome.failed_calls.is_empty() => None,
+        RunStatus::Completed => {
+            Some(format!("to run the failed calls again: agentprism resume {id} --retry-failed"))
+        }
+        RunStatus::Failed if outcome.agent_count == 0 => None,
+        RunStatus::Failed => Some(format!(
+            "to try again: agentprism resume {id}\nafter an edit: agentprism run SCRIPT --reuse {id}"
+        )),
+        RunStatus::Paused | RunStatus::Aborted => {
+            Some(format!("to go on: agentprism resume {id}{flags}"))
+        }
     }
 }

@@ -1,22 +1,33 @@
-//! `agentprism run`.
+//! `agentprism run` and `agentprism resume`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use agentprism_core::agent::{Permission, PermissionResolver};
+use agentprism_core::event::Event;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::text::without_bom;
-use agentprism_service::{RunRequest, ScriptInput, Service, ServiceError, read_text};
+use agentprism_core::{CallIndex, RunId};
+use agentprism_service::{
+    Attendant, ResumeRequest, RunRequest, ScriptInput, Service, ServiceError, StartedRun, read_text,
+};
 use clap::value_parser;
 use serde_json::Value;
+use tokio::sync::mpsc;
 
-use crate::permissions::Permissions;
+use crate::person::Person;
 use crate::progress::Screen;
-use crate::{Exit, report, termination};
+use crate::{Exit, report, terminal, termination};
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 completed, 1 failed, stopped or rejected, 3 bad usage, 4 paused";
 
 /// Run a workflow. The result goes to stdout, and progress to stderr
 #[derive(clap::Args)]
-#[command(after_help = "Exit codes: 0 completed, 1 failed or rejected, 3 bad usage, 4 interrupted")]
-pub struct Args {
+#[command(after_help = EXIT_CODES)]
+pub struct RunArgs {
     /// The script, or - to read it from stdin
     script: PathBuf,
     /// The script's `args`
@@ -31,6 +42,36 @@ pub struct Args {
     /// The backend for calls whose model names none
     #[arg(long, value_name = "NAME")]
     backend: Option<String>,
+    /// Take the results of unchanged calls from an earlier run
+    #[arg(long, value_name = "RUN")]
+    reuse: Option<RunId>,
+    /// Rehearse with made-up answers. No agent starts, and nothing is spent
+    #[arg(long)]
+    mock: bool,
+    #[command(flatten)]
+    execution: Execution,
+}
+
+/// Continue a paused, stopped or failed run. Finished calls are not run again
+#[derive(clap::Args)]
+#[command(after_help = EXIT_CODES)]
+pub struct ResumeArgs {
+    run: RunId,
+    /// Answer a checkpoint, as in 3=true or '3="main"'
+    #[arg(long, value_name = "INDEX=JSON", value_parser = answer)]
+    answer: Vec<(CallIndex, Value)>,
+    /// Run the failed calls again, even if the run completed
+    #[arg(long)]
+    retry_failed: bool,
+    #[command(flatten)]
+    execution: Execution,
+}
+
+#[derive(clap::Args)]
+struct Execution {
+    /// Run the calls whose labels match, though they could be reused
+    #[arg(long, value_name = "GLOB")]
+    rerun: Vec<String>,
     /// Calls at once [default: 8, at most 16]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     concurrency: Option<u64>,
@@ -40,47 +81,130 @@ pub struct Args {
     /// Extra attempts at a call that fails [default: 0, at most 3]
     #[arg(long, value_name = "N")]
     retries: Option<u64>,
+    /// Pause once the run has spent this much
+    #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
+    max_cost: Option<f64>,
+    /// Pause once the run has used this many tokens
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    max_tokens: Option<u64>,
+    /// When a quota is spent, wait for its reset time and go on
+    #[arg(long)]
+    auto_resume: bool,
     /// What to do when an agent asks for permission [default: ask on a terminal, else deny]
     #[arg(long, value_enum)]
     permissions: Option<Permissions>,
-    /// Rehearse with made-up answers. No agent starts, and nothing is spent
-    #[arg(long)]
-    mock: bool,
     /// Print the whole outcome as JSON, in place of the result
     #[arg(long)]
     json: bool,
 }
 
-pub async fn run(service: &Service, args: Args) -> anyhow::Result<Exit> {
-    let screen = Screen::new();
-    let limits = &service.config().limits;
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Permissions {
+    Ask,
+    Allow,
+    Deny,
+}
+
+pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> {
+    let (screen, limits, how) = (Screen::new(), &service.config().limits, &args.execution);
     let request = RunRequest {
         script: script(&args.script, limits.script_bytes.get())?,
         args: script_args(&args, limits.args_bytes.get())?,
         project_dir: args.cwd,
-        limits: GivenLimits {
-            max_agents: args.max_agents,
-            concurrency: args.concurrency,
-            agent_retries: args.retries,
-        },
+        limits: how.limits(),
         default_backend: args.backend,
         mock: args.mock,
-        permissions: Permissions::resolver(args.permissions, &screen)?,
+        reuse: args.reuse,
+        rerun: how.rerun.clone(),
     };
-    let (started, events) = match service.start(request).await {
-        Err(ServiceError::Rejected(error)) => return report::rejection(&error, args.json),
-        started => started?,
-    };
+    match service.start(request, how.attendant(&screen)?).await {
+        Err(ServiceError::Rejected(error)) => report::rejection(&error, how.json),
+        started => follow(service, started?, screen, how.json).await,
+    }
+}
 
+pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<Exit> {
+    let (screen, how) = (Screen::new(), &args.execution);
+    let mut answers = BTreeMap::new();
+    for (index, answer) in args.answer {
+        if answers.insert(index, answer).is_some() {
+            return Err(
+                ServiceError::Input(format!("--answer names checkpoint {index} twice")).into()
+            );
+        }
+    }
+    let (id, rerun) = (args.run.clone(), how.rerun.clone());
+    let request =
+        ResumeRequest { id, limits: how.limits(), answers, retry_failed: args.retry_failed, rerun };
+    match service.resume(request, how.attendant(&screen)?).await {
+        Err(error) if error.is_needless_resume() => {
+            terminal::line(&format!("run {} had already completed, so nothing was run", args.run));
+            report::outcome(&service.outcome(&args.run, None).await?, how.json)
+        }
+        started => follow(service, started?, screen, how.json).await,
+    }
+}
+
+async fn follow(
+    service: &Service,
+    (run, events): (StartedRun, mpsc::Receiver<Event>),
+    screen: Screen,
+    json: bool,
+) -> anyhow::Result<Exit> {
     let terminated = termination()?;
-    let shown = screen.follow(&started, args.mock, events);
-    let mut outcome = std::pin::pin!(started.outcome());
+    let shown = screen.follow(&run.id, &run.name, run.mock, events);
+    let mut outcome = std::pin::pin!(run.outcome());
     let outcome = tokio::select! {
         outcome = &mut outcome => outcome,
-        () = terminated => tokio::join!(outcome, service.shutdown()).0,
+        () = terminated => {
+            service.interrupt();
+            outcome.await
+        }
     };
     shown.await?;
-    report::outcome(&outcome?, args.json)
+    report::outcome(&outcome?, json)
+}
+
+impl Execution {
+    fn limits(&self) -> GivenLimits {
+        let Self { max_agents, concurrency, retries, max_cost, max_tokens, .. } = *self;
+        GivenLimits { max_agents, concurrency, agent_retries: retries, max_cost, max_tokens }
+    }
+
+    fn attendant(&self, screen: &Screen) -> Result<Attendant, ServiceError> {
+        let person = Person::at_terminal(screen).map(Arc::new);
+        let permissions: Arc<dyn PermissionResolver> = match (self.permissions, person.clone()) {
+            (Some(Permissions::Allow), _) => Arc::new(Permission::Allow),
+            (Some(Permissions::Deny), _) | (None, None) => Arc::new(Permission::Deny),
+            (Some(Permissions::Ask) | None, Some(person)) => person,
+            (Some(Permissions::Ask), None) => {
+                return Err(ServiceError::Input(
+                    "--permissions ask needs a terminal on stdin and stderr".to_owned(),
+                ));
+            }
+        };
+        Ok(Attendant {
+            permissions,
+            checkpoints: person.map(|person| person as _),
+            auto_resume: self.auto_resume,
+        })
+    }
+}
+
+fn answer(text: &str) -> Result<(CallIndex, Value), String> {
+    let (index, json) = text.split_once('=').ok_or("write the call's index, `=` and the answer")?;
+    let index = index.trim().parse().map_err(|_| format!("`{index}` is not a call's index"))?;
+    let advice = format!(
+        "the answer is not JSON. Write true or false, or text in quotes: '{index}=\"{json}\"'"
+    );
+    Ok((CallIndex(index), json.parse().map_err(|_| advice)?))
+}
+
+fn dollars(text: &str) -> Result<f64, String> {
+    let amount = text.strip_prefix('$').unwrap_or(text).parse::<f64>().ok();
+    amount
+        .filter(|amount| amount.is_finite() && *amount > 0.0)
+        .ok_or("write an amount above 0, such as 2.50".to_owned())
 }
 
 fn script(path: &Path, most_bytes: usize) -> Result<ScriptInput, ServiceError> {
@@ -91,7 +215,7 @@ fn script(path: &Path, most_bytes: usize) -> Result<ScriptInput, ServiceError> {
     Ok(ScriptInput::Text { text: read_text(&name, std::io::stdin(), most_bytes)?, name })
 }
 
-fn script_args(args: &Args, most_bytes: usize) -> Result<Option<Value>, ServiceError> {
+fn script_args(args: &RunArgs, most_bytes: usize) -> Result<Option<Value>, ServiceError> {
     let (name, text) = match (&args.args, &args.args_file) {
         (Some(text), _) => ("--args".to_owned(), text.clone()),
         (None, Some(path)) => {

@@ -2,9 +2,10 @@
 //! move the cursor or retitle the window.
 
 use std::borrow::Cow;
-use std::io::Write;
+use std::io::{ErrorKind, IsTerminal, Write};
 
-use console::{StyledObject, style};
+use anyhow::Context;
+use console::{Alignment, StyledObject, measure_text_width, pad_str, style};
 
 /// Shows control characters as escapes, apart from newlines and tabs.
 pub fn inert(text: &str) -> Cow<'_, str> {
@@ -34,12 +35,56 @@ pub fn error(message: &str) {
     line(&format!("{} {}", styled("error:").red().bold(), inert(message)));
 }
 
+/// Writes a line to stdout.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    write(format!("{text}\n").as_bytes()).map(drop)
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(&serde_json::to_string_pretty(value)?)
+}
+
+/// A pipe or a file gets the exact bytes. Returns false if the reader has gone.
+pub fn write(bytes: &[u8]) -> anyhow::Result<bool> {
+    let mut stdout = std::io::stdout().lock();
+    let written = if stdout.is_terminal() {
+        stdout.write_all(inert(&String::from_utf8_lossy(bytes)).as_bytes())
+    } else {
+        stdout.write_all(bytes)
+    };
+    match written.and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to stdout"),
+    }
+}
+
+/// Columns, each as wide as its widest cell.
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = [heading.map(str::to_owned)]
+        .into_iter()
+        .chain(rows.map(|row| row.map(|cell| one_line(&cell))))
+        .collect();
+    let width =
+        |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let cells =
+            row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
 /// "0.4s", "12s", "3m 05s".
 pub fn duration(duration: std::time::Duration) -> String {
     match duration.as_secs() {
         0..10 => format!("{:.1}s", duration.as_secs_f64()),
         seconds @ 10..60 => format!("{seconds}s"),
         seconds @ 60..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds @ 86_400.. => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
         seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
     }
 }

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::WorkflowError;
+use crate::pause::Pause;
 use crate::run::TokenUsage;
 
 #[async_trait]
@@ -17,14 +20,39 @@ pub trait AgentRunner: Send + Sync {
     /// The names that the first segment of a model spec may have.
     fn backends(&self) -> Vec<String>;
 
-    /// Makes one attempt at a call, and returns its text or its schema-valid value.
+    /// Makes one attempt at a call, and returns its text or its schema-valid value. It
+    /// continues the `earlier` session if it can.
     ///
     /// Dropping the future cancels the call and closes its session.
     async fn run(
         &self,
         call: &AgentCall,
+        earlier: Option<SessionRef>,
         observer: Arc<dyn CallObserver>,
-    ) -> Result<Value, WorkflowError>;
+    ) -> Result<Value, CallError>;
+}
+
+#[derive(Clone, Debug)]
+pub enum CallError {
+    Failed(WorkflowError),
+    /// No call can get past this now. The call is unfinished, and the script is not told.
+    Paused(Pause),
+}
+
+impl From<WorkflowError> for CallError {
+    fn from(error: WorkflowError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// What it takes to continue a call's session in another process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionRef {
+    pub id: String,
+    /// Agents report a session's cost as a running total. This much of it is counted.
+    pub cost: f64,
+    /// The agent has shown that it got the task. The reference is stored before that is sent.
+    pub has_task: bool,
 }
 
 /// One call, after routing.
@@ -41,7 +69,8 @@ pub struct AgentCall {
     pub mode: Option<String>,
     pub effort: Option<Effort>,
     pub config_options: BTreeMap<String, OptionValue>,
-    pub schema: Option<Value>,
+    /// As text, which is many times smaller while the call waits.
+    pub schema: Option<Box<RawValue>>,
     pub cwd: PathBuf,
 }
 
@@ -68,18 +97,35 @@ pub enum OptionValue {
     Flag(bool),
 }
 
-/// Hears about a call while it runs. Only `permit` may wait.
+/// Hears about a call while it runs. Where the run is pausing, an `async` method does not return,
+/// and the call is dropped.
 #[async_trait]
 pub trait CallObserver: Send + Sync {
-    /// What the call has used since the last report.
-    fn used(&self, usage: TokenUsage);
+    /// Returns when the session is on record, so that its first prompt may be sent.
+    async fn begin(&self, session: SessionRef, continued: bool);
 
-    /// A few words on what the agent is doing now.
-    fn activity(&self, text: &str);
+    /// What the call has used since the last report, and its session as it now is.
+    fn used(&self, usage: TokenUsage, session: Option<SessionRef>);
+
+    fn activity(&self, activity: Activity);
 
     fn warn(&self, message: &str);
 
+    /// Waits before another try.
+    async fn back_off(&self, delay: Duration);
+
     async fn permit(&self, request: PermissionRequest) -> Permission;
+}
+
+/// What an agent is doing now.
+#[derive(Clone, Copy, Debug)]
+pub enum Activity<'a> {
+    /// A turn has begun.
+    Turn,
+    /// More of the current message, or the start of a new one.
+    Text { chunk: &'a str, starts_message: bool },
+    /// A tool call has begun, or the current one has a better title.
+    Tool { title: &'a str, is_new: bool },
 }
 
 /// An agent asks before it uses a tool.
@@ -88,7 +134,7 @@ pub struct PermissionRequest {
     /// The label of the call.
     pub label: String,
     pub title: String,
-    /// The tool's input, if the agent shows it.
+    /// The tool's input, or else the changes and the files that the agent shows.
     pub input: Option<Value>,
 }
 

@@ -2,16 +2,19 @@
 
 use std::fmt;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ErrorCode {
+    AgentCancelled,
     AgentEmptyOutput,
     AgentExecutionError,
     AgentLimitExceeded,
     AuthRequired,
+    BudgetExceeded,
+    CheckpointRequired,
+    PauseRequested,
     PermissionDenied,
     PersistenceError,
     ProviderUsageLimit,
@@ -19,6 +22,7 @@ pub enum ErrorCode {
     ScriptError,
     ScriptValidationError,
     WorkflowAborted,
+    WorktreeError,
     Unknown,
 }
 
@@ -69,7 +73,7 @@ impl WorkflowError {
 }
 
 /// A place in a script. Lines and columns count from 1, and columns count characters.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SourceLocation {
     pub file: String,

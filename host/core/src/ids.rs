@@ -2,21 +2,18 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The start time in milliseconds and six random characters, both in base 36.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-#[schemars(inline)]
 pub struct RunId(String);
 
 impl RunId {
     pub fn generate() -> Self {
         let digit = |value: u128| char::from_digit((value % 36) as u32, 36).unwrap_or('0');
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        let now = u128::from(crate::time::Timestamp::now().0);
         let time = (0..=now.max(1).ilog(36)).rev().map(|place| digit(now / 36u128.pow(place)));
         let random = (0..6).map(|_| fastrand::digit(36));
         Self(time.chain(['-']).chain(random).collect())
@@ -62,10 +59,7 @@ impl fmt::Display for RunId {
 }
 
 /// Counts a run's calls from 0, in the order that the script made them.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-#[schemars(inline)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CallIndex(pub u32);
 
 impl fmt::Display for CallIndex {

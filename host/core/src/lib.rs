@@ -2,14 +2,21 @@
 //! traits at which the engine meets the agents. This is not a public API.
 
 pub mod agent;
+pub mod call;
+pub mod checkpoint;
 pub mod config;
 mod error;
+pub mod event;
 mod glob;
 mod ids;
 pub mod json;
+pub mod pause;
+pub mod preview;
 pub mod redact;
 pub mod run;
 pub mod text;
+pub mod time;
+pub mod worktree;
 
 pub use error::{ErrorCode, SourceLocation, WorkflowError};
 pub use glob::LabelGlob;

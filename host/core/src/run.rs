@@ -1,20 +1,22 @@
-//! What is known about a run and its calls.
+//! The states and limits of a run.
 
 use std::fmt;
 use std::ops::AddAssign;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::pause::Pause;
 use crate::{CallIndex, WorkflowError};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
     Running,
     Paused,
     Completed,
     Failed,
+    /// Someone stopped it.
+    Aborted,
 }
 
 impl fmt::Display for RunStatus {
@@ -29,22 +31,33 @@ pub enum Ending {
     /// With the script's result as JSON, unless it returned nothing.
     Completed(Option<String>),
     Failed(WorkflowError),
-    /// Its process shut down.
-    Interrupted,
+    Paused(Pause),
+    Stopped,
 }
 
 /// The limits that a caller sets for one run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunLimits {
     pub max_agents: u32,
     pub concurrency: u32,
     pub agent_retries: u32,
+    /// In US dollars, over all of the run's executions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u64>,
 }
 
 impl Default for RunLimits {
     fn default() -> Self {
-        Self { max_agents: 1000, concurrency: 8, agent_retries: 0 }
+        Self {
+            max_agents: 1000,
+            concurrency: 8,
+            agent_retries: 0,
+            max_cost: None,
+            max_tokens: None,
+        }
     }
 }
 
@@ -61,7 +74,24 @@ impl RunLimits {
             max_agents: pick(given.max_agents, self.max_agents, 1, u32::MAX),
             concurrency: pick(given.concurrency, self.concurrency, 1, Self::MOST_CONCURRENCY),
             agent_retries: pick(given.agent_retries, self.agent_retries, 0, Self::MOST_RETRIES),
+            max_cost: given.max_cost.or(self.max_cost),
+            max_tokens: given.max_tokens.or(self.max_tokens),
         }
+    }
+
+    /// Says how much was spent, and how far past its cap, if a cap has been reached.
+    pub fn reached_cap(&self, spent: &TokenUsage) -> Option<String> {
+        let cost = self.max_cost.filter(|cap| spent.cost >= *cap).map(|cap| {
+            let (spent, over, cap) = (dollars(spent.cost), dollars(spent.cost - cap), dollars(cap));
+            format!("the run has spent {spent}, which is {over} over its cap of {cap} (maxCost)")
+        });
+        cost.or_else(|| {
+            let (cap, used) = (self.max_tokens?, spent.total);
+            let over = used.checked_sub(cap)?;
+            Some(format!(
+                "the run has used {used} tokens, which is {over} over its cap of {cap} (maxTokens)"
+            ))
+        })
     }
 }
 
@@ -70,10 +100,12 @@ pub struct GivenLimits {
     pub max_agents: Option<u64>,
     pub concurrency: Option<u64>,
     pub agent_retries: Option<u64>,
+    pub max_cost: Option<f64>,
+    pub max_tokens: Option<u64>,
 }
 
 /// What agents reported. `input` leaves out cached tokens, and `cost` is in US dollars.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenUsage {
     pub input: u64,
@@ -103,52 +135,23 @@ impl fmt::Display for TokenUsage {
             10_000..1_000_000 => write!(f, "{:.1}k tokens", self.total as f64 / 1e3)?,
             _ => write!(f, "{:.2}M tokens", self.total as f64 / 1e6)?,
         }
-        match self.cost {
-            ..=0.0 => Ok(()),
-            ..0.01 => write!(f, ", ${:.4}", self.cost),
-            _ => write!(f, ", ${:.2}", self.cost),
-        }
+        if self.cost > 0.0 { write!(f, ", {}", dollars(self.cost)) } else { Ok(()) }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+fn dollars(amount: f64) -> String {
+    if (0.00005..0.00995).contains(&amount) {
+        format!("${amount:.4}")
+    } else {
+        format!("${amount:.2}")
+    }
+}
+
+/// What any process may ask of a run's owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum CallState {
-    Queued,
-    Running,
-    Done,
-    Failed,
-    /// The run ended first.
-    Unfinished,
-}
-
-/// What names a call in every view of it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct CallInfo {
-    pub index: CallIndex,
-    pub label: String,
-    pub phase: Option<String>,
-    pub backend: String,
-    pub model: Option<String>,
-}
-
-/// What a live run tells whoever watches it.
-#[derive(Clone, Debug)]
-pub enum RunEvent {
-    Phase(String),
-    Log(String),
-    Warning(String),
-    CallQueued(CallIndex),
-    CallStarted(CallInfo),
-    /// What the agent is doing, and what the call has used so far.
-    CallProgress {
-        index: CallIndex,
-        activity: Option<String>,
-        usage: TokenUsage,
-    },
-    CallEnded {
-        call: CallInfo,
-        error: Option<WorkflowError>,
-        usage: TokenUsage,
-    },
+pub enum Control {
+    Stop,
+    Pause,
+    Cancel(CallIndex),
 }

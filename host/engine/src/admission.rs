@@ -4,20 +4,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_core::agent::AgentRunner;
-use agentprism_core::config::Limits;
 use agentprism_core::run::RunLimits;
 use agentprism_core::text::{self, near_miss};
 use agentprism_core::{ErrorCode, RunId, WorkflowError, json};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
-use agentprism_sandbox::script::{ScriptRuntime, Workflow};
-use agentprism_sandbox::{GuestLimits, Sandbox};
-use agentprism_store::{NewRun, RunWriter, Store, StoreError};
+use agentprism_sandbox::script::ScriptRuntime;
+use agentprism_sandbox::{GuestLimits, Trap};
+use agentprism_store::{Admission, NewRun, Pins, ReusePlan, RunRecord, Store};
 use serde_json::Value;
-use tokio::sync::OnceCell;
 
-use crate::routing::{Meta, Router};
-use crate::run::{self, RunLinks};
+use crate::routing::Router;
 use crate::script::{Script, Source};
+use crate::{Admitted, Engine, options, script_limits, worktree};
 
 pub struct RunSpec {
     pub script: Script,
@@ -29,74 +27,63 @@ pub struct RunSpec {
     pub runner: Arc<dyn AgentRunner>,
     /// The runner's answers are made up.
     pub mock: bool,
+    pub reuse: Option<ReuseSpec>,
 }
 
-pub struct Engine {
-    sandbox: Sandbox,
-    limits: Limits,
-    runtime: OnceCell<ScriptRuntime>,
-}
-
-/// A run that is in the store and has not started.
-pub struct Admitted {
-    pub id: RunId,
-    pub name: String,
-    pub(crate) source: Source,
-    pub(crate) workflow: Workflow,
-    pub(crate) runtime: ScriptRuntime,
-    pub(crate) router: Router,
-    pub(crate) runner: Arc<dyn AgentRunner>,
-    pub(crate) writer: RunWriter,
-    pub(crate) run_limits: RunLimits,
-    pub(crate) limits: Limits,
+pub struct ReuseSpec {
+    pub from: RunRecord,
+    /// Globs of the labels that must run all the same.
+    pub rerun: Vec<String>,
 }
 
 impl Engine {
-    pub fn new(sandbox: Sandbox, limits: Limits) -> Self {
-        Self { sandbox, limits, runtime: OnceCell::new() }
-    }
-
     pub async fn admit(&self, store: &Store, spec: RunSpec) -> Result<Admitted, WorkflowError> {
         let args = self.check_sizes(&spec)?;
-        let cwd = spec.project_dir.to_str().map(str::to_owned);
-        let cwd = cwd.ok_or_else(|| WorkflowError::invalid("the project's path is not UTF-8"))?;
-        let load = || ScriptRuntime::load(&self.sandbox, SCRIPT_RUNTIME.bytes);
-        let runtime = self.runtime.get_or_try_init(load).await;
-        let runtime =
-            runtime.map_err(|e| WorkflowError::fatal(ErrorCode::Unknown, e.to_string()))?;
+        let project_dir = spec.project_dir.to_str().map(str::to_owned);
+        let project_dir =
+            project_dir.ok_or_else(|| WorkflowError::invalid("the project's path is not UTF-8"))?;
+        let sha256 = SCRIPT_RUNTIME.sha256();
+        let runtime = self.runtime(sha256, std::future::pending()).await?;
 
-        let source = Source::new(&spec.script);
-        let meta = inspect(runtime, &source, script_limits(&self.limits)).await?;
-        let name = crate::options::name(&meta.name).unwrap_or_default();
-        let default_backend = spec.default_backend.to_lowercase();
-        let router = Router { meta, backends: spec.runner.backends(), default_backend };
+        let source = Source::new(&spec.script.name, &spec.script.text);
+        let meta = inspect(&runtime, &source, script_limits(&self.limits)).await?;
+        let git = tokio::task::spawn_blocking(move || worktree::git_state(&spec.project_dir));
+        let pins = Pins {
+            meta,
+            default_backend: spec.default_backend.to_lowercase(),
+            backends: spec.runner.backends(),
+            git: git.await.unwrap_or_default(),
+        };
+        let router = Router::new(&pins)?;
         check_backends(&router)?;
 
         let id = RunId::generate();
+        let Script { name: script_name, text: script } = spec.script;
         let run = NewRun {
             id: id.clone(),
-            name: name.clone(),
-            project_dir: cwd.clone(),
+            name: options::name(&router.meta.name).unwrap_or_default(),
+            project_dir,
             mock: spec.mock,
             limits: spec.limits,
-            runtime_sha256: SCRIPT_RUNTIME.sha256().to_owned(),
+            reuse: spec.reuse.map(|ReuseSpec { from, rerun }| ReusePlan {
+                from: from.id,
+                attempt: from.attempt,
+                rerun,
+            }),
+            admission: Admission { runtime: sha256.to_owned(), pins, script_name, script, args },
             runtime: SCRIPT_RUNTIME.bytes,
-            default_backend: router.default_backend.clone(),
-            script_name: spec.script.name,
-            script: spec.script.text,
-            args: args.clone(),
         };
+        let writer = store.create_run(run).await?;
+        let record = store.read(move |reader| reader.owned_run(&id)).await?;
+        let (store, limits) = (store.clone(), self.limits);
         Ok(Admitted {
-            id,
-            name,
-            writer: store.create_run(run).await?,
-            workflow: Workflow { source: source.text.clone(), args, cwd },
-            source,
-            runtime: runtime.clone(),
-            router,
+            record,
+            store,
+            writer,
+            runtime,
             runner: spec.runner,
-            run_limits: spec.limits,
-            limits: self.limits,
+            limits,
+            warnings: Vec::new(),
         })
     }
 
@@ -120,34 +107,22 @@ impl Engine {
     }
 }
 
-impl Admitted {
-    /// Runs the script to its ending, which is then in the store.
-    pub async fn execute(self, links: RunLinks) -> Result<(), StoreError> {
-        run::execute(self, links).await
-    }
-}
-
-pub(crate) fn script_limits(limits: &Limits) -> GuestLimits {
-    GuestLimits { memory_bytes: limits.script_memory_bytes.get(), cpu: limits.script_cpu() }
-}
-
 async fn inspect(
     runtime: &ScriptRuntime,
     source: &Source,
     limits: GuestLimits,
-) -> Result<Meta, WorkflowError> {
+) -> Result<Value, WorkflowError> {
     const CODE: ErrorCode = ErrorCode::ScriptValidationError;
     let inspected = async { runtime.instantiate(limits).await?.inspect(&source.text).await };
     let meta = inspected.await.map_err(|mut halted| {
         // The parser recurses, and running off the end of its stack is a plain trap.
-        if matches!(halted.trap, agentprism_sandbox::Trap::Crash(_)) {
-            halted.trap = agentprism_sandbox::Trap::Stack;
+        if matches!(halted.trap, Trap::Crash(_)) {
+            halted.trap = Trap::Stack;
         }
         source.halted(halted, CODE)
     })?;
     let meta = meta.map_err(|fault| source.error(fault, CODE))?;
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&meta))
-        .map_err(|error| WorkflowError::invalid(format!("meta.{error}")))
+    meta.parse().map_err(|error| WorkflowError::invalid(format!("meta: {error}")))
 }
 
 fn check_backends(router: &Router) -> Result<(), WorkflowError> {

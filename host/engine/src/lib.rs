@@ -1,12 +1,76 @@
-//! Runs a workflow script: admits it, routes and schedules its calls, and journals what it is
-//! given. This is not a public API.
+//! Runs a workflow script: admits it, routes and schedules its calls, journals what it is given,
+//! and replays that journal to resume it. This is not a public API.
 
 mod admission;
 mod options;
+mod resume;
 mod routing;
 mod run;
 mod script;
+pub mod worktree;
 
-pub use admission::{Admitted, Engine, RunSpec};
-pub use run::RunLinks;
-pub use script::Script;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use agentprism_core::agent::AgentRunner;
+use agentprism_core::config::Limits;
+use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
+use agentprism_sandbox::script::ScriptRuntime;
+use agentprism_sandbox::{GuestLimits, Sandbox, SandboxError};
+use agentprism_store::{RunRecord, RunWriter, Store};
+use tokio::sync::Mutex;
+
+pub use crate::admission::{ReuseSpec, RunSpec};
+pub use crate::resume::{ResumeError, ResumeSpec};
+pub use crate::run::RunLinks;
+pub use crate::script::Script;
+
+pub struct Engine {
+    sandbox: Sandbox,
+    limits: Limits,
+    /// By SHA-256. A run always uses the runtime that it was admitted with.
+    runtimes: Mutex<HashMap<String, ScriptRuntime>>,
+}
+
+/// A run that this process owns, and that is recorded as running.
+pub struct Admitted {
+    pub record: RunRecord,
+    store: Store,
+    writer: RunWriter,
+    runtime: ScriptRuntime,
+    runner: Arc<dyn AgentRunner>,
+    limits: Limits,
+    /// For the outcome.
+    warnings: Vec<String>,
+}
+
+impl Engine {
+    pub fn new(sandbox: Sandbox, limits: Limits) -> Self {
+        Self { sandbox, limits, runtimes: Mutex::default() }
+    }
+
+    /// `stored` is awaited only for a runtime that is neither loaded nor the built-in one.
+    async fn runtime(
+        &self,
+        sha256: &str,
+        stored: impl Future<Output = Result<Vec<u8>, WorkflowError>>,
+    ) -> Result<ScriptRuntime, WorkflowError> {
+        let mut runtimes = self.runtimes.lock().await;
+        if let Some(runtime) = runtimes.get(sha256) {
+            return Ok(runtime.clone());
+        }
+        let loaded = if sha256 == SCRIPT_RUNTIME.sha256() {
+            ScriptRuntime::load(&self.sandbox, SCRIPT_RUNTIME.bytes).await
+        } else {
+            ScriptRuntime::load(&self.sandbox, stored.await?).await
+        };
+        let unusable =
+            |error: SandboxError| WorkflowError::fatal(ErrorCode::Unknown, error.to_string());
+        Ok(runtimes.entry(sha256.to_owned()).insert_entry(loaded.map_err(unusable)?).get().clone())
+    }
+}
+
+fn script_limits(limits: &Limits) -> GuestLimits {
+    GuestLimits { memory_bytes: limits.script_memory_bytes.get(), cpu: limits.script_cpu() }
+}

@@ -1,78 +1,126 @@
-//! Checks the input of an `agent()` request.
+//! Checks the input of an `agent()` or `checkpoint()` request.
 
 use std::collections::BTreeMap;
 
 use agentprism_core::agent::{Effort, OptionValue};
+use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::text::{self, near_miss, truncate};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-const SUPPORTED: [&str; 9] =
-    ["label", "phase", "schema", "model", "mode", "effort", "configOptions", "cwd", "retries"];
-
-/// Options of the language that would change what a call does, so that ignoring one is unsafe.
-const UNSUPPORTED: [&str; 10] = [
-    "agentType",
-    "hostTools",
-    "images",
-    "isolation",
-    "mcpServers",
-    "meta",
-    "promptMeta",
-    "stallMs",
-    "tier",
-    "timeoutMs",
-];
-
-/// Every session stays with its agent, and a replay never looks at files.
-const WITHOUT_EFFECT: [&str; 2] = ["keepSession", "resume"];
-
 const MOST_NAME_BYTES: usize = 512;
-const MOST_SCHEMA_BYTES: usize = 1 << 20;
+
+/// The options of one function.
+struct Keys {
+    function: &'static str,
+    supported: &'static [&'static str],
+    /// Options of the language that would change what a call does, so that ignoring one is unsafe.
+    unsupported: &'static [&'static str],
+    without_effect: &'static [&'static str],
+    /// Parsed JSON takes many times the memory of its text.
+    most_bytes: usize,
+}
+
+const AGENT: Keys = Keys {
+    function: "agent()",
+    supported: &[
+        "label",
+        "phase",
+        "schema",
+        "model",
+        "mode",
+        "effort",
+        "configOptions",
+        "cwd",
+        "isolation",
+        "retries",
+        "reuse",
+    ],
+    unsupported: &[
+        "agentType",
+        "hostTools",
+        "images",
+        "mcpServers",
+        "meta",
+        "promptMeta",
+        "stallMs",
+        "tier",
+        "timeoutMs",
+    ],
+    // Every session stays with its agent, and a replay never looks at files.
+    without_effect: &["keepSession", "resume"],
+    most_bytes: 1 << 20,
+};
+
+const CHECKPOINT: Keys = Keys {
+    function: "checkpoint()",
+    supported: &["kind", "choices", "default", "headless", "timeoutMs"],
+    unsupported: &[],
+    without_effect: &[],
+    most_bytes: 64 << 10,
+};
 
 #[derive(Deserialize)]
-struct Input {
+struct Input<'a> {
     prompt: String,
-    options: Value,
+    #[serde(borrow)]
+    options: &'a RawValue,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Options {
+pub struct AgentOptions {
     pub label: Option<String>,
     pub phase: Option<String>,
-    pub schema: Option<Value>,
+    pub schema: Option<Map<String, Value>>,
     pub model: Option<String>,
     pub mode: Option<String>,
     pub effort: Option<Effort>,
     pub config_options: BTreeMap<String, OptionValue>,
     pub cwd: Option<String>,
+    pub isolation: Option<Isolation>,
     pub retries: Option<f64>,
+    pub reuse: Option<bool>,
 }
 
-pub struct AgentRequest {
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolation {
+    Worktree,
+}
+
+pub struct Parsed<T> {
     pub prompt: String,
-    pub options: Options,
+    pub options: T,
     pub warnings: Vec<String>,
 }
 
-pub fn parse(input: &str) -> Result<AgentRequest, String> {
-    let Input { prompt, options } = serde_json::from_str(input).map_err(|e| e.to_string())?;
-    if prompt.trim().is_empty() {
-        return Err("the prompt is blank".to_owned());
-    }
-    let Value::Object(mut given) = options else {
-        return Err("the options must be an object, as in { label: \"review\" }".to_owned());
-    };
-    given.retain(|_, value| !value.is_null());
-    let warnings = check_keys(&given)?;
-    let mut options: Options = serde_path_to_error::deserialize(Value::Object(given))
-        .map_err(|error| format!("option `{}`: {}", error.path(), error.inner()))?;
-    check_values(&options)?;
+pub fn agent(input: &str) -> Result<Parsed<AgentOptions>, String> {
+    let mut parsed = AGENT.parse(input, |options: &AgentOptions| {
+        if options.config_options.contains_key("model") {
+            return Err("`configOptions` cannot set the model. Use the option `model`".to_owned());
+        }
+        if options.model.as_ref().is_some_and(|model| model.len() > MOST_NAME_BYTES) {
+            return Err(format!("option `model` is longer than {}", text::bytes(MOST_NAME_BYTES)));
+        }
+        Ok(())
+    })?;
+    let options = &mut parsed.options;
     options.label = options.label.as_deref().and_then(name);
     options.phase = options.phase.as_deref().and_then(name);
-    options.model = options.model.filter(|model| !model.trim().is_empty());
-    Ok(AgentRequest { prompt, options, warnings })
+    options.model.take_if(|model| model.trim().is_empty());
+    Ok(parsed)
+}
+
+pub fn checkpoint(input: &str) -> Result<Parsed<Checkpoint>, String> {
+    CHECKPOINT.parse(input, |options: &Checkpoint| {
+        if options.kind == CheckpointKind::Select && options.choices.is_empty() {
+            return Err("the kind \"select\" needs `choices`".to_owned());
+        }
+        Ok(())
+    })
 }
 
 /// A label or a phase title as it is kept and shown.
@@ -81,39 +129,54 @@ pub fn name(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| truncate(text, MOST_NAME_BYTES).into_owned())
 }
 
-/// A slip of the keys is refused. A key from some other tool is only a warning.
-fn check_keys(given: &Map<String, Value>) -> Result<Vec<String>, String> {
-    let mut warnings = Vec::new();
-    for key in given.keys().map(String::as_str) {
-        if SUPPORTED.contains(&key) || WITHOUT_EFFECT.contains(&key) {
-            continue;
-        }
-        if UNSUPPORTED.contains(&key) {
-            return Err(format!("this version does not support the option `{key}`"));
-        }
-        if let Some(meant) = near_miss(key, SUPPORTED.into_iter().chain(UNSUPPORTED)) {
-            return Err(format!("there is no option `{key}`. Did you mean `{meant}`?"));
-        }
-        let key = truncate(key, MOST_NAME_BYTES);
-        warnings.push(format!("agent() ignores `{key}`. Its options are {}", SUPPORTED.join(", ")));
+impl Keys {
+    fn parse<T: DeserializeOwned>(
+        &self,
+        input: &str,
+        check: impl FnOnce(&T) -> Result<(), String>,
+    ) -> Result<Parsed<T>, String> {
+        let parse = || {
+            let Input { prompt, options } =
+                serde_json::from_str(input).map_err(|e| e.to_string())?;
+            if prompt.trim().is_empty() {
+                return Err("the prompt is blank".to_owned());
+            }
+            if options.get().len() > self.most_bytes {
+                return Err(format!(
+                    "the options are larger than {}",
+                    text::bytes(self.most_bytes)
+                ));
+            }
+            let mut given: Map<_, _> =
+                serde_json::from_str(options.get()).map_err(|_| "the options must be an object")?;
+            given.retain(|_, value| !value.is_null());
+            let warnings = self.check_keys(&given)?;
+            let options = serde_path_to_error::deserialize(Value::Object(given))
+                .map_err(|error| format!("option `{}`: {}", error.path(), error.inner()))?;
+            check(&options)?;
+            Ok(Parsed { prompt, options, warnings })
+        };
+        parse().map_err(|problem| format!("{}: {}", self.function, truncate(&problem, 1024)))
     }
-    Ok(warnings)
-}
 
-fn check_values(options: &Options) -> Result<(), String> {
-    if options.config_options.contains_key("model") {
-        return Err("`configOptions` cannot set the model. Use the option `model`".to_owned());
-    }
-    if options.model.as_ref().is_some_and(|model| model.len() > MOST_NAME_BYTES) {
-        return Err(format!("option `model` is longer than {}", text::bytes(MOST_NAME_BYTES)));
-    }
-    match &options.schema {
-        Some(schema) if !schema.is_object() => {
-            Err("option `schema` must be a JSON Schema, as an object".to_owned())
+    /// A slip of the keys is refused. A key from some other tool is only a warning.
+    fn check_keys(&self, given: &Map<String, Value>) -> Result<Vec<String>, String> {
+        let mut warnings = Vec::new();
+        for key in given.keys().map(String::as_str) {
+            if self.supported.contains(&key) || self.without_effect.contains(&key) {
+                continue;
+            }
+            if self.unsupported.contains(&key) {
+                return Err(format!("this version does not support the option `{key}`"));
+            }
+            if let Some(meant) =
+                near_miss(key, self.supported.iter().chain(self.unsupported).copied())
+            {
+                return Err(format!("there is no option `{key}`. Did you mean `{meant}`?"));
+            }
+            let (key, known) = (truncate(key, MOST_NAME_BYTES), self.supported.join(", "));
+            warnings.push(format!("{} ignores `{key}`. Its options are {known}", self.function));
         }
-        Some(schema) if schema.to_string().len() > MOST_SCHEMA_BYTES => {
-            Err(format!("option `schema` is larger than {}", text::bytes(MOST_SCHEMA_BYTES)))
-        }
-        _ => Ok(()),
+        Ok(warnings)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use agentprism_core::WorkflowError;
+use agentprism_store::Pins;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -33,10 +35,19 @@ pub struct Route {
 }
 
 impl Router {
+    pub fn new(pins: &Pins) -> Result<Self, WorkflowError> {
+        let meta = serde_path_to_error::deserialize(&pins.meta);
+        Ok(Self {
+            meta: meta.map_err(|error| WorkflowError::invalid(format!("meta.{error}")))?,
+            backends: pins.backends.clone(),
+            default_backend: pins.default_backend.clone(),
+        })
+    }
+
     /// The spec is the call's own, else its phase's, else the script's.
     pub fn route(&self, own: Option<&str>, phase: Option<&str>) -> Route {
         let mut phases = self.meta.phases.iter().flatten();
-        let declared = phases.find(|declared| Some(declared.title.as_str()) == phase);
+        let declared = phases.find(|declared| Some(declared.title.trim()) == phase);
         let spec = own.or(declared.and_then(|p| p.model.as_deref())).or(self.meta.model.as_deref());
         self.resolve(spec.unwrap_or_default().trim())
     }
@@ -58,7 +69,7 @@ mod tests {
 
     #[track_caller]
     fn check(own: Option<&str>, phase: Option<&str>, backend: &str, model: Option<&str>) {
-        let phases = json!([{"title": "Plan", "model": "b/planner"}, {"title": "Do"}]);
+        let phases = json!([{"title": "Plan ", "model": "b/planner"}, {"title": "Do"}]);
         let meta = json!({"name": "n", "model": "a/whole", "phases": phases});
         let router = Router {
             meta: serde_json::from_value(meta).unwrap(),

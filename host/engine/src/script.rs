@@ -21,9 +21,11 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub fn new(script: &Script) -> Self {
-        let text = without_bom(&script.text).replace("\r\n", "\n").replace('\r', "\n");
-        Self { name: script.name.clone(), text }
+    pub fn new(name: &str, text: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            text: without_bom(text).replace("\r\n", "\n").replace('\r', "\n"),
+        }
     }
 
     pub fn locate(&self, at: Option<Position>) -> Option<SourceLocation> {

@@ -12,6 +12,7 @@ use rmcp::model::{
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use tokio_util::io::InspectReader;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -23,7 +24,14 @@ pub enum ServeError {
 
 /// Serves one client on stdin and stdout, until it closes stdin.
 pub async fn serve_stdio(service: Arc<Service>) -> Result<(), ServeError> {
-    let transport = AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout())
+    // At the end of its input, rmcp waits for the requests in flight, which would go on spending.
+    let owner = service.clone();
+    let stdin = InspectReader::new(tokio::io::stdin(), move |read| {
+        if read.is_empty() {
+            owner.interrupt();
+        }
+    });
+    let transport = AsyncRwTransport::new_server(stdin, tokio::io::stdout())
         .with_max_line_length(service.config().limits.message_bytes.get());
     match (Server { service }).serve(transport).await {
         Ok(running) => Ok(running.waiting().await.map(drop)?),

@@ -2,6 +2,8 @@
 
 use agentprism_core::run::RunStatus;
 use agentprism_core::{RunId, WorkflowError};
+use agentprism_engine::ResumeError;
+use agentprism_engine::worktree::GitError;
 use agentprism_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -16,10 +18,38 @@ pub enum ServiceError {
     UnknownRun { id: RunId, recent: Vec<(RunId, String)> },
     #[error("run {id} has no result: {}", why_no_result(*status))]
     NoResult { id: RunId, status: RunStatus },
+    #[error("cannot resume run {id}: {cause}")]
+    NotResumed { id: RunId, cause: ResumeError },
+    #[error("worktree {id}: {cause}")]
+    Worktree { id: String, cause: GitError },
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("the run's task ended unexpectedly: {0}")]
     Crashed(#[from] tokio::task::JoinError),
+}
+
+impl ServiceError {
+    /// Whether the caller named something wrong, and nothing is amiss with the run or the host.
+    pub fn is_bad_input(&self) -> bool {
+        matches!(
+            self,
+            Self::Input(_)
+                | Self::UnknownRun { .. }
+                | Self::NotResumed { cause: ResumeError::Mismatch(_), .. }
+        )
+    }
+
+    /// Whether a resume was refused only because there is nothing to do: the run has completed,
+    /// or this very process is running it.
+    pub fn is_needless_resume(&self) -> bool {
+        match self {
+            Self::NotResumed { cause: ResumeError::Owned(owner), .. } => {
+                owner.pid == Some(std::process::id())
+            }
+            Self::NotResumed { cause, .. } => matches!(cause, ResumeError::Completed),
+            _ => false,
+        }
+    }
 }
 
 fn list(recent: &[(RunId, String)]) -> String {

@@ -1,8 +1,11 @@
 //! The operations that every door offers: the CLI, the MCP server and the library only translate
 //! to and from these. This is not a public API.
 
+mod control;
 mod error;
+mod housekeeping;
 mod input;
+mod queries;
 mod runs;
 pub mod view;
 
@@ -20,9 +23,12 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use crate::control::Effect;
 pub use crate::error::ServiceError;
+pub use crate::housekeeping::{Pruned, WorktreeFate};
 pub use crate::input::{ScriptInput, read_text};
-pub use crate::runs::{RunRequest, StartedRun};
+pub use crate::queries::EventCursor;
+pub use crate::runs::{Attendant, ResumeRequest, RunRequest, StartedRun};
 
 /// Call this at the top of `main`. The service starts its own binary as a helper, and this serves
 /// that mode and returns its exit code. In any other process it returns nothing.
@@ -62,9 +68,14 @@ impl Service {
         &self.config
     }
 
+    /// Pauses the runs that this service owns, cutting their calls short. It starts no more.
+    pub fn interrupt(&self) {
+        self.shutdown.cancel();
+    }
+
     /// Interrupts the runs that are still going, and returns when every agent has exited.
     pub async fn shutdown(&self) {
-        self.shutdown.cancel();
+        self.interrupt();
         self.runs.close();
         self.runs.wait().await;
         self.agents.shutdown().await;

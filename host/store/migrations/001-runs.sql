@@ -20,68 +20,135 @@ CREATE TABLE runs (
     name        TEXT NOT NULL,
     project_dir TEXT NOT NULL,
     mock        INTEGER NOT NULL,
-    limits      TEXT NOT NULL, -- JSON
-    status      TEXT NOT NULL,
-    error       TEXT, -- JSON
-    started_at  INTEGER NOT NULL,
-    ended_at    INTEGER
+    stream_id   TEXT NOT NULL
 ) STRICT;
 
 -- All that a run's script depends on, apart from its journal.
 CREATE TABLE admissions (
-    run             INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
-    runtime         TEXT NOT NULL REFERENCES components,
-    default_backend TEXT NOT NULL,
-    script_name     TEXT NOT NULL,
-    script          TEXT NOT NULL,
-    args            TEXT -- JSON
+    run         INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    runtime     TEXT NOT NULL REFERENCES components,
+    pins        TEXT NOT NULL, -- JSON: the routing inputs, and the state of the repository
+    script_name TEXT NOT NULL,
+    script      TEXT NOT NULL,
+    args        TEXT -- JSON
+) STRICT;
+
+-- An attempt has one journal. Resuming continues the latest, and retrying starts another.
+CREATE TABLE attempts (
+    key        INTEGER PRIMARY KEY AUTOINCREMENT,
+    run        INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    number     INTEGER NOT NULL,
+    reuse      TEXT, -- JSON: whose results it may reuse
+    limits     TEXT NOT NULL, -- JSON
+    status     TEXT NOT NULL,
+    error      TEXT, -- JSON
+    pause      TEXT, -- JSON
+    started_at INTEGER NOT NULL,
+    resumed_at INTEGER,
+    ended_at   INTEGER,
+    UNIQUE (run, number)
 ) STRICT;
 
 CREATE TABLE results (
-    run  INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
-    json TEXT NOT NULL
+    attempt INTEGER PRIMARY KEY REFERENCES attempts ON DELETE CASCADE,
+    json    TEXT NOT NULL
 ) STRICT;
 
 CREATE TABLE calls (
-    run      INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    attempt  INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
     call     INTEGER NOT NULL,
-    label    TEXT NOT NULL,
-    phase    TEXT,
-    backend  TEXT NOT NULL,
-    model    TEXT,
+    request  INTEGER NOT NULL,
+    -- How many journal entries the script had been given when it made the call.
+    after    INTEGER NOT NULL,
+    info     TEXT NOT NULL, -- JSON
+    identity TEXT NOT NULL,
     state    TEXT NOT NULL,
+    reuse    TEXT,
+    -- For a worktree call, the commit that it starts from, and then its worktree.
+    base     TEXT,
+    worktree TEXT,
+    session  TEXT, -- JSON
     usage    TEXT, -- JSON
+    activity TEXT,
     -- The entry that settled it.
     journal  INTEGER,
-    PRIMARY KEY (run, call)
+    PRIMARY KEY (attempt, call)
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE call_inputs (
-    run   INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-    call  INTEGER NOT NULL,
-    line  INTEGER,
-    col   INTEGER,
-    input TEXT NOT NULL, -- JSON: the prompt, whole, and the options after routing
-    PRIMARY KEY (run, call)
+    attempt INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
+    call    INTEGER NOT NULL,
+    line    INTEGER,
+    col     INTEGER,
+    input   TEXT NOT NULL, -- JSON: the prompt, whole, and the options after routing
+    PRIMARY KEY (attempt, call)
 ) STRICT;
 
 -- What the script was given, in the order that it was given. A call that failed recoverably has
 -- an error and the value `null`. With no value, the error was thrown.
 CREATE TABLE journal (
-    run     INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    attempt INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
     seq     INTEGER NOT NULL,
     request INTEGER NOT NULL,
     call    INTEGER,
+    source  TEXT NOT NULL,
+    -- The `seq` of the candidate that it reuses.
+    reused  INTEGER,
     error   TEXT, -- JSON
     value   TEXT, -- JSON
-    PRIMARY KEY (run, seq)
+    PRIMARY KEY (attempt, seq)
+) STRICT;
+
+-- An earlier attempt's calls, copied so that nothing that happens to it can change this one.
+-- `seq` is the order in which their outcomes were given.
+CREATE TABLE candidates (
+    attempt  INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
+    seq      INTEGER NOT NULL,
+    call     INTEGER NOT NULL,
+    after    INTEGER NOT NULL,
+    kind     TEXT NOT NULL,
+    label    TEXT NOT NULL,
+    identity TEXT NOT NULL,
+    state    TEXT NOT NULL,
+    base     TEXT,
+    worktree TEXT,
+    session  TEXT, -- JSON
+    source   TEXT,
+    value    TEXT, -- JSON
+    PRIMARY KEY (attempt, seq)
 ) STRICT;
 
 -- Phases, log lines and warnings.
 CREATE TABLE notes (
-    run  INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-    kind TEXT NOT NULL,
-    seq  INTEGER NOT NULL,
-    text TEXT NOT NULL,
-    PRIMARY KEY (run, kind, seq)
+    attempt     INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
+    kind        TEXT NOT NULL,
+    seq         INTEGER NOT NULL,
+    -- A replay makes the script's own notes again, and skips as many as are here.
+    from_script INTEGER NOT NULL,
+    text        TEXT NOT NULL,
+    PRIMARY KEY (attempt, kind, seq)
 ) STRICT, WITHOUT ROWID;
+
+-- Bounded and redacted. `seq` counts from 1 with no gaps.
+CREATE TABLE events (
+    run       INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    seq       INTEGER NOT NULL,
+    at        INTEGER NOT NULL,
+    redacted  INTEGER NOT NULL,
+    truncated INTEGER NOT NULL,
+    event     TEXT NOT NULL, -- JSON
+    PRIMARY KEY (run, seq)
+) STRICT, WITHOUT ROWID;
+
+-- Requests from any process to a run's owner.
+CREATE TABLE controls (
+    key     INTEGER PRIMARY KEY AUTOINCREMENT,
+    run     INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    control TEXT NOT NULL -- JSON
+) STRICT;
+
+-- These outlive their runs, so that kept work can always be found.
+CREATE TABLE worktrees (
+    id     TEXT PRIMARY KEY,
+    record TEXT NOT NULL -- JSON
+) STRICT;

@@ -1,15 +1,16 @@
 //! Everything that a run's owner can write, and the SQL for it.
 
-use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use agentprism_core::agent::AgentCall;
-use agentprism_core::run::{CallInfo, CallState, Ending, RunLimits, RunStatus, TokenUsage};
-use agentprism_core::{CallIndex, RunId, WorkflowError};
+use agentprism_core::agent::SessionRef;
+use agentprism_core::call::{CallInfo, CallState};
+use agentprism_core::event::Event;
+use agentprism_core::run::{Ending, RunLimits, RunStatus, TokenUsage};
+use agentprism_core::time::Timestamp;
+use agentprism_core::worktree::Worktree;
+use agentprism_core::{CallIndex, RunId};
 use rusqlite::{Connection, Params, params};
-use serde::Serialize;
 
 use crate::column::{Json, Name};
+use crate::records::{Admission, CallPlan, JournalEntry, NoteKind, ReusePlan};
 
 pub struct NewRun {
     pub id: RunId,
@@ -17,158 +18,283 @@ pub struct NewRun {
     pub project_dir: String,
     pub mock: bool,
     pub limits: RunLimits,
-    pub runtime_sha256: String,
+    pub reuse: Option<ReusePlan>,
+    pub admission: Admission,
     pub runtime: &'static [u8],
-    pub default_backend: String,
-    pub script_name: String,
-    pub script: String,
-    pub args: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum NoteKind {
-    Phase,
-    Log,
-    Warning,
-}
-
-/// One thing that the script is given.
-#[derive(Clone, Debug)]
-pub struct JournalEntry {
-    pub seq: usize,
+pub struct NewCall {
+    pub info: CallInfo,
     pub request: u32,
-    /// A request that was refused has no call.
-    pub call: Option<CallIndex>,
-    pub error: Option<WorkflowError>,
-    /// JSON. With none, the error is thrown.
-    pub value: Option<Arc<String>>,
+    pub after: usize,
+    pub identity: String,
+    /// Its line and column.
+    pub site: Option<(u32, u32)>,
+    /// JSON.
+    pub input: String,
 }
 
+/// Each applies to the run's latest attempt.
 pub enum Change {
-    Create(Box<NewRun>),
+    /// Starts another attempt, which reuses the results of the one before.
+    Retry {
+        limits: RunLimits,
+        rerun: Vec<String>,
+    },
+    /// Sets the attempt running again, and drops the requests to its earlier owner.
+    Resume(RunLimits),
     Note {
         kind: NoteKind,
         seq: usize,
+        from_script: bool,
         text: String,
     },
-    CallQueued {
-        info: CallInfo,
-        call: Arc<AgentCall>,
-        site: Option<(u32, u32)>,
-    },
+    Event(Box<Event>),
+    CallQueued(Box<NewCall>),
+    CallPlanned(CallIndex, CallPlan),
     CallStarted(CallIndex),
-    CallUsed(CallIndex, TokenUsage),
+    CallSession(CallIndex, SessionRef),
+    CallProgress {
+        call: CallIndex,
+        usage: TokenUsage,
+        activity: Option<String>,
+    },
+    /// Also makes it the call's worktree.
+    Worktree(CallIndex, Box<Worktree>),
     /// Also ends the entry's call.
     Journal(JournalEntry),
     /// Also marks the calls that have not ended as unfinished.
     End(Ending),
+    Delete,
+}
+
+struct Target<'a> {
+    db: &'a Connection,
+    id: &'a RunId,
+    run: i64,
+    attempt: i64,
+    number: u32,
+}
+
+pub(crate) fn create(db: &Connection, new: &NewRun) -> rusqlite::Result<()> {
+    let Admission { runtime, pins, script_name, script, args } = &new.admission;
+    if !db.prepare_cached("SELECT 1 FROM components WHERE sha256 = ?")?.exists([runtime])? {
+        execute(db, "INSERT INTO components VALUES (?, ?)", params![runtime, new.runtime])?;
+    }
+    execute(
+        db,
+        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, lower(hex(randomblob(16))))",
+        params![new.id.as_str(), new.name, new.project_dir, new.mock],
+    )?;
+    let run = db.last_insert_rowid();
+    let admission = params![run, runtime, Json(pins), script_name, script, args];
+    execute(db, "INSERT INTO admissions VALUES (?, ?, ?, ?, ?, ?)", admission)?;
+    begin_attempt(db, run, 1, new.limits, new.reuse.as_ref())
+}
+
+fn begin_attempt(
+    db: &Connection,
+    run: i64,
+    number: u32,
+    limits: RunLimits,
+    reuse: Option<&ReusePlan>,
+) -> rusqlite::Result<()> {
+    execute(
+        db,
+        "INSERT INTO attempts (run, number, reuse, limits, status, started_at) VALUES (?, ?, ?, ?, ?, ?)",
+        params![
+            run,
+            number,
+            reuse.map(Json),
+            Json(limits),
+            Name(RunStatus::Running),
+            Timestamp::now().0
+        ],
+    )?;
+    let Some(reuse) = reuse else { return Ok(()) };
+    let attempt = db.last_insert_rowid();
+    let sql =
+        "SELECT a.key FROM attempts a JOIN runs r ON r.key = a.run WHERE id = ? AND number = ?";
+    let earlier: i64 =
+        db.query_one(sql, params![reuse.from.as_str(), reuse.attempt], |row| row.get(0))?;
+    execute(db, include_str!("copy_candidates.sql"), [attempt, earlier])
 }
 
 pub(crate) fn apply(db: &Connection, id: &RunId, changes: &[Change]) -> rusqlite::Result<()> {
-    if let Some(Change::Create(new)) = changes.first() {
-        create(db, new)?;
+    let mut target = Target::latest(db, id)?;
+    changes.iter().try_for_each(|change| target.apply(change))
+}
+
+impl<'a> Target<'a> {
+    fn latest(db: &'a Connection, id: &'a RunId) -> rusqlite::Result<Self> {
+        let sql = "SELECT r.key, a.key, number FROM runs r JOIN attempts a ON a.run = r.key
+                   WHERE id = ? ORDER BY number DESC LIMIT 1";
+        let (run, attempt, number) =
+            db.prepare_cached(sql)?.query_one([id.as_str()], |row| row.try_into())?;
+        Ok(Self { db, id, run, attempt, number })
     }
-    let run: i64 = db
-        .prepare_cached("SELECT key FROM runs WHERE id = ?")?
-        .query_one([id.as_str()], |row| row.get(0))?;
-    changes.iter().try_for_each(|change| match change {
-        Change::Create(_) => Ok(()),
-        Change::Note { kind, seq, text } => execute(
-            db,
-            "INSERT INTO notes VALUES (?, ?, ?, ?)",
-            params![run, Name(kind), seq, text],
-        ),
-        Change::CallQueued { info, call, site } => {
-            let CallInfo { index, label, phase, backend, model } = info;
-            execute(
+
+    fn apply(&mut self, change: &Change) -> rusqlite::Result<()> {
+        let Self { db, run, attempt, .. } = *self;
+        match change {
+            Change::Retry { limits, rerun } => {
+                let plan =
+                    ReusePlan { from: self.id.clone(), attempt: self.number, rerun: rerun.clone() };
+                begin_attempt(db, run, self.number + 1, *limits, Some(&plan))?;
+                *self = Self::latest(db, self.id)?;
+                Ok(())
+            }
+            Change::Resume(limits) => self.resume(*limits),
+            Change::Note { kind, seq, from_script, text } => execute(
                 db,
-                "INSERT INTO calls (run, call, label, phase, backend, model, state)
-                 VALUES (?, ?, ?, ?, ?, ?, ?)",
-                params![run, index.0, label, phase, backend, model, Name(CallState::Queued)],
-            )?;
-            let (line, column) = site.unzip();
-            let input = params![run, index.0, line, column, Json(&**call)];
-            execute(db, "INSERT INTO call_inputs VALUES (?, ?, ?, ?, ?)", input)
+                "INSERT INTO notes VALUES (?, ?, ?, ?, ?)",
+                params![attempt, Name(kind), seq, from_script, text],
+            ),
+            Change::Event(event) => {
+                let (json, projection) = event.project();
+                execute(
+                    db,
+                    "INSERT INTO events VALUES
+                     (?1, (SELECT coalesce(max(seq), 0) + 1 FROM events WHERE run = ?1), ?2, ?3, ?4, ?5)",
+                    params![run, Timestamp::now().0, projection.redacted, projection.truncated, Json(json)],
+                )
+            }
+            Change::CallQueued(call) => self.queue(call),
+            Change::CallPlanned(call, CallPlan { reuse, base, worktree, session }) => execute(
+                db,
+                "UPDATE calls SET reuse = ?, base = ?, worktree = ?, session = ? WHERE attempt = ? AND call = ?",
+                params![
+                    reuse.map(Name),
+                    base,
+                    worktree,
+                    session.as_ref().map(Json),
+                    attempt,
+                    call.0
+                ],
+            ),
+            Change::CallStarted(call) => execute(
+                db,
+                "UPDATE calls SET state = ? WHERE attempt = ? AND call = ?",
+                params![Name(CallState::Running), attempt, call.0],
+            ),
+            Change::CallSession(call, session) => execute(
+                db,
+                "UPDATE calls SET session = ? WHERE attempt = ? AND call = ?",
+                params![Json(session), attempt, call.0],
+            ),
+            Change::CallProgress { call, usage, activity } => execute(
+                db,
+                "UPDATE calls SET usage = ?, activity = ? WHERE attempt = ? AND call = ?",
+                params![Json(usage), activity, attempt, call.0],
+            ),
+            Change::Worktree(call, worktree) => {
+                save_worktree(db, worktree)?;
+                let sql = "UPDATE calls SET worktree = ? WHERE attempt = ? AND call = ?";
+                execute(db, sql, params![worktree.id, attempt, call.0])
+            }
+            Change::Journal(entry) => self.journal(entry),
+            Change::End(ending) => self.end(ending),
+            Change::Delete => {
+                execute(db, "DELETE FROM runs WHERE key = ?", [run])?;
+                execute(
+                    db,
+                    "DELETE FROM components WHERE sha256 NOT IN (SELECT runtime FROM admissions)",
+                    [],
+                )
+            }
         }
-        Change::CallStarted(call) => execute(
-            db,
-            "UPDATE calls SET state = ? WHERE run = ? AND call = ?",
-            params![Name(CallState::Running), run, call.0],
-        ),
-        Change::CallUsed(call, usage) => execute(
-            db,
-            "UPDATE calls SET usage = ? WHERE run = ? AND call = ?",
-            params![Json(usage), run, call.0],
-        ),
-        Change::Journal(entry) => journal(db, run, entry),
-        Change::End(ending) => end(db, run, ending),
-    })
-}
+    }
 
-fn create(db: &Connection, new: &NewRun) -> rusqlite::Result<()> {
-    let mut known = db.prepare_cached("SELECT 1 FROM components WHERE sha256 = ?")?;
-    if !known.exists([&new.runtime_sha256])? {
+    fn resume(&self, limits: RunLimits) -> rusqlite::Result<()> {
+        execute(self.db, "DELETE FROM controls WHERE run = ?", [self.run])?;
+        self.set_open_calls(CallState::Queued)?;
         execute(
-            db,
-            "INSERT INTO components VALUES (?, ?)",
-            params![new.runtime_sha256, new.runtime],
+            self.db,
+            "UPDATE attempts SET status = ?, limits = ?, resumed_at = ?, error = NULL, pause = NULL,
+                 ended_at = NULL WHERE key = ?",
+            params![Name(RunStatus::Running), Json(limits), Timestamp::now().0, self.attempt],
+        )
+    }
+
+    fn queue(&self, call: &NewCall) -> rusqlite::Result<()> {
+        let NewCall { info, request, after, identity, site, input } = call;
+        execute(
+            self.db,
+            "INSERT INTO calls (attempt, call, request, after, info, identity, state) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            params![
+                self.attempt,
+                info.index.0,
+                request,
+                after,
+                Json(info),
+                identity,
+                Name(CallState::Queued)
+            ],
         )?;
+        let (line, column) = site.unzip();
+        let input = params![self.attempt, info.index.0, line, column, input];
+        execute(self.db, "INSERT INTO call_inputs VALUES (?, ?, ?, ?, ?)", input)
     }
-    let (limits, status) = (Json(new.limits), Name(RunStatus::Running));
-    execute(
-        db,
-        "INSERT INTO runs (id, name, project_dir, mock, limits, status, started_at)
-         VALUES (?, ?, ?, ?, ?, ?, ?)",
-        params![new.id.as_str(), new.name, new.project_dir, new.mock, limits, status, now()],
-    )?;
-    execute(
-        db,
-        "INSERT INTO admissions VALUES (last_insert_rowid(), ?, ?, ?, ?, ?)",
-        params![new.runtime_sha256, new.default_backend, new.script_name, new.script, new.args],
-    )
-}
 
-fn journal(db: &Connection, run: i64, entry: &JournalEntry) -> rusqlite::Result<()> {
-    let (call, error) = (entry.call.map(|call| call.0), entry.error.as_ref().map(Json));
-    let state = if error.is_some() { CallState::Failed } else { CallState::Done };
-    execute(
-        db,
-        "INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?)",
-        params![run, entry.seq, entry.request, call, error, entry.value.as_deref()],
-    )?;
-    execute(
-        db,
-        "UPDATE calls SET state = ?, journal = ? WHERE run = ? AND call = ?",
-        params![Name(state), entry.seq, run, call],
-    )
-}
-
-fn end(db: &Connection, run: i64, ending: &Ending) -> rusqlite::Result<()> {
-    let (status, error) = match ending {
-        Ending::Completed(_) => (RunStatus::Completed, None),
-        Ending::Failed(error) => (RunStatus::Failed, Some(Json(error))),
-        Ending::Interrupted => (RunStatus::Paused, None),
-    };
-    if let Ending::Completed(Some(json)) = ending {
-        execute(db, "INSERT INTO results VALUES (?, ?)", params![run, json])?;
+    fn journal(&self, entry: &JournalEntry) -> rusqlite::Result<()> {
+        let JournalEntry { seq, request, source, reused, .. } = entry;
+        let (call, error) = (entry.call.map(|call| call.0), entry.error.as_ref().map(Json));
+        let state = if error.is_some() { CallState::Failed } else { CallState::Done };
+        execute(
+            self.db,
+            "INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            params![
+                self.attempt,
+                seq,
+                request,
+                call,
+                Name(source),
+                reused,
+                error,
+                entry.value.as_deref()
+            ],
+        )?;
+        execute(
+            self.db,
+            "UPDATE calls SET state = ?, journal = ?, activity = NULL WHERE attempt = ? AND call = ?",
+            params![Name(state), seq, self.attempt, call],
+        )
     }
-    execute(
-        db,
-        "UPDATE calls SET state = ? WHERE run = ? AND journal IS NULL",
-        params![Name(CallState::Unfinished), run],
-    )?;
-    execute(
-        db,
-        "UPDATE runs SET status = ?, error = ?, ended_at = ? WHERE key = ?",
-        params![Name(status), error, now(), run],
-    )
+
+    fn end(&self, ending: &Ending) -> rusqlite::Result<()> {
+        let (status, error, pause) = match ending {
+            Ending::Completed(_) => (RunStatus::Completed, None, None),
+            Ending::Failed(error) => (RunStatus::Failed, Some(Json(error)), None),
+            Ending::Paused(pause) => (RunStatus::Paused, None, Some(Json(pause))),
+            Ending::Stopped => (RunStatus::Aborted, None, None),
+        };
+        if let Ending::Completed(Some(json)) = ending {
+            execute(
+                self.db,
+                "INSERT OR REPLACE INTO results VALUES (?, ?)",
+                params![self.attempt, json],
+            )?;
+        }
+        self.set_open_calls(CallState::Unfinished)?;
+        execute(
+            self.db,
+            "UPDATE attempts SET status = ?, error = ?, pause = ?, ended_at = ? WHERE key = ?",
+            params![Name(status), error, pause, Timestamp::now().0, self.attempt],
+        )
+    }
+
+    fn set_open_calls(&self, state: CallState) -> rusqlite::Result<()> {
+        let sql = "UPDATE calls SET state = ? WHERE attempt = ? AND journal IS NULL";
+        execute(self.db, sql, params![Name(state), self.attempt])
+    }
 }
 
-fn execute(db: &Connection, sql: &str, params: impl Params) -> rusqlite::Result<()> {
+pub(crate) fn save_worktree(db: &Connection, worktree: &Worktree) -> rusqlite::Result<()> {
+    let sql =
+        "INSERT INTO worktrees VALUES (?, ?) ON CONFLICT DO UPDATE SET record = excluded.record";
+    execute(db, sql, params![worktree.id, Json(worktree)])
+}
+
+pub(crate) fn execute(db: &Connection, sql: &str, params: impl Params) -> rusqlite::Result<()> {
     db.prepare_cached(sql)?.execute(params).map(drop)
-}
-
-fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }

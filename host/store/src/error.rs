@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::{ErrorCode, RunId, WorkflowError};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the run store in {}: {problem}", root.display())]
@@ -26,6 +27,8 @@ pub(crate) enum Problem {
         "its database belongs to another program. Move it away, or set AGENTPRISM_PERSISTENCE_ROOT"
     )]
     Foreign,
+    #[error("run {run} is damaged: {problem}")]
+    Damaged { run: RunId, problem: String },
     #[error("its writer has stopped")]
     Closed,
 }
@@ -39,5 +42,11 @@ impl StoreError {
 impl From<StoreError> for WorkflowError {
     fn from(error: StoreError) -> Self {
         Self::fatal(ErrorCode::PersistenceError, error.to_string())
+    }
+}
+
+impl From<StoreError> for Pause {
+    fn from(error: StoreError) -> Self {
+        Self::new(PauseReason::PersistenceError, error.to_string())
     }
 }

@@ -1,16 +1,37 @@
 //! A process owns a run by holding a lock on a file, which the system releases if it dies.
 
-use std::fs::{File, TryLockError};
-use std::io;
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use agentprism_core::RunId;
 
 pub const FOLDER: &str = "locks";
 
+/// A reader holds the lock for a moment to test it, and so may an owner that is letting go.
+const TRIES: u32 = 50;
+const BETWEEN_TRIES: Duration = Duration::from_millis(2);
+
 pub struct Lease {
     path: PathBuf,
     _file: File,
+}
+
+/// Another holder has the run.
+#[derive(Clone, Copy, Debug)]
+pub struct Owner {
+    pub pid: Option<u32>,
+}
+
+impl std::fmt::Display for Owner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.pid {
+            Some(pid) => write!(f, "process {pid}"),
+            None => f.write_str("another process"),
+        }
+    }
 }
 
 fn path(root: &Path, run: &RunId) -> PathBuf {
@@ -18,18 +39,34 @@ fn path(root: &Path, run: &RunId) -> PathBuf {
 }
 
 impl Lease {
-    pub fn acquire(root: &Path, run: &RunId) -> io::Result<Self> {
+    pub fn acquire(root: &Path, run: &RunId) -> io::Result<Result<Self, Owner>> {
         let path = path(root, run);
-        let file = File::create_new(&path)?;
-        file.lock()?;
-        Ok(Self { path, _file: file })
+        for _ in 0..TRIES {
+            let mut file =
+                OpenOptions::new().write(true).create(true).truncate(false).open(&path)?;
+            match file.try_lock() {
+                // The last owner removes the file as it lets go, and a lock on that one is worthless.
+                Ok(())
+                    if fs::metadata(&path).map(|now| now.ino()).ok()
+                        == Some(file.metadata()?.ino()) =>
+                {
+                    // The id only improves a message, so a full disk need not stop the claim.
+                    let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
+                    return Ok(Ok(Self { path, _file: file }));
+                }
+                Ok(()) => {}
+                Err(TryLockError::WouldBlock) => std::thread::sleep(BETWEEN_TRIES),
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+        Ok(Err(Owner { pid: fs::read_to_string(&path).ok().and_then(|pid| pid.parse().ok()) }))
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         // A file that stays behind is not locked, and so means nothing.
-        let _ = std::fs::remove_file(&self.path);
+        let _ = fs::remove_file(&self.path);
     }
 }
 

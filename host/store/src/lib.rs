@@ -8,20 +8,27 @@ mod column;
 mod error;
 mod lease;
 mod reader;
+mod records;
 mod schema;
 mod writer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use agentprism_core::RunId;
+use agentprism_core::run::Control;
+use agentprism_core::worktree::Worktree;
 use parking_lot::Mutex;
-use rusqlite::Connection;
+use rusqlite::{Connection, params};
 
-pub use changes::{Change, JournalEntry, NewRun, NoteKind};
+pub use changes::{Change, NewCall, NewRun};
 pub use error::StoreError;
-pub use reader::{CallRecord, Reader, RunRecord};
-pub use writer::RunWriter;
+pub use lease::Owner;
+pub use reader::{History, Reader};
+pub use records::*;
+pub use writer::{Durability, RunWriter};
 
+use crate::column::Json;
 use crate::error::Problem;
 use crate::lease::Lease;
 use crate::writer::Queue;
@@ -48,11 +55,31 @@ impl Store {
 
     /// The run is durable, and owned by this process, when this returns.
     pub async fn create_run(&self, run: NewRun) -> Result<RunWriter, StoreError> {
-        let (root, id) = (self.root.clone(), run.id.clone());
-        let lease = blocking(&self.root, move || Ok(Lease::acquire(&root, &id)?)).await?;
-        let writer = RunWriter::new(self.queue.clone(), run.id.clone(), lease);
-        writer.commit(&mut vec![Change::Create(Box::new(run))]).await?;
+        let writer = self.claim(&run.id).await?;
+        let writer = writer.map_err(|_| {
+            StoreError::new(&self.root, std::io::Error::from(std::io::ErrorKind::AlreadyExists))
+        })?;
+        self.queue.sync(move |db| changes::create(db, &run)).await?;
         Ok(writer)
+    }
+
+    /// Takes ownership of a run, unless it has an owner.
+    pub async fn claim(&self, id: &RunId) -> Result<Result<RunWriter, Owner>, StoreError> {
+        let (root, claimed) = (self.root.clone(), id.clone());
+        let lease = blocking(&self.root, move || Ok(Lease::acquire(&root, &claimed)?)).await?;
+        Ok(lease.map(|lease| RunWriter::new(self.queue.clone(), id.clone(), lease)))
+    }
+
+    /// Leaves a request for the run's owner.
+    pub async fn request(&self, id: RunId, control: Control) -> Result<(), StoreError> {
+        let sql = "INSERT INTO controls SELECT NULL, key, ? FROM runs WHERE id = ?";
+        self.queue
+            .sync(move |db| changes::execute(db, sql, params![Json(control), id.as_str()]))
+            .await
+    }
+
+    pub async fn save_worktree(&self, worktree: Worktree) -> Result<(), StoreError> {
+        self.queue.sync(move |db| changes::save_worktree(db, &worktree)).await
     }
 
     /// All that `read` sees is from one moment.

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use agentprism_core::RunId;
-use agentprism_core::run::Ending;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 
@@ -14,13 +13,26 @@ use crate::lease::Lease;
 
 const MOST_WAITING: usize = 256;
 
+/// How far a write has got when its future returns.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Durability {
+    /// It is in line. A later write reports if it failed.
+    Queued,
+    /// It would survive the death of this process.
+    Written,
+    /// It, and every write before it, would survive a loss of power.
+    Synced,
+}
+
+type Work = Box<dyn Fn(&Connection) -> rusqlite::Result<()> + Send>;
+/// Set by the first failed write of a series. Its later writes are refused, so none leaves a gap.
+type Failure = Arc<OnceLock<StoreError>>;
+
 struct Job {
-    run: RunId,
-    changes: Vec<Change>,
-    /// Set by the first failed write of a run. Its later writes are refused, so none leaves a gap.
-    failure: Arc<OnceLock<StoreError>>,
-    /// Someone waits for the disk.
-    synced: Option<oneshot::Sender<()>>,
+    work: Work,
+    durability: Durability,
+    failure: Failure,
+    done: oneshot::Sender<()>,
 }
 
 #[derive(Clone)]
@@ -37,78 +49,92 @@ impl Queue {
         std::thread::Builder::new().name("store".to_owned()).spawn(move || {
             let mut group = Vec::new();
             while waiting.blocking_recv_many(&mut group, MOST_WAITING) > 0 {
-                group.retain(|job| job.failure.get().is_none());
-                let failure = write(&mut db, &group).err().map(|e| StoreError::new(&root, e));
-                for job in group.drain(..) {
-                    match (&failure, job.synced) {
-                        (Some(error), _) => drop(job.failure.set(error.clone())),
-                        (None, Some(synced)) => synced.send(()).unwrap_or_default(),
-                        (None, None) => {}
+                // If the group fails, each job is tried alone, so that only the culprit's run suffers.
+                if write(&mut db, &group).is_err() {
+                    for job in &group {
+                        if let Err(error) = write(&mut db, std::slice::from_ref(job)) {
+                            job.failure.get_or_init(|| StoreError::new(&root, error));
+                        }
                     }
+                }
+                for job in group.drain(..).filter(|job| job.failure.get().is_none()) {
+                    let _ = job.done.send(());
                 }
             }
         })?;
         Ok(queue)
     }
+
+    /// A write that stands alone.
+    pub async fn sync(
+        &self,
+        work: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static,
+    ) -> Result<(), StoreError> {
+        self.submit(|| Box::new(work), Durability::Synced, &Failure::default()).await
+    }
+
+    async fn submit(
+        &self,
+        work: impl FnOnce() -> Work,
+        durability: Durability,
+        failure: &Failure,
+    ) -> Result<(), StoreError> {
+        let error = || {
+            failure.get().cloned().unwrap_or_else(|| StoreError::new(&self.root, Problem::Closed))
+        };
+        let permit = self.jobs.reserve().await.ok().filter(|_| failure.get().is_none());
+        let (done, wait) = oneshot::channel();
+        permit.ok_or_else(error)?.send(Job {
+            work: work(),
+            durability,
+            failure: failure.clone(),
+            done,
+        });
+        if durability == Durability::Queued { Ok(()) } else { wait.await.map_err(|_| error()) }
+    }
 }
 
 fn write(db: &mut Connection, group: &[Job]) -> rusqlite::Result<()> {
-    let synced = group.iter().any(|job| job.synced.is_some());
+    let synced = group.iter().any(|job| job.durability == Durability::Synced);
     db.pragma_update(None, "synchronous", if synced { "FULL" } else { "NORMAL" })?;
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    for job in group {
-        changes::apply(&transaction, &job.run, &job.changes)?;
+    for job in group.iter().filter(|job| job.failure.get().is_none()) {
+        (job.work)(&transaction)?;
     }
     transaction.commit()
 }
 
-/// Owns a run until it is dropped. Its writes are applied in order.
-///
-/// A write empties the caller's list only once it is queued, so dropping its future loses nothing.
+/// Owns a run until its last clone is dropped. Its writes are applied in order.
+#[derive(Clone)]
 pub struct RunWriter {
     queue: Queue,
     run: RunId,
-    failure: Arc<OnceLock<StoreError>>,
-    _lease: Lease,
+    failure: Failure,
+    _lease: Arc<Lease>,
 }
 
 impl RunWriter {
     pub(crate) fn new(queue: Queue, run: RunId, lease: Lease) -> Self {
-        Self { queue, run, failure: Arc::default(), _lease: lease }
+        Self { queue, run, failure: Arc::default(), _lease: Arc::new(lease) }
     }
 
-    /// Queues changes without waiting for the disk. A later call reports if they failed.
-    pub async fn append(&self, changes: &mut Vec<Change>) -> Result<(), StoreError> {
-        self.send(changes, None).await
-    }
-
-    /// Returns once these changes and all earlier ones would survive a loss of power.
-    pub async fn commit(&self, changes: &mut Vec<Change>) -> Result<(), StoreError> {
-        let (synced, wait) = oneshot::channel();
-        self.send(changes, Some(synced)).await?;
-        wait.await.map_err(|_| self.error())
-    }
-
-    /// Records the ending, even after a failed write, and gives up the run.
-    pub async fn end(mut self, ending: Ending) -> Result<(), StoreError> {
-        self.failure = Arc::default();
-        self.commit(&mut vec![Change::End(ending)]).await
-    }
-
-    async fn send(
+    /// Applies all of the changes or none. It empties the list only once they are in line, so
+    /// dropping the future loses nothing.
+    pub async fn write(
         &self,
         changes: &mut Vec<Change>,
-        synced: Option<oneshot::Sender<()>>,
+        durability: Durability,
     ) -> Result<(), StoreError> {
-        let permit = self.queue.jobs.reserve().await.ok().filter(|_| self.failure.get().is_none());
-        let permit = permit.ok_or_else(|| self.error())?;
-        let (run, failure) = (self.run.clone(), self.failure.clone());
-        permit.send(Job { run, changes: std::mem::take(changes), failure, synced });
-        Ok(())
+        let work = || -> Work {
+            let (run, changes) = (self.run.clone(), std::mem::take(changes));
+            Box::new(move |db| changes::apply(db, &run, &changes))
+        };
+        self.queue.submit(work, durability, &self.failure).await
     }
 
-    fn error(&self) -> StoreError {
-        let closed = || StoreError::new(&self.queue.root, Problem::Closed);
-        self.failure.get().cloned().unwrap_or_else(closed)
+    /// Gives up the run after one last write, which is tried even if an earlier one failed.
+    pub async fn close(mut self, mut changes: Vec<Change>) -> Result<(), StoreError> {
+        self.failure = Arc::default();
+        self.write(&mut changes, Durability::Synced).await
     }
 }

@@ -43,6 +43,18 @@ export function threw(offset, value) {
   return value;
 }
 
+/**
+ * QuickJS does not know where it is when it fails to destructure or loop over `null`, which is
+ * what a failed call gives.
+ * @template T
+ * @param {number} offset
+ * @param {T} value
+ */
+export function unpacked(offset, value) {
+  if (value !== null && value !== undefined) return value;
+  throw threw(offset, new TypeError(`cannot destructure or loop over ${value}`));
+}
+
 /** @param {unknown} value */
 function throwSite(value) {
   if (typeof value === "object" && value !== null) return objectThrows.get(value);

@@ -11,6 +11,7 @@ export interface Fault {
 /** Each function queues one effect for the host. Strings must be well formed. */
 export interface Host {
   agent(id: number, input: string, site: Place): void;
+  checkpoint(id: number, input: string, site: Place): void;
   log(text: string): void;
   phase(title: string): void;
   warning(fault: Fault): void;
@@ -19,9 +20,10 @@ export interface Host {
   threw(fault: Fault): void;
 }
 
-/** What the parser wraps around the value of each `throw` and top-level `return`. */
+/** What the parser wraps around each value that is thrown, unpacked, or returned at the top level. */
 export interface Marks {
   threw<T>(offset: number, value: T): T;
+  unpacked<T>(offset: number, value: T): T;
   returned<T>(offset: number, value: T): T;
 }
 

@@ -3,7 +3,7 @@
 /** @import { EntryPoints, Host, Marks, Place } from "./types.js" */
 import { combinators } from "./combinators.js";
 import { removeClockAndRandomness } from "./determinism.js";
-import { WorkflowError, describe, here, threw } from "./faults.js";
+import { WorkflowError, describe, here, threw, unpacked } from "./faults.js";
 import { encode, show } from "./json.js";
 import { reject, request, resolve } from "./requests.js";
 
@@ -15,6 +15,30 @@ import { reject, request, resolve } from "./requests.js";
 function warnOfNull(host, place) {
   return (path, value) =>
     host.warning({ message: show(`${path} is ${value}, and became null`), places: [place] });
+}
+
+/** @param {string} message */
+function refuse(message) {
+  const failure = { code: "SCRIPT_VALIDATION_ERROR", message, recoverable: false };
+  return Promise.reject(new WorkflowError(failure, here()));
+}
+
+/**
+ * The host checks the prompt and the options.
+ * @param {Host} host
+ * @param {"agent" | "checkpoint"} kind
+ * @param {string} prompt
+ * @param {unknown} options
+ */
+function ask(host, kind, prompt, options) {
+  const site = here();
+  try {
+    const warn = warnOfNull(host, site);
+    const optionsJson = encode(options ?? {}, "options", warn) ?? "{}";
+    return request(host[kind], `{"prompt":${encode(prompt, "prompt", warn)},"options":${optionsJson}}`, site);
+  } catch (error) {
+    return refuse(`${kind}(): ${show(error instanceof Error ? error.message : error)}`);
+  }
 }
 
 /**
@@ -55,26 +79,22 @@ function globals(host, args, cwd) {
     },
 
     /**
-     * The host checks the prompt and the options.
      * @param {unknown} prompt
      * @param {unknown} [options]
      */
     agent(prompt, options) {
-      const site = here();
-      try {
-        const warn = warnOfNull(host, site);
-        const promptJson = typeof prompt === "string" ? encode(prompt, "prompt", warn) : undefined;
-        if (promptJson === undefined) {
-          const hint = prompt instanceof Promise ? ". Is an await missing?" : "";
-          throw new TypeError(`the prompt must be a string, not ${show(prompt).slice(0, 80)}${hint}`);
-        }
-        const optionsJson = encode(options ?? {}, "options", warn) ?? "{}";
-        return request(host.agent, `{"prompt":${promptJson},"options":${optionsJson}}`, site);
-      } catch (error) {
-        const message = `agent(): ${show(error instanceof Error ? error.message : error)}`;
-        const failure = { code: "SCRIPT_VALIDATION_ERROR", message, recoverable: false };
-        return Promise.reject(new WorkflowError(failure, site));
-      }
+      if (typeof prompt === "string") return ask(host, "agent", prompt, options);
+      const hint = prompt instanceof Promise ? ". Is an await missing?" : "";
+      return refuse(`agent(): the prompt must be a string, not ${show(prompt).slice(0, 80)}${hint}`);
+    },
+
+    /**
+     * @param {unknown} text
+     * @param {unknown} [options]
+     */
+    checkpoint(text, options) {
+      if (typeof text === "string") return ask(host, "checkpoint", text, options);
+      return Promise.reject(new TypeError("checkpoint() takes its question as a string"));
     },
   };
 }
@@ -96,6 +116,7 @@ export function install(host, args, cwd) {
   /** @type {Marks} */
   const marks = {
     threw,
+    unpacked,
     returned(offset, value) {
       lastReturn = offset;
       return value;

@@ -129,12 +129,14 @@ impl Realm {
     /// The `Host` of `js/types.d.ts`.
     fn host_object<'js>(&self, ctx: &Ctx<'js>) -> rquickjs::Result<Object<'js>> {
         let host = Object::new(ctx.clone())?;
-        let program = self.program.clone();
-        let request = move |id: u32, input: String, place: Value| {
-            let site = resolve(&program, &place);
-            emit(Effect::Request(Request { id, kind: RequestKind::Agent, input, site }));
-        };
-        host.set("agent", Function::new(ctx.clone(), request)?)?;
+        for (name, kind) in [("agent", RequestKind::Agent), ("checkpoint", RequestKind::Checkpoint)]
+        {
+            let program = self.program.clone();
+            let request = move |id: u32, input: String, place: Value| {
+                emit(Effect::Request(Request { id, kind, input, site: resolve(&program, &place) }));
+            };
+            host.set(name, Function::new(ctx.clone(), request)?)?;
+        }
         host.set("log", Function::new(ctx.clone(), |text| emit(Effect::Log(text)))?)?;
         host.set("phase", Function::new(ctx.clone(), |title| emit(Effect::Phase(title)))?)?;
         host.set("returned", Function::new(ctx.clone(), |json| emit(finished(Ok(json))))?)?;

@@ -1,5 +1,5 @@
-//! One walk over a workflow's body: refuses what a workflow may not do, and marks each `throw`
-//! and top-level `return`, whose values carry no position of their own.
+//! One walk over a workflow's body: refuses what a workflow may not do, and marks the values
+//! whose errors would carry no position: those thrown, unpacked, or returned at the top level.
 
 use oxc_ast::AstKind;
 use oxc_ast::ast::{Expression, Program};
@@ -22,24 +22,46 @@ pub fn check(program: &Program) -> Result<Vec<(u32, String)>, Problem> {
         }
         walk.visit_statement(statement);
     }
-    walk.marks.sort_by_key(|(offset, _)| *offset);
-    walk.problem.map_or(Ok(walk.marks), Err)
+    // At one offset, inner marks close before outer ones, and then the next one opens.
+    let mut marks: Vec<_> = walk.closings.into_iter().rev().chain(walk.openings).collect();
+    marks.sort_by_key(|(offset, _)| *offset);
+    walk.problem.map_or(Ok(marks), Err)
 }
 
 #[derive(Default)]
 struct Walk {
     problem: Option<Problem>,
-    marks: Vec<(u32, String)>,
+    openings: Vec<(u32, String)>,
+    closings: Vec<(u32, String)>,
     function_depth: usize,
 }
 
 impl Walk {
+    fn wrap(&mut self, method: &str, place: u32, value: Span, end: &str) {
+        self.openings.push((value.start, format!(" {MARKS}.{method}({place},(")));
+        self.closings.push((value.end, end.to_owned()));
+    }
+
     fn mark(&mut self, method: &str, statement: Span, value: &Expression) {
-        let span = value.span();
-        self.marks.push((span.start, format!(" {MARKS}.{method}({},(", statement.start)));
         // Where the semicolon was implied, the next line must not continue the new call.
-        let end = if statement.end == span.end { "));" } else { "))" };
-        self.marks.push((span.end, end.to_owned()));
+        let end = if statement.end == value.span().end { "));" } else { "))" };
+        self.wrap(method, statement.start, value.span(), end);
+    }
+
+    fn mark_unpacked(&mut self, value: &Expression) {
+        // After any other kind, a parenthesis on the next line might start a new statement.
+        let value = value.without_parentheses();
+        if value.is_member_expression()
+            || matches!(
+                value,
+                Expression::Identifier(_)
+                    | Expression::CallExpression(_)
+                    | Expression::AwaitExpression(_)
+                    | Expression::ChainExpression(_)
+            )
+        {
+            self.wrap("unpacked", value.span().start, value.span(), "))");
+        }
     }
 
     fn refuse(&mut self, offset: u32, message: &str) {
@@ -62,6 +84,10 @@ impl<'a> Visit<'a> for Walk {
                     self.mark("returned", statement.span, value);
                 }
             }
+            AstKind::VariableDeclarator(variable) if variable.id.is_destructuring_pattern() => {
+                variable.init.iter().for_each(|value| self.mark_unpacked(value));
+            }
+            AstKind::ForOfStatement(statement) => self.mark_unpacked(&statement.right),
             AstKind::ImportExpression(import) => self.refuse(import.span.start, NO_MODULES),
             AstKind::CallExpression(call) => {
                 if call.callee.is_specific_member_access("Date", "now") {

@@ -1,6 +1,7 @@
 //! A throwaway home and project, and the binary running in them.
 
 mod mcp;
+mod terminal;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use self::mcp::McpClient;
+pub use self::terminal::Terminal;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_agentprism");
 pub const TEST_AGENT: &str = env!("CARGO_BIN_EXE_test-agent");
@@ -159,6 +161,54 @@ impl World {
         self.received("session/prompt").iter().map(text).collect()
     }
 
+    /// The last line of each prompt that began a task.
+    pub fn tasks(&self) -> Vec<String> {
+        let tasks = self.prompts().into_iter().filter(|prompt| !prompt.contains("was cut off"));
+        tasks.map(|prompt| prompt.lines().last().unwrap().to_owned()).collect()
+    }
+
+    pub fn forget_prompts(&self) {
+        fs::write(self.path("agent.log"), "").unwrap();
+    }
+
+    /// The id of the newest run.
+    pub fn latest_run(&self) -> String {
+        self.cli(&["runs", "--json"]).json()[0]["runId"].as_str().unwrap().to_owned()
+    }
+
+    /// Runs a command on the newest run.
+    pub fn on_latest(&self, command: &str, flags: &[&str]) -> Ran {
+        self.cli(&[&[command, &self.latest_run()], flags].concat())
+    }
+
+    pub fn resume(&self, flags: &[&str]) -> Ran {
+        self.on_latest("resume", &[&["--json"], flags].concat())
+    }
+
+    pub fn status(&self) -> Value {
+        self.on_latest("status", &["--json"]).json()
+    }
+
+    pub fn events(&self) -> Vec<Value> {
+        self.on_latest("events", &[]).stdout.lines().map(|line| line.parse().unwrap()).collect()
+    }
+
+    /// Waits until the newest run has this many calls in this state.
+    pub fn wait_for_calls(&self, state: &str, count: usize) {
+        self.wait_for_prompts(1);
+        wait_until("the calls are recorded", || self.status()["callCounts"][state] == count);
+    }
+
+    /// An owner acts on requests in order. So once it has cancelled a call that was asked for
+    /// later, it has seen them all.
+    pub fn cancel_call(&self, index: &str) {
+        assert_eq!(self.on_latest("stop", &["--call", index]).code, Some(0));
+    }
+
+    pub fn sql(&self, statements: &str) {
+        rusqlite::Connection::open(self.database()).unwrap().execute_batch(statements).unwrap();
+    }
+
     pub fn wait_for_prompts(&self, count: usize) {
         wait_until("the agent has its prompts", || self.prompts().len() >= count);
     }
@@ -168,6 +218,14 @@ impl World {
 pub struct Started(Option<Child>);
 
 impl Started {
+    pub fn pid(&self) -> u32 {
+        self.0.as_ref().unwrap().id()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.0.as_mut().unwrap().try_wait().unwrap().is_some()
+    }
+
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
     }
@@ -238,6 +296,19 @@ impl Ran {
             self.stderr
         );
         self.json()["reason"].as_str().unwrap().to_owned()
+    }
+
+    /// The outcome of a run that must have paused for this reason.
+    #[track_caller]
+    pub fn paused(&self, reason: &str) -> Value {
+        let outcome = self.json();
+        assert_eq!(
+            (self.code, &outcome["status"], &outcome["reason"]),
+            (Some(4), &json!("paused"), &json!(reason)),
+            "{}",
+            self.stderr
+        );
+        outcome
     }
 
     #[track_caller]

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 /// These bound the work on a schema that recurses or fans out.
 const MOST_DEPTH: usize = 48;
+/// A step is one schema, or 16 bytes of text.
 const MOST_STEPS: usize = 20_000;
 const MOST_STRING_CHARS: usize = 4096;
 
@@ -20,13 +21,28 @@ struct Maker<'a> {
 
 impl<'a> Maker<'a> {
     fn make(&mut self, schema: &'a Value, name: &str, depth: usize) -> Value {
-        self.steps += 1;
+        self.steps += 1 + name.len() / 16;
         if depth > MOST_DEPTH || self.steps > MOST_STEPS {
             return Value::Null;
         }
+        let value = self.make_within_bounds(schema, name, depth);
+        self.steps += value.as_str().map_or(0, str::len) / 16;
+        value
+    }
+
+    fn copy(&mut self, given: &Value) -> Value {
+        if self.steps > MOST_STEPS {
+            return Value::Null;
+        }
+        self.steps += given.to_string().len() / 16;
+        given.clone()
+    }
+
+    fn make_within_bounds(&mut self, schema: &'a Value, name: &str, depth: usize) -> Value {
         let first_choice = schema["enum"].as_array().and_then(|choices| choices.first());
-        if let Some(given) = schema.get("const").or(first_choice).or(schema.get("default")) {
-            return given.clone();
+        let suggested = schema.get("default").or(items(&schema["examples"]).next());
+        if let Some(given) = schema.get("const").or(first_choice).or(suggested) {
+            return self.copy(given);
         }
 
         let mut parts = Vec::new();
@@ -79,7 +95,7 @@ impl<'a> Maker<'a> {
         let names = optional.into_iter().flat_map(Map::keys).map(String::as_str);
         let mut fields = Map::new();
         for name in names.chain(items(&schema["required"]).filter_map(Value::as_str)) {
-            if !fields.contains_key(name) {
+            if self.steps <= MOST_STEPS && !fields.contains_key(name) {
                 let field =
                     schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
                 fields.insert(name.to_owned(), self.make(field, name, depth));
@@ -97,8 +113,10 @@ impl<'a> Maker<'a> {
         let distinct = item["enum"].as_array().filter(|_| schema["uniqueItems"] == true);
         let made = (0..length.min(count(schema, "maxItems").unwrap_or(length))).map(|index| {
             let item = tuple.get(index).copied().unwrap_or(item);
-            let choice = distinct.and_then(|choices| choices.get(index)).cloned();
-            choice.unwrap_or_else(|| self.make(item, &format!("{name}-{}", index + 1), depth))
+            match distinct.and_then(|choices| choices.get(index)) {
+                Some(choice) => self.copy(choice),
+                None => self.make(item, &format!("{name:.64}-{}", index + 1), depth),
+            }
         });
         made.collect()
     }
@@ -173,6 +191,14 @@ mod tests {
             "title": "mock-title", "tags": ["mock-tags-1", "mock-tags-2"], "level": "low", "line": 5, "ok": true,
         });
         assert_eq!(from_schema(&schema), expected);
+    }
+
+    #[test]
+    fn a_small_schema_cannot_make_a_huge_value() {
+        let item = json!({"const": "x".repeat(500_000)});
+        let rows = json!({"type": "array", "minItems": 20_000, "items": item});
+        let schema = json!({"type": "array", "minItems": 20_000, "items": rows});
+        assert!(from_schema(&schema).to_string().len() < 2 << 20);
     }
 
     #[test]

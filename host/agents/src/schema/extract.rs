@@ -18,13 +18,29 @@ pub fn values_in(text: &str) -> Vec<Value> {
 
 fn outermost_values(mut text: &str) -> Vec<Value> {
     let mut values = Vec::new();
+    let whole = text;
     while let Some(start) = text.find(['{', '[']) {
         text = &text[start..];
+        let before = whole[..whole.len() - text.len()].trim_end_matches([' ', '\t', '`', '*']);
         let mut stream = Deserializer::from_str(text).into_iter();
         let length = match stream.next() {
             Some(Ok(value)) => {
-                values.push(value);
-                stream.byte_offset()
+                // In `args[0]` or `main() {}`, the brackets are no answer.
+                let (json, after) = text.split_at(stream.byte_offset());
+                let is_set_apart = before.is_empty() || before.ends_with(['\n', ':']);
+                let ends_line = after
+                    .lines()
+                    .next()
+                    .unwrap_or_default()
+                    .trim_matches([' ', '`', '*', '.'])
+                    .is_empty();
+                if json.contains("\":")
+                    || (is_set_apart && (ends_line || json.contains('"')))
+                    || (ends_line && json.contains(','))
+                {
+                    values.push(value);
+                }
+                json.len()
             }
             // Broken JSON is skipped whole, or one of its parts could pass for the answer.
             _ if text[1..].trim_start().starts_with(['"', '{', '[']) => bracketed_length(text),

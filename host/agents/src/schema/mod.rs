@@ -16,6 +16,7 @@ use agentprism_sandbox::process::{Guarded, Launch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 
@@ -27,7 +28,7 @@ const MOST_IDLE: usize = 2;
 /// One line to the helper.
 #[derive(Serialize, Deserialize)]
 struct Question {
-    schema: Value,
+    schema: Box<RawValue>,
     /// With none, only the schema itself is checked.
     answer: Option<Candidates>,
 }
@@ -59,8 +60,8 @@ struct Helper {
 }
 
 impl Checker {
-    pub async fn check_schema(&self, schema: &Value) -> Result<(), WorkflowError> {
-        match self.ask(Question { schema: schema.clone(), answer: None }).await? {
+    pub async fn check_schema(&self, schema: &RawValue) -> Result<(), WorkflowError> {
+        match self.ask(Question { schema: schema.to_owned(), answer: None }).await? {
             Verdict::Valid(_) => Ok(()),
             Verdict::Invalid(problem) => Err(WorkflowError::invalid(format!(
                 "agent(): option `schema` is not valid: {problem}"
@@ -68,9 +69,13 @@ impl Checker {
         }
     }
 
-    pub async fn check(&self, schema: &Value, answer: &Answer) -> Result<Verdict, WorkflowError> {
+    pub async fn check(
+        &self,
+        schema: &RawValue,
+        answer: &Answer,
+    ) -> Result<Verdict, WorkflowError> {
         let answer = Candidates { value: answer.value.clone(), text: answer.text.clone() };
-        self.ask(Question { schema: schema.clone(), answer: Some(answer) }).await
+        self.ask(Question { schema: schema.to_owned(), answer: Some(answer) }).await
     }
 
     async fn ask(&self, question: Question) -> Result<Verdict, WorkflowError> {

@@ -32,6 +32,7 @@ pub fn serve_checker() -> ExitCode {
 }
 
 fn judge(Question { schema, answer }: Question) -> Verdict {
+    let schema = serde_json::from_str(schema.get()).unwrap_or_default();
     match (compile(&schema), answer) {
         (Err(error), _) => Verdict::Invalid(describe(&error)),
         (Ok(_), None) => Verdict::Valid(Value::Null),
@@ -52,23 +53,27 @@ fn compile(schema: &Value) -> Result<Validator, ValidationError<'static>> {
 /// Tries the agent's own channel, then each JSON value in its final message.
 fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
     let native = answer.value.as_deref().and_then(|json| serde_json::from_str(json).ok());
-    let mut nearest: Option<(usize, String)> = None;
-    for mut value in native.into_iter().chain(values_in(&answer.text)) {
-        let problem = if json::is_too_deep(&value) {
-            format!("- it is nested more than {} levels deep", json::MOST_DEPTH)
-        } else if validator.is_valid(&value) || coerce(validator, &mut value) {
-            return Verdict::Valid(value);
-        } else {
-            let errors = validator.iter_errors(&value).take(MOST_PROBLEMS);
-            errors.map(|error| format!("- {}", describe(&error))).collect::<Vec<_>>().join("\n")
-        };
-        // The largest value is the one most likely meant as the answer.
-        let size = value.to_string().len();
-        if nearest.as_ref().is_none_or(|(largest, _)| size > *largest) {
-            nearest = Some((size, problem));
-        }
+    let mut values: Vec<Value> = native.into_iter().chain(values_in(&answer.text)).collect();
+    if values.iter().any(json::is_too_deep) {
+        return Verdict::Invalid(format!(
+            "- it is nested more than {} levels deep",
+            json::MOST_DEPTH
+        ));
     }
-    Verdict::Invalid(nearest.map_or("- it holds no JSON value".to_owned(), |(_, problem)| problem))
+    let exact = values.iter().position(|value| validator.is_valid(value));
+    if let Some(found) =
+        exact.or_else(|| values.iter_mut().position(|value| coerce(validator, value)))
+    {
+        return Verdict::Valid(values.swap_remove(found));
+    }
+    // The largest value is the one most likely meant as the answer.
+    let Some(nearest) = values.iter().max_by_key(|value| value.to_string().len()) else {
+        return Verdict::Invalid("- it holds no JSON value".to_owned());
+    };
+    let errors = validator.iter_errors(nearest).take(MOST_PROBLEMS);
+    Verdict::Invalid(
+        errors.map(|error| format!("- {}", describe(&error))).collect::<Vec<_>>().join("\n"),
+    )
 }
 
 fn describe(error: &ValidationError) -> String {
@@ -81,12 +86,13 @@ fn describe(error: &ValidationError) -> String {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use serde_json::value::to_raw_value;
 
     use super::*;
 
     fn verdict(schema: &Value, text: &str) -> Verdict {
         let answer = Candidates { value: None, text: text.to_owned() };
-        judge(Question { schema: schema.clone(), answer: Some(answer) })
+        judge(Question { schema: to_raw_value(schema).unwrap(), answer: Some(answer) })
     }
 
     fn counter() -> Value {
@@ -112,6 +118,22 @@ mod tests {
         for text in [cut_off, trailing_comma, r#"{"wrapper": {"n": 1}}"#] {
             assert!(matches!(verdict(&counter(), text), Verdict::Invalid(_)), "{text}");
         }
+    }
+
+    #[test]
+    fn brackets_in_prose_are_no_answer() {
+        let list = json!({"type": "array", "items": {"type": "string"}});
+        assert_eq!(
+            verdict(&list, r#"["a.rs"] is affected, see args[0]."#),
+            Verdict::Valid(json!(["a.rs"]))
+        );
+        assert_eq!(verdict(&list, "Nothing found: []"), Verdict::Valid(json!([])));
+        assert!(matches!(verdict(&list, "I could not read it. Vec x = [];"), Verdict::Invalid(_)));
+        let text = r#"{"todos": ["a"]} Note that main() {} is empty."#;
+        assert_eq!(
+            verdict(&json!({"type": "object"}), text),
+            Verdict::Valid(json!({"todos": ["a"]}))
+        );
     }
 
     #[test]
@@ -144,7 +166,10 @@ mod tests {
 
     #[test]
     fn a_ref_to_a_file_is_refused() {
-        let question = Question { schema: json!({"$ref": "file:///schema.json"}), answer: None };
+        let question = Question {
+            schema: to_raw_value(&json!({"$ref": "file:///schema.json"})).unwrap(),
+            answer: None,
+        };
         assert!(
             matches!(judge(question), Verdict::Invalid(problem) if problem.contains("schema.json"))
         );

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use agentprism_core::agent::Permission;
+use agentprism_core::agent::{Activity, Permission};
 use agentprism_core::text;
 use agentprism_sandbox::backend::{Cut, Notification, Transcript};
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use super::{Ledger, Response};
 
 /// Of the messages and of the notifications, only the latest are kept.
 const MOST_KEPT: usize = 256;
-const ACTIVITY_BYTES: usize = 200;
+const MOST_TITLE_BYTES: usize = 500;
 
 pub struct Inbox {
     ledger: Arc<Ledger>,
@@ -52,7 +52,7 @@ impl Inbox {
         session: &str,
         prompt: impl Future<Output = Result<Response, Cut>>,
     ) -> Result<Response, Cut> {
-        self.ledger.prompting(session);
+        self.ledger.prompting(session).await;
         *self.turn.lock() = Turn { running: true, ..Turn::default() };
         let response = self.overflow.run_until_cancelled(prompt).await;
         let response = response.ok_or_else(|| Self::too_large(self.most_bytes))??;
@@ -80,9 +80,9 @@ impl Inbox {
             Some("agent_message_chunk") => self.add_text(&mut turn, update),
             Some("tool_call") => {
                 turn.growing = None;
-                self.note_tool(&mut turn, update);
+                self.note_tool(&mut turn, update, true);
             }
-            Some("tool_call_update") => self.note_tool(&mut turn, update),
+            Some("tool_call_update") => self.note_tool(&mut turn, update, false),
             Some("session_info_update") | None => {
                 turn.notifications.push_back(Notification { method, params: params.to_string() });
                 self.trim(&mut turn.notifications, |kept| kept.method.len() + kept.params.len());
@@ -94,29 +94,22 @@ impl Inbox {
     fn add_text(&self, turn: &mut Turn, update: &Value) {
         let Some(text) = update["content"]["text"].as_str() else { return };
         let id = &update["messageId"];
-        match turn.messages.back_mut() {
-            Some(message)
-                if turn.growing.as_ref().is_some_and(|last| id.is_null() || id == last) =>
-            {
-                message.push_str(text);
-            }
-            _ => {
+        let continues = turn.growing.as_ref().is_some_and(|last| id.is_null() || id == last);
+        match turn.messages.back_mut().filter(|_| continues) {
+            Some(message) => message.push_str(text),
+            None => {
                 turn.messages.push_back(text.to_owned());
                 turn.growing = Some(id.clone());
             }
         }
         self.trim(&mut turn.messages, String::len);
-        let message = turn.messages.back().map_or("", |message| message.trim_end());
-        let recent =
-            &message[message.ceil_char_boundary(message.len().saturating_sub(ACTIVITY_BYTES))..];
-        self.ledger.activity(recent.lines().last().unwrap_or_default().trim());
+        self.ledger.activity(Activity::Text { chunk: text, starts_message: !continues });
     }
 
-    fn note_tool(&self, turn: &mut Turn, update: &Value) {
+    fn note_tool(&self, turn: &mut Turn, update: &Value, is_new: bool) {
         if let Some(title) = update["title"].as_str() {
-            let title = text::truncate(title, ACTIVITY_BYTES);
-            self.ledger.activity(&format!("tool {title}"));
-            turn.last_tool = Some(title.into_owned());
+            self.ledger.activity(Activity::Tool { title, is_new });
+            turn.last_tool = Some(text::truncate(title, MOST_TITLE_BYTES).into_owned());
         }
     }
 
@@ -149,7 +142,7 @@ impl Inbox {
         let title = title.unwrap_or_else(|| "a tool".to_owned());
         let permission = self.closed.run_until_cancelled(self.ledger.permit(&title, input)).await?;
         if permission == Permission::Deny {
-            self.turn.lock().denied = Some(text::truncate(&title, ACTIVITY_BYTES).into_owned());
+            self.turn.lock().denied = Some(text::truncate(&title, MOST_TITLE_BYTES).into_owned());
         }
         Some(permission)
     }

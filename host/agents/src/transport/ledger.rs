@@ -1,8 +1,9 @@
 //! What one attempt at a call has used, across the processes that it runs on.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use agentprism_core::agent::{CallObserver, Permission, PermissionRequest};
+use agentprism_core::agent::{Activity, CallObserver, Permission, PermissionRequest, SessionRef};
 use agentprism_core::run::TokenUsage;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -14,30 +15,41 @@ pub struct Ledger {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
-    session: Option<String>,
-    /// Agents report a session's cost as a running total, which survives reopening it.
-    session_cost: f64,
+    session: Option<SessionRef>,
+    /// Whether this attempt has prompted that session.
+    has_begun: bool,
     has_tokens: bool,
 }
 
 impl Ledger {
-    pub fn new(backend: String, label: String, observer: Arc<dyn CallObserver>) -> Self {
-        Self { backend, label, observer, state: Mutex::default() }
+    pub fn new(
+        backend: String,
+        label: String,
+        earlier: Option<SessionRef>,
+        observer: Arc<dyn CallObserver>,
+    ) -> Self {
+        let state = State { session: earlier, has_begun: false, has_tokens: false };
+        Self { backend, label, observer, state: Mutex::new(state) }
     }
 
-    /// The session to continue, if the task has been sent to one.
-    pub fn session(&self) -> Option<String> {
+    /// The session to continue, if the task may have been sent to one.
+    pub fn session(&self) -> Option<SessionRef> {
         self.state.lock().session.clone()
     }
 
-    pub(super) fn prompting(&self, session: &str) {
-        let mut state = self.state.lock();
-        if state.session.as_deref() != Some(session) {
-            state.session = Some(session.to_owned());
-            state.session_cost = 0.0;
+    /// Returns when a prompt may be sent to this session.
+    pub(super) async fn prompting(&self, id: &str) {
+        let earlier = self.session().filter(|session| session.id == id);
+        if earlier.is_none() || !self.state.lock().has_begun {
+            let continued = earlier.is_some();
+            let session =
+                earlier.unwrap_or(SessionRef { id: id.to_owned(), cost: 0.0, has_task: false });
+            self.observer.begin(session.clone(), continued).await;
+            let mut state = self.state.lock();
+            (state.session, state.has_begun) = (Some(session), true);
         }
+        self.observer.activity(Activity::Turn);
     }
 
     /// Takes the `cost` of a `usage_update`.
@@ -46,10 +58,14 @@ impl Ledger {
         if cost["currency"] != "USD" {
             return self.warn(&format!("its cost is in {}, and is left out", cost["currency"]));
         }
-        let earlier = std::mem::replace(&mut self.state.lock().session_cost, total);
+        let mut state = self.state.lock();
+        let has_begun = state.has_begun;
+        // Before the first prompt, a reopened session may be replaying old totals.
+        let Some(session) = state.session.as_mut().filter(|_| has_begun) else { return };
+        let earlier = std::mem::replace(&mut session.cost, total);
         // A total that falls has started again from nothing.
         let cost = if total >= earlier { total - earlier } else { total };
-        self.observer.used(TokenUsage { cost, ..TokenUsage::default() });
+        self.observer.used(TokenUsage { cost, ..TokenUsage::default() }, Some(session.clone()));
     }
 
     /// Takes the `usage` of a prompt's response.
@@ -63,19 +79,32 @@ impl Ledger {
         let total =
             usage["totalTokens"].as_u64().unwrap_or(parts.into_iter().fold(0, u64::saturating_add));
         let [input, output, cache_read, cache_write] = parts;
-        self.observer.used(TokenUsage { input, output, total, cache_read, cache_write, cost: 0.0 });
+        self.observer
+            .used(TokenUsage { input, output, total, cache_read, cache_write, cost: 0.0 }, None);
     }
 
     /// For an agent that reports no tokens, counts one for every four bytes.
     pub fn estimate_if_unreported(&self, bytes: impl FnOnce() -> usize) {
         if !self.state.lock().has_tokens {
             let total = bytes().div_ceil(4) as u64;
-            self.observer.used(TokenUsage { total, ..TokenUsage::default() });
+            self.observer.used(TokenUsage { total, ..TokenUsage::default() }, None);
         }
     }
 
-    pub(super) fn activity(&self, text: &str) {
-        self.observer.activity(text);
+    /// The agent is at work, so it has its task.
+    pub(super) fn activity(&self, activity: Activity) {
+        if let Some(session) =
+            self.state.lock().session.as_mut().filter(|session| !session.has_task)
+        {
+            session.has_task = true;
+            self.observer.used(TokenUsage::default(), Some(session.clone()));
+        }
+        self.observer.activity(activity);
+    }
+
+    pub async fn back_off(&self, delay: Duration, cause: &str) {
+        self.warn(&format!("waiting to try again, after: {cause}"));
+        self.observer.back_off(delay).await;
     }
 
     /// The call is not named, so that a warning which every call gets is given once.

@@ -11,6 +11,7 @@ use agent_client_protocol::v1::schema::{
 use agent_client_protocol::{self as acp, ErrorCode, UntypedMessage};
 use agentprism_core::agent::Permission;
 use parking_lot::Mutex;
+use serde_json::json;
 
 use super::{Inbox, Peer};
 
@@ -56,8 +57,11 @@ impl Sessions {
         let inbox = self.inbox(&request.session_id.0);
         async move {
             let tool = request.tool_call.fields;
+            let has_more = tool.content.is_some() || tool.locations.is_some();
+            let shown =
+                has_more.then(|| json!({"content": tool.content, "locations": tool.locations}));
             let permission = match inbox {
-                Some(inbox) => inbox.permit(tool.title, tool.raw_input).await,
+                Some(inbox) => inbox.permit(tool.title, tool.raw_input.or(shown)).await,
                 None => None,
             };
             let kinds: &[_] = match permission {

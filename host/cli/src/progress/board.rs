@@ -1,118 +1,141 @@
 //! What the progress display knows about a run, and its text.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
-use agentprism_core::run::{CallInfo, RunEvent, TokenUsage};
-use agentprism_core::{CallIndex, WorkflowError};
+use agentprism_core::CallIndex;
+use agentprism_core::call::CallInfo;
+use agentprism_core::event::{AgentEnd, CallOutcome, Event};
+use agentprism_core::run::TokenUsage;
+use agentprism_core::time::Timestamp;
 use console::truncate_str;
 
+use super::Timed;
 use crate::terminal::{duration, inert, one_line, styled};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 
+#[derive(Default)]
 pub struct Board {
     mock: bool,
-    started: Instant,
+    started: Option<Timestamp>,
     phase: Option<String>,
     seen: usize,
-    ended: usize,
+    settled: usize,
     failed: usize,
-    /// Of the calls that have ended.
+    /// Of the calls that are not running.
     usage: TokenUsage,
     running: BTreeMap<CallIndex, Running>,
 }
 
 struct Running {
     title: String,
-    started: Instant,
+    started: Timestamp,
     activity: String,
     usage: TokenUsage,
 }
 
 impl Board {
     pub fn new(mock: bool) -> Self {
-        Self {
-            mock,
-            started: Instant::now(),
-            phase: None,
-            seen: 0,
-            ended: 0,
-            failed: 0,
-            usage: TokenUsage::default(),
-            running: BTreeMap::new(),
-        }
+        Self { mock, ..Self::default() }
     }
 
     /// Returns the event's line, if it has one. With a panel, the start of a call needs none.
-    pub fn update(&mut self, event: RunEvent, has_panel: bool) -> Option<String> {
+    pub fn update(&mut self, Timed(at, event): Timed, has_panel: bool) -> Option<String> {
+        self.started.get_or_insert(at);
         match event {
-            RunEvent::Phase(title) => {
+            Event::Phase { title } => {
                 let title = self.phase.insert(one_line(&title));
-                Some(styled(format!("== {title}")).bold().to_string())
+                return Some(styled(format!("== {title}")).bold().to_string());
             }
-            RunEvent::Log(line) => Some(format!("   {}", inert(&line))),
-            RunEvent::Warning(text) => {
-                Some(format!("{} {}", styled("warning:").yellow(), inert(&text)))
+            Event::Log { message } => return Some(format!("   {}", inert(&message))),
+            Event::Warning { message } => {
+                return Some(format!("{} {}", styled("warning:").yellow(), inert(&message)));
             }
-            RunEvent::CallQueued(_) => {
-                self.seen += 1;
-                None
-            }
-            RunEvent::CallStarted(call) => {
-                let (started, usage) = (Instant::now(), TokenUsage::default());
+            Event::AgentStart { call, .. } => {
                 let title = self.title(&call);
                 let line = (!has_panel).then(|| format!("   start  {title}"));
-                self.running
-                    .insert(call.index, Running { title, started, activity: String::new(), usage });
-                line
+                let (activity, usage) = Default::default();
+                self.running.insert(call.index, Running { title, started: at, activity, usage });
+                return line;
             }
-            RunEvent::CallProgress { index, activity, usage } => {
-                let running = self.running.get_mut(&index)?;
-                running.activity = one_line(&activity.unwrap_or_default());
-                running.usage = usage;
-                None
+            Event::AgentEnd(end) => return self.end(at, &end),
+            Event::Checkpoint { prompt, decision, source, .. } => {
+                return Some(format!(
+                    "   answer {}: {} ({source})",
+                    one_line(&prompt),
+                    one_line(&decision.text)
+                ));
             }
-            RunEvent::CallEnded { call, error, usage } => Some(self.end(&call, error, usage)),
+            Event::Resumed { call_count, settled_count, usage, .. } => {
+                *self = Self {
+                    seen: call_count,
+                    settled: settled_count,
+                    usage,
+                    phase: self.phase.take(),
+                    ..Self::new(self.mock)
+                };
+                return (call_count > 0).then(|| {
+                    format!("   resumed with {settled_count} of {call_count} calls finished")
+                });
+            }
+            Event::AgentProgress(progress) => {
+                let running = self.running.get_mut(&progress.call_index)?;
+                running.activity = one_line(&progress.activity().unwrap_or_default());
+                running.usage = progress.usage;
+            }
+            Event::CallQueued { .. } => self.seen += 1,
+            Event::CallRecord { record } => {
+                self.settled += 1;
+                self.failed += usize::from(!matches!(record.outcome, CallOutcome::Result));
+            }
+            Event::Paused(_) | Event::Stopped => self.running.clear(),
+            _ => {}
         }
+        None
     }
 
     fn title(&self, call: &CallInfo) -> String {
-        let route = match &call.model {
-            _ if self.mock => "mock".to_owned(),
-            Some(model) => format!("{}/{model}", call.backend),
-            None => call.backend.clone(),
-        };
-        format!("{} {}", one_line(&call.label), styled(format!("[{}]", one_line(&route))).dim())
+        let route = [&call.backend, &call.model]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("/");
+        let route = if self.mock { "mock".to_owned() } else { one_line(&route) };
+        format!("{} {}", one_line(&call.label), styled(format!("[{route}]")).dim())
     }
 
-    fn end(&mut self, call: &CallInfo, error: Option<WorkflowError>, usage: TokenUsage) -> String {
-        self.ended += 1;
-        self.usage += usage;
-        let took = self.running.remove(&call.index).map(|running| running.started.elapsed());
-        let figures = styled(format!("{}, {usage}", duration(took.unwrap_or_default()))).dim();
-        let title = self.title(call);
-        let Some(error) = error else {
-            return format!("   {}   {title} {figures}", styled("done").green());
+    /// A reused call has no line, since the summary counts those.
+    fn end(&mut self, at: Timestamp, end: &AgentEnd) -> Option<String> {
+        self.usage += end.usage;
+        let running = self.running.remove(&end.call.index)?;
+        let figures =
+            styled(format!("{}, {}", duration(at.since(running.started)), end.usage)).dim();
+        let Some(error) = &end.error else {
+            return Some(format!("   {}   {} {figures}", styled("done").green(), running.title));
         };
-        self.failed += 1;
-        let reason = inert(&error.message).replace('\n', "\n          ");
-        format!("   {} {title} {figures}\n          {reason}", styled("failed").red())
+        let reason = inert(&error.error).replace('\n', "\n          ");
+        Some(format!(
+            "   {} {} {figures}\n          {reason}",
+            styled("failed").red(),
+            running.title
+        ))
     }
 
     /// The running calls and the totals, cut to fit the terminal.
     pub fn panel(&self, (rows, columns): (u16, u16)) -> String {
-        let elapsed = self.started.elapsed();
+        let now = Timestamp::now();
+        let elapsed = now.since(self.started.unwrap_or(now));
         let spinner = styled(SPINNER[(elapsed.as_millis() / 100) as usize % SPINNER.len()]).cyan();
         let calls = self.running.values().take(usize::from(rows).saturating_sub(3)).map(|call| {
-            let took = duration(call.started.elapsed());
+            let took = duration(now.since(call.started));
             format!(" {spinner} {} {took} {}", call.title, styled(&call.activity).dim())
         });
 
         let mut usage = self.usage;
         self.running.values().for_each(|call| usage += call.usage);
         let mut totals = Vec::from_iter(self.phase.clone());
-        totals.push(format!("{}/{} calls", self.ended, self.seen));
+        totals.push(format!("{}/{} calls", self.settled, self.seen));
         totals.extend((self.failed > 0).then(|| format!("{} failed", self.failed)));
         totals.extend([usage.to_string(), duration(elapsed)]);
         totals.extend(self.mock.then(|| "mock answers".to_owned()));

@@ -6,8 +6,9 @@ mod board;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::run::RunEvent;
-use agentprism_service::StartedRun;
+use agentprism_core::RunId;
+use agentprism_core::event::Event;
+use agentprism_core::time::Timestamp;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc};
 use tokio::task::JoinHandle;
@@ -16,6 +17,15 @@ use self::board::Board;
 use crate::terminal::{self, one_line, styled};
 
 const FRAME: Duration = Duration::from_millis(100);
+
+/// An event, and when it happened.
+pub struct Timed(pub Timestamp, pub Event);
+
+impl From<Event> for Timed {
+    fn from(event: Event) -> Self {
+        Self(Timestamp::now(), event)
+    }
+}
 
 #[derive(Clone)]
 pub struct Screen {
@@ -41,22 +51,19 @@ impl Screen {
     }
 
     /// The task ends after the last event.
-    pub fn follow(
+    pub fn follow<E: Into<Timed> + Send + 'static>(
         &self,
-        run: &StartedRun,
+        id: &RunId,
+        name: &str,
         mock: bool,
-        events: mpsc::Receiver<RunEvent>,
+        events: mpsc::Receiver<E>,
     ) -> JoinHandle<()> {
         let mock_note = if mock { " (mock answers)" } else { "" };
-        terminal::line(&format!(
-            "run {}: {}{mock_note}",
-            run.id,
-            styled(one_line(&run.name)).bold()
-        ));
+        terminal::line(&format!("run {id}: {}{mock_note}", styled(one_line(name)).bold()));
         tokio::spawn(self.clone().show(Board::new(mock), events))
     }
 
-    async fn show(self, mut board: Board, mut events: mpsc::Receiver<RunEvent>) {
+    async fn show(self, mut board: Board, mut events: mpsc::Receiver<impl Into<Timed>>) {
         let is_live = !self.panel.is_hidden();
         let mut frames = tokio::time::interval(FRAME);
         let mut lines = Vec::new();
@@ -65,7 +72,7 @@ impl Screen {
             let is_frame = tokio::select! {
                 event = events.recv() => {
                     is_open = event.is_some();
-                    lines.extend(event.and_then(|event| board.update(event, is_live)));
+                    lines.extend(event.and_then(|event| board.update(event.into(), is_live)));
                     false
                 }
                 _ = frames.tick() => true,

@@ -74,7 +74,10 @@ pub(super) fn apply_environment(
         let Some(name) = name.filter(|name| is_backend_name(name)) else { continue };
         let Some(command) = env.text(variable)? else { continue };
         let args = env.text(&format!("AGENTPRISM_{name}_ACP_ARGS"))?.unwrap_or_default();
-        let backend = backends.entry(name.to_lowercase()).or_default();
+        // A variable's name cannot hold the `-` or `.` that a backend's can.
+        let name = name.to_lowercase();
+        let known = backends.keys().find(|known| known.replace(['-', '.'], "_") == name).cloned();
+        let backend = backends.entry(known.unwrap_or(name)).or_default();
         backend.command = Some(expand_home(command.into(), home));
         backend.args = args.split_whitespace().map(str::to_owned).collect();
         backend.folder.clone_from(&env.cwd);

@@ -25,6 +25,7 @@ pub struct Limits {
     script_cpu_ms: NonZeroUsize,
     plugin_cpu_ms: NonZeroUsize,
     handshake_ms: NonZeroUsize,
+    backoff_ms: NonZeroUsize,
 }
 
 impl Default for Limits {
@@ -44,6 +45,7 @@ impl Default for Limits {
             script_cpu_ms: n(30_000),
             plugin_cpu_ms: n(5_000),
             handshake_ms: n(60_000),
+            backoff_ms: n(600_000),
         }
     }
 }
@@ -66,6 +68,11 @@ impl Limits {
 
     pub fn plugin_cpu(&self) -> Duration {
         duration(self.plugin_cpu_ms)
+    }
+
+    /// How long a call keeps trying through a rate limit or an outage.
+    pub fn backoff(&self) -> Duration {
+        duration(self.backoff_ms)
     }
 
     pub fn handshake(&self) -> Duration {

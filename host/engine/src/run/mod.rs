@@ -1,87 +1,166 @@
 //! The one task that owns a run.
 //!
-//! It goes round this loop until the script finishes, fails or is interrupted:
+//! It runs the script from the top, and gives it outcomes one at a time: first those in the
+//! journal, and then new ones, each of which is journaled before the script sees it. The script
+//! depends on nothing else. So the replay is exact, and a new run is a resume of an empty journal.
 //!
-//! 1. Start queued calls, up to the run's concurrency.
-//! 2. Wait until some requests have their outcomes.
-//! 3. Commit those to the journal.
-//! 4. Give them to the script one at a time, in the journal's order, and act on its effects.
-//!
-//! So a result is durable before the script sees it, and the journal's order is the order in
-//! which the script saw things.
+//! This file acts on what the script does. `outcomes.rs` decides what it is given next.
 
-mod call;
+mod attempts;
+mod calls;
+mod control;
+mod intake;
+mod outcomes;
 mod recorder;
-mod requests;
+mod reuse;
 mod scheduler;
+mod watch;
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use agentprism_core::agent::PermissionResolver;
+use agentprism_core::call::Source as Giver;
+use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::config::Limits;
-use agentprism_core::run::{Ending, RunEvent};
+use agentprism_core::event::Event;
+use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::run::{Control, Ending};
 use agentprism_core::text::{self, counted};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::script::{
     Completion, Effect, Failure, Halted, Request, ScriptRuntime, Workflow,
 };
-use agentprism_store::{JournalEntry, StoreError};
+use agentprism_store::{Durability, JournalEntry, RunRecord, Store, StoreError};
+use serde::de::IgnoredAny;
 use tokio::sync::mpsc;
-use tokio::time::{Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
+use self::attempts::Context;
+use self::calls::Call;
+use self::intake::{Intake, Taken};
 use self::recorder::Recorder;
-use self::requests::Intake;
-use self::scheduler::{Finished, Scheduler};
-use crate::admission::{Admitted, script_limits};
+use self::reuse::Matcher;
+use self::scheduler::Scheduler;
+use crate::routing::Router;
 use crate::script::Source;
-
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+use crate::{Admitted, script_limits};
 
 /// How a run reaches whoever started it.
+#[derive(Clone)]
 pub struct RunLinks {
-    /// The run waits while this is full, and carries on if it is closed.
-    pub events: mpsc::Sender<RunEvent>,
+    /// Whole and not redacted. The run waits while this is full, and carries on if it is closed.
+    pub events: mpsc::Sender<Event>,
     pub permissions: Arc<dyn PermissionResolver>,
+    /// With none, a checkpoint's `headless` mode applies.
+    pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
     /// Interrupts the run.
     pub shutdown: CancellationToken,
 }
 
 struct Run {
+    record: RunRecord,
+    store: Store,
+    limits: Limits,
     source: Source,
     intake: Intake,
+    matcher: Matcher,
     scheduler: Scheduler,
     recorder: Recorder,
-    /// Requests that were refused, and whose errors the script has yet to get.
-    refused: Vec<Outcome>,
-    limits: Limits,
+    controls: mpsc::Receiver<Control>,
+    /// The calls that the script has made and that have no plan yet, by request.
+    fresh: BTreeMap<u32, Call>,
+    /// Refusals that are not yet journaled.
+    refused: Vec<JournalEntry>,
+    /// How many times in a row the script has been given nothing but refusals.
+    refusal_rounds: usize,
+    /// The length of the journal when this execution began.
+    replay_length: usize,
+    /// How many entries the script has been given.
+    delivered: usize,
+    /// Once this is set, nothing starts and nothing is delivered.
+    pause: Option<Pause>,
 }
 
-/// The outcome of a request, on its way to the journal and then the script.
-struct Outcome {
-    entry: JournalEntry,
-    label: Option<String>,
+/// Why the script was not run to its end.
+enum Break {
+    Failed(WorkflowError),
+    Paused(Pause),
 }
 
-pub(crate) async fn execute(admitted: Admitted, links: RunLinks) -> Result<(), StoreError> {
-    let Admitted { source, workflow, runtime, router, runner, writer, run_limits, limits, .. } =
-        admitted;
-    let mut run = Run {
-        source,
-        intake: Intake::new(router, workflow.cwd.as_ref(), run_limits),
-        scheduler: Scheduler::new(runner, links.permissions, run_limits.concurrency),
-        recorder: Recorder::new(writer, links.events, limits),
-        refused: Vec::new(),
-        limits,
-    };
-    let ending = match links.shutdown.run_until_cancelled(run.drive(&runtime, workflow)).await {
-        Some(Ok(result)) => Ending::Completed(result),
-        Some(Err(error)) => Ending::Failed(error),
-        None => Ending::Interrupted,
-    };
-    run.finish(ending).await
+impl From<WorkflowError> for Break {
+    fn from(error: WorkflowError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<StoreError> for Break {
+    fn from(error: StoreError) -> Self {
+        Self::Paused(error.into())
+    }
+}
+
+impl Admitted {
+    /// Runs the script until it ends or pauses. An error means that not even that is on record.
+    pub async fn execute(self, links: RunLinks) -> Result<(), StoreError> {
+        let Self { record, store, writer, runtime, runner, limits, warnings } = self;
+        let run = record.clone();
+        let (admission, mut history) =
+            store.read(move |reader| Ok((reader.admission(&run)?, reader.history(&run)?))).await?;
+        let mut recorder = Recorder::new(writer.clone(), links.events, limits, &record, &history);
+        warnings.into_iter().for_each(|warning| recorder.warn(warning));
+        let router = match Router::new(&admission.pins) {
+            Ok(router) => router,
+            Err(error) => return recorder.end(Ending::Failed(error), history.usage).await,
+        };
+
+        let context = Context::new(
+            &record,
+            store.clone(),
+            writer,
+            runner,
+            history.usage,
+            links.permissions,
+            links.checkpoints,
+        );
+        let (requests, controls) = mpsc::channel(64);
+        let stopped = control::watch(store.clone(), record.id.clone(), requests);
+        let source = Source::new(&admission.script_name, &admission.script);
+        let workflow = Workflow {
+            source: source.text.clone(),
+            args: admission.args,
+            cwd: record.project_dir.clone(),
+        };
+        let mut run = Run {
+            matcher: Matcher::new(&record, std::mem::take(&mut history.candidates)),
+            scheduler: Scheduler::new(context, record.limits.concurrency),
+            replay_length: history.journal_entries,
+            intake: Intake::new(router, &record, history),
+            fresh: BTreeMap::new(),
+            refused: Vec::new(),
+            refusal_rounds: 0,
+            delivered: 0,
+            pause: None,
+            record,
+            store,
+            limits,
+            source,
+            recorder,
+            controls,
+        };
+        let ending = tokio::select! {
+            biased;
+            () = links.shutdown.cancelled() => Ending::Paused(Pause::interrupted()),
+            () = stopped => Ending::Stopped,
+            result = run.drive(&runtime, workflow) => match result {
+                Ok(result) => Ending::Completed(result),
+                Err(Break::Failed(error)) => Ending::Failed(error),
+                Err(Break::Paused(pause)) => Ending::Paused(pause),
+            },
+        };
+        run.finish(ending).await
+    }
 }
 
 impl Run {
@@ -90,76 +169,54 @@ impl Run {
         &mut self,
         runtime: &ScriptRuntime,
         workflow: Workflow,
-    ) -> Result<Option<String>, WorkflowError> {
+    ) -> Result<Option<String>, Break> {
         if let Some(first) = self.intake.phase() {
             self.recorder.phase(first.to_owned())?;
         }
         let script = runtime.instantiate(script_limits(&self.limits)).await;
         let mut script = script.map_err(|halted| self.halted(halted))?;
-        if let ControlFlow::Break(result) = self.apply(script.start(&workflow).await).await? {
-            return Ok(result);
-        }
+        let mut flow = self.apply(script.start(&workflow).await).await?;
         drop(workflow);
 
-        let mut progress = tokio::time::interval(PROGRESS_INTERVAL);
-        progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ready = Vec::new().into_iter();
         loop {
-            for Outcome { entry, label } in self.next_outcomes(&mut progress).await? {
-                let failure = entry.error.map(|error| Failure {
+            if let ControlFlow::Break(result) = flow {
+                return Ok(result);
+            }
+            let Some(entry) = ready.next() else {
+                ready = self.next_outcomes().await?.into_iter();
+                continue;
+            };
+            let label = self.intake.settle(&entry)?;
+            self.fresh.remove(&entry.request);
+            self.matcher.delivered(&entry);
+            self.delivered += 1;
+
+            let failure =
+                entry.error.as_ref().filter(|_| entry.value.is_none()).map(|error| Failure {
                     code: error.code.to_string(),
-                    message: error.message,
+                    message: error.message.clone(),
                     recoverable: error.recoverable,
                     agent_label: label,
                 });
-                let value = entry.value.clone().unwrap_or_default();
-                let outcome =
-                    failure.as_ref().filter(|_| entry.value.is_none()).map_or(Ok(&*value), Err);
-                let step = script.settle(entry.request, outcome).await;
-                if let ControlFlow::Break(result) = self.apply(step).await? {
-                    return Ok(result);
-                }
+            let value = entry.value.unwrap_or_default();
+            flow = self
+                .apply(script.settle(entry.request, failure.as_ref().map_or(Ok(&value), Err)).await)
+                .await?;
+            if let (None, Some(refusal)) = (entry.call, entry.error) {
+                self.warn_of_refusal(&refusal);
             }
         }
     }
 
-    /// Steps 1 to 3.
-    async fn next_outcomes(
-        &mut self,
-        progress: &mut Interval,
-    ) -> Result<Vec<Outcome>, WorkflowError> {
-        // A refusal often ends the run, so nothing is spent until the script has seen it.
-        let mut outcomes = std::mem::take(&mut self.refused);
-        while outcomes.is_empty() {
-            self.scheduler.start_waiting(|call| self.recorder.started(call));
-            if self.scheduler.is_idle() {
-                let message = "the script waits for a promise that nothing can settle";
-                return Err(WorkflowError::fatal(ErrorCode::ScriptError, message));
-            }
-            self.recorder.flush().await?;
-            tokio::select! {
-                finished = self.scheduler.finished() => {
-                    outcomes.extend(finished.into_iter().map(|call| self.conclude(call)));
-                }
-                _ = progress.tick() => self.report_progress(),
-            }
-        }
-        for outcome in &mut outcomes {
-            self.recorder.journal(&mut outcome.entry);
-        }
-        self.recorder.commit().await?;
-        self.recorder.check_journal_size()?;
-        Ok(outcomes)
-    }
-
-    /// Step 4.
     async fn apply(
         &mut self,
         step: Result<Vec<Effect>, Halted>,
-    ) -> Result<ControlFlow<Option<String>>, WorkflowError> {
+    ) -> Result<ControlFlow<Option<String>>, Break> {
         let mut flow = ControlFlow::Continue(());
         for (count, effect) in step.map_err(|halted| self.halted(halted))?.into_iter().enumerate() {
             match effect {
-                Effect::Request(request) => self.request(request)?,
+                Effect::Request(request) => self.request(&request)?,
                 Effect::Phase(title) => {
                     if let Some(title) = self.intake.enter_phase(&title) {
                         self.recorder.phase(title.to_owned())?;
@@ -167,112 +224,107 @@ impl Run {
                 }
                 Effect::Log(line) => self.recorder.log(line)?,
                 Effect::Warning(fault) => {
-                    self.recorder.warn(self.source.warning(&fault.message, fault.at));
+                    self.recorder.warn(self.source.warning(&fault.message, fault.at))
                 }
                 Effect::Unhandled(mut fault) => {
                     fault.message.insert_str(0, "unhandled rejection: ");
-                    return Err(self.source.error(fault, ErrorCode::ScriptError));
+                    return Err(self.source.error(fault, ErrorCode::ScriptError).into());
                 }
                 Effect::Finished(Completion { outcome, .. }) => {
                     let result =
                         outcome.map_err(|f| self.source.error(f, ErrorCode::ScriptError))?;
+                    if result
+                        .as_ref()
+                        .is_some_and(|json| serde_json::from_str::<IgnoredAny>(json).is_err())
+                    {
+                        return Err(WorkflowError::fatal(
+                            ErrorCode::ScriptError,
+                            "the result is not JSON",
+                        )
+                        .into());
+                    }
                     flow = ControlFlow::Break(result);
                 }
             }
             if count % 1024 == 1023 {
-                self.recorder.flush().await?;
-                tokio::task::yield_now().await;
+                self.recorder.write(Durability::Written).await?;
             }
         }
         Ok(flow)
     }
 
-    fn request(&mut self, request: Request) -> Result<(), WorkflowError> {
-        match self.intake.accept(&request) {
-            Ok((call, warnings)) => {
+    fn request(&mut self, request: &Request) -> Result<(), WorkflowError> {
+        match self.intake.take(request, self.delivered, self.matcher.lineage())? {
+            Taken::Call { call, is_new, warnings } => {
                 for warning in warnings {
                     self.recorder.warn(self.source.warning(&warning, request.site));
                 }
-                self.recorder.queued(&call);
-                self.scheduler.enqueue(call);
+                if is_new {
+                    self.recorder.queued(&call, request.site);
+                }
+                self.fresh.insert(request.id, *call);
             }
-            Err(error) => self.refused.push(Outcome {
-                entry: JournalEntry {
-                    seq: 0,
-                    request: request.id,
-                    call: None,
-                    error: Some(error),
-                    value: None,
-                },
-                label: None,
+            Taken::Refused(error) => self.refused.push(JournalEntry {
+                seq: 0,
+                request: request.id,
+                call: None,
+                source: Giver::Engine,
+                reused: None,
+                error: Some(error.at(self.source.locate(request.site))),
+                value: None,
             }),
+            Taken::RefusedBefore => {}
         }
         let most = self.limits.script_memory_bytes.get();
-        if self.scheduler.held_bytes() > most {
+        if self.intake.held_bytes() > most {
             let limit = text::bytes(most);
             let message =
                 format!("the script's waiting calls hold more than its limit of {limit} of memory");
-            let error = WorkflowError::fatal(ErrorCode::ScriptError, message);
-            return Err(error.at(self.source.locate(request.site)));
+            return Err(WorkflowError::fatal(ErrorCode::ScriptError, message)
+                .at(self.source.locate(request.site)));
         }
         Ok(())
     }
 
-    /// A recoverable failure gives the script `null`. Any other is thrown.
-    fn conclude(&mut self, Finished { call, result, usage, warnings }: Finished) -> Outcome {
-        for warning in warnings {
-            self.recorder.warn(warning);
-        }
-        let (value, error) = match result {
-            Ok(value) => (Some(value.to_string().into()), None),
-            Err(error) => (error.recoverable.then(|| "null".to_owned().into()), Some(error)),
-        };
-        self.recorder.ended(&call.info, error.as_ref(), usage);
-        let entry = JournalEntry {
-            seq: 0,
-            request: call.request,
-            call: Some(call.info.index),
-            error,
-            value,
-        };
-        Outcome { entry, label: Some(call.info.label) }
-    }
-
-    fn report_progress(&mut self) {
-        for (index, progress) in self.scheduler.progress() {
-            for warning in progress.warnings {
-                self.recorder.warn(warning);
-            }
-            self.recorder.progressed(index, progress.activity, progress.usage);
-        }
+    /// A refusal has no call, so it is not among the failed calls.
+    fn warn_of_refusal(&mut self, refusal: &WorkflowError) {
+        let place = refusal.location.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
+        self.recorder.warn(format!("{place}a call was refused, and the script went on: {refusal}"));
     }
 
     async fn finish(mut self, ending: Ending) -> Result<(), StoreError> {
-        // A call that has just finished is paid for, though the script will not see it.
-        for finished in self.scheduler.cancel().await {
-            let mut outcome = self.conclude(finished);
-            self.recorder.journal(&mut outcome.entry);
+        let is_final = matches!(ending, Ending::Completed(_));
+        // A call that has just finished is paid for, though the script will not see it now.
+        for finished in self.scheduler.halt(is_final).await {
+            self.conclude(finished);
         }
-        self.report_progress();
-        let ending = match ending {
-            Ending::Completed(result) => self.complete(result),
-            other => other,
+        if is_final {
+            let open = self.recorder.open_calls();
+            if open > 0 {
+                let calls = counted(open, "call");
+                self.recorder.warn(format!(
+                    "the script returned without waiting for {calls}, now cancelled"
+                ));
+            }
+            for refusal in
+                std::mem::take(&mut self.refused).into_iter().filter_map(|entry| entry.error)
+            {
+                self.warn_of_refusal(&refusal);
+            }
+        }
+        let usage = self.scheduler.usage();
+        let ending = match (ending, self.record.limits.reached_cap(&usage)) {
+            // The calls that were in flight have added to what the message said.
+            (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {
+                Ending::Paused(Pause { message, ..pause })
+            }
+            (Ending::Completed(result), Some(message)) => {
+                self.recorder.warn(message);
+                Ending::Completed(result)
+            }
+            (ending, _) => ending,
         };
-        self.recorder.end(ending).await
-    }
-
-    fn complete(&mut self, result: Option<String>) -> Ending {
-        let unfinished = self.scheduler.unfinished();
-        if unfinished > 0 {
-            let calls = counted(unfinished, "call");
-            self.recorder
-                .warn(format!("the script returned without waiting for {calls}, now cancelled"));
-        }
-        // A call that nothing waited for may have been refused, with nobody to tell.
-        for error in self.refused.drain(..).filter_map(|outcome| outcome.entry.error) {
-            self.recorder.warn(error.message);
-        }
-        Ending::Completed(result)
+        self.recorder.end(ending, usage).await
     }
 
     fn halted(&self, halted: Halted) -> WorkflowError {

@@ -3,13 +3,20 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
+use agentprism_core::call::{CallKind, Source};
 use agentprism_core::config::Limits;
-use agentprism_core::run::{CallInfo, Ending, RunEvent, TokenUsage};
-use agentprism_core::{CallIndex, ErrorCode, WorkflowError, text};
-use agentprism_store::{Change, JournalEntry, NoteKind, RunWriter, StoreError};
+use agentprism_core::event::{AgentEnd, CallOutcome, CallRecord, ErrorRecord, Event, Summary};
+use agentprism_core::preview::Preview;
+use agentprism_core::run::{Ending, RunStatus, TokenUsage};
+use agentprism_core::{ErrorCode, WorkflowError, text};
+use agentprism_sandbox::script::Position;
+use agentprism_store::{
+    Change, Durability, History, JournalEntry, NewCall, NoteKind, RunRecord, RunWriter, StoreError,
+};
 use tokio::sync::mpsc;
 
-use super::requests::Call;
+use super::calls::{Call, Work};
+use super::watch::News;
 
 const MOST_WARNINGS: usize = 200;
 /// What a line counts for beyond its text, so that empty lines meet the limit too.
@@ -19,42 +26,87 @@ const LAST_EVENTS_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Recorder {
     writer: RunWriter,
-    watcher: mpsc::Sender<RunEvent>,
+    watcher: mpsc::Sender<Event>,
     limits: Limits,
     changes: Vec<Change>,
-    events: VecDeque<RunEvent>,
+    unsent: VecDeque<Event>,
+    last_event: u64,
     journal_entries: usize,
+    calls: usize,
+    settled_calls: usize,
     notes: usize,
+    /// How many of the script's next notes are on record from an earlier execution.
+    replayed_notes: usize,
     log_bytes: usize,
     warnings: HashSet<String>,
+    reported_usage: TokenUsage,
 }
 
 impl Recorder {
-    pub fn new(writer: RunWriter, watcher: mpsc::Sender<RunEvent>, limits: Limits) -> Self {
-        Self {
+    pub fn new(
+        writer: RunWriter,
+        watcher: mpsc::Sender<Event>,
+        limits: Limits,
+        run: &RunRecord,
+        history: &History,
+    ) -> Self {
+        let (calls, usage) = (history.calls.len(), history.usage);
+        let settled_calls = history.calls.iter().filter(|call| call.source.is_some()).count();
+        let mut recorder = Self {
             writer,
             watcher,
             limits,
             changes: Vec::new(),
-            events: VecDeque::new(),
-            journal_entries: 0,
-            notes: 0,
+            unsent: VecDeque::new(),
+            last_event: history.last_event,
+            journal_entries: history.journal_entries,
+            calls,
+            settled_calls,
+            notes: history.notes,
+            replayed_notes: history.script_notes,
             log_bytes: 0,
-            warnings: HashSet::new(),
+            warnings: history.warnings.iter().cloned().collect(),
+            reported_usage: usage,
+        };
+        if run.resumed_at.is_some() {
+            recorder.emit(Event::Resumed {
+                attempt: run.attempt,
+                call_count: calls,
+                settled_count: settled_calls,
+                usage,
+            });
         }
+        recorder
     }
 
     pub fn phase(&mut self, title: String) -> Result<(), WorkflowError> {
-        self.count_as_log(&title)?;
-        self.note(NoteKind::Phase, title.clone());
-        self.events.push_back(RunEvent::Phase(title));
-        Ok(())
+        self.script_note(NoteKind::Phase, title, |title| Event::Phase { title })
     }
 
     pub fn log(&mut self, line: String) -> Result<(), WorkflowError> {
-        self.count_as_log(&line)?;
-        self.note(NoteKind::Log, line.clone());
-        self.events.push_back(RunEvent::Log(line));
+        self.script_note(NoteKind::Log, line, |message| Event::Log { message })
+    }
+
+    fn script_note(
+        &mut self,
+        kind: NoteKind,
+        text: String,
+        event: fn(String) -> Event,
+    ) -> Result<(), WorkflowError> {
+        self.log_bytes += text.len() + LINE_OVERHEAD_BYTES;
+        let most = self.limits.log_bytes.get();
+        if self.log_bytes > most {
+            let limit = text::bytes(most);
+            let message =
+                format!("the script logged more than its limit of {limit} (limits.log_bytes)");
+            return Err(WorkflowError::fatal(ErrorCode::ScriptError, message));
+        }
+        if self.replayed_notes > 0 {
+            self.replayed_notes -= 1;
+        } else {
+            self.note(kind, true, text.clone());
+            self.emit(event(text));
+        }
         Ok(())
     }
 
@@ -67,40 +119,112 @@ impl Recorder {
             message =
                 format!("there were more than {MOST_WARNINGS} warnings, and the rest are left out");
         }
-        self.note(NoteKind::Warning, message.clone());
-        self.events.push_back(RunEvent::Warning(message));
+        self.note(NoteKind::Warning, false, message.clone());
+        self.emit(Event::Warning { message });
     }
 
-    pub fn queued(&mut self, call: &Call) {
-        let site = call.site.map(|at| (at.line, at.column));
-        let (info, call) = (call.info.clone(), call.agent_call.clone());
-        self.events.push_back(RunEvent::CallQueued(info.index));
-        self.changes.push(Change::CallQueued { info, call, site });
+    pub fn queued(&mut self, call: &Call, site: Option<Position>) {
+        self.calls += 1;
+        self.changes.push(Change::CallQueued(Box::new(NewCall {
+            info: call.info.clone(),
+            request: call.request,
+            after: call.after,
+            identity: call.identity.clone(),
+            site: site.map(|at| (at.line, at.column)),
+            input: call.work.to_json(),
+        })));
+        self.emit(Event::CallQueued { call_index: call.info.index });
     }
 
-    pub fn started(&mut self, call: &CallInfo) {
-        self.changes.push(Change::CallStarted(call.index));
-        self.events.push_back(RunEvent::CallStarted(call.clone()));
+    pub fn planned(&mut self, call: &Call) {
+        self.changes.push(Change::CallPlanned(call.info.index, call.plan.clone()));
     }
 
-    pub fn progressed(&mut self, index: CallIndex, activity: Option<String>, usage: TokenUsage) {
-        if usage != TokenUsage::default() {
-            self.changes.push(Change::CallUsed(index, usage));
+    /// Returns the `seq` of its event.
+    pub fn started(&mut self, call: &Call) -> u64 {
+        self.changes.push(Change::CallStarted(call.info.index));
+        if let Work::Agent(work) = &call.work {
+            self.emit(Event::AgentStart {
+                call: call.info.clone(),
+                prompt: Preview::of_text(&work.call.prompt),
+            });
         }
-        self.events.push_back(RunEvent::CallProgress { index, activity, usage });
+        self.last_event
     }
 
-    pub fn ended(&mut self, call: &CallInfo, error: Option<&WorkflowError>, usage: TokenUsage) {
-        if let Some(error) = error.filter(|error| error.recoverable) {
-            let line = format!("agent \"{}\" failed ({}): {error}", call.label, error.code);
-            self.note(NoteKind::Log, line);
+    pub fn progressed(&mut self, news: News) {
+        let News { index, mut usage, used_before, activity, session, warnings, events } = news;
+        usage += used_before;
+        self.changes.push(Change::CallProgress { call: index, usage, activity });
+        self.changes.extend(session.map(|session| Change::CallSession(index, session)));
+        warnings.into_iter().for_each(|warning| self.warn(warning));
+        events.into_iter().for_each(|event| self.emit(event));
+    }
+
+    /// The whole run's usage.
+    pub fn used(&mut self, usage: TokenUsage) {
+        if std::mem::replace(&mut self.reported_usage, usage) != usage {
+            self.emit(Event::TokenUsage { usage });
         }
-        self.changes.push(Change::CallUsed(call.index, usage));
-        self.events.push_back(RunEvent::CallEnded {
-            call: call.clone(),
-            error: error.cloned(),
-            usage,
+    }
+
+    /// Journals a call's outcome, in one transaction with its events.
+    pub fn settled(
+        &mut self,
+        call: &Call,
+        entry: &mut JournalEntry,
+        usage: TokenUsage,
+        branch: Option<String>,
+    ) {
+        self.settled_calls += 1;
+        self.journal(entry);
+        let (info, source) = (call.info.clone(), entry.source);
+        let result = Preview::of_json(entry.value.as_deref().map_or("null", String::as_str));
+        let outcome = match &entry.error {
+            None => CallOutcome::Result,
+            Some(error) if error.recoverable => {
+                self.note(
+                    NoteKind::Log,
+                    false,
+                    format!("agent \"{}\" failed ({}): {error}", info.label, error.code),
+                );
+                CallOutcome::Null
+            }
+            Some(_) => CallOutcome::Error,
+        };
+        let record = CallRecord {
+            index: info.index,
+            kind: info.kind,
+            hash: call.identity.clone(),
+            outcome,
+            source,
+            reused: entry.reused.is_some(),
+            settlement_ordinal: entry.seq,
+        };
+        if source == Source::HeadlessDefault {
+            let (index, label, default) = (info.index, &info.label, &result.text);
+            self.warn(format!("nobody answered checkpoint {index} (\"{label}\"), so it took its default: {default}"));
+        }
+        self.emit(match info.kind {
+            CallKind::Checkpoint => Event::Checkpoint {
+                call_index: info.index,
+                prompt: info.label,
+                decision: result,
+                source,
+            },
+            CallKind::Agent => {
+                let error = entry.error.as_ref().map(ErrorRecord::from);
+                Event::AgentEnd(AgentEnd {
+                    call: info,
+                    result,
+                    usage,
+                    error,
+                    reuse: call.plan.reuse,
+                    branch,
+                })
+            }
         });
+        self.emit(Event::CallRecord { record });
     }
 
     /// Gives the entry its place in the journal.
@@ -120,54 +244,72 @@ impl Recorder {
         Ok(())
     }
 
-    /// Hands everything on, without waiting for the disk.
-    pub async fn flush(&mut self) -> Result<(), StoreError> {
+    /// The calls that have no outcome.
+    pub fn open_calls(&self) -> usize {
+        self.calls - self.settled_calls
+    }
+
+    /// Hands everything to the store, and then to the watcher.
+    pub async fn write(&mut self, durability: Durability) -> Result<(), StoreError> {
         if !self.changes.is_empty() {
-            self.writer.append(&mut self.changes).await?;
+            self.writer.write(&mut self.changes, durability).await?;
         }
         self.tell_watcher().await;
         Ok(())
     }
 
-    /// Hands everything on, and waits until it is durable.
-    pub async fn commit(&mut self) -> Result<(), StoreError> {
-        self.writer.commit(&mut self.changes).await?;
-        self.tell_watcher().await;
+    /// If any write has failed, the run is paused whatever the script did: a resume will replay
+    /// what is on record, and go on from there.
+    pub async fn end(mut self, ending: Ending, usage: TokenUsage) -> Result<(), StoreError> {
+        self.used(usage);
+        let ending = match self.writer.write(&mut self.changes, Durability::Written).await {
+            Ok(()) => ending,
+            Err(error) => {
+                self.unsent.clear();
+                Ending::Paused(error.into())
+            }
+        };
+        self.changes.clear();
+        self.emit(match &ending {
+            Ending::Completed(json) => {
+                let result = Preview::of_json(json.as_deref().unwrap_or("null"));
+                let summary = Summary {
+                    status: RunStatus::Completed,
+                    call_count: self.calls,
+                    token_usage: usage,
+                    result,
+                };
+                Event::Complete { summary }
+            }
+            Ending::Failed(error) => Event::Error { error_record: error.into() },
+            Ending::Paused(pause) => Event::Paused(pause.clone()),
+            Ending::Stopped => Event::Stopped,
+        });
+        self.changes.push(Change::End(ending));
+        self.writer.clone().close(std::mem::take(&mut self.changes)).await?;
+        let _ = tokio::time::timeout(LAST_EVENTS_WAIT, self.tell_watcher()).await;
         Ok(())
     }
 
-    pub async fn end(mut self, ending: Ending) -> Result<(), StoreError> {
-        let ending = match self.writer.commit(&mut self.changes).await {
-            Ok(()) => ending,
-            Err(error) => Ending::Failed(error.into()),
-        };
-        let _ = tokio::time::timeout(LAST_EVENTS_WAIT, self.tell_watcher()).await;
-        self.writer.end(ending).await
-    }
-
     async fn tell_watcher(&mut self) {
-        while !self.events.is_empty() {
+        while !self.unsent.is_empty() {
             match self.watcher.reserve().await {
-                Ok(permit) => self.events.pop_front().map_or((), |event| permit.send(event)),
-                Err(_) => self.events.clear(),
+                Ok(permit) => self.unsent.pop_front().map_or((), |event| permit.send(event)),
+                Err(_) => self.unsent.clear(),
             }
         }
     }
 
-    fn note(&mut self, kind: NoteKind, text: String) {
-        self.changes.push(Change::Note { kind, seq: self.notes, text });
-        self.notes += 1;
+    fn emit(&mut self, event: Event) {
+        self.last_event += 1;
+        if !self.watcher.is_closed() {
+            self.unsent.push_back(event.clone());
+        }
+        self.changes.push(Change::Event(Box::new(event)));
     }
 
-    fn count_as_log(&mut self, line: &str) -> Result<(), WorkflowError> {
-        self.log_bytes += line.len() + LINE_OVERHEAD_BYTES;
-        let most = self.limits.log_bytes.get();
-        if self.log_bytes > most {
-            let limit = text::bytes(most);
-            let message =
-                format!("the script logged more than its limit of {limit} (limits.log_bytes)");
-            return Err(WorkflowError::fatal(ErrorCode::ScriptError, message));
-        }
-        Ok(())
+    fn note(&mut self, kind: NoteKind, from_script: bool, text: String) {
+        self.changes.push(Change::Note { kind, seq: self.notes, from_script, text });
+        self.notes += 1;
     }
 }

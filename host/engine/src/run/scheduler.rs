@@ -1,82 +1,150 @@
-//! Starts calls in the order that they were made, a limited number at a time.
+//! Starts agent calls in the order that they were made, a limited number at a time. Checkpoints
+//! take no slot.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use agentprism_core::agent::{AgentRunner, PermissionResolver};
-use agentprism_core::run::{CallInfo, TokenUsage};
+use agentprism_core::call::{CallKind, Source};
+use agentprism_core::checkpoint::Headless;
+use agentprism_core::run::TokenUsage;
 use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
-use serde_json::Value;
 use tokio::task::{Id, JoinError, JoinSet};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use super::call::{self, Progress, Watch};
-use super::requests::Call;
+use super::attempts::{self, CallEnd, Context};
+use super::calls::{Call, Work};
+use super::watch::{Halt, News, Watch};
 
-type CallResult = Result<Value, WorkflowError>;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+
+type Ended = (CallEnd, Option<String>);
 
 pub struct Finished {
     pub call: Call,
-    pub result: CallResult,
-    pub usage: TokenUsage,
-    pub warnings: Vec<String>,
+    pub end: CallEnd,
+    pub news: News,
+    /// The branch that holds its edits.
+    pub branch: Option<String>,
+}
+
+pub enum Woken {
+    Finished(Vec<Finished>),
+    Progress(Vec<News>),
 }
 
 pub struct Scheduler {
-    runner: Arc<dyn AgentRunner>,
-    permissions: Arc<dyn PermissionResolver>,
+    context: Arc<Context>,
     concurrency: usize,
-    waiting: VecDeque<Call>,
+    agents: VecDeque<Call>,
+    /// These start at once: checkpoints, and calls that were cancelled while they waited.
+    urgent: Vec<Call>,
+    cancelled: HashSet<CallIndex>,
     running: HashMap<Id, (Call, Arc<Watch>)>,
-    tasks: JoinSet<CallResult>,
-    held_bytes: usize,
+    tasks: JoinSet<Ended>,
+    progress: Interval,
 }
 
 impl Scheduler {
-    pub fn new(
-        runner: Arc<dyn AgentRunner>,
-        permissions: Arc<dyn PermissionResolver>,
-        concurrency: u32,
-    ) -> Self {
+    pub fn new(context: Context, concurrency: u32) -> Self {
+        let mut progress =
+            tokio::time::interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
+        progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
-            runner,
-            permissions,
+            context: Arc::new(context),
             concurrency: concurrency as usize,
-            waiting: VecDeque::new(),
+            agents: VecDeque::new(),
+            urgent: Vec::new(),
+            cancelled: HashSet::new(),
             running: HashMap::new(),
             tasks: JoinSet::new(),
-            held_bytes: 0,
+            progress,
         }
     }
 
     pub fn enqueue(&mut self, call: Call) {
-        self.held_bytes += call.bytes;
-        self.waiting.push_back(call);
-    }
-
-    pub fn start_waiting(&mut self, mut started: impl FnMut(&CallInfo)) {
-        while self.running.len() < self.concurrency {
-            let Some(call) = self.waiting.pop_front() else { break };
-            started(&call.info);
-            let watch = Arc::new(Watch::new(self.permissions.clone()));
-            let task =
-                self.tasks.spawn(call::attempt(self.runner.clone(), call.clone(), watch.clone()));
-            self.running.insert(task.id(), (call, watch));
+        match call.info.kind {
+            CallKind::Agent => self.agents.push_back(call),
+            CallKind::Checkpoint => self.urgent.push(call),
         }
     }
 
-    /// Waits for one call, and takes any others that have finished too.
-    pub async fn finished(&mut self) -> Vec<Finished> {
-        let first = self.tasks.join_next_with_id().await;
-        let joined: Vec<_> = first
-            .into_iter()
-            .chain(std::iter::from_fn(|| self.tasks.try_join_next_with_id()))
-            .collect();
-        joined.into_iter().filter_map(|joined| self.collect(joined)).collect()
+    /// The message for a checkpoint that must pause the run, so that nothing starts beside it.
+    pub fn durable_question(&self) -> Option<String> {
+        self.urgent.iter().filter(|_| self.context.checkpoints.is_none()).find_map(|call| {
+            match &call.work {
+                Work::Checkpoint(asked) if asked.headless == Headless::Pause => {
+                    Some(attempts::durable_question(asked))
+                }
+                _ => None,
+            }
+        })
     }
 
-    /// Cancels the running calls, and returns those that had already finished.
-    pub async fn cancel(&mut self) -> Vec<Finished> {
-        self.tasks.abort_all();
+    fn free_slots(&self) -> usize {
+        let agents = self.running.values().filter(|(call, _)| call.info.kind == CallKind::Agent);
+        self.concurrency.saturating_sub(agents.count())
+    }
+
+    pub fn would_start_agent(&self) -> bool {
+        !self.agents.is_empty() && self.free_slots() > 0
+    }
+
+    /// Each must then be given to `start`.
+    pub fn take_startable(&mut self, is_pausing: bool) -> Vec<Call> {
+        let is_due = |call: &mut Call| !is_pausing || self.cancelled.contains(&call.info.index);
+        let mut calls: Vec<_> = self.urgent.extract_if(.., is_due).collect();
+        let count = if is_pausing { 0 } else { self.free_slots().min(self.agents.len()) };
+        calls.extend(self.agents.drain(..count));
+        calls
+    }
+
+    pub fn start(&mut self, call: Call, start_seq: u64) {
+        let watch = Arc::new(Watch::new(self.context.clone(), &call, start_seq));
+        if self.cancelled.remove(&call.info.index) {
+            watch.halt(Halt::Cancelled);
+        }
+        let task = self.tasks.spawn(attempts::run(call.clone(), watch.clone()));
+        self.running.insert(task.id(), (call, watch));
+    }
+
+    pub fn cancel(&mut self, index: CallIndex) {
+        let is_it = |call: &Call| call.info.index == index && call.info.kind == CallKind::Agent;
+        if let Some((_, watch)) = self.running.values().find(|(call, _)| is_it(call)) {
+            watch.halt(Halt::Cancelled);
+        } else if let Some(position) = self.agents.iter().position(is_it) {
+            self.urgent.extend(self.agents.remove(position));
+            self.cancelled.insert(index);
+        }
+    }
+
+    pub fn begin_pause(&self) {
+        self.context.pausing.cancel();
+    }
+
+    /// Nothing is running.
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// Waits for a call to finish, and takes any others that have too. Or it is time for news.
+    pub async fn wait(&mut self) -> Woken {
+        tokio::select! {
+            Some(first) = self.tasks.join_next_with_id() => {
+                let rest: Vec<_> = std::iter::from_fn(|| self.tasks.try_join_next_with_id()).collect();
+                Woken::Finished([first].into_iter().chain(rest).filter_map(|j| self.collect(j)).collect())
+            }
+            _ = self.progress.tick() => {
+                Woken::Progress(self.running.values().filter_map(|(_, watch)| watch.report()).collect())
+            }
+        }
+    }
+
+    /// Cuts the running calls short. One that finishes first still has its outcome.
+    pub async fn halt(&mut self, is_final: bool) -> Vec<Finished> {
+        for (_, watch) in self.running.values() {
+            watch.halt(if is_final { Halt::Abandoned } else { Halt::Suspended(None) });
+        }
         let mut finished = Vec::new();
         while let Some(joined) = self.tasks.join_next_with_id().await {
             finished.extend(self.collect(joined));
@@ -84,36 +152,17 @@ impl Scheduler {
         finished
     }
 
-    fn collect(&mut self, joined: Result<(Id, CallResult), JoinError>) -> Option<Finished> {
-        let (id, result) = match joined {
-            Ok(done) => done,
-            Err(error) if error.is_cancelled() => return None,
-            Err(error) => {
-                (error.id(), Err(WorkflowError::fatal(ErrorCode::Unknown, error.to_string())))
-            }
-        };
+    fn collect(&mut self, joined: Result<(Id, Ended), JoinError>) -> Option<Finished> {
+        let (id, (end, branch)) = joined.unwrap_or_else(|panic| {
+            let error = WorkflowError::fatal(ErrorCode::Unknown, panic.to_string());
+            (panic.id(), (CallEnd::Settled(Source::Engine, Err(error)), None))
+        });
         let (call, watch) = self.running.remove(&id)?;
-        self.held_bytes -= call.bytes;
-        let Progress { usage, warnings, .. } = watch.take();
-        Some(Finished { call, result, usage, warnings })
+        Some(Finished { call, end, news: watch.take(), branch })
     }
 
-    /// What is new with the running calls.
-    pub fn progress(&self) -> Vec<(CallIndex, Progress)> {
-        let changed = self.running.values().filter(|(_, watch)| watch.has_news());
-        changed.map(|(call, watch)| (call.info.index, watch.take())).collect()
-    }
-
-    pub fn unfinished(&self) -> usize {
-        self.waiting.len() + self.running.len()
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.unfinished() == 0
-    }
-
-    /// The size of the unfinished calls' requests.
-    pub fn held_bytes(&self) -> usize {
-        self.held_bytes
+    /// Of the whole run.
+    pub fn usage(&self) -> TokenUsage {
+        *self.context.usage.lock()
     }
 }

@@ -3,14 +3,15 @@
 //! Model APIs refuse a schema with `oneOf` at its root, so the published one is a flat object.
 //! It is checked as the union that it stands for: each action takes only its own fields.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use agentprism_core::RunId;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::text::near_miss;
-use agentprism_service::ScriptInput;
+use agentprism_core::{CallIndex, RunId};
 use agentprism_service::view::SnapshotFilter;
+use agentprism_service::{ResumeRequest, RunRequest, ScriptInput};
 use rmcp::model::JsonObject;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -20,7 +21,6 @@ use serde_json::Value;
 
 const MOST_PAGE_BYTES: u64 = 16_384;
 const MOST_SHOWN: u64 = 50;
-const USUALLY_SHOWN: u64 = 20;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -35,26 +35,49 @@ pub struct Input {
     /// run: any JSON. The script reads it as `args`.
     #[serde(default, deserialize_with = "even_null")]
     args: Option<Value>,
-    /// run: the most calls that the script may make. Default 1000.
+    /// run, resume: the most calls that the script may make. Default 1000.
     #[schemars(range(min = 1))]
     max_agents: Option<u64>,
-    /// run: calls at once. Default 8, clamped to 16.
+    /// run, resume: calls at once. Default 8, clamped to 16.
     #[schemars(range(min = 1))]
     concurrency: Option<u64>,
-    /// run: extra attempts at a call that fails. Default 0, clamped to 3.
+    /// run, resume: extra attempts at a call that fails. Default 0, clamped to 3.
     agent_retries: Option<u64>,
+    /// run, resume: pause when this many US dollars are spent.
+    max_cost: Option<f64>,
+    /// run, resume: pause when this many tokens are used.
+    #[schemars(range(min = 1))]
+    max_tokens: Option<u64>,
+    /// run, resume: reply at once with the runId, and follow it with `status`.
+    background: Option<bool>,
+    /// run, resume: when a quota is spent, wait for its reset and go on.
+    auto_resume: Option<bool>,
+    /// run: the runId whose results to reuse.
+    #[schemars(with = "Option<String>")]
+    reuse: Option<RunId>,
+    /// run, resume: globs of labels that must run again and not be reused.
+    rerun: Option<Vec<String>>,
+    /// resume: run the failed calls again, even if the run completed.
+    retry_failed: Option<bool>,
+    /// resume: answers to checkpoints, as {"<callIndex>": answer}.
+    checkpoint_replies: Option<BTreeMap<String, Value>>,
+    /// stop: cancel only this call, which gives the script null.
+    call_index: Option<u32>,
+    /// status, result: an earlier attempt of a run that was retried.
+    #[schemars(range(min = 1))]
+    attempt: Option<u32>,
     /// run: rehearse with made-up answers, starting no agent.
     mock: Option<bool>,
-    /// status, result: the run.
+    /// The run, for every action but `run`.
     #[schemars(with = "Option<String>")]
     run_id: Option<RunId>,
-    /// status: how many of the latest calls to show. Default 20.
+    /// status, stop: how many of the latest calls to show. Default 20.
     #[schemars(range(min = 1, max = MOST_SHOWN))]
     last_n: Option<u64>,
-    /// status: how many of the latest log lines to show. Default 20.
+    /// status, stop: how many of the latest log lines to show. Default 20.
     #[schemars(range(max = MOST_SHOWN))]
     log_lines: Option<u64>,
-    /// status: show only calls whose label matches, with * and ?.
+    /// status, stop: show only calls whose label matches, with * and ?.
     label_glob: Option<String>,
     /// result: where the page starts, in bytes. Default 0.
     offset: Option<u64>,
@@ -67,41 +90,54 @@ pub struct Input {
 #[serde(rename_all = "kebab-case")]
 enum ActionName {
     Run,
+    Resume,
     Status,
     Result,
+    Stop,
 }
 
 impl ActionName {
-    fn fields(self) -> &'static [&'static str] {
+    fn fields(self) -> Vec<&'static str> {
+        let execution = [
+            "maxAgents",
+            "concurrency",
+            "agentRetries",
+            "maxCost",
+            "maxTokens",
+            "background",
+            "autoResume",
+            "rerun",
+        ];
+        let view = ["runId", "lastN", "logLines", "labelGlob"];
         match self {
-            Self::Run => &[
-                "script",
-                "scriptPath",
-                "projectDir",
-                "args",
-                "maxAgents",
-                "concurrency",
-                "agentRetries",
-                "mock",
-            ],
-            Self::Status => &["runId", "lastN", "logLines", "labelGlob"],
-            Self::Result => &["runId", "offset", "maxBytes"],
+            Self::Run => {
+                [&["script", "scriptPath", "projectDir", "args", "mock", "reuse"], &execution[..]]
+                    .concat()
+            }
+            Self::Resume => {
+                [&["runId", "checkpointReplies", "retryFailed"], &execution[..]].concat()
+            }
+            Self::Status => [&view[..], &["attempt"]].concat(),
+            Self::Result => vec!["runId", "offset", "maxBytes", "attempt"],
+            Self::Stop => [&view[..], &["callIndex"]].concat(),
         }
     }
 }
 
 pub enum Action {
-    Run(Run),
-    Status { run: RunId, filter: SnapshotFilter },
-    Result { run: RunId, offset: usize, most_bytes: usize },
+    Run(RunRequest, Manner),
+    Resume(ResumeRequest, Manner),
+    Status { run: RunId, attempt: Option<u32>, filter: SnapshotFilter },
+    Result { run: RunId, attempt: Option<u32>, offset: usize, most_bytes: usize },
+    Stop { run: RunId, call: Option<CallIndex>, filter: SnapshotFilter },
 }
 
-pub struct Run {
-    pub script: ScriptInput,
-    pub project_dir: Option<PathBuf>,
-    pub args: Option<Value>,
-    pub limits: GivenLimits,
-    pub mock: bool,
+/// How to execute a run, and what to add to its reply.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub background: bool,
+    pub auto_resume: bool,
+    pub script_source: &'static str,
     pub warning: Option<&'static str>,
 }
 
@@ -121,34 +157,30 @@ impl Input {
         std::mem::take(settings.into_generator().into_root_schema_for::<Self>().ensure_object())
     }
 
-    pub fn parse(mut arguments: JsonObject) -> Result<Action, String> {
+    /// `cwd` is the project folder of a run that names none.
+    pub fn parse(mut arguments: JsonObject, cwd: &Path) -> Result<Action, String> {
         arguments.retain(|name, value| name == "args" || !value.is_null());
         check_fields(&arguments)?;
         let input: Self = serde_path_to_error::deserialize(Value::Object(arguments))
             .map_err(|error| format!("`{}`: {}", error.path(), error.inner()))?;
-        let run_id = input.run_id.clone().ok_or("`runId` is required");
+        let (run, attempt) = (input.run_id.clone().ok_or("`runId` is required"), input.attempt);
         match input.action {
-            ActionName::Run => input.into_run().map(Action::Run),
+            ActionName::Run => input.into_run(cwd),
+            ActionName::Resume => input.into_resume(run?),
             ActionName::Status => {
-                let length = input.label_glob.as_ref().map(|glob| glob.chars().count() as u64);
-                within("the length of labelGlob", length, 1..=128)?;
-                let shown = |name, value, least| {
-                    Ok::<_, String>(
-                        within(name, value, least..=MOST_SHOWN)?.unwrap_or(USUALLY_SHOWN) as usize,
-                    )
-                };
-                let filter = SnapshotFilter {
-                    last_n: shown("lastN", input.last_n, 1)?,
-                    log_lines: shown("logLines", input.log_lines, 0)?,
-                    label_glob: input.label_glob,
-                };
-                Ok(Action::Status { run: run_id?, filter })
+                Ok(Action::Status { run: run?, attempt, filter: input.filter()? })
             }
+            ActionName::Stop => Ok(Action::Stop {
+                run: run?,
+                call: input.call_index.map(CallIndex),
+                filter: input.filter()?,
+            }),
             ActionName::Result => {
                 let most_bytes = within("maxBytes", input.max_bytes, 4..=MOST_PAGE_BYTES)?;
                 let most_bytes = most_bytes.unwrap_or(MOST_PAGE_BYTES) as usize;
                 Ok(Action::Result {
-                    run: run_id?,
+                    run: run?,
+                    attempt,
                     offset: input.offset.unwrap_or(0) as usize,
                     most_bytes,
                 })
@@ -156,33 +188,95 @@ impl Input {
         }
     }
 
-    fn into_run(self) -> Result<Run, String> {
-        let script = match (self.script, absolute("scriptPath", self.script_path)?) {
-            (Some(text), None) => ScriptInput::Text { name: "<script>".to_owned(), text },
-            (None, Some(path)) => ScriptInput::File(path),
-            _ => return Err("give exactly one of `script` and `scriptPath`".to_owned()),
-        };
+    fn into_run(self, cwd: &Path) -> Result<Action, String> {
+        let (limits, mut manner) = (self.limits()?, self.manner());
+        let script;
+        (script, manner.script_source) =
+            match (self.script, absolute("scriptPath", self.script_path)?) {
+                (Some(text), None) => {
+                    (ScriptInput::Text { name: "<script>".to_owned(), text }, "inline")
+                }
+                (None, Some(path)) => (ScriptInput::File(path), "path"),
+                _ => return Err("give exactly one of `script` and `scriptPath`".to_owned()),
+            };
         // Hosts often send an object as its JSON text.
         let decoded =
             self.args.as_ref().and_then(Value::as_str).and_then(|t| t.parse::<Value>().ok());
         let decoded = decoded.filter(|value| value.is_object() || value.is_array());
-        Ok(Run {
+        manner.warning =
+            decoded.is_some().then_some("`args` arrived as JSON text, and was decoded");
+        let request = RunRequest {
             script,
-            project_dir: absolute("projectDir", self.project_dir)?,
-            warning: decoded.is_some().then_some("`args` arrived as JSON text, and was decoded"),
             args: decoded.or(self.args),
-            limits: GivenLimits {
-                max_agents: within("maxAgents", self.max_agents, 1..=u64::MAX)?,
-                concurrency: within("concurrency", self.concurrency, 1..=u64::MAX)?,
-                agent_retries: self.agent_retries,
-            },
+            project_dir: absolute("projectDir", self.project_dir)?
+                .unwrap_or_else(|| cwd.to_owned()),
+            limits,
+            default_backend: None,
             mock: self.mock.unwrap_or(false),
+            reuse: self.reuse,
+            rerun: self.rerun.unwrap_or_default(),
+        };
+        Ok(Action::Run(request, manner))
+    }
+
+    fn into_resume(self, id: RunId) -> Result<Action, String> {
+        let (limits, manner) = (self.limits()?, self.manner());
+        let answers = self.checkpoint_replies.into_iter().flatten().map(|(key, answer)| {
+            let index = key.parse::<u32>().ok().filter(|index| index.to_string() == key);
+            let wrong = || {
+                format!(
+                    "a key of `checkpointReplies` is a call index such as \"3\", and not \"{key}\""
+                )
+            };
+            Ok((CallIndex(index.ok_or_else(wrong)?), answer))
+        });
+        let request = ResumeRequest {
+            id,
+            limits,
+            answers: answers.collect::<Result<_, String>>()?,
+            retry_failed: self.retry_failed.unwrap_or(false),
+            rerun: self.rerun.unwrap_or_default(),
+        };
+        Ok(Action::Resume(request, manner))
+    }
+
+    fn manner(&self) -> Manner {
+        let (background, auto_resume) =
+            (self.background.unwrap_or(false), self.auto_resume.unwrap_or(false));
+        Manner { background, auto_resume, script_source: "stored", warning: None }
+    }
+
+    fn limits(&self) -> Result<GivenLimits, String> {
+        if self.max_cost.is_some_and(|dollars| dollars <= 0.0) {
+            return Err("maxCost must be above 0".to_owned());
+        }
+        Ok(GivenLimits {
+            max_agents: within("maxAgents", self.max_agents, 1..=u64::MAX)?,
+            concurrency: within("concurrency", self.concurrency, 1..=u64::MAX)?,
+            agent_retries: self.agent_retries,
+            max_cost: self.max_cost,
+            max_tokens: within("maxTokens", self.max_tokens, 1..=u64::MAX)?,
+        })
+    }
+
+    fn filter(&self) -> Result<SnapshotFilter, String> {
+        let length = self.label_glob.as_ref().map(|glob| glob.chars().count() as u64);
+        within("the length of labelGlob", length, 1..=128)?;
+        let usual = SnapshotFilter::default();
+        Ok(SnapshotFilter {
+            last_n: within("lastN", self.last_n, 1..=MOST_SHOWN)?
+                .map_or(usual.last_n, |n| n as usize),
+            log_lines: within("logLines", self.log_lines, 0..=MOST_SHOWN)?
+                .map_or(usual.log_lines, |n| n as usize),
+            label_glob: self.label_glob.clone(),
         })
     }
 }
 
 fn check_fields(arguments: &JsonObject) -> Result<(), String> {
-    let named = arguments.get("action").ok_or("`action` is required: run, status or result")?;
+    let named = arguments
+        .get("action")
+        .ok_or("`action` is required: run, resume, status, result or stop")?;
     let action = ActionName::deserialize(named).map_err(|error| format!("`action`: {error}"))?;
     let fields = action.fields();
     match arguments.keys().find(|name| *name != "action" && !fields.contains(&name.as_str())) {

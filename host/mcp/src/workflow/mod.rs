@@ -7,12 +7,17 @@ mod reply;
 use std::sync::Arc;
 
 use agentprism_core::agent::Permission;
-use agentprism_service::{RunRequest, ScriptInput, Service, ServiceError};
+use agentprism_core::event::Event;
+use agentprism_service::view::SnapshotFilter;
+use agentprism_service::{Attendant, Service, ServiceError, StartedRun};
 use rmcp::RoleServer;
 use rmcp::model::{CallToolResult, JsonObject, Tool};
 use rmcp::service::RequestContext;
+use tokio::sync::mpsc;
 
-use self::input::{Action, Input, Run};
+use self::input::{Action, Input, Manner};
+
+type Context = RequestContext<RoleServer>;
 
 pub const NAME: &str = "workflow";
 
@@ -22,19 +27,13 @@ pub fn tool() -> Tool {
 
 /// Whatever goes wrong is a tool result, since a model can read that and try again.
 pub async fn call(
-    service: &Service,
+    service: &Arc<Service>,
     arguments: JsonObject,
-    context: RequestContext<RoleServer>,
+    context: Context,
 ) -> CallToolResult {
-    let replied = match Input::parse(arguments) {
+    let replied = match Input::parse(arguments, &service.config().environment.cwd) {
         Err(problem) => return reply::error(format!("Invalid arguments: {problem}")),
-        Ok(Action::Run(request)) => run(service, request, context).await,
-        Ok(Action::Status { run, filter }) => {
-            service.status(run, filter).await.map(|s| reply::status(&s))
-        }
-        Ok(Action::Result { run, offset, most_bytes }) => {
-            service.result(run, offset, most_bytes).await.map(|page| reply::page(&page))
-        }
+        Ok(action) => perform(service, action, context).await,
     };
     replied.unwrap_or_else(|error| match error {
         ServiceError::Rejected(error) => reply::rejection(&error),
@@ -42,33 +41,72 @@ pub async fn call(
     })
 }
 
-async fn run(
-    service: &Service,
-    run: Run,
-    context: RequestContext<RoleServer>,
+async fn perform(
+    service: &Arc<Service>,
+    action: Action,
+    context: Context,
 ) -> Result<CallToolResult, ServiceError> {
-    let source = if matches!(run.script, ScriptInput::File(_)) { "path" } else { "inline" };
-    let request = RunRequest {
-        script: run.script,
-        args: run.args,
-        project_dir: run.project_dir.unwrap_or_else(|| service.config().environment.cwd.clone()),
-        limits: run.limits,
-        default_backend: None,
-        mock: run.mock,
+    match action {
+        Action::Run(request, manner) => {
+            follow(service, service.start(request, attendant(manner)).await?, manner, context).await
+        }
+        Action::Resume(request, manner) => {
+            let id = request.id.clone();
+            match service.resume(request, attendant(manner)).await {
+                Err(error) if error.is_needless_resume() => {
+                    let snapshot = service.status(&id, None, SnapshotFilter::default()).await?;
+                    Ok(reply::status(&snapshot, Some(error.to_string())))
+                }
+                started => follow(service, started?, manner, context).await,
+            }
+        }
+        Action::Status { run, attempt, filter } => {
+            Ok(reply::status(&service.status(&run, attempt, filter).await?, None))
+        }
+        Action::Result { run, attempt, offset, most_bytes } => {
+            Ok(reply::page(&service.result(&run, attempt, offset, most_bytes).await?))
+        }
+        Action::Stop { run, call, filter } => {
+            let effect = match call {
+                Some(call) => service.cancel(&run, call).await?,
+                None => service.stop(&run).await?,
+            };
+            Ok(reply::stop(&service.status(&run, None, filter).await?, call, effect))
+        }
+    }
+}
+
+fn attendant(manner: Manner) -> Attendant {
+    Attendant {
         permissions: Arc::new(Permission::Deny),
-    };
-    let (started, events) = service.start(request).await?;
+        checkpoints: None,
+        auto_resume: manner.auto_resume,
+    }
+}
+
+async fn follow(
+    service: &Service,
+    (started, events): (StartedRun, mpsc::Receiver<Event>),
+    manner: Manner,
+    context: Context,
+) -> Result<CallToolResult, ServiceError> {
+    if manner.background {
+        return Ok(reply::started(&started, manner));
+    }
     let id = started.id.clone();
     let followed = async {
         match context.meta.get_progress_token() {
-            Some(token) => progress::report(events, &context.peer, token).await,
+            Some(token) => progress::report(&id, events, &context.peer, token).await,
             None => drop(events),
         }
         started.outcome().await
     };
-    // A host that stops waiting does not stop the run, whose work is being paid for.
     match context.ct.run_until_cancelled(followed).await {
-        Some(outcome) => Ok(reply::outcome(&outcome?, source, run.warning)),
-        None => Ok(reply::error(format!("The request was cancelled. runId: {id} goes on."))),
+        Some(outcome) => Ok(reply::outcome(outcome?, manner)),
+        // Nobody is waiting now, so nothing new should be spent. The calls in flight may finish.
+        None => service
+            .pause(&id)
+            .await
+            .map(|_| reply::error(format!("Cancelled. runId: {id} is pausing."))),
     }
 }

@@ -1,11 +1,10 @@
 //! Progress notifications for a foreground run.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
-use agentprism_core::CallIndex;
+use agentprism_core::RunId;
+use agentprism_core::event::Event;
 use agentprism_core::redact::redact;
-use agentprism_core::run::RunEvent;
 use rmcp::model::{ProgressNotificationParam, ProgressToken};
 use rmcp::{Peer, RoleServer};
 use tokio::sync::{mpsc, watch};
@@ -14,22 +13,24 @@ const INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Default)]
 struct Tally {
-    settled: u32,
-    seen: u32,
+    settled: usize,
+    seen: usize,
     message: String,
 }
 
 /// Returns when the run's events end. A slow client skips states, and never holds up the run.
 pub async fn report(
-    mut events: mpsc::Receiver<RunEvent>,
+    run: &RunId,
+    mut events: mpsc::Receiver<Event>,
     peer: &Peer<RoleServer>,
     token: ProgressToken,
 ) {
     let (tally, mut latest) = watch::channel(Tally::default());
+    // So that a host which gives up waiting knows which run to resume.
+    tally.send_modify(|tally| tally.message = format!("runId: {run}"));
     let count = async move {
-        let mut labels = HashMap::new();
         while let Some(event) = events.recv().await {
-            tally.send_if_modified(|tally| tally.update(event, &mut labels));
+            tally.send_if_modified(|tally| tally.update(event));
         }
     };
     let notify = async {
@@ -39,10 +40,9 @@ pub async fn report(
             // MCP wants `progress` to rise each time, so news within one call adds a fraction.
             repeats =
                 if last_settled.replace(settled) == Some(settled) { repeats + 1.0 } else { 0.0 };
-            let progress = f64::from(settled) + repeats / (repeats + 1000.0);
+            let progress = settled as f64 + repeats / (repeats + 1000.0);
             let mut notification = ProgressNotificationParam::new(token.clone(), progress);
-            notification.total =
-                Some(f64::from(seen)).filter(|total| *total >= progress && seen > 0);
+            notification.total = Some(seen as f64).filter(|total| *total >= progress && seen > 0);
             notification.message = Some(redact(&message).into_owned());
             if peer.notify_progress(notification).await.is_err() {
                 return;
@@ -51,32 +51,32 @@ pub async fn report(
             let _ = tokio::time::timeout(INTERVAL, latest.clone().wait_for(|_| false)).await;
         }
     };
-    tokio::join!(count, notify);
+    tokio::join!(biased; notify, count);
 }
 
 impl Tally {
     /// Returns whether there is news.
-    fn update(&mut self, event: RunEvent, labels: &mut HashMap<CallIndex, String>) -> bool {
+    fn update(&mut self, event: Event) -> bool {
         match event {
-            RunEvent::Phase(title) => self.message = title,
-            RunEvent::CallQueued(_) => self.seen += 1,
-            RunEvent::CallStarted(call) => {
-                self.message = format!("{}: started", call.label);
-                labels.insert(call.index, call.label);
+            Event::Phase { title } => self.message = title,
+            Event::Resumed { call_count, settled_count, .. } => {
+                (self.seen, self.settled) = (call_count, settled_count)
             }
-            RunEvent::CallProgress { index, activity: Some(activity), .. } => {
+            Event::CallQueued { .. } => self.seen += 1,
+            Event::CallRecord { .. } => self.settled += 1,
+            Event::AgentStart { call, .. } => self.message = format!("{}: started", call.label),
+            Event::AgentProgress(progress) => {
                 self.message =
-                    format!("{}: {activity}", labels.get(&index).map_or("", String::as_str));
+                    format!("{}: {}", progress.label, progress.activity().unwrap_or_default());
             }
-            RunEvent::CallEnded { call, error, .. } => {
-                self.settled += 1;
-                self.message =
-                    format!("{}: {}", call.label, if error.is_some() { "failed" } else { "done" });
-                labels.remove(&call.index);
+            Event::AgentEnd(end) => {
+                self.message = format!(
+                    "{}: {}",
+                    end.call.label,
+                    if end.error.is_some() { "failed" } else { "done" }
+                );
             }
-            RunEvent::CallProgress { .. } | RunEvent::Log(_) | RunEvent::Warning(_) => {
-                return false;
-            }
+            _ => return false,
         }
         true
     }

@@ -1,11 +1,17 @@
 //! Runs as callers see them. These shapes are the JSON of `--json` and of the MCP tool.
 
+mod events;
+mod listing;
+mod log_tail;
 mod outcome;
 mod page;
-mod preview;
+mod reuse;
 mod snapshot;
 
-pub use outcome::{FailedCall, Outcome, Rejection};
+pub use events::{EventLine, EventPage};
+pub use listing::RunSummary;
+pub use log_tail::LogTail;
+pub use outcome::{FailedCall, Outcome, PendingCheckpoint, Rejection};
 pub use page::ResultPage;
-pub use preview::LogTail;
-pub use snapshot::{CallView, Snapshot, SnapshotFilter};
+pub use reuse::ReuseReport;
+pub use snapshot::{CallCounts, CallView, Snapshot, SnapshotFilter};

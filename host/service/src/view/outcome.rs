@@ -2,13 +2,19 @@
 
 use std::collections::HashSet;
 
-use agentprism_core::run::{CallState, RunLimits, RunStatus, TokenUsage};
+use agentprism_core::call::{CallKind, CallState, Source};
+use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
+use agentprism_core::pause::{AuthContext, Pause, PauseReason};
+use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
+use agentprism_core::time::Timestamp;
+use agentprism_core::worktree::{Worktree, WorktreeState};
 use agentprism_core::{CallIndex, ErrorCode, RunId, SourceLocation, WorkflowError};
 use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::LogTail;
+use super::{LogTail, ReuseReport};
 
 const TAIL_LINES: usize = 20;
 
@@ -18,16 +24,28 @@ pub struct Outcome {
     pub run_id: RunId,
     pub status: RunStatus,
     pub workflow_name: String,
+    pub attempt: u32,
     /// The answers were made up.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mock: bool,
     /// Absent if the script returned nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub result: Option<Value>,
+    pub result: Option<Box<RawValue>>,
     #[serde(flatten)]
     pub cause: Cause,
     pub failed_calls: Vec<FailedCall>,
     pub warnings: Vec<String>,
+    /// Those that hold work, or whose calls are unfinished.
+    pub worktrees: Vec<Worktree>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reuse: Option<ReuseReport>,
+    /// The first of `pendingCheckpoints`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint_context: Option<PendingCheckpoint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pending_checkpoints: Vec<PendingCheckpoint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checkpoints_taken: Vec<TakenCheckpoint>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub phases: Vec<String>,
     pub agent_count: usize,
@@ -45,13 +63,44 @@ pub struct Outcome {
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cause {
-    /// For an error, this includes the place and the source line.
+    /// For an error, this includes the place and the source line. For a pause, it is one word.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_code: Option<ErrorCode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_location: Option<SourceLocation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_reason: Option<PauseReason>,
+    /// A pause, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// When the quota resets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset_hint: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth_context: Option<Box<AuthContext>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingCheckpoint {
+    pub call_index: CallIndex,
+    hash: String,
+    #[serde(flatten)]
+    pub checkpoint: Checkpoint,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TakenCheckpoint {
+    call_index: CallIndex,
+    kind: CheckpointKind,
+    pub(super) decision: Value,
+    source: Source,
+    /// It was given to an earlier attempt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    reused: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -66,7 +115,7 @@ pub struct FailedCall {
 impl Outcome {
     pub(crate) fn read(reader: &Reader, run: &RunRecord) -> Result<Self, StoreError> {
         let mut outcome = Self::summary(reader, run, &reader.calls(run)?)?;
-        outcome.result = reader.result_value(run)?;
+        outcome.result = reader.result_json(run)?;
         outcome.logs = Some(reader.notes(run, NoteKind::Log, usize::MAX)?);
         if run.status != RunStatus::Completed {
             outcome.log_tail = Some(LogTail::read(reader, run, TAIL_LINES)?);
@@ -80,39 +129,101 @@ impl Outcome {
         run: &RunRecord,
         calls: &[CallRecord],
     ) -> Result<Self, StoreError> {
-        let mut token_usage = TokenUsage::default();
-        calls.iter().for_each(|call| token_usage += call.usage);
         let mut phases = reader.notes(run, NoteKind::Phase, usize::MAX)?;
         let mut seen = HashSet::new();
         phases.retain(|title| seen.insert(title.clone()));
-        Ok(Self {
+        let mut worktrees = reader.run_worktrees(run)?;
+        worktrees.retain(|tree| tree.state != WorktreeState::Removed);
+        let reuse = ReuseReport::of(run, calls);
+        let mut warnings = reader.notes(run, NoteKind::Warning, usize::MAX)?;
+        warnings.splice(0..0, reuse.iter().flat_map(|reuse| reuse.cautions.clone()));
+
+        let mut outcome = Self {
             run_id: run.id.clone(),
             status: run.status,
             workflow_name: run.name.clone(),
+            attempt: run.attempt,
             mock: run.mock,
             result: None,
             cause: Cause::of(run),
             failed_calls: calls.iter().filter_map(FailedCall::of).collect(),
-            warnings: reader.notes(run, NoteKind::Warning, usize::MAX)?,
+            warnings,
+            worktrees,
+            reuse,
+            checkpoint_context: None,
+            pending_checkpoints: Vec::new(),
+            checkpoints_taken: Vec::new(),
             phases,
-            agent_count: calls.len(),
-            duration_ms: run.ended_at.map(|ended| ended.saturating_sub(run.started_at)),
-            token_usage,
+            agent_count: calls.iter().filter(|call| call.info.kind == CallKind::Agent).count(),
+            duration_ms: run
+                .ended_at
+                .map(|end| end.since(run.resumed_at.unwrap_or(run.started_at)).as_millis() as u64),
+            token_usage: reader.usage(run)?,
             limits: run.limits,
             logs: None,
             log_tail: None,
-        })
+        };
+        for call in calls.iter().filter(|call| call.info.kind == CallKind::Checkpoint) {
+            outcome.add_checkpoint(reader, run, call)?;
+        }
+        outcome.checkpoint_context = outcome.pending_checkpoints.first().cloned();
+        Ok(outcome)
+    }
+
+    fn add_checkpoint(
+        &mut self,
+        reader: &Reader,
+        run: &RunRecord,
+        call: &CallRecord,
+    ) -> Result<(), StoreError> {
+        let call_index = call.info.index;
+        let checkpoint = reader.checkpoint(run, call_index)?;
+        match (call.source, reader.call_json(run, call_index)?) {
+            (Some(source), Some(json)) => self.checkpoints_taken.push(TakenCheckpoint {
+                call_index,
+                kind: checkpoint.kind,
+                decision: json.parse().unwrap_or_default(),
+                source,
+                reused: call.plan.reuse.is_some_and(|reuse| reuse.is_reused()),
+            }),
+            (None, _) if matches!(run.status, RunStatus::Paused | RunStatus::Aborted) => {
+                self.pending_checkpoints.push(PendingCheckpoint {
+                    call_index,
+                    hash: call.identity.clone(),
+                    checkpoint,
+                });
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }
 
 impl Cause {
     fn of(run: &RunRecord) -> Self {
-        match (&run.error, run.status) {
-            (Some(error), _) => error.into(),
-            (None, RunStatus::Paused) => {
-                Self { reason: Some("interrupted".into()), ..Self::default() }
-            }
-            (None, _) => Self::default(),
+        match (&run.error, &run.pause, run.status) {
+            (Some(error), ..) => error.into(),
+            (_, Some(pause), _) => pause.clone().into(),
+            (.., RunStatus::Aborted) => Self {
+                reason: Some("the run was stopped".to_owned()),
+                error_code: Some(ErrorCode::WorkflowAborted),
+                ..Self::default()
+            },
+            _ => Self::default(),
+        }
+    }
+}
+
+impl From<Pause> for Cause {
+    fn from(pause: Pause) -> Self {
+        Self {
+            reason: Some(pause.reason.to_string()),
+            error_code: pause.reason.code(),
+            error_location: None,
+            pause_reason: Some(pause.reason),
+            detail: Some(pause.message),
+            reset_hint: pause.resets_at,
+            auth_context: pause.auth_context,
         }
     }
 }
@@ -123,6 +234,7 @@ impl From<&WorkflowError> for Cause {
             reason: Some(error.report()),
             error_code: Some(error.code),
             error_location: error.location.as_deref().cloned(),
+            ..Self::default()
         }
     }
 }

@@ -34,6 +34,11 @@ impl ResultPage {
     ) -> Result<Self, ServiceError> {
         let no_result = || ServiceError::NoResult { id: run.id.clone(), status: run.status };
         let total_bytes = run.result_bytes.ok_or_else(no_result)?;
+        if offset > total_bytes {
+            return Err(ServiceError::Input(format!(
+                "offset {offset} is past the result's {total_bytes} bytes"
+            )));
+        }
         let bytes = reader.result(run, offset, most_bytes)?;
         let chunk = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         if chunk.is_empty() && offset != total_bytes {

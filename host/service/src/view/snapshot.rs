@@ -1,11 +1,13 @@
 //! A run in any state, small enough for a model to read and with credentials hidden.
 
-use agentprism_core::run::{CallState, RunLimits, RunStatus, TokenUsage};
+use agentprism_core::call::{CallKind, CallState, Reuse, Source};
+use agentprism_core::pause::PauseReason;
+use agentprism_core::preview::Preview;
+use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
 use agentprism_core::{CallIndex, ErrorCode, LabelGlob, RunId};
 use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
 
-use super::preview::Preview;
 use super::{LogTail, Outcome};
 
 const MOST_BYTES: usize = 24_576;
@@ -27,6 +29,12 @@ pub struct SnapshotFilter {
     pub label_glob: Option<String>,
 }
 
+impl Default for SnapshotFilter {
+    fn default() -> Self {
+        Self { last_n: 20, log_lines: 20, label_glob: None }
+    }
+}
+
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
@@ -35,6 +43,7 @@ pub struct Snapshot {
     pub workflow_name: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mock: bool,
+    pub attempt: u32,
     pub phases: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current_phase: Option<String>,
@@ -42,6 +51,8 @@ pub struct Snapshot {
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_code: Option<ErrorCode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_reason: Option<PauseReason>,
     pub limits: RunLimits,
     pub token_usage: TokenUsage,
     pub call_counts: CallCounts,
@@ -70,13 +81,22 @@ pub struct CallCounts {
 #[serde(rename_all = "camelCase")]
 pub struct CallView {
     pub index: CallIndex,
-    kind: &'static str,
+    pub kind: CallKind,
     pub label: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    pub backend_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend_id: Option<String>,
+    /// Who gave its outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reuse: Option<Reuse>,
+    /// What its agent is doing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<String>,
     /// Absent once the call has given the script its outcome.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<CallState>,
@@ -123,8 +143,10 @@ impl Snapshot {
     ) -> Result<Self, StoreError> {
         let glob = filter.label_glob.as_deref().map(LabelGlob::new);
         let all_calls = reader.calls(run)?;
-        let matches =
-            |call: &&CallRecord| glob.as_ref().is_none_or(|g| g.matches(&call.info.label));
+        let matches = |call: &&CallRecord| {
+            glob.as_ref()
+                .is_none_or(|g| call.info.kind == CallKind::Agent && g.matches(&call.info.label))
+        };
         let matched: Vec<_> = all_calls.iter().filter(matches).collect();
         let latest = &matched[matched.len().saturating_sub(filter.last_n)..];
         let calls = latest.iter().map(|call| CallView::read(reader, run, call));
@@ -136,7 +158,7 @@ impl Snapshot {
             latest_phases.iter().map(|title| Preview::of_text(title)).collect();
         abridge(&mut outcome);
         if run.result_bytes.is_some_and(|bytes| bytes <= MOST_RESULT_BYTES) {
-            outcome.result = reader.result_value(run)?;
+            outcome.result = reader.result_json(run)?;
         }
 
         let mut snapshot = Self {
@@ -147,6 +169,8 @@ impl Snapshot {
             current_phase: reader.notes(run, NoteKind::Phase, 1)?.pop().map(|title| short(&title)),
             reason: outcome.cause.reason.clone(),
             error_code: outcome.cause.error_code,
+            pause_reason: outcome.cause.pause_reason,
+            attempt: run.attempt,
             limits: run.limits,
             token_usage: outcome.token_usage,
             call_counts: CallCounts::of(&all_calls),
@@ -186,10 +210,13 @@ impl Snapshot {
         oldest(&mut self.calls)
             || oldest(&mut self.log_tail.lines)
             || oldest(&mut self.phases)
-            || self
-                .outcome
-                .as_mut()
-                .is_some_and(|o| oldest(&mut o.warnings) || oldest(&mut o.failed_calls))
+            || self.outcome.as_mut().is_some_and(|o| {
+                oldest(&mut o.warnings)
+                    || oldest(&mut o.failed_calls)
+                    || oldest(&mut o.checkpoints_taken)
+                    || oldest(&mut o.worktrees)
+                    || o.pending_checkpoints.pop().is_some()
+            })
     }
 
     /// Brings the counts up to date, and returns the size of the JSON.
@@ -215,6 +242,24 @@ fn abridge(outcome: &mut Outcome) {
     cause.reason =
         cause.reason.take().map(|reason| Preview::within(&reason, MOST_REASON_BYTES).text);
     cause.error_location = None;
+    cause.detail =
+        cause.detail.take().map(|detail| Preview::within(&detail, MOST_REASON_BYTES).text);
+    outcome.worktrees.truncate(MOST_LISTED);
+    outcome.pending_checkpoints.truncate(MOST_LISTED);
+    outcome.checkpoints_taken.truncate(MOST_LISTED);
+    for taken in &mut outcome.checkpoints_taken {
+        let preview = Preview::of_value(&taken.decision);
+        if preview.truncated || preview.redacted {
+            taken.decision = preview.text.into();
+        }
+    }
+    for asked in outcome.pending_checkpoints.iter_mut().chain(&mut outcome.checkpoint_context) {
+        asked.checkpoint.prompt = Preview::within(&asked.checkpoint.prompt, MOST_REASON_BYTES).text;
+    }
+    if let Some(reuse) = &mut outcome.reuse {
+        reuse.ran.truncate(MOST_LISTED);
+        reuse.ran.iter_mut().for_each(|call| call.label = short(&call.label));
+    }
     outcome.workflow_name = short(&outcome.workflow_name);
     outcome.warnings = outcome.warnings.iter().take(MOST_LISTED).map(|text| short(text)).collect();
     outcome.failed_calls.truncate(MOST_LISTED);
@@ -223,8 +268,24 @@ fn abridge(outcome: &mut Outcome) {
     }
 }
 
+impl std::fmt::Display for CallCounts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} done", self.done)?;
+        let others = [
+            (self.failed, "failed"),
+            (self.running, "running"),
+            (self.queued, "queued"),
+            (self.unfinished, "unfinished"),
+        ];
+        others
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .try_for_each(|(count, state)| write!(f, ", {count} {state}"))
+    }
+}
+
 impl CallCounts {
-    fn of(calls: &[CallRecord]) -> Self {
+    pub(super) fn of(calls: &[CallRecord]) -> Self {
         let count = |state| calls.iter().filter(|call| call.state == state).count();
         Self {
             queued: count(CallState::Queued),
@@ -239,14 +300,21 @@ impl CallCounts {
 impl CallView {
     fn read(reader: &Reader, run: &RunRecord, call: &CallRecord) -> Result<Self, StoreError> {
         let preview =
-            Preview::of_value(&reader.call_value(run, call.info.index)?.unwrap_or_default());
+            Preview::of_json(reader.call_json(run, call.info.index)?.as_deref().unwrap_or("null"));
         Ok(Self {
             index: call.info.index,
-            kind: "agent",
+            kind: call.info.kind,
             label: short(&call.info.label),
             phase: call.info.phase.as_deref().map(short),
             model: call.info.model.as_deref().map(short),
             backend_id: call.info.backend.clone(),
+            source: call.source,
+            reuse: call.plan.reuse,
+            activity: call
+                .activity
+                .as_deref()
+                .filter(|_| call.state == CallState::Running)
+                .map(short),
             status: Some(call.state).filter(|s| !matches!(s, CallState::Done | CallState::Failed)),
             error_code: call.error.as_ref().map(|error| error.code),
             result_preview: preview.text,

@@ -1,18 +1,19 @@
 //! Short, redacted forms of users' text and values.
 
-use agentprism_core::redact::{REDACTED, is_secret_field, redact};
-use agentprism_core::text::truncate;
-use agentprism_store::{NoteKind, Reader, RunRecord, StoreError};
-use serde::Serialize;
+use crate::redact::{REDACTED, is_secret_field, redact};
+use crate::text::truncate;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const MOST_BYTES: usize = 512;
+const MOST_PARSED_BYTES: usize = 256 << 10;
 const MOST_DEPTH: usize = 4;
 const MOST_ITEMS: usize = 10;
 const MOST_KEYS: usize = 20;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Preview {
+    #[serde(rename = "preview")]
     pub text: String,
     pub redacted: bool,
     pub truncated: bool,
@@ -25,12 +26,20 @@ impl Preview {
 
     /// Redacts before it cuts, since half a credential matches no pattern.
     pub fn within(text: &str, most_bytes: usize) -> Self {
-        let start = &text[..text.floor_char_boundary(16 * most_bytes)];
+        let start = &text[..text.floor_char_boundary(4 * most_bytes)];
         let hidden = redact(start);
         Self {
             redacted: hidden != start,
             truncated: start.len() < text.len() || hidden.len() > most_bytes,
             text: truncate(&hidden, most_bytes).into_owned(),
+        }
+    }
+
+    /// Large JSON is previewed as text, since parsing it would take many times its size.
+    pub fn of_json(json: &str) -> Self {
+        match (json.len() <= MOST_PARSED_BYTES).then(|| json.parse()) {
+            Some(Ok(value)) => Self::of_value(&value),
+            _ => Self::of_text(json),
         }
     }
 
@@ -75,31 +84,5 @@ impl Preview {
         self.redacted |= preview.redacted;
         self.truncated |= preview.truncated;
         preview.text
-    }
-}
-
-/// The end of a run's log.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct LogTail {
-    pub lines: Vec<String>,
-    pub total_lines: usize,
-    pub omitted_lines: usize,
-    pub truncated_lines: usize,
-    pub redacted_lines: usize,
-}
-
-impl LogTail {
-    pub(super) fn read(reader: &Reader, run: &RunRecord, count: usize) -> Result<Self, StoreError> {
-        let lines = reader.notes(run, NoteKind::Log, count)?;
-        let previews: Vec<_> = lines.iter().map(|line| Preview::of_text(line)).collect();
-        let total_lines = reader.note_count(run, NoteKind::Log)?;
-        Ok(Self {
-            total_lines,
-            omitted_lines: total_lines - previews.len(),
-            truncated_lines: previews.iter().filter(|preview| preview.truncated).count(),
-            redacted_lines: previews.iter().filter(|preview| preview.redacted).count(),
-            lines: previews.into_iter().map(|preview| preview.text).collect(),
-        })
     }
 }

@@ -1,0 +1,221 @@
+//! The commands that read runs: `runs`, `status`, `result`, `events` and `watch`.
+
+use std::path::PathBuf;
+
+use agentprism_core::RunId;
+use agentprism_core::call::{CallKind, Source};
+use agentprism_core::event::Event;
+use agentprism_core::pause::PauseReason;
+use agentprism_core::run::RunStatus;
+use agentprism_core::time::Timestamp;
+use agentprism_service::view::{CallView, RunSummary, SnapshotFilter};
+use agentprism_service::{EventCursor, Service};
+use serde::Deserialize;
+use tokio::sync::mpsc;
+
+use crate::progress::{Screen, Timed};
+use crate::terminal::{self, inert, print, print_json, table};
+use crate::{Exit, report};
+
+const NOTE_COLUMNS: usize = 70;
+
+/// List runs, newest first
+#[derive(clap::Args)]
+pub struct RunsArgs {
+    /// Only the runs of this project folder
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 20)]
+    limit: usize,
+    #[arg(long)]
+    json: bool,
+}
+
+/// Show a run's state, calls and latest log lines
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    run: RunId,
+    /// An earlier attempt of a run that was retried
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// How many of the latest calls to show
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u8).range(1..=50))]
+    last: u8,
+    /// Only the calls whose labels match
+    #[arg(long, value_name = "GLOB")]
+    label: Option<String>,
+    #[arg(long)]
+    json: bool,
+}
+
+/// Print a completed run's result
+#[derive(clap::Args)]
+pub struct ResultArgs {
+    run: RunId,
+    /// An earlier attempt of a run that was retried
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// Print a string as JSON too
+    #[arg(long)]
+    json: bool,
+}
+
+/// Print a run's events, one JSON object a line
+#[derive(clap::Args)]
+pub struct EventsArgs {
+    run: RunId,
+    /// Start after the event with this seq
+    #[arg(long, value_name = "SEQ", default_value_t = 0)]
+    after: u64,
+    /// Fail unless the events are of this stream
+    #[arg(long, value_name = "ID")]
+    stream_id: Option<String>,
+    /// Keep printing until the run ends or pauses
+    #[arg(long, short)]
+    follow: bool,
+}
+
+/// Show a run's progress until it ends or pauses. Ctrl-C leaves it running
+#[derive(clap::Args)]
+pub struct WatchArgs {
+    run: RunId,
+}
+
+pub async fn runs(service: &Service, args: RunsArgs) -> anyhow::Result<Exit> {
+    let runs = service.list(args.cwd.as_deref(), args.limit).await?;
+    let row = |run: &RunSummary| {
+        [
+            run.run_id.to_string(),
+            state(run.status, run.pause_reason, run.mock),
+            run.workflow_name.clone(),
+            format!("{} ago", terminal::duration(Timestamp::now().since(run.started_at))),
+            run.call_counts.to_string(),
+            run.token_usage.to_string(),
+            run.project_dir.clone(),
+        ]
+    };
+    if args.json {
+        print_json(&runs)?;
+    } else if runs.is_empty() {
+        terminal::line("there are no runs");
+    } else {
+        print(&table(
+            ["RUN", "STATUS", "NAME", "STARTED", "CALLS", "USED", "PROJECT"],
+            runs.iter().map(row),
+        ))?;
+    }
+    Ok(Exit::Success)
+}
+
+pub async fn status(service: &Service, args: StatusArgs) -> anyhow::Result<Exit> {
+    let filter = SnapshotFilter {
+        last_n: args.last.into(),
+        label_glob: args.label,
+        ..SnapshotFilter::default()
+    };
+    let run = service.status(&args.run, args.attempt, filter).await?;
+    if args.json {
+        return print_json(&serde_json::to_value(&run)?).map(|()| Exit::Success);
+    }
+    let attempt =
+        if run.attempt > 1 { format!(", attempt {}", run.attempt) } else { String::new() };
+    let state = state(run.status, run.pause_reason, run.mock);
+    let mut lines = vec![format!("run {}: {}, {state}{attempt}", run.run_id, run.workflow_name)];
+    lines.extend(run.current_phase.as_ref().map(|phase| format!("phase: {phase}")));
+    lines.push(format!("calls: {}; {}", run.call_counts, run.token_usage));
+    if !run.calls.is_empty() {
+        lines.push(format!(
+            "\n{}",
+            table(["CALL", "STATE", "LABEL", ""], run.calls.iter().map(call_row))
+        ));
+    }
+    if !run.log_tail.lines.is_empty() {
+        lines.push(format!("\nlog:\n  {}", run.log_tail.lines.join("\n  ")));
+    }
+    if let Some(outcome) = &run.outcome {
+        let cautions = outcome.reuse.as_ref().map_or(0, |reuse| reuse.cautions.len());
+        lines.push(String::new());
+        lines.extend(
+            outcome.warnings.iter().skip(cautions).map(|warning| format!("warning: {warning}")),
+        );
+        lines.extend(report::details(outcome).into_iter().chain(report::next_step(outcome)));
+    }
+    print(inert(&lines.join("\n")).trim_end())?;
+    Ok(Exit::Success)
+}
+
+fn state(status: RunStatus, pause: Option<PauseReason>, mock: bool) -> String {
+    let notes: Vec<_> = pause
+        .map(|reason| reason.to_string())
+        .into_iter()
+        .chain(mock.then(|| "mock".to_owned()))
+        .collect();
+    if notes.is_empty() { status.to_string() } else { format!("{status} ({})", notes.join(", ")) }
+}
+
+fn call_row(call: &CallView) -> [String; 4] {
+    let (state, note) = match (call.status, call.error_code) {
+        (Some(state), _) => (state.to_string(), call.activity.clone().unwrap_or_default()),
+        (None, Some(code)) => ("failed".to_owned(), code.to_string()),
+        (None, None) => {
+            let state = match call.source {
+                Some(Source::HeadlessDefault) => "unanswered",
+                _ if call.reuse.is_some_and(|reuse| reuse.is_reused()) => "reused",
+                _ if call.kind == CallKind::Checkpoint => "answered",
+                _ => "done",
+            };
+            (state.to_owned(), call.result_preview.clone())
+        }
+    };
+    let note = console::truncate_str(&terminal::one_line(&note), NOTE_COLUMNS, "…").into_owned();
+    [call.index.to_string(), state, call.label.clone(), note]
+}
+
+pub async fn result(service: &Service, args: ResultArgs) -> anyhow::Result<Exit> {
+    let page = service.result(&args.run, args.attempt, 0, usize::MAX).await?;
+    if page.mock {
+        terminal::line("this result is from mock answers");
+    }
+    report::result(&page.chunk, args.json)?;
+    Ok(Exit::Success)
+}
+
+pub async fn events(service: &Service, args: EventsArgs) -> anyhow::Result<Exit> {
+    let mut cursor = EventCursor { after: args.after, stream_id: args.stream_id };
+    loop {
+        let page = service.events(&args.run, &mut cursor, args.follow).await?;
+        let mut lines = Vec::new();
+        for event in &page.events {
+            serde_json::to_writer(&mut lines, event)?;
+            lines.push(b'\n');
+        }
+        let is_over = !page.has_more && (!args.follow || page.status != RunStatus::Running);
+        if !terminal::write(&lines)? || is_over {
+            return Ok(Exit::Success);
+        }
+    }
+}
+
+pub async fn watch(service: &Service, WatchArgs { run }: WatchArgs) -> anyhow::Result<Exit> {
+    let mut cursor = EventCursor::default();
+    let mut page = service.events(&run, &mut cursor, false).await?;
+    let (sender, events) = mpsc::channel(1024);
+    let shown = Screen::new().follow(&run, &page.workflow_name, page.mock, events);
+    loop {
+        for line in &page.events {
+            sender
+                .send(Timed(
+                    line.timestamp,
+                    Event::deserialize(&line.event).unwrap_or(Event::Unknown),
+                ))
+                .await?;
+        }
+        if !page.has_more && page.status != RunStatus::Running {
+            break;
+        }
+        page = service.events(&run, &mut cursor, true).await?;
+    }
+    drop(sender);
+    shown.await?;
+    Ok(report::ending(&service.outcome(&run, None).await?))
+}

@@ -1,0 +1,110 @@
+//! What is known about one call of a run.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::CallIndex;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallKind {
+    Agent,
+    Checkpoint,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallState {
+    Queued,
+    Running,
+    Done,
+    Failed,
+    /// The run paused or ended first.
+    Unfinished,
+}
+
+impl fmt::Display for CallState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What names a call in every view of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CallInfo {
+    #[serde(rename = "callIndex")]
+    pub index: CallIndex,
+    pub kind: CallKind,
+    pub label: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+    #[serde(rename = "backendId", default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+}
+
+/// Who gave an outcome. One that is reused keeps its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    Agent,
+    /// The engine refused or cancelled the call.
+    Engine,
+    /// A person, when asked.
+    Live,
+    /// The caller of `resume`.
+    Injected,
+    /// Nobody: it is the checkpoint's default.
+    HeadlessDefault,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// In a run that reuses another's results: what became of a call, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reuse {
+    Reused,
+    /// Reused, though a call before it ran again, and may have changed what it would find.
+    ReusedAfterLive,
+    New,
+    PromptChanged,
+    OptionsChanged,
+    BaseChanged,
+    FailedBefore,
+    UnfinishedBefore,
+    AlreadyUsed,
+    EarlierChange,
+    Rerun,
+    OptedOut,
+}
+
+impl Reuse {
+    pub fn is_reused(self) -> bool {
+        matches!(self, Self::Reused | Self::ReusedAfterLive)
+    }
+
+    pub fn explain(self) -> &'static str {
+        match self {
+            Self::Reused => "reused",
+            Self::ReusedAfterLive => "reused after a live result",
+            Self::New => "the earlier run had no such call",
+            Self::PromptChanged => "the prompt changed",
+            Self::OptionsChanged => "the backend, model, schema, cwd or another option changed",
+            Self::BaseChanged => "the worktree's base commit changed",
+            Self::FailedBefore => "it failed before",
+            Self::UnfinishedBefore => "it did not finish before",
+            Self::AlreadyUsed => "an equal call took the earlier result",
+            Self::EarlierChange => "something before the checkpoint changed",
+            Self::Rerun => "its label matches a rerun pattern",
+            Self::OptedOut => "it has reuse: false",
+        }
+    }
+}

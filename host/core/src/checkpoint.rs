@@ -1,0 +1,77 @@
+//! A script's question for a person.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Checkpoint {
+    pub prompt: String,
+    pub kind: CheckpointKind,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub choices: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default: Option<Value>,
+    pub headless: Headless,
+    /// How long a person has to answer, before `headless` applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckpointKind {
+    #[default]
+    Confirm,
+    Input,
+    Select,
+}
+
+/// What happens when there is nobody to ask.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Headless {
+    #[default]
+    Default,
+    Abort,
+    Pause,
+}
+
+impl Checkpoint {
+    /// What an answer looks like, for a hint.
+    pub fn answer_form(&self) -> String {
+        match self.kind {
+            CheckpointKind::Confirm => "true or false".to_owned(),
+            CheckpointKind::Input => "a JSON string".to_owned(),
+            CheckpointKind::Select => format!("one of {}", Value::from(self.choices.clone())),
+        }
+    }
+
+    /// An answer is final, so one that is surely a mistake is refused. `false` declines any kind.
+    pub fn check_answer(&self, answer: &Value) -> Result<(), String> {
+        let text = answer.as_str();
+        let is_one_of = |words: &[&str]| text.is_some_and(|t| words.contains(&&*t.to_lowercase()));
+        match self.kind {
+            CheckpointKind::Select
+                if *answer != false && !self.choices.iter().any(|c| text == Some(c)) =>
+            {
+                Err(format!(
+                    "the answer must be one of {}, or false",
+                    Value::from(self.choices.clone())
+                ))
+            }
+            CheckpointKind::Confirm if is_one_of(&["n", "no", "false"]) => {
+                Err(format!("a script takes the text {answer} for yes. To decline, answer false"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A way to reach a person while the run is live.
+#[async_trait]
+pub trait CheckpointHandler: Send + Sync {
+    /// Returns nothing if nobody answers. Dropping the future withdraws the question.
+    async fn ask(&self, checkpoint: &Checkpoint) -> Option<Value>;
+}

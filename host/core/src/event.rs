@@ -1,0 +1,226 @@
+//! What happens in a run, for those who watch it. Replay never reads these.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::call::{CallInfo, CallKind, Reuse, Source};
+use crate::pause::Pause;
+use crate::preview::Preview;
+use crate::run::{RunStatus, TokenUsage};
+use crate::{CallIndex, ErrorCode};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Event {
+    Log {
+        message: String,
+    },
+    Phase {
+        title: String,
+    },
+    Warning {
+        message: String,
+    },
+    /// The script has made a call.
+    CallQueued {
+        call_index: CallIndex,
+    },
+    AgentStart {
+        #[serde(flatten)]
+        call: CallInfo,
+        prompt: Preview,
+    },
+    AgentProgress(AgentProgress),
+    /// Of two entries with one index, the higher revision wins.
+    AgentTranscript {
+        call_index: CallIndex,
+        label: String,
+        execution_start_seq: u64,
+        entry_index: u32,
+        revision: u32,
+        operation: Operation,
+        entry: TranscriptEntry,
+    },
+    AgentEnd(AgentEnd),
+    /// A checkpoint has its answer.
+    Checkpoint {
+        call_index: CallIndex,
+        prompt: String,
+        decision: Preview,
+        source: Source,
+    },
+    /// A call's outcome is in the journal.
+    CallRecord {
+        record: CallRecord,
+    },
+    /// Of the whole run so far.
+    TokenUsage {
+        usage: TokenUsage,
+    },
+    Complete {
+        summary: Summary,
+    },
+    Paused(Pause),
+    Error {
+        error_record: ErrorRecord,
+    },
+    Stopped,
+    /// The counts are of what this attempt already has.
+    Resumed {
+        attempt: u32,
+        call_count: usize,
+        settled_count: usize,
+        usage: TokenUsage,
+    },
+    /// One that a newer release wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+/// At most one a second for each call, and one every 15 seconds while its agent is silent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentProgress {
+    pub call_index: CallIndex,
+    pub label: String,
+    pub execution_start_seq: u64,
+    pub turn_count: u32,
+    pub observed_events: u64,
+    pub cause: ProgressCause,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest_text: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_tool_name: Option<String>,
+    /// Since the call's `agentStart`.
+    pub usage: TokenUsage,
+}
+
+impl AgentProgress {
+    pub fn activity(&self) -> Option<String> {
+        let tool = self.last_tool_name.as_ref().map(|title| format!("tool {title}"));
+        tool.or_else(|| self.latest_text.clone())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ProgressCause {
+    Activity,
+    Heartbeat,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Operation {
+    Upsert,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TranscriptEntry {
+    pub kind: EntryKind,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum EntryKind {
+    Text,
+    ToolCall,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentEnd {
+    #[serde(flatten)]
+    pub call: CallInfo,
+    pub result: Preview,
+    /// Since the call's `agentStart`. A reused call has none.
+    pub usage: TokenUsage,
+    #[serde(flatten)]
+    pub error: Option<ErrorRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reuse: Option<Reuse>,
+    /// The branch that holds its edits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ErrorRecord {
+    pub error: String,
+    pub error_code: ErrorCode,
+    pub recoverable: bool,
+}
+
+impl From<&crate::WorkflowError> for ErrorRecord {
+    fn from(error: &crate::WorkflowError) -> Self {
+        Self { error: error.report(), error_code: error.code, recoverable: error.recoverable }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CallRecord {
+    pub index: CallIndex,
+    pub kind: CallKind,
+    pub hash: String,
+    pub outcome: CallOutcome,
+    pub source: Source,
+    pub reused: bool,
+    /// Its place in the journal.
+    pub settlement_ordinal: usize,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CallOutcome {
+    Result,
+    Null,
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub status: RunStatus,
+    pub call_count: usize,
+    pub token_usage: TokenUsage,
+    pub result: Preview,
+}
+
+/// What was done to an event to make it fit for the store.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Projection {
+    pub redacted: bool,
+    pub truncated: bool,
+}
+
+impl Event {
+    /// The event as it is stored, with every string bounded and redacted.
+    pub fn project(&self) -> (Value, Projection) {
+        let (mut json, mut projection) = (serde_json::json!(self), Projection::default());
+        projection.apply(&mut json);
+        (json, projection)
+    }
+}
+
+impl Projection {
+    fn apply(&mut self, value: &mut Value) {
+        match value {
+            Value::String(text) => {
+                let preview = Preview::of_text(text);
+                self.redacted |= preview.redacted;
+                self.truncated |= preview.truncated;
+                *text = preview.text;
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.apply(item)),
+            Value::Object(fields) if fields.contains_key("preview") => {
+                self.redacted |= fields["redacted"] == true;
+                self.truncated |= fields["truncated"] == true;
+            }
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.apply(field)),
+            _ => {}
+        }
+    }
+}

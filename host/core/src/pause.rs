@@ -1,0 +1,86 @@
+//! Why a run is paused. A script cannot catch any of these.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ErrorCode;
+use crate::time::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PauseReason {
+    AuthRequired,
+    UsageLimit,
+    CheckpointRequired,
+    Budget,
+    Requested,
+    /// Its process shut down or died.
+    Interrupted,
+    PersistenceError,
+}
+
+impl PauseReason {
+    pub fn code(self) -> Option<ErrorCode> {
+        match self {
+            Self::AuthRequired => Some(ErrorCode::AuthRequired),
+            Self::UsageLimit => Some(ErrorCode::ProviderUsageLimit),
+            Self::CheckpointRequired => Some(ErrorCode::CheckpointRequired),
+            Self::Budget => Some(ErrorCode::BudgetExceeded),
+            Self::Requested => Some(ErrorCode::PauseRequested),
+            Self::Interrupted => None,
+            Self::PersistenceError => Some(ErrorCode::PersistenceError),
+        }
+    }
+}
+
+impl fmt::Display for PauseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pause {
+    pub reason: PauseReason,
+    pub message: String,
+    /// When the quota resets, if the agent says.
+    #[serde(rename = "resetHint", default, skip_serializing_if = "Option::is_none")]
+    pub resets_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auth_context: Option<Box<AuthContext>>,
+}
+
+impl Pause {
+    pub fn new(reason: PauseReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), resets_at: None, auth_context: None }
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(PauseReason::Interrupted, "the process that was running it has ended")
+    }
+}
+
+/// The ways to log in to a backend. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AuthContext {
+    pub backend_id: String,
+    pub methods: Vec<AuthMethod>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AuthMethod {
+    pub id: String,
+    #[serde(rename = "type", default = "AuthMethod::agent")]
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl AuthMethod {
+    fn agent() -> String {
+        "agent".to_owned()
+    }
+}

@@ -1,0 +1,44 @@
+//! The record of a Git worktree that was made for one call.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CallIndex, RunId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Worktree {
+    /// Also the name of its folder, and its name in Git.
+    pub id: String,
+    pub run_id: RunId,
+    pub call_index: CallIndex,
+    pub label: String,
+    pub state: WorktreeState,
+    pub branch: String,
+    pub path: PathBuf,
+    /// The repository's own `.git`.
+    pub git_dir: PathBuf,
+    /// The commit that it started from.
+    pub base: String,
+    pub changed_files: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WorktreeState {
+    /// Its call has not finished, or its edits could not be committed.
+    Open,
+    /// Its work is on its branch, and its folder is still there.
+    Kept,
+    /// Its folder is pruned, and its branch holds work that is not merged.
+    BranchOnly,
+    Removed,
+}
+
+impl fmt::Display for WorktreeState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

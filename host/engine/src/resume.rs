@@ -1,0 +1,166 @@
+//! Takes over a stored run: to continue its journal, or to start another attempt.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use agentprism_core::agent::AgentRunner;
+use agentprism_core::call::{CallKind, Source};
+use agentprism_core::event::Event;
+use agentprism_core::pause::Pause;
+use agentprism_core::preview::Preview;
+use agentprism_core::run::{Ending, GivenLimits, RunStatus};
+use agentprism_core::{CallIndex, RunId, WorkflowError};
+use agentprism_store::{
+    Change, Durability, JournalEntry, Owner, Reader, RunRecord, Store, StoreError,
+};
+use serde_json::Value;
+
+use crate::{Admitted, Engine};
+
+pub struct ResumeSpec {
+    pub id: RunId,
+    /// Those left out keep their values.
+    pub limits: GivenLimits,
+    pub answers: BTreeMap<CallIndex, Value>,
+    /// Starts another attempt even if the run did not fail.
+    pub retry_failed: bool,
+    /// Globs of the labels that the new attempt must run again.
+    pub rerun: Vec<String>,
+    pub runner: Arc<dyn AgentRunner>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ResumeError {
+    #[error("{0} is running it")]
+    Owned(Owner),
+    #[error("it has completed")]
+    Completed,
+    /// The caller's mistake.
+    #[error("{0}")]
+    Mismatch(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Unusable(#[from] WorkflowError),
+}
+
+impl Engine {
+    /// Nothing is changed unless this succeeds.
+    pub async fn resume(&self, store: &Store, spec: ResumeSpec) -> Result<Admitted, ResumeError> {
+        let ResumeSpec { id, limits, answers, retry_failed, rerun, runner } = spec;
+        let writer = store.claim(&id).await?.map_err(ResumeError::Owned)?;
+        let run = id.clone();
+        let (record, admission, answered) = store
+            .read(move |reader| {
+                let record = reader.owned_run(&run)?;
+                Ok((
+                    record.clone(),
+                    reader.admission(&record)?,
+                    journal_answers(reader, &record, answers),
+                ))
+            })
+            .await?;
+        let Answered { mut changes, warnings } = answered?;
+
+        let retries = retry_failed || !rerun.is_empty() || record.status == RunStatus::Failed;
+        if record.status == RunStatus::Completed && !retries {
+            return Err(ResumeError::Completed);
+        }
+        if !Path::new(&record.project_dir).is_dir() {
+            return Err(ResumeError::Mismatch(format!(
+                "its project folder {} is gone",
+                record.project_dir
+            )));
+        }
+        let (stored, sha256) = (record.clone(), admission.runtime.clone());
+        let bytes =
+            async { Ok(store.read(move |reader| reader.component(&stored, &sha256)).await?) };
+        let runtime = self.runtime(&admission.runtime, bytes).await?;
+
+        if record.status == RunStatus::Running {
+            // Its last owner died, and could not say so.
+            let pause = Pause::interrupted();
+            changes.splice(
+                0..0,
+                [
+                    Change::Event(Event::Paused(pause.clone()).into()),
+                    Change::End(Ending::Paused(pause)),
+                ],
+            );
+        }
+        let limits = record.limits.with(limits);
+        changes.extend(retries.then_some(Change::Retry { limits, rerun }));
+        changes.push(Change::Resume(limits));
+        writer.write(&mut changes, Durability::Synced).await?;
+
+        let record = store.read(move |reader| reader.owned_run(&id)).await?;
+        Ok(Admitted {
+            record,
+            store: store.clone(),
+            writer,
+            runtime,
+            runner,
+            limits: self.limits,
+            warnings,
+        })
+    }
+}
+
+#[derive(Default)]
+struct Answered {
+    changes: Vec<Change>,
+    warnings: Vec<String>,
+}
+
+/// Puts the answers at the end of the journal, where the replay will come to them.
+fn journal_answers(
+    reader: &Reader,
+    run: &RunRecord,
+    answers: BTreeMap<CallIndex, Value>,
+) -> Result<Answered, ResumeError> {
+    let mut seq = reader.check_journal(run)?;
+    let mut checkpoints = if answers.is_empty() { Vec::new() } else { reader.calls(run)? };
+    checkpoints.retain(|call| call.info.kind == CallKind::Checkpoint);
+    let mut answered = Answered::default();
+    for (index, answer) in answers {
+        let Some(call) = checkpoints.iter().find(|call| call.info.index == index) else {
+            let waiting = checkpoints.iter().filter(|call| call.source.is_none());
+            let waiting: Vec<_> = waiting.map(|call| call.info.index.to_string()).collect();
+            let waiting = if waiting.is_empty() { "none".to_owned() } else { waiting.join(", ") };
+            return Err(ResumeError::Mismatch(format!(
+                "call {index} is not a checkpoint. Those that wait: {waiting}"
+            )));
+        };
+        if call.source.is_some() {
+            let first = reader.call_json(run, index)?.unwrap_or_default();
+            if first.parse().ok() != Some(answer) {
+                let first = Preview::of_json(&first).text;
+                answered.warnings.push(format!(
+                    "checkpoint {index} keeps its first answer, {first}. The new one is ignored"
+                ));
+            }
+            continue;
+        }
+        let checkpoint = reader.checkpoint(run, index)?;
+        checkpoint
+            .check_answer(&answer)
+            .map_err(|problem| ResumeError::Mismatch(format!("checkpoint {index}: {problem}")))?;
+        let (source, value) = (Source::Injected, Some(answer.to_string().into()));
+        let entry = JournalEntry {
+            seq,
+            request: call.request,
+            call: Some(index),
+            source,
+            reused: None,
+            error: None,
+            value,
+        };
+        let decision = Preview::of_value(&answer);
+        let event =
+            Event::Checkpoint { call_index: index, prompt: checkpoint.prompt, decision, source };
+        answered.changes.extend([Change::Journal(entry), Change::Event(event.into())]);
+        seq += 1;
+    }
+    Ok(answered)
+}

@@ -1,0 +1,204 @@
+//! The task of one live call: a question to a person, or an agent's attempts and their worktree.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::agent::{AgentCall, AgentRunner, CallError, PermissionResolver, SessionRef};
+use agentprism_core::call::Source;
+use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, Headless};
+use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::run::TokenUsage;
+use agentprism_core::worktree::{Worktree, WorktreeState};
+use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_store::{Change, Durability, RunRecord, RunWriter, Store, StoreError};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::calls::{AgentWork, Call, Work};
+use super::watch::{Halt, Watch};
+use crate::worktree;
+
+/// What all calls of one run share.
+pub struct Context {
+    pub run: RunRecord,
+    pub store: Store,
+    pub writer: RunWriter,
+    pub runner: Arc<dyn AgentRunner>,
+    pub permissions: Arc<dyn PermissionResolver>,
+    pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
+    /// Of the whole run, earlier executions and attempts included.
+    pub usage: Mutex<TokenUsage>,
+    /// From now on, a call that would have to wait is unfinished.
+    pub pausing: CancellationToken,
+}
+
+impl Context {
+    pub fn new(
+        run: &RunRecord,
+        store: Store,
+        writer: RunWriter,
+        runner: Arc<dyn AgentRunner>,
+        usage: TokenUsage,
+        permissions: Arc<dyn PermissionResolver>,
+        checkpoints: Option<Arc<dyn CheckpointHandler>>,
+    ) -> Self {
+        let (usage, pausing) = (Mutex::new(usage), CancellationToken::new());
+        Self { run: run.clone(), store, writer, runner, permissions, checkpoints, usage, pausing }
+    }
+}
+
+pub enum CallEnd {
+    Settled(Source, Result<Value, WorkflowError>),
+    /// With the reason, if this call is why the run must pause.
+    Unfinished(Option<Pause>),
+}
+
+impl From<CallError> for CallEnd {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Failed(error) => Self::Settled(Source::Agent, Err(error)),
+            CallError::Paused(pause) => Self::Unfinished(Some(pause)),
+        }
+    }
+}
+
+impl From<Halt> for CallEnd {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Cancelled => {
+                let error =
+                    WorkflowError::recoverable(ErrorCode::AgentCancelled, "the call was cancelled");
+                Self::Settled(Source::Engine, Err(error))
+            }
+            Halt::Suspended(pause) => Self::Unfinished(pause),
+            Halt::Abandoned => Self::Unfinished(None),
+        }
+    }
+}
+
+/// Also returns the branch that holds the call's edits.
+pub async fn run(call: Call, watch: Arc<Watch>) -> (CallEnd, Option<String>) {
+    let session = call.plan.session.clone();
+    match &call.work {
+        Work::Checkpoint(checkpoint) => {
+            (watch.unless_halted(ask(checkpoint, &watch.context)).await, None)
+        }
+        Work::Agent(work) if work.in_worktree => {
+            in_worktree(&call, work, &watch).await.unwrap_or_else(|error| (error.into(), None))
+        }
+        Work::Agent(work) => {
+            (watch.unless_halted(attempts(&work.call, work.retries, session, &watch)).await, None)
+        }
+    }
+}
+
+async fn attempts(
+    call: &AgentCall,
+    most_retries: u32,
+    mut session: Option<SessionRef>,
+    watch: &Arc<Watch>,
+) -> CallEnd {
+    let mut retries = 0;
+    loop {
+        match watch.context.runner.run(call, session.take(), watch.clone()).await {
+            Ok(value) => return CallEnd::Settled(Source::Agent, Ok(value)),
+            Err(CallError::Failed(error)) if error.recoverable && retries < most_retries => {
+                retries += 1;
+                watch.note(&format!(
+                    "\"{}\" is on retry {retries} of {most_retries}, after: {error}",
+                    call.label
+                ));
+            }
+            Err(error) => return error.into(),
+        }
+    }
+}
+
+async fn ask(checkpoint: &Checkpoint, context: &Context) -> CallEnd {
+    if let Some(handler) = &context.checkpoints {
+        let limit = checkpoint.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+        match context
+            .pausing
+            .run_until_cancelled(tokio::time::timeout(limit, handler.ask(checkpoint)))
+            .await
+        {
+            Some(Ok(Some(answer))) => return CallEnd::Settled(Source::Live, Ok(answer)),
+            Some(Ok(None) | Err(_)) => {}
+            None => return CallEnd::Unfinished(None),
+        }
+    }
+    match checkpoint.headless {
+        Headless::Default => CallEnd::Settled(
+            Source::HeadlessDefault,
+            Ok(checkpoint.default.clone().unwrap_or(true.into())),
+        ),
+        Headless::Abort => {
+            let message = format!("nobody answered the checkpoint: {}", checkpoint.prompt);
+            CallEnd::Settled(
+                Source::Engine,
+                Err(WorkflowError::fatal(ErrorCode::WorkflowAborted, message)),
+            )
+        }
+        Headless::Pause => CallEnd::Unfinished(Some(Pause::new(
+            PauseReason::CheckpointRequired,
+            durable_question(checkpoint),
+        ))),
+    }
+}
+
+pub fn durable_question(checkpoint: &Checkpoint) -> String {
+    format!(
+        "a checkpoint needs an answer: {}",
+        agentprism_core::text::truncate(&checkpoint.prompt, 1024)
+    )
+}
+
+/// The worktree is on record before it exists, and its work is on its branch before the call's
+/// outcome is journaled. A call that is unfinished leaves it as it is.
+async fn in_worktree(
+    call: &Call,
+    work: &AgentWork,
+    watch: &Arc<Watch>,
+) -> Result<(CallEnd, Option<String>), CallError> {
+    let context = &watch.context;
+    let unstored = |error: StoreError| CallError::Paused(error.into());
+    let save = async |tree: &Worktree| {
+        let mut change = vec![Change::Worktree(call.info.index, Box::new(tree.clone()))];
+        context.writer.write(&mut change, Durability::Written).await.map_err(unstored)
+    };
+    let earlier = call.plan.worktree.clone().unwrap_or_default();
+    let earlier =
+        context.store.read(move |reader| reader.worktree(&earlier)).await.map_err(unstored)?;
+    let mut tree = match earlier {
+        Some(earlier) => Worktree { state: WorktreeState::Open, ..earlier },
+        None => {
+            let (tree, warning) =
+                worktree::plan(&context.run, &call.info, &work.call.cwd, call.plan.base.clone())
+                    .await?;
+            warning.inspect(|warning| watch.note(warning));
+            tree
+        }
+    };
+    let session = call.plan.session.clone();
+    if context.run.mock {
+        return Ok((
+            watch.unless_halted(attempts(&work.call, work.retries, session, watch)).await,
+            None,
+        ));
+    }
+    save(&tree).await?;
+    worktree::ensure(&tree, session.is_some()).await?;
+
+    let inside = AgentCall { cwd: tree.path.clone(), ..AgentCall::clone(&work.call) };
+    let end = watch.unless_halted(attempts(&inside, work.retries, session, watch)).await;
+    if matches!(end, CallEnd::Unfinished(_)) && !watch.is_abandoned() {
+        return Ok((end, None));
+    }
+    if let Some(warning) = worktree::conclude(&mut tree).await {
+        watch.note(&warning);
+    }
+    // A failure here fails the journal's write too, which pauses the run.
+    let _ = save(&tree).await;
+    Ok((end, (tree.state == WorktreeState::Kept).then_some(tree.branch)))
+}

@@ -1,0 +1,109 @@
+//! One call that the script has made, and its identity.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use agentprism_core::agent::AgentCall;
+use agentprism_core::call::{CallInfo, Source};
+use agentprism_core::checkpoint::Checkpoint;
+use agentprism_core::run::TokenUsage;
+use agentprism_store::{CallPlan, JournalEntry};
+use serde::Serialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::reuse::Lineage;
+
+#[derive(Clone)]
+pub struct Call {
+    pub request: u32,
+    pub info: CallInfo,
+    pub work: Work,
+    pub identity: String,
+    /// How many outcomes the script had been given when it made this call, and of what kind.
+    pub after: usize,
+    pub lineage: Lineage,
+    pub plan: CallPlan,
+    /// In earlier executions of this attempt.
+    pub used_before: TokenUsage,
+}
+
+#[derive(Clone)]
+pub enum Work {
+    Agent(AgentWork),
+    Checkpoint(Arc<Checkpoint>),
+}
+
+#[derive(Clone)]
+pub struct AgentWork {
+    pub call: Arc<AgentCall>,
+    pub in_worktree: bool,
+    pub retries: u32,
+    pub may_reuse: bool,
+}
+
+impl Call {
+    /// The folder whose repository a worktree call works in.
+    pub fn worktree_origin(&self) -> Option<&Path> {
+        match &self.work {
+            Work::Agent(work) if work.in_worktree => Some(&work.call.cwd),
+            _ => None,
+        }
+    }
+
+    /// Its journal entry, with no outcome or place yet.
+    pub fn entry(&self, source: Source) -> JournalEntry {
+        let (request, call) = (self.request, Some(self.info.index));
+        JournalEntry { seq: 0, request, call, source, reused: None, error: None, value: None }
+    }
+}
+
+impl Work {
+    /// What the store keeps of it.
+    pub fn to_json(&self) -> String {
+        #[derive(Serialize)]
+        struct Stored<'a> {
+            #[serde(flatten)]
+            call: &'a AgentCall,
+            isolation: Option<&'static str>,
+        }
+        let json = match self {
+            Self::Checkpoint(checkpoint) => serde_json::to_string(&**checkpoint),
+            Self::Agent(work) => serde_json::to_string(&Stored {
+                call: &work.call,
+                isolation: work.in_worktree.then_some("worktree"),
+            }),
+        };
+        json.expect("every path and key in a call is UTF-8")
+    }
+
+    /// A hash of the prompt, a dot, and a hash of all else that could change the answer. Stores
+    /// hold these, so an option that is added later must be left out while it is unset.
+    pub fn identity(&self) -> String {
+        let (prompt, mut rest) = match self {
+            Self::Checkpoint(c) => (&c.prompt, json!({"checkpoint": c.kind, "choices": c.choices})),
+            Self::Agent(AgentWork { call, in_worktree, .. }) => {
+                let schema =
+                    call.schema.as_ref().and_then(|schema| schema.get().parse::<Value>().ok());
+                let rest = json!({
+                    "backend": call.backend,
+                    "model": call.model,
+                    "mode": call.mode,
+                    "effort": call.effort,
+                    "configOptions": call.config_options,
+                    "schema": schema,
+                    "cwd": call.cwd.to_string_lossy(),
+                    "worktree": in_worktree,
+                });
+                (&call.prompt, rest)
+            }
+        };
+        rest.sort_all_objects();
+        let hash = |text: &str| hex::encode(&Sha256::digest(text)[..16]);
+        format!("{}.{}", hash(prompt), hash(&rest.to_string()))
+    }
+}
+
+pub fn have_same_prompt(identity: &str, other: &str) -> bool {
+    identity.split('.').next() == other.split('.').next()
+}

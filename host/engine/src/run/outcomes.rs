@@ -1,0 +1,210 @@
+//! Decides what the script is given next. In order of preference:
+//!
+//! 1. The journal's entries, until the replay is over.
+//! 2. Refusals, since one often ends the run before anything is spent.
+//! 3. One result that is reused, the earliest in its own run's order.
+//! 4. The outcomes of live calls, which start only when there is none of the above.
+//!
+//! A pause lets the running calls finish. Their outcomes go into the journal, and the script gets
+//! them when it is resumed.
+
+use agentprism_core::call::Source;
+use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::run::Control;
+use agentprism_core::text::truncate;
+use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_store::{Durability, JournalEntry};
+
+use super::attempts::CallEnd;
+use super::calls::Call;
+use super::scheduler::{Finished, Woken};
+use super::{Break, Run};
+use crate::worktree;
+
+const REPLAY_PAGE: usize = 256;
+/// Refusals cost no time, so a loop that catches them would never meet the limit on computing.
+const MOST_REFUSAL_ROUNDS: usize = 2000;
+const MOST_ERROR_BYTES: usize = 8192;
+
+impl Run {
+    /// They are in the journal, or in line for it, when this returns.
+    pub(super) async fn next_outcomes(&mut self) -> Result<Vec<JournalEntry>, Break> {
+        if self.delivered < self.replay_length {
+            let (run, from) = (self.record.clone(), self.delivered);
+            let count = REPLAY_PAGE.min(self.replay_length - from);
+            let page = self.store.read(move |reader| reader.journal(&run, from, count)).await?;
+            if page.is_empty() {
+                return Err(WorkflowError::fatal(
+                    ErrorCode::PersistenceError,
+                    "the journal is gone",
+                )
+                .into());
+            }
+            return Ok(page);
+        }
+        self.recorder.check_journal_size()?;
+        self.plan_fresh_calls().await;
+        while let Ok(control) = self.controls.try_recv() {
+            self.obey(control);
+        }
+        if self.pause.is_none() && !self.refused.is_empty() {
+            return self.refusals().await;
+        }
+        self.refusal_rounds = 0;
+        if self.pause.is_none()
+            && let Some((seq, call)) = self.matcher.next()
+        {
+            return Ok(vec![self.reuse(seq, call).await?]);
+        }
+        self.live_outcomes().await
+    }
+
+    async fn plan_fresh_calls(&mut self) {
+        let mut calls: Vec<Call> = std::mem::take(&mut self.fresh).into_values().collect();
+        let stored: Vec<_> = calls.iter().map(|call| call.plan.clone()).collect();
+        let mut heads = worktree::Heads::default();
+        for call in calls.iter_mut().filter(|call| call.plan.base.is_none()) {
+            if let Some(cwd) = call.worktree_origin() {
+                call.plan.base = heads.of(cwd).await;
+            }
+        }
+        let matches = self.matcher.plan(&mut calls);
+        for ((call, stored), matched) in calls.into_iter().zip(stored).zip(matches) {
+            match matched {
+                Some(seq) => self.matcher.hold(seq, call),
+                None => {
+                    if call.plan != stored {
+                        self.recorder.planned(&call);
+                    }
+                    self.scheduler.enqueue(call);
+                }
+            }
+        }
+    }
+
+    async fn refusals(&mut self) -> Result<Vec<JournalEntry>, Break> {
+        let mut entries = std::mem::take(&mut self.refused);
+        self.refusal_rounds += 1;
+        if self.refusal_rounds > MOST_REFUSAL_ROUNDS
+            && let Some(mut error) = entries[0].error.clone()
+        {
+            error.message.insert_str(0, "the script keeps making a call that is refused: ");
+            return Err(error.into());
+        }
+        entries.iter_mut().for_each(|entry| self.recorder.journal(entry));
+        // The same refusal would be given again, so nothing is lost if this write is.
+        self.recorder.write(Durability::Queued).await?;
+        Ok(entries)
+    }
+
+    async fn reuse(&mut self, seq: usize, call: Call) -> Result<JournalEntry, Break> {
+        let run = self.record.clone();
+        let (value, source) =
+            self.store.read(move |reader| reader.candidate_value(&run, seq)).await?;
+        let mut entry =
+            JournalEntry { reused: Some(seq), value: Some(value.into()), ..call.entry(source) };
+        self.recorder.planned(&call);
+        self.recorder.settled(&call, &mut entry, Default::default(), None);
+        // The value is on disk already, among the candidates.
+        self.recorder.write(Durability::Queued).await?;
+        Ok(entry)
+    }
+
+    async fn live_outcomes(&mut self) -> Result<Vec<JournalEntry>, Break> {
+        loop {
+            self.start_calls().await?;
+            if self.scheduler.is_idle() {
+                let stuck = "the script waits for a promise that nothing can settle";
+                let stuck = || WorkflowError::fatal(ErrorCode::ScriptError, stuck).into();
+                return Err(self.pause.take().map_or_else(stuck, Break::Paused));
+            }
+            let woken = tokio::select! {
+                woken = self.scheduler.wait() => woken,
+                Some(control) = self.controls.recv() => {
+                    self.obey(control);
+                    continue;
+                }
+            };
+            match woken {
+                Woken::Progress(all) => {
+                    all.into_iter().for_each(|news| self.recorder.progressed(news))
+                }
+                Woken::Finished(all) => {
+                    let entries: Vec<_> =
+                        all.into_iter().filter_map(|f| self.conclude(f)).collect();
+                    self.recorder.used(self.scheduler.usage());
+                    self.recorder.write(Durability::Synced).await?;
+                    if self.pause.is_none() && !entries.is_empty() {
+                        return Ok(entries);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn start_calls(&mut self) -> Result<(), Break> {
+        if let Some(question) = self.scheduler.durable_question() {
+            self.set_pause(Pause::new(PauseReason::CheckpointRequired, question));
+        }
+        // A run that has nothing more to start may finish, whatever it has spent.
+        if self.scheduler.would_start_agent()
+            && let Some(cap) = self.record.limits.reached_cap(&self.scheduler.usage())
+        {
+            self.set_pause(Pause::new(PauseReason::Budget, cap));
+        }
+        let starting = self.scheduler.take_startable(self.pause.is_some());
+        let starts: Vec<_> = starting.iter().map(|call| self.recorder.started(call)).collect();
+        // A call's own writes must come after its row.
+        self.recorder.write(Durability::Queued).await?;
+        starting.into_iter().zip(starts).for_each(|(call, seq)| self.scheduler.start(call, seq));
+        Ok(())
+    }
+
+    fn obey(&mut self, control: Control) {
+        match control {
+            Control::Pause => {
+                self.set_pause(Pause::new(PauseReason::Requested, "a pause was requested"))
+            }
+            Control::Cancel(index) => self.scheduler.cancel(index),
+            Control::Stop => {}
+        }
+    }
+
+    /// The first reason stands.
+    fn set_pause(&mut self, pause: Pause) {
+        self.pause.get_or_insert(pause);
+        self.scheduler.begin_pause();
+    }
+
+    /// Records how a call ended. A recoverable failure gives the script `null`, and any other is thrown.
+    pub(super) fn conclude(&mut self, finished: Finished) -> Option<JournalEntry> {
+        let Finished { call, end, news, branch } = finished;
+        let usage = news.usage;
+        self.recorder.progressed(news);
+        let (source, result) = match end {
+            CallEnd::Settled(source, result) => (source, result),
+            CallEnd::Unfinished(pause) => {
+                pause.into_iter().for_each(|pause| self.set_pause(pause));
+                return None;
+            }
+        };
+        let mut entry = call.entry(source);
+        match result {
+            Ok(value) => entry.value = Some(value.to_string().into()),
+            Err(mut error) => {
+                error.message = truncate(&error.message, MOST_ERROR_BYTES).into_owned();
+                entry.value = error.recoverable.then(|| "null".to_owned().into());
+                entry.error = Some(error);
+            }
+        }
+        let is_unpriced = source == Source::Agent && entry.error.is_none() && usage.cost == 0.0;
+        if is_unpriced && self.record.limits.max_cost.is_some() && !self.record.mock {
+            let backend = call.info.backend.as_deref().unwrap_or_default();
+            self.recorder.warn(format!(
+                "backend \"{backend}\" reports no cost, so maxCost cannot limit it. Use maxTokens"
+            ));
+        }
+        self.recorder.settled(&call, &mut entry, usage, branch);
+        Some(entry)
+    }
+}

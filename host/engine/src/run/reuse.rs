@@ -1,0 +1,179 @@
+//! Matches calls to the results of an earlier attempt, by identity.
+//!
+//! Only calls that the script has made are matched, so reuse never waits. Their results are then
+//! given in the earlier attempt's order, so a script that has not changed takes the same path.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use agentprism_core::LabelGlob;
+use agentprism_core::call::{CallKind, CallState, Reuse};
+use agentprism_store::{CallPlan, Candidate, JournalEntry, RunRecord};
+
+use super::calls::{Call, Work, have_same_prompt};
+
+/// How the outcomes that a script has been given compare with the earlier attempt's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lineage {
+    /// They are the first of that attempt's, all of them and no others.
+    Same,
+    /// All are reused, but they are not those.
+    Altered,
+    /// At least one is live.
+    Live,
+}
+
+pub struct Matcher {
+    is_reusing: bool,
+    /// The earlier attempt is of the same run, so its script is the same and its sessions are ours.
+    is_retry: bool,
+    rerun: Vec<LabelGlob>,
+    /// The unused results by identity, oldest call first.
+    results: HashMap<String, VecDeque<Candidate>>,
+    /// Calls with no result by identity, for their reasons and their sessions.
+    others: HashMap<String, Vec<Candidate>>,
+    identity_of_label: HashMap<String, String>,
+    /// Matched calls that wait for their turn, by their candidate's `seq`.
+    held: BTreeMap<usize, Call>,
+    reused: usize,
+    /// One past the highest `seq` that has been given.
+    reach: usize,
+    has_live: bool,
+}
+
+impl Matcher {
+    pub fn new(run: &RunRecord, candidates: Vec<Candidate>) -> Self {
+        let mut matcher = Self {
+            is_reusing: run.reuse.is_some(),
+            is_retry: run.reuse.as_ref().is_some_and(|plan| plan.from == run.id),
+            rerun: run
+                .reuse
+                .iter()
+                .flat_map(|plan| &plan.rerun)
+                .map(|glob| LabelGlob::new(glob))
+                .collect(),
+            results: HashMap::new(),
+            others: HashMap::new(),
+            identity_of_label: HashMap::new(),
+            held: BTreeMap::new(),
+            reused: 0,
+            reach: 0,
+            has_live: false,
+        };
+        for candidate in candidates {
+            let identity = candidate.identity.clone();
+            matcher.identity_of_label.entry(candidate.label.clone()).or_insert(identity.clone());
+            match candidate.state {
+                CallState::Done => {
+                    matcher.results.entry(identity).or_default().push_back(candidate)
+                }
+                _ => matcher.others.entry(identity).or_default().push(candidate),
+            }
+        }
+        matcher
+    }
+
+    pub fn delivered(&mut self, entry: &JournalEntry) {
+        match entry.reused {
+            Some(seq) => (self.reused, self.reach) = (self.reused + 1, self.reach.max(seq + 1)),
+            None => self.has_live |= entry.call.is_some(),
+        }
+    }
+
+    pub fn lineage(&self) -> Lineage {
+        match self.has_live {
+            true => Lineage::Live,
+            false if self.reach == self.reused => Lineage::Same,
+            false => Lineage::Altered,
+        }
+    }
+
+    /// Sets each call's plan, and returns the `seq` of its candidate if it has one. Among equal
+    /// calls, the same label wins, and then the oldest.
+    pub fn plan(&mut self, calls: &mut [Call]) -> Vec<Option<usize>> {
+        let mut matches = vec![None; calls.len()];
+        if !self.is_reusing {
+            return matches;
+        }
+        for by_label in [true, false] {
+            for (call, matched) in calls.iter_mut().zip(&mut matches) {
+                if call.plan.reuse.is_none() {
+                    *matched = self.claim(call, by_label);
+                }
+            }
+        }
+        for call in calls.iter_mut().filter(|call| call.plan.reuse.is_none()) {
+            call.plan.reuse = Some(self.explain(call));
+        }
+        matches
+    }
+
+    fn claim(&mut self, call: &mut Call, by_label: bool) -> Option<usize> {
+        let forced = self.forced(call);
+        let fits = |old: &Candidate| match call.info.kind {
+            // An answer was given in view of all that came before it.
+            CallKind::Checkpoint => call.lineage == Lineage::Same && old.after == call.after,
+            // A retry ignores the base, since the run's own later steps may have moved it.
+            CallKind::Agent => self.is_retry || old.plan.base == call.plan.base,
+        };
+        let results = self.results.get_mut(&call.identity);
+        let found = results.and_then(|results| {
+            let position = results
+                .iter()
+                .position(|old| (!by_label || old.label == call.info.label) && fits(old))?;
+            results.remove(position)
+        });
+        // A forced call still takes its own result, so that no equal call does.
+        if let Some(reason) = forced {
+            call.plan.reuse = Some(reason);
+            return None;
+        }
+        let old = found?;
+        let is_stale = call.lineage == Lineage::Live;
+        let reuse = Some(if is_stale { Reuse::ReusedAfterLive } else { Reuse::Reused });
+        call.plan = CallPlan { reuse, session: None, ..old.plan };
+        Some(old.seq)
+    }
+
+    fn forced(&self, call: &Call) -> Option<Reuse> {
+        match &call.work {
+            // A retry is the same run, whose finished calls stay finished.
+            Work::Agent(work) if !work.may_reuse && !self.is_retry => Some(Reuse::OptedOut),
+            _ => {
+                self.rerun.iter().any(|glob| glob.matches(&call.info.label)).then_some(Reuse::Rerun)
+            }
+        }
+    }
+
+    /// In a retry, a call that was unfinished also takes over its session and its worktree.
+    fn explain(&mut self, call: &mut Call) -> Reuse {
+        if let Some(others) =
+            self.others.get_mut(&call.identity).filter(|others| !others.is_empty())
+        {
+            let position = others.iter().position(|old| old.label == call.info.label);
+            let old = others.remove(position.unwrap_or(0));
+            if old.state == CallState::Failed {
+                return Reuse::FailedBefore;
+            }
+            if self.is_retry {
+                call.plan = old.plan;
+            }
+            return Reuse::UnfinishedBefore;
+        }
+        match (self.results.get(&call.identity), self.identity_of_label.get(&call.info.label)) {
+            (Some(results), _) if results.is_empty() => Reuse::AlreadyUsed,
+            (Some(_), _) if call.info.kind == CallKind::Checkpoint => Reuse::EarlierChange,
+            (Some(_), _) => Reuse::BaseChanged,
+            (None, Some(old)) if have_same_prompt(old, &call.identity) => Reuse::OptionsChanged,
+            (None, Some(_)) => Reuse::PromptChanged,
+            (None, None) => Reuse::New,
+        }
+    }
+
+    pub fn hold(&mut self, seq: usize, call: Call) {
+        self.held.insert(seq, call);
+    }
+
+    pub fn next(&mut self) -> Option<(usize, Call)> {
+        self.held.pop_first()
+    }
+}

@@ -1,0 +1,195 @@
+//! An engine and a store, with agents and a person who never give the same answer twice.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::agent::{
+    AgentCall, AgentRunner, CallError, CallObserver, Permission, SessionRef,
+};
+use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
+use agentprism_core::config::Limits;
+use agentprism_core::run::{RunLimits, RunStatus};
+use agentprism_core::{ErrorCode, RunId, WorkflowError};
+use agentprism_engine::{Admitted, Engine, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script};
+use agentprism_sandbox::Sandbox;
+use agentprism_store::{NoteKind, RunRecord, Store};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Only a run that hangs takes this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Seen {
+    pub label: String,
+    pub value: Value,
+    /// The values that the script had when it made the call.
+    pub seen: Vec<Value>,
+}
+
+pub struct Executed {
+    pub record: RunRecord,
+    pub trace: Vec<Seen>,
+    pub logs: Vec<String>,
+    /// The labels of the calls that reached an agent.
+    pub sent: Vec<String>,
+}
+
+pub struct Bench {
+    folder: TempDir,
+    engine: Engine,
+    store: Store,
+    answerer: Arc<Answerer>,
+}
+
+impl Bench {
+    pub async fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let sandbox = Sandbox::new(Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
+        let store = Store::open(folder.path().to_owned()).await.unwrap();
+        Self {
+            folder,
+            engine: Engine::new(sandbox, Limits::default()),
+            store,
+            answerer: Arc::default(),
+        }
+    }
+
+    pub async fn run(&self, script: String, reuse: Option<&RunRecord>) -> Executed {
+        let spec = RunSpec {
+            script: Script { name: "random.js".to_owned(), text: script },
+            args: None,
+            project_dir: self.folder.path().to_owned(),
+            limits: RunLimits { concurrency: 3, ..RunLimits::default() },
+            default_backend: "test".to_owned(),
+            runner: self.answerer.clone(),
+            mock: false,
+            reuse: reuse.map(|from| ReuseSpec { from: from.clone(), rerun: Vec::new() }),
+        };
+        self.execute(self.engine.admit(&self.store, spec).await.unwrap()).await
+    }
+
+    pub async fn resume(&self, id: &RunId) -> Executed {
+        let (limits, answers, rerun) = Default::default();
+        let spec = ResumeSpec {
+            id: id.clone(),
+            limits,
+            answers,
+            retry_failed: false,
+            rerun,
+            runner: self.answerer.clone(),
+        };
+        self.execute(self.engine.resume(&self.store, spec).await.unwrap()).await
+    }
+
+    /// Leaves the latest run as if its process had died when its journal had `length` entries.
+    /// Returns the labels of the calls in those.
+    pub fn cut(&self, length: usize) -> Vec<String> {
+        let db = rusqlite::Connection::open(self.folder.path().join("store.db")).unwrap();
+        let latest = "(SELECT max(key) FROM attempts)";
+        db.execute_batch(&format!(
+            "BEGIN;
+             DELETE FROM journal WHERE attempt = {latest} AND seq >= {length};
+             DELETE FROM calls WHERE attempt = {latest} AND after > {length};
+             DELETE FROM call_inputs WHERE attempt = {latest} AND call NOT IN (SELECT call FROM calls WHERE attempt = {latest});
+             UPDATE calls SET journal = NULL, state = 'running' WHERE attempt = {latest} AND journal >= {length};
+             DELETE FROM notes WHERE attempt = {latest} AND (NOT from_script OR seq NOT IN
+                 (SELECT seq FROM notes WHERE attempt = {latest} AND from_script ORDER BY seq LIMIT {length} / 2));
+             DELETE FROM results WHERE attempt = {latest};
+             UPDATE attempts SET status = 'running' WHERE key = {latest};
+             COMMIT"
+        ))
+        .unwrap();
+        let sql = format!("SELECT 'c' || call FROM journal WHERE attempt = {latest}");
+        let mut labels = db.prepare(&sql).unwrap();
+        labels.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    }
+
+    async fn execute(&self, admitted: Admitted) -> Executed {
+        let id = admitted.record.id.clone();
+        let links = RunLinks {
+            events: tokio::sync::mpsc::channel(1).0,
+            permissions: Arc::new(Permission::Deny),
+            checkpoints: Some(self.answerer.clone()),
+            shutdown: Default::default(),
+        };
+        tokio::time::timeout(PATIENCE, admitted.execute(links))
+            .await
+            .expect("the run hangs")
+            .unwrap();
+        let read = self.store.read(move |reader| {
+            let record = reader.run(&id, None)?.unwrap();
+            Ok((
+                reader.result_json(&record)?,
+                reader.notes(&record, NoteKind::Log, usize::MAX)?,
+                record,
+            ))
+        });
+        let (result, mut logs, record) = read.await.unwrap();
+        assert_eq!(record.status, RunStatus::Completed, "{record:?}");
+        logs.retain(|line| !line.starts_with("agent "));
+        let sent = std::mem::take(&mut self.answerer.state.lock().sent);
+        Executed { record, trace: serde_json::from_str(result.unwrap().get()).unwrap(), logs, sent }
+    }
+}
+
+#[derive(Default)]
+struct Answerer {
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    answers: u64,
+    sent: Vec<String>,
+}
+
+impl Answerer {
+    /// After a delay that differs from one call to the next.
+    async fn answer(&self, kind: &str) -> Value {
+        let number = {
+            let mut state = self.state.lock();
+            state.answers += 1;
+            state.answers
+        };
+        tokio::time::sleep(Duration::from_millis(fastrand::Rng::with_seed(number).u64(..5))).await;
+        format!("{kind} {number}").into()
+    }
+}
+
+#[async_trait]
+impl AgentRunner for Answerer {
+    fn backends(&self) -> Vec<String> {
+        vec!["test".to_owned()]
+    }
+
+    async fn run(
+        &self,
+        call: &AgentCall,
+        _: Option<SessionRef>,
+        _: Arc<dyn CallObserver>,
+    ) -> Result<Value, CallError> {
+        self.state.lock().sent.push(call.label.clone());
+        let answer = self.answer("answer").await;
+        match call.prompt.as_str() {
+            "fail true" => {
+                Err(WorkflowError::fatal(ErrorCode::SchemaNoncompliance, "scripted").into())
+            }
+            "fail false" => {
+                Err(WorkflowError::recoverable(ErrorCode::AgentEmptyOutput, "scripted").into())
+            }
+            _ => Ok(answer),
+        }
+    }
+}
+
+#[async_trait]
+impl CheckpointHandler for Answerer {
+    async fn ask(&self, _checkpoint: &Checkpoint) -> Option<Value> {
+        Some(self.answer("approval").await)
+    }
+}

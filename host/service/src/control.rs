@@ -1,0 +1,114 @@
+//! Stops and pauses any run. A request goes through the store, whichever process owns the run.
+
+use std::time::Duration;
+
+use agentprism_core::call::{CallKind, CallState};
+use agentprism_core::event::Event;
+use agentprism_core::run::{Control, Ending, RunStatus};
+use agentprism_core::{CallIndex, RunId};
+use agentprism_store::Change;
+use tokio::time::Instant;
+
+use crate::queries::POLL_INTERVAL;
+use crate::{Service, ServiceError};
+
+/// How long to wait for an owner to act. The request stands after that.
+const PATIENCE: Duration = Duration::from_secs(10);
+const MOST_NAMED: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Done,
+    /// The owner has yet to act.
+    Pending,
+    /// The run was already past it.
+    Needless,
+}
+
+impl Service {
+    /// Cuts the running calls short. The run can be resumed.
+    pub async fn stop(&self, id: &RunId) -> Result<Effect, ServiceError> {
+        let (store, deadline, mut has_asked) =
+            (self.store().await?, Instant::now() + PATIENCE, false);
+        loop {
+            match self.record(id).await?.status {
+                RunStatus::Aborted if has_asked => return Ok(Effect::Done),
+                RunStatus::Completed | RunStatus::Failed | RunStatus::Aborted => {
+                    return Ok(Effect::Needless);
+                }
+                RunStatus::Running if !has_asked => {
+                    store.request(id.clone(), Control::Stop).await?;
+                    has_asked = true;
+                }
+                RunStatus::Running => {}
+                RunStatus::Paused => {
+                    if let Ok(writer) = store.claim(id).await? {
+                        let run = id.clone();
+                        let status = store.read(move |reader| reader.owned_run(&run)).await?.status;
+                        if matches!(status, RunStatus::Paused | RunStatus::Running) {
+                            writer
+                                .close(vec![
+                                    Change::Event(Event::Stopped.into()),
+                                    Change::End(Ending::Stopped),
+                                ])
+                                .await?;
+                            return Ok(Effect::Done);
+                        }
+                    }
+                    // A new owner drops the requests to the old one.
+                    has_asked = false;
+                }
+            }
+            if Instant::now() > deadline {
+                return Ok(Effect::Pending);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// The run pauses once its running calls have finished, and this does not wait for that.
+    pub async fn pause(&self, id: &RunId) -> Result<Effect, ServiceError> {
+        if self.record(id).await?.status != RunStatus::Running {
+            return Ok(Effect::Needless);
+        }
+        self.store().await?.request(id.clone(), Control::Pause).await?;
+        Ok(Effect::Pending)
+    }
+
+    /// The call gives the script `null`, and the run goes on.
+    pub async fn cancel(&self, id: &RunId, call: CallIndex) -> Result<Effect, ServiceError> {
+        let in_flight = self.calls_in_flight(id).await?;
+        if !in_flight.iter().any(|(index, _)| *index == call) {
+            let named = in_flight
+                .iter()
+                .take(MOST_NAMED)
+                .map(|(index, label)| format!("{index} ({label})"));
+            let named = if in_flight.is_empty() {
+                "none".to_owned()
+            } else {
+                named.collect::<Vec<_>>().join(", ")
+            };
+            return Err(ServiceError::Input(format!(
+                "call {call} of run {id} is not in flight. Those that are: {named}"
+            )));
+        }
+        self.store().await?.request(id.clone(), Control::Cancel(call)).await?;
+        let deadline = Instant::now() + PATIENCE;
+        while self.calls_in_flight(id).await?.iter().any(|(index, _)| *index == call) {
+            if Instant::now() > deadline {
+                return Ok(Effect::Pending);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Ok(Effect::Done)
+    }
+
+    async fn calls_in_flight(&self, id: &RunId) -> Result<Vec<(CallIndex, String)>, ServiceError> {
+        let mut calls = self.view(id, None, |reader, run| Ok(reader.calls(run)?)).await?;
+        calls.retain(|c| {
+            c.info.kind == CallKind::Agent
+                && matches!(c.state, CallState::Queued | CallState::Running)
+        });
+        Ok(calls.into_iter().map(|call| (call.info.index, call.info.label)).collect())
+    }
+}

@@ -1,0 +1,22 @@
+-- Gives attempt ?1 the calls of attempt ?2 as its candidates for reuse.
+WITH size (entries, calls) AS (
+    SELECT (SELECT coalesce(max(seq), -1) + 1 FROM journal WHERE attempt = ?2),
+           (SELECT count(*) FROM calls WHERE attempt = ?2)
+)
+INSERT INTO candidates
+-- Its own calls. Those that it never finished come after the others.
+SELECT ?1, coalesce(j.seq, size.entries + c.call), c.call, c.after, c.info ->> 'kind',
+       c.info ->> 'label', c.identity, iif(j.seq IS NULL, 'unfinished', c.state), c.base, c.worktree,
+       c.session, j.source, iif(c.state = 'done', j.value, NULL)
+FROM size, calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
+WHERE c.attempt = ?2
+UNION ALL
+-- If it was cut short, the agents' results that it had inherited and not yet reached.
+SELECT ?1, size.entries + size.calls + old.seq, size.calls + old.call, old.after, old.kind,
+       old.label, old.identity, old.state, old.base, old.worktree, NULL, old.source, old.value
+FROM size, candidates old
+WHERE old.attempt = ?2 AND old.state = 'done' AND old.kind = 'agent'
+  AND (SELECT status FROM attempts WHERE key = ?2) != 'completed'
+  AND old.seq NOT IN (SELECT reused FROM journal WHERE attempt = ?2 AND reused IS NOT NULL)
+  -- A result that it was told to replace stays replaced.
+  AND old.identity NOT IN (SELECT identity FROM calls WHERE attempt = ?2 AND reuse = 'rerun')

@@ -1,0 +1,84 @@
+//! The queries about a run's calls.
+
+use agentprism_core::CallIndex;
+use agentprism_core::call::CallState;
+use agentprism_core::checkpoint::Checkpoint;
+use agentprism_core::run::{RunStatus, TokenUsage};
+use agentprism_core::worktree::Worktree;
+use rusqlite::params;
+
+use super::{Reader, json, name, optional_json, optional_name};
+use crate::{CallPlan, CallRecord, RunRecord, StoreError};
+
+impl Reader<'_> {
+    /// In the order of their indexes.
+    pub fn calls(&self, run: &RunRecord) -> Result<Vec<CallRecord>, StoreError> {
+        let sql = "SELECT info, c.request, identity, state, reuse, base, worktree, session, usage,
+                       activity, j.source, j.error
+                   FROM calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
+                   WHERE c.attempt = ? ORDER BY c.call";
+        self.rows(sql, [run.attempt_key], |row| {
+            let state = name(row, 3)?;
+            let in_flight = matches!(state, CallState::Queued | CallState::Running);
+            let abandoned = in_flight && run.status != RunStatus::Running;
+            Ok(CallRecord {
+                info: json(row, 0)?,
+                request: row.get(1)?,
+                identity: row.get(2)?,
+                state: if abandoned { CallState::Unfinished } else { state },
+                plan: CallPlan {
+                    reuse: optional_name(row, 4)?,
+                    base: row.get(5)?,
+                    worktree: row.get(6)?,
+                    session: optional_json(row, 7)?,
+                },
+                usage: optional_json(row, 8)?.unwrap_or_default(),
+                activity: row.get(9)?,
+                source: optional_name(row, 10)?,
+                error: optional_json(row, 11)?,
+            })
+        })
+    }
+
+    /// The JSON that a call gave the script.
+    pub fn call_json(
+        &self,
+        run: &RunRecord,
+        call: CallIndex,
+    ) -> Result<Option<String>, StoreError> {
+        let sql = "SELECT value FROM calls c JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
+                   WHERE c.attempt = ? AND c.call = ?";
+        Ok(self.row(sql, params![run.attempt_key, call.0], |row| row.get(0))?.flatten())
+    }
+
+    /// The question of a call that is a checkpoint.
+    pub fn checkpoint(&self, run: &RunRecord, call: CallIndex) -> Result<Checkpoint, StoreError> {
+        let sql = "SELECT input FROM call_inputs WHERE attempt = ? AND call = ?";
+        let found = self.row(sql, params![run.attempt_key, call.0], |row| json(row, 0))?;
+        found.ok_or_else(|| self.damaged(run, format!("the input of call {call} is missing")))
+    }
+
+    /// Over this attempt and all before it.
+    pub fn usage(&self, run: &RunRecord) -> Result<TokenUsage, StoreError> {
+        let sql = "SELECT usage FROM attempts a JOIN calls c ON c.attempt = a.key
+                   WHERE run = ? AND number <= ? AND usage IS NOT NULL";
+        let mut total = TokenUsage::default();
+        self.rows(sql, params![run.key, run.attempt], |row| {
+            json(row, 0).map(|usage| total += usage)
+        })?;
+        Ok(total)
+    }
+
+    /// Those that its calls made or reused, in this attempt and all before it.
+    pub fn run_worktrees(&self, run: &RunRecord) -> Result<Vec<Worktree>, StoreError> {
+        let sql = "SELECT record FROM worktrees WHERE id IN
+                       (SELECT worktree FROM attempts a JOIN calls c ON c.attempt = a.key
+                        WHERE run = ? AND number <= ?)
+                   ORDER BY record ->> 'callIndex', rowid";
+        self.rows(sql, params![run.key, run.attempt], |row| json(row, 0))
+    }
+
+    pub fn worktree(&self, id: &str) -> Result<Option<Worktree>, StoreError> {
+        self.row("SELECT record FROM worktrees WHERE id = ?", [id], |row| json(row, 0))
+    }
+}

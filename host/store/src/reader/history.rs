@@ -1,0 +1,143 @@
+//! The queries that executing a run needs: its admission, its journal, and what it may reuse.
+
+use std::sync::Arc;
+
+use agentprism_core::CallIndex;
+use agentprism_core::call::Source;
+use agentprism_core::run::TokenUsage;
+use rusqlite::params;
+
+use super::{Reader, json, limit, name, optional_json};
+use crate::{
+    Admission, CallPlan, CallRecord, Candidate, JournalEntry, NoteKind, RunRecord, StoreError,
+};
+
+/// All that an attempt has recorded, but for the values.
+pub struct History {
+    pub calls: Vec<CallRecord>,
+    pub journal_entries: usize,
+    /// The requests whose journal entry is a refusal.
+    pub refused: Vec<u32>,
+    pub candidates: Vec<Candidate>,
+    pub notes: usize,
+    pub script_notes: usize,
+    pub warnings: Vec<String>,
+    pub last_event: u64,
+    pub usage: TokenUsage,
+}
+
+impl Reader<'_> {
+    pub fn admission(&self, run: &RunRecord) -> Result<Admission, StoreError> {
+        let sql = "SELECT runtime, pins, script_name, script, args FROM admissions WHERE run = ?";
+        let found = self.row(sql, [run.key], |row| {
+            Ok(Admission {
+                runtime: row.get(0)?,
+                pins: json(row, 1)?,
+                script_name: row.get(2)?,
+                script: row.get(3)?,
+                args: row.get(4)?,
+            })
+        })?;
+        found.ok_or_else(|| self.damaged(run, "its script is missing".to_owned()))
+    }
+
+    pub fn component(&self, run: &RunRecord, sha256: &str) -> Result<Vec<u8>, StoreError> {
+        let found =
+            self.row("SELECT bytes FROM components WHERE sha256 = ?", [sha256], |row| row.get(0))?;
+        found.ok_or_else(|| self.damaged(run, "its script runtime is missing".to_owned()))
+    }
+
+    /// Returns the journal's length. Going on from a journal with holes would pay again for what
+    /// was in them, so that is an error.
+    pub fn check_journal(&self, run: &RunRecord) -> Result<usize, StoreError> {
+        let key = [run.attempt_key];
+        let entries = self.number("SELECT count(*) FROM journal WHERE attempt = ?", key)?;
+        let expected = self.number(
+            "SELECT max((SELECT coalesce(max(seq), -1) + 1 FROM journal WHERE attempt = ?1),
+                        coalesce(max(journal), -1) + 1, coalesce(max(after), 0))
+             FROM calls WHERE attempt = ?1",
+            key,
+        )?;
+        if entries < expected {
+            let missing = expected - entries;
+            return Err(self
+                .damaged(run, format!("{missing} of its {expected} journal entries are missing")));
+        }
+        Ok(entries)
+    }
+
+    pub fn history(&self, run: &RunRecord) -> Result<History, StoreError> {
+        let key = [run.attempt_key];
+        let refused = "SELECT request FROM journal WHERE attempt = ? AND call IS NULL";
+        Ok(History {
+            calls: self.calls(run)?,
+            journal_entries: self.check_journal(run)?,
+            refused: self.rows(refused, key, |row| row.get(0))?,
+            candidates: self.candidates(run)?,
+            notes: self
+                .number("SELECT coalesce(max(seq), -1) + 1 FROM notes WHERE attempt = ?", key)?,
+            script_notes: self
+                .number("SELECT count(*) FROM notes WHERE attempt = ? AND from_script", key)?,
+            warnings: self.notes(run, NoteKind::Warning, usize::MAX)?,
+            last_event: self.last_event(run)?,
+            usage: self.usage(run)?,
+        })
+    }
+
+    pub fn journal(
+        &self,
+        run: &RunRecord,
+        from: usize,
+        count: usize,
+    ) -> Result<Vec<JournalEntry>, StoreError> {
+        let sql = "SELECT seq, request, call, source, reused, error, value FROM journal
+                   WHERE attempt = ? AND seq >= ? ORDER BY seq LIMIT ?";
+        self.rows(sql, params![run.attempt_key, from, limit(count)], |row| {
+            Ok(JournalEntry {
+                seq: row.get(0)?,
+                request: row.get(1)?,
+                call: row.get::<_, Option<_>>(2)?.map(CallIndex),
+                source: name(row, 3)?,
+                reused: row.get(4)?,
+                error: optional_json(row, 5)?,
+                value: row.get::<_, Option<String>>(6)?.map(Arc::new),
+            })
+        })
+    }
+
+    /// Those that this attempt has not used, oldest call first.
+    fn candidates(&self, run: &RunRecord) -> Result<Vec<Candidate>, StoreError> {
+        let sql = "SELECT seq, call, after, kind, label, identity, state, base, worktree, session
+                   FROM candidates WHERE attempt = ?1 AND seq NOT IN
+                       (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL)
+                   ORDER BY call";
+        self.rows(sql, [run.attempt_key], |row| {
+            Ok(Candidate {
+                seq: row.get(0)?,
+                after: row.get(2)?,
+                kind: name(row, 3)?,
+                label: row.get(4)?,
+                identity: row.get(5)?,
+                state: name(row, 6)?,
+                plan: CallPlan {
+                    reuse: None,
+                    base: row.get(7)?,
+                    worktree: row.get(8)?,
+                    session: optional_json(row, 9)?,
+                },
+            })
+        })
+    }
+
+    /// The JSON of a candidate that is done, and who gave it.
+    pub fn candidate_value(
+        &self,
+        run: &RunRecord,
+        seq: usize,
+    ) -> Result<(String, Source), StoreError> {
+        let sql = "SELECT value, source FROM candidates WHERE attempt = ? AND seq = ?";
+        let found =
+            self.row(sql, params![run.attempt_key, seq], |row| Ok((row.get(0)?, name(row, 1)?)))?;
+        found.ok_or_else(|| self.damaged(run, "a result that it reuses is missing".to_owned()))
+    }
+}

@@ -1,0 +1,232 @@
+//! The queries. This file has those about runs as a whole.
+
+mod calls;
+mod history;
+
+use std::path::Path;
+
+use agentprism_core::RunId;
+use agentprism_core::event::Projection;
+use agentprism_core::pause::Pause;
+use agentprism_core::run::{Control, RunStatus};
+use agentprism_core::time::Timestamp;
+use agentprism_core::worktree::Worktree;
+use rusqlite::{MAIN_DB, Params, Row, Transaction, params};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+pub use self::history::History;
+use crate::column::{Json, Name};
+use crate::error::Problem;
+use crate::{EventRecord, NoteKind, RunRecord, StoreError, lease};
+
+pub struct Reader<'a> {
+    db: Transaction<'a>,
+    root: &'a Path,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(db: Transaction<'a>, root: &'a Path) -> Self {
+        Self { db, root }
+    }
+
+    /// The run as of its latest attempt, or of the one given.
+    ///
+    /// Call this first. An owner takes the lock before it records that it runs, and records its
+    /// ending before it lets go. So a run has lost its owner only if the lock is free both before
+    /// and after the moment that this reader sees.
+    pub fn run(&self, id: &RunId, attempt: Option<u32>) -> Result<Option<RunRecord>, StoreError> {
+        let is_held = || lease::is_held(self.root, id).map_err(|e| StoreError::new(self.root, e));
+        let was_held = is_held()?;
+        let Some(mut run) = self.recorded_run(id, attempt)? else { return Ok(None) };
+        if run.status == RunStatus::Running && !was_held && !is_held()? {
+            (run.status, run.pause) = (RunStatus::Paused, Some(Pause::interrupted()));
+        }
+        Ok(Some(run))
+    }
+
+    /// For the holder of the lock. If it did not record "running" itself, the last owner died.
+    pub fn owned_run(&self, id: &RunId) -> Result<RunRecord, StoreError> {
+        let deleted =
+            || Problem::Damaged { run: id.clone(), problem: "it has been pruned".to_owned() };
+        self.recorded_run(id, None)?.ok_or_else(|| StoreError::new(self.root, deleted()))
+    }
+
+    fn recorded_run(
+        &self,
+        id: &RunId,
+        attempt: Option<u32>,
+    ) -> Result<Option<RunRecord>, StoreError> {
+        let sql = "SELECT r.key, a.key, name, project_dir, mock, stream_id, number, reuse, limits, status,
+                       error, pause, started_at, resumed_at, ended_at,
+                       (SELECT octet_length(json) FROM results WHERE attempt = a.key)
+                   FROM runs r JOIN attempts a ON a.run = r.key
+                   WHERE id = ?1 AND (?2 IS NULL OR number = ?2) ORDER BY number DESC LIMIT 1";
+        self.row(sql, params![id.as_str(), attempt], |row| {
+            Ok(RunRecord {
+                key: row.get(0)?,
+                attempt_key: row.get(1)?,
+                id: id.clone(),
+                name: row.get(2)?,
+                project_dir: row.get(3)?,
+                mock: row.get(4)?,
+                stream_id: row.get(5)?,
+                attempt: row.get(6)?,
+                reuse: optional_json(row, 7)?,
+                limits: json(row, 8)?,
+                status: name(row, 9)?,
+                error: optional_json(row, 10)?,
+                pause: optional_json(row, 11)?,
+                started_at: Timestamp(row.get(12)?),
+                resumed_at: row.get::<_, Option<_>>(13)?.map(Timestamp),
+                ended_at: row.get::<_, Option<_>>(14)?.map(Timestamp),
+                result_bytes: row.get(15)?,
+            })
+        })
+    }
+
+    /// The ids and names of the newest runs, newest first.
+    pub fn recent_runs(
+        &self,
+        project_dir: Option<&str>,
+        count: usize,
+    ) -> Result<Vec<(RunId, String)>, StoreError> {
+        let sql = "SELECT id, name FROM runs WHERE ?1 IS NULL OR project_dir = ?1 ORDER BY key DESC LIMIT ?2";
+        self.rows(sql, params![project_dir, limit(count)], |row| Ok((name(row, 0)?, row.get(1)?)))
+    }
+
+    /// The last `count` notes of a kind, oldest first.
+    pub fn notes(
+        &self,
+        run: &RunRecord,
+        kind: NoteKind,
+        count: usize,
+    ) -> Result<Vec<String>, StoreError> {
+        let sql = "SELECT text FROM notes WHERE attempt = ? AND kind = ? ORDER BY seq DESC LIMIT ?";
+        let mut notes =
+            self.rows(sql, params![run.attempt_key, Name(kind), limit(count)], |row| row.get(0))?;
+        notes.reverse();
+        Ok(notes)
+    }
+
+    pub fn note_count(&self, run: &RunRecord, kind: NoteKind) -> Result<usize, StoreError> {
+        self.number(
+            "SELECT count(*) FROM notes WHERE attempt = ? AND kind = ?",
+            params![run.attempt_key, Name(kind)],
+        )
+    }
+
+    pub fn result_json(&self, run: &RunRecord) -> Result<Option<Box<RawValue>>, StoreError> {
+        self.row("SELECT json FROM results WHERE attempt = ?", [run.attempt_key], |row| {
+            json(row, 0)
+        })
+    }
+
+    /// Up to `most` bytes of the result's JSON, from `offset`.
+    pub fn result(
+        &self,
+        run: &RunRecord,
+        offset: usize,
+        most: usize,
+    ) -> Result<Vec<u8>, StoreError> {
+        let mut bytes = vec![0; most.min(run.result_bytes.unwrap_or(0).saturating_sub(offset))];
+        if !bytes.is_empty() {
+            let blob = self.db.blob_open(MAIN_DB, "results", "json", run.attempt_key, true);
+            let read = blob.and_then(|blob| blob.read_at_exact(&mut bytes, offset));
+            read.map_err(|error| StoreError::new(self.root, error))?;
+        }
+        Ok(bytes)
+    }
+
+    /// The `seq` of the latest event, or 0.
+    pub fn last_event(&self, run: &RunRecord) -> Result<u64, StoreError> {
+        let sql = "SELECT coalesce(max(seq), 0) FROM events WHERE run = ?";
+        Ok(self.number(sql, [run.key])? as u64)
+    }
+
+    /// Fails if any is missing.
+    pub fn events(
+        &self,
+        run: &RunRecord,
+        after: u64,
+        count: usize,
+    ) -> Result<Vec<EventRecord>, StoreError> {
+        let sql = "SELECT seq, at, redacted, truncated, event FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?";
+        let events = self.rows(sql, params![run.key, after, limit(count)], |row| {
+            let projection = Projection { redacted: row.get(2)?, truncated: row.get(3)? };
+            Ok(EventRecord {
+                seq: row.get(0)?,
+                at: Timestamp(row.get(1)?),
+                event: json(row, 4)?,
+                projection,
+            })
+        })?;
+        match events.iter().zip(after + 1..).find(|(event, expected)| event.seq != *expected) {
+            Some((_, missing)) => Err(self.damaged(run, format!("event {missing} is missing"))),
+            None => Ok(events),
+        }
+    }
+
+    /// The requests to a run's owner after the one with this key, each with its own.
+    pub fn controls(&self, id: &RunId, after: i64) -> Result<Vec<(i64, Control)>, StoreError> {
+        let sql = "SELECT key, control FROM controls
+                   WHERE key > ? AND run = (SELECT key FROM runs WHERE id = ?) ORDER BY key";
+        let rows = self
+            .rows(sql, params![after, id.as_str()], |row| Ok((row.get(0)?, json(row, 1).ok())))?;
+        // A newer release may ask for something that this one cannot do.
+        Ok(rows.into_iter().filter_map(|(key, control)| Some((key, control?))).collect())
+    }
+
+    /// Oldest first.
+    pub fn worktrees(&self) -> Result<Vec<Worktree>, StoreError> {
+        self.rows("SELECT record FROM worktrees ORDER BY rowid", [], |row| json(row, 0))
+    }
+
+    fn damaged(&self, run: &RunRecord, problem: String) -> StoreError {
+        StoreError::new(self.root, Problem::Damaged { run: run.id.clone(), problem })
+    }
+
+    fn number(&self, sql: &str, params: impl Params) -> Result<usize, StoreError> {
+        Ok(self.row(sql, params, |row| row.get(0))?.unwrap_or(0))
+    }
+
+    fn row<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>, StoreError> {
+        Ok(self.rows(sql, params, read)?.pop())
+    }
+
+    fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, StoreError> {
+        let query =
+            || self.db.prepare_cached(sql)?.query_map(params, read)?.collect::<Result<_, _>>();
+        query().map_err(|error| StoreError::new(self.root, error))
+    }
+}
+
+fn limit(count: usize) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
+}
+
+fn json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    Ok(row.get::<_, Json<T>>(column)?.0)
+}
+
+fn optional_json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<Option<T>> {
+    Ok(row.get::<_, Option<Json<T>>>(column)?.map(|json| json.0))
+}
+
+fn name<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    Ok(row.get::<_, Name<T>>(column)?.0)
+}
+
+fn optional_name<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<Option<T>> {
+    Ok(row.get::<_, Option<Name<T>>>(column)?.map(|name| name.0))
+}

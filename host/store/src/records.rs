@@ -1,0 +1,143 @@
+//! The rows of the store, as types.
+
+use std::sync::Arc;
+
+use agentprism_core::agent::SessionRef;
+use agentprism_core::call::{CallInfo, CallKind, CallState, Reuse, Source};
+use agentprism_core::event::Projection;
+use agentprism_core::pause::Pause;
+use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
+use agentprism_core::time::Timestamp;
+use agentprism_core::{CallIndex, RunId, WorkflowError};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// A run, as of one of its attempts.
+#[derive(Clone, Debug)]
+pub struct RunRecord {
+    pub(crate) key: i64,
+    pub(crate) attempt_key: i64,
+    pub id: RunId,
+    pub name: String,
+    pub project_dir: String,
+    pub mock: bool,
+    pub stream_id: String,
+    /// From 1.
+    pub attempt: u32,
+    pub reuse: Option<ReusePlan>,
+    pub limits: RunLimits,
+    /// A run whose owner has died reads as paused and interrupted.
+    pub status: RunStatus,
+    pub error: Option<WorkflowError>,
+    pub pause: Option<Pause>,
+    pub started_at: Timestamp,
+    pub resumed_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    /// The size of the result's JSON, if the script returned one.
+    pub result_bytes: Option<usize>,
+}
+
+/// What a run's script depends on, apart from its journal.
+#[derive(Clone, Debug)]
+pub struct Admission {
+    /// The SHA-256 of the script runtime.
+    pub runtime: String,
+    pub pins: Pins,
+    pub script_name: String,
+    pub script: String,
+    pub args: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pins {
+    /// As the runtime read it from the script.
+    pub meta: Value,
+    pub default_backend: String,
+    pub backends: Vec<String>,
+    pub git: Option<GitState>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GitState {
+    pub head: String,
+    /// A hash of the files that differ from `head`.
+    pub dirty: String,
+}
+
+/// The earlier attempt whose results an attempt may reuse.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReusePlan {
+    /// The run itself, for a retry.
+    pub from: RunId,
+    pub attempt: u32,
+    /// Globs of the labels that must run all the same.
+    pub rerun: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CallRecord {
+    pub info: CallInfo,
+    pub request: u32,
+    pub identity: String,
+    pub state: CallState,
+    pub plan: CallPlan,
+    pub usage: TokenUsage,
+    pub activity: Option<String>,
+    /// Of its journal entry, once it has one.
+    pub source: Option<Source>,
+    pub error: Option<WorkflowError>,
+}
+
+/// How a call is to be served. It is decided once, and holds when the run is resumed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CallPlan {
+    pub reuse: Option<Reuse>,
+    pub base: Option<String>,
+    pub worktree: Option<String>,
+    pub session: Option<SessionRef>,
+}
+
+/// One thing that the script is given.
+#[derive(Clone, Debug)]
+pub struct JournalEntry {
+    pub seq: usize,
+    pub request: u32,
+    /// A request that was refused has no call.
+    pub call: Option<CallIndex>,
+    pub source: Source,
+    /// The `seq` of the candidate that it reuses.
+    pub reused: Option<usize>,
+    pub error: Option<WorkflowError>,
+    /// JSON. With none, the error is thrown.
+    pub value: Option<Arc<String>>,
+}
+
+/// A call of an earlier attempt.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub seq: usize,
+    pub after: usize,
+    pub kind: CallKind,
+    pub label: String,
+    pub identity: String,
+    /// Only one that is done has a result to reuse.
+    pub state: CallState,
+    pub plan: CallPlan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NoteKind {
+    Phase,
+    Log,
+    Warning,
+}
+
+#[derive(Clone, Debug)]
+pub struct EventRecord {
+    pub seq: u64,
+    pub at: Timestamp,
+    pub event: Value,
+    pub projection: Projection,
+}

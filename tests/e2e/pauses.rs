@@ -1,0 +1,146 @@
+//! A spent budget, a quota wall and a missing login pause the run, whatever the script does.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::json;
+
+use crate::support::{World, assert_has, wait_until};
+
+const RATE_LIMITED: &str = r#"@fail -32603 {"errorKind": "rate_limit"}"#;
+
+/// What Claude sends when a subscription is spent.
+fn quota_wall(prefix: &str, resets_at: u64) -> String {
+    let event = json!({"message": {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": resets_at}}});
+    format!("{prefix} @notify _claude/sdkMessage {event}\n{prefix} {RATE_LIMITED}")
+}
+
+fn claude() -> World {
+    World::new().with_agent_state().without("AGENTPRISM_DEFAULT_BACKEND")
+}
+
+#[test]
+fn a_cost_cap_pauses_and_raising_it_repeats_nothing() {
+    let world = World::new();
+    let body = "let done = 0; for (let n = 0; n < 10; n++) try { await agent(`@echo ${n}`); done++ } catch {} return done";
+    let paused = world.run_with(body, &["--max-cost", "0.03"]).paused("budget");
+    assert_eq!(
+        (&paused["errorCode"], &paused["tokenUsage"]["cost"], world.prompts().len()),
+        (&json!("BUDGET_EXCEEDED"), &json!(0.03), 3)
+    );
+    world.resume(&[]).paused("budget");
+    assert_eq!(world.resume(&["--max-cost", "$0.07"]).paused("budget")["tokenUsage"]["cost"], 0.07);
+
+    let finished = world.resume(&["--max-cost", "0.10"]).completed();
+    assert_eq!((&finished["result"], &finished["tokenUsage"]["cost"]), (&json!(10), &json!(0.1)));
+    assert_eq!(world.tasks(), (0..10).map(|n| format!("@echo {n}")).collect::<Vec<_>>());
+}
+
+#[test]
+fn overshoot_is_limited_to_the_calls_in_flight_and_is_reported() {
+    let world = World::new();
+    let run = world.start(
+        "return parallel(Array(64).fill(() => agent('@wait go')))",
+        &["--concurrency", "16", "--max-tokens", "10"],
+    );
+    world.wait_for_prompts(16);
+    world.write("go", "");
+    assert_has(
+        &run.finish().paused("budget")["detail"],
+        &["used 240 tokens", "230 over its cap of 10"],
+    );
+    assert_eq!((world.prompts().len(), &world.status()["callCounts"]["done"]), (16, &json!(16)));
+}
+
+#[test]
+fn a_backend_that_reports_no_cost_is_named_under_a_cost_cap() {
+    let world = World::new().env("TEST_AGENT_NO_COST", 1);
+    assert_eq!(world.run("await agent('a')").completed()["warnings"], json!([]));
+    assert_has(
+        &world.run_with("await agent('a')", &["--max-cost", "1"]).completed()["warnings"],
+        &["test", "reports no cost"],
+    );
+}
+
+#[test]
+fn the_first_quota_error_stops_dispatch_despite_try_and_catch() {
+    let world = claude();
+    let wall = quota_wall("@turn 1", 4_102_444_800);
+    let body = format!(
+        r"const prompts = ['@write began\n@wait go\n@echo slow', `@wait began\n{wall}\n@echo walled`, ...Array(50).fill('@echo later')];
+        return (await parallel(prompts.map((prompt) => () => agent(prompt, {{ retries: 3 }}).catch(() => 'caught')))).slice(0, 3)"
+    );
+    let run = world.start(&body, &["--concurrency", "2"]);
+    wait_until("the walled call has ended", || world.received("session/close").len() == 1);
+    world.write("go", "");
+    let paused = run.finish().paused("usage_limit");
+    assert_eq!(
+        (&paused["resetHint"], &paused["failedCalls"]),
+        (&json!("2100-01-01T00:00:00Z"), &json!([]))
+    );
+    assert_eq!((world.prompts().len(), &world.status()["callCounts"]["done"]), (2, &json!(1)));
+
+    assert_eq!(world.resume(&[]).result(), json!(["slow", "walled", "later"]));
+    assert_eq!(world.prompts().len(), 2 + 1 + 50);
+}
+
+#[test]
+fn auto_resume_waits_for_the_reset_time_if_there_is_one() {
+    let world = claude();
+    let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+    let resets_at = now() + 3;
+    let ran = world.run_with(
+        &format!("return agent(`{}`)", quota_wall("@turn 1", resets_at)),
+        &["--auto-resume"],
+    );
+    assert_eq!((ran.result(), now() >= resets_at), (json!("ok"), true));
+    assert_has(&ran.stderr, &["will resume at"]);
+
+    let no_credit = r#"await agent('@fail -32603 {"errorKind": "billing_error"}')"#;
+    world.run_with(no_credit, &["--auto-resume"]).paused("usage_limit");
+}
+
+#[test]
+fn stopping_a_run_ends_its_wait_for_a_reset() {
+    let world = claude();
+    let run = world.start(
+        &format!("await agent(`{}`)", quota_wall("@turn 1", 4_102_444_800)),
+        &["--auto-resume"],
+    );
+    world.wait_for_calls("unfinished", 1);
+    assert_eq!(world.on_latest("stop", &[]).code, Some(0));
+    assert_eq!(run.finish().json()["status"], "aborted");
+}
+
+#[test]
+fn a_rate_limit_backs_off_in_its_session_and_uses_no_retry_or_repair() {
+    let world = claude().with_config("limits.backoff_ms = 30000");
+    let turns: String = (1..=4).map(|turn| format!("@turn {turn} {RATE_LIMITED}\n")).collect();
+    let outcome = world
+        .run(&format!("return agent(`{turns}@echo 7`, {{ schema: {{ type: 'integer' }} }})"))
+        .completed();
+    assert_eq!(
+        (&outcome["result"], world.prompts().len(), world.received("session/new").len()),
+        (&json!(7), 5, 1)
+    );
+    assert_has(&outcome["warnings"], &["waiting to try again"]);
+}
+
+#[test]
+fn a_rate_limit_that_does_not_pass_pauses_the_run() {
+    let world = claude().with_config("limits.backoff_ms = 300");
+    assert_has(
+        &world.run(&format!("await agent(`{RATE_LIMITED}`)")).paused("usage_limit")["detail"],
+        &["rate_limit"],
+    );
+    assert!(world.prompts().len() > 1);
+}
+
+#[test]
+fn a_pause_does_not_wait_for_a_call_that_is_backing_off() {
+    let world = claude().with_config("limits.backoff_ms = 600000000");
+    let run = world.start(&format!("await agent(`{RATE_LIMITED}`)"), &[]);
+    world.wait_for_prompts(1);
+    world.on_latest("pause", &[]);
+    run.finish().paused("requested");
+    assert_eq!(world.status()["callCounts"]["unfinished"], 1);
+}

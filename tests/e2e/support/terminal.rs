@@ -1,0 +1,56 @@
+//! The binary with a pseudo-terminal for its stdin and stderr.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::sync::{Arc, Mutex};
+
+use rustix::pty::{OpenptFlags, grantpt, ioctl_tiocgptpeer, openpt, unlockpt};
+
+use super::{META, Ran, SCRIPT, Started, World, wait_until};
+
+pub struct Terminal {
+    run: Started,
+    keyboard: File,
+    shown: Arc<Mutex<Vec<u8>>>,
+}
+
+impl Terminal {
+    pub fn start(world: &World, body: &str) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let keyboard = File::from(openpt(flags).unwrap());
+        grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
+        let device = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+
+        world.write(SCRIPT, format!("{META}{body}"));
+        let mut command = world.command(&["run", SCRIPT, "--json"]);
+        command.env("TERM", "xterm").stdin(device.try_clone().unwrap()).stderr(device);
+        let run = Started(Some(command.spawn().unwrap()));
+
+        let shown = Arc::<Mutex<Vec<u8>>>::default();
+        let (mut screen, sink) = (keyboard.try_clone().unwrap(), shown.clone());
+        std::thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(count @ 1..) = screen.read(&mut buffer) {
+                sink.lock().unwrap().extend(&buffer[..count]);
+            }
+        });
+        Self { run, keyboard, shown }
+    }
+
+    /// Waits until each of these has been shown.
+    #[track_caller]
+    pub fn expect(&self, parts: &[&str]) {
+        wait_until(&format!("the terminal shows {parts:?}"), || {
+            let shown = String::from_utf8_lossy(&self.shown.lock().unwrap()).into_owned();
+            parts.iter().all(|part| console::strip_ansi_codes(&shown).contains(part))
+        });
+    }
+
+    pub fn type_line(&mut self, line: &str) {
+        writeln!(self.keyboard, "{line}").unwrap();
+    }
+
+    pub fn finish(self) -> Ran {
+        self.run.finish()
+    }
+}

@@ -1,0 +1,252 @@
+//! `isolation: "worktree"`: an agent's edits go on a branch, and are never lost.
+//!
+//! The tests and their agent use libgit2 and plain files, so that they need no `git` program.
+
+use std::fs;
+use std::path::Path;
+
+use git2::{IndexAddOption, Oid, Repository, Signature};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{World, assert_has, wait_until};
+
+const ISOLATED: &str =
+    "const isolated = (prompt, label) => agent(prompt, { label, isolation: 'worktree' });\n";
+
+fn commit_all(repository: &Repository, message: &str) -> Oid {
+    let mut index = repository.index().unwrap();
+    index.add_all(["*"], IndexAddOption::DEFAULT, None).and_then(|()| index.write()).unwrap();
+    let tree = repository.find_tree(index.write_tree().unwrap()).unwrap();
+    let parent = repository.head().and_then(|head| head.peel_to_commit()).ok();
+    let author = Signature::now("test", "test@example.com").unwrap();
+    repository
+        .commit(Some("HEAD"), &author, &author, message, &tree, &Vec::from_iter(&parent))
+        .unwrap()
+}
+
+fn project() -> (World, Repository) {
+    let world = World::new().with_agent_state();
+    for (name, text) in
+        [("kept.txt", "old\n"), ("gone.txt", "old\n"), (".gitignore", "test.js\n*.log\n")]
+    {
+        world.write(name, text);
+    }
+    let repository = Repository::init(world.project()).unwrap();
+    commit_all(&repository, "first");
+    (world, repository)
+}
+
+fn file_on(repository: &Repository, tree: &Value, name: &str) -> Option<String> {
+    let blob =
+        repository.revparse_single(&format!("{}:{name}", tree["branch"].as_str().unwrap())).ok()?;
+    Some(String::from_utf8(blob.as_blob()?.content().to_vec()).unwrap())
+}
+
+fn folder(tree: &Value) -> &Path {
+    Path::new(tree["path"].as_str().unwrap())
+}
+
+fn listed(world: &World) -> Value {
+    world.cli(&["worktrees", "list", "--json"]).json()
+}
+
+fn branch_count(repository: &Repository) -> usize {
+    repository.references_glob("refs/heads/agentprism/*").unwrap().count()
+}
+
+#[test]
+fn edits_survive_on_the_branch_that_the_outcome_names() {
+    let (world, repository) = project();
+    let edit = "@sh echo new > kept.txt; /bin/rm gone.txt; /bin/mkdir sub; echo é > sub/added.txt";
+    let ran = world.run(&format!(
+        r"{ISOLATED}return JSON.parse(await isolated('{edit}\n@state', 'Fix: the Bug!')).cwd"
+    ));
+    let outcome = ran.completed();
+    let tree = &outcome["worktrees"][0];
+    assert_eq!(tree["branch"], format!("agentprism/wf/{}-0-fix-the-bug", world.latest_run()));
+    assert_eq!(
+        (&tree["path"], &tree["state"], &tree["changedFiles"]),
+        (&outcome["result"], &json!("kept"), &json!(3))
+    );
+    let files =
+        ["kept.txt", "gone.txt", "sub/added.txt"].map(|name| file_on(&repository, tree, name));
+    assert_eq!(json!(files), json!(["new\n", null, "é\n"]));
+    assert_has(&ran.stderr, &[tree["branch"].as_str().unwrap()]);
+    assert_has(&world.prompts()[0], &["Requested isolation: worktree"]);
+    assert!(
+        repository.statuses(None).unwrap().iter().all(|entry| entry.status().is_ignored()),
+        "the project is untouched"
+    );
+    assert_has(
+        world.cli(&["worktrees", "diff", &world.latest_run()]).stdout,
+        &["-old\n+new", "+++ b/sub/added.txt"],
+    );
+}
+
+#[test]
+fn commits_survive_even_on_another_branch() {
+    for leaves_branch in [false, true] {
+        let (world, repository) = project();
+        let go = world.path("go");
+        let run = world.start(&format!("{ISOLATED}await isolated('@wait {}')", go.display()), &[]);
+        world.wait_for_prompts(1);
+        let path = folder(&listed(&world)[0]).to_owned();
+        let inside = Repository::open(&path).unwrap();
+        fs::write(path.join("first.txt"), "1").unwrap();
+        let mut commits = vec![commit_all(&inside, "by the agent")];
+        if leaves_branch {
+            inside.set_head_detached(repository.head().unwrap().target().unwrap()).unwrap();
+            commits.push(commit_all(&inside, "elsewhere"));
+        }
+        fs::write(go, "").unwrap();
+
+        let tree = &run.finish().completed()["worktrees"][0];
+        let tip = repository.revparse_single(tree["branch"].as_str().unwrap()).unwrap().id();
+        assert!(
+            commits.iter().all(
+                |&commit| commit == tip || repository.graph_descendant_of(tip, commit).unwrap()
+            )
+        );
+        assert_eq!(file_on(&repository, tree, "first.txt").as_deref(), Some("1"));
+    }
+}
+
+#[test]
+fn a_failed_call_keeps_its_edits_whatever_it_did_to_dot_git() {
+    let (world, repository) = project();
+    let ran = world.run(&format!(r"{ISOLATED}await isolated('@write made.txt\n@sh echo gitdir: /nowhere > .git\n@stop refusal')"));
+    ran.failure("AGENT_EXECUTION_ERROR");
+    assert!(file_on(&repository, &ran.json()["worktrees"][0], "made.txt").is_some());
+}
+
+#[test]
+fn sixteen_at_once_and_the_unchanged_ones_go() {
+    let (world, repository) = project();
+    let go = world.path("go");
+    let body = format!(
+        r"{ISOLATED}return parallel(Array.from({{ length: 16 }}, (_, n) => () => isolated(`@wait {}\n${{n % 2 ? `@write ${{n}}.txt` : n ? '' : '@write x.log'}}`)))",
+        go.display()
+    );
+    let run = world.start(&body, &["--concurrency", "16"]);
+    world.wait_for_prompts(16);
+    fs::write(go, "").unwrap();
+    let outcome = run.finish().completed();
+    let trees = outcome["worktrees"].as_array().unwrap();
+    assert_eq!(
+        (trees.len(), branch_count(&repository), repository.worktrees().unwrap().len()),
+        (8, 8, 8)
+    );
+    for tree in trees {
+        assert_eq!(
+            (
+                &tree["changedFiles"],
+                file_on(&repository, tree, &format!("{}.txt", tree["callIndex"])).is_some()
+            ),
+            (&json!(1), true)
+        );
+    }
+    assert_eq!(outcome["warnings"].as_array().unwrap().len(), 1);
+    assert_has(&outcome["warnings"], &["only files that Git ignores", "x.log"]);
+}
+
+#[test]
+fn prune_removes_folders_and_only_merged_branches() {
+    let (world, repository) = project();
+    let outcome = world.run(&format!("{ISOLATED}await isolated('@write a.txt', 'merged'); await isolated('@write b.txt', 'unmerged')")).completed();
+    let (merged, unmerged) = (&outcome["worktrees"][0], &outcome["worktrees"][1]);
+    assert_has(world.cli(&["worktrees"]).stdout, &["-0-merged", "-1-unmerged", "kept"]);
+    let tip = repository.revparse_single(merged["branch"].as_str().unwrap()).unwrap().id();
+    repository.head().unwrap().set_target(tip, "merge").unwrap();
+    fs::write(folder(unmerged).join("later.txt"), "by hand").unwrap();
+    world.on_latest("prune", &[]);
+
+    assert_has(world.cli(&["worktrees", "prune"]).stdout, &["merged: removed", "not merged"]);
+    assert_eq!(
+        (folder(merged).exists(), folder(unmerged).exists(), branch_count(&repository)),
+        (false, false, 1)
+    );
+    assert_eq!(file_on(&repository, unmerged, "later.txt").as_deref(), Some("by hand"));
+    assert_has(
+        world.cli(&["worktrees", "diff", unmerged["id"].as_str().unwrap()]).stdout,
+        &["+by hand"],
+    );
+    world.cli(&["worktrees", "prune", "--force"]);
+    assert_eq!((listed(&world), branch_count(&repository)), (json!([]), 0));
+    assert_has(world.cli(&["worktrees", "diff", "nothing"]).usage_error(), &["no worktree"]);
+}
+
+#[test]
+fn a_finished_call_has_its_side_effect_once() {
+    let (world, repository) = project();
+    let requests = world.path("pull-requests");
+    let body = format!(
+        r"{ISOLATED}await isolated('@write a.txt\n@sh echo opened >> {}');
+        await agent('@once ../login @fail -32000\n@once ../failed @stop refusal')",
+        requests.display()
+    );
+    let count = || fs::read_to_string(&requests).unwrap().lines().count();
+    world.run(&body).paused("auth_required");
+    world.resume(&[]).failure("AGENT_EXECUTION_ERROR");
+    let reused = world.run_with(&body, &["--reuse", &world.latest_run()]).completed();
+    assert_eq!((count(), &reused["worktrees"][0]["state"]), (1, &json!("kept")));
+
+    // A retry is the same run, so a new HEAD changes nothing. To a new run, it is another task.
+    world.write("kept.txt", "moved on");
+    commit_all(&repository, "second");
+    world.resume(&["--retry-failed"]).completed();
+    assert_eq!(count(), 1);
+    let moved = world.run_with(&body, &["--reuse", &world.latest_run()]).completed();
+    assert_eq!((count(), &moved["reuse"]["ran"][0]["reason"]), (2, &json!("base-changed")));
+}
+
+#[test]
+fn an_interrupted_call_goes_on_in_its_worktree() {
+    let (world, repository) = project();
+    let run = world.start(&format!(r"{ISOLATED}await isolated('@turn 1 @write before.txt\n@turn 1 @hang\n@write after.txt')"), &[]);
+    world.wait_for_prompts(1);
+    let path = folder(&listed(&world)[0]).to_owned();
+    wait_until("the agent has written", || path.join("before.txt").exists());
+    run.signal(Signal::KILL);
+    run.finish();
+    assert_has(world.cli(&["worktrees", "prune"]).stdout, &["has not finished"]);
+    assert_has(world.cli(&["worktrees", "diff", &world.latest_run()]).stdout, &["before.txt"]);
+
+    let tree = &world.resume(&[]).completed()["worktrees"][0];
+    assert!(
+        ["before.txt", "after.txt"].iter().all(|name| file_on(&repository, tree, name).is_some())
+    );
+}
+
+#[test]
+fn a_repository_that_cannot_be_isolated_faithfully_is_refused() {
+    let body = format!("{ISOLATED}await isolated('@write a.txt')");
+    let world = World::new();
+    assert_has(
+        world.run(&body).failure("WORKTREE_ERROR"),
+        &["not in a Git repository", "test.js:2:"],
+    );
+    let repository = Repository::init(world.project()).unwrap();
+    assert_has(world.run(&body).failure("WORKTREE_ERROR"), &["no commit yet"]);
+
+    world.write("assets/.gitattributes", "*.bin filter=lfs diff=lfs merge=lfs -text\n");
+    world.write("assets/model.bin", "pointer");
+    commit_all(&repository, "first");
+    assert_has(
+        world.run(&body).failure("WORKTREE_ERROR"),
+        &["Git LFS", "assets/model.bin", "libgit2"],
+    );
+    repository.config().unwrap().set_bool("core.sparseCheckout", true).unwrap();
+    assert_has(world.run(&body).failure("WORKTREE_ERROR"), &["sparse checkout"]);
+    assert_eq!((world.agent_log().len(), branch_count(&repository)), (0, 0));
+}
+
+#[test]
+fn a_mock_run_makes_no_worktree() {
+    let (world, repository) = project();
+    world.run_with(&format!("{ISOLATED}await isolated('a')"), &["--mock"]).completed();
+    assert_eq!(
+        (branch_count(&repository), world.project().join(".agentprism").exists()),
+        (0, false)
+    );
+}
