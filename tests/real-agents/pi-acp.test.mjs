@@ -130,8 +130,8 @@ test("a turn streams its messages and tools, and reports its own usage and the s
   assert.partialDeepStrictEqual(session.updates("tool_call"), [{ name: "bash", title: "bash: pwd", kind: "execute" }]);
   const { status, content } = session.updates("tool_call_update").at(-1);
   assert.deepEqual([status, content[0].content.text.trim()], ["completed", world.cwd]);
-  const { cost, used } = session.updates("usage_update").at(-1);
-  assert.deepEqual([cost.amount.toFixed(6), cost.currency, used], ["0.300000", "USD", 120]);
+  const totals = session.updates("usage_update").map(({ cost, used }) => `${cost.amount.toFixed(3)} ${cost.currency}, ${used}`);
+  assert.deepEqual(totals, ["0.100 USD, 120", "0.200 USD, 120", "0.300 USD, 120"]);
   assert.deepEqual(session.updates("notice"), []);
 
   assert.equal(await session.ask("/mcp\n@fake say not a command"), "not a command");
@@ -306,9 +306,10 @@ test("a saved session is loaded, forked, listed and deleted by another process",
   const { sessionId } = original;
   const prompt = 'heron\n@fake call bash {"command":"true"}\n@fake say noted';
   await original.prompt(prompt);
+  const client = world.connect();
+  await assert.rejects(client.open("load", { sessionId }), { code: -32600, message: /another process/ });
   await first.end();
 
-  const client = world.connect();
   await assert.rejects(client.open("load", { sessionId: "absent" }), { code: -32002 });
   await assert.rejects(client.open("resume", { sessionId, cwd: world.tmp }), { code: -32602 });
   const loaded = await client.open("load", { sessionId });

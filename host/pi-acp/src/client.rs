@@ -106,11 +106,11 @@ pub fn stdio(credits: Credits) -> impl acp::ConnectTo<acp::Agent> {
 }
 
 /// The answer that a request is owed. The lock is only there to make it `Sync`.
-pub struct Reply(Mutex<Responder<Value>>);
+pub struct Reply(Mutex<Box<Responder<Value>>>);
 
 impl Reply {
     pub fn new(responder: Responder<Value>) -> Self {
-        Self(Mutex::new(responder))
+        Self(Mutex::new(Box::new(responder)))
     }
 
     pub fn send(self, result: acp::Result<impl Serialize>) {

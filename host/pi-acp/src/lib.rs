@@ -1,7 +1,7 @@
 //! An ACP server over `pi --mode rpc`.
 //!
 //! `server` hands each request to the task that owns its session's id. That task takes them in
-//! order and runs at most one pi, which is why no session file ever has two writers here.
+//! order and runs at most one pi. A lock on the session's file keeps other servers out.
 
 mod client;
 mod failure;
@@ -33,6 +33,8 @@ pub struct Options {
 pub struct Error(String);
 
 /// Serves stdin and stdout until stdin ends, and then ends every pi that it started.
+///
+/// After an error, a thread may still be reading stdin, so do not wait for the runtime to shut down.
 pub async fn serve(options: Options) -> Result<(), Error> {
     server::run(options).await.map_err(|error| Error(error.to_string()))
 }

@@ -62,7 +62,7 @@ impl Program {
 async fn fetch(npx: &Path, search_path: &OsString) -> Result<PathBuf, String> {
     let package = format!("--package={PACKAGE}@{PINNED_VERSION}");
     let mut command = Command::new(npx);
-    command.args(["--yes", &package, "--call", "command -v pi"]);
+    command.args(["--yes", "--ignore-scripts", &package, "--call", "command -v pi"]);
     command.current_dir("/").env("PATH", search_path).stdin(Stdio::null()).kill_on_drop(true);
     let failed = |why: &str| format!("pi is not on PATH, and npx could not fetch it: {why}");
     let output = tokio::time::timeout(FETCH_WAIT, command.output()).await;

@@ -1,5 +1,7 @@
 //! What pi and our extension read and write. Fields that we do not use are left out.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -42,7 +44,7 @@ pub enum Event {
     },
     MessageStart,
     MessageUpdate {
-        assistant_message_event: Delta,
+        assistant_message_event: Streamed,
     },
     MessageEnd {
         message: Message,
@@ -94,7 +96,7 @@ pub struct Response {
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Delta {
+pub enum Streamed {
     TextDelta {
         delta: String,
     },
@@ -274,6 +276,7 @@ pub struct ContextUsage {
 pub struct State {
     pub model: Option<Model>,
     pub thinking_level: String,
+    pub session_file: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]

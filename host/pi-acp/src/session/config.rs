@@ -53,7 +53,7 @@ impl Mode {
 
 /// What pi is using, and what else it could use.
 pub struct Offer {
-    state: State,
+    pub state: State,
     models: Vec<Model>,
     levels: Vec<String>,
 }

@@ -8,8 +8,8 @@ use super::live::Live;
 use super::request::random_id;
 use crate::pi::Fault;
 use crate::pi::wire::{
-    Assistant, Block, Command, Delta, Event, Message, PERMISSION_DIALOG, RESPONSE_STATUS, ToolUse,
-    UiRequest,
+    Assistant, Block, Command, Event, Message, PERMISSION_DIALOG, RESPONSE_STATUS, Stop, Streamed,
+    ToolUse, UiRequest,
 };
 use crate::transcript::chunk;
 use crate::{lines, tools};
@@ -42,14 +42,17 @@ impl Live {
             }
             Event::Exited(report) => self.client.notice(NoticeSeverity::Error, &report).await,
 
-            Event::MessageStart => self.streaming = Streaming::new(),
+            Event::MessageStart => {
+                self.streaming = Streaming::new();
+                self.lock_file().await;
+            }
             Event::MessageUpdate { assistant_message_event: delta } => match delta {
-                Delta::TextDelta { delta } => self.say(delta).await,
-                Delta::ThinkingDelta { delta } => {
+                Streamed::TextDelta { delta } => self.say(delta).await,
+                Streamed::ThinkingDelta { delta } => {
                     let thought = chunk(&self.streaming.id, delta.into());
                     self.client.update(SessionUpdate::AgentThoughtChunk(thought)).await;
                 }
-                Delta::Other => {}
+                Streamed::Other => {}
             },
             Event::MessageEnd { message: Message::Assistant(reply) } => self.on_reply(reply).await,
 
@@ -109,8 +112,13 @@ impl Live {
                 }
             }
         }
+        let goes_on = reply.stop_reason == Stop::ToolUse;
         if let Some(turn) = &mut self.turn {
             turn.record(reply);
+        }
+        // So that a client can hold a long turn to a budget.
+        if goes_on {
+            self.report_totals(None).await;
         }
     }
 

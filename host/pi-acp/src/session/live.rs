@@ -1,5 +1,7 @@
 //! A session that has a pi. `turn`, `events` and `config` hold the rest of its methods.
 
+use std::path::PathBuf;
+
 use agent_client_protocol as acp;
 use agent_client_protocol::v1::schema::NewSessionResponse;
 use futures::future::OptionFuture;
@@ -8,6 +10,7 @@ use tokio::task::JoinSet;
 
 use super::config::{Mode, Offer};
 use super::events::{Decision, Streaming};
+use super::lock::Lock;
 use super::request::LiveRequest;
 use super::turn::Turn;
 use crate::client::{Client, Reply};
@@ -28,6 +31,8 @@ pub struct Live {
     pub streaming: Streaming,
     /// Permission requests that the client has yet to answer.
     pub questions: JoinSet<Decision>,
+    file: Option<PathBuf>,
+    lock: Option<Lock>,
 }
 
 pub enum Input {
@@ -37,7 +42,7 @@ pub enum Input {
 }
 
 impl Live {
-    pub fn new(pi: Pi, client: Client, setup: Setup, mode: Mode) -> Self {
+    pub fn new(pi: Pi, client: Client, setup: Setup, mode: Mode, lock: Option<Lock>) -> Self {
         Self {
             pi,
             client,
@@ -47,6 +52,8 @@ impl Live {
             last_turn: TurnStatus::Interrupted,
             streaming: Streaming::new(),
             questions: JoinSet::new(),
+            file: None,
+            lock,
         }
     }
 
@@ -61,6 +68,8 @@ impl Live {
             let message = format!("pi has credentials for no model. {HOW_TO_LOG_IN}");
             return Err(Failure::new(Kind::Auth, message).into());
         }
+        self.file.clone_from(&offer.state.session_file);
+        self.lock_file().await;
         let transcript = super::transcript(history).await?;
         self.last_turn = transcript.status();
         if replay {
@@ -70,6 +79,13 @@ impl Live {
         }
         let opened = NewSessionResponse::new(self.client.session.clone());
         Ok(opened.modes(self.mode.state()).config_options(offer.options(self.mode)))
+    }
+
+    /// A new session has no file to lock until pi has saved its first message.
+    pub async fn lock_file(&mut self) {
+        if let (None, Some(file)) = (&self.lock, &self.file) {
+            self.lock = Lock::try_take(&self.setup.cwd.join(file)).await.ok().flatten();
+        }
     }
 
     /// Safe to cancel.

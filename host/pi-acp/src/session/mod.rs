@@ -3,6 +3,7 @@
 mod config;
 mod events;
 mod live;
+mod lock;
 pub mod request;
 mod turn;
 
@@ -17,6 +18,7 @@ use tokio::sync::mpsc;
 
 use self::config::Mode;
 use self::live::Live;
+use self::lock::Lock;
 use self::request::{Origin, Request};
 use crate::client::{Client, Empty, Reply};
 use crate::failure::{blocking, busy, invalid, no_session};
@@ -101,6 +103,10 @@ impl Session {
         if !tokio::fs::metadata(&setup.cwd).await.is_ok_and(|cwd| cwd.is_dir()) {
             return Err(invalid(format!("cwd {} is not a folder", setup.cwd.display())));
         }
+        let lock = match history {
+            History::Continue(file) => Some(Lock::take(file).await?),
+            History::None | History::Copy(_) => None,
+        };
         let launch = Launch {
             program: self.server.program().await?,
             pi_args: &self.server.options.pi_args,
@@ -109,7 +115,7 @@ impl Session {
             setup: &setup,
         };
         let pi = launch.start(&self.server.tasks).await?;
-        Ok(Live::new(pi, self.client.clone(), setup, mode))
+        Ok(Live::new(pi, self.client.clone(), setup, mode, lock))
     }
 
     async fn history(&self, origin: &Origin, cwd: &Path) -> acp::Result<History> {
@@ -153,6 +159,7 @@ impl Session {
         let cwd = self.close().await;
         match self.find(&self.client.session, cwd.clone()).await? {
             Some((file, _)) => {
+                let _lock = Lock::take(&file).await?;
                 blocking(&format!("delete {}", file.display()), || fs::remove_file(file)).await?;
             }
             None if cwd.is_some() => {}

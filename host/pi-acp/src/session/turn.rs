@@ -211,17 +211,23 @@ impl Live {
         }
     }
 
-    /// Sends the session's totals, and returns the turn's share. Compactions count.
+    /// Tells the client the context's size and the session's cost, and returns the session's tokens.
+    pub async fn report_totals(&mut self, compacted_to: Option<u64>) -> Option<Tokens> {
+        let stats: Stats = self.pi.call(Command::GetSessionStats).await.ok()?;
+        let context = stats.context_usage.unwrap_or_default();
+        let used = context.tokens.or(compacted_to).unwrap_or_default();
+        let cost = stats.cost.map(|amount| Cost::new(amount, "USD"));
+        let update = UsageUpdate::new(used, context.context_window).cost(cost);
+        self.client.update(SessionUpdate::UsageUpdate(update)).await;
+        Some(stats.tokens)
+    }
+
+    /// The turn's share of the session's tokens. Compactions count.
     async fn account(&mut self, turn: &Turn) -> Usage {
-        let mut tokens = turn.tokens_seen;
-        if let Ok(stats) = self.pi.call::<Stats>(Command::GetSessionStats).await {
-            tokens = stats.tokens.combine(turn.tokens_before, u64::saturating_sub);
-            let context = stats.context_usage.unwrap_or_default();
-            let used = context.tokens.or(turn.compacted_to).unwrap_or_default();
-            let cost = stats.cost.map(|amount| Cost::new(amount, "USD"));
-            let update = UsageUpdate::new(used, context.context_window).cost(cost);
-            self.client.update(SessionUpdate::UsageUpdate(update)).await;
-        }
+        let tokens = match self.report_totals(turn.compacted_to).await {
+            Some(totals) => totals.combine(turn.tokens_before, u64::saturating_sub),
+            None => turn.tokens_seen,
+        };
         let Tokens { input, output, cache_read, cache_write } = tokens;
         let total =
             [input, output, cache_read, cache_write].into_iter().fold(0, u64::saturating_add);
