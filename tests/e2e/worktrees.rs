@@ -84,32 +84,146 @@ fn edits_survive_on_the_branch_that_the_outcome_names() {
     );
 }
 
-#[test]
-fn commits_survive_even_on_another_branch() {
-    for leaves_branch in [false, true] {
-        let (world, repository) = project();
-        let go = world.path("go");
-        let run = world.start(&format!("{ISOLATED}await isolated('@wait {}')", go.display()), &[]);
-        world.wait_for_prompts(1);
-        let path = folder(&listed(&world)[0]).to_owned();
-        let inside = Repository::open(&path).unwrap();
-        fs::write(path.join("first.txt"), "1").unwrap();
-        let mut commits = vec![commit_all(&inside, "by the agent")];
-        if leaves_branch {
-            inside.set_head_detached(repository.head().unwrap().target().unwrap()).unwrap();
-            commits.push(commit_all(&inside, "elsewhere"));
-        }
-        fs::write(go, "").unwrap();
+/// Runs one call, during which `act` plays the agent in its worktree. Returns the outcome.
+fn with_edits(world: &World, act: impl FnOnce(&Path, &mut Repository)) -> Value {
+    let go = world.path("go");
+    let run = world.start(&format!("{ISOLATED}await isolated('@wait {}')", go.display()), &[]);
+    world.wait_for_prompts(1);
+    let path = folder(&listed(world)[0]).to_owned();
+    act(&path, &mut Repository::open(&path).unwrap());
+    fs::write(go, "").unwrap();
+    run.finish().completed()
+}
 
-        let tree = &run.finish().completed()["worktrees"][0];
-        let tip = repository.revparse_single(tree["branch"].as_str().unwrap()).unwrap().id();
-        assert!(
-            commits.iter().all(
-                |&commit| commit == tip || repository.graph_descendant_of(tip, commit).unwrap()
-            )
-        );
-        assert_eq!(file_on(&repository, tree, "first.txt").as_deref(), Some("1"));
+fn commit_file(folder: &Path, repository: &Repository) -> Oid {
+    fs::write(folder.join("first.txt"), "1").unwrap();
+    commit_all(repository, "by the agent")
+}
+
+#[test]
+fn commits_survive_even_off_the_branch() {
+    for detaches in [false, true] {
+        let (world, repository) = project();
+        let mut commit = None;
+        let outcome = with_edits(&world, |folder, inside| {
+            if detaches {
+                inside.set_head_detached(inside.head().unwrap().target().unwrap()).unwrap();
+            }
+            commit = Some(commit_file(folder, inside));
+        });
+        let branch = outcome["worktrees"][0]["branch"].as_str().unwrap();
+        assert_eq!(Some(repository.revparse_single(branch).unwrap().id()), commit);
     }
+}
+
+#[test]
+fn work_that_a_commit_cannot_hold_stays_in_its_folder() {
+    type Act = fn(&Path, &mut Repository);
+    let cases: [(&str, Act); 7] = [
+        ("left its branch", |folder, inside| {
+            let base = inside.head().unwrap().target().unwrap();
+            commit_file(folder, inside);
+            inside.set_head_detached(base).unwrap();
+        }),
+        ("commit ", |folder, inside| {
+            let base = inside.head().unwrap().peel(git2::ObjectType::Commit).unwrap();
+            commit_file(folder, inside);
+            inside.reset(&base, git2::ResetType::Hard, None).unwrap();
+        }),
+        ("stash ", |folder, inside| {
+            fs::write(folder.join("kept.txt"), "new").unwrap();
+            inside.stash_save(&Signature::now("a", "a@example.com").unwrap(), "x", None).unwrap();
+        }),
+        ("under way", |_, inside| fs::create_dir(inside.path().join("rebase-merge")).unwrap()),
+        ("nested (another repository)", |folder, _| {
+            commit_file(&folder.join("nested"), &Repository::init(folder.join("nested")).unwrap());
+        }),
+        ("big.bin (needs Git LFS)", |folder, _| {
+            fs::write(folder.join(".gitattributes"), "*.bin filter=lfs\n").unwrap();
+            fs::write(folder.join("big.bin"), "data").unwrap();
+        }),
+        ("assume-unchanged", |folder, inside| {
+            let mut index = inside.index().unwrap();
+            let mut entry = index.get_path(Path::new("kept.txt"), 0).unwrap();
+            entry.flags |= git2::IndexEntryFlag::VALID.bits();
+            index.add(&entry).and_then(|()| index.write()).unwrap();
+            fs::write(folder.join("kept.txt"), "hidden").unwrap();
+        }),
+    ];
+    for (reason, act) in cases {
+        let (world, _) = project();
+        let outcome = with_edits(&world, act);
+        let tree = &outcome["worktrees"][0];
+        assert_has(&outcome["warnings"], &[reason, tree["path"].as_str().unwrap()]);
+        assert_eq!((&tree["state"], folder(tree).is_dir()), (&json!("open"), true), "{reason}");
+        assert_has(world.cli(&["worktrees", "prune"]).stdout, &["kept, because"]);
+    }
+}
+
+#[test]
+fn edits_in_a_submodule_folder_are_not_taken_for_no_change() {
+    let (world, repository) = project();
+    let mut index = repository.index().unwrap();
+    let mut entry = index.get_path(Path::new("kept.txt"), 0).unwrap();
+    (entry.mode, entry.path) = (0o160_000, b"vendor".to_vec());
+    entry.id = repository.head().unwrap().target().unwrap();
+    index.add(&entry).and_then(|()| index.write()).unwrap();
+    fs::create_dir(world.project().join("vendor")).unwrap();
+    commit_all(&repository, "a submodule");
+
+    let outcome = world
+        .run(&format!("{ISOLATED}await isolated('@write vendor/fix.c'); await isolated('no edit')"))
+        .completed();
+    assert_has(&outcome["warnings"], &["vendor (another repository)"]);
+    assert_eq!(outcome["worktrees"].as_array().unwrap().len(), 1);
+    assert!(folder(&outcome["worktrees"][0]).join("vendor/fix.c").exists());
+}
+
+#[test]
+fn files_are_ignored_as_git_ignores_them() {
+    let (world, repository) = project();
+    world.write("logs/.gitignore", "!keep.log\n");
+    world.write(".git/info/exclude", "/private\n");
+    commit_all(&repository, "an exception");
+    let names = ["logs/keep.log", "logs/other.log", "private"];
+    let outcome = with_edits(&world, |folder, _| {
+        names.iter().for_each(|name| fs::write(folder.join(name), "x").unwrap());
+    });
+    let kept = names.map(|name| file_on(&repository, &outcome["worktrees"][0], name).is_some());
+    assert_eq!(kept, [true, false, false]);
+    assert_has(world.cli(&["worktrees", "prune"]).stdout, &["logs/other.log, private"]);
+}
+
+#[test]
+fn line_ends_that_were_never_normalised_are_no_change() {
+    let (world, repository) = project();
+    world.write("dos.txt", "a\r\n");
+    commit_all(&repository, "with CRLF");
+    world.write(".gitattributes", "*.txt text\n");
+    let mut index = repository.index().unwrap();
+    index.add_path(Path::new(".gitattributes")).unwrap();
+    let (files, head) = (index.write_tree().unwrap(), repository.head().unwrap());
+    let (head, files) = (head.peel_to_commit().unwrap(), repository.find_tree(files).unwrap());
+    repository
+        .commit(Some("HEAD"), &head.author(), &head.author(), "text", &files, &[&head])
+        .unwrap();
+    with_edits(&world, |folder, _| fs::write(folder.join("dos.txt"), "a\r\n").unwrap());
+    assert_eq!(branch_count(&repository), 0);
+}
+
+#[test]
+fn what_a_person_did_to_a_worktree_is_respected() {
+    let (world, repository) = project();
+    let outcome = world.run(&format!("{ISOLATED}for (const name of ['locked', 'removed']) await isolated('@write a.txt', name)")).completed();
+    let (locked, removed) = (&outcome["worktrees"][0], &outcome["worktrees"][1]);
+    repository.find_worktree(locked["id"].as_str().unwrap()).unwrap().lock(None).unwrap();
+    fs::remove_dir_all(folder(removed)).unwrap();
+    assert_eq!(listed(&world)[1]["state"], "branch-only");
+    assert_has(
+        world.cli(&["worktrees", "prune", "--force"]).stdout,
+        &["it is locked", "removed: removed"],
+    );
+    assert!(folder(locked).join("a.txt").exists());
 }
 
 #[test]
@@ -161,7 +275,9 @@ fn prune_removes_folders_and_only_merged_branches() {
     fs::write(folder(unmerged).join("later.txt"), "by hand").unwrap();
     world.on_latest("prune", &[]);
 
-    assert_has(world.cli(&["worktrees", "prune"]).stdout, &["merged: removed", "not merged"]);
+    assert_has(world.cli(&["worktrees", "prune"]).stdout, &["merged: removed", "not committed"]);
+    commit_all(&Repository::open(folder(unmerged)).unwrap(), "by hand");
+    assert_has(world.cli(&["worktrees", "prune"]).stdout, &["not merged"]);
     assert_eq!(
         (folder(merged).exists(), folder(unmerged).exists(), branch_count(&repository)),
         (false, false, 1)

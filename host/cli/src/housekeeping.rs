@@ -120,13 +120,20 @@ fn list(trees: &[Worktree], json: bool) -> anyhow::Result<()> {
 async fn prune_worktrees(service: &Service, which: &[String], force: bool) -> anyhow::Result<Exit> {
     let mut exit = Exit::Success;
     for mut tree in service.worktrees(which).await? {
-        let fate = match (service.prune_worktree(&mut tree, force).await?, tree.state) {
-            (WorktreeFate::Pruned, WorktreeState::Removed) => "removed",
-            (WorktreeFate::Pruned, _) => {
-                "its folder is removed. The branch is not merged, and stays unless you use --force"
+        let fate = match service.prune_worktree(&mut tree, force).await? {
+            WorktreeFate::Pruned { ignored_files } => {
+                let with = ignored_files.map(|files| format!(", with ignored files ({files})"));
+                let with = with.unwrap_or_default();
+                if tree.state == WorktreeState::Removed {
+                    format!("removed{with}")
+                } else {
+                    format!(
+                        "its folder is removed{with}. The branch is not merged, and stays unless you use --force"
+                    )
+                }
             }
-            (WorktreeFate::InUse, _) => "kept, because its run has not finished with it",
-            (WorktreeFate::Failed(error), _) => {
+            WorktreeFate::Held(reason) => format!("kept, because {reason}"),
+            WorktreeFate::Failed(error) => {
                 terminal::error(&error.to_string());
                 exit = Exit::Failure;
                 continue;

@@ -6,7 +6,7 @@ use agentprism_core::RunId;
 use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::{Worktree, WorktreeState};
-use agentprism_engine::worktree;
+use agentprism_engine::worktree::{self, Pruning};
 use agentprism_store::{Change, RunRecord};
 
 use crate::{Service, ServiceError};
@@ -20,10 +20,12 @@ pub struct Pruned {
 
 #[derive(Debug)]
 pub enum WorktreeFate {
-    /// Its state says what is left of it.
-    Pruned,
-    /// Its run is going, or would need it when resumed.
-    InUse,
+    /// Its state says what is left of it. These files, which Git ignores, went with its folder.
+    Pruned {
+        ignored_files: Option<String>,
+    },
+    /// Nothing was touched, for this reason.
+    Held(String),
     Failed(ServiceError),
 }
 
@@ -75,7 +77,13 @@ impl Service {
     /// run's id. With none, all are chosen.
     pub async fn worktrees(&self, selectors: &[String]) -> Result<Vec<Worktree>, ServiceError> {
         let mut trees = self.store().await?.read(|reader| reader.worktrees()).await?;
-        trees.retain(|tree| tree.state != WorktreeState::Removed);
+        let mut trees = tokio::task::spawn_blocking(move || {
+            trees.retain(|tree| tree.state != WorktreeState::Removed);
+            trees.iter_mut().for_each(worktree::refresh);
+            trees.retain(|tree| tree.state != WorktreeState::Removed);
+            trees
+        })
+        .await?;
         let selects = |tree: &Worktree, name: &String| {
             [&tree.id, &tree.branch, tree.run_id.as_str()].contains(&name.as_str())
         };
@@ -106,21 +114,26 @@ impl Service {
         force: bool,
     ) -> Result<WorktreeFate, ServiceError> {
         let store = self.store().await?;
+        let in_use = || Ok(WorktreeFate::Held("its run has not finished with it".to_owned()));
         // Owning the run keeps it from being resumed meanwhile.
-        let Ok(_owner) = store.claim(&tree.run_id).await? else { return Ok(WorktreeFate::InUse) };
+        let Ok(_owner) = store.claim(&tree.run_id).await? else { return in_use() };
         let (id, mut pruned) = (tree.run_id.clone(), tree.clone());
         let run = store.read(move |reader| reader.run(&id, None)).await?;
         let may_go_on = run.is_some_and(|run| run.status != RunStatus::Completed);
         if tree.state == WorktreeState::Open && may_go_on && !force {
-            return Ok(WorktreeFate::InUse);
+            return in_use();
         }
         let result;
         (result, *tree) =
             tokio::task::spawn_blocking(move || (worktree::prune(&mut pruned, force), pruned))
                 .await?;
         store.save_worktree(tree.clone()).await?;
-        let failed =
-            |cause| WorktreeFate::Failed(ServiceError::Worktree { id: tree.id.clone(), cause });
-        Ok(result.map_or_else(failed, |()| WorktreeFate::Pruned))
+        Ok(match result {
+            Ok(Pruning::Done { ignored_files }) => WorktreeFate::Pruned { ignored_files },
+            Ok(Pruning::Held(reason)) => WorktreeFate::Held(reason),
+            Err(cause) => {
+                WorktreeFate::Failed(ServiceError::Worktree { id: tree.id.clone(), cause })
+            }
+        })
     }
 }

@@ -180,7 +180,7 @@ async fn in_worktree(
             tree
         }
     };
-    let session = call.plan.session.clone();
+    let mut session = call.plan.session.clone();
     if context.run.mock {
         return Ok((
             watch.unless_halted(attempts(&work.call, work.retries, session, watch)).await,
@@ -188,7 +188,12 @@ async fn in_worktree(
         ));
     }
     save(&tree).await?;
-    worktree::ensure(&tree, session.is_some()).await?;
+    if worktree::ensure(&tree, session.is_some()).await? && session.take().is_some() {
+        watch.note(&format!(
+            "the worktree of \"{}\" was gone, so the call starts again",
+            tree.label
+        ));
+    }
 
     let inside = AgentCall { cwd: tree.path.clone(), ..AgentCall::clone(&work.call) };
     let end = watch.unless_halted(attempts(&inside, work.retries, session, watch)).await;

@@ -7,7 +7,7 @@ use agentprism_core::worktree::{Worktree, WorktreeState};
 use agentprism_store::RunRecord;
 use git2::{BranchType, ErrorCode, Oid, Repository, WorktreeAddOptions};
 
-use super::{GitError, admin_dir, faithful, open, remove_folder, take_turn};
+use super::{BRANCH_PREFIX, GitError, admin_dir, faithful, open, remove_folder, take_turn};
 
 const FOLDER: &str = ".agentprism/worktrees";
 const MOST_LABEL_CHARS: usize = 24;
@@ -55,7 +55,7 @@ pub fn plan(
         call_index: call.index,
         label: call.label.clone(),
         state: WorktreeState::Open,
-        branch: format!("agentprism/wf/{id}"),
+        branch: format!("{BRANCH_PREFIX}{id}"),
         path: root.join(FOLDER).join(&id),
         git_dir: repository.commondir().components().collect(),
         base,
@@ -65,10 +65,10 @@ pub fn plan(
     Ok((tree, warning))
 }
 
-pub fn ensure(tree: &Worktree, is_used: bool) -> Result<(), GitError> {
+pub fn ensure(tree: &Worktree, is_used: bool) -> Result<bool, GitError> {
     let _turn = take_turn(tree)?;
     if is_used && tree.path.is_dir() {
-        return Ok(());
+        return Ok(false);
     }
     // What is there, if anything, was half made when a process died, and no agent has seen it.
     remove_folder(tree)?;
@@ -92,5 +92,5 @@ pub fn ensure(tree: &Worktree, is_used: bool) -> Result<(), GitError> {
         &tree.path,
         Some(WorktreeAddOptions::new().reference(Some(branch.get()))),
     )?;
-    Ok(())
+    Ok(true)
 }

@@ -1,91 +1,99 @@
 //! Puts what an agent did in its worktree on the worktree's branch.
+//!
+//! When in doubt it changes nothing, and the folder stays for a person to look at.
 
 use agentprism_core::worktree::{Worktree, WorktreeState};
-use git2::{Commit, IndexAddOption, Oid, Repository, Signature, StatusOptions};
+use git2::{Oid, Repository, Signature};
 
+use super::snapshot::{self, Snapshot, ignored_paths, some_of};
 use super::{GitError, branch_ref, open_worktree, remove_branch, remove_folder, take_turn};
 
-const MOST_NAMED: usize = 5;
+const REFLOG_MESSAGE: &str = "agentprism: keep a call's work";
 
-/// Returns a warning if files that Git ignores went with an unchanged worktree.
+/// Returns a warning if the branch does not hold all that the agent did.
 pub fn conclude(tree: &mut Worktree) -> Result<Option<String>, GitError> {
     let repository = open_worktree(tree)?;
-    if commit_all(&repository, tree)?.to_string() != tree.base {
+    snapshot::check_settled(&repository)?;
+    let Snapshot { mut index, mut left_out } = snapshot::take(&repository, tree)?;
+    let tip = commit(&repository, tree, index.write_tree()?)?;
+    if let Err(error) = index.write() {
+        left_out.push(format!("its index ({})", error.message()));
+    }
+    let is_changed = tip.to_string() != tree.base;
+    if !is_changed {
+        left_out.extend(strays(&repository, tree, tip)?);
+    }
+
+    let (label, path) = (&tree.label, tree.path.display());
+    if let Some(left_out) = some_of(&left_out) {
+        tree.state = WorktreeState::Open;
+        return Ok(Some(format!(
+            "\"{label}\" left work in {path} that is not on its branch: {left_out}"
+        )));
+    }
+    if is_changed {
         tree.state = WorktreeState::Kept;
         return Ok(None);
     }
-    let ignored = ignored_paths(&repository)?;
+    let warning = ignored_paths(&repository)?.map(|ignored| {
+        format!("\"{label}\" changed only files that Git ignores, now removed: {ignored}")
+    });
     let _turn = take_turn(tree)?;
     remove_folder(tree)?;
     remove_branch(tree)?;
     tree.state = WorktreeState::Removed;
-    let warning = || {
-        format!("\"{}\" changed only files that Git ignores, now removed: {ignored}", tree.label)
-    };
-    Ok((!ignored.is_empty()).then(warning))
+    Ok(warning)
 }
 
-/// Returns the branch's new tip. It reaches the old one and the worktree's `HEAD` too, since the
-/// agent may have committed, and may have left the branch to do it.
-pub fn commit_all(repository: &Repository, tree: &mut Worktree) -> Result<Oid, GitError> {
-    let mut index = repository.index()?;
-    index.add_all(["*"], IndexAddOption::DEFAULT, None)?;
-    index.update_all(["*"], None)?;
-    index.write()?;
-    let files = repository.find_tree(index.write_tree()?)?;
-
+/// Returns the branch's new tip. The agent may have committed, on a branch of its own too, as long
+/// as that only adds to ours.
+fn commit(repository: &Repository, tree: &mut Worktree, files: Oid) -> Result<Oid, GitError> {
+    let (branch, files) = (branch_ref(tree), repository.find_tree(files)?);
     let base = repository.find_commit(Oid::from_str(&tree.base)?)?;
-    let resolve =
-        |name: &str| repository.revparse_single(name).and_then(|found| found.peel_to_commit()).ok();
-    let mut parents: Vec<Commit> = Vec::new();
-    for commit in [resolve("HEAD"), resolve(&branch_ref(tree))].into_iter().flatten() {
-        if !parents.first().map_or(Ok(false), |head| reaches(repository, head.id(), commit.id()))? {
-            parents.push(commit);
-        }
+    let head = repository.head()?.peel_to_commit()?;
+    if !reaches(repository, head.id(), repository.refname_to_id(&branch).unwrap_or(base.id()))? {
+        return Err(GitError::Unusable(format!("the agent left its branch for {:.12}", head.id())));
     }
-    let tip = match parents.as_slice() {
-        [only] if only.tree_id() == files.id() => only.id(),
-        _ => {
-            let author = repository
-                .signature()
-                .or_else(|_| Signature::now("agentprism", "agentprism@localhost"))?;
-            let message = format!(
-                "{}\n\nCall {} of agentprism run {}.\n",
-                tree.label.replace(char::is_control, " "),
-                tree.call_index,
-                tree.run_id
-            );
-            repository.commit(
-                None,
-                &author,
-                &author,
-                &message,
-                &files,
-                &parents.iter().collect::<Vec<_>>(),
-            )?
-        }
+    let tip = if head.tree_id() == files.id() {
+        head.id()
+    } else {
+        let author = repository
+            .signature()
+            .or_else(|_| Signature::now("agentprism", "agentprism@localhost"))?;
+        let label = tree.label.replace(char::is_control, " ");
+        let message =
+            format!("{label}\n\nCall {} of agentprism run {}.\n", tree.call_index, tree.run_id);
+        repository.commit(None, &author, &author, &message, &files, &[&head])?
     };
-    repository.reference(&branch_ref(tree), tip, true, "agentprism: keep a call's work")?;
+    repository.reference(&branch, tip, true, REFLOG_MESSAGE)?;
     // Not `set_head`, which reads the other worktrees and so would need a turn.
-    repository.reference_symbolic(
-        "HEAD",
-        &branch_ref(tree),
-        true,
-        "agentprism: keep a call's work",
-    )?;
+    repository.reference_symbolic("HEAD", &branch, true, REFLOG_MESSAGE)?;
     tree.changed_files =
         repository.diff_tree_to_tree(Some(&base.tree()?), Some(&files), None)?.deltas().len();
     Ok(tip)
 }
 
-pub fn reaches(repository: &Repository, from: Oid, to: Oid) -> Result<bool, git2::Error> {
-    Ok(from == to || repository.graph_descendant_of(from, to)?)
+/// Work that the agent committed or stashed and then stepped away from.
+pub fn strays(repository: &Repository, tree: &Worktree, tip: Oid) -> Result<Vec<String>, GitError> {
+    let mut found = Vec::new();
+    for entry in repository.reflog("HEAD")?.iter() {
+        let is_commit = entry.message_bytes().is_some_and(|text| text.starts_with(b"commit"));
+        if is_commit && !reaches(repository, tip, entry.id_new())? {
+            found.push(format!("commit {:.12}", entry.id_new()));
+        }
+    }
+    // Opening a reflog that is not there would make one.
+    if repository.find_reference("refs/stash").is_ok() {
+        for entry in repository.reflog("refs/stash")?.iter() {
+            let message = String::from_utf8_lossy(entry.message_bytes().unwrap_or_default());
+            if message.contains(&format!("{}:", tree.branch)) {
+                found.push(format!("stash {:.12}", entry.id_new()));
+            }
+        }
+    }
+    Ok(found)
 }
 
-fn ignored_paths(repository: &Repository) -> Result<String, GitError> {
-    let statuses = repository.statuses(Some(StatusOptions::new().include_ignored(true)))?;
-    let ignored = statuses.iter().filter(|entry| entry.status().is_ignored()).take(MOST_NAMED);
-    let paths: Vec<_> =
-        ignored.map(|entry| String::from_utf8_lossy(entry.path_bytes()).into_owned()).collect();
-    Ok(paths.join(", "))
+pub fn reaches(repository: &Repository, from: Oid, to: Oid) -> Result<bool, git2::Error> {
+    Ok(from == to || repository.graph_descendant_of(from, to)?)
 }

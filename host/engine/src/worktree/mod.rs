@@ -7,6 +7,7 @@ mod create;
 mod faithful;
 mod keep;
 mod manage;
+mod snapshot;
 mod state;
 
 use std::collections::HashMap;
@@ -19,8 +20,10 @@ use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_store::RunRecord;
 use git2::{Repository, RepositoryOpenFlags};
 
-pub use self::manage::{diff, prune};
+pub use self::manage::{Pruning, diff, prune, refresh};
 pub(crate) use self::state::git_state;
+
+const BRANCH_PREFIX: &str = "agentprism/wf/";
 
 #[derive(Debug, thiserror::Error)]
 pub enum GitError {
@@ -59,8 +62,9 @@ pub(crate) async fn plan(
     blocking(move || create::plan(&run, &call, &folder, base)).await.map_err(unavailable)
 }
 
-/// Makes the worktree, unless an agent has already worked in it and it is still there.
-pub(crate) async fn ensure(tree: &Worktree, is_used: bool) -> Result<(), WorkflowError> {
+/// Makes the worktree, unless an agent has already worked in it and it is still there. Returns
+/// whether it made one.
+pub(crate) async fn ensure(tree: &Worktree, is_used: bool) -> Result<bool, WorkflowError> {
     let tree = tree.clone();
     blocking(move || create::ensure(&tree, is_used)).await.map_err(unavailable)
 }
