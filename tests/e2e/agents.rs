@@ -101,7 +101,6 @@ fn permission_is_denied_and_reported_unless_it_is_allowed() {
         world.run_with("return agent('@permission')", &["--permissions", "allow"]).result(),
         "yes"
     );
-    assert_has(world.run_with("", &["--permissions", "ask"]).usage_error(), &["needs a terminal"]);
 }
 
 #[test]

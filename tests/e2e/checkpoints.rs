@@ -79,6 +79,7 @@ fn an_answer_that_is_surely_a_mistake_changes_nothing() {
     let cases = [
         ("0=true", "call 0 is not a checkpoint. Those that wait: 1, 2"),
         ("1=\"no\"", "To decline, answer false"),
+        ("1=\"No, do not\"", "To decline, answer false"),
         ("2=\"staging\"", "one of [\"dev\",\"prod\"]"),
         ("2=prod", "'2=\"prod\"'"),
         ("true", "INDEX=JSON"),
@@ -101,6 +102,7 @@ fn bad_options_are_refused_and_a_checkpoint_counts_as_a_call() {
         ("{ headles: 'pause' }", "`headless`"),
         ("{ headless: 'wait' }", "wait"),
         ("{ kind: 'select' }", "`choices`"),
+        ("{ kind: 'select', choices: ['prod'], default: 'prd' }", "`default`"),
     ] {
         assert_has(
             world
@@ -145,4 +147,47 @@ fn a_question_that_times_out_falls_back_on_its_headless_mode() {
         (&outcome["checkpointsTaken"][0]["source"], &outcome["checkpointContext"]["prompt"]),
         (&json!("headless-default"), &json!("B?"))
     );
+}
+
+#[test]
+fn a_refusal_never_turns_into_the_default_on_a_retry() {
+    let world = World::new();
+    let body = "await agent('@once first @fail -32603'); if (await checkpoint('Deploy?')) await agent('deploy')";
+    let mut terminal = Terminal::start(&world, body);
+    terminal.expect(&["[y/n]"]);
+    terminal.type_line("n");
+    terminal.finish().completed();
+    for _ in 0..2 {
+        world.resume(&["--retry-failed"]).paused("checkpoint_required");
+    }
+    assert!(!world.tasks().contains(&"deploy".to_owned()));
+}
+
+#[test]
+fn a_default_is_reused_only_where_it_would_be_taken_again() {
+    let world = World::new();
+    let body = |options: &str| {
+        format!("const go = await checkpoint('Deploy?', {options}); return go && agent('deploy')")
+    };
+    world.run(&body("{}")).completed();
+    let reuse = ["--reuse", &world.latest_run()];
+    assert_eq!(
+        world.run_with(&body("{}"), &reuse).completed()["warnings"].as_array().unwrap().len(),
+        1
+    );
+    assert_eq!(world.run_with(&body("{ default: false }"), &reuse).result(), false);
+    world.run_with(&body("{ headless: 'pause' }"), &reuse).paused("checkpoint_required");
+    assert_eq!(world.tasks(), ["deploy"]);
+}
+
+#[test]
+fn choices_that_are_numbers_are_typed_as_they_are_and_the_end_of_input_pauses() {
+    let world = World::new();
+    let body = "log(await checkpoint('How many?', { kind: 'select', choices: ['2', '4'] })); await checkpoint('Go?')";
+    let mut terminal = Terminal::start(&world, body);
+    terminal.expect(&["- 4\r\n>"]);
+    terminal.type_line("2");
+    terminal.expect(&["[y/n]"]);
+    terminal.type_line("\u{4}");
+    assert_eq!(terminal.finish().paused("checkpoint_required")["logs"], json!(["2"]));
 }

@@ -26,7 +26,10 @@ fn the_schema_goes_through_claudes_own_channel() {
         { schema: { type: "object" } })"#;
     assert_eq!(world.run(body).result(), json!({"n": 2}));
     let format = &world.received("session/new")[0]["params"]["_meta"]["claudeCode"]["options"]["outputFormat"];
-    assert_eq!(*format, json!({"type": "json_schema", "schema": {"type": "object"}}));
+    assert_eq!(
+        *format,
+        json!({"type": "json_schema", "schema": {"type": "object", "properties": {}}})
+    );
 }
 
 #[test]

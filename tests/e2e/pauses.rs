@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
 
-use crate::support::{World, assert_has, wait_until};
+use crate::support::{Ran, World, assert_has, wait_until};
 
 const RATE_LIMITED: &str = r#"@fail -32603 {"errorKind": "rate_limit"}"#;
 
@@ -143,4 +143,16 @@ fn a_pause_does_not_wait_for_a_call_that_is_backing_off() {
     world.on_latest("pause", &[]);
     run.finish().paused("requested");
     assert_eq!(world.status()["callCounts"]["unfinished"], 1);
+}
+
+#[test]
+fn a_resume_that_cannot_find_the_agent_keeps_its_sessions() {
+    let world = World::new().with_agent_state();
+    world.run("return agent('@turn 1 @fail -32000')").paused("auth_required");
+    let missing = json!({"test": {"command": "no-such-agent"}}).to_string();
+    let mut resume = world.command(&["resume", &world.latest_run(), "--json"]);
+    let ran = Ran::from(resume.env("AGENTPRISM_BACKENDS", missing).output().unwrap());
+    assert_has(&ran.paused("backend_missing")["detail"], &["no-such-agent"]);
+    assert_eq!(world.resume(&[]).result(), "ok");
+    assert_eq!(world.received("session/new").len(), 1);
 }

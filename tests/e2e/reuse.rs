@@ -125,3 +125,27 @@ fn mock_answers_and_running_runs_are_not_reused() {
         &["still running"],
     );
 }
+
+#[test]
+fn a_retry_runs_the_call_that_failed_and_not_its_later_twin() {
+    let world = World::new();
+    let body = "const test = (label) => agent('@once first @fail -32603', { label });
+        await test('before'); await agent('fix'); await test('after')";
+    world.run(body).completed();
+    let ran = world.resume(&["--retry-failed"]).completed()["reuse"]["ran"].take();
+    assert_eq!((ran.as_array().unwrap().len(), &ran[0]["label"]), (1, &json!("before")));
+}
+
+#[test]
+fn rerun_holds_through_a_failure_that_comes_before_its_call() {
+    let world = World::new();
+    let test = "await agent('run the tests', { label: 'test' })";
+    world.run(test).completed();
+    let edited = format!("await agent('@once first @stop refusal'); {test}");
+    world
+        .run_with(&edited, &["--reuse", &world.latest_run(), "--rerun", "t*"])
+        .failure("AGENT_EXECUTION_ERROR");
+    world.forget_prompts();
+    world.resume(&[]).completed();
+    assert_eq!(world.tasks().last().unwrap(), "run the tests");
+}

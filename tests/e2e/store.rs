@@ -196,3 +196,14 @@ fn a_run_stored_by_an_earlier_build_opens_whole_and_resumes() {
         (vec!["@echo home".to_owned()], &json!(0.05))
     );
 }
+
+#[test]
+fn an_emptied_database_does_not_cost_its_log() {
+    let world = World::new();
+    world.run("return 1").completed();
+    let log = world.database().with_file_name("store.db-wal");
+    std::fs::write(world.database(), "").unwrap();
+    std::fs::write(&log, "all that is left").unwrap();
+    assert_has(world.cli(&["runs"]).stderr, &["store.db is empty"]);
+    assert_eq!(std::fs::read_to_string(log).unwrap(), "all that is left");
+}

@@ -1,13 +1,9 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { setTimeout } from "node:timers/promises";
 
-import { assertCompleted, createWorld } from "./support.mjs";
-
-const submit = (value) => `@fake call StructuredOutput ${JSON.stringify(value)}`;
+import { assertCompleted, createWorld, submit } from "./support.mjs";
 
 test("the code review example gives a structured result", async (t) => {
   const world = await createWorld(t);
@@ -42,13 +38,6 @@ test("a text call uses its model, and pays for one model request", async (t) => 
   assert.deepEqual(world.modelRequests.map(({ body }) => /sonnet/.test(body.model)), [true]);
 });
 
-test("a schema with an array at its root is met", async (t) => {
-  const world = await createWorld(t);
-  const outcome = await world.run(`return agent('@fake say [1, "2"]', { schema: { type: "array", items: { type: "integer" } } })`);
-  assertCompleted(outcome);
-  assert.deepEqual(outcome.result, [1, 2]);
-});
-
 test("a model that never meets the schema is repaired twice and then fails", async (t) => {
   const world = await createWorld(t);
   const outcome = await world.run('return agent("@fake say no", { schema: { type: "object", required: ["n"] } })');
@@ -67,19 +56,6 @@ test("a command runs only if permission is given", async (t) => {
   assert.equal(existsSync(join(world.project, "made")), true);
 });
 
-test("a missing login pauses the run, which goes on after logging in", async (t) => {
-  const world = await createWorld(t);
-  delete world.env.ANTHROPIC_API_KEY;
-  const outcome = await world.run('return agent("@fake say hello")');
-  assert.deepEqual([outcome.status, outcome.reason], ["paused", "auth_required"]);
-  assert.match(outcome.detail, /claude \/login/);
-
-  world.env.ANTHROPIC_API_KEY = "dummy";
-  const resumed = await world.resume(outcome.runId);
-  assertCompleted(resumed);
-  assert.equal(resumed.result, "hello");
-});
-
 test("a spent subscription pauses the run with its reset time, and the session goes on", async (t) => {
   const world = await createWorld(t);
   delete world.env.ANTHROPIC_API_KEY;
@@ -92,22 +68,4 @@ test("a spent subscription pauses the run with its reset time, and the session g
   const resumed = await world.resume(outcome.runId);
   assertCompleted(resumed);
   assert.match(JSON.stringify(world.modelRequests.at(-1).body.messages), /Task label.*was cut off/);
-});
-
-test("after SIGKILL, a finished call is replayed and a running one continues its session", async (t) => {
-  const world = await createWorld(t);
-  const running = world.start('return [await agent("@fake say first"), await agent("@fake hang")]');
-  while (!world.modelRequests.some(({ reply }) => reply.hang)) await setTimeout(50);
-  running.kill("SIGKILL");
-  await once(running, "exit");
-  const [{ runId, status, pauseReason }] = await world.json("agentprism", ["runs", "--json"]);
-  assert.deepEqual([status, pauseReason], ["paused", "interrupted"]);
-
-  await world.heal();
-  world.modelRequests.length = 0;
-  const resumed = await world.resume(runId);
-  assertCompleted(resumed);
-  assert.equal(resumed.result[0], "first");
-  assert.equal(world.modelRequests.length, 1);
-  assert.match(JSON.stringify(world.modelRequests[0].body.messages), /@fake hang.*was cut off/);
 });

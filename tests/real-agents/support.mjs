@@ -5,13 +5,20 @@ import { execFile, spawn } from "node:child_process";
 import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { networkInterfaces, tmpdir } from "node:os";
 import { join } from "node:path";
+import { json as readJson } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
+import { promisify } from "node:util";
 
 import { startFakeModel } from "./fake-model.mjs";
+import { LOGINS } from "./logins.mjs";
 
 assert.ok(
   process.getuid() === 65534 && Object.keys(networkInterfaces()).join() === "lo",
   "real agents may start only in the isolation that tests/real-agents/run sets up",
 );
+
+/** A line of a prompt that has the model give this to the tool for structured answers. */
+export const submit = (value) => `@fake call StructuredOutput ${JSON.stringify(value)}`;
 
 export const META = 'export const meta = { name: "test", description: "A test" };\n';
 
@@ -30,12 +37,10 @@ export async function createWorld(test) {
     TMPDIR: join(home, "tmp"),
     SHELL: "/bin/bash",
     XDG_CACHE_HOME: join(tmpdir(), "cache"),
-    ANTHROPIC_BASE_URL: model.url,
-    ANTHROPIC_API_KEY: "dummy",
-    CLAUDE_CODE_MAX_RETRIES: "1",
-    CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1",
-    DISABLE_AUTOUPDATER: "1",
+    npm_config_offline: "true",
   };
+  const logIn = () => Object.values(LOGINS).forEach((setUp) => setUp(env, model.url));
+  logIn();
 
   /** Resolves to what the program printed on stdout, as JSON, whatever its exit code. */
   const json = (program, args) =>
@@ -62,8 +67,21 @@ export async function createWorld(test) {
     modelRequests,
     json,
     runFile,
+    command: (...args) => promisify(execFile)("agentprism", args, { env, cwd: project }),
     run: (body, ...flags) => runFile(script(body), ...flags),
-    start: (body) => spawn("agentprism", ["run", script(body)], { env, cwd: project, stdio: "ignore" }),
+    /** Its `outcome` is a promise. */
+    start(body) {
+      const child = spawn("agentprism", ["run", script(body), "--json"], { env, cwd: project, stdio: ["ignore", "pipe", "ignore"] });
+      return Object.assign(child, { outcome: () => readJson(child.stdout) });
+    },
+    logIn,
+    /** One agent's key can serve another, so this logs all of them out. */
+    logOut: () => Object.values(LOGINS).forEach((setUp) => setUp(env)),
+    /** The agents' own requests, such as for a title, offer no tools. */
+    turns: () => modelRequests.filter(({ reply }) => !/Fake title/.test(reply.text)),
+    async untilModelHangs() {
+      while (!modelRequests.some(({ reply }) => reply.hang)) await setTimeout(50);
+    },
     resume: (runId) => json("agentprism", ["resume", runId, "--json"]),
     /** From now on, the model answers where it would have failed or hung. */
     heal: () => fetch(`${model.url}/heal`, { method: "POST" }),

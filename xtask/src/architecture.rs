@@ -5,7 +5,7 @@ use walkdir::WalkDir;
 use crate::workspace::{members, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 8] = [
+const LAYERS: [(&str, &[&str]); 9] = [
     ("core", &[]),
     ("sandbox", &["core"]),
     ("store", &["core"]),
@@ -13,9 +13,10 @@ const LAYERS: [(&str, &[&str]); 8] = [
     ("agents", &["core", "sandbox"]),
     ("service", &["core", "sandbox", "store", "engine", "agents"]),
     ("mcp", &["core", "service"]),
-    ("cli", &["core", "service", "mcp"]),
+    ("pi-acp", &[]),
+    ("cli", &["core", "service", "mcp", "pi-acp"]),
 ];
-const DOORS: [&str; 2] = ["cli", "mcp"];
+const DOORS: [&str; 3] = ["cli", "mcp", "pi-acp"];
 const VENDORS: [&str; 6] = ["anthropic", "claude", "codex", "openai", "opencode", "pi"];
 const LIST_OF_BUILT_INS: &str = "host/sandbox/src/builtin.rs";
 

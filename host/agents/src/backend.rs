@@ -2,17 +2,27 @@
 
 use std::sync::Arc;
 
+use agentprism_core::agent::CallError;
 use agentprism_core::config::BackendConfig;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::GuestLimits;
 use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Sharing};
 use agentprism_sandbox::builtin::{self, Builtin};
 use futures::FutureExt;
+use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::pool::{Lease, Pool, Starting};
+use crate::auth::Credentials;
+use crate::failure::Stop;
+use crate::launch::{self, Found};
+use crate::pool::{Lane, Lease, Pool, Starting};
+use crate::settings::cannot;
 use crate::transport::{Agent, Endpoint};
-use crate::{Shared, launch, mock};
+use crate::{Shared, mock};
+
+/// An agent that must be fetched first gets this many times as long for its handshake.
+const DOWNLOAD_FACTOR: u32 = 10;
 
 #[derive(Clone, Copy)]
 pub enum Program {
@@ -22,8 +32,8 @@ pub enum Program {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Placement {
-    Pooled,
-    /// On a process that no other session shares, and that ends with the call.
+    Pooled(Lane),
+    /// On a process that no other session shares, and that ends with the session.
     Alone,
 }
 
@@ -31,15 +41,38 @@ pub struct Backend {
     pub name: String,
     pub config: BackendConfig,
     pub shared: Arc<Shared>,
+    pub credentials: Credentials,
     program: Program,
     plugin: OnceCell<BackendPlugin>,
-    pool: Pool,
+    /// Of agents that were not told that forms can be answered, and of those that were.
+    pools: [Arc<Pool>; 2],
+    initialized: Mutex<Option<Arc<Value>>>,
 }
 
 impl Backend {
-    pub fn new(name: String, config: BackendConfig, program: Program, shared: Arc<Shared>) -> Self {
-        let pool = Pool::new(shared.config.limits.pool_size.get());
-        Self { name, config, shared, program, plugin: OnceCell::new(), pool }
+    pub fn new(
+        name: String,
+        config: BackendConfig,
+        program: Program,
+        shared: Arc<Shared>,
+    ) -> Arc<Self> {
+        let limits = &shared.config.limits;
+        let pool = |_| {
+            Pool::new(limits.pool_size.get(), limits.idle_process(), shared.supervision.clone())
+        };
+        let (pools, (credentials, plugin, initialized)) =
+            (std::array::from_fn(pool), Default::default());
+        Arc::new(Self { name, config, shared, credentials, program, plugin, pools, initialized })
+    }
+
+    /// The answer to `initialize` of the agent that was last used.
+    pub fn initialized(&self) -> Option<Arc<Value>> {
+        self.initialized.lock().clone()
+    }
+
+    /// New sessions go to new processes. Returns whether there were any old ones.
+    pub fn recycle(&self) -> bool {
+        self.pools.each_ref().map(|pool| pool.recycle()).contains(&true)
     }
 
     pub async fn plugin(&self) -> Result<&BackendPlugin, WorkflowError> {
@@ -57,49 +90,91 @@ impl Backend {
     }
 
     fn component(&self) -> Result<&'static Builtin, String> {
-        let find = |name: &str| builtin::BACKENDS.into_iter().find(|plugin| plugin.name == name);
+        let all = || builtin::VENDORS.iter().chain([&builtin::GENERIC]);
+        let find = |name: &str| all().find(|plugin| plugin.name == name);
         match &self.config.plugin {
             None => Ok(find(&self.name).unwrap_or(&builtin::GENERIC)),
             Some(name) => find(name).ok_or_else(|| {
-                let known = builtin::BACKENDS.map(|plugin| plugin.name).join(", ");
+                let known = all().map(|plugin| plugin.name).collect::<Vec<_>>().join(", ");
                 format!("there is no plugin \"{name}\". The plugins are {known}")
             }),
         }
     }
 
-    /// An agent that has finished its handshake.
-    pub async fn lease(
-        &self,
-        descriptor: &Descriptor,
-        placement: Placement,
-    ) -> Result<Lease, WorkflowError> {
-        let start = || self.start(descriptor);
-        let alone =
-            placement == Placement::Alone || matches!(descriptor.sharing, Sharing::Exclusive);
-        let lease = if alone { Lease::alone(start()).await } else { self.pool.lease(start).await };
-        lease.map_err(|problem| self.unusable(&problem))
+    pub fn find_program(&self, descriptor: &Descriptor) -> Result<Found, String> {
+        launch::find(&self.name, &self.config, descriptor, &self.shared.config.environment)
     }
 
-    fn start(&self, descriptor: &Descriptor) -> Starting {
-        let (name, config, program) = (self.name.clone(), self.config.clone(), self.program);
-        let (descriptor, shared) = (descriptor.clone(), self.shared.clone());
+    /// An agent that has finished its handshake.
+    pub async fn lease(
+        self: &Arc<Self>,
+        placement: Placement,
+        takes_forms: bool,
+    ) -> Result<Lease, WorkflowError> {
+        let descriptor = self.plugin().await?.descriptor();
+        let start = || self.start(descriptor, takes_forms);
+        let lease = match placement {
+            Placement::Pooled(lane) if !matches!(descriptor.sharing, Sharing::Exclusive) => {
+                self.pools[usize::from(takes_forms)].lease(lane, start).await
+            }
+            _ => Lease::alone(start()).await,
+        };
+        let lease = lease.map_err(|problem| self.unusable(&problem))?;
+        *self.initialized.lock() = Some(lease.agent.initialized().clone());
+        Ok(lease)
+    }
+
+    pub async fn any_agent(self: &Arc<Self>) -> Result<Lease, WorkflowError> {
+        self.lease(Placement::Pooled(Lane::Shared), false).await
+    }
+
+    /// A request that belongs to no open session, and that the agent must offer if one is named.
+    pub async fn ask(
+        self: &Arc<Self>,
+        capability: Option<&str>,
+        method: &str,
+        params: Value,
+    ) -> Result<Value, CallError> {
+        let (descriptor, lease) = (self.plugin().await?.descriptor(), self.any_agent().await?);
+        if capability.is_some_and(|capability| !lease.agent.offers(capability)) {
+            return Err(cannot(&self.name, &format!("serve {method}")).into());
+        }
+        let response = lease.agent.request(method, params).await;
+        Stop::of(method, response).map_err(|stop| stop.explain(self, descriptor))
+    }
+
+    fn start(self: &Arc<Self>, descriptor: &Descriptor, takes_forms: bool) -> Starting {
+        let (backend, descriptor) = (Arc::downgrade(self), descriptor.clone());
         async move {
-            let endpoint = match program {
+            let backend = backend.upgrade().ok_or("it has shut down")?;
+            let Self { shared, credentials, .. } = &*backend;
+            let capabilities =
+                serde_json::from_str(&descriptor.client_capabilities).map_err(|error| {
+                    format!("its plugin's client capabilities are not valid: {error}")
+                })?;
+            let capabilities = shared.handlers.advertise(capabilities, takes_forms);
+            let mut handshake = shared.config.limits.handshake();
+            let endpoint = match backend.program {
                 Program::Mock => mock::start(&shared.supervision),
                 Program::Process => {
-                    let launch =
-                        launch::resolve(&name, &config, &descriptor, &shared.config.environment)?;
-                    Endpoint::spawn(&launch)?
+                    let Found { mut launch, name, downloads } =
+                        backend.find_program(&descriptor)?;
+                    if downloads {
+                        handshake = handshake.saturating_mul(DOWNLOAD_FACTOR);
+                    }
+                    credentials.supply(&mut launch, &descriptor);
+                    Endpoint::spawn(&launch, name, credentials.secrets.clone())?
                 }
             };
-            let capabilities = &descriptor.client_capabilities;
-            Agent::connect(endpoint, capabilities, &shared.config.limits, &shared.supervision).await
+            let agent = Agent::connect(endpoint, capabilities, handshake, shared).await?;
+            credentials.replay(&agent).await?;
+            Ok(agent)
         }
         .boxed()
     }
 
     /// Every other call would fail in the same way, so this is thrown and not turned into `null`.
-    fn unusable(&self, problem: &str) -> WorkflowError {
+    pub fn unusable(&self, problem: &str) -> WorkflowError {
         let message = format!("backend \"{}\" cannot start: {problem}", self.name);
         WorkflowError::fatal(ErrorCode::AgentExecutionError, message)
     }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use agentprism_sandbox::backend::{Failure, FailureKind};
 use tokio::time::Instant;
+
+use crate::transport::Ledger;
 
 /// With the default patience of ten minutes, delays grow from 2 seconds to 1 minute.
 const FIRST_SHARE: u32 = 300;
@@ -19,8 +22,16 @@ impl Backoff {
         Self { patience, delay: patience / FIRST_SHARE, since: None }
     }
 
+    /// Returns true, after a delay, if this failure may pass and there is patience left.
+    pub async fn wait(&mut self, failure: &Failure, ledger: &Ledger) -> bool {
+        let may_pass = matches!(failure.kind, FailureKind::Passing);
+        let Some(delay) = may_pass.then(|| self.next_delay()).flatten() else { return false };
+        ledger.back_off(delay, &failure.message).await;
+        true
+    }
+
     /// Nothing, once patience has run out. Delays vary, so that calls do not all return at once.
-    pub fn next_delay(&mut self) -> Option<Duration> {
+    fn next_delay(&mut self) -> Option<Duration> {
         let left =
             self.patience.checked_sub(self.since.get_or_insert_with(Instant::now).elapsed())?;
         let delay = self.delay.mul_f64(0.75 + fastrand::f64() / 2.0);

@@ -12,8 +12,10 @@ pub enum Purpose {
 
 pub struct Gate {
     pub cwd: String,
-    pub mcp_servers: Value,
+    /// The lists that it may send: with the output tool's server, and without.
+    pub mcp_servers: [Value; 2],
     pub reopen: Option<String>,
+    pub may_fork: bool,
     /// The call's mode, by whichever option the script gave it.
     pub modes: Vec<String>,
     /// The ids of the config options that set the mode.
@@ -34,7 +36,8 @@ impl Gate {
         let names = |id: Option<&str>| id.is_some() && params["sessionId"].as_str() == id;
         let is_allowed_mode = |mode: &Value| self.modes.iter().any(|allowed| mode == allowed);
         match method {
-            "session/new" | "session/resume" | "session/load" => {
+            "session/fork" if !self.may_fork => Err(format!("may not send {method}")),
+            "session/new" | "session/resume" | "session/load" | "session/fork" => {
                 require(session.is_none(), "a session already open")?;
                 require(
                     method == "session/new" || names(self.reopen.as_deref()),
@@ -42,10 +45,16 @@ impl Gate {
                 )?;
                 require(params["cwd"] == *self.cwd, "a cwd of its own")?;
                 require(params.get("additionalDirectories").is_none(), "more folders")?;
-                require(params["mcpServers"] == self.mcp_servers, "MCP servers of its own")?;
+                require(
+                    self.mcp_servers.contains(&params["mcpServers"]),
+                    "MCP servers of its own",
+                )?;
                 Ok(Purpose::Open)
             }
-            "session/set_mode" | "session/set_config_option" | "session/prompt" => {
+            "session/set_mode"
+            | "session/set_config_option"
+            | "session/set_title"
+            | "session/prompt" => {
                 require(names(session), "another call's session")?;
                 let sets_mode = self.mode_options.iter().any(|id| params["configId"] == **id);
                 let mode = match method {
@@ -80,7 +89,8 @@ mod tests {
     fn check(session: Option<&str>, method: &str, params: Value) -> Result<Purpose, String> {
         let mut gate = Gate {
             cwd: "/project".to_owned(),
-            mcp_servers: json!([]),
+            mcp_servers: [json!([]), json!([])],
+            may_fork: false,
             reopen: Some("earlier".to_owned()),
             modes: vec!["plan".to_owned()],
             mode_options: vec!["mode".to_owned()],
@@ -107,6 +117,7 @@ mod tests {
         let option = |id| json!({"sessionId": "s", "configId": id, "value": "all"});
         let cases = [
             (None, "authenticate", json!({}), "may not send"),
+            (None, "session/fork", json!({"sessionId": "earlier"}), "may not send"),
             (None, "session/new", json!({"cwd": "/", "mcpServers": []}), "cwd"),
             (None, "session/new", json!({"cwd": "/project", "mcpServers": [{}]}), "MCP servers"),
             (

@@ -1,37 +1,53 @@
 //! Runs calls on ACP agents, each through its backend's component. This is not a public API.
 
+mod approval;
+mod auth;
 mod backend;
 mod backoff;
 mod call;
+mod conversation;
 mod failure;
 mod gate;
+pub mod handlers;
+mod held;
 mod launch;
+mod loaded_turn;
 mod mock;
+mod output_tool;
 mod pool;
+mod probe;
 mod schema;
+mod secrets;
 mod session;
+mod settings;
 mod transport;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef};
+use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef, Setup};
 use agentprism_core::config::{BackendConfig, Config};
+use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::{Sandbox, builtin};
 use async_trait::async_trait;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
+pub use crate::auth::{AuthResolution, AuthState, Provider};
 use crate::backend::{Backend, Program};
+use crate::handlers::Handlers;
+pub use crate::held::{SessionPage, StoredSession};
+use crate::output_tool::Listener;
+pub use crate::probe::{Probe, ProbeRequest};
 use crate::schema::Checker;
 pub use crate::schema::{CHECKER_MODE, serve_checker};
 use crate::transport::Supervision;
 
 /// The agents of one configuration, and their processes.
 pub struct Agents {
-    backends: BTreeMap<String, Backend>,
-    mock: Backend,
+    backends: BTreeMap<String, Arc<Backend>>,
+    mock: Arc<Backend>,
     shared: Arc<Shared>,
 }
 
@@ -42,18 +58,23 @@ struct Shared {
     supervision: Supervision,
     sessions: Semaphore,
     checker: Checker,
+    listener: Listener,
+    handlers: Arc<Handlers>,
 }
 
 impl Agents {
     /// Starts nothing. A backend's plugin loads, and its agent starts, with its first call.
-    pub fn new(config: Config, sandbox: Sandbox) -> Self {
-        let built_in =
-            builtin::BACKEND_NAMES.map(|name| (name.to_owned(), BackendConfig::default()));
-        let configs: BTreeMap<_, _> = built_in.into_iter().chain(config.backends.clone()).collect();
+    pub fn new(config: Config, sandbox: Sandbox, handlers: Handlers) -> Self {
+        let built_in = builtin::VENDORS
+            .iter()
+            .map(|plugin| (plugin.name.to_owned(), BackendConfig::default()));
+        let configs: BTreeMap<_, _> = built_in.chain(config.backends.clone()).collect();
         let shared = Arc::new(Shared {
             sessions: Semaphore::new(config.limits.sessions.get().min(Semaphore::MAX_PERMITS)),
             supervision: Supervision::default(),
             checker: Checker::default(),
+            listener: Listener::default(),
+            handlers: Arc::new(handlers),
             sandbox,
             config,
         });
@@ -81,6 +102,21 @@ impl Agents {
     pub async fn shutdown(&self) {
         self.shared.supervision.stop_all().await;
     }
+
+    async fn check_program(&self, name: &str) -> Result<(), WorkflowError> {
+        let backend = self.backend(name)?;
+        let found = backend.find_program(backend.plugin().await?.descriptor());
+        found.map(drop).map_err(|problem| backend.unusable(&problem))
+    }
+
+    fn backend(&self, name: &str) -> Result<&Arc<Backend>, WorkflowError> {
+        self.backends.get(name).ok_or_else(|| {
+            let known = self.backends().join(", ");
+            WorkflowError::invalid(format!(
+                "there is no backend \"{name}\". The backends are {known}"
+            ))
+        })
+    }
 }
 
 #[async_trait]
@@ -95,10 +131,16 @@ impl AgentRunner for Agents {
         earlier: Option<SessionRef>,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        let unknown =
-            || WorkflowError::invalid(format!("there is no backend \"{}\"", call.backend));
-        call::run(self.backends.get(&call.backend).ok_or_else(unknown)?, call, earlier, observer)
-            .await
+        // Failing the call would throw away the work that is in its session.
+        if earlier.is_some()
+            && let Err(problem) = self.check_program(&call.setup.backend).await
+        {
+            return Err(CallError::Paused(Pause::new(
+                PauseReason::BackendMissing,
+                problem.message,
+            )));
+        }
+        call::run(self.backend(&call.setup.backend)?, call, earlier, observer).await
     }
 }
 
@@ -116,10 +158,11 @@ impl AgentRunner for MockRunner {
         earlier: Option<SessionRef>,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        // Only the real agent could say whether it offers these.
-        let config_options = BTreeMap::new();
-        let call =
-            AgentCall { model: None, mode: None, effort: None, config_options, ..call.clone() };
+        // Only the real agent could say whether it offers the rest.
+        let Setup { label, backend, schema, cwd, .. } = call.setup.clone();
+        let setup = Setup { label, backend, schema, cwd, ..Setup::default() };
+        let prompt = call.prompt.text.as_str().into();
+        let call = AgentCall { setup, preamble: call.preamble.clone(), prompt };
         call::run(&self.0.mock, &call, earlier, observer).await.map_err(|mut error| {
             if let CallError::Failed(error) = &mut error && error.code == ErrorCode::SchemaNoncompliance {
                 error.message.insert_str(0, "the mock cannot make up a value for this schema. Give the field a `default` or `examples`. As it is, ");

@@ -1,61 +1,159 @@
 //! The long-lived processes of one backend, which its sessions share.
+//!
+//! Some agents show one session's MCP servers to the others, even after it has closed. So a process
+//! that is given the output tool serves one such call at a time, and no other kind of call again.
+//! The pool grows past its size for these, and sheds the surplus when it has been idle.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use crate::transport::Agent;
+use crate::transport::{Agent, Supervision};
 
 type Started = Result<Arc<Agent>, String>;
 pub type Starting = BoxFuture<'static, Started>;
 
-/// All who want a process while it starts wait for the same handshake. Each holds a clone of the
-/// `Arc`, so its count is the process's load.
-type Slot = Arc<Shared<Starting>>;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lane {
+    Shared,
+    Reserved,
+}
 
 pub struct Pool {
     size: usize,
-    slots: Mutex<Vec<Slot>>,
+    most_idle: Duration,
+    supervision: Supervision,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    slots: Vec<Slot>,
+    is_reaping: bool,
+}
+
+struct Slot {
+    /// All who want a process while it starts wait for the same handshake. Each holds a clone of
+    /// the `Arc`, so its count gives the load.
+    process: Arc<Shared<Starting>>,
+    lane: Lane,
+    busy_at: Instant,
+}
+
+impl Slot {
+    fn load(&self) -> usize {
+        Arc::strong_count(&self.process) - 1
+    }
+
+    fn is_usable(&self) -> bool {
+        let started = self.process.peek();
+        started.is_none_or(|agent| agent.as_ref().is_ok_and(|agent| agent.takes_sessions()))
+    }
 }
 
 /// The right to open one session.
 pub struct Lease {
     pub agent: Arc<Agent>,
-    _slot: Option<Slot>,
+    _claim: Option<Claim>,
+}
+
+struct Claim {
+    pool: Arc<Pool>,
+    process: Option<Arc<Shared<Starting>>>,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.process.take().inspect(|process| self.pool.mark_busy(process));
+        self.pool.tidy();
+    }
 }
 
 impl Lease {
     pub async fn alone(starting: Starting) -> Result<Self, String> {
-        Ok(Self { agent: starting.await?, _slot: None })
+        Ok(Self { agent: starting.await?, _claim: None })
     }
 }
 
 impl Pool {
-    pub fn new(size: usize) -> Self {
-        Self { size, slots: Mutex::default() }
+    pub fn new(size: usize, most_idle: Duration, supervision: Supervision) -> Arc<Self> {
+        Arc::new(Self { size, most_idle, supervision, state: Mutex::default() })
     }
 
-    pub async fn lease(&self, start: impl FnOnce() -> Starting) -> Result<Lease, String> {
-        let slot = self.choose(start);
-        let agent = Shared::clone(&slot).await?;
-        Ok(Lease { agent, _slot: Some(slot) })
+    pub async fn lease(
+        self: &Arc<Self>,
+        lane: Lane,
+        start: impl FnOnce() -> Starting,
+    ) -> Result<Lease, String> {
+        let process = self.choose(lane, start);
+        let started = Shared::clone(&process);
+        let claim = Claim { pool: self.clone(), process: Some(process) };
+        Ok(Lease { agent: started.await?, _claim: Some(claim) })
+    }
+
+    /// Each process ends when its sessions have. Returns whether there were any.
+    pub fn recycle(&self) -> bool {
+        !std::mem::take(&mut self.state.lock().slots).is_empty()
     }
 
     /// An idle process, else a new one if there is room, else the least busy.
-    fn choose(&self, start: impl FnOnce() -> Starting) -> Slot {
-        let mut slots = self.slots.lock();
-        slots.retain(|slot| {
-            slot.peek().is_none_or(|agent| agent.as_ref().is_ok_and(|a| a.is_open()))
-        });
-        match slots.iter().min_by_key(|slot| Arc::strong_count(slot)) {
-            Some(slot) if Arc::strong_count(slot) == 1 || slots.len() >= self.size => slot.clone(),
-            _ => {
-                let slot = Arc::new(start().shared());
-                slots.push(slot.clone());
-                slot
+    fn choose(&self, lane: Lane, start: impl FnOnce() -> Starting) -> Arc<Shared<Starting>> {
+        let slots = &mut self.state.lock().slots;
+        slots.retain(Slot::is_usable);
+        let is_full = slots.iter().filter(|slot| slot.lane == Lane::Shared).count() >= self.size;
+        let fits = |slot: &&mut Slot| match lane {
+            Lane::Shared => slot.lane == Lane::Shared && (slot.load() == 0 || is_full),
+            Lane::Reserved => slot.load() == 0,
+        };
+        match slots.iter_mut().filter(fits).min_by_key(|slot| (slot.load(), slot.lane != lane)) {
+            Some(slot) => {
+                slot.lane = lane;
+                slot.process.clone()
+            }
+            None => {
+                let process = Arc::new(start().shared());
+                slots.push(Slot { process: process.clone(), lane, busy_at: Instant::now() });
+                process
             }
         }
+    }
+
+    fn mark_busy(&self, process: &Arc<Shared<Starting>>) {
+        let slots = &mut self.state.lock().slots;
+        if let Some(slot) = slots.iter_mut().find(|slot| Arc::ptr_eq(&slot.process, process)) {
+            slot.busy_at = Instant::now();
+        }
+    }
+
+    /// Lets go of processes that take no sessions, and sees that any surplus is reaped.
+    fn tidy(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        state.slots.retain(Slot::is_usable);
+        if state.slots.len() > self.size && !std::mem::replace(&mut state.is_reaping, true) {
+            let pool = self.clone();
+            self.supervision.spawn_until_stopped(async move {
+                while pool.reap() {
+                    tokio::time::sleep(pool.most_idle / 4).await;
+                }
+            });
+        }
+    }
+
+    /// Returns whether there is still a surplus.
+    fn reap(&self) -> bool {
+        let mut state = self.state.lock();
+        state.slots.sort_by_key(|slot| slot.lane == Lane::Shared);
+        let is_stale = |slot: &Slot| slot.load() == 0 && slot.busy_at.elapsed() >= self.most_idle;
+        while state.slots.len() > self.size
+            && let Some(stale) = state.slots.iter().position(is_stale)
+        {
+            state.slots.remove(stale);
+        }
+        state.is_reaping = state.slots.len() > self.size;
+        state.is_reaping
     }
 }

@@ -42,7 +42,8 @@ pub async fn stop(service: &Service, StopArgs { run, call }: StopArgs) -> anyhow
 pub async fn pause(service: &Service, PauseArgs { run }: PauseArgs) -> anyhow::Result<Exit> {
     print(&match service.pause(&run).await? {
         Effect::Needless => format!("run {run} is not running"),
-        Effect::Pending | Effect::Done => {
+        Effect::Done => format!("run {run} is paused, and will not resume by itself"),
+        Effect::Pending => {
             format!("run {run} will pause when its running calls have finished")
         }
     })?;

@@ -1,6 +1,7 @@
 //! The commands that read runs: `runs`, `status`, `result`, `events` and `watch`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use agentprism_core::RunId;
 use agentprism_core::call::{CallKind, Source};
@@ -15,8 +16,10 @@ use tokio::sync::mpsc;
 
 use crate::progress::{Screen, Timed};
 use crate::terminal::{self, inert, print, print_json, table};
-use crate::{Exit, report};
+use crate::{Exit, answer, report};
 
+/// Signs of life are stored about once a second.
+const LEAST_SHOWN_IDLE: Duration = Duration::from_secs(2);
 const NOTE_COLUMNS: usize = 70;
 
 /// List runs, newest first
@@ -129,6 +132,11 @@ pub async fn status(service: &Service, args: StatusArgs) -> anyhow::Result<Exit>
             table(["CALL", "STATE", "LABEL", ""], run.calls.iter().map(call_row))
         ));
     }
+    lines.extend(
+        run.pending_permissions
+            .iter()
+            .map(|pending| format!("\n{}", answer::describe(&run.run_id, pending))),
+    );
     if !run.log_tail.lines.is_empty() {
         lines.push(format!("\nlog:\n  {}", run.log_tail.lines.join("\n  ")));
     }
@@ -155,7 +163,15 @@ fn state(status: RunStatus, pause: Option<PauseReason>, mock: bool) -> String {
 
 fn call_row(call: &CallView) -> [String; 4] {
     let (state, note) = match (call.status, call.error_code) {
-        (Some(state), _) => (state.to_string(), call.activity.clone().unwrap_or_default()),
+        (Some(state), _) => {
+            let idle =
+                call.idle_ms.map(Duration::from_millis).filter(|idle| *idle >= LEAST_SHOWN_IDLE);
+            let idle = idle.map(|idle| format!(", idle {}", terminal::duration(idle)));
+            (
+                format!("{state}{}", idle.unwrap_or_default()),
+                call.activity.clone().unwrap_or_default(),
+            )
+        }
         (None, Some(code)) => ("failed".to_owned(), code.to_string()),
         (None, None) => {
             let state = match call.source {
@@ -200,7 +216,7 @@ pub async fn watch(service: &Service, WatchArgs { run }: WatchArgs) -> anyhow::R
     let mut cursor = EventCursor::default();
     let mut page = service.events(&run, &mut cursor, false).await?;
     let (sender, events) = mpsc::channel(1024);
-    let shown = Screen::new().follow(&run, &page.workflow_name, page.mock, events);
+    let shown = Screen::new().follow(&run, &page.workflow_name, page.mock, false, events);
     loop {
         for line in &page.events {
             sender

@@ -1,10 +1,14 @@
 //! The `agentprism` command. This library is its body, and is not a public API.
 
+mod answer;
+mod backends;
 mod control;
+mod form;
 mod housekeeping;
 mod inspect;
 mod mcp;
 mod person;
+mod pi_acp;
 mod progress;
 mod report;
 mod run;
@@ -25,7 +29,14 @@ use tracing_subscriber::EnvFilter;
 #[command(name = "agentprism", version)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    mode: Mode,
+}
+
+#[derive(Subcommand)]
+enum Mode {
+    #[command(flatten)]
+    OnService(Command),
+    PiAcp(pi_acp::Args),
 }
 
 #[derive(Subcommand)]
@@ -39,8 +50,11 @@ enum Command {
     Watch(inspect::WatchArgs),
     Stop(control::StopArgs),
     Pause(control::PauseArgs),
+    Answer(answer::Args),
     Prune(housekeeping::PruneArgs),
     Worktrees(housekeeping::WorktreesArgs),
+    Config(backends::ConfigArgs),
+    Doctor(backends::DoctorArgs),
     Mcp(mcp::Args),
 }
 
@@ -58,7 +72,7 @@ pub fn main() -> ExitCode {
         return code;
     }
     let exit = match Cli::try_parse() {
-        Ok(cli) => serve(cli.command).unwrap_or_else(|error| {
+        Ok(cli) => serve(cli.mode).unwrap_or_else(|error| {
             terminal::error(&format!("{error:#}"));
             if error.downcast_ref().is_some_and(ServiceError::is_bad_input) {
                 Exit::Usage
@@ -74,17 +88,22 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn serve(command: Command) -> anyhow::Result<Exit> {
+fn serve(mode: Mode) -> anyhow::Result<Exit> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "agentprism=warn".into());
     let diagnostics =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     diagnostics.with_ansi(console::colors_enabled_stderr()).init();
 
-    let environment = Environment::current().context("cannot read the current folder")?;
-    let config =
-        Config::load(environment).map_err(|error| ServiceError::Input(error.to_string()))?;
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
+        // It uses none of our configuration, so a fault in that must not stop it.
+        let command = match mode {
+            Mode::PiAcp(args) => return pi_acp::serve(args).await,
+            Mode::OnService(command) => command,
+        };
+        let environment = Environment::current().context("cannot read the current folder")?;
+        let config =
+            Config::load(environment).map_err(|error| ServiceError::Input(error.to_string()))?;
         let service = Arc::new(Service::new(config));
         let exit = match command {
             Command::Run(args) => run::run(&service, args).await,
@@ -96,6 +115,9 @@ fn serve(command: Command) -> anyhow::Result<Exit> {
             Command::Watch(args) => inspect::watch(&service, args).await,
             Command::Stop(args) => control::stop(&service, args).await,
             Command::Pause(args) => control::pause(&service, args).await,
+            Command::Answer(args) => answer::answer(&service, args).await,
+            Command::Config(args) => backends::config(&service, args).await,
+            Command::Doctor(args) => backends::doctor(&service, args).await,
             Command::Prune(args) => housekeeping::prune(&service, args).await,
             Command::Worktrees(args) => housekeeping::worktrees(&service, args).await,
             Command::Mcp(args) => mcp::serve(service.clone(), args).await,

@@ -1,14 +1,18 @@
-//! Asks the person at the terminal: about agents' permission requests, and scripts' checkpoints.
+//! Asks the person at the terminal: about agents' requests and questions, and scripts' checkpoints.
 
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
-use agentprism_core::agent::{Permission, PermissionRequest, PermissionResolver};
+use agentprism_core::agent::{
+    AnswerChannel, Elicitation, Permission, PermissionRequest, PermissionResolver,
+};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, CheckpointKind};
 use async_trait::async_trait;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use crate::answer::input_of;
+use crate::form::{self, yes_or_no};
 use crate::progress::Screen;
 use crate::terminal::{self, inert, one_line, styled};
 
@@ -19,12 +23,14 @@ pub struct Person {
 }
 
 impl Person {
-    pub fn at_terminal(screen: &Screen) -> Option<Self> {
-        let is_there = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-        is_there.then(|| Self { screen: screen.clone() })
+    pub fn is_there() -> bool {
+        std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
     }
 
-    /// Asks until `understand` takes the answer. Returns nothing at the end of input.
+    pub fn at_terminal(screen: &Screen) -> Option<Self> {
+        Self::is_there().then(|| Self { screen: screen.clone() })
+    }
+
     async fn converse<T>(
         &self,
         question: &str,
@@ -32,23 +38,28 @@ impl Person {
         understand: impl Fn(&str) -> Option<T>,
     ) -> Option<T> {
         let _floor = self.screen.take_floor().await;
-        // What was typed before the question is no answer to it.
-        while matches!(typed_line(), Typed::Line(_)) {}
-        terminal::line(question);
-        loop {
-            let _ = write!(std::io::stderr(), "{prompt} ");
-            let unanswered = EndOfLine;
-            let line = loop {
-                match typed_line() {
-                    Typed::Line(line) => break line,
-                    Typed::Nothing => tokio::time::sleep(KEYBOARD_POLL).await,
-                    Typed::End => return None,
-                }
-            };
-            std::mem::forget(unanswered);
-            if let Some(answer) = understand(line.trim()) {
-                return Some(answer);
+        ask(question, prompt, understand).await
+    }
+}
+
+/// Asks until `understand` takes the answer. Returns nothing at the end of input.
+async fn ask<T>(question: &str, prompt: &str, understand: impl Fn(&str) -> Option<T>) -> Option<T> {
+    // What was typed before the question is no answer to it.
+    while matches!(typed_line(), Typed::Line(_)) {}
+    terminal::line(question);
+    loop {
+        let _ = write!(std::io::stderr(), "{prompt} ");
+        let unanswered = EndOfLine;
+        let line = loop {
+            match typed_line() {
+                Typed::Line(line) => break line,
+                Typed::Nothing => tokio::time::sleep(KEYBOARD_POLL).await,
+                Typed::End => return None,
             }
+        };
+        std::mem::forget(unanswered);
+        if let Some(answer) = understand(line.trim()) {
+            return Some(answer);
         }
     }
 }
@@ -82,23 +93,38 @@ fn typed_line() -> Typed {
     }
 }
 
-fn yes_or_no(answer: &str) -> Option<bool> {
-    match answer.to_lowercase().as_str() {
-        "y" | "yes" => Some(true),
-        "n" | "no" => Some(false),
-        _ => None,
-    }
-}
-
 #[async_trait]
 impl PermissionResolver for Person {
     async fn resolve(&self, request: &PermissionRequest) -> Permission {
-        let input = request.input.as_ref().map(|input| format!("\n{input:#}")).unwrap_or_default();
+        let input =
+            input_of(&request.tool_call).map(|input| format!("\n{input:#}")).unwrap_or_default();
         let (label, title) = (styled(one_line(&request.label)).bold(), one_line(&request.title));
         let question = format!("{label} asks for permission: {title}{}", inert(&input));
         let answer = self
             .converse(&question, "Allow? [y/N]", |answer| Some(yes_or_no(answer) == Some(true)));
         if answer.await == Some(true) { Permission::Allow } else { Permission::Deny }
+    }
+
+    fn channel(&self) -> AnswerChannel {
+        AnswerChannel::Terminal
+    }
+
+    fn takes_forms(&self) -> bool {
+        true
+    }
+
+    async fn elicit(&self, request: &Elicitation) -> Option<Map<String, Value>> {
+        let _floor = self.screen.take_floor().await;
+        let (label, message) = (styled(one_line(&request.label)).bold(), inert(&request.message));
+        let question = format!("{label} asks: {message}");
+        ask(&question, "Answer it? [y/n]", yes_or_no).await.filter(|yes| *yes)?;
+        let mut values = Map::new();
+        for field in form::fields(&request.schema) {
+            let question = inert(&field.question()).into_owned();
+            let value = ask(&question, field.prompt(), |typed| field.understand(typed));
+            values.extend(value.await?.map(|value| (field.name.to_owned(), value)));
+        }
+        Some(values)
     }
 }
 
@@ -113,17 +139,20 @@ impl CheckpointHandler for Person {
             }
             CheckpointKind::Input => self.converse(&question, ">", |text| Some(text.into())).await,
             CheckpointKind::Select => {
-                let list = (1..)
-                    .zip(choices)
-                    .map(|(number, choice)| format!("\n  {number}. {}", one_line(choice)));
+                // Numbering choices that are numbers would make an answer ambiguous.
+                let is_numbered = choices.iter().all(|choice| choice.parse::<usize>().is_err());
+                let list = (1..).zip(choices).map(|(number, choice)| match is_numbered {
+                    true => format!("\n  {number}. {}", one_line(choice)),
+                    false => format!("\n  - {}", one_line(choice)),
+                });
                 let choose = |answer: &str| {
-                    let numbered =
-                        answer.parse::<usize>().ok().and_then(|n| choices.get(n.checked_sub(1)?));
-                    numbered
-                        .or(choices.iter().find(|choice| *choice == answer))
-                        .map(|choice| choice.as_str().into())
+                    let number = answer.parse::<usize>().ok().filter(|_| is_numbered);
+                    let numbered = number.and_then(|n| choices.get(n.checked_sub(1)?));
+                    let named = choices.iter().find(|choice| *choice == answer);
+                    numbered.or(named).map(|choice| choice.as_str().into())
                 };
-                let prompt = format!("[1-{}]", choices.len());
+                let prompt =
+                    if is_numbered { format!("[1-{}]", choices.len()) } else { ">".into() };
                 self.converse(&(question + &list.collect::<String>()), &prompt, choose).await
             }
         }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use agentprism_core::agent::{Permission, PermissionResolver};
+use agentprism_core::agent::{Permission, PermissionResolver, Unattended};
 use agentprism_core::event::Event;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::text::without_bom;
@@ -100,6 +100,7 @@ struct Execution {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Permissions {
+    /// With no terminal, wait for `agentprism answer`
     Ask,
     Allow,
     Deny,
@@ -117,7 +118,7 @@ pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> 
         reuse: args.reuse,
         rerun: how.rerun.clone(),
     };
-    match service.start(request, how.attendant(&screen)?).await {
+    match service.start(request, how.attendant(&screen)).await {
         Err(ServiceError::Rejected(error)) => report::rejection(&error, how.json),
         started => follow(service, started?, screen, how.json).await,
     }
@@ -136,7 +137,7 @@ pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<
     let (id, rerun) = (args.run.clone(), how.rerun.clone());
     let request =
         ResumeRequest { id, limits: how.limits(), answers, retry_failed: args.retry_failed, rerun };
-    match service.resume(request, how.attendant(&screen)?).await {
+    match service.resume(request, how.attendant(&screen)).await {
         Err(error) if error.is_needless_resume() => {
             terminal::line(&format!("run {} had already completed, so nothing was run", args.run));
             report::outcome(&service.outcome(&args.run, None).await?, how.json)
@@ -152,7 +153,7 @@ async fn follow(
     json: bool,
 ) -> anyhow::Result<Exit> {
     let terminated = termination()?;
-    let shown = screen.follow(&run.id, &run.name, run.mock, events);
+    let shown = screen.follow(&run.id, &run.name, run.mock, Person::is_there(), events);
     let mut outcome = std::pin::pin!(run.outcome());
     let outcome = tokio::select! {
         outcome = &mut outcome => outcome,
@@ -171,23 +172,19 @@ impl Execution {
         GivenLimits { max_agents, concurrency, agent_retries: retries, max_cost, max_tokens }
     }
 
-    fn attendant(&self, screen: &Screen) -> Result<Attendant, ServiceError> {
+    fn attendant(&self, screen: &Screen) -> Attendant {
         let person = Person::at_terminal(screen).map(Arc::new);
         let permissions: Arc<dyn PermissionResolver> = match (self.permissions, person.clone()) {
             (Some(Permissions::Allow), _) => Arc::new(Permission::Allow),
             (Some(Permissions::Deny), _) | (None, None) => Arc::new(Permission::Deny),
             (Some(Permissions::Ask) | None, Some(person)) => person,
-            (Some(Permissions::Ask), None) => {
-                return Err(ServiceError::Input(
-                    "--permissions ask needs a terminal on stdin and stderr".to_owned(),
-                ));
-            }
+            (Some(Permissions::Ask), None) => Arc::new(Unattended),
         };
-        Ok(Attendant {
+        Attendant {
             permissions,
             checkpoints: person.map(|person| person as _),
             auto_resume: self.auto_resume,
-        })
+        }
     }
 }
 

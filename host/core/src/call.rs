@@ -82,6 +82,7 @@ pub enum Reuse {
     UnfinishedBefore,
     AlreadyUsed,
     EarlierChange,
+    UnansweredBefore,
     Rerun,
     OptedOut,
 }
@@ -103,6 +104,7 @@ impl Reuse {
             Self::UnfinishedBefore => "it did not finish before",
             Self::AlreadyUsed => "an equal call took the earlier result",
             Self::EarlierChange => "something before the checkpoint changed",
+            Self::UnansweredBefore => "nobody answered it before",
             Self::Rerun => "its label matches a rerun pattern",
             Self::OptedOut => "it has reuse: false",
         }

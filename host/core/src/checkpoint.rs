@@ -39,6 +39,11 @@ pub enum Headless {
 }
 
 impl Checkpoint {
+    /// The value that it takes with nobody to ask, if it takes one.
+    pub fn unattended(&self) -> Option<Value> {
+        (self.headless == Headless::Default).then(|| self.default.clone().unwrap_or(true.into()))
+    }
+
     /// What an answer looks like, for a hint.
     pub fn answer_form(&self) -> String {
         match self.kind {
@@ -61,8 +66,10 @@ impl Checkpoint {
                     Value::from(self.choices.clone())
                 ))
             }
-            CheckpointKind::Confirm if is_one_of(&["n", "no", "false"]) => {
-                Err(format!("a script takes the text {answer} for yes. To decline, answer false"))
+            CheckpointKind::Confirm if text.is_some() && !is_one_of(&["y", "yes", "true"]) => {
+                Err(format!(
+                    "a script takes the text {answer} for yes. To decline, answer false. To agree, true"
+                ))
             }
             _ => Ok(()),
         }
@@ -72,6 +79,6 @@ impl Checkpoint {
 /// A way to reach a person while the run is live.
 #[async_trait]
 pub trait CheckpointHandler: Send + Sync {
-    /// Returns nothing if nobody answers. Dropping the future withdraws the question.
+    /// Returns nothing if the person puts it off, which pauses the run. Dropping the future withdraws the question.
     async fn ask(&self, checkpoint: &Checkpoint) -> Option<Value>;
 }

@@ -4,6 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::truncate;
+
+const MOST_OUTPUT_BYTES: usize = 64 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ErrorCode {
@@ -11,6 +15,7 @@ pub enum ErrorCode {
     AgentEmptyOutput,
     AgentExecutionError,
     AgentLimitExceeded,
+    AgentTimeout,
     AuthRequired,
     BudgetExceeded,
     CheckpointRequired,
@@ -43,11 +48,14 @@ pub struct WorkflowError {
     /// The place in the script, once it is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub location: Option<Box<SourceLocation>>,
+    /// What the agent had said, when its call failed all the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Box<str>>,
 }
 
 impl WorkflowError {
     pub fn fatal(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), recoverable: false, location: None }
+        Self { code, message: message.into(), recoverable: false, location: None, output: None }
     }
 
     pub fn recoverable(code: ErrorCode, message: impl Into<String>) -> Self {
@@ -61,6 +69,11 @@ impl WorkflowError {
 
     pub fn at(self, location: Option<SourceLocation>) -> Self {
         Self { location: location.map(Box::new), ..self }
+    }
+
+    pub fn with_output(self, output: &str) -> Self {
+        let output = truncate(output.trim(), MOST_OUTPUT_BYTES);
+        Self { output: (!output.is_empty()).then(|| output.into()), ..self }
     }
 
     /// The message, then the place and the source line if there is one.

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::agent::{AnswerChannel, PendingPermission, PermissionOption};
 use crate::call::{CallInfo, CallKind, Reuse, Source};
 use crate::pause::Pause;
 use crate::preview::Preview;
@@ -42,6 +43,18 @@ pub enum Event {
         entry: TranscriptEntry,
     },
     AgentEnd(AgentEnd),
+    /// A call waits for an answer from any process.
+    PermissionPending {
+        permission: Box<PendingPermission>,
+    },
+    PermissionAnswered {
+        call_index: CallIndex,
+        permission_id: String,
+        title: String,
+        /// With none, the request was cancelled.
+        option: Option<PermissionOption>,
+        channel: AnswerChannel,
+    },
     /// A checkpoint has its answer.
     Checkpoint {
         call_index: CallIndex,

@@ -1,5 +1,9 @@
 //! The limits on users' JSON.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 /// With the envelopes of ACP and MCP around it, such a value still parses.
@@ -15,4 +19,77 @@ pub fn is_too_deep(value: &Value) -> bool {
         }
     }
     exceeds(value, MOST_DEPTH)
+}
+
+/// Makes a peer's message fit to parse, since one that is refused whole gets no reply.
+pub fn mend(json: &str) -> Cow<'_, str> {
+    match without_lone_surrogates(json) {
+        Cow::Borrowed(json) => without_depths(json),
+        Cow::Owned(json) => without_depths(&json).into_owned().into(),
+    }
+}
+
+/// JavaScript programs send half of an emoji when they cut a string.
+fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        let escapes = r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)";
+        Regex::new(escapes).expect("a valid pattern")
+    });
+    if !json.contains("\\ud") && !json.contains("\\uD") {
+        return json.into();
+    }
+    ESCAPES.replace_all(json, |found: &Captures| match found.get(1) {
+        Some(_) => "\u{fffd}".to_owned(),
+        None => found[0].to_owned(),
+    })
+}
+
+/// Puts `null` for what nests too deep to parse. What is left still fails [`is_too_deep`].
+fn without_depths(json: &str) -> Cow<'_, str> {
+    const MOST_PARSED_DEPTH: usize = 120;
+    let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
+    let (mut mended, mut copied) = (String::new(), 0);
+    for (at, byte) in json.bytes().enumerate() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => {
+                depth += 1;
+                if depth == MOST_PARSED_DEPTH + 1 {
+                    mended.extend([&json[copied..at], "null"]);
+                    copied = json.len();
+                }
+            }
+            b']' | b'}' if !in_string => {
+                if depth == MOST_PARSED_DEPTH + 1 {
+                    copied = at + 1;
+                }
+                depth = depth.saturating_sub(1);
+            }
+            _ => {}
+        }
+    }
+    if copied == 0 { json.into() } else { (mended + &json[copied..]).into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unpaired_surrogate_is_replaced() {
+        let json = r#""\ud83d\ude00 \ud83d \\ud83d \uDE00""#;
+        let text: String = serde_json::from_str(&mend(json)).unwrap();
+        assert_eq!(text, "😀 \u{fffd} \\ud83d \u{fffd}");
+    }
+
+    #[test]
+    fn a_message_with_a_deep_part_keeps_its_other_parts() {
+        let (open, close) = ("[".repeat(500), "]".repeat(500));
+        let json = format!(r#"{{"a": "\"{open}", "deep": {open}"]"{close}, "id": 7}}"#);
+        let value: Value = mend(&json).parse().unwrap();
+        assert_eq!((value["a"].as_str().unwrap().len(), &value["id"]), (501, &7.into()));
+        assert!(is_too_deep(&value["deep"]));
+    }
 }

@@ -14,6 +14,8 @@ pub enum PauseReason {
     UsageLimit,
     CheckpointRequired,
     Budget,
+    /// A call has a session to continue, and its agent's program is not here.
+    BackendMissing,
     Requested,
     /// Its process shut down or died.
     Interrupted,
@@ -28,7 +30,7 @@ impl PauseReason {
             Self::CheckpointRequired => Some(ErrorCode::CheckpointRequired),
             Self::Budget => Some(ErrorCode::BudgetExceeded),
             Self::Requested => Some(ErrorCode::PauseRequested),
-            Self::Interrupted => None,
+            Self::BackendMissing | Self::Interrupted => None,
             Self::PersistenceError => Some(ErrorCode::PersistenceError),
         }
     }

@@ -50,6 +50,12 @@ impl Preview {
         Self { text: truncate(&json, MOST_BYTES).into_owned(), ..preview }
     }
 
+    /// A smaller value of the same shape, and what was done to it.
+    pub fn of_shape(value: &Value) -> (Value, Self) {
+        let mut preview = Self::default();
+        (preview.shrink(value, MOST_DEPTH), preview)
+    }
+
     fn shrink(&mut self, value: &Value, depth: usize) -> Value {
         match value {
             Value::String(text) => self.shrink_text(text).into(),

@@ -7,16 +7,18 @@ use regex::{Captures, Regex};
 
 pub const REDACTED: &str = "[REDACTED]";
 
+const LONGEST_WORD: usize = 15;
 const SECRET_NAME: &str = r"(?i-u:password|passwd|secret|token|api[_-]?key|credential|authorization|cookie|private[_-]?key)";
 
 /// Each pattern hides what it matches, except a group named `keep` at its start.
 static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     [
         r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
+        r#"(?<keep>(?i-u:\b(?:authorization|cookie)): +)[A-Za-z_][^\r\n"']*"#,
         r"(?<keep>(?-u:\b)(?:Bearer|Basic) +)(?<opaque>[A-Za-z0-9._~+/-]{8,}=*)",
         r"(?<keep>[a-z]://)[^/@ \t\r\n]+(?<tail>@)",
         r"(?-u:\b)eyJ[A-Za-z0-9_-]{4,}\.[A-Za-z0-9_-]{4,}\.[A-Za-z0-9_-]*",
-        r"(?-u:\b)(?:sk-|gh[pousr]_|github_pat_|xox[bp]-)[A-Za-z0-9_-]{8,}",
+        r"(?-u:\b)(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|AIza|xox[bp]-)[A-Za-z0-9_-]{8,}",
         r"(?-u:\b)A[KS]IA[A-Z0-9]{12,}",
         &format!(
             r#"(?<keep>(?<name>[A-Za-z0-9_-]*{SECRET_NAME}[A-Za-z0-9_-]*)\\?["']? *[:=] *)(?<value>\\?"[^"]*"|'[^']*'|[^ \t\r\n,;&"'}}]+)"#
@@ -64,9 +66,23 @@ fn is_harmless(found: &Captures) -> bool {
         return !blob.split('/').any(mixed);
     }
     if let Some(opaque) = found.name("opaque") {
-        return opaque.as_str().trim_end_matches('.').bytes().all(|byte| byte.is_ascii_lowercase());
+        let word = opaque.as_str().trim_end_matches('.');
+        return word.len() <= LONGEST_WORD && word.bytes().all(|byte| byte.is_ascii_lowercase());
     }
-    found.name("name").is_some_and(|name| !is_secret_field(name.as_str(), &found["value"]))
+    let Some(name) = found.name("name").map(|name| name.as_str()) else { return false };
+    static VERSION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^[\\"']*[\^~v=]*[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?[\\"'.]*$"#)
+            .expect("a valid pattern")
+    });
+    // A key can be 40 hex digits too, so only a name that merely mentions secrets keeps them.
+    static BRANCH: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!("^(?:[a-z0-9]+-)*{SECRET_NAME}s?(?:-[a-z0-9]+)+$"))
+            .expect("a valid pattern")
+    });
+    let value = &found["value"];
+    let is_hash = value.len() == 40 && value.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_branch = || BRANCH.is_match(name) && !name.ends_with("key");
+    !is_secret_field(name, value) || VERSION.is_match(value) || (is_hash && is_branch())
 }
 
 #[cfg(test)]
@@ -79,6 +95,11 @@ mod tests {
             ("sent Bearer abc123.def456 today", "sent Bearer [REDACTED] today"),
             ("https://me:hunter2@example.com/a", "https://[REDACTED]@example.com/a"),
             ("key sk-ant-0123456789abcdef.", "key [REDACTED]."),
+            ("Authorization: token 0123456789abcdef\nnext", "Authorization: [REDACTED]\nnext"),
+            ("Cookie: a=1; session=abc", "Cookie: [REDACTED]"),
+            ("Bearer qwertyuiopasdfghjkl", "Bearer [REDACTED]"),
+            ("sk_live_0123456789 glpat-0123456789", "[REDACTED] [REDACTED]"),
+            ("token: 3f786850e387550fdab836ed7e6dc881de23001b", "token: [REDACTED]"),
             ("AKIAIOSFODNN7EXAMPLE", "[REDACTED]"),
             ("eyJhbGciOi.eyJzdWIiOi.c2lnbmF0dXJl", "[REDACTED]"),
             ("DB_PASSWORD=hunter2 next", "DB_PASSWORD=[REDACTED] next"),
@@ -99,6 +120,8 @@ mod tests {
             "src/main/java/com/example/Service2/Handlers/Main",
             "Basic authentication failed",
             "inputTokens: 1200",
+            r#"jsonwebtoken: 9.0.2, "js-tokens": "^4.0.0", cookie-parser=1.4.6, cookie: 0.7.1"#,
+            "secret-fix: 3f786850e387550fdab836ed7e6dc881de23001b",
             "task-management-overview",
         ];
         for text in cases {

@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use crate::agent::{AnswerChannel, Permission};
 use crate::pause::Pause;
 use crate::{CallIndex, WorkflowError};
 
@@ -148,10 +149,11 @@ fn dollars(amount: f64) -> String {
 }
 
 /// What any process may ask of a run's owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Control {
     Stop,
     Pause,
     Cancel(CallIndex),
+    Answer { permission_id: String, permission: Permission, channel: AnswerChannel },
 }

@@ -1,8 +1,9 @@
 //! Checks the input of an `agent()` or `checkpoint()` request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU64;
 
-use agentprism_core::agent::{Effort, OptionValue};
+use agentprism_core::agent::{Effort, Image, McpServer, OptionValue};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::text::{self, near_miss, truncate};
 use serde::Deserialize;
@@ -11,6 +12,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 const MOST_NAME_BYTES: usize = 512;
+const MOST_IMAGE_BYTES: usize = 8 << 20;
 
 /// The options of one function.
 struct Keys {
@@ -37,18 +39,14 @@ const AGENT: Keys = Keys {
         "isolation",
         "retries",
         "reuse",
-    ],
-    unsupported: &[
-        "agentType",
-        "hostTools",
         "images",
         "mcpServers",
         "meta",
         "promptMeta",
-        "stallMs",
-        "tier",
         "timeoutMs",
+        "stallMs",
     ],
+    unsupported: &["agentType", "hostTools", "tier"],
     // Every session stays with its agent, and a replay never looks at files.
     without_effect: &["keepSession", "resume"],
     most_bytes: 1 << 20,
@@ -83,6 +81,26 @@ pub struct AgentOptions {
     pub isolation: Option<Isolation>,
     pub retries: Option<f64>,
     pub reuse: Option<bool>,
+    pub images: Vec<Image>,
+    pub mcp_servers: Vec<McpServer>,
+    pub meta: Map<String, Value>,
+    pub prompt_meta: Map<String, Value>,
+    pub timeout_ms: Option<Millis>,
+    pub stall_ms: Option<Millis>,
+}
+
+/// A time limit. As with `null`, 0 means none.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Millis(pub Option<NonZeroU64>);
+
+impl TryFrom<f64> for Millis {
+    type Error = &'static str;
+
+    fn try_from(millis: f64) -> Result<Self, Self::Error> {
+        let limit = Self(NonZeroU64::new(millis.ceil() as u64));
+        if millis < 0.0 { Err("a time limit cannot be negative") } else { Ok(limit) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -102,6 +120,12 @@ pub fn agent(input: &str) -> Result<Parsed<AgentOptions>, String> {
         if options.config_options.contains_key("model") {
             return Err("`configOptions` cannot set the model. Use the option `model`".to_owned());
         }
+        let mut names = HashSet::new();
+        if let Some(name) =
+            options.mcp_servers.iter().map(McpServer::name).find(|n| !names.insert(*n))
+        {
+            return Err(format!("option `mcpServers` names \"{name}\" twice"));
+        }
         if options.model.as_ref().is_some_and(|model| model.len() > MOST_NAME_BYTES) {
             return Err(format!("option `model` is longer than {}", text::bytes(MOST_NAME_BYTES)));
         }
@@ -119,8 +143,34 @@ pub fn checkpoint(input: &str) -> Result<Parsed<Checkpoint>, String> {
         if options.kind == CheckpointKind::Select && options.choices.is_empty() {
             return Err("the kind \"select\" needs `choices`".to_owned());
         }
-        Ok(())
+        match options.default.as_ref().filter(|_| options.kind == CheckpointKind::Select) {
+            Some(default @ Value::String(_)) => options
+                .check_answer(default)
+                .map_err(|problem| format!("option `default`: {problem}")),
+            _ => Ok(()),
+        }
     })
+}
+
+/// Images have a limit of their own, since they parse into no more than their text.
+fn image_bytes(options: &RawValue) -> Result<usize, String> {
+    #[derive(Deserialize)]
+    struct Attached<'a> {
+        #[serde(borrow)]
+        images: &'a RawValue,
+    }
+    let Ok(Attached { images }) = serde_json::from_str(options.get()) else { return Ok(0) };
+    if images.get().len() > MOST_IMAGE_BYTES {
+        return Err(format!("option `images` is larger than {}", text::bytes(MOST_IMAGE_BYTES)));
+    }
+    let parsed = serde_json::from_str::<Vec<Image>>(images.get());
+    let is_small = images.get().len() <= AGENT.most_bytes;
+    match parsed {
+        Ok(_) => Ok(images.get().len()),
+        // The full parse names the place.
+        Err(_) if is_small => Ok(0),
+        Err(error) => Err(format!("option `images`: {error}")),
+    }
 }
 
 /// A label or a phase title as it is kept and shown.
@@ -141,7 +191,7 @@ impl Keys {
             if prompt.trim().is_empty() {
                 return Err("the prompt is blank".to_owned());
             }
-            if options.get().len() > self.most_bytes {
+            if options.get().len() - image_bytes(options)? > self.most_bytes {
                 return Err(format!(
                     "the options are larger than {}",
                     text::bytes(self.most_bytes)

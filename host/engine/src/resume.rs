@@ -61,11 +61,17 @@ impl Engine {
                 ))
             })
             .await?;
-        let Answered { mut changes, warnings } = answered?;
+        let Answered { mut changes, mut warnings } = answered?;
 
         let retries = retry_failed || !rerun.is_empty() || record.status == RunStatus::Failed;
         if record.status == RunStatus::Completed && !retries {
-            return Err(ResumeError::Completed);
+            let conflict = warnings.pop().map(|warning| format!("it has completed, and {warning}"));
+            return Err(conflict.map_or(ResumeError::Completed, ResumeError::Mismatch));
+        }
+        if retries && !changes.is_empty() {
+            warnings.push(
+                "an answer does not hold if a call before its checkpoint runs again".to_owned(),
+            );
         }
         if !Path::new(&record.project_dir).is_dir() {
             return Err(ResumeError::Mismatch(format!(

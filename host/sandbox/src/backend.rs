@@ -8,10 +8,11 @@ use wasmtime::component::{HasSelf, Linker};
 
 use self::bindings::agentprism::backend::{connection, description};
 pub use self::bindings::exports::agentprism::backend::driver::{
-    Answer, Failure, FailureKind, Opened, OptionValue, Settings, Turn,
+    Answer, AnswerSchema, Failure, FailureKind, Opened, Opening, OptionValue, OutputTool, Settings,
+    Turn,
 };
 pub use self::connection::{Notification, RpcError, Transcript};
-pub use self::description::{Descriptor, Sharing};
+pub use self::description::{Descriptor, HarmlessMeta, Sharing};
 use crate::limits::{Meter, Metered, enter, metered_store};
 use crate::ticker::Clock;
 use crate::{GuestLimits, Sandbox, SandboxError, Trap};

@@ -7,18 +7,19 @@ use sha2::{Digest, Sha256};
 /// The backend of a run that names none.
 pub const DEFAULT_BACKEND: &str = "claude";
 
-/// Backend names that always route, so that `codex/…` is never taken for a model of another
-/// backend. One with no plugin of its own uses the generic plugin and needs a command.
-pub const BACKEND_NAMES: [&str; 4] = ["claude", "codex", "opencode", "pi"];
-
 pub static SCRIPT_RUNTIME: Builtin =
     Builtin::new("quickjs", include_bytes!("../components/quickjs.wasm"));
 
+/// Drives a backend whose name is not among the others.
 pub static GENERIC: Builtin = Builtin::new("generic", include_bytes!("../components/generic.wasm"));
 
-static CLAUDE: Builtin = Builtin::new("claude", include_bytes!("../components/claude.wasm"));
-
-pub static BACKENDS: [&Builtin; 2] = [&CLAUDE, &GENERIC];
+/// Each is also a backend of the same name.
+pub static VENDORS: [Builtin; 4] = [
+    Builtin::new("claude", include_bytes!("../components/claude.wasm")),
+    Builtin::new("codex", include_bytes!("../components/codex.wasm")),
+    Builtin::new("opencode", include_bytes!("../components/opencode.wasm")),
+    Builtin::new("pi", include_bytes!("../components/pi.wasm")),
+];
 
 pub struct Builtin {
     pub name: &'static str,

@@ -1,7 +1,8 @@
-//! Stops and pauses any run. A request goes through the store, whichever process owns the run.
+//! Stops, pauses and answers any run. A request goes through the store, whichever process owns the run.
 
 use std::time::Duration;
 
+use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission};
 use agentprism_core::call::{CallKind, CallState};
 use agentprism_core::event::Event;
 use agentprism_core::run::{Control, Ending, RunStatus};
@@ -67,12 +68,16 @@ impl Service {
     }
 
     /// The run pauses once its running calls have finished, and this does not wait for that.
+    /// One that waits for a quota to reset will not resume by itself.
     pub async fn pause(&self, id: &RunId) -> Result<Effect, ServiceError> {
-        if self.record(id).await?.status != RunStatus::Running {
-            return Ok(Effect::Needless);
-        }
+        let run = self.record(id).await?;
+        let effect = match run.status {
+            RunStatus::Running => Effect::Pending,
+            RunStatus::Paused if run.pause.is_some_and(|p| p.resets_at.is_some()) => Effect::Done,
+            _ => return Ok(Effect::Needless),
+        };
         self.store().await?.request(id.clone(), Control::Pause).await?;
-        Ok(Effect::Pending)
+        Ok(effect)
     }
 
     /// The call gives the script `null`, and the run goes on.
@@ -95,6 +100,54 @@ impl Service {
         self.store().await?.request(id.clone(), Control::Cancel(call)).await?;
         let deadline = Instant::now() + PATIENCE;
         while self.calls_in_flight(id).await?.iter().any(|(index, _)| *index == call) {
+            if Instant::now() > deadline {
+                return Ok(Effect::Pending);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Ok(Effect::Done)
+    }
+
+    /// In the order of their calls.
+    pub async fn pending_permissions(
+        &self,
+        id: &RunId,
+    ) -> Result<Vec<PendingPermission>, ServiceError> {
+        let calls = self.view(id, None, |reader, run| Ok(reader.calls(run)?)).await?;
+        Ok(calls.into_iter().flat_map(|call| call.presence.permissions).collect())
+    }
+
+    pub async fn answer(
+        &self,
+        id: &RunId,
+        permission_id: &str,
+        permission: Permission,
+        channel: AnswerChannel,
+    ) -> Result<Effect, ServiceError> {
+        let find = async || {
+            let all = self.pending_permissions(id).await?;
+            Ok::<_, ServiceError>(all.into_iter().find(|p| p.permission_id == permission_id))
+        };
+        let Some(pending) = find().await? else {
+            return Err(ServiceError::Input(format!(
+                "run {id} is not waiting on a request {permission_id}"
+            )));
+        };
+        let options = &pending.request.options;
+        if matches!(permission, Permission::Allow | Permission::Select(_))
+            && permission.among(options).is_none()
+        {
+            let ids: Vec<_> = options.iter().map(|option| option.option_id.as_str()).collect();
+            return Err(ServiceError::Input(format!(
+                "the agent has no such option. It offers {}",
+                ids.join(", ")
+            )));
+        }
+        let answer =
+            Control::Answer { permission_id: permission_id.to_owned(), permission, channel };
+        self.store().await?.request(id.clone(), answer).await?;
+        let deadline = Instant::now() + PATIENCE;
+        while find().await?.is_some() {
             if Instant::now() > deadline {
                 return Ok(Effect::Pending);
             }

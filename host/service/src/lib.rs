@@ -1,6 +1,7 @@
 //! The operations that every door offers: the CLI, the MCP server and the library only translate
 //! to and from these. This is not a public API.
 
+mod backends;
 mod control;
 mod error;
 mod housekeeping;
@@ -13,12 +14,14 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use agentprism_agents::handlers::Handlers;
 use agentprism_agents::{Agents, CHECKER_MODE, serve_checker};
 use agentprism_core::config::Config;
 use agentprism_engine::Engine;
 use agentprism_sandbox::Sandbox;
 use agentprism_sandbox::process::{GUARD_MODE, serve_guard};
 use agentprism_store::{Store, StoreError};
+use futures::future::OptionFuture;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -56,7 +59,7 @@ impl Service {
         let sandbox = Sandbox::new(config.cache_dir.clone());
         Self {
             engine: Engine::new(sandbox.clone(), config.limits),
-            agents: Arc::new(Agents::new(config.clone(), sandbox)),
+            agents: Arc::new(Agents::new(config.clone(), sandbox, Handlers::default())),
             store: OnceCell::new(),
             runs: TaskTracker::new(),
             shutdown: CancellationToken::new(),
@@ -78,7 +81,9 @@ impl Service {
         self.interrupt();
         self.runs.close();
         self.runs.wait().await;
-        self.agents.shutdown().await;
+        // The log is as durable as the main file, so a failure here loses nothing.
+        let consolidated = OptionFuture::from(self.store.get().map(Store::consolidate));
+        let _ = tokio::join!(self.agents.shutdown(), consolidated);
     }
 
     async fn store(&self) -> Result<&Store, StoreError> {

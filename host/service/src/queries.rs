@@ -87,7 +87,10 @@ impl Service {
         {
             match self.view(&id, None, |reader, run| Ok(RunSummary::read(reader, run)?)).await {
                 Err(ServiceError::UnknownRun { .. }) => {}
-                run => runs.push(run?),
+                Err(error) => {
+                    tracing::warn!("run {id} is left out, since it cannot be read: {error}")
+                }
+                Ok(run) => runs.push(run),
             }
         }
         Ok(runs)

@@ -9,7 +9,7 @@ use agentprism_core::agent::{AgentRunner, PermissionResolver};
 use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::event::Event;
 use agentprism_core::pause::Pause;
-use agentprism_core::run::{GivenLimits, RunLimits, RunStatus};
+use agentprism_core::run::{Control, GivenLimits, RunLimits, RunStatus};
 use agentprism_core::time::Timestamp;
 use agentprism_core::{CallIndex, RunId};
 use agentprism_engine::{Admitted, ResumeError, ResumeSpec, ReuseSpec, RunLinks, RunSpec};
@@ -224,7 +224,7 @@ impl Service {
     }
 
     /// Returns true when the quota that paused the run has reset, unless someone else has
-    /// resumed or stopped the run meanwhile.
+    /// resumed, paused or stopped the run meanwhile.
     async fn wait_for_reset(
         &self,
         id: &RunId,
@@ -243,8 +243,12 @@ impl Service {
         });
         loop {
             tokio::time::sleep(RESET_POLL).await;
-            let run = self.record(id).await?;
-            if (run.status, run.ended_at) != (RunStatus::Paused, paused.ended_at) {
+            let read =
+                self.view(id, None, |reader, run| Ok((run.clone(), reader.controls(&run.id, 0)?)));
+            let (run, controls) = read.await?;
+            if (run.status, run.ended_at) != (RunStatus::Paused, paused.ended_at)
+                || controls.iter().any(|(_, control)| *control == Control::Pause)
+            {
                 return Ok(false);
             }
             if Timestamp::now() >= due {

@@ -69,7 +69,7 @@ CREATE TABLE calls (
     worktree TEXT,
     session  TEXT, -- JSON
     usage    TEXT, -- JSON
-    activity TEXT,
+    presence TEXT, -- JSON: what its agent is doing, while it runs
     -- The entry that settled it.
     journal  INTEGER,
     PRIMARY KEY (attempt, call)

@@ -10,7 +10,7 @@ use agentprism_core::{CallIndex, RunId};
 use rusqlite::{Connection, Params, params};
 
 use crate::column::{Json, Name};
-use crate::records::{Admission, CallPlan, JournalEntry, NoteKind, ReusePlan};
+use crate::records::{Admission, CallPlan, JournalEntry, NoteKind, Presence, ReusePlan};
 
 pub struct NewRun {
     pub id: RunId,
@@ -57,7 +57,7 @@ pub enum Change {
     CallProgress {
         call: CallIndex,
         usage: TokenUsage,
-        activity: Option<String>,
+        presence: Presence,
     },
     /// Also makes it the call's worktree.
     Worktree(CallIndex, Box<Worktree>),
@@ -182,10 +182,10 @@ impl<'a> Target<'a> {
                 "UPDATE calls SET session = ? WHERE attempt = ? AND call = ?",
                 params![Json(session), attempt, call.0],
             ),
-            Change::CallProgress { call, usage, activity } => execute(
+            Change::CallProgress { call, usage, presence } => execute(
                 db,
-                "UPDATE calls SET usage = ?, activity = ? WHERE attempt = ? AND call = ?",
-                params![Json(usage), activity, attempt, call.0],
+                "UPDATE calls SET usage = ?, presence = ? WHERE attempt = ? AND call = ?",
+                params![Json(usage), Json(presence), attempt, call.0],
             ),
             Change::Worktree(call, worktree) => {
                 save_worktree(db, worktree)?;
@@ -256,7 +256,7 @@ impl<'a> Target<'a> {
         )?;
         execute(
             self.db,
-            "UPDATE calls SET state = ?, journal = ?, activity = NULL WHERE attempt = ? AND call = ?",
+            "UPDATE calls SET state = ?, journal = ?, presence = NULL WHERE attempt = ? AND call = ?",
             params![Name(state), seq, self.attempt, call],
         )
     }
@@ -284,7 +284,8 @@ impl<'a> Target<'a> {
     }
 
     fn set_open_calls(&self, state: CallState) -> rusqlite::Result<()> {
-        let sql = "UPDATE calls SET state = ? WHERE attempt = ? AND journal IS NULL";
+        let sql =
+            "UPDATE calls SET state = ?, presence = NULL WHERE attempt = ? AND journal IS NULL";
         execute(self.db, sql, params![Name(state), self.attempt])
     }
 }

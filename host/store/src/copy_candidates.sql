@@ -11,12 +11,18 @@ SELECT ?1, coalesce(j.seq, size.entries + c.call), c.call, c.after, c.info ->> '
 FROM size, calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
 WHERE c.attempt = ?2
 UNION ALL
--- If it was cut short, the agents' results that it had inherited and not yet reached.
+-- If it was cut short, the results that it had inherited and not yet reached. A person's answer is
+-- no longer one to reuse, but its checkpoint must still be put to a person.
 SELECT ?1, size.entries + size.calls + old.seq, size.calls + old.call, old.after, old.kind,
-       old.label, old.identity, old.state, old.base, old.worktree, NULL, old.source, old.value
+       old.label, old.identity, iif(old.kind = 'agent', 'done', 'unfinished'), old.base,
+       old.worktree, NULL, old.source, old.value
 FROM size, candidates old
-WHERE old.attempt = ?2 AND old.state = 'done' AND old.kind = 'agent'
+WHERE old.attempt = ?2
+  AND iif(old.kind = 'agent', old.state = 'done', old.source IN ('live', 'injected'))
   AND (SELECT status FROM attempts WHERE key = ?2) != 'completed'
   AND old.seq NOT IN (SELECT reused FROM journal WHERE attempt = ?2 AND reused IS NOT NULL)
-  -- A result that it was told to replace stays replaced.
+  -- A result that it was told to replace stays replaced, whether or not it got that far.
   AND old.identity NOT IN (SELECT identity FROM calls WHERE attempt = ?2 AND reuse = 'rerun')
+  AND NOT EXISTS (SELECT 1 FROM attempts, json_each(attempts.reuse, '$.rerun') AS pattern
+                  WHERE attempts.key = ?2 AND old.kind = 'agent'
+                    AND old.label GLOB replace(pattern.value, '[', '[[]'))

@@ -27,6 +27,10 @@ pub(crate) enum Problem {
         "its database belongs to another program. Move it away, or set AGENTPRISM_PERSISTENCE_ROOT"
     )]
     Foreign,
+    #[error(
+        "store.db is empty or missing, but store.db-wal is not. Restore the first, or move the second away"
+    )]
+    Emptied,
     #[error("run {run} is damaged: {problem}")]
     Damaged { run: RunId, problem: String },
     #[error("its writer has stopped")]

@@ -74,12 +74,20 @@ impl Store {
     pub async fn request(&self, id: RunId, control: Control) -> Result<(), StoreError> {
         let sql = "INSERT INTO controls SELECT NULL, key, ? FROM runs WHERE id = ?";
         self.queue
-            .sync(move |db| changes::execute(db, sql, params![Json(control), id.as_str()]))
+            .sync(move |db| changes::execute(db, sql, params![Json(&control), id.as_str()]))
             .await
     }
 
     pub async fn save_worktree(&self, worktree: Worktree) -> Result<(), StoreError> {
         self.queue.sync(move |db| changes::save_worktree(db, &worktree)).await
+    }
+
+    /// Moves what it can of the write-ahead log into the main file, for those who copy only that.
+    pub async fn consolidate(&self) -> Result<(), StoreError> {
+        let connection = self.reader.clone();
+        let checkpoint =
+            move || Ok(connection.lock().query_row("PRAGMA wal_checkpoint", [], |_| Ok(()))?);
+        blocking(&self.root, checkpoint).await
     }
 
     /// All that `read` sees is from one moment.

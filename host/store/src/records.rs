@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agentprism_core::agent::SessionRef;
+use agentprism_core::agent::{PendingPermission, SessionRef};
 use agentprism_core::call::{CallInfo, CallKind, CallState, Reuse, Source};
 use agentprism_core::event::Projection;
 use agentprism_core::pause::Pause;
@@ -83,10 +83,21 @@ pub struct CallRecord {
     pub state: CallState,
     pub plan: CallPlan,
     pub usage: TokenUsage,
-    pub activity: Option<String>,
+    /// Empty unless it is running.
+    pub presence: Presence,
     /// Of its journal entry, once it has one.
     pub source: Option<Source>,
     pub error: Option<WorkflowError>,
+}
+
+/// What a running call's agent is doing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Presence {
+    pub activity: Option<String>,
+    /// When it last gave a sign of life.
+    pub active_at: Option<Timestamp>,
+    pub permissions: Vec<PendingPermission>,
 }
 
 /// How a call is to be served. It is decided once, and holds when the run is resumed.
@@ -123,6 +134,8 @@ pub struct Candidate {
     pub identity: String,
     /// Only one that is done has a result to reuse.
     pub state: CallState,
+    /// For a checkpoint that nobody answered, the default that it took.
+    pub default: Option<Value>,
     pub plan: CallPlan,
 }
 

@@ -23,6 +23,11 @@ pub fn open(root: &Path) -> Result<Connection, Problem> {
     // Turning on WAL does not wait for other processes, so they take turns.
     let turn = File::open(root)?;
     turn.lock()?;
+    // SQLite would take this for a new database, and delete the log that may still hold the old.
+    let size = |name: &str| std::fs::metadata(root.join(name)).map_or(0, |file| file.len());
+    if size(FILE) == 0 && size(&format!("{FILE}-wal")) > 0 {
+        return Err(Problem::Emptied);
+    }
     // SQLite gives its other files the mode of this one. An existing one must stay unopened:
     // closing it would release the locks that SQLite holds on it in this process.
     match OpenOptions::new().write(true).create_new(true).mode(0o600).open(root.join(FILE)) {

@@ -1,6 +1,6 @@
 //! Builds a [`Descriptor`].
 
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::{AuthMethod, Descriptor, HarmlessMeta, Launch, Needs, Sharing};
 
@@ -19,14 +19,59 @@ impl Descriptor {
             client_capabilities: json!({"session": {"notices": {}}}).to_string(),
             sharing: Sharing::Shared,
             wants_output_tool: false,
+            replays_only_whole_messages: false,
             harmless_meta: HarmlessMeta::Only(Vec::new()),
             needs: Needs { read: Vec::new(), write: Vec::new(), env: Vec::new(), network: true },
         }
     }
 
     /// Adds a way to start the agent. Earlier ones are preferred.
-    pub fn launch(mut self, command: &str, args: &[&str]) -> Self {
-        self.launch.push(Launch { command: command.to_owned(), args: owned(args) });
+    pub fn launch(self, command: &str, args: &[&str]) -> Self {
+        self.launch_with(Launch::new(command, args))
+    }
+
+    /// Adds a way to start the agent that has conditions.
+    pub fn launch_with(mut self, launch: Launch) -> Self {
+        self.launch.push(launch);
+        self
+    }
+
+    /// Gives the agent a variable, unless the user has set it.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Adds a key to the `clientCapabilities` of `initialize`.
+    pub fn client_capability(mut self, name: &str, value: Value) -> Self {
+        let mut capabilities: Map<_, _> =
+            serde_json::from_str(&self.client_capabilities).unwrap_or_default();
+        capabilities.insert(name.to_owned(), value);
+        self.client_capabilities = Value::Object(capabilities).to_string();
+        self
+    }
+
+    /// Says how sessions may share a process.
+    pub fn sharing(mut self, sharing: Sharing) -> Self {
+        self.sharing = sharing;
+        self
+    }
+
+    /// Asks the host to serve a tool that takes structured answers.
+    pub fn with_output_tool(mut self) -> Self {
+        self.wants_output_tool = true;
+        self
+    }
+
+    /// Says that a loaded session which ends in a message from the agent had finished its turn.
+    pub fn replays_only_whole_messages(mut self) -> Self {
+        self.replays_only_whole_messages = true;
+        self
+    }
+
+    /// Names the `_meta` keys that a script may set with no approval, as dotted paths.
+    pub fn harmless_meta(mut self, paths: &[&str]) -> Self {
+        self.harmless_meta = HarmlessMeta::Only(owned(paths));
         self
     }
 
@@ -62,6 +107,30 @@ impl Descriptor {
     pub fn needs(mut self, write: &[&str], env: &[&str]) -> Self {
         self.needs.write = owned(write);
         self.needs.env = owned(env);
+        self
+    }
+}
+
+impl Launch {
+    /// A program on `PATH` and its arguments.
+    pub fn new(command: &str, args: &[&str]) -> Self {
+        Self { command: command.to_owned(), args: owned(args), requires: None, downloads: false }
+    }
+
+    /// Runs a package from npm, as in `name@1.2.3`, fetching it if need be.
+    pub fn npx(package: &str) -> Self {
+        Self::new("npx", &["--yes", package]).downloading()
+    }
+
+    /// Only if this other program is on `PATH`.
+    pub fn requiring(mut self, program: &str) -> Self {
+        self.requires = Some(program.to_owned());
+        self
+    }
+
+    /// Marks it as one that fetches the agent.
+    pub fn downloading(mut self) -> Self {
+        self.downloads = true;
         self
     }
 }

@@ -5,14 +5,15 @@ use std::marker::PhantomData;
 
 use serde_json::{Value, json};
 
-use super::bindings::agentprism::backend::connection;
-use super::bindings::exports::agentprism::backend::driver::{self, Guest, Opened, Turn};
+use super::bindings::exports::agentprism::backend::driver::{self, Guest, Opened, Opening, Turn};
 use super::catalog::Catalog;
 use super::session::{parse, request};
-use super::{Backend, Descriptor, Failure, FailureKind, Session, Settings, standard};
+use super::{Backend, Descriptor, Failure, FailureKind, Session, Settings, agent, standard, warn};
 
 thread_local! {
     static SESSION: RefCell<Option<Session>> = const { RefCell::new(None) };
+    /// Instructions that must go in the first prompt, since the agent takes no system prompt.
+    static PREFACE: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
 /// What `export_backend!` exports.
@@ -24,20 +25,35 @@ impl<B: Backend> Guest for Driver<B> {
     }
 
     fn open(mut raw: driver::Settings) -> Result<Opened, Failure> {
-        let mut params = json!({"cwd": raw.cwd, "mcpServers": parse(&raw.mcp_servers), "_meta": parse(&raw.meta)});
-        let earlier = raw.reopen.take();
-        let settings = Settings::from(raw);
+        let mut params = json!({"cwd": raw.cwd, "mcpServers": parse(&raw.mcp_servers)});
+        let opening = std::mem::replace(&mut raw.opening, Opening::Fresh);
+        let mut settings = Settings::from(raw);
+        let had_tool = settings.output_tool.is_some();
+        B::adapt(&mut settings);
+        if had_tool && settings.output_tool.is_none() {
+            params["mcpServers"].as_array_mut().and_then(Vec::pop);
+        }
+        params["_meta"] = settings.meta.clone();
+        let preface = instruct(&settings, &mut params);
         B::prepare_session(&settings, &mut params);
         drop_empty_meta(&mut params);
 
-        let (opened, (id, response)) = match earlier.and_then(|id| reopen(id, params.clone())) {
+        let earlier = match opening {
+            Opening::Fresh => None,
+            Opening::Continued(id) => continue_by_any_means::<B>(&id, &params)?,
+            Opening::Loaded(id) => Some(open::<B>("session/load", Some(&id), &params)?),
+            Opening::Resumed(id) => Some(open::<B>("session/resume", Some(&id), &params)?),
+            Opening::Forked(id) => Some(open::<B>("session/fork", Some(&id), &params)?),
+        };
+        let (opened, (id, response)) = match earlier {
             Some(session) => (Opened::Continued, session),
-            None => (Opened::Fresh, open_new::<B>(&params)?),
+            None => (Opened::Fresh, open::<B>("session/new", None, &params)?),
         };
         let mut session = Session { id, settings, catalog: Catalog::default() };
         session.catalog.update(&response);
         B::configure(&mut session)?;
         SESSION.set(Some(session));
+        PREFACE.set(preface);
         Ok(opened)
     }
 
@@ -45,6 +61,10 @@ impl<B: Backend> Guest for Driver<B> {
         SESSION.with_borrow(|session| {
             let session = session.as_ref().expect("the host opens a session before it prompts");
             let mut params = json!({"prompt": parse(&turn.content), "_meta": parse(&turn.meta)});
+            drop(turn);
+            if let (Some(text), Some(blocks)) = (PREFACE.take(), params["prompt"].as_array_mut()) {
+                blocks.insert(0, json!({"type": "text", "text": text}));
+            }
             B::prepare_prompt(&session.settings, &mut params);
             drop_empty_meta(&mut params);
             let answer = B::answer(&session.settings, session.prompt(params))?;
@@ -53,26 +73,66 @@ impl<B: Backend> Guest for Driver<B> {
     }
 }
 
-fn open_new<B: Backend>(params: &Value) -> Result<(String, Value), Failure> {
-    let response = request("session/new", params).map_err(|e| standard::failure::<B>(&e))?;
-    match response["sessionId"].as_str() {
+/// Sets `systemPrompt`, or else returns the instructions.
+fn instruct(settings: &Settings, params: &mut Value) -> Option<String> {
+    let base = settings.base_instructions.as_deref();
+    let parts = [base, settings.developer_instructions.as_deref()];
+    let text = parts.into_iter().flatten().map(str::to_owned).reduce(|a, b| a + "\n\n" + &b)?;
+    let offered = &agent()["agentCapabilities"]["sessionCapabilities"]["systemPrompt"];
+    let replaces = base.is_some() && offered["mode"]["override"].is_object();
+    if base.is_some() && !replaces {
+        warn("the agent cannot replace its own instructions, so the base instructions add to them");
+    }
+    if !offered.is_object() {
+        return Some(text);
+    }
+    let mode = if replaces { "override" } else { "append" };
+    params["systemPrompt"] = json!({"mode": mode, "content": [{"type": "text", "text": text}]});
+    None
+}
+
+/// Returns the session's id and the response.
+fn open<B: Backend>(
+    method: &str,
+    earlier: Option<&str>,
+    params: &Value,
+) -> Result<(String, Value), Failure> {
+    let mut params = params.clone();
+    if let Some(id) = earlier {
+        params["sessionId"] = json!(id);
+    }
+    let response = request(method, &params).map_err(|error| standard::failure::<B>(&error))?;
+    match earlier.filter(|_| method != "session/fork").or(response["sessionId"].as_str()) {
         Some(id) => Ok((id.to_owned(), response)),
         None => Err(Failure::new(FailureKind::Other, "the agent gave its session no id")),
     }
 }
 
-/// `session/resume` is preferred because it does not replay the history.
-fn reopen(id: String, mut params: Value) -> Option<(String, Value)> {
-    let capabilities = &parse(&connection::agent())["agentCapabilities"];
+/// `session/resume` is preferred because it does not replay the history. A session is not given up
+/// for a failure that will clear.
+fn continue_by_any_means<B: Backend>(
+    id: &str,
+    params: &Value,
+) -> Result<Option<(String, Value)>, Failure> {
+    let capabilities = &agent()["agentCapabilities"];
     let method = if capabilities["sessionCapabilities"]["resume"].is_object() {
         "session/resume"
     } else if capabilities["loadSession"] == true {
         "session/load"
     } else {
-        return None;
+        return Ok(None);
     };
-    params["sessionId"] = json!(id);
-    Some((id, request(method, &params).ok()?))
+    match open::<B>(method, Some(id), params) {
+        Err(failure)
+            if matches!(
+                failure.kind,
+                FailureKind::Login | FailureKind::Quota | FailureKind::Passing
+            ) =>
+        {
+            Err(failure)
+        }
+        opened => Ok(opened.ok()),
+    }
 }
 
 fn drop_empty_meta(params: &mut Value) {

@@ -22,6 +22,7 @@ mod catalog;
 mod descriptor;
 mod driver;
 mod session;
+mod settings;
 pub mod standard;
 
 #[doc(hidden)]
@@ -44,17 +45,21 @@ pub use bindings::agentprism::backend::description::{
 pub use bindings::exports::agentprism::backend::driver::{Failure, FailureKind, OptionValue};
 #[doc(hidden)]
 pub use driver::Driver;
-pub use session::{Answer, Reply, RpcError, Session, Settings};
+pub use session::{Answer, Reply, RpcError, Session, agent};
+pub use settings::{OutputTool, Schema, Settings};
 
 /// The steps of one session, in the order that they run.
 pub trait Backend {
     /// Says how to start the agent and what it needs.
     fn describe() -> Descriptor;
 
-    /// Adjusts the params of `session/new`, `session/resume` or `session/load`.
+    /// Adjusts the settings to the agent that has answered, before anything is made from them.
+    fn adapt(_settings: &mut Settings) {}
+
+    /// Adjusts the params of the request that opens the session.
     fn prepare_session(_settings: &Settings, _params: &mut Value) {}
 
-    /// Applies the model, then the mode, the effort and the other options.
+    /// Applies the model, then the mode, the effort, the other options and the title.
     fn configure(session: &mut Session) -> Result<(), Failure>
     where
         Self: Sized,

@@ -3,42 +3,13 @@
 use serde_json::{Value, json};
 
 use super::OptionValue;
+use super::Settings;
 use super::bindings::agentprism::backend::connection;
-use super::bindings::exports::agentprism::backend::driver;
 use super::catalog::Catalog;
 
-/// What the host asks of a session.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Settings {
-    /// The label of the call.
-    pub label: String,
-    /// The agent's own id of a model.
-    pub model: Option<String>,
-    /// A mode that the agent must offer.
-    pub mode: Option<String>,
-    /// One of `low`, `medium`, `high`, `xhigh` and `max`.
-    pub effort: Option<String>,
-    /// Session config options, in the order to set them.
-    pub options: Vec<(String, OptionValue)>,
-    /// The JSON Schema of every answer.
-    pub schema: Option<Value>,
-    /// The injected tool that takes the answer, if there is one.
-    pub output_tool: Option<String>,
-}
-
-impl From<driver::Settings> for Settings {
-    fn from(settings: driver::Settings) -> Self {
-        Self {
-            label: settings.label,
-            model: settings.model,
-            mode: settings.mode,
-            effort: settings.effort,
-            options: settings.options,
-            schema: settings.schema.as_deref().map(parse),
-            output_tool: settings.output_tool,
-        }
-    }
+/// The agent's answer to `initialize`. It is not there yet in [`Backend::describe`](super::Backend::describe).
+pub fn agent() -> Value {
+    parse(&connection::agent())
 }
 
 /// A JSON-RPC error from the agent.
@@ -73,6 +44,8 @@ pub struct Reply {
     pub messages: Vec<String>,
     /// The method and params of each extension notification and `session_info_update`.
     pub notifications: Vec<(String, Value)>,
+    /// The `name`, `title`, `kind` and `rawInput` of the last tool call.
+    pub last_tool: Option<Value>,
 }
 
 /// The answer of one turn.
@@ -81,7 +54,8 @@ pub struct Reply {
 pub struct Answer {
     /// The final message.
     pub text: String,
-    /// The value from the agent's own channel for structured output.
+    /// The value from the agent's own channel for structured output, to match
+    /// [`Schema::as_object`](super::Schema::as_object).
     pub value: Option<Value>,
 }
 
@@ -123,6 +97,7 @@ impl Session {
         Reply {
             response,
             messages: transcript.messages,
+            last_tool: transcript.last_tool.as_deref().map(parse),
             notifications: notifications.map(|note| (note.method, parse(&note.params))).collect(),
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Answer, Backend, Failure, FailureKind, OptionValue, Reply, RpcError, Session};
-use super::{Settings, warn};
+use super::{Settings, agent, warn};
 
 const AUTH_REQUIRED: i32 = -32000;
 const EFFORTS: [&str; 9] =
@@ -20,6 +20,10 @@ pub fn configure<B: Backend>(session: &mut Session) -> Result<(), Failure> {
     set_effort::<B>(session)?;
     for (id, value) in session.settings.options.clone() {
         set_option::<B>(session, &id, &value)?;
+    }
+    // An agent whose session has no title pays a model to make one up. A refusal costs only that.
+    if agent()["agentCapabilities"]["sessionCapabilities"]["title"].is_object() {
+        let _ = session.request("session/set_title", json!({"title": session.settings.label}));
     }
     Ok(())
 }
@@ -102,12 +106,27 @@ fn list(names: &[String]) -> String {
 /// Sends the schema as `_meta.outputSchema`, and spells it out at the end of the prompt.
 pub fn request_schema(settings: &Settings, params: &mut Value) {
     let Some(schema) = &settings.schema else { return };
-    params["_meta"]["outputSchema"] = schema.clone();
+    params["_meta"]["outputSchema"] = schema.given.clone();
     let how = match &settings.output_tool {
-        Some(tool) => format!("When you are done, call the {tool} tool once with your answer"),
-        None => "Your final message must be one JSON value and nothing else".to_owned(),
+        None => "Your final message must be one JSON value and nothing else. It".to_owned(),
+        Some(tool) => format!(
+            "When you are done, call the {} tool of the MCP server {} once, with your answer as \
+             its {}. If you have no such tool, make the answer your final message, as JSON and \
+             nothing else. The answer",
+            tool.name,
+            tool.server,
+            if schema.is_wrapped { "argument `value`" } else { "arguments" }
+        ),
     };
-    append_text(params, &format!("{how}. It must match this JSON Schema:\n{schema}"));
+    append_text(params, &format!("{how} must match this JSON Schema:\n{}", schema.given));
+}
+
+/// The object under `key`, which is made if `parent` has none or has something else there.
+pub fn object_at<'a>(parent: &'a mut Value, key: &str) -> &'a mut Value {
+    if !parent[key].is_object() {
+        parent[key] = json!({});
+    }
+    &mut parent[key]
 }
 
 /// Adds a paragraph to the text of the params of `session/prompt`.

@@ -3,8 +3,9 @@
 //! Claude takes its schema when the session opens, and gives the model a `StructuredOutput` tool
 //! for it. ACP has no field for the value, so it arrives in a raw message of the Claude SDK.
 
+use agentprism_plugin_api::backend::standard::{self, object_at};
 use agentprism_plugin_api::backend::{
-    Answer, Backend, Descriptor, Failure, FailureKind, Reply, RpcError, Settings, standard,
+    Answer, Backend, Descriptor, Failure, FailureKind, Launch, Reply, RpcError, Settings,
 };
 use serde_json::{Value, json};
 
@@ -14,31 +15,41 @@ impl Backend for Claude {
     fn describe() -> Descriptor {
         Descriptor::new("claude")
             .launch("claude-agent-acp", &[])
+            .launch_with(Launch::npx("@agentclientprotocol/claude-agent-acp@0.101.0"))
             .install("npm install -g @agentclientprotocol/claude-agent-acp")
             .default_mode("auto")
             .full_access_modes(&["bypassPermissions"])
             .auth_method("claude-ai-login", None, "run `claude /login`")
             .auth_method("api-key", Some("ANTHROPIC_API_KEY"), "set ANTHROPIC_API_KEY")
+            .replays_only_whole_messages()
+            .harmless_meta(&[
+                "systemPrompt",
+                "claudeCode.options.disallowedTools",
+                "claudeCode.options.fallbackModel",
+                "claudeCode.options.maxBudgetUsd",
+                "claudeCode.options.maxThinkingTokens",
+                "claudeCode.options.maxTurns",
+                "claudeCode.options.thinking",
+                "claudeCode.options.tools",
+            ])
             .needs(&["~/.claude", "~/.claude.json"], &["ANTHROPIC_*", "CLAUDE_*"])
     }
 
     fn prepare_session(settings: &Settings, params: &mut Value) {
-        let claude = object(&mut params["_meta"]["claudeCode"]);
+        let claude = object_at(&mut params["_meta"], "claudeCode");
         claude["emitRawSDKMessages"] = json!([{"type": "result"}, {"type": "rate_limit_event"}]);
-        let options = object(&mut claude["options"]);
+        let options = object_at(claude, "options");
         // Otherwise Claude pays a model for a title and for suggestions that nobody sees.
         options["title"] = json!(settings.label);
         options["promptSuggestions"] = json!(false);
-        if let Some(schema) = native_schema(settings) {
-            options["outputFormat"] = json!({"type": "json_schema", "schema": schema});
+        if let Some(schema) = &settings.schema {
+            options["outputFormat"] = json!({"type": "json_schema", "schema": schema.as_object});
         }
     }
 
     fn prepare_prompt(settings: &Settings, params: &mut Value) {
-        if native_schema(settings).is_some() {
+        if settings.schema.is_some() {
             standard::append_text(params, "Give your answer through the StructuredOutput tool.");
-        } else {
-            standard::request_schema(settings, params);
         }
     }
 
@@ -46,7 +57,12 @@ impl Backend for Claude {
         let result = sdk_message(&reply, "result");
         if result["subtype"] == "error_max_structured_output_retries" {
             // A miss of the schema like any other, which the host may still repair.
-            return Ok(Answer::default());
+            let mut answer = Answer::default();
+            answer.value = reply
+                .last_tool
+                .filter(|tool| tool["name"] == "StructuredOutput")
+                .map(|mut tool| tool["rawInput"].take());
+            return Ok(answer);
         }
         let value = result.get("structured_output").cloned();
         let resets_at = quota_reset(&reply);
@@ -64,16 +80,27 @@ impl Backend for Claude {
 
     fn classify(error: &RpcError) -> FailureKind {
         match error.data["errorKind"].as_str() {
-            Some("billing_error") => FailureKind::Quota,
-            Some("rate_limit" | "server_error") => FailureKind::Passing,
+            Some("billing_error" | "account_on_hold") => FailureKind::Quota,
+            Some("rate_limit" | "server_error" | "overloaded") => FailureKind::Passing,
+            Some(
+                "authentication_failed"
+                | "oauth_org_not_allowed"
+                | "verification_required"
+                | "cloud_credential_error",
+            ) => FailureKind::Login,
+            Some("max_output_tokens") => FailureKind::Truncated,
+            None if ["process exited unexpectedly", "session has ended"]
+                .iter()
+                .any(|sign| error.to_string().contains(sign)) =>
+            {
+                FailureKind::Crash
+            }
+            Some("invalid_request") if error.message.contains("Prompt is too long") => {
+                FailureKind::ContextOverflow
+            }
             _ => standard::classify(error),
         }
     }
-}
-
-/// The schema becomes the input of a tool, which must be an object.
-fn native_schema(settings: &Settings) -> Option<&Value> {
-    settings.schema.as_ref().filter(|schema| schema["type"] == "object")
 }
 
 /// A spent subscription and a passing 429 are the same error. Only the first has a reset time.
@@ -88,13 +115,6 @@ fn sdk_message<'a>(reply: &'a Reply, kind: &str) -> &'a Value {
     raw.map(|(_, params)| &params["message"])
         .rfind(|message| message["type"] == kind)
         .unwrap_or(&Value::Null)
-}
-
-fn object(value: &mut Value) -> &mut Value {
-    if !value.is_object() {
-        *value = json!({});
-    }
-    value
 }
 
 agentprism_plugin_api::export_backend!(Claude);

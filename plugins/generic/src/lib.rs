@@ -6,13 +6,10 @@ struct Generic;
 
 impl Backend for Generic {
     fn describe() -> Descriptor {
-        Descriptor {
-            // An unknown agent may keep one list of tools for all of its sessions.
-            sharing: Sharing::ExclusiveTools,
-            wants_output_tool: true,
-            harmless_meta: HarmlessMeta::All,
-            ..Descriptor::new("generic")
-        }
+        // An unknown agent may keep one list of tools for all of its sessions.
+        let generic =
+            Descriptor::new("generic").sharing(Sharing::ExclusiveTools).with_output_tool();
+        Descriptor { harmless_meta: HarmlessMeta::All, ..generic }
     }
 }
 

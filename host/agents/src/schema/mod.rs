@@ -6,6 +6,7 @@
 
 mod coerce;
 mod extract;
+mod object_form;
 mod worker;
 
 use std::time::Duration;
@@ -15,8 +16,8 @@ use agentprism_sandbox::backend::Answer;
 use agentprism_sandbox::process::{Guarded, Launch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 
@@ -24,6 +25,14 @@ pub use self::worker::{CHECKER_MODE, serve_checker};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MOST_IDLE: usize = 2;
+
+/// A schema that compiles.
+pub struct Schema {
+    pub given: Box<RawValue>,
+    /// The same with a plain object at its root, and whether the answer is inside that.
+    pub as_object: Map<String, Value>,
+    pub is_wrapped: bool,
+}
 
 /// One line to the helper.
 #[derive(Serialize, Deserialize)]
@@ -35,8 +44,9 @@ struct Question {
 
 #[derive(Serialize, Deserialize)]
 struct Candidates {
-    /// JSON from the agent's own channel.
+    /// JSON from the agent's own channel, in the schema's object form.
     value: Option<String>,
+    is_wrapped: bool,
     text: String,
 }
 
@@ -60,22 +70,24 @@ struct Helper {
 }
 
 impl Checker {
-    pub async fn check_schema(&self, schema: &RawValue) -> Result<(), WorkflowError> {
-        match self.ask(Question { schema: schema.to_owned(), answer: None }).await? {
-            Verdict::Valid(_) => Ok(()),
-            Verdict::Invalid(problem) => Err(WorkflowError::invalid(format!(
-                "agent(): option `schema` is not valid: {problem}"
-            ))),
+    pub async fn accept(&self, given: &RawValue) -> Result<Schema, WorkflowError> {
+        let invalid = |problem| {
+            WorkflowError::invalid(format!("agent(): option `schema` is not valid: {problem}"))
+        };
+        if let Verdict::Invalid(problem) =
+            self.ask(Question { schema: given.to_owned(), answer: None }).await?
+        {
+            return Err(invalid(problem));
         }
+        let parsed = serde_json::from_str(given.get()).map_err(|error| invalid(error.to_string()));
+        let (as_object, is_wrapped) = object_form::of(parsed?);
+        Ok(Schema { given: given.to_owned(), as_object, is_wrapped })
     }
 
-    pub async fn check(
-        &self,
-        schema: &RawValue,
-        answer: &Answer,
-    ) -> Result<Verdict, WorkflowError> {
-        let answer = Candidates { value: answer.value.clone(), text: answer.text.clone() };
-        self.ask(Question { schema: schema.to_owned(), answer: Some(answer) }).await
+    pub async fn check(&self, schema: &Schema, answer: &Answer) -> Result<Verdict, WorkflowError> {
+        let Answer { text, value } = answer.clone();
+        let answer = Candidates { value, is_wrapped: schema.is_wrapped, text };
+        self.ask(Question { schema: schema.given.clone(), answer: Some(answer) }).await
     }
 
     async fn ask(&self, question: Question) -> Result<Verdict, WorkflowError> {

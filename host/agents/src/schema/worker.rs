@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::coerce::coerce;
 use super::extract::values_in;
+use super::object_form::WRAPPER_KEY;
 use super::{Candidates, Question, Verdict};
 
 /// The first argument of the binary when it runs as the schema checker.
@@ -52,7 +53,12 @@ fn compile(schema: &Value) -> Result<Validator, ValidationError<'static>> {
 
 /// Tries the agent's own channel, then each JSON value in its final message.
 fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
-    let native = answer.value.as_deref().and_then(|json| serde_json::from_str(json).ok());
+    let unwrap = |mut input: Value| match input.get_mut(WRAPPER_KEY) {
+        Some(inner) if answer.is_wrapped => inner.take(),
+        _ => input,
+    };
+    let native =
+        answer.value.as_deref().and_then(|json| serde_json::from_str(json).ok()).map(unwrap);
     let mut values: Vec<Value> = native.into_iter().chain(values_in(&answer.text)).collect();
     if values.iter().any(json::is_too_deep) {
         return Verdict::Invalid(format!(
@@ -91,7 +97,7 @@ mod tests {
     use super::*;
 
     fn verdict(schema: &Value, text: &str) -> Verdict {
-        let answer = Candidates { value: None, text: text.to_owned() };
+        let answer = Candidates { value: None, is_wrapped: false, text: text.to_owned() };
         judge(Question { schema: to_raw_value(schema).unwrap(), answer: Some(answer) })
     }
 

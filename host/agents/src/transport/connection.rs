@@ -3,29 +3,38 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_client_protocol::v1::schema::RequestPermissionRequest;
 use agent_client_protocol::{self as acp, Client, UntypedMessage};
+use futures::FutureExt;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::endpoint::{Diagnostics, Endpoint};
 use super::sessions::Sessions;
-use super::{Peer, wire};
+use super::{Peer, requests, wire};
+use crate::Shared;
+use crate::handlers::Handlers;
 
 /// How long a closing connection may take to send what it has queued.
 const FLUSH_WAIT: Duration = Duration::from_secs(1);
 
 /// Owns the tasks of all connections.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Supervision {
     tasks: TaskTracker,
     stop: CancellationToken,
 }
 
 impl Supervision {
+    /// For a task that ends when its connection does. With no runtime, that has happened.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(task);
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.tasks.spawn_on(task, &runtime);
+        }
+    }
+
+    pub fn spawn_until_stopped(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(self.stop.clone().run_until_cancelled_owned(task).map(drop));
     }
 
     pub async fn stop_all(&self) {
@@ -39,6 +48,7 @@ impl Supervision {
 pub struct Link {
     pub peer: Peer,
     pub sessions: Arc<Sessions>,
+    pub supervision: Supervision,
     stop: CancellationToken,
     kill: CancellationToken,
     diagnostics: Arc<Diagnostics>,
@@ -47,11 +57,8 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn start(
-        endpoint: Endpoint,
-        most_bytes: usize,
-        owner: &Supervision,
-    ) -> Result<Self, String> {
+    pub async fn start(endpoint: Endpoint, shared: &Shared) -> Result<Self, String> {
+        let (most_bytes, owner) = (shared.config.limits.message_bytes.get(), &shared.supervision);
         let Endpoint { input, output, process, diagnostics } = endpoint;
         let (stop, kill) = (owner.stop.child_token(), CancellationToken::new());
         let sessions = Arc::<Sessions>::default();
@@ -59,7 +66,8 @@ impl Link {
         let (ended, ending) = watch::channel(None);
 
         let lines = wire::lines(input, output, most_bytes, diagnostics.clone());
-        let served = serve(lines, sessions.clone(), connected, stop.clone());
+        let served =
+            serve(lines, sessions.clone(), shared.handlers.clone(), connected, stop.clone());
         let (stopping, killing) = (stop.clone(), kill.clone());
         owner.spawn(async move {
             let overdue = async {
@@ -83,7 +91,7 @@ impl Link {
         });
         let peer =
             peer.await.map_err(|_| format!("the connection closed{}", diagnostics.report()))?;
-        Ok(Self { peer, sessions, stop, kill, diagnostics, ending })
+        Ok(Self { peer, sessions, supervision: owner.clone(), stop, kill, diagnostics, ending })
     }
 
     /// Waits for the end of a connection that has broken, and describes it.
@@ -111,6 +119,7 @@ impl Drop for Link {
 async fn serve(
     transport: impl acp::ConnectTo<Client>,
     sessions: Arc<Sessions>,
+    handlers: Arc<Handlers>,
     connected: oneshot::Sender<Peer>,
     stop: CancellationToken,
 ) -> acp::Result<()> {
@@ -125,15 +134,10 @@ async fn serve(
             acp::on_receive_notification!(),
         )
         .on_receive_request(
-            async move |request: RequestPermissionRequest, responder, peer: Peer| {
-                let answer = asked.ask_permission(request);
-                peer.spawn(async move { responder.respond(answer.await) })
-            },
-            acp::on_receive_request!(),
-        )
-        .on_receive_request(
-            async |_: UntypedMessage, responder, _peer| {
-                responder.respond_with_error(acp::Error::method_not_found())
+            async move |request: UntypedMessage, responder, peer: Peer| {
+                let inbox = request.params["sessionId"].as_str().and_then(|id| asked.inbox(id));
+                let answer = requests::answer(request, inbox, handlers.clone());
+                peer.spawn(async move { responder.respond_with_result(answer.await) })
             },
             acp::on_receive_request!(),
         )

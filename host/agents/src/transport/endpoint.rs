@@ -12,6 +12,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::process::ChildStderr;
 use tokio_util::sync::CancellationToken;
 
+use crate::secrets::Secrets;
+
 const TAIL_BYTES: usize = 2000;
 /// How long after the guard's exit its stderr may stay open.
 const DRAIN_WAIT: Duration = Duration::from_millis(500);
@@ -24,10 +26,10 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn spawn(launch: &Launch) -> Result<Self, String> {
-        let program = launch.program.display().to_string();
+    /// `program` is what messages call it.
+    pub fn spawn(launch: &Launch, program: String, secrets: Secrets) -> Result<Self, String> {
         let (guarded, pipes) = Guarded::spawn(launch).map_err(|e| format!("`{program}`: {e}"))?;
-        let diagnostics = Arc::<Diagnostics>::default();
+        let diagnostics = Arc::new(Diagnostics { secrets, ..Diagnostics::default() });
         let process =
             Process { program, guarded, stderr: pipes.stderr, diagnostics: diagnostics.clone() };
         let (input, output) = (Box::pin(pipes.stdin), Box::pin(pipes.stdout));
@@ -64,13 +66,12 @@ impl Process {
         let Self { program, mut guarded, mut stderr, diagnostics } = self;
         let exited = CancellationToken::new();
         let drain = async {
-            let mut buffer = [0; 4096];
+            let (mut buffer, mut withheld) = ([0; 4096], String::new());
             while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
-                tracing::debug!(
-                    "{program}: {}",
-                    String::from_utf8_lossy(&buffer[..count]).trim_end()
-                );
-                diagnostics.stderr.push(&buffer[..count]);
+                let text = String::from_utf8_lossy(&buffer[..count]);
+                let text = diagnostics.secrets.pass_on(&mut withheld, &text);
+                tracing::debug!("{program}: {}", text.trim_end());
+                diagnostics.stderr.push(text.as_bytes());
             }
         };
         let drain = async {
@@ -105,6 +106,7 @@ pub struct Diagnostics {
     pub stray: Tail,
     /// Why the host gave up on the connection, if it did.
     pub fault: OnceLock<String>,
+    pub secrets: Secrets,
 }
 
 impl Diagnostics {

@@ -1,44 +1,69 @@
-//! Collects what an agent sends during one session's turn, within a bound.
+//! Receives one session's updates, and knows whether its agent is at work.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use agentprism_core::agent::{Activity, Permission};
+use agentprism_core::agent::Activity;
 use agentprism_core::text;
 use agentprism_sandbox::backend::{Cut, Notification, Transcript};
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Ledger, Response};
+use super::turn::{Overflow, Turn};
+use super::{Ledger, Response, Rules};
+use crate::secrets::Secrets;
 
-/// Of the messages and of the notifications, only the latest are kept.
-const MOST_KEPT: usize = 256;
-const MOST_TITLE_BYTES: usize = 500;
+const LOADED_TURN_ENDED: &str = "_session/loaded_turn/ended";
 
 pub struct Inbox {
-    ledger: Arc<Ledger>,
+    /// Once the session is open.
+    pub id: OnceLock<String>,
+    /// Cancelled when the session has been wound down.
+    pub released: CancellationToken,
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) rules: Rules,
+    secrets: Secrets,
     most_bytes: usize,
-    turn: Mutex<Turn>,
+    state: Mutex<State>,
+    phase: watch::Sender<Phase>,
     overflow: CancellationToken,
-    closed: CancellationToken,
 }
 
-#[derive(Default)]
-struct Turn {
-    running: bool,
-    messages: VecDeque<String>,
-    /// The id of the last message while it may still grow. Agents need not give ids.
-    growing: Option<Value>,
-    notifications: VecDeque<Notification>,
-    last_tool: Option<String>,
-    denied: Option<String>,
+#[derive(Clone, Debug, PartialEq)]
+enum Phase {
+    Idle,
+    Prompting,
+    /// The agent is sending the history of a session that it loads.
+    Replaying,
+    /// `is_live` once the agent has sent content since, which a turn that still runs would.
+    Loaded {
+        is_live: bool,
+    },
+    /// With the params of the notification that said so.
+    LoadedTurnEnded(Value),
+}
+
+struct State {
+    turn: Turn,
+    /// Whether a replay has held a message from the user.
+    was_asked: bool,
+    /// The end of the last message, kept from observers while it may be the start of a secret.
+    withheld: String,
+    active_at: Instant,
+    /// Each request of the agent's that waits for its answer holds a clone.
+    questions: Arc<CancellationToken>,
 }
 
 impl Inbox {
-    pub fn new(ledger: Arc<Ledger>, most_bytes: usize) -> Self {
-        let (overflow, closed) = Default::default();
-        Self { ledger, most_bytes, turn: Mutex::default(), overflow, closed }
+    pub fn new(ledger: Arc<Ledger>, rules: Rules, secrets: Secrets, most_bytes: usize) -> Self {
+        let (turn, was_asked, withheld, questions) = Default::default();
+        let state = State { turn, was_asked, withheld, active_at: Instant::now(), questions };
+        let (id, released, overflow) = Default::default();
+        let (state, phase) = (Mutex::new(state), watch::Sender::new(Phase::Idle));
+        Self { id, released, ledger, rules, secrets, most_bytes, state, phase, overflow }
     }
 
     pub fn too_large(most_bytes: usize) -> Cut {
@@ -46,121 +71,205 @@ impl Inbox {
         Cut::Misbehaved(format!("the agent's answer is larger than {limit} (limits.result_bytes)"))
     }
 
-    /// Collects while `prompt` runs.
-    pub async fn turn(
+    pub(super) async fn begin_turn(&self) {
+        self.ledger.prompting(self.id.get().map_or("", String::as_str)).await;
+        let mut state = self.state.lock();
+        (state.turn, state.questions) = Default::default();
+        state.active_at = Instant::now();
+        self.phase.send_replace(Phase::Prompting);
+    }
+
+    pub(super) fn end_turn(&self, response: &Response) {
+        let used = response.as_ref().map_or_else(|error| error.data.as_ref(), Some);
+        used.inspect(|used| self.ledger.count_turn(&used["usage"]));
+        self.withdraw_questions();
+        self.phase.send_replace(Phase::Idle);
+    }
+
+    pub fn is_in_turn(&self) -> bool {
+        matches!(*self.phase.borrow(), Phase::Prompting | Phase::Loaded { is_live: true })
+    }
+
+    pub(super) async fn turn_ended(&self) {
+        let _ = self.phase.subscribe().wait_for(|phase| *phase != Phase::Prompting).await;
+    }
+
+    pub(super) async fn unless_overflowing<T>(
         &self,
-        session: &str,
-        prompt: impl Future<Output = Result<Response, Cut>>,
-    ) -> Result<Response, Cut> {
-        self.ledger.prompting(session).await;
-        *self.turn.lock() = Turn { running: true, ..Turn::default() };
-        let response = self.overflow.run_until_cancelled(prompt).await;
-        let response = response.ok_or_else(|| Self::too_large(self.most_bytes))??;
-        self.turn.lock().running = false;
-        if let Ok(response) = &response {
-            self.ledger.count_turn(&response["usage"]);
+        turn: impl Future<Output = Result<T, Cut>>,
+    ) -> Result<T, Cut> {
+        let result = self.overflow.run_until_cancelled(turn).await;
+        let result = result.filter(|_| !self.overflow.is_cancelled());
+        result.unwrap_or_else(|| Err(Self::too_large(self.most_bytes)))
+    }
+
+    /// Returns once the agent has been silent for this long, in a turn and with nothing to wait for.
+    pub async fn stalled(&self, limit: Duration) {
+        loop {
+            let silence = {
+                let state = self.state.lock();
+                let is_waiting = state.turn.is_in_tool() || Arc::strong_count(&state.questions) > 1;
+                let is_due = !is_waiting && *self.phase.borrow() == Phase::Prompting;
+                if is_due { state.active_at.elapsed() } else { Duration::ZERO }
+            };
+            match limit.checked_sub(silence).filter(|left| !left.is_zero()) {
+                Some(left) => tokio::time::sleep(left).await,
+                None => return,
+            }
         }
-        if self.overflow.is_cancelled() {
-            Err(Self::too_large(self.most_bytes))
-        } else {
-            Ok(response)
-        }
+    }
+
+    /// Waits for the answer to a request of the agent's. There is none if it is withdrawn first.
+    pub(super) async fn answering<T>(&self, answer: impl Future<Output = T>) -> Option<T> {
+        let withdrawn = CancellationToken::clone(&self.state.lock().questions);
+        self.serving(withdrawn.run_until_cancelled(answer)).await
+    }
+
+    /// The agent is not stalled while it waits for this.
+    pub(super) async fn serving<T>(&self, work: impl Future<Output = T>) -> T {
+        let _waiting = self.state.lock().questions.clone();
+        let result = work.await;
+        self.state.lock().active_at = Instant::now();
+        result
+    }
+
+    /// Until the next turn, the agent's requests are answered as cancelled.
+    pub fn withdraw_questions(&self) {
+        self.state.lock().questions.cancel();
+    }
+
+    pub(super) fn with_turn<T>(&self, act: impl FnOnce(&mut Turn) -> T) -> T {
+        act(&mut self.state.lock().turn)
     }
 
     pub(super) fn receive(&self, method: String, params: Value) {
-        let mut turn = self.turn.lock();
         let update = &params["update"];
-        match update["sessionUpdate"].as_str().filter(|_| method == "session/update") {
-            Some("usage_update") => self.ledger.count_cost(&update["cost"]),
-            Some("notice") if update["severity"] != "info" => {
+        let kind = update["sessionUpdate"].as_str().filter(|_| method == "session/update");
+        let phase = self.phase.borrow().clone();
+        let mut state = self.state.lock();
+        state.active_at = Instant::now();
+        let is_content = kind.is_some_and(|k| k.starts_with("agent_") || k.starts_with("tool_"));
+        if is_content && phase == (Phase::Loaded { is_live: false }) {
+            self.phase.send_replace(Phase::Loaded { is_live: true });
+        }
+        let report = |activity| {
+            if phase != Phase::Replaying {
+                self.ledger.activity(activity);
+            }
+        };
+        let kept = match kind {
+            Some("usage_update") => return self.ledger.count_cost(&update["cost"]),
+            Some("notice") if update["severity"] != "info" && phase != Phase::Replaying => {
                 let parts = ["title", "description"].map(|field| update[field].as_str());
-                self.warn(&parts.into_iter().flatten().collect::<Vec<_>>().join(": "));
+                return self.warn(&parts.into_iter().flatten().collect::<Vec<_>>().join(": "));
             }
-            _ if !turn.running || self.overflow.is_cancelled() => {}
-            Some("agent_message_chunk") => self.add_text(&mut turn, update),
-            Some("tool_call") => {
-                turn.growing = None;
-                self.note_tool(&mut turn, update, true);
+            _ if phase == Phase::Idle || self.overflow.is_cancelled() => return,
+            None if method == LOADED_TURN_ENDED && phase != Phase::Prompting => {
+                self.phase.send_replace(Phase::LoadedTurnEnded(params));
+                return;
             }
-            Some("tool_call_update") => self.note_tool(&mut turn, update, false),
+            Some("user_message_chunk") if phase == Phase::Replaying => {
+                (state.turn, state.was_asked) = (Turn::default(), true);
+                return;
+            }
+            Some("agent_message_chunk") => {
+                let Some(text) = update["content"]["text"].as_str() else { return };
+                let added = state.turn.add_text(text, &update["messageId"], self.most_bytes);
+                let starts_message = matches!(added, Ok(true));
+                if starts_message {
+                    state.withheld.clear();
+                }
+                let chunk = self.secrets.pass_on(&mut state.withheld, text);
+                if phase != Phase::Replaying {
+                    self.ledger.activity(Activity::Text { chunk: &chunk, starts_message });
+                }
+                added.map(drop)
+            }
+            Some(kind @ ("tool_call" | "tool_call_update")) => {
+                let is_new = kind == "tool_call";
+                state.turn.note_tool(update, is_new);
+                let title = update["title"].as_str();
+                return report(
+                    title.map_or(Activity::Other, |title| Activity::Tool { title, is_new }),
+                );
+            }
             Some("session_info_update") | None => {
-                turn.notifications.push_back(Notification { method, params: params.to_string() });
-                self.trim(&mut turn.notifications, |kept| kept.method.len() + kept.params.len());
+                let notification = Notification { method, params: params.to_string() };
+                state.turn.add_notification(notification, self.most_bytes)
             }
-            Some(_) => {}
-        }
-    }
-
-    fn add_text(&self, turn: &mut Turn, update: &Value) {
-        let Some(text) = update["content"]["text"].as_str() else { return };
-        let id = &update["messageId"];
-        let continues = turn.growing.as_ref().is_some_and(|last| id.is_null() || id == last);
-        match turn.messages.back_mut().filter(|_| continues) {
-            Some(message) => message.push_str(text),
-            None => {
-                turn.messages.push_back(text.to_owned());
-                turn.growing = Some(id.clone());
-            }
-        }
-        self.trim(&mut turn.messages, String::len);
-        self.ledger.activity(Activity::Text { chunk: text, starts_message: !continues });
-    }
-
-    fn note_tool(&self, turn: &mut Turn, update: &Value, is_new: bool) {
-        if let Some(title) = update["title"].as_str() {
-            self.ledger.activity(Activity::Tool { title, is_new });
-            turn.last_tool = Some(text::truncate(title, MOST_TITLE_BYTES).into_owned());
-        }
-    }
-
-    /// Drops the oldest items to fit. If the newest alone does not, the turn fails.
-    fn trim<T>(&self, items: &mut VecDeque<T>, size: impl Fn(&T) -> usize) {
-        let mut total: usize = items.iter().map(&size).sum();
-        while total > self.most_bytes || items.len() > MOST_KEPT {
-            total -= items.pop_front().map_or(0, |item| size(&item));
-        }
-        if items.is_empty() {
+            Some(_) => return report(Activity::Other),
+        };
+        if let Err(Overflow) = kept {
             self.overflow.cancel();
         }
     }
 
     pub fn take_transcript(&self) -> Transcript {
-        let mut turn = self.turn.lock();
+        let turn = &mut self.state.lock().turn;
+        let messages = std::mem::take(&mut turn.messages).into_iter();
         Transcript {
-            messages: std::mem::take(&mut turn.messages).into(),
+            messages: messages.map(|message| self.secrets.hide(message)).collect(),
             notifications: std::mem::take(&mut turn.notifications).into(),
+            last_tool: turn.last_tool.take().map(|(_, tool)| Value::Object(tool).to_string()),
         }
     }
 
-    /// Returns nothing if the session closes first.
-    pub(super) async fn permit(
-        &self,
-        title: Option<String>,
-        input: Option<Value>,
-    ) -> Option<Permission> {
-        let title = title.or_else(|| self.turn.lock().last_tool.clone());
-        let title = title.unwrap_or_else(|| "a tool".to_owned());
-        let permission = self.closed.run_until_cancelled(self.ledger.permit(&title, input)).await?;
-        if permission == Permission::Deny {
-            self.turn.lock().denied = Some(text::truncate(&title, MOST_TITLE_BYTES).into_owned());
-        }
-        Some(permission)
+    /// The last message of a turn that has not been answered.
+    pub fn said(&self) -> String {
+        self.secrets.hide(self.state.lock().turn.messages.back().cloned().unwrap_or_default())
     }
 
     /// What was last denied in the latest turn.
     pub fn denied(&self) -> Option<String> {
-        self.turn.lock().denied.clone()
+        self.state.lock().turn.denied.clone()
     }
 
     pub fn warn(&self, message: &str) {
         self.ledger.warn(message);
     }
+}
 
-    pub(super) fn is_in_turn(&self) -> bool {
-        self.turn.lock().running
+/// The last turn of a session that is loaded.
+impl Inbox {
+    pub fn expect_replay(&self) {
+        self.phase.send_replace(Phase::Replaying);
     }
 
-    pub(super) fn close(&self) {
-        self.closed.cancel();
+    pub(super) fn is_replaying(&self) -> bool {
+        *self.phase.borrow() == Phase::Replaying
+    }
+
+    pub(super) fn end_replay(&self) {
+        if self.is_replaying() {
+            self.phase.send_replace(Phase::Loaded { is_live: false });
+        }
+    }
+
+    /// It was loaded, and has not been prompted since.
+    pub fn is_as_loaded(&self) -> bool {
+        matches!(*self.phase.borrow(), Phase::Loaded { .. } | Phase::LoadedTurnEnded(_))
+    }
+
+    /// Returns when the agent sends anything more of the turn.
+    pub async fn loaded_turn_moves(&self) {
+        let is_still = |phase: &Phase| *phase == Phase::Loaded { is_live: false };
+        let _ = self.phase.subscribe().wait_for(|phase| !is_still(phase)).await;
+    }
+
+    /// Returns what the agent said of its end, or null if a new prompt comes first.
+    pub async fn loaded_turn_ends(&self) -> Value {
+        let mut phase = self.phase.subscribe();
+        let phase = phase.wait_for(|phase| !matches!(phase, Phase::Loaded { .. })).await;
+        match phase.as_deref() {
+            Ok(Phase::LoadedTurnEnded(params)) => params.clone(),
+            _ => Value::Null,
+        }
+    }
+
+    /// The message that the history ends in, if it ends in one that answers the user.
+    pub fn closing_message(&self) -> Option<String> {
+        let state = self.state.lock();
+        let message = state.turn.closing_message().filter(|_| state.was_asked);
+        message.map(|message| self.secrets.hide(message.to_owned()))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{Activity, CallObserver, Permission, PermissionRequest, SessionRef};
+use agentprism_core::agent::{Activity, CallObserver, PermissionResolver, SessionRef};
 use agentprism_core::run::TokenUsage;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -38,6 +38,11 @@ impl Ledger {
         self.state.lock().session.clone()
     }
 
+    /// The session is about to be given another task.
+    pub fn new_task(&self) {
+        self.state.lock().session.iter_mut().for_each(|session| session.has_task = false);
+    }
+
     /// Returns when a prompt may be sent to this session.
     pub(super) async fn prompting(&self, id: &str) {
         let earlier = self.session().filter(|session| session.id == id);
@@ -68,7 +73,7 @@ impl Ledger {
         self.observer.used(TokenUsage { cost, ..TokenUsage::default() }, Some(session.clone()));
     }
 
-    /// Takes the `usage` of a prompt's response.
+    /// Takes the `usage` of a prompt's response, or of its error.
     pub(super) fn count_turn(&self, usage: &Value) {
         if !usage.is_object() {
             return;
@@ -91,10 +96,10 @@ impl Ledger {
         }
     }
 
-    /// The agent is at work, so it has its task.
+    /// An agent that speaks or uses a tool has its task.
     pub(super) fn activity(&self, activity: Activity) {
-        if let Some(session) =
-            self.state.lock().session.as_mut().filter(|session| !session.has_task)
+        if !matches!(activity, Activity::Other)
+            && let Some(session) = self.state.lock().session.as_mut().filter(|s| !s.has_task)
         {
             session.has_task = true;
             self.observer.used(TokenUsage::default(), Some(session.clone()));
@@ -112,9 +117,11 @@ impl Ledger {
         self.observer.warn(&format!("backend \"{}\": {message}", self.backend));
     }
 
-    pub(super) async fn permit(&self, title: &str, input: Option<Value>) -> Permission {
-        let request =
-            PermissionRequest { label: self.label.clone(), title: title.to_owned(), input };
-        self.observer.permit(request).await
+    pub fn resolver(&self) -> &dyn PermissionResolver {
+        self.observer.resolver()
+    }
+
+    pub(super) fn denied(&self, title: &str) {
+        self.observer.warn(&format!("\"{}\" was denied permission for: {title}", self.label));
     }
 }

@@ -2,68 +2,79 @@
 //!
 //! The ACP crate handles one incoming message at a time, in order. Updates are therefore put in
 //! their session's [`Inbox`] inside the handler: by the time that a prompt's response is seen, all
-//! of its text is there. For the same reason nothing in a handler may wait, and a permission
-//! request is answered from a task.
+//! of its text is there. For the same reason nothing in a handler may wait, and the agent's own
+//! requests are answered from tasks.
 
+mod closing;
 mod connection;
 mod endpoint;
 mod inbox;
 mod ledger;
+mod permission;
+mod requests;
 mod sessions;
+mod turn;
 pub mod wire;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::{self as acp, UntypedMessage};
-use agentprism_core::config::Limits;
 use agentprism_sandbox::backend::Cut;
+use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
+pub use self::closing::OpenSession;
 use self::connection::Link;
 pub use self::connection::Supervision;
 pub use self::endpoint::Endpoint;
 pub use self::inbox::Inbox;
 pub use self::ledger::Ledger;
-pub use self::sessions::OpenSession;
+pub use self::permission::Rules;
+use crate::Shared;
 
 type Peer = ConnectionTo<acp::Agent>;
 
 /// What the agent answered.
 pub type Response<T = Value> = Result<T, acp::Error>;
 
+/// Any other request but a prompt may take this many times as long as the handshake.
+const PATIENCE_FACTOR: u32 = 5;
+
 /// An initialized agent. Its process is closed when this is dropped.
 pub struct Agent {
     link: Link,
-    initialized: Value,
+    initialized: Arc<Value>,
+    patience: Duration,
+    /// It ignored a cancel or a close, so it gets no new sessions.
+    quarantined: AtomicBool,
 }
 
 impl Agent {
     pub async fn connect(
         endpoint: Endpoint,
-        client_capabilities: &str,
-        limits: &Limits,
-        supervision: &Supervision,
+        capabilities: Value,
+        handshake: Duration,
+        shared: &Shared,
     ) -> Result<Arc<Self>, String> {
-        let mut capabilities: serde_json::Map<String, Value> =
-            serde_json::from_str(client_capabilities).map_err(|error| {
-                format!("its plugin's client capabilities are not valid: {error}")
-            })?;
-        capabilities.retain(|name, _| name != "fs" && name != "terminal");
         let params = json!({
             "protocolVersion": 1,
             "clientCapabilities": capabilities,
             "clientInfo": {"name": "agentprism", "version": env!("CARGO_PKG_VERSION")},
         });
-
-        let link = Link::start(endpoint, limits.message_bytes.get(), supervision).await?;
-        let mut agent = Self { link, initialized: Value::Null };
-        let handshake =
-            tokio::time::timeout(limits.handshake(), agent.request("initialize", params));
-        let problem = match handshake.await {
+        let mut agent = Self {
+            link: Link::start(endpoint, shared).await?,
+            initialized: Arc::default(),
+            patience: shared.config.limits.handshake().saturating_mul(PATIENCE_FACTOR),
+            quarantined: AtomicBool::new(false),
+        };
+        let response = agent.exchange("initialize", params, |response| response);
+        let problem = match tokio::time::timeout(handshake, response).await {
             Ok(Ok(Ok(response))) if response["protocolVersion"] == 1 => {
-                agent.initialized = response;
+                agent.initialized = Arc::new(response);
                 return Ok(Arc::new(agent));
             }
             Ok(Ok(Ok(response))) => {
@@ -72,67 +83,143 @@ impl Agent {
             Ok(Ok(Err(error))) => format!("it refused the ACP handshake: {}", error.message),
             Ok(Err(cut)) => return Err(format!("there was no ACP handshake: {cut}")),
             Err(_) => format!(
-                "there was no ACP handshake within {:?} (AGENTPRISM_ACP_INIT_TIMEOUT_MS). \
-                 Is the command an ACP agent?",
-                limits.handshake()
+                "there was no ACP handshake within {handshake:?} \
+                 (AGENTPRISM_ACP_INIT_TIMEOUT_MS). Is the command an ACP agent?"
             ),
         };
         Err(problem + &agent.link.kill().await)
     }
 
     /// The agent's answer to `initialize`.
-    pub fn initialized(&self) -> &Value {
+    pub fn initialized(&self) -> &Arc<Value> {
         &self.initialized
     }
 
-    pub fn is_open(&self) -> bool {
-        !self.link.peer.is_incoming_closed() && self.link.peer.termination().is_none()
+    /// Takes a JSON pointer into `agentCapabilities`.
+    pub fn offers(&self, capability: &str) -> bool {
+        offers(&self.initialized, capability)
+    }
+
+    /// Whether it said that it is logged in, if it says so within the time.
+    pub async fn is_logged_in(&self, within: Duration) -> Option<bool> {
+        let mut status = self.link.sessions.logged_in.subscribe();
+        let known = tokio::time::timeout(within, status.wait_for(Option::is_some)).await;
+        *known.ok()?.ok()?
+    }
+
+    pub fn takes_sessions(&self) -> bool {
+        let peer = &self.link.peer;
+        !self.quarantined.load(Ordering::Relaxed)
+            && !peer.is_incoming_closed()
+            && peer.termination().is_none()
+    }
+
+    pub fn quarantine(&self) {
+        self.quarantined.store(true, Ordering::Relaxed);
+    }
+
+    /// Returns when the connection has ended, and says how.
+    pub async fn lost(&self) -> Cut {
+        Cut::Lost(self.link.ended().await)
     }
 
     pub async fn request(&self, method: &str, params: Value) -> Result<Response, Cut> {
-        let request = UntypedMessage { method: method.to_owned(), params };
-        self.unless_lost(self.link.peer.send_request(request).block_task().await).await
+        self.in_time(method, self.exchange(method, params, |response| response)).await
     }
 
     /// Opens or reopens a session, and sends its updates to `inbox` from then on.
     pub async fn open(
-        &self,
+        self: &Arc<Self>,
         method: &str,
         params: Value,
         inbox: Arc<Inbox>,
     ) -> Result<Response<(OpenSession, Value)>, Cut> {
-        let reopened =
-            params["sessionId"].as_str().filter(|_| method != "session/new").map(str::to_owned);
-        let (peer, sessions) = (self.link.peer.clone(), self.link.sessions.clone());
-        let can_close =
-            self.initialized["agentCapabilities"]["sessionCapabilities"]["close"].is_object();
-        let (done, opened) = oneshot::channel();
-        // This runs before any later update is handled, and also if the call has been cancelled
-        // meanwhile. Then nobody receives the session, and dropping it closes it.
-        let register = async move |response: Response| {
-            let _ = done.send(response.and_then(|response| {
-                let id = reopened.or_else(|| response["sessionId"].as_str().map(str::to_owned));
-                Ok((sessions.register(id, inbox, peer, can_close)?, response))
-            }));
-            Ok(())
+        let keeps_id = matches!(method, "session/load" | "session/resume");
+        let reopened = params["sessionId"].as_str().filter(|_| keeps_id).map(str::to_owned);
+        if let Some(closing) = reopened.as_ref().and_then(|id| self.link.sessions.inbox(id)) {
+            self.in_time("session/close", closing.released.cancelled().map(Ok)).await?;
+            if !self.takes_sessions() {
+                return Err(Cut::Lost("the agent would not let go of the session".to_owned()));
+            }
+        }
+        // The history comes before the response.
+        let early = reopened.clone().filter(|_| inbox.is_replaying());
+        let early = early.map(|id| OpenSession::register(self, Some(id), &inbox));
+        let agent = Arc::downgrade(self);
+        // If the call has been cancelled meanwhile, nobody receives the session, which closes it.
+        let register = move |response: Response| {
+            let response = response?;
+            inbox.end_replay();
+            let id = reopened.or_else(|| response["sessionId"].as_str().map(str::to_owned));
+            let agent = agent.upgrade().ok_or_else(acp::Error::internal_error)?;
+            Ok((early.unwrap_or_else(|| OpenSession::register(&agent, id, &inbox))?, response))
         };
+        self.in_time(method, self.exchange(method, params, register)).await
+    }
+
+    /// Runs one turn, which `inbox` sees to its end even if this is dropped.
+    pub async fn prompt(&self, inbox: &Arc<Inbox>, params: Value) -> Result<Response, Cut> {
+        inbox.begin_turn().await;
+        let ending = inbox.clone();
+        let response = self.exchange("session/prompt", params, move |response| {
+            ending.end_turn(&response);
+            response
+        });
+        inbox.unless_overflowing(response).await
+    }
+
+    pub fn cancel(&self, session: &str) {
+        let params = json!({"sessionId": session});
+        let cancel = UntypedMessage { method: "session/cancel".to_owned(), params };
+        // It fails only when the connection is gone, and the turn with it.
+        let _ = self.link.peer.send_notification(cancel);
+    }
+
+    /// Sends at once. `then` runs before any later message is handled, whoever is still waiting.
+    fn exchange<T, F>(
+        &self,
+        method: &str,
+        params: Value,
+        then: F,
+    ) -> impl Future<Output = Result<Response<T>, Cut>> + use<'_, T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(Response) -> Response<T> + Send + 'static,
+    {
+        let (done, answered) = oneshot::channel();
         let request = UntypedMessage { method: method.to_owned(), params };
-        let sent = self.link.peer.prepare_request(request).on_receiving_result(register);
-        match (sent, opened.await) {
-            (Ok(()), Ok(response)) => self.unless_lost(response).await,
-            _ => Err(Cut::Lost(self.link.ended().await)),
+        // If it cannot be sent, `done` is dropped.
+        let _ =
+            self.link.peer.prepare_request(request).on_receiving_result(async move |response| {
+                let _ = done.send(then(response));
+                Ok(())
+            });
+        let is_lost = |e: &acp::Error| {
+            acp::is_incoming_transport_closed(e) || acp::is_connection_terminated(e)
+        };
+        async move {
+            match answered.await {
+                Ok(response) if !response.as_ref().is_err_and(is_lost) => Ok(response),
+                _ => Err(self.lost().await),
+            }
         }
     }
 
-    /// Tells the agent's own errors from the end of the connection.
-    async fn unless_lost<T>(&self, response: Response<T>) -> Result<Response<T>, Cut> {
-        match response {
-            Err(e)
-                if acp::is_incoming_transport_closed(&e) || acp::is_connection_terminated(&e) =>
-            {
-                Err(Cut::Lost(self.link.ended().await))
-            }
-            response => Ok(response),
-        }
+    async fn in_time<T>(
+        &self,
+        method: &str,
+        response: impl Future<Output = Result<T, Cut>>,
+    ) -> Result<T, Cut> {
+        tokio::time::timeout(self.patience, response).await.unwrap_or_else(|_| {
+            self.quarantine();
+            let limit = self.patience;
+            Err(Cut::Misbehaved(format!("the agent did not answer {method} within {limit:?}")))
+        })
     }
+}
+
+/// A capability is `true`, or an object.
+pub fn offers(initialized: &Value, capability: &str) -> bool {
+    let offer = initialized["agentCapabilities"].pointer(capability);
+    offer.is_some_and(|offer| offer.is_object() || *offer == true)
 }

@@ -1,13 +1,11 @@
 //! Lines of bounded length for the ACP crate, which sets no limit of its own.
 
-use std::borrow::Cow;
 use std::io;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use agent_client_protocol::Lines;
-use agentprism_core::text;
+use agentprism_core::{json, text};
 use futures::{Sink, Stream};
-use regex::{Captures, Regex};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::endpoint::Diagnostics;
@@ -48,38 +46,13 @@ async fn next_message(
             return Err(io::Error::other(diagnostics.fault.get_or_init(|| fault).clone()));
         }
         if line.trim_ascii_start().starts_with(b"{") {
-            return Ok(Some(without_lone_surrogates(String::from_utf8_lossy(&line).trim()).into()));
+            let message = json::mend(String::from_utf8_lossy(&line).trim()).into_owned();
+            return Ok(Some(diagnostics.secrets.hide(message)));
         }
-        diagnostics.stray.push(&line);
+        diagnostics
+            .stray
+            .push(diagnostics.secrets.hide(String::from_utf8_lossy(&line).into()).as_bytes());
         line.clear();
     }
     Ok(None)
-}
-
-/// Agents written in JavaScript send half of an emoji when they cut a string. Strict JSON would
-/// refuse the whole message, and its text or its response would be lost.
-fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
-    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
-        let escapes = r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)";
-        Regex::new(escapes).expect("a valid pattern")
-    });
-    if !json.contains("\\ud") && !json.contains("\\uD") {
-        return json.into();
-    }
-    ESCAPES.replace_all(json, |found: &Captures| match found.get(1) {
-        Some(_) => "\u{fffd}".to_owned(),
-        None => found[0].to_owned(),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::without_lone_surrogates;
-
-    #[test]
-    fn only_an_unpaired_surrogate_is_replaced() {
-        let json = r#""\ud83d\ude00 \ud83d \\ud83d \uDE00""#;
-        let text: String = serde_json::from_str(&without_lone_surrogates(json)).unwrap();
-        assert_eq!(text, "😀 \u{fffd} \\ud83d \u{fffd}");
-    }
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use agentprism_core::CallIndex;
 use agentprism_core::call::CallInfo;
 use agentprism_core::event::{AgentEnd, CallOutcome, Event};
 use agentprism_core::run::TokenUsage;
 use agentprism_core::time::Timestamp;
+use agentprism_core::{CallIndex, RunId};
 use console::truncate_str;
 
 use super::Timed;
+use crate::answer;
 use crate::terminal::{duration, inert, one_line, styled};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -17,6 +18,8 @@ const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '�
 #[derive(Default)]
 pub struct Board {
     mock: bool,
+    /// The run, if its permission requests must be answered by command.
+    unattended: Option<RunId>,
     started: Option<Timestamp>,
     phase: Option<String>,
     seen: usize,
@@ -35,8 +38,8 @@ struct Running {
 }
 
 impl Board {
-    pub fn new(mock: bool) -> Self {
-        Self { mock, ..Self::default() }
+    pub fn new(mock: bool, unattended: Option<RunId>) -> Self {
+        Self { mock, unattended, ..Self::default() }
     }
 
     /// Returns the event's line, if it has one. With a panel, the start of a call needs none.
@@ -72,7 +75,7 @@ impl Board {
                     settled: settled_count,
                     usage,
                     phase: self.phase.take(),
-                    ..Self::new(self.mock)
+                    ..Self::new(self.mock, self.unattended.take())
                 };
                 return (call_count > 0).then(|| {
                     format!("   resumed with {settled_count} of {call_count} calls finished")
@@ -82,6 +85,9 @@ impl Board {
                 let running = self.running.get_mut(&progress.call_index)?;
                 running.activity = one_line(&progress.activity().unwrap_or_default());
                 running.usage = progress.usage;
+            }
+            Event::PermissionPending { permission } => {
+                return Some(answer::describe(self.unattended.as_ref()?, &permission));
             }
             Event::CallQueued { .. } => self.seen += 1,
             Event::CallRecord { record } => {

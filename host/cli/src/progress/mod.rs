@@ -50,17 +50,18 @@ impl Screen {
         floor
     }
 
-    /// The task ends after the last event.
+    /// The task ends after the last event. If `is_asked`, permission requests are put to the reader.
     pub fn follow<E: Into<Timed> + Send + 'static>(
         &self,
         id: &RunId,
         name: &str,
         mock: bool,
+        is_asked: bool,
         events: mpsc::Receiver<E>,
     ) -> JoinHandle<()> {
         let mock_note = if mock { " (mock answers)" } else { "" };
         terminal::line(&format!("run {id}: {}{mock_note}", styled(one_line(name)).bold()));
-        tokio::spawn(self.clone().show(Board::new(mock), events))
+        tokio::spawn(self.clone().show(Board::new(mock, (!is_asked).then(|| id.clone())), events))
     }
 
     async fn show(self, mut board: Board, mut events: mpsc::Receiver<impl Into<Timed>>) {

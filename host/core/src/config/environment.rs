@@ -36,6 +36,14 @@ impl Environment {
         Ok(text.transpose()?.filter(|text| !text.is_empty()))
     }
 
+    pub(super) fn flag(&self, name: &str) -> Result<bool, ConfigError> {
+        match self.text(name)?.map(str::to_lowercase).as_deref() {
+            Some("1" | "true") => Ok(true),
+            Some("0" | "false") | None => Ok(false),
+            Some(_) => Err(ConfigError::variable(name, "write 1, true, 0 or false")),
+        }
+    }
+
     pub(super) fn positive(&self, name: &str) -> Result<Option<NonZeroUsize>, ConfigError> {
         let parse = |text: &str| {
             let problem = format!("\"{text}\" is not a whole number above 0");

@@ -26,6 +26,9 @@ pub struct Limits {
     plugin_cpu_ms: NonZeroUsize,
     handshake_ms: NonZeroUsize,
     backoff_ms: NonZeroUsize,
+    idle_process_ms: NonZeroUsize,
+    loaded_turn_observe_ms: NonZeroUsize,
+    loaded_turn_wait_ms: NonZeroUsize,
 }
 
 impl Default for Limits {
@@ -46,6 +49,9 @@ impl Default for Limits {
             plugin_cpu_ms: n(5_000),
             handshake_ms: n(60_000),
             backoff_ms: n(600_000),
+            idle_process_ms: n(30_000),
+            loaded_turn_observe_ms: n(1_000),
+            loaded_turn_wait_ms: n(900_000),
         }
     }
 }
@@ -56,6 +62,8 @@ impl Limits {
             ("AGENTPRISM_SCRIPT_CPU_MS", &mut self.script_cpu_ms),
             ("AGENTPRISM_ACP_INIT_TIMEOUT_MS", &mut self.handshake_ms),
             ("AGENTPRISM_ACP_POOL_SIZE", &mut self.pool_size),
+            ("AGENTPRISM_ACP_LOADED_TURN_OBSERVE_MS", &mut self.loaded_turn_observe_ms),
+            ("AGENTPRISM_ACP_LOADED_TURN_MAX_WAIT_MS", &mut self.loaded_turn_wait_ms),
         ] {
             *limit = env.positive(name)?.unwrap_or(*limit);
         }
@@ -73,6 +81,20 @@ impl Limits {
     /// How long a call keeps trying through a rate limit or an outage.
     pub fn backoff(&self) -> Duration {
         duration(self.backoff_ms)
+    }
+
+    /// How long a process beyond the pool's size is kept with no session.
+    pub fn idle_process(&self) -> Duration {
+        duration(self.idle_process_ms)
+    }
+
+    /// How long a loaded session is watched for signs that its turn is still running.
+    pub fn loaded_turn_observe(&self) -> Duration {
+        duration(self.loaded_turn_observe_ms)
+    }
+
+    pub fn loaded_turn_wait(&self) -> Duration {
+        duration(self.loaded_turn_wait_ms)
     }
 
     pub fn handshake(&self) -> Duration {

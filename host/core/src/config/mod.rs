@@ -39,6 +39,8 @@ pub struct Config {
     /// By name, in lower case.
     pub backends: BTreeMap<String, BackendConfig>,
     pub limits: Limits,
+    /// A script may give agents MCP servers, and any `_meta`.
+    pub trusts_scripts: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -70,6 +72,7 @@ impl Config {
             default_backend: default_backend.or(file.default_backend).map(|n| n.to_lowercase()),
             backends,
             limits: file.limits.with_environment(&environment)?,
+            trusts_scripts: environment.flag("AGENTPRISM_ALLOW_SCRIPT_BACKENDS")?,
             environment,
         })
     }

@@ -107,7 +107,7 @@ async fn attempts(
                 retries += 1;
                 watch.note(&format!(
                     "\"{}\" is on retry {retries} of {most_retries}, after: {error}",
-                    call.label
+                    call.setup.label
                 ));
             }
             Err(error) => return error.into(),
@@ -116,34 +116,32 @@ async fn attempts(
 }
 
 async fn ask(checkpoint: &Checkpoint, context: &Context) -> CallEnd {
+    let pause = || {
+        CallEnd::Unfinished(Some(Pause::new(
+            PauseReason::CheckpointRequired,
+            durable_question(checkpoint),
+        )))
+    };
     if let Some(handler) = &context.checkpoints {
         let limit = checkpoint.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
-        match context
-            .pausing
-            .run_until_cancelled(tokio::time::timeout(limit, handler.ask(checkpoint)))
-            .await
-        {
+        let answer = tokio::time::timeout(limit, handler.ask(checkpoint));
+        match context.pausing.run_until_cancelled(answer).await {
             Some(Ok(Some(answer))) => return CallEnd::Settled(Source::Live, Ok(answer)),
-            Some(Ok(None) | Err(_)) => {}
+            Some(Ok(None)) => return pause(),
+            Some(Err(_)) => {}
             None => return CallEnd::Unfinished(None),
         }
     }
-    match checkpoint.headless {
-        Headless::Default => CallEnd::Settled(
-            Source::HeadlessDefault,
-            Ok(checkpoint.default.clone().unwrap_or(true.into())),
-        ),
-        Headless::Abort => {
+    match checkpoint.unattended() {
+        Some(default) => CallEnd::Settled(Source::HeadlessDefault, Ok(default)),
+        None if checkpoint.headless == Headless::Pause => pause(),
+        None => {
             let message = format!("nobody answered the checkpoint: {}", checkpoint.prompt);
             CallEnd::Settled(
                 Source::Engine,
                 Err(WorkflowError::fatal(ErrorCode::WorkflowAborted, message)),
             )
         }
-        Headless::Pause => CallEnd::Unfinished(Some(Pause::new(
-            PauseReason::CheckpointRequired,
-            durable_question(checkpoint),
-        ))),
     }
 }
 
@@ -173,9 +171,13 @@ async fn in_worktree(
     let mut tree = match earlier {
         Some(earlier) => Worktree { state: WorktreeState::Open, ..earlier },
         None => {
-            let (tree, warning) =
-                worktree::plan(&context.run, &call.info, &work.call.cwd, call.plan.base.clone())
-                    .await?;
+            let (tree, warning) = worktree::plan(
+                &context.run,
+                &call.info,
+                &work.call.setup.cwd,
+                call.plan.base.clone(),
+            )
+            .await?;
             warning.inspect(|warning| watch.note(warning));
             tree
         }
@@ -195,7 +197,8 @@ async fn in_worktree(
         ));
     }
 
-    let inside = AgentCall { cwd: tree.path.clone(), ..AgentCall::clone(&work.call) };
+    let mut inside = AgentCall::clone(&work.call);
+    inside.setup.cwd.clone_from(&tree.path);
     let end = watch.unless_halted(attempts(&inside, work.retries, session, watch)).await;
     if matches!(end, CallEnd::Unfinished(_)) && !watch.is_abandoned() {
         return Ok((end, None));

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use agentprism_core::agent::AgentCall;
-use agentprism_core::call::{CallInfo, Source};
-use agentprism_core::checkpoint::Checkpoint;
+use agentprism_core::call::{CallInfo, Reuse, Source};
+use agentprism_core::checkpoint::{Checkpoint, Headless};
 use agentprism_core::run::TokenUsage;
 use agentprism_store::{CallPlan, JournalEntry};
 use serde::Serialize;
@@ -46,9 +46,22 @@ impl Call {
     /// The folder whose repository a worktree call works in.
     pub fn worktree_origin(&self) -> Option<&Path> {
         match &self.work {
-            Work::Agent(work) if work.in_worktree => Some(&work.call.cwd),
+            Work::Agent(work) if work.in_worktree => Some(&work.call.setup.cwd),
             _ => None,
         }
+    }
+
+    /// A checkpoint that was put to a person before takes no default in place of their answer.
+    pub fn guarded(mut self) -> Self {
+        let was_asked =
+            matches!(self.plan.reuse, Some(Reuse::EarlierChange | Reuse::UnfinishedBefore));
+        if let Work::Checkpoint(asked) = &mut self.work
+            && was_asked
+            && asked.headless == Headless::Default
+        {
+            Arc::make_mut(asked).headless = Headless::Pause;
+        }
+        self
     }
 
     /// Its journal entry, with no outcome or place yet.
@@ -83,19 +96,27 @@ impl Work {
         let (prompt, mut rest) = match self {
             Self::Checkpoint(c) => (&c.prompt, json!({"checkpoint": c.kind, "choices": c.choices})),
             Self::Agent(AgentWork { call, in_worktree, .. }) => {
+                let AgentCall { setup: call, prompt, .. } = &**call;
                 let schema =
                     call.schema.as_ref().and_then(|schema| schema.get().parse::<Value>().ok());
-                let rest = json!({
-                    "backend": call.backend,
-                    "model": call.model,
-                    "mode": call.mode,
-                    "effort": call.effort,
-                    "configOptions": call.config_options,
-                    "schema": schema,
-                    "cwd": call.cwd.to_string_lossy(),
-                    "worktree": in_worktree,
-                });
-                (&call.prompt, rest)
+                let mut rest = json!({
+                "backend": call.backend,
+                                   "model": call.model,
+                                   "mode": call.mode,
+                                   "effort": call.effort,
+                                   "configOptions": call.config_options,
+                                   "schema": schema,
+                                   "cwd": call.cwd.to_string_lossy(),
+                                   "worktree": in_worktree,
+                               });
+                for (key, list) in
+                    [("images", json!(prompt.images)), ("mcpServers", json!(call.mcp_servers))]
+                {
+                    if list != json!([]) {
+                        rest[key] = list;
+                    }
+                }
+                (&prompt.text, rest)
             }
         };
         rest.sort_all_objects();

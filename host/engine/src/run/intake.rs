@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::AgentCall;
+use agentprism_core::agent::{AgentCall, Prompt, Setup};
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::run::RunLimits;
-use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
+use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use agentprism_sandbox::script::{Request, RequestKind};
 use agentprism_store::{CallRecord, History, JournalEntry, RunRecord};
 use serde_json::value::to_raw_value;
@@ -35,6 +35,7 @@ pub enum Taken {
 }
 
 pub struct Intake {
+    run: RunId,
     router: Router,
     cwd: PathBuf,
     limits: RunLimits,
@@ -53,6 +54,7 @@ impl Intake {
         let first = router.meta.phases.iter().flatten().next();
         Self {
             phase: first.and_then(|phase| options::name(&phase.title)),
+            run: run.id.clone(),
             router,
             cwd: run.project_dir.clone().into(),
             limits: run.limits,
@@ -167,10 +169,8 @@ impl Intake {
             options.isolation.map(|_| "Requested isolation: worktree".to_owned()),
             Some(format!("Task label: {label}")),
         ];
-        let call = AgentCall {
+        let setup = Setup {
             label: label.clone(),
-            preamble: preamble.into_iter().flatten().collect(),
-            prompt,
             backend: route.backend.clone(),
             model: route.model.clone(),
             mode: options.mode,
@@ -178,7 +178,15 @@ impl Intake {
             config_options: options.config_options,
             schema: options.schema.and_then(|schema| to_raw_value(&schema).ok()),
             cwd: self.cwd.join(options.cwd.unwrap_or_default()).components().collect(),
+            mcp_servers: options.mcp_servers,
+            meta: options.meta,
+            timeout_ms: options.timeout_ms.and_then(|limit| limit.0),
+            stall_ms: options.stall_ms.and_then(|limit| limit.0),
+            run: Some(self.run.clone()),
+            ..Setup::default()
         };
+        let prompt = Prompt { text: prompt, images: options.images, meta: options.prompt_meta };
+        let call = AgentCall { setup, preamble: preamble.into_iter().flatten().collect(), prompt };
         let retries = options.retries.map(|retries| (retries as u32).min(RunLimits::MOST_RETRIES));
         let work = AgentWork {
             call: Arc::new(call),

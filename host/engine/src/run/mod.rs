@@ -11,6 +11,7 @@ mod calls;
 mod control;
 mod intake;
 mod outcomes;
+mod questions;
 mod recorder;
 mod reuse;
 mod scheduler;
@@ -115,6 +116,7 @@ impl Admitted {
             Err(error) => return recorder.end(Ending::Failed(error), history.usage).await,
         };
 
+        let can_ask = links.checkpoints.is_some();
         let context = Context::new(
             &record,
             store.clone(),
@@ -133,7 +135,7 @@ impl Admitted {
             cwd: record.project_dir.clone(),
         };
         let mut run = Run {
-            matcher: Matcher::new(&record, std::mem::take(&mut history.candidates)),
+            matcher: Matcher::new(&record, std::mem::take(&mut history.candidates), can_ask),
             scheduler: Scheduler::new(context, record.limits.concurrency),
             replay_length: history.journal_entries,
             intake: Intake::new(router, &record, history),

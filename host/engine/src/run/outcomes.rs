@@ -76,7 +76,7 @@ impl Run {
                     if call.plan != stored {
                         self.recorder.planned(&call);
                     }
-                    self.scheduler.enqueue(call);
+                    self.scheduler.enqueue(call.guarded());
                 }
             }
         }
@@ -166,6 +166,9 @@ impl Run {
                 self.set_pause(Pause::new(PauseReason::Requested, "a pause was requested"))
             }
             Control::Cancel(index) => self.scheduler.cancel(index),
+            Control::Answer { permission_id, permission, channel } => {
+                self.scheduler.answer(&permission_id, &permission, channel)
+            }
             Control::Stop => {}
         }
     }

@@ -146,16 +146,16 @@ impl Recorder {
         if let Work::Agent(work) = &call.work {
             self.emit(Event::AgentStart {
                 call: call.info.clone(),
-                prompt: Preview::of_text(&work.call.prompt),
+                prompt: Preview::of_text(&work.call.prompt.text),
             });
         }
         self.last_event
     }
 
     pub fn progressed(&mut self, news: News) {
-        let News { index, mut usage, used_before, activity, session, warnings, events } = news;
+        let News { index, mut usage, used_before, presence, session, warnings, events } = news;
         usage += used_before;
-        self.changes.push(Change::CallProgress { call: index, usage, activity });
+        self.changes.push(Change::CallProgress { call: index, usage, presence });
         self.changes.extend(session.map(|session| Change::CallSession(index, session)));
         warnings.into_iter().for_each(|warning| self.warn(warning));
         events.into_iter().for_each(|event| self.emit(event));

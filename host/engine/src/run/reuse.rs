@@ -9,6 +9,8 @@ use agentprism_core::LabelGlob;
 use agentprism_core::call::{CallKind, CallState, Reuse};
 use agentprism_store::{CallPlan, Candidate, JournalEntry, RunRecord};
 
+use serde_json::Value;
+
 use super::calls::{Call, Work, have_same_prompt};
 
 /// How the outcomes that a script has been given compare with the earlier attempt's.
@@ -26,6 +28,8 @@ pub struct Matcher {
     is_reusing: bool,
     /// The earlier attempt is of the same run, so its script is the same and its sessions are ours.
     is_retry: bool,
+    /// There is someone to put checkpoints to.
+    can_ask: bool,
     rerun: Vec<LabelGlob>,
     /// The unused results by identity, oldest call first.
     results: HashMap<String, VecDeque<Candidate>>,
@@ -41,10 +45,11 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    pub fn new(run: &RunRecord, candidates: Vec<Candidate>) -> Self {
+    pub fn new(run: &RunRecord, candidates: Vec<Candidate>, can_ask: bool) -> Self {
         let mut matcher = Self {
             is_reusing: run.reuse.is_some(),
             is_retry: run.reuse.as_ref().is_some_and(|plan| plan.from == run.id),
+            can_ask,
             rerun: run
                 .reuse
                 .iter()
@@ -109,11 +114,24 @@ impl Matcher {
 
     fn claim(&mut self, call: &mut Call, by_label: bool) -> Option<usize> {
         let forced = self.forced(call);
-        let fits = |old: &Candidate| match call.info.kind {
-            // An answer was given in view of all that came before it.
-            CallKind::Checkpoint => call.lineage == Lineage::Same && old.after == call.after,
+        // In a retry, a call that failed does not take the result of one made after more work.
+        let mut own = self.others.get(&call.identity).into_iter().flatten();
+        let own = own.find(|old| self.is_retry && !by_label && old.label == call.info.label);
+        let latest = own.map_or(usize::MAX, |failed| failed.seq + 1);
+        let fits = |old: &Candidate| match &call.work {
+            // An answer was given in view of all that came before it. A default is no answer, and
+            // another run takes it only where it would come to the same.
+            Work::Checkpoint(asked) => {
+                let is_same =
+                    |old: &Value| !self.can_ask && asked.unattended().as_ref() == Some(old);
+                (self.is_retry || old.default.as_ref().is_none_or(is_same))
+                    && call.lineage == Lineage::Same
+                    && old.after == call.after
+            }
             // A retry ignores the base, since the run's own later steps may have moved it.
-            CallKind::Agent => self.is_retry || old.plan.base == call.plan.base,
+            Work::Agent(_) => {
+                (self.is_retry || old.plan.base == call.plan.base) && old.after <= latest
+            }
         };
         let results = self.results.get_mut(&call.identity);
         let found = results.and_then(|results| {
@@ -124,7 +142,11 @@ impl Matcher {
         });
         // A forced call still takes its own result, so that no equal call does.
         if let Some(reason) = forced {
-            call.plan.reuse = Some(reason);
+            let mut equals =
+                found.iter().chain(self.results.get(&call.identity).into_iter().flatten());
+            let was_answered =
+                equals.any(|old| old.kind == CallKind::Checkpoint && old.default.is_none());
+            call.plan.reuse = Some(if was_answered { Reuse::EarlierChange } else { reason });
             return None;
         }
         let old = found?;
@@ -161,6 +183,9 @@ impl Matcher {
         }
         match (self.results.get(&call.identity), self.identity_of_label.get(&call.info.label)) {
             (Some(results), _) if results.is_empty() => Reuse::AlreadyUsed,
+            (Some(results), _) if results.iter().all(|old| old.default.is_some()) => {
+                Reuse::UnansweredBefore
+            }
             (Some(_), _) if call.info.kind == CallKind::Checkpoint => Reuse::EarlierChange,
             (Some(_), _) => Reuse::BaseChanged,
             (None, Some(old)) if have_same_prompt(old, &call.identity) => Reuse::OptionsChanged,

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use agentprism_core::agent::{AnswerChannel, Permission};
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::checkpoint::Headless;
 use agentprism_core::run::TokenUsage;
@@ -116,6 +117,12 @@ impl Scheduler {
             self.urgent.extend(self.agents.remove(position));
             self.cancelled.insert(index);
         }
+    }
+
+    pub fn answer(&self, id: &str, permission: &Permission, channel: AnswerChannel) {
+        self.running
+            .values()
+            .for_each(|(_, watch)| watch.questions.answer(id, permission, channel));
     }
 
     pub fn begin_pause(&self) {

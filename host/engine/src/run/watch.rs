@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use agentprism_core::CallIndex;
-use agentprism_core::agent::{Activity, CallObserver, Permission, PermissionRequest, SessionRef};
+use agentprism_core::agent::{Activity, CallObserver, PermissionResolver, SessionRef};
 use agentprism_core::event::{
     AgentProgress, EntryKind, Event, Operation, ProgressCause, TranscriptEntry,
 };
@@ -14,7 +14,8 @@ use agentprism_core::pause::Pause;
 use agentprism_core::redact::redact;
 use agentprism_core::run::TokenUsage;
 use agentprism_core::text::truncate;
-use agentprism_store::{Change, Durability};
+use agentprism_core::time::Timestamp;
+use agentprism_store::{Change, Durability, Presence};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -22,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::attempts::{CallEnd, Context};
 use super::calls::Call;
+use super::questions::Questions;
 
 const MOST_WARNINGS: usize = 16;
 const MOST_TEXT_BYTES: usize = 1024;
@@ -46,7 +48,7 @@ pub struct News {
     /// In this execution.
     pub usage: TokenUsage,
     pub used_before: TokenUsage,
-    pub activity: Option<String>,
+    pub presence: Presence,
     pub session: Option<SessionRef>,
     pub warnings: Vec<String>,
     pub events: Vec<Event>,
@@ -54,7 +56,9 @@ pub struct News {
 
 pub struct Watch {
     pub context: Arc<Context>,
-    index: CallIndex,
+    pub index: CallIndex,
+    pub backend: String,
+    pub questions: Questions,
     label: String,
     used_before: TokenUsage,
     /// The `seq` of the call's `agentStart` event.
@@ -74,6 +78,7 @@ struct State {
     latest: Option<TranscriptEntry>,
     turns: u32,
     updates: u64,
+    active_at: Option<Timestamp>,
     has_news: bool,
     reported: Option<Instant>,
 }
@@ -86,11 +91,13 @@ struct Entry {
 
 impl Watch {
     pub fn new(context: Arc<Context>, call: &Call, start_seq: u64) -> Self {
-        let (halt, halted, state) = Default::default();
+        let (halt, halted, state, questions) = Default::default();
         let (index, label) = (call.info.index, call.info.label.clone());
         Self {
             context,
             index,
+            backend: call.info.backend.clone().unwrap_or_default(),
+            questions,
             label,
             used_before: call.used_before,
             start_seq,
@@ -116,7 +123,7 @@ impl Watch {
     }
 
     /// If the run begins to pause first, the call is suspended, and this never returns.
-    async fn unless_pausing<T>(&self, wait: impl Future<Output = T>) -> T {
+    pub async fn unless_pausing<T>(&self, wait: impl Future<Output = T>) -> T {
         match self.context.pausing.run_until_cancelled(wait).await {
             Some(value) => value,
             None => self.suspend(None).await,
@@ -141,7 +148,7 @@ impl Watch {
         let (cause, turn_count, observed_events, latest) = {
             let mut state = self.state.lock();
             let waited = |time| state.reported.is_none_or(|at| at.elapsed() >= time);
-            let cause = match state.has_news {
+            let cause = match state.has_news || self.questions.have_news() {
                 true if waited(BETWEEN_REPORTS) => ProgressCause::Activity,
                 false if state.latest.is_some() && waited(HEARTBEAT) => ProgressCause::Heartbeat,
                 _ => return None,
@@ -164,7 +171,7 @@ impl Watch {
             last_tool_name: of_kind(EntryKind::ToolCall),
             usage: news.usage,
         };
-        news.activity = progress.activity().map(|activity| redact(&activity).into_owned());
+        news.presence.activity = progress.activity().map(|activity| redact(&activity).into_owned());
         news.events.push(Event::AgentProgress(progress));
         Some(news)
     }
@@ -186,12 +193,14 @@ impl Watch {
                 entry: entry.entry.clone(),
             }
         });
+        let mut events: Vec<_> = events.collect();
+        let permissions = self.questions.report(&mut events);
         News {
-            events: events.collect(),
+            events,
             index: self.index,
             usage: state.usage,
             used_before: self.used_before,
-            activity: None,
+            presence: Presence { activity: None, active_at: state.active_at, permissions },
             session: state.session.take(),
             warnings: std::mem::take(&mut state.warnings),
         }
@@ -248,14 +257,15 @@ impl CallObserver for Watch {
     fn activity(&self, activity: Activity) {
         let mut state = self.state.lock();
         match activity {
-            Activity::Turn => return state.turns += 1,
+            Activity::Turn => state.turns += 1,
+            Activity::Other => {}
             Activity::Text { chunk, starts_message } => {
                 state.write(EntryKind::Text, chunk, starts_message)
             }
             Activity::Tool { title, is_new } => state.write(EntryKind::ToolCall, title, is_new),
         }
-        state.updates += 1;
-        state.has_news = true;
+        state.updates += u64::from(!matches!(activity, Activity::Turn));
+        (state.active_at, state.has_news) = (Some(Timestamp::now()), true);
     }
 
     fn warn(&self, message: &str) {
@@ -266,19 +276,7 @@ impl CallObserver for Watch {
         self.unless_pausing(tokio::time::sleep(delay)).await;
     }
 
-    async fn permit(&self, request: PermissionRequest) -> Permission {
-        // An answer that is ready at once is no wait, so a pause need not cut the call short.
-        let permission = tokio::select! {
-            biased;
-            permission = self.context.permissions.resolve(&request) => permission,
-            never = self.unless_pausing(std::future::pending()) => never,
-        };
-        if permission == Permission::Deny {
-            self.note(&format!(
-                "\"{}\" was denied permission for: {}",
-                request.label, request.title
-            ));
-        }
-        permission
+    fn resolver(&self) -> &dyn PermissionResolver {
+        self
     }
 }

@@ -173,9 +173,9 @@ impl AgentRunner for Answerer {
         _: Option<SessionRef>,
         _: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        self.state.lock().sent.push(call.label.clone());
+        self.state.lock().sent.push(call.setup.label.clone());
         let answer = self.answer("answer").await;
-        match call.prompt.as_str() {
+        match call.prompt.text.as_str() {
             "fail true" => {
                 Err(WorkflowError::fatal(ErrorCode::SchemaNoncompliance, "scripted").into())
             }

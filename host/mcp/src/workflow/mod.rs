@@ -55,7 +55,10 @@ async fn perform(
             match service.resume(request, attendant(manner)).await {
                 Err(error) if error.is_needless_resume() => {
                     let snapshot = service.status(&id, None, SnapshotFilter::default()).await?;
-                    Ok(reply::status(&snapshot, Some(error.to_string())))
+                    Ok(reply::status(
+                        &snapshot,
+                        Some(format!("{error}. Nothing in this request was applied")),
+                    ))
                 }
                 started => follow(service, started?, manner, context).await,
             }

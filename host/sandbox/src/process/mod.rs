@@ -17,11 +17,25 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
+use std::sync::OnceLock;
 
 use rustix::process::{Pid, Signal};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 pub use self::guard::{GUARD_MODE, serve_guard};
+
+static HELPER: OnceLock<PathBuf> = OnceLock::new();
+
+/// Names an installed `agentprism` to serve the helper modes, for a program that does not serve
+/// them itself. The first call stands.
+pub fn use_helper(program: PathBuf) {
+    HELPER.get_or_init(|| program);
+}
+
+/// Within a guard, this path names the guard's binary, which is the same.
+pub fn helper_program() -> io::Result<PathBuf> {
+    HELPER.get().cloned().map_or_else(os::own_program, Ok)
+}
 
 /// Exactly what to start. Nothing else is inherited.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +51,7 @@ impl Launch {
     /// This binary, in one of its helper modes.
     pub fn helper(mode: &str) -> io::Result<Self> {
         let (args, env) = (vec![mode.into()], BTreeMap::new());
-        Ok(Self { program: os::own_program()?, args, env, cwd: "/".into() })
+        Ok(Self { program: helper_program()?, args, env, cwd: "/".into() })
     }
 }
 
@@ -54,7 +68,7 @@ pub struct Guarded {
 
 impl Guarded {
     pub fn spawn(launch: &Launch) -> io::Result<(Self, Pipes)> {
-        let mut guard = Command::new(os::own_program()?)
+        let mut guard = Command::new(helper_program()?)
             .arg0("agentprism")
             .arg(GUARD_MODE)
             .arg(&launch.program)

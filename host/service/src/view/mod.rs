@@ -1,5 +1,7 @@
 //! Runs as callers see them. These shapes are the JSON of `--json` and of the MCP tool.
 
+mod catalog;
+mod checkup;
 mod events;
 mod listing;
 mod log_tail;
@@ -8,6 +10,8 @@ mod page;
 mod reuse;
 mod snapshot;
 
+pub use self::catalog::{HarnessModels, HarnessOptions, ModelFilter, choices};
+pub use self::checkup::Checkup;
 pub use events::{EventLine, EventPage};
 pub use listing::RunSummary;
 pub use log_tail::LogTail;

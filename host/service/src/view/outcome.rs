@@ -110,6 +110,9 @@ pub struct FailedCall {
     pub label: String,
     pub code: ErrorCode,
     pub reason: String,
+    /// What its agent had said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
 }
 
 impl Outcome {
@@ -243,7 +246,8 @@ impl FailedCall {
     fn of(call: &CallRecord) -> Option<Self> {
         let error = call.error.as_ref().filter(|_| call.state == CallState::Failed)?;
         let (index, label) = (call.info.index, call.info.label.clone());
-        Some(Self { index, label, code: error.code, reason: error.message.clone() })
+        let output = error.output.as_deref().map(str::to_owned);
+        Some(Self { index, label, code: error.code, reason: error.message.clone(), output })
     }
 }
 

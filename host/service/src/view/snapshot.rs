@@ -1,9 +1,11 @@
 //! A run in any state, small enough for a model to read and with credentials hidden.
 
+use agentprism_core::agent::PendingPermission;
 use agentprism_core::call::{CallKind, CallState, Reuse, Source};
 use agentprism_core::pause::PauseReason;
 use agentprism_core::preview::Preview;
 use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
+use agentprism_core::time::Timestamp;
 use agentprism_core::{CallIndex, ErrorCode, LabelGlob, RunId};
 use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
@@ -57,6 +59,8 @@ pub struct Snapshot {
     pub token_usage: TokenUsage,
     pub call_counts: CallCounts,
     pub calls: Vec<CallView>,
+    /// The first of those that wait for an answer.
+    pub pending_permissions: Vec<PendingPermission>,
     pub log_tail: LogTail,
     pub filter: SnapshotFilter,
     truncation: Truncation,
@@ -97,6 +101,9 @@ pub struct CallView {
     /// What its agent is doing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub activity: Option<String>,
+    /// How long its agent has been silent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_ms: Option<u64>,
     /// Absent once the call has given the script its outcome.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<CallState>,
@@ -175,6 +182,12 @@ impl Snapshot {
             token_usage: outcome.token_usage,
             call_counts: CallCounts::of(&all_calls),
             calls: calls.collect::<Result<_, _>>()?,
+            pending_permissions: all_calls
+                .iter()
+                .flat_map(|call| &call.presence.permissions)
+                .take(MOST_LISTED)
+                .cloned()
+                .collect(),
             log_tail: LogTail::read(reader, run, filter.log_lines)?,
             truncation: Truncation {
                 max_structured_bytes: MOST_BYTES,
@@ -210,6 +223,7 @@ impl Snapshot {
         oldest(&mut self.calls)
             || oldest(&mut self.log_tail.lines)
             || oldest(&mut self.phases)
+            || self.pending_permissions.pop().is_some()
             || self.outcome.as_mut().is_some_and(|o| {
                 oldest(&mut o.warnings)
                     || oldest(&mut o.failed_calls)
@@ -255,6 +269,7 @@ fn abridge(outcome: &mut Outcome) {
     }
     for asked in outcome.pending_checkpoints.iter_mut().chain(&mut outcome.checkpoint_context) {
         asked.checkpoint.prompt = Preview::within(&asked.checkpoint.prompt, MOST_REASON_BYTES).text;
+        asked.checkpoint.default = asked.checkpoint.default.take().map(|v| Preview::of_shape(&v).0);
     }
     if let Some(reuse) = &mut outcome.reuse {
         reuse.ran.truncate(MOST_LISTED);
@@ -265,6 +280,7 @@ fn abridge(outcome: &mut Outcome) {
     outcome.failed_calls.truncate(MOST_LISTED);
     for call in &mut outcome.failed_calls {
         (call.label, call.reason) = (short(&call.label), short(&call.reason));
+        call.output = call.output.as_deref().map(short);
     }
 }
 
@@ -310,11 +326,11 @@ impl CallView {
             backend_id: call.info.backend.clone(),
             source: call.source,
             reuse: call.plan.reuse,
-            activity: call
-                .activity
-                .as_deref()
-                .filter(|_| call.state == CallState::Running)
-                .map(short),
+            activity: call.presence.activity.as_deref().map(short),
+            idle_ms: call
+                .presence
+                .active_at
+                .map(|at| Timestamp::now().since(at).as_millis() as u64),
             status: Some(call.state).filter(|s| !matches!(s, CallState::Done | CallState::Failed)),
             error_code: call.error.as_ref().map(|error| error.code),
             result_preview: preview.text,

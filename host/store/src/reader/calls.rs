@@ -14,7 +14,7 @@ impl Reader<'_> {
     /// In the order of their indexes.
     pub fn calls(&self, run: &RunRecord) -> Result<Vec<CallRecord>, StoreError> {
         let sql = "SELECT info, c.request, identity, state, reuse, base, worktree, session, usage,
-                       activity, j.source, j.error
+                       presence, j.source, j.error
                    FROM calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
                    WHERE c.attempt = ? ORDER BY c.call";
         self.rows(sql, [run.attempt_key], |row| {
@@ -33,7 +33,7 @@ impl Reader<'_> {
                     session: optional_json(row, 7)?,
                 },
                 usage: optional_json(row, 8)?.unwrap_or_default(),
-                activity: row.get(9)?,
+                presence: optional_json(row, 9)?.filter(|_| !abandoned).unwrap_or_default(),
                 source: optional_name(row, 10)?,
                 error: optional_json(row, 11)?,
             })

@@ -107,7 +107,8 @@ impl Reader<'_> {
 
     /// Those that this attempt has not used, oldest call first.
     fn candidates(&self, run: &RunRecord) -> Result<Vec<Candidate>, StoreError> {
-        let sql = "SELECT seq, call, after, kind, label, identity, state, base, worktree, session
+        let sql = "SELECT seq, call, after, kind, label, identity, state, base, worktree, session,
+                       iif(source = 'headless-default', value, NULL)
                    FROM candidates WHERE attempt = ?1 AND seq NOT IN
                        (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL)
                    ORDER BY call";
@@ -119,6 +120,7 @@ impl Reader<'_> {
                 label: row.get(4)?,
                 identity: row.get(5)?,
                 state: name(row, 6)?,
+                default: optional_json(row, 10)?,
                 plan: CallPlan {
                     reuse: None,
                     base: row.get(7)?,

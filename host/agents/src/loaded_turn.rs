@@ -1,0 +1,70 @@
+//! Finds out what became of the turn that a loaded session was last given.
+//!
+//! An agent with the `_session/loaded_turn` extension says. Any other is watched for a moment: if
+//! it goes on sending, the turn still runs. If not, the turn had finished only if the history ends
+//! in the agent's message, and the plugin says that this agent stores no message in part.
+
+use agentprism_core::agent::{AgentSession, LoadedTurn};
+use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_sandbox::backend::Answer;
+use serde_json::json;
+use tokio::time::timeout;
+
+use crate::held::HeldSession;
+use crate::schema::Verdict;
+use crate::transport::Agent;
+
+pub async fn outcome(session: &HeldSession, agent: &Agent) -> Result<LoadedTurn, WorkflowError> {
+    let HeldSession { backend, inbox, .. } = session;
+    if !inbox.is_as_loaded() {
+        return Err(WorkflowError::invalid(
+            "the session was not loaded, or has been prompted since",
+        ));
+    }
+    let (limits, descriptor) =
+        (&backend.shared.config.limits, backend.plugin().await?.descriptor());
+    match query(agent, session.id()).await.as_deref() {
+        Some("completed") => return answer(session).await,
+        Some("interrupted") => return Ok(LoadedTurn::Interrupted),
+        Some("running") => {}
+        _ if timeout(limits.loaded_turn_observe(), inbox.loaded_turn_moves()).await.is_ok() => {}
+        _ if descriptor.replays_only_whole_messages => return answer(session).await,
+        _ => return Ok(LoadedTurn::Interrupted),
+    }
+    let ending = tokio::select! {
+        biased;
+        ending = timeout(limits.loaded_turn_wait(), inbox.loaded_turn_ends()) => ending,
+        _ = agent.lost() => return Ok(LoadedTurn::Interrupted),
+    };
+    let Ok(ending) = ending else { return Ok(LoadedTurn::Running) };
+    if !ending["error"].is_null() {
+        let message = format!("backend \"{}\": the turn failed: {}", backend.name, ending["error"]);
+        return Ok(LoadedTurn::Failed(WorkflowError::recoverable(
+            ErrorCode::AgentExecutionError,
+            message,
+        )));
+    }
+    if ending["stopReason"] == "end_turn" {
+        answer(session).await
+    } else {
+        Ok(LoadedTurn::Interrupted)
+    }
+}
+
+async fn query(agent: &Agent, id: &str) -> Option<String> {
+    if agent.initialized()["_meta"]["loadedTurn"]["supported"] != true {
+        return None;
+    }
+    let response = agent.request("_session/loaded_turn/query", json!({"sessionId": id})).await;
+    response.ok()?.ok()?["status"].as_str().map(str::to_owned)
+}
+
+async fn answer(session: &HeldSession) -> Result<LoadedTurn, WorkflowError> {
+    let text = session.inbox.closing_message().filter(|text| !text.trim().is_empty());
+    let Some(text) = text else { return Ok(LoadedTurn::Interrupted) };
+    let Some(schema) = &session.schema else { return Ok(LoadedTurn::Completed(text.into())) };
+    Ok(match session.backend.shared.checker.check(schema, &Answer { text, value: None }).await? {
+        Verdict::Valid(value) => LoadedTurn::Completed(value),
+        Verdict::Invalid(_) => LoadedTurn::Interrupted,
+    })
+}

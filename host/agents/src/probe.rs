@@ -1,0 +1,127 @@
+//! Looks at a backend without prompting it: its program, its agent, and what a session offers.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::WorkflowError;
+use agentprism_core::agent::{CallError, CallObserver, Permission, PermissionResolver, Setup};
+use agentprism_core::pause::PauseReason;
+use agentprism_sandbox::backend::Opening;
+use async_trait::async_trait;
+use serde_json::Value;
+
+use crate::conversation::Conversation;
+use crate::transport::Ledger;
+use crate::{Agents, auth};
+
+/// How long an agent that says whether it is logged in gets to say so, once a session is open.
+const LOGIN_STATUS_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+pub struct ProbeRequest<'a> {
+    pub backend: &'a str,
+    /// It is selected before the options are read.
+    pub model: Option<&'a str>,
+    pub cwd: &'a Path,
+    /// Whether to start an agent that would have to be fetched.
+    pub may_download: bool,
+    pub checks_login: bool,
+}
+
+/// As much as was found before the first problem.
+#[derive(Debug, Default)]
+pub struct Probe {
+    pub command: Option<String>,
+    pub is_installed: bool,
+    /// ACP's `agentInfo`, once the agent has answered the handshake.
+    pub agent: Option<Value>,
+    pub has_session: bool,
+    /// If the agent says.
+    pub is_logged_in: Option<bool>,
+    pub default_mode: Option<String>,
+    pub modes: Value,
+    pub options: Vec<Value>,
+    pub problem: Option<String>,
+    /// What a person does about it.
+    pub fix: Option<String>,
+}
+
+impl Agents {
+    pub async fn probe(&self, request: ProbeRequest<'_>) -> Probe {
+        let mut probe = Probe::default();
+        if let Err(error) = self.look(&request, &mut probe).await {
+            probe.problem = Some(error.to_string());
+        }
+        probe
+    }
+
+    async fn look(&self, request: &ProbeRequest<'_>, probe: &mut Probe) -> Result<(), CallError> {
+        let backend = self.backend(request.backend)?;
+        let descriptor = backend.plugin().await?.descriptor();
+        probe.default_mode.clone_from(&descriptor.default_mode);
+        probe.fix =
+            descriptor.install.as_ref().map(|command| format!("To install it, run `{command}`"));
+        let found = backend.find_program(descriptor).map_err(WorkflowError::invalid)?;
+        let args = found.launch.args.iter().map(|arg| format!(" {}", arg.display()));
+        probe.command = Some(found.name + &args.collect::<String>());
+        probe.is_installed = !found.downloads;
+        if found.downloads && !request.may_download {
+            return Err(WorkflowError::invalid(
+                "it is not installed, so its first call will download it",
+            )
+            .into());
+        }
+        let lease = backend.any_agent().await?;
+        probe.agent = Some(lease.agent.initialized()["agentInfo"].clone());
+        probe.fix = None;
+        drop(lease);
+
+        let setup = Setup {
+            label: "agentprism probe".to_owned(),
+            backend: backend.name.clone(),
+            model: request.model.map(str::to_owned),
+            cwd: request.cwd.to_owned(),
+            ..Setup::default()
+        };
+        let ledger = Arc::new(Ledger::new(
+            backend.name.clone(),
+            setup.label.clone(),
+            None,
+            Arc::new(Nobody),
+        ));
+        let opened = Conversation::open(backend, &setup, Opening::Fresh, &ledger, false).await;
+        let conversation = opened.map_err(|stop| {
+            let error = stop.explain(backend, descriptor);
+            if matches!(&error, CallError::Paused(pause) if pause.reason == PauseReason::AuthRequired) {
+                (probe.is_logged_in, probe.fix) = (Some(false), Some(auth::advice(descriptor)));
+            }
+            error
+        })?;
+        probe.has_session = true;
+        let mut catalog = Value::Object(std::mem::take(&mut conversation.catalog.lock()));
+        probe.modes = catalog["modes"].take();
+        probe.options = serde_json::from_value(catalog["configOptions"].take()).unwrap_or_default();
+        let agent = conversation.agent.upgrade().filter(|agent| agent.offers("/_meta/authStatus"));
+        if let Some(agent) = agent.filter(|_| request.checks_login) {
+            probe.is_logged_in = agent.is_logged_in(LOGIN_STATUS_WAIT).await;
+        }
+        conversation.close().await;
+        if probe.is_logged_in == Some(false) {
+            probe.fix = Some(auth::advice(descriptor));
+            return Err(WorkflowError::invalid("nobody is logged in").into());
+        }
+        Ok(())
+    }
+}
+
+struct Nobody;
+
+#[async_trait]
+impl CallObserver for Nobody {
+    async fn back_off(&self, _delay: Duration) {}
+
+    fn resolver(&self) -> &dyn PermissionResolver {
+        &Permission::Deny
+    }
+}

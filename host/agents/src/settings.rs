@@ -1,0 +1,125 @@
+//! Turns what is asked of an agent into what its plugin is given, and what the gate holds it to.
+
+use agentprism_core::WorkflowError;
+use agentprism_core::agent::{OptionValue, Prompt, Setup};
+use agentprism_sandbox::backend::{self, AnswerSchema, Descriptor, Opening, Settings};
+use serde_json::{Map, Value, json};
+
+use crate::backend::Backend;
+use crate::gate::Gate;
+use crate::output_tool::{self, OutputTool};
+use crate::schema::Schema;
+use crate::transport::Agent;
+
+/// Fails before any request that the agent has said that it cannot serve.
+pub fn check_offers(agent: &Agent, setup: &Setup, opening: &Opening) -> Result<(), WorkflowError> {
+    let reopening = match opening {
+        Opening::Fresh | Opening::Continued(_) => None,
+        Opening::Loaded(_) => Some(("/loadSession".to_owned(), "load a session".to_owned())),
+        Opening::Resumed(_) => {
+            Some(("/sessionCapabilities/resume".into(), "resume a session".into()))
+        }
+        Opening::Forked(_) => Some(("/sessionCapabilities/fork".into(), "fork a session".into())),
+    };
+    let servers = setup.mcp_servers.iter().filter_map(|server| {
+        let (kind, name) = (server.capability()?, server.name());
+        Some((
+            format!("/mcpCapabilities/{kind}"),
+            format!("reach the MCP server \"{name}\" over {kind}"),
+        ))
+    });
+    let lacking = reopening.into_iter().chain(servers).find(|(offer, _)| !agent.offers(offer));
+    lacking.map_or(Ok(()), |(_, action)| Err(cannot(&setup.backend, &action)))
+}
+
+pub fn cannot(backend: &str, action: &str) -> WorkflowError {
+    WorkflowError::invalid(format!("backend \"{backend}\": its agent cannot {action}"))
+}
+
+pub fn settings(
+    backend: &Backend,
+    setup: &Setup,
+    opening: Opening,
+    schema: Option<&Schema>,
+    tool: Option<&OutputTool>,
+) -> Settings {
+    let options = setup.config_options.iter().map(|(id, value)| match value {
+        OptionValue::Text(text) => (id.clone(), backend::OptionValue::Text(text.clone())),
+        OptionValue::Flag(flag) => (id.clone(), backend::OptionValue::Flag(*flag)),
+    });
+    let mut meta = backend.config.session_meta.clone();
+    merge(&mut meta, &setup.meta);
+    meta.extend(setup.run.iter().map(|run| ("runId".to_owned(), run.as_str().into())));
+    let servers: Vec<_> = setup.mcp_servers.iter().chain(tool.map(|tool| &tool.server)).collect();
+    Settings {
+        opening,
+        cwd: setup.cwd.to_string_lossy().into_owned(),
+        label: setup.label.clone(),
+        model: setup.model.clone(),
+        mode: setup.mode.clone(),
+        effort: setup.effort.map(|effort| effort.to_string()),
+        options: options.collect(),
+        schema: schema.map(|schema| AnswerSchema {
+            given: schema.given.get().to_owned(),
+            as_object: json!(schema.as_object).to_string(),
+            is_wrapped: schema.is_wrapped,
+        }),
+        output_tool: tool.map(|tool| backend::OutputTool {
+            server: tool.server.name().to_owned(),
+            name: output_tool::NAME.to_owned(),
+        }),
+        base_instructions: setup.base_instructions.clone(),
+        developer_instructions: setup.developer_instructions.clone(),
+        mcp_servers: json!(servers).to_string(),
+        meta: json!(meta).to_string(),
+    }
+}
+
+fn merge(under: &mut Map<String, Value>, over: &Map<String, Value>) {
+    for (key, value) in over {
+        match (under.get_mut(key), value) {
+            (Some(Value::Object(under)), Value::Object(over)) => merge(under, over),
+            _ => drop(under.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+pub fn gate(descriptor: &Descriptor, setup: &Setup, settings: &Settings) -> Gate {
+    let mode = setup.mode.as_ref().or(descriptor.default_mode.as_ref());
+    let from_options = setup.config_options.values().filter_map(|value| match value {
+        OptionValue::Text(text) => Some(text),
+        OptionValue::Flag(_) => None,
+    });
+    let reopen = match &settings.opening {
+        Opening::Fresh => None,
+        Opening::Continued(id)
+        | Opening::Loaded(id)
+        | Opening::Resumed(id)
+        | Opening::Forked(id) => Some(id.clone()),
+    };
+    Gate {
+        cwd: settings.cwd.clone(),
+        mcp_servers: [settings.mcp_servers.parse().unwrap_or_default(), json!(setup.mcp_servers)],
+        reopen,
+        may_fork: matches!(settings.opening, Opening::Forked(_)),
+        modes: mode.into_iter().chain(from_options).cloned().collect(),
+        mode_options: vec!["mode".to_owned()],
+    }
+}
+
+/// ACP's content blocks. For an agent that takes no images, a note stands for each.
+pub fn content(prompt: &Prompt, takes_images: bool) -> Value {
+    let images = prompt.images.iter().map(|image| {
+        if !takes_images {
+            let note = format!(
+                "[An image ({}) was attached, but you cannot be sent images.]",
+                image.mime_type
+            );
+            return json!({"type": "text", "text": note});
+        }
+        let mut block = json!(image);
+        block["type"] = json!("image");
+        block
+    });
+    [json!({"type": "text", "text": prompt.text})].into_iter().chain(images).collect()
+}

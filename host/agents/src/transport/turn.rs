@@ -1,0 +1,105 @@
+//! What an agent has sent during one turn, within a bound.
+
+use std::collections::{HashMap, VecDeque};
+
+use agentprism_sandbox::backend::Notification;
+use serde_json::{Map, Value};
+
+/// Of the messages and of the notifications, only the latest are kept.
+const MOST_KEPT: usize = 256;
+const TOOL_FIELDS: [&str; 4] = ["name", "title", "kind", "rawInput"];
+
+#[derive(Default)]
+pub struct Turn {
+    pub messages: VecDeque<String>,
+    /// The id of the last message while it may still grow. Agents need not give ids.
+    growing: Option<Value>,
+    pub notifications: VecDeque<Notification>,
+    /// The id of the latest tool call, and what is known of it.
+    pub last_tool: Option<(String, Map<String, Value>)>,
+    /// The tool calls that have not ended. Only the latest keeps a large input.
+    open_tools: HashMap<String, Map<String, Value>>,
+    /// The title of the last request that was denied.
+    pub denied: Option<String>,
+}
+
+/// The newest item alone is larger than the bound.
+pub struct Overflow;
+
+impl Turn {
+    /// Returns whether the text starts a message.
+    pub fn add_text(
+        &mut self,
+        text: &str,
+        id: &Value,
+        most_bytes: usize,
+    ) -> Result<bool, Overflow> {
+        let continues = self.growing.as_ref().is_some_and(|last| id.is_null() || id == last);
+        match self.messages.back_mut().filter(|_| continues) {
+            Some(message) => message.push_str(text),
+            None => {
+                self.messages.push_back(text.to_owned());
+                self.growing = Some(id.clone());
+            }
+        }
+        trim(&mut self.messages, most_bytes, String::len).map(|()| !continues)
+    }
+
+    pub fn add_notification(
+        &mut self,
+        notification: Notification,
+        most_bytes: usize,
+    ) -> Result<(), Overflow> {
+        self.notifications.push_back(notification);
+        trim(&mut self.notifications, most_bytes, |kept| kept.method.len() + kept.params.len())
+    }
+
+    /// Takes a `tool_call` or a `tool_call_update`.
+    pub fn note_tool(&mut self, update: &Value, is_new: bool) {
+        const MOST_INPUT_BYTES: usize = 16 << 10;
+        let id = update["toolCallId"].as_str().unwrap_or_default();
+        let given = TOOL_FIELDS.iter().filter(|field| !update[**field].is_null());
+        let mut given: Map<_, _> = given.map(|&f| (f.to_owned(), update[f].clone())).collect();
+        if is_new {
+            self.growing = None;
+            self.last_tool = Some((id.to_owned(), Map::new()));
+        }
+        if let Some((_, known)) = self.last_tool.as_mut().filter(|(last, _)| last == id) {
+            known.extend(given.clone());
+        }
+        if matches!(update["status"].as_str(), Some("completed" | "failed")) {
+            self.open_tools.remove(id);
+        } else if self.open_tools.contains_key(id) || (is_new && self.open_tools.len() < MOST_KEPT)
+        {
+            given.retain(|_, value| value.to_string().len() <= MOST_INPUT_BYTES);
+            self.open_tools.entry(id.to_owned()).or_default().extend(given);
+        }
+    }
+
+    pub fn tool(&self, id: &str) -> Map<String, Value> {
+        let last = self.last_tool.as_ref().filter(|(last, _)| last == id).map(|(_, known)| known);
+        last.or(self.open_tools.get(id)).cloned().unwrap_or_default()
+    }
+
+    pub fn is_in_tool(&self) -> bool {
+        !self.open_tools.is_empty()
+    }
+
+    /// The last thing that the agent sent, if that was a message.
+    pub fn closing_message(&self) -> Option<&str> {
+        self.messages.back().filter(|_| self.growing.is_some()).map(String::as_str)
+    }
+}
+
+/// Drops the oldest items to fit.
+fn trim<T>(
+    items: &mut VecDeque<T>,
+    most_bytes: usize,
+    size: impl Fn(&T) -> usize,
+) -> Result<(), Overflow> {
+    let mut total: usize = items.iter().map(&size).sum();
+    while total > most_bytes || items.len() > MOST_KEPT {
+        total -= items.pop_front().map_or(0, |item| size(&item));
+    }
+    if items.is_empty() { Err(Overflow) } else { Ok(()) }
+}

@@ -1,0 +1,84 @@
+//! `agentprism answer`.
+
+use agentprism_core::RunId;
+use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission};
+use agentprism_service::{Effect, Service, ServiceError};
+
+use crate::Exit;
+use crate::terminal::{self, inert, one_line, print, print_json};
+
+/// Answer an agent's request for permission, or list the requests that wait
+#[derive(clap::Args)]
+pub struct Args {
+    run: RunId,
+    /// allow, deny, or the id of one of the agent's options
+    answer: Option<String>,
+    /// The request to answer, or the start of its id, if several wait
+    #[arg(long, value_name = "ID", requires = "answer")]
+    request: Option<String>,
+    /// List the requests as JSON
+    #[arg(long, conflicts_with = "answer")]
+    json: bool,
+}
+
+pub async fn answer(
+    service: &Service,
+    Args { run, answer, request, json }: Args,
+) -> anyhow::Result<Exit> {
+    let all = service.pending_permissions(&run).await?;
+    let listing =
+        || all.iter().map(|pending| describe(&run, pending)).collect::<Vec<_>>().join("\n");
+    let Some(answer) = answer else {
+        match (json, all.is_empty()) {
+            (true, _) => print_json(&all)?,
+            (false, true) => terminal::line(&format!("no request of run {run} is waiting")),
+            (false, false) => print(&listing())?,
+        }
+        return Ok(Exit::Success);
+    };
+    let start = request.unwrap_or_default();
+    let named: Vec<_> =
+        all.iter().filter(|pending| pending.permission_id.starts_with(&start)).collect();
+    let [pending] = named[..] else {
+        let problem = match named.len() {
+            _ if all.is_empty() => format!("no request of run {run} is waiting"),
+            0 => format!("request {start} is not waiting. These are:\n{}", listing()),
+            _ => format!("several requests are waiting, so name one:\n{}", listing()),
+        };
+        return Err(ServiceError::Input(problem).into());
+    };
+    let permission = match answer.as_str() {
+        "allow" => Permission::Allow,
+        "deny" => Permission::Deny,
+        _ => Permission::Select(answer.clone()),
+    };
+    if service.answer(&run, &pending.permission_id, permission, AnswerChannel::Command).await?
+        == Effect::Pending
+    {
+        anyhow::bail!("the process that owns run {run} has not yet acted. The answer stands");
+    }
+    print(&format!("answered {answer}: {}", one_line(&pending.title)))?;
+    Ok(Exit::Success)
+}
+
+/// The request, and the command that answers it.
+pub fn describe(run: &RunId, pending: &PendingPermission) -> String {
+    let PendingPermission { label, title, request, permission_id, .. } = pending;
+    let input =
+        input_of(&request.tool_call).map(|input| format!("\n  {}", one_line(&input.to_string())));
+    let cut = if pending.request_truncated { " (shortened)" } else { "" };
+    let ids: Vec<_> = request.options.iter().map(|option| option.option_id.as_str()).collect();
+    format!(
+        "{} asks for permission: {}{}{cut}\n  its options: {}\n  to answer: agentprism answer {run} allow|deny --request {:.8}",
+        one_line(label),
+        one_line(title),
+        input.unwrap_or_default(),
+        one_line(&ids.join(", ")),
+        inert(permission_id),
+    )
+}
+
+/// The tool's input, or else the changes or the files that the agent shows.
+pub fn input_of(tool_call: &serde_json::Value) -> Option<&serde_json::Value> {
+    ["rawInput", "content", "locations"].iter().find_map(|field| tool_call.get(field))
+}

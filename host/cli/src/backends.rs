@@ -1,0 +1,152 @@
+//! `agentprism config` and `agentprism doctor`.
+
+use std::path::PathBuf;
+
+use agentprism_core::text::counted;
+use agentprism_service::Service;
+use agentprism_service::view::{Checkup, HarnessModels, HarnessOptions, ModelFilter, choices};
+use serde_json::{Value, json};
+
+use crate::Exit;
+use crate::terminal::{inert, print, print_json};
+
+/// List the models, modes and options that agents offer. It sends no prompt
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    #[command(flatten)]
+    targets: Targets,
+    /// Count the models by group, or list those that match a substring or /regex/
+    #[arg(long, value_name = "FILTER", num_args = 0..=1, require_equals = true)]
+    models: Option<Option<ModelFilter>>,
+}
+
+/// Check that each backend is installed and opens a session. It sends no prompt
+#[derive(clap::Args)]
+pub struct DoctorArgs {
+    #[command(flatten)]
+    targets: Targets,
+}
+
+#[derive(clap::Args)]
+struct Targets {
+    /// A backend, or BACKEND/MODEL [default: all]. Only one that is named may be downloaded
+    #[arg(value_name = "BACKEND")]
+    specs: Vec<String>,
+    /// The folder to open sessions in
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    cwd: PathBuf,
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn config(
+    service: &Service,
+    ConfigArgs { targets, models }: ConfigArgs,
+) -> anyhow::Result<Exit> {
+    let all = service.harness_options(&targets.specs, &targets.cwd).await?;
+    let ok = all.iter().all(|harness| harness.probed);
+    let exit = if ok { Exit::Success } else { Exit::Failure };
+    let models =
+        models.map(|filter| all.iter().map(|h| h.models(filter.as_ref())).collect::<Vec<_>>());
+    match (models, targets.json) {
+        (Some(models), true) => print_json(&json!({"harnessModels": models}))?,
+        (None, true) => {
+            print_json(&json!({"ok": ok, "exitCode": exit as u8, "harnessOptions": all}))?
+        }
+        (Some(models), false) => print_sections(models.iter().map(model_lines))?,
+        (None, false) => print_sections(all.iter().map(option_lines))?,
+    }
+    Ok(exit)
+}
+
+/// Unless backends are named, one that is simply not installed is no failure, if another is ready.
+pub async fn doctor(service: &Service, DoctorArgs { targets }: DoctorArgs) -> anyhow::Result<Exit> {
+    let all = service.checkups(&targets.specs, &targets.cwd).await?;
+    let is_wanted = |name: &str| {
+        let config = service.config();
+        !targets.specs.is_empty()
+            || config.backends.contains_key(name)
+            || config.default_backend.as_deref() == Some(name)
+    };
+    let is_broken =
+        |checkup: &Checkup| !checkup.ok && (checkup.installed || is_wanted(&checkup.backend_id));
+    let ok = all.iter().any(|checkup| checkup.ok) && !all.iter().any(is_broken);
+    if targets.json {
+        print_json(&json!({"ok": ok, "backends": all}))?;
+    } else {
+        print_sections(all.iter().map(checkup_lines))?;
+    }
+    Ok(if ok { Exit::Success } else { Exit::Failure })
+}
+
+/// The first line of each is its heading.
+fn print_sections(sections: impl Iterator<Item = Vec<String>>) -> anyhow::Result<()> {
+    let sections: Vec<_> = sections.map(|lines| lines.join("\n").replace('\n', "\n  ")).collect();
+    print(&inert(&sections.join("\n\n")))
+}
+
+fn checkup_lines(checkup: &Checkup) -> Vec<String> {
+    let state = match checkup {
+        Checkup { ok: true, .. } => "ready",
+        Checkup { logged_in: Some(false), .. } => "not logged in",
+        Checkup { installed: false, version: None, .. } => "not installed",
+        _ => "not working",
+    };
+    let session = match (checkup.session_opens, checkup.logged_in) {
+        (true, None) => "opens (the agent does not say whether it is logged in)",
+        (true, _) => "opens",
+        (false, _) => "does not open",
+    };
+    let facts = [
+        ("command", checkup.command.as_deref()),
+        ("version", checkup.version.as_deref()),
+        ("session", Some(session).filter(|_| checkup.installed || checkup.session_opens)),
+        ("problem", checkup.problem.as_deref()),
+        ("fix", checkup.fix.as_deref()),
+    ];
+    let facts = facts.into_iter().filter_map(|(name, fact)| Some(format!("{name}: {}", fact?)));
+    [format!("{}: {state}", checkup.backend_id)].into_iter().chain(facts).collect()
+}
+
+fn option_lines(harness: &HarnessOptions) -> Vec<String> {
+    let model = harness.model.as_ref().map(|model| format!("/{model}")).unwrap_or_default();
+    let mut lines = vec![format!("{}{model}", harness.backend_id)];
+    lines.extend(harness.error.as_ref().map(|error| format!("not probed: {error}")));
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let has_mode_option = harness.options.iter().any(|option| option["category"] == "mode");
+    if let Some(modes) = harness.modes["availableModes"].as_array().filter(|_| !has_mode_option) {
+        let ids: Vec<_> = modes.iter().map(|mode| text(&mode["id"])).collect();
+        let default =
+            harness.default_mode_id.clone().unwrap_or(text(&harness.modes["currentModeId"]));
+        lines.push(format!("mode = {default}  ({})", ids.join(", ")));
+    }
+    lines.extend(harness.options.iter().map(|option| {
+        let offer = match (&option["choiceSummary"], choices(option)) {
+            (Value::Null, _) if option["type"] == "boolean" => "true, false".to_owned(),
+            (Value::Null, all) => all.into_iter().map(|c| c.value).collect::<Vec<_>>().join(", "),
+            (summary, _) => format!("{} choices: {}", summary["total"], text(&summary["expand"])),
+        };
+        format!("{} = {}  ({offer})", text(&option["id"]), text(&option["currentValue"]))
+    }));
+    lines
+}
+
+fn model_lines(models: &HarnessModels) -> Vec<String> {
+    let name = &models.backend_id;
+    let total = counted(models.total, "model");
+    let (heading, mut lines): (_, Vec<_>) = match (&models.error, &models.filter) {
+        (Some(error), _) => (format!("not probed: {error}"), Vec::new()),
+        (None, Some(_)) => {
+            let specs = models.matches.iter().map(|id| format!("{name}/{id}"));
+            (format!("{} of {total}", models.match_count), specs.collect())
+        }
+        (None, None) => {
+            (total, models.groups.iter().map(|g| format!("{}: {}", g.group, g.count)).collect())
+        }
+    };
+    lines.insert(0, format!("{name}: {heading}"));
+    lines.extend(
+        (models.omitted_matches > 0).then(|| format!("and {} more", models.omitted_matches)),
+    );
+    lines
+}

@@ -1,0 +1,143 @@
+//! What an agent asks in the middle of a turn, and who answers.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::CallIndex;
+use crate::time::Timestamp;
+
+/// An agent asks before it uses a tool.
+#[derive(Clone, Debug)]
+pub struct PermissionRequest {
+    /// The label of the call.
+    pub label: String,
+    pub title: String,
+    /// ACP's `toolCall`, with what the agent had said about it earlier filled in.
+    pub tool_call: Value,
+    pub options: Vec<PermissionOption>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PermissionOption {
+    pub option_id: String,
+    pub name: String,
+    /// ACP has `allow_once`, `allow_always`, `reject_once` and `reject_always`.
+    pub kind: String,
+}
+
+impl PermissionOption {
+    pub fn allows(&self) -> bool {
+        self.kind.starts_with("allow")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Permission {
+    Allow,
+    Deny,
+    /// The option with this id.
+    Select(String),
+    Cancel,
+}
+
+impl Permission {
+    /// Option ids differ between agents, so `Allow` and `Deny` go by kind, the narrower one first.
+    pub fn among<'a>(&self, options: &'a [PermissionOption]) -> Option<&'a PermissionOption> {
+        let kinds = match self {
+            Self::Allow => ["allow_once", "allow_always"],
+            Self::Deny => ["reject_once", "reject_always"],
+            Self::Select(id) => return options.iter().find(|option| option.option_id == *id),
+            Self::Cancel => return None,
+        };
+        kinds.iter().find_map(|kind| options.iter().find(|option| option.kind == *kind))
+    }
+}
+
+/// An agent asks a person to fill in a form.
+#[derive(Clone, Debug)]
+pub struct Elicitation {
+    /// The label of the call.
+    pub label: String,
+    pub message: String,
+    /// The JSON Schema of a flat object.
+    pub schema: Value,
+}
+
+/// Where an answer came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AnswerChannel {
+    /// A fixed answer to every request.
+    Policy,
+    Terminal,
+    /// `agentprism answer`.
+    Command,
+    Library,
+}
+
+/// Answers the requests of one run.
+#[async_trait]
+pub trait PermissionResolver: Send + Sync {
+    async fn resolve(&self, request: &PermissionRequest) -> Permission;
+
+    fn channel(&self) -> AnswerChannel {
+        AnswerChannel::Library
+    }
+
+    /// Agents that are told of a person to ask will ask, so they are told only if this is true.
+    fn takes_forms(&self) -> bool {
+        false
+    }
+
+    /// The values of the form's fields, or nothing to decline.
+    async fn elicit(&self, _request: &Elicitation) -> Option<Map<String, Value>> {
+        None
+    }
+}
+
+/// A fixed answer.
+#[async_trait]
+impl PermissionResolver for Permission {
+    async fn resolve(&self, _request: &PermissionRequest) -> Permission {
+        self.clone()
+    }
+
+    fn channel(&self) -> AnswerChannel {
+        AnswerChannel::Policy
+    }
+}
+
+/// Leaves every request waiting, for another process to answer.
+pub struct Unattended;
+
+#[async_trait]
+impl PermissionResolver for Unattended {
+    async fn resolve(&self, _request: &PermissionRequest) -> Permission {
+        std::future::pending().await
+    }
+}
+
+/// A request that waits for its answer, bounded and redacted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingPermission {
+    pub permission_id: String,
+    pub call_index: CallIndex,
+    pub label: String,
+    pub backend_id: String,
+    pub requested_at: Timestamp,
+    pub title: String,
+    pub request: ShownRequest,
+    pub request_truncated: bool,
+    pub request_redacted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ShownRequest {
+    pub tool_call: Value,
+    pub options: Vec<PermissionOption>,
+}

@@ -1,0 +1,153 @@
+//! What is asked of an agent: the session to open, and the prompt to send it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::McpServer;
+use crate::RunId;
+
+/// One call, after routing.
+#[derive(Clone, Debug, Serialize)]
+pub struct AgentCall {
+    #[serde(flatten)]
+    pub setup: Setup,
+    /// Paragraphs that the agent reads before the prompt.
+    pub preamble: Vec<String>,
+    #[serde(flatten)]
+    pub prompt: Prompt,
+}
+
+/// All that holds for the whole of a session.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Setup {
+    pub label: String,
+    pub backend: String,
+    /// The agent's own id, with no backend in front.
+    pub model: Option<String>,
+    pub mode: Option<String>,
+    pub effort: Option<Effort>,
+    pub config_options: BTreeMap<String, OptionValue>,
+    /// As text, which is many times smaller while the call waits.
+    pub schema: Option<Box<RawValue>>,
+    pub cwd: PathBuf,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mcp_servers: Vec<McpServer>,
+    /// For the session's `_meta`.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub meta: Map<String, Value>,
+    #[serde(flatten)]
+    pub tools: ToolLists,
+    /// These replace the agent's own instructions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_instructions: Option<String>,
+    /// These add to them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub developer_instructions: Option<String>,
+    /// The longest that one attempt may take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<NonZeroU64>,
+    /// The longest that the agent may be silent, outside tool calls and waits for an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall_ms: Option<NonZeroU64>,
+    #[serde(skip)]
+    pub run: Option<RunId>,
+    /// It comes from the user's own program and not from a script, so it needs no approval.
+    #[serde(skip)]
+    pub is_trusted: bool,
+}
+
+/// Which tools the agent is given permission for, when it asks. Names ignore case.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ToolLists {
+    /// With none, any.
+    #[serde(rename = "tools", skip_serializing_if = "Vec::is_empty")]
+    pub allowed: Vec<String>,
+    #[serde(rename = "disallowedTools", skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Prompt {
+    #[serde(rename = "prompt")]
+    pub text: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+    /// For the prompt's `_meta`.
+    #[serde(rename = "promptMeta", skip_serializing_if = "Map::is_empty")]
+    pub meta: Map<String, Value>,
+}
+
+impl From<&str> for Prompt {
+    fn from(text: &str) -> Self {
+        Self { text: text.to_owned(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", try_from = "GivenImage")]
+pub struct Image {
+    /// Base64.
+    pub data: String,
+    pub mime_type: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uri: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object with `data` and `mimeType`")]
+struct GivenImage {
+    data: String,
+    mime_type: String,
+    uri: Option<String>,
+}
+
+impl TryFrom<GivenImage> for Image {
+    type Error = String;
+
+    fn try_from(GivenImage { mut data, mime_type, uri }: GivenImage) -> Result<Self, String> {
+        // The `base64` command breaks its output into lines.
+        data.retain(|c| !c.is_ascii_whitespace());
+        if data.is_empty() || mime_type.trim().is_empty() {
+            return Err("`data` and `mimeType` cannot be blank".to_owned());
+        }
+        match BASE64_STANDARD.decode(&data) {
+            Ok(_) => Ok(Self { data, mime_type, uri }),
+            Err(_) if data.starts_with("data:") => {
+                Err("`data` is a URL. Give only the base64 after its comma".to_owned())
+            }
+            Err(error) => Err(format!("`data` is not base64: {error}")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+impl fmt::Display for Effort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a string or a boolean")]
+pub enum OptionValue {
+    Text(String),
+    Flag(bool),
+}

@@ -1,0 +1,129 @@
+//! A live call's permission requests. One that the run's resolver does not answer at once goes on
+//! record, so that any process may answer it. The first answer stands.
+
+use agentprism_core::agent::{
+    AnswerChannel, Elicitation, PendingPermission, Permission, PermissionRequest,
+    PermissionResolver, ShownRequest,
+};
+use agentprism_core::event::Event;
+use agentprism_core::preview::Preview;
+use agentprism_core::time::Timestamp;
+use async_trait::async_trait;
+use futures::FutureExt;
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+use tokio::sync::oneshot;
+
+use super::watch::Watch;
+
+const MOST_OPTIONS: usize = 16;
+/// Of the requests that are shown, and of the events between two reports.
+const MOST_REPORTED: usize = 256;
+
+#[derive(Default)]
+pub struct Questions(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    waiting: Vec<(PendingPermission, oneshot::Sender<(Permission, AnswerChannel)>)>,
+    events: Vec<Event>,
+}
+
+impl Questions {
+    pub fn answer(&self, id: &str, permission: &Permission, channel: AnswerChannel) {
+        let waiting = &mut self.0.lock().waiting;
+        for (_, asker) in waiting.extract_if(.., |(pending, _)| pending.permission_id == id) {
+            let _ = asker.send((permission.clone(), channel));
+        }
+    }
+
+    pub fn have_news(&self) -> bool {
+        let state = self.0.lock();
+        !state.events.is_empty() || state.waiting.iter().any(|(_, asker)| asker.is_closed())
+    }
+
+    /// Returns those that still wait.
+    pub fn report(&self, events: &mut Vec<Event>) -> Vec<PendingPermission> {
+        let mut state = self.0.lock();
+        events.append(&mut state.events);
+        state.waiting.retain(|(_, asker)| !asker.is_closed());
+        state.waiting.iter().take(MOST_REPORTED).map(|(pending, _)| pending.clone()).collect()
+    }
+
+    fn emit(&self, event: Event) {
+        let events = &mut self.0.lock().events;
+        if events.len() < MOST_REPORTED {
+            events.push(event);
+        }
+    }
+}
+
+impl Watch {
+    fn park(
+        &self,
+        id: &str,
+        request: &PermissionRequest,
+    ) -> oneshot::Receiver<(Permission, AnswerChannel)> {
+        let (tool_call, preview) = Preview::of_shape(&request.tool_call);
+        let options = request.options.iter().take(MOST_OPTIONS).cloned().map(|mut option| {
+            option.name = Preview::of_text(&option.name).text;
+            option
+        });
+        let pending = PendingPermission {
+            permission_id: id.to_owned(),
+            call_index: self.index,
+            label: request.label.clone(),
+            backend_id: self.backend.clone(),
+            requested_at: Timestamp::now(),
+            title: Preview::of_text(&request.title).text,
+            request: ShownRequest { tool_call, options: options.collect() },
+            request_truncated: preview.truncated,
+            request_redacted: preview.redacted,
+        };
+        let (asker, answered) = oneshot::channel();
+        self.questions.emit(Event::PermissionPending { permission: Box::new(pending.clone()) });
+        self.questions.0.lock().waiting.push((pending, asker));
+        answered
+    }
+}
+
+#[async_trait]
+impl PermissionResolver for Watch {
+    async fn resolve(&self, request: &PermissionRequest) -> Permission {
+        let (resolver, id) = (&self.context.permissions, uuid::Uuid::new_v4().to_string());
+        let mut resolved = resolver.resolve(request).map(|answer| (answer, resolver.channel()));
+        // An answer that is ready at once is no wait, so a pause need not cut the call short.
+        let (permission, channel) = match (&mut resolved).now_or_never() {
+            Some(answer) => answer,
+            None => {
+                let from_elsewhere = self.park(&id, request);
+                self.unless_pausing(async {
+                    tokio::select! {
+                        answer = resolved => answer,
+                        Ok(answer) = from_elsewhere => answer,
+                    }
+                })
+                .await
+            }
+        };
+        self.questions.emit(Event::PermissionAnswered {
+            call_index: self.index,
+            permission_id: id,
+            title: request.title.clone(),
+            option: permission.among(&request.options).cloned(),
+            channel,
+        });
+        permission
+    }
+
+    fn takes_forms(&self) -> bool {
+        self.context.permissions.takes_forms()
+    }
+
+    async fn elicit(&self, request: &Elicitation) -> Option<Map<String, Value>> {
+        if !self.takes_forms() {
+            return None;
+        }
+        self.unless_pausing(self.context.permissions.elicit(request)).await
+    }
+}

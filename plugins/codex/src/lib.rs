@@ -1,0 +1,136 @@
+//! The backend for Codex, through `codex-acp`.
+//!
+//! The stock adapter takes no schema, so answers come through the host's tool. The AgentPrism fork
+//! of it does take one, in the strict form. Either ends most failed turns with `end_turn`.
+
+mod strict;
+
+use agentprism_plugin_api::backend::{
+    Answer, Backend, Descriptor, Failure, FailureKind, Launch, Reply, RpcError, Settings, agent,
+    standard,
+};
+use serde_json::{Value, json};
+
+const FORK: &str = "@automatalabs/codex-acp";
+/// Otherwise the model must search for the tool, and write code to call it.
+const LIST_OUTPUT_TOOL: &str =
+    r#"{"features":{"code_mode":{"direct_only_tool_namespaces":["mcp__structured_output"]}}}"#;
+
+struct Codex;
+
+impl Backend for Codex {
+    fn describe() -> Descriptor {
+        let typed_failures =
+            json!({"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}});
+        Descriptor::new("codex")
+            .launch("node", &["${AGENTPRISM_CODEX_ACP_BIN}"])
+            .launch("codex-acp", &[])
+            .launch_with(Launch::npx("@agentclientprotocol/codex-acp@2.13.0"))
+            .install("npm install -g @agentclientprotocol/codex-acp")
+            .env("CODEX_CONFIG", LIST_OUTPUT_TOOL)
+            .client_capability("_meta", typed_failures)
+            .default_mode("agent")
+            .full_access_modes(&["agent-full-access"])
+            .auth_method("chat-gpt", None, "run `codex login`")
+            .auth_method("api-key", Some("OPENAI_API_KEY"), "run `codex login --with-api-key`")
+            .with_output_tool()
+            .replays_only_whole_messages()
+            .harmless_meta(&["baseInstructions", "developerInstructions"])
+            .needs(&["~/.codex"], &["CODEX_*", "OPENAI_*"])
+    }
+
+    /// The fork takes instructions in `_meta`, and the stock adapter as a system prompt.
+    fn adapt(settings: &mut Settings) {
+        let is_fork = is_fork();
+        if is_fork {
+            settings.output_tool = None;
+        }
+        for (key, instructions) in [
+            ("baseInstructions", &mut settings.base_instructions),
+            ("developerInstructions", &mut settings.developer_instructions),
+        ] {
+            let text = instructions.take().or(settings.meta[key].as_str().map(str::to_owned));
+            match text {
+                Some(text) if is_fork => settings.meta[key] = text.into(),
+                text => *instructions = text,
+            }
+        }
+    }
+
+    fn prepare_prompt(settings: &Settings, params: &mut Value) {
+        match (&settings.schema, strict_schema(settings)) {
+            (None, _) => {}
+            (_, Some(strict)) => params["_meta"]["outputSchema"] = strict,
+            (_, None) => {
+                standard::request_schema(settings, params);
+                params["_meta"].as_object_mut().map(|meta| meta.shift_remove("outputSchema"));
+            }
+        }
+    }
+
+    fn answer(settings: &Settings, reply: Reply) -> Result<Answer, Failure> {
+        if let Some(failure) = reported_failure(&reply) {
+            return Err(failure);
+        }
+        let mut answer = standard::answer::<Self>(reply)?;
+        if let Some(schema) = settings.schema.as_ref().filter(|_| strict_schema(settings).is_some())
+            && let Ok(mut value) = answer.text.parse()
+        {
+            strict::drop_added_nulls(&schema.as_object, &mut value);
+            answer.value = Some(value);
+        }
+        Ok(answer)
+    }
+
+    fn classify(error: &RpcError) -> FailureKind {
+        match error.data["codexErrorInfo"].as_str() {
+            Some("usageLimitExceeded") => FailureKind::Quota,
+            Some("contextWindowExceeded") => FailureKind::ContextOverflow,
+            Some("serverOverloaded" | "internalServerError") => FailureKind::Passing,
+            Some("unauthorized") => FailureKind::Login,
+            _ => standard::classify(error),
+        }
+    }
+}
+
+fn is_fork() -> bool {
+    let agent = agent();
+    agent["agentInfo"]["name"] == FORK || agent["agentCapabilities"]["_meta"][FORK].is_object()
+}
+
+fn strict_schema(settings: &Settings) -> Option<Value> {
+    strict::form_of(&settings.schema.as_ref().filter(|_| is_fork())?.as_object)
+}
+
+/// The failure of a turn that the agent ended as if it had gone well.
+fn reported_failure(reply: &Reply) -> Option<Failure> {
+    let response = reply.response.as_ref().ok().filter(|r| r["stopReason"] == "end_turn")?;
+    let typed = &response["_meta"]["jetbrains"]["air"]["sessionFailure"];
+    if typed.is_object() && typed["severity"] != "warning" {
+        let offers = |action: &str| {
+            typed["actions"].as_array().is_some_and(|all| all.contains(&action.into()))
+        };
+        let kind = match typed["category"].as_str().unwrap_or_default() {
+            "access" if offers("login") => FailureKind::Login,
+            "limit" | "service" | "connection" if offers("retry") => FailureKind::Passing,
+            "limit" if offers("new_session") => FailureKind::ContextOverflow,
+            "limit" => FailureKind::Quota,
+            _ => FailureKind::Other,
+        };
+        let parts = ["title", "details"].map(|key| typed[key].as_str());
+        return Some(Failure::new(
+            kind,
+            parts.into_iter().flatten().collect::<Vec<_>>().join(": "),
+        ));
+    }
+    // An adapter with no typed failures gives only this sign, and the error as its message.
+    let mut statuses = reply.notifications.iter().filter_map(|(_, params)| {
+        params["update"]["_meta"]["codex"]["threadStatus"]["type"].as_str()
+    });
+    (statuses.next_back() == Some("systemError")).then(|| {
+        let said = reply.messages.last().map_or("no reason was given", |text| text.trim());
+        Failure::new(FailureKind::Other, format!("the turn failed: {said}"))
+    })
+}
+
+agentprism_plugin_api::export_backend!(Codex);
