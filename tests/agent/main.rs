@@ -6,7 +6,12 @@
 //! | `TEST_AGENT_LOG` | A file that gets a JSON line for each message received |
 //! | `TEST_AGENT_STATE` | A folder for sessions, which turns on `session/resume` |
 //! | `TEST_AGENT_NO_COST` | Report tokens only |
+//! | `TEST_AGENT_OFFERS` | JSON to lay over its answer to `initialize` |
+//! | `TEST_AGENT_LOGIN` | Open no session without `TEST_KEY`, or `authenticate` |
+//! | `TEST_AGENT_MODELS` | Offer this many more models |
+//! | `TEST_AGENT_LOADED_TURN` | Its answer to `_session/loaded_turn/query` |
 
+mod mcp;
 mod turn;
 
 use std::collections::HashMap;
@@ -22,11 +27,12 @@ type Reply = Result<Value, Value>;
 
 static SESSIONS: LazyLock<Mutex<HashMap<String, Session>>> = LazyLock::new(Mutex::default);
 static ASKED: LazyLock<Mutex<HashMap<u64, mpsc::Sender<Value>>>> = LazyLock::new(Mutex::default);
+static LOGGED_IN: AtomicBool = AtomicBool::new(false);
 static IDS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Default)]
 struct Session {
-    /// `cwd`, `_meta`, `options` and `prompts`.
+    /// `cwd`, `_meta`, `mcpServers`, `options`, `prompts`, and the last turn's `answer`.
     state: Value,
     cancelled: Arc<AtomicBool>,
 }
@@ -60,20 +66,74 @@ fn handle(method: &str, params: &Value) -> Reply {
             if state_file("").is_some() {
                 offered["resume"] = json!({});
             }
-            Ok(json!({"protocolVersion": 1, "agentCapabilities": {"sessionCapabilities": offered}}))
+            let mut result = json!({
+                "protocolVersion": 1,
+                "agentInfo": {"name": "test-agent", "version": "1.2.3"},
+                "agentCapabilities": {"sessionCapabilities": offered},
+            });
+            if let Ok(offers) = std::env::var("TEST_AGENT_OFFERS") {
+                lay_over(&mut result, offers.parse().unwrap());
+            }
+            Ok(result)
         }
-        "session/new" => {
-            let id = format!("s{}-{}", std::process::id(), IDS.fetch_add(1, Ordering::Relaxed));
-            let state = json!({"cwd": params["cwd"], "_meta": params["_meta"], "options": {}, "prompts": []});
+        "session/new" | "session/resume" | "session/load" | "session/fork" => {
+            let has_key =
+                std::env::var_os("TEST_KEY").is_some() || LOGGED_IN.load(Ordering::Relaxed);
+            if std::env::var_os("TEST_AGENT_LOGIN").is_some() && !has_key {
+                return Err(error(-32000));
+            }
+            let mut state = match method {
+                "session/new" => json!({"prompts": []}),
+                _ => saved(id).ok_or(error(-32002))?,
+            };
+            state["options"] = json!({});
+            for key in ["cwd", "_meta", "mcpServers"] {
+                state[key] = params[key].clone();
+            }
+            if method == "session/load" {
+                let prompt = state["prompts"].as_array().unwrap().last().cloned();
+                chunk(id, "user_message_chunk", &prompt.unwrap());
+                state.get("answer").inspect(|answer| chunk(id, "agent_message_chunk", answer));
+            }
+            let id = match method {
+                "session/resume" | "session/load" => id.to_owned(),
+                _ => format!("s{}-{}", std::process::id(), IDS.fetch_add(1, Ordering::Relaxed)),
+            };
             sessions.insert(id.clone(), Session { state, ..Session::default() });
             Ok(json!({"sessionId": id, "configOptions": catalog()}))
         }
-        "session/resume" => {
-            let saved = state_file(id).and_then(|file| fs::read(file).ok()).ok_or(error(-32002))?;
-            let state = serde_json::from_slice(&saved).map_err(|_| error(-32002))?;
-            sessions.insert(id.to_owned(), Session { state, ..Session::default() });
-            Ok(json!({"configOptions": catalog()}))
+        "session/list" => {
+            let files = fs::read_dir(state_file("").unwrap()).unwrap();
+            let ids = files.map(|file| file.unwrap().file_name().into_string().unwrap());
+            let all = ids.map(|id| json!({"cwd": saved(&id).unwrap()["cwd"], "sessionId": id}));
+            Ok(json!({"sessions": all.collect::<Vec<_>>()}))
         }
+        "session/delete" => {
+            fs::remove_file(state_file(id).unwrap()).map_err(|_| error(-32002))?;
+            Ok(json!({}))
+        }
+        "_session/steering" => {
+            chunk(id, "agent_message_chunk", &params["prompt"][0]["text"]);
+            Ok(json!({"outcome": "injected"}))
+        }
+        "_session/loaded_turn/query" => {
+            let status = std::env::var("TEST_AGENT_LOADED_TURN").map_err(|_| error(-32603))?;
+            if status == "running" {
+                chunk(id, "agent_message_chunk", &json!(" at last"));
+                let params = json!({"sessionId": id, "stopReason": "end_turn"});
+                send(json!({"method": "_session/loaded_turn/ended", "params": params}));
+            }
+            Ok(json!({"status": status}))
+        }
+        "authenticate" | "logout" => {
+            LOGGED_IN.store(method == "authenticate", Ordering::Relaxed);
+            Ok(json!({}))
+        }
+        "providers/set" if params["providerId"] != "main" => {
+            Err(json!({"code": -32602, "message": format!("no such provider: {params}")}))
+        }
+        "providers/set" | "providers/disable" | "session/set_title" => Ok(json!({})),
+        "providers/list" => Ok(json!({"providers": [{"providerId": "main"}]})),
         "session/set_config_option" => {
             let (name, value) = (params["configId"].as_str().unwrap(), &params["value"]);
             let option =
@@ -101,8 +161,11 @@ fn catalog() -> Vec<Value> {
             values.iter().map(|value| json!({"value": value, "name": value})).collect();
         json!({"id": id, "name": id, "category": category, "type": "select", "currentValue": values[0], "options": options})
     };
+    let more = std::env::var("TEST_AGENT_MODELS").map_or(0, |count| count.parse().unwrap());
+    let more: Vec<_> = (0..more).map(|n| format!("lab{}/model-{n}", n % 2)).collect();
+    let models = ["small", "large", "vendor/huge"].into_iter().chain(more.iter().map(|m| &**m));
     vec![
-        select("model", "model", &["small", "large", "vendor/huge"]),
+        select("model", "model", &models.collect::<Vec<_>>()),
         select("mode", "mode", &["ask", "auto", "plan"]),
         select("thinking", "thought_level", &["low", "high"]),
         json!({"id": "fast", "name": "fast", "type": "boolean", "currentValue": false}),
@@ -114,10 +177,32 @@ fn begin_turn(params: &Value) -> Session {
     let mut sessions = SESSIONS.lock().unwrap();
     let session = sessions.get_mut(id).unwrap();
     session.state["prompts"].as_array_mut().unwrap().push(params["prompt"][0]["text"].clone());
-    if let Some(file) = state_file(id) {
-        fs::write(file, session.state.to_string()).unwrap();
-    }
+    session.state.as_object_mut().unwrap().remove("answer");
+    session.cancelled = Arc::default();
+    save(id, &session.state);
     session.clone()
+}
+
+fn save(id: &str, state: &Value) {
+    state_file(id).inspect(|file| fs::write(file, state.to_string()).unwrap());
+}
+
+fn saved(id: &str) -> Option<Value> {
+    serde_json::from_slice(&fs::read(state_file(id)?).ok()?).ok()
+}
+
+fn lay_over(under: &mut Value, over: Value) {
+    match over {
+        Value::Object(fields) if under.is_object() => {
+            fields.into_iter().for_each(|(key, value)| lay_over(&mut under[&key], value));
+        }
+        _ => *under = over,
+    }
+}
+
+fn chunk(session: &str, kind: &str, text: &Value) {
+    let update = json!({"sessionUpdate": kind, "content": {"type": "text", "text": text}});
+    send(json!({"method": "session/update", "params": {"sessionId": session, "update": update}}));
 }
 
 fn state_file(name: &str) -> Option<PathBuf> {

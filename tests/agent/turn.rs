@@ -1,15 +1,18 @@
 //! One turn. The lines of a session's first prompt that start with `@` are run in order, on every
-//! turn of that session. A turn that says nothing answers "ok".
+//! turn of that session, except one whose own prompt starts with `@`. A turn that says nothing
+//! answers "ok".
 //!
 //! | Directive | Effect |
 //! |---|---|
 //! | `@echo TEXT`, `@bytes N` | Say that, or N bytes |
 //! | `@state`, `@env NAME` | Say the session's state, or a variable |
 //! | `@silent` | Say nothing, not even "ok" |
-//! | `@tool TITLE` | Report a tool call |
+//! | `@tool TITLE`, `@tool-done` | Report a tool call, or its end |
+//! | `@submit JSON`, `@tools` | Call the last MCP server's tool; say what the server lists |
+//! | `@replay FILE CASE` | Send the recorded messages, the last of which ends the turn |
 //! | `@notify METHOD JSON`, `@raw LINE` | Send a notification, or a line with `$SESSION` filled in |
 //! | `@permission` | Ask for permission and say the choice. `@permission stop` gives up if denied |
-//! | `@request METHOD` | Send a request and say its error code |
+//! | `@request METHOD [JSON]` | Send a request, and say its result or its error code |
 //! | `@sleep MS`, `@wait FILE` | Wait for that long, or for a file in `cwd`, or for a cancel |
 //! | `@write FILE`, `@sh COMMAND` | Create a file, or run a command, in `cwd` |
 //! | `@stop REASON`, `@fail CODE [DATA]` | End the turn so |
@@ -24,23 +27,37 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{Reply, Session, ask, error, record, send, write_line};
+use crate::{Reply, Session, ask, chunk, error, mcp, record, save, send, write_line};
 
 struct Turn<'a> {
     id: &'a str,
     session: &'a Session,
     number: usize,
-    has_spoken: bool,
+    said: Option<String>,
+    /// The recorded response.
+    replayed: Option<Value>,
 }
 
 pub fn run(params: &Value, session: &Session) -> Reply {
     let prompts = session.state["prompts"].as_array().unwrap();
     let id = params["sessionId"].as_str().unwrap();
-    let mut turn = Turn { id, session, number: prompts.len(), has_spoken: false };
-    let ending = prompts[0].as_str().unwrap().lines().find_map(|line| turn.obey(line.trim()));
+    let mut turn = Turn { id, session, number: prompts.len(), said: None, replayed: None };
+    let script = prompts
+        .last()
+        .filter(|last| last.as_str().unwrap().starts_with('@'))
+        .unwrap_or(&prompts[0]);
+    let ending = script.as_str().unwrap().lines().find_map(|line| turn.obey(line.trim()));
     let reason = ending.unwrap_or(Ok(json!("end_turn")))?;
-    if !turn.has_spoken && reason == "end_turn" {
+    if let Some(response) = turn.replayed {
+        return Ok(response);
+    }
+    if turn.said.is_none() && reason == "end_turn" {
         turn.say("ok");
+    }
+    if reason == "end_turn" {
+        let mut state = session.state.clone();
+        state["answer"] = json!(turn.said);
+        save(id, &state);
     }
     let cost = json!({"amount": 0.01 * turn.number as f64, "currency": "USD"});
     let cost = std::env::var_os("TEST_AGENT_NO_COST").is_none().then_some(cost);
@@ -64,7 +81,24 @@ impl Turn<'_> {
             "@bytes" => self.say(&"x".repeat(argument.parse().unwrap())),
             "@state" => self.say(&self.session.state.to_string()),
             "@env" => self.say(&std::env::var(argument).unwrap_or("unset".to_owned())),
-            "@silent" => self.has_spoken = true,
+            "@silent" => self.said = Some(String::new()),
+            "@tool-done" => self.update(json!({"sessionUpdate": "tool_call_update", "toolCallId": "t", "status": "completed"})),
+            "@submit" => {
+                let params = json!({"name": "StructuredOutput", "arguments": argument.parse::<Value>().unwrap()});
+                record(json!({"method": "submitted", "result": self.mcp("tools/call", params)}));
+            }
+            "@tools" => self.say(&self.mcp("tools/list", json!({}))["tools"].to_string()),
+            "@replay" => {
+                let mut cases: Value = std::fs::read_to_string(cwd.join(first)).unwrap().parse().unwrap();
+                for mut message in cases[rest].as_array_mut().unwrap().drain(..) {
+                    if message["method"].is_null() {
+                        self.replayed = message.get("result").cloned();
+                        return Some(message.get("error").cloned().map_or(Ok(Value::Null), Err));
+                    }
+                    message["params"]["sessionId"] = json!(self.id);
+                    send(message);
+                }
+            }
             "@tool" => self.update(
                 json!({"sessionUpdate": "tool_call", "toolCallId": "t", "title": argument}),
             ),
@@ -79,7 +113,10 @@ impl Turn<'_> {
                 (choice, _) => self.say(&choice),
             },
             "@request" => {
-                self.say(&ask(argument, json!({"sessionId": self.id}))["error"]["code"].to_string())
+                let mut params = rest.parse().unwrap_or(json!({}));
+                params["sessionId"] = json!(self.id);
+                let reply = ask(first, params);
+                self.say(&reply.get("result").unwrap_or(&reply["error"]["code"]).to_string())
             }
             "@sleep" => {
                 let end = Instant::now() + Duration::from_millis(argument.parse().unwrap());
@@ -137,9 +174,14 @@ impl Turn<'_> {
         reply["result"]["outcome"]["optionId"].as_str().unwrap_or("cancelled").to_owned()
     }
 
+    fn mcp(&self, method: &str, params: Value) -> Value {
+        let server = self.session.state["mcpServers"].as_array().unwrap().last().unwrap();
+        mcp::request(server["url"].as_str().unwrap(), method, params)
+    }
+
     fn say(&mut self, text: &str) {
-        self.has_spoken = true;
-        self.update(json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}));
+        self.said.get_or_insert_default().push_str(text);
+        chunk(self.id, "agent_message_chunk", &json!(text));
     }
 
     fn update(&self, update: Value) {

@@ -89,28 +89,6 @@ fn stop_reasons_and_errors_have_their_codes() {
 }
 
 #[test]
-fn permission_is_denied_and_reported_unless_it_is_allowed() {
-    let world = World::new();
-    let outcome = world.run("return agent('@permission', { label: 'tidy' })").completed();
-    assert_eq!(outcome["result"], "no");
-    assert_eq!(
-        outcome["warnings"],
-        json!(["\"tidy\" was denied permission for: Delete the build folder"])
-    );
-    assert_eq!(
-        world.run_with("return agent('@permission')", &["--permissions", "allow"]).result(),
-        "yes"
-    );
-}
-
-#[test]
-fn an_agent_that_gives_up_after_a_denial_fails_only_its_call() {
-    let outcome = World::new().run("return agent('@permission stop')").completed();
-    assert_eq!(outcome["result"], Value::Null);
-    assert_eq!(outcome["failedCalls"][0]["code"], "PERMISSION_DENIED");
-}
-
-#[test]
 fn an_answer_or_a_message_past_its_limit_fails_cleanly() {
     let world = World::new().with_config("[limits]\nresult_bytes = 2048\nmessage_bytes = 8192");
     let body = "return [(await agent('@bytes 2048')).length, await agent('@bytes 2049'), await agent('@bytes 9000'), await agent('a')]";

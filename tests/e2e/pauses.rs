@@ -156,3 +156,15 @@ fn a_resume_that_cannot_find_the_agent_keeps_its_sessions() {
     assert_eq!(world.resume(&[]).result(), "ok");
     assert_eq!(world.received("session/new").len(), 1);
 }
+
+#[test]
+fn pausing_a_run_ends_its_wait_for_a_reset() {
+    let world = claude();
+    let run = world.start(
+        &format!("await agent(`{}`)", quota_wall("@turn 1", 4_102_444_800)),
+        &["--auto-resume"],
+    );
+    world.wait_for_calls("unfinished", 1);
+    assert_has(world.on_latest("pause", &[]).stdout, &["will not resume by itself"]);
+    run.finish().paused("usage_limit");
+}

@@ -1,6 +1,5 @@
 //! Agents' processes: starting, sharing, losing and ending them.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use rustix::process::Signal;
@@ -11,13 +10,9 @@ use crate::support::{World, assert_has, wait_until};
 /// Leaves a process that has its own session and no parent, as a daemon does.
 const DAEMON: &str = "@sh /usr/bin/setsid /bin/sleep 600 2>&1 & echo $! > daemon.pid";
 
-fn agent_pids(world: &World) -> HashSet<String> {
-    world.received("initialize").iter().map(|message| message["pid"].to_string()).collect()
-}
-
 fn survivors(world: &World) -> Vec<String> {
     let daemon = std::fs::read_to_string(world.project().join("daemon.pid")).unwrap();
-    let pids = agent_pids(world).into_iter().chain([daemon.trim().to_owned()]);
+    let pids = world.agent_pids().into_iter().chain([daemon.trim().to_owned()]);
     pids.filter(|pid| Path::new("/proc").join(pid).exists()).collect()
 }
 
@@ -29,7 +24,7 @@ fn the_pool_grows_to_its_size_and_no_further() {
     world.wait_for_prompts(9);
     world.write("go", "");
     run.finish().completed();
-    assert_eq!(agent_pids(&world).len(), 3);
+    assert_eq!(world.agent_pids().len(), 3);
 }
 
 #[test]
@@ -111,4 +106,46 @@ fn nothing_is_left_after_sigkill_even_of_an_agent_that_ignores_its_stdin() {
     assert_eq!(survivors(&world).len(), 2);
     run.signal(Signal::KILL);
     wait_until("the agent and its daemon are gone", || survivors(&world).is_empty());
+}
+
+#[test]
+fn nothing_is_left_after_a_stop() {
+    let world = World::new();
+    let run = world.start(&format!("await agent('{DAEMON}'); return agent('@hang')"), &[]);
+    world.wait_for_prompts(2);
+    assert_eq!(world.on_latest("stop", &[]).code, Some(0));
+    assert_eq!(run.finish().json()["status"], "aborted");
+    assert_eq!(survivors(&world), [""; 0]);
+}
+
+#[test]
+fn a_program_is_found_on_path_and_else_through_npx() {
+    let world =
+        World::new().without("AGENTPRISM_CODEX_ACP_CMD").without("AGENTPRISM_OPENCODE_ACP_CMD");
+    let bin = world.path("bin");
+    let world = world.env("PATH", bin.display()).env("AGENTPRISM_OPENCODE_DATA_ROOT", "/data");
+    let install = |name: &str| {
+        let body =
+            format!("#!/bin/sh\nSTARTED=\"{name} $* $PWD\" exec '{}'", crate::support::TEST_AGENT);
+        let path = world.write(&format!("../bin/{name}"), body);
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .unwrap();
+    };
+    let ask = |model: &str, name: &str| {
+        world.run(&format!("return agent('@env {name}', {{ model: '{model}' }})"))
+    };
+    install("npx");
+    assert_eq!(
+        ask("codex", "STARTED").result(),
+        "npx --yes @agentclientprotocol/codex-acp@2.13.0 /"
+    );
+    assert_has(
+        ask("opencode", "STARTED").failure("AGENT_EXECUTION_ERROR"),
+        &["npm install -g opencode-ai"],
+    );
+    install("codex-acp");
+    install("opencode");
+    assert_eq!(ask("codex", "STARTED").result(), "codex-acp  /");
+    assert_eq!(ask("opencode", "STARTED").result(), "opencode acp /");
+    assert_eq!(ask("opencode", "XDG_DATA_HOME").result(), "/data/data");
 }

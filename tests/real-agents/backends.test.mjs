@@ -25,13 +25,13 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
   describe(name, () => {
     const ask = (prompt, options) => call(prompt, { model: name, ...options });
 
-    test("returns text from the model that was selected, sees an image, and reports its usage", async (t) => {
+    test("returns text from the model that was selected, sees an image, and reports the usage of its one request", async (t) => {
       const world = await createWorld(t);
       const images = [{ data: PIXEL, mimeType: "image/png" }];
       const outcome = await world.run(`return ${ask("@fake say hello", { model: `${name}/${backend.model}`, images })}`);
       assertCompleted(outcome);
-      assert.deepEqual([outcome.result, outcome.warnings], ["hello", []]);
-      const [request, ...others] = world.turns();
+      assert.deepEqual(outcome.result, "hello");
+      const [request, ...others] = world.modelRequests;
       assert.match(request.body.model, backend.sent);
       assert.match(conversation(request), /image\/png/);
       assert.equal(others.length, 0);
@@ -50,8 +50,8 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
       const calls = cases.map(([schema, value, isWrapped]) => ask(submit(isWrapped ? { value } : value), { schema }));
       const outcome = await world.run(`return [${calls.join(", ")}]`);
       assertCompleted(outcome);
-      assert.deepEqual([outcome.result, outcome.warnings], [cases.map(([, value]) => value), []]);
-      assert.ok(!world.turns().some((request) => /could not be used/.test(conversation(request))));
+      assert.deepEqual(outcome.result, cases.map(([, value]) => value));
+      assert.ok(!world.modelRequests.some((request) => /could not be used/.test(conversation(request))));
     });
 
     test("repairs an invalid value: within the turn, and with another prompt", async (t) => {
@@ -63,7 +63,7 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
       const outcome = await world.run(`return [${inTurn}, ${prompted}]`);
       assertCompleted(outcome);
       assert.deepEqual(outcome.result, [{ n: 2 }, { n: 3 }]);
-      assert.match(conversation(world.turns().at(-1)), /could not be used.*at \/n: 0 is less than the minimum/);
+      assert.match(conversation(world.modelRequests.at(-1)), /could not be used.*at \/n: 0 is less than the minimum/);
     });
 
     test("is cancelled, and takes the next call", async (t) => {
@@ -96,7 +96,7 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
 
       await world.heal();
       assertCompleted(await world.resume(outcome.runId));
-      assert.match(conversation(world.turns().at(-1)), /Task label.*was cut off/);
+      assert.match(conversation(world.modelRequests.at(-1)), /Task label.*was cut off/);
     });
 
     test("continues after SIGKILL, with its model and schema, and repeats no finished call", async (t) => {
@@ -115,8 +115,8 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
       world.modelRequests.length = 0;
       const resumed = await world.resume(runId);
       assertCompleted(resumed);
-      assert.deepEqual([resumed.result, resumed.warnings], [["first", { n: 5 }], []]);
-      for (const request of world.turns()) {
+      assert.deepEqual(resumed.result, ["first", { n: 5 }]);
+      for (const request of world.modelRequests) {
         assert.match(conversation(request), /@fake hang.*was cut off/);
         assert.match(request.body.model, backend.sent);
       }
@@ -138,7 +138,7 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
         forked: ["seen", "another id"],
         deleted: !isOpenCode,
       });
-      assert.match(JSON.stringify(world.turns()[0].body), /Sign every answer/);
+      assert.match(JSON.stringify(world.modelRequests[0].body), /Sign every answer/);
     });
   });
 }
@@ -152,7 +152,7 @@ test("one script gives eight concurrent schema calls, on all four, their own ans
   const outcome = await world.run(`return parallel(${JSON.stringify(calls)}.map((c) => () => agent(c.prompt, c.options)))`);
   assertCompleted(outcome);
   assert.deepEqual(outcome.result, calls.map((_, n) => ({ [`field${n}`]: n })));
-  assert.equal(world.turns().filter(({ reply }) => reply.tool).length, 8);
+  assert.equal(world.modelRequests.filter(({ reply }) => reply.tool).length, 8);
 });
 
 test("a failed turn that Codex ends as a success is a failure, and a rate limit is waited out", async (t) => {

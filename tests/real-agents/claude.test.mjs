@@ -28,14 +28,13 @@ test("the code review example gives a structured result", async (t) => {
   assert.ok(outcome.tokenUsage.cost > 0);
 });
 
-test("a text call uses its model, and pays for one model request", async (t) => {
+test("a warning of Claude's own is no part of the answer, and effort is set", async (t) => {
   const world = await createWorld(t);
   const outcome = await world.run('return agent("@fake say hello", { model: "claude/sonnet", effort: "low" })');
   assertCompleted(outcome);
   assert.equal(outcome.result, "hello");
-  const { input, output, cacheRead, total } = outcome.tokenUsage;
-  assert.deepEqual({ input, output, cacheRead, total }, { input: 60, output: 20, cacheRead: 40, total: 120 });
-  assert.deepEqual(world.modelRequests.map(({ body }) => /sonnet/.test(body.model)), [true]);
+  assert.match(outcome.warnings.join(), /backend "claude": .*auto mode/);
+  assert.equal(world.modelRequests[0].body.output_config.effort, "low");
 });
 
 test("a model that never meets the schema is repaired twice and then fails", async (t) => {

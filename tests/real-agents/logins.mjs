@@ -52,12 +52,13 @@ stream_max_retries = 1
       ? { npm: "@ai-sdk/openai-compatible", options: { baseURL: `${url}/v1`, apiKey: "dummy" } }
       : { npm: "@ai-sdk/openai" };
     env.OPENCODE_PURE = "1";
-    env.OPENCODE_CONFIG_CONTENT = JSON.stringify({
+    env.OPENCODE_CONFIG = join(env.HOME, "opencode.json");
+    write(env.OPENCODE_CONFIG, JSON.stringify({
       share: "disabled",
       enabled_providers: ["fake"],
       model: "fake/one",
       provider: { fake: { ...fake, models: { one: model, two: model } } },
-    });
+    }));
   },
 
   pi(env, url) {

@@ -77,8 +77,6 @@ export async function createWorld(test) {
     logIn,
     /** One agent's key can serve another, so this logs all of them out. */
     logOut: () => Object.values(LOGINS).forEach((setUp) => setUp(env)),
-    /** The agents' own requests, such as for a title, offer no tools. */
-    turns: () => modelRequests.filter(({ reply }) => !/Fake title/.test(reply.text)),
     async untilModelHangs() {
       while (!modelRequests.some(({ reply }) => reply.hang)) await setTimeout(50);
     },

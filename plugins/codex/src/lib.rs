@@ -28,6 +28,8 @@ impl Backend for Codex {
             .launch_with(Launch::npx("@agentclientprotocol/codex-acp@2.13.0"))
             .install("npm install -g @agentclientprotocol/codex-acp")
             .env("CODEX_CONFIG", LIST_OUTPUT_TOOL)
+            // Asking for typed failures turns these on, and each sends the whole conversation again.
+            .env("CODEX_ACP_PROMPT_SUGGESTIONS", "false")
             .client_capability("_meta", typed_failures)
             .default_mode("agent")
             .full_access_modes(&["agent-full-access"])

@@ -47,6 +47,8 @@ impl Backend for OpenCode {
             .env("XDG_DATA_HOME", "${AGENTPRISM_OPENCODE_DATA_ROOT}/data")
             .env("XDG_STATE_HOME", "${AGENTPRISM_OPENCODE_DATA_ROOT}/state")
             .env("XDG_CACHE_HOME", "${AGENTPRISM_OPENCODE_DATA_ROOT}/cache")
+            // Otherwise it pays a model to name each session.
+            .env("OPENCODE_CONFIG_CONTENT", r#"{"agent":{"title":{"disable":true}}}"#)
             .default_mode("build")
             .auth_method("opencode-login", None, "run `opencode auth login`")
             // A session's MCP servers reach every session in its folder, even after it has closed.

@@ -1,5 +1,6 @@
 //! A throwaway home and project, and the binary running in them.
 
+mod library;
 mod mcp;
 mod terminal;
 
@@ -14,6 +15,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use self::library::Observer;
 pub use self::mcp::McpClient;
 pub use self::terminal::Terminal;
 
@@ -35,7 +37,8 @@ impl World {
         // Tests share one compile cache. Filling it first saves each from compiling at once.
         static WARM: Once = Once::new();
         WARM.call_once(|| {
-            drop(Self::cold().run("await agent('a'); await agent('b', { model: 'claude' })"))
+            let body = "for (const model of ['test', 'claude', 'codex', 'opencode', 'pi']) await agent('a', { model })";
+            drop(Self::cold().run(body))
         });
         Self::cold()
     }
@@ -74,6 +77,20 @@ impl World {
         let folder = self.path("agent-state");
         fs::create_dir(&folder).unwrap();
         self.env("TEST_AGENT_STATE", folder.display())
+    }
+
+    /// Lays this over the test agent's answer to `initialize`.
+    pub fn offering(self, offers: Value) -> Self {
+        self.env("TEST_AGENT_OFFERS", offers)
+    }
+
+    /// The ids of the test agent's processes, living or not.
+    pub fn agent_pids(&self) -> Vec<String> {
+        self.received("initialize").iter().map(|message| message["pid"].to_string()).collect()
+    }
+
+    pub fn living_agents(&self) -> usize {
+        self.agent_pids().iter().filter(|pid| Path::new("/proc").join(pid).exists()).count()
     }
 
     /// Makes a shell command the default backend's agent.

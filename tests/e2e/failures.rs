@@ -1,0 +1,106 @@
+//! The class of each failure, from recordings of the real agents against a scripted model.
+
+use serde_json::Value;
+
+use crate::support::{World, repository_file};
+
+/// What became of a call whose first turn went like this, and whose second would succeed.
+fn class(world: &World, backend: &str, first_turn: &str) -> String {
+    let body =
+        format!("return agent(`@turn 1 {first_turn}\n@echo recovered`, {{ model: '{backend}' }})");
+    let outcome = world.run(&body).json();
+    let says = |field: &Value, words: &str| field.to_string().contains(words);
+    match outcome["reason"].as_str() {
+        Some("auth_required") => "login",
+        Some("usage_limit") if outcome["resetHint"].is_string() => "quota with a reset time",
+        Some("usage_limit") => "quota",
+        _ if says(&outcome["failedCalls"], "does not fit") => "overflow",
+        _ if says(&outcome["failedCalls"], "AGENT_EXECUTION_ERROR") => "failure",
+        _ if outcome["result"] != "recovered" => return outcome.to_string(),
+        _ if says(&outcome["warnings"], "waiting to try again") => "passing",
+        _ if says(&outcome["warnings"], "processes of their own") => "crash",
+        _ => "success",
+    }
+    .to_owned()
+}
+
+fn world() -> World {
+    World::new().with_agent_state().with_config("limits.backoff_ms = 30000")
+}
+
+#[track_caller]
+fn check(recording: &str, cases: &[(&str, &str)]) {
+    let world = world();
+    let path = repository_file(&format!("tests/e2e/recordings/{recording}.json"));
+    world.write("recording", std::fs::read(path).unwrap());
+    let backend = recording.split('-').next().unwrap();
+    for (case, expected) in cases {
+        assert_eq!(
+            class(&world, backend, &format!("@replay recording {case}")),
+            *expected,
+            "{case}"
+        );
+    }
+}
+
+const COMMON: [(&str, &str); 7] = [
+    ("401", "login"),
+    ("429", "passing"),
+    ("500", "passing"),
+    ("529", "passing"),
+    ("drop", "passing"),
+    ("quota", "quota"),
+    ("overflow", "overflow"),
+];
+
+#[test]
+fn claude() {
+    check("claude", &COMMON);
+    check("claude-subscription", &[("429", "passing"), ("usage-limit", "quota with a reset time")]);
+}
+
+#[test]
+fn codex() {
+    check("codex", &COMMON);
+    check("codex", &[("usage-limit", "quota")]);
+}
+
+#[test]
+fn codex_with_no_typed_failures_still_does_not_pass_an_error_off_as_the_answer() {
+    check(
+        "codex-untyped",
+        &[("429", "failure"), ("overflow", "failure"), ("usage-limit", "quota")],
+    );
+}
+
+#[test]
+fn opencode() {
+    check("opencode", &[("401", "login")]);
+    check(
+        "opencode-retried",
+        &[("429", "passing"), ("529", "passing"), ("quota", "quota"), ("usage-limit", "quota")],
+    );
+}
+
+#[test]
+fn pi() {
+    let world = world();
+    for (data, expected) in [
+        (r#"{"errorKind": "rate_limit", "status": 429}"#, "passing"),
+        (r#"{"errorKind": "usage_limit", "resetsAt": 4102444800}"#, "quota with a reset time"),
+        (r#"{"errorKind": "billing_error"}"#, "quota"),
+        (r#"{"errorKind": "context_overflow"}"#, "overflow"),
+        (r#"{"errorKind": "agent_exited"}"#, "crash"),
+        (r#"{"errorKind": "other"}"#, "failure"),
+    ] {
+        assert_eq!(class(&world, "pi", &format!("@fail -32603 {data}")), expected);
+    }
+}
+
+#[test]
+fn the_tokens_of_a_failed_turn_count() {
+    let outcome = World::new()
+        .run(r#"await agent('@fail -32603 {"usage": {"totalTokens": 77}}')"#)
+        .completed();
+    assert_eq!(outcome["tokenUsage"]["total"], 77);
+}

@@ -1,0 +1,153 @@
+//! What agents ask in mid-turn: permission to use a tool, and forms.
+
+use agentprism_agents::handlers::Handlers;
+use agentprism_core::agent::{Opening, SessionHost, Setup, ToolLists};
+use serde_json::{Value, json};
+
+use crate::support::{Observer, Terminal, World, assert_has, wait_until};
+
+fn waiting(world: &World, count: usize) -> Value {
+    world.wait_for_prompts(1);
+    let listed = || world.on_latest("answer", &["--json"]).json();
+    wait_until("the requests wait", || listed().as_array().unwrap().len() == count);
+    listed()
+}
+
+fn answers(world: &World) -> Vec<(Value, Value)> {
+    let events = world.events().into_iter().map(|mut line| line["event"].take());
+    let answered = events.filter(|event| event["type"] == "permissionAnswered");
+    answered.map(|event| (event["option"]["optionId"].clone(), event["channel"].clone())).collect()
+}
+
+#[test]
+fn permission_is_denied_and_reported_unless_it_is_allowed() {
+    let world = World::new();
+    let outcome = world.run("return agent('@permission', { label: 'tidy' })").completed();
+    assert_eq!(outcome["result"], "no");
+    assert_eq!(
+        outcome["warnings"],
+        json!(["\"tidy\" was denied permission for: Delete the build folder"])
+    );
+    assert_eq!(
+        world.run_with("return agent('@permission')", &["--permissions", "allow"]).result(),
+        "yes"
+    );
+}
+
+#[test]
+fn an_agent_that_gives_up_after_a_denial_fails_only_its_call() {
+    let outcome = World::new().run("return agent('@permission stop')").completed();
+    assert_eq!(outcome["result"], Value::Null);
+    assert_eq!(outcome["failedCalls"][0]["code"], "PERMISSION_DENIED");
+}
+
+#[test]
+fn another_process_answers_a_request_that_waits() {
+    let world = World::new();
+    let body =
+        "return parallel(['one', 'two'].map((label) => () => agent('@permission', { label })))";
+    let run = world.start(body, &["--permissions", "ask"]);
+    let pending = waiting(&world, 2);
+    assert_eq!(pending[0]["request"]["toolCall"]["rawInput"], json!({"path": "build"}));
+    assert_has(
+        world.on_latest("status", &[]).stdout,
+        &["two asks for permission: Delete the build"],
+    );
+
+    let second = &pending[1]["permissionId"].as_str().unwrap()[..8];
+    assert_has(world.on_latest("answer", &["allow"]).usage_error(), &["several", second]);
+    assert_has(
+        world.on_latest("answer", &["ye", "--request", second]).usage_error(),
+        &["always, yes, no"],
+    );
+    assert_eq!(world.on_latest("answer", &["always", "--request", second]).code, Some(0));
+    assert_has(
+        world.on_latest("answer", &["deny", "--request", second]).usage_error(),
+        &["not waiting"],
+    );
+    assert_eq!(world.on_latest("answer", &["deny"]).code, Some(0));
+
+    let ran = run.finish();
+    assert_eq!(ran.result(), json!(["no", "always"]));
+    assert_has(
+        &ran.stderr,
+        &[&format!("agentprism answer {} allow|deny --request {second}", world.latest_run())],
+    );
+    assert_eq!(
+        answers(&world),
+        [(json!("always"), json!("command")), (json!("no"), json!("command"))]
+    );
+}
+
+#[test]
+fn a_pause_withdraws_a_request_and_the_resume_asks_again() {
+    let world = World::new().with_agent_state();
+    let run = world.start("return agent('@permission')", &["--permissions", "ask"]);
+    waiting(&world, 1);
+    world.on_latest("pause", &[]);
+    run.finish().paused("requested");
+    assert_has(world.on_latest("answer", &["allow"]).usage_error(), &["no request"]);
+    assert_eq!(world.resume(&["--permissions", "allow"]).result(), "yes");
+    assert_eq!(answers(&world), [(json!("yes"), json!("policy"))]);
+}
+
+#[tokio::test]
+async fn tool_lists_come_before_the_resolver_and_a_scripts_cannot_allow() {
+    let world = World::new();
+    let agents = world.agents(Handlers::default());
+    let tool = || vec!["delete the build folder".to_owned()];
+    for (denied, is_trusted, choice) in
+        [(vec![], true, "yes"), (tool(), true, "no"), (vec![], false, "no")]
+    {
+        let setup = Setup {
+            tools: ToolLists { allowed: tool(), denied },
+            is_trusted,
+            ..world.setup("test")
+        };
+        let session = agents.open(setup, Opening::Fresh, Observer::new()).await.unwrap();
+        assert_eq!(session.prompt(&"@permission".into()).await.unwrap(), choice);
+    }
+    agents.shutdown().await;
+}
+
+const FORM: &str = r#"return JSON.parse(await agent(`@request elicitation/create ${JSON.stringify({
+    mode: "form", message: "Which way?", requestedSchema: { type: "object", required: ["way"], properties: {
+        way: { type: "string", oneOf: [{ const: "l", title: "Left" }, { const: "r", title: "Right" }] },
+        steps: { type: "integer" }, note: { type: "string" } } } })}`))"#;
+
+#[test]
+fn a_form_is_declined_with_nobody_there() {
+    let world = World::new();
+    let outcome = world.run(FORM).completed();
+    assert_eq!(outcome["result"], json!({"action": "decline"}));
+    assert_has(&outcome["warnings"], &["declined: Which way?"]);
+    assert_eq!(
+        world.received("initialize")[0]["params"]["clientCapabilities"]["elicitation"],
+        Value::Null
+    );
+}
+
+#[test]
+fn a_form_is_filled_in_at_a_terminal() {
+    let world = World::new();
+    let mut terminal = Terminal::start(&world, FORM);
+    let dialogue = [
+        ("Answer it? [y/n]", "y"),
+        ("2. Right\r\n>", "2"),
+        ("[a number]", "many"),
+        ("many\r\n[a number]", "3"),
+        ("note (optional)\r\n>", ""),
+    ];
+    for (shown, typed) in dialogue {
+        terminal.expect(&[shown]);
+        terminal.type_line(typed);
+    }
+    assert_eq!(
+        terminal.finish().result(),
+        json!({"action": "accept", "content": {"way": "r", "steps": 3}})
+    );
+    assert_eq!(
+        world.received("initialize")[0]["params"]["clientCapabilities"]["elicitation"],
+        json!({"form": {}})
+    );
+}

@@ -1,0 +1,70 @@
+//! The agents of a world, driven from this process as a program that embeds them would.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use agentprism_agents::Agents;
+use agentprism_agents::handlers::Handlers;
+use agentprism_core::agent::{Activity, CallObserver, Permission, PermissionResolver, Setup};
+use agentprism_core::config::{Config, Environment};
+use agentprism_sandbox::Sandbox;
+
+use super::{BINARY, PATIENCE, World};
+
+impl World {
+    pub fn agents(&self, handlers: Handlers) -> Agents {
+        agentprism_sandbox::process::use_helper(BINARY.into());
+        let variables = self.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let config = Config::load(Environment { variables, cwd: self.project() }).unwrap();
+        Agents::new(config.clone(), Sandbox::new(config.cache_dir), handlers)
+    }
+
+    pub fn setup(&self, backend: &str) -> Setup {
+        let (label, backend) = ("held".to_owned(), backend.to_owned());
+        Setup { label, backend, cwd: self.project(), is_trusted: true, ..Setup::default() }
+    }
+}
+
+/// Denies what it is asked, and keeps the text and the warnings that it hears.
+#[derive(Default)]
+pub struct Observer(Mutex<String>);
+
+impl Observer {
+    pub fn new() -> Arc<Self> {
+        Arc::default()
+    }
+
+    pub fn heard(&self) -> String {
+        self.0.lock().unwrap().clone()
+    }
+
+    pub async fn until_it_hears(&self, text: &str) {
+        let listen = async {
+            while !self.heard().contains(text) {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::time::timeout(PATIENCE, listen).await.unwrap();
+    }
+}
+
+#[async_trait::async_trait]
+impl CallObserver for Observer {
+    fn activity(&self, activity: Activity) {
+        if let Activity::Text { chunk, .. } = activity {
+            self.warn(chunk);
+        }
+    }
+
+    fn warn(&self, message: &str) {
+        self.0.lock().unwrap().push_str(message);
+    }
+
+    async fn back_off(&self, delay: Duration) {
+        tokio::time::sleep(delay).await;
+    }
+
+    fn resolver(&self) -> &dyn PermissionResolver {
+        &Permission::Deny
+    }
+}
