@@ -1,7 +1,11 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-const WORKFLOW_GLOBALS = ["agent", "args", "checkpoint", "console", "cwd", "log", "parallel", "phase", "pipeline", "process"];
+const WORKFLOW_GLOBALS = [
+  "agent", "args", "budget", "checkpoint", "clearTimeout", "completenessCheck", "console", "cwd", "gate",
+  "judgePanel", "log", "loopUntilDry", "parallel", "phase", "pipeline", "process", "retry", "setTimeout",
+  "sleep", "verify", "workflow",
+];
 
 /** A workflow is the body of an async function, which no source type describes. */
 const asFunctionBody = {

@@ -82,7 +82,7 @@ const groundRules = [
  * One agent that cannot answer in the right shape, or refuses, should not cost the whole review.
  * The run's outcome still lists the call as failed.
  * @param {string} task
- * @param {object} options
+ * @param {Workflow.AgentOptions} options
  */
 async function ask(task, options) {
   try {

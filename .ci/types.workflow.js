@@ -1,0 +1,74 @@
+// Never run: script-types gives it to tsc, which fails if an expected error does not occur.
+
+export const meta = { name: "types", description: "Uses of the types", phases: [{ title: "One" }], extra: 1 };
+
+/**
+ * `typeOf(value).is(other)` compiles only if both have the same type, and that is not `any`.
+ * @type {<A>(value: A) => {is<B>(other: B, ...same: 0 extends 1 & A ? [never] : [A, B] extends [B, A] ? [] : [never]): void}}
+ */
+const typeOf = args;
+/** @type {<T>(value: T) => T | null} */
+const orNull = args;
+const [string, number, boolean] = [String(), Number(), Boolean()];
+
+// @ts-expect-error: a misspelt option
+await agent("a", { shema: {} });
+// @ts-expect-error: a misspelt option beside good ones
+await agent("a", { label: "a", schema: { type: "string" }, isolaton: "worktree" });
+// @ts-expect-error: a value that the option does not take
+await agent("a", { effort: "huge" });
+// @ts-expect-error: a misspelt option
+await checkpoint("a", { headles: "pause" });
+// @ts-expect-error: the answer may be null
+(await agent("a")).trim();
+// @ts-expect-error: promises in place of functions
+await parallel([agent("a")]);
+// @ts-expect-error: a second argument
+phase("One", { budget: 1 });
+// @ts-expect-error: not a member
+log(process.env);
+
+typeOf(await agent("a")).is(orNull(string));
+typeOf(await agent("a", { label: "a", tier: "mine" })).is(orNull(string));
+typeOf(await agent("a", { schema: { type: ["integer", "null"] } })).is(orNull(number));
+
+const found = await agent("a", {
+  schema: {
+    type: "object",
+    properties: { files: { type: "array", items: { type: "string" } }, size: { enum: ["s", "l"] } },
+    required: ["files"],
+  },
+});
+if (found) {
+  typeOf(found.files).is([string]);
+  // @ts-expect-error: not required
+  log(found.size.length);
+  // @ts-expect-error: not one of the choices
+  log(found.size === "m");
+  // @ts-expect-error: not in the schema
+  log(found.file);
+}
+
+const widened = { type: "object", properties: {} };
+log((await agent("a", { schema: widened })).anything);
+
+const [text, count] = await parallel([() => agent("a"), () => number]);
+typeOf(text).is(orNull(string));
+typeOf(count).is(orNull(number));
+typeOf(await parallel([1, 2].map((n) => () => agent(`${n}`)))).is([orNull(string)]);
+typeOf(await pipeline([1], (n) => agent(`${n}`), (answer, n) => answer?.length === n)).is([orNull(boolean)]);
+await pipeline([1], (n) => n, (n) => n, (n) => n, (n, item) => n + item);
+
+const gated = await gate((feedback) => agent(`${feedback}`), async (value) => ({ ok: !value, feedback: string }));
+typeOf(gated.value).is(orNull(string));
+typeOf(gated.verdict.feedback).is(string);
+typeOf(await retry(() => agent("a"), { until: (value) => value?.length })).is(orNull(string));
+typeOf(await loopUntilDry({ round: async () => [await agent("a")], key: (item) => item.length })).is([string]);
+typeOf((await verify("a", { lens: ["a", "b"] })).real).is(boolean);
+log((await judgePanel(["a"], { judges: 1 }))?.attempt.length);
+log((await completenessCheck("a", []))?.missing?.length);
+
+await workflow({ scriptPath: "a.js" }, { cwd, same: process.cwd() });
+await sleep(budget.total ?? budget.remaining() - budget.spent());
+await new Promise((resolve) => clearTimeout(setTimeout(resolve, 1)));
+console.warn("a", 1);

@@ -1,0 +1,424 @@
+// Types for the globals of an agentprism script. Save them beside your scripts with
+//
+//   agentprism types > agentprism.d.ts
+//
+// and start a script with
+//
+//   /// <reference path="./agentprism.d.ts" />
+//
+// An agent's result is typed from its `schema` if that is written in the call, or is marked
+// `/** @type {const} */ ({ … })`. Any other schema gives `any`.
+
+/** Runs a task in a new agent session, and gives its answer, or `null` after a recoverable failure. */
+declare function agent<const S extends Workflow.Schema | undefined = undefined>(
+  prompt: string,
+  options?: Workflow.AgentOptions<S>,
+): Promise<Workflow.Answer<S> | null>;
+
+/** Starts every function, and gives their results in the same order. One that throws gives `null`. */
+declare function parallel<T extends readonly (() => unknown)[] | []>(
+  functions: T,
+): Promise<Workflow.Slots<T>>;
+
+/** Takes each item through a stage, without waiting for the others. A throw gives `null`. */
+declare function pipeline<Item, A>(
+  items: readonly Item[],
+  first: Workflow.Stage<Item, Item, A>,
+): Promise<(Awaited<A> | null)[]>;
+/** Takes each item through two stages, without waiting for the others. A throw gives `null`. */
+declare function pipeline<Item, A, B>(
+  items: readonly Item[],
+  first: Workflow.Stage<Item, Item, A>,
+  second: Workflow.Stage<Awaited<A>, Item, B>,
+): Promise<(Awaited<B> | null)[]>;
+/** Takes each item through three stages, without waiting for the others. A throw gives `null`. */
+declare function pipeline<Item, A, B, C>(
+  items: readonly Item[],
+  first: Workflow.Stage<Item, Item, A>,
+  second: Workflow.Stage<Awaited<A>, Item, B>,
+  third: Workflow.Stage<Awaited<B>, Item, C>,
+): Promise<(Awaited<C> | null)[]>;
+/** Takes each item through the stages, without waiting for the others. A throw gives `null`. */
+declare function pipeline<Item>(
+  items: readonly Item[],
+  ...stages: Workflow.Stage<any, Item, unknown>[]
+): Promise<any[]>;
+
+/** Asks a person, and gives the answer, which may be any JSON. `false` declines. */
+declare function checkpoint(question: string, options?: Workflow.CheckpointOptions): Promise<any>;
+
+/** Runs a child workflow, given by saved name, text or path, and gives its result. */
+declare function workflow(script: string | Workflow.ScriptFile, args?: unknown): Promise<any>;
+
+/** Sets the phase of the calls that follow. */
+declare function phase(title: string): void;
+
+/** Adds a line to the run's log. */
+declare function log(message: unknown): void;
+
+/** Writes to the run's log. */
+declare var console: Console;
+interface Console {
+  /** Adds a line to the run's log. */
+  log(...values: unknown[]): void;
+  /** Adds a line to the run's log. */
+  info(...values: unknown[]): void;
+  /** Adds a line that starts with `[warn]`. */
+  warn(...values: unknown[]): void;
+  /** Adds a line that starts with `[error]`. */
+  error(...values: unknown[]): void;
+}
+
+/** The JSON that the run was given, or `undefined`. */
+declare const args: any;
+
+/** The project folder. */
+declare const cwd: string;
+
+/** Has `cwd()`, and nothing else of Node's. */
+declare const process: {
+  /** The project folder. */
+  cwd(): string;
+};
+
+/** Calls `attempt` until `until` accepts its value, and gives the last value. It catches nothing. */
+declare function retry<T>(
+  attempt: (index: number) => T,
+  options?: Workflow.RetryOptions<Awaited<T>>,
+): Promise<Awaited<T>>;
+
+/** Repeats `attempt` with the feedback of `check`, until that gives `true` or `{ok: true}`. */
+declare function gate<T, V extends Workflow.Verdict | Promise<Workflow.Verdict>>(
+  attempt: (feedback: any, index: number) => T,
+  check: (value: Awaited<T>) => V,
+  options?: Workflow.GateOptions,
+): Promise<Workflow.GateResult<Awaited<T>, Awaited<V>>>;
+
+/** Has several agents try to disprove a claim, and counts their votes. */
+declare function verify(claim: unknown, options?: Workflow.VerifyOptions): Promise<Workflow.Verification>;
+
+/** Has several agents score each candidate, and gives the best, or `undefined` if there is none. */
+declare function judgePanel<T>(
+  candidates: readonly T[],
+  options?: Workflow.JudgeOptions,
+): Promise<Workflow.Winner<T> | undefined>;
+
+/** Runs rounds until they stop finding new items, and gives all that they found. */
+declare function loopUntilDry<T>(options: Workflow.LoopOptions<T>): Promise<NonNullable<T>[]>;
+
+/** Has one agent say what the results leave out of the task. */
+declare function completenessCheck(task: unknown, results: unknown): Promise<Workflow.Completeness | null>;
+
+/** The run's tokens. */
+declare const budget: {
+  /** The run's cap, or `null` if it has none. */
+  readonly total: number | null;
+  /** The output tokens used so far. */
+  spent(): number;
+  /** What is left of `total`, or `Infinity` if there is no cap. */
+  remaining(): number;
+};
+
+/** Waits. A resumed run does not repeat a wait that has ended. */
+declare function sleep(milliseconds: number): Promise<void>;
+
+/** Calls a function after a wait, and gives an id for `clearTimeout`. */
+declare function setTimeout<A extends unknown[]>(
+  callback: (...values: A) => unknown,
+  milliseconds?: number,
+  ...values: A
+): number;
+/** Resolves a promise after a wait, and gives an id for `clearTimeout`. */
+declare function setTimeout(resolve: (value: void) => unknown, milliseconds?: number): number;
+
+/** Cancels a timer that has not fired. */
+declare function clearTimeout(id: number | null | undefined): void;
+
+declare namespace Workflow {
+  /** The literal of a script's first statement, `export const meta = {…}`. */
+  interface Meta {
+    /** The workflow's name. */
+    name: string;
+    /** What it does, in a line. */
+    description: string;
+    /** The model spec of calls that have no other. */
+    model?: string;
+    /** Its phases. The run starts in the first. */
+    phases?: readonly Phase[];
+    /** When to choose this workflow. Its presence selects the `claude` dialect. */
+    whenToUse?: string;
+    /** The ACP agents that it needs, by name. */
+    backends?: Record<string, Backend>;
+    /** Other fields are ignored. */
+    [field: string]: unknown;
+  }
+
+  /** An entry of `meta.phases`. */
+  interface Phase {
+    /** The name that `phase()` and the `phase` option use. */
+    title: string;
+    /** What happens in it. */
+    detail?: string;
+    /** The model spec of its calls that have none of their own. */
+    model?: string;
+  }
+
+  /** An entry of `meta.backends`. */
+  interface Backend {
+    /** A program that speaks ACP on stdio. */
+    command: string;
+    /** Its arguments. */
+    args?: readonly string[];
+    /** Variables to add to its environment. */
+    env?: Record<string, string>;
+    /** The ACP `_meta` of each of its sessions. */
+    sessionMeta?: object;
+    /** `false`: do not offer it the tool for structured answers. */
+    structuredOutputTool?: boolean;
+  }
+
+  /** The options of `agent()`. */
+  interface AgentOptions<S = Schema> {
+    /** The call's name. Default: `<phase> agent <n>`. */
+    label?: string;
+    /** The phase of this call alone. */
+    phase?: string;
+    /** A JSON Schema for the answer. */
+    schema?: S;
+    /** A backend, a model, or both, as in `claude/opus`. */
+    model?: string;
+    /** A name in the tiers file, which gives the model. */
+    tier?: "small" | "medium" | "big" | (string & {});
+    /** The name of an agent definition, which gives a role, a model and tool lists. */
+    agentType?: "general-purpose" | "Explore" | "Plan" | (string & {});
+    /** One of the agent's mode ids. */
+    mode?: string;
+    /** How hard to think. The model's nearest level is used. */
+    effort?: "low" | "medium" | "high" | "xhigh" | "max";
+    /** The agent's other session options, by id. `model` is not allowed here. */
+    configOptions?: Record<string, string | boolean>;
+    /** The agent's folder, relative to the project. */
+    cwd?: string;
+    /** Work in a fresh Git worktree of `HEAD`. Edits are kept on a branch. */
+    isolation?: "worktree";
+    /** `false`: never take an earlier run's result. */
+    reuse?: boolean;
+    /** Extra attempts after a recoverable failure, 0 to 3. Default: the run's. */
+    retries?: number;
+    /** The longest that one attempt may take. */
+    timeoutMs?: number | null;
+    /** The longest that the agent may be silent. */
+    stallMs?: number | null;
+    /** Images to send with the prompt. */
+    images?: readonly Image[];
+    /** MCP servers for the agent. They need the user's trust. */
+    mcpServers?: readonly (StdioServer | RemoteServer)[];
+    /** The ACP `_meta` of the session. */
+    meta?: object;
+    /** The ACP `_meta` of each prompt. */
+    promptMeta?: object;
+    /** Leave the agent's session so that it can be reopened. */
+    keepSession?: boolean;
+    /** Accepted for older scripts. It has no effect. */
+    resume?: { filesystem: "read-only" };
+  }
+
+  /** An entry of `images`. */
+  interface Image {
+    /** The bytes, in base64. */
+    data: string;
+    /** Such as `image/png`. */
+    mimeType: string;
+    /** Where it came from. */
+    uri?: string;
+  }
+
+  /** An MCP server that the agent starts. */
+  interface StdioServer {
+    /** Unique within the call. */
+    name: string;
+    /** The program. */
+    command: string;
+    /** Its arguments. */
+    args?: readonly string[];
+    /** Variables to add to its environment. */
+    env?: readonly { name: string; value: string }[];
+  }
+
+  /** An MCP server that the agent connects to. */
+  interface RemoteServer {
+    /** The transport. */
+    type: "http" | "sse";
+    /** Unique within the call. */
+    name: string;
+    /** Its address. */
+    url: string;
+    /** Headers to send with each request. */
+    headers?: readonly { name: string; value: string }[];
+  }
+
+  /** The options of `checkpoint()`. */
+  interface CheckpointOptions {
+    /** The kind of question. Default: `confirm`. */
+    kind?: "confirm" | "input" | "select";
+    /** The answers that a `select` offers. */
+    choices?: readonly string[];
+    /** With nobody to ask: take `default`, fail the run, or pause it. Default: `default`. */
+    headless?: "default" | "abort" | "pause";
+    /** The answer when there is nobody to ask. Default: `true`. */
+    default?: unknown;
+    /** How long a person has, before `headless` applies. */
+    timeoutMs?: number;
+  }
+
+  /** A child workflow in a file. */
+  interface ScriptFile {
+    /** A path inside the project or a workflow folder. */
+    scriptPath: string;
+  }
+
+  /** The options of `retry()`. */
+  interface RetryOptions<T> {
+    /** The most attempts. Default: 3. */
+    attempts?: number;
+    /** Says at once whether a value will do. Default: any will. */
+    until?: (value: T) => unknown;
+  }
+
+  /** The options of `gate()`. */
+  interface GateOptions {
+    /** The most rounds. Default: 3. */
+    attempts?: number;
+  }
+
+  /** What the check of a `gate()` gives. */
+  type Verdict = boolean | { ok?: unknown; feedback?: unknown } | null | undefined | void;
+
+  /** What `gate()` gives. */
+  interface GateResult<T, V> {
+    /** Whether the last round passed. */
+    ok: boolean;
+    /** The last round's value. */
+    value: T;
+    /** The last round's verdict. */
+    verdict: V extends void ? null : V;
+    /** The number of rounds that ran. */
+    attempts: number;
+  }
+
+  /** The options of `verify()`. */
+  interface VerifyOptions {
+    /** The number of agents. Default: 2. */
+    reviewers?: number;
+    /** The share of votes that makes a claim real. Default: 0.5. */
+    threshold?: number;
+    /** What to look at. The reviewers take those of an array in turn. */
+    lens?: string | readonly string[];
+  }
+
+  /** What `verify()` gives. */
+  interface Verification {
+    /** Whether there were votes, and enough of them for the claim. */
+    real: boolean;
+    /** The number of votes for the claim. */
+    realCount: number;
+    /** The number of reviewers that answered. */
+    total: number;
+    /** Their answers. */
+    votes: { real: boolean; reason?: string }[];
+  }
+
+  /** The options of `judgePanel()`. */
+  interface JudgeOptions {
+    /** The number of agents for each candidate. Default: 3. */
+    judges?: number;
+    /** What to score. Default: overall quality and correctness. */
+    rubric?: string;
+  }
+
+  /** What `judgePanel()` gives. */
+  interface Winner<T> {
+    /** Its place among the candidates. The earlier one wins a tie. */
+    index: number;
+    /** The candidate. */
+    attempt: T;
+    /** The mean of its scores, from 0 to 1. */
+    score: number;
+    /** Its judges' answers. */
+    judgments: { score: number; reason?: string }[];
+  }
+
+  /** The options of `loopUntilDry()`. */
+  interface LoopOptions<T> {
+    /** Finds items. Its index counts from 0. */
+    round: (index: number) => readonly T[] | null | undefined | Promise<readonly T[] | null | undefined>;
+    /** Tells items apart. Default: `JSON.stringify`. */
+    key?: (item: NonNullable<T>) => unknown;
+    /** The number of rounds in a row with nothing new that ends the loop. Default: 2. */
+    consecutiveEmpty?: number;
+    /** The most rounds. Default: 50. */
+    maxRounds?: number;
+  }
+
+  /** What `completenessCheck()` gives. */
+  interface Completeness {
+    /** Whether the results cover the task. */
+    complete: boolean;
+    /** What they leave out. */
+    missing?: string[];
+  }
+
+  /** What a call rejects with, when it fails for good. */
+  interface WorkflowError extends Error {
+    /** Tells it from the script's own errors. */
+    name: "WorkflowError";
+    /** The kind of failure, such as `SCHEMA_NONCOMPLIANCE`. */
+    code: string;
+    /** Whether another attempt could have helped. */
+    recoverable: boolean;
+    /** The label of the call. */
+    agentLabel?: string;
+  }
+
+  /** A stage of `pipeline()`. The first stage's `previous` is the item. */
+  type Stage<Previous, Item, Next> = (previous: Previous, item: Item, index: number) => Next;
+
+  /** What `parallel()` gives. The test is for `any`, which would not map to an array. */
+  type Slots<T> = 0 extends 1 & T ? any[] : { -readonly [K in keyof T]: Slot<T[K]> };
+
+  /** What `parallel()` gives for one function. */
+  type Slot<F> = F extends () => infer Result ? Awaited<Result> | null : never;
+
+  /** A JSON Schema. */
+  type Schema = object;
+
+  /** What an agent answers: text if it has no schema. */
+  type Answer<S> = [S] extends [undefined] ? string : Value<S>;
+
+  /** The values that match a schema, or `any` where that cannot be worked out. */
+  type Value<S> = S extends { const: infer Only } ? Only
+    : S extends { enum: readonly (infer Choice)[] } ? Choice
+    : S extends { $ref: unknown } | { allOf: unknown } | { anyOf: unknown } | { oneOf: unknown } ? any
+    : S extends { type: readonly (infer Name)[] } ? ValueOfType<S, Name>
+    : S extends { type: infer Name } ? ValueOfType<S, Name>
+    : any;
+
+  /** The values of one of a schema's types. */
+  type ValueOfType<S, Name> = Name extends "string" ? string
+    : Name extends "number" | "integer" ? number
+    : Name extends "boolean" ? boolean
+    : Name extends "null" ? null
+    : Name extends "array" ? (S extends { items: infer Item } ? Value<Item>[] : any[])
+    : Name extends "object" ? (S extends { properties: infer P } ? Fields<P, RequiredKeys<S>> : any)
+    : any;
+
+  /** The names in a schema's `required`. */
+  type RequiredKeys<S> = S extends { required: readonly (infer Key)[] } ? Key : never;
+
+  /** An object with these properties, of which those named by `Key` are always there. */
+  type Fields<P, Key> =
+    & { -readonly [K in keyof P as K extends Key ? K : never]: Value<P[K]> }
+    & { -readonly [K in keyof P as K extends Key ? never : K]?: Value<P[K]> } extends infer Both
+    ? { [K in keyof Both]: Both[K] }
+    : never;
+}
