@@ -1,0 +1,169 @@
+// Has several vendors' agents review the same change on their own, and then check each other. Models
+// of one family tend to share blind spots, so no finding is judged by the agent that made it.
+//
+//   agentprism run examples/cross-review.workflow.js --args '{"base": "main"}'
+//
+// args, all optional:
+//   base       a Git revision; review what changed since it (the uncommitted changes, or else the last commit)
+//   reviewers  two or more model specs (["claude", "codex"])
+//   focus      what to look at hardest, such as "concurrency"
+//   findings   the most findings to take from one reviewer (6)
+//
+// With n reviewers, it makes at most n + 1 + n × findings × (n - 1) calls.
+
+export const meta = {
+  name: "cross-review",
+  description: "Review a change with several vendors' agents, and have each check the others' findings",
+  phases: [
+    { title: "Review", detail: "Each reviewer reads the change alone" },
+    { title: "Merge", detail: "One agent finds the findings that are the same fault" },
+    { title: "Cross-check", detail: "Those who missed a fault try to disprove it" },
+  ],
+};
+
+const { base, focus, reviewers: named = ["claude", "codex"], findings: mostFindings = 6 } = args ?? {};
+const reviewers = Array.isArray(named) ? [...new Set(named)] : [];
+if (reviewers.length < 2) throw new Error("args.reviewers must be an array of two or more different model specs");
+
+const SEVERITIES = ["critical", "high", "medium", "low"];
+
+/** @param {string} description */
+const text = (description) => ({ type: "string", minLength: 1, description });
+
+/** @param {Record<string, object>} properties */
+const record = (properties) => ({
+  type: "object",
+  properties,
+  required: Object.keys(properties),
+  additionalProperties: false,
+});
+
+const reviewSchema = record({
+  findings: {
+    type: "array",
+    maxItems: mostFindings,
+    items: record({
+      title: text("The fault, in one line"),
+      file: text("Relative to the root"),
+      line: { type: "integer", minimum: 1 },
+      severity: { enum: SEVERITIES },
+      scenario: text("The input or state that triggers it, and what then goes wrong"),
+      fix: text("The smallest change that would mend it"),
+    }),
+  },
+});
+
+const mergeSchema = record({
+  groups: { type: "array", items: { type: "array", items: { type: "integer", minimum: 0 } } },
+});
+
+const checkSchema = record({
+  evidence: text("The code that you traced, with files and lines, and what it shows"),
+  verdict: { enum: ["real", "wrong", "unsure"] },
+});
+
+const scope = base
+  ? `The change is all that differs from the merge base of ${base} and HEAD, uncommitted work included.`
+  : "The change is the uncommitted work, new files included, or the last commit if there is none.";
+
+/**
+ * A vendor that is not installed, refuses, or cannot answer in shape should not cost the others' work.
+ * The run's outcome still lists the call as failed.
+ * @param {string} task
+ * @param {Workflow.AgentOptions} options
+ */
+async function ask(task, options) {
+  try {
+    return await agent(`${task}\n\nDo not change any file.`, options);
+  } catch (error) {
+    if (["AGENT_EXECUTION_ERROR", "SCHEMA_NONCOMPLIANCE"].includes(error.code)) return null;
+    throw error;
+  }
+}
+
+/** Sorts the findings into groups, one for each fault. Whatever the agent says, each is in exactly one. */
+async function groupByFault(findings) {
+  if (new Set(findings.map((finding) => finding.reviewer)).size < 2) return findings.map((finding) => [finding]);
+  const list = findings.map(({ file, line, title, scenario }, id) => JSON.stringify({ id, file, line, title, scenario }));
+  const merged = await ask(
+    `These findings come from separate reviews of one change. Group the ids of those that describe the
+same fault, which means that one fix would mend them all. Being on the same line is not enough. Put the
+clearest account first in each group. When in doubt, keep findings apart. Do not judge whether they are true.
+
+${list.join("\n")}`,
+    { label: "merge", model: findings[0].reviewer, schema: mergeSchema },
+  );
+  const free = new Set(findings.keys());
+  return [...(merged?.groups ?? []), ...findings.map((_, id) => [id])]
+    .map((ids) => ids.filter((id) => free.delete(id)).map((id) => findings[id]))
+    .filter((group) => group.length > 0);
+}
+
+/** The checker is not told who made the claim, so that it defers to nobody. */
+async function crossCheck(finding, reviewer) {
+  const check = await ask(
+    `A reviewer claims that a change to this repository has a fault at ${finding.file}:${finding.line}.
+${scope}
+
+Claim: ${finding.title}
+Scenario: ${finding.scenario}
+
+Try to prove the claim wrong. Read the code, its callers and its tests. Answer "real" if you can trace
+the scenario from start to end, "wrong" if you can point to what prevents it or the change has no part
+in it, and "unsure" if it turns on something that you cannot see.`,
+    { label: `${reviewer} checks ${finding.file}:${finding.line}`, model: reviewer, schema: checkSchema },
+  );
+  return check && { reviewer, ...check };
+}
+
+function standing(foundBy, checks) {
+  const count = (verdict) => checks.filter((check) => check.verdict === verdict).length;
+  const backers = foundBy.length + count("real");
+  if (count("wrong") > 0) return backers > 1 ? "disputed" : "dismissed";
+  return backers > 1 ? "confirmed" : "unconfirmed";
+}
+
+const reviews = await parallel(
+  reviewers.map((reviewer) => () =>
+    ask(
+      `Review a change to this repository. ${scope}
+Use git to see it, and read as much of the code around it as you need.
+${focus ? `\nThe person who asked for the review cares most about this:\n${focus}\n` : ""}
+Report faults that the change brings in and that would hurt a user: wrong results, lost data, crashes,
+races, leaks, security holes, and callers that it breaks. Leave out style, naming and guesses. Another
+reviewer will try to disprove each finding, so say exactly what triggers it. Give at most ${mostFindings},
+worst first. No findings is a good answer for a sound change.`,
+      { label: `${reviewer} reviews`, model: reviewer, schema: reviewSchema },
+    )),
+);
+const present = reviewers.filter((_, index) => reviews[index]);
+if (present.length === 0) throw new Error("every review failed");
+if (present.length === 1) console.warn(`only ${present[0]} answered, so nobody can check its findings`);
+
+phase("Merge");
+const groups = await groupByFault(
+  reviewers.flatMap((reviewer, index) => (reviews[index]?.findings ?? []).map((finding) => ({ ...finding, reviewer }))),
+);
+log(`distinct findings: ${groups.length}`);
+
+phase("Cross-check");
+const judged = await Promise.all(
+  groups.map(async (group) => {
+    const { title, file, line, scenario, fix } = group[0];
+    const severity = SEVERITIES.find((level) => group.some((finding) => finding.severity === level));
+    const foundBy = present.filter((reviewer) => group.some((finding) => finding.reviewer === reviewer));
+    const others = present.filter((reviewer) => !foundBy.includes(reviewer));
+    const checks = (await parallel(others.map((reviewer) => () => crossCheck(group[0], reviewer)))).filter(Boolean);
+    return { title, file, line, severity, scenario, fix, foundBy, checks };
+  }),
+);
+judged.sort((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
+
+const thoseThatAre = (wanted) => judged.filter(({ foundBy, checks }) => standing(foundBy, checks) === wanted);
+return {
+  confirmed: thoseThatAre("confirmed"),
+  disputed: thoseThatAre("disputed"),
+  unconfirmed: thoseThatAre("unconfirmed"),
+  dismissed: thoseThatAre("dismissed"),
+  absent: reviewers.filter((reviewer) => !present.includes(reviewer)),
+};
