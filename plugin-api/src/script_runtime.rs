@@ -13,7 +13,7 @@ pub mod bindings {
 
 pub use bindings::agentprism::script_runtime::supervisor::{halt, overdue};
 pub use bindings::agentprism::script_runtime::types::{
-    Completion, Effect, Failure, Fault, Position, Request, RequestKind,
+    Budget, Completion, Effect, Failure, Fault, Phase, Position, Request, RequestKind,
 };
 pub use bindings::exports::agentprism::script_runtime::runtime::{
     Guest as ScriptRuntime, Workflow,

@@ -12,7 +12,7 @@
 //! | `@replay FILE CASE` | Send the recorded messages, the last of which ends the turn |
 //! | `@notify METHOD JSON`, `@raw LINE` | Send a notification, or a line with `$SESSION` filled in |
 //! | `@permission` | Ask for permission and say the choice. `@permission stop` gives up if denied |
-//! | `@request METHOD [JSON]` | Send a request, and say its result or its error code |
+//! | `@request METHOD [JSON]` | Send a request, and say its result or its error code. `@ask` says nothing |
 //! | `@sleep MS`, `@wait FILE` | Wait for that long, or for a file in `cwd`, or for a cancel |
 //! | `@write FILE`, `@sh COMMAND` | Create a file, or run a command, in `cwd` |
 //! | `@stop REASON`, `@fail CODE [DATA]` | End the turn so |
@@ -112,11 +112,11 @@ impl Turn<'_> {
                 (choice, "stop") if choice == "no" => return Some(Ok(json!("cancelled"))),
                 (choice, _) => self.say(&choice),
             },
-            "@request" => {
+            "@ask" | "@request" => {
                 let mut params = rest.parse().unwrap_or(json!({}));
                 params["sessionId"] = json!(self.id);
                 let reply = ask(first, params);
-                self.say(&reply.get("result").unwrap_or(&reply["error"]["code"]).to_string())
+                if name == "@request" { self.say(&reply.get("result").unwrap_or(&reply["error"]["code"]).to_string()) }
             }
             "@sleep" => {
                 let end = Instant::now() + Duration::from_millis(argument.parse().unwrap());

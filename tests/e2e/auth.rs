@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Observer, World, assert_has};
 
-const SECRET: &str = "opensesame";
+const SECRET: &str = "opensesame-0123456";
 
 fn world() -> World {
     let offered = json!({"auth": {"logout": {}}, "providers": {}});
@@ -17,7 +17,12 @@ fn world() -> World {
 }
 
 async fn ask(world: &World, agents: &Agents, task: &str) -> Result<Value, CallError> {
-    let call = AgentCall { setup: world.setup("test"), preamble: Vec::new(), prompt: task.into() };
+    let call = AgentCall {
+        setup: world.setup("test"),
+        preamble: Vec::new(),
+        prompt: task.into(),
+        routing: Default::default(),
+    };
     let observer = Observer::new();
     let result = agents.run(&call, None, observer.clone()).await;
     assert!(!format!("{result:?} {}", observer.heard()).contains(SECRET), "{result:?}");
@@ -39,7 +44,8 @@ async fn a_login_reaches_each_new_process_until_a_logout() {
 
         assert!(agents.complete_auth("test", "key", resolution).await.unwrap());
         assert_eq!(state(), AuthState::CredentialsHeld);
-        let split = ask(&world, &agents, "@once first @crash\n@echo opens\n@echo esame").await;
+        let split =
+            ask(&world, &agents, "@once first @crash\n@echo opens\n@echo esame-0123456").await;
         assert_eq!((split.unwrap(), state()), (json!("[REDACTED]"), AuthState::Authenticated));
 
         agents.logout("test").await.unwrap();
@@ -81,12 +87,13 @@ async fn a_provider_is_set_again_on_each_new_process_and_a_refused_one_is_not() 
 #[test]
 fn an_agents_own_key_stays_out_of_the_store_the_events_and_the_logs() {
     let world = World::new()
-        .env("ANTHROPIC_API_KEY", SECRET)
+        .env("CLAUDE_CODE_OAUTH_TOKEN", SECRET)
         .env("RUST_LOG", "trace,cranelift=off,wasmtime=off");
-    let body = r"return [await agent('@env ANTHROPIC_API_KEY', { model: 'claude' }),
-        await agent('@sh echo $ANTHROPIC_API_KEY >&2\n@crash', { model: 'claude' })]";
+    let body = r"return [await agent('@env CLAUDE_CODE_OAUTH_TOKEN', { model: 'claude' }),
+        await agent('@sh echo $CLAUDE_CODE_OAUTH_TOKEN >&2\n@crash', { model: 'claude' })]";
     let ran = world.run(body);
     assert_eq!(ran.result(), json!(["[REDACTED]", null]));
+    assert_has(&ran.stderr, &["held one of its credentials"]);
     let stored = String::from_utf8_lossy(&std::fs::read(world.database()).unwrap()).into_owned();
     assert_has(&stored, &["the test agent crashed"]);
     for text in [ran.stdout, ran.stderr, stored] {

@@ -54,7 +54,7 @@ fn the_script_may_come_from_stdin_and_the_args_from_a_file() {
 fn bad_usage_exits_3_and_names_the_cause() {
     let world = World::new();
     assert_has(world.cli(&[]).usage_error(), &["Usage"]);
-    assert_has(world.cli(&["run", "missing.js"]).usage_error(), &["cannot read missing.js"]);
+    assert_has(world.cli(&["run", "missing.js"]).usage_error(), &["there is no file missing.js"]);
     assert_has(world.run_with("", &["--concurrency", "0"]).usage_error(), &["--concurrency"]);
     assert_has(
         world.run_with("", &["--args", "{a: 1}"]).usage_error(),

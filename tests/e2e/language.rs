@@ -287,3 +287,10 @@ fn a_refusal_that_is_caught_is_a_warning_and_cannot_be_caught_for_ever() {
     let ran = world.run_with("for (;;) try { await agent('a') } catch {}", &["--max-agents", "1"]);
     assert_has(ran.failure("AGENT_LIMIT_EXCEEDED"), &["keeps making a call that is refused"]);
 }
+
+#[test]
+fn numbers_are_grouped_and_common_spellings_of_options_are_taken() {
+    let body = "await agent('a', { label: 3, isolation: false, model: 'inherit' });
+        return [1234567.8912, -1000, 999].map((n) => n.toLocaleString())";
+    assert_eq!(World::new().run(body).result(), json!(["1,234,567.891", "-1,000", "999"]));
+}

@@ -166,7 +166,7 @@ fn wrong_arguments_name_the_field_and_the_connection_lives_on() {
     let cases = [
         (json!({}), "`action` is required"),
         (json!({"action": "dance"}), "dance"),
-        (json!({"action": "run"}), "exactly one of `script` and `scriptPath`"),
+        (json!({"action": "run"}), "exactly one of `script`, `scriptPath` and `name`"),
         (json!({"action": "run", "scriptPath": "a.js"}), "`scriptPath` must be an absolute path"),
         (json!({"action": "run", "scriptPath": "/no/such.js"}), "cannot read /no/such.js"),
         (json!({"action": "run", "script": META, "concurrency": 0}), "concurrency"),

@@ -54,6 +54,17 @@ fn attempts_are_bounded_and_the_last_input_is_kept() {
 fn an_answer_that_was_given_survives_a_failure_after_it() {
     let body = format!(r#"{SCHEMA}return agent('@submit {{"n": 1}}\n@fail -32603', {{ schema }})"#);
     assert_eq!(world().run(&body).result(), json!({"n": 1}));
+    let body = format!(
+        r#"{SCHEMA}return agent('@submit {{"n": 1}}\n@wait never', {{ schema, stallMs: 2000 }})"#
+    );
+    assert_eq!(world().run(&body).result(), json!({"n": 1}));
+}
+
+#[test]
+fn a_wrapper_that_is_written_out_is_taken_off() {
+    let body =
+        r#"return agent('@echo {"value": {"n": 1}}', { schema: { type: ['object', 'null'] } })"#;
+    assert_eq!(world().run(body).result(), json!({"n": 1}));
 }
 
 #[test]

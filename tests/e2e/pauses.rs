@@ -46,7 +46,7 @@ fn overshoot_is_limited_to_the_calls_in_flight_and_is_reported() {
     world.write("go", "");
     assert_has(
         &run.finish().paused("budget")["detail"],
-        &["used 240 tokens", "230 over its cap of 10"],
+        &["used 80 output tokens", "70 over its cap of 10"],
     );
     assert_eq!((world.prompts().len(), &world.status()["callCounts"]["done"]), (16, &json!(16)));
 }
@@ -167,4 +167,11 @@ fn pausing_a_run_ends_its_wait_for_a_reset() {
     world.wait_for_calls("unfinished", 1);
     assert_has(world.on_latest("pause", &[]).stdout, &["will not resume by itself"]);
     run.finish().paused("usage_limit");
+}
+
+#[test]
+fn time_spent_working_does_not_use_up_the_patience_for_rate_limits() {
+    let world = claude().with_config("limits.backoff_ms = 300");
+    let task = format!("@turn 1 {RATE_LIMITED}\n@turn 2 @sleep 400\n@turn 2 {RATE_LIMITED}");
+    assert_eq!(world.run(&format!("return agent(`{task}`)")).result(), "ok");
 }

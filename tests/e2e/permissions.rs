@@ -71,7 +71,7 @@ fn another_process_answers_a_request_that_waits() {
     assert_eq!(ran.result(), json!(["no", "always"]));
     assert_has(
         &ran.stderr,
-        &[&format!("agentprism answer {} allow|deny --request {second}", world.latest_run())],
+        &[&format!("agentprism answer {} --request {second} allow", world.latest_run())],
     );
     assert_eq!(
         answers(&world),
@@ -92,16 +92,15 @@ fn a_pause_withdraws_a_request_and_the_resume_asks_again() {
 }
 
 #[tokio::test]
-async fn tool_lists_come_before_the_resolver_and_a_scripts_cannot_allow() {
+async fn tool_lists_come_before_the_resolver_and_only_the_users_can_allow() {
     let world = World::new();
     let agents = world.agents(Handlers::default());
     let tool = || vec!["delete the build folder".to_owned()];
-    for (denied, is_trusted, choice) in
+    for (denied, may_allow, choice) in
         [(vec![], true, "yes"), (tool(), true, "no"), (vec![], false, "no")]
     {
         let setup = Setup {
-            tools: ToolLists { allowed: tool(), denied },
-            is_trusted,
+            tools: ToolLists { allowed: tool(), denied, may_allow },
             ..world.setup("test")
         };
         let session = agents.open(setup, Opening::Fresh, Observer::new()).await.unwrap();
@@ -150,4 +149,12 @@ fn a_form_is_filled_in_at_a_terminal() {
         world.received("initialize")[0]["params"]["clientCapabilities"]["elicitation"],
         json!({"form": {}})
     );
+}
+
+#[test]
+fn what_was_said_before_a_denial_is_not_the_answer() {
+    let ask = r#"{"toolCall": {"toolCallId": "t"}, "options": [{"optionId": "no", "name": "No", "kind": "reject_once"}]}"#;
+    let body =
+        format!(r"return agent('@echo I will look first.\n@ask session/request_permission {ask}')");
+    assert_eq!(World::new().run(&body).completed()["failedCalls"][0]["code"], "PERMISSION_DENIED");
 }

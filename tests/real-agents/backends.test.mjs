@@ -46,6 +46,8 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
         [{ type: "object", properties: { a: { type: ["string", "null"] }, b: { type: "integer" } }, required: ["a"] }, { a: null }],
         [{ type: "array", items: { $ref: "#/$defs/tree" }, $defs: { tree } }, [{ kids: [{}] }], true],
         [{ type: "integer" }, 7, true],
+        [{ type: "array", prefixItems: [{ const: 1 }, { type: "string", format: "email" }], "x-order": 1 }, [1, "a"], true],
+        [{ type: "object", additionalProperties: { type: "integer" } }, { a: 1 }, true],
       ];
       const calls = cases.map(([schema, value, isWrapped]) => ask(submit(isWrapped ? { value } : value), { schema }));
       const outcome = await world.run(`return [${calls.join(", ")}]`);
@@ -159,7 +161,8 @@ test("a failed turn that Codex ends as a success is a failure, and a rate limit 
   const world = await createWorld(t);
   mkdirSync(join(world.env.HOME, ".agentprism"));
   writeFileSync(join(world.env.HOME, ".agentprism/config.toml"), "limits.backoff_ms = 2000");
-  const outcome = await world.run(`${call("@fake fail overflow", { model: "codex" })}; ${call("@fake fail 429", { model: "codex" })}`);
+  const outcome = await world.run(["overflow", 400, 403, 429].map((what) => call(`@fake fail ${what}`, { model: "codex" })).join(";"));
+  assert.equal(outcome.failedCalls.length, 3);
   assert.match(outcome.failedCalls[0].reason, /does not fit in the model's context/);
   assert.equal(outcome.reason, "usage_limit");
   assert.match(outcome.warnings.join(), /waiting to try again/);

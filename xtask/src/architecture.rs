@@ -18,7 +18,7 @@ const LAYERS: [(&str, &[&str]); 9] = [
 ];
 const DOORS: [&str; 3] = ["cli", "mcp", "pi-acp"];
 const VENDORS: [&str; 6] = ["anthropic", "claude", "codex", "openai", "opencode", "pi"];
-const LIST_OF_BUILT_INS: &str = "host/sandbox/src/builtin.rs";
+const MAY_NAME_VENDORS: [&str; 2] = ["host/sandbox/src/builtin.rs", "host/core/src/dialect.rs"];
 
 fn dependencies(folder: &str) -> Vec<String> {
     let manifest = read_toml(&format!("{folder}/Cargo.toml")).unwrap();
@@ -51,14 +51,14 @@ fn built_in_plugins_use_only_the_public_plugin_api() {
 }
 
 #[test]
-fn below_the_doors_only_the_list_of_built_ins_names_a_vendor() {
+fn below_the_doors_only_the_list_of_built_ins_and_the_dialect_name_a_vendor() {
     let root = root().unwrap();
     let crates = members("host").unwrap().into_iter().filter(|name| !DOORS.contains(&&**name));
     let folders =
         crates.map(|name| format!("host/{name}/src")).chain(["plugin-api/src".to_owned()]);
     for entry in folders.flat_map(|folder| WalkDir::new(root.join(folder))) {
         let path = entry.unwrap().into_path();
-        if path.is_file() && !path.ends_with(LIST_OF_BUILT_INS) {
+        if path.is_file() && !MAY_NAME_VENDORS.iter().any(|file| path.ends_with(file)) {
             let text = std::fs::read_to_string(&path).unwrap().to_lowercase();
             let vendor =
                 text.split(|c: char| !c.is_alphanumeric()).find(|word| VENDORS.contains(word));

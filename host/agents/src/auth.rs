@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use agentprism_core::LabelGlob;
 use agentprism_core::agent::CallError;
 use agentprism_core::pause::AuthMethod;
 use agentprism_sandbox::backend::Descriptor;
@@ -18,6 +19,8 @@ use crate::settings::cannot;
 use crate::transport::Agent;
 
 const MOST_METHODS: usize = 16;
+/// A shorter one is a placeholder, such as a local model takes.
+const LEAST_KEY_BYTES: usize = 16;
 
 /// How a login was seen to.
 pub enum AuthResolution {
@@ -73,9 +76,20 @@ impl Credentials {
     /// The keys that the agent inherits count as secrets too.
     pub fn supply(&self, launch: &mut Launch, descriptor: &Descriptor) {
         launch.env.extend(self.held.lock().env.iter().map(|(k, v)| (k.into(), v.into())));
-        let variables = descriptor.auth_methods.iter().filter_map(|way| way.variable.as_ref());
-        let keys = variables.filter_map(|name| launch.env.get(std::ffi::OsStr::new(name)));
-        keys.for_each(|key| self.secrets.add(&key.to_string_lossy()));
+        let logins = descriptor.auth_methods.iter().filter_map(|way| way.variable.as_ref());
+        let read: Vec<_> =
+            descriptor.needs.env.iter().chain(logins).map(|name| LabelGlob::new(name)).collect();
+        for (name, value) in
+            launch.env.iter().map(|(k, v)| (k.to_string_lossy(), v.to_string_lossy()))
+        {
+            let is_key = ["KEY", "TOKEN", "SECRET"].iter().any(|ending| name.ends_with(ending));
+            if is_key
+                && value.len() >= LEAST_KEY_BYTES
+                && read.iter().any(|glob| glob.matches(&name))
+            {
+                self.secrets.add(&value);
+            }
+        }
     }
 
     /// A process that refuses must not be used, since it would send its requests elsewhere.

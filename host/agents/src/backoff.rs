@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use agentprism_sandbox::backend::{Failure, FailureKind};
-use tokio::time::Instant;
 
 use crate::transport::Ledger;
 
@@ -13,29 +12,31 @@ const LONGEST_SHARE: u32 = 10;
 
 pub struct Backoff {
     patience: Duration,
+    /// Of the patience, which only waiting uses up.
+    left: Duration,
     delay: Duration,
-    since: Option<Instant>,
+    tool_calls: usize,
 }
 
 impl Backoff {
     pub fn new(patience: Duration) -> Self {
-        Self { patience, delay: patience / FIRST_SHARE, since: None }
+        Self { patience, left: patience, delay: patience / FIRST_SHARE, tool_calls: 0 }
     }
 
-    /// Returns true, after a delay, if this failure may pass and there is patience left.
+    /// Returns true, after a delay, if this failure may pass and there is patience left. An agent
+    /// that has got on with its work since the last one has all of it again.
     pub async fn wait(&mut self, failure: &Failure, ledger: &Ledger) -> bool {
-        let may_pass = matches!(failure.kind, FailureKind::Passing);
-        let Some(delay) = may_pass.then(|| self.next_delay()).flatten() else { return false };
+        if ledger.tool_calls() != self.tool_calls {
+            *self = Self { tool_calls: ledger.tool_calls(), ..Self::new(self.patience) };
+        }
+        if !matches!(failure.kind, FailureKind::Passing) || self.left.is_zero() {
+            return false;
+        }
+        // Delays vary, so that calls do not all return at once.
+        let delay = self.delay.mul_f64(0.75 + fastrand::f64() / 2.0).min(self.left);
+        self.left -= delay;
+        self.delay = (self.delay * 2).min(self.patience / LONGEST_SHARE);
         ledger.back_off(delay, &failure.message).await;
         true
-    }
-
-    /// Nothing, once patience has run out. Delays vary, so that calls do not all return at once.
-    fn next_delay(&mut self) -> Option<Duration> {
-        let left =
-            self.patience.checked_sub(self.since.get_or_insert_with(Instant::now).elapsed())?;
-        let delay = self.delay.mul_f64(0.75 + fastrand::f64() / 2.0);
-        self.delay = (self.delay * 2).min(self.patience / LONGEST_SHARE);
-        Some(delay.min(left))
     }
 }

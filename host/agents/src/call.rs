@@ -24,7 +24,7 @@ pub async fn run(
     earlier: Option<SessionRef>,
     observer: Arc<dyn CallObserver>,
 ) -> Result<Value, CallError> {
-    let AgentCall { setup, preamble, prompt } = call;
+    let AgentCall { setup, preamble, prompt, .. } = call;
     let _permit = backend.shared.sessions.acquire().await;
     let descriptor = backend.plugin().await?.descriptor();
     approval::check(backend, descriptor, setup, Some(prompt))?;
@@ -39,7 +39,14 @@ pub async fn run(
         conversation: None,
     };
 
-    let result = Stop::within(setup.timeout_ms, attempt.persist()).await;
+    let mut result = Stop::within(setup.timeout_ms, attempt.persist()).await;
+    if let (Err(Stop::OutOfTime(limit, _)), Some(conversation)) =
+        (&result, &mut attempt.conversation)
+        && let Some(value) = conversation.salvage().await
+    {
+        attempt.ledger.warn(&format!("it had given its answer, and then {limit}"));
+        result = Ok(value);
+    }
     let result =
         result.map_err(|stop| stop.having_said(attempt.conversation.as_ref().map(|c| &*c.inbox)));
     if let Some(conversation) = attempt.conversation {

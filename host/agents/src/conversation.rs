@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use agentprism_core::agent::{Prompt, Setup};
+use agentprism_core::redact::REDACTED;
 use agentprism_core::text::{self, truncate};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::{
@@ -84,7 +85,6 @@ impl Conversation {
                 run: run.clone(),
             },
             tools: setup.tools.clone(),
-            lists_may_allow: setup.is_trusted,
             own_tool: tool.as_ref().map(OutputTool::names).unwrap_or_default(),
         };
         let (secrets, most_bytes) =
@@ -214,7 +214,9 @@ impl Conversation {
         let result = match (result, tool.as_ref().map(OutputTool::take).unwrap_or_default()) {
             (Ok(answer), (value, _)) => Ok(Answer { value: value.or(answer.value), ..answer }),
             // The work is done, and only the agent's closing words have failed.
-            (Err(failure), (value, true)) if !matches!(failure.kind, FailureKind::Cancelled) => {
+            (Err(failure), (value, true))
+                if !matches!(failure.kind, FailureKind::Cancelled | FailureKind::Refusal) =>
+            {
                 Ok(Answer { text: String::new(), value })
             }
             (failed, _) => failed,
@@ -223,12 +225,12 @@ impl Conversation {
     }
 
     fn judge(&self, result: Result<Answer, Failure>) -> Result<Answer, Stop> {
-        // Some agents give up after a refusal, and report that as a cancel or with no text.
-        let gave_up = match &result {
-            Ok(answer) => answer.value.is_none() && answer.text.trim().is_empty(),
+        // Some agents give up after a denial, and report that as a cancel or say no more.
+        let gave_up = |(_, has_spoken): &(String, bool)| match &result {
+            Ok(answer) => answer.value.is_none() && !has_spoken,
             Err(failure) => matches!(failure.kind, FailureKind::Cancelled),
         };
-        if let Some(tool) = self.inbox.denied().filter(|_| gave_up) {
+        if let Some((tool, _)) = self.inbox.denied().filter(gave_up) {
             let message = format!("the agent stopped when it was denied permission for: {tool}");
             return Err(WorkflowError::recoverable(ErrorCode::PermissionDenied, message).into());
         }
@@ -237,7 +239,23 @@ impl Conversation {
         if answer.text.len().max(answer.value.as_ref().map_or(0, String::len)) > most {
             return Err(Inbox::too_large(most).into());
         }
+        let holds_mark = |text: &String| text.contains(REDACTED);
+        if self.backend.credentials.secrets.were_seen()
+            && answer.value.iter().chain([&answer.text]).any(holds_mark)
+        {
+            self.ledger
+                .warn(&format!("an answer held one of its credentials, which is now {REDACTED}"));
+        }
         Ok(answer)
+    }
+
+    /// A valid answer that the tool has taken, in a turn that never ended.
+    pub async fn salvage(&mut self) -> Option<Value> {
+        let answer = Answer { text: String::new(), value: self.tool.as_ref()?.take().0 };
+        match self.backend.shared.checker.check(self.schema.as_ref()?, &answer).await.ok()? {
+            Verdict::Valid(value) => Some(value),
+            Verdict::Invalid(_) => None,
+        }
     }
 }
 

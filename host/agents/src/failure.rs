@@ -119,6 +119,10 @@ impl Stop {
             FailureKind::Cancelled => {
                 WorkflowError::fatal(ErrorCode::WorkflowAborted, message).into()
             }
+            FailureKind::NoSuchModel => CallError::NoSuchModel(WorkflowError::recoverable(
+                ErrorCode::AgentExecutionError,
+                message,
+            )),
             FailureKind::Unsupported => WorkflowError::invalid(message).into(),
             FailureKind::ContextOverflow => {
                 let message = format!("the task does not fit in the model's context. {message}");

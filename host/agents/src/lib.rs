@@ -25,10 +25,10 @@ mod transport;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef, Setup};
+use agentprism_core::WorkflowError;
+use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef};
 use agentprism_core::config::{BackendConfig, Config};
 use agentprism_core::pause::{Pause, PauseReason};
-use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::{Sandbox, builtin};
 use async_trait::async_trait;
 use serde_json::Value;
@@ -38,6 +38,8 @@ pub use crate::auth::{AuthResolution, AuthState, Provider};
 use crate::backend::{Backend, Program};
 use crate::handlers::Handlers;
 pub use crate::held::{SessionPage, StoredSession};
+use crate::mock::MockRunner;
+pub use crate::mock::{AnswerUse, AnswersReport, MockAnswers};
 use crate::output_tool::Listener;
 pub use crate::probe::{Probe, ProbeRequest};
 use crate::schema::Checker;
@@ -94,8 +96,8 @@ impl Agents {
     }
 
     /// A runner with the same backend names, whose answers are made up in this process.
-    pub fn mock(self: Arc<Self>) -> Arc<dyn AgentRunner> {
-        Arc::new(MockRunner(self))
+    pub fn mock(self: Arc<Self>, answers: Option<Arc<MockAnswers>>) -> Arc<dyn AgentRunner> {
+        Arc::new(MockRunner { agents: self, answers })
     }
 
     /// Closes every agent, and returns when none of their processes is left.
@@ -141,33 +143,5 @@ impl AgentRunner for Agents {
             )));
         }
         call::run(self.backend(&call.setup.backend)?, call, earlier, observer).await
-    }
-}
-
-struct MockRunner(Arc<Agents>);
-
-#[async_trait]
-impl AgentRunner for MockRunner {
-    fn backends(&self) -> Vec<String> {
-        self.0.backends()
-    }
-
-    async fn run(
-        &self,
-        call: &AgentCall,
-        earlier: Option<SessionRef>,
-        observer: Arc<dyn CallObserver>,
-    ) -> Result<Value, CallError> {
-        // Only the real agent could say whether it offers the rest.
-        let Setup { label, backend, schema, cwd, .. } = call.setup.clone();
-        let setup = Setup { label, backend, schema, cwd, ..Setup::default() };
-        let prompt = call.prompt.text.as_str().into();
-        let call = AgentCall { setup, preamble: call.preamble.clone(), prompt };
-        call::run(&self.0.mock, &call, earlier, observer).await.map_err(|mut error| {
-            if let CallError::Failed(error) = &mut error && error.code == ErrorCode::SchemaNoncompliance {
-                error.message.insert_str(0, "the mock cannot make up a value for this schema. Give the field a `default` or `examples`. As it is, ");
-            }
-            error
-        })
     }
 }

@@ -17,6 +17,7 @@ use crate::{Agents, auth};
 
 /// How long an agent that says whether it is logged in gets to say so, once a session is open.
 const LOGIN_STATUS_WAIT: Duration = Duration::from_secs(10);
+const NOBODY: &str = "nobody is logged in";
 
 #[derive(Clone, Copy)]
 pub struct ProbeRequest<'a> {
@@ -37,6 +38,7 @@ pub struct Probe {
     /// ACP's `agentInfo`, once the agent has answered the handshake.
     pub agent: Option<Value>,
     pub has_session: bool,
+    pub lacks_model: bool,
     /// If the agent says.
     pub is_logged_in: Option<bool>,
     pub default_mode: Option<String>,
@@ -51,6 +53,7 @@ impl Agents {
     pub async fn probe(&self, request: ProbeRequest<'_>) -> Probe {
         let mut probe = Probe::default();
         if let Err(error) = self.look(&request, &mut probe).await {
+            probe.lacks_model = matches!(error, CallError::NoSuchModel(_));
             probe.problem = Some(error.to_string());
         }
         probe
@@ -95,6 +98,7 @@ impl Agents {
             let error = stop.explain(backend, descriptor);
             if matches!(&error, CallError::Paused(pause) if pause.reason == PauseReason::AuthRequired) {
                 (probe.is_logged_in, probe.fix) = (Some(false), Some(auth::advice(descriptor)));
+                return WorkflowError::invalid(NOBODY).into();
             }
             error
         })?;
@@ -109,7 +113,7 @@ impl Agents {
         conversation.close().await;
         if probe.is_logged_in == Some(false) {
             probe.fix = Some(auth::advice(descriptor));
-            return Err(WorkflowError::invalid("nobody is logged in").into());
+            return Err(WorkflowError::invalid(NOBODY).into());
         }
         Ok(())
     }

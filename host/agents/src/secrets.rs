@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use agentprism_core::redact::REDACTED;
 use parking_lot::RwLock;
@@ -12,7 +13,10 @@ const LEAST_BYTES: usize = 8;
 
 /// It only grows, since an agent may repeat a secret after a logout.
 #[derive(Clone, Default)]
-pub struct Secrets(Arc<RwLock<Vec<String>>>);
+pub struct Secrets {
+    known: Arc<RwLock<Vec<String>>>,
+    were_seen: Arc<AtomicBool>,
+}
 
 impl Secrets {
     /// Of a header such as "Bearer abc", the last word counts too.
@@ -20,7 +24,7 @@ impl Secrets {
         let escaped = Value::from(secret).to_string();
         let forms =
             [secret, &escaped[1..escaped.len() - 1], secret.rsplit(' ').next().unwrap_or("")];
-        let mut known = self.0.write();
+        let mut known = self.known.write();
         for form in forms {
             if form.len() >= LEAST_BYTES && !known.iter().any(|known| known == form) {
                 known.push(form.to_owned());
@@ -38,21 +42,29 @@ impl Secrets {
         }
     }
 
+    pub fn were_seen(&self) -> bool {
+        self.were_seen.load(Ordering::Relaxed)
+    }
+
     pub fn hide(&self, text: String) -> String {
         let hide = |text: String, secret: &String| {
-            if text.contains(secret) { text.replace(secret, REDACTED) } else { text }
+            if !text.contains(secret) {
+                return text;
+            }
+            self.were_seen.store(true, Ordering::Relaxed);
+            text.replace(secret, REDACTED)
         };
-        self.0.read().iter().fold(text, hide)
+        self.known.read().iter().fold(text, hide)
     }
 
     /// For text that comes in pieces. An ending that may be the start of a secret is `withheld`
     /// until the next piece.
     pub fn pass_on<'a>(&self, withheld: &mut String, piece: &'a str) -> Cow<'a, str> {
-        let Some(longest) = self.0.read().iter().map(String::len).max() else {
+        let Some(longest) = self.known.read().iter().map(String::len).max() else {
             return piece.into();
         };
         let mut text = self.hide(std::mem::take(withheld) + piece);
-        let known = self.0.read();
+        let known = self.known.read();
         let starts_secret = |&at: &usize| {
             text.get(at..).is_some_and(|ending| known.iter().any(|s| s.starts_with(ending)))
         };

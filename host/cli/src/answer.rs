@@ -69,7 +69,7 @@ pub fn describe(run: &RunId, pending: &PendingPermission) -> String {
     let cut = if pending.request_truncated { " (shortened)" } else { "" };
     let ids: Vec<_> = request.options.iter().map(|option| option.option_id.as_str()).collect();
     format!(
-        "{} asks for permission: {}{}{cut}\n  its options: {}\n  to answer: agentprism answer {run} allow|deny --request {:.8}",
+        "{} asks for permission: {}{}{cut}\n  its options: {}\n  to allow it (or else deny): agentprism answer {run} --request {:.8} allow",
         one_line(label),
         one_line(title),
         input.unwrap_or_default(),

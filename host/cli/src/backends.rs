@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use agentprism_core::text::counted;
-use agentprism_service::Service;
 use agentprism_service::view::{Checkup, HarnessModels, HarnessOptions, ModelFilter, choices};
+use agentprism_service::{Service, ServiceError};
 use serde_json::{Value, json};
 
 use crate::Exit;
@@ -15,7 +15,7 @@ use crate::terminal::{inert, print, print_json};
 pub struct ConfigArgs {
     #[command(flatten)]
     targets: Targets,
-    /// Count the models by group, or list those that match a substring or /regex/
+    /// Count the models by group, or with = list those that match a substring or /regex/
     #[arg(long, value_name = "FILTER", num_args = 0..=1, require_equals = true)]
     models: Option<Option<ModelFilter>>,
 }
@@ -43,7 +43,17 @@ pub async fn config(
     service: &Service,
     ConfigArgs { targets, models }: ConfigArgs,
 ) -> anyhow::Result<Exit> {
-    let all = service.harness_options(&targets.specs, &targets.cwd).await?;
+    let all =
+        service.harness_options(&targets.specs, &targets.cwd).await.map_err(
+            |error| match error {
+                ServiceError::Input(problem) if matches!(models, Some(None)) => {
+                    ServiceError::Input(format!(
+                        "{problem}. To filter the models, write --models=TEXT"
+                    ))
+                }
+                other => other,
+            },
+        )?;
     let ok = all.iter().all(|harness| harness.probed);
     let exit = if ok { Exit::Success } else { Exit::Failure };
     let models =

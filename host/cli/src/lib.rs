@@ -6,6 +6,7 @@ mod control;
 mod form;
 mod housekeeping;
 mod inspect;
+mod job;
 mod mcp;
 mod person;
 mod pi_acp;
@@ -13,6 +14,7 @@ mod progress;
 mod report;
 mod run;
 mod terminal;
+mod validate;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -35,14 +37,17 @@ struct Cli {
 #[derive(Subcommand)]
 enum Mode {
     #[command(flatten)]
-    OnService(Command),
+    OnService(Box<Command>),
     PiAcp(pi_acp::Args),
+    /// Print the TypeScript declarations of a script's globals, for an editor
+    Types,
 }
 
 #[derive(Subcommand)]
 enum Command {
     Run(run::RunArgs),
     Resume(run::ResumeArgs),
+    Validate(validate::Args),
     Runs(inspect::RunsArgs),
     Status(inspect::StatusArgs),
     Result(inspect::ResultArgs),
@@ -62,6 +67,7 @@ enum Command {
 enum Exit {
     Success = 0,
     Failure = 1,
+    Invalid = 2,
     Usage = 3,
     Paused = 4,
 }
@@ -96,10 +102,14 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
 
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
-        // It uses none of our configuration, so a fault in that must not stop it.
+        // The first two use none of our configuration, so a fault in that must not stop them.
         let command = match mode {
             Mode::PiAcp(args) => return pi_acp::serve(args).await,
-            Mode::OnService(command) => command,
+            Mode::Types => {
+                return terminal::print(include_str!("../agentprism.d.ts").trim_end())
+                    .map(|()| Exit::Success);
+            }
+            Mode::OnService(command) => *command,
         };
         let environment = Environment::current().context("cannot read the current folder")?;
         let config =
@@ -108,6 +118,7 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
         let exit = match command {
             Command::Run(args) => run::run(&service, args).await,
             Command::Resume(args) => run::resume(&service, args).await,
+            Command::Validate(args) => validate::validate(&service, args).await,
             Command::Runs(args) => inspect::runs(&service, args).await,
             Command::Status(args) => inspect::status(&service, args).await,
             Command::Result(args) => inspect::result(&service, args).await,

@@ -98,6 +98,11 @@ pub fn details(outcome: &Outcome) -> Vec<String> {
     }
     let cause = &outcome.cause;
     match (&cause.reason, &cause.detail, cause.error_code) {
+        (Some(reason), Some(_), _)
+            if cause.pause_reason == Some(PauseReason::CheckpointRequired) =>
+        {
+            lines.push(format!("paused[{reason}]"))
+        }
         (Some(reason), Some(detail), _) => lines.push(format!("paused[{reason}]: {detail}")),
         (Some(reason), None, Some(code)) if outcome.status == RunStatus::Failed => {
             lines.push(format!("error[{code}]: {reason}"))

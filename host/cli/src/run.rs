@@ -1,22 +1,18 @@
 //! `agentprism run` and `agentprism resume`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agentprism_core::agent::{Permission, PermissionResolver, Unattended};
 use agentprism_core::event::Event;
 use agentprism_core::run::GivenLimits;
-use agentprism_core::text::without_bom;
 use agentprism_core::{CallIndex, RunId};
-use agentprism_service::{
-    Attendant, ResumeRequest, RunRequest, ScriptInput, Service, ServiceError, StartedRun, read_text,
-};
+use agentprism_service::{Attendant, ResumeRequest, RunRequest, Service, ServiceError, StartedRun};
 use clap::value_parser;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
+use crate::job::JobArgs;
 use crate::person::Person;
 use crate::progress::Screen;
 use crate::{Exit, report, terminal, termination};
@@ -28,20 +24,8 @@ const EXIT_CODES: &str =
 #[derive(clap::Args)]
 #[command(after_help = EXIT_CODES)]
 pub struct RunArgs {
-    /// The script, or - to read it from stdin
-    script: PathBuf,
-    /// The script's `args`
-    #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
-    args: Option<String>,
-    /// Read the script's `args` from a JSON file
-    #[arg(long, value_name = "FILE", conflicts_with = "args")]
-    args_file: Option<PathBuf>,
-    /// The folder that agents work in
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    cwd: PathBuf,
-    /// The backend for calls whose model names none
-    #[arg(long, value_name = "NAME")]
-    backend: Option<String>,
+    #[command(flatten)]
+    job: JobArgs,
     /// Take the results of unchanged calls from an earlier run
     #[arg(long, value_name = "RUN")]
     reuse: Option<RunId>,
@@ -84,7 +68,7 @@ struct Execution {
     /// Pause once the run has spent this much
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
     max_cost: Option<f64>,
-    /// Pause once the run has used this many tokens
+    /// Pause once the run has used this many output tokens
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     max_tokens: Option<u64>,
     /// When a quota is spent, wait for its reset time and go on
@@ -109,11 +93,7 @@ enum Permissions {
 pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> {
     let (screen, limits, how) = (Screen::new(), &service.config().limits, &args.execution);
     let request = RunRequest {
-        script: script(&args.script, limits.script_bytes.get())?,
-        args: script_args(&args, limits.args_bytes.get())?,
-        project_dir: args.cwd,
-        limits: how.limits(),
-        default_backend: args.backend,
+        job: args.job.read(how.limits(), limits)?,
         mock: args.mock,
         reuse: args.reuse,
         rerun: how.rerun.clone(),
@@ -202,27 +182,4 @@ fn dollars(text: &str) -> Result<f64, String> {
     amount
         .filter(|amount| amount.is_finite() && *amount > 0.0)
         .ok_or("write an amount above 0, such as 2.50".to_owned())
-}
-
-fn script(path: &Path, most_bytes: usize) -> Result<ScriptInput, ServiceError> {
-    if path != Path::new("-") {
-        return Ok(ScriptInput::File(path.to_owned()));
-    }
-    let name = "<stdin>".to_owned();
-    Ok(ScriptInput::Text { text: read_text(&name, std::io::stdin(), most_bytes)?, name })
-}
-
-fn script_args(args: &RunArgs, most_bytes: usize) -> Result<Option<Value>, ServiceError> {
-    let (name, text) = match (&args.args, &args.args_file) {
-        (Some(text), _) => ("--args".to_owned(), text.clone()),
-        (None, Some(path)) => {
-            let name = path.display().to_string();
-            let file = File::open(path)
-                .map_err(|e| ServiceError::Input(format!("cannot read {name}: {e}")))?;
-            (name.clone(), read_text(&name, file, most_bytes)?)
-        }
-        (None, None) => return Ok(None),
-    };
-    let parsed = serde_json::from_str(without_bom(&text));
-    parsed.map(Some).map_err(|error| ServiceError::Input(format!("{name} is not JSON: {error}")))
 }

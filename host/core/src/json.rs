@@ -11,14 +11,15 @@ pub const MOST_DEPTH: usize = 100;
 
 /// Whether arrays and objects nest more than [`MOST_DEPTH`] deep.
 pub fn is_too_deep(value: &Value) -> bool {
-    fn exceeds(value: &Value, room: usize) -> bool {
-        match value {
-            Value::Array(items) => room == 0 || items.iter().any(|item| exceeds(item, room - 1)),
-            Value::Object(map) => room == 0 || map.values().any(|item| exceeds(item, room - 1)),
-            _ => false,
-        }
-    }
     exceeds(value, MOST_DEPTH)
+}
+
+pub fn exceeds(value: &Value, depth: usize) -> bool {
+    match value {
+        Value::Array(items) => depth == 0 || items.iter().any(|item| exceeds(item, depth - 1)),
+        Value::Object(map) => depth == 0 || map.values().any(|item| exceeds(item, depth - 1)),
+        _ => false,
+    }
 }
 
 /// Makes a peer's message fit to parse, since one that is refused whole gets no reply.

@@ -87,10 +87,10 @@ impl RunLimits {
             format!("the run has spent {spent}, which is {over} over its cap of {cap} (maxCost)")
         });
         cost.or_else(|| {
-            let (cap, used) = (self.max_tokens?, spent.total);
+            let (cap, used) = (self.max_tokens?, spent.budgeted());
             let over = used.checked_sub(cap)?;
             Some(format!(
-                "the run has used {used} tokens, which is {over} over its cap of {cap} (maxTokens)"
+                "the run has used {used} output tokens, which is {over} over its cap of {cap} (maxTokens)"
             ))
         })
     }
@@ -115,6 +115,21 @@ pub struct TokenUsage {
     pub cost: f64,
     pub cache_read: u64,
     pub cache_write: u64,
+}
+
+impl TokenUsage {
+    /// What `maxTokens` and a script's `budget` count: output, and whatever has no other kind.
+    pub fn budgeted(&self) -> u64 {
+        let read = [self.input, self.cache_read, self.cache_write];
+        read.into_iter().fold(self.total, u64::saturating_sub).max(self.output)
+    }
+}
+
+/// What a script's `budget` shows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Budget {
+    pub total: Option<u64>,
+    pub spent: u64,
 }
 
 impl AddAssign for TokenUsage {

@@ -1,32 +1,35 @@
 //! Checks a script and stores all that its run depends on, before anything is spent.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_core::agent::AgentRunner;
+use agentprism_core::dialect::Dialect;
+use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunLimits;
 use agentprism_core::text::{self, near_miss};
 use agentprism_core::{ErrorCode, RunId, WorkflowError, json};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
-use agentprism_sandbox::script::ScriptRuntime;
-use agentprism_sandbox::{GuestLimits, Trap};
 use agentprism_store::{Admission, NewRun, Pins, ReusePlan, RunRecord, Store};
 use serde_json::Value;
 
-use crate::routing::Router;
+use crate::library::Library;
+use crate::routing::Meta;
 use crate::script::{Script, Source};
 use crate::{Admitted, Engine, options, script_limits, worktree};
 
 pub struct RunSpec {
     pub script: Script,
     pub args: Option<Value>,
-    /// An absolute path with no symbolic links.
-    pub project_dir: PathBuf,
+    pub library: Library,
+    /// By default, the script's own.
+    pub dialect: Option<Dialect>,
     pub limits: RunLimits,
     pub default_backend: String,
     pub runner: Arc<dyn AgentRunner>,
     /// The runner's answers are made up.
     pub mock: bool,
+    /// Kept, for the runner of a resume.
+    pub mock_answers: Option<Value>,
     pub reuse: Option<ReuseSpec>,
 }
 
@@ -39,31 +42,45 @@ pub struct ReuseSpec {
 impl Engine {
     pub async fn admit(&self, store: &Store, spec: RunSpec) -> Result<Admitted, WorkflowError> {
         let args = self.check_sizes(&spec)?;
-        let project_dir = spec.project_dir.to_str().map(str::to_owned);
+        let project_dir = spec.library.project.to_str().map(str::to_owned);
         let project_dir =
             project_dir.ok_or_else(|| WorkflowError::invalid("the project's path is not UTF-8"))?;
         let sha256 = SCRIPT_RUNTIME.sha256();
         let runtime = self.runtime(sha256, std::future::pending()).await?;
 
         let source = Source::new(&spec.script.name, &spec.script.text);
-        let meta = inspect(&runtime, &source, script_limits(&self.limits)).await?;
-        let git = tokio::task::spawn_blocking(move || worktree::git_state(&spec.project_dir));
-        let pins = Pins {
-            meta,
-            default_backend: spec.default_backend.to_lowercase(),
-            backends: spec.runner.backends(),
-            git: git.await.unwrap_or_default(),
-        };
-        let router = Router::new(&pins)?;
-        check_backends(&router)?;
+        let literal = source.inspect(&runtime, script_limits(&self.limits)).await?;
+        let meta = Meta::new(&literal)?;
+        let dialect =
+            spec.dialect.unwrap_or(Dialect::detect(spec.script.path.as_deref(), &literal));
+        let (library, backends) = (spec.library, spec.runner.backends());
+        let pins = tokio::task::spawn_blocking(move || {
+            Ok::<_, Unreadable>(Pins {
+                meta: literal,
+                default_backend: spec.default_backend.to_lowercase(),
+                backends,
+                git: (!spec.mock).then(|| worktree::git_state(&library.project)).flatten(),
+                tiers: library.tiers()?,
+                definitions: library.definitions()?,
+                workflow_folders: library.saved_folders(),
+                budget: spec.limits.max_tokens,
+                mock_answers: spec.mock_answers,
+            })
+        });
+        let pins = pins
+            .await
+            .map_err(|error| WorkflowError::fatal(ErrorCode::Unknown, error.to_string()))?;
+        let pins = pins.map_err(|problem| WorkflowError::invalid(problem.0))?;
+        check_backends(&pins, &meta)?;
 
         let id = RunId::generate();
-        let Script { name: script_name, text: script } = spec.script;
+        let Script { name: script_name, text: script, .. } = spec.script;
         let run = NewRun {
             id: id.clone(),
-            name: options::name(&router.meta.name).unwrap_or_default(),
+            name: options::name(&meta.name).unwrap_or_default(),
             project_dir,
             mock: spec.mock,
+            dialect,
             limits: spec.limits,
             reuse: spec.reuse.map(|ReuseSpec { from, rerun }| ReusePlan {
                 from: from.id,
@@ -107,36 +124,17 @@ impl Engine {
     }
 }
 
-async fn inspect(
-    runtime: &ScriptRuntime,
-    source: &Source,
-    limits: GuestLimits,
-) -> Result<Value, WorkflowError> {
-    const CODE: ErrorCode = ErrorCode::ScriptValidationError;
-    let inspected = async { runtime.instantiate(limits).await?.inspect(&source.text).await };
-    let meta = inspected.await.map_err(|mut halted| {
-        // The parser recurses, and running off the end of its stack is a plain trap.
-        if matches!(halted.trap, Trap::Crash(_)) {
-            halted.trap = Trap::Stack;
-        }
-        source.halted(halted, CODE)
-    })?;
-    let meta = meta.map_err(|fault| source.error(fault, CODE))?;
-    meta.parse().map_err(|error| WorkflowError::invalid(format!("meta: {error}")))
-}
-
-fn check_backends(router: &Router) -> Result<(), WorkflowError> {
-    let is_known =
-        |name: &str| router.backends.iter().any(|known| known.eq_ignore_ascii_case(name));
-    let default = &router.default_backend;
+fn check_backends(pins: &Pins, meta: &Meta) -> Result<(), WorkflowError> {
+    let is_known = |name: &str| pins.backends.iter().any(|known| known.eq_ignore_ascii_case(name));
+    let default = &pins.default_backend;
     if !is_known(default) {
-        let hint = match near_miss(default, router.backends.iter().map(String::as_str)) {
+        let hint = match near_miss(default, pins.backends.iter().map(String::as_str)) {
             Some(meant) => format!("Did you mean \"{meant}\"?"),
-            None => format!("The backends are {}", router.backends.join(", ")),
+            None => format!("The backends are {}", pins.backends.join(", ")),
         };
         return Err(WorkflowError::invalid(format!("there is no backend \"{default}\". {hint}")));
     }
-    match router.meta.backends.iter().flatten().find(|(name, _)| !is_known(name)) {
+    match meta.backends.iter().flatten().find(|(name, _)| !is_known(name)) {
         Some((name, _)) => Err(WorkflowError::invalid(format!(
             "meta.backends declares \"{name}\", but a script may not start programs. \
              Add [backends.{name}] to ~/.agentprism/config.toml"

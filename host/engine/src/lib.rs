@@ -2,6 +2,7 @@
 //! and replays that journal to resume it. This is not a public API.
 
 mod admission;
+mod library;
 mod options;
 mod resume;
 mod routing;
@@ -22,7 +23,9 @@ use agentprism_store::{RunRecord, RunWriter, Store};
 use tokio::sync::Mutex;
 
 pub use crate::admission::{ReuseSpec, RunSpec};
+pub use crate::library::{Library, saved};
 pub use crate::resume::{ResumeError, ResumeSpec};
+pub use crate::routing::Meta;
 pub use crate::run::RunLinks;
 pub use crate::script::Script;
 

@@ -9,7 +9,7 @@ use agentprism_core::text::{self, near_miss, truncate};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 const MOST_NAME_BYTES: usize = 512;
 const MOST_IMAGE_BYTES: usize = 8 << 20;
@@ -20,7 +20,6 @@ struct Keys {
     supported: &'static [&'static str],
     /// Options of the language that would change what a call does, so that ignoring one is unsafe.
     unsupported: &'static [&'static str],
-    without_effect: &'static [&'static str],
     /// Parsed JSON takes many times the memory of its text.
     most_bytes: usize,
 }
@@ -45,10 +44,12 @@ const AGENT: Keys = Keys {
         "promptMeta",
         "timeoutMs",
         "stallMs",
+        "tier",
+        "agentType",
+        "keepSession",
+        "resume",
     ],
-    unsupported: &["agentType", "hostTools", "tier"],
-    // Every session stays with its agent, and a replay never looks at files.
-    without_effect: &["keepSession", "resume"],
+    unsupported: &["hostTools"],
     most_bytes: 1 << 20,
 };
 
@@ -56,7 +57,6 @@ const CHECKPOINT: Keys = Keys {
     function: "checkpoint()",
     supported: &["kind", "choices", "default", "headless", "timeoutMs"],
     unsupported: &[],
-    without_effect: &[],
     most_bytes: 64 << 10,
 };
 
@@ -87,6 +87,11 @@ pub struct AgentOptions {
     pub prompt_meta: Map<String, Value>,
     pub timeout_ms: Option<Millis>,
     pub stall_ms: Option<Millis>,
+    pub tier: Option<String>,
+    pub agent_type: Option<String>,
+    /// It has no effect, since a replay never looks at files. Nor has `keepSession`, since every
+    /// session stays with its agent.
+    resume: Option<Value>,
 }
 
 /// A time limit. As with `null`, 0 means none.
@@ -120,6 +125,13 @@ pub fn agent(input: &str) -> Result<Parsed<AgentOptions>, String> {
         if options.config_options.contains_key("model") {
             return Err("`configOptions` cannot set the model. Use the option `model`".to_owned());
         }
+        if options
+            .resume
+            .as_ref()
+            .is_some_and(|resume| *resume != json!({"filesystem": "read-only"}))
+        {
+            return Err("option `resume` can only be { filesystem: \"read-only\" }".to_owned());
+        }
         let mut names = HashSet::new();
         if let Some(name) =
             options.mcp_servers.iter().map(McpServer::name).find(|n| !names.insert(*n))
@@ -134,7 +146,9 @@ pub fn agent(input: &str) -> Result<Parsed<AgentOptions>, String> {
     let options = &mut parsed.options;
     options.label = options.label.as_deref().and_then(name);
     options.phase = options.phase.as_deref().and_then(name);
-    options.model.take_if(|model| model.trim().is_empty());
+    options.tier = options.tier.as_deref().and_then(name);
+    options.agent_type = options.agent_type.as_deref().and_then(name);
+    options.model.take_if(|model| matches!(model.trim(), "" | "inherit"));
     Ok(parsed)
 }
 
@@ -200,6 +214,11 @@ impl Keys {
             let mut given: Map<_, _> =
                 serde_json::from_str(options.get()).map_err(|_| "the options must be an object")?;
             given.retain(|_, value| !value.is_null());
+            // These come of `isolation: edits && "worktree"` and `label: index`.
+            given.retain(|key, value| key != "isolation" || *value != false);
+            if let Some(label) = given.get_mut("label").filter(|label| label.is_number()) {
+                *label = label.to_string().into();
+            }
             let warnings = self.check_keys(&given)?;
             let options = serde_path_to_error::deserialize(Value::Object(given))
                 .map_err(|error| format!("option `{}`: {}", error.path(), error.inner()))?;
@@ -213,7 +232,7 @@ impl Keys {
     fn check_keys(&self, given: &Map<String, Value>) -> Result<Vec<String>, String> {
         let mut warnings = Vec::new();
         for key in given.keys().map(String::as_str) {
-            if self.supported.contains(&key) || self.without_effect.contains(&key) {
+            if self.supported.contains(&key) {
                 continue;
             }
             if self.unsupported.contains(&key) {

@@ -9,7 +9,7 @@ use agentprism_core::call::{CallKind, Source};
 use agentprism_core::event::Event;
 use agentprism_core::pause::Pause;
 use agentprism_core::preview::Preview;
-use agentprism_core::run::{Ending, GivenLimits, RunStatus};
+use agentprism_core::run::{Budget, Ending, GivenLimits, RunStatus};
 use agentprism_core::{CallIndex, RunId, WorkflowError};
 use agentprism_store::{
     Change, Durability, JournalEntry, Owner, Reader, RunRecord, Store, StoreError,
@@ -57,7 +57,7 @@ impl Engine {
                 Ok((
                     record.clone(),
                     reader.admission(&record)?,
-                    journal_answers(reader, &record, answers),
+                    journal_answers(reader, &record, limits, answers),
                 ))
             })
             .await?;
@@ -123,8 +123,11 @@ struct Answered {
 fn journal_answers(
     reader: &Reader,
     run: &RunRecord,
+    limits: GivenLimits,
     answers: BTreeMap<CallIndex, Value>,
 ) -> Result<Answered, ResumeError> {
+    let budget =
+        Budget { total: run.limits.with(limits).max_tokens, spent: reader.usage(run)?.budgeted() };
     let mut seq = reader.check_journal(run)?;
     let mut checkpoints = if answers.is_empty() { Vec::new() } else { reader.calls(run)? };
     checkpoints.retain(|call| call.info.kind == CallKind::Checkpoint);
@@ -155,12 +158,9 @@ fn journal_answers(
         let (source, value) = (Source::Injected, Some(answer.to_string().into()));
         let entry = JournalEntry {
             seq,
-            request: call.request,
-            call: Some(index),
-            source,
-            reused: None,
-            error: None,
             value,
+            budget,
+            ..JournalEntry::new(call.request, Some(index), source)
         };
         let decision = Preview::of_value(&answer);
         let event =

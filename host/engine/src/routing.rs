@@ -3,9 +3,18 @@
 use std::collections::BTreeMap;
 
 use agentprism_core::WorkflowError;
-use agentprism_store::Pins;
+use agentprism_core::dialect::Dialect;
+use agentprism_core::text::near_miss;
+use agentprism_store::{Definition, Pins};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::library::definitions;
+use crate::options::AgentOptions;
+
+/// A shorter name is one slip away from too many providers' names.
+const LEAST_GUESSED_BYTES: usize = 4;
 
 /// The parts of a script's `meta` that the engine acts on. The runtime has checked its shape.
 #[derive(Clone, Debug, Deserialize)]
@@ -22,76 +31,119 @@ pub struct Phase {
     pub model: Option<String>,
 }
 
-pub struct Router {
-    pub meta: Meta,
-    pub backends: Vec<String>,
-    pub default_backend: String,
+impl Meta {
+    pub fn new(literal: &Value) -> Result<Self, WorkflowError> {
+        let meta = serde_path_to_error::deserialize(literal);
+        meta.map_err(|error| WorkflowError::invalid(format!("meta.{error}")))
+    }
+
+    fn model_in(&self, phase: Option<&str>) -> Option<&str> {
+        let declared =
+            self.phases.iter().flatten().find(|declared| Some(declared.title.trim()) == phase);
+        declared.and_then(|phase| phase.model.as_deref()).or(self.model.as_deref())
+    }
 }
 
-#[derive(Debug, PartialEq)]
+pub struct Router {
+    pub pins: Pins,
+    pub dialect: Dialect,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     pub backend: String,
     pub model: Option<String>,
 }
 
+pub struct Routed {
+    pub route: Route,
+    pub spec: Option<String>,
+    /// Where to go if the backend lacks the model.
+    pub fallback: Option<Route>,
+    pub definition: Definition,
+    pub warnings: Vec<String>,
+}
+
 impl Router {
-    pub fn new(pins: &Pins) -> Result<Self, WorkflowError> {
-        let meta = serde_path_to_error::deserialize(&pins.meta);
-        Ok(Self {
-            meta: meta.map_err(|error| WorkflowError::invalid(format!("meta.{error}")))?,
-            backends: pins.backends.clone(),
-            default_backend: pins.default_backend.clone(),
+    /// The spec is the call's own, else its definition's, its tier's, its phase's or the script's.
+    pub fn route(
+        &self,
+        options: &AgentOptions,
+        meta: &Meta,
+        phase: Option<&str>,
+    ) -> Result<Routed, String> {
+        let mut warnings = Vec::new();
+        let definition =
+            options.agent_type.as_deref().map(|name| self.definition(name, &mut warnings));
+        let definition = definition.transpose()?.unwrap_or_default();
+        let spec = match (options.model.as_deref().or(definition.model.as_deref()), &options.tier) {
+            (Some(spec), _) => Some(spec),
+            (None, Some(tier)) => {
+                let spec = self.pins.tiers.get(tier).map(String::as_str);
+                warnings.extend(spec.is_none().then(|| {
+                    let hint = suggestion(tier, self.pins.tiers.keys().map(String::as_str));
+                    format!("the tier \"{tier}\" is not in model-tiers.json, so the default backend's own model is used{hint}")
+                }));
+                spec
+            }
+            (None, None) => meta.model_in(phase).filter(|_| self.dialect.routes_by_meta()),
+        };
+        let route = self.resolve(spec.unwrap_or_default())?;
+        let tier = route.model.as_deref().and_then(|model| self.dialect.tier_for(model));
+        let fallback = tier.map(|tier| match self.pins.tiers.get(tier) {
+            Some(spec) => self.resolve(spec),
+            None => Ok(Route { backend: route.backend.clone(), model: None }),
+        });
+        Ok(Routed {
+            spec: spec.map(str::to_owned),
+            fallback: fallback.transpose()?,
+            route,
+            definition,
+            warnings,
         })
     }
 
-    /// The spec is the call's own, else its phase's, else the script's.
-    pub fn route(&self, own: Option<&str>, phase: Option<&str>) -> Route {
-        let mut phases = self.meta.phases.iter().flatten();
-        let declared = phases.find(|declared| Some(declared.title.trim()) == phase);
-        let spec = own.or(declared.and_then(|p| p.model.as_deref())).or(self.meta.model.as_deref());
-        self.resolve(spec.unwrap_or_default().trim())
+    fn definition(&self, name: &str, warnings: &mut Vec<String>) -> Result<Definition, String> {
+        let all = || self.pins.definitions.iter();
+        let found = all()
+            .find(|known| known.name == name)
+            .or(all().find(|known| known.name.eq_ignore_ascii_case(name)));
+        if let Some(found) = found.cloned().or_else(|| definitions::built_in(name)) {
+            return found.problem.clone().map_or(Ok(found), Err);
+        }
+        if let Some(problem) = all().find_map(|known| known.problem.as_ref()) {
+            return Err(format!(
+                "the agentType \"{name}\" may be in a file that cannot be read. {problem}"
+            ));
+        }
+        let hint = suggestion(name, all().map(|known| known.name.as_str()));
+        warnings.push(format!(
+            "the agentType \"{name}\" has no definition, so the agent is only told its name{hint}"
+        ));
+        Ok(Definition { role: format!("Take the role of: {name}"), ..Definition::default() })
     }
 
     /// Only a spec's first segment can name a backend. The rest goes to the agent untouched.
-    fn resolve(&self, spec: &str) -> Route {
+    fn resolve(&self, spec: &str) -> Result<Route, String> {
+        let (Pins { backends, default_backend, .. }, spec) = (&self.pins, spec.trim());
         let (first, rest) = spec.split_once('/').unwrap_or((spec, ""));
-        let named = self.backends.iter().find(|name| name.eq_ignore_ascii_case(first));
-        let (backend, model) = named.map_or((&self.default_backend, spec), |name| (name, rest));
-        Route { backend: backend.clone(), model: (!model.is_empty()).then(|| model.to_owned()) }
+        let named = backends.iter().find(|name| name.eq_ignore_ascii_case(first));
+        let guessable =
+            backends.iter().map(String::as_str).filter(|name| name.len() >= LEAST_GUESSED_BYTES);
+        if let Some(meant) =
+            near_miss(first, guessable).filter(|meant| named.is_none() && !first.starts_with(meant))
+        {
+            return Err(format!(
+                "the model \"{spec}\" names no backend. Did you mean \"{meant}{}\"? If it is a model of \
+                 the default backend, write \"{default_backend}/{spec}\"",
+                &spec[first.len()..]
+            ));
+        }
+        let (backend, model) = named.map_or((default_backend, spec), |name| (name, rest));
+        Ok(Route { backend: backend.clone(), model: (!model.is_empty()).then(|| model.to_owned()) })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[track_caller]
-    fn check(own: Option<&str>, phase: Option<&str>, backend: &str, model: Option<&str>) {
-        let phases = json!([{"title": "Plan ", "model": "b/planner"}, {"title": "Do"}]);
-        let meta = json!({"name": "n", "model": "a/whole", "phases": phases});
-        let router = Router {
-            meta: serde_json::from_value(meta).unwrap(),
-            backends: ["a", "b", "home"].map(str::to_owned).to_vec(),
-            default_backend: "home".to_owned(),
-        };
-        let expected = Route { backend: backend.to_owned(), model: model.map(str::to_owned) };
-        assert_eq!(router.route(own, phase), expected);
-    }
-
-    #[test]
-    fn the_first_segment_is_stripped_once() {
-        check(Some("b"), None, "b", None);
-        check(Some("B/b/x[1m]"), None, "b", Some("b/x[1m]"));
-        check(Some("vendor/x"), None, "home", Some("vendor/x"));
-    }
-
-    #[test]
-    fn the_call_outranks_its_phase_which_outranks_the_script() {
-        check(Some("a/own"), Some("Plan"), "a", Some("own"));
-        check(None, Some("Plan"), "b", Some("planner"));
-        check(None, Some("Do"), "a", Some("whole"));
-        check(None, Some("plan"), "a", Some("whole"));
-    }
+fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    near_miss(name, known).map(|meant| format!(". Did you mean \"{meant}\"?")).unwrap_or_default()
 }

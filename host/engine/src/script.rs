@@ -1,9 +1,12 @@
 //! A script's text, and the runtime's faults as errors that show a line of it.
 
+use std::path::PathBuf;
+
 use agentprism_core::text::{truncate, without_bom};
 use agentprism_core::{ErrorCode, SourceLocation, WorkflowError};
-use agentprism_sandbox::Trap;
-use agentprism_sandbox::script::{Fault, Halted, Position};
+use agentprism_sandbox::script::{Fault, Halted, Position, ScriptRuntime};
+use agentprism_sandbox::{GuestLimits, Trap};
+use serde_json::Value;
 
 const MOST_MESSAGE_BYTES: usize = 4096;
 
@@ -12,6 +15,8 @@ pub struct Script {
     /// What errors call it: its path as the user gave it, or a word such as `<script>`.
     pub name: String,
     pub text: String,
+    /// Absolute, if it is from a file.
+    pub path: Option<PathBuf>,
 }
 
 /// A script as the runtime takes it: with LF line ends and no byte order mark.
@@ -28,8 +33,27 @@ impl Source {
         }
     }
 
+    /// Checks its syntax, and returns its `meta`.
+    pub async fn inspect(
+        &self,
+        runtime: &ScriptRuntime,
+        limits: GuestLimits,
+    ) -> Result<Value, WorkflowError> {
+        const CODE: ErrorCode = ErrorCode::ScriptValidationError;
+        let inspected = async { runtime.instantiate(limits).await?.inspect(&self.text).await };
+        let meta = inspected.await.map_err(|mut halted| {
+            // The parser recurses, and running off the end of its stack is a plain trap.
+            if matches!(halted.trap, Trap::Crash(_)) {
+                halted.trap = Trap::Stack;
+            }
+            self.halted(halted, CODE)
+        })?;
+        let meta = meta.map_err(|fault| self.error(fault, CODE))?;
+        meta.parse().map_err(|error| WorkflowError::invalid(format!("meta: {error}")))
+    }
+
     pub fn locate(&self, at: Option<Position>) -> Option<SourceLocation> {
-        let Position { line, column } = at?;
+        let Position { line, column, .. } = at?;
         let text = self.text.split('\n').nth((line as usize).checked_sub(1)?)?;
         Some(SourceLocation::new(&self.name, line, column, text))
     }
@@ -44,7 +68,9 @@ impl Source {
     pub fn warning(&self, message: &str, at: Option<Position>) -> String {
         let message = truncate(message, MOST_MESSAGE_BYTES);
         match at {
-            Some(Position { line, column }) => format!("{}:{line}:{column}: {message}", self.name),
+            Some(Position { line, column, .. }) => {
+                format!("{}:{line}:{column}: {message}", self.name)
+            }
             None => message.into_owned(),
         }
     }

@@ -7,7 +7,7 @@ use wasmtime::component::{HasSelf, Linker};
 
 use self::bindings::agentprism::script_runtime::{supervisor, types};
 pub use self::bindings::exports::agentprism::script_runtime::runtime::Workflow;
-pub use self::types::{Completion, Effect, Failure, Fault, Position, Request, RequestKind};
+pub use self::types::{Budget, Completion, Effect, Failure, Fault, Position, Request, RequestKind};
 use crate::limits::{Meter, Metered, enter, metered_store};
 use crate::ticker::Clock;
 use crate::{GuestLimits, Sandbox, SandboxError, Trap};
@@ -89,9 +89,10 @@ impl ScriptInstance {
         &mut self,
         request: u32,
         outcome: Result<&String, &Failure>,
+        budget: Budget,
     ) -> Result<Vec<Effect>, Halted> {
         let runtime = self.world.agentprism_script_runtime_runtime();
-        let result = runtime.call_settle(enter(&mut self.store), request, outcome).await;
+        let result = runtime.call_settle(enter(&mut self.store), request, outcome, budget).await;
         result.map_err(|error| self.halted(error))
     }
 

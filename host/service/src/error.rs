@@ -1,5 +1,6 @@
 //! Why an operation did not happen.
 
+use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunStatus;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::ResumeError;
@@ -26,6 +27,12 @@ pub enum ServiceError {
     Store(#[from] StoreError),
     #[error("the run's task ended unexpectedly: {0}")]
     Crashed(#[from] tokio::task::JoinError),
+}
+
+impl From<Unreadable> for ServiceError {
+    fn from(problem: Unreadable) -> Self {
+        Self::Input(problem.0)
+    }
 }
 
 impl ServiceError {

@@ -1,44 +1,40 @@
 //! Reads the files that a caller names.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use agentprism_engine::Script;
+use agentprism_core::file;
+use agentprism_engine::{Library, Script, saved};
 
 use crate::ServiceError;
 
 pub enum ScriptInput {
-    Text { name: String, text: String },
+    Text {
+        name: String,
+        text: String,
+    },
     File(PathBuf),
+    Saved(String),
+    /// A file if there is one, and else a saved name.
+    FileOrSaved(PathBuf),
 }
 
 impl ScriptInput {
-    pub(crate) fn read(self, most_bytes: usize) -> Result<Script, ServiceError> {
-        match self {
-            Self::Text { name, text } => Ok(Script { name, text }),
-            Self::File(path) => {
-                let name = path.display().to_string();
-                let file = File::open(&path).map_err(|error| unreadable(&name, &error))?;
-                Ok(Script { text: read_text(&name, file, most_bytes)?, name })
-            }
-        }
+    pub(crate) fn read(self, library: &Library, most_bytes: usize) -> Result<Script, ServiceError> {
+        let find = |name: &str| saved::by_name(&library.saved_folders(), name);
+        let path = match self {
+            Self::Text { name, text } => return Ok(Script { name, text, path: None }),
+            Self::File(path) => path,
+            Self::Saved(name) => find(&name).map_err(ServiceError::Input)?,
+            Self::FileOrSaved(path) => match path.to_str().filter(|name| saved::is_name(name)) {
+                Some(name) if !path.is_file() => find(name).map_err(|problem| {
+                    ServiceError::Input(format!("there is no file {name}, and {problem}"))
+                })?,
+                _ => path,
+            },
+        };
+        let text = file::read(&path, most_bytes)?;
+        Ok(Script { name: path.display().to_string(), text, path: std::path::absolute(path).ok() })
     }
-}
-
-/// Reads UTF-8 text, and stops as soon as it is past the limit.
-pub fn read_text(name: &str, source: impl Read, most_bytes: usize) -> Result<String, ServiceError> {
-    let mut bytes = Vec::new();
-    let read = source.take((most_bytes as u64).saturating_add(1)).read_to_end(&mut bytes);
-    if read.map_err(|error| unreadable(name, &error))? > most_bytes {
-        let limit = agentprism_core::text::bytes(most_bytes);
-        return Err(ServiceError::Input(format!("{name} is larger than the limit of {limit}")));
-    }
-    String::from_utf8(bytes).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = valid.split(|&byte| byte == b'\n').count();
-        ServiceError::Input(format!("{name}:{line}: this is not UTF-8. Save the file as UTF-8"))
-    })
 }
 
 pub(crate) fn project_dir(path: &Path) -> Result<PathBuf, ServiceError> {
@@ -46,10 +42,6 @@ pub(crate) fn project_dir(path: &Path) -> Result<PathBuf, ServiceError> {
     match path.canonicalize() {
         Ok(folder) if folder.is_dir() => Ok(folder),
         Ok(_) => Err(ServiceError::Input(format!("{name} is not a folder"))),
-        Err(error) => Err(unreadable(&name, &error)),
+        Err(error) => Err(ServiceError::Input(format!("cannot read {name}: {error}"))),
     }
-}
-
-fn unreadable(name: &str, error: &std::io::Error) -> ServiceError {
-    ServiceError::Input(format!("cannot read {name}: {error}"))
 }

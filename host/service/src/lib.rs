@@ -8,6 +8,7 @@ mod housekeeping;
 mod input;
 mod queries;
 mod runs;
+mod validate;
 pub mod view;
 
 use std::ffi::OsString;
@@ -29,9 +30,10 @@ use tokio_util::task::TaskTracker;
 pub use crate::control::Effect;
 pub use crate::error::ServiceError;
 pub use crate::housekeeping::{Pruned, WorktreeFate};
-pub use crate::input::{ScriptInput, read_text};
+pub use crate::input::ScriptInput;
 pub use crate::queries::EventCursor;
-pub use crate::runs::{Attendant, ResumeRequest, RunRequest, StartedRun};
+pub use crate::runs::{Attendant, Job, ResumeRequest, RunRequest, StartedRun};
+pub use crate::validate::{Depth, ValidateRequest};
 
 /// Call this at the top of `main`. The service starts its own binary as a helper, and this serves
 /// that mode and returns its exit code. In any other process it returns nothing.

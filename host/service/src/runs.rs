@@ -5,14 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use agentprism_agents::MockAnswers;
 use agentprism_core::agent::{AgentRunner, PermissionResolver};
+use agentprism_core::call::Source;
 use agentprism_core::checkpoint::CheckpointHandler;
+use agentprism_core::dialect::Dialect;
 use agentprism_core::event::Event;
 use agentprism_core::pause::Pause;
 use agentprism_core::run::{Control, GivenLimits, RunLimits, RunStatus};
 use agentprism_core::time::Timestamp;
 use agentprism_core::{CallIndex, RunId};
-use agentprism_engine::{Admitted, ResumeError, ResumeSpec, ReuseSpec, RunLinks, RunSpec};
+use agentprism_engine::{Admitted, Library, ResumeError, ResumeSpec, ReuseSpec, RunLinks, RunSpec};
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -29,13 +32,24 @@ const LONGEST_MARGIN: Duration = Duration::from_secs(600);
 /// The wall clock is read this often, since a machine may sleep through a timer.
 const RESET_POLL: Duration = Duration::from_millis(500);
 
-pub struct RunRequest {
+/// A script and all that it is given, to run or to validate.
+pub struct Job {
     pub script: ScriptInput,
     pub args: Option<Value>,
     pub project_dir: PathBuf,
+    /// These come before the usual folders of saved workflows.
+    pub workflow_folders: Vec<PathBuf>,
+    /// By default, the script's own.
+    pub dialect: Option<Dialect>,
     pub limits: GivenLimits,
     /// For calls whose model names no backend.
     pub default_backend: Option<String>,
+    /// Label globs and their answers. With these, a run is a mock one.
+    pub mock_answers: Option<Value>,
+}
+
+pub struct RunRequest {
+    pub job: Job,
     pub mock: bool,
     /// The run whose results to reuse.
     pub reuse: Option<RunId>,
@@ -92,26 +106,55 @@ impl Service {
         request: RunRequest,
         attendant: Attendant,
     ) -> Result<Started, ServiceError> {
-        let RunRequest { script, args, project_dir, limits, default_backend, mock, reuse, rerun } =
-            request;
-        let most_bytes = self.config.limits.script_bytes.get();
-        let files = tokio::task::spawn_blocking(move || {
-            Ok::<_, ServiceError>((script.read(most_bytes)?, input::project_dir(&project_dir)?))
-        });
-        let (script, project_dir) = files.await??;
-        let default_backend = default_backend.or_else(|| self.config.default_backend.clone());
-        let spec = RunSpec {
+        let RunRequest { job, mock, reuse, rerun } = request;
+        let answers = mock_answers(job.mock_answers.as_ref())?;
+        let mock = mock || answers.is_some();
+        let mut spec = self.spec(job, self.runner(mock, answers), mock).await?;
+        spec.reuse = self.reuse_spec(reuse, rerun, mock).await?;
+        let admitted = self.engine.admit(self.store().await?, spec).await;
+        Ok(self.launch(admitted.map_err(ServiceError::Rejected)?, attendant))
+    }
+
+    pub(crate) async fn spec(
+        &self,
+        job: Job,
+        runner: Arc<dyn AgentRunner>,
+        mock: bool,
+    ) -> Result<RunSpec, ServiceError> {
+        let Job {
             script,
             args,
             project_dir,
+            workflow_folders,
+            dialect,
+            mut limits,
+            default_backend,
+            mock_answers,
+        } = job;
+        let (home, most_bytes) = (self.config.home.clone(), self.config.limits.script_bytes.get());
+        let files = tokio::task::spawn_blocking(move || {
+            let workflow_folders =
+                workflow_folders.iter().filter_map(|f| std::path::absolute(f).ok()).collect();
+            let library =
+                Library { project: input::project_dir(&project_dir)?, home, workflow_folders };
+            Ok::<_, ServiceError>((script.read(&library, most_bytes)?, library))
+        });
+        let (script, library) = files.await??;
+        let default_backend = default_backend.or_else(|| self.config.default_backend.clone());
+        // A sequence of answers must meet the calls in their order.
+        limits.concurrency = mock_answers.as_ref().map(|_| 1).or(limits.concurrency);
+        Ok(RunSpec {
+            script,
+            args,
+            library,
+            dialect,
             limits: RunLimits::default().with(limits),
             default_backend: default_backend.unwrap_or_else(|| DEFAULT_BACKEND.to_owned()),
-            runner: self.runner(mock),
+            runner,
             mock,
-            reuse: self.reuse_spec(reuse, rerun, mock).await?,
-        };
-        let admitted = self.engine.admit(self.store().await?, spec).await;
-        Ok(self.launch(admitted.map_err(ServiceError::Rejected)?, attendant))
+            mock_answers,
+            reuse: None,
+        })
     }
 
     /// Returns once this process owns the run, and any answers are durable.
@@ -125,14 +168,35 @@ impl Service {
 
     async fn take_over(&self, request: ResumeRequest) -> Result<Admitted, ServiceError> {
         let ResumeRequest { id, limits, answers, retry_failed, rerun } = request;
-        let runner = self.runner(self.record(&id).await?.mock);
+        let mock = self.record(&id).await?.mock;
+        let runner =
+            self.runner(mock, if mock { self.remaining_answers(&id).await? } else { None });
         let spec = ResumeSpec { id: id.clone(), limits, answers, retry_failed, rerun, runner };
         let resumed = self.engine.resume(self.store().await?, spec).await;
         resumed.map_err(|cause| ServiceError::NotResumed { id, cause })
     }
 
-    fn runner(&self, mock: bool) -> Arc<dyn AgentRunner> {
-        if mock { self.agents.clone().mock() } else { self.agents.clone() }
+    fn runner(&self, mock: bool, answers: Option<Arc<MockAnswers>>) -> Arc<dyn AgentRunner> {
+        if mock { self.agents.clone().mock(answers) } else { self.agents.clone() }
+    }
+
+    /// A mock run's answers, less those that its finished calls have had.
+    async fn remaining_answers(
+        &self,
+        id: &RunId,
+    ) -> Result<Option<Arc<MockAnswers>>, ServiceError> {
+        self.view(id, None, |reader, run| {
+            let Some(answers) = mock_answers(reader.admission(run)?.pins.mock_answers.as_ref())?
+            else {
+                return Ok(None);
+            };
+            for call in reader.calls(run)?.iter().filter(|call| call.source == Some(Source::Agent))
+            {
+                let _ = answers.take(&call.info.label);
+            }
+            Ok(Some(answers))
+        })
+        .await
     }
 
     async fn reuse_spec(
@@ -256,4 +320,11 @@ impl Service {
             }
         }
     }
+}
+
+pub(crate) fn mock_answers(
+    given: Option<&Value>,
+) -> Result<Option<Arc<MockAnswers>>, ServiceError> {
+    let answers = given.map(|given| MockAnswers::new(given).map(Arc::new)).transpose();
+    answers.map_err(|problem| ServiceError::Input(format!("the mock answers: {problem}")))
 }

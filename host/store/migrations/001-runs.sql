@@ -20,6 +20,7 @@ CREATE TABLE runs (
     name        TEXT NOT NULL,
     project_dir TEXT NOT NULL,
     mock        INTEGER NOT NULL,
+    dialect     TEXT NOT NULL,
     stream_id   TEXT NOT NULL
 ) STRICT;
 
@@ -31,6 +32,17 @@ CREATE TABLE admissions (
     script_name TEXT NOT NULL,
     script      TEXT NOT NULL,
     args        TEXT -- JSON
+) STRICT;
+
+-- Each child workflow, as the run first read it. Its own script is source 0.
+CREATE TABLE sources (
+    run    INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    number INTEGER NOT NULL,
+    target TEXT NOT NULL, -- what the script asked for
+    name   TEXT NOT NULL,
+    meta   TEXT NOT NULL, -- JSON
+    script TEXT NOT NULL,
+    PRIMARY KEY (run, number)
 ) STRICT;
 
 -- An attempt has one journal. Resuming continues the latest, and retrying starts another.
@@ -85,7 +97,8 @@ CREATE TABLE call_inputs (
 ) STRICT;
 
 -- What the script was given, in the order that it was given. A call that failed recoverably has
--- an error and the value `null`. With no value, the error was thrown.
+-- an error and the value `null`. With no value, the error was thrown. An entry with no call is a
+-- refusal, a timer's end, or the source of a child workflow.
 CREATE TABLE journal (
     attempt INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
     seq     INTEGER NOT NULL,
@@ -94,10 +107,21 @@ CREATE TABLE journal (
     source  TEXT NOT NULL,
     -- The `seq` of the candidate that it reuses.
     reused  INTEGER,
+    -- What `budget` showed with it.
+    total   INTEGER,
+    spent   INTEGER NOT NULL,
     error   TEXT, -- JSON
     value   TEXT, -- JSON
     PRIMARY KEY (attempt, seq)
 ) STRICT;
+
+-- How long each timer had still to run, when an execution ended.
+CREATE TABLE timers (
+    attempt INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
+    request INTEGER NOT NULL,
+    left_ms INTEGER NOT NULL,
+    PRIMARY KEY (attempt, request)
+) STRICT, WITHOUT ROWID;
 
 -- An earlier attempt's calls, copied so that nothing that happens to it can change this one.
 -- `seq` is the order in which their outcomes were given.
@@ -114,6 +138,7 @@ CREATE TABLE candidates (
     worktree TEXT,
     session  TEXT, -- JSON
     source   TEXT,
+    spent    INTEGER,
     value    TEXT, -- JSON
     PRIMARY KEY (attempt, seq)
 ) STRICT;

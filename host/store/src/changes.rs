@@ -2,6 +2,7 @@
 
 use agentprism_core::agent::SessionRef;
 use agentprism_core::call::{CallInfo, CallState};
+use agentprism_core::dialect::Dialect;
 use agentprism_core::event::Event;
 use agentprism_core::run::{Ending, RunLimits, RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
@@ -10,13 +11,16 @@ use agentprism_core::{CallIndex, RunId};
 use rusqlite::{Connection, Params, params};
 
 use crate::column::{Json, Name};
-use crate::records::{Admission, CallPlan, JournalEntry, NoteKind, Presence, ReusePlan};
+use crate::records::{
+    Admission, CallPlan, JournalEntry, NoteKind, Presence, ReusePlan, SourceRecord,
+};
 
 pub struct NewRun {
     pub id: RunId,
     pub name: String,
     pub project_dir: String,
     pub mock: bool,
+    pub dialect: Dialect,
     pub limits: RunLimits,
     pub reuse: Option<ReusePlan>,
     pub admission: Admission,
@@ -61,6 +65,9 @@ pub enum Change {
     },
     /// Also makes it the call's worktree.
     Worktree(CallIndex, Box<Worktree>),
+    Source(Box<SourceRecord>),
+    /// A timer, by its request, and the milliseconds that it has left.
+    Timer(u32, u64),
     /// Also ends the entry's call.
     Journal(JournalEntry),
     /// Also marks the calls that have not ended as unfinished.
@@ -83,8 +90,8 @@ pub(crate) fn create(db: &Connection, new: &NewRun) -> rusqlite::Result<()> {
     }
     execute(
         db,
-        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, lower(hex(randomblob(16))))",
-        params![new.id.as_str(), new.name, new.project_dir, new.mock],
+        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, lower(hex(randomblob(16))))",
+        params![new.id.as_str(), new.name, new.project_dir, new.mock, Name(new.dialect)],
     )?;
     let run = db.last_insert_rowid();
     let admission = params![run, runtime, Json(pins), script_name, script, args];
@@ -192,6 +199,16 @@ impl<'a> Target<'a> {
                 let sql = "UPDATE calls SET worktree = ? WHERE attempt = ? AND call = ?";
                 execute(db, sql, params![worktree.id, attempt, call.0])
             }
+            Change::Source(source) => {
+                let SourceRecord { number, target, name, meta, script } = &**source;
+                let row = params![run, number, target, name, Json(meta), script];
+                execute(db, "INSERT INTO sources VALUES (?, ?, ?, ?, ?, ?)", row)
+            }
+            Change::Timer(request, left_ms) => execute(
+                db,
+                "INSERT OR REPLACE INTO timers VALUES (?, ?, ?)",
+                params![attempt, request, left_ms],
+            ),
             Change::Journal(entry) => self.journal(entry),
             Change::End(ending) => self.end(ending),
             Change::Delete => {
@@ -242,7 +259,7 @@ impl<'a> Target<'a> {
         let state = if error.is_some() { CallState::Failed } else { CallState::Done };
         execute(
             self.db,
-            "INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 self.attempt,
                 seq,
@@ -250,6 +267,8 @@ impl<'a> Target<'a> {
                 call,
                 Name(source),
                 reused,
+                entry.budget.total.map(storable),
+                storable(entry.budget.spent),
                 error,
                 entry.value.as_deref()
             ],
@@ -288,6 +307,10 @@ impl<'a> Target<'a> {
             "UPDATE calls SET state = ?, presence = NULL WHERE attempt = ? AND journal IS NULL";
         execute(self.db, sql, params![Name(state), self.attempt])
     }
+}
+
+fn storable(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
 }
 
 pub(crate) fn save_worktree(db: &Connection, worktree: &Worktree) -> rusqlite::Result<()> {

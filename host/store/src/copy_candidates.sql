@@ -7,7 +7,7 @@ INSERT INTO candidates
 -- Its own calls. Those that it never finished come after the others.
 SELECT ?1, coalesce(j.seq, size.entries + c.call), c.call, c.after, c.info ->> 'kind',
        c.info ->> 'label', c.identity, iif(j.seq IS NULL, 'unfinished', c.state), c.base, c.worktree,
-       c.session, j.source, iif(c.state = 'done', j.value, NULL)
+       c.session, j.source, j.spent, iif(c.state = 'done', j.value, NULL)
 FROM size, calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
 WHERE c.attempt = ?2
 UNION ALL
@@ -15,7 +15,7 @@ UNION ALL
 -- no longer one to reuse, but its checkpoint must still be put to a person.
 SELECT ?1, size.entries + size.calls + old.seq, size.calls + old.call, old.after, old.kind,
        old.label, old.identity, iif(old.kind = 'agent', 'done', 'unfinished'), old.base,
-       old.worktree, NULL, old.source, old.value
+       old.worktree, NULL, old.source, old.spent, old.value
 FROM size, candidates old
 WHERE old.attempt = ?2
   AND iif(old.kind = 'agent', old.state = 'done', old.source IN ('live', 'injected'))

@@ -20,6 +20,7 @@ use agentprism_core::run::Control;
 use agentprism_core::worktree::Worktree;
 use parking_lot::Mutex;
 use rusqlite::{Connection, params};
+use tempfile::TempDir;
 
 pub use changes::{Change, NewCall, NewRun};
 pub use error::StoreError;
@@ -38,17 +39,28 @@ pub struct Store {
     root: Arc<Path>,
     queue: Queue,
     reader: Arc<Mutex<Connection>>,
+    _scratch: Option<Arc<TempDir>>,
 }
 
 impl Store {
     /// Creates the store if there is none, and migrates an older one.
     pub async fn open(root: PathBuf) -> Result<Self, StoreError> {
-        let root = Arc::<Path>::from(root);
+        Self::open_in(root.into(), None).await
+    }
+
+    /// A store that is deleted with its last clone, and that waits for no disk.
+    pub async fn scratch() -> Result<Self, StoreError> {
+        let folder = TempDir::with_prefix("agentprism-");
+        let folder = folder.map_err(|error| StoreError::new(&std::env::temp_dir(), error))?;
+        Self::open_in(folder.path().into(), Some(Arc::new(folder))).await
+    }
+
+    async fn open_in(root: Arc<Path>, scratch: Option<Arc<TempDir>>) -> Result<Self, StoreError> {
         let opened = root.clone();
         blocking(&root, move || {
-            let queue = Queue::start(schema::open(&opened)?, opened.clone())?;
+            let queue = Queue::start(schema::open(&opened)?, opened.clone(), scratch.is_none())?;
             let reader = Arc::new(Mutex::new(schema::connect(&opened)?));
-            Ok(Self { root: opened, queue, reader })
+            Ok(Self { root: opened, queue, reader, _scratch: scratch })
         })
         .await
     }

@@ -1,12 +1,15 @@
 //! The rows of the store, as types.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::{PendingPermission, SessionRef};
+use agentprism_core::agent::{PendingPermission, SessionRef, ToolLists};
 use agentprism_core::call::{CallInfo, CallKind, CallState, Reuse, Source};
+use agentprism_core::dialect::Dialect;
 use agentprism_core::event::Projection;
 use agentprism_core::pause::Pause;
-use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
+use agentprism_core::run::{Budget, RunLimits, RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
 use agentprism_core::{CallIndex, RunId, WorkflowError};
 use serde::{Deserialize, Serialize};
@@ -21,6 +24,7 @@ pub struct RunRecord {
     pub name: String,
     pub project_dir: String,
     pub mock: bool,
+    pub dialect: Dialect,
     pub stream_id: String,
     /// From 1.
     pub attempt: u32,
@@ -56,6 +60,38 @@ pub struct Pins {
     pub default_backend: String,
     pub backends: Vec<String>,
     pub git: Option<GitState>,
+    /// Model specs by name.
+    pub tiers: BTreeMap<String, String>,
+    /// The first of a name applies.
+    pub definitions: Vec<Definition>,
+    /// Where saved workflows are looked for, in order.
+    pub workflow_folders: Vec<PathBuf>,
+    /// What `budget.total` is when the script starts.
+    pub budget: Option<u64>,
+    pub mock_answers: Option<Value>,
+}
+
+/// What `agentType` names.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Definition {
+    pub name: String,
+    pub role: String,
+    pub model: Option<String>,
+    pub tools: ToolLists,
+    pub in_worktree: bool,
+    /// Its file could not be read, so a call that needs it is refused with this.
+    pub problem: Option<String>,
+}
+
+/// A child workflow.
+#[derive(Clone, Debug)]
+pub struct SourceRecord {
+    pub number: u32,
+    pub target: String,
+    pub name: String,
+    pub meta: Value,
+    pub script: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -114,7 +150,7 @@ pub struct CallPlan {
 pub struct JournalEntry {
     pub seq: usize,
     pub request: u32,
-    /// A request that was refused has no call.
+    /// A refusal, a timer and a child workflow have none.
     pub call: Option<CallIndex>,
     pub source: Source,
     /// The `seq` of the candidate that it reuses.
@@ -122,6 +158,15 @@ pub struct JournalEntry {
     pub error: Option<WorkflowError>,
     /// JSON. With none, the error is thrown.
     pub value: Option<Arc<String>>,
+    pub budget: Budget,
+}
+
+impl JournalEntry {
+    /// With no outcome or place yet.
+    pub fn new(request: u32, call: Option<CallIndex>, source: Source) -> Self {
+        let (seq, reused, error, value, budget) = Default::default();
+        Self { seq, request, call, source, reused, error, value, budget }
+    }
 }
 
 /// A call of an earlier attempt.
@@ -134,6 +179,7 @@ pub struct Candidate {
     pub identity: String,
     /// Only one that is done has a result to reuse.
     pub state: CallState,
+    pub is_used: bool,
     /// For a checkpoint that nobody answered, the default that it took.
     pub default: Option<Value>,
     pub plan: CallPlan,

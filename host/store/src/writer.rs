@@ -43,16 +43,16 @@ pub(crate) struct Queue {
 
 impl Queue {
     /// The thread ends when the last clone is dropped.
-    pub fn start(mut db: Connection, root: Arc<Path>) -> Result<Self, Problem> {
+    pub fn start(mut db: Connection, root: Arc<Path>, syncs: bool) -> Result<Self, Problem> {
         let (jobs, mut waiting) = mpsc::channel::<Job>(MOST_WAITING);
         let queue = Self { root: root.clone(), jobs };
         std::thread::Builder::new().name("store".to_owned()).spawn(move || {
             let mut group = Vec::new();
             while waiting.blocking_recv_many(&mut group, MOST_WAITING) > 0 {
                 // If the group fails, each job is tried alone, so that only the culprit's run suffers.
-                if write(&mut db, &group).is_err() {
+                if write(&mut db, &group, syncs).is_err() {
                     for job in &group {
-                        if let Err(error) = write(&mut db, std::slice::from_ref(job)) {
+                        if let Err(error) = write(&mut db, std::slice::from_ref(job), syncs) {
                             job.failure.get_or_init(|| StoreError::new(&root, error));
                         }
                     }
@@ -94,9 +94,10 @@ impl Queue {
     }
 }
 
-fn write(db: &mut Connection, group: &[Job]) -> rusqlite::Result<()> {
+fn write(db: &mut Connection, group: &[Job], syncs: bool) -> rusqlite::Result<()> {
     let synced = group.iter().any(|job| job.durability == Durability::Synced);
-    db.pragma_update(None, "synchronous", if synced { "FULL" } else { "NORMAL" })?;
+    let level = if synced { "FULL" } else { "NORMAL" };
+    db.pragma_update(None, "synchronous", if syncs { level } else { "OFF" })?;
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     for job in group.iter().filter(|job| job.failure.get().is_none()) {
         (job.work)(&transaction)?;

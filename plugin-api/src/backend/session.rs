@@ -27,7 +27,7 @@ pub struct RpcError {
 impl std::fmt::Display for RpcError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} (ACP error {}", self.message, self.code)?;
-        if !self.data.is_null() {
+        if !self.data.is_null() && self.data != json!({}) {
             write!(f, ", {}", self.data)?;
         }
         f.write_str(")")

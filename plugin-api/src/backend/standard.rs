@@ -14,7 +14,12 @@ const MOST_LISTED: usize = 24;
 pub fn configure<B: Backend>(session: &mut Session) -> Result<(), Failure> {
     if let Some(model) = session.settings.model.clone() {
         let id = session.catalog.select("model").map_or("model".to_owned(), |select| select.id);
-        set_option::<B>(session, &id, &OptionValue::Text(model))?;
+        set_option::<B>(session, &id, &OptionValue::Text(model)).map_err(
+            |failure| match failure.kind {
+                FailureKind::Other => Failure { kind: FailureKind::NoSuchModel, ..failure },
+                _ => failure,
+            },
+        )?;
     }
     set_mode::<B>(session)?;
     set_effort::<B>(session)?;

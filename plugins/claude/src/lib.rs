@@ -66,6 +66,8 @@ impl Backend for Claude {
         }
         let value = result.get("structured_output").cloned();
         let resets_at = quota_reset(&reply);
+        let is_at_limit =
+            result["subtype"] == "error_max_turns" || result["subtype"] == "error_max_budget_usd";
         match standard::answer::<Self>(reply) {
             Ok(mut answer) => {
                 answer.value = value;
@@ -74,6 +76,7 @@ impl Backend for Claude {
             Err(failure) if matches!(failure.kind, FailureKind::Passing) && resets_at.is_some() => {
                 Err(Failure { kind: FailureKind::Quota, resets_at, ..failure })
             }
+            Err(failure) if is_at_limit => Err(Failure { kind: FailureKind::Truncated, ..failure }),
             Err(failure) => Err(failure),
         }
     }

@@ -113,6 +113,9 @@ fn reported_failure(reply: &Reply) -> Option<Failure> {
             typed["actions"].as_array().is_some_and(|all| all.contains(&action.into()))
         };
         let kind = match typed["category"].as_str().unwrap_or_default() {
+            _ if is_rejected_request(typed["title"].as_str().unwrap_or_default()) => {
+                FailureKind::Other
+            }
             "access" if offers("login") => FailureKind::Login,
             "limit" | "service" | "connection" if offers("retry") => FailureKind::Passing,
             "limit" if offers("new_session") => FailureKind::ContextOverflow,
@@ -133,6 +136,14 @@ fn reported_failure(reply: &Reply) -> Option<Failure> {
         let said = reply.messages.last().map_or("no reason was given", |text| text.trim());
         Failure::new(FailureKind::Other, format!("the turn failed: {said}"))
     })
+}
+
+/// Codex offers a retry of these too, though it can never succeed.
+fn is_rejected_request(title: &str) -> bool {
+    let status = title.strip_prefix("unexpected status ").and_then(|rest| rest.get(..3));
+    status.is_some_and(|status| {
+        status.starts_with('4') && !["401", "408", "409", "429"].contains(&status)
+    }) || (title.contains("invalid_request_error") && !title.contains("context"))
 }
 
 agentprism_plugin_api::export_backend!(Codex);

@@ -5,13 +5,12 @@
 
 use serde_json::{Map, Value, json};
 
-const KEPT: [&str; 13] = [
+const KEPT: [&str; 12] = [
     "type",
     "enum",
     "const",
     "description",
     "$ref",
-    "pattern",
     "minimum",
     "maximum",
     "exclusiveMinimum",
@@ -23,12 +22,12 @@ const KEPT: [&str; 13] = [
 /// `$ref`s may form a loop that consumes nothing of the value.
 const MOST_HOPS: usize = 16;
 
-/// Nothing, if the form cannot say what the schema allows, as for a map or a tuple.
+/// Nothing, if the form cannot say what the schema allows, as for a map.
 pub fn form_of(schema: &Value) -> Option<Value> {
     let given = schema.as_object()?;
     let has = |key: &str| given.contains_key(key);
     let is_open = given.get("additionalProperties").is_some_and(|more| more != false);
-    if is_open || ["allOf", "prefixItems", "patternProperties"].into_iter().any(has) {
+    if is_open || ["allOf", "patternProperties"].into_iter().any(has) {
         return None;
     }
     if let Some(reference) = given.get("$ref") {
@@ -42,6 +41,8 @@ pub fn form_of(schema: &Value) -> Option<Value> {
     if let Some(branches) = branches(schema) {
         strict["anyOf"] = branches.iter().map(form_of).collect::<Option<_>>()?;
     } else if allows(schema, "object") || has("properties") {
+        // With no properties it is free-form, and closing it would leave only `{}`.
+        given.get("properties").filter(|properties| **properties != json!({}))?;
         strict["properties"] = each(&schema["properties"], |name, property| {
             let form = form_of(property)?;
             Some(if is_required(schema, name) {

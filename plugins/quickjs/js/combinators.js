@@ -11,8 +11,14 @@ function kindOf(value) {
   return typeof value === "object" ? "an object" : `a ${typeof value}`;
 }
 
-/** @param {Host} host */
-export function combinators(host) {
+/** The codes of a call that has failed for good, where the script itself is not at fault. */
+const CALL_FAILURES = ["AGENT_EXECUTION_ERROR", "SCHEMA_NONCOMPLIANCE", "WORKTREE_ERROR"];
+
+/**
+ * @param {Host} host
+ * @param {boolean} isLenient Such a failure costs only its slot, and a `null` ends an item's stages.
+ */
+export function combinators(host, isLenient) {
   /**
    * @param {string} name
    * @param {Place} site
@@ -22,7 +28,8 @@ export function combinators(host) {
     try {
       return await work();
     } catch (error) {
-      if (error instanceof WorkflowError && !error.recoverable) throw error;
+      const isFinal = error instanceof WorkflowError && !error.recoverable;
+      if (isFinal && !(isLenient && CALL_FAILURES.includes(error.code))) throw error;
       const fault = describe(error);
       host.log(`${name} failed: ${show(error instanceof Error ? error.message : error)}`);
       host.warning({ message: `${name} failed: ${fault.message}`, places: [...fault.places, site] });
@@ -64,7 +71,10 @@ export function combinators(host) {
       Array.from(items, (item, index) =>
         slot(`pipeline[${index}]`, site, async () => {
           let value = item;
-          for (const stage of stages) value = await stage(value, item, index);
+          for (const stage of stages) {
+            value = await stage(value, item, index);
+            if (value === null && isLenient) break;
+          }
           return value;
         })),
     );

@@ -1,6 +1,6 @@
 // Errors from the host, and where in the script any thrown value came from.
 
-/** @import { Fault, Place } from "./types.js" */
+/** @import { Fault, Mark, Place } from "./types.js" */
 import { show } from "./json.js";
 
 export class WorkflowError extends Error {
@@ -26,20 +26,20 @@ export class WorkflowError extends Error {
   }
 }
 
-/** @type {WeakMap<object, number>} */
+/** @type {WeakMap<object, Mark>} */
 const objectThrows = new WeakMap();
-/** @type {{ value: unknown, offset: number } | undefined} */
+/** @type {{ value: unknown, mark: Mark } | undefined} */
 let lastPrimitiveThrow;
 
 /**
  * Notes which `throw` statement first threw a value.
  * @template T
- * @param {number} offset
+ * @param {Mark} mark
  * @param {T} value
  */
-export function threw(offset, value) {
-  if (typeof value !== "object" || value === null) lastPrimitiveThrow = { value, offset };
-  else if (!objectThrows.has(value)) objectThrows.set(value, offset);
+export function threw(mark, value) {
+  if (typeof value !== "object" || value === null) lastPrimitiveThrow = { value, mark };
+  else if (!objectThrows.has(value)) objectThrows.set(value, mark);
   return value;
 }
 
@@ -47,18 +47,18 @@ export function threw(offset, value) {
  * QuickJS does not know where it is when it fails to destructure or loop over `null`, which is
  * what a failed call gives.
  * @template T
- * @param {number} offset
+ * @param {Mark} mark
  * @param {T} value
  */
-export function unpacked(offset, value) {
+export function unpacked(mark, value) {
   if (value !== null && value !== undefined) return value;
-  throw threw(offset, new TypeError(`cannot destructure or loop over ${value}`));
+  throw threw(mark, new TypeError(`cannot destructure or loop over ${value}`));
 }
 
 /** @param {unknown} value */
 function throwSite(value) {
   if (typeof value === "object" && value !== null) return objectThrows.get(value);
-  return Object.is(lastPrimitiveThrow?.value, value) ? lastPrimitiveThrow?.offset : undefined;
+  return Object.is(lastPrimitiveThrow?.value, value) ? lastPrimitiveThrow?.mark : undefined;
 }
 
 /** The place of the innermost call that the script made. */

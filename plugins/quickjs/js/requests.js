@@ -1,6 +1,6 @@
 // The requests that wait for the host, each a promise with an id.
 
-/** @import { Place } from "./types.js" */
+/** @import { Place, Send } from "./types.js" */
 import { WorkflowError } from "./faults.js";
 
 const { parse } = JSON;
@@ -10,16 +10,25 @@ const waiting = new Map();
 let nextId = 0;
 
 /**
- * @param {(id: number, input: string, site: Place) => void} send
+ * @param {Send} send
+ * @param {number} program
  * @param {string} input
  * @param {Place} site
  */
-export function request(send, input, site) {
+export function request(send, program, input, site) {
   const entry = { ...Promise.withResolvers(), site };
   const id = nextId++;
   waiting.set(id, entry);
-  send(id, input, site);
-  return entry.promise;
+  send(id, program, input, site);
+  return { id, promise: entry.promise };
+}
+
+/**
+ * Returns whether it was waiting. Its promise never settles.
+ * @param {number} id
+ */
+export function forget(id) {
+  return waiting.delete(id);
 }
 
 /** @param {number} id */

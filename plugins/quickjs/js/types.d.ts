@@ -1,5 +1,19 @@
-/** A stack trace, or the source offset of a marked `throw` or `return`. */
-export type Place = string | number | undefined;
+/** A marked `throw` or `return`. */
+export type Mark = [source: number, offset: number];
+
+/** A stack trace, or a mark. */
+export type Place = string | Mark | undefined;
+
+export type Send = (id: number, program: number, input: string, site: Place) => void;
+
+/** A compiled source. Only a child's takes globals of its own. */
+export type Body = (marks: Marks, globals?: object) => () => Promise<unknown>;
+
+/** The `parallel` global. */
+export type Parallel = (thunks: (() => unknown)[]) => Promise<unknown[]>;
+
+/** The `agent` global. */
+export type Agent = (prompt: unknown, options?: unknown) => Promise<unknown>;
 
 export interface Fault {
   code?: string;
@@ -8,12 +22,16 @@ export interface Fault {
   places: Place[];
 }
 
-/** Each function queues one effect for the host. Strings must be well formed. */
+/** Each function but `compile` queues one effect for the host. Strings must be well formed. */
 export interface Host {
-  agent(id: number, input: string, site: Place): void;
-  checkpoint(id: number, input: string, site: Place): void;
+  agent: Send;
+  checkpoint: Send;
+  timer: Send;
+  workflow: Send;
+  withdraw(id: number): void;
+  compile(source: number, text: string): Body;
   log(text: string): void;
-  phase(title: string): void;
+  phase(program: number, title: string): void;
   warning(fault: Fault): void;
   unhandled(fault: Fault): void;
   returned(json: string | undefined): void;
@@ -29,7 +47,9 @@ export interface Marks {
 
 /** What the runtime calls. */
 export interface EntryPoints {
-  run(body: (marks: Marks) => () => Promise<unknown>): void;
+  /** What `budget` shows from now on. */
+  account(spent: number, total?: number): void;
+  run(body: Body): void;
   resolve(id: number, json: string): void;
   reject(id: number, code: string, message: string, recoverable: boolean, label?: string): void;
   /** A promise was rejected with no handler, or got its first handler afterwards. */

@@ -15,11 +15,16 @@ pub struct Workflow {
     pub program: Program,
 }
 
-pub fn workflow(source: &str) -> Result<Workflow, Fault> {
-    translate(source).map_err(|problem| problem.into_fault(source))
+/// The globals that a child workflow has its own of.
+const CHILD_GLOBALS: &str =
+    "{agent,args,checkpoint,completenessCheck,judgePanel,phase,verify,workflow}";
+
+/// Any `number` but 0 is that of a child.
+pub fn workflow(number: u32, source: &str) -> Result<Workflow, Fault> {
+    translate(number, source).map_err(|problem| problem.into_fault(source))
 }
 
-fn translate(source: &str) -> Result<Workflow, Problem> {
+fn translate(number: u32, source: &str) -> Result<Workflow, Problem> {
     let text = without_wrapping(source);
     let allocator = Allocator::default();
     let tree = syntax_tree(&allocator, &text, false)?;
@@ -31,9 +36,10 @@ fn translate(source: &str) -> Result<Workflow, Problem> {
     body.push_str("\n})");
 
     // The body is a function inside another, so that it may declare any name for itself.
-    let header = format!("({}=>async function(){{", rules::MARKS);
+    let own = if number == 0 { "" } else { CHILD_GLOBALS };
+    let header = format!("(({},{own})=>async function(){{", rules::MARKS);
     let insertions = std::iter::once((0, header)).chain(marks).collect();
-    Ok(Workflow { meta, program: Program::new(source, &body, insertions) })
+    Ok(Workflow { meta, program: Program::new(number, source, &body, insertions) })
 }
 
 /// QuickJS is the judge of regular expressions, but does not say where a bad one is.

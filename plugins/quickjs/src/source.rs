@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use agentprism_plugin_api::script_runtime::{Fault, Position};
 
-/// The file name of the program in stack traces.
-pub const FILE_NAME: &str = "<workflow>";
+/// How the file name of a source starts in stack traces.
+const FILE_PREFIX: &str = "<workflow ";
 
 /// A problem at a byte offset of the author's text.
 pub struct Problem {
@@ -19,13 +19,14 @@ impl Problem {
     }
 
     pub fn into_fault(self, source: &str) -> Fault {
-        let at = position(source, &line_starts(source), self.offset as usize);
+        let at = position(0, source, &line_starts(source), self.offset as usize);
         Fault { code: None, message: self.message, at: Some(at) }
     }
 }
 
 /// The author's text and the code made from it. Each line keeps its number.
 pub struct Program {
+    pub number: u32,
     source: String,
     source_lines: Vec<usize>,
     code: String,
@@ -36,7 +37,7 @@ pub struct Program {
 
 impl Program {
     /// `body` is `source` with some parts blanked. `insertions` are in order and hold no newline.
-    pub fn new(source: &str, body: &str, insertions: Vec<(u32, String)>) -> Self {
+    pub fn new(number: u32, source: &str, body: &str, insertions: Vec<(u32, String)>) -> Self {
         let mut code = String::new();
         let mut copied = 0;
         let mut ranges = Vec::new();
@@ -48,6 +49,7 @@ impl Program {
         }
         code.push_str(&body[copied..]);
         Self {
+            number,
             source: source.to_owned(),
             source_lines: line_starts(source),
             code_lines: line_starts(&code),
@@ -62,15 +64,15 @@ impl Program {
 
     /// The position of a byte offset of the author's text.
     pub fn position(&self, offset: usize) -> Position {
-        position(&self.source, &self.source_lines, offset)
+        position(self.number, &self.source, &self.source_lines, offset)
     }
 
-    /// The innermost place in the program that a stack trace names.
-    pub fn locate(&self, stack: &str) -> Option<Position> {
-        let (_, frame) = stack.split_once(FILE_NAME)?;
-        let mut numbers = frame.strip_prefix(':')?.split(|c: char| !c.is_ascii_digit());
-        let line: usize = numbers.next()?.parse().ok()?;
-        let column: usize = numbers.next()?.parse().ok()?;
+    pub fn file_name(&self) -> String {
+        format!("{FILE_PREFIX}{}>", self.number)
+    }
+
+    /// The position of a line and a column of the code.
+    pub fn locate(&self, line: usize, column: usize) -> Option<Position> {
         let offset = self.code_lines.get(line.checked_sub(1)?)? + column.saturating_sub(1);
         let earlier = self.insertions.partition_point(|(range, _)| range.start <= offset);
         let (range, origin) = self.insertions.get(earlier.checked_sub(1)?)?;
@@ -80,6 +82,13 @@ impl Program {
         }
         Some(self.position(origin + offset.saturating_sub(range.end)))
     }
+}
+
+/// The source, line and column of the innermost frame that is not the library's.
+pub fn innermost_frame(stack: &str) -> Option<(u32, usize, usize)> {
+    let (source, place) = stack.split_once(FILE_PREFIX)?.1.split_once(">:")?;
+    let mut numbers = place.split(|c: char| !c.is_ascii_digit());
+    Some((source.parse().ok()?, numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
 /// Overwrites a range with spaces, keeping every offset and line.
@@ -93,9 +102,9 @@ fn line_starts(text: &str) -> Vec<usize> {
     std::iter::once(0).chain(text.match_indices('\n').map(|(offset, _)| offset + 1)).collect()
 }
 
-fn position(text: &str, line_starts: &[usize], offset: usize) -> Position {
+fn position(source: u32, text: &str, line_starts: &[usize], offset: usize) -> Position {
     let offset = text.floor_char_boundary(offset);
     let line = line_starts.partition_point(|&start| start <= offset);
     let column = text[line_starts[line - 1]..offset].chars().count() + 1;
-    Position { line: line as u32, column: column as u32 }
+    Position { source, line: line as u32, column: column as u32 }
 }

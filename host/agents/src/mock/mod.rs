@@ -1,5 +1,8 @@
 //! The agent behind `--mock`: it speaks ACP inside this process and makes its answers up.
 
+mod answers;
+mod pattern;
+mod runner;
 mod value;
 
 use std::sync::Arc;
@@ -12,6 +15,8 @@ use agent_client_protocol::v1::schema::{
 };
 use agent_client_protocol::{self as acp, Agent, Client};
 
+pub use self::answers::{AnswerUse, AnswersReport, MockAnswers};
+pub use self::runner::MockRunner;
 use crate::transport::{Endpoint, Supervision, wire};
 
 const TOKENS_EACH_WAY: u64 = 500;

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::pattern;
+
 /// These bound the work on a schema that recurses or fans out.
 const MOST_DEPTH: usize = 48;
 /// A step is one schema, or 16 bytes of text.
@@ -9,7 +11,7 @@ const MOST_STEPS: usize = 20_000;
 const MOST_STRING_CHARS: usize = 4096;
 
 pub fn from_schema(root: &Value) -> Value {
-    Maker { root, steps: 0, refs: Vec::new() }.make(root, "value", 0)
+    Maker { root, steps: 0, refs: Vec::new(), variant: 0 }.make(root, "value", 0)
 }
 
 struct Maker<'a> {
@@ -17,6 +19,8 @@ struct Maker<'a> {
     steps: usize,
     /// The `$ref`s that are being followed.
     refs: Vec<&'a str>,
+    /// In an array whose items must differ, the index of the one being made.
+    variant: usize,
 }
 
 impl<'a> Maker<'a> {
@@ -39,9 +43,12 @@ impl<'a> Maker<'a> {
     }
 
     fn make_within_bounds(&mut self, schema: &'a Value, name: &str, depth: usize) -> Value {
-        let first_choice = schema["enum"].as_array().and_then(|choices| choices.first());
+        let choices = schema["enum"].as_array().filter(|choices| !choices.is_empty());
+        let choice = choices.map(|choices| &choices[self.variant % choices.len()]);
         let suggested = schema.get("default").or(items(&schema["examples"]).next());
-        if let Some(given) = schema.get("const").or(first_choice).or(suggested) {
+        // A default of `null` or "" often only says that the field may be left out.
+        let suggested = suggested.filter(|value| self.variant == 0 && plausible(schema, value));
+        if let Some(given) = schema.get("const").or(choice).or(suggested) {
             return self.copy(given);
         }
 
@@ -58,7 +65,7 @@ impl<'a> Maker<'a> {
         }
         parts.extend(self.by_type(schema, name, depth + 1));
         let merged = parts.into_iter().reduce(merge);
-        merged.unwrap_or_else(|| string(schema, name))
+        merged.unwrap_or_else(|| string(schema, name, self.variant))
     }
 
     /// Inside a recursion, only what is required is made, so that it ends.
@@ -77,28 +84,48 @@ impl<'a> Maker<'a> {
     fn by_type(&mut self, schema: &'a Value, name: &str, depth: usize) -> Option<Value> {
         let listed = items(&schema["type"]).filter_map(Value::as_str);
         let kind = schema["type"].as_str().or(listed.min_by_key(|kind| *kind == "null"));
-        let implied = [("properties", "object"), ("required", "object"), ("items", "array")];
+        let implied = [
+            ("properties", "object"),
+            ("required", "object"),
+            ("items", "array"),
+            ("prefixItems", "array"),
+            ("minimum", "number"),
+            ("maximum", "number"),
+        ];
         let implied = implied.into_iter().find(|(keyword, _)| schema.get(keyword).is_some());
         Some(match kind.or(implied.map(|(_, kind)| kind))? {
             "object" => self.object(schema, depth),
             "array" => self.array(schema, name, depth),
-            "integer" => number(schema, true),
-            "number" => number(schema, false),
-            "boolean" => json!(true),
+            "integer" => number(schema, true, self.variant),
+            "number" => number(schema, false, self.variant),
+            "boolean" => json!(self.variant.is_multiple_of(2)),
             "null" => Value::Null,
-            _ => string(schema, name),
+            _ => string(schema, name, self.variant),
         })
     }
 
     fn object(&mut self, schema: &'a Value, depth: usize) -> Value {
         let optional = schema["properties"].as_object().filter(|_| !self.is_recursing());
         let names = optional.into_iter().flat_map(Map::keys).map(String::as_str);
+        let required = || items(&schema["required"]).filter_map(Value::as_str);
+        let spare = (1..=count(schema, "minProperties").unwrap_or(0).min(MOST_STEPS))
+            .map(|n| format!("key{n}"));
+        let mut room =
+            count(schema, "maxProperties").unwrap_or(usize::MAX).saturating_sub(required().count());
+        let fits = |name: &&str| {
+            let is_possible = schema["properties"][*name] != false;
+            required().any(|needed| needed == *name)
+                || (is_possible && room.checked_sub(1).map(|left| room = left).is_some())
+        };
+        let mut names: Vec<_> = names.filter(fits).chain(required()).map(str::to_owned).collect();
+        names.extend(spare.skip(names.iter().collect::<std::collections::HashSet<_>>().len()));
         let mut fields = Map::new();
-        for name in names.chain(items(&schema["required"]).filter_map(Value::as_str)) {
-            if self.steps <= MOST_STEPS && !fields.contains_key(name) {
+        for name in names {
+            if self.steps <= MOST_STEPS && !fields.contains_key(&name) {
                 let field =
-                    schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
-                fields.insert(name.to_owned(), self.make(field, name, depth));
+                    schema["properties"].get(&name).unwrap_or(&schema["additionalProperties"]);
+                let value = self.make(field, &name, depth);
+                fields.insert(name, value);
             }
         }
         Value::Object(fields)
@@ -110,15 +137,29 @@ impl<'a> Maker<'a> {
         let room = MOST_STEPS.saturating_sub(self.steps);
         let length = count(schema, "minItems").unwrap_or(0).max(usual).min(room);
         let item = &schema["items"];
-        let distinct = item["enum"].as_array().filter(|_| schema["uniqueItems"] == true);
+        let outer = self.variant;
         let made = (0..length.min(count(schema, "maxItems").unwrap_or(length))).map(|index| {
-            let item = tuple.get(index).copied().unwrap_or(item);
-            match distinct.and_then(|choices| choices.get(index)) {
-                Some(choice) => self.copy(choice),
-                None => self.make(item, &format!("{name:.64}-{}", index + 1), depth),
-            }
+            self.variant = outer + if schema["uniqueItems"] == true { index } else { 0 };
+            self.make(
+                tuple.get(index).copied().unwrap_or(item),
+                &format!("{name:.64}-{}", index + 1),
+                depth,
+            )
         });
-        made.collect()
+        let made = made.collect();
+        self.variant = outer;
+        made
+    }
+}
+
+fn plausible(schema: &Value, value: &Value) -> bool {
+    let mut types =
+        items(&schema["type"]).chain(schema.get("type").filter(|kind| kind.is_string()));
+    match value {
+        Value::Null => schema["type"].is_null() || types.any(|kind| kind == "null"),
+        Value::String(text) => text.chars().count() >= count(schema, "minLength").unwrap_or(0),
+        Value::Array(all) => all.len() >= count(schema, "minItems").unwrap_or(0),
+        _ => true,
     }
 }
 
@@ -131,20 +172,27 @@ fn merge(mut first: Value, second: Value) -> Value {
     first
 }
 
-fn string(schema: &Value, name: &str) -> Value {
+fn string(schema: &Value, name: &str, variant: usize) -> Value {
+    let least = count(schema, "minLength").unwrap_or(0).min(MOST_STRING_CHARS);
+    if let Some(text) =
+        schema["pattern"].as_str().and_then(|p| pattern::matching(p, least.max(1), variant))
+    {
+        return format!("{text:x<least$}").into();
+    }
+    let most = count(schema, "maxLength").unwrap_or(usize::MAX);
     let text = match schema["format"].as_str() {
         Some("uri") => "https://example.com/mock".to_owned(),
         Some("email") => "mock@example.com".to_owned(),
         Some("date") => "2000-01-01".to_owned(),
         Some("date-time") => "2000-01-01T00:00:00Z".to_owned(),
+        _ if variant > 0 => format!("{variant}-mock-{name}"),
         _ => format!("mock-{name}"),
     };
-    let length = text.chars().count().max(count(schema, "minLength").unwrap_or(0));
-    let length = length.min(count(schema, "maxLength").unwrap_or(length)).min(MOST_STRING_CHARS);
+    let length = text.chars().count().max(least).min(most);
     text.chars().chain(std::iter::repeat('x')).take(length).collect::<String>().into()
 }
 
-fn number(schema: &Value, whole: bool) -> Value {
+fn number(schema: &Value, whole: bool, variant: usize) -> Value {
     let bound = |keyword: &str| schema[keyword].as_f64();
     let (least, above) = (bound("minimum"), bound("exclusiveMinimum"));
     let (most, below) = (bound("maximum"), bound("exclusiveMaximum"));
@@ -157,12 +205,17 @@ fn number(schema: &Value, whole: bool) -> Value {
     let (low, high) = (least.or(above), most.or(below));
     let middle = low.zip(high).map(|(low, high)| f64::midpoint(low, high));
     let near = [least, Some(1.0), most, above.map(|a| a + 1.0), below.map(|b| b - 1.0), middle];
-    let step = bound("multipleOf").or(whole.then_some(1.0));
+    let step = bound("multipleOf").unwrap_or(1.0);
+    let step =
+        (1..=100).map(|times| step * f64::from(times)).find(|step| !whole || step.fract() == 0.0);
+    let step = step.filter(|_| whole || bound("multipleOf").is_some());
     let rounded = near.into_iter().flatten().flat_map(|value| match step {
         Some(step) => [(value / step).ceil() * step, (value / step).floor() * step],
         None => [value, value],
     });
-    let value = { rounded }.find(fits).unwrap_or(1.0);
+    let first = { rounded }.find(fits).unwrap_or(1.0);
+    let offset = step.unwrap_or(1.0) * variant as f64;
+    let value = [first + offset, first - offset].into_iter().find(fits).unwrap_or(first);
     if value.fract() == 0.0 && value.abs() < 1e15 { json!(value as i64) } else { json!(value) }
 }
 
@@ -199,6 +252,71 @@ mod tests {
         let rows = json!({"type": "array", "minItems": 20_000, "items": item});
         let schema = json!({"type": "array", "minItems": 20_000, "items": rows});
         assert!(from_schema(&schema).to_string().len() < 2 << 20);
+    }
+
+    /// A schema that some simple value satisfies. With `distinct`, at least three do.
+    fn random_schema(random: &mut fastrand::Rng, depth: usize, distinct: bool) -> Value {
+        let low = random.i64(-50..50);
+        let least = random.usize(..20);
+        match random.usize(..if depth == 0 { 7 } else { 12 }) {
+            0 => {
+                json!({"type": "string", "minLength": least, "maxLength": least + random.usize(1..20)})
+            }
+            1 => {
+                let patterns = [
+                    r"^[A-Z]{2,}-\d+$",
+                    r"^v\d+(\.\d+)*(-rc|-beta)?$",
+                    r"^[^/\s]+/.+\.rs$",
+                    "[0-9a-f]{7}",
+                ];
+                json!({"type": "string", "pattern": random.choice(patterns), "minLength": least})
+            }
+            2 => {
+                let step = random.i64(1..6);
+                json!({"type": "integer", "exclusiveMinimum": low, "maximum": low + 4 * step, "multipleOf": step})
+            }
+            3 => json!({"type": ["null", "number"], "exclusiveMaximum": low as f64 / 4.0}),
+            4 => json!({"enum": [low, "b", null]}),
+            5 if !distinct => {
+                json!({"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 0.5})
+            }
+            6 if !distinct => random
+                .choice([
+                    json!({"type": "boolean"}),
+                    json!({"const": [low]}),
+                    json!({"type": "string", "default": null}),
+                ])
+                .unwrap(),
+            5 | 6 => json!({"$ref": "#/$defs/count"}),
+            7 | 8 => {
+                let fields = (0..random.usize(1..4))
+                    .map(|n| (format!("f{n}"), random_schema(random, depth - 1, distinct)));
+                let properties: Map<_, _> = fields.collect();
+                json!({"type": "object", "properties": properties, "required": ["f0"],
+                    "additionalProperties": random.bool(), "maxProperties": random.usize(1..5)})
+            }
+            9 => {
+                let unique = !distinct && random.bool();
+                let item = random_schema(random, depth - 1, distinct || unique);
+                json!({"type": "array", "items": item, "minItems": random.usize(..4), "maxItems": 3, "uniqueItems": unique})
+            }
+            10 => {
+                json!({"type": "object", "minProperties": random.usize(1..3), "additionalProperties": random_schema(random, depth - 1, distinct)})
+            }
+            _ => {
+                json!({"anyOf": [random_schema(random, depth - 1, distinct), random_schema(random, depth - 1, distinct)]})
+            }
+        }
+    }
+
+    #[test]
+    fn values_satisfy_generated_schemas() {
+        for seed in 0..2000 {
+            let mut schema = random_schema(&mut fastrand::Rng::with_seed(seed), 3, false);
+            schema["$defs"] = json!({"count": {"type": "integer", "minimum": 0}});
+            let value = from_schema(&schema);
+            assert!(jsonschema::is_valid(&schema, &value), "seed {seed}: {schema} got {value}");
+        }
     }
 
     #[test]

@@ -16,7 +16,7 @@ use agentprism_sandbox::backend::Answer;
 use agentprism_sandbox::process::{Guarded, Launch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
@@ -38,8 +38,15 @@ pub struct Schema {
 #[derive(Serialize, Deserialize)]
 struct Question {
     schema: Box<RawValue>,
-    /// With none, only the schema itself is checked.
-    answer: Option<Candidates>,
+    subject: Subject,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Subject {
+    SchemaAlone,
+    /// With nothing converted.
+    Value(Box<RawValue>),
+    Answer(Candidates),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,19 +82,28 @@ impl Checker {
             WorkflowError::invalid(format!("agent(): option `schema` is not valid: {problem}"))
         };
         if let Verdict::Invalid(problem) =
-            self.ask(Question { schema: given.to_owned(), answer: None }).await?
+            self.ask(Question { schema: given.to_owned(), subject: Subject::SchemaAlone }).await?
         {
             return Err(invalid(problem));
         }
         let parsed = serde_json::from_str(given.get()).map_err(|error| invalid(error.to_string()));
-        let (as_object, is_wrapped) = object_form::of(parsed?);
+        let (as_object, is_wrapped) = object_form::of(&parsed?);
         Ok(Schema { given: given.to_owned(), as_object, is_wrapped })
     }
 
     pub async fn check(&self, schema: &Schema, answer: &Answer) -> Result<Verdict, WorkflowError> {
         let Answer { text, value } = answer.clone();
         let answer = Candidates { value, is_wrapped: schema.is_wrapped, text };
-        self.ask(Question { schema: schema.given.clone(), answer: Some(answer) }).await
+        self.ask(Question { schema: schema.given.clone(), subject: Subject::Answer(answer) }).await
+    }
+
+    pub async fn check_exactly(
+        &self,
+        schema: &Schema,
+        value: &Value,
+    ) -> Result<Verdict, WorkflowError> {
+        let subject = Subject::Value(to_raw_value(value).unwrap_or_default());
+        self.ask(Question { schema: schema.given.clone(), subject }).await
     }
 
     async fn ask(&self, question: Question) -> Result<Verdict, WorkflowError> {

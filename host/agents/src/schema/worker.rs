@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::coerce::coerce;
 use super::extract::values_in;
 use super::object_form::WRAPPER_KEY;
-use super::{Candidates, Question, Verdict};
+use super::{Candidates, Question, Subject, Verdict};
 
 /// The first argument of the binary when it runs as the schema checker.
 pub const CHECKER_MODE: &str = "__check-schema";
@@ -32,12 +32,16 @@ pub fn serve_checker() -> ExitCode {
     if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn judge(Question { schema, answer }: Question) -> Verdict {
+fn judge(Question { schema, subject }: Question) -> Verdict {
     let schema = serde_json::from_str(schema.get()).unwrap_or_default();
-    match (compile(&schema), answer) {
+    match (compile(&schema), subject) {
         (Err(error), _) => Verdict::Invalid(describe(&error)),
-        (Ok(_), None) => Verdict::Valid(Value::Null),
-        (Ok(validator), Some(answer)) => find_answer(&validator, &answer),
+        (Ok(_), Subject::SchemaAlone) => Verdict::Valid(Value::Null),
+        (Ok(validator), Subject::Value(json)) => match json.get().parse().unwrap_or_default() {
+            value if validator.is_valid(&value) => Verdict::Valid(Value::Null),
+            value => problems(&validator, &value),
+        },
+        (Ok(validator), Subject::Answer(answer)) => find_answer(&validator, &answer),
     }
 }
 
@@ -59,7 +63,13 @@ fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
     };
     let native =
         answer.value.as_deref().and_then(|json| serde_json::from_str(json).ok()).map(unwrap);
-    let mut values: Vec<Value> = native.into_iter().chain(values_in(&answer.text)).collect();
+    // A model that was shown the wrapper may write it out.
+    let written = values_in(&answer.text).into_iter().flat_map(|value| {
+        let is_wrapper =
+            answer.is_wrapped && value.as_object().is_some_and(|fields| fields.len() == 1);
+        [value.get(WRAPPER_KEY).filter(|_| is_wrapper).cloned(), Some(value)]
+    });
+    let mut values: Vec<Value> = native.into_iter().chain(written.flatten()).collect();
     if values.iter().any(json::is_too_deep) {
         return Verdict::Invalid(format!(
             "- it is nested more than {} levels deep",
@@ -76,7 +86,11 @@ fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
     let Some(nearest) = values.iter().max_by_key(|value| value.to_string().len()) else {
         return Verdict::Invalid("- it holds no JSON value".to_owned());
     };
-    let errors = validator.iter_errors(nearest).take(MOST_PROBLEMS);
+    problems(validator, nearest)
+}
+
+fn problems(validator: &Validator, value: &Value) -> Verdict {
+    let errors = validator.iter_errors(value).take(MOST_PROBLEMS);
     Verdict::Invalid(
         errors.map(|error| format!("- {}", describe(&error))).collect::<Vec<_>>().join("\n"),
     )
@@ -98,7 +112,7 @@ mod tests {
 
     fn verdict(schema: &Value, text: &str) -> Verdict {
         let answer = Candidates { value: None, is_wrapped: false, text: text.to_owned() };
-        judge(Question { schema: to_raw_value(schema).unwrap(), answer: Some(answer) })
+        judge(Question { schema: to_raw_value(schema).unwrap(), subject: Subject::Answer(answer) })
     }
 
     fn counter() -> Value {
@@ -174,7 +188,7 @@ mod tests {
     fn a_ref_to_a_file_is_refused() {
         let question = Question {
             schema: to_raw_value(&json!({"$ref": "file:///schema.json"})).unwrap(),
-            answer: None,
+            subject: Subject::SchemaAlone,
         };
         assert!(
             matches!(judge(question), Verdict::Invalid(problem) if problem.contains("schema.json"))

@@ -219,9 +219,10 @@ impl Inbox {
         self.secrets.hide(self.state.lock().turn.messages.back().cloned().unwrap_or_default())
     }
 
-    /// What was last denied in the latest turn.
-    pub fn denied(&self) -> Option<String> {
-        self.state.lock().turn.denied.clone()
+    /// What was last denied in the latest turn, and whether the agent has spoken since.
+    pub fn denied(&self) -> Option<(String, bool)> {
+        let turn = &self.state.lock().turn;
+        Some((turn.denied.clone()?, turn.has_spoken_since_denial))
     }
 
     pub fn warn(&self, message: &str) {

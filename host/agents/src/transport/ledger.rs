@@ -20,6 +20,7 @@ struct State {
     /// Whether this attempt has prompted that session.
     has_begun: bool,
     has_tokens: bool,
+    tool_calls: usize,
 }
 
 impl Ledger {
@@ -29,7 +30,7 @@ impl Ledger {
         earlier: Option<SessionRef>,
         observer: Arc<dyn CallObserver>,
     ) -> Self {
-        let state = State { session: earlier, has_begun: false, has_tokens: false };
+        let state = State { session: earlier, has_begun: false, has_tokens: false, tool_calls: 0 };
         Self { backend, label, observer, state: Mutex::new(state) }
     }
 
@@ -98,6 +99,8 @@ impl Ledger {
 
     /// An agent that speaks or uses a tool has its task.
     pub(super) fn activity(&self, activity: Activity) {
+        self.state.lock().tool_calls +=
+            usize::from(matches!(activity, Activity::Tool { is_new: true, .. }));
         if !matches!(activity, Activity::Other)
             && let Some(session) = self.state.lock().session.as_mut().filter(|s| !s.has_task)
         {
@@ -105,6 +108,10 @@ impl Ledger {
             self.observer.used(TokenUsage::default(), Some(session.clone()));
         }
         self.observer.activity(activity);
+    }
+
+    pub fn tool_calls(&self) -> usize {
+        self.state.lock().tool_calls
     }
 
     pub async fn back_off(&self, delay: Duration, cause: &str) {

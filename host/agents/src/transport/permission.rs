@@ -13,8 +13,6 @@ const MOST_TITLE_BYTES: usize = 500;
 pub struct Rules {
     pub session: SessionContext,
     pub tools: ToolLists,
-    /// Otherwise a list can only narrow what the resolver would allow.
-    pub lists_may_allow: bool,
     /// What agents call the tool that the host injected.
     pub own_tool: Vec<String>,
 }
@@ -27,24 +25,44 @@ pub(super) struct Asked {
 }
 
 impl Rules {
-    /// A title is often the command itself, so its first word can deny a tool but never allow one.
+    /// A tool is matched exactly by its name, and only if it has none by its title or kind. A title is often the
+    /// command itself, so a part of one can deny a tool but never allow it.
     fn decide(&self, tool: &Value) -> Option<Permission> {
-        let [name, kind, title] = ["name", "kind", "title"].map(|field| tool[field].as_str());
-        let first_word = title.and_then(|title| title.split([' ', ':', '(']).next());
-        let lists = |list: &[String], names: &[Option<&str>]| {
-            names.iter().flatten().any(|name| list.iter().any(|n| n.eq_ignore_ascii_case(name)))
+        let vendors = tool["_meta"].as_object().into_iter().flat_map(Map::values);
+        let in_meta = [&tool["_meta"]].into_iter().chain(vendors).map(|meta| &meta["toolName"]);
+        let names: Vec<_> = in_meta.chain([&tool["name"]]).filter_map(Value::as_str).collect();
+        let others: Vec<_> =
+            ["title", "kind"].iter().filter_map(|field| tool[field].as_str()).collect();
+        let exact = if names.is_empty() { &others } else { &names };
+        let lists = |list: &[String]| {
+            exact.iter().any(|name| list.iter().any(|n| n.eq_ignore_ascii_case(name)))
         };
-        let ToolLists { allowed, denied } = &self.tools;
-        if lists(&self.own_tool, &[name.or(title)]) {
+        // Whole words, so that "edit" is not found in "credits".
+        let words = |text: &str| {
+            let text = text.to_lowercase();
+            let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+            format!(" {} ", words.collect::<Vec<_>>().join(" "))
+        };
+        let resembles = |list: &[String], parts: &[&str]| {
+            let mut parts = parts.iter().map(|part| words(part));
+            parts.any(|part| {
+                list.iter().map(|n| words(n)).any(|n| n.contains(&part) || part.contains(&n))
+            })
+        };
+        let ToolLists { allowed, denied, may_allow } = &self.tools;
+        if lists(&self.own_tool) {
             Some(Permission::Allow)
-        } else if lists(denied, &[name, kind, title, first_word]) {
+        } else if lists(denied) {
             Some(Permission::Deny)
-        } else if lists(allowed, &[name.or(title), kind]) {
-            self.lists_may_allow.then_some(Permission::Allow)
-        } else if allowed.is_empty() || (name.is_none() && lists(allowed, &[first_word])) {
-            None
+        } else if lists(allowed) {
+            may_allow.then_some(Permission::Allow)
+        } else if resembles(denied, &names)
+            || resembles(denied, &others)
+            || !(allowed.is_empty() || resembles(allowed, exact))
+        {
+            Some(Permission::Deny)
         } else {
-            Some(Permission::Deny)
+            None
         }
     }
 }
@@ -67,7 +85,9 @@ pub(super) async fn answer(inbox: &Inbox, Asked { tool_call, options }: Asked) -
     let option = permission.as_ref().and_then(|permission| permission.among(&request.options));
     if permission.is_some() && !option.is_some_and(PermissionOption::allows) {
         inbox.ledger.denied(&request.title);
-        inbox.with_turn(|turn| turn.denied = Some(request.title.clone()));
+        inbox.with_turn(|turn| {
+            (turn.denied, turn.has_spoken_since_denial) = (Some(request.title.clone()), false)
+        });
     }
     option.map_or_else(
         cancelled,
@@ -85,9 +105,9 @@ mod tests {
 
     fn decide(allowed: &[&str], denied: &[&str], tool: Value) -> Option<Permission> {
         let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
-        let tools = ToolLists { allowed: owned(allowed), denied: owned(denied) };
+        let tools = ToolLists { allowed: owned(allowed), denied: owned(denied), may_allow: true };
         let (session, own_tool) = (SessionContext::default(), owned(&["server_Tool"]));
-        Rules { session, tools, lists_may_allow: true, own_tool }.decide(&tool)
+        Rules { session, tools, own_tool }.decide(&tool)
     }
 
     #[test]
@@ -95,7 +115,12 @@ mod tests {
         let bash = || json!({"name": "Bash", "kind": "execute", "title": "ls"});
         assert_eq!(decide(&[], &[], bash()), None);
         assert_eq!(decide(&["bash"], &[], bash()), Some(Permission::Allow));
-        assert_eq!(decide(&["Bash"], &["execute"], bash()), Some(Permission::Deny));
+        assert_eq!(decide(&["Bash"], &["bash"], bash()), Some(Permission::Deny));
+        assert_eq!(
+            decide(&["read"], &[], json!({"_meta": {"a": {"toolName": "Read"}}})),
+            Some(Permission::Allow)
+        );
+        assert_eq!(decide(&[], &["push"], json!({"title": "git push"})), Some(Permission::Deny));
         assert_eq!(decide(&["Read"], &[], bash()), Some(Permission::Deny));
         assert_eq!(
             decide(&["Read"], &[], json!({"title": "server_Tool"})),

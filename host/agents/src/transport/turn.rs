@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 /// Of the messages and of the notifications, only the latest are kept.
 const MOST_KEPT: usize = 256;
-const TOOL_FIELDS: [&str; 4] = ["name", "title", "kind", "rawInput"];
+const TOOL_FIELDS: [&str; 6] = ["name", "title", "kind", "status", "rawInput", "_meta"];
 
 #[derive(Default)]
 pub struct Turn {
@@ -21,6 +21,7 @@ pub struct Turn {
     open_tools: HashMap<String, Map<String, Value>>,
     /// The title of the last request that was denied.
     pub denied: Option<String>,
+    pub has_spoken_since_denial: bool,
 }
 
 /// The newest item alone is larger than the bound.
@@ -34,6 +35,7 @@ impl Turn {
         id: &Value,
         most_bytes: usize,
     ) -> Result<bool, Overflow> {
+        self.has_spoken_since_denial |= !text.trim().is_empty();
         let continues = self.growing.as_ref().is_some_and(|last| id.is_null() || id == last);
         match self.messages.back_mut().filter(|_| continues) {
             Some(message) => message.push_str(text),
@@ -71,7 +73,10 @@ impl Turn {
             self.open_tools.remove(id);
         } else if self.open_tools.contains_key(id) || (is_new && self.open_tools.len() < MOST_KEPT)
         {
-            given.retain(|_, value| value.to_string().len() <= MOST_INPUT_BYTES);
+            given
+                .values_mut()
+                .filter(|value| value.to_string().len() > MOST_INPUT_BYTES)
+                .for_each(|large| *large = Value::Null);
             self.open_tools.entry(id.to_owned()).or_default().extend(given);
         }
     }
@@ -81,8 +86,13 @@ impl Turn {
         last.or(self.open_tools.get(id)).cloned().unwrap_or_default()
     }
 
+    /// A tool call is announced with an empty input while the model is still writing that.
     pub fn is_in_tool(&self) -> bool {
-        !self.open_tools.is_empty()
+        let is_unwritten = |tool: &Map<String, Value>| {
+            tool.get("status").is_some_and(|status| status == "pending")
+                && tool.get("rawInput").and_then(Value::as_object).is_some_and(Map::is_empty)
+        };
+        !self.open_tools.values().all(is_unwritten)
     }
 
     /// The last thing that the agent sent, if that was a message.

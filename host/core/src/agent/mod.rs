@@ -17,7 +17,7 @@ pub use self::permission::{
     AnswerChannel, Elicitation, PendingPermission, Permission, PermissionOption, PermissionRequest,
     PermissionResolver, ShownRequest, Unattended,
 };
-pub use self::request::{AgentCall, Effort, Image, OptionValue, Prompt, Setup, ToolLists};
+pub use self::request::{AgentCall, Effort, Image, OptionValue, Prompt, Routing, Setup, ToolLists};
 pub use self::session::{AgentSession, LoadedTurn, Opening, SessionHost, Steering};
 use crate::WorkflowError;
 use crate::pause::Pause;
@@ -44,6 +44,9 @@ pub trait AgentRunner: Send + Sync {
 pub enum CallError {
     #[error(transparent)]
     Failed(#[from] WorkflowError),
+    /// The agent refused the model, and was sent no prompt.
+    #[error(transparent)]
+    NoSuchModel(WorkflowError),
     /// No call can get past this now. The call is unfinished, and the script is not told.
     #[error("{}", .0.message)]
     Paused(Pause),

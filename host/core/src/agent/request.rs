@@ -23,6 +23,19 @@ pub struct AgentCall {
     pub preamble: Vec<String>,
     #[serde(flatten)]
     pub prompt: Prompt,
+    #[serde(skip)]
+    pub routing: Routing,
+}
+
+/// How the script arrived at a call's backend and model, for reports.
+#[derive(Clone, Debug, Default)]
+pub struct Routing {
+    pub phase: Option<String>,
+    pub tier: Option<String>,
+    /// The model spec that applied, if any did.
+    pub spec: Option<String>,
+    /// Another model stands in if the agent lacks this one.
+    pub has_fallback: bool,
 }
 
 /// All that holds for the whole of a session.
@@ -66,13 +79,17 @@ pub struct Setup {
 }
 
 /// Which tools the agent is given permission for, when it asks. Names ignore case.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ToolLists {
     /// With none, any.
     #[serde(rename = "tools", skip_serializing_if = "Vec::is_empty")]
     pub allowed: Vec<String>,
     #[serde(rename = "disallowedTools", skip_serializing_if = "Vec::is_empty")]
     pub denied: Vec<String>,
+    /// The lists are the user's own. Otherwise they can only narrow what the resolver would allow.
+    #[serde(rename = "toolsMayAllow", skip_serializing_if = "std::ops::Not::not")]
+    pub may_allow: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -13,10 +13,15 @@ pub use backends::{BackendConfig, is_backend_name};
 pub use environment::Environment;
 pub use limits::Limits;
 
+use crate::file::{self, Unreadable};
 use crate::text::without_bom;
+
+const MOST_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
     #[error("{name}: {problem}")]
@@ -33,6 +38,7 @@ impl ConfigError {
 pub struct Config {
     /// What agents inherit.
     pub environment: Environment,
+    pub home: PathBuf,
     pub store_root: PathBuf,
     pub cache_dir: PathBuf,
     pub default_backend: Option<String>,
@@ -59,7 +65,7 @@ impl Config {
         let path = folder.join("config.toml");
         let in_file = |problem| ConfigError::File { path: path.clone(), problem };
 
-        let file = read(&path).map_err(in_file)?;
+        let file = read(&path)?;
         let mut backends = backends::normalise(file.backends, &folder, &home).map_err(in_file)?;
         backends::apply_environment(&mut backends, &environment, &home)?;
         let default_backend = environment.text("AGENTPRISM_DEFAULT_BACKEND")?.map(str::to_owned);
@@ -74,14 +80,17 @@ impl Config {
             limits: file.limits.with_environment(&environment)?,
             trusts_scripts: environment.flag("AGENTPRISM_ALLOW_SCRIPT_BACKENDS")?,
             environment,
+            home,
         })
     }
 }
 
-fn read(path: &Path) -> Result<ConfigFile, String> {
-    match std::fs::read_to_string(path) {
-        Ok(text) => toml::from_str(without_bom(&text)).map_err(|e| e.to_string().trim_end().into()),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(ConfigFile::default()),
-        Err(error) => Err(error.to_string()),
+fn read(path: &Path) -> Result<ConfigFile, ConfigError> {
+    if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
+        return Ok(ConfigFile::default());
     }
+    let text = file::read(path, MOST_FILE_BYTES)?;
+    let problem = |error: toml::de::Error| error.to_string().trim_end().to_owned();
+    toml::from_str(without_bom(&text))
+        .map_err(|error| ConfigError::File { path: path.to_owned(), problem: problem(error) })
 }

@@ -1,5 +1,6 @@
 //! The task of one live call: a question to a person, or an agent's attempts and their worktree.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::calls::{AgentWork, Call, Work};
 use super::watch::{Halt, Watch};
+use crate::routing::Route;
 use crate::worktree;
 
 /// What all calls of one run share.
@@ -31,6 +33,8 @@ pub struct Context {
     pub usage: Mutex<TokenUsage>,
     /// From now on, a call that would have to wait is unfinished.
     pub pausing: CancellationToken,
+    /// Each backend and model that an agent has refused.
+    lacking: Mutex<HashSet<(String, String)>>,
 }
 
 impl Context {
@@ -43,8 +47,18 @@ impl Context {
         permissions: Arc<dyn PermissionResolver>,
         checkpoints: Option<Arc<dyn CheckpointHandler>>,
     ) -> Self {
-        let (usage, pausing) = (Mutex::new(usage), CancellationToken::new());
-        Self { run: run.clone(), store, writer, runner, permissions, checkpoints, usage, pausing }
+        let (usage, (pausing, lacking)) = (Mutex::new(usage), Default::default());
+        Self {
+            run: run.clone(),
+            store,
+            writer,
+            runner,
+            permissions,
+            checkpoints,
+            usage,
+            pausing,
+            lacking,
+        }
     }
 }
 
@@ -57,7 +71,9 @@ pub enum CallEnd {
 impl From<CallError> for CallEnd {
     fn from(error: CallError) -> Self {
         match error {
-            CallError::Failed(error) => Self::Settled(Source::Agent, Err(error)),
+            CallError::Failed(error) | CallError::NoSuchModel(error) => {
+                Self::Settled(Source::Agent, Err(error))
+            }
             CallError::Paused(pause) => Self::Unfinished(Some(pause)),
         }
     }
@@ -88,20 +104,20 @@ pub async fn run(call: Call, watch: Arc<Watch>) -> (CallEnd, Option<String>) {
             in_worktree(&call, work, &watch).await.unwrap_or_else(|error| (error.into(), None))
         }
         Work::Agent(work) => {
-            (watch.unless_halted(attempts(&work.call, work.retries, session, &watch)).await, None)
+            (watch.unless_halted(attempts(&work.call, work, session, &watch)).await, None)
         }
     }
 }
 
 async fn attempts(
     call: &AgentCall,
-    most_retries: u32,
+    work: &AgentWork,
     mut session: Option<SessionRef>,
     watch: &Arc<Watch>,
 ) -> CallEnd {
-    let mut retries = 0;
+    let (mut retries, most_retries) = (0, work.retries);
     loop {
-        match watch.context.runner.run(call, session.take(), watch.clone()).await {
+        match attempt(call, work.fallback.as_ref(), session.take(), watch).await {
             Ok(value) => return CallEnd::Settled(Source::Agent, Ok(value)),
             Err(CallError::Failed(error)) if error.recoverable && retries < most_retries => {
                 retries += 1;
@@ -113,6 +129,36 @@ async fn attempts(
             Err(error) => return error.into(),
         }
     }
+}
+
+/// Only the agent can say whether it has a model, and it is asked once in each execution.
+async fn attempt(
+    call: &AgentCall,
+    fallback: Option<&Route>,
+    session: Option<SessionRef>,
+    watch: &Arc<Watch>,
+) -> Result<Value, CallError> {
+    let Context { runner, lacking, .. } = &*watch.context;
+    let Some(Route { backend, model }) = fallback.cloned() else {
+        return runner.run(call, session, watch.clone()).await;
+    };
+    let wanted = (call.setup.backend.clone(), call.setup.model.clone().unwrap_or_default());
+    if !lacking.lock().contains(&wanted) {
+        match runner.run(call, session.clone(), watch.clone()).await {
+            Err(CallError::NoSuchModel(_)) => lacking.lock().insert(wanted.clone()),
+            result => return result,
+        };
+    }
+    let stand_in = model.as_ref().map_or(format!("the default model of \"{backend}\""), |model| {
+        format!("{backend}/{model}")
+    });
+    watch.note(&format!(
+        "backend \"{}\" has no model \"{}\", so {stand_in} stands in",
+        wanted.0, wanted.1
+    ));
+    let mut call = call.clone();
+    (call.setup.backend, call.setup.model) = (backend, model);
+    runner.run(&call, session, watch.clone()).await
 }
 
 async fn ask(checkpoint: &Checkpoint, context: &Context) -> CallEnd {
@@ -165,30 +211,40 @@ async fn in_worktree(
         let mut change = vec![Change::Worktree(call.info.index, Box::new(tree.clone()))];
         context.writer.write(&mut change, Durability::Written).await.map_err(unstored)
     };
+    let in_place = async || {
+        (
+            watch.unless_halted(attempts(&work.call, work, call.plan.session.clone(), watch)).await,
+            None,
+        )
+    };
     let earlier = call.plan.worktree.clone().unwrap_or_default();
     let earlier =
         context.store.read(move |reader| reader.worktree(&earlier)).await.map_err(unstored)?;
     let mut tree = match earlier {
         Some(earlier) => Worktree { state: WorktreeState::Open, ..earlier },
-        None => {
-            let (tree, warning) = worktree::plan(
-                &context.run,
-                &call.info,
-                &work.call.setup.cwd,
-                call.plan.base.clone(),
-            )
-            .await?;
-            warning.inspect(|warning| watch.note(warning));
-            tree
-        }
+        None => match worktree::plan(
+            &context.run,
+            &call.info,
+            &work.call.setup.cwd,
+            call.plan.base.clone(),
+        )
+        .await
+        {
+            Ok((tree, warning)) => {
+                warning.inspect(|warning| watch.note(warning));
+                tree
+            }
+            Err(error) if context.run.mock => {
+                watch.note(&format!("a real run would fail here: {error}"));
+                return Ok(in_place().await);
+            }
+            Err(error) => return Err(error.into()),
+        },
     };
-    let mut session = call.plan.session.clone();
     if context.run.mock {
-        return Ok((
-            watch.unless_halted(attempts(&work.call, work.retries, session, watch)).await,
-            None,
-        ));
+        return Ok(in_place().await);
     }
+    let mut session = call.plan.session.clone();
     save(&tree).await?;
     if worktree::ensure(&tree, session.is_some()).await? && session.take().is_some() {
         watch.note(&format!(
@@ -199,7 +255,7 @@ async fn in_worktree(
 
     let mut inside = AgentCall::clone(&work.call);
     inside.setup.cwd.clone_from(&tree.path);
-    let end = watch.unless_halted(attempts(&inside, work.retries, session, watch)).await;
+    let end = watch.unless_halted(attempts(&inside, work, session, watch)).await;
     if matches!(end, CallEnd::Unfinished(_)) && !watch.is_abandoned() {
         return Ok((end, None));
     }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::reuse::Lineage;
+use crate::routing::Route;
 
 #[derive(Clone)]
 pub struct Call {
@@ -38,6 +39,9 @@ pub enum Work {
 pub struct AgentWork {
     pub call: Arc<AgentCall>,
     pub in_worktree: bool,
+    /// The first paragraph of its preamble is the role from its definition.
+    pub has_role: bool,
+    pub fallback: Option<Route>,
     pub retries: u32,
     pub may_reuse: bool,
 }
@@ -66,8 +70,7 @@ impl Call {
 
     /// Its journal entry, with no outcome or place yet.
     pub fn entry(&self, source: Source) -> JournalEntry {
-        let (request, call) = (self.request, Some(self.info.index));
-        JournalEntry { seq: 0, request, call, source, reused: None, error: None, value: None }
+        JournalEntry::new(self.request, Some(self.info.index), source)
     }
 }
 
@@ -95,8 +98,8 @@ impl Work {
     pub fn identity(&self) -> String {
         let (prompt, mut rest) = match self {
             Self::Checkpoint(c) => (&c.prompt, json!({"checkpoint": c.kind, "choices": c.choices})),
-            Self::Agent(AgentWork { call, in_worktree, .. }) => {
-                let AgentCall { setup: call, prompt, .. } = &**call;
+            Self::Agent(AgentWork { call, in_worktree, has_role, fallback, .. }) => {
+                let AgentCall { setup: call, prompt, preamble, .. } = &**call;
                 let schema =
                     call.schema.as_ref().and_then(|schema| schema.get().parse::<Value>().ok());
                 let mut rest = json!({
@@ -109,9 +112,20 @@ impl Work {
                                    "cwd": call.cwd.to_string_lossy(),
                                    "worktree": in_worktree,
                                });
-                for (key, list) in
-                    [("images", json!(prompt.images)), ("mcpServers", json!(call.mcp_servers))]
-                {
+                let stand_in = fallback
+                    .iter()
+                    .filter(|route| route.model.is_some() || route.backend != call.backend);
+                for (key, list) in [
+                    ("images", json!(prompt.images)),
+                    ("mcpServers", json!(call.mcp_servers)),
+                    ("role", json!(preamble[..usize::from(*has_role)])),
+                    ("tools", json!(call.tools.allowed)),
+                    ("disallowedTools", json!(call.tools.denied)),
+                    (
+                        "fallback",
+                        stand_in.map(|route| json!([route.backend, route.model])).collect(),
+                    ),
+                ] {
                     if list != json!([]) {
                         rest[key] = list;
                     }

@@ -5,19 +5,21 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::{AgentCall, Prompt, Setup};
+use agentprism_core::agent::{AgentCall, Prompt, Routing, Setup};
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::run::RunLimits;
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use agentprism_sandbox::script::{Request, RequestKind};
-use agentprism_store::{CallRecord, History, JournalEntry, RunRecord};
+use agentprism_store::{CallRecord, History, RunRecord};
+use serde::Deserialize;
 use serde_json::value::to_raw_value;
 
 use super::calls::{AgentWork, Call, Work};
 use super::reuse::Lineage;
+use super::sources::Target;
 use crate::options::{self, AgentOptions, Parsed};
-use crate::routing::Router;
+use crate::routing::{Meta, Routed, Router};
 
 /// Roughly what a waiting request costs the host beyond its own text.
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
@@ -28,10 +30,27 @@ pub enum Taken {
         is_new: bool,
         warnings: Vec<String>,
     },
+    Timer {
+        millis: u64,
+    },
+    Child(Target),
     /// It takes no call index.
     Refused(WorkflowError),
-    /// The journal holds its refusal.
-    RefusedBefore,
+    /// It is no call, and the journal holds its outcome.
+    Journaled,
+}
+
+/// A request that the script waits for.
+pub struct Waiting {
+    pub kind: RequestKind,
+    pub label: Option<String>,
+    bytes: usize,
+}
+
+/// The run's script, or one start of a child workflow.
+struct Program {
+    meta: Arc<Meta>,
+    phase: Option<String>,
 }
 
 pub struct Intake {
@@ -39,41 +58,44 @@ pub struct Intake {
     router: Router,
     cwd: PathBuf,
     limits: RunLimits,
-    phase: Option<String>,
+    programs: HashMap<u32, Program>,
     calls: u32,
     /// By request.
     recorded: HashMap<u32, CallRecord>,
-    refused: HashSet<u32>,
-    /// The label and size of each request that the script waits for.
-    waiting: HashMap<u32, (Option<String>, usize)>,
+    journaled: HashSet<u32>,
+    waiting: HashMap<u32, Waiting>,
     held_bytes: usize,
 }
 
 impl Intake {
     pub fn new(router: Router, run: &RunRecord, history: History) -> Self {
-        let first = router.meta.phases.iter().flatten().next();
         Self {
-            phase: first.and_then(|phase| options::name(&phase.title)),
+            programs: HashMap::new(),
             run: run.id.clone(),
             router,
             cwd: run.project_dir.clone().into(),
             limits: run.limits,
             calls: 0,
             recorded: history.calls.into_iter().map(|call| (call.request, call)).collect(),
-            refused: history.refused.into_iter().collect(),
+            journaled: history.journaled.into_iter().collect(),
             waiting: HashMap::new(),
             held_bytes: 0,
         }
     }
 
-    pub fn phase(&self) -> Option<&str> {
-        self.phase.as_deref()
+    /// Returns the phase that it starts in.
+    pub fn begin(&mut self, program: u32, meta: Arc<Meta>) -> Option<String> {
+        let phase =
+            meta.phases.iter().flatten().next().and_then(|phase| options::name(&phase.title));
+        self.programs.insert(program, Program { meta, phase: phase.clone() });
+        phase
     }
 
-    /// Returns the title if the run was in another phase.
-    pub fn enter_phase(&mut self, title: &str) -> Option<&str> {
-        let earlier = std::mem::replace(&mut self.phase, options::name(title));
-        self.phase().filter(|&title| Some(title) != earlier.as_deref())
+    /// Returns the title if the program was in another phase.
+    pub fn enter_phase(&mut self, program: u32, title: &str) -> Option<String> {
+        let phase = options::name(title);
+        let earlier = std::mem::replace(&mut self.programs.get_mut(&program)?.phase, phase.clone());
+        phase.filter(|title| Some(title) != earlier.as_ref())
     }
 
     /// The memory that the waiting requests take.
@@ -94,16 +116,14 @@ impl Intake {
         };
         let bytes = request.input.len() + REQUEST_OVERHEAD_BYTES;
         self.held_bytes += bytes;
-        self.waiting.insert(request.id, (label, bytes));
+        self.waiting.insert(request.id, Waiting { kind: request.kind, label, bytes });
         Ok(taken)
     }
 
-    /// Returns the label of the entry's call.
-    pub fn settle(&mut self, entry: &JournalEntry) -> Result<Option<String>, WorkflowError> {
-        let (label, bytes) =
-            self.waiting.remove(&entry.request).ok_or_else(|| diverged(entry.request))?;
-        self.held_bytes -= bytes;
-        Ok(label)
+    pub fn settle(&mut self, request: u32) -> Result<Waiting, WorkflowError> {
+        let waiting = self.waiting.remove(&request).ok_or_else(|| diverged(request))?;
+        self.held_bytes -= waiting.bytes;
+        Ok(waiting)
     }
 
     /// What was decided before a resume stands, though the limits may have changed since.
@@ -113,16 +133,22 @@ impl Intake {
         after: usize,
         lineage: Lineage,
     ) -> Result<Taken, WorkflowError> {
-        if self.refused.remove(&request.id) {
-            return Ok(Taken::RefusedBefore);
+        if self.journaled.remove(&request.id) {
+            return Ok(Taken::Journaled);
         }
         let recorded = self.recorded.remove(&request.id);
+        let program = self.programs.get(&request.program).ok_or_else(|| diverged(request.id))?;
         let made = match request.kind {
-            RequestKind::Agent => options::agent(&request.input).map(|parsed| self.agent(parsed)),
-            RequestKind::Checkpoint => {
-                options::checkpoint(&request.input).map(|parsed| self.checkpoint(parsed))
+            RequestKind::Agent => {
+                options::agent(&request.input).and_then(|parsed| self.agent(program, parsed))
             }
-            _ => Err("this host serves only agent and checkpoint requests".to_owned()),
+            RequestKind::Checkpoint => {
+                options::checkpoint(&request.input).map(|parsed| self.checkpoint(program, parsed))
+            }
+            _ => match not_a_call(request) {
+                Ok(taken) if recorded.is_none() => return Ok(taken),
+                other => Err(other.err().unwrap_or_default()),
+            },
         };
         let (info, work, warnings) = match made {
             Err(_) if recorded.is_some() => return Err(diverged(request.id)),
@@ -156,17 +182,26 @@ impl Intake {
 
     fn agent(
         &self,
-        Parsed { prompt, options, warnings }: Parsed<AgentOptions>,
-    ) -> (CallInfo, Work, Vec<String>) {
-        let phase = options.phase.or_else(|| self.phase.clone());
+        program: &Program,
+        parsed: Parsed<AgentOptions>,
+    ) -> Result<(CallInfo, Work, Vec<String>), String> {
+        let Parsed { prompt, options, mut warnings } = parsed;
+        let phase = options.phase.clone().or_else(|| program.phase.clone());
+        let routed = self.router.route(&options, &program.meta, phase.as_deref());
+        let Routed { route, spec, fallback, definition, warnings: of_routing } =
+            routed.map_err(|problem| format!("agent(): {problem}"))?;
+        warnings.extend(of_routing);
+        let in_worktree = options.isolation.is_some() || definition.in_worktree;
+        let role = Some(definition.role).filter(|role| !role.is_empty());
         let label = options.label.unwrap_or_else(|| match &phase {
             Some(phase) => format!("{phase} agent {}", self.calls + 1),
             None => format!("agent {}", self.calls + 1),
         });
-        let route = self.router.route(options.model.as_deref(), phase.as_deref());
+        let has_role = role.is_some();
         let preamble = [
+            role,
             phase.as_ref().map(|phase| format!("Workflow phase: {phase}")),
-            options.isolation.map(|_| "Requested isolation: worktree".to_owned()),
+            in_worktree.then(|| "Requested isolation: worktree".to_owned()),
             Some(format!("Task label: {label}")),
         ];
         let setup = Setup {
@@ -180,28 +215,43 @@ impl Intake {
             cwd: self.cwd.join(options.cwd.unwrap_or_default()).components().collect(),
             mcp_servers: options.mcp_servers,
             meta: options.meta,
+            tools: definition.tools,
             timeout_ms: options.timeout_ms.and_then(|limit| limit.0),
             stall_ms: options.stall_ms.and_then(|limit| limit.0),
             run: Some(self.run.clone()),
             ..Setup::default()
         };
         let prompt = Prompt { text: prompt, images: options.images, meta: options.prompt_meta };
-        let call = AgentCall { setup, preamble: preamble.into_iter().flatten().collect(), prompt };
+        let routing = Routing {
+            phase: phase.clone(),
+            tier: options.tier,
+            spec,
+            has_fallback: fallback.is_some(),
+        };
+        let call = AgentCall {
+            setup,
+            preamble: preamble.into_iter().flatten().collect(),
+            prompt,
+            routing,
+        };
         let retries = options.retries.map(|retries| (retries as u32).min(RunLimits::MOST_RETRIES));
         let work = AgentWork {
             call: Arc::new(call),
-            in_worktree: options.isolation.is_some(),
+            in_worktree,
+            has_role,
+            fallback,
             retries: retries.unwrap_or(self.limits.agent_retries),
             may_reuse: options.reuse.unwrap_or(true),
         };
         let (index, backend) = (CallIndex(self.calls), Some(route.backend));
         let info =
             CallInfo { index, kind: CallKind::Agent, label, phase, backend, model: route.model };
-        (info, Work::Agent(work), warnings)
+        Ok((info, Work::Agent(work), warnings))
     }
 
     fn checkpoint(
         &self,
+        program: &Program,
         Parsed { prompt, options, warnings }: Parsed<Checkpoint>,
     ) -> (CallInfo, Work, Vec<String>) {
         let info = CallInfo {
@@ -209,7 +259,7 @@ impl Intake {
             kind: CallKind::Checkpoint,
             label: options::name(prompt.trim().lines().next().unwrap_or_default())
                 .unwrap_or_default(),
-            phase: self.phase.clone(),
+            phase: program.phase.clone(),
             backend: None,
             model: None,
         };
@@ -217,7 +267,25 @@ impl Intake {
     }
 }
 
-fn diverged(request: u32) -> WorkflowError {
+fn not_a_call(request: &Request) -> Result<Taken, String> {
+    #[derive(Deserialize)]
+    struct Timer {
+        ms: u64,
+    }
+    match request.kind {
+        RequestKind::Timer => {
+            let Timer { ms } = serde_json::from_str(&request.input).map_err(|error| error.to_string())?;
+            Ok(Taken::Timer { millis: ms })
+        }
+        RequestKind::Workflow if request.program != 0 => Err("workflow(): a child workflow cannot start another".to_owned()),
+        RequestKind::Workflow => serde_json::from_str(&request.input).map(Taken::Child).map_err(|_| {
+            "workflow() takes a saved name, a script's text or { scriptPath }, and then its args".to_owned()
+        }),
+        _ => Err("this host does not serve that kind of request".to_owned()),
+    }
+}
+
+pub fn diverged(request: u32) -> WorkflowError {
     let message = format!(
         "the replay does not match the journal at request {request}. Resume the run again to \
          start a new attempt, which reuses every result that still fits"

@@ -15,6 +15,8 @@ mod questions;
 mod recorder;
 mod reuse;
 mod scheduler;
+mod sources;
+mod timers;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -31,9 +33,10 @@ use agentprism_core::run::{Control, Ending};
 use agentprism_core::text::{self, counted};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::script::{
-    Completion, Effect, Failure, Halted, Request, ScriptRuntime, Workflow,
+    Budget, Completion, Effect, Failure, Halted, Position, Request, RequestKind, ScriptRuntime,
+    Workflow,
 };
-use agentprism_store::{Durability, JournalEntry, RunRecord, Store, StoreError};
+use agentprism_store::{Change, Durability, JournalEntry, RunRecord, Store, StoreError};
 use serde::de::IgnoredAny;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -44,7 +47,9 @@ use self::intake::{Intake, Taken};
 use self::recorder::Recorder;
 use self::reuse::Matcher;
 use self::scheduler::Scheduler;
-use crate::routing::Router;
+use self::sources::{Sources, Target};
+use self::timers::Timers;
+use crate::routing::{Meta, Router};
 use crate::script::Source;
 use crate::{Admitted, script_limits};
 
@@ -64,7 +69,8 @@ struct Run {
     record: RunRecord,
     store: Store,
     limits: Limits,
-    source: Source,
+    sources: Sources,
+    timers: Timers,
     intake: Intake,
     matcher: Matcher,
     scheduler: Scheduler,
@@ -72,6 +78,8 @@ struct Run {
     controls: mpsc::Receiver<Control>,
     /// The calls that the script has made and that have no plan yet, by request.
     fresh: BTreeMap<u32, Call>,
+    /// The child workflows that the script waits for, each with its request.
+    unloaded: Vec<(u32, Target, Option<Position>)>,
     /// Refusals that are not yet journaled.
     refused: Vec<JournalEntry>,
     /// How many times in a row the script has been given nothing but refusals.
@@ -111,10 +119,24 @@ impl Admitted {
             store.read(move |reader| Ok((reader.admission(&run)?, reader.history(&run)?))).await?;
         let mut recorder = Recorder::new(writer.clone(), links.events, limits, &record, &history);
         warnings.into_iter().for_each(|warning| recorder.warn(warning));
-        let router = match Router::new(&admission.pins) {
-            Ok(router) => router,
+        let source = Source::new(&admission.script_name, &admission.script);
+        let workflow = Workflow {
+            source: source.text.clone(),
+            args: admission.args,
+            cwd: record.project_dir.clone(),
+            dialect: record.dialect.to_string(),
+            budget: Budget { total: admission.pins.budget, spent: 0 },
+        };
+        let (project, folders) =
+            (record.project_dir.clone().into(), admission.pins.workflow_folders.clone());
+        let mut sources = Sources::new(source, project, folders, runtime.clone(), limits);
+        let added =
+            std::mem::take(&mut history.sources).iter().try_for_each(|child| sources.add(child));
+        let meta = match added.and_then(|()| Meta::new(&admission.pins.meta)) {
+            Ok(meta) => meta,
             Err(error) => return recorder.end(Ending::Failed(error), history.usage).await,
         };
+        let router = Router { pins: admission.pins, dialect: record.dialect };
 
         let can_ask = links.checkpoints.is_some();
         let context = Context::new(
@@ -128,15 +150,11 @@ impl Admitted {
         );
         let (requests, controls) = mpsc::channel(64);
         let stopped = control::watch(store.clone(), record.id.clone(), requests);
-        let source = Source::new(&admission.script_name, &admission.script);
-        let workflow = Workflow {
-            source: source.text.clone(),
-            args: admission.args,
-            cwd: record.project_dir.clone(),
-        };
         let mut run = Run {
             matcher: Matcher::new(&record, std::mem::take(&mut history.candidates), can_ask),
             scheduler: Scheduler::new(context, record.limits.concurrency),
+            timers: Timers::new(record.mock, std::mem::take(&mut history.timers)),
+            unloaded: Vec::new(),
             replay_length: history.journal_entries,
             intake: Intake::new(router, &record, history),
             fresh: BTreeMap::new(),
@@ -147,7 +165,7 @@ impl Admitted {
             record,
             store,
             limits,
-            source,
+            sources,
             recorder,
             controls,
         };
@@ -155,7 +173,7 @@ impl Admitted {
             biased;
             () = links.shutdown.cancelled() => Ending::Paused(Pause::interrupted()),
             () = stopped => Ending::Stopped,
-            result = run.drive(&runtime, workflow) => match result {
+            result = run.drive(&runtime, workflow, meta) => match result {
                 Ok(result) => Ending::Completed(result),
                 Err(Break::Failed(error)) => Ending::Failed(error),
                 Err(Break::Paused(pause)) => Ending::Paused(pause),
@@ -171,10 +189,9 @@ impl Run {
         &mut self,
         runtime: &ScriptRuntime,
         workflow: Workflow,
+        meta: Meta,
     ) -> Result<Option<String>, Break> {
-        if let Some(first) = self.intake.phase() {
-            self.recorder.phase(first.to_owned())?;
-        }
+        self.begin(0, Arc::new(meta))?;
         let script = runtime.instantiate(script_limits(&self.limits)).await;
         let mut script = script.map_err(|halted| self.halted(halted))?;
         let mut flow = self.apply(script.start(&workflow).await).await?;
@@ -189,7 +206,7 @@ impl Run {
                 ready = self.next_outcomes().await?.into_iter();
                 continue;
             };
-            let label = self.intake.settle(&entry)?;
+            let waiting = self.intake.settle(entry.request)?;
             self.fresh.remove(&entry.request);
             self.matcher.delivered(&entry);
             self.delivered += 1;
@@ -199,16 +216,27 @@ impl Run {
                     code: error.code.to_string(),
                     message: error.message.clone(),
                     recoverable: error.recoverable,
-                    agent_label: label,
+                    agent_label: waiting.label,
                 });
-            let value = entry.value.unwrap_or_default();
-            flow = self
-                .apply(script.settle(entry.request, failure.as_ref().map_or(Ok(&value), Err)).await)
-                .await?;
+            let mut value = entry.value.unwrap_or_default();
+            if matches!(waiting.kind, RequestKind::Workflow) && failure.is_none() {
+                let child = self.sources.hand_over(&value);
+                let (given, meta) = child.ok_or_else(|| intake::diverged(entry.request))?;
+                self.begin(entry.request + 1, meta)?;
+                value = given.into();
+            }
+            let budget = Budget { total: entry.budget.total, spent: entry.budget.spent };
+            let step =
+                script.settle(entry.request, failure.as_ref().map_or(Ok(&value), Err), budget);
+            flow = self.apply(step.await).await?;
             if let (None, Some(refusal)) = (entry.call, entry.error) {
                 self.warn_of_refusal(&refusal);
             }
         }
+    }
+
+    fn begin(&mut self, program: u32, meta: Arc<Meta>) -> Result<(), WorkflowError> {
+        self.intake.begin(program, meta).map_or(Ok(()), |first| self.recorder.phase(first))
     }
 
     async fn apply(
@@ -216,25 +244,35 @@ impl Run {
         step: Result<Vec<Effect>, Halted>,
     ) -> Result<ControlFlow<Option<String>>, Break> {
         let mut flow = ControlFlow::Continue(());
+        self.timers.tick();
         for (count, effect) in step.map_err(|halted| self.halted(halted))?.into_iter().enumerate() {
             match effect {
                 Effect::Request(request) => self.request(&request)?,
-                Effect::Phase(title) => {
-                    if let Some(title) = self.intake.enter_phase(&title) {
-                        self.recorder.phase(title.to_owned())?;
+                Effect::Withdraw(request) => {
+                    if self.timers.clear(request) {
+                        self.intake.settle(request)?;
+                    }
+                }
+                Effect::Phase(phase) => {
+                    if let Some(title) = self.intake.enter_phase(phase.program, &phase.title) {
+                        self.recorder.phase(title)?;
                     }
                 }
                 Effect::Log(line) => self.recorder.log(line)?,
                 Effect::Warning(fault) => {
-                    self.recorder.warn(self.source.warning(&fault.message, fault.at))
+                    self.recorder.warn(self.sources.at(fault.at).warning(&fault.message, fault.at))
                 }
                 Effect::Unhandled(mut fault) => {
                     fault.message.insert_str(0, "unhandled rejection: ");
-                    return Err(self.source.error(fault, ErrorCode::ScriptError).into());
+                    return Err(self
+                        .sources
+                        .at(fault.at)
+                        .error(fault, ErrorCode::ScriptError)
+                        .into());
                 }
                 Effect::Finished(Completion { outcome, .. }) => {
-                    let result =
-                        outcome.map_err(|f| self.source.error(f, ErrorCode::ScriptError))?;
+                    let result = outcome
+                        .map_err(|f| self.sources.at(f.at).error(f, ErrorCode::ScriptError))?;
                     if result
                         .as_ref()
                         .is_some_and(|json| serde_json::from_str::<IgnoredAny>(json).is_err())
@@ -259,23 +297,18 @@ impl Run {
         match self.intake.take(request, self.delivered, self.matcher.lineage())? {
             Taken::Call { call, is_new, warnings } => {
                 for warning in warnings {
-                    self.recorder.warn(self.source.warning(&warning, request.site));
+                    self.recorder
+                        .warn(self.sources.at(request.site).warning(&warning, request.site));
                 }
                 if is_new {
                     self.recorder.queued(&call, request.site);
                 }
                 self.fresh.insert(request.id, *call);
             }
-            Taken::Refused(error) => self.refused.push(JournalEntry {
-                seq: 0,
-                request: request.id,
-                call: None,
-                source: Giver::Engine,
-                reused: None,
-                error: Some(error.at(self.source.locate(request.site))),
-                value: None,
-            }),
-            Taken::RefusedBefore => {}
+            Taken::Timer { millis } => self.timers.set(request.id, millis),
+            Taken::Child(target) => self.unloaded.push((request.id, target, request.site)),
+            Taken::Refused(error) => self.refuse(request.id, error, request.site),
+            Taken::Journaled => {}
         }
         let most = self.limits.script_memory_bytes.get();
         if self.intake.held_bytes() > most {
@@ -283,9 +316,15 @@ impl Run {
             let message =
                 format!("the script's waiting calls hold more than its limit of {limit} of memory");
             return Err(WorkflowError::fatal(ErrorCode::ScriptError, message)
-                .at(self.source.locate(request.site)));
+                .at(self.sources.at(request.site).locate(request.site)));
         }
         Ok(())
+    }
+
+    fn refuse(&mut self, request: u32, error: WorkflowError, site: Option<Position>) {
+        let error = Some(error.at(self.sources.at(site).locate(site)));
+        self.refused
+            .push(JournalEntry { error, ..JournalEntry::new(request, None, Giver::Engine) });
     }
 
     /// A refusal has no call, so it is not among the failed calls.
@@ -296,6 +335,10 @@ impl Run {
 
     async fn finish(mut self, ending: Ending) -> Result<(), StoreError> {
         let is_final = matches!(ending, Ending::Completed(_));
+        self.timers.freeze();
+        for (request, left_ms) in self.timers.left().filter(|_| !is_final) {
+            self.recorder.change(Change::Timer(request, left_ms));
+        }
         // A call that has just finished is paid for, though the script will not see it now.
         for finished in self.scheduler.halt(is_final).await {
             self.conclude(finished);
@@ -330,6 +373,6 @@ impl Run {
     }
 
     fn halted(&self, halted: Halted) -> WorkflowError {
-        self.source.halted(halted, ErrorCode::ScriptError)
+        self.sources.at(halted.at).halted(halted, ErrorCode::ScriptError)
     }
 }

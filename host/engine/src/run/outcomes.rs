@@ -1,9 +1,10 @@
 //! Decides what the script is given next. In order of preference:
 //!
 //! 1. The journal's entries, until the replay is over.
-//! 2. Refusals, since one often ends the run before anything is spent.
-//! 3. One result that is reused, the earliest in its own run's order.
-//! 4. The outcomes of live calls, which start only when there is none of the above.
+//! 2. The sources of child workflows, whose own calls may then be matched.
+//! 3. Refusals, since one often ends the run before anything is spent.
+//! 4. One result that is reused, the earliest in its own run's order.
+//! 5. A timer's end, or the outcomes of live calls, which start only when there is none of the above.
 //!
 //! A pause lets the running calls finish. Their outcomes go into the journal, and the script gets
 //! them when it is resumed.
@@ -13,11 +14,13 @@ use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::Control;
 use agentprism_core::text::truncate;
 use agentprism_core::{ErrorCode, WorkflowError};
-use agentprism_store::{Durability, JournalEntry};
+use agentprism_store::{Change, Durability, JournalEntry};
+use serde_json::{Value, json};
 
 use super::attempts::CallEnd;
 use super::calls::Call;
 use super::scheduler::{Finished, Woken};
+use super::sources::Loaded;
 use super::{Break, Run};
 use crate::worktree;
 
@@ -46,6 +49,11 @@ impl Run {
         self.plan_fresh_calls().await;
         while let Ok(control) = self.controls.try_recv() {
             self.obey(control);
+        }
+        let loaded = if self.pause.is_none() { self.load_children().await } else { Vec::new() };
+        if !loaded.is_empty() {
+            self.recorder.write(Durability::Queued).await?;
+            return Ok(loaded);
         }
         if self.pause.is_none() && !self.refused.is_empty() {
             return self.refusals().await;
@@ -82,6 +90,40 @@ impl Run {
         }
     }
 
+    /// One that cannot be loaded is refused.
+    async fn load_children(&mut self) -> Vec<JournalEntry> {
+        let mut entries = Vec::new();
+        for (request, target, site) in std::mem::take(&mut self.unloaded) {
+            match self.sources.load(target).await {
+                Ok((source, new)) => {
+                    new.into_iter()
+                        .for_each(|record| self.recorder.change(Change::Source(record.into())));
+                    entries.push(self.engine_entry(request, json!(Loaded { source })));
+                }
+                Err(error) => {
+                    let place = error
+                        .location
+                        .as_ref()
+                        .map(|place| format!("{place}: "))
+                        .unwrap_or_default();
+                    self.refuse(
+                        request,
+                        WorkflowError::invalid(format!("workflow(): {place}{error}")),
+                        site,
+                    );
+                }
+            }
+        }
+        entries
+    }
+
+    fn engine_entry(&mut self, request: u32, value: Value) -> JournalEntry {
+        let mut entry = JournalEntry::new(request, None, Source::Engine);
+        entry.value = Some(value.to_string().into());
+        self.recorder.journal(&mut entry);
+        entry
+    }
+
     async fn refusals(&mut self) -> Result<Vec<JournalEntry>, Break> {
         let mut entries = std::mem::take(&mut self.refused);
         self.refusal_rounds += 1;
@@ -99,10 +141,14 @@ impl Run {
 
     async fn reuse(&mut self, seq: usize, call: Call) -> Result<JournalEntry, Break> {
         let run = self.record.clone();
-        let (value, source) =
+        let (value, source, spent) =
             self.store.read(move |reader| reader.candidate_value(&run, seq)).await?;
         let mut entry =
             JournalEntry { reused: Some(seq), value: Some(value.into()), ..call.entry(source) };
+        // A retry must take the path that it took before, for as long as it can.
+        if self.matcher.is_retry {
+            self.recorder.spent(spent);
+        }
         self.recorder.planned(&call);
         self.recorder.settled(&call, &mut entry, Default::default(), None);
         // The value is on disk already, among the candidates.
@@ -113,13 +159,19 @@ impl Run {
     async fn live_outcomes(&mut self) -> Result<Vec<JournalEntry>, Break> {
         loop {
             self.start_calls().await?;
-            if self.scheduler.is_idle() {
+            let is_idle = self.scheduler.is_idle();
+            if is_idle && !self.timers.are_running() {
                 let stuck = "the script waits for a promise that nothing can settle";
                 let stuck = || WorkflowError::fatal(ErrorCode::ScriptError, stuck).into();
                 return Err(self.pause.take().map_or_else(stuck, Break::Paused));
             }
             let woken = tokio::select! {
                 woken = self.scheduler.wait() => woken,
+                request = self.timers.next(is_idle) => {
+                    let entry = self.engine_entry(request, Value::Null);
+                    self.recorder.write(Durability::Queued).await?;
+                    return Ok(vec![entry]);
+                }
                 Some(control) = self.controls.recv() => {
                     self.obey(control);
                     continue;
@@ -177,6 +229,7 @@ impl Run {
     fn set_pause(&mut self, pause: Pause) {
         self.pause.get_or_insert(pause);
         self.scheduler.begin_pause();
+        self.timers.freeze();
     }
 
     /// Records how a call ended. A recoverable failure gives the script `null`, and any other is thrown.
@@ -191,6 +244,7 @@ impl Run {
                 return None;
             }
         };
+        self.recorder.spent(self.scheduler.usage().budgeted());
         let mut entry = call.entry(source);
         match result {
             Ok(value) => entry.value = Some(value.to_string().into()),

@@ -7,7 +7,7 @@ use agentprism_core::call::{CallKind, Source};
 use agentprism_core::config::Limits;
 use agentprism_core::event::{AgentEnd, CallOutcome, CallRecord, ErrorRecord, Event, Summary};
 use agentprism_core::preview::Preview;
-use agentprism_core::run::{Ending, RunStatus, TokenUsage};
+use agentprism_core::run::{Budget, Ending, RunStatus, TokenUsage};
 use agentprism_core::{ErrorCode, WorkflowError, text};
 use agentprism_sandbox::script::Position;
 use agentprism_store::{
@@ -40,6 +40,8 @@ pub struct Recorder {
     log_bytes: usize,
     warnings: HashSet<String>,
     reported_usage: TokenUsage,
+    /// What the next journal entry shows the script.
+    budget: Budget,
 }
 
 impl Recorder {
@@ -67,6 +69,7 @@ impl Recorder {
             log_bytes: 0,
             warnings: history.warnings.iter().cloned().collect(),
             reported_usage: usage,
+            budget: Budget { total: run.limits.max_tokens, spent: history.spent },
         };
         if run.resumed_at.is_some() {
             recorder.emit(Event::Resumed {
@@ -227,9 +230,18 @@ impl Recorder {
         self.emit(Event::CallRecord { record });
     }
 
+    /// What `budget.spent()` shows never falls.
+    pub fn spent(&mut self, tokens: u64) {
+        self.budget.spent = self.budget.spent.max(tokens);
+    }
+
+    pub fn change(&mut self, change: Change) {
+        self.changes.push(change);
+    }
+
     /// Gives the entry its place in the journal.
     pub fn journal(&mut self, entry: &mut JournalEntry) {
-        entry.seq = self.journal_entries;
+        (entry.seq, entry.budget) = (self.journal_entries, self.budget);
         self.journal_entries += 1;
         self.changes.push(Change::Journal(entry.clone()));
     }

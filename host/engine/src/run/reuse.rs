@@ -13,11 +13,11 @@ use serde_json::Value;
 
 use super::calls::{Call, Work, have_same_prompt};
 
-/// How the outcomes that a script has been given compare with the earlier attempt's.
+/// How the outcomes of calls that a script has been given compare with the earlier attempt's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lineage {
-    /// They are the first of that attempt's, all of them and no others.
-    Same,
+    /// They are this many of that attempt's first, all of them and no others.
+    Same(usize),
     /// All are reused, but they are not those.
     Altered,
     /// At least one is live.
@@ -27,7 +27,9 @@ pub enum Lineage {
 pub struct Matcher {
     is_reusing: bool,
     /// The earlier attempt is of the same run, so its script is the same and its sessions are ours.
-    is_retry: bool,
+    pub is_retry: bool,
+    /// The `seq` of every candidate, in order. Timers and the like leave gaps.
+    seqs: Vec<usize>,
     /// There is someone to put checkpoints to.
     can_ask: bool,
     rerun: Vec<LabelGlob>,
@@ -39,7 +41,7 @@ pub struct Matcher {
     /// Matched calls that wait for their turn, by their candidate's `seq`.
     held: BTreeMap<usize, Call>,
     reused: usize,
-    /// One past the highest `seq` that has been given.
+    /// How many candidates there are, up to the latest that has been given.
     reach: usize,
     has_live: bool,
 }
@@ -50,6 +52,7 @@ impl Matcher {
             is_reusing: run.reuse.is_some(),
             is_retry: run.reuse.as_ref().is_some_and(|plan| plan.from == run.id),
             can_ask,
+            seqs: candidates.iter().map(|candidate| candidate.seq).collect(),
             rerun: run
                 .reuse
                 .iter()
@@ -64,7 +67,9 @@ impl Matcher {
             reach: 0,
             has_live: false,
         };
-        for candidate in candidates {
+        matcher.seqs.sort_unstable();
+        for mut candidate in candidates.into_iter().filter(|candidate| !candidate.is_used) {
+            candidate.after = matcher.calls_before(candidate.after);
             let identity = candidate.identity.clone();
             matcher.identity_of_label.entry(candidate.label.clone()).or_insert(identity.clone());
             match candidate.state {
@@ -77,9 +82,16 @@ impl Matcher {
         matcher
     }
 
+    fn calls_before(&self, seq: usize) -> usize {
+        self.seqs.partition_point(|earlier| *earlier < seq)
+    }
+
     pub fn delivered(&mut self, entry: &JournalEntry) {
         match entry.reused {
-            Some(seq) => (self.reused, self.reach) = (self.reused + 1, self.reach.max(seq + 1)),
+            Some(seq) => {
+                (self.reused, self.reach) =
+                    (self.reused + 1, self.reach.max(self.calls_before(seq) + 1))
+            }
             None => self.has_live |= entry.call.is_some(),
         }
     }
@@ -87,7 +99,7 @@ impl Matcher {
     pub fn lineage(&self) -> Lineage {
         match self.has_live {
             true => Lineage::Live,
-            false if self.reach == self.reused => Lineage::Same,
+            false if self.reach == self.reused => Lineage::Same(self.reused),
             false => Lineage::Altered,
         }
     }
@@ -117,7 +129,7 @@ impl Matcher {
         // In a retry, a call that failed does not take the result of one made after more work.
         let mut own = self.others.get(&call.identity).into_iter().flatten();
         let own = own.find(|old| self.is_retry && !by_label && old.label == call.info.label);
-        let latest = own.map_or(usize::MAX, |failed| failed.seq + 1);
+        let latest = own.map_or(usize::MAX, |failed| self.calls_before(failed.seq) + 1);
         let fits = |old: &Candidate| match &call.work {
             // An answer was given in view of all that came before it. A default is no answer, and
             // another run takes it only where it would come to the same.
@@ -125,8 +137,7 @@ impl Matcher {
                 let is_same =
                     |old: &Value| !self.can_ask && asked.unattended().as_ref() == Some(old);
                 (self.is_retry || old.default.as_ref().is_none_or(is_same))
-                    && call.lineage == Lineage::Same
-                    && old.after == call.after
+                    && call.lineage == Lineage::Same(old.after)
             }
             // A retry ignores the base, since the run's own later steps may have moved it.
             Work::Agent(_) => {

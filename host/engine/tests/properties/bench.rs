@@ -11,7 +11,9 @@ use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
 use agentprism_core::config::Limits;
 use agentprism_core::run::{RunLimits, RunStatus};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
-use agentprism_engine::{Admitted, Engine, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script};
+use agentprism_engine::{
+    Admitted, Engine, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script,
+};
 use agentprism_sandbox::Sandbox;
 use agentprism_store::{NoteKind, RunRecord, Store};
 use async_trait::async_trait;
@@ -60,17 +62,33 @@ impl Bench {
     }
 
     pub async fn run(&self, script: String, reuse: Option<&RunRecord>) -> Executed {
+        self.execute(self.admit(script, reuse).await.unwrap()).await
+    }
+
+    pub async fn admit(
+        &self,
+        script: String,
+        reuse: Option<&RunRecord>,
+    ) -> Result<Admitted, WorkflowError> {
         let spec = RunSpec {
-            script: Script { name: "random.js".to_owned(), text: script },
+            script: Script { name: "random.js".to_owned(), text: script, path: None },
             args: None,
-            project_dir: self.folder.path().to_owned(),
+            library: Library {
+                project: self.folder.path().to_owned(),
+                home: self.folder.path().to_owned(),
+                workflow_folders: Vec::new(),
+            },
+            dialect: None,
+            mock_answers: None,
             limits: RunLimits { concurrency: 3, ..RunLimits::default() },
             default_backend: "test".to_owned(),
             runner: self.answerer.clone(),
             mock: false,
             reuse: reuse.map(|from| ReuseSpec { from: from.clone(), rerun: Vec::new() }),
         };
-        self.execute(self.engine.admit(&self.store, spec).await.unwrap()).await
+        tokio::time::timeout(PATIENCE, self.engine.admit(&self.store, spec))
+            .await
+            .expect("admission hangs")
     }
 
     pub async fn resume(&self, id: &RunId) -> Executed {

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use agentprism_core::dialect::Dialect;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::text::near_miss;
 use agentprism_core::{CallIndex, RunId};
 use agentprism_service::view::SnapshotFilter;
-use agentprism_service::{ResumeRequest, RunRequest, ScriptInput};
+use agentprism_service::{Job, ResumeRequest, RunRequest, ScriptInput};
 use rmcp::model::JsonObject;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -30,6 +31,11 @@ pub struct Input {
     script: Option<String>,
     /// run: the absolute path of a script file, in place of `script`.
     script_path: Option<PathBuf>,
+    /// run: a saved workflow, in place of `script`.
+    name: Option<String>,
+    /// run: "agentprism" or "claude". Default: the script's own.
+    #[schemars(with = "Option<String>")]
+    dialect: Option<Dialect>,
     /// run: the absolute folder that agents work in. Default: the server's own.
     project_dir: Option<PathBuf>,
     /// run: any JSON. The script reads it as `args`.
@@ -45,7 +51,7 @@ pub struct Input {
     agent_retries: Option<u64>,
     /// run, resume: pause when this many US dollars are spent.
     max_cost: Option<f64>,
-    /// run, resume: pause when this many tokens are used.
+    /// run, resume: pause when this many output tokens are used.
     #[schemars(range(min = 1))]
     max_tokens: Option<u64>,
     /// run, resume: reply at once with the runId, and follow it with `status`.
@@ -110,10 +116,11 @@ impl ActionName {
         ];
         let view = ["runId", "lastN", "logLines", "labelGlob"];
         match self {
-            Self::Run => {
-                [&["script", "scriptPath", "projectDir", "args", "mock", "reuse"], &execution[..]]
-                    .concat()
-            }
+            Self::Run => [
+                &["script", "scriptPath", "name", "dialect", "projectDir", "args", "mock", "reuse"],
+                &execution[..],
+            ]
+            .concat(),
             Self::Resume => {
                 [&["runId", "checkpointReplies", "retryFailed"], &execution[..]].concat()
             }
@@ -192,12 +199,13 @@ impl Input {
         let (limits, mut manner) = (self.limits()?, self.manner());
         let script;
         (script, manner.script_source) =
-            match (self.script, absolute("scriptPath", self.script_path)?) {
-                (Some(text), None) => {
+            match (self.script, absolute("scriptPath", self.script_path)?, self.name) {
+                (Some(text), None, None) => {
                     (ScriptInput::Text { name: "<script>".to_owned(), text }, "inline")
                 }
-                (None, Some(path)) => (ScriptInput::File(path), "path"),
-                _ => return Err("give exactly one of `script` and `scriptPath`".to_owned()),
+                (None, Some(path), None) => (ScriptInput::File(path), "path"),
+                (None, None, Some(name)) => (ScriptInput::Saved(name), "name"),
+                _ => return Err("give exactly one of `script`, `scriptPath` and `name`".to_owned()),
             };
         // Hosts often send an object as its JSON text.
         let decoded =
@@ -205,13 +213,19 @@ impl Input {
         let decoded = decoded.filter(|value| value.is_object() || value.is_array());
         manner.warning =
             decoded.is_some().then_some("`args` arrived as JSON text, and was decoded");
-        let request = RunRequest {
+        let job = Job {
             script,
             args: decoded.or(self.args),
             project_dir: absolute("projectDir", self.project_dir)?
                 .unwrap_or_else(|| cwd.to_owned()),
+            workflow_folders: Vec::new(),
+            dialect: self.dialect,
             limits,
             default_backend: None,
+            mock_answers: None,
+        };
+        let request = RunRequest {
+            job,
             mock: self.mock.unwrap_or(false),
             reuse: self.reuse,
             rerun: self.rerun.unwrap_or_default(),

@@ -9,9 +9,11 @@ mod outcome;
 mod page;
 mod reuse;
 mod snapshot;
+mod validation;
 
 pub use self::catalog::{HarnessModels, HarnessOptions, ModelFilter, choices};
 pub use self::checkup::Checkup;
+pub use self::validation::{CallGroup, DryRun, Parse, SeenCall, SeenCheckpoint, Validation};
 pub use events::{EventLine, EventPage};
 pub use listing::RunSummary;
 pub use log_tail::LogTail;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use agentprism_core::call::{CallKind, CallState, Source};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
+use agentprism_core::dialect::Dialect;
 use agentprism_core::pause::{AuthContext, Pause, PauseReason};
 use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
@@ -24,6 +25,7 @@ pub struct Outcome {
     pub run_id: RunId,
     pub status: RunStatus,
     pub workflow_name: String,
+    pub dialect: Dialect,
     pub attempt: u32,
     /// The answers were made up.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -143,6 +145,7 @@ impl Outcome {
 
         let mut outcome = Self {
             run_id: run.id.clone(),
+            dialect: run.dialect,
             status: run.status,
             workflow_name: run.name.clone(),
             attempt: run.attempt,

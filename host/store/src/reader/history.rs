@@ -2,22 +2,28 @@
 
 use std::sync::Arc;
 
-use agentprism_core::CallIndex;
 use agentprism_core::call::Source;
-use agentprism_core::run::TokenUsage;
+use agentprism_core::run::{Budget, TokenUsage};
+use agentprism_core::{CallIndex, WorkflowError};
 use rusqlite::params;
 
 use super::{Reader, json, limit, name, optional_json};
 use crate::{
-    Admission, CallPlan, CallRecord, Candidate, JournalEntry, NoteKind, RunRecord, StoreError,
+    Admission, CallPlan, CallRecord, Candidate, JournalEntry, NoteKind, RunRecord, SourceRecord,
+    StoreError,
 };
 
 /// All that an attempt has recorded, but for the values.
 pub struct History {
     pub calls: Vec<CallRecord>,
     pub journal_entries: usize,
-    /// The requests whose journal entry is a refusal.
-    pub refused: Vec<u32>,
+    /// The requests that are no calls, and that the journal has an entry for.
+    pub journaled: Vec<u32>,
+    /// What `budget.spent()` last showed.
+    pub spent: u64,
+    /// By request, the milliseconds that each had left.
+    pub timers: Vec<(u32, u64)>,
+    pub sources: Vec<SourceRecord>,
     pub candidates: Vec<Candidate>,
     pub notes: usize,
     pub script_notes: usize,
@@ -68,11 +74,17 @@ impl Reader<'_> {
 
     pub fn history(&self, run: &RunRecord) -> Result<History, StoreError> {
         let key = [run.attempt_key];
-        let refused = "SELECT request FROM journal WHERE attempt = ? AND call IS NULL";
+        let timers = "SELECT request, left_ms FROM timers WHERE attempt = ?";
+        let journaled = "SELECT request FROM journal WHERE attempt = ? AND call IS NULL";
         Ok(History {
             calls: self.calls(run)?,
             journal_entries: self.check_journal(run)?,
-            refused: self.rows(refused, key, |row| row.get(0))?,
+            journaled: self.rows(journaled, key, |row| row.get(0))?,
+            spent: self
+                .number("SELECT coalesce(max(spent), 0) FROM journal WHERE attempt = ?", key)?
+                as u64,
+            timers: self.rows(timers, key, |row| row.try_into())?,
+            sources: self.sources(run)?,
             candidates: self.candidates(run)?,
             notes: self
                 .number("SELECT coalesce(max(seq), -1) + 1 FROM notes WHERE attempt = ?", key)?,
@@ -90,7 +102,8 @@ impl Reader<'_> {
         from: usize,
         count: usize,
     ) -> Result<Vec<JournalEntry>, StoreError> {
-        let sql = "SELECT seq, request, call, source, reused, error, value FROM journal
+        let sql =
+            "SELECT seq, request, call, source, reused, error, value, total, spent FROM journal
                    WHERE attempt = ? AND seq >= ? ORDER BY seq LIMIT ?";
         self.rows(sql, params![run.attempt_key, from, limit(count)], |row| {
             Ok(JournalEntry {
@@ -101,17 +114,34 @@ impl Reader<'_> {
                 reused: row.get(4)?,
                 error: optional_json(row, 5)?,
                 value: row.get::<_, Option<String>>(6)?.map(Arc::new),
+                budget: Budget { total: row.get(7)?, spent: row.get(8)? },
             })
         })
     }
 
-    /// Those that this attempt has not used, oldest call first.
+    /// The errors of the requests that were refused.
+    pub fn refusals(&self, run: &RunRecord) -> Result<Vec<WorkflowError>, StoreError> {
+        let sql =
+            "SELECT error FROM journal WHERE attempt = ? AND call IS NULL AND error IS NOT NULL";
+        self.rows(sql, [run.attempt_key], |row| json(row, 0))
+    }
+
+    /// In the order of their numbers.
+    pub fn sources(&self, run: &RunRecord) -> Result<Vec<SourceRecord>, StoreError> {
+        let sql =
+            "SELECT number, target, name, meta, script FROM sources WHERE run = ? ORDER BY number";
+        self.rows(sql, [run.key], |row| {
+            let (number, target, name) = (row.get(0)?, row.get(1)?, row.get(2)?);
+            Ok(SourceRecord { number, target, name, meta: json(row, 3)?, script: row.get(4)? })
+        })
+    }
+
+    /// Oldest call first.
     fn candidates(&self, run: &RunRecord) -> Result<Vec<Candidate>, StoreError> {
         let sql = "SELECT seq, call, after, kind, label, identity, state, base, worktree, session,
-                       iif(source = 'headless-default', value, NULL)
-                   FROM candidates WHERE attempt = ?1 AND seq NOT IN
-                       (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL)
-                   ORDER BY call";
+                       iif(source = 'headless-default', value, NULL),
+                       seq IN (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL)
+                   FROM candidates WHERE attempt = ?1 ORDER BY call";
         self.rows(sql, [run.attempt_key], |row| {
             Ok(Candidate {
                 seq: row.get(0)?,
@@ -121,6 +151,7 @@ impl Reader<'_> {
                 identity: row.get(5)?,
                 state: name(row, 6)?,
                 default: optional_json(row, 10)?,
+                is_used: row.get(11)?,
                 plan: CallPlan {
                     reuse: None,
                     base: row.get(7)?,
@@ -131,15 +162,16 @@ impl Reader<'_> {
         })
     }
 
-    /// The JSON of a candidate that is done, and who gave it.
+    /// The JSON of a candidate that is done, who gave it, and what `budget.spent()` showed with it.
     pub fn candidate_value(
         &self,
         run: &RunRecord,
         seq: usize,
-    ) -> Result<(String, Source), StoreError> {
-        let sql = "SELECT value, source FROM candidates WHERE attempt = ? AND seq = ?";
-        let found =
-            self.row(sql, params![run.attempt_key, seq], |row| Ok((row.get(0)?, name(row, 1)?)))?;
+    ) -> Result<(String, Source, u64), StoreError> {
+        let sql = "SELECT value, source, spent FROM candidates WHERE attempt = ? AND seq = ?";
+        let found = self.row(sql, params![run.attempt_key, seq], |row| {
+            Ok((row.get(0)?, name(row, 1)?, row.get(2)?))
+        })?;
         found.ok_or_else(|| self.damaged(run, "a result that it reuses is missing".to_owned()))
     }
 }

@@ -59,7 +59,7 @@ impl<'a> Reader<'a> {
     ) -> Result<Option<RunRecord>, StoreError> {
         let sql = "SELECT r.key, a.key, name, project_dir, mock, stream_id, number, reuse, limits, status,
                        error, pause, started_at, resumed_at, ended_at,
-                       (SELECT octet_length(json) FROM results WHERE attempt = a.key)
+                       (SELECT octet_length(json) FROM results WHERE attempt = a.key), dialect
                    FROM runs r JOIN attempts a ON a.run = r.key
                    WHERE id = ?1 AND (?2 IS NULL OR number = ?2) ORDER BY number DESC LIMIT 1";
         self.row(sql, params![id.as_str(), attempt], |row| {
@@ -70,6 +70,7 @@ impl<'a> Reader<'a> {
                 name: row.get(2)?,
                 project_dir: row.get(3)?,
                 mock: row.get(4)?,
+                dialect: name(row, 16)?,
                 stream_id: row.get(5)?,
                 attempt: row.get(6)?,
                 reuse: optional_json(row, 7)?,

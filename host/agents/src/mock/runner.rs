@@ -1,0 +1,114 @@
+//! Sends calls to the mock agent, unless the user has dictated their answers.
+
+use std::sync::Arc;
+
+use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef, Setup};
+use agentprism_core::run::TokenUsage;
+use agentprism_core::{ErrorCode, WorkflowError};
+use async_trait::async_trait;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{MockAnswers, TOKENS_EACH_WAY, value};
+use crate::schema::Verdict;
+use crate::{Agents, call};
+
+pub struct MockRunner {
+    pub agents: Arc<Agents>,
+    pub answers: Option<Arc<MockAnswers>>,
+}
+
+#[async_trait]
+impl AgentRunner for MockRunner {
+    fn backends(&self) -> Vec<String> {
+        self.agents.backends()
+    }
+
+    async fn run(
+        &self,
+        call: &AgentCall,
+        earlier: Option<SessionRef>,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Value, CallError> {
+        // Only the real agent could say whether it offers the rest.
+        let Setup { label, backend, schema, mut cwd, .. } = call.setup.clone();
+        if !cwd.is_dir() {
+            observer.warn(&format!(
+                "the cwd of \"{label}\" is not a folder, which a real call needs: {}",
+                cwd.display()
+            ));
+            cwd = "/".into();
+        }
+        let dictated =
+            self.answers.as_ref().map(|answers| answers.take(&label)).transpose()?.flatten();
+        let value = match (&schema, dictated) {
+            (Some(schema), dictated) => {
+                self.off_the_wire(schema, dictated, &label, &*observer).await?
+            }
+            (None, Some(Value::String(text))) if !text.trim().is_empty() => {
+                Some(text.as_str().into())
+            }
+            (None, Some(_)) => {
+                let message = format!(
+                    "\"{label}\" has no schema, so its mock answer must be a string that is not blank"
+                );
+                return Err(WorkflowError::invalid(message).into());
+            }
+            (None, None) => None,
+        };
+        if let Some(value) = value {
+            let each = TOKENS_EACH_WAY;
+            observer.used(
+                TokenUsage { input: each, output: each, total: 2 * each, ..TokenUsage::default() },
+                None,
+            );
+            return Ok(value);
+        }
+        let setup = Setup { label, backend, schema, cwd, ..Setup::default() };
+        let (preamble, prompt) = (call.preamble.clone(), call.prompt.text.as_str().into());
+        let call = AgentCall { setup, preamble, prompt, routing: call.routing.clone() };
+        call::run(&self.agents.mock, &call, earlier, observer).await
+    }
+}
+
+impl MockRunner {
+    /// The value, unless it is one that the mock agent would give and the host would take.
+    async fn off_the_wire(
+        &self,
+        schema: &RawValue,
+        dictated: Option<&Value>,
+        label: &str,
+        observer: &dyn CallObserver,
+    ) -> Result<Option<Value>, WorkflowError> {
+        let checker = &self.agents.shared.checker;
+        let schema = checker.accept(schema).await?;
+        let mut value = value::from_schema(&schema.given.get().parse().unwrap_or_default());
+        let own_problems = match checker.check_exactly(&schema, &value).await? {
+            Verdict::Valid(_) if dictated.is_none() => return Ok(None),
+            Verdict::Valid(_) => String::new(),
+            Verdict::Invalid(problems) => problems,
+        };
+        dictated.inspect(|dictated| lay_over(&mut value, dictated));
+        if let Verdict::Invalid(problems) = checker.check_exactly(&schema, &value).await? {
+            if let Some(caused) = problems.lines().find(|problem| !own_problems.contains(problem)) {
+                let message =
+                    format!("the mock answer for \"{label}\" does not match its schema:\n{caused}");
+                return Err(WorkflowError::fatal(ErrorCode::SchemaNoncompliance, message));
+            }
+            observer.warn(&format!(
+                "the mock could not meet a schema. Give the field a `default` or `examples`:\n{problems}"
+            ));
+        }
+        Ok(Some(value))
+    }
+}
+
+/// Objects merge, and anything else replaces.
+fn lay_over(under: &mut Value, over: &Value) {
+    match over {
+        Value::Object(fields) if under.is_object() => {
+            fields.iter().for_each(|(key, value)| lay_over(&mut under[key], value))
+        }
+        _ => under.clone_from(over),
+    }
+}

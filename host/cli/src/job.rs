@@ -1,0 +1,85 @@
+//! The arguments that `run` and `validate` share.
+
+use std::path::{Path, PathBuf};
+
+use agentprism_core::config::Limits;
+use agentprism_core::dialect::Dialect;
+use agentprism_core::file;
+use agentprism_core::run::GivenLimits;
+use agentprism_core::text::without_bom;
+use agentprism_service::{Job, ScriptInput, ServiceError};
+use serde_json::Value;
+
+#[derive(clap::Args)]
+pub struct JobArgs {
+    /// A script file, the name of a saved workflow, or - to read the script from stdin
+    script: PathBuf,
+    /// The script's `args`
+    #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
+    args: Option<String>,
+    /// Read the script's `args` from a JSON file
+    #[arg(long, value_name = "FILE", conflicts_with = "args")]
+    args_file: Option<PathBuf>,
+    /// The folder that agents work in
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    cwd: PathBuf,
+    /// The backend for calls whose model names none
+    #[arg(long, value_name = "NAME")]
+    backend: Option<String>,
+    /// agentprism or claude [default: claude under a .claude folder, or with meta.whenToUse]
+    #[arg(long, value_name = "NAME")]
+    dialect: Option<Dialect>,
+    /// Look here first for saved workflows
+    #[arg(long, value_name = "DIR")]
+    workflows_dir: Vec<PathBuf>,
+    /// Rehearse with these answers, by label: {"GLOB": ANSWER or {"$sequence": [ANSWER…]}}
+    #[arg(long, value_name = "JSON")]
+    mock_answers: Option<String>,
+    /// Read the mock answers from a JSON file
+    #[arg(long, value_name = "FILE", conflicts_with = "mock_answers")]
+    mock_answers_file: Option<PathBuf>,
+}
+
+impl JobArgs {
+    pub fn read(self, limits: GivenLimits, most: &Limits) -> Result<Job, ServiceError> {
+        let most_bytes = most.args_bytes.get();
+        Ok(Job {
+            script: script(self.script, most.script_bytes.get())?,
+            args: json("--args", self.args, self.args_file, most_bytes)?,
+            project_dir: self.cwd,
+            workflow_folders: self.workflows_dir,
+            dialect: self.dialect,
+            limits,
+            default_backend: self.backend,
+            mock_answers: json(
+                "--mock-answers",
+                self.mock_answers,
+                self.mock_answers_file,
+                most_bytes,
+            )?,
+        })
+    }
+}
+
+fn script(path: PathBuf, most_bytes: usize) -> Result<ScriptInput, ServiceError> {
+    if path != Path::new("-") {
+        return Ok(ScriptInput::FileOrSaved(path));
+    }
+    let name = "<stdin>".to_owned();
+    Ok(ScriptInput::Text { text: file::read_from(&name, std::io::stdin(), most_bytes)?, name })
+}
+
+fn json(
+    flag: &str,
+    text: Option<String>,
+    path: Option<PathBuf>,
+    most_bytes: usize,
+) -> Result<Option<Value>, ServiceError> {
+    let (name, text) = match (text, path) {
+        (Some(text), _) => (flag.to_owned(), text),
+        (None, Some(path)) => (path.display().to_string(), file::read(&path, most_bytes)?),
+        (None, None) => return Ok(None),
+    };
+    let parsed = serde_json::from_str(without_bom(&text));
+    parsed.map(Some).map_err(|error| ServiceError::Input(format!("{name} is not JSON: {error}")))
+}

@@ -1,0 +1,66 @@
+//! What differs between scripts written for AgentPrism and for Claude Code's Workflow tool, and
+//! where the second keeps its files.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub const OWN_FOLDER: &str = ".agentprism";
+/// Its `agents` and `workflows` are looked in too, in either dialect.
+pub const OTHER_FOLDER: &str = ".claude";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    Agentprism,
+    Claude,
+}
+
+impl Dialect {
+    pub fn detect(path: Option<&Path>, meta: &Value) -> Self {
+        let is_there = path.is_some_and(|path| path.iter().any(|part| part == OTHER_FOLDER));
+        if is_there || meta.get("whenToUse").is_some() { Self::Claude } else { Self::Agentprism }
+    }
+
+    /// Otherwise the models in `meta` only describe.
+    pub fn routes_by_meta(self) -> bool {
+        self == Self::Agentprism
+    }
+
+    /// The tier that stands in for this model, on a backend that lacks it.
+    pub fn tier_for(self, model: &str) -> Option<&'static str> {
+        let tiers = [("opus", "big"), ("sonnet", "medium"), ("haiku", "small")];
+        let found = tiers.into_iter().find(|(alias, _)| {
+            model.split(|c: char| !c.is_alphabetic()).any(|word| word == *alias)
+        });
+        found.filter(|_| self == Self::Claude).map(|(_, tier)| tier)
+    }
+}
+
+impl FromStr for Dialect {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        serde_json::from_value(name.into()).map_err(|_| "the dialects are agentprism and claude")
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The ACP `kind` of a tool that definitions name, for agents that give their tools no names.
+pub fn kind_of_tool(name: &str) -> Option<&'static str> {
+    match name.to_lowercase().as_str() {
+        "bash" => Some("execute"),
+        "edit" | "multiedit" | "notebookedit" | "write" => Some("edit"),
+        "glob" | "grep" => Some("search"),
+        "webfetch" | "websearch" => Some("fetch"),
+        _ => None,
+    }
+}

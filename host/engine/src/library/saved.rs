@@ -1,0 +1,83 @@
+//! Finds a workflow by its saved name, or by a path that a script gives.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER};
+use agentprism_core::text::{near_miss, truncate};
+
+use super::Library;
+
+const ENDINGS: [&str; 4] = [".workflow.js", ".workflow.mjs", ".js", ".mjs"];
+const MOST_NAME_BYTES: usize = 128;
+const MOST_LISTED: usize = 20;
+
+impl Library {
+    /// In the order that they are searched.
+    pub fn saved_folders(&self) -> Vec<PathBuf> {
+        let root = self.project.ancestors().position(|folder| folder.join(".git").exists());
+        let levels = self.project.ancestors().take(root.unwrap_or(0) + 1).chain([&*self.home]);
+        let usual = levels.flat_map(|level| {
+            [OWN_FOLDER, OTHER_FOLDER].map(|tool| level.join(tool).join("workflows"))
+        });
+        self.workflow_folders.iter().cloned().chain(usual).collect()
+    }
+}
+
+pub fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._ -".contains(c))
+        && name.len() <= MOST_NAME_BYTES
+        && !name.contains("..")
+}
+
+pub fn by_name(folders: &[PathBuf], name: &str) -> Result<PathBuf, String> {
+    let shown = truncate(name, MOST_NAME_BYTES);
+    if !is_name(name) {
+        return Err(format!(
+            "\"{shown}\" is no saved workflow's name, which has up to {MOST_NAME_BYTES} letters, digits, \
+             spaces, `.`, `_` and `-`. A script starts with `export const meta`"
+        ));
+    }
+    let mut paths = folders
+        .iter()
+        .flat_map(|folder| ENDINGS.map(|ending| folder.join(format!("{name}{ending}"))));
+    paths.find(|path| path.is_file()).ok_or_else(|| {
+        let known = names(folders);
+        let meant = stem(name).filter(|stem| known.contains(*stem));
+        let hint = match meant.or(near_miss(name, known.iter().map(String::as_str))) {
+            Some(meant) => format!("Did you mean \"{meant}\"?"),
+            None if known.is_empty() => format!("Save one as {OWN_FOLDER}/workflows/NAME.js"),
+            None => format!(
+                "There are: {}",
+                known.iter().take(MOST_LISTED).cloned().collect::<Vec<_>>().join(", ")
+            ),
+        };
+        format!("there is no saved workflow \"{shown}\". {hint}")
+    })
+}
+
+pub fn names(folders: &[PathBuf]) -> BTreeSet<String> {
+    let entries = folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+    let names = entries.filter_map(|entry| Some(stem(entry.file_name().to_str()?)?.to_owned()));
+    names.filter(|name| is_name(name)).collect()
+}
+
+fn stem(file: &str) -> Option<&str> {
+    ENDINGS.iter().find_map(|ending| file.strip_suffix(ending))
+}
+
+/// One message serves a file that is outside and one that is missing, so that a script cannot
+/// learn what else is on the machine.
+pub fn by_path(project: &Path, folders: &[PathBuf], path: &Path) -> Result<PathBuf, String> {
+    let roots = || {
+        folders.iter().filter_map(|folder| folder.canonicalize().ok()).chain([project.to_owned()])
+    };
+    let found = project.join(path).canonicalize().ok();
+    found.filter(|file| file.is_file() && roots().any(|root| file.starts_with(root))).ok_or_else(
+        || {
+            let shown = truncate(&path.to_string_lossy(), 512).into_owned();
+            format!("{shown} is not a file inside the project or a folder of saved workflows")
+        },
+    )
+}

@@ -1,0 +1,85 @@
+//! The script's timers. They freeze while the run pauses.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// The clock is read at least this often, since a sleep cannot be of any length.
+const LONGEST_SLEEP: Duration = Duration::from_secs(86_400);
+
+pub struct Timers {
+    clock: Clock,
+    /// As of the script's latest step, so that timers which it sets together end in order.
+    now: Duration,
+    queue: BTreeSet<(Duration, u32)>,
+    due_at: HashMap<u32, Duration>,
+    /// What each had left when an earlier execution ended.
+    left_ms: HashMap<u32, u64>,
+}
+
+enum Clock {
+    Since(Instant),
+    /// Time passes only when nothing else can happen, and then all at once.
+    Rehearsed,
+    Frozen,
+}
+
+impl Timers {
+    pub fn new(is_rehearsal: bool, left_ms: Vec<(u32, u64)>) -> Self {
+        let clock = if is_rehearsal { Clock::Rehearsed } else { Clock::Since(Instant::now()) };
+        let (now, queue, due_at) = Default::default();
+        Self { clock, now, queue, due_at, left_ms: left_ms.into_iter().collect() }
+    }
+
+    pub fn tick(&mut self) {
+        if let Clock::Since(start) = self.clock {
+            self.now = start.elapsed();
+        }
+    }
+
+    pub fn set(&mut self, request: u32, millis: u64) {
+        let due = self
+            .now
+            .saturating_add(Duration::from_millis(self.left_ms.remove(&request).unwrap_or(millis)));
+        self.queue.insert((due, request));
+        self.due_at.insert(request, due);
+    }
+
+    /// Returns whether it was set.
+    pub fn clear(&mut self, request: u32) -> bool {
+        self.due_at.remove(&request).is_some_and(|due| self.queue.remove(&(due, request)))
+    }
+
+    pub fn freeze(&mut self) {
+        self.tick();
+        self.clock = Clock::Frozen;
+    }
+
+    pub fn are_running(&self) -> bool {
+        !self.queue.is_empty() && !matches!(self.clock, Clock::Frozen)
+    }
+
+    /// Each one's request, and its milliseconds.
+    pub fn left(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.queue
+            .iter()
+            .map(|(due, request)| (*request, due.saturating_sub(self.now).as_millis() as u64))
+    }
+
+    /// Waits for the first to end, and returns its request. `is_idle` if no call is running.
+    pub async fn next(&mut self, is_idle: bool) -> u32 {
+        let Some(&(due, request)) = self.queue.first() else { return std::future::pending().await };
+        match self.clock {
+            Clock::Since(start) => {
+                while let Some(left) = due.checked_sub(start.elapsed()) {
+                    tokio::time::sleep(left.min(LONGEST_SLEEP)).await;
+                }
+            }
+            Clock::Rehearsed if is_idle => self.now = due,
+            Clock::Rehearsed | Clock::Frozen => std::future::pending().await,
+        }
+        self.clear(request);
+        request
+    }
+}

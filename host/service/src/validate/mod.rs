@@ -1,0 +1,285 @@
+//! Checks a script at no cost: parses it, runs it on the mock agent in a store of its own, and
+//! asks the real agents, with no prompt, whether they offer what it used.
+
+mod offers;
+mod rehearsal;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_agents::ProbeRequest;
+use agentprism_core::agent::Permission;
+use agentprism_core::checkpoint::Headless;
+use agentprism_core::run::RunStatus;
+use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_engine::{Admitted, Meta, RunLinks};
+use agentprism_store::Store;
+use futures::StreamExt;
+
+use self::rehearsal::Rehearsal;
+use crate::runs::mock_answers;
+use crate::view::{CallGroup, DryRun, HarnessOptions, Outcome, Parse, SeenCall, Validation};
+use crate::{Job, Service, ServiceError};
+
+const PROBES_AT_ONCE: usize = 4;
+
+pub struct ValidateRequest {
+    pub job: Job,
+    pub depth: Depth,
+    /// For the dry run.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Parse,
+    DryRun,
+    Probe,
+}
+
+/// Each is kept once.
+#[derive(Default)]
+struct Findings {
+    errors: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Findings {
+    fn error(&mut self, message: String) {
+        if !self.errors.contains(&message) {
+            self.errors.push(message);
+        }
+    }
+
+    fn warn(&mut self, message: String) {
+        if !self.warnings.contains(&message) {
+            self.warnings.push(message);
+        }
+    }
+}
+
+impl Service {
+    pub async fn validate(&self, request: ValidateRequest) -> Result<Validation, ServiceError> {
+        let ValidateRequest { mut job, depth, timeout } = request;
+        let answers = mock_answers(job.mock_answers.as_ref())?;
+        let (script, calls, slipped, checkpoints) = Default::default();
+        let mock = self.agents.clone().mock(answers.clone());
+        let rehearsal = Arc::new(Rehearsal { mock, answers, script, calls, slipped, checkpoints });
+        job.limits.concurrency = Some(1);
+        let spec = self.spec(job, rehearsal.clone(), true).await?;
+        let lacks_args = spec.args.is_none() && spec.script.text.contains("args");
+        rehearsal.script.get_or_init(|| spec.script.text.clone());
+
+        let store = Store::scratch().await?;
+        let admitted = match self.engine.admit(&store, spec).await {
+            Ok(admitted) => admitted,
+            Err(error) => {
+                let parse = Parse { error: Some(error.report()), ..Parse::default() };
+                let (errors, warnings) = (vec![error.report()], Vec::new());
+                return Ok(Validation {
+                    ok: false,
+                    exit_code: 1,
+                    parse,
+                    dry_run: None,
+                    errors,
+                    warnings,
+                });
+            }
+        };
+        let run = admitted.record.clone();
+        let (dialect, project) = (run.dialect, run.project_dir.clone());
+        let meta = store.read(move |reader| reader.admission(&run)).await?.pins.meta;
+
+        let mut findings = Findings::default();
+        let mut dry_run = None;
+        if depth != Depth::Parse {
+            let dry_run = dry_run
+                .insert(self.dry_run(admitted, &store, rehearsal, timeout, &mut findings).await?);
+            if dry_run.ok {
+                advise(dry_run, &Meta::new(&meta).map_err(ServiceError::Rejected)?, &mut findings);
+            } else if lacks_args
+                && findings.errors.iter().any(|error| error.starts_with("TypeError"))
+            {
+                findings.warn("the script reads `args`, and was given none".to_owned());
+            }
+            if depth == Depth::Probe {
+                dry_run.harness_options = Some(
+                    self.check_offers(&dry_run.agent_calls, project.as_ref(), &mut findings).await,
+                );
+            }
+            dry_run.ok = findings.errors.is_empty();
+            dry_run.reason = dry_run.reason.take().or(findings.errors.first().cloned());
+        }
+        let (Findings { errors, warnings }, meta) = (findings, Some(meta));
+        let (ok, parse) =
+            (errors.is_empty(), Parse { ok: true, error: None, meta, dialect: Some(dialect) });
+        Ok(Validation { ok, exit_code: if ok { 0 } else { 2 }, parse, dry_run, errors, warnings })
+    }
+
+    async fn dry_run(
+        &self,
+        admitted: Admitted,
+        store: &Store,
+        rehearsal: Arc<Rehearsal>,
+        timeout: Duration,
+        findings: &mut Findings,
+    ) -> Result<DryRun, ServiceError> {
+        let (id, shutdown) = (admitted.record.id.clone(), self.shutdown.child_token());
+        let links = RunLinks {
+            events: tokio::sync::mpsc::channel(1).0,
+            permissions: Arc::new(Permission::Deny),
+            checkpoints: Some(rehearsal.clone()),
+            shutdown: shutdown.clone(),
+        };
+        let mut execution = std::pin::pin!(admitted.execute(links));
+        let in_time = tokio::time::timeout(timeout, &mut execution).await;
+        let timed_out = in_time.is_err();
+        shutdown.cancel();
+        match in_time {
+            Ok(ended) => ended?,
+            Err(_) => execution.await?,
+        }
+        let read = store.read(move |reader| {
+            let run = reader.owned_run(&id)?;
+            let failures = reader.calls(&run)?.into_iter().filter_map(|call| call.error);
+            let caught: Vec<_> = reader.refusals(&run)?.into_iter().chain(failures).collect();
+            Ok((Outcome::read(reader, &run)?, caught))
+        });
+        let (outcome, caught) = read.await?;
+
+        let late = || {
+            format!(
+                "the dry run did not end within {timeout:?}. A loop may wait for an answer that the mock never gives"
+            )
+        };
+        let reason = timed_out.then(late).or(outcome.cause.detail).or(outcome.cause.reason);
+        findings.errors.extend(reason.clone());
+        // These would be as wrong with real answers, whether or not the script catches them.
+        let is_mistake = |error: &&WorkflowError| {
+            matches!(error.code, ErrorCode::ScriptValidationError | ErrorCode::SchemaNoncompliance)
+        };
+        for error in caught.iter().filter(is_mistake) {
+            if !findings.errors.iter().any(|known| known.starts_with(&error.message)) {
+                findings.error(error.report());
+            }
+        }
+        let is_new = |warning: &String| {
+            !caught.iter().filter(is_mistake).any(|error| warning.ends_with(&error.message))
+        };
+        findings.warnings.extend(outcome.warnings.into_iter().filter(is_new));
+
+        let agent_calls = std::mem::take(&mut *rehearsal.calls.lock());
+        let mut phases_visited = outcome.phases;
+        for phase in agent_calls.iter().filter_map(|call| call.phase.as_ref()) {
+            if !phases_visited.contains(phase) {
+                phases_visited.push(phase.clone());
+            }
+        }
+        Ok(DryRun {
+            ok: outcome.status == RunStatus::Completed,
+            status: outcome.status,
+            reason,
+            timed_out,
+            duration_ms: outcome.duration_ms.unwrap_or(0),
+            call_counts: groups(&agent_calls),
+            agent_calls,
+            checkpoints: std::mem::take(&mut rehearsal.checkpoints.lock()),
+            phases_visited,
+            logs: outcome.logs.unwrap_or_default(),
+            result: outcome.result,
+            harness_options: None,
+            mock_answers: rehearsal.answers.as_ref().map(|answers| answers.report()),
+        })
+    }
+
+    /// It opens one session for each backend and model in use.
+    async fn check_offers(
+        &self,
+        calls: &[SeenCall],
+        cwd: &Path,
+        findings: &mut Findings,
+    ) -> Vec<HarnessOptions> {
+        let route = |call: &SeenCall| (call.backend.clone(), call.model_id.clone());
+        let routes: BTreeSet<_> = calls.iter().map(route).collect();
+        let probes = futures::stream::iter(routes).map(|(backend, model)| async move {
+            let request = ProbeRequest {
+                backend: &backend,
+                model: model.as_deref(),
+                cwd,
+                may_download: false,
+                checks_login: true,
+            };
+            let probe = self.agents.probe(request).await;
+            ((backend, model), probe)
+        });
+        let probes: BTreeMap<_, _> = probes.buffered(PROBES_AT_ONCE).collect().await;
+        calls.iter().for_each(|call| offers::check(call, &probes[&route(call)], findings));
+        for ((backend, _), probe) in probes
+            .iter()
+            .filter(|(_, probe)| probe.has_session && probe.is_logged_in == Some(false))
+        {
+            findings.warn(format!(
+                "nobody is logged in to backend \"{backend}\". {}",
+                probe.fix.as_deref().unwrap_or_default()
+            ));
+        }
+        probes
+            .into_iter()
+            .map(|((backend, model), probe)| HarnessOptions::new(&backend, model.as_deref(), probe))
+            .collect()
+    }
+}
+
+fn groups(calls: &[SeenCall]) -> Vec<CallGroup> {
+    let mut groups = Vec::<CallGroup>::new();
+    for SeenCall { phase, backend, .. } in calls {
+        match groups.iter_mut().find(|group| group.phase == *phase && group.backend == *backend) {
+            Some(group) => group.calls += 1,
+            None => {
+                groups.push(CallGroup { phase: phase.clone(), backend: backend.clone(), calls: 1 })
+            }
+        }
+    }
+    groups
+}
+
+/// What is allowed, and likely not meant.
+fn advise(run: &DryRun, meta: &Meta, findings: &mut Findings) {
+    if run.agent_calls.is_empty() {
+        findings.warn("the script made no agent() call".to_owned());
+    }
+    for asked in run.checkpoints.iter().filter(|asked| asked.headless == Headless::Abort) {
+        findings.warn(format!(
+            "with nobody to ask, this checkpoint fails the run (headless: \"abort\"): {}",
+            asked.prompt
+        ));
+    }
+    let declared: Vec<_> = meta.phases.iter().flatten().map(|phase| phase.title.trim()).collect();
+    for title in
+        declared.iter().filter(|title| !run.phases_visited.iter().any(|seen| seen == *title))
+    {
+        findings.warn(format!(
+            "the phase \"{title}\" is declared in meta.phases, and was never entered"
+        ));
+    }
+    for title in run
+        .phases_visited
+        .iter()
+        .filter(|title| !declared.is_empty() && !declared.contains(&title.as_str()))
+    {
+        findings.warn(format!("the phase \"{title}\" is not declared in meta.phases"));
+    }
+    for name in meta.backends.iter().flatten().map(|(name, _)| name) {
+        findings.warn(format!(
+            "meta.backends declares \"{name}\", and your own backend of that name is used instead"
+        ));
+    }
+    for unused in run.mock_answers.iter().flat_map(|report| &report.unused) {
+        findings.warn(format!(
+            "a mock answer for \"{}\" was not used ({})",
+            unused.glob, unused.reason
+        ));
+    }
+}

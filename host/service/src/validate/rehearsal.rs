@@ -1,0 +1,104 @@
+//! Stands between a dry run and the mock agent, and notes what the script asks for.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+use agentprism_agents::MockAnswers;
+use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef};
+use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::view::{SeenCall, SeenCheckpoint};
+
+/// What a template gives for a value that is missing, or that is no string.
+const SLIPS: [&str; 3] = ["undefined", "[object Object]", "[object Promise]"];
+const CONTEXT_BYTES: usize = 24;
+/// Of each slip, in one prompt.
+const MOST_EXAMINED: usize = 20;
+
+pub struct Rehearsal {
+    pub mock: Arc<dyn AgentRunner>,
+    pub answers: Option<Arc<MockAnswers>>,
+    pub script: OnceLock<String>,
+    pub calls: Mutex<Vec<SeenCall>>,
+    pub slipped: Mutex<HashSet<(&'static str, String)>>,
+    pub checkpoints: Mutex<Vec<SeenCheckpoint>>,
+}
+
+impl Rehearsal {
+    /// The text around each slip, unless the script spells it out with the word beside it.
+    fn slips<'a>(&self, prompt: &'a str) -> impl Iterator<Item = (&'static str, &'a str)> {
+        let script = self.script.get().map_or("", String::as_str);
+        SLIPS.into_iter().filter_map(move |slip| {
+            let around = |at: usize, before: usize, after: usize| {
+                let start = prompt.floor_char_boundary(at.saturating_sub(before));
+                &prompt[start..prompt.ceil_char_boundary(at + slip.len() + after)]
+            };
+            let is_written = |text: &str| text.len() > slip.len() + 2 && script.contains(text);
+            let mut places = prompt.match_indices(slip).map(|(at, _)| at).take(MOST_EXAMINED);
+            let at = places
+                .find(|&at| !is_written(around(at, 6, 0)) && !is_written(around(at, 0, 6)))?;
+            Some((slip, around(at, CONTEXT_BYTES, CONTEXT_BYTES)))
+        })
+    }
+}
+
+#[async_trait]
+impl AgentRunner for Rehearsal {
+    fn backends(&self) -> Vec<String> {
+        self.mock.backends()
+    }
+
+    async fn run(
+        &self,
+        call: &AgentCall,
+        earlier: Option<SessionRef>,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Value, CallError> {
+        let AgentCall { setup, routing, prompt, .. } = call;
+        for (slip, context) in self.slips(&prompt.text) {
+            // One line of a script makes the same slip in each of its calls.
+            let lead = &context[..context.find(slip).unwrap_or(0)];
+            if !self.slipped.lock().insert((
+                slip,
+                lead[lead.floor_char_boundary(lead.len().saturating_sub(6))..].to_owned(),
+            )) {
+                continue;
+            }
+            observer
+                .warn(&format!("the prompt of \"{}\" contains {slip}: {context:?}", setup.label));
+        }
+        self.calls.lock().push(SeenCall {
+            label: setup.label.clone(),
+            phase: routing.phase.clone(),
+            model: routing.spec.clone(),
+            tier: routing.tier.clone(),
+            mode: setup.mode.clone(),
+            effort: setup.effort,
+            config_options: setup.config_options.clone(),
+            backend: setup.backend.clone(),
+            schema: setup.schema.is_some(),
+            mock_answer: self.answers.as_ref().and_then(|answers| answers.peek(&setup.label)),
+            model_id: setup.model.clone(),
+            has_fallback: routing.has_fallback,
+        });
+        self.mock.run(call, earlier, observer).await
+    }
+}
+
+#[async_trait]
+impl CheckpointHandler for Rehearsal {
+    async fn ask(&self, checkpoint: &Checkpoint) -> Option<Value> {
+        let Checkpoint { prompt, kind, default, headless, .. } = checkpoint.clone();
+        let reply = default.unwrap_or(true.into());
+        self.checkpoints.lock().push(SeenCheckpoint {
+            prompt,
+            kind,
+            reply: reply.clone(),
+            headless,
+        });
+        Some(reply)
+    }
+}

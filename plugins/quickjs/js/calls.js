@@ -1,0 +1,147 @@
+// The globals that each workflow has its own of, so that the host knows whose a call is.
+
+/** @import { Agent, Body, Host, Mark, Marks, Parallel, Place } from "./types.js" */
+import { WorkflowError, here, threw, unpacked } from "./faults.js";
+import { panels } from "./helpers.js";
+import { encode, show } from "./json.js";
+import { request } from "./requests.js";
+
+const { parse } = JSON;
+
+/** By source. @type {Map<number, Body>} */
+const children = new Map();
+
+/**
+ * @param {Host} host
+ * @param {Place} place
+ * @returns {(path: string, value: number) => void}
+ */
+function warnOfNull(host, place) {
+  return (path, value) =>
+    host.warning({ message: show(`${path} is ${value}, and became null`), places: [place] });
+}
+
+/** @param {string} message */
+function refusal(message) {
+  return new WorkflowError({ code: "SCRIPT_VALIDATION_ERROR", message, recoverable: false }, here());
+}
+
+/** @param {unknown} error */
+const messageOf = (error) => show(error instanceof Error ? error.message : error);
+
+/**
+ * Runs a workflow's body, and resolves to its result as JSON.
+ * @param {Host} host
+ * @param {number} source
+ * @param {Body} body
+ * @param {object} [globals]
+ */
+export async function execute(host, source, body, globals) {
+  /** @type {Mark | undefined} */
+  let lastReturn;
+  /** @type {Marks} */
+  const marks = {
+    threw: (offset, value) => threw([source, offset], value),
+    unpacked: (offset, value) => unpacked([source, offset], value),
+    returned(offset, value) {
+      lastReturn = [source, offset];
+      return value;
+    },
+  };
+  const value = await body(marks, globals)();
+  try {
+    return encode(value, "result", warnOfNull(host, lastReturn));
+  } catch (error) {
+    throw lastReturn ? threw(lastReturn, error) : error;
+  }
+}
+
+/**
+ * @param {Host} host
+ * @param {Parallel} parallel
+ * @param {number} program
+ * @param {string | undefined} args As JSON.
+ */
+export function ownGlobals(host, parallel, program, args) {
+  /**
+   * The host checks the prompt and the options.
+   * @param {"agent" | "checkpoint"} kind
+   * @param {string} prompt
+   * @param {unknown} options
+   */
+  function ask(kind, prompt, options) {
+    const site = here();
+    try {
+      const warn = warnOfNull(host, site);
+      const optionsJson = encode(options ?? {}, "options", warn) ?? "{}";
+      const input = `{"prompt":${encode(prompt, "prompt", warn)},"options":${optionsJson}}`;
+      return request(host[kind], program, input, site).promise;
+    } catch (error) {
+      return Promise.reject(refusal(`${kind}(): ${messageOf(error)}`));
+    }
+  }
+
+  /** @type {Agent} */
+  function agent(prompt, options) {
+    if (typeof prompt === "string") return ask("agent", prompt, options);
+    const hint = prompt instanceof Promise ? ". Is an await missing?" : "";
+    return Promise.reject(refusal(`agent(): the prompt must be a string, not ${show(prompt).slice(0, 80)}${hint}`));
+  }
+
+  return {
+    args: args === undefined ? undefined : parse(args),
+    agent,
+    ...panels(agent, parallel),
+
+    /**
+     * @param {unknown} text
+     * @param {unknown} [options]
+     */
+    checkpoint(text, options) {
+      if (typeof text === "string") return ask("checkpoint", text, options);
+      return Promise.reject(new TypeError("checkpoint() takes its question as a string"));
+    },
+
+    /** @param {unknown[]} parameters */
+    phase(...parameters) {
+      const [title, extra] = parameters;
+      if (typeof title !== "string" || extra !== undefined) {
+        const message = "phase() takes one argument, the title as a string";
+        throw new WorkflowError({ code: "SCRIPT_ERROR", message, recoverable: false }, here());
+      }
+      host.phase(program, show(title));
+    },
+
+    /**
+     * @param {unknown} target
+     * @param {unknown} [childArgs]
+     */
+    async workflow(target, childArgs) {
+      const site = here();
+      let input, argsJson;
+      try {
+        const warn = warnOfNull(host, site);
+        input = encode(targetOf(target), "target", warn) ?? "null";
+        argsJson = encode(childArgs, "args", warn);
+      } catch (error) {
+        throw refusal(`workflow(): ${messageOf(error)}`);
+      }
+      const { id, promise } = request(host.workflow, program, input, site);
+      const { source, text } = /** @type {{ source: number, text: string }} */ (await promise);
+      const body = children.get(source) ?? host.compile(source, text);
+      children.set(source, body);
+      const json = await execute(host, source, body, ownGlobals(host, parallel, id + 1, argsJson));
+      return json === undefined ? undefined : parse(json);
+    },
+  };
+}
+
+/**
+ * No script can be without braces, and no name has a slash.
+ * @param {unknown} target
+ */
+function targetOf(target) {
+  if (typeof target !== "string") return target;
+  if (/[{\n]/.test(target)) return { script: target };
+  return target.includes("/") ? { scriptPath: target } : { name: target };
+}

@@ -1,0 +1,91 @@
+// `localeCompare` as Unicode's root collation has it for Latin text. QuickJS compares code points.
+//
+// Strings compare by their letters first, then by accents, and then by case. Other scripts follow
+// Latin, in the order of their code points.
+
+/** All of these sort before digits, and in this order. */
+const SYMBOLS = "\t\n\v\f\r _-‐–—,;:!¡?¿.·'‘’\"“”«»()[]{}§¶@*/\\&#%•`´^°©®←→↑↓+±÷×<=>¬|~¢$£¥€";
+const LAST_PUNCTUATION = SYMBOLS.indexOf("•");
+/** Combining accents, in their order. */
+const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304\u0335";
+/** Letters that Unicode does not decompose. @type {Record<string, string | undefined>} */
+const SPELLINGS = { ß: "s\u036fs", æ: "a\u036fe", œ: "o\u036fe", ø: "o\u0338", đ: "d\u0335", ð: "d\u036f", ł: "l\u0335" };
+const FIRST_DIGIT = 0x200000;
+const FIRST_LETTER = FIRST_DIGIT + 10;
+const MOST_CACHED = 50_000;
+
+/** @typedef {{ letters: number[], accents: number[], cases: number[] }} Key */
+
+/** A sort asks for the same keys many times over. @type {Map<string, Key>} */
+const cache = new Map();
+
+/** @param {string} character */
+function weigh(character) {
+  const [code, listed] = [character.codePointAt(0) ?? 0, SYMBOLS.indexOf(character)];
+  if (listed >= 0) return listed;
+  if (character >= "0" && character <= "9") return FIRST_DIGIT + Number(character);
+  return (code < 128 || /[\p{L}\p{N}]/u.test(character) ? FIRST_LETTER : SYMBOLS.length) + code;
+}
+
+/**
+ * @param {string} text
+ * @param {boolean} numeric
+ * @param {boolean} ignorePunctuation
+ */
+function keyOf(text, numeric, ignorePunctuation) {
+  /** @type {Key} */
+  const key = { letters: [], accents: [], cases: [] };
+  for (const piece of text.normalize("NFKD").match(numeric ? /\d+|./gsu : /./gsu) ?? []) {
+    const lower = piece.toLowerCase();
+    const isNumber = numeric && /^\d/.test(piece);
+    const spelling = isNumber ? piece.replace(/^0+(?=.)/, "") : (SPELLINGS[lower] ?? lower);
+    if (isNumber) key.letters.push(FIRST_DIGIT, spelling.length);
+    for (const character of spelling) {
+      if (character >= "\u0300" && character <= "\u036f") {
+        key.accents.push(ACCENTS.indexOf(character) + 1 || character.charCodeAt(0));
+        continue;
+      }
+      const weight = weigh(character);
+      if (ignorePunctuation && weight <= LAST_PUNCTUATION) continue;
+      key.letters.push(weight);
+      key.accents.push(0);
+      key.cases.push(piece === lower ? 0 : 1);
+    }
+  }
+  return key;
+}
+
+/**
+ * @param {number[]} first
+ * @param {number[]} second
+ */
+function compare(first, second) {
+  for (let index = 0; index < first.length && index < second.length; index++) {
+    if (first[index] !== second[index]) return first[index] < second[index] ? -1 : 1;
+  }
+  return Math.sign(first.length - second.length);
+}
+
+/**
+ * @this {string}
+ * @param {unknown} other
+ * @param {unknown} [_locales]
+ * @param {Intl.CollatorOptions} [options]
+ */
+export function localeCompare(other, _locales, options) {
+  const { numeric = false, ignorePunctuation = false, sensitivity = "variant", caseFirst } = options ?? {};
+  const [a, b] = [String(this), String(other)].map((text) => {
+    const name = `${numeric},${ignorePunctuation},${text}`;
+    const key = cache.get(name) ?? keyOf(text, numeric, ignorePunctuation);
+    if (cache.size >= MOST_CACHED) cache.clear();
+    if (text.length <= 100) cache.set(name, key);
+    return key;
+  });
+  const byAccent = sensitivity === "accent" || sensitivity === "variant";
+  const byCase = sensitivity === "case" || sensitivity === "variant";
+  return (
+    compare(a.letters, b.letters) ||
+    (byAccent ? compare(a.accents, b.accents) : 0) ||
+    (byCase ? (caseFirst === "upper" ? compare(b.cases, a.cases) : compare(a.cases, b.cases)) : 0)
+  );
+}

@@ -1,0 +1,77 @@
+//! The functions through which the library reaches the host. Nearly all only queue an effect.
+
+use std::cell::RefCell;
+
+use agentprism_plugin_api::script_runtime::{
+    Completion, Effect, Fault, Phase, Request, RequestKind,
+};
+use rquickjs::{Ctx, Exception, Function, Object, Value};
+
+use crate::{parse, sources};
+
+thread_local! {
+    static EFFECTS: RefCell<Vec<Effect>> = const { RefCell::new(Vec::new()) };
+}
+
+pub fn emit(effect: Effect) {
+    EFFECTS.with_borrow_mut(|effects| effects.push(effect));
+}
+
+pub fn take_effects() -> Vec<Effect> {
+    EFFECTS.take()
+}
+
+/// The `Host` of `js/types.d.ts`.
+pub fn host_object<'js>(ctx: &Ctx<'js>) -> rquickjs::Result<Object<'js>> {
+    let host = Object::new(ctx.clone())?;
+    for (name, kind) in [
+        ("agent", RequestKind::Agent),
+        ("checkpoint", RequestKind::Checkpoint),
+        ("timer", RequestKind::Timer),
+        ("workflow", RequestKind::Workflow),
+    ] {
+        let request = move |id: u32, program: u32, input: String, place: Value| {
+            emit(Effect::Request(Request {
+                id,
+                program,
+                kind,
+                input,
+                site: sources::resolve(&place),
+            }));
+        };
+        host.set(name, Function::new(ctx.clone(), request)?)?;
+    }
+    let phase = |program, title| emit(Effect::Phase(Phase { program, title }));
+    host.set("phase", Function::new(ctx.clone(), phase)?)?;
+    host.set("log", Function::new(ctx.clone(), |text| emit(Effect::Log(text)))?)?;
+    host.set("withdraw", Function::new(ctx.clone(), |id| emit(Effect::Withdraw(id)))?)?;
+    host.set("returned", Function::new(ctx.clone(), |json| emit(finished(Ok(json))))?)?;
+    host.set("compile", Function::new(ctx.clone(), compile)?)?;
+
+    type Wrap = fn(Fault) -> Effect;
+    let faults: [(&str, Wrap); 3] = [
+        ("warning", Effect::Warning),
+        ("unhandled", Effect::Unhandled),
+        ("threw", |fault| finished(Err(fault))),
+    ];
+    for (name, effect) in faults {
+        let report = move |fault: Object| -> rquickjs::Result<()> {
+            let at = fault.get::<_, Vec<Value>>("places")?.iter().find_map(sources::resolve);
+            emit(effect(Fault { code: fault.get("code")?, message: fault.get("message")?, at }));
+            Ok(())
+        };
+        host.set(name, Function::new(ctx.clone(), report)?)?;
+    }
+    Ok(host)
+}
+
+/// The host has inspected the text, so parsing it cannot overflow the stack.
+fn compile(ctx: Ctx, number: u32, text: String) -> rquickjs::Result<Function> {
+    let parsed = parse::workflow(number, &text);
+    let parsed = parsed.map_err(|fault| Exception::throw_syntax(&ctx, &fault.message))?;
+    sources::compile(&ctx, parsed.program)
+}
+
+fn finished(outcome: Result<Option<String>, Fault>) -> Effect {
+    Effect::Finished(Completion { program: 0, outcome })
+}

@@ -1,0 +1,60 @@
+//! Timers and `budget` through pauses, resumes and retries.
+
+use serde_json::json;
+
+use crate::support::{World, wait_until};
+
+#[test]
+fn a_replay_gives_timers_in_their_order_and_does_not_wait_again() {
+    let world = World::new();
+    let body = "const order = [];
+        await Promise.all([agent('@sleep 600').then(() => order.push('agent')), sleep(1).then(() => order.push('timer'))]);
+        await sleep(args); await checkpoint('Go?', { headless: 'pause' }); return order";
+    world.run_with(body, &["--args", "1"]).paused("checkpoint_required");
+    // A replay that waited would now take a year.
+    world.sql("UPDATE admissions SET args = '31536000000'");
+    assert_eq!(world.resume(&["--answer", "1=true"]).result(), json!(["timer", "agent"]));
+}
+
+#[test]
+fn a_pause_freezes_a_timer_which_then_has_only_its_rest_to_run() {
+    let world = World::new();
+    let run = world.start("await agent('a'); await sleep(3_600_000); return 'woke'", &[]);
+    world.wait_for_calls("done", 1);
+    world.on_latest("pause", &[]);
+    run.finish().paused("requested");
+    let left: u64 = rusqlite::Connection::open(world.database())
+        .unwrap()
+        .query_one("SELECT left_ms FROM timers", [], |row| row.get(0))
+        .unwrap();
+    assert!((3_000_000..3_600_000).contains(&left), "{left}");
+    world.sql("UPDATE timers SET left_ms = 1");
+    let mut resumed = world.spawn(&["resume", &world.latest_run(), "--json"]);
+    wait_until("it has ended", || resumed.has_ended());
+    assert_eq!(resumed.finish().result(), "woke");
+}
+
+#[test]
+fn a_timer_does_not_keep_an_answer_from_being_reused() {
+    let world = World::new();
+    let body = "await agent('a'); await sleep(1); return checkpoint('Go?', { headless: 'pause' })";
+    world.run(body).paused("checkpoint_required");
+    world.resume(&["--answer", "1=false"]).completed();
+    assert_eq!(world.run_with(body, &["--reuse", &world.latest_run()]).result(), false);
+}
+
+#[test]
+fn budget_shows_on_a_replay_and_a_retry_what_it_showed_before() {
+    let world = World::new();
+    let body = "const seen = [];
+        while (budget.remaining() > 10) { await agent(`round ${seen.length}`); seen.push([budget.total, budget.spent()]) }
+        await agent('@once login @fail -32000'); return [...seen, [budget.total, budget.spent()]]";
+    world.run_with(body, &["--max-tokens", "20"]).paused("auth_required");
+    assert_eq!(
+        world.resume(&["--max-tokens", "1000"]).result(),
+        json!([[20, 5], [20, 10], [1000, 15]])
+    );
+    world.forget_prompts();
+    let retried = world.resume(&["--retry-failed", "--max-tokens", "20"]).result();
+    assert_eq!((retried, world.prompts().len()), (json!([[20, 5], [20, 10], [20, 15]]), 0));
+}
