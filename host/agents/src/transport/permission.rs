@@ -43,10 +43,10 @@ impl Rules {
             let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
             format!(" {} ", words.collect::<Vec<_>>().join(" "))
         };
-        let resembles = |list: &[String], parts: &[&str]| {
-            let mut parts = parts.iter().map(|part| words(part));
+        let overlap = |list: &[String], parts: &[&str], form: &dyn Fn(&str) -> String| {
+            let mut parts = parts.iter().map(|part| form(part));
             parts.any(|part| {
-                list.iter().map(|n| words(n)).any(|n| n.contains(&part) || part.contains(&n))
+                list.iter().map(|n| form(n)).any(|n| n.contains(&part) || part.contains(&n))
             })
         };
         let ToolLists { allowed, denied, may_allow } = &self.tools;
@@ -56,9 +56,8 @@ impl Rules {
             Some(Permission::Deny)
         } else if lists(allowed) {
             may_allow.then_some(Permission::Allow)
-        } else if resembles(denied, &names)
-            || resembles(denied, &others)
-            || !(allowed.is_empty() || resembles(allowed, exact))
+        } else if overlap(denied, &[&names[..], &others].concat(), &words)
+            || !(allowed.is_empty() || overlap(allowed, exact, &str::to_lowercase))
         {
             Some(Permission::Deny)
         } else {

@@ -149,11 +149,10 @@ impl Service {
         });
         let (outcome, caught) = read.await?;
 
-        let late = || {
-            format!(
-                "the dry run did not end within {timeout:?}. A loop may wait for an answer that the mock never gives"
-            )
-        };
+        if timed_out || outcome.cause.error_code == Some(ErrorCode::AgentLimitExceeded) {
+            findings.warn("a loop may be waiting for an answer that the mock never gives. Mock answers can end it".to_owned());
+        }
+        let late = || format!("the dry run did not end within {timeout:?}");
         let reason = timed_out.then(late).or(outcome.cause.detail).or(outcome.cause.reason);
         findings.errors.extend(reason.clone());
         // These would be as wrong with real answers, whether or not the script catches them.
