@@ -58,8 +58,8 @@ struct Shared {
     config: Config,
     sandbox: Sandbox,
     supervision: Supervision,
-    sessions: Semaphore,
-    checker: Checker,
+    sessions: Arc<Semaphore>,
+    checker: Arc<Checker>,
     listener: Listener,
     handlers: Arc<Handlers>,
 }
@@ -67,16 +67,33 @@ struct Shared {
 impl Agents {
     /// Starts nothing. A backend's plugin loads, and its agent starts, with its first call.
     pub fn new(config: Config, sandbox: Sandbox, handlers: Handlers) -> Self {
+        let sessions = Semaphore::new(config.limits.sessions.get().min(Semaphore::MAX_PERMITS));
+        Self::with(config, sandbox, handlers.into(), sessions.into(), Arc::default())
+    }
+
+    /// The agents of another configuration, within the same limit on sessions.
+    pub fn sibling(&self, config: Config) -> Self {
+        let Shared { sandbox, handlers, sessions, checker, .. } = &*self.shared;
+        Self::with(config, sandbox.clone(), handlers.clone(), sessions.clone(), checker.clone())
+    }
+
+    fn with(
+        config: Config,
+        sandbox: Sandbox,
+        handlers: Arc<Handlers>,
+        sessions: Arc<Semaphore>,
+        checker: Arc<Checker>,
+    ) -> Self {
         let built_in = builtin::VENDORS
             .iter()
             .map(|plugin| (plugin.name.to_owned(), BackendConfig::default()));
         let configs: BTreeMap<_, _> = built_in.chain(config.backends.clone()).collect();
         let shared = Arc::new(Shared {
-            sessions: Semaphore::new(config.limits.sessions.get().min(Semaphore::MAX_PERMITS)),
+            sessions,
             supervision: Supervision::default(),
-            checker: Checker::default(),
+            checker,
             listener: Listener::default(),
-            handlers: Arc::new(handlers),
+            handlers,
             sandbox,
             config,
         });
@@ -97,7 +114,17 @@ impl Agents {
 
     /// A runner with the same backend names, whose answers are made up in this process.
     pub fn mock(self: Arc<Self>, answers: Option<Arc<MockAnswers>>) -> Arc<dyn AgentRunner> {
-        Arc::new(MockRunner { agents: self, answers })
+        Arc::new(MockRunner { agents: self, answers, speaks_acp: true })
+    }
+
+    /// The same answers, with no plugin or transport on the way.
+    pub fn quick_mock(self: Arc<Self>, answers: Option<Arc<MockAnswers>>) -> Arc<dyn AgentRunner> {
+        Arc::new(MockRunner { agents: self, answers, speaks_acp: false })
+    }
+
+    /// Lets the backend's processes end, once their sessions have.
+    pub fn release(&self, backend: &str) {
+        self.backends.get(backend).map(|backend| backend.recycle());
     }
 
     /// Closes every agent, and returns when none of their processes is left.
@@ -118,6 +145,12 @@ impl Agents {
                 "there is no backend \"{name}\". The backends are {known}"
             ))
         })
+    }
+}
+
+impl Drop for Agents {
+    fn drop(&mut self) {
+        self.shared.supervision.stop();
     }
 }
 

@@ -64,8 +64,7 @@ pub async fn answer(
 /// The request, and the command that answers it.
 pub fn describe(run: &RunId, pending: &PendingPermission) -> String {
     let PendingPermission { label, title, request, permission_id, .. } = pending;
-    let input =
-        input_of(&request.tool_call).map(|input| format!("\n  {}", one_line(&input.to_string())));
+    let input = request.input().map(|input| format!("\n  {}", one_line(&input.to_string())));
     let cut = if pending.request_truncated { " (shortened)" } else { "" };
     let ids: Vec<_> = request.options.iter().map(|option| option.option_id.as_str()).collect();
     format!(
@@ -76,9 +75,4 @@ pub fn describe(run: &RunId, pending: &PendingPermission) -> String {
         one_line(&ids.join(", ")),
         inert(permission_id),
     )
-}
-
-/// The tool's input, or else the changes or the files that the agent shows.
-pub fn input_of(tool_call: &serde_json::Value) -> Option<&serde_json::Value> {
-    ["rawInput", "content", "locations"].iter().find_map(|field| tool_call.get(field))
 }

@@ -51,6 +51,7 @@ impl JobArgs {
             dialect: self.dialect,
             limits,
             default_backend: self.backend,
+            site_models: Default::default(),
             mock_answers: json(
                 "--mock-answers",
                 self.mock_answers,

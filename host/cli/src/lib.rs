@@ -3,6 +3,7 @@
 mod answer;
 mod backends;
 mod control;
+mod daemon;
 mod form;
 mod housekeeping;
 mod inspect;
@@ -20,6 +21,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use agentprism_core::config::{Config, Environment};
+use agentprism_mcp::daemon::{SPAWN_MODE, serve_spawn};
 use agentprism_service::{Service, ServiceError};
 use anyhow::Context;
 use clap::{Parser, Subcommand};
@@ -41,6 +43,7 @@ enum Mode {
     PiAcp(pi_acp::Args),
     /// Print the TypeScript declarations of a script's globals, for an editor
     Types,
+    Skill(mcp::SkillArgs),
 }
 
 #[derive(Subcommand)]
@@ -61,6 +64,7 @@ enum Command {
     Config(backends::ConfigArgs),
     Doctor(backends::DoctorArgs),
     Mcp(mcp::Args),
+    Daemon(daemon::Args),
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +80,11 @@ enum Exit {
 pub fn main() -> ExitCode {
     if let Some(code) = agentprism_service::serve_helper() {
         return code;
+    }
+    if std::env::args_os().nth(1).is_some_and(|mode| mode == SPAWN_MODE) {
+        return serve_spawn()
+            .inspect_err(|error| terminal::error(&error.to_string()))
+            .unwrap_or(ExitCode::FAILURE);
     }
     let exit = match Cli::try_parse() {
         Ok(cli) => serve(cli.mode).unwrap_or_else(|error| {
@@ -102,13 +111,14 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
 
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
-        // The first two use none of our configuration, so a fault in that must not stop them.
+        // These use none of our configuration, so a fault in that must not stop them.
         let command = match mode {
             Mode::PiAcp(args) => return pi_acp::serve(args).await,
             Mode::Types => {
-                return terminal::print(include_str!("../agentprism.d.ts").trim_end())
+                return terminal::print(agentprism_mcp::skill::TYPES.trim_end())
                     .map(|()| Exit::Success);
             }
+            Mode::Skill(args) => return mcp::skill(args),
             Mode::OnService(command) => *command,
         };
         let environment = Environment::current().context("cannot read the current folder")?;
@@ -131,6 +141,7 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
             Command::Doctor(args) => backends::doctor(&service, args).await,
             Command::Prune(args) => housekeeping::prune(&service, args).await,
             Command::Worktrees(args) => housekeeping::worktrees(&service, args).await,
+            Command::Daemon(args) => daemon::manage(&service, args).await,
             Command::Mcp(args) => mcp::serve(service.clone(), args).await,
         };
         service.shutdown().await;

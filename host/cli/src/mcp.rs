@@ -1,23 +1,58 @@
-//! `agentprism mcp`.
+//! `agentprism mcp` and `agentprism skill`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use agentprism_mcp::{daemon, skill};
 use agentprism_service::Service;
+use anyhow::Context;
 
+use crate::daemon::{Port, client};
+use crate::terminal::print;
 use crate::{Exit, termination};
 
-/// Serve the `workflow` tool to an MCP host, on stdin and stdout
+/// Serve the `workflow` tool to an MCP host on stdin and stdout, through the shared daemon
 #[derive(clap::Args)]
 pub struct Args {
-    /// Keep runs in this process, so that they are interrupted when the host disconnects
-    #[arg(long, required = true)]
+    /// Use no daemon. Runs are then interrupted when the host disconnects
+    #[arg(long, conflicts_with = "port")]
     in_process: bool,
+    #[command(flatten)]
+    port: Port,
 }
 
-pub async fn serve(service: Arc<Service>, _args: Args) -> anyhow::Result<Exit> {
+/// Print the guide from which a model writes workflows
+#[derive(clap::Args)]
+pub struct SkillArgs {
+    /// Install it as a skill in this folder, such as ~/.claude/skills
+    #[arg(long, value_name = "DIR")]
+    install: Option<PathBuf>,
+}
+
+pub async fn serve(service: Arc<Service>, args: Args) -> anyhow::Result<Exit> {
+    let served = async {
+        if args.in_process {
+            return anyhow::Ok(agentprism_mcp::serve_stdio(service).await?);
+        }
+        Ok(daemon::relay(client(&service, args.port)?).await?)
+    };
     tokio::select! {
         () = termination()? => {}
-        served = agentprism_mcp::serve_stdio(service) => served?,
+        served = served => served?,
     }
+    Ok(Exit::Success)
+}
+
+pub fn skill(SkillArgs { install }: SkillArgs) -> anyhow::Result<Exit> {
+    let Some(folder) = install.map(|folder| folder.join(skill::NAME)) else {
+        return print(skill::GUIDE.trim_end()).map(|()| Exit::Success);
+    };
+    for (name, _, text) in skill::FILES {
+        let path = folder.join(name);
+        let written = std::fs::create_dir_all(path.parent().unwrap_or(&folder))
+            .and_then(|()| std::fs::write(&path, text));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    print(&format!("installed {}", folder.display()))?;
     Ok(Exit::Success)
 }

@@ -11,7 +11,6 @@ use async_trait::async_trait;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Map, Value};
 
-use crate::answer::input_of;
 use crate::form::{self, yes_or_no};
 use crate::progress::Screen;
 use crate::terminal::{self, inert, one_line, styled};
@@ -96,8 +95,7 @@ fn typed_line() -> Typed {
 #[async_trait]
 impl PermissionResolver for Person {
     async fn resolve(&self, request: &PermissionRequest) -> Permission {
-        let input =
-            input_of(&request.tool_call).map(|input| format!("\n{input:#}")).unwrap_or_default();
+        let input = request.input().map(|input| format!("\n{input:#}")).unwrap_or_default();
         let (label, title) = (styled(one_line(&request.label)).bold(), one_line(&request.title));
         let question = format!("{label} asks for permission: {title}{}", inert(&input));
         let answer = self

@@ -7,11 +7,13 @@ use agentprism_core::agent::{Permission, PermissionResolver, Unattended};
 use agentprism_core::event::Event;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::{CallIndex, RunId};
+use agentprism_mcp::daemon::{self, Detached, Started};
 use agentprism_service::{Attendant, ResumeRequest, RunRequest, Service, ServiceError, StartedRun};
 use clap::value_parser;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
+use crate::daemon::{Port, client, explain};
 use crate::job::JobArgs;
 use crate::person::Person;
 use crate::progress::Screen;
@@ -77,6 +79,9 @@ struct Execution {
     /// What to do when an agent asks for permission [default: ask on a terminal, else deny]
     #[arg(long, value_enum)]
     permissions: Option<Permissions>,
+    /// Hand the run to the daemon, and print its id. Permission requests wait for `agentprism answer`
+    #[arg(long)]
+    detach: bool,
     /// Print the whole outcome as JSON, in place of the result
     #[arg(long)]
     json: bool,
@@ -98,6 +103,9 @@ pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> 
         reuse: args.reuse,
         rerun: how.rerun.clone(),
     };
+    if how.detach {
+        return detach(service, Detached::Run(request.into()), how).await;
+    }
     match service.start(request, how.attendant(&screen)).await {
         Err(ServiceError::Rejected(error)) => report::rejection(&error, how.json),
         started => follow(service, started?, screen, how.json).await,
@@ -117,6 +125,9 @@ pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<
     let (id, rerun) = (args.run.clone(), how.rerun.clone());
     let request =
         ResumeRequest { id, limits: how.limits(), answers, retry_failed: args.retry_failed, rerun };
+    if how.detach {
+        return detach(service, Detached::Resume(request), how).await;
+    }
     match service.resume(request, how.attendant(&screen)).await {
         Err(error) if error.is_needless_resume() => {
             terminal::line(&format!("run {} had already completed, so nothing was run", args.run));
@@ -124,6 +135,26 @@ pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<
         }
         started => follow(service, started?, screen, how.json).await,
     }
+}
+
+async fn detach(service: &Service, what: Detached, how: &Execution) -> anyhow::Result<Exit> {
+    let permissions = match how.permissions {
+        Some(Permissions::Allow) => daemon::Permissions::Allow,
+        Some(Permissions::Deny) => daemon::Permissions::Deny,
+        Some(Permissions::Ask) | None => daemon::Permissions::Wait,
+    };
+    let client = client(service, Port::default())?;
+    let Started { run_id, workflow_name } =
+        client.detach(what, permissions, how.auto_resume).await.map_err(explain)?;
+    if how.json {
+        terminal::print_json(
+            &json!({"runId": run_id, "status": "running", "workflowName": workflow_name}),
+        )?;
+    } else {
+        terminal::print(run_id.as_str())?;
+    }
+    terminal::line(&format!("to follow it: agentprism watch {run_id}"));
+    Ok(Exit::Success)
 }
 
 async fn follow(

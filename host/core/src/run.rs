@@ -96,7 +96,7 @@ impl RunLimits {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct GivenLimits {
     pub max_agents: Option<u64>,
     pub concurrency: Option<u64>,

@@ -1,5 +1,6 @@
 //! Checks a script and stores all that its run depends on, before anything is spent.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use agentprism_core::agent::AgentRunner;
@@ -25,6 +26,7 @@ pub struct RunSpec {
     pub dialect: Option<Dialect>,
     pub limits: RunLimits,
     pub default_backend: String,
+    pub site_models: BTreeMap<String, String>,
     pub runner: Arc<dyn AgentRunner>,
     /// The runner's answers are made up.
     pub mock: bool,
@@ -60,6 +62,7 @@ impl Engine {
                 default_backend: spec.default_backend.to_lowercase(),
                 backends,
                 git: (!spec.mock).then(|| worktree::git_state(&library.project)).flatten(),
+                site_models: spec.site_models,
                 tiers: library.tiers()?,
                 definitions: library.definitions()?,
                 workflow_folders: library.saved_folders(),
@@ -88,7 +91,8 @@ impl Engine {
                 rerun,
             }),
             admission: Admission { runtime: sha256.to_owned(), pins, script_name, script, args },
-            runtime: SCRIPT_RUNTIME.bytes,
+            // No scratch run is ever resumed.
+            runtime: if store.is_scratch() { &[] } else { SCRIPT_RUNTIME.bytes },
         };
         let writer = store.create_run(run).await?;
         let record = store.read(move |reader| reader.owned_run(&id)).await?;

@@ -33,7 +33,7 @@ pub struct Engine {
     sandbox: Sandbox,
     limits: Limits,
     /// By SHA-256. A run always uses the runtime that it was admitted with.
-    runtimes: Mutex<HashMap<String, ScriptRuntime>>,
+    runtimes: Arc<Mutex<HashMap<String, ScriptRuntime>>>,
 }
 
 /// A run that this process owns, and that is recorded as running.
@@ -50,7 +50,12 @@ pub struct Admitted {
 
 impl Engine {
     pub fn new(sandbox: Sandbox, limits: Limits) -> Self {
-        Self { sandbox, limits, runtimes: Mutex::default() }
+        Self { sandbox, limits, runtimes: Arc::default() }
+    }
+
+    /// Another with other limits, which shares what this has compiled.
+    pub fn sibling(&self, limits: Limits) -> Self {
+        Self { sandbox: self.sandbox.clone(), limits, runtimes: self.runtimes.clone() }
     }
 
     /// `stored` is awaited only for a runtime that is neither loaded nor the built-in one.

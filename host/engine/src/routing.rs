@@ -71,6 +71,7 @@ impl Router {
         options: &AgentOptions,
         meta: &Meta,
         phase: Option<&str>,
+        site: Option<&str>,
     ) -> Result<Routed, String> {
         let mut warnings = Vec::new();
         let definition =
@@ -88,6 +89,8 @@ impl Router {
             }
             (None, None) => meta.model_in(phase).filter(|_| self.dialect.routes_by_meta()),
         };
+        let spec =
+            spec.or(site.and_then(|site| self.pins.site_models.get(site)).map(String::as_str));
         let route = self.resolve(spec.unwrap_or_default())?;
         let tier = route.model.as_deref().and_then(|model| self.dialect.tier_for(model));
         let fallback = tier.map(|tier| match self.pins.tiers.get(tier) {

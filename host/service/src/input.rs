@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use agentprism_core::file;
 use agentprism_engine::{Library, Script, saved};
 
+use serde::{Deserialize, Serialize};
+
 use crate::ServiceError;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub enum ScriptInput {
     Text {
         name: String,
@@ -19,21 +22,27 @@ pub enum ScriptInput {
 }
 
 impl ScriptInput {
-    pub(crate) fn read(self, library: &Library, most_bytes: usize) -> Result<Script, ServiceError> {
+    /// A relative path is taken from `cwd`.
+    pub(crate) fn read(
+        self,
+        cwd: &Path,
+        library: &Library,
+        most_bytes: usize,
+    ) -> Result<Script, ServiceError> {
         let find = |name: &str| saved::by_name(&library.saved_folders(), name);
         let path = match self {
             Self::Text { name, text } => return Ok(Script { name, text, path: None }),
             Self::File(path) => path,
             Self::Saved(name) => find(&name).map_err(ServiceError::Input)?,
             Self::FileOrSaved(path) => match path.to_str().filter(|name| saved::is_name(name)) {
-                Some(name) if !path.is_file() => find(name).map_err(|problem| {
+                Some(name) if !cwd.join(&path).is_file() => find(name).map_err(|problem| {
                     ServiceError::Input(format!("there is no file {name}, and {problem}"))
                 })?,
                 _ => path,
             },
         };
-        let text = file::read(&path, most_bytes)?;
-        Ok(Script { name: path.display().to_string(), text, path: std::path::absolute(path).ok() })
+        let (name, path) = (path.display().to_string(), cwd.join(path));
+        Ok(Script { name, text: file::read(&path, most_bytes)?, path: Some(path) })
     }
 }
 

@@ -51,7 +51,8 @@ pub struct Service {
     config: Config,
     engine: Engine,
     agents: Arc<Agents>,
-    store: OnceCell<Store>,
+    store: Arc<OnceCell<Store>>,
+    found_backend: OnceCell<String>,
     runs: TaskTracker,
     shutdown: CancellationToken,
 }
@@ -62,11 +63,31 @@ impl Service {
         Self {
             engine: Engine::new(sandbox.clone(), config.limits),
             agents: Arc::new(Agents::new(config.clone(), sandbox, Handlers::default())),
-            store: OnceCell::new(),
+            store: Arc::default(),
+            found_backend: OnceCell::new(),
             runs: TaskTracker::new(),
             shutdown: CancellationToken::new(),
             config,
         }
+    }
+
+    /// The same store and runs, for a client with a configuration and an environment of its own.
+    /// Its agents end when it is dropped, and it is shut down with this one.
+    pub fn sibling(&self, config: Config) -> Self {
+        Self {
+            engine: self.engine.sibling(config.limits),
+            agents: Arc::new(self.agents.sibling(config.clone())),
+            store: self.store.clone(),
+            found_backend: OnceCell::new(),
+            runs: self.runs.clone(),
+            shutdown: self.shutdown.clone(),
+            config,
+        }
+    }
+
+    /// Those that this service and its siblings own.
+    pub fn active_runs(&self) -> usize {
+        self.runs.len()
     }
 
     pub fn config(&self) -> &Config {

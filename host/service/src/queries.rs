@@ -4,8 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use agentprism_core::RunId;
+use agentprism_core::event::Event;
 use agentprism_core::run::RunStatus;
+use agentprism_engine::{Library, saved};
 use agentprism_store::{Reader, RunRecord};
+use serde::Deserialize;
+use tokio::sync::mpsc;
 
 use crate::view::{EventPage, Outcome, ResultPage, RunSummary, Snapshot, SnapshotFilter};
 use crate::{Service, ServiceError, input};
@@ -60,18 +64,66 @@ impl Service {
         wait: bool,
     ) -> Result<EventPage, ServiceError> {
         loop {
-            let from = cursor.clone();
-            let page = self
-                .view(id, None, move |reader, run| {
-                    EventPage::read(reader, run, &from, EVENTS_IN_A_PAGE)
-                })
-                .await?;
+            let page = self.event_page(id, Some(cursor.clone()), EVENTS_IN_A_PAGE).await?;
             *cursor = EventCursor { after: page.cursor, stream_id: Some(page.stream_id.clone()) };
             if !wait || !page.events.is_empty() || page.status != RunStatus::Running {
                 return Ok(page);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
+    }
+
+    /// With no cursor, the newest.
+    pub async fn event_page(
+        &self,
+        id: &RunId,
+        from: Option<EventCursor>,
+        count: usize,
+    ) -> Result<EventPage, ServiceError> {
+        self.view(id, None, move |reader, run| {
+            let newest = EventCursor {
+                after: reader.last_event(run)?.saturating_sub(count as u64),
+                stream_id: None,
+            };
+            EventPage::read(reader, run, &from.unwrap_or(newest), count)
+        })
+        .await
+    }
+
+    /// Sends the run's events from now on, and returns when it is no longer running.
+    pub async fn relay_events(
+        &self,
+        id: &RunId,
+        events: mpsc::Sender<Event>,
+    ) -> Result<(), ServiceError> {
+        let mut cursor =
+            EventCursor { after: self.event_page(id, None, 0).await?.cursor, stream_id: None };
+        loop {
+            let page = self.events(id, &mut cursor, true).await?;
+            for event in page.events.iter().filter_map(|line| Event::deserialize(&line.event).ok())
+            {
+                let _ = events.send(event).await;
+            }
+            if !page.has_more && page.status != RunStatus::Running {
+                return Ok(());
+            }
+        }
+    }
+
+    /// As it was admitted.
+    pub async fn script(&self, id: &RunId) -> Result<String, ServiceError> {
+        self.view(id, None, |reader, run| Ok(reader.admission(run)?.script)).await
+    }
+
+    /// It changes whenever a run is added or deleted, or gets a result.
+    pub async fn listing_version(&self) -> Result<(i64, i64, i64), ServiceError> {
+        Ok(self.store().await?.read(|reader| reader.listing_version()).await?)
+    }
+
+    pub fn saved_workflows(&self, project_dir: &Path) -> Result<Vec<String>, ServiceError> {
+        let (project, home) = (input::project_dir(project_dir)?, self.config.home.clone());
+        let library = Library { project, home, workflow_folders: Vec::new() };
+        Ok(saved::names(&library.saved_folders()).into_iter().collect())
     }
 
     /// Newest first.
@@ -96,7 +148,7 @@ impl Service {
         Ok(runs)
     }
 
-    pub(crate) async fn run_ids(
+    pub async fn run_ids(
         &self,
         project_dir: Option<String>,
         count: usize,

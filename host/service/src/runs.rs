@@ -17,6 +17,7 @@ use agentprism_core::time::Timestamp;
 use agentprism_core::{CallIndex, RunId};
 use agentprism_engine::{Admitted, Library, ResumeError, ResumeSpec, ReuseSpec, RunLinks, RunSpec};
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -33,6 +34,7 @@ const LONGEST_MARGIN: Duration = Duration::from_secs(600);
 const RESET_POLL: Duration = Duration::from_millis(500);
 
 /// A script and all that it is given, to run or to validate.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     pub script: ScriptInput,
     pub args: Option<Value>,
@@ -44,10 +46,13 @@ pub struct Job {
     pub limits: GivenLimits,
     /// For calls whose model names no backend.
     pub default_backend: Option<String>,
+    /// Model specs for calls that have none, by the `site` that a dry run gave for each.
+    pub site_models: BTreeMap<String, String>,
     /// Label globs and their answers. With these, a run is a mock one.
     pub mock_answers: Option<Value>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct RunRequest {
     pub job: Job,
     pub mock: bool,
@@ -57,6 +62,7 @@ pub struct RunRequest {
     pub rerun: Vec<String>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct ResumeRequest {
     pub id: RunId,
     pub limits: GivenLimits,
@@ -99,6 +105,14 @@ impl StartedRun {
     }
 }
 
+impl ResumeRequest {
+    /// With nothing changed.
+    pub fn of(id: RunId) -> Self {
+        let (limits, answers, rerun) = Default::default();
+        Self { id, limits, answers, retry_failed: false, rerun }
+    }
+}
+
 impl Service {
     /// Returns once the run is in the store.
     pub async fn start(
@@ -129,15 +143,19 @@ impl Service {
             dialect,
             mut limits,
             default_backend,
+            site_models,
             mock_answers,
         } = job;
         let (home, most_bytes) = (self.config.home.clone(), self.config.limits.script_bytes.get());
+        let cwd = self.config.environment.cwd.clone();
         let files = tokio::task::spawn_blocking(move || {
-            let workflow_folders =
-                workflow_folders.iter().filter_map(|f| std::path::absolute(f).ok()).collect();
-            let library =
-                Library { project: input::project_dir(&project_dir)?, home, workflow_folders };
-            Ok::<_, ServiceError>((script.read(&library, most_bytes)?, library))
+            let workflow_folders = workflow_folders.iter().map(|folder| cwd.join(folder)).collect();
+            let library = Library {
+                project: input::project_dir(&cwd.join(project_dir))?,
+                home,
+                workflow_folders,
+            };
+            Ok::<_, ServiceError>((script.read(&cwd, &library, most_bytes)?, library))
         });
         let (script, library) = files.await??;
         let default_backend = default_backend.or_else(|| self.config.default_backend.clone());
@@ -150,6 +168,7 @@ impl Service {
             dialect,
             limits: RunLimits::default().with(limits),
             default_backend: default_backend.unwrap_or_else(|| DEFAULT_BACKEND.to_owned()),
+            site_models,
             runner,
             mock,
             mock_answers,
@@ -267,17 +286,7 @@ impl Service {
             if !auto_resume || !waited.await.unwrap_or(Ok(false))? {
                 return Ok(None);
             }
-            let (limits, answers, rerun) = Default::default();
-            admitted = match self
-                .take_over(ResumeRequest {
-                    id: id.clone(),
-                    limits,
-                    answers,
-                    retry_failed: false,
-                    rerun,
-                })
-                .await
-            {
+            admitted = match self.take_over(ResumeRequest::of(id.clone())).await {
                 Err(ServiceError::NotResumed {
                     cause: ResumeError::Owned(_) | ResumeError::Completed,
                     ..

@@ -39,7 +39,7 @@ pub struct Store {
     root: Arc<Path>,
     queue: Queue,
     reader: Arc<Mutex<Connection>>,
-    _scratch: Option<Arc<TempDir>>,
+    scratch: Option<Arc<TempDir>>,
 }
 
 impl Store {
@@ -55,12 +55,16 @@ impl Store {
         Self::open_in(folder.path().into(), Some(Arc::new(folder))).await
     }
 
+    pub fn is_scratch(&self) -> bool {
+        self.scratch.is_some()
+    }
+
     async fn open_in(root: Arc<Path>, scratch: Option<Arc<TempDir>>) -> Result<Self, StoreError> {
         let opened = root.clone();
         blocking(&root, move || {
             let queue = Queue::start(schema::open(&opened)?, opened.clone(), scratch.is_none())?;
             let reader = Arc::new(Mutex::new(schema::connect(&opened)?));
-            Ok(Self { root: opened, queue, reader, _scratch: scratch })
+            Ok(Self { root: opened, queue, reader, scratch })
         })
         .await
     }

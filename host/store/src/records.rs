@@ -60,6 +60,8 @@ pub struct Pins {
     pub default_backend: String,
     pub backends: Vec<String>,
     pub git: Option<GitState>,
+    /// Model specs that were chosen for calls with none, by their sites.
+    pub site_models: BTreeMap<String, String>,
     /// Model specs by name.
     pub tiers: BTreeMap<String, String>,
     /// The first of a name applies.

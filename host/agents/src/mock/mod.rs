@@ -71,5 +71,9 @@ fn answer(request: &PromptRequest) -> String {
         ContentBlock::Text(text) => text.text.lines().find_map(|l| l.strip_prefix("Task label: ")),
         _ => None,
     });
-    format!("[dry-run] mock output for {}", label.unwrap_or("a call"))
+    text_for(label.unwrap_or("a call"))
+}
+
+fn text_for(label: &str) -> String {
+    format!("[dry-run] mock output for {label}")
 }

@@ -9,13 +9,14 @@ use async_trait::async_trait;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{MockAnswers, TOKENS_EACH_WAY, value};
+use super::{MockAnswers, TOKENS_EACH_WAY, text_for, value};
 use crate::schema::Verdict;
 use crate::{Agents, call};
 
 pub struct MockRunner {
     pub agents: Arc<Agents>,
     pub answers: Option<Arc<MockAnswers>>,
+    pub speaks_acp: bool,
 }
 
 #[async_trait]
@@ -54,7 +55,7 @@ impl AgentRunner for MockRunner {
                 );
                 return Err(WorkflowError::invalid(message).into());
             }
-            (None, None) => None,
+            (None, None) => (!self.speaks_acp).then(|| text_for(&label).into()),
         };
         if let Some(value) = value {
             let each = TOKENS_EACH_WAY;
@@ -84,7 +85,9 @@ impl MockRunner {
         let schema = checker.accept(schema).await?;
         let mut value = value::from_schema(&schema.given.get().parse().unwrap_or_default());
         let own_problems = match checker.check_exactly(&schema, &value).await? {
-            Verdict::Valid(_) if dictated.is_none() => return Ok(None),
+            Verdict::Valid(_) if dictated.is_none() => {
+                return Ok((!self.speaks_acp).then_some(value));
+            }
             Verdict::Valid(_) => String::new(),
             Verdict::Invalid(problems) => problems,
         };

@@ -37,8 +37,12 @@ impl Supervision {
         self.spawn(self.stop.clone().run_until_cancelled_owned(task).map(drop));
     }
 
-    pub async fn stop_all(&self) {
+    pub fn stop(&self) {
         self.stop.cancel();
+    }
+
+    pub async fn stop_all(&self) {
+        self.stop();
         self.tasks.close();
         self.tasks.wait().await;
     }

@@ -75,6 +75,10 @@ pub enum AnswerChannel {
     Terminal,
     /// `agentprism answer`.
     Command,
+    /// A form in an MCP host.
+    Elicitation,
+    /// The MCP tool, and so perhaps a model.
+    Tool,
     Library,
 }
 
@@ -117,6 +121,23 @@ pub struct Unattended;
 impl PermissionResolver for Unattended {
     async fn resolve(&self, _request: &PermissionRequest) -> Permission {
         std::future::pending().await
+    }
+}
+
+/// A tool's input, or else the changes or the files that the agent shows.
+fn input_of(tool_call: &Value) -> Option<&Value> {
+    ["rawInput", "content", "locations"].iter().find_map(|field| tool_call.get(field))
+}
+
+impl PermissionRequest {
+    pub fn input(&self) -> Option<&Value> {
+        input_of(&self.tool_call)
+    }
+}
+
+impl ShownRequest {
+    pub fn input(&self) -> Option<&Value> {
+        input_of(&self.tool_call)
     }
 }
 

@@ -34,6 +34,10 @@ pub struct Routing {
     pub tier: Option<String>,
     /// The model spec that applied, if any did.
     pub spec: Option<String>,
+    /// The spec names no backend.
+    pub uses_default: bool,
+    /// Where the script made the call.
+    pub site: Option<String>,
     /// Another model stands in if the agent lacks this one.
     pub has_fallback: bool,
 }

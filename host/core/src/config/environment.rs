@@ -44,6 +44,21 @@ impl Environment {
         }
     }
 
+    pub(super) fn number<T: std::str::FromStr>(
+        &self,
+        name: &str,
+    ) -> Result<Option<T>, ConfigError> {
+        let parse = |text: &str| {
+            text.parse().map_err(|_| {
+                ConfigError::variable(
+                    name,
+                    format!("\"{text}\" is not a whole number in its range"),
+                )
+            })
+        };
+        self.text(name)?.map(parse).transpose()
+    }
+
     pub(super) fn positive(&self, name: &str) -> Result<Option<NonZeroUsize>, ConfigError> {
         let parse = |text: &str| {
             let problem = format!("\"{text}\" is not a whole number above 0");

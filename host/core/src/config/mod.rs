@@ -3,6 +3,7 @@
 mod backends;
 mod environment;
 mod limits;
+mod server;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use serde::Deserialize;
 pub use backends::{BackendConfig, is_backend_name};
 pub use environment::Environment;
 pub use limits::Limits;
+pub use server::{DaemonConfig, McpConfig, ToolSchema};
 
 use crate::file::{self, Unreadable};
 use crate::text::without_bom;
@@ -45,6 +47,8 @@ pub struct Config {
     /// By name, in lower case.
     pub backends: BTreeMap<String, BackendConfig>,
     pub limits: Limits,
+    pub mcp: McpConfig,
+    pub daemon: DaemonConfig,
     /// A script may give agents MCP servers, and any `_meta`.
     pub trusts_scripts: bool,
 }
@@ -55,6 +59,8 @@ struct ConfigFile {
     default_backend: Option<String>,
     backends: BTreeMap<String, BackendConfig>,
     limits: Limits,
+    mcp: McpConfig,
+    daemon: DaemonConfig,
 }
 
 impl Config {
@@ -78,6 +84,8 @@ impl Config {
             default_backend: default_backend.or(file.default_backend).map(|n| n.to_lowercase()),
             backends,
             limits: file.limits.with_environment(&environment)?,
+            mcp: file.mcp,
+            daemon: file.daemon.with_environment(&environment)?,
             trusts_scripts: environment.flag("AGENTPRISM_ALLOW_SCRIPT_BACKENDS")?,
             environment,
             home,

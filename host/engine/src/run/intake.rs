@@ -10,7 +10,7 @@ use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::run::RunLimits;
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
-use agentprism_sandbox::script::{Request, RequestKind};
+use agentprism_sandbox::script::{Position, Request, RequestKind};
 use agentprism_store::{CallRecord, History, RunRecord};
 use serde::Deserialize;
 use serde_json::value::to_raw_value;
@@ -139,9 +139,8 @@ impl Intake {
         let recorded = self.recorded.remove(&request.id);
         let program = self.programs.get(&request.program).ok_or_else(|| diverged(request.id))?;
         let made = match request.kind {
-            RequestKind::Agent => {
-                options::agent(&request.input).and_then(|parsed| self.agent(program, parsed))
-            }
+            RequestKind::Agent => options::agent(&request.input)
+                .and_then(|parsed| self.agent(program, request.site, parsed)),
             RequestKind::Checkpoint => {
                 options::checkpoint(&request.input).map(|parsed| self.checkpoint(program, parsed))
             }
@@ -183,11 +182,13 @@ impl Intake {
     fn agent(
         &self,
         program: &Program,
+        site: Option<Position>,
         parsed: Parsed<AgentOptions>,
     ) -> Result<(CallInfo, Work, Vec<String>), String> {
         let Parsed { prompt, options, mut warnings } = parsed;
         let phase = options.phase.clone().or_else(|| program.phase.clone());
-        let routed = self.router.route(&options, &program.meta, phase.as_deref());
+        let site = site.map(|at| format!("{}:{}:{}", at.source, at.line, at.column));
+        let routed = self.router.route(&options, &program.meta, phase.as_deref(), site.as_deref());
         let Routed { route, spec, fallback, definition, warnings: of_routing } =
             routed.map_err(|problem| format!("agent(): {problem}"))?;
         warnings.extend(of_routing);
@@ -222,7 +223,11 @@ impl Intake {
             ..Setup::default()
         };
         let prompt = Prompt { text: prompt, images: options.images, meta: options.prompt_meta };
+        let first = spec.as_deref().and_then(|spec| spec.trim().split('/').next());
+        let uses_default = !first.is_some_and(|first| first.eq_ignore_ascii_case(&route.backend));
         let routing = Routing {
+            uses_default,
+            site,
             phase: phase.clone(),
             tier: options.tier,
             spec,

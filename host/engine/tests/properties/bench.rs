@@ -79,6 +79,7 @@ impl Bench {
                 workflow_folders: Vec::new(),
             },
             dialect: None,
+            site_models: Default::default(),
             mock_answers: None,
             limits: RunLimits { concurrency: 3, ..RunLimits::default() },
             default_backend: "test".to_owned(),

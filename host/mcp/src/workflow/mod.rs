@@ -1,115 +1,132 @@
 //! The `workflow` tool.
 
+mod action;
+mod admission;
+mod follow;
+mod forms;
 mod input;
 mod progress;
 mod reply;
+mod reports;
+mod tickets;
 
-use std::sync::Arc;
+use agentprism_core::agent::AnswerChannel;
+use agentprism_core::config::ToolSchema;
+use agentprism_core::time::Timestamp;
+use agentprism_service::{Effect, Service, ServiceError};
+use rmcp::model::{CallToolRequestParams, CallToolResponse, JsonObject, Tool};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
-use agentprism_core::agent::Permission;
-use agentprism_core::event::Event;
-use agentprism_service::view::SnapshotFilter;
-use agentprism_service::{Attendant, Service, ServiceError, StartedRun};
-use rmcp::RoleServer;
-use rmcp::model::{CallToolResult, JsonObject, Tool};
-use rmcp::service::RequestContext;
-use tokio::sync::mpsc;
-
-use self::input::{Action, Input, Manner};
-
-type Context = RequestContext<RoleServer>;
+use self::action::Action;
+use self::forms::Forms;
+use self::input::Input;
+pub use self::tickets::Tickets;
+use crate::server::{Context, Door};
 
 pub const NAME: &str = "workflow";
 
-pub fn tool() -> Tool {
-    Tool::new(NAME, include_str!("../../text/workflow.md").trim_end(), Input::schema())
+pub fn tool(form: ToolSchema) -> Tool {
+    Tool::new(NAME, include_str!("../../text/workflow.md").trim_end(), Input::schema(form))
 }
 
-/// Whatever goes wrong is a tool result, since a model can read that and try again.
-pub async fn call(
-    service: &Arc<Service>,
-    arguments: JsonObject,
+/// One request, and the client that made it.
+pub struct Caller<'a> {
+    service: &'a std::sync::Arc<Service>,
+    tickets: &'a Tickets,
+    gone: &'a CancellationToken,
     context: Context,
-) -> CallToolResult {
-    let replied = match Input::parse(arguments, &service.config().environment.cwd) {
-        Err(problem) => return reply::error(format!("Invalid arguments: {problem}")),
-        Ok(action) => perform(service, action, context).await,
-    };
-    replied.unwrap_or_else(|error| match error {
-        ServiceError::Rejected(error) => reply::rejection(&error),
-        other => reply::error(other.to_string()),
-    })
+    forms: Forms,
+    /// Of the arguments, which a retry must repeat.
+    digest: tickets::Digest,
 }
 
-async fn perform(
-    service: &Arc<Service>,
-    action: Action,
-    context: Context,
-) -> Result<CallToolResult, ServiceError> {
-    match action {
-        Action::Run(request, manner) => {
-            follow(service, service.start(request, attendant(manner)).await?, manner, context).await
-        }
-        Action::Resume(request, manner) => {
-            let id = request.id.clone();
-            match service.resume(request, attendant(manner)).await {
-                Err(error) if error.is_needless_resume() => {
-                    let snapshot = service.status(&id, None, SnapshotFilter::default()).await?;
-                    Ok(reply::status(
-                        &snapshot,
-                        Some(format!("{error}. Nothing in this request was applied")),
-                    ))
-                }
-                started => follow(service, started?, manner, context).await,
+type Replied = Result<CallToolResponse, ServiceError>;
+
+impl<'a> Caller<'a> {
+    /// Whatever goes wrong is a tool result, since a model can read that and try again.
+    pub async fn call(
+        door: &'a Door,
+        gone: &'a CancellationToken,
+        context: Context,
+        request: CallToolRequestParams,
+    ) -> CallToolResponse {
+        let arguments: JsonObject = request.arguments.unwrap_or_default();
+        let (forms, digest) = (Forms::of(&context), tickets::digest(&arguments));
+        let caller =
+            Self { service: &door.service, tickets: &door.tickets, gone, context, forms, digest };
+        let action = match Input::parse(arguments, door.folder.as_deref()) {
+            Ok(action) => action,
+            Err(problem) => return reply::error(format!("Invalid arguments: {problem}")).into(),
+        };
+        let replied = match request.request_state {
+            Some(ticket) => {
+                caller.retry(action, &ticket, request.input_responses.unwrap_or_default()).await
             }
-        }
-        Action::Status { run, attempt, filter } => {
-            Ok(reply::status(&service.status(&run, attempt, filter).await?, None))
-        }
-        Action::Result { run, attempt, offset, most_bytes } => {
-            Ok(reply::page(&service.result(&run, attempt, offset, most_bytes).await?))
-        }
-        Action::Stop { run, call, filter } => {
-            let effect = match call {
-                Some(call) => service.cancel(&run, call).await?,
-                None => service.stop(&run).await?,
-            };
-            Ok(reply::stop(&service.status(&run, None, filter).await?, call, effect))
-        }
+            None => caller.perform(action).await,
+        };
+        replied.unwrap_or_else(|error| match error {
+            ServiceError::Rejected(error) => reply::rejection(&error).into(),
+            other => reply::error(other.to_string()).into(),
+        })
     }
-}
 
-fn attendant(manner: Manner) -> Attendant {
-    Attendant {
-        permissions: Arc::new(Permission::Deny),
-        checkpoints: None,
-        auto_resume: manner.auto_resume,
-    }
-}
-
-async fn follow(
-    service: &Service,
-    (started, events): (StartedRun, mpsc::Receiver<Event>),
-    manner: Manner,
-    context: Context,
-) -> Result<CallToolResult, ServiceError> {
-    if manner.background {
-        return Ok(reply::started(&started, manner));
-    }
-    let id = started.id.clone();
-    let followed = async {
-        match context.meta.get_progress_token() {
-            Some(token) => progress::report(&id, events, &context.peer, token).await,
-            None => drop(events),
-        }
-        started.outcome().await
-    };
-    match context.ct.run_until_cancelled(followed).await {
-        Some(outcome) => Ok(reply::outcome(outcome?, manner)),
-        // Nobody is waiting now, so nothing new should be spent. The calls in flight may finish.
-        None => service
-            .pause(&id)
-            .await
-            .map(|_| reply::error(format!("Cancelled. runId: {id} is pausing."))),
+    async fn perform(&self, action: Action) -> Replied {
+        let service = self.service;
+        let result = match action {
+            Action::Run(request, manner) => return self.run(*request, manner).await,
+            Action::Resume(request, manner) => return self.resume(request, manner).await,
+            Action::Config { specs, folder, filter } => {
+                reports::config(service.harness_options(&specs, &folder).await?, filter.as_ref())
+            }
+            Action::Validate(request) => reports::validation(service.validate(*request).await?),
+            Action::List { only_in, folder, count } => {
+                let saved = folder.map(|folder| service.saved_workflows(&folder)).transpose()?;
+                reports::list(
+                    &service.list(only_in.as_deref(), count).await?,
+                    &saved.unwrap_or_default(),
+                )
+            }
+            Action::Status { run, attempt, filter, wait } => {
+                self.wait_for_news(&run, wait).await?;
+                reply::status(&service.status(&run, attempt, filter).await?, None, json!({}))
+            }
+            Action::Result { run, attempt, offset, most_bytes } => {
+                reply::page(&service.result(&run, attempt, offset, most_bytes).await?)
+            }
+            Action::Stop { run, call, filter } => {
+                let effect = match call {
+                    Some(call) => service.cancel(&run, call).await?,
+                    None => service.stop(&run).await?,
+                };
+                reply::stop(&service.status(&run, None, filter).await?, call, effect)
+            }
+            Action::Pause { run, filter } => {
+                let is_requested = service.pause(&run).await? != Effect::Needless;
+                let note = if is_requested {
+                    "The run will pause when its running calls have finished."
+                } else {
+                    "The run is not running."
+                };
+                reply::status(
+                    &service.status(&run, None, filter).await?,
+                    Some(note),
+                    json!({"pauseRequested": is_requested}),
+                )
+            }
+            Action::Permit { run, id, permission, outcome } => {
+                let call = service
+                    .pending_permissions(&run)
+                    .await?
+                    .into_iter()
+                    .find(|p| p.permission_id == id)
+                    .map(|p| p.call_index);
+                service.answer(&run, &id, permission, AnswerChannel::Tool).await?;
+                let response = json!({"permissionId": id, "runId": run, "callIndex": call, "outcome": outcome, "respondedAt": Timestamp::now()});
+                let snapshot = service.status(&run, None, Default::default()).await?;
+                reply::status(&snapshot, Some("Answered."), json!({"permissionResponse": response}))
+            }
+        };
+        Ok(result.into())
     }
 }

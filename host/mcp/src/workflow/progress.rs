@@ -5,9 +5,10 @@ use std::time::Duration;
 use agentprism_core::RunId;
 use agentprism_core::event::Event;
 use agentprism_core::redact::redact;
-use rmcp::model::{ProgressNotificationParam, ProgressToken};
-use rmcp::{Peer, RoleServer};
-use tokio::sync::{mpsc, watch};
+use rmcp::model::ProgressNotificationParam;
+use tokio::sync::{Notify, mpsc, watch};
+
+use crate::server::Context;
 
 const INTERVAL: Duration = Duration::from_millis(200);
 
@@ -18,22 +19,27 @@ struct Tally {
     message: String,
 }
 
-/// Returns when the run's events end. A slow client skips states, and never holds up the run.
+/// Returns when the run's events end, and tells `asks` of each permission request.
+/// A slow client skips states, and never holds up the run.
 pub async fn report(
     run: &RunId,
     mut events: mpsc::Receiver<Event>,
-    peer: &Peer<RoleServer>,
-    token: ProgressToken,
+    context: &Context,
+    asks: &Notify,
 ) {
     let (tally, mut latest) = watch::channel(Tally::default());
     // So that a host which gives up waiting knows which run to resume.
     tally.send_modify(|tally| tally.message = format!("runId: {run}"));
     let count = async move {
         while let Some(event) = events.recv().await {
+            if matches!(event, Event::PermissionPending { .. }) {
+                asks.notify_one();
+            }
             tally.send_if_modified(|tally| tally.update(event));
         }
     };
     let notify = async {
+        let Some(token) = context.meta.get_progress_token() else { return };
         let (mut last_settled, mut repeats) = (None, 0.0);
         while latest.changed().await.is_ok() {
             let Tally { settled, seen, message } = latest.borrow_and_update().clone();
@@ -44,7 +50,7 @@ pub async fn report(
             let mut notification = ProgressNotificationParam::new(token.clone(), progress);
             notification.total = Some(seen as f64).filter(|total| *total >= progress && seen > 0);
             notification.message = Some(redact(&message).into_owned());
-            if peer.notify_progress(notification).await.is_err() {
+            if context.peer.notify_progress(notification).await.is_err() {
                 return;
             }
             // Waits out the interval, unless the run ends first.

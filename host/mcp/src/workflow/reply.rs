@@ -1,5 +1,6 @@
 //! Replies: the view as structured content, and a short text that says what to do next.
 
+use agentprism_core::agent::PendingPermission;
 use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::{counted, truncate};
@@ -10,10 +11,16 @@ use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::input::Manner;
+use super::action::Manner;
+use super::forms::Forms;
+use crate::resources::Part;
 
-/// A larger result, or log, is left out of the structured content.
-const MOST_STRUCTURED_BYTES: usize = 2 << 20;
+/// With the rest of an outcome, these stay under the 25,000 tokens at which hosts cut a result.
+const MOST_RESULT_BYTES: usize = 24_576;
+const MOST_LOG_BYTES: usize = 8192;
+const MOST_OUTCOME_BYTES: usize = 49_152;
+/// Under the minute after which many hosts give up on a call.
+const SUGGESTED_WAIT_MS: u32 = 50_000;
 const MOST_TEXT_BYTES: usize = 12_288;
 const MOST_INLINE_RESULT_BYTES: usize = 4096;
 const MOST_LINE_BYTES: usize = 300;
@@ -28,21 +35,39 @@ pub fn rejection(error: &WorkflowError) -> CallToolResult {
     structured(text, &Rejection::from(error), json!({}), true)
 }
 
-pub fn started(run: &StartedRun, manner: Manner) -> CallToolResult {
-    let headline = headline(&run.name, RunStatus::Running, &run.id, run.mock);
-    let text =
-        format!("{headline}\nFollow it with {}", json!({"action": "status", "runId": run.id}));
-    let view = json!({"runId": run.id, "status": RunStatus::Running, "limits": run.limits, "mock": run.mock});
-    structured(
-        text,
-        &view,
-        json!({"scriptSource": manner.script_source, "warnings": manner.warning.as_slice()}),
-        false,
+pub fn started(run: &StartedRun, manner: &Manner, forms: Forms) -> CallToolResult {
+    let mut lines =
+        vec![headline(&run.name, RunStatus::Running, &run.id, run.mock), follow_up(&run.id)];
+    lines.extend(warning_lines(&manner.warnings));
+    let view = json!({"runId": run.id, "status": RunStatus::Running, "limits": run.limits, "mock": run.mock, "pendingPermissions": []});
+    linked(structured(lines.join("\n"), &view, unfinished(manner, forms), false), &run.id, false)
+}
+
+/// The request has ended before its run.
+pub fn still_running(snapshot: &Snapshot, manner: &Manner, forms: Forms) -> CallToolResult {
+    status(snapshot, None, unfinished(manner, forms))
+}
+
+fn unfinished(manner: &Manner, forms: Forms) -> Value {
+    let interaction = json!({
+        "permissionRequests": "may-block",
+        "collectWith": ["run", "resume", "status"],
+        "respondWith": "permissions-response",
+        "elicitation": if forms == Forms::None { "unavailable" } else { "available" },
+    });
+    json!({"scriptSource": manner.script_source, "warnings": manner.warnings, "interaction": interaction})
+}
+
+fn follow_up(id: &RunId) -> String {
+    format!(
+        "To wait for it: {}",
+        json!({"action": "status", "runId": id, "waitMs": SUGGESTED_WAIT_MS})
     )
 }
 
-pub fn outcome(mut outcome: Outcome, manner: Manner) -> CallToolResult {
-    outcome.warnings.extend(manner.warning.map(str::to_owned));
+pub fn outcome(mut outcome: Outcome, manner: &Manner) -> CallToolResult {
+    let is_of_use = |warning: &&String| !warning.starts_with("on mock answers");
+    outcome.warnings.extend(manner.warnings.iter().filter(is_of_use).cloned());
     let mut lines =
         vec![headline(&outcome.workflow_name, outcome.status, &outcome.run_id, outcome.mock)];
     lines.push(format!("{}, {}", counted(outcome.agent_count, "call"), outcome.token_usage));
@@ -50,23 +75,59 @@ pub fn outcome(mut outcome: Outcome, manner: Manner) -> CallToolResult {
     lines.extend(json.map(|json| result_line(&outcome.run_id, json.len(), Some(json))));
     lines.extend(details(&outcome, outcome.failed_calls.len()));
 
-    let mut more = json!({"scriptSource": manner.script_source});
-    if let Some(result) =
-        outcome.result.take_if(|result| result.get().len() > MOST_STRUCTURED_BYTES)
-    {
+    let (mut more, has_result) = (json!({"scriptSource": manner.script_source}), json.is_some());
+    if let Some(result) = outcome.result.take_if(|result| result.get().len() > MOST_RESULT_BYTES) {
         more["resultBytes"] = json!(result.get().len());
     }
-    if let Some(logs) = outcome.logs.take_if(|logs| {
-        logs.iter().map(|line| line.len() + 3).sum::<usize>() > MOST_STRUCTURED_BYTES
-    }) {
-        more["omittedLogLines"] = json!(logs.len());
+    if let Some(logs) = &mut outcome.logs {
+        let mut room = MOST_LOG_BYTES;
+        let kept = logs
+            .iter()
+            .rev()
+            .map_while(|line| room.checked_sub(line.len() + 3).map(|left| room = left))
+            .count();
+        let omitted = logs.drain(..logs.len() - kept).count();
+        if omitted > 0 {
+            more["omittedLogLines"] = json!(omitted);
+        }
+    }
+    if json!(outcome).to_string().len() > MOST_OUTCOME_BYTES {
+        more["abridged"] =
+            json!({"failedCalls": outcome.failed_calls.len(), "warnings": outcome.warnings.len()});
+        outcome.abridge();
     }
     let is_error = matches!(outcome.status, RunStatus::Failed | RunStatus::Aborted);
-    structured(lines.join("\n"), &outcome, more, is_error)
+    linked(structured(lines.join("\n"), &outcome, more, is_error), &outcome.run_id, has_result)
 }
 
-pub fn status(snapshot: &Snapshot, note: Option<String>) -> CallToolResult {
-    structured(status_text(snapshot, note), snapshot, json!({}), false)
+/// The fields of `more` are added to those of the snapshot.
+pub fn status(snapshot: &Snapshot, note: Option<&str>, mut more: Value) -> CallToolResult {
+    let pending = snapshot.pending_permissions.iter().map(|pending| {
+        let mut pending = json!(pending);
+        (pending["version"], pending["runId"]) = (json!(1), json!(snapshot.run_id));
+        pending
+    });
+    more["pendingPermissions"] = pending.collect();
+    let reply = structured(status_text(snapshot, note), snapshot, more, false);
+    linked(reply, &snapshot.run_id, snapshot.result_bytes.is_some())
+}
+
+fn linked(mut reply: CallToolResult, id: &RunId, has_result: bool) -> CallToolResult {
+    for part in Part::all_of(has_result) {
+        let resource = part.of(id);
+        if let Some(fields) = &mut reply.structured_content {
+            fields[format!("{}Uri", part.name())] = json!(resource.uri);
+        }
+        reply.content.push(ContentBlock::resource_link(resource));
+    }
+    reply
+}
+
+fn warning_lines(warnings: &[String]) -> impl Iterator<Item = String> {
+    warnings
+        .iter()
+        .take(MOST_LISTED)
+        .map(|warning| format!("Warning: {}", truncate(warning, MOST_LINE_BYTES)))
 }
 
 pub fn stop(snapshot: &Snapshot, call: Option<CallIndex>, effect: Effect) -> CallToolResult {
@@ -85,12 +146,12 @@ pub fn stop(snapshot: &Snapshot, call: Option<CallIndex>, effect: Effect) -> Cal
         (Effect::Done, Some(call)) => format!("Call {call} is no longer in flight."),
         (Effect::Done, None) => "Stopped.".to_owned(),
     };
-    structured(status_text(snapshot, Some(note)), snapshot, more, false)
+    status(snapshot, Some(&note), more)
 }
 
-fn status_text(snapshot: &Snapshot, note: Option<String>) -> String {
+fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
     let Snapshot { run_id, call_counts: calls, .. } = snapshot;
-    let mut lines = Vec::from_iter(note);
+    let mut lines = Vec::from_iter(note.map(str::to_owned));
     lines.push(headline(&snapshot.workflow_name, snapshot.status, run_id, snapshot.mock));
     lines.extend(snapshot.current_phase.as_ref().map(|phase| format!("Phase: {phase}")));
     lines.push(format!("Calls: {calls}. {}", snapshot.token_usage));
@@ -98,6 +159,27 @@ fn status_text(snapshot: &Snapshot, note: Option<String>) -> String {
         let json = outcome.result.as_ref().map(|result| result.get());
         lines.extend(snapshot.result_bytes.map(|bytes| result_line(run_id, bytes, json)));
         lines.extend(details(outcome, calls.failed));
+    } else if snapshot.pending_permissions.is_empty() {
+        lines.push(follow_up(run_id));
+    }
+    for PendingPermission { label, title, request, permission_id, .. } in
+        &snapshot.pending_permissions
+    {
+        let input = request
+            .input()
+            .map(|input| format!(" {}", truncate(&input.to_string(), MOST_LINE_BYTES)));
+        let options: Vec<_> = request
+            .options
+            .iter()
+            .map(|option| format!("{} ({})", option.option_id, option.kind))
+            .collect();
+        let response = json!({"outcome": {"outcome": "selected", "optionId": "<option>"}});
+        let call = json!({"action": "permissions-response", "runId": run_id, "permissionId": permission_id, "response": response});
+        lines.push(format!(
+            "\"{label}\" waits for permission: {title}{}\nOptions: {}. Ask the user, and then: {call}",
+            input.unwrap_or_default(),
+            options.join(", ")
+        ));
     }
     lines.join("\n")
 }
@@ -139,9 +221,10 @@ fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
     }
     let failures =
         outcome.failed_calls.iter().map(|c| format!("- {} ({}): {}", c.label, c.code, c.reason));
-    let warnings = outcome.warnings.iter().map(|warning| format!("Warning: {warning}"));
-    let listed = failures.take(MOST_LISTED).chain(warnings.take(MOST_LISTED));
-    lines.extend(listed.map(|line| truncate(&line, MOST_LINE_BYTES).into_owned()));
+    lines.extend(
+        failures.take(MOST_LISTED).map(|line| truncate(&line, MOST_LINE_BYTES).into_owned()),
+    );
+    lines.extend(warning_lines(&outcome.warnings));
     lines
 }
 
@@ -174,7 +257,12 @@ fn result_line(id: &RunId, bytes: usize, json: Option<&str>) -> String {
 }
 
 /// The fields of `more` are added to those of the view.
-fn structured(text: String, view: &impl Serialize, more: Value, is_error: bool) -> CallToolResult {
+pub fn structured(
+    text: String,
+    view: &impl Serialize,
+    more: Value,
+    is_error: bool,
+) -> CallToolResult {
     let (Ok(Value::Object(mut fields)), Value::Object(more)) = (serde_json::to_value(view), more)
     else {
         return error(format!("{text}\nThe result cannot be given as structured content."));

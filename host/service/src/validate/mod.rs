@@ -2,6 +2,7 @@
 //! asks the real agents, with no prompt, whether they offer what it used.
 
 mod offers;
+mod preflight;
 mod rehearsal;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -65,7 +66,7 @@ impl Service {
         let ValidateRequest { mut job, depth, timeout } = request;
         let answers = mock_answers(job.mock_answers.as_ref())?;
         let (script, calls, slipped, checkpoints) = Default::default();
-        let mock = self.agents.clone().mock(answers.clone());
+        let mock = self.agents.clone().quick_mock(answers.clone());
         let rehearsal = Arc::new(Rehearsal { mock, answers, script, calls, slipped, checkpoints });
         job.limits.concurrency = Some(1);
         let spec = self.spec(job, rehearsal.clone(), true).await?;

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use agentprism_agents::MockAnswers;
 use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
+use agentprism_core::preview::Preview;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -15,6 +16,7 @@ use crate::view::{SeenCall, SeenCheckpoint};
 /// What a template gives for a value that is missing, or that is no string.
 const SLIPS: [&str; 3] = ["undefined", "[object Object]", "[object Promise]"];
 const CONTEXT_BYTES: usize = 24;
+const MOST_SHOWN_BYTES: usize = 160;
 /// Of each slip, in one prompt.
 const MOST_EXAMINED: usize = 20;
 
@@ -81,6 +83,9 @@ impl AgentRunner for Rehearsal {
             backend: setup.backend.clone(),
             schema: setup.schema.is_some(),
             mock_answer: self.answers.as_ref().and_then(|answers| answers.peek(&setup.label)),
+            site: routing.site.clone(),
+            prompt: Preview::within(&prompt.text, MOST_SHOWN_BYTES).text,
+            uses_default: routing.uses_default,
             model_id: setup.model.clone(),
             has_fallback: routing.has_fallback,
         });

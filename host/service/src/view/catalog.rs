@@ -113,6 +113,16 @@ impl HarnessOptions {
         }
     }
 
+    /// The backend alone, and then with each of its models.
+    pub fn specs(&self) -> impl Iterator<Item = String> {
+        let models = self
+            .models
+            .iter()
+            .flatten()
+            .map(|choice| format!("{}/{}", self.backend_id, choice.value));
+        [self.backend_id.clone()].into_iter().chain(models)
+    }
+
     pub fn models(&self, filter: Option<&ModelFilter>) -> HarnessModels {
         let all = self.models.as_deref().unwrap_or_default();
         let is_match =

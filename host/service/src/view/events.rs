@@ -13,11 +13,17 @@ use crate::{EventCursor, ServiceError};
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EventPage {
+    schema_version: u32,
     pub run_id: RunId,
     pub stream_id: String,
     pub workflow_name: String,
     pub mock: bool,
     pub status: RunStatus,
+    /// The run is not running.
+    finalized: bool,
+    after: u64,
+    /// The `seq` of the run's last event.
+    pub end_cursor: u64,
     /// The `seq` of the last event here, to read on from.
     pub cursor: u64,
     pub has_more: bool,
@@ -82,6 +88,10 @@ impl EventPage {
             mock: run.mock,
             status: run.status,
             cursor,
+            schema_version: 1,
+            finalized: run.status != RunStatus::Running,
+            after: from.after,
+            end_cursor: end,
             has_more: cursor < end,
             events: records.into_iter().map(line).collect(),
         })

@@ -24,6 +24,8 @@ pub struct RunSummary {
     pub started_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<Timestamp>,
+    #[serde(skip)]
+    pub has_result: bool,
     pub call_counts: CallCounts,
     pub token_usage: TokenUsage,
 }
@@ -40,6 +42,7 @@ impl RunSummary {
             project_dir: run.project_dir.clone(),
             started_at: run.started_at,
             ended_at: run.ended_at,
+            has_result: run.result_bytes.is_some(),
             call_counts: CallCounts::of(&reader.calls(run)?),
             token_usage: reader.usage(run)?,
         })

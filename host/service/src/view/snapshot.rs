@@ -163,7 +163,7 @@ impl Snapshot {
         let latest_phases = &phases[phases.len().saturating_sub(MOST_PHASES)..];
         let phase_previews: Vec<_> =
             latest_phases.iter().map(|title| Preview::of_text(title)).collect();
-        abridge(&mut outcome);
+        outcome.abridge();
         if run.result_bytes.is_some_and(|bytes| bytes <= MOST_RESULT_BYTES) {
             outcome.result = reader.result_json(run)?;
         }
@@ -251,36 +251,43 @@ impl Snapshot {
     }
 }
 
-fn abridge(outcome: &mut Outcome) {
-    let cause = &mut outcome.cause;
-    cause.reason =
-        cause.reason.take().map(|reason| Preview::within(&reason, MOST_REASON_BYTES).text);
-    cause.error_location = None;
-    cause.detail =
-        cause.detail.take().map(|detail| Preview::within(&detail, MOST_REASON_BYTES).text);
-    outcome.worktrees.truncate(MOST_LISTED);
-    outcome.pending_checkpoints.truncate(MOST_LISTED);
-    outcome.checkpoints_taken.truncate(MOST_LISTED);
-    for taken in &mut outcome.checkpoints_taken {
-        let preview = Preview::of_value(&taken.decision);
-        if preview.truncated || preview.redacted {
-            taken.decision = preview.text.into();
+impl Outcome {
+    /// Cuts its lists and texts short, and redacts them.
+    pub fn abridge(&mut self) {
+        let cause = &mut self.cause;
+        cause.reason =
+            cause.reason.take().map(|reason| Preview::within(&reason, MOST_REASON_BYTES).text);
+        cause.error_location = None;
+        cause.detail =
+            cause.detail.take().map(|detail| Preview::within(&detail, MOST_REASON_BYTES).text);
+        self.phases.truncate(MOST_LISTED);
+        self.worktrees.truncate(MOST_LISTED);
+        self.pending_checkpoints.truncate(MOST_LISTED);
+        self.checkpoints_taken.truncate(MOST_LISTED);
+        for taken in &mut self.checkpoints_taken {
+            let preview = Preview::of_value(&taken.decision);
+            if preview.truncated || preview.redacted {
+                taken.decision = preview.text.into();
+            }
         }
-    }
-    for asked in outcome.pending_checkpoints.iter_mut().chain(&mut outcome.checkpoint_context) {
-        asked.checkpoint.prompt = Preview::within(&asked.checkpoint.prompt, MOST_REASON_BYTES).text;
-        asked.checkpoint.default = asked.checkpoint.default.take().map(|v| Preview::of_shape(&v).0);
-    }
-    if let Some(reuse) = &mut outcome.reuse {
-        reuse.ran.truncate(MOST_LISTED);
-        reuse.ran.iter_mut().for_each(|call| call.label = short(&call.label));
-    }
-    outcome.workflow_name = short(&outcome.workflow_name);
-    outcome.warnings = outcome.warnings.iter().take(MOST_LISTED).map(|text| short(text)).collect();
-    outcome.failed_calls.truncate(MOST_LISTED);
-    for call in &mut outcome.failed_calls {
-        (call.label, call.reason) = (short(&call.label), short(&call.reason));
-        call.output = call.output.as_deref().map(short);
+        for asked in self.pending_checkpoints.iter_mut().chain(&mut self.checkpoint_context) {
+            asked.checkpoint.prompt =
+                Preview::within(&asked.checkpoint.prompt, MOST_REASON_BYTES).text;
+            asked.checkpoint.default =
+                asked.checkpoint.default.take().map(|v| Preview::of_shape(&v).0);
+        }
+        if let Some(reuse) = &mut self.reuse {
+            reuse.after_live.truncate(MOST_LISTED);
+            reuse.ran.truncate(MOST_LISTED);
+            reuse.ran.iter_mut().for_each(|call| call.label = short(&call.label));
+        }
+        self.workflow_name = short(&self.workflow_name);
+        self.warnings = self.warnings.iter().take(MOST_LISTED).map(|text| short(text)).collect();
+        self.failed_calls.truncate(MOST_LISTED);
+        for call in &mut self.failed_calls {
+            (call.label, call.reason) = (short(&call.label), short(&call.reason));
+            call.output = call.output.as_deref().map(short);
+        }
     }
 }
 

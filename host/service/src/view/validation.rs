@@ -82,6 +82,13 @@ pub struct SeenCall {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mock_answer: Option<AnswerUse>,
     #[serde(skip)]
+    pub site: Option<String>,
+    /// Its start, redacted.
+    #[serde(skip)]
+    pub prompt: String,
+    #[serde(skip)]
+    pub uses_default: bool,
+    #[serde(skip)]
     pub(crate) model_id: Option<String>,
     #[serde(skip)]
     pub(crate) has_fallback: bool,

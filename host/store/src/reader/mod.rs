@@ -96,6 +96,13 @@ impl<'a> Reader<'a> {
         self.rows(sql, params![project_dir, limit(count)], |row| Ok((name(row, 0)?, row.get(1)?)))
     }
 
+    /// It changes whenever a run is added or deleted, or gets a result.
+    pub fn listing_version(&self) -> Result<(i64, i64, i64), StoreError> {
+        let sql =
+            "SELECT coalesce(max(key), 0), count(*), (SELECT count(*) FROM results) FROM runs";
+        Ok(self.row(sql, [], |row| row.try_into())?.unwrap_or_default())
+    }
+
     /// The last `count` notes of a kind, oldest first.
     pub fn notes(
         &self,

@@ -1,0 +1,142 @@
+//! `agentprism daemon`.
+
+use std::sync::Arc;
+
+use agentprism_core::time::Timestamp;
+use agentprism_mcp::daemon::{self, Client, DaemonError, Status};
+use agentprism_service::{Service, ServiceError};
+use serde_json::json;
+
+use crate::terminal::{self, print, print_json, table};
+use crate::{Exit, termination};
+
+/// Manage the daemon that MCP hosts and detached runs share
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Start it in the background, unless it is running
+    Start(Port),
+    /// Run it in the foreground, unless it is running
+    Run(Port),
+    /// Stop it. Its runs are paused, and can be resumed
+    Stop {
+        /// Also older daemons that are finishing their runs
+        #[arg(long)]
+        all: bool,
+    },
+    /// List the daemons. It exits 1 if there is none
+    Status {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print its HTTP address, with the token, and how to register that
+    Url,
+    /// Print the end of its log
+    Logs {
+        #[arg(short = 'n', long, value_name = "N", default_value_t = 100)]
+        lines: usize,
+    },
+}
+
+#[derive(Default, clap::Args)]
+pub struct Port {
+    /// The HTTP port of a daemon that this starts, or 0 for any [default: 29888]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+}
+
+pub fn client(service: &Service, Port { port }: Port) -> Result<Client, DaemonError> {
+    let mut config = service.config().clone();
+    config.daemon.port = port.unwrap_or(config.daemon.port);
+    Ok(Client::new(config)?)
+}
+
+/// Keeps the exit code of a caller's mistake.
+pub fn explain(error: DaemonError) -> anyhow::Error {
+    match error {
+        DaemonError::Refused { message, is_bad_input: true } => ServiceError::Input(message).into(),
+        other => other.into(),
+    }
+}
+
+pub async fn manage(service: &Arc<Service>, Args { command }: Args) -> anyhow::Result<Exit> {
+    let running = |status: Status| {
+        format!("the daemon is running: process {}, port {}", status.pid, status.port)
+    };
+    let usual = || client(service, Port::default());
+    match command {
+        Command::Start(port) => print(&running(client(service, port)?.start().await?))?,
+        Command::Run(Port { port }) => {
+            if let Some(other) = daemon::run(service.clone(), port, termination()?).await? {
+                print(&running(other))?;
+            }
+        }
+        Command::Stop { all } => return stop(&usual()?, all).await,
+        Command::Status { json } => return status(&usual()?.daemons().await?, json),
+        Command::Url => url(&usual()?, service.config().daemon.port).await?,
+        Command::Logs { lines } => print(&usual()?.folder.log_tail(lines)?)?,
+    }
+    Ok(Exit::Success)
+}
+
+async fn stop(client: &Client, all: bool) -> anyhow::Result<Exit> {
+    let mut daemons = client.daemons().await?;
+    daemons.retain(|status| all || !status.lame_duck);
+    if daemons.is_empty() {
+        print("no daemon is running")?;
+    }
+    for Status { pid, active_runs, .. } in daemons {
+        anyhow::ensure!(client.stop(pid).await, "the daemon is still running: process {pid}");
+        let runs = if active_runs > 0 { ". Its runs are paused, and can be resumed" } else { "" };
+        print(&format!("stopped the daemon, process {pid}{runs}"))?;
+    }
+    Ok(Exit::Success)
+}
+
+fn status(daemons: &[Status], json: bool) -> anyhow::Result<Exit> {
+    let row = |status: &Status| {
+        [
+            status.pid.to_string(),
+            status.version.clone(),
+            if status.lame_duck {
+                "finishing".to_owned()
+            } else {
+                format!("serving port {}", status.port)
+            },
+            terminal::duration(Timestamp::now().since(status.started_at)),
+            status.sessions.to_string(),
+            status.active_runs.to_string(),
+        ]
+    };
+    match (json, daemons) {
+        (true, _) => print_json(&json!({"daemons": daemons}))?,
+        (false, []) => print("no daemon is running")?,
+        (false, _) => print(&table(
+            ["PID", "VERSION", "ROLE", "UP", "CLIENTS", "RUNS"],
+            daemons.iter().map(row),
+        ))?,
+    }
+    Ok(if daemons.is_empty() { Exit::Failure } else { Exit::Success })
+}
+
+async fn url(client: &Client, usual_port: u16) -> anyhow::Result<()> {
+    let current = client.daemons().await?.into_iter().rfind(|status| !status.lame_duck);
+    let (port, token) =
+        (current.as_ref().map_or(usual_port, |status| status.port), client.folder.token().await?);
+    let url = format!("http://127.0.0.1:{port}/mcp?token={token}");
+    print(&url)?;
+    terminal::line(&format!(
+        "\nclaude mcp add --transport http agentprism '{url}'\ncodex mcp add agentprism --url '{url}'"
+    ));
+    if current.is_none() {
+        terminal::line(
+            "\nNo daemon is running. An HTTP client cannot start one: use `agentprism daemon start`.",
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! Finds, starts and talks to the daemons of one store.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+use agentprism_core::config::Config;
+use tokio::io::BufReader;
+use tokio::net::UnixStream;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::protocol::{Build, Detached, Hello, Permissions, Started, Status, Welcome, read_line};
+use super::{DaemonError, Folder};
+use crate::transport::write_line;
+
+/// The first argument of the binary when it only starts a daemon.
+pub const SPAWN_MODE: &str = "__spawn-daemon";
+
+const START_WAIT: Duration = Duration::from_secs(30);
+const STATUS_WAIT: Duration = Duration::from_secs(10);
+const STOP_WAIT: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MOST_TRIES: usize = 3;
+
+pub type Connection = BufReader<UnixStream>;
+
+/// Starts the daemon and exits, so that it is in no host's tree of processes. It has the null
+/// device as stdin and stdout, and its log as stderr.
+pub fn serve_spawn() -> io::Result<ExitCode> {
+    rustix::process::setsid()?;
+    let mut daemon = std::process::Command::new(std::env::current_exe()?);
+    daemon.arg0("agentprism").args(["daemon", "run"]).args(std::env::args_os().skip(2)).spawn()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub struct Client {
+    pub folder: Folder,
+    pub(super) config: Config,
+    /// As of our own start, since an upgrade may replace the file.
+    program: PathBuf,
+    pub(super) build: Build,
+}
+
+impl Client {
+    pub fn new(config: Config) -> io::Result<Self> {
+        let program = std::env::current_exe()?;
+        Ok(Self {
+            folder: Folder::open(&config.store_root)?,
+            build: Build::of_program(&program)?,
+            program,
+            config,
+        })
+    }
+
+    /// Oldest first.
+    pub async fn daemons(&self) -> io::Result<Vec<Status>> {
+        let mut all = Vec::new();
+        for pid in self.folder.pids()? {
+            if let Ok(Ok((Welcome::Status(status), _))) =
+                timeout(STATUS_WAIT, self.greet(pid, &Hello::Status)).await
+            {
+                all.push(status);
+            }
+        }
+        all.sort_by_key(|status| status.started_at);
+        Ok(all)
+    }
+
+    /// The one that this build should use, if it is running.
+    pub(super) async fn current(&self) -> io::Result<Option<Status>> {
+        Ok(self.daemons().await?.into_iter().rfind(|status| status.serves(&self.build)))
+    }
+
+    /// Starts one only if there is none to use.
+    pub async fn start(&self) -> Result<Status, DaemonError> {
+        if let Some(status) = self.current().await? {
+            return Ok(status);
+        }
+        let mut spawner = tokio::process::Command::new(&self.program);
+        spawner
+            .args([SPAWN_MODE, "--port", &self.config.daemon.port.to_string()])
+            .current_dir(&self.config.home);
+        spawner
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(self.folder.append_to_log()?)
+            .status()
+            .await?;
+        let deadline = Instant::now() + START_WAIT;
+        while Instant::now() < deadline {
+            if let Some(status) = self.current().await? {
+                return Ok(status);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        Err(DaemonError::NotStarted(self.folder.log_tail(10)?))
+    }
+
+    /// Returns whether it has gone. Its runs are paused, and can be resumed.
+    pub async fn stop(&self, pid: u32) -> bool {
+        let gone = async {
+            // The daemon holds this connection until it exits.
+            if let Ok((_, mut connection)) = self.greet(pid, &Hello::Stop).await {
+                let _ = read_line::<Welcome>(&mut connection).await;
+            }
+        };
+        timeout(STOP_WAIT, gone).await.is_ok()
+    }
+
+    /// Returns once the daemon owns the run.
+    pub async fn detach(
+        &self,
+        what: Detached,
+        permissions: Permissions,
+        auto_resume: bool,
+    ) -> Result<Started, DaemonError> {
+        let whose = (&self.config.environment).into();
+        match self
+            .connect(&Hello::Detach { whose, what: Box::new(what), permissions, auto_resume })
+            .await?
+            .0
+        {
+            Welcome::Started(started) => Ok(started),
+            _ => Err(io::Error::other("it did not start the run").into()),
+        }
+    }
+
+    /// A daemon may exit or retire between being found and being asked.
+    pub(super) async fn connect(
+        &self,
+        hello: &Hello,
+    ) -> Result<(Welcome, Connection), DaemonError> {
+        let mut problem = io::Error::other("each daemon that was found had retired");
+        for _ in 0..MOST_TRIES {
+            match self.greet(self.start().await?.pid, hello).await {
+                Ok((Welcome::Refused { message, is_bad_input }, _)) => {
+                    return Err(DaemonError::Refused { message, is_bad_input });
+                }
+                Ok((Welcome::Retired, _)) => {}
+                Ok(connected) => return Ok(connected),
+                // It may have started the run, which must not be started twice.
+                Err(error) if matches!(hello, Hello::Detach { .. }) => return Err(error.into()),
+                Err(error) => problem = error,
+            }
+        }
+        Err(problem.into())
+    }
+
+    pub(super) async fn greet(&self, pid: u32, hello: &Hello) -> io::Result<(Welcome, Connection)> {
+        let mut connection = BufReader::new(UnixStream::connect(self.folder.socket(pid)).await?);
+        write_line(&mut connection, hello).await?;
+        Ok((read_line(&mut connection).await?, connection))
+    }
+}

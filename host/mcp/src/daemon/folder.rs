@@ -1,0 +1,82 @@
+//! The `daemon` folder of a store, which only its user can enter: sockets, the token and the log.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+/// Of a socket's path, on any system.
+const MOST_ADDRESS_BYTES: usize = 103;
+const MOST_LOG_BYTES: u64 = 8 << 20;
+
+pub struct Folder {
+    path: PathBuf,
+    open: File,
+}
+
+impl Folder {
+    pub fn open(store_root: &Path) -> io::Result<Self> {
+        let path = store_root.join("daemon");
+        let named =
+            |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(named)?;
+        Ok(Self { open: File::open(&path).map_err(named)?, path })
+    }
+
+    /// Daemons that start at once take turns, until this is dropped.
+    pub(super) async fn take_turn(&self) -> io::Result<File> {
+        let lock = File::open(&self.path)?;
+        tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await?
+    }
+
+    /// Linux has a short path to any open folder.
+    pub(super) fn socket(&self, pid: u32) -> PathBuf {
+        let (name, short) =
+            (format!("{pid}.sock"), format!("/proc/self/fd/{}", self.open.as_raw_fd()));
+        let path = self.path.join(&name);
+        if path.as_os_str().len() <= MOST_ADDRESS_BYTES {
+            path
+        } else {
+            Path::new(&short).join(name)
+        }
+    }
+
+    /// Of the daemons that have a socket here, living or not.
+    pub(super) fn pids(&self) -> io::Result<Vec<u32>> {
+        let names = fs::read_dir(&self.path)?.flatten().map(|entry| entry.file_name());
+        Ok(names.filter_map(|name| name.to_str()?.strip_suffix(".sock")?.parse().ok()).collect())
+    }
+
+    /// It outlasts every daemon, so that a host's registration keeps working.
+    pub async fn token(&self) -> io::Result<String> {
+        let (path, _turn) = (self.path.join("token"), self.take_turn().await?);
+        let mut file =
+            OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
+        let mut token = io::read_to_string(&file)?.trim().to_owned();
+        if token.is_empty() {
+            token = uuid::Uuid::new_v4().simple().to_string();
+            file.write_all(token.as_bytes())?;
+        }
+        Ok(token)
+    }
+
+    /// One that has grown large is set aside.
+    pub(super) fn append_to_log(&self) -> io::Result<File> {
+        let path = self.path.join("daemon.log");
+        if path.metadata().is_ok_and(|log| log.len() > MOST_LOG_BYTES) {
+            fs::rename(&path, path.with_extension("old.log"))?;
+        }
+        OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+    }
+
+    pub fn log_tail(&self, count: usize) -> io::Result<String> {
+        let bytes = match fs::read(self.path.join("daemon.log")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read?,
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        let lines: Vec<_> = text.lines().collect();
+        Ok(lines[lines.len().saturating_sub(count)..].join("\n"))
+    }
+}

@@ -1,0 +1,177 @@
+//! MCP over Streamable HTTP, on loopback, for those who have the token.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderName, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::protocol::Build;
+use crate::server::{Door, Server};
+
+const LOOPBACK_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+/// For a retiring daemon to let go of the port.
+const MOST_BIND_TRIES: u32 = 10;
+const BIND_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct Http {
+    pub port: u16,
+    site: Arc<Site>,
+}
+
+struct Site {
+    port: u16,
+    /// Digests are compared, so that the time which that takes says nothing of the token.
+    token: [u8; 32],
+    door: Arc<Door>,
+    mcp: StreamableHttpService<Server, LocalSessionManager>,
+    sessions: Arc<LocalSessionManager>,
+    was_used: AtomicBool,
+    closed: CancellationToken,
+}
+
+impl Http {
+    /// If the port is taken, it takes a free one.
+    pub async fn listen(door: Arc<Door>, port: u16, token: &str) -> io::Result<Self> {
+        let listener = bind(port).await?;
+        let (config, mut sessions) = (door.service.config(), LocalSessionManager::default());
+        sessions.session_config.keep_alive = Some(Duration::from_millis(config.daemon.session_ms));
+        // Every request has been through `check`, which knows our origins.
+        let settings = StreamableHttpServerConfig::default()
+            .disable_allowed_hosts()
+            .disable_allowed_origins()
+            .with_max_request_body_bytes(config.limits.message_bytes.get());
+        let (sessions, served) = (Arc::new(sessions), door.clone());
+        let server = move || Ok(Server::new(served.clone(), CancellationToken::new()));
+        let site = Arc::new(Site {
+            port: listener.local_addr()?.port(),
+            token: Sha256::digest(token).into(),
+            door,
+            mcp: StreamableHttpService::new(server, sessions.clone(), settings),
+            sessions,
+            was_used: AtomicBool::new(false),
+            closed: CancellationToken::new(),
+        });
+        let router = axum::Router::new().fallback(route).with_state(site.clone());
+        // Connections that are open go on, so their calls finish.
+        tokio::spawn(
+            site.closed
+                .clone()
+                .run_until_cancelled_owned(axum::serve(listener, router).into_future()),
+        );
+        Ok(Self { port: site.port, site })
+    }
+
+    pub async fn sessions(&self) -> usize {
+        self.site.sessions.sessions.read().await.len()
+    }
+
+    /// Whether any request has come since this was last asked.
+    pub fn was_used(&self) -> bool {
+        self.site.was_used.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn close(&self) {
+        self.site.closed.cancel();
+    }
+}
+
+async fn bind(port: u16) -> io::Result<TcpListener> {
+    for _ in 0..MOST_BIND_TRIES {
+        match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
+            Ok(listener) => return Ok(listener),
+            Err(_) => tokio::time::sleep(BIND_INTERVAL).await,
+        }
+    }
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await
+}
+
+async fn route(State(site): State<Arc<Site>>, request: Request) -> Response {
+    if let Err(refusal) = site.check(&request) {
+        return refusal.into_response();
+    }
+    let is_new = !request.headers().contains_key("mcp-session-id");
+    match request.uri().path() {
+        _ if is_new && site.closed.is_cancelled() => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            [(header::CONNECTION, "close")],
+            "A newer daemon has taken over. Connect again.",
+        )
+            .into_response(),
+        "/mcp" => {
+            site.was_used.store(true, Ordering::Relaxed);
+            site.mcp.handle(request).await.into_response()
+        }
+        "/healthz" => {
+            let health = json!({
+                "name": "agentprism-daemon",
+                "version": Build::VERSION,
+                "pid": std::process::id(),
+                "port": site.port,
+                "activeRuns": site.door.service.active_runs(),
+            });
+            ([(header::CONTENT_TYPE, "application/json")], health.to_string()).into_response()
+        }
+        _ => (StatusCode::NOT_FOUND, "MCP is at /mcp.").into_response(),
+    }
+}
+
+impl Site {
+    fn check(&self, request: &Request) -> Result<(), (StatusCode, &'static str)> {
+        let header = |name: HeaderName| {
+            request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
+        };
+        let host = header(header::HOST).unwrap_or_default().to_lowercase();
+        if !LOOPBACK_NAMES.iter().any(|name| host == format!("{name}:{}", self.port)) {
+            return Err((
+                StatusCode::FORBIDDEN,
+                "The Host must be a loopback name, with this port.",
+            ));
+        }
+        if header(header::ORIGIN).is_some_and(|origin| !self.allows(origin)) {
+            return Err((StatusCode::FORBIDDEN, "This Origin is not in daemon.allowed_origins."));
+        }
+        let bearer = header(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+        let bearer = bearer
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, token)| token.trim());
+        let in_query = request
+            .uri()
+            .query()
+            .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("token=")));
+        if [bearer, in_query].into_iter().flatten().any(|token| Sha256::digest(token) == self.token)
+        {
+            return Ok(());
+        }
+        Err((
+            StatusCode::UNAUTHORIZED,
+            "The token is missing or wrong. `agentprism daemon url` gives it.",
+        ))
+    }
+
+    fn allows(&self, origin: &str) -> bool {
+        let is_local = |url: url::Url| {
+            url.scheme() == "http"
+                && url.host_str().is_some_and(|host| LOOPBACK_NAMES.contains(&host))
+        };
+        origin.parse().is_ok_and(is_local)
+            || self
+                .door
+                .service
+                .config()
+                .daemon
+                .allowed_origins
+                .iter()
+                .any(|allowed| allowed == origin)
+    }
+}

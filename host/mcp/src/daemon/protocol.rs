@@ -1,0 +1,129 @@
+//! The first line that a client sends on a daemon's socket, and the line that it gets back.
+//!
+//! Builds of different ages exchange these, so fields and variants are only ever added.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use agentprism_core::RunId;
+use agentprism_core::config::Environment;
+use agentprism_core::time::Timestamp;
+use agentprism_service::{ResumeRequest, RunRequest};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+
+const MOST_BYTES: u64 = 128 << 20;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hello {
+    Status,
+    Retire,
+    Stop,
+    /// MCP follows, on the same connection.
+    Mcp(Whose),
+    Detach {
+        whose: Whose,
+        what: Box<Detached>,
+        permissions: Permissions,
+        auto_resume: bool,
+    },
+}
+
+/// The environment that a client's agents get.
+#[derive(Serialize, Deserialize)]
+pub struct Whose {
+    variables: Vec<(OsString, OsString)>,
+    cwd: OsString,
+}
+
+impl From<&Environment> for Whose {
+    fn from(Environment { variables, cwd }: &Environment) -> Self {
+        Self { variables: variables.clone().into_iter().collect(), cwd: cwd.into() }
+    }
+}
+
+impl From<Whose> for Environment {
+    fn from(Whose { variables, cwd }: Whose) -> Self {
+        Self { variables: variables.into_iter().collect(), cwd: PathBuf::from(cwd) }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Detached {
+    Run(Box<RunRequest>),
+    Resume(ResumeRequest),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Permissions {
+    Wait,
+    Allow,
+    Deny,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Welcome {
+    Status(Status),
+    Ready,
+    Started(Started),
+    Retired,
+    Refused { message: String, is_bad_input: bool },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Started {
+    pub run_id: RunId,
+    pub workflow_name: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub version: String,
+    /// When its binary was written, which orders builds of one version.
+    pub built_at: Timestamp,
+    pub pid: u32,
+    pub port: u16,
+    pub started_at: Timestamp,
+    pub sessions: usize,
+    pub active_runs: usize,
+    /// A newer daemon takes the new clients.
+    pub lame_duck: bool,
+}
+
+#[derive(Clone, PartialEq, PartialOrd)]
+pub struct Build(Vec<u64>, pub Timestamp);
+
+impl Build {
+    pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    pub fn of_program(path: &Path) -> io::Result<Self> {
+        Ok(Self::new(Self::VERSION, path.metadata()?.modified()?.into()))
+    }
+
+    fn new(version: &str, built_at: Timestamp) -> Self {
+        Self(version.split(['.', '-']).map_while(|part| part.parse().ok()).collect(), built_at)
+    }
+}
+
+impl Status {
+    /// Whether a client of this build should use it.
+    pub(super) fn serves(&self, client: &Build) -> bool {
+        !self.lame_duck && Build::new(&self.version, self.built_at) >= *client
+    }
+}
+
+pub async fn read_line<T: DeserializeOwned>(
+    input: &mut (impl AsyncBufRead + Unpin),
+) -> io::Result<T> {
+    let mut line = Vec::new();
+    input.take(MOST_BYTES).read_until(b'\n', &mut line).await?;
+    Ok(serde_json::from_slice(&line)?)
+}

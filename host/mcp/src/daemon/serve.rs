@@ -1,0 +1,225 @@
+//! The daemon's own life: its election, its connections, and its exit.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::agent::{Permission, PermissionResolver, Unattended};
+use agentprism_core::config::Config;
+use agentprism_core::time::Timestamp;
+use agentprism_service::{Attendant, Service, ServiceError};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::BufReader;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::http::Http;
+use super::protocol::{
+    Build, Detached, Hello, Permissions, Started, Status, Welcome, Whose, read_line,
+};
+use super::{Client, DaemonError};
+use crate::server::Door;
+use crate::transport::write_line;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const RETIRE_WAIT: Duration = Duration::from_secs(10);
+const MOST_FILES: u64 = 65_536;
+
+struct Daemon {
+    service: Arc<Service>,
+    http: Http,
+    built_at: Timestamp,
+    started_at: Timestamp,
+    /// Of clients, and not of those who only ask for the status.
+    connections: TaskTracker,
+    /// The clients' calls of a tool.
+    calls: TaskTracker,
+    retired: CancellationToken,
+    stop: CancellationToken,
+}
+
+/// Serves until `terminated`, a request to stop, or its idle time. If a daemon that is no older
+/// already runs, it returns that one's status at once. The caller shuts the service down.
+pub async fn run(
+    service: Arc<Service>,
+    port: Option<u16>,
+    terminated: impl Future<Output = ()>,
+) -> Result<Option<Status>, DaemonError> {
+    let client = Client::new(service.config().clone())?;
+    let (token, turn) = (client.folder.token().await?, client.folder.take_turn().await?);
+    if let Some(other) = client.current().await? {
+        return Ok(Some(other));
+    }
+    for pid in client.folder.pids()? {
+        let retired = tokio::time::timeout(RETIRE_WAIT, client.greet(pid, &Hello::Retire)).await;
+        if matches!(retired, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused) {
+            std::fs::remove_file(client.folder.socket(pid))?;
+        }
+    }
+    // Each client and each run holds a few files open.
+    let files = getrlimit(Resource::Nofile);
+    let current =
+        files.current.map(|now| now.max(files.maximum.unwrap_or(u64::MAX).min(MOST_FILES)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
+
+    let (calls, socket) = (TaskTracker::new(), client.folder.socket(std::process::id()));
+    let door = Arc::new(Door {
+        service: service.clone(),
+        folder: None,
+        tickets: Default::default(),
+        calls: calls.clone(),
+    });
+    let http = Http::listen(door, port.unwrap_or(service.config().daemon.port), &token).await?;
+    let listener = UnixListener::bind(&socket)?;
+    drop(turn);
+    let (connections, retired, stop) = Default::default();
+    let daemon = Arc::new(Daemon {
+        service,
+        http,
+        built_at: client.build.1,
+        started_at: Timestamp::now(),
+        connections,
+        calls,
+        retired,
+        stop,
+    });
+    log(&format!("version {} is serving on port {}", Build::VERSION, daemon.http.port));
+
+    let reason = tokio::select! {
+        () = terminated => "a signal",
+        () = daemon.stop.cancelled() => "a request to stop",
+        reason = daemon.until_unneeded() => reason,
+        never = daemon.accept(&listener) => never,
+    };
+    daemon.retired.cancel();
+    let _ = std::fs::remove_file(socket);
+    daemon.http.close();
+    log(&format!("exiting, on {reason}"));
+    Ok(None)
+}
+
+fn log(message: &str) {
+    eprintln!("{} daemon {}: {message}", Timestamp::now(), std::process::id());
+}
+
+impl Daemon {
+    async fn accept(self: &Arc<Self>, listener: &UnixListener) -> &'static str {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let daemon = self.clone();
+                    tokio::spawn(async move {
+                        daemon
+                            .attend(stream)
+                            .await
+                            .inspect_err(|error| tracing::debug!("a client left: {error}"))
+                    });
+                }
+                Err(error) => {
+                    log(&format!("cannot accept a client: {error}"));
+                    tokio::time::sleep(10 * CHECK_INTERVAL).await;
+                }
+            }
+        }
+    }
+
+    async fn until_unneeded(&self) -> &'static str {
+        let (most_idle, mut busy_at) =
+            (Duration::from_millis(self.service.config().daemon.idle_ms), Instant::now());
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            let is_working =
+                self.http.was_used() || self.service.active_runs() > 0 || !self.calls.is_empty();
+            if is_working || (!self.retired.is_cancelled() && self.status().await.sessions > 0) {
+                busy_at = Instant::now();
+            } else if self.retired.is_cancelled() && busy_at.elapsed() > 2 * CHECK_INTERVAL {
+                // The last reply has had time to be written.
+                return "retiring";
+            } else if !most_idle.is_zero() && busy_at.elapsed() >= most_idle {
+                return "being idle";
+            }
+        }
+    }
+
+    async fn status(&self) -> Status {
+        Status {
+            version: Build::VERSION.to_owned(),
+            built_at: self.built_at,
+            pid: std::process::id(),
+            port: self.http.port,
+            started_at: self.started_at,
+            sessions: self.connections.len() + self.http.sessions().await,
+            active_runs: self.service.active_runs(),
+            lame_duck: self.retired.is_cancelled(),
+        }
+    }
+
+    async fn attend(&self, stream: UnixStream) -> io::Result<()> {
+        let (input, mut output) = stream.into_split();
+        let mut input = BufReader::new(input);
+        let welcome = match read_line(&mut input).await? {
+            Hello::Status => Welcome::Status(self.status().await),
+            Hello::Retire => {
+                self.retired.cancel();
+                self.http.close();
+                Welcome::Retired
+            }
+            Hello::Stop => {
+                write_line(&mut output, &Welcome::Retired).await?;
+                self.stop.cancel();
+                return std::future::pending().await;
+            }
+            _ if self.retired.is_cancelled() => Welcome::Retired,
+            Hello::Mcp(whose) => match self.service_for(whose) {
+                Ok(service) => {
+                    let _connected = self.connections.token();
+                    write_line(&mut output, &Welcome::Ready).await?;
+                    return crate::serve(Door::local(service, self.calls.clone()), input, output)
+                        .await
+                        .map_err(io::Error::other);
+                }
+                Err(error) => refusal(&error),
+            },
+            Hello::Detach { whose, what, permissions, auto_resume } => {
+                let started =
+                    self.calls.track_future(self.detach(whose, *what, permissions, auto_resume));
+                started.await.map_or_else(|error| refusal(&error), Welcome::Started)
+            }
+        };
+        write_line(&mut output, &welcome).await
+    }
+
+    /// The configuration is read afresh, as it would be in the client's own process.
+    fn service_for(&self, whose: Whose) -> Result<Arc<Service>, ServiceError> {
+        let config =
+            Config::load(whose.into()).map_err(|error| ServiceError::Input(error.to_string()))?;
+        Ok(Arc::new(self.service.sibling(config)))
+    }
+
+    async fn detach(
+        &self,
+        whose: Whose,
+        what: Detached,
+        permissions: Permissions,
+        auto_resume: bool,
+    ) -> Result<Started, ServiceError> {
+        let permissions: Arc<dyn PermissionResolver> = match permissions {
+            Permissions::Wait => Arc::new(Unattended),
+            Permissions::Allow => Arc::new(Permission::Allow),
+            Permissions::Deny => Arc::new(Permission::Deny),
+        };
+        let (service, attendant) =
+            (self.service_for(whose)?, Attendant { permissions, checkpoints: None, auto_resume });
+        let (run, _events) = match what {
+            Detached::Run(request) => service.start(*request, attendant).await?,
+            Detached::Resume(request) => service.resume(request, attendant).await?,
+        };
+        Ok(Started { run_id: run.id, workflow_name: run.name })
+    }
+}
+
+fn refusal(error: &ServiceError) -> Welcome {
+    Welcome::Refused { message: error.to_string(), is_bad_input: error.is_bad_input() }
+}

@@ -1,0 +1,161 @@
+//! Carries one host's MCP between stdio and the daemon, and hides the loss of a daemon from it.
+//!
+//! Requests that were in flight get an error. The next message starts another daemon, which is
+//! first sent again what set up the session.
+
+use std::io;
+
+use rmcp::model::ErrorCode;
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Stdout};
+use tokio::net::unix::OwnedReadHalf;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::protocol::Hello;
+use super::{Client, DaemonError};
+use crate::lines::{self, Lines};
+use crate::transport::write_line;
+
+/// The id of a request that is sent again, whose answer the host has had.
+const REPLAYED: &str = "agentprism-shim";
+const LOST: &str = "the agentprism daemon ended during this request. No finished call is lost: \
+    the `workflow` tool's `list` action finds the run, and `resume` continues it";
+const MOST_QUEUED: usize = 64;
+
+struct Link {
+    replies: tokio::io::Lines<BufReader<OwnedReadHalf>>,
+    /// A task writes these, so that the daemon is still read while it is slow to read.
+    requests: mpsc::Sender<Value>,
+    _writer: AbortOnDropHandle<io::Result<()>>,
+}
+
+#[derive(Default)]
+struct Session {
+    setup: Vec<Value>,
+    in_flight: Vec<Value>,
+}
+
+/// Returns when the host closes stdin.
+pub async fn relay(client: Client) -> Result<(), DaemonError> {
+    let mut host =
+        Lines::new(BufReader::new(tokio::io::stdin()), client.config.limits.message_bytes.get());
+    let (mut stdout, mut session) = (tokio::io::stdout(), Session::default());
+    let mut link = Some(connect(&client, &session).await?);
+    loop {
+        let has_room = link.as_ref().is_none_or(|link| link.requests.capacity() > 0);
+        let reply = async {
+            match &mut link {
+                Some(link) => link.replies.next_line().await.ok().flatten(),
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            reply = reply => match reply.and_then(|line| Some((line.parse::<Value>().ok()?, line))) {
+                Some((message, line)) => session.pass_on(&message, line, &mut stdout).await?,
+                None => {
+                    link = None;
+                    session.fail_in_flight(LOST, &mut stdout).await?;
+                }
+            },
+            message = host.next(), if has_room => match message {
+                None => return Ok(()),
+                Some(Err(refusal)) => write_line(&mut stdout, &refusal).await?,
+                // Only a request is worth a new daemon.
+                Some(Ok(message)) if link.is_none() && !is_request(&message) => session.note(&message),
+                Some(Ok(message)) => {
+                    let linked = match link.take() {
+                        Some(link) => Ok(link),
+                        None => connect(&client, &session).await,
+                    };
+                    session.note(&message);
+                    match linked {
+                        Ok(linked) => drop(link.insert(linked).requests.send(message).await),
+                        Err(error) => session.fail_in_flight(&error.to_string(), &mut stdout).await?,
+                    }
+                }
+            },
+            () = tokio::time::sleep(std::time::Duration::from_millis(5)), if !has_room => {}
+        }
+    }
+}
+
+async fn connect(client: &Client, session: &Session) -> Result<Link, DaemonError> {
+    // The daemon sends nothing unasked, so none of its bytes are in the reader's buffer.
+    let (_, connection) = client.connect(&Hello::Mcp((&client.config.environment).into())).await?;
+    let (input, mut output) = connection.into_inner().into_split();
+    let (requests, mut queued) = mpsc::channel(MOST_QUEUED);
+    let setup = session.setup.clone();
+    let writer = tokio::spawn(async move {
+        for (number, mut message) in setup.into_iter().enumerate() {
+            if is_request(&message) {
+                message["id"] = format!("{REPLAYED}-{number}").into();
+            }
+            write_line(&mut output, &message).await?;
+        }
+        while let Some(message) = queued.recv().await {
+            write_line(&mut output, &message).await?;
+        }
+        Ok(())
+    });
+    Ok(Link {
+        replies: BufReader::new(input).lines(),
+        requests,
+        _writer: AbortOnDropHandle::new(writer),
+    })
+}
+
+fn is_request(message: &Value) -> bool {
+    message.get("id").is_some() && message.get("method").is_some()
+}
+
+impl Session {
+    fn note(&mut self, message: &Value) {
+        let (method, params) = (message["method"].as_str().unwrap_or_default(), &message["params"]);
+        match method {
+            "notifications/cancelled" => self.in_flight.retain(|id| *id != params["requestId"]),
+            "resources/unsubscribe" => self
+                .setup
+                .retain(|kept| kept["params"]["uri"] != params["uri"] || params["uri"].is_null()),
+            "initialize"
+            | "notifications/initialized"
+            | "resources/subscribe"
+            | "resources/list" => {
+                let is_same = |kept: &Value| {
+                    kept["method"] == method && kept["params"]["uri"] == params["uri"]
+                };
+                if !self.setup.iter().any(is_same) {
+                    self.setup.push(message.clone());
+                }
+            }
+            _ => {}
+        }
+        if is_request(message) {
+            self.in_flight.push(message["id"].clone());
+        }
+    }
+
+    async fn pass_on(
+        &mut self,
+        message: &Value,
+        line: String,
+        stdout: &mut Stdout,
+    ) -> io::Result<()> {
+        if message.get("method").is_none() {
+            self.in_flight.retain(|id| *id != message["id"]);
+            if message["id"].as_str().is_some_and(|id| id.starts_with(REPLAYED)) {
+                return Ok(());
+            }
+        }
+        stdout.write_all((line + "\n").as_bytes()).await?;
+        stdout.flush().await
+    }
+
+    async fn fail_in_flight(&mut self, reason: &str, stdout: &mut Stdout) -> io::Result<()> {
+        for id in std::mem::take(&mut self.in_flight) {
+            write_line(stdout, &lines::error(id, ErrorCode::INTERNAL_ERROR, reason)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! One client's server: what it offers, and where each request goes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use agentprism_service::Service;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CompleteRequestParams, CompleteResult, CustomRequest,
+    CustomResult, ErrorCode, GetPromptRequestParams, GetPromptResponse, GetSkillRequestParams,
+    GetSkillResult, Implementation, ListPromptsResult, ListResourceTemplatesResult,
+    ListResourcesResult, ListSkillsResult, ListToolsResult, PaginatedRequestParams,
+    ReadResourceDirectoryRequestParams, ReadResourceDirectoryResult, ReadResourceRequestParams,
+    ReadResourceResponse, ServerCapabilities, ServerConfig, SubscribeRequestParams,
+    SubscriptionFilter, UnsubscribeRequestParams,
+};
+use rmcp::service::{RequestContext, SubscriptionContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::subscriptions::{self, Subscriptions};
+use crate::workflow::{self, Caller, Tickets};
+use crate::{resources, skill};
+
+pub type Context = RequestContext<RoleServer>;
+type Page = Option<PaginatedRequestParams>;
+type Reply<T> = Result<T, ErrorData>;
+
+/// What the clients with one environment share.
+pub struct Door {
+    pub service: Arc<Service>,
+    /// The project of a request that names none.
+    pub folder: Option<PathBuf>,
+    pub tickets: Tickets,
+    /// The tool calls that are in flight.
+    pub calls: TaskTracker,
+}
+
+impl Door {
+    /// For a client that started us, or our shim, in its own folder.
+    pub fn local(service: Arc<Service>, calls: TaskTracker) -> Arc<Self> {
+        let folder = Some(service.config().environment.cwd.clone());
+        Arc::new(Self { service, folder, tickets: Tickets::default(), calls })
+    }
+}
+
+pub struct Server {
+    door: Arc<Door>,
+    gone: CancellationToken,
+    subscriptions: Subscriptions,
+}
+
+impl Server {
+    /// `gone` is cancelled when the client disconnects.
+    pub fn new(door: Arc<Door>, gone: CancellationToken) -> Self {
+        Self { subscriptions: Subscriptions::new(door.service.clone()), door, gone }
+    }
+}
+
+/// Every list fits in one page.
+fn first_page(page: Page) -> Reply<()> {
+    match page.and_then(|page| page.cursor) {
+        Some(_) => Err(ErrorData::invalid_params("this list has no `cursor`", None)),
+        None => Ok(()),
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let capabilities = ServerCapabilities::builder()
+            .enable_tools()
+            .enable_prompts()
+            .enable_completions()
+            .enable_resources()
+            .enable_resources_subscribe()
+            .enable_resources_list_changed()
+            .enable_skills_with_directory_read();
+        ServerConfig::new(capabilities.build())
+            .with_server_info(Implementation::new("agentprism-workflow", env!("CARGO_PKG_VERSION")))
+            .with_instructions(include_str!("../text/instructions.md").trim_end())
+    }
+
+    async fn list_tools(&self, page: Page, _: Context) -> Reply<ListToolsResult> {
+        let tool = workflow::tool(self.door.service.config().mcp.tool_schema);
+        first_page(page).map(|()| ListToolsResult::with_all_items(vec![tool]))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> Reply<CallToolResponse> {
+        if request.name != workflow::NAME {
+            let message =
+                format!("there is no tool \"{}\". Use \"{}\"", request.name, workflow::NAME);
+            return Err(ErrorData::invalid_params(message, None));
+        }
+        Ok(self
+            .door
+            .calls
+            .track_future(Caller::call(&self.door, &self.gone, context, request))
+            .await)
+    }
+
+    async fn list_resources(&self, page: Page, context: Context) -> Reply<ListResourcesResult> {
+        first_page(page)?;
+        if !subscriptions::is_by_listening(&context) {
+            self.subscriptions.watch_list(context.peer).await?;
+        }
+        Ok(ListResourcesResult::with_all_items(resources::list(&self.door.service).await?))
+    }
+
+    async fn list_resource_templates(
+        &self,
+        page: Page,
+        _: Context,
+    ) -> Reply<ListResourceTemplatesResult> {
+        first_page(page)
+            .map(|()| ListResourceTemplatesResult::with_all_items(resources::templates()))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: Context,
+    ) -> Reply<ReadResourceResponse> {
+        Ok(resources::read(&self.door.service, &request.uri).await?.into())
+    }
+
+    async fn complete(&self, request: CompleteRequestParams, _: Context) -> Reply<CompleteResult> {
+        resources::complete(&self.door.service, request.argument).await
+    }
+
+    async fn subscribe(&self, request: SubscribeRequestParams, context: Context) -> Reply<()> {
+        self.subscriptions.add(request.uri, context.peer).await
+    }
+
+    async fn unsubscribe(&self, request: UnsubscribeRequestParams, _: Context) -> Reply<()> {
+        self.subscriptions.remove(&request.uri);
+        Ok(())
+    }
+
+    fn accepted_subscription_filter(
+        &self,
+        requested: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
+        Some(requested.supported_by(&self.get_info().capabilities))
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Reply<()> {
+        self.gone
+            .run_until_cancelled(subscriptions::listen(&self.door.service, context))
+            .await
+            .unwrap_or(Ok(()))
+    }
+
+    async fn list_prompts(&self, page: Page, _: Context) -> Reply<ListPromptsResult> {
+        first_page(page).map(|()| ListPromptsResult::with_all_items(vec![skill::prompt()]))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: Context,
+    ) -> Reply<GetPromptResponse> {
+        skill::get_prompt(request).map(Into::into)
+    }
+
+    async fn list_skills(&self, page: Page, _: Context) -> Reply<ListSkillsResult> {
+        first_page(page).map(|()| ListSkillsResult::with_all_items(vec![skill::entry()]))
+    }
+
+    async fn get_skill(&self, request: GetSkillRequestParams, _: Context) -> Reply<GetSkillResult> {
+        let skill = Some(skill::entry()).filter(|skill| skill.uri == request.uri);
+        skill.map(GetSkillResult::new).ok_or_else(|| resources::unknown(&request.uri))
+    }
+
+    async fn read_resource_directory(
+        &self,
+        request: ReadResourceDirectoryRequestParams,
+        _: Context,
+    ) -> Reply<ReadResourceDirectoryResult> {
+        let entries = Some(skill::directory(&request.uri))
+            .filter(|all| !all.is_empty() && request.cursor.is_none());
+        entries
+            .map(ReadResourceDirectoryResult::with_all_items)
+            .ok_or_else(|| resources::unknown(&request.uri))
+    }
+
+    /// A known method whose params have the wrong shape arrives here too.
+    async fn on_custom_request(&self, request: CustomRequest, _: Context) -> Reply<CustomResult> {
+        Err(match request.method.as_str() {
+            "tools/call" => ErrorData::invalid_params(
+                "tools/call takes `name` as a string, and `arguments` as an object",
+                None,
+            ),
+            _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None),
+        })
+    }
+}

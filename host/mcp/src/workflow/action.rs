@@ -1,0 +1,265 @@
+//! What the tool's arguments ask for, once each is within its bounds.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use agentprism_core::agent::Permission;
+use agentprism_core::run::GivenLimits;
+use agentprism_core::{CallIndex, RunId};
+use agentprism_service::view::{ModelFilter, SnapshotFilter};
+use agentprism_service::{Depth, Job, ResumeRequest, RunRequest, ScriptInput, ValidateRequest};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::input::{ActionName, Input, MOST_PAGE_BYTES, MOST_SHOWN, MOST_WAIT_MS};
+
+const MOST_SPECS: u64 = 16;
+const USUAL_LISTED: u64 = 20;
+const VALIDATION_TIME: Duration = Duration::from_secs(30);
+
+pub enum Action {
+    Run(Box<RunRequest>, Manner),
+    Resume(ResumeRequest, Manner),
+    Status { run: RunId, attempt: Option<u32>, filter: SnapshotFilter, wait: Duration },
+    Result { run: RunId, attempt: Option<u32>, offset: usize, most_bytes: usize },
+    Pause { run: RunId, filter: SnapshotFilter },
+    Stop { run: RunId, call: Option<CallIndex>, filter: SnapshotFilter },
+    Permit { run: RunId, id: String, permission: Permission, outcome: Value },
+    Validate(Box<ValidateRequest>),
+    List { only_in: Option<PathBuf>, folder: Option<PathBuf>, count: usize },
+    Config { specs: Vec<String>, folder: PathBuf, filter: Option<ModelFilter> },
+}
+
+/// How to execute a run, and what to add to its reply.
+pub struct Manner {
+    pub background: bool,
+    pub wait: Option<Duration>,
+    pub auto_resume: bool,
+    pub script_source: &'static str,
+    pub warnings: Vec<String>,
+}
+
+impl Action {
+    pub fn new(mut input: Input, usual_folder: Option<&Path>) -> Result<Self, String> {
+        let (run, attempt) = (input.run_id.clone().ok_or("`runId` is required"), input.attempt);
+        let only_in = absolute("projectDir", input.project_dir.take())?;
+        let folder = only_in.clone().or(usual_folder.map(Path::to_owned));
+        let project = folder.clone().ok_or("`projectDir` is required over HTTP");
+        let wait = within("waitMs", input.wait_ms, 0..=MOST_WAIT_MS)?.map(Duration::from_millis);
+        let (background, auto_resume) =
+            (input.background.unwrap_or(false), input.auto_resume.unwrap_or(false));
+        let mut manner =
+            Manner { background, wait, auto_resume, script_source: "stored", warnings: Vec::new() };
+        let rerun = input.rerun.take().unwrap_or_default();
+        Ok(match input.action {
+            ActionName::Run => {
+                let job = input.job(project?, &mut manner)?;
+                let request = RunRequest {
+                    job,
+                    mock: input.mock.unwrap_or(false),
+                    reuse: input.reuse,
+                    rerun,
+                };
+                Self::Run(Box::new(request), manner)
+            }
+            ActionName::Validate => {
+                let depth = if input.probe == Some(false) { Depth::DryRun } else { Depth::Probe };
+                let job = input.job(project?, &mut manner)?;
+                Self::Validate(Box::new(ValidateRequest { job, depth, timeout: VALIDATION_TIME }))
+            }
+            ActionName::Resume => {
+                let (limits, retry_failed) = (input.limits()?, input.retry_failed.unwrap_or(false));
+                let answers = input
+                    .checkpoint_replies
+                    .into_iter()
+                    .flatten()
+                    .map(|(key, answer)| Ok((call_index(&key)?, answer)));
+                let answers = answers.collect::<Result<_, String>>()?;
+                Self::Resume(
+                    ResumeRequest { id: run?, limits, answers, retry_failed, rerun },
+                    manner,
+                )
+            }
+            ActionName::Status => Self::Status {
+                run: run?,
+                attempt,
+                filter: input.filter()?,
+                wait: wait.unwrap_or_default(),
+            },
+            ActionName::Pause => Self::Pause { run: run?, filter: input.filter()? },
+            ActionName::Stop => Self::Stop {
+                run: run?,
+                call: input.call_index.map(CallIndex),
+                filter: input.filter()?,
+            },
+            ActionName::Result => {
+                let most_bytes = within("maxBytes", input.max_bytes, 4..=MOST_PAGE_BYTES)?
+                    .unwrap_or(MOST_PAGE_BYTES) as usize;
+                Self::Result {
+                    run: run?,
+                    attempt,
+                    offset: input.offset.unwrap_or(0) as usize,
+                    most_bytes,
+                }
+            }
+            ActionName::PermissionsResponse => {
+                let mut response = Value::Object(input.response.ok_or("`response` is required")?);
+                let (id, permission) = (
+                    input.permission_id.ok_or("`permissionId` is required")?,
+                    permission(&response)?,
+                );
+                Self::Permit { run: run?, id, permission, outcome: response["outcome"].take() }
+            }
+            ActionName::List => {
+                let count =
+                    within("limit", input.limit, 1..=MOST_SHOWN)?.unwrap_or(USUAL_LISTED) as usize;
+                Self::List { only_in, folder, count }
+            }
+            ActionName::Config => {
+                let mut specs = Vec::new();
+                for (name, given) in
+                    [("harnesses", input.harnesses), ("modelSpecs", input.model_specs)]
+                {
+                    within(
+                        &format!("the length of {name}"),
+                        given.as_ref().map(|all| all.len() as u64),
+                        1..=MOST_SPECS,
+                    )?;
+                    specs.extend(given.into_iter().flatten());
+                }
+                within("the length of modelFilter", length(&input.model_filter), 1..=128)?;
+                let filter = input.model_filter.map(|text| text.parse()).transpose();
+                Self::Config {
+                    specs,
+                    folder: project?,
+                    filter: filter.map_err(|error| format!("`modelFilter`: {error}"))?,
+                }
+            }
+        })
+    }
+}
+
+impl Input {
+    fn job(&mut self, project_dir: PathBuf, manner: &mut Manner) -> Result<Job, String> {
+        let script;
+        (script, manner.script_source) = match (
+            self.script.take(),
+            absolute("scriptPath", self.script_path.take())?,
+            self.name.take(),
+        ) {
+            (Some(text), None, None) => {
+                (ScriptInput::Text { name: "<script>".to_owned(), text }, "inline")
+            }
+            (None, Some(path), None) => (ScriptInput::File(path), "path"),
+            (None, None, Some(name)) => (ScriptInput::Saved(name), "name"),
+            _ => return Err("give exactly one of `script`, `scriptPath` and `name`".to_owned()),
+        };
+        // Hosts often send an object as its JSON text.
+        let decoded =
+            self.args.as_ref().and_then(Value::as_str).and_then(|t| t.parse::<Value>().ok());
+        let decoded = decoded.filter(|value| value.is_object() || value.is_array());
+        manner.warnings.extend(
+            decoded.is_some().then(|| "`args` arrived as JSON text, and was decoded".to_owned()),
+        );
+        Ok(Job {
+            script,
+            args: decoded.or(self.args.take()),
+            project_dir,
+            workflow_folders: Vec::new(),
+            dialect: self.dialect,
+            limits: self.limits()?,
+            default_backend: None,
+            site_models: Default::default(),
+            mock_answers: self.mock_answers.take().map(Value::Object),
+        })
+    }
+
+    fn limits(&self) -> Result<GivenLimits, String> {
+        if self.max_cost.is_some_and(|dollars| dollars <= 0.0) {
+            return Err("maxCost must be above 0".to_owned());
+        }
+        Ok(GivenLimits {
+            max_agents: within("maxAgents", self.max_agents, 1..=u64::MAX)?,
+            concurrency: within("concurrency", self.concurrency, 1..=u64::MAX)?,
+            agent_retries: self.agent_retries,
+            max_cost: self.max_cost,
+            max_tokens: within("maxTokens", self.max_tokens, 1..=u64::MAX)?,
+        })
+    }
+
+    fn filter(&self) -> Result<SnapshotFilter, String> {
+        within("the length of labelGlob", length(&self.label_glob), 1..=128)?;
+        let usual = SnapshotFilter::default();
+        Ok(SnapshotFilter {
+            last_n: within("lastN", self.last_n, 1..=MOST_SHOWN)?
+                .map_or(usual.last_n, |n| n as usize),
+            log_lines: within("logLines", self.log_lines, 0..=MOST_SHOWN)?
+                .map_or(usual.log_lines, |n| n as usize),
+            label_glob: self.label_glob.clone(),
+        })
+    }
+}
+
+fn length(text: &Option<String>) -> Option<u64> {
+    text.as_ref().map(|text| text.chars().count() as u64)
+}
+
+fn call_index(key: &str) -> Result<CallIndex, String> {
+    let index = key.parse::<u32>().ok().filter(|index| index.to_string() == key);
+    index.map(CallIndex).ok_or(format!(
+        "a key of `checkpointReplies` is a call index such as \"3\", and not \"{key}\""
+    ))
+}
+
+fn permission(response: &Value) -> Result<Permission, String> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Response {
+        outcome: Outcome,
+    }
+    #[derive(Deserialize)]
+    #[serde(
+        tag = "outcome",
+        rename_all = "camelCase",
+        rename_all_fields = "camelCase",
+        deny_unknown_fields
+    )]
+    enum Outcome {
+        Selected { option_id: String },
+        Cancelled {},
+    }
+    let form = r#"It is {"outcome": {"outcome": "selected", "optionId": "…"}}"#;
+    Ok(
+        match Response::deserialize(response)
+            .map_err(|error| format!("`response`: {error}. {form}"))?
+            .outcome
+        {
+            Outcome::Selected { option_id } => Permission::Select(option_id),
+            Outcome::Cancelled {} => Permission::Cancel,
+        },
+    )
+}
+
+fn within(
+    name: &str,
+    value: Option<u64>,
+    range: RangeInclusive<u64>,
+) -> Result<Option<u64>, String> {
+    match value {
+        Some(value) if value < *range.start() => {
+            Err(format!("{name} must be at least {}", range.start()))
+        }
+        Some(value) if value > *range.end() => {
+            Err(format!("{name} must be at most {}", range.end()))
+        }
+        _ => Ok(value),
+    }
+}
+
+fn absolute(name: &str, path: Option<PathBuf>) -> Result<Option<PathBuf>, String> {
+    match path {
+        Some(path) if path.is_relative() => Err(format!("`{name}` must be an absolute path")),
+        _ => Ok(path),
+    }
+}

@@ -1,0 +1,296 @@
+//! Stays with a run for the length of a request, and puts its questions to the client.
+//!
+//! Cancelling the request pauses the run. If the request ends in any other way, the run goes on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::RunId;
+use agentprism_core::agent::{AnswerChannel, PendingPermission, Unattended};
+use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
+use agentprism_core::event::Event;
+use agentprism_core::pause::PauseReason;
+use agentprism_service::view::Outcome;
+use agentprism_service::{Attendant, ResumeRequest, ServiceError, StartedRun};
+use async_trait::async_trait;
+use rmcp::model::{ElicitResult, InputResponses};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use super::action::{Action, Manner};
+use super::forms::{self, Form, Forms};
+use super::tickets::Asked;
+use super::{Caller, Replied, progress, reply};
+
+const MOST_WAITING: usize = 256;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// An event comes a moment before the store shows its request.
+const MOST_POLLS: usize = 20;
+
+type Question = (Checkpoint, oneshot::Sender<Value>);
+
+/// Passes checkpoints to the request that follows the run. With none there, the run pauses.
+struct Relay(mpsc::Sender<Question>);
+
+#[async_trait]
+impl CheckpointHandler for Relay {
+    async fn ask(&self, checkpoint: &Checkpoint) -> Option<Value> {
+        let (answer, answered) = oneshot::channel();
+        self.0.send((checkpoint.clone(), answer)).await.ok()?;
+        answered.await.ok()
+    }
+}
+
+impl Caller<'_> {
+    pub(super) fn attendant(&self, manner: &Manner) -> (Attendant, mpsc::Receiver<Question>) {
+        let (relay, mut questions) = mpsc::channel(1);
+        if self.forms == Forms::Retries {
+            // The form goes in a reply, so the run pauses for it.
+            questions.close();
+        }
+        let is_attended = self.forms != Forms::None && !manner.background;
+        let checkpoints = is_attended.then(|| Arc::new(Relay(relay)) as _);
+        (
+            Attendant {
+                permissions: Arc::new(Unattended),
+                checkpoints,
+                auto_resume: manner.auto_resume,
+            },
+            questions,
+        )
+    }
+
+    pub(super) async fn resume(&self, request: ResumeRequest, manner: Manner) -> Replied {
+        let (id, (attendant, questions)) = (request.id.clone(), self.attendant(&manner));
+        match self.service.resume(request, attendant).await {
+            Err(error) if error.is_needless_resume() => {
+                let note = format!("{error}. Nothing in this request was applied");
+                self.wait_for_news(&id, manner.wait.unwrap_or_default()).await?;
+                Ok(reply::status(
+                    &self.service.status(&id, None, Default::default()).await?,
+                    Some(&note),
+                    json!({}),
+                )
+                .into())
+            }
+            started => self.follow_started(started?, questions, manner).await,
+        }
+    }
+
+    /// The client has repeated its request, with the answer to a form.
+    pub(super) async fn retry(
+        &self,
+        action: Action,
+        ticket: &str,
+        responses: InputResponses,
+    ) -> Replied {
+        let stale = || {
+            let advice = "`list` shows whether the run exists, and `resume` continues it";
+            ServiceError::Input(format!(
+                "`requestState` is unknown, used up, or for other arguments. {advice}"
+            ))
+        };
+        let answer =
+            responses.values().find_map(|response| ElicitResult::deserialize(response).ok());
+        let answer = answer.ok_or_else(|| {
+            ServiceError::Input("`inputResponses` has no answer to the form".to_owned())
+        })?;
+        match (self.tickets.redeem(ticket, self.digest).ok_or_else(stale)?, action) {
+            (Asked::Models(sites), Action::Run(request, manner)) => {
+                self.run_with_models(sites, Some(answer), *request, manner).await
+            }
+            (
+                Asked::Checkpoint(run, call, kind),
+                Action::Run(_, manner) | Action::Resume(_, manner),
+            ) => {
+                let answers = [(call, forms::checkpoint_answer(kind, &answer))].into();
+                self.resume(ResumeRequest { answers, ..ResumeRequest::of(run) }, manner).await
+            }
+            (Asked::Permission(run, id), Action::Run(_, manner) | Action::Resume(_, manner)) => {
+                self.permit(&run, &id, &answer).await?;
+                let (sender, events) = mpsc::channel(MOST_WAITING);
+                let ending = async {
+                    self.service.relay_events(&run, sender).await?;
+                    self.service.outcome(&run, None).await
+                };
+                self.follow(&run, events, mpsc::channel(1).1, ending, manner).await
+            }
+            _ => Err(stale()),
+        }
+    }
+
+    pub(super) async fn follow_started(
+        &self,
+        (started, events): (StartedRun, mpsc::Receiver<Event>),
+        questions: mpsc::Receiver<Question>,
+        manner: Manner,
+    ) -> Replied {
+        if manner.background {
+            return Ok(reply::started(&started, &manner, self.forms).into());
+        }
+        self.follow(&started.id.clone(), events, questions, started.outcome(), manner).await
+    }
+
+    async fn follow(
+        &self,
+        id: &RunId,
+        events: mpsc::Receiver<Event>,
+        mut questions: mpsc::Receiver<Question>,
+        ending: impl Future<Output = Result<Outcome, ServiceError>>,
+        manner: Manner,
+    ) -> Replied {
+        let asks = Notify::new();
+        let ended =
+            async { tokio::join!(progress::report(id, events, &self.context, &asks), ending).1 };
+        let checkpoints = async {
+            while let Some((checkpoint, mut answer)) = questions.recv().await {
+                let result = tokio::select! {
+                    result = Form::checkpoint(&checkpoint).send(&self.context) => result,
+                    () = answer.closed() => None,
+                };
+                let value = result.map(|result| forms::checkpoint_answer(checkpoint.kind, &result));
+                let _ = value
+                    .filter(|value| checkpoint.check_answer(value).is_ok())
+                    .map(|value| answer.send(value));
+            }
+            std::future::pending().await
+        };
+        let blocked = tokio::select! {
+            biased;
+            () = self.gone.cancelled() => None,
+            // Nobody is waiting now, so nothing new should be spent. The calls in flight may finish.
+            () = self.context.ct.cancelled() => {
+                self.service.pause(id).await?;
+                return Ok(reply::error(format!("Cancelled. runId: {id} is pausing.")).into());
+            }
+            outcome = ended => return Ok(self.conclude(outcome?, &manner)),
+            blocked = self.attend_to_permissions(id, &asks) => Some(blocked?),
+            () = checkpoints => None,
+            () = tokio::time::sleep(manner.wait.unwrap_or(Duration::MAX)) => None,
+        };
+        Ok(match blocked.filter(|_| self.forms == Forms::Retries) {
+            Some(pending) => {
+                let ticket = self.tickets.issue(
+                    self.digest,
+                    Asked::Permission(id.clone(), pending.permission_id.clone()),
+                );
+                Form::permission(&pending).into_reply(ticket).into()
+            }
+            None => reply::still_running(
+                &self.service.status(id, None, Default::default()).await?,
+                &manner,
+                self.forms,
+            )
+            .into(),
+        })
+    }
+
+    fn conclude(&self, outcome: Outcome, manner: &Manner) -> rmcp::model::CallToolResponse {
+        let is_asking = self.forms == Forms::Retries
+            && outcome.cause.pause_reason == Some(PauseReason::CheckpointRequired);
+        match outcome.checkpoint_context.as_ref().filter(|_| is_asking) {
+            Some(pending) => {
+                let asked = Asked::Checkpoint(
+                    outcome.run_id.clone(),
+                    pending.call_index,
+                    pending.checkpoint.kind,
+                );
+                Form::checkpoint(&pending.checkpoint)
+                    .into_reply(self.tickets.issue(self.digest, asked))
+                    .into()
+            }
+            None => reply::outcome(outcome, manner).into(),
+        }
+    }
+
+    /// Returns the first request that cannot be answered within this request of the client's.
+    async fn attend_to_permissions(
+        &self,
+        run: &RunId,
+        asks: &Notify,
+    ) -> Result<PendingPermission, ServiceError> {
+        let mut polls = 0;
+        loop {
+            let Some(pending) = self.service.pending_permissions(run).await?.into_iter().next()
+            else {
+                if polls == 0 {
+                    asks.notified().await;
+                    polls = MOST_POLLS;
+                } else {
+                    polls -= 1;
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                }
+                continue;
+            };
+            if self.forms != Forms::Requests {
+                return Ok(pending);
+            }
+            let id = &pending.permission_id;
+            let answered_elsewhere = async {
+                while self
+                    .service
+                    .pending_permissions(run)
+                    .await
+                    .is_ok_and(|all| all.contains(&pending))
+                {
+                    tokio::time::sleep(5 * POLL_INTERVAL).await;
+                }
+            };
+            tokio::select! {
+                result = Form::permission(&pending).send(&self.context) => match result {
+                    Some(result) => self.permit(run, id, &result).await?,
+                    None => return Ok(pending.clone()),
+                },
+                () = answered_elsewhere => {}
+            }
+        }
+    }
+
+    /// An answer that comes too late, or that names no option, changes nothing.
+    async fn permit(
+        &self,
+        run: &RunId,
+        id: &str,
+        result: &ElicitResult,
+    ) -> Result<(), ServiceError> {
+        match self
+            .service
+            .answer(run, id, forms::permission_answer(result), AnswerChannel::Elicitation)
+            .await
+        {
+            Ok(_) | Err(ServiceError::Input(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns when the run is not running or needs an answer, or after `limit`.
+    pub(super) async fn wait_for_news(
+        &self,
+        run: &RunId,
+        limit: Duration,
+    ) -> Result<(), ServiceError> {
+        if limit.is_zero() {
+            return Ok(());
+        }
+        let (sender, mut events) = mpsc::channel(MOST_WAITING);
+        let asked = async {
+            if self.service.pending_permissions(run).await?.is_empty() {
+                while events
+                    .recv()
+                    .await
+                    .is_some_and(|event| !matches!(event, Event::PermissionPending { .. }))
+                {
+                }
+            }
+            Ok(())
+        };
+        tokio::select! {
+            ended = self.service.relay_events(run, sender) => ended,
+            asked = asked => asked,
+            () = tokio::time::sleep(limit) => Ok(()),
+            () = self.context.ct.cancelled() => Ok(()),
+            () = self.gone.cancelled() => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The questions that a host puts to its user, and what the answers mean.
+
+use agentprism_core::agent::{PendingPermission, Permission};
+use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
+use agentprism_core::text::truncate;
+use agentprism_service::view::SeenCall;
+use rmcp::model::{
+    ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction, InputRequest,
+    InputRequiredResult,
+};
+use serde_json::{Map, Value, json};
+
+use crate::server::Context;
+use crate::subscriptions::is_by_listening;
+
+const MOST_INPUT_BYTES: usize = 2000;
+
+/// How a client can be asked something.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Forms {
+    None,
+    /// By a request of ours, while its own is open.
+    Requests,
+    /// By a reply that it answers by repeating its request.
+    Retries,
+}
+
+impl Forms {
+    pub fn of(context: &Context) -> Self {
+        let offered = context.client_capabilities().and_then(|client| client.elicitation);
+        match offered.is_some_and(|elicitation| elicitation.supports_form()) {
+            false => Self::None,
+            true if is_by_listening(context) => Self::Retries,
+            true => Self::Requests,
+        }
+    }
+}
+
+pub struct Form {
+    key: &'static str,
+    params: ElicitRequestParams,
+}
+
+impl Form {
+    /// Every field is required.
+    fn new(
+        key: &'static str,
+        message: String,
+        fields: impl IntoIterator<Item = (String, Value)>,
+    ) -> Self {
+        let properties: Map<_, _> = fields.into_iter().collect();
+        let schema = json!({"type": "object", "required": properties.keys().collect::<Vec<_>>(), "properties": properties});
+        let requested_schema =
+            serde_json::from_value(schema).expect("each field has a form that MCP allows");
+        Self {
+            key,
+            params: ElicitRequestParams::FormElicitationParams {
+                meta: None,
+                message,
+                requested_schema,
+            },
+        }
+    }
+
+    pub fn checkpoint(Checkpoint { prompt, kind, choices, .. }: &Checkpoint) -> Self {
+        let field = match kind {
+            CheckpointKind::Confirm => json!({"type": "boolean", "title": "Approve"}),
+            CheckpointKind::Input => json!({"type": "string", "title": "Answer"}),
+            CheckpointKind::Select => json!({"type": "string", "title": "Choice", "enum": choices}),
+        };
+        Self::new("checkpoint", prompt.clone(), [(field_of(*kind).to_owned(), field)])
+    }
+
+    pub fn permission(pending: &PendingPermission) -> Self {
+        let PendingPermission { label, backend_id, title, request, .. } = pending;
+        let input = request
+            .input()
+            .map(|input| format!("\n\n{}", truncate(&format!("{input:#}"), MOST_INPUT_BYTES)));
+        let cut = if pending.request_truncated { "\n(This is shortened.)" } else { "" };
+        let options = request
+            .options
+            .iter()
+            .map(|option| format!("\n{}: {} ({})", option.option_id, option.name, option.kind));
+        let message = format!(
+            "\"{label}\" ({backend_id}) asks for permission: {title}{}{cut}\n{}",
+            input.unwrap_or_default(),
+            options.collect::<String>()
+        );
+        let ids: Vec<_> = request.options.iter().map(|option| &option.option_id).collect();
+        Self::new(
+            "permission",
+            message,
+            [("optionId".to_owned(), json!({"type": "string", "title": "Answer", "enum": ids}))],
+        )
+    }
+
+    pub fn models(calls: &[&SeenCall], specs: &[String]) -> Self {
+        let fields = calls.iter().enumerate().map(|(index, call)| {
+            let title = call.phase.as_ref().map_or(call.label.clone(), |phase| format!("{phase}: {}", call.label));
+            (model_field(index), json!({"type": "string", "title": title, "description": call.prompt, "enum": specs, "default": specs[0]}))
+        });
+        let message = "Choose a model for each step of the workflow. To skip this question, set a default backend for agentprism.";
+        Self::new("agentConfiguration", message.to_owned(), fields)
+    }
+
+    /// Returns nothing if the client could not ask.
+    pub async fn send(self, context: &Context) -> Option<ElicitResult> {
+        context.peer.create_elicitation(self.params).await.ok()
+    }
+
+    pub fn into_reply(self, ticket: String) -> InputRequiredResult {
+        let request = InputRequest::Elicitation(ElicitRequest::new(self.params));
+        InputRequiredResult::new(Some([(self.key.to_owned(), request)].into()), Some(ticket))
+    }
+}
+
+fn field_of(kind: CheckpointKind) -> &'static str {
+    match kind {
+        CheckpointKind::Confirm => "approve",
+        CheckpointKind::Input => "value",
+        CheckpointKind::Select => "choice",
+    }
+}
+
+fn model_field(index: usize) -> String {
+    format!("agent_{index}_model")
+}
+
+fn accepted(result: &ElicitResult) -> &Value {
+    result
+        .content
+        .as_ref()
+        .filter(|_| result.action == ElicitationAction::Accept)
+        .unwrap_or(&Value::Null)
+}
+
+/// Anything but an answer of the right type declines.
+pub fn checkpoint_answer(kind: CheckpointKind, result: &ElicitResult) -> Value {
+    let answer = &accepted(result)[field_of(kind)];
+    let fits =
+        if kind == CheckpointKind::Confirm { answer.is_boolean() } else { answer.is_string() };
+    if fits { answer.clone() } else { false.into() }
+}
+
+pub fn permission_answer(result: &ElicitResult) -> Permission {
+    accepted(result)["optionId"]
+        .as_str()
+        .map_or(Permission::Cancel, |id| Permission::Select(id.to_owned()))
+}
+
+/// Nothing, unless every field is filled in.
+pub fn model_answers(count: usize, result: &ElicitResult) -> Option<Vec<String>> {
+    (0..count)
+        .map(|index| accepted(result)[model_field(index)].as_str().map(str::to_owned))
+        .collect()
+}

@@ -1,0 +1,153 @@
+//! The replies that are about no one run: `validate`, `config` and `list`.
+
+use agentprism_core::ErrorCode;
+use agentprism_core::text::{counted, truncate};
+use agentprism_service::view::{HarnessOptions, ModelFilter, RunSummary, Validation, choices};
+use rmcp::model::CallToolResult;
+use serde_json::{Value, json};
+
+use super::reply::structured;
+
+const MOST_BYTES: usize = 24_576;
+const MOST_CALLS: usize = 64;
+const MOST_OTHERS: usize = 32;
+const MOST_IN_TEXT: usize = 10;
+const MOST_FINDING_BYTES: usize = 1024;
+const MOST_SAVED: usize = 100;
+
+pub fn validation(report: Validation) -> CallToolResult {
+    let mut lines = vec![
+        if report.ok {
+            "The script is valid."
+        } else {
+            "The script is not valid. Fix it, and validate it again."
+        }
+        .to_owned(),
+    ];
+    let groups = report.dry_run.iter().flat_map(|run| &run.call_counts).take(MOST_IN_TEXT);
+    lines.extend(groups.map(|group| {
+        let phase = group.phase.as_ref().map(|phase| format!("{phase}: ")).unwrap_or_default();
+        format!("{phase}{} to {}", counted(group.calls, "call"), group.backend)
+    }));
+    lines.extend(findings(&report));
+    structured(lines.join("\n"), &abridged(&report), json!({"action": "validate"}), false)
+}
+
+pub fn rejection(report: Validation) -> CallToolResult {
+    let lines: Vec<_> = ["The script was rejected, and no run was started.".to_owned()]
+        .into_iter()
+        .chain(findings(&report))
+        .collect();
+    let reason = report.errors.first().map(|error| truncate(error, MOST_FINDING_BYTES));
+    let view = json!({"action": "run", "status": "rejected", "errorCode": ErrorCode::ScriptValidationError, "reason": reason});
+    structured(lines.join("\n"), &view, json!({"validation": abridged(&report)}), true)
+}
+
+fn findings(report: &Validation) -> impl Iterator<Item = String> {
+    let kinds = [("Error", &report.errors), ("Warning", &report.warnings)];
+    kinds.into_iter().flat_map(|(kind, all)| {
+        all.iter()
+            .take(MOST_IN_TEXT)
+            .map(move |text| format!("{kind}: {}", truncate(text, MOST_FINDING_BYTES)))
+    })
+}
+
+fn abridged(report: &Validation) -> Value {
+    let mut whole = json!(report);
+    if let Some(run) = whole.get_mut("dryRun").and_then(Value::as_object_mut) {
+        run.retain(|name, _| name != "logs" && name != "result");
+    }
+    // Each round keeps half as much, and the last keeps only the counts.
+    for halvings in 0..8 {
+        let mut view = whole.clone();
+        for (path, counter, most) in [
+            ("/dryRun/agentCalls", "omittedAgentCalls", MOST_CALLS),
+            ("/dryRun/checkpoints", "omittedCheckpoints", MOST_OTHERS),
+            ("/dryRun/callCounts", "omittedCallCounts", MOST_OTHERS),
+            ("/dryRun/phasesVisited", "omittedPhases", MOST_OTHERS),
+            ("/dryRun/harnessOptions", "omittedHarnesses", MOST_OTHERS),
+            ("/warnings", "omittedWarnings", MOST_OTHERS),
+            ("/errors", "omittedErrors", MOST_OTHERS),
+        ] {
+            let Some(list) = view.pointer_mut(path).and_then(Value::as_array_mut) else { continue };
+            let omitted = list.drain((most >> halvings).min(list.len())..).count();
+            if omitted > 0 {
+                view[counter] = json!(omitted);
+            }
+        }
+        if view.to_string().len() <= MOST_BYTES {
+            return view;
+        }
+    }
+    json!({"ok": report.ok, "exitCode": report.exit_code})
+}
+
+pub fn config(mut harnesses: Vec<HarnessOptions>, filter: Option<&ModelFilter>) -> CallToolResult {
+    let models: Vec<_> = harnesses.iter().map(|harness| harness.models(filter)).collect();
+    let lines = harnesses.iter().zip(&models).map(|(harness, models)| {
+        let name = &harness.backend_id;
+        if let Some(error) = &harness.error {
+            return format!("{name}: unavailable: {}", truncate(error, MOST_FINDING_BYTES));
+        }
+        if filter.is_some() {
+            let specs = models.matches.iter().map(|id| format!(" {name}/{id}"));
+            return format!(
+                "{name}: {} of {} match.{}",
+                models.match_count,
+                counted(models.total, "model"),
+                specs.collect::<String>()
+            );
+        }
+        let options = harness.options.iter().map(|option| {
+            let values: Vec<_> = choices(option).into_iter().map(|choice| choice.value).collect();
+            let offer = match &option["choiceSummary"]["total"] {
+                Value::Null if values.is_empty() => "true, false".to_owned(),
+                Value::Null => values.join(", "),
+                total => format!("{total} choices. Search them with `modelFilter`"),
+            };
+            format!("\n  {}: {offer}", option["id"].as_str().unwrap_or_default())
+        });
+        format!("{name}:{}", options.collect::<String>())
+    });
+    let text = lines.collect::<Vec<_>>().join("\n")
+        + "\nIn a script, a model is \"backend\" or \"backend/model\".";
+    let (ok, count) = (harnesses.iter().all(|harness| harness.probed), harnesses.len());
+    let size = |harnesses: &[HarnessOptions]| json!([harnesses, models]).to_string().len();
+    while size(&harnesses) > MOST_BYTES - 100 && harnesses.pop().is_some() {}
+    let view = json!({"action": "config", "ok": ok, "omittedHarnesses": count - harnesses.len(), "harnessOptions": harnesses, "models": models});
+    structured(text, &view, json!({}), false)
+}
+
+pub fn list(runs: &[RunSummary], saved: &[String]) -> CallToolResult {
+    let row = |run: &RunSummary| {
+        let why = run.pause_reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+        format!(
+            "{} {}: {}{why}, {}, started {}",
+            run.run_id,
+            truncate(&run.workflow_name, 80),
+            run.status,
+            run.call_counts,
+            run.started_at
+        )
+    };
+    let mut lines: Vec<_> = runs.iter().map(row).collect();
+    lines.push(
+        if runs.is_empty() {
+            "There are no runs."
+        } else {
+            "`status` shows one, and `resume` continues one."
+        }
+        .to_owned(),
+    );
+    let saved = &saved[..saved.len().min(MOST_SAVED)];
+    lines.extend(
+        (!saved.is_empty())
+            .then(|| format!("Saved workflows, for `run` with `name`: {}", saved.join(", "))),
+    );
+    structured(
+        lines.join("\n"),
+        &json!({"action": "list", "runs": runs, "savedWorkflows": saved}),
+        json!({}),
+        false,
+    )
+}
