@@ -54,6 +54,13 @@ export async function createWorld(test) {
       });
     });
 
+  /** Resolves to `{stdout, stderr}`. Any exit code but 0 rejects, with both. */
+  function exec(program, args) {
+    const running = promisify(execFile)(program, args, { env, cwd: project });
+    running.child.stdin.end();
+    return running;
+  }
+
   const runFile = (path, ...flags) => json("agentprism", ["run", path, "--json", ...flags]);
 
   function script(body) {
@@ -67,7 +74,8 @@ export async function createWorld(test) {
     modelRequests,
     json,
     runFile,
-    command: (...args) => promisify(execFile)("agentprism", args, { env, cwd: project }),
+    exec,
+    command: (...args) => exec("agentprism", args),
     run: (body, ...flags) => runFile(script(body), ...flags),
     /** Its `outcome` is a promise. */
     start(body) {
@@ -83,6 +91,37 @@ export async function createWorld(test) {
     resume: (runId) => json("agentprism", ["resume", runId, "--json"]),
     /** From now on, the model answers where it would have failed or hung. */
     heal: () => fetch(`${model.url}/heal`, { method: "POST" }),
+  };
+}
+
+/** Variables that put the scripted test agent behind every backend. */
+export const TEST_AGENTS = {
+  ...Object.fromEntries(Object.keys(LOGINS).map((name) => [`AGENTPRISM_${name.toUpperCase()}_ACP_CMD`, "test-agent"])),
+  AGENTPRISM_BACKENDS: JSON.stringify({ test: { command: "test-agent" } }),
+  AGENTPRISM_DEFAULT_BACKEND: "test",
+};
+
+/** A world with these variables too, whose daemon ends with the test. */
+export async function createDaemonWorld(test, env) {
+  const world = await createWorld(test);
+  Object.assign(world.env, { AGENTPRISM_DAEMON_PORT: "0" }, env);
+
+  const clients = [];
+  test.after(async () => {
+    // Clients go first, because a shim that loses its daemon starts another.
+    await Promise.allSettled(clients.map((client) => client.close()));
+    await world.command("daemon", "stop", "--all");
+  });
+
+  return {
+    ...world,
+    closeAfterTest: (client) => clients.push(client),
+    /** Resolves to its URL, with the token in the query. */
+    async startDaemon() {
+      await world.command("daemon", "start");
+      const { stdout } = await world.command("daemon", "url");
+      return new URL(stdout.split("\n")[0]);
+    },
   };
 }
 
