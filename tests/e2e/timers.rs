@@ -58,3 +58,26 @@ fn budget_shows_on_a_replay_and_a_retry_what_it_showed_before() {
     let retried = world.resume(&["--retry-failed", "--max-tokens", "20"]).result();
     assert_eq!((retried, world.prompts().len()), (json!([[20, 5], [20, 10], [20, 15]]), 0));
 }
+
+const RACE: &str = "const plan = await Promise.race([agent('@sleep 600\\n@echo risky'), sleep(1).then(() => 'safe')]);
+    await agent('@sleep 900');
+    if (await checkpoint('Apply?', { headless: 'pause' })) return agent('@once g @fail -32603\\n@echo ' + plan)";
+
+#[test]
+fn a_retry_ends_timers_where_they_ended_before() {
+    let world = World::new();
+    world.run(RACE).paused("checkpoint_required");
+    world.resume(&["--answer", "2=true"]);
+    world.forget_prompts();
+    assert_eq!(world.resume(&["--retry-failed"]).result(), "safe");
+    assert_eq!(world.prompts().len(), 1);
+}
+
+#[test]
+fn an_answer_does_not_carry_over_when_a_race_ends_otherwise() {
+    let world = World::new();
+    world.run(RACE).paused("checkpoint_required");
+    world.resume(&["--answer", "2=true"]);
+    let slower = RACE.replace("sleep(1)", "sleep(3_600_000)");
+    world.run_with(&slower, &["--reuse", &world.latest_run()]).paused("checkpoint_required");
+}

@@ -218,3 +218,20 @@ fn every_example_is_valid_with_no_warning() {
         assert_eq!((ran.code, warnings), (Some(0), Vec::new()), "{}", ran.stdout);
     }
 }
+
+#[test]
+fn the_model_that_would_stand_in_is_checked_too() {
+    let world = World::new();
+    let body = "await agent('a', { model: 'opus', mode: 'bogus' })";
+    let report = report(&world, body, &["--dialect", "claude"], 2);
+    assert_has(&report["errors"].to_string(), &["has no mode", "bogus"]);
+}
+
+#[test]
+fn a_script_may_look_for_its_child_and_use_a_checkpoint_s_text() {
+    let world = World::new();
+    let body = "try { await workflow({ scriptPath: 'gone.js' }) } catch { await agent('a') }
+        const asked = { kind: 'select', choices: ['x', 'y'], headless: 'pause' };
+        return (await checkpoint('Which?', asked)).trim()";
+    assert_eq!(report(&world, body, &[], 0)["dryRun"]["result"], "x");
+}

@@ -136,9 +136,10 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
     match outcome.status {
         RunStatus::Running => Some(format!("to follow it: agentprism watch {id}")),
         RunStatus::Completed if outcome.failed_calls.is_empty() => None,
-        RunStatus::Completed => {
-            Some(format!("to run the failed calls again: agentprism resume {id} --retry-failed"))
-        }
+        RunStatus::Completed => Some(format!(
+            "to run the failed calls again: agentprism resume {id} --retry-failed\n\
+                 after an edit: agentprism run SCRIPT --reuse {id}"
+        )),
         RunStatus::Failed if outcome.agent_count == 0 => None,
         RunStatus::Failed => Some(format!(
             "to try again: agentprism resume {id}\nafter an edit: agentprism run SCRIPT --reuse {id}"

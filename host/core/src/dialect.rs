@@ -4,7 +4,9 @@
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,7 +23,11 @@ pub enum Dialect {
 
 impl Dialect {
     pub fn detect(path: Option<&Path>, meta: &Value) -> Self {
-        let is_there = path.is_some_and(|path| path.iter().any(|part| part == OTHER_FOLDER));
+        // Whole projects are checked out under its `worktrees`.
+        let is_there = path.is_some_and(|path| {
+            let mut pairs = path.iter().zip(path.iter().skip(1));
+            pairs.any(|(part, next)| part == OTHER_FOLDER && next != "worktrees")
+        });
         if is_there || meta.get("whenToUse").is_some() { Self::Claude } else { Self::Agentprism }
     }
 
@@ -32,7 +38,13 @@ impl Dialect {
 
     /// The tier that stands in for this model, on a backend that lacks it.
     pub fn tier_for(self, model: &str) -> Option<&'static str> {
-        let tiers = [("opus", "big"), ("sonnet", "medium"), ("haiku", "small")];
+        let tiers = [
+            ("opus", "big"),
+            ("opusplan", "big"),
+            ("fable", "big"),
+            ("sonnet", "medium"),
+            ("haiku", "small"),
+        ];
         let found = tiers.into_iter().find(|(alias, _)| {
             model.split(|c: char| !c.is_alphabetic()).any(|word| word == *alias)
         });
@@ -52,6 +64,15 @@ impl fmt::Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+/// The `name` that a script's `meta` starts with, found without running a parser on it.
+pub fn declared_name(script: &str) -> Option<&str> {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"export\s+const\s+meta\s*=\s*\{\s*["']?name["']?\s*:\s*["'`]([^"'`]+)"#)
+            .expect("the pattern is valid")
+    });
+    Some(START.captures(script)?.get(1)?.as_str())
 }
 
 /// The ACP `kind` of a tool that definitions name, for agents that give their tools no names.

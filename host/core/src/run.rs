@@ -89,8 +89,9 @@ impl RunLimits {
         cost.or_else(|| {
             let (cap, used) = (self.max_tokens?, spent.budgeted());
             let over = used.checked_sub(cap)?;
+            let over = if over == 0 { String::new() } else { format!("{over} over ") };
             Some(format!(
-                "the run has used {used} output tokens, which is {over} over its cap of {cap} (maxTokens)"
+                "the run has used {used} output tokens, which is {over}its cap of {cap} (maxTokens)"
             ))
         })
     }

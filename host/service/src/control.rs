@@ -67,7 +67,7 @@ impl Service {
         }
     }
 
-    /// The run pauses once its running calls have finished, and this does not wait for that.
+    /// No call starts once this returns. The run pauses when its running calls have finished.
     /// One that waits for a quota to reset will not resume by itself.
     pub async fn pause(&self, id: &RunId) -> Result<Effect, ServiceError> {
         let run = self.record(id).await?;
@@ -77,6 +77,15 @@ impl Service {
             _ => return Ok(Effect::Needless),
         };
         self.store().await?.request(id.clone(), Control::Pause).await?;
+        let deadline = Instant::now() + PATIENCE;
+        let is_unaware = || {
+            self.view(id, None, |reader, run| {
+                Ok(run.status == RunStatus::Running && !reader.has_taken_pause(run)?)
+            })
+        };
+        while is_unaware().await? && Instant::now() < deadline {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
         Ok(effect)
     }
 

@@ -1,5 +1,6 @@
 //! Reads any run, whichever process owns it.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -28,6 +29,27 @@ pub struct EventCursor {
 }
 
 impl Service {
+    /// A run's default backend, and its calls' model specs by label if a person chose them.
+    pub async fn chosen_models(
+        &self,
+        id: &RunId,
+    ) -> Result<(String, HashMap<String, String>), ServiceError> {
+        self.view(id, None, |reader, run| {
+            let pins = reader.admission(run)?.pins;
+            let specs = reader.calls(run)?.into_iter().filter_map(|call| {
+                let parts: Vec<_> = call.info.backend.into_iter().chain(call.info.model).collect();
+                let spec = parts.join("/");
+                pins.site_models
+                    .values()
+                    .any(|chosen| *chosen == spec)
+                    .then_some((call.info.label, spec))
+            });
+            let specs = specs.collect();
+            Ok((pins.default_backend, specs))
+        })
+        .await
+    }
+
     /// A bounded and redacted view. `attempt` defaults to the latest, here and below.
     pub async fn status(
         &self,

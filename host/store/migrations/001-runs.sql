@@ -169,7 +169,9 @@ CREATE TABLE events (
 CREATE TABLE controls (
     key     INTEGER PRIMARY KEY AUTOINCREMENT,
     run     INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-    control TEXT NOT NULL -- JSON
+    control TEXT NOT NULL, -- JSON
+    -- The owner has it. Only a pause is marked, since nothing else shows that until it is over.
+    taken   INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 -- These outlive their runs, so that kept work can always be found.

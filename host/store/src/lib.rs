@@ -88,10 +88,15 @@ impl Store {
 
     /// Leaves a request for the run's owner.
     pub async fn request(&self, id: RunId, control: Control) -> Result<(), StoreError> {
-        let sql = "INSERT INTO controls SELECT NULL, key, ? FROM runs WHERE id = ?";
+        let sql = "INSERT INTO controls (run, control) SELECT key, ? FROM runs WHERE id = ?";
         self.queue
             .sync(move |db| changes::execute(db, sql, params![Json(&control), id.as_str()]))
             .await
+    }
+
+    pub async fn mark_taken(&self, request: i64) -> Result<(), StoreError> {
+        let sql = "UPDATE controls SET taken = 1 WHERE key = ?";
+        self.queue.sync(move |db| changes::execute(db, sql, [request])).await
     }
 
     pub async fn save_worktree(&self, worktree: Worktree) -> Result<(), StoreError> {

@@ -38,8 +38,8 @@ pub struct Routing {
     pub uses_default: bool,
     /// Where the script made the call.
     pub site: Option<String>,
-    /// Another model stands in if the agent lacks this one.
-    pub has_fallback: bool,
+    /// The backend and the model that stand in, if the agent lacks this one.
+    pub fallback: Option<(String, Option<String>)>,
 }
 
 /// All that holds for the whole of a session.

@@ -1,6 +1,7 @@
 //! The files that scripts draw on by name: tiers, agent definitions and saved workflows.
 
 pub mod definitions;
+mod front_matter;
 pub mod saved;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,12 @@ pub struct Library {
 }
 
 impl Library {
+    /// The project, each folder above it up to its repository's root, and the home folder.
+    fn levels(&self) -> impl Iterator<Item = &Path> {
+        let root = self.project.ancestors().position(|folder| folder.join(".git").exists());
+        self.project.ancestors().take(root.unwrap_or(0) + 1).chain([&*self.home])
+    }
+
     pub(crate) fn tiers(&self) -> Result<BTreeMap<String, String>, Unreadable> {
         #[derive(Deserialize)]
         #[serde(expecting = "an object such as {\"tiers\": {\"small\": \"backend/model\"}}")]

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER};
+use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER, declared_name};
+use agentprism_core::file;
 use agentprism_core::text::{near_miss, truncate};
 
 use super::Library;
@@ -11,17 +12,23 @@ use super::Library;
 const ENDINGS: [&str; 4] = [".workflow.js", ".workflow.mjs", ".js", ".mjs"];
 const MOST_NAME_BYTES: usize = 128;
 const MOST_LISTED: usize = 20;
+const NO_SUCH_NAME: &str = "there is no saved workflow";
+/// Scripts of the other dialect look for these words.
+const NO_SUCH_PATH: &str = "Workflow script file not found";
+const MOST_SEARCHED_BYTES: usize = 1 << 20;
 
 impl Library {
     /// In the order that they are searched.
     pub fn saved_folders(&self) -> Vec<PathBuf> {
-        let root = self.project.ancestors().position(|folder| folder.join(".git").exists());
-        let levels = self.project.ancestors().take(root.unwrap_or(0) + 1).chain([&*self.home]);
-        let usual = levels.flat_map(|level| {
+        let usual = self.levels().flat_map(|level| {
             [OWN_FOLDER, OTHER_FOLDER].map(|tool| level.join(tool).join("workflows"))
         });
         self.workflow_folders.iter().cloned().chain(usual).collect()
     }
+}
+
+pub fn is_not_found(message: &str) -> bool {
+    message.contains(NO_SUCH_NAME) || message.contains(NO_SUCH_PATH)
 }
 
 pub fn is_name(name: &str) -> bool {
@@ -42,7 +49,7 @@ pub fn by_name(folders: &[PathBuf], name: &str) -> Result<PathBuf, String> {
     let mut paths = folders
         .iter()
         .flat_map(|folder| ENDINGS.map(|ending| folder.join(format!("{name}{ending}"))));
-    paths.find(|path| path.is_file()).ok_or_else(|| {
+    paths.find(|path| path.is_file()).or_else(|| by_meta(folders, name)).ok_or_else(|| {
         let known = names(folders);
         let meant = stem(name).filter(|stem| known.contains(*stem));
         let hint = match meant.or(near_miss(name, known.iter().map(String::as_str))) {
@@ -53,7 +60,20 @@ pub fn by_name(folders: &[PathBuf], name: &str) -> Result<PathBuf, String> {
                 known.iter().take(MOST_LISTED).cloned().collect::<Vec<_>>().join(", ")
             ),
         };
-        format!("there is no saved workflow \"{shown}\". {hint}")
+        format!("{NO_SUCH_NAME} \"{shown}\". {hint}")
+    })
+}
+
+fn by_meta(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
+    let mut paths = folders
+        .iter()
+        .filter_map(|folder| folder.read_dir().ok())
+        .flat_map(|entries| entries.flatten().map(|entry| entry.path()).collect::<BTreeSet<_>>());
+    paths.find(|path| {
+        let text = || file::read(path, MOST_SEARCHED_BYTES);
+        path.to_str().and_then(stem).is_some()
+            && path.is_file()
+            && text().is_ok_and(|text| declared_name(&text) == Some(name))
     })
 }
 
@@ -77,7 +97,10 @@ pub fn by_path(project: &Path, folders: &[PathBuf], path: &Path) -> Result<PathB
     found.filter(|file| file.is_file() && roots().any(|root| file.starts_with(root))).ok_or_else(
         || {
             let shown = truncate(&path.to_string_lossy(), 512).into_owned();
-            format!("{shown} is not a file inside the project or a folder of saved workflows")
+            format!(
+                "{NO_SUCH_PATH}: {shown} is not a file inside the project or a \
+                 folder of saved workflows"
+            )
         },
     )
 }

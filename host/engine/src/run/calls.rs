@@ -55,13 +55,19 @@ impl Call {
         }
     }
 
+    pub fn takes_default(&self) -> bool {
+        matches!(&self.work, Work::Checkpoint(asked) if asked.headless == Headless::Default)
+    }
+
+    pub fn was_asked(&self) -> bool {
+        matches!(self.plan.reuse, Some(Reuse::EarlierChange | Reuse::UnfinishedBefore))
+    }
+
     /// A checkpoint that was put to a person before takes no default in place of their answer.
     pub fn guarded(mut self) -> Self {
-        let was_asked =
-            matches!(self.plan.reuse, Some(Reuse::EarlierChange | Reuse::UnfinishedBefore));
-        if let Work::Checkpoint(asked) = &mut self.work
-            && was_asked
-            && asked.headless == Headless::Default
+        if self.was_asked()
+            && self.takes_default()
+            && let Work::Checkpoint(asked) = &mut self.work
         {
             Arc::make_mut(asked).headless = Headless::Pause;
         }
@@ -103,15 +109,15 @@ impl Work {
                 let schema =
                     call.schema.as_ref().and_then(|schema| schema.get().parse::<Value>().ok());
                 let mut rest = json!({
-                "backend": call.backend,
-                                   "model": call.model,
-                                   "mode": call.mode,
-                                   "effort": call.effort,
-                                   "configOptions": call.config_options,
-                                   "schema": schema,
-                                   "cwd": call.cwd.to_string_lossy(),
-                                   "worktree": in_worktree,
-                               });
+                    "backend": call.backend,
+                    "model": call.model,
+                    "mode": call.mode,
+                    "effort": call.effort,
+                    "configOptions": call.config_options,
+                    "schema": schema,
+                    "cwd": call.cwd.to_string_lossy(),
+                    "worktree": in_worktree,
+                });
                 let stand_in = fallback
                     .iter()
                     .filter(|route| route.model.is_some() || route.backend != call.backend);

@@ -23,8 +23,13 @@ pub async fn watch(store: Store, run: RunId, requests: mpsc::Sender<Control>) {
             return;
         }
         for (key, control) in found {
+            let is_pause = control == Control::Pause;
             if requests.try_send(control).is_err() {
                 break;
+            }
+            if is_pause {
+                // Without the mark, whoever asked only waits longer.
+                store.mark_taken(key).await.ok();
             }
             passed_on = key;
         }

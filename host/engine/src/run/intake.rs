@@ -231,7 +231,7 @@ impl Intake {
             phase: phase.clone(),
             tier: options.tier,
             spec,
-            has_fallback: fallback.is_some(),
+            fallback: fallback.clone().map(|route| (route.backend, route.model)),
         };
         let call = AgentCall {
             setup,

@@ -3,13 +3,13 @@
 //! 1. The journal's entries, until the replay is over.
 //! 2. The sources of child workflows, whose own calls may then be matched.
 //! 3. Refusals, since one often ends the run before anything is spent.
-//! 4. One result that is reused, the earliest in its own run's order.
+//! 4. One result that is reused, the earliest in its own run's order, or a timer that came before it.
 //! 5. A timer's end, or the outcomes of live calls, which start only when there is none of the above.
 //!
 //! A pause lets the running calls finish. Their outcomes go into the journal, and the script gets
 //! them when it is resumed.
 
-use agentprism_core::call::Source;
+use agentprism_core::call::{Reuse, Source};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::Control;
 use agentprism_core::text::truncate;
@@ -59,6 +59,13 @@ impl Run {
             return self.refusals().await;
         }
         self.refusal_rounds = 0;
+        if self.timers.are_running()
+            && self.scheduler.is_empty()
+            && self.matcher.may_skip_timer()
+            && let Some(request) = self.timers.skip()
+        {
+            return self.end_timer(request).await;
+        }
         if self.pause.is_none()
             && let Some((seq, call)) = self.matcher.next()
         {
@@ -124,6 +131,12 @@ impl Run {
         entry
     }
 
+    async fn end_timer(&mut self, request: u32) -> Result<Vec<JournalEntry>, Break> {
+        let entry = self.engine_entry(request, Value::Null);
+        self.recorder.write(Durability::Queued).await?;
+        Ok(vec![entry])
+    }
+
     async fn refusals(&mut self) -> Result<Vec<JournalEntry>, Break> {
         let mut entries = std::mem::take(&mut self.refused);
         self.refusal_rounds += 1;
@@ -167,11 +180,7 @@ impl Run {
             }
             let woken = tokio::select! {
                 woken = self.scheduler.wait() => woken,
-                request = self.timers.next(is_idle) => {
-                    let entry = self.engine_entry(request, Value::Null);
-                    self.recorder.write(Durability::Queued).await?;
-                    return Ok(vec![entry]);
-                }
+                request = self.timers.next(is_idle) => return self.end_timer(request).await,
                 Some(control) = self.controls.recv() => {
                     self.obey(control);
                     continue;
@@ -234,12 +243,17 @@ impl Run {
 
     /// Records how a call ended. A recoverable failure gives the script `null`, and any other is thrown.
     pub(super) fn conclude(&mut self, finished: Finished) -> Option<JournalEntry> {
-        let Finished { call, end, news, branch } = finished;
+        let Finished { mut call, end, news, branch } = finished;
         let usage = news.usage;
         self.recorder.progressed(news);
         let (source, result) = match end {
             CallEnd::Settled(source, result) => (source, result),
             CallEnd::Unfinished(pause) => {
+                // It has been put to a person, so a resume must not take its default.
+                if call.takes_default() && !call.was_asked() {
+                    call.plan.reuse = Some(Reuse::UnfinishedBefore);
+                    self.recorder.planned(&call);
+                }
                 pause.into_iter().for_each(|pause| self.set_pause(pause));
                 return None;
             }

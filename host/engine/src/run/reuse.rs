@@ -43,6 +43,10 @@ pub struct Matcher {
     reused: usize,
     /// How many candidates there are, up to the latest that has been given.
     reach: usize,
+    /// How many entries that are no calls have been given.
+    gaps: usize,
+    /// A result has been given on the other side of a timer, or the like.
+    is_reordered: bool,
     has_live: bool,
 }
 
@@ -65,6 +69,8 @@ impl Matcher {
             held: BTreeMap::new(),
             reused: 0,
             reach: 0,
+            gaps: 0,
+            is_reordered: false,
             has_live: false,
         };
         matcher.seqs.sort_unstable();
@@ -89,19 +95,35 @@ impl Matcher {
     pub fn delivered(&mut self, entry: &JournalEntry) {
         match entry.reused {
             Some(seq) => {
-                (self.reused, self.reach) =
-                    (self.reused + 1, self.reach.max(self.calls_before(seq) + 1))
+                let before = self.calls_before(seq);
+                (self.reused, self.reach) = (self.reused + 1, self.reach.max(before + 1));
+                self.is_reordered |= seq - before != self.gaps;
             }
-            None => self.has_live |= entry.call.is_some(),
+            None if entry.call.is_some() => self.has_live = true,
+            None => self.gaps += 1,
         }
     }
 
     pub fn lineage(&self) -> Lineage {
         match self.has_live {
             true => Lineage::Live,
-            false if self.reach == self.reused => Lineage::Same(self.reused),
+            false if self.reach == self.reused && !self.is_reordered => Lineage::Same(self.reused),
             false => Lineage::Altered,
         }
+    }
+
+    /// Whether a retry has come to where a timer ended before, with a result to reuse after it.
+    /// An edited script may have changed the timer, so it waits.
+    pub fn may_skip_timer(&self) -> bool {
+        let Some(&next) = self.seqs.get(self.reused) else { return false };
+        let is_result = || {
+            self.held.contains_key(&next)
+                || self.results.values().flatten().any(|old| old.seq == next)
+        };
+        self.is_retry
+            && self.lineage() == Lineage::Same(self.reused)
+            && next > self.reused + self.gaps
+            && is_result()
     }
 
     /// Sets each call's plan, and returns the `seq` of its candidate if it has one. Among equal

@@ -134,6 +134,11 @@ impl Scheduler {
         self.running.is_empty()
     }
 
+    /// No agent's call runs, or waits to.
+    pub fn is_empty(&self) -> bool {
+        self.is_idle() && self.agents.is_empty()
+    }
+
     /// Waits for a call to finish, and takes any others that have too. Or it is time for news.
     pub async fn wait(&mut self) -> Woken {
         tokio::select! {

@@ -12,6 +12,8 @@ pub struct Timers {
     clock: Clock,
     /// As of the script's latest step, so that timers which it sets together end in order.
     now: Duration,
+    /// How far `now` is ahead of the clock.
+    skipped: Duration,
     queue: BTreeSet<(Duration, u32)>,
     due_at: HashMap<u32, Duration>,
     /// What each had left when an earlier execution ended.
@@ -28,13 +30,13 @@ enum Clock {
 impl Timers {
     pub fn new(is_rehearsal: bool, left_ms: Vec<(u32, u64)>) -> Self {
         let clock = if is_rehearsal { Clock::Rehearsed } else { Clock::Since(Instant::now()) };
-        let (now, queue, due_at) = Default::default();
-        Self { clock, now, queue, due_at, left_ms: left_ms.into_iter().collect() }
+        let (now, skipped, queue, due_at) = Default::default();
+        Self { clock, now, skipped, queue, due_at, left_ms: left_ms.into_iter().collect() }
     }
 
     pub fn tick(&mut self) {
         if let Clock::Since(start) = self.clock {
-            self.now = start.elapsed();
+            self.now = start.elapsed().saturating_add(self.skipped);
         }
     }
 
@@ -67,12 +69,22 @@ impl Timers {
             .map(|(due, request)| (*request, due.saturating_sub(self.now).as_millis() as u64))
     }
 
+    /// Ends the first now, and takes as much time from the others.
+    pub fn skip(&mut self) -> Option<u32> {
+        let &(due, request) = self.queue.first()?;
+        self.skipped = self.skipped.saturating_add(due.saturating_sub(self.now));
+        self.now = self.now.max(due);
+        self.clear(request);
+        Some(request)
+    }
+
     /// Waits for the first to end, and returns its request. `is_idle` if no call is running.
     pub async fn next(&mut self, is_idle: bool) -> u32 {
         let Some(&(due, request)) = self.queue.first() else { return std::future::pending().await };
         match self.clock {
             Clock::Since(start) => {
-                while let Some(left) = due.checked_sub(start.elapsed()) {
+                while let Some(left) = due.checked_sub(start.elapsed().saturating_add(self.skipped))
+                {
                     tokio::time::sleep(left.min(LONGEST_SLEEP)).await;
                 }
             }

@@ -10,12 +10,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_agents::ProbeRequest;
+use agentprism_agents::{Probe, ProbeRequest};
 use agentprism_core::agent::Permission;
 use agentprism_core::checkpoint::Headless;
 use agentprism_core::run::RunStatus;
 use agentprism_core::{ErrorCode, WorkflowError};
-use agentprism_engine::{Admitted, Meta, RunLinks};
+use agentprism_engine::{Admitted, Meta, RunLinks, saved};
 use agentprism_store::Store;
 use futures::StreamExt;
 
@@ -156,9 +156,11 @@ impl Service {
         let late = || format!("the dry run did not end within {timeout:?}");
         let reason = timed_out.then(late).or(outcome.cause.detail).or(outcome.cause.reason);
         findings.errors.extend(reason.clone());
-        // These would be as wrong with real answers, whether or not the script catches them.
+        // These would be as wrong with real answers, whether or not the script catches them. But a
+        // script may look for a child in several places.
         let is_mistake = |error: &&WorkflowError| {
             matches!(error.code, ErrorCode::ScriptValidationError | ErrorCode::SchemaNoncompliance)
+                && !saved::is_not_found(&error.message)
         };
         for error in caught.iter().filter(is_mistake) {
             if !findings.errors.iter().any(|known| known.starts_with(&error.message)) {
@@ -201,21 +203,18 @@ impl Service {
         cwd: &Path,
         findings: &mut Findings,
     ) -> Vec<HarnessOptions> {
-        let route = |call: &SeenCall| (call.backend.clone(), call.model_id.clone());
-        let routes: BTreeSet<_> = calls.iter().map(route).collect();
-        let probes = futures::stream::iter(routes).map(|(backend, model)| async move {
-            let request = ProbeRequest {
-                backend: &backend,
-                model: model.as_deref(),
-                cwd,
-                may_download: false,
-                checks_login: true,
-            };
-            let probe = self.agents.probe(request).await;
-            ((backend, model), probe)
-        });
-        let probes: BTreeMap<_, _> = probes.buffered(PROBES_AT_ONCE).collect().await;
-        calls.iter().for_each(|call| offers::check(call, &probes[&route(call)], findings));
+        let mut probes = BTreeMap::new();
+        self.probe_routes(calls, cwd, &mut probes).await;
+        let stand_in = |call: &SeenCall| {
+            let (backend, model_id) = call.fallback.clone()?;
+            Some(SeenCall { backend, model_id, fallback: None, ..call.clone() })
+        };
+        let lacking = calls.iter().filter(|call| probes[&route(call)].lacks_model);
+        let stand_ins: Vec<_> = lacking.filter_map(stand_in).collect();
+        self.probe_routes(&stand_ins, cwd, &mut probes).await;
+        for call in calls.iter().chain(&stand_ins) {
+            offers::check(call, &probes[&route(call)], findings);
+        }
         for ((backend, _), probe) in probes
             .iter()
             .filter(|(_, probe)| probe.has_session && probe.is_logged_in == Some(false))
@@ -230,6 +229,36 @@ impl Service {
             .map(|((backend, model), probe)| HarnessOptions::new(&backend, model.as_deref(), probe))
             .collect()
     }
+
+    /// Adds those that are missing.
+    async fn probe_routes(
+        &self,
+        calls: &[SeenCall],
+        cwd: &Path,
+        known: &mut BTreeMap<Route, Probe>,
+    ) {
+        let routes: BTreeSet<_> =
+            calls.iter().map(route).filter(|route| !known.contains_key(route)).collect();
+        let probes = futures::stream::iter(routes).map(|(backend, model)| async move {
+            let request = ProbeRequest {
+                backend: &backend,
+                model: model.as_deref(),
+                cwd,
+                may_download: false,
+                checks_login: true,
+            };
+            let probe = self.agents.probe(request).await;
+            ((backend, model), probe)
+        });
+        known.extend(probes.buffered(PROBES_AT_ONCE).collect::<Vec<_>>().await);
+    }
+}
+
+/// A backend, and its model.
+type Route = (String, Option<String>);
+
+fn route(call: &SeenCall) -> Route {
+    (call.backend.clone(), call.model_id.clone())
 }
 
 fn groups(calls: &[SeenCall]) -> Vec<CallGroup> {

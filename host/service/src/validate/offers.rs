@@ -20,7 +20,7 @@ pub fn check(call: &SeenCall, probe: &Probe, findings: &mut Findings) {
             .map(|fix| format!(". {fix}"))
             .collect::<String>();
         let model = call.model_id.as_deref().unwrap_or_default();
-        return match (probe.lacks_model, call.has_fallback) {
+        return match (probe.lacks_model, call.fallback.is_some()) {
             (true, true) => findings.warn(format!(
                 "{backend} has no model \"{model}\", so its tier or the default model will stand in"
             )),

@@ -22,18 +22,22 @@ impl Service {
             .validate(ValidateRequest { job, depth: Depth::DryRun, timeout: MOST_TIME })
             .await?;
         if report.parse.ok {
+            let has_answers = report
+                .dry_run
+                .as_ref()
+                .is_some_and(|run| !run.agent_calls.is_empty() && !run.timed_out);
             let is_bad_call = |error: &str| {
-                ["agent(): ", "checkpoint(): "].iter().any(|start| error.starts_with(start))
+                let starts = ["agent(): ", "checkpoint(): "];
+                // With no calls, the run itself says so at no cost.
+                starts.iter().any(|start| error.starts_with(start))
+                    && !(has_answers && lacks_data(error))
+                    || has_answers && error.starts_with("ReferenceError")
             };
             let (errors, others): (_, Vec<_>) = std::mem::take(&mut report.errors)
                 .into_iter()
                 .partition(|error| is_bad_call(error) && !quotes_mock(error));
             // The run itself will give the other warnings, if they hold.
             report.warnings.retain(|warning| warning.starts_with("the prompt of"));
-            let has_answers = report
-                .dry_run
-                .as_ref()
-                .is_some_and(|run| !run.agent_calls.is_empty() && !run.timed_out);
             let thrown = others.iter().filter(|error| has_answers && !error.contains("maxAgents"));
             report
                 .warnings
@@ -62,6 +66,12 @@ impl Service {
         run.agent_calls = named.into_iter().chain(plain).collect();
         report.conclude(findings.errors.into_iter().filter(|error| !quotes_mock(error)).collect());
     }
+}
+
+/// A made-up answer may lack a part that a real one has.
+fn lacks_data(error: &str) -> bool {
+    let message = error.lines().next().unwrap_or_default();
+    ["the prompt", "choices", "undefined"].iter().any(|word| message.contains(word))
 }
 
 /// What is wrong may have come from a made-up answer.

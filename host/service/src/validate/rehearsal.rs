@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use agentprism_agents::MockAnswers;
 use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef};
-use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
+use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, CheckpointKind};
 use agentprism_core::preview::Preview;
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -87,7 +87,7 @@ impl AgentRunner for Rehearsal {
             prompt: Preview::within(&prompt.text, MOST_SHOWN_BYTES).text,
             uses_default: routing.uses_default,
             model_id: setup.model.clone(),
-            has_fallback: routing.has_fallback,
+            fallback: routing.fallback.clone(),
         });
         self.mock.run(call, earlier, observer).await
     }
@@ -96,8 +96,11 @@ impl AgentRunner for Rehearsal {
 #[async_trait]
 impl CheckpointHandler for Rehearsal {
     async fn ask(&self, checkpoint: &Checkpoint) -> Option<Value> {
-        let Checkpoint { prompt, kind, default, headless, .. } = checkpoint.clone();
-        let reply = default.unwrap_or(true.into());
+        let Checkpoint { prompt, kind, default, headless, choices, .. } = checkpoint.clone();
+        let reply = default.unwrap_or_else(|| match kind {
+            CheckpointKind::Confirm => true.into(),
+            _ => choices.first().map_or("mock answer", String::as_str).into(),
+        });
         self.checkpoints.lock().push(SeenCheckpoint {
             prompt,
             kind,

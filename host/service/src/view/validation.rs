@@ -60,7 +60,7 @@ pub struct DryRun {
     pub mock_answers: Option<AnswersReport>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SeenCall {
     pub label: String,
@@ -91,7 +91,7 @@ pub struct SeenCall {
     #[serde(skip)]
     pub(crate) model_id: Option<String>,
     #[serde(skip)]
-    pub(crate) has_fallback: bool,
+    pub(crate) fallback: Option<(String, Option<String>)>,
 }
 
 #[derive(Debug, Serialize)]

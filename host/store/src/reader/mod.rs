@@ -185,6 +185,10 @@ impl<'a> Reader<'a> {
         Ok(rows.into_iter().filter_map(|(key, control)| Some((key, control?))).collect())
     }
 
+    pub fn has_taken_pause(&self, run: &RunRecord) -> Result<bool, StoreError> {
+        Ok(self.number("SELECT count(*) FROM controls WHERE run = ? AND taken", [run.key])? > 0)
+    }
+
     /// Oldest first.
     pub fn worktrees(&self) -> Result<Vec<Worktree>, StoreError> {
         self.rows("SELECT record FROM worktrees ORDER BY rowid", [], |row| json(row, 0))
