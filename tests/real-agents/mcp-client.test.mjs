@@ -293,6 +293,45 @@ function questionTests(connect) {
     assert.equal((await host.runForReply(script)).isError, true);
     assert.equal(host.prompts(), 3);
   });
+
+  test("reuse keeps the models that were chosen, and a dismissed form starts the run", async (t) => {
+    const answers = [accept({ agent_0_model: "test/large" }), { action: "cancel" }];
+    const host = await connect(t, { fillForm: () => answers.shift(), env: { AGENTPRISM_DEFAULT_BACKEND: undefined } });
+    const script = 'return JSON.parse(await agent("@state")).options.model';
+    const first = await host.run(script);
+    assert.equal((await host.run(`log("edited");\n${script}`, { reuse: first.runId })).result, "large");
+    assert.deepEqual([host.forms.length, host.prompts()], [1, 1]);
+
+    const dismissed = await host.runForReply(script);
+    assertCompleted(dismissed.structuredContent);
+    assert.match(textOf(dismissed), /no models were chosen/);
+  });
+
+  test("a checkpoint that a person has been shown never takes its default", async (t) => {
+    const host = await connect(t, { fillForm: () => new Promise(() => {}) });
+    const cancel = new AbortController();
+    const running = host.runForReply('return checkpoint("Deploy?")', {}, { signal: cancel.signal });
+    running.catch(() => {});
+    await until(() => host.forms.length === 1);
+    cancel.abort();
+    const [{ runId }] = (await host.act("list", host.project)).runs;
+    assert.equal((await host.settled(runId)).status, "paused");
+    await host.act("resume", { runId, background: true });
+    assert.equal((await host.settled(runId)).status, "paused");
+    assert.equal((await host.act("resume", { runId, checkpointReplies: { 0: false } })).result, false);
+  });
+
+  test("admission rejects only what no real answer could change", async (t) => {
+    const host = await connect(t);
+    const misspelled = await host.runForReply('await agent("a"); return agnet("b")');
+    assert.deepEqual([misspelled.structuredContent.status, host.prompts()], ["rejected", 0]);
+
+    const outcome = await host.run('return agent((await agent("@echo a|@echo b")).split("|")[1])');
+    assert.equal(outcome.result, "b");
+
+    const failed = await host.runForReply('return (await agent("a")).no.such');
+    assert.match(textOf(failed), new RegExp(`"action":"run".*"reuse":"${failed.structuredContent.runId}"`));
+  });
 }
 
 function resourceTests(connect, version) {

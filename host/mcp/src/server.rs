@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_service::Service;
+use futures::FutureExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CompleteRequestParams, CompleteResult, CustomRequest,
     CustomResult, ErrorCode, GetPromptRequestParams, GetPromptResponse, GetSkillRequestParams,
@@ -98,7 +99,7 @@ impl ServerHandler for Server {
         Ok(self
             .door
             .calls
-            .track_future(Caller::call(&self.door, &self.gone, context, request))
+            .track_future(Caller::call(&self.door, &self.gone, context, request).boxed())
             .await)
     }
 
@@ -192,6 +193,13 @@ impl ServerHandler for Server {
         Err(match request.method.as_str() {
             "tools/call" => ErrorData::invalid_params(
                 "tools/call takes `name` as a string, and `arguments` as an object",
+                None,
+            ),
+            method @ ("resources/read" | "resources/subscribe" | "resources/unsubscribe") => {
+                ErrorData::invalid_params(format!("{method} takes `uri` as a string"), None)
+            }
+            "prompts/get" => ErrorData::invalid_params(
+                "prompts/get takes `name` as a string, and `arguments` as an object",
                 None,
             ),
             _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None),

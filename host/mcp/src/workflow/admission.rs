@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use agentprism_service::view::{SeenCall, Validation};
 use agentprism_service::{RunRequest, ServiceError};
-use rmcp::model::ElicitResult;
+use rmcp::model::{ElicitResult, ElicitationAction};
 
 use super::action::Manner;
 use super::forms::{self, Form, Forms};
@@ -28,6 +28,15 @@ impl Caller<'_> {
                 call.model.is_none() && call.site.as_ref().is_some_and(|site| sites.insert(site))
             });
             let modelless: Vec<_> = modelless.take(MOST_SITES).collect();
+            if let Some(earlier) = request.reuse.as_ref().filter(|_| is_open) {
+                // Other models would match none of its results.
+                let (backend, chosen) = service.chosen_models(earlier).await?;
+                let spec =
+                    |call: &SeenCall| call.site.clone().zip(chosen.get(&call.label).cloned());
+                request.job.site_models = modelless.into_iter().filter_map(spec).collect();
+                request.job.default_backend = Some(backend);
+                return Box::pin(self.run(request, manner)).await;
+            }
             if self.forms != Forms::None && !modelless.is_empty() {
                 return self.ask_models(&modelless, request, manner).await;
             }
@@ -93,10 +102,21 @@ impl Caller<'_> {
         sites: Vec<String>,
         answer: Option<ElicitResult>,
         mut request: RunRequest,
-        manner: Manner,
+        mut manner: Manner,
     ) -> Replied {
-        let specs = answer.and_then(|answer| forms::model_answers(sites.len(), &answer)).ok_or_else(|| {
-            ServiceError::Input("No models were chosen, so no run was started. Give each call a `model`, or set `meta.model`".to_owned())
+        // A host with nobody at it dismisses every form.
+        let Some(answer) = answer.filter(|answer| answer.action != ElicitationAction::Cancel)
+        else {
+            let backend = self.service.find_backend(&request.job.project_dir).await?;
+            manner
+                .warnings
+                .push(format!("no models were chosen, so backend \"{backend}\" is used"));
+            request.job.default_backend = Some(backend.clone());
+            return Box::pin(self.run(request, manner)).await;
+        };
+        let specs = forms::model_answers(sites.len(), &answer).ok_or_else(|| {
+            let advice = "Give each call a `model`, or set AGENTPRISM_DEFAULT_BACKEND";
+            ServiceError::Input(format!("No models were chosen, so no run was started. {advice}"))
         })?;
         request.job.default_backend = specs[0].split('/').next().map(str::to_owned);
         request.job.site_models = sites.into_iter().zip(specs).collect();

@@ -4,10 +4,12 @@ use agentprism_core::agent::{PendingPermission, Permission};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::text::truncate;
 use agentprism_service::view::SeenCall;
+use rmcp::RoleServer;
 use rmcp::model::{
-    ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction, InputRequest,
-    InputRequiredResult,
+    ClientResult, ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction,
+    InputRequest, InputRequiredResult, ServerRequest,
 };
+use rmcp::service::{PeerRequestOptions, RequestHandle};
 use serde_json::{Map, Value, json};
 
 use crate::server::Context;
@@ -39,6 +41,16 @@ impl Forms {
 pub struct Form {
     key: &'static str,
     params: ElicitRequestParams,
+}
+
+struct OpenForm(Option<RequestHandle<RoleServer>>);
+
+impl Drop for OpenForm {
+    fn drop(&mut self) {
+        if let Some(request) = self.0.take() {
+            tokio::spawn(request.cancel(Some("the question is no longer open here".to_owned())));
+        }
+    }
 }
 
 impl Form {
@@ -103,9 +115,17 @@ impl Form {
         Self::new("agentConfiguration", message.to_owned(), fields)
     }
 
-    /// Returns nothing if the client could not ask.
+    /// Returns nothing if the client could not ask. Dropping this withdraws the form.
     pub async fn send(self, context: &Context) -> Option<ElicitResult> {
-        context.peer.create_elicitation(self.params).await.ok()
+        let request = ServerRequest::ElicitRequest(ElicitRequest::new(self.params));
+        let sent = context.peer.send_cancellable_request(request, PeerRequestOptions::no_options());
+        let mut open = OpenForm(Some(sent.await.ok()?));
+        let reply = (&mut open.0.as_mut()?.rx).await;
+        open.0 = None;
+        match reply.ok()?.ok()? {
+            ClientResult::ElicitResult(result) => Some(result),
+            _ => None,
+        }
     }
 
     pub fn into_reply(self, ticket: String) -> InputRequiredResult {

@@ -196,6 +196,10 @@ impl Input {
     /// `folder` is the project of a request that names none.
     pub fn parse(mut arguments: JsonObject, folder: Option<&Path>) -> Result<Action, String> {
         arguments.retain(|name, value| name == "args" || !value.is_null());
+        // A model repeats it from the run's start, and the id alone names the run.
+        if arguments.contains_key("runId") {
+            arguments.remove("projectDir");
+        }
         check_fields(&arguments)?;
         let input = serde_path_to_error::deserialize(Value::Object(arguments));
         Action::new(

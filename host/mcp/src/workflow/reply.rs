@@ -4,7 +4,7 @@ use agentprism_core::agent::PendingPermission;
 use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::{counted, truncate};
-use agentprism_core::{CallIndex, RunId, WorkflowError};
+use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use agentprism_service::view::{Outcome, Rejection, ResultPage, Snapshot};
 use agentprism_service::{Effect, StartedRun};
 use rmcp::model::{CallToolResult, ContentBlock};
@@ -230,6 +230,14 @@ fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
 
 /// The call that continues a run which has not completed.
 fn next_call(outcome: &Outcome) -> Option<Value> {
+    // A resume would run the stored script, and meet the same fault.
+    if let Some(ErrorCode::ScriptError | ErrorCode::ScriptValidationError) =
+        outcome.cause.error_code
+    {
+        return Some(
+            json!({"action": "run", "script": "<the corrected script>", "reuse": outcome.run_id}),
+        );
+    }
     let mut call = json!({"action": "resume", "runId": outcome.run_id});
     if outcome.cause.pause_reason == Some(PauseReason::Budget) {
         let cap = if outcome.limits.max_cost.is_some_and(|cap| outcome.token_usage.cost >= cap) {
