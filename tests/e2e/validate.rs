@@ -224,7 +224,7 @@ fn the_model_that_would_stand_in_is_checked_too() {
     let world = World::new();
     let body = "await agent('a', { model: 'opus', mode: 'bogus' })";
     let report = report(&world, body, &["--dialect", "claude"], 2);
-    assert_has(&report["errors"].to_string(), &["has no mode", "bogus"]);
+    assert_has(report["errors"].to_string(), &["has no mode", "bogus"]);
 }
 
 #[test]

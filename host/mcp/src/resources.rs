@@ -142,7 +142,9 @@ fn page_in(query: &str) -> Result<(EventCursor, usize), String> {
             }
             "streamId" => from.stream_id = Some(value.into_owned()),
             _ => {
-                return Err("a page of events takes only `after`, `limit` and `streamId`".to_owned());
+                return Err(
+                    "a page of events takes only `after`, `limit` and `streamId`".to_owned()
+                );
             }
         }
     }

@@ -191,10 +191,7 @@ impl ServerHandler for Server {
     /// A known method whose params have the wrong shape arrives here too.
     async fn on_custom_request(&self, request: CustomRequest, _: Context) -> Reply<CustomResult> {
         Err(match request.method.as_str() {
-            "tools/call" => ErrorData::invalid_params(
-                "tools/call takes `name` as a string, and `arguments` as an object",
-                None,
-            ),
+            "tools/call" => ErrorData::invalid_params(crate::transport::CALL_FORM, None),
             method @ ("resources/read" | "resources/subscribe" | "resources/unsubscribe") => {
                 ErrorData::invalid_params(format!("{method} takes `uri` as a string"), None)
             }

@@ -7,12 +7,15 @@ use rmcp::RoleServer;
 use rmcp::model::{ClientJsonRpcMessage, ErrorCode, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::lines::{self, Lines};
+
+pub const CALL_FORM: &str = "tools/call takes `name` as a string, and `arguments` as an object";
 
 pub struct LineTransport<R, W> {
     lines: Lines<R>,
@@ -38,6 +41,13 @@ pub async fn write_line(
     line.push(b'\n');
     output.write_all(&line).await?;
     output.flush().await
+}
+
+fn is_wrong_call(message: &Value) -> bool {
+    let (name, arguments) = (&message["params"]["name"], &message["params"]["arguments"]);
+    message["method"] == "tools/call"
+        && message.get("id").is_some()
+        && !(name.is_string() && (arguments.is_null() || arguments.is_object()))
 }
 
 impl<R, W> Transport<RoleServer> for LineTransport<R, W>
@@ -68,6 +78,10 @@ where
             let refusal = match line
                 .map(|message| (ClientJsonRpcMessage::deserialize(&message), message))
             {
+                // rmcp would refuse it without naming the field.
+                Ok((Ok(_), mut message)) if is_wrong_call(&message) => {
+                    lines::error(message["id"].take(), ErrorCode::INVALID_PARAMS, CALL_FORM)
+                }
                 Ok((Ok(message), _)) => return Some(message),
                 // A notification gets no reply, however wrong it is.
                 Ok((Err(_), message))
