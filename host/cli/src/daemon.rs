@@ -128,11 +128,18 @@ async fn url(client: &Client, usual_port: u16) -> anyhow::Result<()> {
     let current = client.daemons().await?.into_iter().rfind(|status| !status.lame_duck);
     let (port, token) =
         (current.as_ref().map_or(usual_port, |status| status.port), client.folder.token().await?);
+    anyhow::ensure!(
+        port != 0,
+        "no daemon is running, and its port is not fixed: use `agentprism daemon start`"
+    );
     let url = format!("http://127.0.0.1:{port}/mcp?token={token}");
     print(&url)?;
     terminal::line(&format!(
         "\nclaude mcp add --transport http agentprism '{url}'\ncodex mcp add agentprism --url '{url}'"
     ));
+    terminal::line(
+        "\nAgents started over HTTP get the environment and the configuration that the daemon started with, API keys included.",
+    );
     if current.is_none() {
         terminal::line(
             "\nNo daemon is running. An HTTP client cannot start one: use `agentprism daemon start`.",

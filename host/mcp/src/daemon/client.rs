@@ -1,9 +1,8 @@
 //! Finds, starts and talks to the daemons of one store.
 
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{ExitCode, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use agentprism_core::config::Config;
@@ -11,12 +10,10 @@ use tokio::io::BufReader;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::folder::check_user;
 use super::protocol::{Build, Detached, Hello, Permissions, Started, Status, Welcome, read_line};
-use super::{DaemonError, Folder};
+use super::{DaemonError, Folder, SPAWN_MODE};
 use crate::transport::write_line;
-
-/// The first argument of the binary when it only starts a daemon.
-pub const SPAWN_MODE: &str = "__spawn-daemon";
 
 const START_WAIT: Duration = Duration::from_secs(30);
 const STATUS_WAIT: Duration = Duration::from_secs(10);
@@ -25,15 +22,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MOST_TRIES: usize = 3;
 
 pub type Connection = BufReader<UnixStream>;
-
-/// Starts the daemon and exits, so that it is in no host's tree of processes. It has the null
-/// device as stdin and stdout, and its log as stderr.
-pub fn serve_spawn() -> io::Result<ExitCode> {
-    rustix::process::setsid()?;
-    let mut daemon = std::process::Command::new(std::env::current_exe()?);
-    daemon.arg0("agentprism").args(["daemon", "run"]).args(std::env::args_os().skip(2)).spawn()?;
-    Ok(ExitCode::SUCCESS)
-}
 
 pub struct Client {
     pub folder: Folder,
@@ -70,7 +58,14 @@ impl Client {
 
     /// The one that this build should use, if it is running.
     pub(super) async fn current(&self) -> io::Result<Option<Status>> {
-        Ok(self.daemons().await?.into_iter().rfind(|status| status.serves(&self.build)))
+        // After a rollback, the program that we could start is older than we are.
+        let installed = Build::of_program(&self.program).ok().filter(|now| now.1 < self.build.1);
+        Ok(self.daemons().await?.into_iter().rfind(|status| {
+            status.serves(&self.build)
+                || installed
+                    .as_ref()
+                    .is_some_and(|now| !status.lame_duck && status.built_at == now.1)
+        }))
     }
 
     /// Starts one only if there is none to use.
@@ -138,6 +133,10 @@ impl Client {
                 Ok((Welcome::Refused { message, is_bad_input }, _)) => {
                     return Err(DaemonError::Refused { message, is_bad_input });
                 }
+                Ok((Welcome::Rejected(error), _)) => return Err(DaemonError::Rejected(error)),
+                Ok((Welcome::NeedlessResume(message), _)) => {
+                    return Err(DaemonError::NeedlessResume(message));
+                }
                 Ok((Welcome::Retired, _)) => {}
                 Ok(connected) => return Ok(connected),
                 // It may have started the run, which must not be started twice.
@@ -150,6 +149,7 @@ impl Client {
 
     pub(super) async fn greet(&self, pid: u32, hello: &Hello) -> io::Result<(Welcome, Connection)> {
         let mut connection = BufReader::new(UnixStream::connect(self.folder.socket(pid)).await?);
+        check_user(connection.get_ref().peer_cred()?.uid())?;
         write_line(&mut connection, hello).await?;
         Ok((read_line(&mut connection).await?, connection))
     }

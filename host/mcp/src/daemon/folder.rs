@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 /// Of a socket's path, on any system.
@@ -15,13 +15,28 @@ pub struct Folder {
     open: File,
 }
 
+/// A client gives the daemon its whole environment, and the daemon runs what a client names.
+pub(super) fn check_user(uid: u32) -> io::Result<()> {
+    if uid == rustix::process::geteuid().as_raw() {
+        return Ok(());
+    }
+    let message = format!("it belongs to another user, with id {uid}");
+    Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
+}
+
 impl Folder {
     pub fn open(store_root: &Path) -> io::Result<Self> {
         let path = store_root.join("daemon");
         let named =
             |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
         DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(named)?;
-        Ok(Self { open: File::open(&path).map_err(named)?, path })
+        let open = File::open(&path).map_err(named)?;
+        let found = open.metadata().map_err(named)?;
+        check_user(found.uid()).map_err(named)?;
+        if found.mode() & 0o077 != 0 {
+            open.set_permissions(fs::Permissions::from_mode(0o700)).map_err(named)?;
+        }
+        Ok(Self { path, open })
     }
 
     /// Daemons that start at once take turns, until this is dropped.

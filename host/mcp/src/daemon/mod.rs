@@ -7,17 +7,22 @@
 mod client;
 mod folder;
 mod http;
+mod memory;
 mod protocol;
 mod serve;
 mod shim;
+mod spawn;
 
 use std::io;
 
-pub use self::client::{Client, SPAWN_MODE, serve_spawn};
+use agentprism_core::WorkflowError;
+
+pub use self::client::Client;
 pub use self::folder::Folder;
 pub use self::protocol::{Detached, Permissions, Started, Status};
 pub use self::serve::run;
 pub use self::shim::relay;
+pub use self::spawn::{SPAWN_MODE, serve_spawn};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -27,4 +32,10 @@ pub enum DaemonError {
     NotStarted(String),
     #[error("{message}")]
     Refused { message: String, is_bad_input: bool },
+    /// The script of a detached run was refused, and no run exists.
+    #[error("{}", .0.report())]
+    Rejected(Box<WorkflowError>),
+    /// The run has completed, or the daemon is already running it.
+    #[error("{0}")]
+    NeedlessResume(String),
 }

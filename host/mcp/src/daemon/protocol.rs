@@ -6,9 +6,9 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use agentprism_core::RunId;
 use agentprism_core::config::Environment;
 use agentprism_core::time::Timestamp;
+use agentprism_core::{RunId, WorkflowError};
 use agentprism_service::{ResumeRequest, RunRequest};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,8 @@ pub enum Welcome {
     Started(Started),
     Retired,
     Refused { message: String, is_bad_input: bool },
+    Rejected(Box<WorkflowError>),
+    NeedlessResume(String),
 }
 
 #[derive(Serialize, Deserialize)]

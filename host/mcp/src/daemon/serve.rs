@@ -15,11 +15,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::folder::check_user;
 use super::http::Http;
 use super::protocol::{
     Build, Detached, Hello, Permissions, Started, Status, Welcome, Whose, read_line,
 };
-use super::{Client, DaemonError};
+use super::{Client, DaemonError, memory};
 use crate::server::Door;
 use crate::transport::write_line;
 
@@ -91,6 +92,7 @@ pub async fn run(
         () = terminated => "a signal",
         () = daemon.stop.cancelled() => "a request to stop",
         reason = daemon.until_unneeded() => reason,
+        never = memory::release_when_quiet(|| daemon.has_work()) => never,
         never = daemon.accept(&listener) => never,
     };
     daemon.retired.cancel();
@@ -130,8 +132,7 @@ impl Daemon {
             (Duration::from_millis(self.service.config().daemon.idle_ms), Instant::now());
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
-            let is_working =
-                self.http.was_used() || self.service.active_runs() > 0 || !self.calls.is_empty();
+            let is_working = self.http.was_used() || self.has_work();
             if is_working || (!self.retired.is_cancelled() && self.status().await.sessions > 0) {
                 busy_at = Instant::now();
             } else if self.retired.is_cancelled() && busy_at.elapsed() > 2 * CHECK_INTERVAL {
@@ -141,6 +142,10 @@ impl Daemon {
                 return "being idle";
             }
         }
+    }
+
+    fn has_work(&self) -> bool {
+        self.service.active_runs() > 0 || !self.calls.is_empty()
     }
 
     async fn status(&self) -> Status {
@@ -157,6 +162,7 @@ impl Daemon {
     }
 
     async fn attend(&self, stream: UnixStream) -> io::Result<()> {
+        check_user(stream.peer_cred()?.uid())?;
         let (input, mut output) = stream.into_split();
         let mut input = BufReader::new(input);
         let welcome = match read_line(&mut input).await? {
@@ -180,12 +186,12 @@ impl Daemon {
                         .await
                         .map_err(io::Error::other);
                 }
-                Err(error) => refusal(&error),
+                Err(error) => refusal(error),
             },
             Hello::Detach { whose, what, permissions, auto_resume } => {
                 let started =
                     self.calls.track_future(self.detach(whose, *what, permissions, auto_resume));
-                started.await.map_or_else(|error| refusal(&error), Welcome::Started)
+                started.await.map_or_else(refusal, Welcome::Started)
             }
         };
         write_line(&mut output, &welcome).await
@@ -220,6 +226,10 @@ impl Daemon {
     }
 }
 
-fn refusal(error: &ServiceError) -> Welcome {
-    Welcome::Refused { message: error.to_string(), is_bad_input: error.is_bad_input() }
+fn refusal(error: ServiceError) -> Welcome {
+    match error {
+        ServiceError::Rejected(error) => Welcome::Rejected(error.into()),
+        _ if error.is_needless_resume() => Welcome::NeedlessResume(error.to_string()),
+        _ => Welcome::Refused { message: error.to_string(), is_bad_input: error.is_bad_input() },
+    }
 }

@@ -2,14 +2,19 @@
 //!
 //! Requests that were in flight get an error. The next message starts another daemon, which is
 //! first sent again what set up the session.
+//!
+//! Each daemon numbers its own requests from zero, so the host sees them under ids of the shim's.
+//! Otherwise the answer to a lost daemon's form could be taken for the answer to a new one.
 
 use std::io;
+use std::time::Duration;
 
 use rmcp::model::ErrorCode;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Stdout};
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::protocol::Hello;
@@ -21,10 +26,14 @@ use crate::transport::write_line;
 const REPLAYED: &str = "agentprism-shim";
 const LOST: &str = "the agentprism daemon ended during this request. No finished call is lost: \
     the `workflow` tool's `list` action finds the run, and `resume` continues it";
+const CANCELLED: &str = "notifications/cancelled";
 const MOST_QUEUED: usize = 64;
+const LAST_REPLIES_WAIT: Duration = Duration::from_secs(5);
+
+type Replies = tokio::io::Lines<BufReader<OwnedReadHalf>>;
 
 struct Link {
-    replies: tokio::io::Lines<BufReader<OwnedReadHalf>>,
+    replies: Replies,
     /// A task writes these, so that the daemon is still read while it is slow to read.
     requests: mpsc::Sender<Value>,
     _writer: AbortOnDropHandle<io::Result<()>>,
@@ -34,9 +43,17 @@ struct Link {
 struct Session {
     setup: Vec<Value>,
     in_flight: Vec<Value>,
+    /// The daemon's requests that the host has not answered.
+    questions: Vec<Question>,
+    questions_asked: u64,
 }
 
-/// Returns when the host closes stdin.
+struct Question {
+    daemon_id: Value,
+    host_id: Value,
+}
+
+/// Returns when the host has closed stdin, and has had the replies that were on their way.
 pub async fn relay(client: Client) -> Result<(), DaemonError> {
     let mut host =
         Lines::new(BufReader::new(tokio::io::stdin()), client.config.limits.message_bytes.get());
@@ -46,25 +63,30 @@ pub async fn relay(client: Client) -> Result<(), DaemonError> {
         let has_room = link.as_ref().is_none_or(|link| link.requests.capacity() > 0);
         let reply = async {
             match &mut link {
-                Some(link) => link.replies.next_line().await.ok().flatten(),
+                Some(link) => next_reply(&mut link.replies).await,
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
             biased;
-            reply = reply => match reply.and_then(|line| Some((line.parse::<Value>().ok()?, line))) {
-                Some((message, line)) => session.pass_on(&message, line, &mut stdout).await?,
+            reply = reply => match reply {
+                Some((message, line)) => session.pass_on(message, line, &mut stdout).await?,
                 None => {
                     link = None;
                     session.fail_in_flight(LOST, &mut stdout).await?;
                 }
             },
             message = host.next(), if has_room => match message {
-                None => return Ok(()),
+                None => break,
                 Some(Err(refusal)) => write_line(&mut stdout, &refusal).await?,
                 // Only a request is worth a new daemon.
                 Some(Ok(message)) if link.is_none() && !is_request(&message) => session.note(&message),
+                Some(Ok(message)) if link.is_none() && message["method"] == "ping" => {
+                    let pong = json!({"jsonrpc": "2.0", "id": message["id"], "result": {}});
+                    write_line(&mut stdout, &pong).await?;
+                }
                 Some(Ok(message)) => {
+                    let Some(message) = session.for_daemon(message) else { continue };
                     let linked = match link.take() {
                         Some(link) => Ok(link),
                         None => connect(&client, &session).await,
@@ -76,9 +98,25 @@ pub async fn relay(client: Client) -> Result<(), DaemonError> {
                     }
                 }
             },
-            () = tokio::time::sleep(std::time::Duration::from_millis(5)), if !has_room => {}
+            () = tokio::time::sleep(Duration::from_millis(5)), if !has_room => {}
         }
     }
+    let Some(Link { mut replies, requests, _writer }) = link else { return Ok(()) };
+    // The writer sends what is queued, and then the daemon sees the end of its input.
+    drop(requests);
+    while let Ok(Some((message, line))) = timeout(LAST_REPLIES_WAIT, next_reply(&mut replies)).await
+    {
+        if session.pass_on(message, line, &mut stdout).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// A line that a dying daemon left unfinished is the end too.
+async fn next_reply(replies: &mut Replies) -> Option<(Value, String)> {
+    let line = replies.next_line().await.ok()??;
+    Some((line.parse().ok()?, line))
 }
 
 async fn connect(client: &Client, session: &Session) -> Result<Link, DaemonError> {
@@ -114,7 +152,7 @@ impl Session {
     fn note(&mut self, message: &Value) {
         let (method, params) = (message["method"].as_str().unwrap_or_default(), &message["params"]);
         match method {
-            "notifications/cancelled" => self.in_flight.retain(|id| *id != params["requestId"]),
+            CANCELLED => self.in_flight.retain(|id| *id != params["requestId"]),
             "resources/unsubscribe" => self
                 .setup
                 .retain(|kept| kept["params"]["uri"] != params["uri"] || params["uri"].is_null()),
@@ -136,12 +174,39 @@ impl Session {
         }
     }
 
+    /// An answer to a question that is no longer open goes nowhere.
+    fn for_daemon(&mut self, mut message: Value) -> Option<Value> {
+        if message.get("result").is_some() || message.get("error").is_some() {
+            let open = self.questions.iter().position(|open| open.host_id == message["id"])?;
+            message["id"] = self.questions.swap_remove(open).daemon_id;
+        }
+        Some(message)
+    }
+
     async fn pass_on(
         &mut self,
-        message: &Value,
+        mut message: Value,
         line: String,
         stdout: &mut Stdout,
     ) -> io::Result<()> {
+        if is_request(&message) {
+            let host_id = Value::from(self.questions_asked);
+            self.questions_asked += 1;
+            let daemon_id = std::mem::replace(&mut message["id"], host_id.clone());
+            self.questions.push(Question { daemon_id, host_id });
+            return write_line(stdout, &message).await;
+        }
+        if message["method"] == CANCELLED {
+            let id = &mut message["params"]["requestId"];
+            if let Some(open) = self.questions.iter().position(|open| open.daemon_id == *id) {
+                *id = self.questions.swap_remove(open).host_id;
+                return write_line(stdout, &message).await;
+            }
+            if !self.in_flight.contains(id) {
+                // The host has already answered.
+                return Ok(());
+            }
+        }
         if message.get("method").is_none() {
             self.in_flight.retain(|id| *id != message["id"]);
             if message["id"].as_str().is_some_and(|id| id.starts_with(REPLAYED)) {
@@ -153,6 +218,11 @@ impl Session {
     }
 
     async fn fail_in_flight(&mut self, reason: &str, stdout: &mut Stdout) -> io::Result<()> {
+        for Question { host_id, .. } in std::mem::take(&mut self.questions) {
+            let params = json!({"requestId": host_id, "reason": reason});
+            write_line(stdout, &json!({"jsonrpc": "2.0", "method": CANCELLED, "params": params}))
+                .await?;
+        }
         for id in std::mem::take(&mut self.in_flight) {
             write_line(stdout, &lines::error(id, ErrorCode::INTERNAL_ERROR, reason)).await?;
         }
