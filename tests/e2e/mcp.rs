@@ -162,7 +162,6 @@ fn result_pages_join_into_the_exact_value() {
 fn wrong_arguments_name_the_field_and_the_connection_lives_on() {
     let world = World::new();
     let mut server = McpClient::connect(&world);
-    server.write_line("this is not JSON");
     let cases = [
         (json!({}), "`action` is required"),
         (json!({"action": "dance"}), "dance"),

@@ -1,8 +1,9 @@
 //! A bare MCP client, so that tests see exactly what is on the wire.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 
 use serde_json::{Value, json};
@@ -19,29 +20,32 @@ pub struct McpClient {
 
 impl McpClient {
     pub fn connect(world: &World) -> Self {
-        let mut command = world.command(&["mcp", "--in-process"]);
-        let log = std::fs::File::create(world.path("server.log")).unwrap();
-        let mut server = command.stdin(Stdio::piped()).stderr(log).spawn().unwrap();
+        Self::spawn(world, world.command(&["mcp", "--in-process"])).initialized()
+    }
+
+    /// Nothing has been sent yet.
+    pub fn spawn(world: &World, mut command: Command) -> Self {
+        let log = File::options().append(true).create(true).open(world.path("server.log"));
+        let mut server = command.stdin(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap();
         let (sender, lines) = mpsc::channel();
         let stdout = BufReader::new(server.stdout.take().unwrap());
         std::thread::spawn(move || {
             stdout.lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
         });
+        Self { server, lines, last_id: 0, responses: HashMap::new(), notifications: Vec::new() }
+    }
 
-        let mut client = Self {
-            server,
-            lines,
-            last_id: 0,
-            responses: HashMap::new(),
-            notifications: Vec::new(),
-        };
+    pub fn initialized(mut self) -> Self {
+        let reply = self.request("initialize", Self::introduction());
+        assert!(reply["result"].is_object(), "{reply}");
+        self.notify("notifications/initialized", json!({}));
+        self
+    }
+
+    /// The params of `initialize`, for a host that has no forms.
+    pub fn introduction() -> Value {
         let info = json!({"name": "test", "version": "1"});
-        client.request(
-            "initialize",
-            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info}),
-        );
-        client.notify("notifications/initialized", json!({}));
-        client
+        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info})
     }
 
     pub fn write_line(&mut self, line: &str) {
@@ -61,11 +65,16 @@ impl McpClient {
     }
 
     /// Fails on any line of the server's stdout that is not JSON-RPC.
+    pub fn next_message(&mut self) -> Value {
+        let line = self.lines.recv_timeout(PATIENCE).expect("a message");
+        let message: Value = line.parse().unwrap_or_else(|_| panic!("not JSON: {line}"));
+        assert_eq!(message["jsonrpc"], "2.0", "{line}");
+        message
+    }
+
     pub fn response(&mut self, id: u64) -> Value {
         while !self.responses.contains_key(&id) {
-            let line = self.lines.recv_timeout(PATIENCE).expect("a response");
-            let message: Value = line.parse().unwrap_or_else(|_| panic!("not JSON: {line}"));
-            assert_eq!(message["jsonrpc"], "2.0", "{line}");
+            let message = self.next_message();
             match message["id"].as_u64() {
                 Some(id) => drop(self.responses.insert(id, message)),
                 None => self.notifications.push(message),
@@ -108,6 +117,21 @@ impl McpClient {
         self.outcome(id)
     }
 
+    /// Returns the id of the run.
+    #[track_caller]
+    pub fn run_in_background(&mut self, body: &str) -> Value {
+        let script = format!("{META}{body}");
+        let mut reply =
+            self.workflow(json!({"action": "run", "script": script, "background": true}));
+        assert_eq!(reply["structuredContent"]["status"], "running", "{reply}");
+        reply["structuredContent"]["runId"].take()
+    }
+
+    /// The status of a run, once it has ended or needs an answer.
+    pub fn wait_for(&mut self, run_id: &Value) -> Value {
+        self.view(json!({"action": "status", "runId": run_id, "waitMs": PATIENCE.as_millis()}))
+    }
+
     pub fn outcome(&mut self, id: u64) -> Value {
         self.response(id)["result"]["structuredContent"].take()
     }
@@ -130,6 +154,7 @@ impl McpClient {
     }
 }
 
+/// Sends SIGKILL.
 impl Drop for McpClient {
     fn drop(&mut self) {
         let _ = self.server.kill().and_then(|()| self.server.wait());

@@ -1,5 +1,6 @@
 //! A throwaway home and project, and the binary running in them.
 
+mod daemon;
 mod library;
 mod mcp;
 mod terminal;
@@ -15,6 +16,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use self::daemon::{DaemonWorld, is_alive};
 pub use self::library::Observer;
 pub use self::mcp::McpClient;
 pub use self::terminal::Terminal;

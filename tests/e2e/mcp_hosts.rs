@@ -1,0 +1,154 @@
+//! The limits of real hosts: plain schemas, small replies, short patience and no forms.
+
+use serde_json::{Value, json};
+
+use crate::support::{META, McpClient, World, assert_has, wait_until};
+
+fn text(reply: &Value) -> &str {
+    reply["content"][0]["text"].as_str().unwrap()
+}
+
+#[test]
+fn the_tool_list_is_small_and_every_model_api_takes_its_schemas() {
+    let world = World::new();
+    let listed = McpClient::connect(&world).request("tools/list", json!({}));
+    assert!(listed.to_string().len() <= 10_000);
+    for tool in listed["result"]["tools"].as_array().unwrap() {
+        assert!(tool["description"].as_str().unwrap().len() <= 2048);
+        for schema in [tool.get("inputSchema"), tool.get("outputSchema")].into_iter().flatten() {
+            assert_eq!(schema["type"], "object");
+            for refused in ["oneOf", "anyOf", "allOf", "$ref", "(?=", "(?!", "(?<"] {
+                assert!(!schema.to_string().contains(refused), "{refused}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_result_is_inline_up_to_24_kib_and_linked_at_any_size() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    for (bytes, is_inline) in [(24_576, true), (24_577, false), (2_000_000, false)] {
+        let script = format!("{META}return 'x'.repeat({bytes} - 2)");
+        let reply = server.workflow(json!({"action": "run", "script": script}));
+        let outcome = &reply["structuredContent"];
+        assert_eq!(outcome["result"].is_string(), is_inline);
+        assert!(is_inline || outcome["resultBytes"] == bytes);
+        assert!(reply.to_string().len() <= 32_768);
+        assert_has(
+            text(&reply),
+            &[&json!({"action": "result", "runId": outcome["runId"]}).to_string()],
+        );
+
+        let links = &reply["content"].as_array().unwrap()[1..];
+        for name in ["scriptUri", "resultUri", "eventsUri"] {
+            assert!(
+                links
+                    .iter()
+                    .any(|link| link["type"] == "resource_link" && link["uri"] == outcome[name]),
+                "{name}"
+            );
+        }
+        let mut read = |name: &str| {
+            let mut read = server.request("resources/read", json!({"uri": outcome[name]}));
+            read["result"]["contents"][0]["text"].take()
+        };
+        assert_eq!(read("scriptUri"), script);
+        assert_eq!(read("resultUri").as_str().unwrap().len(), bytes);
+    }
+}
+
+#[test]
+fn an_outcome_stays_small_however_much_the_run_logs_and_fails() {
+    let world = World::new();
+    let script = format!(
+        "{META}const long = 'word '.repeat(400);
+        await agent('a');
+        await parallel(Array.from({{ length: 150 }}, (_, n) => () => {{
+            log(long);
+            return agent('@silent', {{ label: n + long }});
+        }}));
+        return 'x'.repeat(24000)"
+    );
+    let reply = McpClient::connect(&world).workflow(json!({"action": "run", "script": script}));
+    assert_eq!(reply["structuredContent"]["status"], "completed");
+    assert_has(text(&reply), &["150 calls failed"]);
+    assert!(reply.to_string().len() <= 65_536, "{}", reply.to_string().len());
+}
+
+#[test]
+fn a_run_that_its_host_gave_up_on_is_found_and_continued() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let request =
+        server.begin_run(r"return [await agent('@wait go\n@echo a'), await agent('@echo b')]");
+    world.wait_for_prompts(1);
+    server.notify("notifications/cancelled", json!({"requestId": request, "reason": "timed out"}));
+    let db = rusqlite::Connection::open(world.database()).unwrap();
+    wait_until("the pause is requested", || {
+        db.query_one("SELECT count(*) FROM controls", [], |row| row.get(0)) == Ok(1)
+    });
+    let run_id = server.view(json!({"action": "list"}))["runs"][0]["runId"].take();
+    world.write("go", "");
+    server.wait_for(&run_id);
+    server.workflow(json!({"action": "resume", "runId": run_id}));
+    assert_eq!(server.wait_for(&run_id)["outcome"]["result"], json!(["a", "b"]));
+    assert_eq!(world.tasks(), ["@echo a", "@echo b"]);
+}
+
+#[test]
+fn a_reply_that_comes_before_the_end_names_the_call_that_waits() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let script = format!("{META}return agent('@wait go')");
+    let reply = server.workflow(json!({"action": "run", "script": script, "waitMs": 1}));
+    assert_eq!(
+        (&reply["isError"], &reply["structuredContent"]["status"]),
+        (&json!(false), &json!("running"))
+    );
+    let call: Value = text(&reply).split_once("To wait for it: ").unwrap().1.parse().unwrap();
+    assert!(call["waitMs"].as_u64().unwrap() < 60_000);
+    let waiting = server.begin(call);
+    world.write("go", "");
+    assert_eq!(server.outcome(waiting)["outcome"]["result"], "ok");
+}
+
+#[test]
+fn a_permission_request_waits_for_an_answer_from_a_host_with_no_forms() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let script = format!("{META}return agent('@permission')");
+    let reply = server.workflow(json!({"action": "run", "script": script}));
+    let parked = &reply["structuredContent"];
+    assert_eq!((&reply["isError"], &parked["status"]), (&json!(false), &json!("running")));
+    assert_has(
+        text(&reply),
+        &["Delete the build folder", "yes (allow_once)", "permissions-response"],
+    );
+
+    let (run_id, id) = (&parked["runId"], &parked["pendingPermissions"][0]["permissionId"]);
+    assert_eq!(server.wait_for(run_id)["pendingPermissions"][0]["permissionId"], *id);
+    let answer = |option: &str| {
+        let response = json!({"outcome": {"outcome": "selected", "optionId": option}});
+        json!({"action": "permissions-response", "runId": run_id, "permissionId": id, "response": response})
+    };
+    assert_has(server.refusal(answer("maybe")), &["no such option", "yes"]);
+    assert_eq!(server.view(answer("yes"))["permissionResponse"]["callIndex"], 0);
+    assert_eq!(server.wait_for(run_id)["outcome"]["result"], "yes");
+}
+
+#[test]
+fn a_script_that_fails_its_rehearsal_starts_no_run_and_no_prompt() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let script = format!("{META}await agent('a');\nreturn missing");
+    let reply = server.workflow(json!({"action": "run", "script": script}));
+    let view = &reply["structuredContent"];
+    assert_eq!(
+        json!([reply["isError"], view["status"], view["runId"], view["validation"]["ok"]]),
+        json!([true, "rejected", null, false])
+    );
+    assert_has(text(&reply), &["no run was started", "<script>:3:", "missing"]);
+    assert_eq!(server.view(json!({"action": "list"}))["runs"], json!([]));
+    assert!(world.prompts().is_empty());
+}
