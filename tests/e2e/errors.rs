@@ -183,3 +183,10 @@ fn a_file_that_is_not_utf8_names_the_line() {
     let ran = World::new().run_file([META.as_bytes(), b"return 'caf\xe9'"].concat());
     assert_has(ran.usage_error(), &["test.js:2", "not UTF-8"]);
 }
+
+#[test]
+fn a_credential_in_an_error_is_hidden_in_the_outcome() {
+    let ran = World::new().run("throw new Error('bad key sk-ant-' + 'a1B2'.repeat(10))");
+    let outcome = ran.json().to_string();
+    assert!(outcome.contains("bad key [REDACTED]") && !outcome.contains("a1B2a1B2"), "{outcome}");
+}

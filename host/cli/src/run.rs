@@ -144,8 +144,17 @@ async fn detach(service: &Service, what: Detached, how: &Execution) -> anyhow::R
         Some(Permissions::Ask) | None => daemon::Permissions::Wait,
     };
     let client = client(service, Port::default())?;
-    let Started { run_id, workflow_name } =
-        client.detach(what, permissions, how.auto_resume).await.map_err(explain)?;
+    let Started { run_id, workflow_name } = match client
+        .detach(what, permissions, how.auto_resume)
+        .await
+    {
+        Err(daemon::DaemonError::Rejected(error)) => return report::rejection(&error, how.json),
+        Err(daemon::DaemonError::NeedlessResume(message)) => {
+            terminal::line(&message);
+            return Ok(Exit::Success);
+        }
+        started => started.map_err(explain)?,
+    };
     if how.json {
         terminal::print_json(
             &json!({"runId": run_id, "status": "running", "workflowName": workflow_name}),

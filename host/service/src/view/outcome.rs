@@ -6,6 +6,7 @@ use agentprism_core::call::{CallKind, CallState, Source};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::pause::{AuthContext, Pause, PauseReason};
+use agentprism_core::redact::redact;
 use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::{Worktree, WorktreeState};
@@ -227,7 +228,7 @@ impl From<Pause> for Cause {
             error_code: pause.reason.code(),
             error_location: None,
             pause_reason: Some(pause.reason),
-            detail: Some(pause.message),
+            detail: Some(redact(&pause.message).into_owned()),
             reset_hint: pause.resets_at,
             auth_context: pause.auth_context,
         }
@@ -237,7 +238,7 @@ impl From<Pause> for Cause {
 impl From<&WorkflowError> for Cause {
     fn from(error: &WorkflowError) -> Self {
         Self {
-            reason: Some(error.report()),
+            reason: Some(redact(&error.report()).into_owned()),
             error_code: Some(error.code),
             error_location: error.location.as_deref().cloned(),
             ..Self::default()
@@ -249,8 +250,9 @@ impl FailedCall {
     fn of(call: &CallRecord) -> Option<Self> {
         let error = call.error.as_ref().filter(|_| call.state == CallState::Failed)?;
         let (index, label) = (call.info.index, call.info.label.clone());
-        let output = error.output.as_deref().map(str::to_owned);
-        Some(Self { index, label, code: error.code, reason: error.message.clone(), output })
+        let output = error.output.as_deref().map(|said| redact(said).into_owned());
+        let reason = redact(&error.message).into_owned();
+        Some(Self { index, label, code: error.code, reason, output })
     }
 }
 
