@@ -10,6 +10,7 @@ const TRIMS_AFTER_WORK: u32 = 15;
 
 /// Never returns.
 pub async fn release_when_quiet<T>(is_working: impl Fn() -> bool) -> T {
+    allocator::add_no_heaps();
     let mut left = TRIMS_AFTER_WORK;
     loop {
         tokio::time::sleep(INTERVAL).await;
@@ -18,20 +19,36 @@ pub async fn release_when_quiet<T>(is_working: impl Fn() -> bool) -> T {
         } else if left > 0 {
             left -= 1;
             // A blocking task would keep the idle threads of the pool alive.
-            let _ = std::thread::Builder::new().spawn(trim);
+            let _ = std::thread::Builder::new().spawn(allocator::trim);
         }
     }
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code)]
-fn trim() {
-    // SAFETY: this is glibc's signature, and any thread may call it with any padding.
+mod allocator {
+    use std::ffi::c_int;
+
+    const M_ARENA_MAX: c_int = -8;
+
+    // SAFETY: these are glibc's signatures. Each takes the allocator's lock, and no pointer.
     unsafe extern "C" {
-        safe fn malloc_trim(padding: usize) -> std::ffi::c_int;
+        safe fn malloc_trim(padding: usize) -> c_int;
+        safe fn mallopt(option: c_int, value: c_int) -> c_int;
     }
-    malloc_trim(0);
+
+    /// Further threads share the heaps that exist, since each heap keeps a remainder of its own.
+    pub fn add_no_heaps() {
+        mallopt(M_ARENA_MAX, 1);
+    }
+
+    pub fn trim() {
+        malloc_trim(0);
+    }
 }
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-fn trim() {}
+mod allocator {
+    pub fn add_no_heaps() {}
+    pub fn trim() {}
+}
