@@ -38,7 +38,7 @@ fn a_malformed_line_gets_an_error_and_the_connection_lives_on() {
                 r#"{"jsonrpc":"2.0","id":73,"method":"tools/call","params":{"name":5}}"#,
                 json!(73),
                 -32602,
-                "tools/call",
+                "`name`",
             ),
             (
                 r#"{"jsonrpc":"2.0","id":74,"method":"tools/call","params":{"name":"x"}}"#,
