@@ -200,7 +200,9 @@ fn a_newer_binary_takes_new_clients_while_the_older_finishes_its_run() {
     world.write("go", "");
     assert_eq!(older_shim.outcome(request)["result"], json!(["a", "b"]));
     wait_for_exit(&older);
-    assert_eq!(older_shim.run("return 1")["result"], 1);
+    let request = older_shim.begin_run("return 1");
+    let reply = older_shim.response(request);
+    assert_eq!(reply["result"]["structuredContent"]["result"], 1, "{reply}");
     assert_eq!(world.daemon()["sessions"], 3);
 }
 

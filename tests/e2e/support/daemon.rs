@@ -78,5 +78,6 @@ impl Drop for DaemonWorld {
 /// A daemon is no child of ours, and a container's first process may never reap it.
 pub fn is_alive(pid: &Value) -> bool {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"));
-    status.is_ok_and(|status| !status.contains("(zombie)"))
+    // Its sockets stay open until its last thread has gone.
+    status.is_ok_and(|status| !(status.contains("(zombie)") && status.contains("Threads:\t1\n")))
 }

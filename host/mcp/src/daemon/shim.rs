@@ -10,8 +10,10 @@ use std::io;
 use std::time::Duration;
 
 use rmcp::model::ErrorCode;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Stdout};
+use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -37,6 +39,15 @@ struct Link {
     /// A task writes these, so that the daemon is still read while it is slow to read.
     requests: mpsc::Sender<Value>,
     _writer: AbortOnDropHandle<io::Result<()>>,
+}
+
+impl Link {
+    fn has_hung_up(&mut self) -> bool {
+        let socket: &UnixStream = self.replies.get_mut().get_ref().as_ref();
+        let mut polled = [PollFd::new(socket, PollFlags::IN)];
+        poll(&mut polled, Some(&Timespec::default())).is_ok()
+            && polled[0].revents().contains(PollFlags::HUP)
+    }
 }
 
 #[derive(Default)]
@@ -76,28 +87,37 @@ pub async fn relay(client: Client) -> Result<(), DaemonError> {
                     session.fail_in_flight(LOST, &mut stdout).await?;
                 }
             },
-            message = host.next(), if has_room => match message {
-                None => break,
-                Some(Err(refusal)) => write_line(&mut stdout, &refusal).await?,
-                // Only a request is worth a new daemon.
-                Some(Ok(message)) if link.is_none() && !is_request(&message) => session.note(&message),
-                Some(Ok(message)) if link.is_none() && message["method"] == "ping" => {
-                    let pong = json!({"jsonrpc": "2.0", "id": message["id"], "result": {}});
-                    write_line(&mut stdout, &pong).await?;
+            message = host.next(), if has_room => {
+                // The host's message may be seen before the news that the daemon has gone.
+                if let Some(mut lost) = link.take_if(|link| link.has_hung_up()) {
+                    while let Some((reply, line)) = next_reply(&mut lost.replies).await {
+                        session.pass_on(reply, line, &mut stdout).await?;
+                    }
+                    session.fail_in_flight(LOST, &mut stdout).await?;
                 }
-                Some(Ok(message)) => {
-                    let Some(message) = session.for_daemon(message) else { continue };
-                    let linked = match link.take() {
-                        Some(link) => Ok(link),
-                        None => connect(&client, &session).await,
-                    };
-                    session.note(&message);
-                    match linked {
-                        Ok(linked) => drop(link.insert(linked).requests.send(message).await),
-                        Err(error) => session.fail_in_flight(&error.to_string(), &mut stdout).await?,
+                match message {
+                    None => break,
+                    Some(Err(refusal)) => write_line(&mut stdout, &refusal).await?,
+                    // Only a request is worth a new daemon.
+                    Some(Ok(message)) if link.is_none() && !is_request(&message) => session.note(&message),
+                    Some(Ok(message)) if link.is_none() && message["method"] == "ping" => {
+                        let pong = json!({"jsonrpc": "2.0", "id": message["id"], "result": {}});
+                        write_line(&mut stdout, &pong).await?;
+                    }
+                    Some(Ok(message)) => {
+                        let Some(message) = session.for_daemon(message) else { continue };
+                        let linked = match link.take() {
+                            Some(link) => Ok(link),
+                            None => connect(&client, &session).await,
+                        };
+                        session.note(&message);
+                        match linked {
+                            Ok(linked) => drop(link.insert(linked).requests.send(message).await),
+                            Err(error) => session.fail_in_flight(&error.to_string(), &mut stdout).await?,
+                        }
                     }
                 }
-            },
+            }
             () = tokio::time::sleep(Duration::from_millis(5)), if !has_room => {}
         }
     }
