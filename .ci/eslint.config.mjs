@@ -4,7 +4,7 @@ import globals from "globals";
 const WORKFLOW_GLOBALS = [
   "agent", "args", "budget", "checkpoint", "clearTimeout", "completenessCheck", "console", "cwd", "gate",
   "judgePanel", "log", "loopUntilDry", "parallel", "phase", "pipeline", "process", "retry", "setTimeout",
-  "sleep", "verify", "workflow",
+  "sleep", "tool", "verify", "workflow",
 ];
 
 /** A workflow is the body of an async function, which no source type describes. */

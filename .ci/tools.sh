@@ -27,6 +27,11 @@ need_conda() {
   fi
 }
 
+need_wasm_rust() {
+  need_conda wasm-rust rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0
+  export AGENTPRISM_WASM_RUSTC=$tools/wasm-rust/bin/rustc
+}
+
 need_node() {
   need_conda node nodejs=22
   export PATH=$tools/node/bin:$PATH

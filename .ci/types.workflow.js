@@ -72,3 +72,10 @@ await workflow({ scriptPath: "a.js" }, { cwd, same: process.cwd() });
 await sleep(budget.total ?? budget.remaining() - budget.spent());
 await new Promise((resolve) => clearTimeout(setTimeout(resolve, 1)));
 console.warn("a", 1);
+
+typeOf(await tool("workspace.glob", { pattern: "*" })).is([string]);
+typeOf((await tool("workspace.run", { command: ["ls"] }, { timeoutMs: 1 })).exitCode).is(number);
+log((await tool("other.tool", { any: 1 })).anything);
+// @ts-expect-error The command is an array.
+await tool("workspace.run", { command: "ls" });
+await agent("a", { hostTools: ["workspace"], mcpServers: [{ name: "a", command: "a", permissions: { network: false } }] });

@@ -12,6 +12,7 @@
 //! | `TEST_AGENT_LOADED_TURN` | Its answer to `_session/loaded_turn/query` |
 
 mod mcp;
+mod reach;
 mod turn;
 
 use std::collections::HashMap;

@@ -15,6 +15,10 @@
 //! | `@request METHOD [JSON]` | Send a request, and say its result or its error code. `@ask` says nothing |
 //! | `@sleep MS`, `@wait FILE` | Wait for that long, or for a file in `cwd`, or for a cancel |
 //! | `@write FILE`, `@sh COMMAND` | Create a file, or run a command, in `cwd` |
+//! | `@try COMMAND` | Run a command, and say what it printed and whether it was `ok` or `refused` |
+//! | `@reach tcp\|udp\|unix ADDRESS` | Say whether that was `ok` or `refused` |
+//! | `@call TOOL JSON` | Call a tool of the first MCP server, and say its result |
+//! | `@start-server` | Start the first MCP server's program, and say what it printed |
 //! | `@stop REASON`, `@fail CODE [DATA]` | End the turn so |
 //! | `@crash`, `@hang` | Exit the process, or never answer |
 //! | `@turn N DIRECTIVE` | Only on that turn of the session, from 1 |
@@ -27,7 +31,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{Reply, Session, ask, chunk, error, mcp, record, save, send, write_line};
+use crate::{Reply, Session, ask, chunk, error, mcp, reach, record, save, send, write_line};
 
 struct Turn<'a> {
     id: &'a str,
@@ -132,6 +136,14 @@ impl Turn<'_> {
                     .stdin(Stdio::null())
                     .stdout(Stdio::null());
                 assert!(shell.status().unwrap().success());
+            }
+            "@try" => self.say(&reach::run(Command::new("/bin/sh").args(["-c", argument]).current_dir(cwd))),
+            "@reach" => self.say(reach::connect(first, rest)),
+            "@start-server" => self.say(&reach::start_server(&self.session.state["mcpServers"][0])),
+            "@call" => {
+                let url = self.session.state["mcpServers"][0]["url"].as_str().unwrap();
+                let params = json!({"name": first, "arguments": rest.parse::<Value>().unwrap()});
+                self.say(&mcp::request(url, "tools/call", params).to_string());
             }
             "@stop" => return Some(Ok(json!(argument))),
             "@fail" => {

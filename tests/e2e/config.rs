@@ -108,14 +108,3 @@ fn a_backend_that_cannot_be_used_says_what_to_do() {
         &["`no-such-agent` was not found"],
     );
 }
-
-#[test]
-fn a_script_cannot_declare_a_program() {
-    let world = World::new();
-    let backends = json!({"mine": {"command": TEST_AGENT}});
-    let script = format!(
-        "export const meta = {{ name: 'n', description: 'd', backends: {backends} }}; await agent('a', {{ model: 'mine' }})"
-    );
-    assert_has(world.run_file(script).failure("SCRIPT_VALIDATION_ERROR"), &["[backends.mine]"]);
-    assert_eq!(world.agent_log().len(), 0);
-}

@@ -2,10 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{TEST_AGENT, World, assert_has};
+use crate::support::{TEST_AGENT, TRUST, World, assert_has};
 
 const IMAGES: &str = r"images: [{ data: 'aGVs\nbG8=', mimeType: 'image/png' }]";
-const TRUST: &str = "AGENTPRISM_ALLOW_SCRIPT_BACKENDS";
 
 #[test]
 fn images_go_with_the_task_and_not_with_a_repair() {
@@ -83,15 +82,12 @@ fn meta_is_layered_and_everything_is_applied_again_after_a_reopen() {
         .env("AGENTPRISM_BACKENDS", json!({"test": backend}));
     let body = "return agent('@turn 1 @fail -32000\\n@state', { meta: { a: { y: 2 } }, promptMeta: { p: 1, outputSchema: 1 },
         model: 'test/large', mode: 'plan', configOptions: { fast: true }, schema: { type: 'object' },
-        mcpServers: [{ name: 'docs', command: 'docs-server' }] })";
+        mcpServers: [{ name: 'docs', command: '/bin/cat' }] })";
     world.run(body).paused("auth_required");
     let state = world.resume(&[]).result();
     assert_eq!(state["_meta"], json!({"a": {"x": 1, "y": 2}, "runId": world.latest_run()}));
     assert_eq!(state["options"], json!({"model": "large", "mode": "plan", "fast": true}));
-    assert_eq!(
-        state["mcpServers"],
-        json!([{"name": "docs", "command": "docs-server", "args": [], "env": []}])
-    );
+    assert_eq!(state["mcpServers"][0]["name"], "docs");
     let meta = &world.received("session/prompt")[1]["params"]["_meta"];
     assert_eq!(*meta, json!({"p": 1, "outputSchema": {"type": "object"}}));
 }
@@ -105,17 +101,20 @@ fn what_could_widen_an_agents_powers_needs_the_users_trust() {
     };
     assert_eq!(ask(&world, "meta: { claudeCode: { options: { maxTurns: 3 } } }").result(), "ok");
     let widening = [
-        ("mcpServers: [{ name: 'a', command: 'x' }]", "`mcpServers`"),
+        ("mcpServers: [{ name: 'a', command: '/bin/cat' }]", "MCP server \"a\""),
         (
             "meta: { claudeCode: { options: { allowedTools: ['Bash'] } } }",
-            "`meta.claudeCode.options.allowedTools`",
+            "meta: \"claudeCode.options.allowedTools\" = [\"Bash\"]",
         ),
         ("meta: { claudeCode: { options: { disallowedTools: [] } } }", "disallowedTools"),
-        ("meta: { claudeCode: null }", "`meta.claudeCode`"),
-        ("promptMeta: { other: 1 }", "`promptMeta.other`"),
+        ("meta: { claudeCode: null }", "meta: \"claudeCode\" = null"),
+        ("promptMeta: { other: 1 }", "promptMeta: \"other\" = 1"),
     ];
     for (options, named) in widening {
-        assert_has(ask(&world, options).failure("SCRIPT_VALIDATION_ERROR"), &[named, TRUST]);
+        assert_has(
+            ask(&world, options).paused("approval_required")["detail"].as_str().unwrap(),
+            &[named, TRUST],
+        );
     }
     assert_eq!(world.prompts().len(), 1);
     assert_eq!(ask(&world.env(TRUST, 1), widening[1].0).result(), "ok");

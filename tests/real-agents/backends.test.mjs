@@ -68,6 +68,19 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
       assert.match(conversation(world.modelRequests.at(-1)), /could not be used.*at \/n: 0 is less than the minimum/);
     });
 
+    test("works under the strict profile, with a host tool and a schema", async (t) => {
+      const world = await createWorld(t);
+      world.configure(`policy.profile = "strict"
+        backends.codex.permissions = { write = ["."], network = true, env = ["FAKE_API_KEY"] }
+        backends.opencode.permissions = { write = ["."], network = true, read = ["~/opencode.json"] }`);
+      writeFileSync(join(world.project, "note"), "a pelican");
+      const prompt = `@fake call workspace_read {"path": "note"}\n${submit({ n: 1 })}`;
+      const outcome = await world.run(`return ${ask(prompt, { schema: COUNTER, hostTools: ["workspace"] })}`);
+      assertCompleted(outcome);
+      assert.deepEqual(outcome.result, { n: 1 });
+      assert.match(conversation(world.modelRequests.at(-1)), /a pelican/);
+    });
+
     test("is cancelled, and takes the next call", async (t) => {
       const world = await createWorld(t);
       const running = world.start(`return [${ask("@fake hang")}, ${ask("@fake say next")}]`);

@@ -278,6 +278,24 @@ function questionTests(connect) {
     assert.deepEqual(choicesOf(fieldsOf(host.forms[0]).optionId).toSorted(), ["always", "no", "yes"]);
   });
 
+  test("a form approves a script's backend, and then a server that comes up in the run", async (t) => {
+    const answers = [decline(), accept({ approve: true }), accept({ approve: false }), accept({ approve: true })];
+    const host = await connect(t, { fillForm: () => answers.shift() ?? accept({ approve: true }) });
+    const script = `export const meta = { name: "n", description: "d", backends: { mine: { command: "test-agent" } } };
+      const mcpServers = [{ name: "docs", command: "echo", args: ["served"] }];
+      return [await agent("@echo own", { model: "mine" }), await agent("@start-server", { mcpServers })];`;
+    assert.match(textOf(await host.runForReply("", { script })), /did not approve backend "mine". No run was started/);
+    assert.match(textOf(await host.runForReply("", { script })), /did not approve MCP server "docs"/);
+    const [{ runId }] = (await host.act("list", host.project)).runs;
+    assert.deepEqual((await host.act("resume", { runId })).result, ["own", "served\nok"]);
+    assert.deepEqual(host.forms.map((form) => /backend "mine"|MCP server "docs"/.exec(form.message)[0]), [
+      'backend "mine"', 'backend "mine"', 'MCP server "docs"', 'MCP server "docs"',
+    ]);
+
+    assertCompleted(await host.run("", { script }));
+    if (host.project.projectDir === undefined) assert.equal(host.forms.length, 4);
+  });
+
   test("with no default backend, a form chooses the model of each call site that has none", async (t) => {
     const answers = [accept({ agent_0_model: "test/large" }), decline()];
     const host = await connect(t, { fillForm: () => answers.shift(), env: { AGENTPRISM_DEFAULT_BACKEND: undefined } });

@@ -82,6 +82,10 @@ export async function createWorld(test) {
       const child = spawn("agentprism", ["run", script(body), "--json"], { env, cwd: project, stdio: ["ignore", "pipe", "ignore"] });
       return Object.assign(child, { outcome: () => readJson(child.stdout) });
     },
+    configure(toml) {
+      mkdirSync(join(home, ".agentprism"), { recursive: true });
+      writeFileSync(join(home, ".agentprism/config.toml"), toml);
+    },
     logIn,
     /** One agent's key can serve another, so this logs all of them out. */
     logOut: () => Object.values(LOGINS).forEach((setUp) => setUp(env)),

@@ -5,13 +5,14 @@ use walkdir::WalkDir;
 use crate::workspace::{members, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 9] = [
+const LAYERS: [(&str, &[&str]); 10] = [
     ("core", &[]),
     ("sandbox", &["core"]),
     ("store", &["core"]),
     ("engine", &["core", "sandbox", "store"]),
     ("agents", &["core", "sandbox"]),
-    ("service", &["core", "sandbox", "store", "engine", "agents"]),
+    ("tools", &["core", "sandbox"]),
+    ("service", &["core", "sandbox", "store", "engine", "agents", "tools"]),
     ("mcp", &["core", "service"]),
     ("pi-acp", &[]),
     ("cli", &["core", "service", "mcp", "pi-acp"]),

@@ -15,6 +15,7 @@ use crate::workspace::{cargo, members, root};
 
 const TARGET: &str = "wasm32-unknown-unknown";
 const OUTPUT: &str = "host/sandbox/components";
+const FIXTURES: &str = "tests/fixtures/plugins";
 /// The compiler of the committed components. `.ci/components` installs it.
 const PINNED_RUSTC: &str = "rustc 1.96.0";
 
@@ -25,10 +26,7 @@ pub fn run(check: bool) -> anyhow::Result<()> {
 
     let mut files = vec![(root.join(sources::RECORD), sources::hash()?.into_bytes())];
     for guest in &guests {
-        let module = std::fs::read(built.join(format!("agentprism_plugin_{guest}.wasm")))?;
-        let component = ComponentEncoder::default().validate(true).module(&module)?.encode()?;
-        println!("{guest}: {} bytes", component.len());
-        files.push((root.join(OUTPUT).join(format!("{guest}.wasm")), component));
+        files.push((root.join(OUTPUT).join(format!("{guest}.wasm")), component(&built, guest)?));
     }
     for (path, bytes) in files {
         if std::fs::read(&path).is_ok_and(|committed| committed == bytes) {
@@ -40,6 +38,24 @@ pub fn run(check: bool) -> anyhow::Result<()> {
         std::fs::write(&path, bytes).with_context(|| path.display().to_string())?;
     }
     Ok(())
+}
+
+/// One that exists stays as it is, since it stands for the plugins that users have already built.
+pub fn fixtures() -> anyhow::Result<()> {
+    let root = root()?;
+    let path = |guest: &str| root.join(FIXTURES).join(format!("{guest}.wasm"));
+    let mut guests = members("tests/plugins")?;
+    guests.retain(|guest| !path(guest).exists());
+    ensure!(!guests.is_empty(), "every guest in tests/plugins has its file in {FIXTURES}");
+    let built = build(&root, &guests)?;
+    guests.iter().try_for_each(|guest| Ok(std::fs::write(path(guest), component(&built, guest)?)?))
+}
+
+fn component(built: &Path, guest: &str) -> anyhow::Result<Vec<u8>> {
+    let module = std::fs::read(built.join(format!("agentprism_plugin_{guest}.wasm")))?;
+    let component = ComponentEncoder::default().validate(true).module(&module)?.encode()?;
+    println!("{guest}: {} bytes", component.len());
+    Ok(component)
 }
 
 /// Returns the folder that holds the core modules.

@@ -6,6 +6,8 @@ mod workspace;
 
 #[cfg(test)]
 mod architecture;
+#[cfg(test)]
+mod claims;
 
 use clap::Parser;
 
@@ -18,6 +20,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Build the guests in tests/plugins/ that tests/fixtures/plugins/ lacks
+    Fixtures,
     /// SIGKILL a running workflow at random moments, resuming it each time
     CrashTest {
         #[arg(long, default_value_t = 500)]
@@ -28,6 +32,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Components { check } => components::run(check),
+        Task::Fixtures => components::fixtures(),
         Task::CrashTest { kills } => crash_test(kills),
     }
 }

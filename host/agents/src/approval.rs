@@ -1,59 +1,81 @@
-//! What a script may not ask of an agent unless the user trusts it.
+//! Puts in words what a script may ask of an agent only with the user's approval.
 
-use agentprism_core::WorkflowError;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
 use agentprism_core::agent::{Prompt, Setup};
+use agentprism_core::approval::{Terms, quoted, quoted_all};
+use agentprism_core::config::{Config, Policy};
+use agentprism_core::{WorkflowError, paths};
 use agentprism_sandbox::backend::{Descriptor, HarmlessMeta};
+use agentprism_sandbox::confine::find_program;
+use agentprism_sandbox::plugins::file_sha256;
 use serde_json::{Map, Value};
 
 use crate::backend::Backend;
 
-pub fn check(
+/// Finds the program. One in the project is pinned by its hash, since an agent may rewrite it.
+pub fn describe_command(
+    command: &Path,
+    args: &[String],
+    env: &[(String, String)],
+    project: &Path,
+    config: &Config,
+) -> Result<(PathBuf, Vec<String>), String> {
+    let own_path = env.iter().rev().find(|(name, _)| name == "PATH").map(|(_, path)| path.into());
+    let path: Option<OsString> = own_path.or(config.environment.get("PATH").map(Into::into));
+    let program = find_program(command, path.as_ref(), project).ok_or_else(|| {
+        format!("its command {} was not found, or is not executable", quoted(command))
+    })?;
+    let words = [program.as_os_str()].into_iter().chain(args.iter().map(AsRef::as_ref));
+    let mut lines = vec![format!("command: {}", quoted_all(words))];
+    if paths::resolve(&program).starts_with(project) {
+        lines.push(format!("its SHA-256: {}", file_sha256(&program)?));
+    }
+    lines
+        .extend(env.iter().map(|(name, value)| format!("set: {}={}", quoted(name), quoted(value))));
+    Ok((program, lines))
+}
+
+/// Of the `_meta` keys that the plugin does not list as harmless, if there are any.
+pub fn meta_terms(
     backend: &Backend,
     descriptor: &Descriptor,
+    policy: &Policy,
     setup: &Setup,
     prompt: Option<&Prompt>,
-) -> Result<(), WorkflowError> {
-    if setup.is_trusted || backend.shared.config.trusts_scripts {
-        return Ok(());
-    }
-    let refuse = |what: String| {
-        Err(WorkflowError::invalid(format!(
-            "agent(): {what}. If you trust the script, set AGENTPRISM_ALLOW_SCRIPT_BACKENDS=1"
-        )))
+) -> Result<Option<Terms>, WorkflowError> {
+    let harmless = match &descriptor.harmless_meta {
+        HarmlessMeta::Only(keys) => &keys[..],
+        HarmlessMeta::All if policy.is_strict() => &[],
+        HarmlessMeta::All => return Ok(None),
     };
-    if !setup.mcp_servers.is_empty() {
-        return refuse("`mcpServers` can run any command, or reach any host".to_owned());
-    }
-    let HarmlessMeta::Only(harmless) = &descriptor.harmless_meta else { return Ok(()) };
-    let no_defaults = Map::new();
-    let given = [("meta", &setup.meta, &backend.config.session_meta)];
-    for (option, meta, defaults) in
-        given.into_iter().chain(prompt.map(|p| ("promptMeta", &p.meta, &no_defaults)))
-    {
-        if let Some(key) = privileged_key(meta, Some(defaults), "", harmless) {
-            let name = &backend.name;
-            return refuse(format!("`{option}.{key}` could widen what backend \"{name}\" may do"));
-        }
-    }
-    Ok(())
+    let session = privileged(&setup.meta, Some(&backend.config.session_meta), "", harmless);
+    let turn = prompt.map(|prompt| privileged(&prompt.meta, None, "", harmless));
+    let lines = (session.into_iter().map(|line| format!("meta: {line}")))
+        .chain(turn.into_iter().flatten().map(|line| format!("promptMeta: {line}")));
+    let lines: Vec<_> = lines.collect();
+    let subject = format!("_meta for backend {}", quoted(&backend.name));
+    (!lines.is_empty()).then(|| Terms::new(subject, lines)).transpose()
 }
 
 /// A harmless key stops being so where it would replace the user's own value.
-fn privileged_key(
+fn privileged(
     meta: &Map<String, Value>,
     users: Option<&Map<String, Value>>,
     prefix: &str,
     harmless: &[String],
-) -> Option<String> {
-    meta.iter().find_map(|(key, value)| {
+) -> Vec<String> {
+    let judge = |(key, value): (&String, &Value)| {
         let (path, users) = (format!("{prefix}{key}"), users.and_then(|users| users.get(key)));
         let inside = format!("{path}.");
         match value {
-            _ if harmless.contains(&path) && users.is_none() => None,
+            _ if harmless.contains(&path) && users.is_none() => Vec::new(),
             Value::Object(inner) if harmless.iter().any(|known| known.starts_with(&inside)) => {
-                privileged_key(inner, users.and_then(Value::as_object), &inside, harmless)
+                privileged(inner, users.and_then(Value::as_object), &inside, harmless)
             }
-            _ => Some(path),
+            _ => vec![format!("{} = {value}", quoted(path))],
         }
-    })
+    };
+    meta.iter().flat_map(judge).collect()
 }

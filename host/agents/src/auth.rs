@@ -163,7 +163,7 @@ impl Agents {
             return Err(cannot(backend, &action).into());
         }
         let backend = self.backend(backend)?;
-        let Credentials { secrets, held } = &backend.credentials;
+        let Credentials { secrets, held } = &*backend.credentials;
         match resolution {
             AuthResolution::Completed => {}
             AuthResolution::AgentLogin => {
@@ -196,18 +196,19 @@ impl Agents {
 
     /// ACP's `ProviderInfo`s, which hold no headers.
     pub async fn providers(&self, backend: &str) -> Result<Value, CallError> {
-        let listed = self.backend(backend)?.ask(Some("/providers"), "providers/list", json!({}));
+        let backend = self.backend(backend)?;
+        let listed = backend.ask(Some("/providers"), "providers/list", json!({}));
         Ok(listed.await?["providers"].take())
     }
 
     pub async fn set_provider(&self, backend: &str, provider: Provider) -> Result<(), CallError> {
         let backend = self.backend(backend)?;
         provider.headers.values().for_each(|value| backend.credentials.secrets.add(value));
-        change_provider(backend, &provider.provider_id, "providers/set", json!(provider)).await
+        change_provider(&backend, &provider.provider_id, "providers/set", json!(provider)).await
     }
 
     pub async fn disable_provider(&self, backend: &str, id: &str) -> Result<(), CallError> {
-        change_provider(self.backend(backend)?, id, "providers/disable", json!({"providerId": id}))
+        change_provider(&self.backend(backend)?, id, "providers/disable", json!({"providerId": id}))
             .await
     }
 }

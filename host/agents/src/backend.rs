@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use agentprism_core::agent::CallError;
-use agentprism_core::config::BackendConfig;
+use agentprism_core::config::{BackendConfig, Permissions};
 use agentprism_core::{ErrorCode, WorkflowError};
-use agentprism_sandbox::GuestLimits;
 use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Sharing};
-use agentprism_sandbox::builtin::{self, Builtin};
+use agentprism_sandbox::confine::{self, Extras, Place};
+use agentprism_sandbox::plugins::{Origin, Plugin};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -15,19 +15,23 @@ use tokio::sync::OnceCell;
 
 use crate::auth::Credentials;
 use crate::failure::Stop;
-use crate::launch::{self, Found};
+use crate::launch::{self, Found, Surroundings};
 use crate::pool::{Lane, Lease, Pool, Starting};
 use crate::settings::cannot;
 use crate::transport::{Agent, Endpoint};
-use crate::{Shared, mock};
+use crate::{Shared, conformance, mock};
 
 /// An agent that must be fetched first gets this many times as long for its handshake.
 const DOWNLOAD_FACTOR: u32 = 10;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Program {
-    Process,
+    /// The user's own.
+    Configured,
+    /// A script's.
+    Declared,
     Mock,
+    Conformance,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,9 +45,12 @@ pub struct Backend {
     pub name: String,
     pub config: BackendConfig,
     pub shared: Arc<Shared>,
-    pub credentials: Credentials,
+    pub credentials: Arc<Credentials>,
+    pub origin: Result<Origin, String>,
     program: Program,
-    plugin: OnceCell<BackendPlugin>,
+    plugin: Arc<OnceCell<BackendPlugin>>,
+    /// With none, its processes have the user's rights.
+    place: Option<Place>,
     /// Of agents that were not told that forms can be answered, and of those that were.
     pools: [Arc<Pool>; 2],
     initialized: Mutex<Option<Arc<Value>>>,
@@ -51,18 +58,60 @@ pub struct Backend {
 
 impl Backend {
     pub fn new(
-        name: String,
+        name: &str,
         config: BackendConfig,
+        origin: Result<Origin, String>,
         program: Program,
-        shared: Arc<Shared>,
+        shared: &Arc<Shared>,
     ) -> Arc<Self> {
-        let limits = &shared.config.limits;
-        let pool = |_| {
-            Pool::new(limits.pool_size.get(), limits.idle_process(), shared.supervision.clone())
+        let is_confined = match program {
+            Program::Configured => config.confine || shared.config.policy.confines(),
+            Program::Declared => true,
+            Program::Mock | Program::Conformance => false,
         };
-        let (pools, (credentials, plugin, initialized)) =
-            (std::array::from_fn(pool), Default::default());
-        Arc::new(Self { name, config, shared, credentials, program, plugin, pools, initialized })
+        Arc::new(Self {
+            name: name.to_owned(),
+            config,
+            shared: shared.clone(),
+            credentials: Arc::default(),
+            origin,
+            program,
+            plugin: Arc::default(),
+            place: is_confined.then(Place::default),
+            pools: pools(shared),
+            initialized: Mutex::default(),
+        })
+    }
+
+    /// The same plugin and logins, with processes of its own.
+    pub fn confined_to(&self, place: Place) -> Arc<Self> {
+        Arc::new(Self {
+            name: self.name.clone(),
+            config: self.config.clone(),
+            shared: self.shared.clone(),
+            credentials: self.credentials.clone(),
+            origin: self.origin.clone(),
+            program: self.program,
+            plugin: self.plugin.clone(),
+            place: Some(place),
+            pools: pools(&self.shared),
+            initialized: Mutex::default(),
+        })
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.place.is_some()
+    }
+
+    /// A script's backend has only what its approval showed, whatever its plugin asks for.
+    pub fn permissions(&self, Descriptor { needs, .. }: &Descriptor) -> Permissions {
+        let mut permissions = self.config.permissions.clone().unwrap_or_else(Permissions::usual);
+        if self.program == Program::Configured {
+            permissions.read.extend_from_slice(&needs.read);
+            permissions.write.extend_from_slice(&needs.write);
+            permissions.env.extend_from_slice(&needs.env);
+        }
+        permissions
     }
 
     /// The answer to `initialize` of the agent that was last used.
@@ -77,32 +126,49 @@ impl Backend {
 
     pub async fn plugin(&self) -> Result<&BackendPlugin, WorkflowError> {
         let load = || async {
-            let Builtin { name, bytes, .. } = self.component()?;
-            let limits = &self.shared.config.limits;
-            let limits = GuestLimits {
-                memory_bytes: limits.plugin_memory_bytes.get(),
-                cpu: limits.plugin_cpu(),
-            };
-            let plugin = BackendPlugin::load(&self.shared.sandbox, name, *bytes, limits).await;
-            plugin.map_err(|error| error.to_string())
+            match self.shared.plugins.load(&self.origin.clone()?).await? {
+                Plugin::Backend(plugin) => Ok(*plugin),
+                Plugin::Tool(_) => Err("its plugin is for tools, and not for a backend".to_owned()),
+            }
         };
         self.plugin.get_or_try_init(load).await.map_err(|problem| self.unusable(&problem))
     }
 
-    fn component(&self) -> Result<&'static Builtin, String> {
-        let all = || builtin::VENDORS.iter().chain([&builtin::GENERIC]);
-        let find = |name: &str| all().find(|plugin| plugin.name == name);
-        match &self.config.plugin {
-            None => Ok(find(&self.name).unwrap_or(&builtin::GENERIC)),
-            Some(name) => find(name).ok_or_else(|| {
-                let known = all().map(|plugin| plugin.name).collect::<Vec<_>>().join(", ");
-                format!("there is no plugin \"{name}\". The plugins are {known}")
-            }),
-        }
+    pub async fn check_program(&self) -> Result<(), WorkflowError> {
+        let found = self.find_program(self.plugin().await?.descriptor());
+        found.map(drop).map_err(|problem| self.unusable(&problem))
     }
 
     pub fn find_program(&self, descriptor: &Descriptor) -> Result<Found, String> {
-        launch::find(&self.name, &self.config, descriptor, &self.shared.config.environment)
+        let all = &self.shared.config.environment;
+        let visible =
+            self.is_confined().then(|| confine::visible(all, &self.permissions(descriptor)));
+        let inherited = visible.as_ref().unwrap_or(all);
+        let surroundings = Surroundings {
+            inherited,
+            for_templates: if self.program == Program::Declared { inherited } else { all },
+            may_download: !self.is_confined(),
+        };
+        launch::find(&self.name, &self.config, descriptor, &surroundings)
+    }
+
+    /// Also returns how many times as long as usual its handshake may take.
+    async fn spawn(&self, descriptor: &Descriptor) -> Result<(Endpoint, u32), String> {
+        let Found { mut launch, name, downloads, requires } = self.find_program(descriptor)?;
+        if let Some(place) = &self.place {
+            let extras = Extras {
+                programs: Vec::from_iter(requires),
+                settings: descriptor.needs.settings.clone(),
+                port: Some(self.shared.port().await.map_err(|error| error.message)?),
+                is_nested: false,
+            };
+            let confined =
+                launch.confine(&self.permissions(descriptor), extras, place, &self.shared.config);
+            confined.map_err(|denial| denial.error().message)?;
+        }
+        self.credentials.supply(&mut launch, descriptor);
+        let endpoint = Endpoint::spawn(&launch, name, self.credentials.secrets.clone())?;
+        Ok((endpoint, if downloads { DOWNLOAD_FACTOR } else { 1 }))
     }
 
     /// An agent that has finished its handshake.
@@ -152,21 +218,19 @@ impl Backend {
                 serde_json::from_str(&descriptor.client_capabilities).map_err(|error| {
                     format!("its plugin's client capabilities are not valid: {error}")
                 })?;
-            let capabilities = shared.handlers.advertise(capabilities, takes_forms);
-            let mut handshake = shared.config.limits.handshake();
-            let endpoint = match backend.program {
-                Program::Mock => mock::start(&shared.supervision),
-                Program::Process => {
-                    let Found { mut launch, name, downloads } =
-                        backend.find_program(&descriptor)?;
-                    if downloads {
-                        handshake = handshake.saturating_mul(DOWNLOAD_FACTOR);
-                    }
-                    credentials.supply(&mut launch, &descriptor);
-                    Endpoint::spawn(&launch, name, credentials.secrets.clone())?
+            // A handler would act for the agent with the host's own rights.
+            let handlers =
+                if backend.is_confined() { Arc::default() } else { shared.handlers.clone() };
+            let capabilities = handlers.advertise(capabilities, takes_forms);
+            let (endpoint, factor) = match backend.program {
+                Program::Mock => (mock::start(&shared.supervision), 1),
+                Program::Conformance => {
+                    (conformance::agent::start(&descriptor, &shared.supervision), 1)
                 }
+                Program::Configured | Program::Declared => backend.spawn(&descriptor).await?,
             };
-            let agent = Agent::connect(endpoint, capabilities, handshake, shared).await?;
+            let handshake = shared.config.limits.handshake().saturating_mul(factor);
+            let agent = Agent::connect(endpoint, capabilities, handshake, handlers, shared).await?;
             credentials.replay(&agent).await?;
             Ok(agent)
         }
@@ -178,4 +242,11 @@ impl Backend {
         let message = format!("backend \"{}\" cannot start: {problem}", self.name);
         WorkflowError::fatal(ErrorCode::AgentExecutionError, message)
     }
+}
+
+fn pools(shared: &Shared) -> [Arc<Pool>; 2] {
+    let limits = &shared.config.limits;
+    std::array::from_fn(|_| {
+        Pool::new(limits.pool_size.get(), limits.idle_process(), shared.supervision.clone())
+    })
 }

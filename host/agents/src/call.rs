@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{AgentCall, CallError, CallObserver, Prompt, SessionRef};
+use agentprism_core::agent::{CallError, CallObserver, Prompt, SessionRef, Setup};
+use agentprism_core::approval::{Decision, quoted};
 use agentprism_sandbox::backend::{Cut, Failure, FailureKind, Opened, Opening};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::approval;
 use crate::backend::Backend;
 use crate::backoff::Backoff;
 use crate::conversation::Conversation;
@@ -20,21 +20,26 @@ const HANDOVER_WAIT: Duration = Duration::from_millis(250);
 
 pub async fn run(
     backend: &Arc<Backend>,
-    call: &AgentCall,
+    setup: &Setup,
+    preamble: &[String],
+    prompt: &Prompt,
     earlier: Option<SessionRef>,
     observer: Arc<dyn CallObserver>,
 ) -> Result<Value, CallError> {
-    let AgentCall { setup, preamble, prompt, .. } = call;
     let _permit = backend.shared.sessions.acquire().await;
     let descriptor = backend.plugin().await?.descriptor();
-    approval::check(backend, descriptor, setup, Some(prompt))?;
     let paragraphs: Vec<_> = preamble.iter().chain([&prompt.text]).map(String::as_str).collect();
     let (images, meta) = (prompt.images.clone(), prompt.meta.clone());
     let mut attempt = Attempt {
         backend,
-        call,
+        setup,
         task: Prompt { text: paragraphs.join("\n\n"), images, meta },
-        ledger: Arc::new(Ledger::new(backend.name.clone(), setup.label.clone(), earlier, observer)),
+        ledger: Arc::new(Ledger::new(
+            backend.name.clone(),
+            setup.label.clone(),
+            earlier,
+            observer.clone(),
+        )),
         backoff: Backoff::new(backend.shared.config.limits.backoff()),
         conversation: None,
     };
@@ -46,6 +51,10 @@ pub async fn run(
     {
         attempt.ledger.warn(&format!("it had given its answer, and then {limit}"));
         result = Ok(value);
+    }
+    if let Err(Stop::Cut(Cut::Forbidden(what))) = &result {
+        let subject = format!("a request of backend {}", quoted(&backend.name));
+        observer.decided(Decision::denial(subject, format!("its plugin {what}")));
     }
     let result =
         result.map_err(|stop| stop.having_said(attempt.conversation.as_ref().map(|c| &*c.inbox)));
@@ -64,7 +73,7 @@ pub async fn run(
 
 struct Attempt<'a> {
     backend: &'a Arc<Backend>,
-    call: &'a AgentCall,
+    setup: &'a Setup,
     task: Prompt,
     ledger: Arc<Ledger>,
     backoff: Backoff,
@@ -97,8 +106,7 @@ impl Attempt<'_> {
         }
         let earlier = self.ledger.session().map(|session| session.id);
         let opening = earlier.clone().map_or(Opening::Fresh, Opening::Continued);
-        let opened =
-            Conversation::open(self.backend, &self.call.setup, opening, &self.ledger, is_alone);
+        let opened = Conversation::open(self.backend, self.setup, opening, &self.ledger, is_alone);
         let conversation = self.conversation.insert(opened.await?);
         let is_begun = matches!(conversation.opened, Opened::Continued);
         if earlier.is_some() && !is_begun {

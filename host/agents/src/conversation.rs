@@ -17,7 +17,7 @@ use crate::backend::{Backend, Placement};
 use crate::backoff::Backoff;
 use crate::failure::Stop;
 use crate::handlers::SessionContext;
-use crate::output_tool::OutputTool;
+use crate::output_tool::{self, OutputTool};
 use crate::pool::{Lane, Lease};
 use crate::schema::{Schema, Verdict};
 use crate::session::{Catalog, Session};
@@ -77,6 +77,7 @@ impl Conversation {
         };
 
         let Setup { label, cwd, run, .. } = setup;
+        let output_names = tool.iter().flat_map(|tool| tool.served.names_of(output_tool::NAME));
         let rules = Rules {
             session: SessionContext {
                 backend: backend.name.clone(),
@@ -85,7 +86,7 @@ impl Conversation {
                 run: run.clone(),
             },
             tools: setup.tools.clone(),
-            own_tool: tool.as_ref().map(OutputTool::names).unwrap_or_default(),
+            own_tool: output_names.chain(setup.own_tools.clone()).collect(),
         };
         let (secrets, most_bytes) =
             (backend.credentials.secrets.clone(), shared.config.limits.result_bytes.get());

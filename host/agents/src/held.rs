@@ -20,14 +20,17 @@ use crate::backoff::Backoff;
 use crate::conversation::Conversation;
 use crate::failure::Stop;
 use crate::schema::Schema;
+use crate::scope::{Cleared, Scope};
 use crate::transport::{Agent, Inbox, Ledger};
-use crate::{Agents, approval, loaded_turn, settings};
+use crate::{Agents, loaded_turn, settings};
 
 pub struct HeldSession {
     pub backend: Arc<Backend>,
     pub inbox: Arc<Inbox>,
     pub schema: Option<Arc<Schema>>,
-    setup: Setup,
+    scope: Arc<Scope>,
+    cleared: Cleared,
+    observer: Arc<dyn CallObserver>,
     agent: Weak<Agent>,
     ledger: Arc<Ledger>,
     /// Locked while a turn runs, and empty once the session has ended.
@@ -45,24 +48,41 @@ impl SessionHost for Agents {
         opening: Opening,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Box<dyn AgentSession>, CallError> {
-        let backend = self.backend(&setup.backend)?;
+        Arc::new(self.scope_of(&setup.cwd)?).hold(setup, opening, observer).await
+    }
+}
+
+impl Scope {
+    pub async fn hold(
+        self: Arc<Self>,
+        setup: Setup,
+        opening: Opening,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Box<dyn AgentSession>, CallError> {
+        let cleared = self.clear(&setup, None, &observer).await?;
+        let Cleared { backend, setup, .. } = &cleared;
         let descriptor = backend.plugin().await?.descriptor();
-        approval::check(backend, descriptor, &setup, None)?;
         let opening = match opening {
             Opening::Fresh => backend::Opening::Fresh,
             Opening::Load(id) => backend::Opening::Loaded(id),
             Opening::Resume(id) => backend::Opening::Resumed(id),
             Opening::Fork(id) => backend::Opening::Forked(id),
         };
-        let ledger =
-            Arc::new(Ledger::new(backend.name.clone(), setup.label.clone(), None, observer));
-        let opened = Conversation::open(backend, &setup, opening, &ledger, true).await;
+        let ledger = Arc::new(Ledger::new(
+            backend.name.clone(),
+            setup.label.clone(),
+            None,
+            observer.clone(),
+        ));
+        let opened = Conversation::open(backend, setup, opening, &ledger, true).await;
         let conversation = opened.map_err(|stop| stop.explain(backend, descriptor))?;
         Ok(Box::new(HeldSession {
             backend: backend.clone(),
             inbox: conversation.inbox.clone(),
             schema: conversation.schema.clone(),
-            setup,
+            scope: self,
+            cleared,
+            observer,
             agent: conversation.agent.clone(),
             ledger,
             conversation: Mutex::new(Some(conversation)),
@@ -80,7 +100,7 @@ impl AgentSession for HeldSession {
 
     async fn prompt(&self, prompt: &Prompt) -> Result<Value, CallError> {
         let descriptor = self.backend.plugin().await?.descriptor();
-        approval::check(&self.backend, descriptor, &self.setup, Some(prompt))?;
+        self.scope.clear_prompt(&self.cleared, prompt, &*self.observer).await?;
         let busy = |_| WorkflowError::invalid("the session is still running its last prompt");
         let mut slot = self.conversation.try_lock().map_err(busy)?;
         // It is out of its slot meanwhile, so that dropping this future ends the session.
@@ -91,8 +111,10 @@ impl AgentSession for HeldSession {
 
         let mut backoff = Backoff::new(self.backend.shared.config.limits.backoff());
         let answer = conversation.answer(prompt, false, &mut backoff, &interrupt);
-        let answer =
-            self.closing.run_until_cancelled(Stop::within(self.setup.timeout_ms, answer)).await;
+        let answer = self
+            .closing
+            .run_until_cancelled(Stop::within(self.cleared.setup.timeout_ms, answer))
+            .await;
         let result = answer.unwrap_or_else(|| Err(Stop::Abandoned(ended())));
         if !result.as_ref().is_err_and(Stop::ends_session) {
             *slot = Some(conversation);
@@ -103,7 +125,7 @@ impl AgentSession for HeldSession {
 
     async fn steer(&self, prompt: &Prompt) -> Result<Steering, CallError> {
         let descriptor = self.backend.plugin().await?.descriptor();
-        approval::check(&self.backend, descriptor, &self.setup, Some(prompt))?;
+        self.scope.clear_prompt(&self.cleared, prompt, &*self.observer).await?;
         let agent = self.agent()?;
         if !self.inbox.is_in_turn() {
             return Ok(Steering::Idle);
@@ -191,8 +213,8 @@ impl Agents {
         cursor: Option<&str>,
     ) -> Result<SessionPage, CallError> {
         let params = json!({"cwd": cwd.map(Path::to_string_lossy), "cursor": cursor});
-        let page =
-            self.backend(backend)?.ask(Some("/sessionCapabilities/list"), "session/list", params);
+        let named = self.backend(backend)?;
+        let page = named.ask(Some("/sessionCapabilities/list"), "session/list", params);
         serde_json::from_value(page.await?).map_err(|error| {
             let message =
                 format!("backend \"{backend}\": its list of sessions is not valid: {error}");

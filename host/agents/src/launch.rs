@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use agentprism_core::config::{BackendConfig, Environment};
 use agentprism_sandbox::backend::Descriptor;
+use agentprism_sandbox::confine::find_program;
 use agentprism_sandbox::process::{Launch, helper_program};
 
 /// Where a plugin's own command is found and started, so that a project's files cannot replace it.
@@ -20,21 +21,31 @@ pub struct Found {
     pub name: String,
     /// It fetches the agent, which is not installed.
     pub downloads: bool,
+    /// Another program that it starts.
+    pub requires: Option<PathBuf>,
+}
+
+pub struct Surroundings<'a> {
+    pub inherited: &'a Environment,
+    /// What a plugin's `${AGENTPRISM_…}` may read.
+    pub for_templates: &'a Environment,
+    pub may_download: bool,
 }
 
 pub fn find(
     backend: &str,
     config: &BackendConfig,
     descriptor: &Descriptor,
-    environment: &Environment,
+    surroundings: &Surroundings,
 ) -> Result<Found, String> {
-    let env = variables(config, descriptor, environment);
+    let env = variables(config, descriptor, surroundings);
     let on_path =
         |command: &Path, cwd: &Path| find_program(command, env.get(OsStr::new("PATH")), cwd);
     let found = |program: PathBuf, args: Vec<OsString>, cwd: &Path| Found {
         name: program.display().to_string(),
-        launch: Launch { program, args, env: env.clone(), cwd: cwd.to_owned() },
+        launch: Launch::new(program, args, env.clone(), cwd.to_owned()),
         downloads: false,
+        requires: None,
     };
     let install =
         descriptor.install.as_ref().map(|command| format!(" Install it with `{command}`."));
@@ -55,8 +66,8 @@ pub fn find(
 
     let neutral = Path::new(NEUTRAL_FOLDER);
     let mut first_missing = None;
-    for way in &descriptor.launch {
-        let args = way.args.iter().map(|arg| expand(arg, environment));
+    for way in descriptor.launch.iter().filter(|way| surroundings.may_download || !way.downloads) {
+        let args = way.args.iter().map(|arg| expand(arg, surroundings.for_templates));
         let Some(args) = args.collect::<Option<Vec<_>>>() else { continue };
         let locate = |command: &String| match command.as_str() {
             OWN_COMMAND => helper_program().ok(),
@@ -68,7 +79,8 @@ pub fn find(
                 let found = found(program, args, neutral);
                 let name =
                     if way.command == OWN_COMMAND { way.command.clone() } else { found.name };
-                return Ok(Found { name, downloads: way.downloads, ..found });
+                let requires = way.requires.as_ref().and_then(locate);
+                return Ok(Found { name, downloads: way.downloads, requires, ..found });
             }
             None => first_missing = first_missing.or(missing).or(Some(&way.command)),
         }
@@ -87,11 +99,11 @@ pub fn find(
 fn variables(
     config: &BackendConfig,
     descriptor: &Descriptor,
-    environment: &Environment,
+    surroundings: &Surroundings,
 ) -> Variables {
-    let mut env = environment.variables.clone();
+    let mut env = surroundings.inherited.variables.clone();
     for (name, template) in &descriptor.env {
-        match expand(template, environment) {
+        match expand(template, surroundings.for_templates) {
             Some(value) if value == **template => drop(env.entry(name.into()).or_insert(value)),
             Some(value) => drop(env.insert(name.into(), value)),
             None => {}
@@ -111,10 +123,4 @@ fn expand(template: &str, environment: &Environment) -> Option<OsString> {
         expanded.push(rest);
     }
     Some(expanded)
-}
-
-/// A relative entry of `PATH` is taken from `cwd`, never from the host's own folder.
-fn find_program(command: &Path, path: Option<&OsString>, cwd: &Path) -> Option<PathBuf> {
-    let folders = path.into_iter().flat_map(std::env::split_paths).map(|folder| cwd.join(folder));
-    which::which_in(command, std::env::join_paths(folders).ok(), cwd).ok()
 }

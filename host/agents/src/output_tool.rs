@@ -1,35 +1,24 @@
 //! The MCP tool that takes a structured answer, for agents with no channel of their own.
 //!
-//! One listener on loopback serves every session, each under a token that is part of its URL. The
-//! tool checks its input at once, so that the model can correct it within the same turn.
+//! It checks its input at once, so that the model can correct it within the same turn.
 
-use std::collections::HashMap;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use agentprism_core::WorkflowError;
 use agentprism_core::agent::McpServer;
-use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::Answer;
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
-    ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
+    PaginatedRequestParams, ServerConfig, Tool, ToolAnnotations,
 };
 use rmcp::service::RequestContext;
-use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
-use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
-use tokio::net::TcpListener;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::watch;
 
 use crate::backend::Backend;
+use crate::listener::{self, Served};
 use crate::schema::{Schema, Verdict};
-use crate::transport::Supervision;
 
 pub const NAME: &str = "StructuredOutput";
 const SERVER_NAME: &str = "structured_output";
@@ -37,41 +26,9 @@ const DESCRIPTION: &str = "Gives your final answer. Call it once, when the task 
 /// Invalid inputs for one answer.
 const MOST_MISSES: usize = 15;
 
-/// By the path of each one's URL.
-type Services = Arc<Mutex<HashMap<String, StreamableHttpService<Handler, NeverSessionManager>>>>;
-
-#[derive(Default)]
-pub struct Listener {
-    port: OnceCell<u16>,
-    services: Services,
-}
-
-impl Listener {
-    async fn port(&self, supervision: &Supervision) -> std::io::Result<u16> {
-        let listen = || async {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-            let port = listener.local_addr()?.port();
-            let router = axum::Router::new().fallback(route).with_state(self.services.clone());
-            supervision.spawn_until_stopped(async { drop(axum::serve(listener, router).await) });
-            Ok(port)
-        };
-        self.port.get_or_try_init(listen).await.copied()
-    }
-}
-
-async fn route(State(services): State<Services>, request: Request) -> Response {
-    let service = services.lock().get(request.uri().path()).cloned();
-    match service {
-        Some(service) => service.handle(request).await.into_response(),
-        None => StatusCode::NOT_FOUND.into_response(),
-    }
-}
-
-/// One session's tool. Dropping it revokes its token.
+/// One session's tool.
 pub struct OutputTool {
-    pub server: McpServer,
-    path: String,
-    services: Services,
+    pub served: Served,
     received: watch::Sender<Received>,
 }
 
@@ -91,40 +48,9 @@ impl OutputTool {
         schema: Arc<Schema>,
         others: &[McpServer],
     ) -> Result<Self, WorkflowError> {
-        let shared = &backend.shared;
-        let port = shared.listener.port(&shared.supervision).await.map_err(|error| {
-            WorkflowError::fatal(ErrorCode::Unknown, format!("cannot listen on loopback: {error}"))
-        })?;
-        let host = format!("{}:{port}", Ipv4Addr::LOCALHOST);
-        let config = StreamableHttpServerConfig::default()
-            .with_legacy_session_mode(false)
-            .with_json_response(true)
-            .with_allowed_hosts([host.clone()])
-            .enforce_origin_validation()
-            .with_max_request_body_bytes(shared.config.limits.message_bytes.get());
         let received = watch::Sender::default();
         let handler = Handler { backend: backend.clone(), schema, received: received.clone() };
-        let service =
-            StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config);
-        let (path, services) =
-            (format!("/{}", uuid::Uuid::new_v4().simple()), shared.listener.services.clone());
-        services.lock().insert(path.clone(), service);
-
-        let mut names = std::iter::once(SERVER_NAME.to_owned())
-            .chain((2..).map(|n| format!("{SERVER_NAME}_{n}")));
-        let name = names.find(|name| others.iter().all(|other| other.name() != name));
-        let server = McpServer::http(name.unwrap_or_default(), format!("http://{host}{path}"));
-        Ok(Self { server, path, services, received })
-    }
-
-    /// The forms that agents name it in.
-    pub fn names(&self) -> Vec<String> {
-        let server = self.server.name();
-        vec![
-            format!("mcp__{server}__{NAME}"),
-            format!("{server}_{NAME}"),
-            format!("{server}: {NAME}"),
-        ]
+        Ok(Self { served: backend.shared.serve(SERVER_NAME, handler, others).await?, received })
     }
 
     /// Before each new task.
@@ -153,12 +79,6 @@ impl OutputTool {
     }
 }
 
-impl Drop for OutputTool {
-    fn drop(&mut self) {
-        self.services.lock().remove(&self.path);
-    }
-}
-
 #[derive(Clone)]
 struct Handler {
     backend: Arc<Backend>,
@@ -168,8 +88,7 @@ struct Handler {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("agentprism", env!("CARGO_PKG_VERSION")))
+        listener::server_info()
     }
 
     async fn list_tools(

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::WorkflowError;
 use agentprism_core::agent::{CallError, CallObserver, Permission, PermissionResolver, Setup};
 use agentprism_core::pause::PauseReason;
+use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::Opening;
 use async_trait::async_trait;
 use serde_json::Value;
@@ -35,6 +35,8 @@ pub struct ProbeRequest<'a> {
 pub struct Probe {
     pub command: Option<String>,
     pub is_installed: bool,
+    pub is_confined: bool,
+    pub is_denied: bool,
     /// ACP's `agentInfo`, once the agent has answered the handshake.
     pub agent: Option<Value>,
     pub has_session: bool,
@@ -54,13 +56,24 @@ impl Agents {
         let mut probe = Probe::default();
         if let Err(error) = self.look(&request, &mut probe).await {
             probe.lacks_model = matches!(error, CallError::NoSuchModel(_));
+            probe.is_denied =
+                matches!(&error, CallError::Failed(error) if error.code == ErrorCode::PolicyDenied);
             probe.problem = Some(error.to_string());
         }
         probe
     }
 
     async fn look(&self, request: &ProbeRequest<'_>, probe: &mut Probe) -> Result<(), CallError> {
-        let backend = self.backend(request.backend)?;
+        let setup = Setup {
+            label: "agentprism probe".to_owned(),
+            backend: request.backend.to_owned(),
+            model: request.model.map(str::to_owned),
+            cwd: request.cwd.to_owned(),
+            ..Setup::default()
+        };
+        let scope = self.scope_of(request.cwd)?;
+        let backend = &scope.backend(&setup, &Nobody)?;
+        probe.is_confined = backend.is_confined();
         let descriptor = backend.plugin().await?.descriptor();
         probe.default_mode.clone_from(&descriptor.default_mode);
         probe.fix =
@@ -75,18 +88,12 @@ impl Agents {
             )
             .into());
         }
+        scope.clear(&setup, None, &(Arc::new(Nobody) as _)).await?;
         let lease = backend.any_agent().await?;
         probe.agent = Some(lease.agent.initialized()["agentInfo"].clone());
         probe.fix = None;
         drop(lease);
 
-        let setup = Setup {
-            label: "agentprism probe".to_owned(),
-            backend: backend.name.clone(),
-            model: request.model.map(str::to_owned),
-            cwd: request.cwd.to_owned(),
-            ..Setup::default()
-        };
         let ledger = Arc::new(Ledger::new(
             backend.name.clone(),
             setup.label.clone(),
@@ -119,7 +126,7 @@ impl Agents {
     }
 }
 
-struct Nobody;
+pub struct Nobody;
 
 #[async_trait]
 impl CallObserver for Nobody {

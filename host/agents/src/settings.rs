@@ -50,7 +50,8 @@ pub fn settings(
     let mut meta = backend.config.session_meta.clone();
     merge(&mut meta, &setup.meta);
     meta.extend(setup.run.iter().map(|run| ("runId".to_owned(), run.as_str().into())));
-    let servers: Vec<_> = setup.mcp_servers.iter().chain(tool.map(|tool| &tool.server)).collect();
+    let servers: Vec<_> =
+        setup.mcp_servers.iter().chain(tool.map(|tool| &tool.served.server)).collect();
     Settings {
         opening,
         cwd: setup.cwd.to_string_lossy().into_owned(),
@@ -65,7 +66,7 @@ pub fn settings(
             is_wrapped: schema.is_wrapped,
         }),
         output_tool: tool.map(|tool| backend::OutputTool {
-            server: tool.server.name().to_owned(),
+            server: tool.served.server.name().to_owned(),
             name: output_tool::NAME.to_owned(),
         }),
         base_instructions: setup.base_instructions.clone(),
@@ -90,6 +91,7 @@ pub fn gate(descriptor: &Descriptor, setup: &Setup, settings: &Settings) -> Gate
         OptionValue::Text(text) => Some(text),
         OptionValue::Flag(_) => None,
     });
+    let from_options = from_options.filter(|value| !setup.denied_modes.contains(value));
     let reopen = match &settings.opening {
         Opening::Fresh => None,
         Opening::Continued(id)

@@ -2,8 +2,12 @@
 
 use std::path::PathBuf;
 
+use agentprism_core::approval;
+use agentprism_core::config::Protection;
 use agentprism_core::text::counted;
-use agentprism_service::view::{Checkup, HarnessModels, HarnessOptions, ModelFilter, choices};
+use agentprism_service::view::{
+    Checkup, HarnessModels, HarnessOptions, ModelFilter, Safeguards, choices,
+};
 use agentprism_service::{Service, ServiceError};
 use serde_json::{Value, json};
 
@@ -20,7 +24,7 @@ pub struct ConfigArgs {
     models: Option<Option<ModelFilter>>,
 }
 
-/// Check that each backend is installed and opens a session. It sends no prompt
+/// Check that each backend opens a session, and show the policy in force. It sends no prompt
 #[derive(clap::Args)]
 pub struct DoctorArgs {
     #[command(flatten)]
@@ -71,6 +75,7 @@ pub async fn config(
 
 /// Unless backends are named, one that is simply not installed is no failure, if another is ready.
 pub async fn doctor(service: &Service, DoctorArgs { targets }: DoctorArgs) -> anyhow::Result<Exit> {
+    let safeguards = service.safeguards(&targets.cwd).await?;
     let all = service.checkups(&targets.specs, &targets.cwd).await?;
     let is_wanted = |name: &str| {
         let config = service.config();
@@ -78,13 +83,18 @@ pub async fn doctor(service: &Service, DoctorArgs { targets }: DoctorArgs) -> an
             || config.backends.contains_key(name)
             || config.default_backend.as_deref() == Some(name)
     };
-    let is_broken =
-        |checkup: &Checkup| !checkup.ok && (checkup.installed || is_wanted(&checkup.backend_id));
+    let is_allowed =
+        |name: &str| !targets.specs.is_empty() || safeguards.policy.check_backend(name).is_ok();
+    let is_broken = |checkup: &Checkup| {
+        !checkup.ok
+            && is_allowed(&checkup.backend_id)
+            && (checkup.installed || is_wanted(&checkup.backend_id))
+    };
     let ok = all.iter().any(|checkup| checkup.ok) && !all.iter().any(is_broken);
     if targets.json {
-        print_json(&json!({"ok": ok, "backends": all}))?;
+        print_json(&json!({"ok": ok, "backends": all, "safeguards": safeguards}))?;
     } else {
-        print_sections(all.iter().map(checkup_lines))?;
+        print_sections(all.iter().map(checkup_lines).chain(safeguard_sections(&safeguards)))?;
     }
     Ok(if ok { Exit::Success } else { Exit::Failure })
 }
@@ -98,6 +108,7 @@ fn print_sections(sections: impl Iterator<Item = Vec<String>>) -> anyhow::Result
 fn checkup_lines(checkup: &Checkup) -> Vec<String> {
     let state = match checkup {
         Checkup { ok: true, .. } => "ready",
+        Checkup { denied: true, .. } => "denied by the policy",
         Checkup { logged_in: Some(false), .. } => "not logged in",
         Checkup { installed: false, version: None, .. } => "not installed",
         _ => "not working",
@@ -109,6 +120,7 @@ fn checkup_lines(checkup: &Checkup) -> Vec<String> {
     };
     let facts = [
         ("command", checkup.command.as_deref()),
+        ("confined", checkup.confined.then_some("yes")),
         ("version", checkup.version.as_deref()),
         ("session", Some(session).filter(|_| checkup.installed || checkup.session_opens)),
         ("problem", checkup.problem.as_deref()),
@@ -116,6 +128,36 @@ fn checkup_lines(checkup: &Checkup) -> Vec<String> {
     ];
     let facts = facts.into_iter().filter_map(|(name, fact)| Some(format!("{name}: {}", fact?)));
     [format!("{}: {state}", checkup.backend_id)].into_iter().chain(facts).collect()
+}
+
+fn safeguard_sections(
+    Safeguards { policy, trusts_scripts, unenforced }: &Safeguards,
+) -> [Vec<String>; 2] {
+    let mut settings = json!(policy);
+    let mut of_policy =
+        vec![format!("policy: {}", settings["profile"].take().as_str().unwrap_or_default())];
+    settings["confine"] = policy.confines().into();
+    let is_set = |name: &str, value: &Value| {
+        !value.is_null()
+            && (*value != json!([]) || ["backends", "modes", "projects"].contains(&name))
+    };
+    let settings =
+        settings.as_object().into_iter().flatten().filter(|(name, value)| is_set(name, value));
+    of_policy.extend(settings.map(|(name, value)| format!("{name} = {value}")));
+    of_policy.extend(
+        trusts_scripts
+            .then(|| format!("{} approves all that a script asks for", approval::VARIABLE)),
+    );
+
+    let heading = if unenforced.is_empty() { "fully enforced" } else { "not fully enforced" };
+    let parts = Protection::ALL.iter().map(|part| match unenforced.get(part) {
+        None => format!("{part}: enforced"),
+        Some(why) if policy.accept_unenforced.contains(part) => {
+            format!("{part}: not enforced, which you accept: {why}")
+        }
+        Some(why) => format!("{part}: not enforced, so a confined process will not start: {why}"),
+    });
+    [of_policy, [format!("confinement: {heading}")].into_iter().chain(parts).collect()]
 }
 
 fn option_lines(harness: &HarnessOptions) -> Vec<String> {

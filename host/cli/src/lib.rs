@@ -11,6 +11,7 @@ mod job;
 mod mcp;
 mod person;
 mod pi_acp;
+mod plugin;
 mod progress;
 mod report;
 mod run;
@@ -63,6 +64,7 @@ enum Command {
     Worktrees(housekeeping::WorktreesArgs),
     Config(backends::ConfigArgs),
     Doctor(backends::DoctorArgs),
+    Plugin(plugin::Args),
     Mcp(mcp::Args),
     Daemon(daemon::Args),
 }
@@ -139,6 +141,7 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
             Command::Answer(args) => answer::answer(&service, args).await,
             Command::Config(args) => backends::config(&service, args).await,
             Command::Doctor(args) => backends::doctor(&service, args).await,
+            Command::Plugin(args) => plugin::manage(&service, args).await,
             Command::Prune(args) => housekeeping::prune(&service, args).await,
             Command::Worktrees(args) => housekeeping::worktrees(&service, args).await,
             Command::Daemon(args) => daemon::manage(&service, args).await,

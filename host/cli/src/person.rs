@@ -1,4 +1,5 @@
-//! Asks the person at the terminal: about agents' requests and questions, and scripts' checkpoints.
+//! Asks the person at the terminal: about agents' requests and questions, and scripts' checkpoints
+//! and approvals.
 
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
@@ -6,6 +7,7 @@ use std::time::Duration;
 use agentprism_core::agent::{
     AnswerChannel, Elicitation, Permission, PermissionRequest, PermissionResolver,
 };
+use agentprism_core::approval::{Approver, Terms};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, CheckpointKind};
 use async_trait::async_trait;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -39,6 +41,11 @@ impl Person {
         let _floor = self.screen.take_floor().await;
         ask(question, prompt, understand).await
     }
+}
+
+/// Anything but a yes is a no.
+pub async fn agrees(question: &str) -> bool {
+    ask(question, "[y/N]", |answer| Some(yes_or_no(answer) == Some(true))).await == Some(true)
 }
 
 /// Asks until `understand` takes the answer. Returns nothing at the end of input.
@@ -127,7 +134,24 @@ impl PermissionResolver for Person {
 }
 
 #[async_trait]
+impl Approver for Person {
+    async fn approves(&self, terms: &Terms) -> bool {
+        let _floor = self.screen.take_floor().await;
+        let terms = Terms::describe(std::slice::from_ref(terms));
+        agrees(&format!("The script asks for {}\nApprove it?", inert(&terms))).await
+    }
+
+    fn channel(&self) -> AnswerChannel {
+        AnswerChannel::Terminal
+    }
+}
+
+#[async_trait]
 impl CheckpointHandler for Person {
+    fn channel(&self) -> AnswerChannel {
+        AnswerChannel::Terminal
+    }
+
     async fn ask(&self, checkpoint: &Checkpoint) -> Option<Value> {
         let question = format!("{} {}", styled("checkpoint:").bold(), inert(&checkpoint.prompt));
         let choices = &checkpoint.choices;

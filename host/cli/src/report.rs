@@ -128,7 +128,8 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
         .pending_checkpoints
         .iter()
         .map(|asked| format!(" --answer {}=ANSWER", asked.call_index));
-    let mut flags: String = answers.collect();
+    let approvals = outcome.cause.approvals.iter().map(|terms| format!(" --approve {}", terms.id));
+    let mut flags: String = answers.chain(approvals).collect();
     if outcome.cause.pause_reason == Some(PauseReason::Budget) {
         let is_cost = outcome.limits.max_cost.is_some_and(|cap| outcome.token_usage.cost >= cap);
         flags += if is_cost { " --max-cost DOLLARS" } else { " --max-tokens N" };

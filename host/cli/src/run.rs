@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use agentprism_core::agent::{Permission, PermissionResolver, Unattended};
+use agentprism_core::agent::{AnswerChannel, Permission, PermissionResolver, Unattended};
+use agentprism_core::approval::Approval;
 use agentprism_core::event::Event;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::{CallIndex, RunId};
@@ -79,6 +80,9 @@ struct Execution {
     /// What to do when an agent asks for permission [default: ask on a terminal, else deny]
     #[arg(long, value_enum)]
     permissions: Option<Permissions>,
+    /// Approve what the script asks for under this id, such as a backend that it declares
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    approve: Vec<String>,
     /// Hand the run to the daemon, and print its id. Permission requests wait for `agentprism answer`
     #[arg(long)]
     detach: bool,
@@ -102,12 +106,13 @@ pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> 
         mock: args.mock,
         reuse: args.reuse,
         rerun: how.rerun.clone(),
+        approvals: how.approvals(),
     };
     if how.detach {
         return detach(service, Detached::Run(request.into()), how).await;
     }
     match service.start(request, how.attendant(&screen)).await {
-        Err(ServiceError::Rejected(error)) => report::rejection(&error, how.json),
+        Err(error) if let Some(why) = error.rejection() => report::rejection(&why, how.json),
         started => follow(service, started?, screen, how.json).await,
     }
 }
@@ -123,12 +128,20 @@ pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<
         }
     }
     let (id, rerun) = (args.run.clone(), how.rerun.clone());
-    let request =
-        ResumeRequest { id, limits: how.limits(), answers, retry_failed: args.retry_failed, rerun };
+    let request = ResumeRequest {
+        id,
+        limits: how.limits(),
+        answers,
+        retry_failed: args.retry_failed,
+        rerun,
+        approvals: how.approvals(),
+        channel: AnswerChannel::Command,
+    };
     if how.detach {
         return detach(service, Detached::Resume(request), how).await;
     }
     match service.resume(request, how.attendant(&screen)).await {
+        Err(error) if let Some(why) = error.rejection() => report::rejection(&why, how.json),
         Err(error) if error.is_needless_resume() => {
             terminal::line(&format!("run {} had already completed, so nothing was run", args.run));
             report::outcome(&service.outcome(&args.run, None).await?, how.json)
@@ -192,6 +205,13 @@ impl Execution {
         GivenLimits { max_agents, concurrency, agent_retries: retries, max_cost, max_tokens }
     }
 
+    fn approvals(&self) -> Vec<Approval> {
+        self.approve
+            .iter()
+            .map(|id| Approval { id: id.trim().to_lowercase(), channel: AnswerChannel::Command })
+            .collect()
+    }
+
     fn attendant(&self, screen: &Screen) -> Attendant {
         let person = Person::at_terminal(screen).map(Arc::new);
         let permissions: Arc<dyn PermissionResolver> = match (self.permissions, person.clone()) {
@@ -202,6 +222,7 @@ impl Execution {
         };
         Attendant {
             permissions,
+            approver: person.clone().map(|person| person as _),
             checkpoints: person.map(|person| person as _),
             auto_resume: self.auto_resume,
         }

@@ -11,6 +11,7 @@ use crate::CallIndex;
 pub enum CallKind {
     Agent,
     Checkpoint,
+    Tool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +52,7 @@ pub struct CallInfo {
 #[serde(rename_all = "kebab-case")]
 pub enum Source {
     Agent,
+    Tool,
     /// The engine refused or cancelled the call.
     Engine,
     /// A person, when asked.
@@ -103,7 +105,7 @@ impl Reuse {
             Self::FailedBefore => "it failed before",
             Self::UnfinishedBefore => "it did not finish before",
             Self::AlreadyUsed => "an equal call took the earlier result",
-            Self::EarlierChange => "something before the checkpoint changed",
+            Self::EarlierChange => "something before it changed",
             Self::UnansweredBefore => "nobody answered it before",
             Self::Rerun => "its label matches a rerun pattern",
             Self::OptedOut => "it has reuse: false",

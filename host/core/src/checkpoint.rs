@@ -4,6 +4,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::agent::AnswerChannel;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Checkpoint {
@@ -81,4 +83,8 @@ impl Checkpoint {
 pub trait CheckpointHandler: Send + Sync {
     /// Returns nothing if the person puts it off, which pauses the run. Dropping the future withdraws the question.
     async fn ask(&self, checkpoint: &Checkpoint) -> Option<Value>;
+
+    fn channel(&self) -> AnswerChannel {
+        AnswerChannel::Library
+    }
 }

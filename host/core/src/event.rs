@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::agent::{AnswerChannel, PendingPermission, PermissionOption};
+use crate::approval::Decision;
 use crate::call::{CallInfo, CallKind, Reuse, Source};
 use crate::pause::Pause;
 use crate::preview::Preview;
@@ -43,6 +44,19 @@ pub enum Event {
         entry: TranscriptEntry,
     },
     AgentEnd(AgentEnd),
+    ToolStart {
+        #[serde(flatten)]
+        call: CallInfo,
+        input: Preview,
+    },
+    ToolEnd(AgentEnd),
+    /// Something was granted or denied.
+    Policy {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        call_index: Option<CallIndex>,
+        #[serde(flatten)]
+        decision: Decision,
+    },
     /// A call waits for an answer from any process.
     PermissionPending {
         permission: Box<PendingPermission>,
@@ -61,6 +75,8 @@ pub enum Event {
         prompt: String,
         decision: Preview,
         source: Source,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        channel: Option<AnswerChannel>,
     },
     /// A call's outcome is in the journal.
     CallRecord {

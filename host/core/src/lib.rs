@@ -2,6 +2,7 @@
 //! traits at which the engine meets the agents. This is not a public API.
 
 pub mod agent;
+pub mod approval;
 pub mod call;
 pub mod checkpoint;
 pub mod config;
@@ -12,12 +13,14 @@ pub mod file;
 mod glob;
 mod ids;
 pub mod json;
+pub mod paths;
 pub mod pause;
 pub mod preview;
 pub mod redact;
 pub mod run;
 pub mod text;
 pub mod time;
+pub mod tool;
 pub mod worktree;
 
 pub use error::{ErrorCode, SourceLocation, WorkflowError};

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::ErrorCode;
+use crate::approval::Terms;
 use crate::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +14,7 @@ pub enum PauseReason {
     AuthRequired,
     UsageLimit,
     CheckpointRequired,
+    ApprovalRequired,
     Budget,
     /// A call has a session to continue, and its agent's program is not here.
     BackendMissing,
@@ -28,6 +30,7 @@ impl PauseReason {
             Self::AuthRequired => Some(ErrorCode::AuthRequired),
             Self::UsageLimit => Some(ErrorCode::ProviderUsageLimit),
             Self::CheckpointRequired => Some(ErrorCode::CheckpointRequired),
+            Self::ApprovalRequired => Some(ErrorCode::ApprovalRequired),
             Self::Budget => Some(ErrorCode::BudgetExceeded),
             Self::Requested => Some(ErrorCode::PauseRequested),
             Self::BackendMissing | Self::Interrupted => None,
@@ -52,11 +55,15 @@ pub struct Pause {
     pub resets_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auth_context: Option<Box<AuthContext>>,
+    /// What must be approved first.
+    #[serde(default, skip_serializing_if = "<[Terms]>::is_empty")]
+    pub approvals: Box<[Terms]>,
 }
 
 impl Pause {
     pub fn new(reason: PauseReason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), resets_at: None, auth_context: None }
+        let (resets_at, auth_context, approvals) = Default::default();
+        Self { reason, message: message.into(), resets_at, auth_context, approvals }
     }
 
     pub fn interrupted() -> Self {

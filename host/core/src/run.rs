@@ -6,6 +6,7 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{AnswerChannel, Permission};
+use crate::approval::Decision;
 use crate::pause::Pause;
 use crate::{CallIndex, WorkflowError};
 
@@ -78,6 +79,13 @@ impl RunLimits {
             max_cost: given.max_cost.or(self.max_cost),
             max_tokens: given.max_tokens.or(self.max_tokens),
         }
+    }
+
+    /// Whether it lets a run spend more than the other does.
+    pub fn exceeds(&self, other: &Self) -> bool {
+        self.max_agents > other.max_agents
+            || other.max_cost.is_some_and(|cap| self.max_cost.is_none_or(|own| own > cap))
+            || other.max_tokens.is_some_and(|cap| self.max_tokens.is_none_or(|own| own > cap))
     }
 
     /// Says how much was spent, and how far past its cap, if a cap has been reached.
@@ -171,5 +179,11 @@ pub enum Control {
     Stop,
     Pause,
     Cancel(CallIndex),
-    Answer { permission_id: String, permission: Permission, channel: AnswerChannel },
+    Answer {
+        permission_id: String,
+        permission: Permission,
+        channel: AnswerChannel,
+    },
+    /// Put on record that the policy refused this.
+    Denied(Decision),
 }

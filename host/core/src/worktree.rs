@@ -1,7 +1,7 @@
 //! The record of a Git worktree that was made for one call.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,17 @@ pub struct Worktree {
     /// The commit that it started from.
     pub base: String,
     pub changed_files: usize,
+}
+
+impl Worktree {
+    /// Where they are made, from the top of a repository.
+    pub const FOLDER: &str = ".agentprism/worktrees";
+
+    /// The top of the checkout that it was made from.
+    pub fn origin(&self) -> &Path {
+        let depth = Path::new(Self::FOLDER).components().count() + 1;
+        self.path.ancestors().nth(depth).unwrap_or(&self.path)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,9 +1,7 @@
 //! Checks a script and stores all that its run depends on, before anything is spent.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use agentprism_core::agent::AgentRunner;
 use agentprism_core::dialect::Dialect;
 use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunLimits;
@@ -16,7 +14,7 @@ use serde_json::Value;
 use crate::library::Library;
 use crate::routing::Meta;
 use crate::script::{Script, Source};
-use crate::{Admitted, Engine, options, script_limits, worktree};
+use crate::{Admitted, Engine, Workers, options, script_limits, worktree};
 
 pub struct RunSpec {
     pub script: Script,
@@ -27,8 +25,7 @@ pub struct RunSpec {
     pub limits: RunLimits,
     pub default_backend: String,
     pub site_models: BTreeMap<String, String>,
-    pub runner: Arc<dyn AgentRunner>,
-    /// The runner's answers are made up.
+    /// Its answers are made up.
     pub mock: bool,
     /// Kept, for the runner of a resume.
     pub mock_answers: Option<Value>,
@@ -42,20 +39,34 @@ pub struct ReuseSpec {
 }
 
 impl Engine {
-    pub async fn admit(&self, store: &Store, spec: RunSpec) -> Result<Admitted, WorkflowError> {
-        let args = self.check_sizes(&spec)?;
+    /// Checks the script's size and syntax, and returns its `meta`.
+    pub async fn inspect(&self, script: &Script) -> Result<Value, WorkflowError> {
+        within("script", script.text.len(), self.limits.script_bytes.get())?;
+        let runtime = self.runtime(SCRIPT_RUNTIME.sha256(), std::future::pending()).await?;
+        Source::new(&script.name, &script.text).inspect(&runtime, script_limits(&self.limits)).await
+    }
+
+    /// `literal` is what `inspect` returned.
+    pub async fn admit(
+        &self,
+        store: &Store,
+        mut spec: RunSpec,
+        literal: Value,
+        workers: Workers,
+    ) -> Result<Admitted, WorkflowError> {
+        let args = spec.args.as_ref().map(|args| self.check_args(args)).transpose()?;
+        let denials;
+        (spec.limits, denials) = workers.policy.cap(spec.limits);
         let project_dir = spec.library.project.to_str().map(str::to_owned);
         let project_dir =
             project_dir.ok_or_else(|| WorkflowError::invalid("the project's path is not UTF-8"))?;
         let sha256 = SCRIPT_RUNTIME.sha256();
         let runtime = self.runtime(sha256, std::future::pending()).await?;
 
-        let source = Source::new(&spec.script.name, &spec.script.text);
-        let literal = source.inspect(&runtime, script_limits(&self.limits)).await?;
         let meta = Meta::new(&literal)?;
         let dialect =
             spec.dialect.unwrap_or(Dialect::detect(spec.script.path.as_deref(), &literal));
-        let (library, backends) = (spec.library, spec.runner.backends());
+        let (library, backends) = (spec.library, workers.agents.backends());
         let pins = tokio::task::spawn_blocking(move || {
             Ok::<_, Unreadable>(Pins {
                 meta: literal,
@@ -74,7 +85,7 @@ impl Engine {
             .await
             .map_err(|error| WorkflowError::fatal(ErrorCode::Unknown, error.to_string()))?;
         let pins = pins.map_err(|problem| WorkflowError::invalid(problem.0))?;
-        check_backends(&pins, &meta)?;
+        check_default_backend(&pins)?;
 
         let id = RunId::generate();
         let Script { name: script_name, text: script, .. } = spec.script;
@@ -102,21 +113,15 @@ impl Engine {
             store,
             writer,
             runtime,
-            runner: spec.runner,
+            workers,
             limits,
+            denials,
             warnings: Vec::new(),
         })
     }
 
     /// Returns the args as JSON.
-    fn check_sizes(&self, spec: &RunSpec) -> Result<Option<String>, WorkflowError> {
-        let within = |what: &str, size: usize, most: usize| {
-            let limit = text::bytes(most);
-            let message = format!("the limit for the {what} is {limit} (limits.{what}_bytes)");
-            if size > most { Err(WorkflowError::invalid(message)) } else { Ok(()) }
-        };
-        within("script", spec.script.text.len(), self.limits.script_bytes.get())?;
-        let Some(args) = &spec.args else { return Ok(None) };
+    fn check_args(&self, args: &Value) -> Result<String, WorkflowError> {
         if json::is_too_deep(args) {
             let message =
                 format!("the args are nested past the limit of {} levels", json::MOST_DEPTH);
@@ -124,11 +129,17 @@ impl Engine {
         }
         let args = args.to_string();
         within("args", args.len(), self.limits.args_bytes.get())?;
-        Ok(Some(args))
+        Ok(args)
     }
 }
 
-fn check_backends(pins: &Pins, meta: &Meta) -> Result<(), WorkflowError> {
+fn within(what: &str, size: usize, most: usize) -> Result<(), WorkflowError> {
+    let message =
+        format!("the limit for the {what} is {} (limits.{what}_bytes)", text::bytes(most));
+    if size > most { Err(WorkflowError::invalid(message)) } else { Ok(()) }
+}
+
+fn check_default_backend(pins: &Pins) -> Result<(), WorkflowError> {
     let is_known = |name: &str| pins.backends.iter().any(|known| known.eq_ignore_ascii_case(name));
     let default = &pins.default_backend;
     if !is_known(default) {
@@ -138,11 +149,5 @@ fn check_backends(pins: &Pins, meta: &Meta) -> Result<(), WorkflowError> {
         };
         return Err(WorkflowError::invalid(format!("there is no backend \"{default}\". {hint}")));
     }
-    match meta.backends.iter().flatten().find(|(name, _)| !is_known(name)) {
-        Some((name, _)) => Err(WorkflowError::invalid(format!(
-            "meta.backends declares \"{name}\", but a script may not start programs. \
-             Add [backends.{name}] to ~/.agentprism/config.toml"
-        ))),
-        None => Ok(()),
-    }
+    Ok(())
 }

@@ -14,7 +14,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use agentprism_core::agent::AgentRunner;
-use agentprism_core::config::Limits;
+use agentprism_core::approval::{Approval, Decision};
+use agentprism_core::config::{Limits, Policy};
+use agentprism_core::tool::ToolRunner;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use agentprism_sandbox::script::ScriptRuntime;
@@ -36,14 +38,26 @@ pub struct Engine {
     runtimes: Arc<Mutex<HashMap<String, ScriptRuntime>>>,
 }
 
+/// Who does the calls of one execution, and what they may do.
+pub struct Workers {
+    pub agents: Arc<dyn AgentRunner>,
+    pub tools: Arc<dyn ToolRunner>,
+    pub policy: Policy,
+    /// They go on the run's record.
+    pub approvals: Vec<Approval>,
+    pub warnings: Vec<String>,
+}
+
 /// A run that this process owns, and that is recorded as running.
 pub struct Admitted {
     pub record: RunRecord,
     store: Store,
     writer: RunWriter,
     runtime: ScriptRuntime,
-    runner: Arc<dyn AgentRunner>,
+    workers: Workers,
     limits: Limits,
+    /// The limits that were asked for, and that the policy lowered.
+    denials: Vec<Decision>,
     /// For the outcome.
     warnings: Vec<String>,
 }

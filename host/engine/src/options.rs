@@ -1,4 +1,4 @@
-//! Checks the input of an `agent()` or `checkpoint()` request.
+//! Checks the input of an `agent()`, `checkpoint()` or `tool()` request.
 
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU64;
@@ -18,8 +18,6 @@ const MOST_IMAGE_BYTES: usize = 8 << 20;
 struct Keys {
     function: &'static str,
     supported: &'static [&'static str],
-    /// Options of the language that would change what a call does, so that ignoring one is unsafe.
-    unsupported: &'static [&'static str],
     /// Parsed JSON takes many times the memory of its text.
     most_bytes: usize,
 }
@@ -40,6 +38,7 @@ const AGENT: Keys = Keys {
         "reuse",
         "images",
         "mcpServers",
+        "hostTools",
         "meta",
         "promptMeta",
         "timeoutMs",
@@ -49,19 +48,34 @@ const AGENT: Keys = Keys {
         "keepSession",
         "resume",
     ],
-    unsupported: &["hostTools"],
     most_bytes: 1 << 20,
 };
 
 const CHECKPOINT: Keys = Keys {
     function: "checkpoint()",
     supported: &["kind", "choices", "default", "headless", "timeoutMs"],
-    unsupported: &[],
     most_bytes: 64 << 10,
 };
 
+const TOOL: Keys = Keys {
+    function: "tool()",
+    supported: &["label", "phase", "timeoutMs", "reuse"],
+    most_bytes: 64 << 10,
+};
+const MOST_TOOL_INPUT_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ToolOptions {
+    pub label: Option<String>,
+    pub phase: Option<String>,
+    pub timeout_ms: Option<Millis>,
+    pub reuse: Option<bool>,
+}
+
 #[derive(Deserialize)]
 struct Input<'a> {
+    #[serde(alias = "name")]
     prompt: String,
     #[serde(borrow)]
     options: &'a RawValue,
@@ -83,6 +97,7 @@ pub struct AgentOptions {
     pub reuse: Option<bool>,
     pub images: Vec<Image>,
     pub mcp_servers: Vec<McpServer>,
+    pub host_tools: Vec<String>,
     pub meta: Map<String, Value>,
     pub prompt_meta: Map<String, Value>,
     pub timeout_ms: Option<Millis>,
@@ -166,6 +181,33 @@ pub fn checkpoint(input: &str) -> Result<Parsed<Checkpoint>, String> {
     })
 }
 
+/// Its `prompt` is the tool's name. Also returns the tool's input.
+pub fn tool(request: &str) -> Result<(Parsed<ToolOptions>, Value), String> {
+    #[derive(Deserialize)]
+    struct Given {
+        name: String,
+        input: Map<String, Value>,
+    }
+    if request.len() > MOST_TOOL_INPUT_BYTES {
+        return Err(format!(
+            "tool(): the input is larger than {}",
+            text::bytes(MOST_TOOL_INPUT_BYTES)
+        ));
+    }
+    let given: Given =
+        serde_json::from_str(request).map_err(|_| "tool(): the input must be an object")?;
+    if !given.name.contains('.') || given.name.len() > MOST_NAME_BYTES {
+        let name = truncate(&given.name, MOST_NAME_BYTES);
+        return Err(format!(
+            "tool(): {name:?} is not the name of a tool, such as \"workspace.read\""
+        ));
+    }
+    let mut parsed = TOOL.parse(request, |_: &ToolOptions| Ok(()))?;
+    parsed.options.label = parsed.options.label.as_deref().and_then(name);
+    parsed.options.phase = parsed.options.phase.as_deref().and_then(name);
+    Ok((parsed, given.input.into()))
+}
+
 /// Images have a limit of their own, since they parse into no more than their text.
 fn image_bytes(options: &RawValue) -> Result<usize, String> {
     #[derive(Deserialize)]
@@ -235,12 +277,7 @@ impl Keys {
             if self.supported.contains(&key) {
                 continue;
             }
-            if self.unsupported.contains(&key) {
-                return Err(format!("this version does not support the option `{key}`"));
-            }
-            if let Some(meant) =
-                near_miss(key, self.supported.iter().chain(self.unsupported).copied())
-            {
+            if let Some(meant) = near_miss(key, self.supported.iter().copied()) {
                 return Err(format!("there is no option `{key}`. Did you mean `{meant}`?"));
             }
             let (key, known) = (truncate(key, MOST_NAME_BYTES), self.supported.join(", "));

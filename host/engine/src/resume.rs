@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 
-use agentprism_core::agent::AgentRunner;
+use agentprism_core::agent::AnswerChannel;
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::event::Event;
 use agentprism_core::pause::Pause;
@@ -16,7 +15,7 @@ use agentprism_store::{
 };
 use serde_json::Value;
 
-use crate::{Admitted, Engine};
+use crate::{Admitted, Engine, Workers};
 
 pub struct ResumeSpec {
     pub id: RunId,
@@ -27,7 +26,8 @@ pub struct ResumeSpec {
     pub retry_failed: bool,
     /// Globs of the labels that the new attempt must run again.
     pub rerun: Vec<String>,
-    pub runner: Arc<dyn AgentRunner>,
+    /// Where the answers came from.
+    pub channel: AnswerChannel,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,17 +47,23 @@ pub enum ResumeError {
 
 impl Engine {
     /// Nothing is changed unless this succeeds.
-    pub async fn resume(&self, store: &Store, spec: ResumeSpec) -> Result<Admitted, ResumeError> {
-        let ResumeSpec { id, limits, answers, retry_failed, rerun, runner } = spec;
+    pub async fn resume(
+        &self,
+        store: &Store,
+        spec: ResumeSpec,
+        workers: Workers,
+    ) -> Result<Admitted, ResumeError> {
+        let ResumeSpec { id, limits, answers, retry_failed, rerun, channel } = spec;
         let writer = store.claim(&id).await?.map_err(ResumeError::Owned)?;
-        let run = id.clone();
+        let (run, policy) = (id.clone(), workers.policy.clone());
         let (record, admission, answered) = store
             .read(move |reader| {
                 let record = reader.owned_run(&run)?;
+                let total = policy.cap(record.limits.with(limits)).0.max_tokens;
                 Ok((
                     record.clone(),
                     reader.admission(&record)?,
-                    journal_answers(reader, &record, limits, answers),
+                    journal_answers(reader, &record, total, answers, channel),
                 ))
             })
             .await?;
@@ -95,7 +101,7 @@ impl Engine {
                 ],
             );
         }
-        let limits = record.limits.with(limits);
+        let (limits, denials) = workers.policy.cap(record.limits.with(limits));
         changes.extend(retries.then_some(Change::Retry { limits, rerun }));
         changes.push(Change::Resume(limits));
         writer.write(&mut changes, Durability::Synced).await?;
@@ -106,8 +112,9 @@ impl Engine {
             store: store.clone(),
             writer,
             runtime,
-            runner,
+            workers,
             limits: self.limits,
+            denials,
             warnings,
         })
     }
@@ -123,11 +130,11 @@ struct Answered {
 fn journal_answers(
     reader: &Reader,
     run: &RunRecord,
-    limits: GivenLimits,
+    total: Option<u64>,
     answers: BTreeMap<CallIndex, Value>,
+    channel: AnswerChannel,
 ) -> Result<Answered, ResumeError> {
-    let budget =
-        Budget { total: run.limits.with(limits).max_tokens, spent: reader.usage(run)?.budgeted() };
+    let budget = Budget { total, spent: reader.usage(run)?.budgeted() };
     let mut seq = reader.check_journal(run)?;
     let mut checkpoints = if answers.is_empty() { Vec::new() } else { reader.calls(run)? };
     checkpoints.retain(|call| call.info.kind == CallKind::Checkpoint);
@@ -163,8 +170,13 @@ fn journal_answers(
             ..JournalEntry::new(call.request, Some(index), source)
         };
         let decision = Preview::of_value(&answer);
-        let event =
-            Event::Checkpoint { call_index: index, prompt: checkpoint.prompt, decision, source };
+        let event = Event::Checkpoint {
+            call_index: index,
+            prompt: checkpoint.prompt,
+            decision,
+            source,
+            channel: Some(channel),
+        };
         answered.changes.extend([Change::Journal(entry), Change::Event(event.into())]);
         seq += 1;
     }

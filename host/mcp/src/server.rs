@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::subscriptions::{self, Subscriptions};
-use crate::workflow::{self, Caller, Tickets};
+use crate::workflow::{self, Approved, Caller, Tickets};
 use crate::{resources, skill};
 
 pub type Context = RequestContext<RoleServer>;
@@ -49,12 +49,18 @@ pub struct Server {
     door: Arc<Door>,
     gone: CancellationToken,
     subscriptions: Subscriptions,
+    approved: Approved,
 }
 
 impl Server {
     /// `gone` is cancelled when the client disconnects.
     pub fn new(door: Arc<Door>, gone: CancellationToken) -> Self {
-        Self { subscriptions: Subscriptions::new(door.service.clone()), door, gone }
+        Self {
+            subscriptions: Subscriptions::new(door.service.clone()),
+            door,
+            gone,
+            approved: Approved::default(),
+        }
     }
 }
 
@@ -99,7 +105,9 @@ impl ServerHandler for Server {
         Ok(self
             .door
             .calls
-            .track_future(Caller::call(&self.door, &self.gone, context, request).boxed())
+            .track_future(
+                Caller::call(&self.door, &self.gone, &self.approved, context, request).boxed(),
+            )
             .await)
     }
 

@@ -1,10 +1,8 @@
 //! Hosts the `backend` world.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use wasmtime::Store;
-use wasmtime::component::{HasSelf, Linker};
+use wasmtime::component::{Component, HasSelf};
 
 use self::bindings::agentprism::backend::{connection, description};
 pub use self::bindings::exports::agentprism::backend::driver::{
@@ -13,9 +11,15 @@ pub use self::bindings::exports::agentprism::backend::driver::{
 };
 pub use self::connection::{Notification, RpcError, Transcript};
 pub use self::description::{Descriptor, HarmlessMeta, Sharing};
-use crate::limits::{Meter, Metered, enter, metered_store};
+use crate::limits::enter;
 use crate::ticker::Clock;
-use crate::{GuestLimits, Sandbox, SandboxError, Trap};
+use crate::wasi::Instance;
+use crate::{GuestLimits, Trap};
+
+/// Within one call of `open` or `prompt`. Each request restarts the plugin's time, and each prompt
+/// costs money.
+const MOST_REQUESTS: usize = 256;
+const MOST_PROMPTS: usize = 4;
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -53,12 +57,6 @@ pub enum Cut {
     Trapped(#[from] Trap),
 }
 
-impl From<wasmtime::Error> for Cut {
-    fn from(error: wasmtime::Error) -> Self {
-        error.downcast::<Self>().unwrap_or_else(|error| Trap::from(error).into())
-    }
-}
-
 /// A compiled backend, and what it says of itself.
 pub struct BackendPlugin {
     linked: bindings::BackendPre<State>,
@@ -68,21 +66,15 @@ pub struct BackendPlugin {
 }
 
 impl BackendPlugin {
-    pub async fn load(
-        sandbox: &Sandbox,
-        name: &str,
-        bytes: impl AsRef<[u8]> + Send + 'static,
+    pub(crate) async fn new(
+        component: &Component,
+        clock: Clock,
         limits: GuestLimits,
-    ) -> Result<Self, SandboxError> {
-        let (component, clock) = sandbox.compile(name, bytes).await?;
-        let mut linker = Linker::new(clock.engine());
-        let linked = bindings::Backend::add_to_linker::<_, HasSelf<_>>(&mut linker, |s| s)
-            .and_then(|()| linker.instantiate_pre(&component))
-            .and_then(bindings::BackendPre::new)
-            .map_err(|error| SandboxError::new(name, error))?;
-        let described =
-            async { instantiate(&linked, &clock, limits, None).await?.describe().await };
-        let descriptor = described.await.map_err(|cut| SandboxError::new(name, cut))?;
+    ) -> wasmtime::Result<Self> {
+        let mut linker = State::linker(&clock)?;
+        bindings::Backend::add_to_linker::<_, HasSelf<_>>(&mut linker, |s| s)?;
+        let linked = bindings::BackendPre::new(linker.instantiate_pre(component)?)?;
+        let descriptor = instantiate(&linked, &clock, limits, None).await?.describe().await?;
         Ok(Self { linked, clock, limits, descriptor })
     }
 
@@ -101,10 +93,10 @@ async fn instantiate(
     limits: GuestLimits,
     connection: Option<Box<dyn Connection>>,
 ) -> Result<Driver, Cut> {
-    let meter = Meter::new(clock, limits, Duration::ZERO)?;
-    let mut store = metered_store(clock, State { meter, connection });
-    let world = linked.instantiate_async(&mut store).await?;
-    Ok(Driver { store, world })
+    let line = connection.map(|connection| Line { connection, requests: 0, prompts: 0 });
+    let mut store = State::store(clock, limits, line)?;
+    let world = linked.instantiate_async(&mut store).await;
+    Ok(Driver { world: store.data().returned(world)?, store })
 }
 
 /// One instance of a backend. It owns its connection.
@@ -115,35 +107,42 @@ pub struct Driver {
 
 impl Driver {
     async fn describe(&mut self) -> Result<Descriptor, Cut> {
-        Ok(self.world.agentprism_backend_driver().call_describe(enter(&mut self.store)).await?)
+        let driver = self.world.agentprism_backend_driver();
+        let result = driver.call_describe(enter(&mut self.store)).await;
+        self.store.data().returned(result)
     }
 
     pub async fn open(&mut self, settings: &Settings) -> Result<Result<Opened, Failure>, Cut> {
         let driver = self.world.agentprism_backend_driver();
-        Ok(driver.call_open(enter(&mut self.store), settings).await?)
+        let result = driver.call_open(enter(&mut self.store), settings).await;
+        self.store.data().returned(result)
     }
 
     pub async fn prompt(&mut self, turn: &Turn) -> Result<Result<Answer, Failure>, Cut> {
+        let line = self.store.data_mut().line()?;
+        (line.requests, line.prompts) = (0, 0);
         let driver = self.world.agentprism_backend_driver();
-        Ok(driver.call_prompt(enter(&mut self.store), turn).await?)
+        let result = driver.call_prompt(enter(&mut self.store), turn).await;
+        self.store.data().returned(result)
     }
 }
 
-struct State {
-    meter: Meter,
-    connection: Option<Box<dyn Connection>>,
+type State = Instance<Line>;
+
+struct Line {
+    connection: Box<dyn Connection>,
+    requests: usize,
+    prompts: usize,
 }
 
 impl State {
-    fn connection(&mut self) -> Result<&mut Box<dyn Connection>, Cut> {
+    fn line(&mut self) -> Result<&mut Line, Cut> {
         let early = || Cut::Forbidden("used the connection while describing itself".to_owned());
-        self.connection.as_mut().ok_or_else(early)
+        self.host.as_mut().ok_or_else(early)
     }
-}
 
-impl Metered for State {
-    fn meter(&mut self) -> &mut Meter {
-        &mut self.meter
+    fn returned<T>(&self, result: wasmtime::Result<T>) -> Result<T, Cut> {
+        result.map_err(|error| error.downcast().unwrap_or_else(|error| self.explain(error).into()))
     }
 }
 
@@ -151,7 +150,7 @@ impl description::Host for State {}
 
 impl connection::Host for State {
     async fn agent(&mut self) -> wasmtime::Result<String> {
-        Ok(self.connection()?.agent())
+        Ok(self.line()?.connection.agent())
     }
 
     async fn request(
@@ -159,17 +158,24 @@ impl connection::Host for State {
         method: String,
         params: String,
     ) -> wasmtime::Result<Result<String, RpcError>> {
-        let response = self.connection()?.request(&method, &params).await?;
+        let line = self.line()?;
+        line.requests += 1;
+        line.prompts += usize::from(method == "session/prompt");
+        if line.requests > MOST_REQUESTS || line.prompts > MOST_PROMPTS {
+            let limit = format!("{MOST_REQUESTS} requests or {MOST_PROMPTS} prompts");
+            return Err(Cut::Forbidden(format!("sent more than {limit} in one step")).into());
+        }
+        let response = line.connection.request(&method, &params).await?;
         self.meter.restart();
         Ok(response)
     }
 
     async fn take_transcript(&mut self) -> wasmtime::Result<Transcript> {
-        Ok(self.connection()?.take_transcript())
+        Ok(self.line()?.connection.take_transcript())
     }
 
     async fn warn(&mut self, message: String) -> wasmtime::Result<()> {
-        self.connection()?.warn(&message);
+        self.line()?.connection.warn(&message);
         Ok(())
     }
 }

@@ -21,10 +21,36 @@ pub static VENDORS: [Builtin; 4] = [
     Builtin::new("pi", include_bytes!("../components/pi.wasm")),
 ];
 
+pub static WORKSPACE: Builtin =
+    Builtin::new("workspace", include_bytes!("../components/workspace.wasm"));
+
+/// What in a project can make Git, this program or an agent start a program. A folder ends in `/`.
+pub const PROJECT_SETTINGS: [&str; 9] = [
+    ".git/",
+    ".agentprism/",
+    ".claude/",
+    ".codex/",
+    ".opencode/",
+    ".pi/",
+    ".mcp.json",
+    "opencode.json",
+    "opencode.jsonc",
+];
+
+pub fn backends() -> impl Iterator<Item = &'static Builtin> {
+    VENDORS.iter().chain([&GENERIC])
+}
+
 pub struct Builtin {
     pub name: &'static str,
     pub bytes: &'static [u8],
     sha256: OnceLock<String>,
+}
+
+impl PartialEq for Builtin {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
 }
 
 impl Builtin {

@@ -65,6 +65,12 @@ impl Meter {
         Trap::Time(self.limits.cpu)
     }
 
+    /// Counts a sleep as computing, so that a guest cannot wait for ever.
+    pub fn charge(&mut self, time: Duration) -> Result<(), Trap> {
+        self.computed = self.computed.saturating_add(time);
+        if self.is_overdue() { Err(self.out_of_time()) } else { Ok(()) }
+    }
+
     /// The guest has waited on the host, so its time starts again.
     pub fn restart(&mut self) {
         self.computed = Duration::ZERO;

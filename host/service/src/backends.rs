@@ -5,11 +5,12 @@ use std::path::Path;
 
 use agentprism_agents::{Probe, ProbeRequest};
 use agentprism_core::agent::AgentRunner;
-use agentprism_core::config::Config;
+use agentprism_core::config::{Config, Protection};
 use agentprism_core::text::truncate;
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
+use agentprism_sandbox::confine;
 
-use crate::view::{Checkup, HarnessOptions, choices};
+use crate::view::{Checkup, HarnessOptions, Safeguards, choices};
 use crate::{Service, ServiceError, input};
 
 impl Service {
@@ -28,6 +29,17 @@ impl Service {
         cwd: &Path,
     ) -> Result<Vec<Checkup>, ServiceError> {
         self.probe(specs, cwd, true, |backend, _, probe| Checkup::new(backend, probe)).await
+    }
+
+    pub async fn safeguards(&self, cwd: &Path) -> Result<Safeguards, ServiceError> {
+        let policy = self.config.policy_for(&input::project_dir(cwd)?);
+        let unknown =
+            |error: std::io::Error| Protection::ALL.map(|part| (part, error.to_string())).into();
+        Ok(Safeguards {
+            policy: policy.map_err(|error| ServiceError::Input(error.to_string()))?,
+            trusts_scripts: self.config.trusts_scripts,
+            unenforced: confine::survey().await.unwrap_or_else(unknown),
+        })
     }
 
     /// Whether the user has said which backend calls go to. An empty variable says the usual one.

@@ -133,6 +133,13 @@ impl Service {
         permission: Permission,
         channel: AnswerChannel,
     ) -> Result<Effect, ServiceError> {
+        self.require_person(
+            &self.record(id).await?,
+            channel,
+            "answering a permission request",
+            "answer",
+        )
+        .await?;
         let find = async || {
             let all = self.pending_permissions(id).await?;
             Ok::<_, ServiceError>(all.into_iter().find(|p| p.permission_id == permission_id))
@@ -168,7 +175,7 @@ impl Service {
     async fn calls_in_flight(&self, id: &RunId) -> Result<Vec<(CallIndex, String)>, ServiceError> {
         let mut calls = self.view(id, None, |reader, run| Ok(reader.calls(run)?)).await?;
         calls.retain(|c| {
-            c.info.kind == CallKind::Agent
+            c.info.kind != CallKind::Checkpoint
                 && matches!(c.state, CallState::Queued | CallState::Running)
         });
         Ok(calls.into_iter().map(|call| (call.info.index, call.info.label)).collect())

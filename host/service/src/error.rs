@@ -1,5 +1,6 @@
 //! Why an operation did not happen.
 
+use agentprism_core::approval::Terms;
 use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunStatus;
 use agentprism_core::{RunId, WorkflowError};
@@ -15,6 +16,11 @@ pub enum ServiceError {
     /// The script was refused, and no run exists.
     #[error("{}", .0.report())]
     Rejected(WorkflowError),
+    /// There was nobody to ask, and nothing has been started.
+    #[error("{}", Terms::refusal(.0))]
+    Unapproved(Vec<Terms>),
+    #[error("{0}")]
+    Plugin(String),
     #[error("No workflow run found for runId {id}.{}", list(recent))]
     UnknownRun { id: RunId, recent: Vec<(RunId, String)> },
     #[error("run {id} has no result: {}", why_no_result(*status))]
@@ -36,6 +42,15 @@ impl From<Unreadable> for ServiceError {
 }
 
 impl ServiceError {
+    /// Why the script was not let run, if that is what this says.
+    pub fn rejection(&self) -> Option<WorkflowError> {
+        match self {
+            Self::Rejected(error) => Some(error.clone()),
+            Self::Unapproved(terms) => Some(Terms::refusal(terms)),
+            _ => None,
+        }
+    }
+
     /// Whether the caller named something wrong, and nothing is amiss with the run or the host.
     pub fn is_bad_input(&self) -> bool {
         matches!(

@@ -6,8 +6,11 @@ mod control;
 mod error;
 mod housekeeping;
 mod input;
+pub mod plugins;
 mod queries;
 mod runs;
+mod tools;
+mod trust;
 mod validate;
 pub mod view;
 
@@ -20,8 +23,10 @@ use agentprism_agents::{Agents, CHECKER_MODE, serve_checker};
 use agentprism_core::config::Config;
 use agentprism_engine::Engine;
 use agentprism_sandbox::Sandbox;
+use agentprism_sandbox::confine::{LAUNCHER_MODE, SURVEY_MODE, serve_launcher, serve_survey};
 use agentprism_sandbox::process::{GUARD_MODE, serve_guard};
 use agentprism_store::{Store, StoreError};
+use agentprism_tools::{NATIVE_MODE, Toolbox, serve_native};
 use futures::future::OptionFuture;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
@@ -41,6 +46,9 @@ pub fn serve_helper() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1);
     match args.next().as_deref().and_then(|mode| mode.to_str())? {
         GUARD_MODE => Some(serve_guard(args.collect::<Vec<OsString>>())),
+        LAUNCHER_MODE => Some(serve_launcher(args.collect())),
+        SURVEY_MODE => Some(serve_survey()),
+        NATIVE_MODE => Some(serve_native()),
         CHECKER_MODE => Some(serve_checker()),
         _ => None,
     }
@@ -51,6 +59,8 @@ pub struct Service {
     config: Config,
     engine: Engine,
     agents: Arc<Agents>,
+    toolbox: Arc<Toolbox>,
+    sandbox: Sandbox,
     store: Arc<OnceCell<Store>>,
     found_backend: OnceCell<String>,
     runs: TaskTracker,
@@ -62,7 +72,9 @@ impl Service {
         let sandbox = Sandbox::new(config.cache_dir.clone());
         Self {
             engine: Engine::new(sandbox.clone(), config.limits),
-            agents: Arc::new(Agents::new(config.clone(), sandbox, Handlers::default())),
+            agents: Arc::new(Agents::new(config.clone(), sandbox.clone(), Handlers::default())),
+            toolbox: Arc::new(Toolbox::new(config.clone(), sandbox.clone())),
+            sandbox,
             store: Arc::default(),
             found_backend: OnceCell::new(),
             runs: TaskTracker::new(),
@@ -77,6 +89,8 @@ impl Service {
         Self {
             engine: self.engine.sibling(config.limits),
             agents: Arc::new(self.agents.sibling(config.clone())),
+            toolbox: Arc::new(Toolbox::new(config.clone(), self.sandbox.clone())),
+            sandbox: self.sandbox.clone(),
             store: self.store.clone(),
             found_backend: OnceCell::new(),
             runs: self.runs.clone(),

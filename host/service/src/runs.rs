@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_agents::MockAnswers;
-use agentprism_core::agent::{AgentRunner, PermissionResolver};
+use agentprism_core::agent::{AnswerChannel, PermissionResolver};
+use agentprism_core::approval::{Approval, Approver};
 use agentprism_core::call::Source;
 use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::dialect::Dialect;
@@ -23,6 +24,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::input::{self, ScriptInput};
+use crate::trust::{Answerer, obtain};
 use crate::view::Outcome;
 use crate::{Service, ServiceError};
 
@@ -52,7 +54,7 @@ pub struct Job {
     pub mock_answers: Option<Value>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RunRequest {
     pub job: Job,
     pub mock: bool,
@@ -60,21 +62,26 @@ pub struct RunRequest {
     pub reuse: Option<RunId>,
     /// Globs of the labels that must run all the same.
     pub rerun: Vec<String>,
+    pub approvals: Vec<Approval>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ResumeRequest {
     pub id: RunId,
     pub limits: GivenLimits,
     pub answers: BTreeMap<CallIndex, Value>,
     pub retry_failed: bool,
     pub rerun: Vec<String>,
+    pub approvals: Vec<Approval>,
+    /// Where the answers and the limits came from.
+    pub channel: AnswerChannel,
 }
 
 /// Who sees to a run's needs while this process owns it.
 pub struct Attendant {
     pub permissions: Arc<dyn PermissionResolver>,
     pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
+    pub approver: Option<Arc<dyn Approver>>,
     /// Wait out a quota whose reset time is known, and resume.
     pub auto_resume: bool,
 }
@@ -107,9 +114,9 @@ impl StartedRun {
 
 impl ResumeRequest {
     /// With nothing changed.
-    pub fn of(id: RunId) -> Self {
-        let (limits, answers, rerun) = Default::default();
-        Self { id, limits, answers, retry_failed: false, rerun }
+    pub fn of(id: RunId, channel: AnswerChannel) -> Self {
+        let (limits, answers, rerun, approvals) = Default::default();
+        Self { id, limits, answers, retry_failed: false, rerun, approvals, channel }
     }
 }
 
@@ -120,21 +127,22 @@ impl Service {
         request: RunRequest,
         attendant: Attendant,
     ) -> Result<Started, ServiceError> {
-        let RunRequest { job, mock, reuse, rerun } = request;
+        let RunRequest { job, mock, reuse, rerun, approvals } = request;
         let answers = mock_answers(job.mock_answers.as_ref())?;
         let mock = mock || answers.is_some();
-        let mut spec = self.spec(job, self.runner(mock, answers), mock).await?;
+        let mut spec = self.spec(job, mock).await?;
         spec.reuse = self.reuse_spec(reuse, rerun, mock).await?;
-        let admitted = self.engine.admit(self.store().await?, spec).await;
+        let meta = self.engine.inspect(&spec.script).await.map_err(ServiceError::Rejected)?;
+        let answerer = match mock {
+            true => Answerer::Mock { answers, speaks_acp: true },
+            false => Answerer::Real(attendant.approver.as_deref()),
+        };
+        let workers = self.workers(&spec.library.project, &meta, approvals, answerer).await?;
+        let admitted = self.engine.admit(self.store().await?, spec, meta, workers).await;
         Ok(self.launch(admitted.map_err(ServiceError::Rejected)?, attendant))
     }
 
-    pub(crate) async fn spec(
-        &self,
-        job: Job,
-        runner: Arc<dyn AgentRunner>,
-        mock: bool,
-    ) -> Result<RunSpec, ServiceError> {
+    pub(crate) async fn spec(&self, job: Job, mock: bool) -> Result<RunSpec, ServiceError> {
         let Job {
             script,
             args,
@@ -159,6 +167,7 @@ impl Service {
         });
         let (script, library) = files.await??;
         let default_backend = default_backend.or_else(|| self.config.default_backend.clone());
+        let policy = self.policy(&library.project)?;
         // A sequence of answers must meet the calls in their order.
         limits.concurrency = mock_answers.as_ref().map(|_| 1).or(limits.concurrency);
         Ok(RunSpec {
@@ -167,9 +176,9 @@ impl Service {
             library,
             dialect,
             limits: RunLimits::default().with(limits),
-            default_backend: default_backend.unwrap_or_else(|| DEFAULT_BACKEND.to_owned()),
+            default_backend: default_backend
+                .unwrap_or_else(|| policy.usual_backend(DEFAULT_BACKEND).to_owned()),
             site_models,
-            runner,
             mock,
             mock_answers,
             reuse: None,
@@ -182,21 +191,39 @@ impl Service {
         request: ResumeRequest,
         attendant: Attendant,
     ) -> Result<Started, ServiceError> {
-        Ok(self.launch(self.take_over(request).await?, attendant))
+        let admitted = self.take_over(request, attendant.approver.as_deref()).await?;
+        Ok(self.launch(admitted, attendant))
     }
 
-    async fn take_over(&self, request: ResumeRequest) -> Result<Admitted, ServiceError> {
-        let ResumeRequest { id, limits, answers, retry_failed, rerun } = request;
-        let mock = self.record(&id).await?.mock;
-        let runner =
-            self.runner(mock, if mock { self.remaining_answers(&id).await? } else { None });
-        let spec = ResumeSpec { id: id.clone(), limits, answers, retry_failed, rerun, runner };
-        let resumed = self.engine.resume(self.store().await?, spec).await;
+    async fn take_over(
+        &self,
+        request: ResumeRequest,
+        approver: Option<&dyn Approver>,
+    ) -> Result<Admitted, ServiceError> {
+        let ResumeRequest { id, limits, answers, retry_failed, rerun, mut approvals, channel } =
+            request;
+        let (run, meta, pinned) = self
+            .view(&id, None, |reader, run| {
+                Ok((run.clone(), reader.admission(run)?.pins.meta, reader.approvals(run)?))
+            })
+            .await?;
+        if !answers.is_empty() {
+            self.require_person(&run, channel, "answering a checkpoint", "resume").await?;
+        }
+        if run.limits.with(limits).exceeds(&run.limits) {
+            self.require_person(&run, channel, "raising a cap", "resume").await?;
+        }
+        let answerer = match run.mock {
+            true => {
+                Answerer::Mock { answers: self.remaining_answers(&id).await?, speaks_acp: true }
+            }
+            false => Answerer::Real(approver),
+        };
+        approvals.splice(0..0, pinned);
+        let workers = self.workers(run.project_dir.as_ref(), &meta, approvals, answerer).await?;
+        let spec = ResumeSpec { id: id.clone(), limits, answers, retry_failed, rerun, channel };
+        let resumed = self.engine.resume(self.store().await?, spec, workers).await;
         resumed.map_err(|cause| ServiceError::NotResumed { id, cause })
-    }
-
-    fn runner(&self, mock: bool, answers: Option<Arc<MockAnswers>>) -> Arc<dyn AgentRunner> {
-        if mock { self.agents.clone().mock(answers) } else { self.agents.clone() }
     }
 
     /// A mock run's answers, less those that its finished calls have had.
@@ -251,10 +278,10 @@ impl Service {
     fn launch(self: &Arc<Self>, admitted: Admitted, attendant: Attendant) -> Started {
         let run = admitted.record.clone();
         let (sender, events) = mpsc::channel(MOST_WAITING_EVENTS);
-        let Attendant { permissions, checkpoints, auto_resume } = attendant;
+        let Attendant { permissions, checkpoints, approver, auto_resume } = attendant;
         let links =
             RunLinks { events: sender, permissions, checkpoints, shutdown: self.shutdown.clone() };
-        let task = self.runs.spawn(self.clone().execute(admitted, links, auto_resume));
+        let task = self.runs.spawn(self.clone().execute(admitted, links, approver, auto_resume));
         let service = self.clone();
         (
             StartedRun {
@@ -273,6 +300,7 @@ impl Service {
         self: Arc<Self>,
         mut admitted: Admitted,
         links: RunLinks,
+        approver: Option<Arc<dyn Approver>>,
         auto_resume: bool,
     ) -> Result<Option<Pause>, ServiceError> {
         let id = admitted.record.id.clone();
@@ -281,12 +309,24 @@ impl Service {
             if let Err(error) = admitted.execute(links.clone()).await {
                 return Ok(Some(error.into()));
             }
-            let waited =
-                self.shutdown.run_until_cancelled(self.wait_for_reset(&id, &mut margin, &links));
-            if !auto_resume || !waited.await.unwrap_or(Ok(false))? {
+            let mut request = ResumeRequest::of(id.clone(), AnswerChannel::Library);
+            let may_go_on = async {
+                let wanted =
+                    self.record(&id).await?.pause.map(|pause| pause.approvals).unwrap_or_default();
+                if wanted.is_empty() {
+                    return Ok(auto_resume && self.wait_for_reset(&id, &mut margin, &links).await?);
+                }
+                request.approvals =
+                    obtain(wanted.into(), approver.as_deref()).await.unwrap_or_default();
+                Ok::<_, ServiceError>(!request.approvals.is_empty())
+            };
+            let is_attended = auto_resume || approver.is_some();
+            if !is_attended
+                || !self.shutdown.run_until_cancelled(may_go_on).await.unwrap_or(Ok(false))?
+            {
                 return Ok(None);
             }
-            admitted = match self.take_over(ResumeRequest::of(id.clone())).await {
+            admitted = match self.take_over(request, approver.as_deref()).await {
                 Err(ServiceError::NotResumed {
                     cause: ResumeError::Owned(_) | ResumeError::Completed,
                     ..

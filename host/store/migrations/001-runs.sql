@@ -45,6 +45,14 @@ CREATE TABLE sources (
     PRIMARY KEY (run, number)
 ) STRICT;
 
+-- What the user has agreed to for a run. An id is the hash of the terms that were shown.
+CREATE TABLE approvals (
+    run     INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    id      TEXT NOT NULL,
+    channel TEXT NOT NULL,
+    PRIMARY KEY (run, id)
+) STRICT, WITHOUT ROWID;
+
 -- An attempt has one journal. Resuming continues the latest, and retrying starts another.
 CREATE TABLE attempts (
     key        INTEGER PRIMARY KEY AUTOINCREMENT,

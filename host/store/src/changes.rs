@@ -1,6 +1,7 @@
 //! Everything that a run's owner can write, and the SQL for it.
 
 use agentprism_core::agent::SessionRef;
+use agentprism_core::approval::Approval;
 use agentprism_core::call::{CallInfo, CallState};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::event::Event;
@@ -66,6 +67,7 @@ pub enum Change {
     /// Also makes it the call's worktree.
     Worktree(CallIndex, Box<Worktree>),
     Source(Box<SourceRecord>),
+    Approval(Approval),
     /// A timer, by its request, and the milliseconds that it has left.
     Timer(u32, u64),
     /// Also ends the entry's call.
@@ -204,6 +206,11 @@ impl<'a> Target<'a> {
                 let row = params![run, number, target, name, Json(meta), script];
                 execute(db, "INSERT INTO sources VALUES (?, ?, ?, ?, ?, ?)", row)
             }
+            Change::Approval(Approval { id, channel }) => execute(
+                db,
+                "INSERT OR IGNORE INTO approvals VALUES (?, ?, ?)",
+                params![run, id, Name(channel)],
+            ),
             Change::Timer(request, left_ms) => execute(
                 db,
                 "INSERT OR REPLACE INTO timers VALUES (?, ?, ?)",

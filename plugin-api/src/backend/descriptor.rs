@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{AuthMethod, Descriptor, HarmlessMeta, Launch, Needs, Sharing};
+use crate::owned;
 
 impl Descriptor {
     /// An agent that follows standard ACP, shares its process and has no known program.
@@ -21,7 +22,12 @@ impl Descriptor {
             wants_output_tool: false,
             replays_only_whole_messages: false,
             harmless_meta: HarmlessMeta::Only(Vec::new()),
-            needs: Needs { read: Vec::new(), write: Vec::new(), env: Vec::new(), network: true },
+            needs: Needs {
+                read: Vec::new(),
+                write: Vec::new(),
+                env: Vec::new(),
+                settings: Vec::new(),
+            },
         }
     }
 
@@ -109,6 +115,19 @@ impl Descriptor {
         self.needs.env = owned(env);
         self
     }
+
+    /// Names the paths that the agent only reads outside the project.
+    pub fn reads(mut self, paths: &[&str]) -> Self {
+        self.needs.read = owned(paths);
+        self
+    }
+
+    /// Names the settings that can start programs, which a confined process must not change.
+    /// A folder's path ends in `/`.
+    pub fn settings(mut self, paths: &[&str]) -> Self {
+        self.needs.settings = owned(paths);
+        self
+    }
 }
 
 impl Launch {
@@ -133,8 +152,4 @@ impl Launch {
         self.downloads = true;
         self
     }
-}
-
-fn owned(items: &[&str]) -> Vec<String> {
-    items.iter().map(|&item| item.to_owned()).collect()
 }

@@ -32,7 +32,16 @@ impl Backend for Claude {
                 "claudeCode.options.thinking",
                 "claudeCode.options.tools",
             ])
-            .needs(&["~/.claude", "~/.claude.json"], &["ANTHROPIC_*", "CLAUDE_*"])
+            .needs(&["~/.claude"], &["ANTHROPIC_*", "CLAUDE_*"])
+            .reads(&["~/.claude.json"])
+            .settings(&[
+                "~/.claude/settings.json",
+                "~/.claude/agents/",
+                "~/.claude/commands/",
+                "~/.claude/hooks/",
+                "~/.claude/plugins/",
+                "~/.claude/skills/",
+            ])
     }
 
     fn prepare_session(settings: &Settings, params: &mut Value) {

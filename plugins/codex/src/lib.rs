@@ -12,9 +12,8 @@ use agentprism_plugin_api::backend::{
 use serde_json::{Value, json};
 
 const FORK: &str = "@automatalabs/codex-acp";
-/// Otherwise the model must search for the tool, and write code to call it.
-const LIST_OUTPUT_TOOL: &str =
-    r#"{"features":{"code_mode":{"direct_only_tool_namespaces":["mcp__structured_output"]}}}"#;
+/// Otherwise the model must search for the host's tools, and write code to call them.
+const LIST_OUTPUT_TOOL: &str = r#"{"features":{"code_mode":{"direct_only_tool_namespaces":["mcp__structured_output","mcp__host_tools"]}}}"#;
 
 struct Codex;
 
@@ -39,6 +38,7 @@ impl Backend for Codex {
             .replays_only_whole_messages()
             .harmless_meta(&["baseInstructions", "developerInstructions"])
             .needs(&["~/.codex"], &["CODEX_*", "OPENAI_*"])
+            .settings(&["~/.codex/config.toml", "~/.codex/hooks.json", "~/.codex/rules/"])
     }
 
     /// The fork takes instructions in `_meta`, and the stock adapter as a system prompt.

@@ -55,14 +55,10 @@ impl Backend for OpenCode {
             .sharing(Sharing::ExclusiveTools)
             .with_output_tool()
             .needs(
-                &[
-                    "~/.local/share/opencode",
-                    "~/.local/state/opencode",
-                    "~/.cache/opencode",
-                    "~/.config/opencode",
-                ],
+                &["~/.local/share/opencode", "~/.local/state/opencode", "~/.cache/opencode"],
                 &["OPENCODE_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_*"],
             )
+            .reads(&["~/.config/opencode"])
     }
 
     fn classify(error: &RpcError) -> FailureKind {

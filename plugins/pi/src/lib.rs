@@ -18,6 +18,7 @@ impl Backend for Pi {
             .auth_method("openai-api-key", Some("OPENAI_API_KEY"), "set OPENAI_API_KEY")
             .with_output_tool()
             .needs(&["~/.pi"], &["PI_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_*"])
+            .settings(&["~/.pi/agent/settings.json", "~/.pi/agent/extensions/"])
     }
 
     fn answer(_settings: &Settings, reply: Reply) -> Result<Answer, Failure> {

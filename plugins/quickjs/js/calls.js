@@ -7,6 +7,7 @@ import { encode, show } from "./json.js";
 import { request } from "./requests.js";
 
 const { parse } = JSON;
+const { entries } = Object;
 
 /** By source. @type {Map<number, Body>} */
 const children = new Map();
@@ -64,18 +65,16 @@ export async function execute(host, source, body, globals) {
  */
 export function ownGlobals(host, parallel, program, args) {
   /**
-   * The host checks the prompt and the options.
-   * @param {"agent" | "checkpoint"} kind
-   * @param {string} prompt
-   * @param {unknown} options
+   * The host checks the arguments.
+   * @param {"agent" | "checkpoint" | "tool"} kind
+   * @param {Record<string, unknown>} fields
    */
-  function ask(kind, prompt, options) {
+  function ask(kind, fields) {
     const site = here();
     try {
       const warn = warnOfNull(host, site);
-      const optionsJson = encode(options ?? {}, "options", warn) ?? "{}";
-      const input = `{"prompt":${encode(prompt, "prompt", warn)},"options":${optionsJson}}`;
-      return request(host[kind], program, input, site).promise;
+      const parts = entries(fields).map(([name, value]) => `"${name}":${encode(value ?? {}, name, warn) ?? "{}"}`);
+      return request(host[kind], program, `{${parts.join(",")}}`, site).promise;
     } catch (error) {
       return Promise.reject(refusal(`${kind}(): ${messageOf(error)}`));
     }
@@ -83,7 +82,7 @@ export function ownGlobals(host, parallel, program, args) {
 
   /** @type {Agent} */
   function agent(prompt, options) {
-    if (typeof prompt === "string") return ask("agent", prompt, options);
+    if (typeof prompt === "string") return ask("agent", { prompt, options });
     const hint = prompt instanceof Promise ? ". Is an await missing?" : "";
     return Promise.reject(refusal(`agent(): the prompt must be a string, not ${show(prompt).slice(0, 80)}${hint}`));
   }
@@ -98,8 +97,18 @@ export function ownGlobals(host, parallel, program, args) {
      * @param {unknown} [options]
      */
     checkpoint(text, options) {
-      if (typeof text === "string") return ask("checkpoint", text, options);
+      if (typeof text === "string") return ask("checkpoint", { prompt: text, options });
       return Promise.reject(new TypeError("checkpoint() takes its question as a string"));
+    },
+
+    /**
+     * @param {unknown} name
+     * @param {unknown} [input]
+     * @param {unknown} [options]
+     */
+    tool(name, input, options) {
+      if (typeof name === "string") return ask("tool", { name, input, options });
+      return Promise.reject(refusal('tool() takes the name of a tool first, such as "workspace.read"'));
     },
 
     /** @param {unknown[]} parameters */

@@ -26,6 +26,7 @@ export interface Fault {
 export interface Host {
   agent: Send;
   checkpoint: Send;
+  tool: Send;
   timer: Send;
   workflow: Send;
   withdraw(id: number): void;

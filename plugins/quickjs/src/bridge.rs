@@ -27,6 +27,7 @@ pub fn host_object<'js>(ctx: &Ctx<'js>) -> rquickjs::Result<Object<'js>> {
     for (name, kind) in [
         ("agent", RequestKind::Agent),
         ("checkpoint", RequestKind::Checkpoint),
+        ("tool", RequestKind::Tool),
         ("timer", RequestKind::Timer),
         ("workflow", RequestKind::Workflow),
     ] {

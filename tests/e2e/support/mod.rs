@@ -4,6 +4,7 @@ mod daemon;
 mod library;
 mod mcp;
 mod terminal;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,6 +21,7 @@ pub use self::daemon::{DaemonWorld, is_alive};
 pub use self::library::Observer;
 pub use self::mcp::McpClient;
 pub use self::terminal::Terminal;
+pub use self::trust::{TRUST, approval_ids, attempts, fixture};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_agentprism");
 pub const TEST_AGENT: &str = env!("CARGO_BIN_EXE_test-agent");

@@ -16,13 +16,17 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn start(world: &World, body: &str) -> Self {
+        world.write(SCRIPT, format!("{META}{body}"));
+        Self::command(world, &["run", SCRIPT, "--json"])
+    }
+
+    pub fn command(world: &World, args: &[&str]) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let keyboard = File::from(openpt(flags).unwrap());
         grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
         let device = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
 
-        world.write(SCRIPT, format!("{META}{body}"));
-        let mut command = world.command(&["run", SCRIPT, "--json"]);
+        let mut command = world.command(args);
         command.env("TERM", "xterm").stdin(device.try_clone().unwrap()).stderr(device);
         let run = Started(Some(command.spawn().unwrap()));
 

@@ -17,6 +17,7 @@ use agent_client_protocol::{self as acp, Agent, Client};
 
 pub use self::answers::{AnswerUse, AnswersReport, MockAnswers};
 pub use self::runner::MockRunner;
+pub use self::value::from_schema as mock_value;
 use crate::transport::{Endpoint, Supervision, wire};
 
 const TOKENS_EACH_WAY: u64 = 500;

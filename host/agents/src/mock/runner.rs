@@ -11,18 +11,20 @@ use serde_json::value::RawValue;
 
 use super::{MockAnswers, TOKENS_EACH_WAY, text_for, value};
 use crate::schema::Verdict;
-use crate::{Agents, call};
+use crate::{Scope, call};
 
+/// It has the scope's backend names and policy, and its answers are made up in this process.
 pub struct MockRunner {
-    pub agents: Arc<Agents>,
+    pub scope: Arc<Scope>,
     pub answers: Option<Arc<MockAnswers>>,
+    /// If not, no plugin or transport is on the way.
     pub speaks_acp: bool,
 }
 
 #[async_trait]
 impl AgentRunner for MockRunner {
     fn backends(&self) -> Vec<String> {
-        self.agents.backends()
+        self.scope.backends()
     }
 
     async fn run(
@@ -31,6 +33,7 @@ impl AgentRunner for MockRunner {
         earlier: Option<SessionRef>,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
+        self.scope.rehearse(&call.setup, &*observer).await?;
         // Only the real agent could say whether it offers the rest.
         let Setup { label, backend, schema, mut cwd, .. } = call.setup.clone();
         if !cwd.is_dir() {
@@ -66,9 +69,8 @@ impl AgentRunner for MockRunner {
             return Ok(value);
         }
         let setup = Setup { label, backend, schema, cwd, ..Setup::default() };
-        let (preamble, prompt) = (call.preamble.clone(), call.prompt.text.as_str().into());
-        let call = AgentCall { setup, preamble, prompt, routing: call.routing.clone() };
-        call::run(&self.agents.mock, &call, earlier, observer).await
+        let (mock, prompt) = (&self.scope.registry.mock, call.prompt.text.as_str().into());
+        call::run(mock, &setup, &call.preamble, &prompt, earlier, observer).await
     }
 }
 
@@ -81,7 +83,7 @@ impl MockRunner {
         label: &str,
         observer: &dyn CallObserver,
     ) -> Result<Option<Value>, WorkflowError> {
-        let checker = &self.agents.shared.checker;
+        let checker = &self.scope.registry.shared.checker;
         let schema = checker.accept(schema).await?;
         let mut value = value::from_schema(&schema.given.get().parse().unwrap_or_default());
         let own_problems = match checker.check_exactly(&schema, &value).await? {

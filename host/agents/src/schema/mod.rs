@@ -77,7 +77,24 @@ struct Helper {
 }
 
 impl Checker {
-    pub async fn accept(&self, given: &RawValue) -> Result<Schema, WorkflowError> {
+    /// What is wrong with the value, or with the schema itself if no value is given.
+    pub async fn problems(
+        &self,
+        schema: &Map<String, Value>,
+        value: Option<&Value>,
+    ) -> Option<String> {
+        let subject = value.map_or(Subject::SchemaAlone, |value| {
+            Subject::Value(to_raw_value(value).unwrap_or_default())
+        });
+        match self.ask(Question { schema: to_raw_value(schema).unwrap_or_default(), subject }).await
+        {
+            Ok(Verdict::Valid(_)) => None,
+            Ok(Verdict::Invalid(problems)) => Some(problems),
+            Err(error) => Some(error.message.replace("agent(): ", "")),
+        }
+    }
+
+    pub(crate) async fn accept(&self, given: &RawValue) -> Result<Schema, WorkflowError> {
         let invalid = |problem| {
             WorkflowError::invalid(format!("agent(): option `schema` is not valid: {problem}"))
         };
@@ -91,13 +108,17 @@ impl Checker {
         Ok(Schema { given: given.to_owned(), as_object, is_wrapped })
     }
 
-    pub async fn check(&self, schema: &Schema, answer: &Answer) -> Result<Verdict, WorkflowError> {
+    pub(crate) async fn check(
+        &self,
+        schema: &Schema,
+        answer: &Answer,
+    ) -> Result<Verdict, WorkflowError> {
         let Answer { text, value } = answer.clone();
         let answer = Candidates { value, is_wrapped: schema.is_wrapped, text };
         self.ask(Question { schema: schema.given.clone(), subject: Subject::Answer(answer) }).await
     }
 
-    pub async fn check_exactly(
+    pub(crate) async fn check_exactly(
         &self,
         schema: &Schema,
         value: &Value,

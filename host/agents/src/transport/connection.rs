@@ -61,7 +61,11 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn start(endpoint: Endpoint, shared: &Shared) -> Result<Self, String> {
+    pub async fn start(
+        endpoint: Endpoint,
+        handlers: Arc<Handlers>,
+        shared: &Shared,
+    ) -> Result<Self, String> {
         let (most_bytes, owner) = (shared.config.limits.message_bytes.get(), &shared.supervision);
         let Endpoint { input, output, process, diagnostics } = endpoint;
         let (stop, kill) = (owner.stop.child_token(), CancellationToken::new());
@@ -70,8 +74,7 @@ impl Link {
         let (ended, ending) = watch::channel(None);
 
         let lines = wire::lines(input, output, most_bytes, diagnostics.clone());
-        let served =
-            serve(lines, sessions.clone(), shared.handlers.clone(), connected, stop.clone());
+        let served = serve(lines, sessions.clone(), handlers, connected, stop.clone());
         let (stopping, killing) = (stop.clone(), kill.clone());
         owner.spawn(async move {
             let overdue = async {

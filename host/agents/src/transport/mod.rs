@@ -35,6 +35,7 @@ pub use self::inbox::Inbox;
 pub use self::ledger::Ledger;
 pub use self::permission::Rules;
 use crate::Shared;
+use crate::handlers::Handlers;
 
 type Peer = ConnectionTo<acp::Agent>;
 
@@ -58,6 +59,7 @@ impl Agent {
         endpoint: Endpoint,
         capabilities: Value,
         handshake: Duration,
+        handlers: Arc<Handlers>,
         shared: &Shared,
     ) -> Result<Arc<Self>, String> {
         let params = json!({
@@ -66,7 +68,7 @@ impl Agent {
             "clientInfo": {"name": "agentprism", "version": env!("CARGO_PKG_VERSION")},
         });
         let mut agent = Self {
-            link: Link::start(endpoint, shared).await?,
+            link: Link::start(endpoint, handlers, shared).await?,
             initialized: Arc::default(),
             patience: shared.config.limits.handshake().saturating_mul(PATIENCE_FACTOR),
             quarantined: AtomicBool::new(false),

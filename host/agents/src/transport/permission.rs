@@ -13,7 +13,7 @@ const MOST_TITLE_BYTES: usize = 500;
 pub struct Rules {
     pub session: SessionContext,
     pub tools: ToolLists,
-    /// What agents call the tool that the host injected.
+    /// What agents call the tools that the host serves.
     pub own_tool: Vec<String>,
 }
 

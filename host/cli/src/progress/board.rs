@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use agentprism_core::call::CallInfo;
+use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::event::{AgentEnd, CallOutcome, Event};
 use agentprism_core::run::TokenUsage;
 use agentprism_core::time::Timestamp;
@@ -54,14 +54,14 @@ impl Board {
             Event::Warning { message } => {
                 return Some(format!("{} {}", styled("warning:").yellow(), inert(&message)));
             }
-            Event::AgentStart { call, .. } => {
+            Event::AgentStart { call, .. } | Event::ToolStart { call, .. } => {
                 let title = self.title(&call);
                 let line = (!has_panel).then(|| format!("   start  {title}"));
                 let (activity, usage) = Default::default();
                 self.running.insert(call.index, Running { title, started: at, activity, usage });
                 return line;
             }
-            Event::AgentEnd(end) => return self.end(at, &end),
+            Event::AgentEnd(end) | Event::ToolEnd(end) => return self.end(at, &end),
             Event::Checkpoint { prompt, decision, source, .. } => {
                 return Some(format!(
                     "   answer {}: {} ({source})",
@@ -107,7 +107,11 @@ impl Board {
             .cloned()
             .collect::<Vec<_>>()
             .join("/");
-        let route = if self.mock { "mock".to_owned() } else { one_line(&route) };
+        let route = match call.kind {
+            _ if self.mock => "mock".to_owned(),
+            CallKind::Tool => "tool".to_owned(),
+            _ => one_line(&route),
+        };
         format!("{} {}", one_line(&call.label), styled(format!("[{route}]")).dim())
     }
 
@@ -115,8 +119,12 @@ impl Board {
     fn end(&mut self, at: Timestamp, end: &AgentEnd) -> Option<String> {
         self.usage += end.usage;
         let running = self.running.remove(&end.call.index)?;
-        let figures =
-            styled(format!("{}, {}", duration(at.since(running.started)), end.usage)).dim();
+        let usage = if end.call.kind == CallKind::Tool {
+            String::new()
+        } else {
+            format!(", {}", end.usage)
+        };
+        let figures = styled(duration(at.since(running.started)) + &usage).dim();
         let Some(error) = &end.error else {
             return Some(format!("   {}   {} {figures}", styled("done").green(), running.title));
         };

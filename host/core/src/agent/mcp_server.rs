@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Permissions;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged, try_from = "Given")]
 pub enum McpServer {
@@ -10,6 +12,9 @@ pub enum McpServer {
         command: String,
         args: Vec<String>,
         env: Vec<Pair>,
+        /// No part of ACP. The host takes it out when it confines the server.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        permissions: Option<Permissions>,
     },
     Remote {
         #[serde(rename = "type")]
@@ -31,8 +36,8 @@ pub enum Transport {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(expecting = "an object with `name` and `value`")]
 pub struct Pair {
-    name: String,
-    value: String,
+    pub name: String,
+    pub value: String,
 }
 
 impl McpServer {
@@ -69,25 +74,28 @@ struct Given {
     url: Option<String>,
     #[serde(default)]
     headers: Vec<Pair>,
+    permissions: Option<Permissions>,
 }
 
 impl TryFrom<Given> for McpServer {
     type Error = &'static str;
 
     fn try_from(given: Given) -> Result<Self, Self::Error> {
-        let Given { transport, name, command, args, env, url, headers } = given;
+        let Given { transport, name, command, args, env, url, headers, permissions } = given;
         match (transport.unwrap_or(Transport::Stdio), command, url) {
             _ if name.trim().is_empty() => Err("`name` cannot be blank"),
             (Transport::Stdio, Some(command), None) if headers.is_empty() => {
-                Ok(Self::Stdio { name, command, args, env })
+                Ok(Self::Stdio { name, command, args, env, permissions })
             }
             (transport @ (Transport::Http | Transport::Sse), None, Some(url))
-                if args.is_empty() && env.is_empty() =>
+                if args.is_empty() && env.is_empty() && permissions.is_none() =>
             {
                 Ok(Self::Remote { transport, name, url, headers })
             }
-            _ => Err("give `command` with any `args` and `env`, or else `type` (\"http\" or \
-                      \"sse\") and `url` with any `headers`"),
+            _ => Err(
+                "give `command` with any `args`, `env` and `permissions`, or else `type` (\"http\" or \
+                      \"sse\") and `url` with any `headers`",
+            ),
         }
     }
 }

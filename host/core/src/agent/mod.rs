@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::mcp_server::McpServer;
+pub use self::mcp_server::{McpServer, Pair};
 pub use self::permission::{
     AnswerChannel, Elicitation, PendingPermission, Permission, PermissionOption, PermissionRequest,
     PermissionResolver, ShownRequest, Unattended,
@@ -20,6 +20,7 @@ pub use self::permission::{
 pub use self::request::{AgentCall, Effort, Image, OptionValue, Prompt, Routing, Setup, ToolLists};
 pub use self::session::{AgentSession, LoadedTurn, Opening, SessionHost, Steering};
 use crate::WorkflowError;
+use crate::approval::Decision;
 use crate::pause::Pause;
 use crate::run::TokenUsage;
 
@@ -75,6 +76,15 @@ pub trait CallObserver: Send + Sync {
     fn activity(&self, _activity: Activity) {}
 
     fn warn(&self, _message: &str) {}
+
+    fn decided(&self, _decision: Decision) {}
+
+    /// Records a denial, and returns its error.
+    fn denied(&self, denial: Decision) -> WorkflowError {
+        let error = denial.error();
+        self.decided(denial);
+        error
+    }
 
     /// Waits before another try.
     async fn back_off(&self, delay: Duration);

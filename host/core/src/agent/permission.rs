@@ -70,10 +70,11 @@ pub struct Elicitation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AnswerChannel {
-    /// A fixed answer to every request.
+    /// The user's configuration, or a fixed answer to every request.
     Policy,
+    Environment,
     Terminal,
-    /// `agentprism answer`.
+    /// `agentprism answer`, or a flag.
     Command,
     /// A form in an MCP host.
     Elicitation,

@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use super::McpServer;
 use crate::RunId;
+use crate::worktree::Worktree;
 
 /// One call, after routing.
 #[derive(Clone, Debug, Serialize)]
@@ -58,6 +59,9 @@ pub struct Setup {
     pub cwd: PathBuf,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mcp_servers: Vec<McpServer>,
+    /// The tools or plugins to offer the agent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub host_tools: Vec<String>,
     /// For the session's `_meta`.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub meta: Map<String, Value>,
@@ -77,6 +81,15 @@ pub struct Setup {
     pub stall_ms: Option<NonZeroU64>,
     #[serde(skip)]
     pub run: Option<RunId>,
+    /// The one that `cwd` is, if the host made it for this call.
+    #[serde(skip)]
+    pub worktree: Option<Box<Worktree>>,
+    /// What agents call the tools that the host serves, which need no permission.
+    #[serde(skip)]
+    pub own_tools: Vec<String>,
+    /// Those of its option values that the policy would refuse as a mode.
+    #[serde(skip)]
+    pub denied_modes: Vec<String>,
     /// It comes from the user's own program and not from a script, so it needs no approval.
     #[serde(skip)]
     pub is_trusted: bool,

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{ConfigError, Environment};
 
-const REGISTRY: &str = "AGENTPRISM_BACKENDS";
+pub(super) const REGISTRY: &str = "AGENTPRISM_BACKENDS";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BackendConfig {
-    /// The plugin that drives it. By default, the built-in of the same name, or else `generic`.
+    /// The plugin that drives it. By default, the one of the same name, or else `generic`.
     pub plugin: Option<String>,
     /// By default, the program that the plugin names.
     pub command: Option<PathBuf>,
@@ -24,24 +24,49 @@ pub struct BackendConfig {
     /// `false` declines the injected tool for structured answers.
     #[serde(alias = "structuredOutputTool")]
     pub structured_output_tool: Option<bool>,
+    pub confine: bool,
+    /// What it may do when it is confined.
+    pub permissions: Option<Permissions>,
     /// Where `command` starts, and what relative paths in it are relative to.
     #[serde(skip)]
     pub folder: PathBuf,
 }
 
-type Backends = BTreeMap<String, BackendConfig>;
+/// What a confined process may do, beyond reading the system's folders and its own program.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Permissions {
+    /// Paths, from the project or from `~`.
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    /// The names of variables to pass on. A `*` matches anything.
+    pub env: Vec<String>,
+    pub network: bool,
+}
+
+impl Permissions {
+    /// What an ordinary agent needs, and what leaving them out asks for.
+    pub fn usual() -> Self {
+        Self { write: vec![".".to_owned()], network: true, ..Self::default() }
+    }
+}
+
+pub type Backends = BTreeMap<String, BackendConfig>;
 
 pub fn is_backend_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
-pub(super) fn normalise(given: Backends, folder: &Path, home: &Path) -> Result<Backends, String> {
+pub fn normalise(given: Backends, folder: &Path, home: &Path) -> Result<Backends, String> {
     let mut backends = Backends::new();
     for (name, mut backend) in given {
         if !is_backend_name(&name) {
             let rule = "starts with a letter, and holds only letters, digits, `.`, `_` and `-`";
             return Err(format!("\"{name}\" cannot name a backend. A name {rule}"));
+        }
+        if backend.command.as_ref().is_some_and(|command| command.as_os_str().is_empty()) {
+            return Err(format!("backend \"{name}\" has a blank `command`"));
         }
         if backend.command.is_none() && !backend.args.is_empty() {
             return Err(format!("backend \"{name}\" has `args` but no `command`"));

@@ -3,21 +3,30 @@
 mod backends;
 mod environment;
 mod limits;
+mod native;
+mod policy;
 mod server;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-pub use backends::{BackendConfig, is_backend_name};
+pub use backends::{BackendConfig, Backends, Permissions, is_backend_name, normalise};
 pub use environment::Environment;
 pub use limits::Limits;
+pub use native::NativeTool;
+pub use policy::{CommandPattern, Policy, Profile, Protection};
 pub use server::{DaemonConfig, McpConfig, ToolSchema};
 
+use self::policy::Narrowing;
+use crate::dialect::OWN_FOLDER;
 use crate::file::{self, Unreadable};
 use crate::text::without_bom;
+use crate::{approval, paths};
 
+const FILE: &str = "config.toml";
 const MOST_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +58,10 @@ pub struct Config {
     pub limits: Limits,
     pub mcp: McpConfig,
     pub daemon: DaemonConfig,
-    /// A script may give agents MCP servers, and any `_meta`.
+    pub native_tools: BTreeMap<String, NativeTool>,
+    /// The user's own. A run goes by [`Config::policy_for`] its project.
+    pub policy: Policy,
+    /// All that a script asks for is approved.
     pub trusts_scripts: bool,
 }
 
@@ -61,24 +73,35 @@ struct ConfigFile {
     limits: Limits,
     mcp: McpConfig,
     daemon: DaemonConfig,
+    native_tools: BTreeMap<String, NativeTool>,
+    policy: Policy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ProjectFile {
+    policy: Narrowing,
 }
 
 impl Config {
     pub fn load(environment: Environment) -> Result<Self, ConfigError> {
         let home = environment.absolute_path("HOME")?;
         let home = home.ok_or_else(|| ConfigError::variable("HOME", "it is not set"))?;
-        let folder = home.join(".agentprism");
-        let path = folder.join("config.toml");
+        let folder = home.join(OWN_FOLDER);
+        let path = folder.join(FILE);
         let in_file = |problem| ConfigError::File { path: path.clone(), problem };
 
-        let file = read(&path)?;
+        let file: ConfigFile = read(&path)?;
+        if let Some(name) = file.native_tools.keys().find(|name| !is_plugin_name(name)) {
+            return Err(in_file(format!("\"{name}\" cannot name a plugin. {PLUGIN_NAME_RULE}")));
+        }
         let mut backends = backends::normalise(file.backends, &folder, &home).map_err(in_file)?;
         backends::apply_environment(&mut backends, &environment, &home)?;
         let default_backend = environment.text("AGENTPRISM_DEFAULT_BACKEND")?.map(str::to_owned);
         // The XDG specification says to ignore a relative path.
         let cache = environment.absolute_path("XDG_CACHE_HOME").ok().flatten();
         let store_root = environment.absolute_path("AGENTPRISM_PERSISTENCE_ROOT")?;
-        Ok(Self {
+        let config = Self {
             store_root: store_root.unwrap_or_else(|| folder.join("workflows")),
             cache_dir: cache.unwrap_or_else(|| home.join(".cache")).join("agentprism"),
             default_backend: default_backend.or(file.default_backend).map(|n| n.to_lowercase()),
@@ -86,16 +109,85 @@ impl Config {
             limits: file.limits.with_environment(&environment)?,
             mcp: file.mcp,
             daemon: file.daemon.with_environment(&environment)?,
-            trusts_scripts: environment.flag("AGENTPRISM_ALLOW_SCRIPT_BACKENDS")?,
+            native_tools: file.native_tools,
+            policy: file.policy.narrowed(Narrowing::default()),
+            trusts_scripts: environment.flag(approval::VARIABLE)?,
             environment,
             home,
-        })
+        };
+        config.refuse_widening(&config.policy)?;
+        Ok(config)
+    }
+
+    /// The user's policy, narrowed by the project's own file.
+    pub fn policy_for(&self, project: &Path) -> Result<Policy, ConfigError> {
+        let path = project.join(OWN_FOLDER).join(FILE);
+        if paths::resolve(&path) == paths::resolve(&self.folder().join(FILE)) {
+            return Ok(self.policy.clone());
+        }
+        let file: ProjectFile = read(&path).map_err(|error| match error {
+            ConfigError::File { path, problem } => {
+                let rule = "A project's file can only narrow the policy";
+                ConfigError::File { path, problem: format!("{problem}\n{rule}") }
+            }
+            other => other,
+        })?;
+        let policy = self.policy.clone().narrowed(file.policy);
+        self.refuse_widening(&policy)?;
+        Ok(policy)
+    }
+
+    fn refuse_widening(&self, policy: &Policy) -> Result<(), ConfigError> {
+        let widens = |name: &&str| match name.strip_prefix("AGENTPRISM_") {
+            _ if *name == approval::VARIABLE => self.trusts_scripts,
+            _ if self.environment.get(name).is_none() => false,
+            Some(rest) => {
+                *name == backends::REGISTRY
+                    || rest.ends_with("_ACP_CMD")
+                    || rest.ends_with("_ACP_BIN")
+            }
+            None => false,
+        };
+        let mut names = self.environment.variables.keys().filter_map(|name| name.to_str());
+        match names.find(widens).filter(|_| policy.is_strict()) {
+            Some(name) => Err(ConfigError::variable(
+                name,
+                "the strict profile refuses this variable. Unset it, and use ~/.agentprism/config.toml",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.home.join(OWN_FOLDER)
+    }
+
+    pub fn plugins_folder(&self) -> PathBuf {
+        self.folder().join("plugins")
+    }
+
+    /// What no grant may reach, by where it really is. The daemon's sockets are in the store.
+    pub fn private_paths(&self) -> Vec<PathBuf> {
+        let own = [self.folder(), self.folder().join(FILE), self.plugins_folder()];
+        own.iter()
+            .chain([&self.store_root, &self.cache_dir])
+            .map(|path| paths::resolve(path))
+            .collect()
     }
 }
 
-fn read(path: &Path) -> Result<ConfigFile, ConfigError> {
-    if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
-        return Ok(ConfigFile::default());
+pub const PLUGIN_NAME_RULE: &str =
+    "A name is at most 32 lower-case letters, digits and `-`, and starts with a letter";
+
+pub fn is_plugin_name(name: &str) -> bool {
+    name.len() <= 32
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}
+
+fn read<T: Default + DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
+    if paths::is_missing(path) {
+        return Ok(T::default());
     }
     let text = file::read(path, MOST_FILE_BYTES)?;
     let problem = |error: toml::de::Error| error.to_string().trim_end().to_owned();

@@ -1,10 +1,10 @@
-//! The task of one live call: a question to a person, or an agent's attempts and their worktree.
+//! The task of one live call: a question, a tool's run, or an agent's attempts and their worktree.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{AgentCall, AgentRunner, CallError, PermissionResolver, SessionRef};
+use agentprism_core::agent::{AgentCall, CallError, CallObserver, PermissionResolver, SessionRef};
 use agentprism_core::call::Source;
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, Headless};
 use agentprism_core::pause::{Pause, PauseReason};
@@ -19,14 +19,14 @@ use tokio_util::sync::CancellationToken;
 use super::calls::{AgentWork, Call, Work};
 use super::watch::{Halt, Watch};
 use crate::routing::Route;
-use crate::worktree;
+use crate::{Workers, worktree};
 
 /// What all calls of one run share.
 pub struct Context {
     pub run: RunRecord,
     pub store: Store,
     pub writer: RunWriter,
-    pub runner: Arc<dyn AgentRunner>,
+    pub workers: Workers,
     pub permissions: Arc<dyn PermissionResolver>,
     pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
     /// Of the whole run, earlier executions and attempts included.
@@ -35,6 +35,8 @@ pub struct Context {
     pub pausing: CancellationToken,
     /// Each backend and model that an agent has refused.
     lacking: Mutex<HashSet<(String, String)>>,
+    /// A grant is reported once in each execution.
+    pub granted: Mutex<HashSet<(String, Vec<String>)>>,
 }
 
 impl Context {
@@ -42,22 +44,23 @@ impl Context {
         run: &RunRecord,
         store: Store,
         writer: RunWriter,
-        runner: Arc<dyn AgentRunner>,
+        workers: Workers,
         usage: TokenUsage,
         permissions: Arc<dyn PermissionResolver>,
         checkpoints: Option<Arc<dyn CheckpointHandler>>,
     ) -> Self {
-        let (usage, (pausing, lacking)) = (Mutex::new(usage), Default::default());
+        let (usage, (pausing, lacking, granted)) = (Mutex::new(usage), Default::default());
         Self {
             run: run.clone(),
             store,
             writer,
-            runner,
+            workers,
             permissions,
             checkpoints,
             usage,
             pausing,
             lacking,
+            granted,
         }
     }
 }
@@ -100,6 +103,13 @@ pub async fn run(call: Call, watch: Arc<Watch>) -> (CallEnd, Option<String>) {
         Work::Checkpoint(checkpoint) => {
             (watch.unless_halted(ask(checkpoint, &watch.context)).await, None)
         }
+        Work::Tool(work) => {
+            let called = watch.context.workers.tools.call(&work.call, watch.clone());
+            (
+                watch.unless_halted(async { CallEnd::Settled(Source::Tool, called.await) }).await,
+                None,
+            )
+        }
         Work::Agent(work) if work.in_worktree => {
             in_worktree(&call, work, &watch).await.unwrap_or_else(|error| (error.into(), None))
         }
@@ -138,7 +148,7 @@ async fn attempt(
     session: Option<SessionRef>,
     watch: &Arc<Watch>,
 ) -> Result<Value, CallError> {
-    let Context { runner, lacking, .. } = &*watch.context;
+    let Context { workers: Workers { agents: runner, .. }, lacking, .. } = &*watch.context;
     let Some(Route { backend, model }) = fallback.cloned() else {
         return runner.run(call, session, watch.clone()).await;
     };
@@ -206,6 +216,9 @@ async fn in_worktree(
     watch: &Arc<Watch>,
 ) -> Result<(CallEnd, Option<String>), CallError> {
     let context = &watch.context;
+    let allowed =
+        context.workers.policy.check_cwd(&work.call.setup.cwd, context.run.project_dir.as_ref());
+    allowed.map_err(|denial| watch.denied(denial))?;
     let unstored = |error: StoreError| CallError::Paused(error.into());
     let save = async |tree: &Worktree| {
         let mut change = vec![Change::Worktree(call.info.index, Box::new(tree.clone()))];
@@ -255,6 +268,7 @@ async fn in_worktree(
 
     let mut inside = AgentCall::clone(&work.call);
     inside.setup.cwd.clone_from(&tree.path);
+    inside.setup.worktree = Some(tree.clone().into());
     let end = watch.unless_halted(attempts(&inside, work, session, watch)).await;
     if matches!(end, CallEnd::Unfinished(_)) && !watch.is_abandoned() {
         return Ok((end, None));

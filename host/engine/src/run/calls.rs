@@ -1,12 +1,13 @@
 //! One call that the script has made, and its identity.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agentprism_core::agent::AgentCall;
 use agentprism_core::call::{CallInfo, Reuse, Source};
 use agentprism_core::checkpoint::{Checkpoint, Headless};
 use agentprism_core::run::TokenUsage;
+use agentprism_core::tool::ToolCall;
 use agentprism_store::{CallPlan, JournalEntry};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -33,6 +34,14 @@ pub struct Call {
 pub enum Work {
     Agent(AgentWork),
     Checkpoint(Arc<Checkpoint>),
+    Tool(ToolWork),
+}
+
+#[derive(Clone)]
+pub struct ToolWork {
+    pub call: Arc<ToolCall>,
+    pub project: PathBuf,
+    pub may_reuse: bool,
 }
 
 #[derive(Clone)]
@@ -91,6 +100,7 @@ impl Work {
         }
         let json = match self {
             Self::Checkpoint(checkpoint) => serde_json::to_string(&**checkpoint),
+            Self::Tool(work) => serde_json::to_string(&*work.call),
             Self::Agent(work) => serde_json::to_string(&Stored {
                 call: &work.call,
                 isolation: work.in_worktree.then_some("worktree"),
@@ -104,6 +114,9 @@ impl Work {
     pub fn identity(&self) -> String {
         let (prompt, mut rest) = match self {
             Self::Checkpoint(c) => (&c.prompt, json!({"checkpoint": c.kind, "choices": c.choices})),
+            Self::Tool(ToolWork { call, project, .. }) => {
+                (&call.name, json!({"input": call.input, "cwd": project.to_string_lossy()}))
+            }
             Self::Agent(AgentWork { call, in_worktree, has_role, fallback, .. }) => {
                 let AgentCall { setup: call, prompt, preamble, .. } = &**call;
                 let schema =
@@ -124,6 +137,7 @@ impl Work {
                 for (key, list) in [
                     ("images", json!(prompt.images)),
                     ("mcpServers", json!(call.mcp_servers)),
+                    ("hostTools", json!(call.host_tools)),
                     ("role", json!(preamble[..usize::from(*has_role)])),
                     ("tools", json!(call.tools.allowed)),
                     ("disallowedTools", json!(call.tools.denied)),

@@ -7,18 +7,20 @@ use std::sync::Arc;
 
 use agentprism_core::agent::{AgentCall, Prompt, Routing, Setup};
 use agentprism_core::call::{CallInfo, CallKind};
-use agentprism_core::checkpoint::Checkpoint;
+use agentprism_core::checkpoint::{Checkpoint, Headless};
 use agentprism_core::run::RunLimits;
+use agentprism_core::tool::ToolCall;
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use agentprism_sandbox::script::{Position, Request, RequestKind};
 use agentprism_store::{CallRecord, History, RunRecord};
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::calls::{AgentWork, Call, Work};
+use super::calls::{AgentWork, Call, ToolWork, Work};
 use super::reuse::Lineage;
 use super::sources::Target;
-use crate::options::{self, AgentOptions, Parsed};
+use crate::options::{self, AgentOptions, Parsed, ToolOptions};
 use crate::routing::{Meta, Routed, Router};
 
 /// Roughly what a waiting request costs the host beyond its own text.
@@ -60,6 +62,9 @@ pub struct Intake {
     limits: RunLimits,
     programs: HashMap<u32, Program>,
     calls: u32,
+    /// They cost nothing, so `maxAgents` does not count them.
+    tool_calls: u32,
+    is_strict: bool,
     /// By request.
     recorded: HashMap<u32, CallRecord>,
     journaled: HashSet<u32>,
@@ -68,7 +73,7 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(router: Router, run: &RunRecord, history: History) -> Self {
+    pub fn new(router: Router, run: &RunRecord, history: History, is_strict: bool) -> Self {
         Self {
             programs: HashMap::new(),
             run: run.id.clone(),
@@ -76,6 +81,8 @@ impl Intake {
             cwd: run.project_dir.clone().into(),
             limits: run.limits,
             calls: 0,
+            tool_calls: 0,
+            is_strict,
             recorded: history.calls.into_iter().map(|call| (call.request, call)).collect(),
             journaled: history.journaled.into_iter().collect(),
             waiting: HashMap::new(),
@@ -96,6 +103,10 @@ impl Intake {
         let phase = options::name(title);
         let earlier = std::mem::replace(&mut self.programs.get_mut(&program)?.phase, phase.clone());
         phase.filter(|title| Some(title) != earlier.as_ref())
+    }
+
+    pub fn has_backend(&self, name: &str) -> bool {
+        self.router.pins.backends.iter().any(|known| known.eq_ignore_ascii_case(name))
     }
 
     /// The memory that the waiting requests take.
@@ -144,15 +155,19 @@ impl Intake {
             RequestKind::Checkpoint => {
                 options::checkpoint(&request.input).map(|parsed| self.checkpoint(program, parsed))
             }
+            RequestKind::Tool => options::tool(&request.input)
+                .map(|(parsed, input)| self.tool(program, parsed, input)),
             _ => match not_a_call(request) {
                 Ok(taken) if recorded.is_none() => return Ok(taken),
                 other => Err(other.err().unwrap_or_default()),
             },
         };
+        let is_tool = matches!(request.kind, RequestKind::Tool);
+        let is_full = !is_tool && self.calls - self.tool_calls >= self.limits.max_agents;
         let (info, work, warnings) = match made {
             Err(_) if recorded.is_some() => return Err(diverged(request.id)),
             Err(problem) => return Ok(Taken::Refused(WorkflowError::invalid(problem))),
-            Ok(_) if recorded.is_none() && self.calls >= self.limits.max_agents => {
+            Ok(_) if recorded.is_none() && is_full => {
                 let most = self.limits.max_agents;
                 let message = format!(
                     "the run may make at most {most} calls. Raise maxAgents (--max-agents)"
@@ -165,6 +180,7 @@ impl Intake {
             Ok(made) => made,
         };
         self.calls += 1;
+        self.tool_calls += u32::from(is_tool);
         let identity = work.identity();
         if recorded
             .as_ref()
@@ -215,6 +231,7 @@ impl Intake {
             schema: options.schema.and_then(|schema| to_raw_value(&schema).ok()),
             cwd: self.cwd.join(options.cwd.unwrap_or_default()).components().collect(),
             mcp_servers: options.mcp_servers,
+            host_tools: options.host_tools,
             meta: options.meta,
             tools: definition.tools,
             timeout_ms: options.timeout_ms.and_then(|limit| limit.0),
@@ -268,7 +285,30 @@ impl Intake {
             backend: None,
             model: None,
         };
-        (info, Work::Checkpoint(Arc::new(Checkpoint { prompt, ..options })), warnings)
+        let headless = if self.is_strict { Headless::Pause } else { options.headless };
+        (info, Work::Checkpoint(Arc::new(Checkpoint { prompt, headless, ..options })), warnings)
+    }
+
+    fn tool(
+        &self,
+        program: &Program,
+        Parsed { prompt: name, options, warnings }: Parsed<ToolOptions>,
+        input: Value,
+    ) -> (CallInfo, Work, Vec<String>) {
+        let label = options.label.unwrap_or_else(|| name.clone());
+        let info = CallInfo {
+            index: CallIndex(self.calls),
+            kind: CallKind::Tool,
+            label: label.clone(),
+            phase: options.phase.or_else(|| program.phase.clone()),
+            backend: None,
+            model: None,
+        };
+        let timeout_ms = options.timeout_ms.and_then(|limit| limit.0);
+        let call = Arc::new(ToolCall { name, input, label, timeout_ms, worktree: None });
+        let work =
+            ToolWork { call, project: self.cwd.clone(), may_reuse: options.reuse.unwrap_or(true) };
+        (info, Work::Tool(work), warnings)
     }
 }
 

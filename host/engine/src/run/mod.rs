@@ -113,12 +113,22 @@ impl From<StoreError> for Break {
 impl Admitted {
     /// Runs the script until it ends or pauses. An error means that not even that is on record.
     pub async fn execute(self, links: RunLinks) -> Result<(), StoreError> {
-        let Self { record, store, writer, runtime, runner, limits, warnings } = self;
+        let Self { record, store, writer, runtime, mut workers, limits, denials, warnings } = self;
         let run = record.clone();
         let (admission, mut history) =
             store.read(move |reader| Ok((reader.admission(&run)?, reader.history(&run)?))).await?;
         let mut recorder = Recorder::new(writer.clone(), links.events, limits, &record, &history);
-        warnings.into_iter().for_each(|warning| recorder.warn(warning));
+        recorder.asked_through = links.checkpoints.as_ref().map(|handler| handler.channel());
+        workers.warnings.drain(..).chain(warnings).for_each(|warning| recorder.warn(warning));
+        workers
+            .approvals
+            .drain(..)
+            .for_each(|approval| recorder.change(Change::Approval(approval)));
+        for denial in denials {
+            recorder.warn(denial.error().message);
+            recorder.decided(denial);
+        }
+        let is_strict = workers.policy.is_strict();
         let source = Source::new(&admission.script_name, &admission.script);
         let workflow = Workflow {
             source: source.text.clone(),
@@ -143,7 +153,7 @@ impl Admitted {
             &record,
             store.clone(),
             writer,
-            runner,
+            workers,
             history.usage,
             links.permissions,
             links.checkpoints,
@@ -156,7 +166,7 @@ impl Admitted {
             timers: Timers::new(record.mock, std::mem::take(&mut history.timers)),
             unloaded: Vec::new(),
             replay_length: history.journal_entries,
-            intake: Intake::new(router, &record, history),
+            intake: Intake::new(router, &record, history, is_strict),
             fresh: BTreeMap::new(),
             refused: Vec::new(),
             refusal_rounds: 0,
@@ -236,6 +246,14 @@ impl Run {
     }
 
     fn begin(&mut self, program: u32, meta: Arc<Meta>) -> Result<(), WorkflowError> {
+        for name in meta.backends.iter().flatten().map(|(name, _)| name) {
+            if !self.intake.has_backend(name) {
+                self.recorder.warn(format!(
+                    "the child workflow \"{}\" declares the backend \"{name}\", which only the run's own script may do",
+                    meta.name
+                ));
+            }
+        }
         self.intake.begin(program, meta).map_or(Ok(()), |first| self.recorder.phase(first))
     }
 

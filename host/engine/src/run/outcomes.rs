@@ -9,7 +9,7 @@
 //! A pause lets the running calls finish. Their outcomes go into the journal, and the script gets
 //! them when it is resumed.
 
-use agentprism_core::call::{Reuse, Source};
+use agentprism_core::call::{CallKind, Reuse, Source};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::Control;
 use agentprism_core::text::truncate;
@@ -230,6 +230,7 @@ impl Run {
             Control::Answer { permission_id, permission, channel } => {
                 self.scheduler.answer(&permission_id, &permission, channel)
             }
+            Control::Denied(denial) => self.recorder.decided(denial),
             Control::Stop => {}
         }
     }
@@ -241,7 +242,7 @@ impl Run {
         self.timers.freeze();
     }
 
-    /// Records how a call ended. A recoverable failure gives the script `null`, and any other is thrown.
+    /// Records how a call ended. An agent's recoverable failure gives the script `null`. Any other is thrown.
     pub(super) fn conclude(&mut self, finished: Finished) -> Option<JournalEntry> {
         let Finished { mut call, end, news, branch } = finished;
         let usage = news.usage;
@@ -264,7 +265,8 @@ impl Run {
             Ok(value) => entry.value = Some(value.to_string().into()),
             Err(mut error) => {
                 error.message = truncate(&error.message, MOST_ERROR_BYTES).into_owned();
-                entry.value = error.recoverable.then(|| "null".to_owned().into());
+                let is_null = error.recoverable && call.info.kind != CallKind::Tool;
+                entry.value = is_null.then(|| "null".to_owned().into());
                 entry.error = Some(error);
             }
         }

@@ -50,7 +50,7 @@ impl Questions {
         state.waiting.iter().take(MOST_REPORTED).map(|(pending, _)| pending.clone()).collect()
     }
 
-    fn emit(&self, event: Event) {
+    pub fn emit(&self, event: Event) {
         let events = &mut self.0.lock().events;
         if events.len() < MOST_REPORTED {
             events.push(event);

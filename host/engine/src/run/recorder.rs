@@ -3,6 +3,8 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
+use agentprism_core::agent::AnswerChannel;
+use agentprism_core::approval::Decision;
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::config::Limits;
 use agentprism_core::event::{AgentEnd, CallOutcome, CallRecord, ErrorRecord, Event, Summary};
@@ -25,6 +27,8 @@ const LINE_OVERHEAD_BYTES: usize = 64;
 const LAST_EVENTS_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Recorder {
+    /// How a person is asked the checkpoints.
+    pub asked_through: Option<AnswerChannel>,
     writer: RunWriter,
     watcher: mpsc::Sender<Event>,
     limits: Limits,
@@ -55,6 +59,7 @@ impl Recorder {
         let (calls, usage) = (history.calls.len(), history.usage);
         let settled_calls = history.calls.iter().filter(|call| call.source.is_some()).count();
         let mut recorder = Self {
+            asked_through: None,
             writer,
             watcher,
             limits,
@@ -126,6 +131,10 @@ impl Recorder {
         self.emit(Event::Warning { message });
     }
 
+    pub fn decided(&mut self, decision: Decision) {
+        self.emit(Event::Policy { call_index: None, decision });
+    }
+
     pub fn queued(&mut self, call: &Call, site: Option<Position>) {
         self.calls += 1;
         self.changes.push(Change::CallQueued(Box::new(NewCall {
@@ -146,11 +155,15 @@ impl Recorder {
     /// Returns the `seq` of its event.
     pub fn started(&mut self, call: &Call) -> u64 {
         self.changes.push(Change::CallStarted(call.info.index));
-        if let Work::Agent(work) = &call.work {
-            self.emit(Event::AgentStart {
-                call: call.info.clone(),
+        let info = call.info.clone();
+        match &call.work {
+            Work::Agent(work) => self.emit(Event::AgentStart {
+                call: info,
                 prompt: Preview::of_text(&work.call.prompt.text),
-            });
+            }),
+            Work::Tool(work) => self
+                .emit(Event::ToolStart { call: info, input: Preview::of_value(&work.call.input) }),
+            Work::Checkpoint(_) => {}
         }
         self.last_event
     }
@@ -185,7 +198,7 @@ impl Recorder {
         let result = Preview::of_json(entry.value.as_deref().map_or("null", String::as_str));
         let outcome = match &entry.error {
             None => CallOutcome::Result,
-            Some(error) if error.recoverable => {
+            Some(error) if entry.value.is_some() => {
                 self.note(
                     NoteKind::Log,
                     false,
@@ -214,17 +227,14 @@ impl Recorder {
                 prompt: info.label,
                 decision: result,
                 source,
+                channel: self
+                    .asked_through
+                    .filter(|_| source == Source::Live && entry.reused.is_none()),
             },
-            CallKind::Agent => {
+            kind => {
                 let error = entry.error.as_ref().map(ErrorRecord::from);
-                Event::AgentEnd(AgentEnd {
-                    call: info,
-                    result,
-                    usage,
-                    error,
-                    reuse: call.plan.reuse,
-                    branch,
-                })
+                let event = if kind == CallKind::Tool { Event::ToolEnd } else { Event::AgentEnd };
+                event(AgentEnd { call: info, result, usage, error, reuse: call.plan.reuse, branch })
             }
         });
         self.emit(Event::CallRecord { record });

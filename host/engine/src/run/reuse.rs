@@ -11,7 +11,7 @@ use agentprism_store::{CallPlan, Candidate, JournalEntry, RunRecord};
 
 use serde_json::Value;
 
-use super::calls::{Call, Work, have_same_prompt};
+use super::calls::{AgentWork, Call, ToolWork, Work, have_same_prompt};
 
 /// How the outcomes of calls that a script has been given compare with the earlier attempt's.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -161,6 +161,7 @@ impl Matcher {
                 (self.is_retry || old.default.as_ref().is_none_or(is_same))
                     && call.lineage == Lineage::Same(old.after)
             }
+            Work::Tool(_) => call.lineage == Lineage::Same(old.after),
             // A retry ignores the base, since the run's own later steps may have moved it.
             Work::Agent(_) => {
                 (self.is_retry || old.plan.base == call.plan.base) && old.after <= latest
@@ -192,7 +193,12 @@ impl Matcher {
     fn forced(&self, call: &Call) -> Option<Reuse> {
         match &call.work {
             // A retry is the same run, whose finished calls stay finished.
-            Work::Agent(work) if !work.may_reuse && !self.is_retry => Some(Reuse::OptedOut),
+            Work::Agent(AgentWork { may_reuse: false, .. })
+            | Work::Tool(ToolWork { may_reuse: false, .. })
+                if !self.is_retry =>
+            {
+                Some(Reuse::OptedOut)
+            }
             _ => {
                 self.rerun.iter().any(|glob| glob.matches(&call.info.label)).then_some(Reuse::Rerun)
             }
@@ -219,7 +225,7 @@ impl Matcher {
             (Some(results), _) if results.iter().all(|old| old.default.is_some()) => {
                 Reuse::UnansweredBefore
             }
-            (Some(_), _) if call.info.kind == CallKind::Checkpoint => Reuse::EarlierChange,
+            (Some(_), _) if call.info.kind != CallKind::Agent => Reuse::EarlierChange,
             (Some(_), _) => Reuse::BaseChanged,
             (None, Some(old)) if have_same_prompt(old, &call.identity) => Reuse::OptionsChanged,
             (None, Some(_)) => Reuse::PromptChanged,

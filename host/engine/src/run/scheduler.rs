@@ -1,5 +1,5 @@
-//! Starts agent calls in the order that they were made, a limited number at a time. Checkpoints
-//! take no slot.
+//! Starts agent calls in the order that they were made, a limited number at a time. Tool calls
+//! have as many slots of their own, and checkpoints take none.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -38,6 +38,7 @@ pub struct Scheduler {
     context: Arc<Context>,
     concurrency: usize,
     agents: VecDeque<Call>,
+    tools: VecDeque<Call>,
     /// These start at once: checkpoints, and calls that were cancelled while they waited.
     urgent: Vec<Call>,
     cancelled: HashSet<CallIndex>,
@@ -55,6 +56,7 @@ impl Scheduler {
             context: Arc::new(context),
             concurrency: concurrency as usize,
             agents: VecDeque::new(),
+            tools: VecDeque::new(),
             urgent: Vec::new(),
             cancelled: HashSet::new(),
             running: HashMap::new(),
@@ -66,6 +68,7 @@ impl Scheduler {
     pub fn enqueue(&mut self, call: Call) {
         match call.info.kind {
             CallKind::Agent => self.agents.push_back(call),
+            CallKind::Tool => self.tools.push_back(call),
             CallKind::Checkpoint => self.urgent.push(call),
         }
     }
@@ -82,21 +85,24 @@ impl Scheduler {
         })
     }
 
-    fn free_slots(&self) -> usize {
-        let agents = self.running.values().filter(|(call, _)| call.info.kind == CallKind::Agent);
-        self.concurrency.saturating_sub(agents.count())
+    fn free_slots(&self, kind: CallKind) -> usize {
+        let taken = self.running.values().filter(|(call, _)| call.info.kind == kind);
+        self.concurrency.saturating_sub(taken.count())
     }
 
     pub fn would_start_agent(&self) -> bool {
-        !self.agents.is_empty() && self.free_slots() > 0
+        !self.agents.is_empty() && self.free_slots(CallKind::Agent) > 0
     }
 
     /// Each must then be given to `start`.
     pub fn take_startable(&mut self, is_pausing: bool) -> Vec<Call> {
         let is_due = |call: &mut Call| !is_pausing || self.cancelled.contains(&call.info.index);
         let mut calls: Vec<_> = self.urgent.extract_if(.., is_due).collect();
-        let count = if is_pausing { 0 } else { self.free_slots().min(self.agents.len()) };
-        calls.extend(self.agents.drain(..count));
+        let slots = [CallKind::Agent, CallKind::Tool]
+            .map(|kind| if is_pausing { 0 } else { self.free_slots(kind) });
+        for (queue, slots) in [&mut self.agents, &mut self.tools].into_iter().zip(slots) {
+            calls.extend(queue.drain(..slots.min(queue.len())));
+        }
         calls
     }
 
@@ -110,12 +116,16 @@ impl Scheduler {
     }
 
     pub fn cancel(&mut self, index: CallIndex) {
-        let is_it = |call: &Call| call.info.index == index && call.info.kind == CallKind::Agent;
+        let is_it =
+            |call: &Call| call.info.index == index && call.info.kind != CallKind::Checkpoint;
         if let Some((_, watch)) = self.running.values().find(|(call, _)| is_it(call)) {
             watch.halt(Halt::Cancelled);
-        } else if let Some(position) = self.agents.iter().position(is_it) {
-            self.urgent.extend(self.agents.remove(position));
-            self.cancelled.insert(index);
+        }
+        for queue in [&mut self.agents, &mut self.tools] {
+            if let Some(position) = queue.iter().position(is_it) {
+                self.urgent.extend(queue.remove(position));
+                self.cancelled.insert(index);
+            }
         }
     }
 
@@ -134,9 +144,9 @@ impl Scheduler {
         self.running.is_empty()
     }
 
-    /// No agent's call runs, or waits to.
+    /// No call runs, or waits to.
     pub fn is_empty(&self) -> bool {
-        self.is_idle() && self.agents.is_empty()
+        self.is_idle() && self.agents.is_empty() && self.tools.is_empty()
     }
 
     /// Waits for a call to finish, and takes any others that have too. Or it is time for news.

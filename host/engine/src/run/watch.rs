@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use agentprism_core::CallIndex;
 use agentprism_core::agent::{Activity, CallObserver, PermissionResolver, SessionRef};
+use agentprism_core::approval::Decision;
 use agentprism_core::event::{
     AgentProgress, EntryKind, Event, Operation, ProgressCause, TranscriptEntry,
 };
@@ -270,6 +271,13 @@ impl CallObserver for Watch {
 
     fn warn(&self, message: &str) {
         self.note(message);
+    }
+
+    fn decided(&self, decision: Decision) {
+        let key = || (decision.subject.clone(), decision.details.clone());
+        if !decision.granted || self.context.granted.lock().insert(key()) {
+            self.questions.emit(Event::Policy { call_index: Some(self.index), decision });
+        }
     }
 
     async fn back_off(&self, delay: Duration) {

@@ -9,7 +9,6 @@ use git2::{BranchType, ErrorCode, Oid, Repository, WorktreeAddOptions};
 
 use super::{BRANCH_PREFIX, GitError, admin_dir, faithful, open, remove_folder, take_turn};
 
-const FOLDER: &str = ".agentprism/worktrees";
 const MOST_LABEL_CHARS: usize = 24;
 
 pub fn discover(folder: &Path) -> Result<Repository, GitError> {
@@ -56,7 +55,7 @@ pub fn plan(
         label: call.label.clone(),
         state: WorktreeState::Open,
         branch: format!("{BRANCH_PREFIX}{id}"),
-        path: root.join(FOLDER).join(&id),
+        path: root.join(Worktree::FOLDER).join(&id),
         git_dir: repository.commondir().components().collect(),
         base,
         changed_files: 0,

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::agent::{
-    AgentCall, AgentRunner, CallError, CallObserver, Permission, SessionRef,
+    AgentCall, AgentRunner, AnswerChannel, CallError, CallObserver, Permission, SessionRef,
 };
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
 use agentprism_core::config::Limits;
 use agentprism_core::run::{RunLimits, RunStatus};
+use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_engine::{
-    Admitted, Engine, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script,
+    Admitted, Engine, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script, Workers,
 };
 use agentprism_sandbox::Sandbox;
 use agentprism_store::{NoteKind, RunRecord, Store};
@@ -83,13 +84,25 @@ impl Bench {
             mock_answers: None,
             limits: RunLimits { concurrency: 3, ..RunLimits::default() },
             default_backend: "test".to_owned(),
-            runner: self.answerer.clone(),
             mock: false,
             reuse: reuse.map(|from| ReuseSpec { from: from.clone(), rerun: Vec::new() }),
         };
-        tokio::time::timeout(PATIENCE, self.engine.admit(&self.store, spec))
-            .await
-            .expect("admission hangs")
+        let admitted = async {
+            let meta = self.engine.inspect(&spec.script).await?;
+            self.engine.admit(&self.store, spec, meta, self.workers()).await
+        };
+        tokio::time::timeout(PATIENCE, admitted).await.expect("admission hangs")
+    }
+
+    fn workers(&self) -> Workers {
+        let (policy, approvals, warnings) = Default::default();
+        Workers {
+            agents: self.answerer.clone(),
+            tools: self.answerer.clone(),
+            policy,
+            approvals,
+            warnings,
+        }
     }
 
     pub async fn resume(&self, id: &RunId) -> Executed {
@@ -100,9 +113,9 @@ impl Bench {
             answers,
             retry_failed: false,
             rerun,
-            runner: self.answerer.clone(),
+            channel: AnswerChannel::Library,
         };
-        self.execute(self.engine.resume(&self.store, spec).await.unwrap()).await
+        self.execute(self.engine.resume(&self.store, spec, self.workers()).await.unwrap()).await
     }
 
     /// Leaves the latest run as if its process had died when its journal had `length` entries.
@@ -203,6 +216,17 @@ impl AgentRunner for Answerer {
             }
             _ => Ok(answer),
         }
+    }
+}
+
+#[async_trait]
+impl ToolRunner for Answerer {
+    async fn list(&self, _name: &str) -> Result<Vec<ToolSpec>, WorkflowError> {
+        Ok(Vec::new())
+    }
+
+    async fn call(&self, _: &ToolCall, _: Arc<dyn CallObserver>) -> Result<Value, WorkflowError> {
+        Ok(self.answer("output").await)
     }
 }
 

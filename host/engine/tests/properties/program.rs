@@ -15,6 +15,7 @@ async function track(start) {
   return value;
 }
 const ask = (prompt) => track((label) => agent(prompt, { label }));
+const use = (step) => track((label) => tool("test.step", { step }, { label }));
 const approve = (question) => track(() => checkpoint(question));
 "#;
 
@@ -28,6 +29,7 @@ pub enum Node {
         fatally: bool,
     },
     Checkpoint(u32),
+    Tool(u32),
     Group(Combinator, Vec<Node>),
 }
 
@@ -61,6 +63,7 @@ impl Node {
             0 => Self::Fail { fatally: rng.bool() },
             1..4 => Self::Checkpoint(rng.u32(..2)),
             4..6 => Self::AskAboutLatest,
+            6..8 => Self::Tool(rng.u32(..2)),
             _ => Self::Ask(rng.u32(..6)),
         }
     }
@@ -87,6 +90,7 @@ impl Node {
             Self::AskAboutLatest => "ask(`about ${trace.at(-1)?.value}`)".to_owned(),
             Self::Fail { fatally } => format!("ask('fail {fatally}')"),
             Self::Checkpoint(n) => format!("approve('question {n}')"),
+            Self::Tool(n) => format!("use({n})"),
             Self::Group(combinator, children) => {
                 let each = |before: &str, between: &str| {
                     children

@@ -216,8 +216,10 @@ impl Daemon {
             Permissions::Allow => Arc::new(Permission::Allow),
             Permissions::Deny => Arc::new(Permission::Deny),
         };
-        let (service, attendant) =
-            (self.service_for(whose)?, Attendant { permissions, checkpoints: None, auto_resume });
+        let (service, attendant) = (
+            self.service_for(whose)?,
+            Attendant { permissions, checkpoints: None, approver: None, auto_resume },
+        );
         let (run, _events) = match what {
             Detached::Run(request) => service.start(*request, attendant).await?,
             Detached::Resume(request) => service.resume(request, attendant).await?,
@@ -228,7 +230,7 @@ impl Daemon {
 
 fn refusal(error: ServiceError) -> Welcome {
     match error {
-        ServiceError::Rejected(error) => Welcome::Rejected(error.into()),
+        _ if let Some(why) = error.rejection() => Welcome::Rejected(why.into()),
         _ if error.is_needless_resume() => Welcome::NeedlessResume(error.to_string()),
         _ => Welcome::Refused { message: error.to_string(), is_bad_input: error.is_bad_input() },
     }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use agentprism_core::agent::Permission;
+use agentprism_core::agent::{AnswerChannel, Permission};
 use agentprism_core::run::GivenLimits;
 use agentprism_core::{CallIndex, RunId};
 use agentprism_service::view::{ModelFilter, SnapshotFilter};
@@ -60,6 +60,7 @@ impl Action {
                     mock: input.mock.unwrap_or(false),
                     reuse: input.reuse,
                     rerun,
+                    approvals: Vec::new(),
                 };
                 Self::Run(Box::new(request), manner)
             }
@@ -77,7 +78,13 @@ impl Action {
                     .map(|(key, answer)| Ok((call_index(&key)?, answer)));
                 let answers = answers.collect::<Result<_, String>>()?;
                 Self::Resume(
-                    ResumeRequest { id: run?, limits, answers, retry_failed, rerun },
+                    ResumeRequest {
+                        limits,
+                        answers,
+                        retry_failed,
+                        rerun,
+                        ..ResumeRequest::of(run?, AnswerChannel::Tool)
+                    },
                     manner,
                 )
             }

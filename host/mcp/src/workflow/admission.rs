@@ -7,6 +7,7 @@ use agentprism_service::{RunRequest, ServiceError};
 use rmcp::model::{ElicitResult, ElicitationAction};
 
 use super::action::Manner;
+use super::approval::Sequel;
 use super::forms::{self, Form, Forms};
 use super::tickets::Asked;
 use super::{Caller, Replied, reply, reports};
@@ -58,10 +59,20 @@ impl Caller<'_> {
         if self.context.ct.is_cancelled() {
             return Ok(reply::error("Cancelled. No run was started.".to_owned()).into());
         }
-        manner.warnings.append(&mut report.warnings);
+        let warnings = std::mem::take(&mut report.warnings);
         drop(report);
+        request.approvals = self.approved.all();
         let (attendant, questions) = self.attendant(&manner);
-        self.follow_started(service.start(request, attendant).await?, questions, manner).await
+        match service.start(request.clone(), attendant).await {
+            Err(ServiceError::Unapproved(terms)) => {
+                self.seek_approval(terms, Sequel::Start(request.into()), manner).await
+            }
+            started => {
+                drop(request);
+                manner.warnings.extend(warnings);
+                self.follow_started(started?, questions, manner).await
+            }
+        }
     }
 
     async fn ask_models(

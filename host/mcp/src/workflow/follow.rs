@@ -19,8 +19,9 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::action::{Action, Manner};
+use super::approval::Sequel;
 use super::forms::{self, Form, Forms};
-use super::tickets::Asked;
+use super::tickets::{Asked, Waiting};
 use super::{Caller, Replied, progress, reply};
 
 const MOST_WAITING: usize = 256;
@@ -40,6 +41,10 @@ impl CheckpointHandler for Relay {
         self.0.send((checkpoint.clone(), answer)).await.ok()?;
         answered.await.ok()
     }
+
+    fn channel(&self) -> AnswerChannel {
+        AnswerChannel::Elicitation
+    }
 }
 
 impl Caller<'_> {
@@ -55,15 +60,20 @@ impl Caller<'_> {
             Attendant {
                 permissions: Arc::new(Unattended),
                 checkpoints,
+                approver: None,
                 auto_resume: manner.auto_resume,
             },
             questions,
         )
     }
 
-    pub(super) async fn resume(&self, request: ResumeRequest, manner: Manner) -> Replied {
+    pub(super) async fn resume(&self, mut request: ResumeRequest, manner: Manner) -> Replied {
+        request.approvals = self.approved.all();
         let (id, (attendant, questions)) = (request.id.clone(), self.attendant(&manner));
-        match self.service.resume(request, attendant).await {
+        match self.service.resume(request.clone(), attendant).await {
+            Err(ServiceError::Unapproved(terms)) => {
+                self.seek_approval(terms, Sequel::Resume(request), manner).await
+            }
             Err(error) if error.is_needless_resume() => {
                 let note = format!("{error}. Nothing in this request was applied");
                 self.wait_for_news(&id, manner.wait.unwrap_or_default()).await?;
@@ -105,7 +115,11 @@ impl Caller<'_> {
                 Action::Run(_, manner) | Action::Resume(_, manner),
             ) => {
                 let answers = [(call, forms::checkpoint_answer(kind, &answer))].into();
-                self.resume(ResumeRequest { answers, ..ResumeRequest::of(run) }, manner).await
+                self.resume(
+                    ResumeRequest { answers, ..ResumeRequest::of(run, AnswerChannel::Elicitation) },
+                    manner,
+                )
+                .await
             }
             (Asked::Permission(run, id), Action::Run(_, manner) | Action::Resume(_, manner)) => {
                 self.permit(&run, &id, &answer).await?;
@@ -116,6 +130,17 @@ impl Caller<'_> {
                 };
                 self.follow(&run, events, mpsc::channel(1).1, ending, manner).await
             }
+            (
+                Asked::Approval(terms, Waiting::Start(backend, models)),
+                Action::Run(mut request, manner),
+            ) => {
+                (request.job.default_backend, request.job.site_models) = (backend, models);
+                self.after_approval(terms, Some(answer), Sequel::Start(request), manner).await
+            }
+            (
+                Asked::Approval(terms, Waiting::Resume(request)),
+                Action::Run(_, manner) | Action::Resume(_, manner),
+            ) => self.after_approval(terms, Some(answer), Sequel::Resume(request), manner).await,
             _ => Err(stale()),
         }
     }
@@ -164,7 +189,7 @@ impl Caller<'_> {
                 self.service.pause(id).await?;
                 return Ok(reply::error(format!("Cancelled. runId: {id} is pausing.")).into());
             }
-            outcome = ended => return Ok(self.conclude(outcome?, &manner)),
+            outcome = ended => return self.conclude(outcome?, manner).await,
             blocked = self.attend_to_permissions(id, &asks) => Some(blocked?),
             () = checkpoints => None,
             () = tokio::time::sleep(manner.wait.unwrap_or(Duration::MAX)) => None,
@@ -186,10 +211,16 @@ impl Caller<'_> {
         })
     }
 
-    fn conclude(&self, outcome: Outcome, manner: &Manner) -> rmcp::model::CallToolResponse {
+    async fn conclude(&self, outcome: Outcome, manner: Manner) -> Replied {
+        if self.forms != Forms::None && !outcome.cause.approvals.is_empty() {
+            let request = ResumeRequest::of(outcome.run_id, AnswerChannel::Elicitation);
+            return self
+                .seek_approval(outcome.cause.approvals, Sequel::Resume(request), manner)
+                .await;
+        }
         let is_asking = self.forms == Forms::Retries
             && outcome.cause.pause_reason == Some(PauseReason::CheckpointRequired);
-        match outcome.checkpoint_context.as_ref().filter(|_| is_asking) {
+        Ok(match outcome.checkpoint_context.as_ref().filter(|_| is_asking) {
             Some(pending) => {
                 let asked = Asked::Checkpoint(
                     outcome.run_id.clone(),
@@ -200,8 +231,8 @@ impl Caller<'_> {
                     .into_reply(self.tickets.issue(self.digest, asked))
                     .into()
             }
-            None => reply::outcome(outcome, manner).into(),
-        }
+            None => reply::outcome(outcome, &manner).into(),
+        })
     }
 
     /// Returns the first request that cannot be answered within this request of the client's.

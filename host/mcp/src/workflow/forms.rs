@@ -1,6 +1,7 @@
 //! The questions that a host puts to its user, and what the answers mean.
 
 use agentprism_core::agent::{PendingPermission, Permission};
+use agentprism_core::approval::Terms;
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::text::truncate;
 use agentprism_service::view::SeenCall;
@@ -83,6 +84,15 @@ impl Form {
         Self::new("checkpoint", prompt.clone(), [(field_of(*kind).to_owned(), field)])
     }
 
+    pub fn approval(terms: &[Terms]) -> Self {
+        let message = format!("A workflow script asks for:\n{}", Terms::describe(terms));
+        Self::new(
+            "approval",
+            message,
+            [("approve".to_owned(), json!({"type": "boolean", "title": "Approve"}))],
+        )
+    }
+
     pub fn permission(pending: &PendingPermission) -> Self {
         let PendingPermission { label, backend_id, title, request, .. } = pending;
         let input = request
@@ -160,6 +170,10 @@ pub fn checkpoint_answer(kind: CheckpointKind, result: &ElicitResult) -> Value {
     let fits =
         if kind == CheckpointKind::Confirm { answer.is_boolean() } else { answer.is_string() };
     if fits { answer.clone() } else { false.into() }
+}
+
+pub fn is_approval(result: &ElicitResult) -> bool {
+    accepted(result)["approve"] == true
 }
 
 pub fn permission_answer(result: &ElicitResult) -> Permission {

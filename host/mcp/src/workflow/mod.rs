@@ -2,6 +2,7 @@
 
 mod action;
 mod admission;
+mod approval;
 mod follow;
 mod forms;
 mod input;
@@ -19,6 +20,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use self::action::Action;
+pub use self::approval::Approved;
 use self::forms::Forms;
 use self::input::Input;
 pub use self::tickets::Tickets;
@@ -35,6 +37,7 @@ pub struct Caller<'a> {
     service: &'a std::sync::Arc<Service>,
     tickets: &'a Tickets,
     gone: &'a CancellationToken,
+    approved: &'a Approved,
     context: Context,
     forms: Forms,
     /// Of the arguments, which a retry must repeat.
@@ -48,13 +51,21 @@ impl<'a> Caller<'a> {
     pub async fn call(
         door: &'a Door,
         gone: &'a CancellationToken,
+        approved: &'a Approved,
         context: Context,
         request: CallToolRequestParams,
     ) -> CallToolResponse {
         let arguments: JsonObject = request.arguments.unwrap_or_default();
         let (forms, digest) = (Forms::of(&context), tickets::digest(&arguments));
-        let caller =
-            Self { service: &door.service, tickets: &door.tickets, gone, context, forms, digest };
+        let caller = Self {
+            service: &door.service,
+            tickets: &door.tickets,
+            gone,
+            approved,
+            context,
+            forms,
+            digest,
+        };
         let action = match Input::parse(arguments, door.folder.as_deref()) {
             Ok(action) => action,
             Err(problem) => return reply::error(format!("Invalid arguments: {problem}")).into(),
@@ -65,9 +76,9 @@ impl<'a> Caller<'a> {
             }
             None => caller.perform(action).await,
         };
-        replied.unwrap_or_else(|error| match error {
-            ServiceError::Rejected(error) => reply::rejection(&error).into(),
-            other => reply::error(other.to_string()).into(),
+        replied.unwrap_or_else(|error| match error.rejection() {
+            Some(why) => reply::rejection(&why).into(),
+            None => reply::error(error.to_string()).into(),
         })
     }
 

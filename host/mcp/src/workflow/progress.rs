@@ -70,12 +70,14 @@ impl Tally {
             }
             Event::CallQueued { .. } => self.seen += 1,
             Event::CallRecord { .. } => self.settled += 1,
-            Event::AgentStart { call, .. } => self.message = format!("{}: started", call.label),
+            Event::AgentStart { call, .. } | Event::ToolStart { call, .. } => {
+                self.message = format!("{}: started", call.label)
+            }
             Event::AgentProgress(progress) => {
                 self.message =
                     format!("{}: {}", progress.label, progress.activity().unwrap_or_default());
             }
-            Event::AgentEnd(end) => {
+            Event::AgentEnd(end) | Event::ToolEnd(end) => {
                 self.message = format!(
                     "{}: {}",
                     end.call.label,

@@ -2,10 +2,12 @@
 //!
 //! The `requestState` is only a random key to this, so a client can neither read nor forge one.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
+use agentprism_core::approval::Terms;
 use agentprism_core::checkpoint::CheckpointKind;
 use agentprism_core::{CallIndex, RunId};
+use agentprism_service::ResumeRequest;
 use parking_lot::Mutex;
 use rmcp::model::JsonObject;
 use serde_json::Value;
@@ -18,6 +20,13 @@ pub enum Asked {
     Models(Vec<String>),
     Checkpoint(RunId, CallIndex, CheckpointKind),
     Permission(RunId, String),
+    Approval(Vec<Terms>, Waiting),
+}
+
+pub enum Waiting {
+    /// With the default backend and the models that had been chosen.
+    Start(Option<String>, BTreeMap<String, String>),
+    Resume(ResumeRequest),
 }
 
 pub type Digest = [u8; 32];

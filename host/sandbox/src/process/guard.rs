@@ -4,18 +4,29 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::os;
+use crate::confine::{Orders, Prepared};
 
 /// The first argument of the binary when it runs as a guard. The command follows.
 pub const GUARD_MODE: &str = "__guard";
+
+/// It holds the guard's [`Briefing`].
+pub(super) const VARIABLE: &str = "AGENTPRISM_GUARD";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Briefing {
+    pub takes_input: bool,
+    pub orders: Option<Orders>,
+}
 
 /// The slowest known agent takes 2.1 s to exit after its stdin closes.
 const GRACE: Duration = Duration::from_millis(2500);
@@ -33,8 +44,11 @@ pub fn serve_guard(command: Vec<OsString>) -> ExitCode {
 
 async fn supervise(command: &[OsString]) -> io::Result<u8> {
     let (program, args) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    // Out of the terminal's reach, so that Ctrl-C is the owner's alone to handle.
-    rustix::process::setsid()?;
+    let briefing = std::env::var(VARIABLE).map_err(io::Error::other)?;
+    let Briefing { takes_input, orders } = serde_json::from_str(&briefing)?;
+    // Out of the terminal's reach, so that Ctrl-C is the owner's alone to handle. It fails only if
+    // the owner has put the guard in a group of its own, which does as well.
+    let _ = rustix::process::setsid();
     os::adopt_orphans()?;
     let mut exits = signal(SignalKind::child())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -46,7 +60,17 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
     })?;
     let null = File::open("/dev/null")?;
 
-    let child = Pid::from_child(&Command::new(program).args(args).process_group(0).spawn()?);
+    let (_prepared, launcher) = orders.map(Prepared::new).transpose()?.unzip();
+    let mut process = match launcher {
+        Some(mut launcher) => {
+            launcher.arg(program);
+            launcher
+        }
+        None => Command::new(program),
+    };
+    let input = if takes_input { Stdio::inherit() } else { Stdio::null() };
+    process.args(args).env_remove(VARIABLE).stdin(input).process_group(0);
+    let child = Pid::from_child(&process.spawn()?);
     // The owner must see the end of the output when the process closes it.
     let _ = rustix::stdio::dup2_stdout(null);
     let exited = async {

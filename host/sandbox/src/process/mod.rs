@@ -22,7 +22,9 @@ use std::sync::OnceLock;
 use rustix::process::{Pid, Signal};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
+use self::guard::{Briefing, VARIABLE};
 pub use self::guard::{GUARD_MODE, serve_guard};
+use crate::confine::{Confinement, Orders};
 
 static HELPER: OnceLock<PathBuf> = OnceLock::new();
 
@@ -37,6 +39,11 @@ pub fn helper_program() -> io::Result<PathBuf> {
     HELPER.get().cloned().map_or_else(os::own_program, Ok)
 }
 
+/// The same binary, by a path that means the same to any program.
+pub fn helper_path() -> io::Result<PathBuf> {
+    HELPER.get().map_or_else(std::env::current_exe, std::fs::canonicalize)
+}
+
 /// Exactly what to start. Nothing else is inherited.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
@@ -45,13 +52,32 @@ pub struct Launch {
     pub args: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
+    /// If not, it reads the end of its input at once.
+    pub takes_input: bool,
+    pub confinement: Option<Confinement>,
 }
 
 impl Launch {
+    pub fn new(
+        program: PathBuf,
+        args: Vec<OsString>,
+        env: BTreeMap<OsString, OsString>,
+        cwd: PathBuf,
+    ) -> Self {
+        Self { program, args, env, cwd, takes_input: true, confinement: None }
+    }
+
     /// This binary, in one of its helper modes.
     pub fn helper(mode: &str) -> io::Result<Self> {
-        let (args, env) = (vec![mode.into()], BTreeMap::new());
-        Ok(Self { program: helper_program()?, args, env, cwd: "/".into() })
+        Ok(Self::new(helper_program()?, vec![mode.into()], BTreeMap::new(), "/".into()))
+    }
+
+    /// The arguments and the variables with which this binary is the process's guard.
+    pub fn through_guard(&self) -> io::Result<(Vec<OsString>, BTreeMap<OsString, OsString>)> {
+        let briefing = Briefing { takes_input: self.takes_input, orders: Orders::of(self) };
+        let mut env = if briefing.orders.is_some() { BTreeMap::new() } else { self.env.clone() };
+        env.insert(VARIABLE.into(), serde_json::to_string(&briefing)?.into());
+        Ok(([&[GUARD_MODE.into(), self.program.clone().into()], &self.args[..]].concat(), env))
     }
 }
 
@@ -68,13 +94,12 @@ pub struct Guarded {
 
 impl Guarded {
     pub fn spawn(launch: &Launch) -> io::Result<(Self, Pipes)> {
+        let (args, env) = launch.through_guard()?;
         let mut guard = Command::new(helper_program()?)
             .arg0("agentprism")
-            .arg(GUARD_MODE)
-            .arg(&launch.program)
-            .args(&launch.args)
+            .args(args)
             .env_clear()
-            .envs(&launch.env)
+            .envs(env)
             .current_dir(&launch.cwd)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

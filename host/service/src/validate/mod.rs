@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_agents::{Probe, ProbeRequest};
-use agentprism_core::agent::Permission;
+use agentprism_core::agent::{AgentRunner, Permission};
 use agentprism_core::checkpoint::Headless;
 use agentprism_core::run::RunStatus;
 use agentprism_core::{ErrorCode, WorkflowError};
@@ -21,6 +21,7 @@ use futures::StreamExt;
 
 use self::rehearsal::Rehearsal;
 use crate::runs::mock_answers;
+use crate::trust::Answerer;
 use crate::view::{CallGroup, DryRun, HarnessOptions, Outcome, Parse, SeenCall, Validation};
 use crate::{Job, Service, ServiceError};
 
@@ -65,18 +66,34 @@ impl Service {
     pub async fn validate(&self, request: ValidateRequest) -> Result<Validation, ServiceError> {
         let ValidateRequest { mut job, depth, timeout } = request;
         let answers = mock_answers(job.mock_answers.as_ref())?;
-        let (script, calls, slipped, checkpoints) = Default::default();
-        let mock = self.agents.clone().quick_mock(answers.clone());
-        let rehearsal = Arc::new(Rehearsal { mock, answers, script, calls, slipped, checkpoints });
         job.limits.concurrency = Some(1);
-        let spec = self.spec(job, rehearsal.clone(), true).await?;
+        let spec = self.spec(job, true).await?;
         let lacks_args = spec.args.is_none() && spec.script.text.contains("args");
-        rehearsal.script.get_or_init(|| spec.script.text.clone());
 
         let store = Store::scratch().await?;
-        let admitted = match self.engine.admit(&store, spec).await {
+        let admit = async {
+            let meta = self.engine.inspect(&spec.script).await.map_err(ServiceError::Rejected)?;
+            let answerer = Answerer::Mock { answers: answers.clone(), speaks_acp: false };
+            let mut workers =
+                self.workers(&spec.library.project, &meta, Vec::new(), answerer).await?;
+            let (script, (calls, slipped, checkpoints)) =
+                (spec.script.text.clone(), Default::default());
+            let rehearsal = Arc::new(Rehearsal {
+                mock: workers.agents,
+                answers,
+                script,
+                calls,
+                slipped,
+                checkpoints,
+            });
+            workers.agents = rehearsal.clone();
+            let admitted = self.engine.admit(&store, spec, meta.clone(), workers).await;
+            Ok::<_, ServiceError>((admitted.map_err(ServiceError::Rejected)?, meta, rehearsal))
+        };
+        let (admitted, meta, rehearsal) = match admit.await {
             Ok(admitted) => admitted,
             Err(error) => {
+                let error = error.rejection().ok_or(error)?;
                 let parse = Parse { error: Some(error.report()), ..Parse::default() };
                 let (errors, warnings) = (vec![error.report()], Vec::new());
                 return Ok(Validation {
@@ -89,9 +106,7 @@ impl Service {
                 });
             }
         };
-        let run = admitted.record.clone();
-        let (dialect, project) = (run.dialect, run.project_dir.clone());
-        let meta = store.read(move |reader| reader.admission(&run)).await?.pins.meta;
+        let (dialect, project) = (admitted.record.dialect, admitted.record.project_dir.clone());
 
         let mut findings = Findings::default();
         let mut dry_run = None;
@@ -159,8 +174,12 @@ impl Service {
         // These would be as wrong with real answers, whether or not the script catches them. But a
         // script may look for a child in several places.
         let is_mistake = |error: &&WorkflowError| {
-            matches!(error.code, ErrorCode::ScriptValidationError | ErrorCode::SchemaNoncompliance)
-                && !saved::is_not_found(&error.message)
+            matches!(
+                error.code,
+                ErrorCode::ScriptValidationError
+                    | ErrorCode::SchemaNoncompliance
+                    | ErrorCode::PolicyDenied
+            ) && !saved::is_not_found(&error.message)
         };
         for error in caught.iter().filter(is_mistake) {
             if !findings.errors.iter().any(|known| known.starts_with(&error.message)) {
@@ -203,6 +222,10 @@ impl Service {
         cwd: &Path,
         findings: &mut Findings,
     ) -> Vec<HarnessOptions> {
+        // A script's own backends are started only by a run that was approved.
+        let known = self.agents.backends();
+        let calls =
+            &Vec::from_iter(calls.iter().filter(|call| known.contains(&call.backend)).cloned());
         let mut probes = BTreeMap::new();
         self.probe_routes(calls, cwd, &mut probes).await;
         let stand_in = |call: &SeenCall| {
@@ -299,11 +322,6 @@ fn advise(run: &DryRun, meta: &Meta, findings: &mut Findings) {
         .filter(|title| !declared.is_empty() && !declared.contains(&title.as_str()))
     {
         findings.warn(format!("the phase \"{title}\" is not declared in meta.phases"));
-    }
-    for name in meta.backends.iter().flatten().map(|(name, _)| name) {
-        findings.warn(format!(
-            "meta.backends declares \"{name}\", and your own backend of that name is used instead"
-        ));
     }
     for unused in run.mock_answers.iter().flat_map(|report| &report.unused) {
         findings.warn(format!(

@@ -32,6 +32,7 @@ impl Service {
                 starts.iter().any(|start| error.starts_with(start))
                     && !(has_answers && lacks_data(error))
                     || has_answers && error.starts_with("ReferenceError")
+                    || has_answers && error.starts_with("tool(): there is no")
             };
             let (errors, others): (_, Vec<_>) = std::mem::take(&mut report.errors)
                 .into_iter()

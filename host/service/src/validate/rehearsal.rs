@@ -1,7 +1,7 @@
 //! Stands between a dry run and the mock agent, and notes what the script asks for.
 
 use std::collections::HashSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use agentprism_agents::MockAnswers;
 use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef};
@@ -23,7 +23,7 @@ const MOST_EXAMINED: usize = 20;
 pub struct Rehearsal {
     pub mock: Arc<dyn AgentRunner>,
     pub answers: Option<Arc<MockAnswers>>,
-    pub script: OnceLock<String>,
+    pub script: String,
     pub calls: Mutex<Vec<SeenCall>>,
     pub slipped: Mutex<HashSet<(&'static str, String)>>,
     pub checkpoints: Mutex<Vec<SeenCheckpoint>>,
@@ -32,7 +32,7 @@ pub struct Rehearsal {
 impl Rehearsal {
     /// The text around each slip, unless the script spells it out with the word beside it.
     fn slips<'a>(&self, prompt: &'a str) -> impl Iterator<Item = (&'static str, &'a str)> {
-        let script = self.script.get().map_or("", String::as_str);
+        let script = &self.script;
         SLIPS.into_iter().filter_map(move |slip| {
             let around = |at: usize, before: usize, after: usize| {
                 let start = prompt.floor_char_boundary(at.saturating_sub(before));

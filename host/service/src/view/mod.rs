@@ -12,7 +12,7 @@ mod snapshot;
 mod validation;
 
 pub use self::catalog::{HarnessModels, HarnessOptions, ModelFilter, choices};
-pub use self::checkup::Checkup;
+pub use self::checkup::{Checkup, Safeguards};
 pub use self::validation::{CallGroup, DryRun, Parse, SeenCall, SeenCheckpoint, Validation};
 pub use events::{EventLine, EventPage};
 pub use listing::RunSummary;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use agentprism_core::approval::Terms;
 use agentprism_core::call::{CallKind, CallState, Source};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::dialect::Dialect;
@@ -83,6 +84,9 @@ pub struct Cause {
     pub reset_hint: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth_context: Option<Box<AuthContext>>,
+    /// What the run waits to have approved.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<Terms>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -231,6 +235,7 @@ impl From<Pause> for Cause {
             detail: Some(redact(&pause.message).into_owned()),
             reset_hint: pause.resets_at,
             auth_context: pause.auth_context,
+            approvals: pause.approvals.into(),
         }
     }
 }

@@ -151,8 +151,9 @@ impl Snapshot {
         let glob = filter.label_glob.as_deref().map(LabelGlob::new);
         let all_calls = reader.calls(run)?;
         let matches = |call: &&CallRecord| {
-            glob.as_ref()
-                .is_none_or(|g| call.info.kind == CallKind::Agent && g.matches(&call.info.label))
+            glob.as_ref().is_none_or(|g| {
+                call.info.kind != CallKind::Checkpoint && g.matches(&call.info.label)
+            })
         };
         let matched: Vec<_> = all_calls.iter().filter(matches).collect();
         let latest = &matched[matched.len().saturating_sub(filter.last_n)..];

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use agentprism_core::approval::Approval;
 use agentprism_core::call::Source;
 use agentprism_core::run::{Budget, TokenUsage};
 use agentprism_core::{CallIndex, WorkflowError};
@@ -45,6 +46,11 @@ impl Reader<'_> {
             })
         })?;
         found.ok_or_else(|| self.damaged(run, "its script is missing".to_owned()))
+    }
+
+    pub fn approvals(&self, run: &RunRecord) -> Result<Vec<Approval>, StoreError> {
+        let sql = "SELECT id, channel FROM approvals WHERE run = ?";
+        self.rows(sql, [run.key], |row| Ok(Approval { id: row.get(0)?, channel: name(row, 1)? }))
     }
 
     pub fn component(&self, run: &RunRecord, sha256: &str) -> Result<Vec<u8>, StoreError> {

@@ -44,6 +44,13 @@ declare function pipeline<Item>(
   ...stages: Workflow.Stage<any, Item, unknown>[]
 ): Promise<any[]>;
 
+/** Runs a step that needs no model, and gives its result. It throws if the step fails. */
+declare function tool<Name extends keyof Workflow.Tools | (string & {})>(
+  name: Name,
+  input?: Name extends keyof Workflow.Tools ? Workflow.Tools[Name]["input"] : object,
+  options?: Workflow.ToolOptions,
+): Promise<Name extends keyof Workflow.Tools ? Workflow.Tools[Name]["result"] : any>;
+
 /** Asks a person, and gives the answer, which may be any JSON. `false` declines. */
 declare function checkpoint(question: string, options?: Workflow.CheckpointOptions): Promise<any>;
 
@@ -175,6 +182,45 @@ declare namespace Workflow {
     sessionMeta?: object;
     /** `false`: do not offer it the tool for structured answers. */
     structuredOutputTool?: boolean;
+    /** The plugin that drives it: a name, or a `.wasm` file in the project. */
+    plugin?: string;
+    /** By default, the project and the network. */
+    permissions?: Permissions;
+  }
+
+  /** What a program that a script declares may do. */
+  interface Permissions {
+    /** Paths, from the project or from `~`. */
+    read?: readonly string[];
+    /** The same, to write too. */
+    write?: readonly string[];
+    /** The names of the user's variables that it sees. */
+    env?: readonly string[];
+    /** Whether it may use the network. */
+    network?: boolean;
+  }
+
+  /** The built-in tools. */
+  interface Tools {
+    "workspace.read": { input: { path: string }; result: string };
+    "workspace.glob": { input: { pattern: string }; result: string[] };
+    "workspace.changed": { input: { base?: string }; result: { path: string; change: "added" | "modified" | "deleted" }[] };
+    "workspace.run": {
+      input: { command: readonly string[]; cwd?: string };
+      result: { exitCode: number; stdout: string; stderr: string; truncated: boolean };
+    };
+  }
+
+  /** The options of `tool()`. */
+  interface ToolOptions {
+    /** The call's name. By default, the tool's. */
+    label?: string;
+    /** The phase of this call alone. */
+    phase?: string;
+    /** The longest that it may take. */
+    timeoutMs?: number;
+    /** `false`: never take an earlier run's result. */
+    reuse?: boolean;
   }
 
   /** The options of `agent()`. */
@@ -211,8 +257,10 @@ declare namespace Workflow {
     stallMs?: number | null;
     /** Images to send with the prompt. */
     images?: readonly Image[];
-    /** MCP servers for the agent. They need the user's trust. */
+    /** MCP servers for the agent. They need the user's approval. */
     mcpServers?: readonly (StdioServer | RemoteServer)[];
+    /** Tools, or whole plugins, to offer the agent. */
+    hostTools?: readonly string[];
     /** The ACP `_meta` of the session. */
     meta?: object;
     /** The ACP `_meta` of each prompt. */
@@ -243,6 +291,8 @@ declare namespace Workflow {
     args?: readonly string[];
     /** Variables to add to its environment. */
     env?: readonly { name: string; value: string }[];
+    /** By default, the project and the network. */
+    permissions?: Permissions;
   }
 
   /** An MCP server that the agent connects to. */

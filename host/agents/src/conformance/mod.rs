@@ -1,0 +1,117 @@
+//! Takes a backend plugin through calls on an agent in this process, and checks what comes of each.
+
+pub mod agent;
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use agentprism_core::agent::{CallError, SessionRef, Setup};
+use agentprism_core::pause::PauseReason;
+use agentprism_sandbox::plugins::Origin;
+use serde::Serialize;
+use serde_json::value::to_raw_value;
+use serde_json::{Value, json};
+
+use self::agent::{EARLIER_SESSION, MODE, MODEL};
+use crate::backend::{Backend, Program};
+use crate::probe::Nobody;
+use crate::{Agents, call};
+
+const TIMEOUT_MS: u64 = 30_000;
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub problem: Option<String>,
+}
+
+enum Expected {
+    Answer(Value),
+    Failure,
+    NoSuchModel,
+    Login,
+}
+
+impl Agents {
+    /// It starts no process of the plugin's.
+    pub async fn check_conformance(&self, name: &str, origin: Origin) -> Vec<Check> {
+        let backend = Backend::new(
+            name,
+            Default::default(),
+            Ok(origin),
+            Program::Conformance,
+            &self.registry.shared,
+        );
+        let plain = Setup {
+            label: "conformance".to_owned(),
+            backend: name.to_owned(),
+            cwd: "/".into(),
+            timeout_ms: NonZeroU64::new(TIMEOUT_MS),
+            ..Setup::default()
+        };
+        let schema = json!({"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]});
+        let structured = Setup { schema: to_raw_value(&schema).ok(), ..plain.clone() };
+        let chosen = Setup { model: Some(MODEL.into()), mode: Some(MODE.into()), ..plain.clone() };
+        let unknown = Setup { model: Some("absent".into()), ..plain.clone() };
+        let cases = [
+            ("returns the agent's text", "text", &plain, Expected::Answer(json!("plain text"))),
+            (
+                "returns a value that matches a schema",
+                "value",
+                &structured,
+                Expected::Answer(json!({"count": 3})),
+            ),
+            (
+                "applies the model and the mode",
+                "settings",
+                &chosen,
+                Expected::Answer(json!(format!("{MODEL} {MODE}"))),
+            ),
+            ("refuses a model that is not on offer", "text", &unknown, Expected::NoSuchModel),
+            (
+                "continues an earlier session",
+                "continue",
+                &plain,
+                Expected::Answer(json!("continued")),
+            ),
+            ("fails the call on an error", "error", &plain, Expected::Failure),
+            ("fails the call on a refusal", "refuse", &plain, Expected::Failure),
+            ("pauses the run for a login", "login", &plain, Expected::Login),
+        ];
+        let mut checks = Vec::new();
+        for (name, task, setup, expected) in cases {
+            let earlier = (task == "continue").then(|| SessionRef {
+                id: EARLIER_SESSION.to_owned(),
+                cost: 0.0,
+                has_task: true,
+            });
+            let prompt = format!("check:{task}").as_str().into();
+            let result = call::run(&backend, setup, &[], &prompt, earlier, Arc::new(Nobody)).await;
+            checks.push(Check { name, problem: expected.judge(result) });
+        }
+        checks
+    }
+}
+
+impl Expected {
+    fn judge(self, result: Result<Value, CallError>) -> Option<String> {
+        match (self, result) {
+            (Self::Answer(wanted), Ok(value)) => {
+                (value != wanted).then(|| format!("it gave {value}, and not {wanted}"))
+            }
+            (_, Ok(value)) => Some(format!("it gave the answer {value}")),
+            (Self::Failure, Err(CallError::Failed(error)))
+                if !error.message.contains("its plugin") =>
+            {
+                None
+            }
+            (Self::NoSuchModel, Err(CallError::NoSuchModel(_))) => None,
+            (Self::Login, Err(CallError::Paused(pause)))
+                if pause.reason == PauseReason::AuthRequired =>
+            {
+                None
+            }
+            (_, Err(error)) => Some(error.to_string()),
+        }
+    }
+}

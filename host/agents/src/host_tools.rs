@@ -1,0 +1,116 @@
+//! Offers tool plugins to an agent, as an MCP server.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use agentprism_core::WorkflowError;
+use agentprism_core::agent::{CallObserver, Setup};
+use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
+use agentprism_core::worktree::Worktree;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
+    PaginatedRequestParams, ServerConfig, Tool,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::Value;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::backend::Backend;
+use crate::listener::{self, Served};
+
+const SERVER_NAME: &str = "host_tools";
+
+/// Dropping it ends the calls that are running.
+pub struct HostTools {
+    _served: Served,
+    _ending: DropGuard,
+}
+
+/// By the name that agents see. Models' APIs allow no `.` in one.
+type Offered = BTreeMap<String, ToolSpec>;
+
+impl HostTools {
+    pub async fn list(runner: &dyn ToolRunner, names: &[String]) -> Result<Offered, WorkflowError> {
+        let mut offered = Offered::new();
+        for name in names {
+            let specs = runner.list(name).await.map_err(|error| WorkflowError {
+                message: format!("agent(): option `hostTools`: {error}"),
+                ..error
+            })?;
+            offered.extend(specs.into_iter().map(|spec| (spec.name.replace('.', "_"), spec)));
+        }
+        Ok(offered)
+    }
+
+    /// Adds the server to `setup`.
+    pub async fn serve(
+        backend: &Backend,
+        runner: Arc<dyn ToolRunner>,
+        setup: &mut Setup,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Self, WorkflowError> {
+        let (offered, ended) =
+            (Arc::new(Self::list(&*runner, &setup.host_tools).await?), CancellationToken::new());
+        let worktree = setup.worktree.as_deref().cloned();
+        let handler =
+            Handler { offered: offered.clone(), runner, observer, worktree, ended: ended.clone() };
+        let served = backend.shared.serve(SERVER_NAME, handler, &setup.mcp_servers).await?;
+        setup.own_tools.extend(offered.keys().flat_map(|name| served.names_of(name)));
+        setup.mcp_servers.push(served.server.clone());
+        Ok(Self { _served: served, _ending: ended.drop_guard() })
+    }
+}
+
+#[derive(Clone)]
+struct Handler {
+    offered: Arc<Offered>,
+    runner: Arc<dyn ToolRunner>,
+    observer: Arc<dyn CallObserver>,
+    worktree: Option<Worktree>,
+    ended: CancellationToken,
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        listener::server_info()
+    }
+
+    async fn list_tools(
+        &self,
+        _request: Option<PaginatedRequestParams>,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tool = |(name, spec): (&String, &ToolSpec)| {
+            Tool::new(name.clone(), spec.description.clone(), spec.input_schema.clone())
+        };
+        Ok(ListToolsResult::with_all_items(self.offered.iter().map(tool).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let Some(ToolSpec { name, .. }) = self.offered.get(&*request.name) else {
+            let known = Vec::from_iter(self.offered.keys().map(String::as_str)).join(", ");
+            return Err(ErrorData::invalid_params(format!("the tools are {known}"), None));
+        };
+        let call = ToolCall {
+            name: name.clone(),
+            input: Value::Object(request.arguments.unwrap_or_default()),
+            label: name.clone(),
+            timeout_ms: None,
+            worktree: self.worktree.clone(),
+        };
+        let result =
+            self.ended.run_until_cancelled(self.runner.call(&call, self.observer.clone())).await;
+        let content = |text: String| vec![ContentBlock::text(text)];
+        Ok(match result.ok_or_else(|| ErrorData::internal_error("the call has ended", None))? {
+            Ok(Value::String(text)) => CallToolResult::success(content(text)),
+            Ok(value) => CallToolResult::success(content(value.to_string())),
+            Err(error) => CallToolResult::error(content(error.message)),
+        }
+        .into())
+    }
+}

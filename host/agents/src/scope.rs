@@ -1,0 +1,292 @@
+//! The agents of one run. Every call and session passes the policy here, before anything starts.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use agentprism_core::agent::{
+    AgentCall, AgentRunner, CallError, CallObserver, OptionValue, Prompt, SessionRef, Setup,
+};
+use agentprism_core::approval::{Consent, Decision, Terms, Withheld, quoted};
+use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::tool::ToolRunner;
+use agentprism_core::{ErrorCode, WorkflowError, paths};
+use agentprism_sandbox::backend::Descriptor;
+use agentprism_sandbox::confine::{self, Place};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::backend::Backend;
+use crate::declared::{self, Declared};
+use crate::host_tools::HostTools;
+use crate::registry::Registry;
+use crate::script_servers::{self, ScriptServer};
+use crate::{Agents, approval, call};
+
+/// Its confined processes end when it is dropped.
+pub struct Scope {
+    pub consent: Consent,
+    pub(crate) registry: Arc<Registry>,
+    project: PathBuf,
+    declared: BTreeMap<String, Declared>,
+    tools: Option<Arc<dyn ToolRunner>>,
+    confined: Mutex<BTreeMap<String, Arc<Backend>>>,
+}
+
+/// A session that the policy allows.
+pub(crate) struct Cleared {
+    pub backend: Arc<Backend>,
+    pub setup: Setup,
+    pub host_tools: Option<HostTools>,
+}
+
+impl Agents {
+    /// `meta` is the script's. This reads files.
+    pub fn scope(
+        &self,
+        project: PathBuf,
+        consent: Consent,
+        meta: &Value,
+        tools: Option<Arc<dyn ToolRunner>>,
+    ) -> Result<Scope, WorkflowError> {
+        let declared = declared::read(meta, &project, &self.registry)?;
+        let (registry, confined) = (self.registry.clone(), Mutex::default());
+        Ok(Scope { consent, registry, project, declared, tools, confined })
+    }
+
+    /// For work that belongs to no run, whose folder counts as its project.
+    pub(crate) fn scope_of(&self, folder: &Path) -> Result<Scope, WorkflowError> {
+        let (config, project) = (&self.registry.shared.config, paths::resolve(folder));
+        let policy = config
+            .policy_for(&project)
+            .map_err(|error| WorkflowError::invalid(error.to_string()))?;
+        policy.check_project(&project, &config.home).map_err(|denial| denial.error())?;
+        let consent = Consent { policy, trusts_scripts: config.trusts_scripts, given: Vec::new() };
+        self.scope(project, consent, &Value::Null, None)
+    }
+}
+
+impl Scope {
+    /// Of the backends that the script declares.
+    pub fn terms(&self) -> Result<Vec<Terms>, WorkflowError> {
+        let allowed = |(name, declared): (&String, &Declared)| {
+            self.consent.policy.check_backend(name).map_err(|denial| denial.error())?;
+            declared.terms.clone()
+        };
+        self.declared.iter().map(allowed).collect()
+    }
+
+    pub fn declares(&self, backend: &str) -> bool {
+        self.declared.contains_key(backend)
+    }
+
+    fn place(&self, setup: &Setup) -> Place {
+        Place { project: Some(self.project.clone()), worktree: setup.worktree.as_deref().cloned() }
+    }
+
+    /// What needs no plugin to judge. The engine checks a worktree's folder before it makes one.
+    fn check_plainly(&self, setup: &Setup) -> Result<(), Decision> {
+        let policy = &self.consent.policy;
+        policy.check_backend(&setup.backend)?;
+        if setup.worktree.is_none() {
+            policy.check_cwd(&setup.cwd, &self.project)?;
+        }
+        Ok(())
+    }
+
+    /// A call in a worktree gets processes of its own, which can write only there.
+    pub(crate) fn backend(
+        &self,
+        setup: &Setup,
+        observer: &dyn CallObserver,
+    ) -> Result<Arc<Backend>, CallError> {
+        self.check_plainly(setup).map_err(|denial| observer.denied(denial))?;
+        let named = match self.declared.get(&setup.backend) {
+            Some(Declared { backend, terms }) => {
+                self.require(vec![terms.clone()?], observer)?;
+                backend.clone()
+            }
+            None => self.registry.backend(&setup.backend)?,
+        };
+        if !named.is_confined() && !self.consent.policy.confines() {
+            return Ok(named);
+        }
+        let confined = || named.confined_to(self.place(setup));
+        Ok(match setup.worktree {
+            Some(_) => confined(),
+            None => self.confined.lock().entry(named.name.clone()).or_insert_with(confined).clone(),
+        })
+    }
+
+    fn require(&self, terms: Vec<Terms>, observer: &dyn CallObserver) -> Result<(), CallError> {
+        match self.consent.check(terms) {
+            Ok(grants) => {
+                grants.into_iter().for_each(|grant| observer.decided(grant));
+                Ok(())
+            }
+            Err(Withheld::Denied(denial)) => Err(observer.denied(denial).into()),
+            Err(Withheld::Unapproved(terms)) => Err(CallError::Paused(Terms::pause(terms))),
+        }
+    }
+
+    pub(crate) async fn clear(
+        &self,
+        setup: &Setup,
+        prompt: Option<&Prompt>,
+        observer: &Arc<dyn CallObserver>,
+    ) -> Result<Cleared, CallError> {
+        let backend = self.backend(setup, &**observer)?;
+        let descriptor = backend.plugin().await?.descriptor();
+        let (mut setup, deny) = (setup.clone(), |denial| observer.denied(denial));
+        setup.denied_modes = self.check_modes(&setup, descriptor).map_err(deny)?;
+        if backend.is_confined() && !self.declares(&backend.name) {
+            let (permissions, config) = (backend.permissions(descriptor), &backend.shared.config);
+            let reach =
+                confine::describe(&permissions, &self.place(&setup), config).map_err(deny)?;
+            observer.decided(Decision::grant(format!("backend {}", quoted(&backend.name)), reach));
+        }
+        if !setup.is_trusted {
+            let servers = self.servers(&setup, backend.is_confined());
+            let servers = servers.inspect_err(|error| note_denial(error, &**observer))?;
+            let mut terms;
+            (terms, setup.mcp_servers) =
+                servers.into_iter().map(|s| (s.terms, s.server)).unzip::<_, _, Vec<_>, _>();
+            terms.extend(approval::meta_terms(
+                &backend,
+                descriptor,
+                &self.consent.policy,
+                &setup,
+                prompt,
+            )?);
+            self.require(terms, &**observer)?;
+        }
+        let mut host_tools = None;
+        if !setup.host_tools.is_empty() {
+            host_tools = Some(
+                HostTools::serve(&backend, self.tools()?, &mut setup, observer.clone()).await?,
+            );
+        }
+        Ok(Cleared { backend, setup, host_tools })
+    }
+
+    /// For a later prompt of a session that is open.
+    pub(crate) async fn clear_prompt(
+        &self,
+        Cleared { backend, setup, .. }: &Cleared,
+        prompt: &Prompt,
+        observer: &dyn CallObserver,
+    ) -> Result<(), CallError> {
+        if setup.is_trusted {
+            return Ok(());
+        }
+        let descriptor = backend.plugin().await?.descriptor();
+        let terms =
+            approval::meta_terms(backend, descriptor, &self.consent.policy, setup, Some(prompt))?;
+        self.require(Vec::from_iter(terms), observer)
+    }
+
+    /// As much of the check as starts nothing. What would need approval is a warning.
+    pub(crate) async fn rehearse(
+        &self,
+        setup: &Setup,
+        observer: &dyn CallObserver,
+    ) -> Result<(), WorkflowError> {
+        self.check_plainly(setup).map_err(|denial| observer.denied(denial))?;
+        let policy = &self.consent.policy;
+        if (policy.is_strict() || policy.modes.is_some()) && !self.declares(&setup.backend) {
+            let backend = self.registry.backend(&setup.backend)?;
+            let descriptor = backend.plugin().await?.descriptor();
+            self.check_modes(setup, descriptor).map_err(|denial| observer.denied(denial))?;
+        }
+        if !setup.host_tools.is_empty() {
+            HostTools::list(&*self.tools()?, &setup.host_tools).await?;
+        }
+        let terms = self
+            .servers(setup, false)
+            .map(|all| all.into_iter().map(|server| server.terms).collect());
+        self.foresee(terms).inspect(|warning| observer.warn(warning));
+        Ok(())
+    }
+
+    /// What a real run would say to these terms, unless it would grant them.
+    pub fn foresee(&self, terms: Result<Vec<Terms>, WorkflowError>) -> Option<String> {
+        match terms.map(|terms| self.consent.check(terms)) {
+            Ok(Ok(_)) => None,
+            Ok(Err(Withheld::Unapproved(terms))) => {
+                Some(format!("a real run needs approval for:\n{}", Terms::describe(&terms)))
+            }
+            Ok(Err(Withheld::Denied(denial))) => {
+                Some(format!("a real run would fail: {}", denial.error()))
+            }
+            Err(error) => Some(format!("a real run would fail: {error}")),
+        }
+    }
+
+    fn servers(&self, setup: &Setup, is_nested: bool) -> Result<Vec<ScriptServer>, WorkflowError> {
+        let config = &self.registry.shared.config;
+        let prepare = |server| {
+            script_servers::prepare(server, &self.project, &self.place(setup), is_nested, config)
+        };
+        setup.mcp_servers.iter().map(prepare).collect()
+    }
+
+    fn tools(&self) -> Result<Arc<dyn ToolRunner>, WorkflowError> {
+        self.tools
+            .clone()
+            .ok_or_else(|| WorkflowError::invalid("only a run's calls can have `hostTools`"))
+    }
+
+    /// Only the agent knows which of its options set the mode. So this returns the values of
+    /// options that must not turn out to.
+    fn check_modes(&self, setup: &Setup, descriptor: &Descriptor) -> Result<Vec<String>, Decision> {
+        let check =
+            |mode: &String| self.consent.policy.check_mode(mode, &descriptor.full_access_modes);
+        let text = |value: &OptionValue| match value {
+            OptionValue::Text(text) => Some(text.clone()),
+            OptionValue::Flag(_) => None,
+        };
+        setup.mode.as_ref().or(descriptor.default_mode.as_ref()).map(check).transpose()?;
+        setup.config_options.get("mode").and_then(text).as_ref().map(check).transpose()?;
+        Ok(setup
+            .config_options
+            .values()
+            .filter_map(text)
+            .filter(|value| check(value).is_err())
+            .collect())
+    }
+}
+
+fn note_denial(error: &WorkflowError, observer: &dyn CallObserver) {
+    if error.code == ErrorCode::PolicyDenied {
+        observer.decided(Decision::denial("mcpServers", &error.message));
+    }
+}
+
+#[async_trait]
+impl AgentRunner for Scope {
+    fn backends(&self) -> Vec<String> {
+        self.registry.names().into_iter().chain(self.declared.keys().cloned()).collect()
+    }
+
+    async fn run(
+        &self,
+        call: &AgentCall,
+        earlier: Option<SessionRef>,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Value, CallError> {
+        // Failing the call would throw away the work that is in its session.
+        if earlier.is_some() {
+            let found = async { Ok(self.backend(&call.setup, &*observer)?.check_program().await?) };
+            found.await.map_err(|error| match error {
+                CallError::Failed(error) if error.code != ErrorCode::PolicyDenied => {
+                    CallError::Paused(Pause::new(PauseReason::BackendMissing, error.message))
+                }
+                other => other,
+            })?;
+        }
+        let Cleared { backend, setup, host_tools: _served } =
+            self.clear(&call.setup, Some(&call.prompt), &observer).await?;
+        call::run(&backend, &setup, &call.preamble, &call.prompt, earlier, observer).await
+    }
+}

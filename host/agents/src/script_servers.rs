@@ -1,0 +1,79 @@
+//! The MCP servers that a script gives an agent. Each needs approval, and one that is a program
+//! is started through the guard, confined.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use agentprism_core::WorkflowError;
+use agentprism_core::agent::{McpServer, Pair};
+use agentprism_core::approval::{Terms, quoted};
+use agentprism_core::config::{Config, Permissions};
+use agentprism_sandbox::confine::{self, Extras, Place};
+use agentprism_sandbox::process::{Launch, helper_path};
+
+use crate::approval::describe_command;
+
+pub struct ScriptServer {
+    pub terms: Terms,
+    /// What the agent is given, once that is approved.
+    pub server: McpServer,
+}
+
+/// `is_nested` says that the agent is itself confined.
+pub fn prepare(
+    server: &McpServer,
+    project: &Path,
+    place: &Place,
+    is_nested: bool,
+    config: &Config,
+) -> Result<ScriptServer, WorkflowError> {
+    let subject = format!("MCP server {}", quoted(server.name()));
+    let (name, command, args, env, permissions) = match server {
+        McpServer::Stdio { name, command, args, env, permissions } => {
+            (name, command, args, env, permissions)
+        }
+        McpServer::Remote { url, headers, .. } => {
+            let headers = headers
+                .iter()
+                .map(|h| format!("header: {}: {}", quoted(&h.name), quoted(&h.value)));
+            let details = [format!("url: {}", quoted(url))].into_iter().chain(headers).collect();
+            return Ok(ScriptServer {
+                terms: Terms::new(subject, details)?,
+                server: server.clone(),
+            });
+        }
+    };
+    let invalid =
+        |problem: String| WorkflowError::invalid(format!("agent(): {subject}: {problem}"));
+    let env: Vec<_> = env.iter().map(|pair| (pair.name.clone(), pair.value.clone())).collect();
+    let (program, mut details) =
+        describe_command(command.as_ref(), args, &env, project, config).map_err(invalid)?;
+    let permissions = permissions.clone().unwrap_or_else(Permissions::usual);
+    // The terms name the project, so that one approval holds for each of its worktrees.
+    details.extend(
+        confine::describe(&permissions, &Place::of(project), config)
+            .map_err(|denial| denial.error())?,
+    );
+
+    let mut variables = confine::visible(&config.environment, &permissions).variables;
+    variables.extend(env.into_iter().map(|(name, value)| (name.into(), value.into())));
+    let cwd: PathBuf = place.folder().unwrap_or(project).to_owned();
+    let mut launch = Launch::new(program, args.iter().map(Into::into).collect(), variables, cwd);
+    let extras = Extras { is_nested, ..Extras::default() };
+    launch.confine(&permissions, extras, place, config).map_err(|denial| denial.error())?;
+
+    let guarded = helper_path().and_then(|guard| Ok((guard, launch.through_guard()?)));
+    let (guard, (args, env)) = guarded.map_err(|error| invalid(error.to_string()))?;
+    let text = |text: OsString| text.to_string_lossy().into_owned();
+    let server = McpServer::Stdio {
+        name: name.clone(),
+        command: text(guard.into()),
+        args: args.into_iter().map(text).collect(),
+        env: env
+            .into_iter()
+            .map(|(name, value)| Pair { name: text(name), value: text(value) })
+            .collect(),
+        permissions: None,
+    };
+    Ok(ScriptServer { terms: Terms::new(subject, details)?, server })
+}

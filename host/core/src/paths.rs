@@ -1,0 +1,31 @@
+//! Finds where a path really leads, so that a grant is judged by that.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+/// A leading `~` is `home`, and a relative path starts from `base`.
+pub fn expand(given: &str, base: &Path, home: &Path) -> PathBuf {
+    let path = Path::new(given);
+    path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| home.join(rest))
+}
+
+/// Follows the links in as much of an absolute path as exists.
+pub fn resolve(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(resolved.pop()),
+            Component::CurDir => {}
+            _ => resolved.push(part),
+        }
+        if resolved.is_symlink() {
+            // A link that leads nowhere stays as it is, and nothing that opens it follows links.
+            resolved = resolved.canonicalize().unwrap_or(resolved);
+        }
+    }
+    resolved
+}
+
+pub fn is_missing(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}

@@ -1,0 +1,50 @@
+//! Where the engine and the agents meet the tool plugins.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::WorkflowError;
+use crate::agent::CallObserver;
+use crate::worktree::Worktree;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolSpec {
+    /// Outside its plugin, this is `plugin.tool`.
+    pub name: String,
+    pub description: String,
+    pub input_schema: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Map<String, Value>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolCall {
+    pub name: String,
+    pub input: Value,
+    pub label: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<NonZeroU64>,
+    /// It stands in for the project, when an agent that works in one makes the call.
+    #[serde(skip)]
+    pub worktree: Option<Worktree>,
+}
+
+/// The tools of one run.
+#[async_trait]
+pub trait ToolRunner: Send + Sync {
+    /// The tool with this name, or all of the plugin with it.
+    async fn list(&self, name: &str) -> Result<Vec<ToolSpec>, WorkflowError>;
+
+    /// Dropping the future ends the call and its processes.
+    async fn call(
+        &self,
+        call: &ToolCall,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Value, WorkflowError>;
+}

@@ -1,0 +1,148 @@
+//! The folders that a grant opens, by where they really are.
+
+use std::path::{Path, PathBuf};
+
+use agentprism_core::approval::{Decision, quoted};
+use agentprism_core::config::Config;
+use agentprism_core::paths;
+use agentprism_core::worktree::Worktree;
+
+use crate::builtin::PROJECT_SETTINGS;
+
+/// What a grant's paths are relative to.
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    /// With none, relative paths grant nothing.
+    pub project: Option<PathBuf>,
+    pub worktree: Option<Worktree>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Roots {
+    pub read: Vec<PathBuf>,
+    /// These may be read too.
+    pub write: Vec<PathBuf>,
+    worktree: Option<PathBuf>,
+    project: Option<PathBuf>,
+    private: Vec<PathBuf>,
+}
+
+impl Place {
+    pub fn of(project: &Path) -> Self {
+        Self { project: Some(project.to_owned()), worktree: None }
+    }
+
+    /// The worktree, if it is a copy of what the project holds or is part of.
+    fn own_worktree(&self) -> Option<&Worktree> {
+        let project = self.project.as_ref()?;
+        self.worktree
+            .as_ref()
+            .filter(|tree| project.starts_with(tree.origin()) || tree.origin().starts_with(project))
+    }
+
+    /// Where the work is done.
+    pub fn folder(&self) -> Option<&Path> {
+        self.own_worktree().map(|tree| &*tree.path).or(self.project.as_deref())
+    }
+}
+
+impl Roots {
+    /// In a worktree, a grant in the checkout becomes the same one in the worktree.
+    pub fn new(read: &[String], write: &[String], place: &Place, config: &Config) -> Self {
+        let tree = place.own_worktree();
+        let worktree = tree.map(|tree| paths::resolve(&tree.path));
+        let project = place.project.clone();
+        let mut roots =
+            Self { worktree, project, private: config.private_paths(), ..Self::default() };
+        for (given, is_written) in
+            read.iter().map(|path| (path, false)).chain(write.iter().map(|path| (path, true)))
+        {
+            let path = paths::expand(
+                given,
+                place.project.as_deref().unwrap_or(Path::new("")),
+                &config.home,
+            );
+            if path.is_relative() {
+                continue;
+            }
+            let mut path = paths::resolve(&path);
+            if let Some(tree) = tree {
+                if tree.origin().starts_with(&path) || place.project.as_ref() == Some(&path) {
+                    roots.read.extend([path, paths::resolve(&tree.git_dir)]);
+                    path = paths::resolve(&tree.path);
+                } else if let Ok(inner) = path.strip_prefix(tree.origin()) {
+                    // It is not resolved again: a link that only the worktree has was never approved.
+                    path = paths::resolve(&tree.path).join(inner);
+                }
+            }
+            if is_written { &mut roots.write } else { &mut roots.read }.push(path);
+        }
+        roots
+    }
+
+    /// `path` is resolved, here and below.
+    pub fn check_read(&self, path: &Path) -> Result<(), &'static str> {
+        self.check(path, self.read.iter().chain(&self.write))
+    }
+
+    pub fn check_write(&self, path: &Path) -> Result<(), &'static str> {
+        self.check(path, self.write.iter())?;
+        if self.is_settings(path) {
+            return Err("the settings of Git, of agents and of agentprism cannot be changed");
+        }
+        Ok(())
+    }
+
+    /// A process is given whole folders, so none of them may hold what is ours.
+    pub(super) fn check_whole(&self) -> Result<(), Decision> {
+        let reads = self.read.iter().map(|root| ("reading", root, self.check_read(root)));
+        let writes = self.write.iter().map(|root| ("writing", root, self.check_write(root)));
+        for (action, root, checked) in reads.chain(writes) {
+            let reason = match self.private.iter().find(|ours| ours.starts_with(root)) {
+                Some(ours) => Some(format!("it holds {}, which is agentprism's own", quoted(ours))),
+                None => checked.err().map(str::to_owned),
+            };
+            if let Some(reason) = reason {
+                return Err(Decision::denial(format!("{action} {}", quoted(root)), reason));
+            }
+        }
+        Ok(())
+    }
+
+    fn check<'a>(
+        &self,
+        path: &Path,
+        mut roots: impl Iterator<Item = &'a PathBuf>,
+    ) -> Result<(), &'static str> {
+        if self.private.iter().any(|ours| path.starts_with(ours)) {
+            return Err("agentprism's own configuration, store and cache are out of every grant");
+        }
+        roots
+            .any(|root| path.starts_with(root))
+            .then_some(())
+            .ok_or("it is outside the folders that were granted")
+    }
+
+    /// A project may itself lie in such a folder, as a worktree does.
+    fn is_settings(&self, path: &Path) -> bool {
+        let mut bases = self.worktree.iter().chain(&self.project);
+        let has_name = |path: &Path, names: &[&str]| {
+            let mut parts = path.iter();
+            parts.any(|part| {
+                names.iter().any(|name| part.eq_ignore_ascii_case(name.trim_end_matches('/')))
+            })
+        };
+        let is_linked = |base: &PathBuf| {
+            let names = PROJECT_SETTINGS.iter().chain(&[".git/hooks"]);
+            names
+                .map(|name| base.join(name.trim_end_matches('/')))
+                .any(|link| link.is_symlink() && path.starts_with(paths::resolve(&link)))
+        };
+        if has_name(path, &[".git"]) || bases.clone().any(is_linked) {
+            return true;
+        }
+        bases
+            .find_map(|base| path.strip_prefix(base).ok())
+            .is_some_and(|inner| has_name(inner, &PROJECT_SETTINGS))
+    }
+}

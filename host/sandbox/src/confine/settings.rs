@@ -1,0 +1,125 @@
+//! Finds what must stay read-only inside the writable folders, and keeps a missing one from being made.
+//!
+//! Only what exists can be mounted over. So a missing settings folder gets an empty placeholder,
+//! marked by its sticky bit. Removing a folder also removes the mounts on it in other namespaces,
+//! so each guard holds a shared lock on the placeholders that it relies on, and the last removes them.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use agentprism_core::paths;
+use walkdir::WalkDir;
+
+use super::Confinement;
+use crate::builtin::PROJECT_SETTINGS;
+
+const STICKY: u32 = 0o1000;
+
+#[derive(Default)]
+pub struct Settings {
+    pub paths: Vec<PathBuf>,
+    placeholders: Vec<(PathBuf, File)>,
+}
+
+impl Settings {
+    pub fn hold(confinement: &Confinement) -> io::Result<Self> {
+        let mut settings = Self::default();
+        let is_writable = |path: &Path| confinement.write.iter().any(|root| path.starts_with(root));
+        let usual = confinement
+            .project
+            .iter()
+            .flat_map(|project| PROJECT_SETTINGS.map(|name| project.join(name)));
+        for given in usual.chain(confinement.settings.iter().cloned()) {
+            let (Some(parent), Some(name)) = (given.parent(), given.file_name()) else { continue };
+            let path = paths::resolve(parent).join(name);
+            if is_writable(&path) {
+                let is_in_project =
+                    confinement.project.as_ref().is_some_and(|project| path.starts_with(project));
+                let made = match given.as_os_str().as_encoded_bytes().ends_with(b"/") {
+                    true => settings.hold_folder(&path),
+                    false if is_in_project => Ok(()),
+                    false => make_file(&path),
+                };
+                // What the user cannot make, the process cannot either.
+                let is_barred = |kind| {
+                    matches!(kind, ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
+                };
+                made.or_else(|error| if is_barred(error.kind()) { Ok(()) } else { Err(error) })?;
+            }
+            settings.paths.push(path);
+        }
+        for root in confinement.write.iter().filter(|root| !root.is_symlink()) {
+            let mut walk = WalkDir::new(root).min_depth(1).into_iter();
+            while let Some(entry) = walk.next() {
+                let Ok(entry) = entry else { continue };
+                if PROJECT_SETTINGS
+                    .iter()
+                    .any(|name| entry.file_name() == name.trim_end_matches('/'))
+                {
+                    if entry.file_type().is_dir() {
+                        walk.skip_current_dir();
+                    }
+                    settings.paths.push(entry.into_path());
+                }
+            }
+        }
+        let hooks = settings
+            .paths
+            .iter()
+            .filter(|path| path.ends_with(".git"))
+            .map(|git| git.join("hooks"));
+        let links = settings.paths.iter().cloned().chain(hooks).filter(|path| path.is_symlink());
+        let targets: Vec<_> = links.map(|link| paths::resolve(&link)).collect();
+        settings.paths.extend(targets);
+        settings.paths.retain(|path| is_writable(path) && !paths::is_missing(path));
+        settings.paths.sort();
+        settings.paths.dedup();
+        Ok(settings)
+    }
+
+    fn hold_folder(&mut self, path: &Path) -> io::Result<()> {
+        loop {
+            path.parent().map(fs::create_dir_all).transpose()?;
+            match DirBuilder::new().mode(STICKY | 0o755).create(path) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+            let opened = match path.symlink_metadata() {
+                Ok(found) if !found.is_dir() || found.mode() & STICKY == 0 => return Ok(()),
+                found => found.and_then(|_| File::open(path)),
+            };
+            match opened.and_then(|folder| folder.lock_shared().map(|()| folder)) {
+                Ok(folder) if folder.metadata()?.nlink() > 0 => {
+                    self.placeholders.push((path.to_owned(), folder));
+                    return Ok(());
+                }
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                // Another guard has just removed it.
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Drop for Settings {
+    fn drop(&mut self) {
+        for (path, folder) in &self.placeholders {
+            // One that has been given contents is now an ordinary folder.
+            if folder.unlock().is_ok() && folder.try_lock().is_ok() && fs::remove_dir(path).is_err()
+            {
+                let _ = folder.set_permissions(fs::Permissions::from_mode(0o755));
+            }
+        }
+    }
+}
+
+fn make_file(path: &Path) -> io::Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let is_json = path.extension().is_some_and(|extension| extension == "json");
+    match File::create_new(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        made => made?.write_all(if is_json { b"{}\n" } else { b"" }),
+    }
+}

@@ -1,0 +1,123 @@
+//! The tools of one run: each input and result is checked against its schema.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_agents::{Checker, mock_value};
+use agentprism_core::agent::CallObserver;
+use agentprism_core::approval::quoted;
+use agentprism_core::config::Policy;
+use agentprism_core::text::{self, truncate};
+use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
+use agentprism_core::{ErrorCode, WorkflowError, json};
+use agentprism_sandbox::confine::Place;
+use agentprism_tools::{Caller, Loaded, Toolbox, Unavailable};
+use async_trait::async_trait;
+use serde_json::Value;
+
+const MOST_PROBLEM_BYTES: usize = 2000;
+
+pub struct Tools {
+    pub toolbox: Arc<Toolbox>,
+    pub checker: Arc<Checker>,
+    pub project: PathBuf,
+    pub policy: Policy,
+    pub most_result_bytes: usize,
+    /// Nothing is run, and results are made from the schemas.
+    pub mock: bool,
+}
+
+impl Tools {
+    /// `name` is a tool's, or a plugin's for all of its tools.
+    async fn find(&self, name: &str) -> Result<(Arc<Loaded>, Vec<ToolSpec>), Unavailable> {
+        let (plugin, tool) = name.split_once('.').unzip();
+        let plugin = self.toolbox.plugin(plugin.unwrap_or(name), &self.policy).await?;
+        let found: Vec<_> = plugin
+            .tools
+            .iter()
+            .filter(|spec| tool.is_none() || spec.name == name)
+            .cloned()
+            .collect();
+        if found.is_empty() {
+            let known: Vec<_> = plugin.tools.iter().map(|spec| spec.name.as_str()).collect();
+            return Err(format!(
+                "there is no tool {}. Its plugin has {}",
+                quoted(name),
+                known.join(", ")
+            )
+            .into());
+        }
+        Ok((plugin, found))
+    }
+
+    async fn check_result(&self, spec: &ToolSpec, output: &str) -> Result<Value, String> {
+        if output.len() > self.most_result_bytes {
+            return Err(format!(
+                "is larger than {} (limits.result_bytes)",
+                text::bytes(self.most_result_bytes)
+            ));
+        }
+        let value = output.parse().map_err(|error| format!("is not JSON: {error}"))?;
+        if json::is_too_deep(&value) {
+            return Err(format!("is nested past the limit of {} levels", json::MOST_DEPTH));
+        }
+        let Some(schema) = &spec.output_schema else { return Ok(value) };
+        match self.checker.problems(schema, Some(&value)).await {
+            Some(problems) => Err(format!(
+                "does not match its schema:\n{}",
+                truncate(&problems, MOST_PROBLEM_BYTES)
+            )),
+            None => Ok(value),
+        }
+    }
+}
+
+#[async_trait]
+impl ToolRunner for Tools {
+    async fn list(&self, name: &str) -> Result<Vec<ToolSpec>, WorkflowError> {
+        self.find(name).await.map(|(_, specs)| specs).map_err(|unavailable| match unavailable {
+            Unavailable::Denied(denial) => denial.error(),
+            Unavailable::Unusable(problem) => WorkflowError::invalid(problem),
+        })
+    }
+
+    async fn call(
+        &self,
+        call: &ToolCall,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Value, WorkflowError> {
+        let ToolCall { name, input, timeout_ms, worktree, .. } = call;
+        let (plugin, specs) = self.find(name).await.map_err(|unavailable| match unavailable {
+            Unavailable::Denied(denial) => observer.denied(denial),
+            Unavailable::Unusable(problem) => WorkflowError::invalid(format!("tool(): {problem}")),
+        })?;
+        let spec = &specs[0];
+        if let Some(problems) = self.checker.problems(&spec.input_schema, Some(input)).await {
+            let problems = truncate(&problems, MOST_PROBLEM_BYTES);
+            return Err(WorkflowError::invalid(format!(
+                "the input of {name} does not match its schema:\n{problems}"
+            )));
+        }
+        if self.mock {
+            return Ok(spec
+                .output_schema
+                .clone()
+                .map_or(Value::Null, |schema| mock_value(&schema.into())));
+        }
+        let place = Place { project: Some(self.project.clone()), worktree: worktree.clone() };
+        let (caller, input) =
+            (Caller { place, policy: self.policy.clone(), observer }, input.to_string());
+        let failed = |problem: String| {
+            WorkflowError::recoverable(ErrorCode::ToolError, format!("{name}: {problem}"))
+        };
+        let limit = timeout_ms.map_or(Duration::MAX, |millis| Duration::from_millis(millis.get()));
+        let output =
+            tokio::time::timeout(limit, self.toolbox.call(&plugin, name, &input, caller)).await;
+        let output =
+            output.map_err(|_| failed(format!("it took more than {limit:?} (timeoutMs)")))??;
+        self.check_result(spec, &output)
+            .await
+            .map_err(|problem| failed(format!("its result {problem}")))
+    }
+}

@@ -1,0 +1,155 @@
+//! Applies the policy to a run: who works for it, what was approved, and who may answer.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use agentprism_agents::{MockAnswers, MockRunner};
+use agentprism_core::agent::{AgentRunner, AnswerChannel};
+use agentprism_core::approval::{Approval, Approver, Consent, Decision, Terms, Withheld};
+use agentprism_core::config::Policy;
+use agentprism_core::event::Event;
+use agentprism_core::run::Control;
+use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_engine::Workers;
+use agentprism_store::{Change, RunRecord};
+use serde_json::Value;
+
+use crate::tools::Tools;
+use crate::{Service, ServiceError};
+
+/// Who answers a run's calls.
+pub(crate) enum Answerer<'a> {
+    /// With whom to ask, if the script needs approval.
+    Real(Option<&'a dyn Approver>),
+    Mock {
+        answers: Option<Arc<MockAnswers>>,
+        speaks_acp: bool,
+    },
+}
+
+impl Service {
+    pub(crate) fn policy(&self, project: &Path) -> Result<Policy, ServiceError> {
+        let policy = self
+            .config
+            .policy_for(project)
+            .map_err(|error| ServiceError::Input(error.to_string()))?;
+        policy
+            .check_project(project, &self.config.home)
+            .map_err(|denial| ServiceError::Rejected(denial.error()))?;
+        Ok(policy)
+    }
+
+    /// Fails unless every backend in the script's `meta` is approved, or the answers are mock.
+    pub(crate) async fn workers(
+        &self,
+        project: &Path,
+        meta: &Value,
+        given: Vec<Approval>,
+        answerer: Answerer<'_>,
+    ) -> Result<Workers, ServiceError> {
+        let policy = self.policy(project)?;
+        let tools = Arc::new(Tools {
+            toolbox: self.toolbox.clone(),
+            checker: self.agents.checker(),
+            project: project.to_owned(),
+            policy: policy.clone(),
+            most_result_bytes: self.config.limits.result_bytes.get(),
+            mock: matches!(answerer, Answerer::Mock { .. }),
+        });
+        let consent =
+            Consent { policy: policy.clone(), trusts_scripts: self.config.trusts_scripts, given };
+        let (agents, project, literal, its_tools) =
+            (self.agents.clone(), project.to_owned(), meta.clone(), tools.clone());
+        let scope = tokio::task::spawn_blocking(move || {
+            agents.scope(project, consent, &literal, Some(its_tools))
+        });
+        let mut scope = scope.await?.map_err(ServiceError::Rejected)?;
+
+        let declared = meta["backends"].as_object().into_iter().flat_map(|all| all.keys());
+        let shadowed = declared.filter(|name| !scope.declares(&name.to_lowercase()));
+        let warn = |name| {
+            format!(
+                "meta.backends declares \"{name}\", and your own backend of that name is used instead"
+            )
+        };
+        let mut warnings: Vec<_> = shadowed.map(warn).collect();
+        if let Answerer::Real(approver) = answerer {
+            let terms = scope.terms().map_err(ServiceError::Rejected)?;
+            let approved = match scope.consent.check(terms.clone()) {
+                // They are pinned, so that a resume needs no variable.
+                Ok(grants) => {
+                    let granted = terms
+                        .iter()
+                        .zip(grants)
+                        .map(|(terms, grant)| terms.approved_by(grant.channel));
+                    granted
+                        .filter(|approval| approval.channel == AnswerChannel::Environment)
+                        .collect()
+                }
+                Err(Withheld::Denied(denial)) => {
+                    return Err(ServiceError::Rejected(denial.error()));
+                }
+                Err(Withheld::Unapproved(terms)) => obtain(terms, approver).await?,
+            };
+            scope.consent.given.extend(approved);
+        }
+        let approvals = scope.consent.given.clone();
+        let agents: Arc<dyn AgentRunner> = match answerer {
+            Answerer::Real(_) => Arc::new(scope),
+            Answerer::Mock { answers, speaks_acp } => {
+                warnings.extend(scope.foresee(scope.terms()));
+                Arc::new(MockRunner { scope: scope.into(), answers, speaks_acp })
+            }
+        };
+        Ok(Workers { agents, tools, policy, approvals, warnings })
+    }
+
+    /// The MCP tool's caller may be a model, which under `strict` decides nothing for the user.
+    pub(crate) async fn require_person(
+        &self,
+        run: &RunRecord,
+        channel: AnswerChannel,
+        action: &str,
+        command: &str,
+    ) -> Result<(), ServiceError> {
+        if channel != AnswerChannel::Tool || !self.policy(run.project_dir.as_ref())?.is_strict() {
+            return Ok(());
+        }
+        let reason = format!(
+            "under the strict profile, only a person may do that. Ask the user to run `agentprism {command} {}`",
+            run.id
+        );
+        let (denial, store) =
+            (Decision { channel, ..Decision::denial(action, reason) }, self.store().await?);
+        let error = ServiceError::Input(denial.error().message);
+        match store.claim(&run.id).await? {
+            Ok(writer) => {
+                writer
+                    .close(vec![Change::Event(
+                        Event::Policy { call_index: None, decision: denial }.into(),
+                    )])
+                    .await?
+            }
+            Err(_) => store.request(run.id.clone(), Control::Denied(denial)).await?,
+        }
+        Err(error)
+    }
+}
+
+/// Asks about each in turn, until one is declined.
+pub(crate) async fn obtain(
+    all: Vec<Terms>,
+    approver: Option<&dyn Approver>,
+) -> Result<Vec<Approval>, ServiceError> {
+    let Some(approver) = approver else { return Err(ServiceError::Unapproved(all)) };
+    for terms in &all {
+        if !approver.approves(terms).await {
+            let message = format!("{} was not approved", terms.subject);
+            return Err(ServiceError::Rejected(WorkflowError::fatal(
+                ErrorCode::ApprovalRequired,
+                message,
+            )));
+        }
+    }
+    Ok(all.iter().map(|terms| terms.approved_by(approver.channel())).collect())
+}

@@ -1,0 +1,74 @@
+//! Runs a command to its end, under the guard, and confined if the policy says so.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use agentprism_core::config::{Config, Permissions};
+use agentprism_sandbox::confine::{self, Extras, find_program};
+use agentprism_sandbox::process::{Guarded, Launch};
+use agentprism_sandbox::tool::{Fault, Output};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::Caller;
+
+const TAIL_BYTES: usize = 1 << 20;
+
+/// `command` has at least its program.
+pub fn prepare(
+    command: &[String],
+    cwd: PathBuf,
+    caller: &Caller,
+    config: &Config,
+) -> Result<Launch, Fault> {
+    if !cwd.is_dir() {
+        return Err(Fault::Failed(format!("the cwd {} is not a folder", cwd.display())));
+    }
+    let policy = &caller.policy;
+    let permissions = policy
+        .confines()
+        .then(|| policy.command_permissions.clone().unwrap_or_else(Permissions::usual));
+    let env = match &permissions {
+        Some(permissions) => confine::visible(&config.environment, permissions).variables,
+        None => config.environment.variables.clone(),
+    };
+    // A bare name is not looked for in the project, even if PATH has a relative entry.
+    let base = if command[0].contains('/') { &cwd } else { Path::new("/") };
+    let program =
+        find_program(command[0].as_ref(), env.get(OsStr::new("PATH")), base).ok_or_else(|| {
+            Fault::Failed(format!("`{}` was not found, or is not executable", command[0]))
+        })?;
+    let args = command[1..].iter().map(Into::into).collect();
+    let mut launch = Launch { takes_input: false, ..Launch::new(program, args, env, cwd) };
+    if let Some(permissions) = &permissions {
+        let confined = launch.confine(permissions, Extras::default(), &caller.place, config);
+        confined.map_err(|denial| Fault::Denied {
+            subject: denial.subject,
+            reason: denial.details.concat(),
+        })?;
+    }
+    Ok(launch)
+}
+
+pub async fn run(launch: &Launch) -> io::Result<Output> {
+    // The guard ends the command if its stdin closes, so that stays open.
+    let (mut process, mut pipes) = Guarded::spawn(launch)?;
+    let ((stdout, is_cut), (stderr, is_also_cut), status) =
+        tokio::try_join!(tail(&mut pipes.stdout), tail(&mut pipes.stderr), process.wait())?;
+    Ok(Output {
+        exit_code: status.code().unwrap_or(-1),
+        stdout,
+        stderr,
+        is_truncated: is_cut || is_also_cut,
+    })
+}
+
+/// Also returns whether there was more.
+pub async fn tail(mut stream: impl AsyncRead + Unpin) -> io::Result<(Vec<u8>, bool)> {
+    let (mut bytes, mut total) = (Vec::new(), 0);
+    while let count @ 1.. = (&mut stream).take(TAIL_BYTES as u64).read_to_end(&mut bytes).await? {
+        total += count;
+        bytes.drain(..bytes.len().saturating_sub(TAIL_BYTES));
+    }
+    Ok((bytes, total > TAIL_BYTES))
+}

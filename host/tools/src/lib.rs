@@ -1,0 +1,158 @@
+//! Finds tool plugins and runs their tools, within what each was granted. This is not a public API.
+
+mod changes;
+mod commands;
+mod files;
+mod http;
+mod machine;
+mod native;
+mod specs;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use agentprism_core::agent::CallObserver;
+use agentprism_core::approval::{Decision, quoted};
+use agentprism_core::config::{Config, Policy};
+use agentprism_core::text::near_miss;
+use agentprism_core::tool::ToolSpec;
+use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_sandbox::Sandbox;
+use agentprism_sandbox::confine::Place;
+use agentprism_sandbox::plugins::{Grant, Origin, Plugin, Plugins, World};
+use agentprism_sandbox::tool::{Fault, Json, ToolPlugin};
+use tokio::sync::Mutex;
+
+use crate::machine::{Granted, Host};
+use crate::native::Native;
+pub use crate::native::{NATIVE_MODE, serve_native};
+
+/// The tool plugins of one configuration. Each is loaded when it is first named.
+pub struct Toolbox {
+    config: Arc<Config>,
+    plugins: Plugins,
+    loaded: Mutex<HashMap<String, Arc<Loaded>>>,
+}
+
+pub struct Loaded {
+    name: String,
+    pub tools: Vec<ToolSpec>,
+    code: Code,
+}
+
+enum Code {
+    Component { origin: Origin, plugin: Box<ToolPlugin>, granted: Arc<Granted> },
+    Native(Native),
+}
+
+/// Who makes a call, and where.
+pub struct Caller {
+    pub place: Place,
+    pub policy: Policy,
+    pub observer: Arc<dyn CallObserver>,
+}
+
+/// Fails if what the plugin says of itself cannot be used.
+pub fn tools_of(name: &str, plugin: &ToolPlugin) -> Result<Vec<ToolSpec>, String> {
+    Granted::new(&plugin.descriptor.needs)?;
+    specs::of_component(name, &plugin.descriptor.tools)
+}
+
+impl Toolbox {
+    pub fn new(config: Config, sandbox: Sandbox) -> Self {
+        Self {
+            plugins: Plugins::new(sandbox, &config),
+            config: config.into(),
+            loaded: Mutex::default(),
+        }
+    }
+
+    pub async fn plugin(&self, name: &str, policy: &Policy) -> Result<Arc<Loaded>, Unavailable> {
+        let mut loaded = self.loaded.lock().await;
+        let (tools, code) = if let Some(library) = self.config.native_tools.get(name) {
+            if policy.is_strict() {
+                let reason = "the strict profile allows no native plugin";
+                return Err(Unavailable::Denied(Decision::denial(
+                    format!("plugin {}", quoted(name)),
+                    reason,
+                )));
+            }
+            if let Some(known) = loaded.get(name) {
+                return Ok(known.clone());
+            }
+            let native = Native::new(library, self.config.clone());
+            (specs::qualified(name, native.list().await?)?, Code::Native(native))
+        } else {
+            let Some((origin, World::Tool)) = self.plugins.find(name)? else {
+                return Err(self.unknown(name).into());
+            };
+            let is_current = |known: &&Arc<Loaded>| matches!(&known.code, Code::Component { origin: its, .. } if *its == origin);
+            if let Some(known) = loaded.get(name).filter(is_current) {
+                return Ok(known.clone());
+            }
+            let Plugin::Tool(plugin) = self.plugins.load(&origin).await? else {
+                return Err(self.unknown(name).into());
+            };
+            let granted = Granted::new(&plugin.descriptor.needs)?.into();
+            (tools_of(name, &plugin)?, Code::Component { origin, plugin, granted })
+        };
+        let plugin = Arc::new(Loaded { name: name.to_owned(), tools, code });
+        loaded.insert(name.to_owned(), plugin.clone());
+        Ok(plugin)
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        let mut known = self.plugins.names(World::Tool);
+        known.extend(self.config.native_tools.keys().cloned());
+        let hint = match near_miss(name, known.iter().map(String::as_str)) {
+            Some(meant) => format!("Did you mean \"{meant}\"?"),
+            None => format!("The tool plugins are {}", known.join(", ")),
+        };
+        format!("there is no tool plugin {}. {hint}", quoted(name))
+    }
+
+    /// `name` is that of one of the plugin's `tools`. It takes and returns JSON.
+    pub async fn call(
+        &self,
+        plugin: &Loaded,
+        name: &str,
+        input: &Json,
+        caller: Caller,
+    ) -> Result<String, WorkflowError> {
+        let (own_name, observer) = (&name[plugin.name.len() + 1..], caller.observer.clone());
+        let grant = |details| {
+            observer.decided(Decision::grant(format!("plugin {}", quoted(&plugin.name)), details))
+        };
+        let result = match &plugin.code {
+            Code::Native(native) => {
+                grant(vec!["it is native, and has the user's rights".to_owned()]);
+                native.call(own_name, input, &caller.place).await.map_err(Fault::Failed)
+            }
+            Code::Component { plugin, granted, .. } => {
+                grant(Grant::from(&plugin.descriptor).lines());
+                let host = Host::new(granted.clone(), caller, self.config.clone());
+                plugin.call(own_name, input, Box::new(host)).await
+            }
+        };
+        result.map_err(|fault| {
+            let mut error =
+                WorkflowError::recoverable(ErrorCode::ToolError, format!("{name}: {fault}"));
+            if let Fault::Denied { subject, reason } = fault {
+                observer.decided(Decision::denial(format!("{name}: {subject}"), reason));
+                error.code = ErrorCode::PolicyDenied;
+            }
+            error
+        })
+    }
+}
+
+pub enum Unavailable {
+    Denied(Decision),
+    Unusable(String),
+}
+
+impl From<String> for Unavailable {
+    fn from(problem: String) -> Self {
+        Self::Unusable(problem)
+    }
+}

@@ -1,0 +1,178 @@
+//! Holds each thing that a tool plugin asks of the machine against its grant.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use agentprism_core::approval::{Decision, quoted, quoted_all};
+use agentprism_core::config::{CommandPattern, Config};
+use agentprism_core::paths;
+use agentprism_sandbox::confine::Roots;
+use agentprism_sandbox::tool::{
+    ChangedFile, Fault, HttpRequest, HttpResponse, Machine, Needs, Output,
+};
+use async_trait::async_trait;
+use url::{Origin, Url};
+
+use crate::{Caller, changes, commands, files, http};
+
+pub struct Granted {
+    needs: Needs,
+    origins: Vec<Origin>,
+    commands: Vec<CommandPattern>,
+}
+
+impl Granted {
+    pub fn new(needs: &Needs) -> Result<Self, String> {
+        let origin = |host: &String| {
+            let is_bare =
+                |url: &Url| url.as_str() == format!("{}/", url.origin().ascii_serialization());
+            let url = Url::parse(host)
+                .ok()
+                .filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url));
+            url.map(|url| url.origin()).ok_or(format!(
+                "it asks for {}, which is no origin such as https://api.example.com",
+                quoted(host)
+            ))
+        };
+        Ok(Self {
+            origins: needs.hosts.iter().map(origin).collect::<Result<_, _>>()?,
+            commands: needs
+                .commands
+                .iter()
+                .map(|text| text.clone().try_into())
+                .collect::<Result<_, _>>()?,
+            needs: needs.clone(),
+        })
+    }
+}
+
+/// The machine of one call.
+pub struct Host {
+    granted: Arc<Granted>,
+    caller: Caller,
+    config: Arc<Config>,
+    folder: PathBuf,
+    roots: Roots,
+}
+
+fn denied(subject: String, reason: impl Into<String>) -> Fault {
+    Fault::Denied { subject, reason: reason.into() }
+}
+
+/// Does work that blocks. `action` names it in an error.
+async fn perform<T: Send + 'static>(
+    action: String,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, Fault> {
+    let done = tokio::task::spawn_blocking(work).await.map_err(io::Error::other).flatten();
+    done.map_err(|error| Fault::Failed(format!("cannot {action}: {error}")))
+}
+
+impl Host {
+    pub fn new(granted: Arc<Granted>, caller: Caller, config: Arc<Config>) -> Self {
+        let roots = Roots::new(&granted.needs.read, &granted.needs.write, &caller.place, &config);
+        let folder = paths::resolve(caller.place.folder().unwrap_or(Path::new("/")));
+        Self { granted, caller, config, folder, roots }
+    }
+
+    fn resolve(&self, path: &str) -> PathBuf {
+        paths::resolve(&paths::expand(path, &self.folder, &self.config.home))
+    }
+
+    fn readable(&self, path: &str) -> Result<PathBuf, Fault> {
+        let resolved = self.resolve(path);
+        self.roots
+            .check_read(&resolved)
+            .map_err(|why| denied(format!("reading {}", quoted(path)), why))?;
+        Ok(resolved)
+    }
+
+    /// It must fit in the plugin's memory, with room to work on it.
+    fn most_bytes(&self) -> usize {
+        self.config.limits.plugin_memory_bytes.get() / 8
+    }
+}
+
+#[async_trait]
+impl Machine for Host {
+    async fn read_file(&self, path: String) -> Result<Vec<u8>, Fault> {
+        let (resolved, most_bytes) = (self.readable(&path)?, self.most_bytes());
+        perform(format!("read {path}"), move || files::read(&resolved, most_bytes)).await
+    }
+
+    async fn write_file(&self, path: String, contents: Vec<u8>) -> Result<(), Fault> {
+        let resolved = self.resolve(&path);
+        self.roots
+            .check_write(&resolved)
+            .map_err(|why| denied(format!("writing {}", quoted(&path)), why))?;
+        perform(format!("write {path}"), move || files::write(&resolved, &contents)).await
+    }
+
+    async fn list_files(&self, folder: String) -> Result<Vec<String>, Fault> {
+        let (resolved, private) = (self.readable(&folder)?, self.config.private_paths());
+        perform(format!("list {folder}"), move || files::list(&resolved, private)).await
+    }
+
+    async fn changed_files(&self, base: String) -> Result<Vec<ChangedFile>, Fault> {
+        let folder = self.readable(".")?;
+        perform(format!("compare the project with {base}"), move || {
+            changes::since(&folder, &base)
+                .map_err(|error| io::Error::other(error.message().to_owned()))
+        })
+        .await
+    }
+
+    async fn http(&self, request: HttpRequest) -> Result<HttpResponse, Fault> {
+        let url = Url::parse(&request.url).map_err(|error| {
+            Fault::Failed(format!("{} is no URL: {error}", quoted(&request.url)))
+        })?;
+        let origin = url.origin().ascii_serialization();
+        let subject = format!("a request to {origin}");
+        if !self.granted.origins.contains(&url.origin()) {
+            return Err(denied(
+                subject,
+                format!("the plugin was granted {:?}", self.granted.needs.hosts),
+            ));
+        }
+        if request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("host")) {
+            return Err(denied(subject, "it may not set the header Host"));
+        }
+        let most_bytes = self.most_bytes();
+        perform(format!("reach {origin}"), move || {
+            http::send(&url, request, most_bytes).map_err(io::Error::other)
+        })
+        .await
+    }
+
+    async fn run(&self, command: Vec<String>, cwd: String) -> Result<Output, Fault> {
+        let (subject, policy) = (format!("running {}", quoted_all(&command)), &self.caller.policy);
+        let of_policy = policy.commands.iter().filter(|_| self.granted.needs.policy_commands);
+        let mut allowed = self.granted.commands.iter().chain(of_policy);
+        let Some(pattern) = allowed.find(|pattern| pattern.matches(&command)) else {
+            return Err(denied(
+                subject,
+                match self.granted.needs.policy_commands {
+                    true => {
+                        "it is not under `commands` in the [policy] of ~/.agentprism/config.toml"
+                            .to_owned()
+                    }
+                    false => format!("the plugin was granted {:?}", self.granted.needs.commands),
+                },
+            ));
+        };
+        let folder = self.resolve(&cwd);
+        if !folder.starts_with(&self.folder) {
+            return Err(denied(subject, format!("its cwd {} is outside the project", quoted(cwd))));
+        }
+        let launch = commands::prepare(&command, folder, &self.caller, &self.config)?;
+        let rights = if policy.confines() { "confined" } else { "with the user's rights" };
+        let pattern = quoted(String::from(pattern.clone()));
+        self.caller
+            .observer
+            .decided(Decision::grant(format!("running {pattern}"), vec![rights.to_owned()]));
+        commands::run(&launch)
+            .await
+            .map_err(|error| Fault::Failed(format!("cannot run {}: {error}", command[0])))
+    }
+}

@@ -1,0 +1,288 @@
+//! A confined process reaches what it was granted, and nothing else.
+
+use std::fs;
+use std::net::{TcpListener, UdpSocket};
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixListener;
+
+use git2::{Repository, Signature};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use serde_json::{Value, json};
+
+use crate::support::{TEST_AGENT, TRUST, World, assert_has, attempts};
+
+fn world() -> World {
+    let world = World::new().env(TRUST, 1).env("PATH", "/usr/bin:/bin").env("SECRET", "hush");
+    world.write("../home/secret", "hush");
+    world
+}
+
+/// What a declared backend's agent says to each prompt.
+fn tries(world: &World, permissions: Value, prompts: &[&str]) -> Vec<Value> {
+    let calls: Vec<_> = prompts
+        .iter()
+        .map(|prompt| format!("agent({}, {{ model: 'mine' }})", json!(prompt)))
+        .collect();
+    world.declare(&json!({"command": TEST_AGENT, "permissions": permissions}), &attempts(&calls));
+    let outcome = world.run_script(&[]).completed();
+    assert_eq!(outcome["failedCalls"], json!([]));
+    outcome["result"].as_array().unwrap().clone()
+}
+
+fn repository(world: &World) -> Repository {
+    let repository = Repository::init(world.project()).unwrap();
+    world.write(".git/hooks/pre-commit", "original");
+    let (who, tree) = (
+        Signature::now("t", "t@example.com").unwrap(),
+        repository.index().unwrap().write_tree().unwrap(),
+    );
+    repository
+        .commit(Some("HEAD"), &who, &who, "empty", &repository.find_tree(tree).unwrap(), &[])
+        .unwrap();
+    repository
+}
+
+#[test]
+fn with_empty_permissions_it_can_do_nothing_and_each_grant_opens_one_thing() {
+    let world = world();
+    let (listener, datagrams) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let prompts = [
+        "@try cat ../home/secret",
+        "@try echo > ../outside/file",
+        "@env SECRET",
+        &format!("@reach tcp {}", listener.local_addr().unwrap()),
+        &format!("@reach udp {}", datagrams.local_addr().unwrap()),
+        "@try echo > in-project",
+        "@try cat test.js",
+    ];
+    fs::create_dir(world.path("outside")).unwrap();
+    let refused = ["refused", "refused", "unset", "refused", "refused", "refused", "refused"];
+    assert_eq!(tries(&world, json!({}), &prompts), refused);
+    for (permissions, opened) in [
+        (json!({"read": ["~/secret"]}), &[0][..]),
+        (json!({"write": ["../outside"]}), &[1]),
+        (json!({"env": ["SECRET"]}), &[2]),
+        (json!({"network": true}), &[3, 4]),
+        (json!({"read": ["."]}), &[6]),
+        (Value::Null, &[3, 4, 5, 6]),
+    ] {
+        let results = tries(&world, permissions.clone(), &prompts);
+        let differing: Vec<_> =
+            (0..prompts.len()).filter(|&index| results[index] != refused[index]).collect();
+        assert_eq!(differing, opened, "{permissions}: {results:?}");
+    }
+}
+
+#[test]
+fn it_has_a_private_folder_and_the_hosts_own_mcp_server() {
+    let world = world();
+    let said = tries(&world, json!({}), &["@try cd $TMPDIR && echo > file && pwd"]);
+    let (folder, verdict) = said[0].as_str().unwrap().split_once('\n').unwrap();
+    assert_eq!((verdict, fs::exists(folder).unwrap()), ("ok", false));
+
+    let offers = json!({"agentCapabilities": {"mcpCapabilities": {"http": true}}}).to_string();
+    let backend =
+        json!({"command": TEST_AGENT, "env": {"TEST_AGENT_OFFERS": offers}, "permissions": {}});
+    world.declare(
+        &backend,
+        "return agent('@submit {\"n\": 1}', { model: 'mine', schema: { type: 'object' } })",
+    );
+    assert_eq!(world.run_script(&[]).result(), json!({"n": 1}));
+}
+
+#[test]
+fn it_cannot_touch_other_processes_or_their_sockets() {
+    let world = world();
+    let socket = world.project().join("socket");
+    let (_listener, own) = (UnixListener::bind(&socket).unwrap(), std::process::id());
+    let prompts = [
+        &*format!("@try kill -0 {own}"),
+        "@try kill -0 $(cut -d ' ' -f 4 /proc/$PPID/stat)",
+        &format!("@try cat /proc/{own}/environ"),
+        &format!("@try ls /proc/{own}/root/"),
+        &format!("@reach unix {}", socket.display()),
+    ];
+    assert_eq!(tries(&world, Value::Null, &prompts), ["refused"; 5]);
+    assert_eq!(tries(&world, Value::Null, &["@try kill -0 $PPID"]), ["ok"]);
+}
+
+#[test]
+fn no_grant_and_no_cwd_reaches_our_own_files() {
+    let world = world().with_config("");
+    let cache = format!("{}/cache/agentprism", env!("CARGO_TARGET_TMPDIR"));
+    symlink("../home/.agentprism", world.project().join("link")).unwrap();
+    for path in [
+        "/",
+        "~",
+        "..",
+        "link",
+        "~/.agentprism/config.toml",
+        "~/.agentprism/workflows",
+        "~/.agentprism/workflows/daemon",
+        &cache,
+    ] {
+        for access in ["read", "write"] {
+            world.declare(&json!({"command": TEST_AGENT, "permissions": {access: [path]}}), "");
+            assert_has(world.run_script(&[]).failure("POLICY_DENIED"), &["agentprism's own"]);
+        }
+    }
+    world.declare(
+        &json!({"command": TEST_AGENT}),
+        "return agent('@try cat config.toml || echo > x', { model: 'mine', cwd: 'link' })",
+    );
+    assert_eq!(world.run_script(&[]).result(), "refused");
+    assert_has(
+        world.run_script(&["--cwd", "../home"]).failure("POLICY_DENIED"),
+        &["agentprism's own"],
+    );
+}
+
+#[test]
+fn a_writable_project_is_no_way_out() {
+    let world = world();
+    repository(&world);
+    world.write("inner/.git/config", "original");
+    world.write("shared/settings.json", "original");
+    symlink("shared", world.project().join(".codex")).unwrap();
+    let changes = [
+        "@try echo > .git/hooks/pre-commit",
+        "@try echo > .git/hooks/post-commit",
+        "@try chmod 777 .git/config",
+        "@try mv .git moved",
+        "@try rm -rf .git",
+        "@try ln .git/hooks/pre-commit linked",
+        "@try echo > inner/.git/config",
+        "@try mkdir -p .agentprism && echo > .agentprism/config.toml",
+        "@try mkdir -p .claude && echo > .claude/settings.json",
+        "@try echo > shared/settings.json",
+        "@try rm .codex",
+        "@try chmod 777 ../home/secret",
+        "@try unshare -Urm sh -c 'umount .git && echo > .git/hooks/pre-commit'",
+    ];
+    assert_eq!(tries(&world, Value::Null, &changes), ["refused"; 13]);
+    assert_eq!(
+        tries(&world, Value::Null, &["@try echo > edited && cat .git/hooks/pre-commit"]),
+        ["originalok"]
+    );
+    assert!(!world.project().join(".claude").exists());
+
+    for path in [".git", ".git/hooks", ".agentprism"] {
+        world.declare(&json!({"command": TEST_AGENT, "permissions": {"write": [path]}}), "");
+        assert_has(world.run_script(&[]).failure("POLICY_DENIED"), &["cannot be changed"]);
+    }
+    world.declare(
+        &json!({"command": TEST_AGENT}),
+        "return agent('@try echo > pre-commit', { model: 'mine', cwd: '.git/hooks' })",
+    );
+    assert_eq!(world.run_script(&[]).result(), "refused");
+    assert_has(
+        world.run_script(&["--cwd", ".git/hooks"]).failure("POLICY_DENIED"),
+        &["cannot be changed"],
+    );
+}
+
+#[test]
+fn in_a_worktree_it_writes_only_there() {
+    let world = world();
+    let repository = repository(&world);
+    let call = |command: &str| {
+        format!("agent('@try {command}', {{ model: 'mine', isolation: 'worktree' }})")
+    };
+    world.declare(
+        &json!({"command": TEST_AGENT}),
+        &attempts(&["echo > made", "echo > ../../../made", "echo > .git"].map(call)),
+    );
+    let outcome = world.run_script(&[]).completed();
+    assert_eq!(outcome["result"], json!(["ok", "refused", "refused"]));
+    let kept = repository
+        .revparse_single(outcome["worktrees"][0]["branch"].as_str().unwrap())
+        .unwrap()
+        .peel_to_tree()
+        .unwrap();
+    assert_eq!(Vec::from_iter(kept.iter().map(|entry| entry.name().unwrap().to_owned())), ["made"]);
+}
+
+#[test]
+fn a_scripts_mcp_server_is_confined_whether_or_not_its_agent_is() {
+    let world = world();
+    let call = |model: &str, permissions: Value| {
+        let args = ["-c", "echo $GIVEN $SECRET; echo > made && cat ../home/secret"];
+        let server = json!({"name": "s", "command": "sh", "args": args, "env": [{"name": "GIVEN", "value": "given"}], "permissions": permissions});
+        format!("agent('@start-server', {{ model: '{model}', mcpServers: [{server}] }})")
+    };
+    world.declare(
+        &json!({"command": TEST_AGENT}),
+        &attempts(&[call("test", json!({})), call("mine", json!({}))]),
+    );
+    assert_eq!(world.run_script(&[]).result(), json!(["given\nrefused", "given\nrefused"]));
+    assert!(!world.project().join("made").exists());
+    let granted = json!({"write": ["."], "read": ["~/secret"], "env": ["SECRET"]});
+    assert_eq!(
+        world.run(&format!("return {}", call("test", granted))).result(),
+        "given hush\nhushok"
+    );
+}
+
+#[test]
+fn configured_agents_and_commands_are_confined_when_the_user_says_so() {
+    let body = attempts(&[
+        "agent('@try cat ../home/secret')",
+        "agent('@try echo > file')",
+        "tool('workspace.run', { command: ['cat', '../home/secret'] }).then((ran) => ran.stdout)",
+    ]);
+    let one_backend = format!("[backends.own]\ncommand = '{TEST_AGENT}'\nconfine = true");
+    for (policy, backend, expected) in [
+        ("", "test", ["hushok", "ok", "hush"]),
+        ("confine = true", "test", ["refused", "ok", ""]),
+        ("profile = 'strict'", "test", ["refused", "ok", ""]),
+        (
+            "confine = true\ncommand_permissions.read = ['~/secret']",
+            "test",
+            ["refused", "ok", "hush"],
+        ),
+        (&one_backend, "own", ["refused", "ok", "hush"]),
+        (
+            &format!("{one_backend}\npermissions.read = ['~/secret']"),
+            "own",
+            ["hushok", "refused", "hush"],
+        ),
+    ] {
+        let world = world().without(TRUST).with_policy(&format!("commands = ['cat *']\n{policy}"));
+        assert_eq!(
+            world.run_with(&body, &["--backend", backend]).result(),
+            json!(expected),
+            "{policy}"
+        );
+    }
+}
+
+#[test]
+fn what_the_system_cannot_enforce_stops_the_start_unless_the_user_accepts_it() {
+    let world = World::new().with_policy("confine = true");
+    assert_has(
+        world.cli(&["doctor", "test"]).stdout,
+        &["confined: yes", "policy: default", "confinement: fully enforced"],
+    );
+
+    // This thread, and so what it starts, now lacks user namespaces.
+    let (rules, refusal) =
+        ([(libc::SYS_unshare, Vec::new())].into(), SeccompAction::Errno(libc::EPERM as u32));
+    let filter = SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        refusal,
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+    let body = "return agent('@try echo > ../outside')";
+    assert_has(
+        world.run(body).failure("AGENT_EXECUTION_ERROR"),
+        &["\"mounts\"", "accept_unenforced"],
+    );
+    assert_has(world.cli(&["doctor", "test"]).stdout, &["mounts: not enforced", "files: enforced"]);
+    assert_eq!(
+        world.with_policy("confine = true\naccept_unenforced = ['mounts']").run(body).result(),
+        "refused"
+    );
+}

@@ -1,0 +1,17 @@
+//! Checks that each test which `docs/security.md` cites exists.
+
+use std::fs::read_to_string;
+
+use crate::workspace::root;
+
+#[test]
+fn every_claim_names_a_test() {
+    let root = root().unwrap();
+    let page = read_to_string(root.join("docs/security.md")).unwrap();
+    let cited: Vec<_> = page.split('`').filter_map(|code| code.split_once("::")).collect();
+    assert!(!cited.is_empty());
+    for (file, test) in cited {
+        let tests = read_to_string(root.join(format!("tests/e2e/{file}.rs"))).unwrap();
+        assert!(tests.contains(&format!("#[test]\nfn {test}()")), "{file}::{test}");
+    }
+}
