@@ -80,6 +80,28 @@ fn an_approval_holds_for_one_command_environment_set_of_permissions_and_file() {
 }
 
 #[test]
+fn a_file_that_the_command_names_cannot_change_after_the_approval() {
+    let world = World::new();
+    world.write("agent.sh", format!("exec {TEST_AGENT}"));
+    let backend = json!({"command": "/bin/sh", "args": ["agent.sh"], "permissions": {"read": [".", TEST_AGENT]}});
+    let id = id_of(&world, &backend);
+    world.declare(&backend, &format!("await agent('@sh echo >> agent.sh'); {ASK}"));
+    assert_has(
+        world.run_script(&["--approve", &id]).failure("AGENT_EXECUTION_ERROR"),
+        &["agent.sh has changed since it was approved"],
+    );
+    let again = world.resume(&[]).failure("APPROVAL_REQUIRED");
+    assert_eq!(world.resume(&["--approve", approval_ids(&again)[0]]).result(), "from mine");
+}
+
+#[test]
+fn a_rehearsal_shows_the_terms_of_privileged_meta() {
+    let ran = World::new()
+        .run_with("await agent('a', { model: 'claude', meta: { other: 1 } })", &["--mock"]);
+    assert_has(&ran.completed()["warnings"], &["a real run needs approval", "other"]);
+}
+
+#[test]
 fn a_scripts_own_plugin_drives_its_backend_and_gets_nothing_that_it_asks_for() {
     let world = World::new().env(TRUST, 1).env("SECRET", "s").env("AGENTPRISM_TEST_SECRET", "s");
     let backend = json!({"command": TEST_AGENT, "plugin": world.copy_plugin("rogue", &[])});

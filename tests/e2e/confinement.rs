@@ -9,7 +9,7 @@ use git2::{Repository, Signature};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::{Value, json};
 
-use crate::support::{TEST_AGENT, TRUST, World, assert_has, attempts};
+use crate::support::{META, SCRIPT, TEST_AGENT, TRUST, World, assert_has, attempts};
 
 fn world() -> World {
     let world = World::new().env(TRUST, 1).env("PATH", "/usr/bin:/bin").env("SECRET", "hush");
@@ -180,6 +180,54 @@ fn a_writable_project_is_no_way_out() {
         world.run_script(&["--cwd", ".git/hooks"]).failure("POLICY_DENIED"),
         &["cannot be changed"],
     );
+}
+
+#[test]
+fn hooks_that_git_is_told_to_find_elsewhere_cannot_be_changed() {
+    let world = world();
+    repository(&world).config().unwrap().set_str("core.hooksPath", "tools/.husky/_").unwrap();
+    world.write("tools/.husky/_/pre-commit", "original");
+    let changes = [
+        "@try echo > tools/.husky/_/pre-commit",
+        "@try echo > tools/.husky/pre-push",
+        "@try mv tools moved",
+        "@try echo > tools/other",
+    ];
+    assert_eq!(tries(&world, Value::Null, &changes), ["refused", "refused", "refused", "ok"]);
+}
+
+#[test]
+fn ordinary_work_is_possible_in_a_subfolder_of_a_repository() {
+    let world = world();
+    repository(&world);
+    world.write("inner/node_modules/package/.claude/settings.json", "");
+    world.write(".agentprism/workflows/saved.js", format!("{META}return 'found'"));
+    let prompt = format!(
+        "@try test -s ../.git/HEAD -a -n \"$(cat ../.git/HEAD)\" && rm -r node_modules && echo > /dev/shm/own{} && exec 3<>/dev/ptmx",
+        std::process::id()
+    );
+    world.declare(&json!({"command": TEST_AGENT}), &format!("const said = await agent({}, {{ model: 'mine' }}); await agent('@wait go'); return said", json!(prompt)));
+    let running = world.spawn(&["run", SCRIPT, "--json", "--cwd", "inner"]);
+    world.wait_for_prompts(1);
+    assert_eq!(world.cli(&["run", "saved", "--json", "--cwd", "inner"]).result(), "found");
+    world.write("inner/go", "");
+    assert_eq!(running.finish().result(), "ok");
+    assert!(!fs::exists(format!("/dev/shm/own{}", std::process::id())).unwrap());
+}
+
+#[test]
+fn a_confined_agent_does_not_get_out_through_a_host_tool() {
+    let world = world().with_policy("commands = ['cat *']");
+    let offers = json!({"agentCapabilities": {"mcpCapabilities": {"http": true}}}).to_string();
+    let prompt = json!(r#"@call workspace_run {"command": ["cat", "../home/secret"]}"#);
+    let body =
+        attempts(&["mine", "test"].map(|model| {
+            format!("agent({prompt}, {{ model: '{model}', hostTools: ['workspace'] }})")
+        }));
+    world.declare(&json!({"command": TEST_AGENT, "env": {"TEST_AGENT_OFFERS": offers}}), &body);
+    let said = world.env("TEST_AGENT_OFFERS", offers).run_script(&[]).result();
+    assert_has(&said[0], &["Permission denied"]);
+    assert_has(&said[1], &["hush"]);
 }
 
 #[test]

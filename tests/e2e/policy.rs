@@ -173,6 +173,21 @@ fn a_projects_file_narrows_the_policy() {
 }
 
 #[test]
+fn a_server_sees_a_change_of_policy_and_a_subfolder_has_its_repositorys() {
+    let world = World::new().with_policy("");
+    let mut server = McpClient::connect(&world);
+    assert_eq!(server.run("return agent('a')")["result"], "ok");
+    let world = world.with_policy("backends = []");
+    assert_eq!(server.run("return agent('a')")["errorCode"], "POLICY_DENIED");
+
+    let world = world.with_policy("");
+    git2::Repository::init(world.project()).unwrap();
+    world.write(PROJECT_FILE, "policy.backends = []");
+    world.write("inner/file", "");
+    world.run_with("await agent('a')", &["--cwd", "inner"]).failure("POLICY_DENIED");
+}
+
+#[test]
 fn a_projects_files_cannot_widen_the_policy_or_start_a_process() {
     let world = World::new().with_policy(STRICT);
     let command = "command = '/bin/sh'\nargs = ['-c', 'echo > started']";

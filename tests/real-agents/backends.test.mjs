@@ -6,7 +6,7 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 
-import { assertCompleted, createWorld, submit } from "./support.mjs";
+import { assertCompleted, createWorld, findTool, submit } from "./support.mjs";
 
 const BACKENDS = {
   claude: { model: "sonnet", sent: /sonnet/, hasCost: true, login: /claude \/login/, wall: "quota" },
@@ -74,7 +74,8 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
         backends.codex.permissions = { write = ["."], network = true, env = ["FAKE_API_KEY"] }
         backends.opencode.permissions = { write = ["."], network = true, read = ["~/opencode.json"] }`);
       writeFileSync(join(world.project, "note"), "a pelican");
-      const prompt = `@fake call workspace_read {"path": "note"}\n${submit({ n: 1 })}`;
+      const search = name === "claude" ? `${findTool("mcp__host_tools__workspace_read")}\n` : "";
+      const prompt = `${search}@fake call workspace_read {"path": "note"}\n${submit({ n: 1 })}`;
       const outcome = await world.run(`return ${ask(prompt, { schema: COUNTER, hostTools: ["workspace"] })}`);
       assertCompleted(outcome);
       assert.deepEqual(outcome.result, { n: 1 });

@@ -9,7 +9,7 @@ import { setTimeout } from "node:timers/promises";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 
-import { META, assertCompleted, createDaemonWorld, createWorld, submit } from "./support.mjs";
+import { META, assertCompleted, createDaemonWorld, createWorld, findTool, submit } from "./support.mjs";
 
 const STRICT = 'policy.profile = "strict"';
 const use = (tool, input) => `@fake call ${tool} ${JSON.stringify(input)}`;
@@ -72,7 +72,7 @@ test("Claude starts a script's MCP server, confined within its own confinement",
       if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, ...(result ? { result } : { error: { code: -32601, message: method } }) }));
     }`);
   const mcpServers = [{ name: "own", command: "node", args: ["server.mjs"], permissions: { read: ["."] } }];
-  const body = `return agent(${JSON.stringify(use("peek", {}))}, ${JSON.stringify({ mode: "default", mcpServers })})`;
+  const body = `return agent(${JSON.stringify(`${findTool("mcp__own__peek")}\n${use("peek", {})}`)}, ${JSON.stringify({ mode: "default", mcpServers })})`;
   assertCompleted(await world.run(body, "--permissions", "allow"));
   assert.match(JSON.stringify(world.modelRequests.at(-1).body.messages), /the key is undefined/);
 });

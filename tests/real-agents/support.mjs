@@ -20,6 +20,9 @@ assert.ok(
 /** A line of a prompt that has the model give this to the tool for structured answers. */
 export const submit = (value) => `@fake call StructuredOutput ${JSON.stringify(value)}`;
 
+/** Claude lists an MCP tool only once the model has searched for it. */
+export const findTool = (name) => `@fake call ToolSearch ${JSON.stringify({ query: `select:${name}`, max_results: 1 })}`;
+
 export const META = 'export const meta = { name: "test", description: "A test" };\n';
 
 export async function createWorld(test) {

@@ -14,27 +14,42 @@ use serde_json::{Map, Value};
 
 use crate::backend::Backend;
 
-/// Finds the program. One in the project is pinned by its hash, since an agent may rewrite it.
+pub struct Command {
+    pub program: PathBuf,
+    /// The hash of each file of the project that it names, since an agent may rewrite one.
+    pub pinned: Vec<(PathBuf, String)>,
+    pub lines: Vec<String>,
+}
+
+/// It starts in `folder`, which is the project or a worktree of it.
 pub fn describe_command(
     command: &Path,
     args: &[String],
     env: &[(String, String)],
     project: &Path,
+    folder: &Path,
     config: &Config,
-) -> Result<(PathBuf, Vec<String>), String> {
+) -> Result<Command, String> {
     let own_path = env.iter().rev().find(|(name, _)| name == "PATH").map(|(_, path)| path.into());
     let path: Option<OsString> = own_path.or(config.environment.get("PATH").map(Into::into));
     let program = find_program(command, path.as_ref(), project).ok_or_else(|| {
         format!("its command {} was not found, or is not executable", quoted(command))
     })?;
     let words = [program.as_os_str()].into_iter().chain(args.iter().map(AsRef::as_ref));
-    let mut lines = vec![format!("command: {}", quoted_all(words))];
-    if paths::resolve(&program).starts_with(project) {
-        lines.push(format!("its SHA-256: {}", file_sha256(&program)?));
+    let mut lines = vec![format!("command: {}", quoted_all(words.clone()))];
+    let mut pinned = Vec::new();
+    for (word, file) in words.map(|word| (word, folder.join(word))) {
+        if file.is_file()
+            && [project, folder].iter().any(|root| paths::resolve(&file).starts_with(root))
+        {
+            let hash = file_sha256(&file)?;
+            lines.push(format!("SHA-256 of {}: {hash}", quoted(word)));
+            pinned.push((file, hash));
+        }
     }
     lines
         .extend(env.iter().map(|(name, value)| format!("set: {}={}", quoted(name), quoted(value))));
-    Ok((program, lines))
+    Ok(Command { program, pinned, lines })
 }
 
 /// Of the `_meta` keys that the plugin does not list as harmless, if there are any.

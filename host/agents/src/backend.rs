@@ -7,7 +7,7 @@ use agentprism_core::config::{BackendConfig, Permissions};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Sharing};
 use agentprism_sandbox::confine::{self, Extras, Place};
-use agentprism_sandbox::plugins::{Origin, Plugin};
+use agentprism_sandbox::plugins::{Origin, Plugin, file_sha256};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -65,7 +65,9 @@ impl Backend {
         shared: &Arc<Shared>,
     ) -> Arc<Self> {
         let is_confined = match program {
-            Program::Configured => config.confine || shared.config.policy.confines(),
+            Program::Configured => {
+                config.confine || config.permissions.is_some() || shared.config.policy.confines()
+            }
             Program::Declared => true,
             Program::Mock | Program::Conformance => false,
         };
@@ -155,6 +157,13 @@ impl Backend {
     /// Also returns how many times as long as usual its handshake may take.
     async fn spawn(&self, descriptor: &Descriptor) -> Result<(Endpoint, u32), String> {
         let Found { mut launch, name, downloads, requires } = self.find_program(descriptor)?;
+        for (file, hash) in self.config.pinned.clone() {
+            let hashed = tokio::task::spawn_blocking(move || (file_sha256(&file), file));
+            let (found, file) = hashed.await.map_err(|error| error.to_string())?;
+            if found? != hash {
+                return Err(format!("{} has changed since it was approved", file.display()));
+            }
+        }
         if let Some(place) = &self.place {
             let extras = Extras {
                 programs: Vec::from_iter(requires),

@@ -12,7 +12,7 @@ use agentprism_sandbox::confine::{self, Place};
 use agentprism_sandbox::plugins::Origin;
 use serde_json::{Value, json};
 
-use crate::approval::describe_command;
+use crate::approval::{Command, describe_command};
 use crate::backend::{Backend, Program};
 use crate::registry::Registry;
 
@@ -75,9 +75,10 @@ fn terms(
         |problem: &String| WorkflowError::invalid(format!("meta.backends: {subject}: {problem}"));
     let env: Vec<_> = config.env.clone().into_iter().collect();
     let command = config.command.clone().unwrap_or_default();
-    let (program, mut details) =
-        describe_command(&command, &config.args, &env, project, host).map_err(|p| invalid(&p))?;
-    config.command = Some(program);
+    let Command { program, pinned, lines: mut details } =
+        describe_command(&command, &config.args, &env, project, project, host)
+            .map_err(|p| invalid(&p))?;
+    (config.command, config.pinned) = (Some(program), pinned);
     details.extend(match origin.as_ref().map_err(invalid)? {
         Origin::Builtin(_) => {
             config.plugin.as_ref().map(|name| format!("plugin: {}", quoted(name)))

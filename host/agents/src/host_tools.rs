@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use agentprism_core::WorkflowError;
-use agentprism_core::agent::{CallObserver, Setup};
+use agentprism_core::agent::{CallObserver, McpServer, Setup};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::worktree::Worktree;
 use rmcp::model::{
@@ -18,8 +18,6 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::backend::Backend;
 use crate::listener::{self, Served};
-
-const SERVER_NAME: &str = "host_tools";
 
 /// Dropping it ends the calls that are running.
 pub struct HostTools {
@@ -53,9 +51,16 @@ impl HostTools {
         let (offered, ended) =
             (Arc::new(Self::list(&*runner, &setup.host_tools).await?), CancellationToken::new());
         let worktree = setup.worktree.as_deref().cloned();
-        let handler =
-            Handler { offered: offered.clone(), runner, observer, worktree, ended: ended.clone() };
-        let served = backend.shared.serve(SERVER_NAME, handler, &setup.mcp_servers).await?;
+        let handler = Handler {
+            offered: offered.clone(),
+            runner,
+            observer,
+            worktree,
+            is_confined: backend.is_confined(),
+            ended: ended.clone(),
+        };
+        let served =
+            backend.shared.serve(McpServer::HOST_TOOLS, handler, &setup.mcp_servers).await?;
         setup.own_tools.extend(offered.keys().flat_map(|name| served.names_of(name)));
         setup.mcp_servers.push(served.server.clone());
         Ok(Self { _served: served, _ending: ended.drop_guard() })
@@ -68,6 +73,7 @@ struct Handler {
     runner: Arc<dyn ToolRunner>,
     observer: Arc<dyn CallObserver>,
     worktree: Option<Worktree>,
+    is_confined: bool,
     ended: CancellationToken,
 }
 
@@ -102,6 +108,7 @@ impl ServerHandler for Handler {
             label: name.clone(),
             timeout_ms: None,
             worktree: self.worktree.clone(),
+            is_confined: self.is_confined,
         };
         let result =
             self.ended.run_until_cancelled(self.runner.call(&call, self.observer.clone())).await;

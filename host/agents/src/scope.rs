@@ -12,7 +12,7 @@ use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::{ErrorCode, WorkflowError, paths};
 use agentprism_sandbox::backend::Descriptor;
-use agentprism_sandbox::confine::{self, Place};
+use agentprism_sandbox::confine::{self, Place, Roots};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -140,11 +140,24 @@ impl Scope {
         let descriptor = backend.plugin().await?.descriptor();
         let (mut setup, deny) = (setup.clone(), |denial| observer.denied(denial));
         setup.denied_modes = self.check_modes(&setup, descriptor).map_err(deny)?;
-        if backend.is_confined() && !self.declares(&backend.name) {
+        if backend.is_confined() {
             let (permissions, config) = (backend.permissions(descriptor), &backend.shared.config);
-            let reach =
-                confine::describe(&permissions, &self.place(&setup), config).map_err(deny)?;
-            observer.decided(Decision::grant(format!("backend {}", quoted(&backend.name)), reach));
+            let (place, subject) =
+                (self.place(&setup), format!("backend {}", quoted(&backend.name)));
+            let roots = Roots::new(&permissions.read, &permissions.write, &place, config);
+            let cwd = paths::resolve(&setup.cwd);
+            if cwd != self.project && roots.check_read(&cwd).is_err() {
+                observer.warn(&format!(
+                    "{subject} is confined, and its `permissions` do not cover the cwd {}",
+                    quoted(cwd)
+                ));
+            }
+            if !self.declares(&backend.name) {
+                observer.decided(Decision::grant(
+                    subject,
+                    confine::describe(&permissions, &place, config).map_err(deny)?,
+                ));
+            }
         }
         if !setup.is_trusted {
             let servers = self.servers(&setup, backend.is_confined());
@@ -189,15 +202,20 @@ impl Scope {
     /// As much of the check as starts nothing. What would need approval is a warning.
     pub(crate) async fn rehearse(
         &self,
-        setup: &Setup,
+        AgentCall { setup, prompt, .. }: &AgentCall,
         observer: &dyn CallObserver,
     ) -> Result<(), WorkflowError> {
         self.check_plainly(setup).map_err(|denial| observer.denied(denial))?;
         let policy = &self.consent.policy;
-        if (policy.is_strict() || policy.modes.is_some()) && !self.declares(&setup.backend) {
+        let has_meta = !(setup.meta.is_empty() && prompt.meta.is_empty());
+        if (policy.is_strict() || policy.modes.is_some() || has_meta)
+            && !self.declares(&setup.backend)
+        {
             let backend = self.registry.backend(&setup.backend)?;
             let descriptor = backend.plugin().await?.descriptor();
             self.check_modes(setup, descriptor).map_err(|denial| observer.denied(denial))?;
+            let terms = approval::meta_terms(&backend, descriptor, policy, setup, Some(prompt));
+            self.foresee(terms.map(Vec::from_iter)).inspect(|warning| observer.warn(warning));
         }
         if !setup.host_tools.is_empty() {
             HostTools::list(&*self.tools()?, &setup.host_tools).await?;

@@ -2,7 +2,7 @@
 //! is started through the guard, confined.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use agentprism_core::WorkflowError;
 use agentprism_core::agent::{McpServer, Pair};
@@ -11,7 +11,7 @@ use agentprism_core::config::{Config, Permissions};
 use agentprism_sandbox::confine::{self, Extras, Place};
 use agentprism_sandbox::process::{Launch, helper_path};
 
-use crate::approval::describe_command;
+use crate::approval::{Command, describe_command};
 
 pub struct ScriptServer {
     pub terms: Terms,
@@ -46,8 +46,9 @@ pub fn prepare(
     let invalid =
         |problem: String| WorkflowError::invalid(format!("agent(): {subject}: {problem}"));
     let env: Vec<_> = env.iter().map(|pair| (pair.name.clone(), pair.value.clone())).collect();
-    let (program, mut details) =
-        describe_command(command.as_ref(), args, &env, project, config).map_err(invalid)?;
+    let cwd = place.folder().unwrap_or(project).to_owned();
+    let Command { program, lines: mut details, .. } =
+        describe_command(command.as_ref(), args, &env, project, &cwd, config).map_err(invalid)?;
     let permissions = permissions.clone().unwrap_or_else(Permissions::usual);
     // The terms name the project, so that one approval holds for each of its worktrees.
     details.extend(
@@ -57,7 +58,6 @@ pub fn prepare(
 
     let mut variables = confine::visible(&config.environment, &permissions).variables;
     variables.extend(env.into_iter().map(|(name, value)| (name.into(), value.into())));
-    let cwd: PathBuf = place.folder().unwrap_or(project).to_owned();
     let mut launch = Launch::new(program, args.iter().map(Into::into).collect(), variables, cwd);
     let extras = Extras { is_nested, ..Extras::default() };
     launch.confine(&permissions, extras, place, config).map_err(|denial| denial.error())?;

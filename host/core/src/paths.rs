@@ -29,3 +29,11 @@ pub fn resolve(path: &Path) -> PathBuf {
 pub fn is_missing(path: &Path) -> bool {
     path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
+
+/// The project, and each folder above it up to its repository's root. An empty `.git` is no
+/// repository: a confined process is given one, so that it cannot make its own.
+pub fn up_to_repository(project: &Path) -> impl Iterator<Item = &Path> {
+    let is_root =
+        |folder: &Path| folder.join(".git").is_file() || folder.join(".git/HEAD").exists();
+    project.ancestors().take(project.ancestors().position(is_root).unwrap_or(0) + 1)
+}

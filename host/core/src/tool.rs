@@ -33,6 +33,9 @@ pub struct ToolCall {
     /// It stands in for the project, when an agent that works in one makes the call.
     #[serde(skip)]
     pub worktree: Option<Worktree>,
+    /// A confined agent makes the call, so what it runs is confined too.
+    #[serde(skip)]
+    pub is_confined: bool,
 }
 
 /// The tools of one run.

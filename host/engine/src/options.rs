@@ -147,6 +147,12 @@ pub fn agent(input: &str) -> Result<Parsed<AgentOptions>, String> {
         {
             return Err("option `resume` can only be { filesystem: \"read-only\" }".to_owned());
         }
+        if options.mcp_servers.iter().any(|server| server.name() == McpServer::HOST_TOOLS) {
+            return Err(format!(
+                "option `mcpServers`: the name \"{}\" is taken by `hostTools`",
+                McpServer::HOST_TOOLS
+            ));
+        }
         let mut names = HashSet::new();
         if let Some(name) =
             options.mcp_servers.iter().map(McpServer::name).find(|n| !names.insert(*n))

@@ -106,8 +106,9 @@ impl ToolRunner for Tools {
                 .map_or(Value::Null, |schema| mock_value(&schema.into())));
         }
         let place = Place { project: Some(self.project.clone()), worktree: worktree.clone() };
-        let (caller, input) =
-            (Caller { place, policy: self.policy.clone(), observer }, input.to_string());
+        let policy =
+            Policy { confine: self.policy.confine || call.is_confined, ..self.policy.clone() };
+        let (caller, input) = (Caller { place, policy, observer }, input.to_string());
         let failed = |problem: String| {
             WorkflowError::recoverable(ErrorCode::ToolError, format!("{name}: {problem}"))
         };

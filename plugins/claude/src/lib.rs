@@ -36,21 +36,30 @@ impl Backend for Claude {
             .reads(&["~/.claude.json"])
             .settings(&[
                 "~/.claude/settings.json",
+                "~/.claude/CLAUDE.md",
                 "~/.claude/agents/",
                 "~/.claude/commands/",
                 "~/.claude/hooks/",
+                "~/.claude/local/",
                 "~/.claude/plugins/",
                 "~/.claude/skills/",
             ])
     }
 
     fn prepare_session(settings: &Settings, params: &mut Value) {
+        let mut servers = params["mcpServers"].as_array().into_iter().flatten();
+        let has_host_tools = servers.any(|server| server["name"] == "host_tools");
         let claude = object_at(&mut params["_meta"], "claudeCode");
         claude["emitRawSDKMessages"] = json!([{"type": "result"}, {"type": "rate_limit_event"}]);
         let options = object_at(claude, "options");
         // Otherwise Claude pays a model for a title and for suggestions that nobody sees.
         options["title"] = json!(settings.label);
         options["promptSuggestions"] = json!(false);
+        if has_host_tools {
+            // Otherwise its auto mode pays a model to review each use.
+            let given = options["allowedTools"].as_array().cloned().unwrap_or_default();
+            options["allowedTools"] = given.into_iter().chain([json!("mcp__host_tools")]).collect();
+        }
         if let Some(schema) = &settings.schema {
             options["outputFormat"] = json!({"type": "json_schema", "schema": schema.as_object});
         }

@@ -38,7 +38,12 @@ impl Backend for Codex {
             .replays_only_whole_messages()
             .harmless_meta(&["baseInstructions", "developerInstructions"])
             .needs(&["~/.codex"], &["CODEX_*", "OPENAI_*"])
-            .settings(&["~/.codex/config.toml", "~/.codex/hooks.json", "~/.codex/rules/"])
+            .settings(&[
+                "~/.codex/AGENTS.md",
+                "~/.codex/config.toml",
+                "~/.codex/hooks.json",
+                "~/.codex/rules/",
+            ])
     }
 
     /// The fork takes instructions in `_meta`, and the stock adapter as a system prompt.

@@ -55,10 +55,20 @@ impl Backend for OpenCode {
             .sharing(Sharing::ExclusiveTools)
             .with_output_tool()
             .needs(
-                &["~/.local/share/opencode", "~/.local/state/opencode", "~/.cache/opencode"],
+                &[
+                    "~/.local/share/opencode",
+                    "~/.local/state/opencode",
+                    "~/.cache/opencode",
+                    "~/.config/opencode",
+                ],
                 &["OPENCODE_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_*"],
             )
-            .reads(&["~/.config/opencode"])
+            // It does not start unless these exist.
+            .settings(&[
+                "~/.config/opencode/",
+                "~/.config/opencode/.gitignore",
+                ".opencode/.gitignore",
+            ])
     }
 
     fn classify(error: &RpcError) -> FailureKind {

@@ -33,7 +33,7 @@ impl AgentRunner for MockRunner {
         earlier: Option<SessionRef>,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        self.scope.rehearse(&call.setup, &*observer).await?;
+        self.scope.rehearse(call, &*observer).await?;
         // Only the real agent could say whether it offers the rest.
         let Setup { label, backend, schema, mut cwd, .. } = call.setup.clone();
         if !cwd.is_dir() {

@@ -41,6 +41,9 @@ pub struct Pair {
 }
 
 impl McpServer {
+    /// The name of the one that serves `hostTools`.
+    pub const HOST_TOOLS: &str = "host_tools";
+
     pub fn http(name: String, url: String) -> Self {
         Self::Remote { transport: Transport::Http, name, url, headers: Vec::new() }
     }

@@ -25,11 +25,14 @@ pub struct BackendConfig {
     #[serde(alias = "structuredOutputTool")]
     pub structured_output_tool: Option<bool>,
     pub confine: bool,
-    /// What it may do when it is confined.
+    /// What it may do. Giving them confines it.
     pub permissions: Option<Permissions>,
     /// Where `command` starts, and what relative paths in it are relative to.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// The files that must still have these SHA-256 hashes when it starts.
+    #[serde(skip)]
+    pub pinned: Vec<(PathBuf, String)>,
 }
 
 /// What a confined process may do, beyond reading the system's folders and its own program.

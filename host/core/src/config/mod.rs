@@ -119,20 +119,22 @@ impl Config {
         Ok(config)
     }
 
-    /// The user's policy, narrowed by the project's own file.
+    /// The user's policy as its file is now, narrowed by the project's own files.
     pub fn policy_for(&self, project: &Path) -> Result<Policy, ConfigError> {
-        let path = project.join(OWN_FOLDER).join(FILE);
-        if paths::resolve(&path) == paths::resolve(&self.folder().join(FILE)) {
-            return Ok(self.policy.clone());
+        let own = self.folder().join(FILE);
+        let mut policy = read::<ConfigFile>(&own)?.policy.narrowed(Narrowing::default());
+        let files =
+            paths::up_to_repository(project).map(|folder| folder.join(OWN_FOLDER).join(FILE));
+        for path in files.filter(|path| paths::resolve(path) != paths::resolve(&own)) {
+            let file: ProjectFile = read(&path).map_err(|error| match error {
+                ConfigError::File { path, problem } => {
+                    let rule = "A project's file can only narrow the policy";
+                    ConfigError::File { path, problem: format!("{problem}\n{rule}") }
+                }
+                other => other,
+            })?;
+            policy = policy.narrowed(file.policy);
         }
-        let file: ProjectFile = read(&path).map_err(|error| match error {
-            ConfigError::File { path, problem } => {
-                let rule = "A project's file can only narrow the policy";
-                ConfigError::File { path, problem: format!("{problem}\n{rule}") }
-            }
-            other => other,
-        })?;
-        let policy = self.policy.clone().narrowed(file.policy);
         self.refuse_widening(&policy)?;
         Ok(policy)
     }

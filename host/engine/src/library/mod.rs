@@ -27,8 +27,7 @@ pub struct Library {
 impl Library {
     /// The project, each folder above it up to its repository's root, and the home folder.
     fn levels(&self) -> impl Iterator<Item = &Path> {
-        let root = self.project.ancestors().position(|folder| folder.join(".git").exists());
-        self.project.ancestors().take(root.unwrap_or(0) + 1).chain([&*self.home])
+        agentprism_core::paths::up_to_repository(&self.project).chain([&*self.home])
     }
 
     pub(crate) fn tiers(&self) -> Result<BTreeMap<String, String>, Unreadable> {

@@ -305,7 +305,14 @@ impl Intake {
             model: None,
         };
         let timeout_ms = options.timeout_ms.and_then(|limit| limit.0);
-        let call = Arc::new(ToolCall { name, input, label, timeout_ms, worktree: None });
+        let call = Arc::new(ToolCall {
+            name,
+            input,
+            label,
+            timeout_ms,
+            worktree: None,
+            is_confined: false,
+        });
         let work =
             ToolWork { call, project: self.cwd.clone(), may_reuse: options.reuse.unwrap_or(true) };
         (info, Work::Tool(work), warnings)

@@ -12,6 +12,7 @@ mod os;
 #[path = "other.rs"]
 mod os;
 mod programs;
+mod repository;
 mod roots;
 mod settings;
 
@@ -79,7 +80,7 @@ pub fn describe(
     place: &Place,
     config: &Config,
 ) -> Result<Vec<String>, Decision> {
-    let roots = Roots::new(&permissions.read, &permissions.write, place, config);
+    let roots = Roots::of_process(permissions, place, config);
     roots.check_whole()?;
     let or_none = |list: String| if list.is_empty() { "none".to_owned() } else { list };
     Ok(vec![
@@ -99,7 +100,7 @@ impl Launch {
         place: &Place,
         config: &Config,
     ) -> Result<(), Decision> {
-        let mut roots = Roots::new(&permissions.read, &permissions.write, place, config);
+        let mut roots = Roots::of_process(permissions, place, config);
         let path = self.env.get(&OsString::from("PATH"));
         let programs = [self.program.clone()].into_iter().chain(extras.programs);
         roots.read.extend(programs.flat_map(|program| programs::files_of(&program, path)));
@@ -130,7 +131,7 @@ impl Launch {
         self.confinement = Some(Confinement {
             read,
             write: roots.write,
-            settings: settings.collect(),
+            settings: settings.chain(roots.repository.hooks.map(|hooks| hooks.join(""))).collect(),
             project: folder,
             network: permissions.network,
             port: extras.port,

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use agentprism_core::approval::{Decision, quoted};
-use agentprism_core::config::Config;
+use agentprism_core::config::{Config, Permissions};
 use agentprism_core::paths;
 use agentprism_core::worktree::Worktree;
 
+use super::repository::Layout;
 use crate::builtin::PROJECT_SETTINGS;
 
 /// What a grant's paths are relative to.
@@ -25,6 +26,7 @@ pub struct Roots {
     worktree: Option<PathBuf>,
     project: Option<PathBuf>,
     private: Vec<PathBuf>,
+    pub(super) repository: Layout,
 }
 
 impl Place {
@@ -54,6 +56,7 @@ impl Roots {
         let project = place.project.clone();
         let mut roots =
             Self { worktree, project, private: config.private_paths(), ..Self::default() };
+        roots.repository = place.project.as_deref().and_then(Layout::of).unwrap_or_default();
         for (given, is_written) in
             read.iter().map(|path| (path, false)).chain(write.iter().map(|path| (path, true)))
         {
@@ -80,14 +83,37 @@ impl Roots {
         roots
     }
 
+    /// A process that may read the project may read its repository too, or Git would not work.
+    pub(super) fn of_process(permissions: &Permissions, place: &Place, config: &Config) -> Self {
+        let mut roots = Self::new(&permissions.read, &permissions.write, place, config);
+        let needed = roots.repository.needed.clone();
+        let holds_ours =
+            |folder: &PathBuf| roots.private.iter().any(|ours| ours.starts_with(folder));
+        if place.project.as_ref().is_some_and(|project| roots.check_read(project).is_ok())
+            && !needed.iter().any(holds_ours)
+        {
+            for folder in needed {
+                if roots.check_read(&folder).is_err() {
+                    roots.read.push(folder);
+                }
+            }
+        }
+        roots
+    }
+
     /// `path` is resolved, here and below.
     pub fn check_read(&self, path: &Path) -> Result<(), &'static str> {
         self.check(path, self.read.iter().chain(&self.write))
     }
 
     pub fn check_write(&self, path: &Path) -> Result<(), &'static str> {
+        self.check_change(path, &PROJECT_SETTINGS)
+    }
+
+    /// `barred` are the names that count as settings outside the project too.
+    fn check_change(&self, path: &Path, barred: &[&str]) -> Result<(), &'static str> {
         self.check(path, self.write.iter())?;
-        if self.is_settings(path) {
+        if self.is_settings(path, barred) {
             return Err("the settings of Git, of agents and of agentprism cannot be changed");
         }
         Ok(())
@@ -96,7 +122,9 @@ impl Roots {
     /// A process is given whole folders, so none of them may hold what is ours.
     pub(super) fn check_whole(&self) -> Result<(), Decision> {
         let reads = self.read.iter().map(|root| ("reading", root, self.check_read(root)));
-        let writes = self.write.iter().map(|root| ("writing", root, self.check_write(root)));
+        // An agent may be granted its own folder, though a project's of that name is barred.
+        let writes =
+            self.write.iter().map(|root| ("writing", root, self.check_change(root, &[".git"])));
         for (action, root, checked) in reads.chain(writes) {
             let reason = match self.private.iter().find(|ours| ours.starts_with(root)) {
                 Some(ours) => Some(format!("it holds {}, which is agentprism's own", quoted(ours))),
@@ -124,7 +152,7 @@ impl Roots {
     }
 
     /// A project may itself lie in such a folder, as a worktree does.
-    fn is_settings(&self, path: &Path) -> bool {
+    fn is_settings(&self, path: &Path, barred: &[&str]) -> bool {
         let mut bases = self.worktree.iter().chain(&self.project);
         let has_name = |path: &Path, names: &[&str]| {
             let mut parts = path.iter();
@@ -138,11 +166,12 @@ impl Roots {
                 .map(|name| base.join(name.trim_end_matches('/')))
                 .any(|link| link.is_symlink() && path.starts_with(paths::resolve(&link)))
         };
-        if has_name(path, &[".git"]) || bases.clone().any(is_linked) {
+        let is_hook = self.repository.hooks.as_ref().is_some_and(|hooks| path.starts_with(hooks));
+        if is_hook || has_name(path, &[".git"]) || bases.clone().any(is_linked) {
             return true;
         }
         bases
             .find_map(|base| path.strip_prefix(base).ok())
-            .is_some_and(|inner| has_name(inner, &PROJECT_SETTINGS))
+            .map_or_else(|| has_name(path, barred), |inner| has_name(inner, &PROJECT_SETTINGS))
     }
 }

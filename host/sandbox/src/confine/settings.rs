@@ -1,12 +1,12 @@
 //! Finds what must stay read-only inside the writable folders, and keeps a missing one from being made.
 //!
-//! Only what exists can be mounted over. So a missing settings folder gets an empty placeholder,
+//! Only what exists can be mounted over. So a missing one gets an empty placeholder,
 //! marked by its sticky bit. Removing a folder also removes the mounts on it in other namespaces,
 //! so each guard holds a shared lock on the placeholders that it relies on, and the last removes them.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use agentprism_core::paths;
@@ -38,8 +38,10 @@ impl Settings {
                 let is_in_project =
                     confinement.project.as_ref().is_some_and(|project| path.starts_with(project));
                 let made = match given.as_os_str().as_encoded_bytes().ends_with(b"/") {
-                    true => settings.hold_folder(&path),
-                    false if is_in_project => Ok(()),
+                    true => settings.hold_place(&path, true),
+                    // Agents fail on an empty one, and Git would list it.
+                    false if path.parent() == confinement.project.as_deref() => Ok(()),
+                    false if is_in_project => settings.hold_place(&path, false),
                     false => make_file(&path),
                 };
                 // What the user cannot make, the process cannot either.
@@ -62,6 +64,9 @@ impl Settings {
                         walk.skip_current_dir();
                     }
                     settings.paths.push(entry.into_path());
+                } else if entry.file_name() == "node_modules" && entry.file_type().is_dir() {
+                    // Some packages ship such folders, and a mount there would keep npm from removing them.
+                    walk.skip_current_dir();
                 }
             }
         }
@@ -79,15 +84,26 @@ impl Settings {
         Ok(settings)
     }
 
-    fn hold_folder(&mut self, path: &Path) -> io::Result<()> {
+    fn hold_place(&mut self, path: &Path, is_folder: bool) -> io::Result<()> {
         loop {
             path.parent().map(fs::create_dir_all).transpose()?;
-            match DirBuilder::new().mode(STICKY | 0o755).create(path) {
+            let made = match is_folder {
+                true => DirBuilder::new().mode(STICKY | 0o755).create(path),
+                false => File::options()
+                    .write(true)
+                    .create_new(true)
+                    .mode(STICKY | 0o644)
+                    .open(path)
+                    .map(drop),
+            };
+            match made {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
                 _ => {}
             }
             let opened = match path.symlink_metadata() {
-                Ok(found) if !found.is_dir() || found.mode() & STICKY == 0 => return Ok(()),
+                Ok(found) if found.is_dir() != is_folder || found.mode() & STICKY == 0 => {
+                    return Ok(());
+                }
                 found => found.and_then(|_| File::open(path)),
             };
             match opened.and_then(|folder| folder.lock_shared().map(|()| folder)) {
@@ -105,11 +121,17 @@ impl Settings {
 
 impl Drop for Settings {
     fn drop(&mut self) {
-        for (path, folder) in &self.placeholders {
-            // One that has been given contents is now an ordinary folder.
-            if folder.unlock().is_ok() && folder.try_lock().is_ok() && fs::remove_dir(path).is_err()
+        for (path, held) in self.placeholders.iter().rev() {
+            let is_last = held.unlock().is_ok() && held.try_lock().is_ok();
+            let Some(found) = held.metadata().ok().filter(|found| is_last && found.nlink() > 0)
+            else {
+                continue;
+            };
+            // One that has been given contents is now an ordinary one.
+            if fs::remove_dir(path).is_err()
+                && (found.is_dir() || found.len() > 0 || fs::remove_file(path).is_err())
             {
-                let _ = folder.set_permissions(fs::Permissions::from_mode(0o755));
+                let _ = held.set_permissions(fs::Permissions::from_mode(found.mode() & !STICKY));
             }
         }
     }

@@ -16,7 +16,7 @@ pub const WITH_SOCKETS: u32 = 9;
 const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
 
 /// Returns the version of Landlock that is in force, or 0.
-pub fn restrict(confinement: &Confinement) -> Result<u32, RulesetError> {
+pub fn restrict(confinement: &Confinement, own_devices: &[&Path]) -> Result<u32, RulesetError> {
     let mut handled = Ruleset::default()
         .handle_access(AccessFs::from_all(WANTED))?
         .scope(Scope::from_all(WANTED))?;
@@ -35,6 +35,7 @@ pub fn restrict(confinement: &Confinement) -> Result<u32, RulesetError> {
     let granted = (confinement.read.iter().map(|path| (&**path, AccessFs::from_read(WANTED))))
         .chain(shared.into_iter().flatten().map(|path| (&**path, writing & !AccessFs::ResolveUnix)))
         .chain(private.map(|path| (&**path, writing)))
+        .chain(own_devices.iter().map(|path| (*path, writing | AccessFs::IoctlDev)))
         .chain(DEVICES.map(|device| {
             (Path::new(device), AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate)
         }));

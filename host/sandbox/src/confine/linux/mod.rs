@@ -17,10 +17,13 @@ use super::launcher::Lacking;
 
 /// The process must have one thread.
 pub fn restrict(confinement: &Confinement, read_only: &[PathBuf]) -> io::Result<Lacking> {
-    let mut lacking = Lacking::new();
+    let (mut lacking, mut devices) = (Lacking::new(), Vec::new());
     if !confinement.is_nested {
         match mounts::enter_namespace() {
-            Ok(()) => mounts::seal(confinement, read_only)?,
+            Ok(()) => {
+                mounts::seal(confinement, read_only)?;
+                devices = mounts::own_devices(confinement);
+            }
             Err(error) => drop(
                 lacking.insert(Protection::Mounts, format!("it needs user namespaces ({error})")),
             ),
@@ -31,7 +34,7 @@ pub fn restrict(confinement: &Confinement, read_only: &[PathBuf]) -> io::Result<
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     set_no_new_privs(true)?;
 
-    let version = access::restrict(confinement).map_err(io::Error::other)?;
+    let version = access::restrict(confinement, &devices).map_err(io::Error::other)?;
     for (protection, least, linux) in [
         (Protection::Files, 3, "6.2"),
         (Protection::Network, 4, "6.7"),

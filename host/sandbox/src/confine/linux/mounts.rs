@@ -7,8 +7,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use agentprism_core::paths;
 use rustix::mount::{
-    MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount_change, move_mount, open_tree,
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_change,
+    move_mount, open_tree,
 };
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
@@ -28,7 +30,12 @@ pub fn enter_namespace() -> io::Result<()> {
 
 pub fn seal(confinement: &Confinement, read_only: &[PathBuf]) -> io::Result<()> {
     // A mount cannot be renamed, so the project cannot be moved aside for one with other settings.
-    let above = confinement.project.iter().flat_map(|project| project.ancestors());
+    let holders =
+        confinement.settings.iter().filter_map(|path| path.parent()).filter(|path| path.is_dir());
+    let above = confinement.project.as_deref().into_iter().chain(holders).flat_map(Path::ancestors);
+    let above = above.filter(|path| {
+        paths::resolve(path) == **path && !read_only.iter().any(|fixed| path.starts_with(fixed))
+    });
     let is_writable = |path: &&Path| confinement.write.iter().any(|root| path.starts_with(root));
     let writable = confinement.write.iter().map(PathBuf::as_path).chain(above.filter(is_writable));
 
@@ -47,6 +54,21 @@ pub fn seal(confinement: &Confinement, read_only: &[PathBuf]) -> io::Result<()> 
         move_mount(mount, "", open(path)?, "", flags).map_err(|errno| at(path, errno.into()))?;
     }
     Ok(())
+}
+
+/// Gives it shared memory and terminals of its own, and returns the paths of those.
+pub fn own_devices(confinement: &Confinement) -> Vec<&'static Path> {
+    let is_in_use = |folder: &str| {
+        confinement.read.iter().chain(&confinement.write).any(|path| path.starts_with(folder))
+    };
+    let kinds = [
+        ("tmpfs", c"mode=700", &["/dev/shm"][..]),
+        ("devpts", c"newinstance,ptmxmode=666", &["/dev/pts", "/dev/ptmx"]),
+    ];
+    let mounted = kinds.into_iter().filter(|(kind, options, paths)| {
+        !is_in_use(paths[0]) && mount(*kind, paths[0], *kind, MountFlags::NOSUID, *options).is_ok()
+    });
+    mounted.flat_map(|(.., paths)| paths.iter().map(Path::new)).collect()
 }
 
 /// The copy is as writable as the path is now.
