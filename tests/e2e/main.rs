@@ -38,6 +38,7 @@ mod permissions;
 mod plugins;
 mod policy;
 mod processes;
+mod repl;
 mod resume;
 mod reuse;
 mod rogue_plugins;

@@ -25,7 +25,7 @@ fn commit_all(repository: &Repository, message: &str) -> Oid {
         .unwrap()
 }
 
-fn project() -> (World, Repository) {
+pub fn project() -> (World, Repository) {
     let world = World::new().with_agent_state();
     for (name, text) in
         [("kept.txt", "old\n"), ("gone.txt", "old\n"), (".gitignore", "test.js\n*.log\n")]
@@ -37,7 +37,7 @@ fn project() -> (World, Repository) {
     (world, repository)
 }
 
-fn file_on(repository: &Repository, tree: &Value, name: &str) -> Option<String> {
+pub fn file_on(repository: &Repository, tree: &Value, name: &str) -> Option<String> {
     let blob =
         repository.revparse_single(&format!("{}:{name}", tree["branch"].as_str().unwrap())).ok()?;
     Some(String::from_utf8(blob.as_blob()?.content().to_vec()).unwrap())
@@ -47,7 +47,7 @@ fn folder(tree: &Value) -> &Path {
     Path::new(tree["path"].as_str().unwrap())
 }
 
-fn listed(world: &World) -> Value {
+pub fn listed(world: &World) -> Value {
     world.cli(&["worktrees", "list", "--json"]).json()
 }
 

@@ -17,7 +17,7 @@ for (const era of ["legacy", "modern"]) {
       inspect("--method", "tools/call", "--tool-name", "workflow", ...pairs.flatMap((pair) => ["--tool-arg", pair]));
 
     const { tools } = await inspect("--method", "tools/list");
-    assert.deepEqual(tools.map((tool) => tool.name), ["workflow"]);
+    assert.deepEqual(tools.map((tool) => tool.name), ["workflow", "repl"]);
 
     const { structuredContent: outcome } = await call("action=run", `script=${META}return agent("@fake say hello")`);
     assertCompleted(outcome);

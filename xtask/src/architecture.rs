@@ -5,14 +5,15 @@ use walkdir::WalkDir;
 use crate::workspace::{members, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 10] = [
+const LAYERS: [(&str, &[&str]); 11] = [
     ("core", &[]),
     ("sandbox", &["core"]),
     ("store", &["core"]),
     ("engine", &["core", "sandbox", "store"]),
+    ("repl", &["core", "sandbox", "store", "engine"]),
     ("agents", &["core", "sandbox"]),
     ("tools", &["core", "sandbox"]),
-    ("service", &["core", "sandbox", "store", "engine", "agents", "tools"]),
+    ("service", &["core", "sandbox", "store", "engine", "repl", "agents", "tools"]),
     ("mcp", &["core", "service"]),
     ("pi-acp", &[]),
     ("cli", &["core", "service", "mcp", "pi-acp"]),

@@ -98,6 +98,16 @@ impl AgentSession for HeldSession {
         self.inbox.id.get().map_or("", String::as_str)
     }
 
+    fn can_steer(&self) -> bool {
+        self.agent()
+            .is_ok_and(|agent| agent.initialized()["_meta"]["steering"]["supported"] == true)
+    }
+
+    fn is_open(&self) -> bool {
+        self.agent().is_ok_and(|agent| agent.takes_sessions())
+            && !self.conversation.try_lock().is_ok_and(|slot| slot.is_none())
+    }
+
     async fn prompt(&self, prompt: &Prompt) -> Result<Value, CallError> {
         let descriptor = self.backend.plugin().await?.descriptor();
         self.scope.clear_prompt(&self.cleared, prompt, &*self.observer).await?;
@@ -130,7 +140,7 @@ impl AgentSession for HeldSession {
         if !self.inbox.is_in_turn() {
             return Ok(Steering::Idle);
         }
-        if agent.initialized()["_meta"]["steering"]["supported"] != true {
+        if !self.can_steer() {
             return Ok(Steering::Unsupported);
         }
         let content = settings::content(prompt, agent.offers("/promptCapabilities/image"));

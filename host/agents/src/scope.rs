@@ -252,7 +252,7 @@ impl Scope {
     fn tools(&self) -> Result<Arc<dyn ToolRunner>, WorkflowError> {
         self.tools
             .clone()
-            .ok_or_else(|| WorkflowError::invalid("only a run's calls can have `hostTools`"))
+            .ok_or_else(|| WorkflowError::invalid("only a run or a REPL can have `hostTools`"))
     }
 
     /// Only the agent knows which of its options set the mode. So this returns the values of

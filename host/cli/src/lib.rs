@@ -13,6 +13,7 @@ mod person;
 mod pi_acp;
 mod plugin;
 mod progress;
+mod repl;
 mod report;
 mod run;
 mod terminal;
@@ -52,6 +53,7 @@ enum Command {
     Run(run::RunArgs),
     Resume(run::ResumeArgs),
     Validate(validate::Args),
+    Repl(repl::Args),
     Runs(inspect::RunsArgs),
     Status(inspect::StatusArgs),
     Result(inspect::ResultArgs),
@@ -131,6 +133,7 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
             Command::Run(args) => run::run(&service, args).await,
             Command::Resume(args) => run::resume(&service, args).await,
             Command::Validate(args) => validate::validate(&service, args).await,
+            Command::Repl(args) => repl::open(&service, args).await,
             Command::Runs(args) => inspect::runs(&service, args).await,
             Command::Status(args) => inspect::status(&service, args).await,
             Command::Result(args) => inspect::result(&service, args).await,

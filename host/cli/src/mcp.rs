@@ -11,7 +11,7 @@ use crate::daemon::{Port, client};
 use crate::terminal::print;
 use crate::{Exit, termination};
 
-/// Serve the `workflow` tool to an MCP host on stdin and stdout, through the shared daemon
+/// Serve the `workflow` and `repl` tools to an MCP host on stdin and stdout, through the shared daemon
 #[derive(clap::Args)]
 pub struct Args {
     /// Use no daemon. Runs are then interrupted when the host disconnects
@@ -27,6 +27,9 @@ pub struct SkillArgs {
     /// Install it as a skill in this folder, such as ~/.claude/skills
     #[arg(long, value_name = "DIR")]
     install: Option<PathBuf>,
+    /// Take the guide to the REPL instead
+    #[arg(long)]
+    repl: bool,
 }
 
 pub async fn serve(service: Arc<Service>, args: Args) -> anyhow::Result<Exit> {
@@ -43,11 +46,12 @@ pub async fn serve(service: Arc<Service>, args: Args) -> anyhow::Result<Exit> {
     Ok(Exit::Success)
 }
 
-pub fn skill(SkillArgs { install }: SkillArgs) -> anyhow::Result<Exit> {
-    let Some(folder) = install.map(|folder| folder.join(skill::NAME)) else {
-        return print(skill::GUIDE.trim_end()).map(|()| Exit::Success);
+pub fn skill(SkillArgs { install, repl }: SkillArgs) -> anyhow::Result<Exit> {
+    let guide = if repl { skill::REPL } else { skill::WORKFLOWS };
+    let Some(folder) = install.map(|folder| folder.join(guide.name)) else {
+        return print(guide.text().trim_end()).map(|()| Exit::Success);
     };
-    for (name, _, text) in skill::FILES {
+    for (name, _, text) in guide.files {
         let path = folder.join(name);
         let written = std::fs::create_dir_all(path.parent().unwrap_or(&folder))
             .and_then(|()| std::fs::write(&path, text));

@@ -8,6 +8,7 @@ mod resume;
 mod routing;
 mod run;
 mod script;
+pub mod session;
 pub mod worktree;
 
 use std::collections::HashMap;
@@ -73,7 +74,7 @@ impl Engine {
     }
 
     /// `stored` is awaited only for a runtime that is neither loaded nor the built-in one.
-    async fn runtime(
+    pub async fn runtime(
         &self,
         sha256: &str,
         stored: impl Future<Output = Result<Vec<u8>, WorkflowError>>,

@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU64;
+use std::path::Path;
 
-use agentprism_core::agent::{Effort, Image, McpServer, OptionValue};
+use agentprism_core::agent::{Effort, Image, McpServer, OptionValue, Prompt, Setup};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::text::{self, near_miss, truncate};
+use agentprism_core::tool::ToolCall;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
+
+use crate::routing::Route;
 
 const MOST_NAME_BYTES: usize = 512;
 const MOST_IMAGE_BYTES: usize = 8 << 20;
@@ -18,6 +22,8 @@ const MOST_IMAGE_BYTES: usize = 8 << 20;
 struct Keys {
     function: &'static str,
     supported: &'static [&'static str],
+    /// An unknown key is an error, and not a warning.
+    is_closed: bool,
     /// Parsed JSON takes many times the memory of its text.
     most_bytes: usize,
 }
@@ -48,18 +54,43 @@ const AGENT: Keys = Keys {
         "keepSession",
         "resume",
     ],
+    is_closed: false,
     most_bytes: 1 << 20,
 };
+
+/// Those of a REPL's `agent(task, options)`, and of its `agent(spec, task, options)`.
+const SESSION: Keys = Keys {
+    supported: &[
+        "label",
+        "schema",
+        "model",
+        "mode",
+        "effort",
+        "configOptions",
+        "cwd",
+        "isolation",
+        "images",
+        "hostTools",
+        "timeoutMs",
+        "stallMs",
+    ],
+    is_closed: true,
+    ..AGENT
+};
+const SESSION_WITH_SPEC: Keys =
+    Keys { supported: &["schema", "cwd", "mode", "configOptions", "isolation"], ..SESSION };
 
 const CHECKPOINT: Keys = Keys {
     function: "checkpoint()",
     supported: &["kind", "choices", "default", "headless", "timeoutMs"],
+    is_closed: false,
     most_bytes: 64 << 10,
 };
 
 const TOOL: Keys = Keys {
     function: "tool()",
     supported: &["label", "phase", "timeoutMs", "reuse"],
+    is_closed: false,
     most_bytes: 64 << 10,
 };
 const MOST_TOOL_INPUT_BYTES: usize = 4 << 20;
@@ -109,6 +140,35 @@ pub struct AgentOptions {
     resume: Option<Value>,
 }
 
+impl AgentOptions {
+    /// What the options alone decide.
+    pub fn into_request(
+        self,
+        text: String,
+        label: String,
+        route: &Route,
+        project: &Path,
+    ) -> (Setup, Prompt) {
+        let setup = Setup {
+            label,
+            backend: route.backend.clone(),
+            model: route.model.clone(),
+            mode: self.mode,
+            effort: self.effort,
+            config_options: self.config_options,
+            schema: self.schema.and_then(|schema| to_raw_value(&schema).ok()),
+            cwd: project.join(self.cwd.unwrap_or_default()).components().collect(),
+            mcp_servers: self.mcp_servers,
+            host_tools: self.host_tools,
+            meta: self.meta,
+            timeout_ms: self.timeout_ms.and_then(|limit| limit.0),
+            stall_ms: self.stall_ms.and_then(|limit| limit.0),
+            ..Setup::default()
+        };
+        (setup, Prompt { text, images: self.images, meta: self.prompt_meta })
+    }
+}
+
 /// A time limit. As with `null`, 0 means none.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "f64")]
@@ -136,7 +196,15 @@ pub struct Parsed<T> {
 }
 
 pub fn agent(input: &str) -> Result<Parsed<AgentOptions>, String> {
-    let mut parsed = AGENT.parse(input, |options: &AgentOptions| {
+    agent_with(&AGENT, input)
+}
+
+pub fn session(input: &str, has_spec: bool) -> Result<Parsed<AgentOptions>, String> {
+    agent_with(if has_spec { &SESSION_WITH_SPEC } else { &SESSION }, input)
+}
+
+fn agent_with(keys: &Keys, input: &str) -> Result<Parsed<AgentOptions>, String> {
+    let mut parsed = keys.parse(input, |options: &AgentOptions| {
         if options.config_options.contains_key("model") {
             return Err("`configOptions` cannot set the model. Use the option `model`".to_owned());
         }
@@ -187,8 +255,7 @@ pub fn checkpoint(input: &str) -> Result<Parsed<Checkpoint>, String> {
     })
 }
 
-/// Its `prompt` is the tool's name. Also returns the tool's input.
-pub fn tool(request: &str) -> Result<(Parsed<ToolOptions>, Value), String> {
+pub fn tool(request: &str) -> Result<(Parsed<ToolOptions>, ToolCall), String> {
     #[derive(Deserialize)]
     struct Given {
         name: String,
@@ -209,9 +276,16 @@ pub fn tool(request: &str) -> Result<(Parsed<ToolOptions>, Value), String> {
         ));
     }
     let mut parsed = TOOL.parse(request, |_: &ToolOptions| Ok(()))?;
-    parsed.options.label = parsed.options.label.as_deref().and_then(name);
     parsed.options.phase = parsed.options.phase.as_deref().and_then(name);
-    Ok((parsed, given.input.into()))
+    let call = ToolCall {
+        label: parsed.options.label.as_deref().and_then(name).unwrap_or_else(|| given.name.clone()),
+        name: given.name,
+        input: given.input.into(),
+        timeout_ms: parsed.options.timeout_ms.and_then(|limit| limit.0),
+        worktree: None,
+        is_confined: false,
+    };
+    Ok((parsed, call))
 }
 
 /// Images have a limit of their own, since they parse into no more than their text.
@@ -282,6 +356,12 @@ impl Keys {
         for key in given.keys().map(String::as_str) {
             if self.supported.contains(&key) {
                 continue;
+            }
+            if self.is_closed {
+                return Err(format!(
+                    "there is no option `{key}`. The options are {}",
+                    self.supported.join(", ")
+                ));
             }
             if let Some(meant) = near_miss(key, self.supported.iter().copied()) {
                 return Err(format!("there is no option `{key}`. Did you mean `{meant}`?"));

@@ -126,25 +126,29 @@ impl Router {
         Ok(Definition { role: format!("Take the role of: {name}"), ..Definition::default() })
     }
 
-    /// Only a spec's first segment can name a backend. The rest goes to the agent untouched.
     fn resolve(&self, spec: &str) -> Result<Route, String> {
-        let (Pins { backends, default_backend, .. }, spec) = (&self.pins, spec.trim());
-        let (first, rest) = spec.split_once('/').unwrap_or((spec, ""));
-        let named = backends.iter().find(|name| name.eq_ignore_ascii_case(first));
-        let guessable =
-            backends.iter().map(String::as_str).filter(|name| name.len() >= LEAST_GUESSED_BYTES);
-        if let Some(meant) =
-            near_miss(first, guessable).filter(|meant| named.is_none() && !first.starts_with(meant))
-        {
-            return Err(format!(
-                "the model \"{spec}\" names no backend. Did you mean \"{meant}{}\"? If it is a model of \
-                 the default backend, write \"{default_backend}/{spec}\"",
-                &spec[first.len()..]
-            ));
-        }
-        let (backend, model) = named.map_or((default_backend, spec), |name| (name, rest));
-        Ok(Route { backend: backend.clone(), model: (!model.is_empty()).then(|| model.to_owned()) })
+        resolve(spec, &self.pins.backends, &self.pins.default_backend)
     }
+}
+
+/// Only a spec's first segment can name a backend. The rest goes to the agent untouched.
+pub fn resolve(spec: &str, backends: &[String], default_backend: &String) -> Result<Route, String> {
+    let spec = spec.trim();
+    let (first, rest) = spec.split_once('/').unwrap_or((spec, ""));
+    let named = backends.iter().find(|name| name.eq_ignore_ascii_case(first));
+    let guessable =
+        backends.iter().map(String::as_str).filter(|name| name.len() >= LEAST_GUESSED_BYTES);
+    if let Some(meant) =
+        near_miss(first, guessable).filter(|meant| named.is_none() && !first.starts_with(meant))
+    {
+        return Err(format!(
+            "the model \"{spec}\" names no backend. Did you mean \"{meant}{}\"? If it is a model of \
+                 the default backend, write \"{default_backend}/{spec}\"",
+            &spec[first.len()..]
+        ));
+    }
+    let (backend, model) = named.map_or((default_backend, spec), |name| (name, rest));
+    Ok(Route { backend: backend.clone(), model: (!model.is_empty()).then(|| model.to_owned()) })
 }
 
 fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {

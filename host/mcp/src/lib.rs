@@ -1,7 +1,9 @@
 //! The MCP door: translates requests into operations of the service. This is not a public API.
 
+mod arguments;
 pub mod daemon;
 mod lines;
+mod repl;
 mod resources;
 mod server;
 pub mod skill;

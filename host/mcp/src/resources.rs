@@ -87,7 +87,7 @@ pub async fn list(service: &Service) -> Result<Vec<Resource>, ErrorData> {
         let about = format!("{}: {}", run.workflow_name, run.status);
         Part::all_of(run.has_result).map(move |part| part.of(&run.run_id).with_description(&about))
     });
-    Ok(skill::resources().into_iter().chain(parts).collect())
+    Ok(skill::resources().chain(parts).collect())
 }
 
 pub fn templates() -> Vec<ResourceTemplate> {

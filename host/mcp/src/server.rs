@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_service::Service;
+use agentprism_service::repl::Client;
 use futures::FutureExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CompleteRequestParams, CompleteResult, CustomRequest,
@@ -21,7 +22,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::subscriptions::{self, Subscriptions};
 use crate::workflow::{self, Approved, Caller, Tickets};
-use crate::{resources, skill};
+use crate::{repl, resources, skill};
 
 pub type Context = RequestContext<RoleServer>;
 type Page = Option<PaginatedRequestParams>;
@@ -50,6 +51,7 @@ pub struct Server {
     gone: CancellationToken,
     subscriptions: Subscriptions,
     approved: Approved,
+    repl: Client,
 }
 
 impl Server {
@@ -60,6 +62,7 @@ impl Server {
             door,
             gone,
             approved: Approved::default(),
+            repl: Client::default(),
         }
     }
 }
@@ -89,7 +92,7 @@ impl ServerHandler for Server {
 
     async fn list_tools(&self, page: Page, _: Context) -> Reply<ListToolsResult> {
         let tool = workflow::tool(self.door.service.config().mcp.tool_schema);
-        first_page(page).map(|()| ListToolsResult::with_all_items(vec![tool]))
+        first_page(page).map(|()| ListToolsResult::with_all_items(vec![tool, repl::tool()]))
     }
 
     async fn call_tool(
@@ -97,18 +100,23 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: Context,
     ) -> Reply<CallToolResponse> {
-        if request.name != workflow::NAME {
-            let message =
-                format!("there is no tool \"{}\". Use \"{}\"", request.name, workflow::NAME);
-            return Err(ErrorData::invalid_params(message, None));
-        }
-        Ok(self
-            .door
-            .calls
-            .track_future(
-                Caller::call(&self.door, &self.gone, &self.approved, context, request).boxed(),
-            )
-            .await)
+        let call = match &*request.name {
+            workflow::NAME => Caller::call(&self.door, &self.gone, &self.approved, context, request).boxed(),
+            // The output of a request that nobody waits for goes into the next reply.
+            repl::NAME => async move {
+                tokio::select! {
+                    result = repl::call(&self.door, &self.repl, request.arguments.unwrap_or_default()) => result.into(),
+                    () = context.ct.cancelled() => repl::failure("the request was cancelled".to_owned()).into(),
+                    () = self.gone.cancelled() => repl::failure("the client has gone".to_owned()).into(),
+                }
+            }
+            .boxed(),
+            other => {
+                let message = format!("there is no tool \"{other}\". Use \"{}\" or \"{}\"", workflow::NAME, repl::NAME);
+                return Err(ErrorData::invalid_params(message, None));
+            }
+        };
+        Ok(self.door.calls.track_future(call).await)
     }
 
     async fn list_resources(&self, page: Page, context: Context) -> Reply<ListResourcesResult> {
@@ -176,11 +184,11 @@ impl ServerHandler for Server {
     }
 
     async fn list_skills(&self, page: Page, _: Context) -> Reply<ListSkillsResult> {
-        first_page(page).map(|()| ListSkillsResult::with_all_items(vec![skill::entry()]))
+        first_page(page).map(|()| ListSkillsResult::with_all_items(skill::entries().collect()))
     }
 
     async fn get_skill(&self, request: GetSkillRequestParams, _: Context) -> Reply<GetSkillResult> {
-        let skill = Some(skill::entry()).filter(|skill| skill.uri == request.uri);
+        let skill = skill::entries().find(|skill| skill.uri == request.uri);
         skill.map(GetSkillResult::new).ok_or_else(|| resources::unknown(&request.uri))
     }
 

@@ -1,4 +1,4 @@
-//! The guide to writing workflows: as a skill, as resources, and as the prompt that points at it.
+//! The guides for models: as skills, as resources, and as the prompt that points at one.
 
 use rmcp::ErrorData;
 use rmcp::model::{
@@ -7,65 +7,94 @@ use rmcp::model::{
 };
 use sha2::{Digest, Sha256};
 
-pub const NAME: &str = "agentprism-workflow-authoring";
-pub const GUIDE: &str = include_str!("../text/skill/SKILL.md");
 pub const TYPES: &str = include_str!("../text/skill/references/agentprism.d.ts");
-/// Each one's path in the skill's folder, its type and its text.
-pub const FILES: [(&str, &str, &str); 2] = [
-    ("SKILL.md", "text/markdown", GUIDE),
-    ("references/agentprism.d.ts", "text/typescript", TYPES),
-];
+
+pub struct Guide {
+    pub name: &'static str,
+    /// Each one's path in the skill's folder, its type and its text. `SKILL.md` is the first.
+    pub files: &'static [(&'static str, &'static str, &'static str)],
+}
+
+pub const WORKFLOWS: Guide = Guide {
+    name: "agentprism-workflow-authoring",
+    files: &[
+        ("SKILL.md", "text/markdown", include_str!("../text/skill/SKILL.md")),
+        ("references/agentprism.d.ts", "text/typescript", TYPES),
+    ],
+};
+pub const REPL: Guide = Guide {
+    name: "agentprism-repl-orchestration",
+    files: &[("SKILL.md", "text/markdown", include_str!("../text/repl-skill/SKILL.md"))],
+};
+const GUIDES: [&Guide; 2] = [&WORKFLOWS, &REPL];
 
 const PROMPT: &str = "author-workflow";
 
-fn uri(path: &str) -> String {
-    format!("skill://{NAME}/{path}")
-}
+impl Guide {
+    pub fn text(&self) -> &'static str {
+        self.files[0].2
+    }
 
-fn description() -> &'static str {
-    GUIDE.lines().find_map(|line| line.strip_prefix("description: ")).unwrap_or_default()
-}
+    fn uri(&self, path: &str) -> String {
+        format!("skill://{}/{path}", self.name)
+    }
 
-pub(crate) fn entry() -> Skill {
-    let files = FILES.map(|(path, _, text)| {
-        SkillResource::new(
-            uri(path),
-            format!("sha256:{}", hex::encode(Sha256::digest(text))),
-            text.len() as u64,
+    fn description(&self) -> &'static str {
+        self.text().lines().find_map(|line| line.strip_prefix("description: ")).unwrap_or_default()
+    }
+
+    fn entry(&self) -> Skill {
+        let files = self.files.iter().map(|(path, _, text)| {
+            SkillResource::new(
+                self.uri(path),
+                format!("sha256:{}", hex::encode(Sha256::digest(text))),
+                text.len() as u64,
+            )
+        });
+        Skill::new(
+            self.uri("SKILL.md"),
+            SkillFrontmatter::new(self.name, self.description()),
+            SkillResources::Files(files.collect()),
         )
-    });
-    Skill::new(
-        uri("SKILL.md"),
-        SkillFrontmatter::new(NAME, description()),
-        SkillResources::Files(files.to_vec()),
-    )
+    }
+
+    fn resources(&self) -> impl Iterator<Item = Resource> {
+        self.files.iter().enumerate().map(|(index, &(path, kind, text))| {
+            let file = Resource::new(self.uri(path), path)
+                .with_mime_type(kind)
+                .with_size(text.len() as u64);
+            if index == 0 { file.with_description(self.description()) } else { file }
+        })
+    }
 }
 
-pub(crate) fn resources() -> [Resource; 2] {
-    let [guide, types] = FILES.map(|(path, kind, text)| {
-        Resource::new(uri(path), path).with_mime_type(kind).with_size(text.len() as u64)
-    });
-    [guide.with_description(description()), types]
+pub(crate) fn entries() -> impl Iterator<Item = Skill> {
+    GUIDES.into_iter().map(Guide::entry)
+}
+
+pub(crate) fn resources() -> impl Iterator<Item = Resource> {
+    GUIDES.into_iter().flat_map(Guide::resources)
 }
 
 /// Its type and its text.
 pub(crate) fn read(wanted: &str) -> Option<(&'static str, &'static str)> {
-    FILES.into_iter().find(|(path, ..)| uri(path) == wanted).map(|(_, kind, text)| (kind, text))
+    let find = |guide: &Guide| guide.files.iter().find(|(path, ..)| guide.uri(path) == wanted);
+    GUIDES.into_iter().find_map(find).map(|&(_, kind, text)| (kind, text))
 }
 
 /// One level of a folder.
 pub(crate) fn directory(folder: &str) -> Vec<Resource> {
     let folder = format!("{}/", folder.trim_end_matches('/'));
-    let inside =
-        resources().into_iter().filter(|_| folder.starts_with(&uri(""))).filter_map(|file| {
-            match file.uri.strip_prefix(&folder)?.split_once('/') {
-                Some((name, _)) => Some(
-                    Resource::new(format!("{folder}{name}"), name)
-                        .with_mime_type("inode/directory"),
-                ),
-                None => Some(file),
-            }
-        });
+    let files = GUIDES
+        .into_iter()
+        .filter(|guide| folder.starts_with(&guide.uri("")))
+        .flat_map(Guide::resources);
+    let inside = files.filter_map(|file| match file.uri.strip_prefix(&folder)?.split_once('/') {
+        Some((name, _)) => {
+            Some(Resource::new(format!("{folder}{name}"), name).with_mime_type("inode/directory"))
+        }
+        None => Some(file),
+    });
     inside.collect()
 }
 
@@ -82,7 +111,9 @@ pub(crate) fn get_prompt(request: GetPromptRequestParams) -> Result<GetPromptRes
     }
     let task = request.arguments.as_ref().and_then(|given| given.get("task")?.as_str());
     let task = task.filter(|task| !task.trim().is_empty()).unwrap_or("Ask me what it should do.");
-    let text =
-        format!("{}\n{task}", include_str!("../text/author.md").replace("{uri}", &uri("SKILL.md")));
+    let text = format!(
+        "{}\n{task}",
+        include_str!("../text/author.md").replace("{uri}", &WORKFLOWS.uri("SKILL.md"))
+    );
     Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)]))
 }

@@ -12,7 +12,7 @@ use crate::ticker::{Clock, TICK, Ticking};
 
 const MOST_TABLE_ENTRIES: usize = 100_000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GuestLimits {
     pub memory_bytes: usize,
     /// How long it may compute without waiting on the host.

@@ -6,6 +6,7 @@ use agentprism_core::run::RunStatus;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::ResumeError;
 use agentprism_engine::worktree::GitError;
+use agentprism_repl::ReplError;
 use agentprism_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +32,8 @@ pub enum ServiceError {
     Worktree { id: String, cause: GitError },
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Repl(#[from] ReplError),
     #[error("the run's task ended unexpectedly: {0}")]
     Crashed(#[from] tokio::task::JoinError),
 }
@@ -56,6 +59,7 @@ impl ServiceError {
         matches!(
             self,
             Self::Input(_)
+                | Self::Repl(ReplError::TooLarge(_))
                 | Self::UnknownRun { .. }
                 | Self::NotResumed { cause: ResumeError::Mismatch(_), .. }
         )

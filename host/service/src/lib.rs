@@ -8,6 +8,7 @@ mod housekeeping;
 mod input;
 pub mod plugins;
 mod queries;
+pub mod repl;
 mod runs;
 mod tools;
 mod trust;
@@ -22,6 +23,7 @@ use agentprism_agents::handlers::Handlers;
 use agentprism_agents::{Agents, CHECKER_MODE, serve_checker};
 use agentprism_core::config::Config;
 use agentprism_engine::Engine;
+use agentprism_repl::Workspaces;
 use agentprism_sandbox::Sandbox;
 use agentprism_sandbox::confine::{LAUNCHER_MODE, SURVEY_MODE, serve_launcher, serve_survey};
 use agentprism_sandbox::process::{GUARD_MODE, serve_guard};
@@ -63,6 +65,7 @@ pub struct Service {
     sandbox: Sandbox,
     store: Arc<OnceCell<Store>>,
     found_backend: OnceCell<String>,
+    workspaces: Workspaces,
     runs: TaskTracker,
     shutdown: CancellationToken,
 }
@@ -70,6 +73,7 @@ pub struct Service {
 impl Service {
     pub fn new(config: Config) -> Self {
         let sandbox = Sandbox::new(config.cache_dir.clone());
+        let (runs, shutdown) = (TaskTracker::new(), CancellationToken::new());
         Self {
             engine: Engine::new(sandbox.clone(), config.limits),
             agents: Arc::new(Agents::new(config.clone(), sandbox.clone(), Handlers::default())),
@@ -77,8 +81,9 @@ impl Service {
             sandbox,
             store: Arc::default(),
             found_backend: OnceCell::new(),
-            runs: TaskTracker::new(),
-            shutdown: CancellationToken::new(),
+            workspaces: Workspaces::new(runs.clone(), shutdown.clone()),
+            runs,
+            shutdown,
             config,
         }
     }
@@ -93,13 +98,14 @@ impl Service {
             sandbox: self.sandbox.clone(),
             store: self.store.clone(),
             found_backend: OnceCell::new(),
+            workspaces: self.workspaces.clone(),
             runs: self.runs.clone(),
             shutdown: self.shutdown.clone(),
             config,
         }
     }
 
-    /// Those that this service and its siblings own.
+    /// Those that this service and its siblings own. A REPL's workspace counts while it has work.
     pub fn active_runs(&self) -> usize {
         self.runs.len()
     }

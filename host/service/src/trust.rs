@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use agentprism_agents::{MockAnswers, MockRunner};
+use agentprism_agents::{MockAnswers, MockRunner, Scope};
 use agentprism_core::agent::{AgentRunner, AnswerChannel};
 use agentprism_core::approval::{Approval, Approver, Consent, Decision, Terms, Withheld};
 use agentprism_core::config::Policy;
@@ -39,6 +39,32 @@ impl Service {
         Ok(policy)
     }
 
+    /// The agents and the tools of a project, under its policy.
+    pub(crate) async fn scope(
+        &self,
+        project: &Path,
+        meta: &Value,
+        given: Vec<Approval>,
+        mock: bool,
+    ) -> Result<(Scope, Arc<Tools>), ServiceError> {
+        let policy = self.policy(project)?;
+        let tools = Arc::new(Tools {
+            toolbox: self.toolbox.clone(),
+            checker: self.agents.checker(),
+            project: project.to_owned(),
+            policy: policy.clone(),
+            most_result_bytes: self.config.limits.result_bytes.get(),
+            mock,
+        });
+        let consent = Consent { policy, trusts_scripts: self.config.trusts_scripts, given };
+        let (agents, project, literal, its_tools) =
+            (self.agents.clone(), project.to_owned(), meta.clone(), tools.clone());
+        let scope = tokio::task::spawn_blocking(move || {
+            agents.scope(project, consent, &literal, Some(its_tools))
+        });
+        Ok((scope.await?.map_err(ServiceError::Rejected)?, tools))
+    }
+
     /// Fails unless every backend in the script's `meta` is approved, or the answers are mock.
     pub(crate) async fn workers(
         &self,
@@ -47,23 +73,9 @@ impl Service {
         given: Vec<Approval>,
         answerer: Answerer<'_>,
     ) -> Result<Workers, ServiceError> {
-        let policy = self.policy(project)?;
-        let tools = Arc::new(Tools {
-            toolbox: self.toolbox.clone(),
-            checker: self.agents.checker(),
-            project: project.to_owned(),
-            policy: policy.clone(),
-            most_result_bytes: self.config.limits.result_bytes.get(),
-            mock: matches!(answerer, Answerer::Mock { .. }),
-        });
-        let consent =
-            Consent { policy: policy.clone(), trusts_scripts: self.config.trusts_scripts, given };
-        let (agents, project, literal, its_tools) =
-            (self.agents.clone(), project.to_owned(), meta.clone(), tools.clone());
-        let scope = tokio::task::spawn_blocking(move || {
-            agents.scope(project, consent, &literal, Some(its_tools))
-        });
-        let mut scope = scope.await?.map_err(ServiceError::Rejected)?;
+        let mock = matches!(answerer, Answerer::Mock { .. });
+        let (mut scope, tools) = self.scope(project, meta, given, mock).await?;
+        let policy = scope.consent.policy.clone();
 
         let declared = meta["backends"].as_object().into_iter().flat_map(|all| all.keys());
         let shadowed = declared.filter(|name| !scope.declares(&name.to_lowercase()));

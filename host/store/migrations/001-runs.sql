@@ -187,3 +187,46 @@ CREATE TABLE worktrees (
     id     TEXT PRIMARY KEY,
     record TEXT NOT NULL -- JSON
 ) STRICT;
+
+-- A project's REPL. One that was found damaged stays, with the reason in `set_aside`.
+CREATE TABLE workspaces (
+    key        INTEGER PRIMARY KEY,
+    project    TEXT NOT NULL,
+    runtime    TEXT NOT NULL REFERENCES components,
+    set_aside  TEXT,
+    -- Counts its owners' commits, so that a process can tell whether its own copy is current.
+    generation INTEGER NOT NULL,
+    state      TEXT NOT NULL -- JSON: the image's size and checksum, and the output not yet shown
+) STRICT;
+
+CREATE UNIQUE INDEX workspace_of_project ON workspaces (project) WHERE set_aside IS NULL;
+
+-- The image of its runtime's memory. A page that has no row is all zeros.
+CREATE TABLE workspace_pages (
+    workspace INTEGER NOT NULL REFERENCES workspaces ON DELETE CASCADE,
+    number    INTEGER NOT NULL,
+    bytes     BLOB NOT NULL,
+    PRIMARY KEY (workspace, number)
+) STRICT;
+
+-- Its requests, and with no `request` the outputs that were too long to show.
+CREATE TABLE workspace_calls (
+    workspace INTEGER NOT NULL REFERENCES workspaces ON DELETE CASCADE,
+    name      TEXT NOT NULL,
+    request   INTEGER,
+    kind      TEXT NOT NULL,
+    made_at   INTEGER NOT NULL,
+    -- The image still waits for it.
+    is_open   INTEGER NOT NULL,
+    -- Its agent has shown that it got the prompt.
+    is_begun  INTEGER NOT NULL DEFAULT 0,
+    -- These three are of the call that opened the session. `lost` is why it takes no more turns.
+    session   TEXT,
+    worktree  TEXT,
+    lost      TEXT,
+    input     TEXT NOT NULL, -- JSON
+    outcome   TEXT, -- JSON
+    PRIMARY KEY (workspace, name)
+) STRICT;
+
+CREATE INDEX open_workspace_calls ON workspace_calls (workspace, request) WHERE is_open;

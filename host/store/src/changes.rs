@@ -87,9 +87,7 @@ struct Target<'a> {
 
 pub(crate) fn create(db: &Connection, new: &NewRun) -> rusqlite::Result<()> {
     let Admission { runtime, pins, script_name, script, args } = &new.admission;
-    if !db.prepare_cached("SELECT 1 FROM components WHERE sha256 = ?")?.exists([runtime])? {
-        execute(db, "INSERT INTO components VALUES (?, ?)", params![runtime, new.runtime])?;
-    }
+    save_component(db, runtime, new.runtime)?;
     execute(
         db,
         "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, lower(hex(randomblob(16))))",
@@ -220,11 +218,7 @@ impl<'a> Target<'a> {
             Change::End(ending) => self.end(ending),
             Change::Delete => {
                 execute(db, "DELETE FROM runs WHERE key = ?", [run])?;
-                execute(
-                    db,
-                    "DELETE FROM components WHERE sha256 NOT IN (SELECT runtime FROM admissions)",
-                    [],
-                )
+                forget_unused_components(db)
             }
         }
     }
@@ -318,6 +312,19 @@ impl<'a> Target<'a> {
 
 fn storable(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
+}
+
+pub(crate) fn save_component(db: &Connection, sha256: &str, bytes: &[u8]) -> rusqlite::Result<()> {
+    if db.prepare_cached("SELECT 1 FROM components WHERE sha256 = ?")?.exists([sha256])? {
+        return Ok(());
+    }
+    execute(db, "INSERT INTO components VALUES (?, ?)", params![sha256, bytes])
+}
+
+pub(crate) fn forget_unused_components(db: &Connection) -> rusqlite::Result<()> {
+    let sql = "DELETE FROM components
+               WHERE sha256 NOT IN (SELECT runtime FROM admissions UNION SELECT runtime FROM workspaces)";
+    execute(db, sql, [])
 }
 
 pub(crate) fn save_worktree(db: &Connection, worktree: &Worktree) -> rusqlite::Result<()> {

@@ -1,4 +1,4 @@
-//! One SQLite database that holds every run of a user. This is not a public API.
+//! One SQLite database that holds every run and REPL workspace of a user. This is not a public API.
 //!
 //! One thread writes, and commits together whatever is waiting. A run's owner writes through a
 //! [`RunWriter`]; everyone else, in any process, reads through [`Store::read`].
@@ -10,6 +10,7 @@ mod lease;
 mod reader;
 mod records;
 mod schema;
+mod workspaces;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ pub use error::StoreError;
 pub use lease::Owner;
 pub use reader::{History, Reader};
 pub use records::*;
+pub use workspaces::{WorkspaceCall, WorkspaceChange, WorkspaceRecord};
 pub use writer::{Durability, RunWriter};
 
 use crate::column::Json;
@@ -53,6 +55,10 @@ impl Store {
         let folder = TempDir::with_prefix("agentprism-");
         let folder = folder.map_err(|error| StoreError::new(&std::env::temp_dir(), error))?;
         Self::open_in(folder.path().into(), Some(Arc::new(folder))).await
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     pub fn is_scratch(&self) -> bool {
@@ -101,6 +107,21 @@ impl Store {
 
     pub async fn save_worktree(&self, worktree: Worktree) -> Result<(), StoreError> {
         self.queue.sync(move |db| changes::save_worktree(db, &worktree)).await
+    }
+
+    /// Applies all of the changes or none. Only the workspace's owner may call this.
+    pub async fn change_workspace(
+        &self,
+        key: i64,
+        changes: Vec<WorkspaceChange>,
+        durability: Durability,
+    ) -> Result<(), StoreError> {
+        self.queue
+            .alone(
+                move |db| changes.iter().try_for_each(|change| change.apply(db, key)),
+                durability,
+            )
+            .await
     }
 
     /// Moves what it can of the write-ahead log into the main file, for those who copy only that.

@@ -70,7 +70,15 @@ impl Queue {
         &self,
         work: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static,
     ) -> Result<(), StoreError> {
-        self.submit(|| Box::new(work), Durability::Synced, &Failure::default()).await
+        self.alone(work, Durability::Synced).await
+    }
+
+    pub async fn alone(
+        &self,
+        work: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static,
+        durability: Durability,
+    ) -> Result<(), StoreError> {
+        self.submit(|| Box::new(work), durability, &Failure::default()).await
     }
 
     async fn submit(

@@ -1,34 +1,15 @@
 // The globals that each workflow has its own of, so that the host knows whose a call is.
 
-/** @import { Agent, Body, Host, Mark, Marks, Parallel, Place } from "./types.js" */
-import { WorkflowError, here, threw, unpacked } from "./faults.js";
+/** @import { Agent, Body, Host, Mark, Marks, Parallel } from "./types.js" */
+import { WorkflowError, here, messageOf, refusal, threw, unpacked } from "./faults.js";
 import { panels } from "./helpers.js";
 import { encode, show } from "./json.js";
-import { request } from "./requests.js";
+import { inputOf, request, warnOfNull } from "./requests.js";
 
 const { parse } = JSON;
-const { entries } = Object;
 
 /** By source. @type {Map<number, Body>} */
 const children = new Map();
-
-/**
- * @param {Host} host
- * @param {Place} place
- * @returns {(path: string, value: number) => void}
- */
-function warnOfNull(host, place) {
-  return (path, value) =>
-    host.warning({ message: show(`${path} is ${value}, and became null`), places: [place] });
-}
-
-/** @param {string} message */
-function refusal(message) {
-  return new WorkflowError({ code: "SCRIPT_VALIDATION_ERROR", message, recoverable: false }, here());
-}
-
-/** @param {unknown} error */
-const messageOf = (error) => show(error instanceof Error ? error.message : error);
 
 /**
  * Runs a workflow's body, and resolves to its result as JSON.
@@ -72,9 +53,7 @@ export function ownGlobals(host, parallel, program, args) {
   function ask(kind, fields) {
     const site = here();
     try {
-      const warn = warnOfNull(host, site);
-      const parts = entries(fields).map(([name, value]) => `"${name}":${encode(value ?? {}, name, warn) ?? "{}"}`);
-      return request(host[kind], program, `{${parts.join(",")}}`, site).promise;
+      return request(host[kind], program, inputOf(host, fields, site), site).promise;
     } catch (error) {
       return Promise.reject(refusal(`${kind}(): ${messageOf(error)}`));
     }

@@ -1,8 +1,7 @@
 // `parallel` and `pipeline`: many things at once, where one mistake costs one slot.
 
 /** @import { Host, Place } from "./types.js" */
-import { WorkflowError, describe, here } from "./faults.js";
-import { show } from "./json.js";
+import { WorkflowError, describe, here, messageOf } from "./faults.js";
 
 /** @param {unknown} value */
 function kindOf(value) {
@@ -17,8 +16,9 @@ const CALL_FAILURES = ["AGENT_EXECUTION_ERROR", "SCHEMA_NONCOMPLIANCE", "WORKTRE
 /**
  * @param {Host} host
  * @param {boolean} isLenient Such a failure costs only its slot, and a `null` ends an item's stages.
+ * @param {(error: unknown) => boolean} [isAlsoFinal] Of what else rejects the whole fan-out.
  */
-export function combinators(host, isLenient) {
+export function combinators(host, isLenient, isAlsoFinal) {
   /**
    * @param {string} name
    * @param {Place} site
@@ -30,8 +30,9 @@ export function combinators(host, isLenient) {
     } catch (error) {
       const isFinal = error instanceof WorkflowError && !error.recoverable;
       if (isFinal && !(isLenient && CALL_FAILURES.includes(error.code))) throw error;
+      if (isAlsoFinal?.(error)) throw error;
       const fault = describe(error);
-      host.log(`${name} failed: ${show(error instanceof Error ? error.message : error)}`);
+      host.log(`${name} failed: ${messageOf(error)}`);
       host.warning({ message: `${name} failed: ${fault.message}`, places: [...fault.places, site] });
       return null;
     }

@@ -1,6 +1,6 @@
 // Errors from the host, and where in the script any thrown value came from.
 
-/** @import { Fault, Mark, Place } from "./types.js" */
+/** @import { Details, Fault, Mark, Place } from "./types.js" */
 import { show } from "./json.js";
 
 export class WorkflowError extends Error {
@@ -8,15 +8,16 @@ export class WorkflowError extends Error {
   #site;
 
   /**
-   * @param {{ code: string, message: string, recoverable: boolean, agentLabel?: string }} failure
+   * @param {{ code: string, message: string, recoverable: boolean, agentLabel?: string, details?: Details }} failure
    * @param {Place} site Where the script made the request that failed.
    */
-  constructor({ code, message, recoverable, agentLabel }, site) {
+  constructor({ code, message, recoverable, agentLabel, details }, site) {
     super(message);
     this.name = "WorkflowError";
     this.code = code;
     this.recoverable = recoverable;
     if (agentLabel !== undefined) this.agentLabel = agentLabel;
+    if (details !== undefined) this.details = details;
     this.#site = site;
   }
 
@@ -60,6 +61,17 @@ function throwSite(value) {
   if (typeof value === "object" && value !== null) return objectThrows.get(value);
   return Object.is(lastPrimitiveThrow?.value, value) ? lastPrimitiveThrow?.mark : undefined;
 }
+
+/**
+ * A call that is wrong as it is written.
+ * @param {string} message
+ */
+export function refusal(message) {
+  return new WorkflowError({ code: "SCRIPT_VALIDATION_ERROR", message, recoverable: false }, here());
+}
+
+/** @param {unknown} error */
+export const messageOf = (error) => show(error instanceof Error ? error.message : error);
 
 /** The place of the innermost call that the script made. */
 export function here() {

@@ -1,13 +1,36 @@
 // The requests that wait for the host, each a promise with an id.
 
-/** @import { Place, Send } from "./types.js" */
+/** @import { Host, Place, Send } from "./types.js" */
 import { WorkflowError } from "./faults.js";
+import { encode, show } from "./json.js";
 
 const { parse } = JSON;
+const { entries } = Object;
 
 /** @type {Map<number, PromiseWithResolvers<unknown> & { site: Place }>} */
 const waiting = new Map();
 let nextId = 0;
+
+/**
+ * @param {Host} host
+ * @param {Place} place
+ * @returns {(path: string, value: number) => void}
+ */
+export function warnOfNull(host, place) {
+  return (path, value) =>
+    host.warning({ message: show(`${path} is ${value}, and became null`), places: [place] });
+}
+
+/**
+ * The input of a request. A field that is missing is an empty object.
+ * @param {Host} host
+ * @param {Record<string, unknown>} fields
+ * @param {Place} site
+ */
+export function inputOf(host, fields, site) {
+  const warn = warnOfNull(host, site);
+  return `{${entries(fields).map(([name, value]) => `"${name}":${encode(value ?? {}, name, warn) ?? "{}"}`).join(",")}}`;
+}
 
 /**
  * @param {Send} send
@@ -53,8 +76,9 @@ export function resolve(id, json) {
  * @param {string} message
  * @param {boolean} recoverable
  * @param {string} [agentLabel]
+ * @param {string} [json] Of its details.
  */
-export function reject(id, code, message, recoverable, agentLabel) {
-  const entry = take(id);
-  entry.reject(new WorkflowError({ code, message, recoverable, agentLabel }, entry.site));
+export function reject(id, code, message, recoverable, agentLabel, json) {
+  const [entry, details] = [take(id), json === undefined ? undefined : parse(json)];
+  entry.reject(new WorkflowError({ code, message, recoverable, agentLabel, details }, entry.site));
 }

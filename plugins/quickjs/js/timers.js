@@ -4,21 +4,24 @@
 import { here } from "./faults.js";
 import { forget, request } from "./requests.js";
 
+/**
+ * @param {Host} host
+ * @param {unknown} delay
+ */
+export function startTimer(host, delay) {
+  const ms = Math.min(Math.max(Math.ceil(Number(delay)) || 0, 0), Number.MAX_SAFE_INTEGER);
+  return request(host.timer, 0, `{"ms":${ms}}`, here());
+}
+
 /** @param {Host} host */
 export function timers(host) {
   /** The request of each timeout that has neither run nor been cleared. @type {Map<unknown, number>} */
   const timeouts = new Map();
 
-  /** @param {unknown} delay */
-  function start(delay) {
-    const ms = Math.min(Math.max(Math.ceil(Number(delay)) || 0, 0), Number.MAX_SAFE_INTEGER);
-    return request(host.timer, 0, `{"ms":${ms}}`, here());
-  }
-
   return {
     /** @param {unknown} ms */
     async sleep(ms) {
-      await start(ms).promise;
+      await startTimer(host, ms).promise;
     },
 
     /**
@@ -28,7 +31,7 @@ export function timers(host) {
      */
     setTimeout(callback, ms, ...parameters) {
       if (typeof callback !== "function") throw new TypeError("setTimeout() takes a function first");
-      const { id, promise } = start(ms);
+      const { id, promise } = startTimer(host, ms);
       // Scripts test a handle for truth.
       const handle = id + 1;
       timeouts.set(handle, id);

@@ -22,11 +22,12 @@ export interface Fault {
   places: Place[];
 }
 
-/** Each function but `compile` queues one effect for the host. Strings must be well formed. */
+/** Each function that returns nothing queues one effect for the host. Strings must be well formed. */
 export interface Host {
   agent: Send;
   checkpoint: Send;
   tool: Send;
+  control: Send;
   timer: Send;
   workflow: Send;
   withdraw(id: number): void;
@@ -37,6 +38,62 @@ export interface Host {
   unhandled(fault: Fault): void;
   returned(json: string | undefined): void;
   threw(fault: Fault): void;
+  /** An `Observed`, as JSON. */
+  observe(): string;
+  frames(stack: string): [source: number, line: number, column: number][];
+  ended(cell: number, isValue: boolean, text: string): void;
+}
+
+export interface Details {
+  reason?: string;
+  callId?: string;
+  backend?: string;
+}
+
+export interface Observed {
+  sessions: Record<string, { callId: string }>;
+  diagnostics: unknown;
+}
+
+export interface Cell {
+  number: number;
+  awaited: Set<unknown>;
+  isBroken: boolean;
+  /** It has called `reset()`. */
+  resets: boolean;
+}
+
+export interface Resumption {
+  cell: Cell | undefined;
+  isValue: boolean;
+  value: unknown;
+}
+
+export interface Call {
+  id: string;
+  kind: "agent" | "checkpoint" | "control" | "tool";
+  status: "pending" | "settled" | "failed";
+  promise: Promise<unknown>;
+  task?: string;
+  /** Only a turn has one. */
+  modelSpec?: string;
+}
+
+/** What the parser has a cell call. */
+export interface Hooks {
+  unlock(names: string[]): void;
+  lock(names: string[]): void;
+  suspend(awaited: unknown): Promise<unknown>;
+  resume(resumption: Resumption): unknown;
+}
+
+export interface WorkspaceEntryPoints extends Omit<EntryPoints, "run"> {
+  begin(cell: number): void;
+  follow(cell: number, promise: Promise<{ value: unknown }>): void;
+  /** The cell did not compile. */
+  refuse(cell: number, error: unknown): void;
+  interrupt(): void;
+  abandon(id: number): void;
 }
 
 /** What the parser wraps around each value that is thrown, unpacked, or returned at the top level. */
@@ -52,7 +109,7 @@ export interface EntryPoints {
   account(spent: number, total?: number): void;
   run(body: Body): void;
   resolve(id: number, json: string): void;
-  reject(id: number, code: string, message: string, recoverable: boolean, label?: string): void;
+  reject(id: number, code: string, message: string, recoverable: boolean, label?: string, details?: string): void;
   /** A promise was rejected with no handler, or got its first handler afterwards. */
   track(promise: Promise<unknown>, reason: unknown, handled: boolean): void;
   /** A microtask threw. */

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use agentprism_plugin_api::script_runtime::{
-    Completion, Effect, Fault, Phase, Request, RequestKind,
+    Completion, Effect, Fault, Phase, Request, RequestKind, observe,
 };
 use rquickjs::{Ctx, Exception, Function, Object, Value};
 
@@ -28,6 +28,7 @@ pub fn host_object<'js>(ctx: &Ctx<'js>) -> rquickjs::Result<Object<'js>> {
         ("agent", RequestKind::Agent),
         ("checkpoint", RequestKind::Checkpoint),
         ("tool", RequestKind::Tool),
+        ("control", RequestKind::Control),
         ("timer", RequestKind::Timer),
         ("workflow", RequestKind::Workflow),
     ] {
@@ -48,6 +49,9 @@ pub fn host_object<'js>(ctx: &Ctx<'js>) -> rquickjs::Result<Object<'js>> {
     host.set("withdraw", Function::new(ctx.clone(), |id| emit(Effect::Withdraw(id)))?)?;
     host.set("returned", Function::new(ctx.clone(), |json| emit(finished(Ok(json))))?)?;
     host.set("compile", Function::new(ctx.clone(), compile)?)?;
+    host.set("observe", Function::new(ctx.clone(), observe)?)?;
+    host.set("frames", Function::new(ctx.clone(), frames)?)?;
+    host.set("ended", Function::new(ctx.clone(), cell_ended)?)?;
 
     type Wrap = fn(Fault) -> Effect;
     let faults: [(&str, Wrap); 3] = [
@@ -71,6 +75,23 @@ fn compile(ctx: Ctx, number: u32, text: String) -> rquickjs::Result<Function> {
     let parsed = parse::workflow(number, &text);
     let parsed = parsed.map_err(|fault| Exception::throw_syntax(&ctx, &fault.message))?;
     sources::compile(&ctx, parsed.program)
+}
+
+/// The source, line and column of each that is not the library's, the innermost first.
+fn frames(stack: String) -> Vec<Vec<u32>> {
+    stack
+        .lines()
+        .filter_map(sources::locate)
+        .map(|at| vec![at.source, at.line, at.column])
+        .collect()
+}
+
+fn cell_ended(program: u32, is_value: bool, text: String) {
+    let outcome = match is_value {
+        true => Ok(Some(serde_json::Value::from(text).to_string())),
+        false => Err(Fault { code: None, message: text, at: None }),
+    };
+    emit(Effect::Finished(Completion { program, outcome }));
 }
 
 fn finished(outcome: Result<Option<String>, Fault>) -> Effect {

@@ -1,9 +1,12 @@
 //! The script runtime: JavaScript on QuickJS.
 //!
 //! `parse` checks a workflow and turns it into a function, `realm` runs that function, and the
-//! modules in `js/` are the globals that it sees.
+//! modules in `js/` are the globals that it sees. `cell` does for a REPL what `parse` does.
 
 mod bridge;
+mod cell;
+#[cfg(target_arch = "wasm32")]
+mod image;
 mod meta;
 mod parse;
 mod realm;
@@ -14,7 +17,7 @@ mod sources;
 use std::cell::OnceCell;
 
 use agentprism_plugin_api::script_runtime::{
-    Budget, Completion, Effect, Failure, Fault, ScriptRuntime, Workflow,
+    Budget, Completion, Effect, Failure, Fault, ScriptRuntime, Workflow, Workspace, now,
 };
 
 use crate::realm::Realm;
@@ -46,17 +49,42 @@ impl ScriptRuntime for QuickJs {
     }
 
     fn settle(request: u32, outcome: Result<String, Failure>, budget: Budget) -> Vec<Effect> {
-        REALM.with(|realm| {
-            realm.get().expect("a workflow has started").settle(request, outcome, budget)
-        })
+        in_realm(|realm| realm.settle(request, outcome, budget))
     }
+}
+
+impl Workspace for QuickJs {
+    fn open() {
+        REALM.with(|realm| realm.get_or_init(Realm::new).open());
+    }
+
+    fn evaluate(number: u32, source: String) -> Vec<Effect> {
+        match cell::translate(number, &source) {
+            Ok(cell) => in_realm(|realm| realm.evaluate(cell)),
+            Err(fault) => {
+                vec![Effect::Finished(Completion { program: number, outcome: Err(fault) })]
+            }
+        }
+    }
+
+    fn interrupt() -> Vec<Effect> {
+        in_realm(|realm| realm.end_cells("interrupt", None))
+    }
+
+    fn abandon(request: u32) -> Vec<Effect> {
+        in_realm(|realm| realm.end_cells("abandon", Some(request)))
+    }
+}
+
+fn in_realm(step: impl FnOnce(&Realm) -> Vec<Effect>) -> Vec<Effect> {
+    REALM.with(|realm| step(realm.get().expect("a workflow or a workspace has started")))
 }
 
 agentprism_plugin_api::export_script_runtime!(QuickJs);
 
-/// QuickJS's one import. The clock stands still, so that nothing can depend on it.
+/// QuickJS's one import. In a workflow the clock stands still, so that nothing can depend on it.
 #[allow(unsafe_code)]
 #[unsafe(no_mangle)]
 extern "C" fn __rquickjs_host_now_us() -> f64 {
-    0.0
+    now() as f64 * 1000.0
 }

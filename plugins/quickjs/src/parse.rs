@@ -48,7 +48,7 @@ pub fn locate_bad_regex(source: &str) -> Option<Position> {
     problem.into_fault(source).at
 }
 
-fn syntax_tree<'a>(
+pub fn syntax_tree<'a>(
     allocator: &'a Allocator,
     text: &'a str,
     parse_regular_expression: bool,
@@ -67,7 +67,7 @@ fn syntax_tree<'a>(
 }
 
 /// Blanks a Markdown fence around the whole script, and a shebang line.
-fn without_wrapping(source: &str) -> String {
+pub fn without_wrapping(source: &str) -> String {
     let mut text = source.to_owned();
     if let Some(first) = first_line(&text, "```") {
         let end = text.trim_end().len();

@@ -11,7 +11,7 @@ use agentprism_plugin_api::script_runtime::{
 };
 use rquickjs::context::intrinsic;
 use rquickjs::function::IntoArgs;
-use rquickjs::{Context, Ctx, Exception, Function, Module, Object, Persistent, Runtime};
+use rquickjs::{Context, Ctx, Exception, Function, Module, Object, Persistent, Runtime, Value};
 
 use crate::bridge::{emit, host_object, take_effects};
 use crate::source::Program;
@@ -20,19 +20,33 @@ use crate::sources;
 /// About 4,000 calls deep. `build.rs` and the host's WebAssembly stack are sized to match.
 const STACK_BYTES: usize = 1 << 20;
 
+const NO_BUDGET: Budget = Budget { total: None, spent: 0 };
+
+type Modules = [(&'static str, &'static str)];
+
 /// Each module follows those that it imports.
-const LIBRARY: [(&str, &str); 11] = [
+const LIBRARY: &Modules = &[
     ("json.js", include_str!("../js/json.js")),
     ("faults.js", include_str!("../js/faults.js")),
     ("requests.js", include_str!("../js/requests.js")),
     ("combinators.js", include_str!("../js/combinators.js")),
-    ("determinism.js", include_str!("../js/determinism.js")),
     ("collation.js", include_str!("../js/collation.js")),
     ("numbers.js", include_str!("../js/numbers.js")),
     ("helpers.js", include_str!("../js/helpers.js")),
     ("timers.js", include_str!("../js/timers.js")),
+];
+/// The last of each has `install`.
+const WORKFLOW: &Modules = &[
+    ("determinism.js", include_str!("../js/determinism.js")),
     ("calls.js", include_str!("../js/calls.js")),
     ("workflow.js", include_str!("../js/workflow.js")),
+];
+const WORKSPACE: &Modules = &[
+    ("render.js", include_str!("../js/render.js")),
+    ("cells.js", include_str!("../js/cells.js")),
+    ("handles.js", include_str!("../js/handles.js")),
+    ("bindings.js", include_str!("../js/bindings.js")),
+    ("repl.js", include_str!("../js/repl.js")),
 ];
 
 /// Everything but `performance`, `WeakRef` and `FinalizationRegistry`, which vary between runs.
@@ -49,7 +63,7 @@ type Intrinsics = (
 );
 
 thread_local! {
-    /// The object that `install` in `js/workflow.js` returned.
+    /// The object that `install` returned.
     static ENTRY_POINTS: RefCell<Option<Persistent<Object<'static>>>> = const { RefCell::new(None) };
 }
 
@@ -95,10 +109,37 @@ impl Realm {
     pub fn start(&self, program: Program, workflow: Workflow) -> Result<Vec<Effect>, Fault> {
         self.context.with(|ctx| {
             let body = sources::compile(&ctx, program).map_err(|error| fault(&ctx, &error))?;
-            let budget = workflow.budget;
-            install(&ctx, workflow).map_err(|error| fault(&ctx, &error))?;
+            let Workflow { args, cwd, dialect, budget, .. } = workflow;
+            let installed = host_object(&ctx)
+                .and_then(|host| install(&ctx, WORKFLOW, (host, args, cwd, dialect)));
+            installed.map_err(|error| fault(&ctx, &error))?;
             Ok(run_until_idle(&ctx, budget, || enter(&ctx, "run", (body,))))
         })
+    }
+
+    pub fn open(&self) {
+        self.context.with(|ctx| {
+            let installed = host_object(&ctx).and_then(|host| install(&ctx, WORKSPACE, (host,)));
+            installed.expect("the library loads")
+        })
+    }
+
+    pub fn evaluate(&self, cell: Program) -> Vec<Effect> {
+        self.context.with(|ctx| {
+            run_until_idle(&ctx, NO_BUDGET, || {
+                let number = cell.number;
+                enter(&ctx, "begin", (number,))?;
+                match sources::evaluate::<Value>(&ctx, cell, true) {
+                    Ok(promise) => enter(&ctx, "follow", (number, promise)),
+                    Err(_) => enter(&ctx, "refuse", (number, ctx.catch())),
+                }
+            })
+        })
+    }
+
+    /// Calls a workspace's `interrupt` or `abandon`.
+    pub fn end_cells(&self, how: &str, request: Option<u32>) -> Vec<Effect> {
+        self.context.with(|ctx| run_until_idle(&ctx, NO_BUDGET, || enter(&ctx, how, (request,))))
     }
 
     pub fn settle(
@@ -110,21 +151,22 @@ impl Realm {
         self.context.with(|ctx| {
             run_until_idle(&ctx, budget, || match outcome {
                 Ok(json) => enter(&ctx, "resolve", (request, json)),
-                Err(Failure { code, message, recoverable, agent_label }) => {
-                    enter(&ctx, "reject", (request, code, message, recoverable, agent_label))
-                }
+                Err(Failure { code, message, recoverable, agent_label, details }) => enter(
+                    &ctx,
+                    "reject",
+                    (request, code, message, recoverable, agent_label, details),
+                ),
             })
         })
     }
 }
 
-fn install(ctx: &Ctx, Workflow { args, cwd, dialect, .. }: Workflow) -> rquickjs::Result<()> {
-    let modules = LIBRARY.map(|(name, source)| Module::declare(ctx.clone(), name, source));
-    let [imported @ .., main] = modules;
-    imported.into_iter().try_for_each(|module| module.map(drop))?;
-    let (main, loaded) = main?.eval()?;
+fn install<'js>(ctx: &Ctx<'js>, own: &Modules, setup: impl IntoArgs<'js>) -> rquickjs::Result<()> {
+    let modules =
+        LIBRARY.iter().chain(own).map(|&(name, source)| Module::declare(ctx.clone(), name, source));
+    let (main, loaded) =
+        modules.collect::<Result<Vec<_>, _>>()?.pop().expect("a main module").eval()?;
     loaded.finish::<()>()?;
-    let setup = (host_object(ctx)?, args, cwd, dialect);
     let entry_points: Object = main.get::<_, Function>("install")?.call(setup)?;
     ENTRY_POINTS.set(Some(Persistent::save(ctx, entry_points)));
     Ok(())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use agentprism_plugin_api::script_runtime::Position;
 use rquickjs::context::EvalOptions;
-use rquickjs::{Ctx, Function, Value};
+use rquickjs::{Ctx, FromJs, Function, Value};
 
 use crate::source::{Program, innermost_frame};
 
@@ -14,12 +14,21 @@ thread_local! {
 }
 
 pub fn compile<'js>(ctx: &Ctx<'js>, program: Program) -> rquickjs::Result<Function<'js>> {
+    evaluate(ctx, program, false)
+}
+
+/// A cell is not strict, and gives a promise of `{value}`.
+pub fn evaluate<'js, T: FromJs<'js>>(
+    ctx: &Ctx<'js>,
+    program: Program,
+    is_cell: bool,
+) -> rquickjs::Result<T> {
     let mut options = EvalOptions::default();
-    options.strict = true;
+    (options.strict, options.promise) = (!is_cell, is_cell);
     options.filename = Some(program.file_name());
-    let function = ctx.eval_with_options(program.code(), options);
+    let code = program.code().to_owned();
     PROGRAMS.with_borrow_mut(|programs| programs.insert(program.number, program));
-    function
+    ctx.eval_with_options(code, options)
 }
 
 pub fn locate(stack: &str) -> Option<Position> {

@@ -3,6 +3,7 @@
 mod daemon;
 mod library;
 mod mcp;
+mod repl;
 mod terminal;
 mod trust;
 

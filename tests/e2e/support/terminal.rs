@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
 
+use rustix::process::Signal;
 use rustix::pty::{OpenptFlags, grantpt, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::{META, Ran, SCRIPT, Started, World, wait_until};
@@ -52,6 +53,10 @@ impl Terminal {
 
     pub fn type_line(&mut self, line: &str) {
         writeln!(self.keyboard, "{line}").unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.run.signal(signal);
     }
 
     pub fn finish(self) -> Ran {

@@ -35,6 +35,11 @@ pub enum Opening {
 pub trait AgentSession: Send + Sync {
     fn id(&self) -> &str;
 
+    fn can_steer(&self) -> bool;
+
+    /// Whether it could take another prompt, if none is running.
+    fn is_open(&self) -> bool;
+
     /// Runs one turn, and returns its text or its schema-valid value. It fails at once while
     /// another is running. A turn that meets a time limit, or loses its process, ends the session.
     async fn prompt(&self, prompt: &Prompt) -> Result<Value, CallError>;

@@ -23,6 +23,8 @@ pub struct Limits {
     pub sessions: NonZeroUsize,
     pub pool_size: NonZeroUsize,
     script_cpu_ms: NonZeroUsize,
+    repl_cpu_ms: NonZeroUsize,
+    repl_drain_ms: NonZeroUsize,
     plugin_cpu_ms: NonZeroUsize,
     handshake_ms: NonZeroUsize,
     backoff_ms: NonZeroUsize,
@@ -46,6 +48,8 @@ impl Default for Limits {
             sessions: n(64),
             pool_size: n(1),
             script_cpu_ms: n(30_000),
+            repl_cpu_ms: n(30_000),
+            repl_drain_ms: n(7_200_000),
             plugin_cpu_ms: n(5_000),
             handshake_ms: n(60_000),
             backoff_ms: n(600_000),
@@ -60,6 +64,8 @@ impl Limits {
     pub(super) fn with_environment(mut self, env: &Environment) -> Result<Self, ConfigError> {
         for (name, limit) in [
             ("AGENTPRISM_SCRIPT_CPU_MS", &mut self.script_cpu_ms),
+            ("AGENTPRISM_REPL_EVAL_TIMEOUT_MS", &mut self.repl_cpu_ms),
+            ("AGENTPRISM_REPL_DRAIN_BOUND_MS", &mut self.repl_drain_ms),
             ("AGENTPRISM_ACP_INIT_TIMEOUT_MS", &mut self.handshake_ms),
             ("AGENTPRISM_ACP_POOL_SIZE", &mut self.pool_size),
             ("AGENTPRISM_ACP_LOADED_TURN_OBSERVE_MS", &mut self.loaded_turn_observe_ms),
@@ -72,6 +78,15 @@ impl Limits {
 
     pub fn script_cpu(&self) -> Duration {
         duration(self.script_cpu_ms)
+    }
+
+    pub fn repl_cpu(&self) -> Duration {
+        duration(self.repl_cpu_ms)
+    }
+
+    /// How long a workspace's calls may go on with no client.
+    pub fn repl_drain(&self) -> Duration {
+        duration(self.repl_drain_ms)
     }
 
     pub fn plugin_cpu(&self) -> Duration {

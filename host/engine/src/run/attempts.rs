@@ -236,8 +236,12 @@ async fn in_worktree(
     let mut tree = match earlier {
         Some(earlier) => Worktree { state: WorktreeState::Open, ..earlier },
         None => match worktree::plan(
-            &context.run,
-            &call.info,
+            worktree::Owner {
+                run: context.run.id.clone(),
+                attempt: context.run.attempt,
+                index: call.info.index,
+                label: call.info.label.clone(),
+            },
             &work.call.setup.cwd,
             call.plan.base.clone(),
         )
@@ -273,7 +277,7 @@ async fn in_worktree(
     if matches!(end, CallEnd::Unfinished(_)) && !watch.is_abandoned() {
         return Ok((end, None));
     }
-    if let Some(warning) = worktree::conclude(&mut tree).await {
+    if let Some(warning) = worktree::conclude(&mut tree, true).await {
         watch.note(&warning);
     }
     // A failure here fails the journal's write too, which pauses the run.

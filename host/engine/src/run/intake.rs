@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::{AgentCall, Prompt, Routing, Setup};
+use agentprism_core::agent::{AgentCall, Routing, Setup};
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::checkpoint::{Checkpoint, Headless};
 use agentprism_core::run::RunLimits;
@@ -14,8 +14,6 @@ use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use agentprism_sandbox::script::{Position, Request, RequestKind};
 use agentprism_store::{CallRecord, History, RunRecord};
 use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::to_raw_value;
 
 use super::calls::{AgentWork, Call, ToolWork, Work};
 use super::reuse::Lineage;
@@ -149,19 +147,19 @@ impl Intake {
         }
         let recorded = self.recorded.remove(&request.id);
         let program = self.programs.get(&request.program).ok_or_else(|| diverged(request.id))?;
-        let made = match request.kind {
-            RequestKind::Agent => options::agent(&request.input)
-                .and_then(|parsed| self.agent(program, request.site, parsed)),
-            RequestKind::Checkpoint => {
-                options::checkpoint(&request.input).map(|parsed| self.checkpoint(program, parsed))
-            }
-            RequestKind::Tool => options::tool(&request.input)
-                .map(|(parsed, input)| self.tool(program, parsed, input)),
-            _ => match not_a_call(request) {
-                Ok(taken) if recorded.is_none() => return Ok(taken),
-                other => Err(other.err().unwrap_or_default()),
-            },
-        };
+        let made =
+            match request.kind {
+                RequestKind::Agent => options::agent(&request.input)
+                    .and_then(|parsed| self.agent(program, request.site, parsed)),
+                RequestKind::Checkpoint => options::checkpoint(&request.input)
+                    .map(|parsed| self.checkpoint(program, parsed)),
+                RequestKind::Tool => options::tool(&request.input)
+                    .map(|(parsed, call)| self.tool(program, parsed, call)),
+                _ => match not_a_call(request) {
+                    Ok(taken) if recorded.is_none() => return Ok(taken),
+                    other => Err(other.err().unwrap_or_default()),
+                },
+            };
         let is_tool = matches!(request.kind, RequestKind::Tool);
         let is_full = !is_tool && self.calls - self.tool_calls >= self.limits.max_agents;
         let (info, work, warnings) = match made {
@@ -201,7 +199,7 @@ impl Intake {
         site: Option<Position>,
         parsed: Parsed<AgentOptions>,
     ) -> Result<(CallInfo, Work, Vec<String>), String> {
-        let Parsed { prompt, options, mut warnings } = parsed;
+        let Parsed { prompt, mut options, mut warnings } = parsed;
         let phase = options.phase.clone().or_else(|| program.phase.clone());
         let site = site.map(|at| format!("{}:{}:{}", at.source, at.line, at.column));
         let routed = self.router.route(&options, &program.meta, phase.as_deref(), site.as_deref());
@@ -210,7 +208,7 @@ impl Intake {
         warnings.extend(of_routing);
         let in_worktree = options.isolation.is_some() || definition.in_worktree;
         let role = Some(definition.role).filter(|role| !role.is_empty());
-        let label = options.label.unwrap_or_else(|| match &phase {
+        let label = options.label.take().unwrap_or_else(|| match &phase {
             Some(phase) => format!("{phase} agent {}", self.calls + 1),
             None => format!("agent {}", self.calls + 1),
         });
@@ -221,32 +219,16 @@ impl Intake {
             in_worktree.then(|| "Requested isolation: worktree".to_owned()),
             Some(format!("Task label: {label}")),
         ];
-        let setup = Setup {
-            label: label.clone(),
-            backend: route.backend.clone(),
-            model: route.model.clone(),
-            mode: options.mode,
-            effort: options.effort,
-            config_options: options.config_options,
-            schema: options.schema.and_then(|schema| to_raw_value(&schema).ok()),
-            cwd: self.cwd.join(options.cwd.unwrap_or_default()).components().collect(),
-            mcp_servers: options.mcp_servers,
-            host_tools: options.host_tools,
-            meta: options.meta,
-            tools: definition.tools,
-            timeout_ms: options.timeout_ms.and_then(|limit| limit.0),
-            stall_ms: options.stall_ms.and_then(|limit| limit.0),
-            run: Some(self.run.clone()),
-            ..Setup::default()
-        };
-        let prompt = Prompt { text: prompt, images: options.images, meta: options.prompt_meta };
+        let (tier, retries, may_reuse) = (options.tier.take(), options.retries, options.reuse);
+        let (setup, prompt) = options.into_request(prompt, label.clone(), &route, &self.cwd);
+        let setup = Setup { tools: definition.tools, run: Some(self.run.clone()), ..setup };
         let first = spec.as_deref().and_then(|spec| spec.trim().split('/').next());
         let uses_default = !first.is_some_and(|first| first.eq_ignore_ascii_case(&route.backend));
         let routing = Routing {
             uses_default,
             site,
             phase: phase.clone(),
-            tier: options.tier,
+            tier,
             spec,
             fallback: fallback.clone().map(|route| (route.backend, route.model)),
         };
@@ -256,14 +238,14 @@ impl Intake {
             prompt,
             routing,
         };
-        let retries = options.retries.map(|retries| (retries as u32).min(RunLimits::MOST_RETRIES));
+        let retries = retries.map(|retries| (retries as u32).min(RunLimits::MOST_RETRIES));
         let work = AgentWork {
             call: Arc::new(call),
             in_worktree,
             has_role,
             fallback,
             retries: retries.unwrap_or(self.limits.agent_retries),
-            may_reuse: options.reuse.unwrap_or(true),
+            may_reuse: may_reuse.unwrap_or(true),
         };
         let (index, backend) = (CallIndex(self.calls), Some(route.backend));
         let info =
@@ -292,27 +274,18 @@ impl Intake {
     fn tool(
         &self,
         program: &Program,
-        Parsed { prompt: name, options, warnings }: Parsed<ToolOptions>,
-        input: Value,
+        Parsed { options, warnings, .. }: Parsed<ToolOptions>,
+        call: ToolCall,
     ) -> (CallInfo, Work, Vec<String>) {
-        let label = options.label.unwrap_or_else(|| name.clone());
         let info = CallInfo {
             index: CallIndex(self.calls),
             kind: CallKind::Tool,
-            label: label.clone(),
+            label: call.label.clone(),
             phase: options.phase.or_else(|| program.phase.clone()),
             backend: None,
             model: None,
         };
-        let timeout_ms = options.timeout_ms.and_then(|limit| limit.0);
-        let call = Arc::new(ToolCall {
-            name,
-            input,
-            label,
-            timeout_ms,
-            worktree: None,
-            is_confined: false,
-        });
+        let call = Arc::new(call);
         let work =
             ToolWork { call, project: self.cwd.clone(), may_reuse: options.reuse.unwrap_or(true) };
         (info, Work::Tool(work), warnings)

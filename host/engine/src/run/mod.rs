@@ -227,6 +227,7 @@ impl Run {
                     message: error.message.clone(),
                     recoverable: error.recoverable,
                     agent_label: waiting.label,
+                    details: None,
                 });
             let mut value = entry.value.unwrap_or_default();
             if matches!(waiting.kind, RequestKind::Workflow) && failure.is_none() {

@@ -2,12 +2,10 @@
 
 use std::path::Path;
 
-use agentprism_core::call::CallInfo;
 use agentprism_core::worktree::{Worktree, WorktreeState};
-use agentprism_store::RunRecord;
 use git2::{BranchType, ErrorCode, Oid, Repository, WorktreeAddOptions};
 
-use super::{BRANCH_PREFIX, GitError, admin_dir, faithful, open, remove_folder, take_turn};
+use super::{BRANCH_PREFIX, GitError, Owner, admin_dir, faithful, open, remove_folder, take_turn};
 
 const MOST_LABEL_CHARS: usize = 24;
 
@@ -31,8 +29,7 @@ pub fn head(repository: &Repository) -> Result<String, GitError> {
 }
 
 pub fn plan(
-    run: &RunRecord,
-    call: &CallInfo,
+    Owner { run, attempt, index, label }: Owner,
     folder: &Path,
     base: Option<String>,
 ) -> Result<(Worktree, Option<String>), GitError> {
@@ -43,16 +40,15 @@ pub fn plan(
     let base = base.map_or_else(|| head(&repository), Ok)?;
     let warning = faithful::check(&repository)?;
 
-    let words =
-        call.label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let slug: String = words.flat_map(|word| ["-", word]).collect::<String>().to_lowercase();
-    let attempt = if run.attempt > 1 { format!("r{}", run.attempt) } else { String::new() };
-    let id = format!("{}-{}{attempt}{slug:.MOST_LABEL_CHARS$}", run.id, call.index);
+    let attempt = if attempt > 1 { format!("r{attempt}") } else { String::new() };
+    let id = format!("{run}-{index}{attempt}{slug:.MOST_LABEL_CHARS$}");
     let id = id.trim_end_matches('-').to_owned();
     let tree = Worktree {
-        run_id: run.id.clone(),
-        call_index: call.index,
-        label: call.label.clone(),
+        run_id: run,
+        call_index: index,
+        label,
         state: WorktreeState::Open,
         branch: format!("{BRANCH_PREFIX}{id}"),
         path: root.join(Worktree::FOLDER).join(&id),

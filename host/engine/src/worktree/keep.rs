@@ -11,7 +11,7 @@ use super::{GitError, branch_ref, open_worktree, remove_branch, remove_folder, t
 const REFLOG_MESSAGE: &str = "agentprism: keep a call's work";
 
 /// Returns a warning if the branch does not hold all that the agent did.
-pub fn conclude(tree: &mut Worktree) -> Result<Option<String>, GitError> {
+pub fn conclude(tree: &mut Worktree, is_final: bool) -> Result<Option<String>, GitError> {
     let repository = open_worktree(tree)?;
     snapshot::check_settled(&repository)?;
     let Snapshot { mut index, mut left_out } = snapshot::take(&repository, tree)?;
@@ -31,8 +31,8 @@ pub fn conclude(tree: &mut Worktree) -> Result<Option<String>, GitError> {
             "\"{label}\" left work in {path} that is not on its branch: {left_out}"
         )));
     }
-    if is_changed {
-        tree.state = WorktreeState::Kept;
+    if is_changed || !is_final {
+        tree.state = if is_changed { WorktreeState::Kept } else { WorktreeState::Open };
         return Ok(None);
     }
     let warning = ignored_paths(&repository)?.map(|ignored| {

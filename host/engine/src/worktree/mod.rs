@@ -14,10 +14,8 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use agentprism_core::call::CallInfo;
 use agentprism_core::worktree::{Worktree, WorktreeState};
-use agentprism_core::{ErrorCode, WorkflowError};
-use agentprism_store::RunRecord;
+use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use git2::{Repository, RepositoryOpenFlags};
 
 pub use self::manage::{Pruning, diff, prune, refresh};
@@ -51,29 +49,36 @@ impl Heads {
     }
 }
 
+/// The call that a worktree is for.
+pub struct Owner {
+    pub run: RunId,
+    pub attempt: u32,
+    pub index: CallIndex,
+    pub label: String,
+}
+
 /// Names the worktree of a call, and makes nothing. It may come with a warning.
-pub(crate) async fn plan(
-    run: &RunRecord,
-    call: &CallInfo,
+pub async fn plan(
+    owner: Owner,
     folder: &Path,
     base: Option<String>,
 ) -> Result<(Worktree, Option<String>), WorkflowError> {
-    let (run, call, folder) = (run.clone(), call.clone(), folder.to_owned());
-    blocking(move || create::plan(&run, &call, &folder, base)).await.map_err(unavailable)
+    let folder = folder.to_owned();
+    blocking(move || create::plan(owner, &folder, base)).await.map_err(unavailable)
 }
 
 /// Makes the worktree, unless an agent has already worked in it and it is still there. Returns
 /// whether it made one.
-pub(crate) async fn ensure(tree: &Worktree, is_used: bool) -> Result<bool, WorkflowError> {
+pub async fn ensure(tree: &Worktree, is_used: bool) -> Result<bool, WorkflowError> {
     let tree = tree.clone();
     blocking(move || create::ensure(&tree, is_used)).await.map_err(unavailable)
 }
 
-/// Puts the work on the branch, or removes the worktree if there is none. Returns a warning if
-/// something is left out. Whatever fails, the folder stays.
-pub(crate) async fn conclude(tree: &mut Worktree) -> Option<String> {
+/// Puts the work on the branch. If there is none and no more will come, it removes the worktree.
+/// Returns a warning if something is left out. Whatever fails, the folder stays.
+pub async fn conclude(tree: &mut Worktree, is_final: bool) -> Option<String> {
     let mut changed = tree.clone();
-    match blocking(move || Ok((keep::conclude(&mut changed)?, changed))).await {
+    match blocking(move || Ok((keep::conclude(&mut changed, is_final)?, changed))).await {
         Ok((warning, changed)) => {
             *tree = changed;
             warning

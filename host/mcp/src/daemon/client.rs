@@ -1,11 +1,12 @@
 //! Finds, starts and talks to the daemons of one store.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use agentprism_core::config::Config;
+use agentprism_service::repl;
 use tokio::io::BufReader;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -122,6 +123,19 @@ impl Client {
         }
     }
 
+    /// Keeping the connection keeps the workspace's idle agents.
+    pub async fn repl(
+        &self,
+        project: &Path,
+        request: repl::Request,
+    ) -> Result<(repl::Reply, Connection), DaemonError> {
+        let (whose, project) = ((&self.config.environment).into(), project.into());
+        match self.connect(&Hello::Repl { whose, project, request }).await? {
+            (Welcome::Repl(reply), connection) => Ok((reply, connection)),
+            _ => Err(io::Error::other("it did not open the workspace").into()),
+        }
+    }
+
     /// A daemon may exit or retire between being found and being asked.
     pub(super) async fn connect(
         &self,
@@ -139,8 +153,10 @@ impl Client {
                 }
                 Ok((Welcome::Retired, _)) => {}
                 Ok(connected) => return Ok(connected),
-                // It may have started the run, which must not be started twice.
-                Err(error) if matches!(hello, Hello::Detach { .. }) => return Err(error.into()),
+                // It may have started the work, which must not be started twice.
+                Err(error) if matches!(hello, Hello::Detach { .. } | Hello::Repl { .. }) => {
+                    return Err(error.into());
+                }
                 Err(error) => problem = error,
             }
         }

@@ -17,7 +17,7 @@ use std::io;
 
 use agentprism_core::WorkflowError;
 
-pub use self::client::Client;
+pub use self::client::{Client, Connection};
 pub use self::folder::Folder;
 pub use self::protocol::{Detached, Permissions, Started, Status};
 pub use self::serve::run;

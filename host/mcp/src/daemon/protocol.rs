@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use agentprism_core::config::Environment;
 use agentprism_core::time::Timestamp;
 use agentprism_core::{RunId, WorkflowError};
-use agentprism_service::{ResumeRequest, RunRequest};
+use agentprism_service::{ResumeRequest, RunRequest, repl};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
@@ -29,6 +29,12 @@ pub enum Hello {
         what: Box<Detached>,
         permissions: Permissions,
         auto_resume: bool,
+    },
+    /// The sender counts as a client of the workspace until it closes the connection.
+    Repl {
+        whose: Whose,
+        project: OsString,
+        request: repl::Request,
     },
 }
 
@@ -76,6 +82,7 @@ pub enum Welcome {
     Refused { message: String, is_bad_input: bool },
     Rejected(Box<WorkflowError>),
     NeedlessResume(String),
+    Repl(repl::Reply),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -126,6 +133,8 @@ pub async fn read_line<T: DeserializeOwned>(
     input: &mut (impl AsyncBufRead + Unpin),
 ) -> io::Result<T> {
     let mut line = Vec::new();
-    input.take(MOST_BYTES).read_until(b'\n', &mut line).await?;
+    if input.take(MOST_BYTES).read_until(b'\n', &mut line).await? == 0 {
+        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
+    }
     Ok(serde_json::from_slice(&line)?)
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use agentprism_core::agent::{Permission, PermissionResolver, Unattended};
 use agentprism_core::config::Config;
 use agentprism_core::time::Timestamp;
-use agentprism_service::{Attendant, Service, ServiceError};
+use agentprism_service::{Attendant, Service, ServiceError, repl};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::io::BufReader;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -192,6 +192,18 @@ impl Daemon {
                 let started =
                     self.calls.track_future(self.detach(whose, *what, permissions, auto_resume));
                 started.await.map_or_else(refusal, Welcome::Started)
+            }
+            Hello::Repl { whose, project, request } => {
+                let (_connected, client) = (self.connections.token(), repl::Client::default());
+                let reply = async {
+                    self.service_for(whose)?.repl(&client, project.as_ref(), request).await
+                };
+                let welcome = tokio::select! {
+                    reply = self.calls.track_future(reply) => reply.map_or_else(refusal, Welcome::Repl),
+                    gone = input.fill_buf() => return gone.map(drop),
+                };
+                write_line(&mut output, &welcome).await?;
+                return input.fill_buf().await.map(drop);
             }
         };
         write_line(&mut output, &welcome).await

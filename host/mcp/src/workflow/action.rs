@@ -1,6 +1,5 @@
 //! What the tool's arguments ask for, once each is within its bounds.
 
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::input::{ActionName, Input, MOST_PAGE_BYTES, MOST_SHOWN, MOST_WAIT_MS};
+use crate::arguments::{absolute, within};
 
 const MOST_SPECS: u64 = 16;
 const USUAL_LISTED: u64 = 20;
@@ -246,27 +246,4 @@ fn permission(response: &Value) -> Result<Permission, String> {
             Outcome::Cancelled {} => Permission::Cancel,
         },
     )
-}
-
-fn within(
-    name: &str,
-    value: Option<u64>,
-    range: RangeInclusive<u64>,
-) -> Result<Option<u64>, String> {
-    match value {
-        Some(value) if value < *range.start() => {
-            Err(format!("{name} must be at least {}", range.start()))
-        }
-        Some(value) if value > *range.end() => {
-            Err(format!("{name} must be at most {}", range.end()))
-        }
-        _ => Ok(value),
-    }
-}
-
-fn absolute(name: &str, path: Option<PathBuf>) -> Result<Option<PathBuf>, String> {
-    match path {
-        Some(path) if path.is_relative() => Err(format!("`{name}` must be an absolute path")),
-        _ => Ok(path),
-    }
 }

@@ -11,13 +11,12 @@ use agentprism_core::config::ToolSchema;
 use agentprism_core::dialect::Dialect;
 use agentprism_core::text::near_miss;
 use rmcp::model::JsonObject;
-use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
-use schemars::{JsonSchema, Schema};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::action::Action;
+use crate::arguments;
 
 pub const MOST_PAGE_BYTES: u64 = 16_384;
 pub const MOST_SHOWN: u64 = 50;
@@ -175,21 +174,8 @@ impl ActionName {
 }
 
 impl Input {
-    /// Plain types with no `null` and no `format`, which every host's model accepts.
     pub fn schema(form: ToolSchema) -> JsonObject {
-        let plain = |schema: &mut Schema| {
-            for keyword in ["format", "default", "title"] {
-                schema.remove(keyword);
-            }
-            if let Some(Value::Array(types)) = schema.get("type") {
-                schema.insert("type".to_owned(), types[0].clone());
-            }
-        };
-        let mut settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(plain));
-        (settings.inline_subschemas, settings.meta_schema) = (true, None);
-        let flat = std::mem::take(
-            settings.into_generator().into_root_schema_for::<Self>().ensure_object(),
-        );
+        let flat = arguments::flat_schema::<Self>();
         if form == ToolSchema::Flat { flat } else { union(&flat["properties"]) }
     }
 
@@ -201,11 +187,7 @@ impl Input {
             arguments.remove("projectDir");
         }
         check_fields(&arguments)?;
-        let input = serde_path_to_error::deserialize(Value::Object(arguments));
-        Action::new(
-            input.map_err(|error| format!("`{}`: {}", error.path(), error.inner()))?,
-            folder,
-        )
+        Action::new(arguments::read(arguments)?, folder)
     }
 }
 

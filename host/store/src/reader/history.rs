@@ -54,8 +54,7 @@ impl Reader<'_> {
     }
 
     pub fn component(&self, run: &RunRecord, sha256: &str) -> Result<Vec<u8>, StoreError> {
-        let found =
-            self.row("SELECT bytes FROM components WHERE sha256 = ?", [sha256], |row| row.get(0))?;
+        let found = self.runtime_bytes(sha256)?;
         found.ok_or_else(|| self.damaged(run, "its script runtime is missing".to_owned()))
     }
 

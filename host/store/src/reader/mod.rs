@@ -2,6 +2,7 @@
 
 mod calls;
 mod history;
+mod workspaces;
 
 use std::path::Path;
 

@@ -1,13 +1,17 @@
 //! Hosts the `script-runtime` world.
 
+mod workspace;
+
 use std::time::Duration;
 
+use agentprism_core::time::Timestamp;
 use wasmtime::Store;
 use wasmtime::component::{HasSelf, Linker};
 
 use self::bindings::agentprism::script_runtime::{supervisor, types};
 pub use self::bindings::exports::agentprism::script_runtime::runtime::Workflow;
 pub use self::types::{Budget, Completion, Effect, Failure, Fault, Position, Request, RequestKind};
+pub use self::workspace::View;
 use crate::limits::{Meter, Metered, enter, metered_store};
 use crate::ticker::Clock;
 use crate::{GuestLimits, Sandbox, SandboxError, Trap};
@@ -58,7 +62,8 @@ impl ScriptRuntime {
     }
 
     pub async fn instantiate(&self, limits: GuestLimits) -> Result<ScriptInstance, Halted> {
-        let state = State { meter: Meter::new(&self.clock, limits, GRACE)?, halted_at: None };
+        let state =
+            State { meter: Meter::new(&self.clock, limits, GRACE)?, halted_at: None, view: None };
         let mut store = metered_store(&self.clock, state);
         let world = self.linked.instantiate_async(&mut store).await.map_err(Trap::from)?;
         Ok(ScriptInstance { store, world })
@@ -104,6 +109,8 @@ impl ScriptInstance {
 struct State {
     meter: Meter,
     halted_at: Option<Position>,
+    /// Only a workspace has one.
+    view: Option<View>,
 }
 
 impl Metered for State {
@@ -117,6 +124,14 @@ impl types::Host for State {}
 impl supervisor::Host for State {
     fn overdue(&mut self) -> wasmtime::Result<bool> {
         Ok(self.meter.is_overdue())
+    }
+
+    fn now(&mut self) -> wasmtime::Result<u64> {
+        Ok(self.view.as_ref().map_or(0, |_| Timestamp::now().0))
+    }
+
+    fn observe(&mut self) -> wasmtime::Result<String> {
+        Ok(self.view.as_ref().map_or("null".to_owned(), |view| view()))
     }
 
     fn halt(&mut self, at: Option<Position>) -> wasmtime::Result<()> {

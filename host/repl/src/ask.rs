@@ -1,0 +1,147 @@
+//! Reads the requests that a workspace's code makes.
+
+use std::path::Path;
+
+use agentprism_core::agent::Prompt;
+use agentprism_core::time::Timestamp;
+use agentprism_engine::session::{self, SessionWork};
+use agentprism_sandbox::script::{Request, RequestKind};
+use agentprism_store::WorkspaceCall;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::Crew;
+use crate::outcome::Rejection;
+
+pub const AGENT: &str = "agent";
+const CONTROL: &str = "control";
+const TOOL: &str = "tool";
+const CHECKPOINT: &str = "checkpoint";
+const TIMER: &str = "timer";
+
+pub enum Ask {
+    Agent,
+    Tool,
+    Checkpoint,
+    Timer { due: Timestamp },
+    Control(Control),
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "op", rename_all = "lowercase")]
+pub enum Control {
+    Queue(Addition),
+    Steer(Addition),
+    Cancel { of: String },
+    Permit { of: String, allow: Value },
+    Recall { of: String },
+    Reset,
+}
+
+/// More text for the session that the call `of` opened.
+#[derive(Deserialize)]
+pub struct Addition {
+    pub of: String,
+    prompt: Value,
+    options: Value,
+}
+
+impl Addition {
+    pub fn prompt(&self, function: &str) -> Result<Prompt, Rejection> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "an object")]
+        struct Options {
+            prompt_meta: Option<Map<String, Value>>,
+        }
+        let text = self.prompt.as_str().filter(|text| !text.trim().is_empty());
+        let text = text.ok_or_else(|| {
+            Rejection::invalid(format!("{function}() takes a string that is not blank"))
+        })?;
+        let options = Options::deserialize(&self.options);
+        let options = options
+            .map_err(|error| Rejection::invalid(format!("{function}(): its options: {error}")))?;
+        Ok(Prompt { meta: options.prompt_meta.unwrap_or_default(), ..text.into() })
+    }
+}
+
+/// The fields that any input may have.
+#[derive(Default, Deserialize)]
+struct Envelope {
+    id: Option<String>,
+    spec: Option<String>,
+    ms: Option<u64>,
+}
+
+fn envelope(input: &str) -> Envelope {
+    serde_json::from_str(input).unwrap_or_default()
+}
+
+/// The number in an id such as `c1`.
+pub fn number(name: &str) -> Option<u32> {
+    name.strip_prefix('c')?.parse().ok()
+}
+
+/// One that has no id, such as a timer, is named after its request.
+pub fn record(Request { id, kind, input, .. }: Request) -> WorkspaceCall {
+    let kind = match kind {
+        RequestKind::Agent => AGENT,
+        RequestKind::Tool => TOOL,
+        RequestKind::Checkpoint => CHECKPOINT,
+        RequestKind::Timer => TIMER,
+        RequestKind::Control | RequestKind::Workflow => CONTROL,
+    };
+    let name = envelope(&input).id.filter(|name| number(name).is_some());
+    WorkspaceCall {
+        request: Some(id),
+        input,
+        ..WorkspaceCall::new(name.unwrap_or_else(|| format!("r{id}")), kind)
+    }
+}
+
+impl Ask {
+    pub fn read(call: &WorkspaceCall) -> Result<Self, Rejection> {
+        Ok(match call.kind.as_str() {
+            AGENT => Self::Agent,
+            TOOL => Self::Tool,
+            CHECKPOINT => Self::Checkpoint,
+            TIMER => Self::Timer {
+                due: Timestamp(
+                    call.made_at.0.saturating_add(envelope(&call.input).ms.unwrap_or(0)),
+                ),
+            },
+            _ => Self::Control(serde_json::from_str(&call.input).map_err(|error| {
+                Rejection::invalid(format!("the request cannot be read: {error}"))
+            })?),
+        })
+    }
+
+    /// Whether it can cost money or change files. Its outcome is then kept for `recall`.
+    pub fn is_work(&self) -> bool {
+        matches!(self, Self::Agent | Self::Tool | Self::Control(Control::Queue(_)))
+    }
+}
+
+/// The backend and the id of the session that an `agent()` call has opened.
+pub fn session_of(founder: &WorkspaceCall) -> Option<(String, String)> {
+    serde_json::from_str(founder.session.as_deref()?).ok()
+}
+
+/// A call that named no backend stays with the one that it got.
+pub fn founding(
+    founder: &WorkspaceCall,
+    project: &Path,
+    crew: &Crew,
+) -> Result<SessionWork, Rejection> {
+    let default =
+        session_of(founder).map_or_else(|| crew.default_backend.clone(), |(backend, _)| backend);
+    let spec = envelope(&founder.input).spec;
+    session::agent(
+        &founder.input,
+        &founder.name,
+        spec.as_deref(),
+        project,
+        &crew.backends,
+        &default,
+    )
+    .map_err(Rejection::invalid)
+}

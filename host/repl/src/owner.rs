@@ -1,0 +1,215 @@
+//! The one task of a process that works on a project's workspace.
+//!
+//! It holds the workspace's lock only while there is work. So another process can have its turn in
+//! between, after which this one finds its own copy out of date and reads the store again.
+
+use std::future::pending;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use agentprism_core::RunId;
+use agentprism_store::RunWriter;
+use sha2::{Digest, Sha256};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::waiters::Waiters;
+use crate::workspace::{Brake, Workspace};
+use crate::{Crew, ReplError, Reply, Request, Wait, Workspaces};
+
+const MOST_WAITING_ORDERS: usize = 64;
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+
+pub type Replier = oneshot::Sender<Result<Reply, ReplError>>;
+
+pub struct Order {
+    pub crew: Arc<Crew>,
+    pub request: Request,
+    pub reply: Replier,
+}
+
+/// The list of workspaces holds one reference to it, and each client another.
+pub struct Mailbox {
+    pub orders: mpsc::Sender<Order>,
+    /// These are heard during a step too.
+    pub interrupts: mpsc::Sender<Order>,
+    pub is_computing: Arc<AtomicBool>,
+}
+
+struct Owner {
+    all: Workspaces,
+    project: PathBuf,
+    /// The name of its lock, which stands for a run in the records of its worktrees.
+    name: RunId,
+    brake: Brake,
+    lock: Option<(RunWriter, TaskTrackerToken)>,
+    workspace: Option<Workspace>,
+    waiters: Waiters,
+    client_seen_at: Instant,
+}
+
+/// The task ends on shutdown, or when it has neither clients nor work.
+pub fn start(all: Workspaces, project: PathBuf) -> Arc<Mailbox> {
+    let (orders, received) = mpsc::channel(MOST_WAITING_ORDERS);
+    let (interrupts, heard) = mpsc::channel(MOST_WAITING_ORDERS);
+    let (is_computing, shutdown) = (Arc::<AtomicBool>::default(), all.shutdown.clone());
+    let digest = Sha256::digest(project.as_os_str().as_encoded_bytes());
+    let owner = Owner {
+        all,
+        project,
+        name: format!("repl-{}", hex::encode(&digest[..8])).parse().expect("letters and digits"),
+        brake: Brake { heard, is_computing: is_computing.clone() },
+        lock: None,
+        workspace: None,
+        waiters: Waiters::default(),
+        client_seen_at: Instant::now(),
+    };
+    tokio::spawn(shutdown.run_until_cancelled_owned(owner.serve(received)));
+    Arc::new(Mailbox { orders, interrupts, is_computing })
+}
+
+impl Owner {
+    async fn serve(mut self, mut orders: mpsc::Receiver<Order>) {
+        let mut checks = tokio::time::interval(CHECK_INTERVAL);
+        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let stirred = async {
+                let Some(workspace) = &mut self.workspace else { return pending().await };
+                tokio::select! {
+                    () = workspace.calls.stirred() => {}
+                    () = self.waiters.due() => {}
+                }
+                workspace.crew.clone()
+            };
+            let worked = tokio::select! {
+                biased;
+                Some(order) = orders.recv() => self.obey(order).await,
+                Some(order) = self.brake.heard.recv() => self.obey(order).await,
+                _ = checks.tick() => {
+                    if self.workspace.is_none() && self.leave(&orders) {
+                        return;
+                    }
+                    self.check_clients().await
+                }
+                crew = stirred => self.take_up(crew).await,
+            };
+            if let Err(error) = async { worked.and(Ok(&mut self))?.report().await }.await {
+                self.waiters.fail(&error);
+                self.workspace = None;
+            }
+            if self.waiters.is_empty()
+                && !self.workspace.as_ref().is_some_and(|open| open.calls.is_busy())
+            {
+                self.lock = None;
+            }
+        }
+    }
+
+    /// Takes the lock, and brings the workspace up to date.
+    async fn take_up(&mut self, crew: Arc<Crew>) -> Result<(), ReplError> {
+        if self.lock.is_none() {
+            let claimed = crew.store.claim(&self.name).await?;
+            let claimed = claimed
+                .map_err(|owner| ReplError::Owned { project: self.project.clone(), owner })?;
+            self.lock = Some((claimed, self.all.busy.token()));
+            if let Some(workspace) = &self.workspace
+                && !workspace.is_current().await?
+            {
+                self.workspace = None;
+            }
+        }
+        let workspace = match &mut self.workspace {
+            Some(workspace) => workspace,
+            None => self
+                .workspace
+                .insert(Workspace::open(&self.project, &self.name, crew.clone()).await?),
+        };
+        workspace.crew = crew;
+        workspace.catch_up(&mut self.brake).await
+    }
+
+    async fn obey(&mut self, Order { crew, request, reply }: Order) -> Result<(), ReplError> {
+        self.client_seen_at = Instant::now();
+        self.waiters.serve(reply);
+        self.take_up(crew).await?;
+        self.report().await?;
+        let Some(workspace) = &mut self.workspace else { return Err(ReplError::Stopped) };
+        match request {
+            Request::Eval { code, wait } if code.trim().is_empty() => self.waiters.wait(None, wait),
+            Request::Eval { code, wait } => {
+                self.waiters.announce_unclaimed(&mut workspace.state);
+                self.waiters.wait(Some(workspace.state.cells + 1), wait);
+                workspace.evaluate(&code, &mut self.brake).await?;
+            }
+            Request::Follow(cell) => self.waiters.wait(Some(cell), Wait::ForOutput),
+            Request::Interrupt(call) => {
+                let outcome = workspace.interrupt(call.as_deref(), &mut self.brake).await?;
+                self.waiters.reply(Reply::Interrupted(outcome));
+            }
+        }
+        Ok(())
+    }
+
+    async fn report(&mut self) -> Result<(), ReplError> {
+        let Some(workspace) = self.workspace.as_mut().filter(|_| self.lock.is_some()) else {
+            return Ok(());
+        };
+        if workspace.calls.wants_reset {
+            workspace.reset().await?;
+        }
+        self.waiters.answer(workspace);
+        workspace.save().await
+    }
+
+    fn has_clients(&self) -> bool {
+        self.all
+            .open
+            .lock()
+            .get(&self.project)
+            .is_some_and(|mailbox| Arc::strong_count(mailbox) > 1)
+    }
+
+    /// With no client, idle agents are closed after a while, and calls are cancelled in the end.
+    async fn check_clients(&mut self) -> Result<(), ReplError> {
+        if self.has_clients() {
+            self.client_seen_at = Instant::now();
+        }
+        let Some(Workspace { crew, calls, .. }) = &self.workspace else { return Ok(()) };
+        let (alone, bound) = (self.client_seen_at.elapsed(), crew.limits.repl_drain());
+        let is_over =
+            alone >= bound.max(CHECK_INTERVAL) || (!calls.is_busy() && !calls.has_timers());
+        if alone < crew.limits.idle_process().min(bound).max(CHECK_INTERVAL)
+            || !(is_over || calls.has_idle_sessions())
+        {
+            return Ok(());
+        }
+        if !calls.is_busy() && !calls.has_idle_sessions() {
+            self.workspace = None;
+            return Ok(());
+        }
+        self.take_up(crew.clone()).await?;
+        match self.workspace.take_if(|_| alone >= bound) {
+            Some(workspace) => workspace.give_up(bound).await?,
+            None => self
+                .workspace
+                .iter_mut()
+                .for_each(|workspace| workspace.calls.keep_idle_sessions(0)),
+        }
+        Ok(())
+    }
+
+    /// Under the list's lock, so that no client can get this mailbox meanwhile.
+    fn leave(&self, orders: &mpsc::Receiver<Order>) -> bool {
+        let mut open = self.all.open.lock();
+        let is_unused =
+            open.get(&self.project).is_none_or(|mailbox| Arc::strong_count(mailbox) == 1)
+                && orders.is_empty();
+        if is_unused {
+            open.remove(&self.project);
+        }
+        is_unused
+    }
+}

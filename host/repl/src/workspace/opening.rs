@@ -1,0 +1,136 @@
+//! Reads a workspace from the store, and takes up the calls that its image waits for.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use agentprism_core::RunId;
+use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
+use agentprism_store::{Durability, Reader, StoreError, WorkspaceChange, WorkspaceRecord};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::Workspace;
+use super::machine::Machine;
+use crate::ask::Ask;
+use crate::calls::{Calls, Link, Origin};
+use crate::image::Image;
+use crate::state::State;
+use crate::{Crew, ReplError};
+
+/// A path that is not UTF-8 keeps a name of its own.
+fn stored_name(project: &Path) -> String {
+    project.to_str().map_or_else(|| format!("{project:?}"), str::to_owned)
+}
+
+/// Or how they are damaged.
+fn contents(
+    reader: &Reader,
+    record: &WorkspaceRecord,
+) -> Result<Result<(State, Image), String>, StoreError> {
+    let is_whole = |bytes: Vec<u8>| hex::encode(Sha256::digest(bytes)) == record.runtime;
+    if record.runtime != SCRIPT_RUNTIME.sha256()
+        && !reader.runtime_bytes(&record.runtime)?.is_some_and(is_whole)
+    {
+        return Ok(Err("its script runtime is missing or changed".to_owned()));
+    }
+    Ok(match serde_json::from_str::<State>(&record.state) {
+        Ok(state) => Image::assemble(state.seal, reader.workspace_pages(record.key)?)
+            .map(|image| (state, image)),
+        Err(error) => Err(format!("its record cannot be read: {error}")),
+    })
+}
+
+impl Workspace {
+    /// Nothing is stored until it has changed.
+    pub(super) fn empty(project: &Path, owner: &RunId, crew: Arc<Crew>) -> Self {
+        let state = State::default();
+        let record = WorkspaceRecord {
+            key: fastrand::i64(1..1 << 53),
+            runtime: SCRIPT_RUNTIME.sha256().to_owned(),
+            generation: 0,
+            state: json!(state).to_string(),
+        };
+        Self::new(project, owner, crew, record, (state, Image::default()))
+    }
+
+    fn new(
+        project: &Path,
+        owner: &RunId,
+        crew: Arc<Crew>,
+        record: WorkspaceRecord,
+        (state, image): (State, Image),
+    ) -> Self {
+        let link = Link::new(crew.store.clone(), record.key, project.to_owned(), owner.clone());
+        let calls = Calls::new(link, state.drain_error.clone());
+        Self {
+            machine: Machine::new(image, record.runtime, calls.view()),
+            crew,
+            state,
+            calls,
+            incomplete: None,
+            generation: record.generation,
+            saved_state: record.state,
+        }
+    }
+
+    pub async fn open(project: &Path, owner: &RunId, crew: Arc<Crew>) -> Result<Self, ReplError> {
+        let name = stored_name(project);
+        let stored = crew.store.read(move |reader| {
+            let Some(record) = reader.workspace(&name)? else { return Ok(None) };
+            Ok(Some((contents(reader, &record)?, reader.open_workspace_calls(record.key)?, record)))
+        });
+        match stored.await? {
+            None => Ok(Self::empty(project, owner, crew)),
+            Some((Ok(contents), calls, record)) => {
+                let mut workspace = Self::new(project, owner, crew, record, contents);
+                for call in calls {
+                    let ask = Ask::read(&call);
+                    workspace.calls.dispatch(call, ask, Origin::Store, &workspace.crew).await?;
+                }
+                Ok(workspace)
+            }
+            Some((Err(damage), calls, WorkspaceRecord { key, .. })) => {
+                let lost: Vec<_> = calls
+                    .iter()
+                    .map(|call| call.name.as_str())
+                    .filter(|name| name.starts_with('c'))
+                    .collect();
+                let lost = if lost.is_empty() {
+                    String::new()
+                } else {
+                    format!(", without the open calls {}", lost.join(", "))
+                };
+                let notice = format!(
+                    "The stored workspace is damaged: {damage}. It is set aside in {} under the key {key}, and this one starts empty{lost}.",
+                    crew.store.root().display()
+                );
+                crew.store
+                    .change_workspace(
+                        key,
+                        vec![WorkspaceChange::SetAside(damage)],
+                        Durability::Synced,
+                    )
+                    .await?;
+                let mut workspace = Self::empty(project, owner, crew);
+                workspace.state.lead(&notice);
+                Ok(workspace)
+            }
+        }
+    }
+
+    /// Whether no other process has changed it.
+    pub async fn is_current(&self) -> Result<bool, StoreError> {
+        let name = stored_name(&self.calls.link.project);
+        let stored = self.crew.store.read(move |reader| reader.workspace(&name)).await?;
+        let ours = (self.generation > 0).then_some((self.calls.link.key, self.generation));
+        Ok(stored.map(|record| (record.key, record.generation)) == ours)
+    }
+
+    pub(super) fn creation(&self) -> WorkspaceChange {
+        WorkspaceChange::Create {
+            project: stored_name(&self.calls.link.project),
+            sha256: SCRIPT_RUNTIME.sha256().to_owned(),
+            runtime: SCRIPT_RUNTIME.bytes,
+        }
+    }
+}

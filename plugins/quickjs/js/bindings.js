@@ -1,0 +1,93 @@
+// The names that a REPL's cells have declared, which are the global object's own.
+
+import { callOf } from "./handles.js";
+
+const MOST_MEASURED = 100_000;
+const { getOwnPropertyDescriptor, keys } = Object;
+const { defineProperty } = Reflect;
+
+/** The getters that stand for constants. @type {WeakSet<object>} */
+const constants = new WeakSet();
+/** @type {Map<string, { value: unknown, provenance: string, task: string | null }>} */
+let known = new Map();
+
+/**
+ * It runs no getter of the user's.
+ * @param {object} holder
+ * @param {string} name
+ */
+function peek(holder, name) {
+  const { get, value } = getOwnPropertyDescriptor(holder, name) ?? {};
+  return get && constants.has(get) ? get() : value;
+}
+
+/** @param {string[]} names */
+export function unlock(names) {
+  for (const name of names) {
+    if (!constants.has(getOwnPropertyDescriptor(globalThis, name)?.get ?? {})) continue;
+    defineProperty(globalThis, name, { value: peek(globalThis, name), writable: true });
+  }
+}
+
+/**
+ * Outside strict mode, only a setter can refuse an assignment.
+ * @param {string[]} names
+ */
+export function lock(names) {
+  for (const name of names) {
+    const value = peek(globalThis, name);
+    const get = () => value;
+    constants.add(get);
+    defineProperty(globalThis, name, {
+      get,
+      set() {
+        throw new TypeError(`'${name}' is a constant. To change it, declare it again`);
+      },
+    });
+  }
+}
+
+/**
+ * Notes the step that has given each name its value.
+ * @param {string} provenance
+ * @param {string | null} task
+ */
+export function attribute(provenance, task) {
+  known = new Map(keys(globalThis).map((name) => {
+    const [value, before] = [peek(globalThis, name), known.get(name)];
+    return [name, before && Object.is(before.value, value) ? before : { value, provenance, task }];
+  }));
+}
+
+/**
+ * Roughly, and of no more than its first parts.
+ * @param {unknown} root
+ */
+function measure(root) {
+  const seen = new Set();
+  let bytes = 0;
+  for (const left = [root]; left.length > 0 && seen.size < MOST_MEASURED; ) {
+    const value = left.pop();
+    bytes += typeof value === "string" ? value.length : 8;
+    if (typeof value !== "object" || value === null || seen.has(value)) continue;
+    seen.add(value);
+    if (value instanceof ArrayBuffer || ArrayBuffer.isView(value)) bytes += value.byteLength;
+    else if (value instanceof Map || value instanceof Set) value.forEach((item) => left.push(item));
+    else keys(value).forEach((key) => left.push(peek(value, key)));
+  }
+  return bytes;
+}
+
+/** @param {unknown} value */
+function typeOf(value) {
+  if (value instanceof Promise) return callOf.has(value) ? "handle" : "promise";
+  return value === null ? "null" : Array.isArray(value) ? "array" : typeof value;
+}
+
+export function bindings() {
+  return Array.from(known, ([name, { value, provenance, task }]) => {
+    const call = callOf.get(Object(value));
+    const row = { name, type: typeOf(value), sizeBytes: measure(value), provenance, task: call?.task ?? task };
+    return call ? { ...row, callId: call.id, status: call.status } : row;
+  });
+}

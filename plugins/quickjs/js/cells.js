@@ -1,0 +1,71 @@
+// The cells of a REPL that have not ended, and which of them is running.
+//
+// Every `await` that was typed passes through `suspend` and `resume`. So a cell owns the awaits of
+// the functions that it calls too, and ending it means that none of them goes on.
+
+/** @import { Cell, Host, Resumption } from "./types.js" */
+import { WorkflowError, describe } from "./faults.js";
+import { headline, render } from "./render.js";
+
+const MOST_FRAMES = 5;
+const OwnPromise = Promise;
+
+/** @type {Map<number, Cell>} */
+export const open = new Map();
+/** @type {Cell | undefined} */
+export let current;
+
+/** @param {Cell | undefined} cell */
+export function enter(cell) {
+  current = cell;
+}
+
+/** @param {unknown} awaited */
+export function suspend(awaited) {
+  const cell = current;
+  cell?.awaited.add(awaited);
+  return new OwnPromise((resolve) => {
+    const wake = (/** @type {boolean} */ isValue) => (/** @type {unknown} */ value) => {
+      cell?.awaited.delete(awaited);
+      if (!cell?.isBroken) resolve({ cell, isValue, value });
+    };
+    OwnPromise.resolve(awaited).then(wake(true), wake(false));
+  });
+}
+
+/** @param {Resumption} resumption */
+export function resume({ cell, isValue, value }) {
+  current = cell;
+  if (isValue) return value;
+  throw value;
+}
+
+/**
+ * @param {Host} host
+ * @param {Cell} cell
+ * @param {string} reason
+ */
+export function breakCell(host, cell, reason) {
+  cell.isBroken = true;
+  open.delete(cell.number);
+  host.ended(cell.number, false, `eval ${cell.number} ${reason}`);
+}
+
+/**
+ * What was thrown, and where. A line of an earlier cell says which.
+ * @param {Host} host
+ * @param {unknown} error
+ * @param {number} [cell]
+ */
+export function uncaught(host, error, cell) {
+  let text = render(error);
+  try {
+    if (error instanceof Error) text = headline(error).join("") + (error instanceof WorkflowError ? ` [${error.code}]` : "");
+  } catch {
+    // `render` has said so.
+  }
+  const stack = describe(error).places.find((place) => typeof place === "string") ?? "";
+  const frames = host.frames(stack.toWellFormed()).slice(0, MOST_FRAMES);
+  const lines = frames.map(([source, line, column]) => `\n    at <repl>:${line}:${column}${source === cell ? "" : ` (eval ${source})`}`);
+  return `Uncaught ${text}${lines.join("")}`.toWellFormed();
+}

@@ -1,0 +1,133 @@
+// A REPL's calls. Each has an id such as `c1`, and its promise is a handle.
+
+/** @import { Call, Host } from "./types.js" */
+import { current } from "./cells.js";
+import { here, messageOf, refusal } from "./faults.js";
+import { encode, show } from "./json.js";
+import { cut, render } from "./render.js";
+import { forget, inputOf, request, resolve, warnOfNull } from "./requests.js";
+
+const { defineProperties, entries, fromEntries } = Object;
+
+/** Those that are not settled, by request. @type {Map<number, Call>} */
+export const pending = new Map();
+/** @type {WeakMap<object, Call>} */
+export const callOf = new WeakMap();
+let count = 0;
+
+/**
+ * @template {object} T
+ * @param {T} promise
+ * @param {Record<string, unknown>} members
+ */
+export const withMembers = (promise, members) =>
+  defineProperties(promise, fromEntries(entries(members).map(([name, value]) => [name, { value, configurable: true }])));
+
+/**
+ * Marks a call as ended.
+ * @param {number} id Of its request.
+ * @param {"settled" | "failed"} status
+ */
+export function conclude(id, status) {
+  const call = pending.get(id);
+  pending.delete(id);
+  if (call) call.status = status;
+  return call;
+}
+
+/** @param {Host} host */
+export function calls(host) {
+  /**
+   * @param {Call["kind"]} kind
+   * @param {string} name What a message calls it.
+   * @param {Record<string, unknown>} fields
+   * @param {{ task?: string, modelSpec?: string }} [about]
+   * @param {(id: string) => Record<string, unknown>} [members]
+   */
+  function start(kind, name, fields, about, members) {
+    const [site, id] = [here(), `c${++count}`];
+    let promise;
+    try {
+      const made = request(host[kind], current?.number ?? 0, inputOf(host, { id, ...fields }, site), site);
+      /** @type {Call} */
+      const call = { ...about, id, kind, status: "pending", promise: (promise = made.promise) };
+      pending.set(made.id, call);
+      callOf.set(promise, call);
+    } catch (error) {
+      promise = Promise.reject(refusal(`${name}(): ${messageOf(error)}`));
+    }
+    return withMembers(promise, { id, ...members?.(id) });
+  }
+
+  /**
+   * @param {string} op
+   * @param {unknown} of
+   * @param {Record<string, unknown>} [fields]
+   */
+  const control = (op, of, fields) => start("control", op, { op, of: show(of), ...fields });
+
+  return {
+    /** @param {unknown[]} parameters */
+    agent(...parameters) {
+      const [spec, prompt, options] = typeof parameters[1] === "string" ? parameters : [undefined, ...parameters];
+      if (typeof prompt !== "string" || (spec !== undefined && typeof spec !== "string")) {
+        return Promise.reject(refusal("agent() takes (spec, task, options) or (task, options), with strings for the spec and the task"));
+      }
+      const modelSpec = spec ?? Object(options).model ?? "default";
+      const fields = spec === undefined ? { prompt, options } : { spec, prompt, options };
+      return start("agent", "agent", fields, { task: cut(prompt), modelSpec }, (of) => ({
+        queue: (/** @type {unknown} */ text, /** @type {unknown} */ given) =>
+          start("control", "queue", { op: "queue", of, prompt: text, options: given }, { task: cut(show(text)), modelSpec }, (id) => ({
+            cancel: () => control("cancel", id),
+          })),
+        steer: (/** @type {unknown} */ text, /** @type {unknown} */ given) => control("steer", of, { prompt: text, options: given }),
+        cancel: () => control("cancel", of),
+      }));
+    },
+
+    /**
+     * @param {unknown} name
+     * @param {unknown} [input]
+     * @param {unknown} [options]
+     */
+    tool: (name, input, options) =>
+      start("tool", "tool", { name: show(name), input, options }, { task: show(name) }, (id) => ({ cancel: () => control("cancel", id) })),
+
+    checkpoint: withMembers((/** @type {unknown} */ question) => {
+      if (typeof question !== "string") return Promise.reject(new TypeError("checkpoint() takes its question as a string"));
+      host.log(`checkpoint c${count + 1}: ${render(question)}`);
+      return start("checkpoint", "checkpoint", {}, { task: question });
+    }, {
+      /**
+       * @param {unknown} id
+       * @param {unknown} value
+       */
+      answer(id, value) {
+        const [number] = [...pending].find(([, call]) => call.kind === "checkpoint" && call.id === id) ?? [];
+        if (number === undefined) return false;
+        resolve(number, encode(value, "value", warnOfNull(host, here())) ?? "null");
+        conclude(number, "settled");
+        host.withdraw(number);
+        return true;
+      },
+    }),
+
+    permit: (/** @type {unknown} */ id, /** @type {unknown} */ allow) => control("permit", id, { allow }),
+    recall: (/** @type {unknown} */ id) => control("recall", id),
+  };
+}
+
+/**
+ * From now on, awaiting its handle reads the outcome from the host.
+ * @param {number} id Of its request.
+ * @param {(id: string) => Promise<unknown>} recall
+ */
+export function abandon(id, recall) {
+  forget(id);
+  const call = conclude(id, "failed");
+  if (!call) return undefined;
+  /** @type {Promise<unknown>["then"]} */
+  const then = (onValue, onError) => recall(call.id).then(onValue, onError);
+  // `await` uses a promise's own `then` only if it has another constructor.
+  return withMembers(call.promise, { constructor: undefined, then });
+}

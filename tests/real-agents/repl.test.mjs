@@ -1,0 +1,43 @@
+// The REPL, driving the real agents.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
+
+import { createDaemonWorld } from "./support.mjs";
+
+async function openWorkspace(t) {
+  const world = await createDaemonWorld(t, {});
+  const evaluate = async (code) => (await world.command("repl", "-e", code)).stdout.trim().split("\n").at(-1);
+  return { world, evaluate, json: async (expression) => JSON.parse(await evaluate(`JSON.stringify(${expression})`)) };
+}
+
+for (const backend of ["claude", "codex"]) {
+  test(`repl: ${backend} is steered in its turn, and a queued turn has seen that`, async (t) => {
+    const { world, evaluate, json } = await openWorkspace(t);
+    const command = "touch started; while [ ! -e go ]; do sleep 0.1; done";
+    const [tool, input] = backend === "claude" ? ["Bash", { command }] : ["exec", `text(await tools.exec_command(${JSON.stringify({ cmd: command })}))`];
+    const task = `@fake call ${tool} ${typeof input === "string" ? input : JSON.stringify(input)}\n@fake say unsteered`;
+    const mode = backend === "claude" ? "bypassPermissions" : "agent-full-access";
+    await evaluate(`const h = agent("${backend}", ${JSON.stringify(task)}, { mode: "${mode}" }), q = h.queue("@fake recall pelican")`);
+    while (!(await world.exec("ls", [])).stdout.includes("started")) await setTimeout(50);
+
+    assert.deepEqual(await json(`[agents()[0].supportsSteering, await h.steer("pelican\\n@fake say steered")]`), [true, "injected"]);
+    await world.exec("touch", ["go"]);
+    assert.deepEqual(await json(`[await h, await q, await h.steer("late")]`), ["steered", "seen", "idle"]);
+  });
+}
+
+for (const backend of ["claude", "codex", "opencode", "pi"]) {
+  test(`repl: ${backend} keeps its session through a killed daemon`, async (t) => {
+    const { world, evaluate, json } = await openWorkspace(t);
+    await evaluate(`const h = agent("${backend}", "walrus\\n@fake say one"); await h`);
+    await evaluate(`const cut = h.queue("@fake hang"), last = h.queue("@fake recall walrus")`);
+    await world.untilModelHangs();
+    process.kill((await world.json("agentprism", ["daemon", "status", "--json"])).daemons[0].pid, "SIGKILL");
+    await world.heal();
+
+    assert.deepEqual(await json("[await h, await cut, await last]"), ["one", "healed", "seen"]);
+    assert.equal(world.modelRequests.filter(({ reply }) => reply.text === "one").length, 1);
+  });
+}
