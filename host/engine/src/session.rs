@@ -33,6 +33,16 @@ pub fn agent(
             backends.join(", ")
         ));
     }
+    let is_spec = |text: &str| {
+        let first = text.split('/').next().unwrap_or_default();
+        !text.contains(char::is_whitespace)
+            && backends.iter().any(|known| known.eq_ignore_ascii_case(first))
+    };
+    if spec.is_none() && is_spec(&prompt) {
+        return Err(format!(
+            "agent(): \"{prompt}\" is a model spec, so a string must follow it as the task"
+        ));
+    }
     let route = routing::resolve(
         spec.or(options.model.as_deref()).unwrap_or_default(),
         backends,

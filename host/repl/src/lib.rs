@@ -8,6 +8,7 @@
 mod ask;
 mod calls;
 mod image;
+mod long_text;
 mod message;
 mod outcome;
 mod owner;

@@ -45,7 +45,9 @@ struct Owner {
     /// The name of its lock, which stands for a run in the records of its worktrees.
     name: RunId,
     brake: Brake,
-    lock: Option<(RunWriter, TaskTrackerToken)>,
+    lock: Option<RunWriter>,
+    /// It keeps the daemon alive, also through a sleep.
+    busy: Option<TaskTrackerToken>,
     workspace: Option<Workspace>,
     waiters: Waiters,
     client_seen_at: Instant,
@@ -63,6 +65,7 @@ pub fn start(all: Workspaces, project: PathBuf) -> Arc<Mailbox> {
         name: format!("repl-{}", hex::encode(&digest[..8])).parse().expect("letters and digits"),
         brake: Brake { heard, is_computing: is_computing.clone() },
         lock: None,
+        busy: None,
         workspace: None,
         waiters: Waiters::default(),
         client_seen_at: Instant::now(),
@@ -104,6 +107,9 @@ impl Owner {
                 && !self.workspace.as_ref().is_some_and(|open| open.calls.is_busy())
             {
                 self.lock = None;
+                self.busy.take_if(|_| {
+                    !self.workspace.as_ref().is_some_and(|open| open.calls.has_timers())
+                });
             }
         }
     }
@@ -114,7 +120,7 @@ impl Owner {
             let claimed = crew.store.claim(&self.name).await?;
             let claimed = claimed
                 .map_err(|owner| ReplError::Owned { project: self.project.clone(), owner })?;
-            self.lock = Some((claimed, self.all.busy.token()));
+            (self.lock, self.busy) = (Some(claimed), Some(self.all.busy.token()));
             if let Some(workspace) = &self.workspace
                 && !workspace.is_current().await?
             {

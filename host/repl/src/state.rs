@@ -3,18 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use agentprism_core::run::TokenUsage;
-use agentprism_core::text::truncate;
-use agentprism_store::{WorkspaceCall, WorkspaceChange};
+use agentprism_store::WorkspaceChange;
 use serde::{Deserialize, Serialize};
 
 use crate::image::Seal;
-use crate::outcome;
-
-const MOST_SHOWN_BYTES: usize = 24 << 10;
-const HEAD_BYTES: usize = 12 << 10;
-const TAIL_BYTES: usize = 4 << 10;
-const MOST_KEPT_BYTES: usize = 16 << 20;
-const MOST_KEPT_TEXTS: u32 = 20;
+use crate::long_text::Gap;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +20,7 @@ pub struct State {
     pub finished: BTreeMap<u32, String>,
     /// Each line ends with a newline.
     pub output: String,
+    pub output_gap: Option<Gap>,
     pub needs_attention: bool,
     /// How many texts have been too long to show.
     pub long_texts: u32,
@@ -49,31 +43,24 @@ impl State {
     /// Puts it before all other output.
     pub fn lead(&mut self, text: &str) {
         self.output.insert_str(0, &format!("{text}\n"));
+        self.output_gap.iter_mut().for_each(|gap| gap.at += text.len() + 1);
     }
 
-    /// Cuts the middle out of each text that is too long to show, and stores the whole.
+    /// Cuts the middle out of each text that is too long to show.
     pub fn fit(&mut self, changes: &mut Vec<WorkspaceChange>) {
-        let texts = self.finished.values_mut().chain([&mut self.output]);
-        for text in texts.filter(|text| text.len() > MOST_SHOWN_BYTES) {
-            self.long_texts += 1;
-            let name = format!("out{}", self.long_texts);
-            let (head, tail) = (
-                text.floor_char_boundary(HEAD_BYTES),
-                text.floor_char_boundary(text.len() - TAIL_BYTES),
-            );
-            let units = |text: &str| text.encode_utf16().count();
-            let (from, cut) = (units(&text[..head]), units(&text[head..tail]));
-            let note = format!(
-                "\n[{cut} characters are cut. Read on with (await recall(\"{name}\")).slice({from}, {})]\n",
-                from + HEAD_BYTES
-            );
-            let outcome = Some(outcome::encode(&Ok(truncate(text, MOST_KEPT_BYTES).into())));
-            changes.push(WorkspaceChange::Call(
-                WorkspaceCall { outcome, ..WorkspaceCall::new(name, "output") }.into(),
-            ));
-            let oldest = self.long_texts.checked_sub(MOST_KEPT_TEXTS);
-            changes.extend(oldest.map(|number| WorkspaceChange::Forget(format!("out{number}"))));
-            *text = [&text[..head], &note, &text[tail..]].concat();
+        for value in self.finished.values_mut() {
+            let mut gap = None;
+            Gap::fit(&mut gap, value, &mut self.long_texts, changes);
+            gap.into_iter().for_each(|gap| gap.close(value, changes));
         }
+        Gap::fit(&mut self.output_gap, &mut self.output, &mut self.long_texts, changes);
+    }
+
+    /// As it is to be shown.
+    pub fn take_output(&mut self, changes: &mut Vec<WorkspaceChange>) -> String {
+        self.fit(changes);
+        let mut output = std::mem::take(&mut self.output);
+        self.output_gap.take().into_iter().for_each(|gap| gap.close(&mut output, changes));
+        output
     }
 }

@@ -84,9 +84,11 @@ impl Waiters {
     }
 
     /// Replies to those whose time has come. The newest is first, since the output is most likely
-    /// that of its code.
+    /// that of its code. Before it comes one whose code has asked a question.
     pub fn answer(&mut self, workspace: &mut Workspace) {
         self.waiting.retain(|waiter| !waiter.reply.is_closed());
+        self.waiting.sort_by_key(|waiter| waiter.cell.is_some() && waiter.cell == workspace.asker);
+        let is_asker_here = workspace.asker.is_some_and(|cell| self.is_claimed(cell));
         let now = Instant::now();
         for index in (0..self.waiting.len()).rev() {
             let state = &workspace.state;
@@ -98,8 +100,9 @@ impl Waiters {
                 }
             };
             let waiter = &mut self.waiting[index];
-            if is_over || state.needs_attention || (waiter.wants_output && !state.output.is_empty())
-            {
+            let is_asked =
+                state.needs_attention && (!is_asker_here || waiter.cell == workspace.asker);
+            if is_over || is_asked || (waiter.wants_output && !state.output.is_empty()) {
                 waiter.deadline = waiter.deadline.into_iter().chain([now + SETTLING]).min();
             }
             if (is_over && !workspace.calls.has_ready())
@@ -119,14 +122,15 @@ impl Waiters {
             None => (values.pop_last(), !state.suspended.is_empty()),
         };
         announce(values, state);
-        workspace.fit();
         let (finished, result) = own.unzip();
-        let mut output = take(&mut workspace.state.output);
+        let mut output = workspace.state.take_output(&mut workspace.calls.changes);
         output.pop();
+        workspace.asker = None;
         let report = Report {
             cell,
             output,
-            result: result.or_else(|| cell.is_none().then(|| "undefined".to_owned())),
+            result: result
+                .or_else(|| (cell.is_none() && !is_suspended).then(|| "undefined".to_owned())),
             running: is_suspended.then(|| workspace.calls.open_names()),
             needs_attention: take(&mut workspace.state.needs_attention),
             is_incomplete: cell.is_some() && workspace.incomplete == cell,

@@ -69,7 +69,7 @@ pub enum WorkspaceChange {
     Lost(String, String),
     Outcome(String, String),
     Close(String),
-    /// For a call that nobody will ask about.
+    /// For a call that nobody will ask about. Any that have its name and then a `.` go with it.
     Forget(String),
     SetAside(String),
     Delete,
@@ -112,7 +112,7 @@ impl WorkspaceChange {
             Self::Lost(name, reason) => set("lost", name, reason),
             Self::Outcome(name, json) => set("outcome", name, json),
             Self::Close(name) => set("is_open", name, &false),
-            Self::Forget(name) => execute(db, "DELETE FROM workspace_calls WHERE workspace = ? AND name = ?", params![key, name]),
+            Self::Forget(name) => execute(db, "DELETE FROM workspace_calls WHERE workspace = ?1 AND name >= ?2 AND name < ?2 || '/'", params![key, name]),
             Self::SetAside(reason) => execute(db, "UPDATE workspaces SET set_aside = ? WHERE key = ?", params![reason, key]),
             Self::Delete => execute(db, "DELETE FROM workspaces WHERE key = ?", [key]).and_then(|()| forget_unused_components(db)),
         }

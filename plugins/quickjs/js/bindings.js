@@ -3,7 +3,8 @@
 import { callOf } from "./handles.js";
 
 const MOST_MEASURED = 100_000;
-const { getOwnPropertyDescriptor, keys } = Object;
+const BUILT_IN = "is built in. Choose another name";
+const { entries, getOwnPropertyDescriptor, keys } = Object;
 const { defineProperty } = Reflect;
 
 /** The getters that stand for constants. @type {WeakSet<object>} */
@@ -31,19 +32,38 @@ export function unlock(names) {
 
 /**
  * Outside strict mode, only a setter can refuse an assignment.
- * @param {string[]} names
+ * @param {string} name
+ * @param {unknown} value
+ * @param {string} refusal
+ * @param {boolean} isOurs
  */
-export function lock(names) {
-  for (const name of names) {
-    const value = peek(globalThis, name);
-    const get = () => value;
-    constants.add(get);
-    defineProperty(globalThis, name, {
-      get,
-      set() {
-        throw new TypeError(`'${name}' is a constant. To change it, declare it again`);
-      },
-    });
+function lock(name, value, refusal, isOurs) {
+  const get = () => value;
+  constants.add(get);
+  const set = () => {
+    throw new TypeError(`'${name}' ${refusal}`);
+  };
+  return defineProperty(globalThis, name, { get, set, configurable: !isOurs, enumerable: !isOurs });
+}
+
+/** The library needs the built-in classes, so no cell may replace one. */
+export function lockBuiltIns() {
+  for (const name of Object.getOwnPropertyNames(globalThis).filter((name) => /^([A-Z]|globalThis$)/.test(name))) {
+    lock(name, Reflect.get(globalThis, name), BUILT_IN, true);
+  }
+}
+
+/**
+ * A name that was a `var` or a function can take no getter, so it stays a variable.
+ * @param {boolean} isConstant
+ * @param {Record<string, unknown>} values
+ */
+export function declare(isConstant, values) {
+  for (const [name, value] of entries(values)) {
+    const isDeclared = (isConstant && lock(name, value, "is a constant. To change it, declare it again", false))
+      || defineProperty(globalThis, name, { value, writable: true, configurable: true, enumerable: true })
+      || defineProperty(globalThis, name, { value, writable: true });
+    if (!isDeclared) throw new TypeError(`'${name}' ${BUILT_IN}`);
   }
 }
 

@@ -41,6 +41,34 @@ export function resume({ cell, isValue, value }) {
 }
 
 /**
+ * For a function that the library will call after an await of its own. Any other value is left for it to refuse.
+ * @template T
+ * @param {T} callback
+ * @returns {T}
+ */
+export function owned(callback) {
+  const cell = current;
+  if (typeof callback !== "function") return callback;
+  return /** @type {T} */ ((/** @type {unknown[]} */ ...parameters) => {
+    if (cell?.isBroken) return new OwnPromise(() => {});
+    current = cell;
+    return callback(...parameters);
+  });
+}
+
+/**
+ * What a `for await` reads.
+ * @param {AsyncIterable<unknown>} source
+ */
+export async function* iterate(source) {
+  const admit = owned(() => {});
+  for await (const item of source) {
+    await admit();
+    yield item;
+  }
+}
+
+/**
  * @param {Host} host
  * @param {Cell} cell
  * @param {string} reason

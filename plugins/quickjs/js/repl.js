@@ -1,8 +1,8 @@
 // The globals of a REPL's workspace, and the life of its cells.
 
 /** @import { Cell, Hooks, Host, Observed, WorkspaceEntryPoints } from "./types.js" */
-import { attribute, bindings, lock, unlock } from "./bindings.js";
-import { breakCell, current, enter, open, resume, suspend, uncaught } from "./cells.js";
+import { attribute, bindings, declare, lockBuiltIns, unlock } from "./bindings.js";
+import { breakCell, current, enter, iterate, open, owned, resume, suspend, uncaught } from "./cells.js";
 import { localeCompare } from "./collation.js";
 import { combinators } from "./combinators.js";
 import { here } from "./faults.js";
@@ -35,8 +35,12 @@ function globals(host) {
   return {
     ...own,
     ...fanOuts,
-    gate,
-    retry,
+    /** @type {typeof fanOuts.pipeline} */
+    pipeline: (items, ...stages) => fanOuts.pipeline(items, ...stages.map(owned)),
+    /** @type {typeof gate} */
+    gate: (produce, check, options) => gate(owned(produce), owned(check), options),
+    /** @type {typeof retry} */
+    retry: (produce, options) => retry(owned(produce), options),
     verify,
     judgePanel,
     console: { log: printer(""), info: printer("info: "), warn: printer("warn: "), error: printer("error: "), debug: printer("debug: ") },
@@ -46,7 +50,7 @@ function globals(host) {
     /** @param {Parameters<typeof loopUntilDry>[0]} options */
     async loopUntilDry(options) {
       const [key, seen] = [options?.key ?? stringify, new Set()];
-      return (await loopUntilDry(options)).filter((item) => seen.size < seen.add(key(item)).size);
+      return (await loopUntilDry({ ...options, round: owned(options?.round) })).filter((item) => seen.size < seen.add(key(item)).size);
     },
 
     /** @param {unknown} ms */
@@ -93,7 +97,8 @@ export function install(host) {
   Number.prototype.toLocaleString = toLocaleString;
   String.prototype.localeCompare = localeCompare;
   /** @type {Hooks} */
-  const hooks = { lock, unlock, suspend, resume };
+  const hooks = { declare, unlock, suspend, resume, iterate };
+  lockBuiltIns();
   Object.defineProperty(globalThis, "__repl", { value: hooks });
   // A cell may declare any of these names, and deleting its own brings ours back.
   const shared = globals(host);

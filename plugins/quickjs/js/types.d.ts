@@ -82,7 +82,8 @@ export interface Call {
 /** What the parser has a cell call. */
 export interface Hooks {
   unlock(names: string[]): void;
-  lock(names: string[]): void;
+  declare(isConstant: boolean, values: Record<string, unknown>): void;
+  iterate(source: AsyncIterable<unknown>): AsyncIterable<unknown>;
   suspend(awaited: unknown): Promise<unknown>;
   resume(resumption: Resumption): unknown;
 }

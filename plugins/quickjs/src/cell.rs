@@ -1,13 +1,14 @@
 //! Turns the text of a REPL's cell into a global script.
 //!
-//! A top-level `let`, `const` or `class` becomes an assignment to a global, so that it can be
+//! A top-level `let`, `const` or `class` sets a global once its value is known, so that it can be
 //! declared again, and so that one which fails leaves its name as it was. Each `await` goes through
 //! the library, which can then end a cell that is suspended.
 
 use agentprism_plugin_api::script_runtime::Fault;
 use oxc_allocator::Allocator;
 use oxc_ast::ast::{
-    AwaitExpression, BindingPattern, Class, Statement, VariableDeclaration, VariableDeclarationKind,
+    AwaitExpression, BindingPattern, Class, ForOfStatement, Statement, VariableDeclaration,
+    VariableDeclarationKind, VariableDeclarator,
 };
 use oxc_ast_visit::{Visit, walk};
 use oxc_span::GetSpan;
@@ -78,10 +79,8 @@ struct Rewriter {
     insertions: Vec<(u32, String)>,
 }
 
-fn names(pattern: &BindingPattern) -> String {
-    let names: Vec<_> =
-        pattern.get_binding_identifiers().iter().map(|id| id.name.as_str()).collect();
-    serde_json::json!(names).to_string()
+fn names<'a>(pattern: &'a BindingPattern) -> Vec<&'a str> {
+    pattern.get_binding_identifiers().iter().map(|id| id.name.as_str()).collect()
 }
 
 impl Rewriter {
@@ -93,35 +92,43 @@ impl Rewriter {
         let (start, kind) = (declaration.span.start, declaration.kind);
         if !matches!(kind, VariableDeclarationKind::Let | VariableDeclarationKind::Const) {
             for declarator in &declaration.declarations {
-                self.insert(start, format!(";{HOOKS}.unlock({});", names(&declarator.id)));
+                let names = serde_json::json!(names(&declarator.id));
+                self.insert(start, format!(";{HOOKS}.unlock({names});"));
             }
             return self.visit_variable_declaration(declaration);
         }
         blank(&mut self.body, start as usize..start as usize + kind.as_str().len());
         self.insert(start, ";void(");
-        for declarator in &declaration.declarations {
-            let names = names(&declarator.id);
-            self.insert(declarator.span.start, format!("{HOOKS}.unlock({names}),"));
-            self.visit_variable_declarator(declarator);
-            match (kind, &declarator.init) {
-                (VariableDeclarationKind::Const, _) => {
-                    self.insert(declarator.span.end, format!(",{HOOKS}.lock({names})"))
+        for VariableDeclarator { id, init, span, .. } in &declaration.declarations {
+            // `a = x` becomes `{a: x}`, and `[a, b] = x` becomes `(([a, b]) => ({a, b}))(x)`.
+            let [before, between, after] = match id {
+                BindingPattern::BindingIdentifier(_) => {
+                    ["{".to_owned(), ":".to_owned(), "}".to_owned()]
                 }
-                (_, None) => self.insert(declarator.span.end, "=void 0"),
-                _ => {}
+                _ => {
+                    ["((".to_owned(), format!(")=>({{{}}}))(", names(id).join(",")), ")".to_owned()]
+                }
+            };
+            let is_constant = kind == VariableDeclarationKind::Const;
+            self.insert(span.start, format!("{HOOKS}.declare({is_constant},{before}"));
+            self.insert(id.span().end, between);
+            match init {
+                Some(value) => {
+                    blank(&mut self.body, id.span().end as usize..value.span().start as usize);
+                    self.visit_expression(value);
+                }
+                None => self.insert(span.end, "void 0"),
             }
+            self.insert(span.end, after + ")");
         }
         self.insert(declaration.declarations.last().map_or(start, |last| last.span.end), ");");
     }
 
     fn class(&mut self, class: &Class) {
         let name = class.id.as_ref().map_or("", |id| id.name.as_str());
-        self.insert(
-            class.span.start,
-            format!(";void({HOOKS}.unlock({}),{name}=", serde_json::json!([name])),
-        );
+        self.insert(class.span.start, format!(";{HOOKS}.declare(false,{{{name}:"));
         self.visit_class(class);
-        self.insert(class.span.end, ");");
+        self.insert(class.span.end, "});");
     }
 }
 
@@ -131,5 +138,15 @@ impl<'a> Visit<'a> for Rewriter {
         self.insert(it.argument.span().start, format!(" {HOOKS}.suspend("));
         walk::walk_await_expression(self, it);
         self.insert(it.span.end, "))");
+    }
+
+    fn visit_for_of_statement(&mut self, it: &ForOfStatement<'a>) {
+        if it.r#await {
+            self.insert(it.right.span().start, format!(" {HOOKS}.iterate("));
+        }
+        walk::walk_for_of_statement(self, it);
+        if it.r#await {
+            self.insert(it.right.span().end, ")");
+        }
     }
 }

@@ -103,7 +103,10 @@ fn a_suspended_cell_goes_on_and_a_poll_gives_its_value() {
         ),
         json!(["c1"])
     );
-    assert_eq!(server.repl(json!({"action": "eval", "code": ""}))["running"], json!(["c1"]));
+    assert_eq!(
+        server.repl(json!({"action": "eval", "code": ""})),
+        json!({"output": "", "running": ["c1"]})
+    );
     assert_eq!(server.value("1 + 1"), "2");
     world.write("go", "");
     assert_eq!(server.eval(""), json!({"output": "woke", "result": "late"}));
@@ -187,4 +190,74 @@ fn the_helpers_and_tools_of_workflows_work() {
         server.rejection("tool('workspace.read', { path: '../home' })")["code"],
         "POLICY_DENIED"
     );
+}
+
+#[test]
+fn a_declaration_takes_effect_whole_and_only_once_its_value_is_known() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    server.suspend("const v = await agent('@wait go\\n@echo first'); v");
+    server.value("const v = 'second'");
+    world.write("go", "");
+    assert_eq!(server.value(""), "first");
+    server.thrown("const v = missing");
+    server.thrown("const { v, y: { z } } = { v: 1 }");
+    assert_has(server.thrown("v = 5"), &["is a constant"]);
+    assert_eq!(server.value("'use strict'; const [s, t = v] /* = */ = [1], f = () => 2; let u; class C {} [s, t, f.name, u, C.name]"), "[1, 'first', 'f', undefined, 'C']");
+    for code in ["const Map = 1", "Error = 1", "var Promise = 1", "class Object {}"] {
+        assert_has(server.thrown(code), &["is built in"]);
+    }
+    assert_has(server.thrown("await agent('codex', undefined)"), &["is a model spec"]);
+}
+
+#[test]
+fn an_interrupt_also_ends_the_loops_of_helpers() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    server.value("let steps = 0, release; const held = new Promise((resolve) => release = resolve), step = () => (steps++, held)");
+    for code in [
+        "await loopUntilDry({ round: step })",
+        "await retry(step, { until: () => false })",
+        "await gate(step, step)",
+        "await pipeline([1], step, step)",
+        "for await (const item of [step(), 2]) steps++",
+    ] {
+        server.suspend(code);
+    }
+    assert_eq!(server.interrupt(None), "targeted");
+    assert_eq!(
+        server.value("release(); await sleep(0); for await (const n of [100]) steps += n; steps"),
+        "105"
+    );
+}
+
+#[test]
+fn output_that_grows_over_many_steps_is_one_text() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    server.value("const lines = Array.from({ length: 100 }, (_, n) => `${n} ${'é'.repeat(5000)}`), whole = lines.join('\\n') + '\\n'");
+    let output =
+        server.eval("for (const line of lines) { console.log(line); await sleep(0) }")["output"]
+            .take();
+    let (head, rest) = output.as_str().unwrap().split_once("\n[").unwrap();
+    let ((cut, _), (_, tail)) = (rest.split_once(' ').unwrap(), rest.split_once("]\n").unwrap());
+    let length = head.chars().count() + cut.parse::<usize>().unwrap() + tail.chars().count() + 1;
+    assert_eq!(
+        server.json("[await recall('out1') === whole, whole.length]"),
+        json!([true, length])
+    );
+}
+
+#[test]
+fn a_question_goes_to_the_request_whose_code_asked_it() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let asker = server.begin_eval("await agent('@wait ask'); await checkpoint('Mine?')");
+    world.wait_for_prompts(1);
+    let other = server.begin_eval("await agent('@wait go')");
+    world.wait_for_prompts(2);
+    world.write("ask", "");
+    assert_eq!(server.outcome(asker)["output"], "checkpoint c3: Mine?");
+    world.write("go", "");
+    assert_eq!(server.outcome(other), json!({"output": "", "result": "ok"}));
 }

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{DaemonWorld, Terminal, assert_has};
+use crate::support::{DaemonWorld, Terminal, World, assert_has};
 
 #[test]
 fn one_cell_runs_from_a_flag_or_a_pipe_in_the_workspace_of_the_tool() {
@@ -39,8 +39,15 @@ fn a_terminal_continues_an_open_line_and_interrupts_a_cell() {
     terminal.signal(Signal::INT);
     terminal.type_line("await agent(`@echo ${add(20, 22)}`)");
     world.wait_for_prompts(2);
-    terminal.type_line("\u{4}");
-    let ran = terminal.finish();
+    let ran = terminal.leave();
     assert_has(&ran.stdout, &["was interrupted", "42\n"]);
     assert!(!ran.stdout.contains("SyntaxError") && ran.code == Some(0), "{ran:?}");
+}
+
+#[test]
+fn a_sleep_keeps_an_idle_daemon_alive() {
+    let world = DaemonWorld::of(World::new().env("AGENTPRISM_DAEMON_IDLE_TTL_MS", 1000));
+    world.cli(&["repl", "-e", "void sleep(4000).then(() => agent('later'))"]);
+    world.wait_for_prompts(1);
+    assert_eq!(world.tasks(), ["later"]);
 }

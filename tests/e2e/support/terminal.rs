@@ -59,6 +59,14 @@ impl Terminal {
         self.run.signal(signal);
     }
 
+    /// A Ctrl-D counts only while a line editor is reading, so this repeats it.
+    pub fn leave(mut self) -> Ran {
+        wait_until("it has left", || {
+            self.keyboard.write_all(b"\x04").is_err() || self.run.has_ended()
+        });
+        self.finish()
+    }
+
     pub fn finish(self) -> Ran {
         self.run.finish()
     }

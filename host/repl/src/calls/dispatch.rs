@@ -12,6 +12,7 @@ use super::seat::Seat;
 use super::watch::Watch;
 use super::{Calls, Done, Open};
 use crate::ask::{self, Addition, Ask, Control};
+use crate::long_text::piece_name;
 use crate::outcome::{self, Outcome, Reason, Rejection};
 use crate::{Crew, Interrupted};
 
@@ -167,7 +168,20 @@ impl Calls {
 
     async fn recall(&self, name: &str) -> Result<Outcome, StoreError> {
         Ok(match self.link.read(name).await?.map(|call| call.outcome) {
-            Some(Some(stored)) => outcome::decode(&stored),
+            Some(Some(stored)) => {
+                let mut whole = outcome::decode(&stored);
+                for piece in 1.. {
+                    let Ok(Value::String(text)) = &mut whole else { break };
+                    let Some(next) = self.link.read(&piece_name(name, piece)).await? else { break };
+                    text.push_str(
+                        outcome::decode(&next.outcome.unwrap_or_default())
+                            .unwrap_or_default()
+                            .as_str()
+                            .unwrap_or_default(),
+                    );
+                }
+                whole
+            }
             Some(None) => Err(Rejection::invalid(format!("recall(): {name} has not ended"))),
             None => Err(Rejection::invalid(format!(
                 "recall(): nothing is stored under {}",

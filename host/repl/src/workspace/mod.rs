@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use agentprism_core::text::counted;
 use agentprism_sandbox::Trap;
-use agentprism_sandbox::script::{Completion, Effect, Fault};
+use agentprism_sandbox::script::{Completion, Effect, Fault, RequestKind};
 use agentprism_store::{Durability, WorkspaceCall, WorkspaceChange};
 use serde_json::json;
 
@@ -28,6 +28,8 @@ pub struct Workspace {
     pub calls: Calls,
     /// The last cell whose code lacked its end.
     pub incomplete: Option<u32>,
+    /// The cell whose checkpoint is in the output.
+    pub asker: Option<u32>,
     machine: Machine,
     /// It is 0 until the first commit.
     generation: u64,
@@ -87,10 +89,10 @@ impl Workspace {
         self.calls.close_all(&mut self.state).await?;
         let link = self.calls.link.clone();
         link.write(WorkspaceChange::Delete, Durability::Synced).await?;
-        let old =
+        let mut old =
             std::mem::replace(self, Self::empty(&link.project, &link.owner, self.crew.clone()))
                 .state;
-        (self.state.output, self.state.finished) = (old.output, old.finished);
+        (self.state.output, self.state.finished) = (old.take_output(&mut Vec::new()), old.finished);
         old.suspended
             .iter()
             .for_each(|cell| self.state.say(&format!("eval {cell} was ended by reset()")));
@@ -160,7 +162,12 @@ impl Workspace {
         let mut made: Vec<WorkspaceCall> = Vec::new();
         for effect in effects {
             match effect {
-                Effect::Request(request) => made.push(ask::record(request)),
+                Effect::Request(request) => {
+                    if matches!(request.kind, RequestKind::Checkpoint) {
+                        self.asker = Some(request.program);
+                    }
+                    made.push(ask::record(request))
+                }
                 Effect::Withdraw(request) => {
                     made.retain(|call| call.request != Some(request));
                     self.calls.close(request);
@@ -207,16 +214,12 @@ impl Workspace {
         Ok(())
     }
 
-    pub fn fit(&mut self) {
-        self.state.fit(&mut self.calls.changes);
-    }
-
     pub async fn save(&mut self) -> Result<(), ReplError> {
         self.commit(Durability::Written).await
     }
 
     async fn commit(&mut self, durability: Durability) -> Result<(), ReplError> {
-        self.fit();
+        self.state.fit(&mut self.calls.changes);
         let state = json!(self.state).to_string();
         if state == self.saved_state && self.calls.changes.is_empty() {
             return Ok(());

@@ -68,6 +68,7 @@ impl Workspace {
             state,
             calls,
             incomplete: None,
+            asker: None,
             generation: record.generation,
             saved_state: record.state,
         }

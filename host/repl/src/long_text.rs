@@ -1,0 +1,90 @@
+//! A text that is too long to show. Its start and its end are shown, and the whole is stored.
+//!
+//! Output grows, so it is stored a piece at a time: `out3`, then `out3.1` and so on.
+
+use agentprism_store::{WorkspaceCall, WorkspaceChange};
+use serde::{Deserialize, Serialize};
+
+use crate::outcome;
+
+const MOST_SHOWN_BYTES: usize = 24 << 10;
+const HEAD_BYTES: usize = 12 << 10;
+const TAIL_BYTES: usize = 4 << 10;
+const MOST_KEPT_BYTES: usize = 16 << 20;
+const MOST_KEPT_TEXTS: u32 = 20;
+
+/// What has been taken out of the middle of a text.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gap {
+    /// Where it is, in bytes.
+    pub at: usize,
+    name: String,
+    pieces: u32,
+    kept_bytes: usize,
+    /// These two count as JavaScript does.
+    from: usize,
+    length: usize,
+}
+
+pub fn piece_name(name: &str, piece: u32) -> String {
+    if piece == 0 { name.to_owned() } else { format!("{name}.{piece}") }
+}
+
+fn units(text: &str) -> usize {
+    text.encode_utf16().count()
+}
+
+impl Gap {
+    /// Makes or widens the text's gap, if it is too long. `count` is of those made so far.
+    pub fn fit(
+        gap: &mut Option<Self>,
+        text: &mut String,
+        count: &mut u32,
+        changes: &mut Vec<WorkspaceChange>,
+    ) {
+        if text.len() <= MOST_SHOWN_BYTES {
+            return;
+        }
+        let gap = gap.get_or_insert_with(|| {
+            *count += 1;
+            changes.extend(
+                count
+                    .checked_sub(MOST_KEPT_TEXTS)
+                    .map(|old| WorkspaceChange::Forget(format!("out{old}"))),
+            );
+            let at = text.floor_char_boundary(HEAD_BYTES);
+            let mut gap = Self {
+                at,
+                name: format!("out{count}"),
+                from: units(&text[..at]),
+                ..Self::default()
+            };
+            gap.keep(&text[..at], changes);
+            gap
+        });
+        let middle = gap.at..text.floor_char_boundary(text.len() - TAIL_BYTES).max(gap.at);
+        gap.length += units(&text[middle.clone()]);
+        gap.keep(text.drain(middle).as_str(), changes);
+    }
+
+    /// The text will grow no more. This puts a note in its gap.
+    pub fn close(mut self, text: &mut String, changes: &mut Vec<WorkspaceChange>) {
+        self.keep(&text[self.at..], changes);
+        let Self { at, name, from, length, .. } = self;
+        let read = format!("(await recall(\"{name}\")).slice({from}, {})", from + HEAD_BYTES);
+        text.insert_str(at, &format!("\n[{length} characters are cut. Read on with {read}]\n"));
+    }
+
+    fn keep(&mut self, piece: &str, changes: &mut Vec<WorkspaceChange>) {
+        let kept =
+            &piece[..piece.floor_char_boundary(MOST_KEPT_BYTES.saturating_sub(self.kept_bytes))];
+        self.kept_bytes = self.kept_bytes.saturating_add(piece.len());
+        if !kept.is_empty() {
+            let row = WorkspaceCall::new(piece_name(&self.name, self.pieces), "output");
+            let outcome = Some(outcome::encode(&Ok(kept.into())));
+            changes.push(WorkspaceChange::Call(WorkspaceCall { outcome, ..row }.into()));
+            self.pieces += 1;
+        }
+    }
+}
