@@ -3,6 +3,8 @@
 //! Each has its own home and project, an empty environment, and the test agent behind every
 //! backend.
 
+mod acp_http;
+mod acp_server;
 mod agents;
 mod approvals;
 mod auth;
@@ -23,8 +25,8 @@ mod doctor;
 mod errors;
 mod events;
 mod failures;
-mod handlers;
 mod inputs;
+mod isolation;
 mod language;
 mod library;
 mod mcp;
@@ -44,6 +46,7 @@ mod reuse;
 mod rogue_plugins;
 mod sandbox;
 mod schemas;
+mod sdk;
 mod sessions;
 mod store;
 mod support;

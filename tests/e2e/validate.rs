@@ -208,8 +208,9 @@ fn a_mock_run_takes_answers_too_and_keeps_its_place_in_them_through_a_pause() {
 #[test]
 fn every_example_is_valid_with_no_warning() {
     let world = World::new();
-    for example in std::fs::read_dir(crate::support::repository_file("examples")).unwrap() {
-        let ran = world.cli(&["validate", example.unwrap().path().to_str().unwrap(), "--json"]);
+    let examples = std::fs::read_dir(crate::support::repository_file("examples")).unwrap();
+    for example in examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
+        let ran = world.cli(&["validate", example.to_str().unwrap(), "--json"]);
         let mut warnings = ran.json()["warnings"].as_array().unwrap().clone();
         // A mock agent makes up the folder that it says that it worked in, and this is no repository.
         warnings.retain(|warning| {

@@ -5,7 +5,7 @@ use walkdir::WalkDir;
 use crate::workspace::{members, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 11] = [
+const LAYERS: [(&str, &[&str]); 13] = [
     ("core", &[]),
     ("sandbox", &["core"]),
     ("store", &["core"]),
@@ -16,9 +16,11 @@ const LAYERS: [(&str, &[&str]); 11] = [
     ("service", &["core", "sandbox", "store", "engine", "repl", "agents", "tools"]),
     ("mcp", &["core", "service"]),
     ("pi-acp", &[]),
-    ("cli", &["core", "service", "mcp", "pi-acp"]),
+    ("acp-server", &["core", "service"]),
+    ("sdk", &["core", "service", "pi-acp"]),
+    ("cli", &["core", "service", "mcp", "acp-server", "pi-acp"]),
 ];
-const DOORS: [&str; 3] = ["cli", "mcp", "pi-acp"];
+const DOORS: [&str; 5] = ["acp-server", "cli", "mcp", "pi-acp", "sdk"];
 const VENDORS: [&str; 6] = ["anthropic", "claude", "codex", "openai", "opencode", "pi"];
 const MAY_NAME_VENDORS: [&str; 2] = ["host/sandbox/src/builtin.rs", "host/core/src/dialect.rs"];
 

@@ -155,7 +155,7 @@ impl Backend {
     }
 
     /// Also returns how many times as long as usual its handshake may take.
-    async fn spawn(&self, descriptor: &Descriptor) -> Result<(Endpoint, u32), String> {
+    pub async fn spawn(&self, descriptor: &Descriptor) -> Result<(Endpoint, u32), String> {
         let Found { mut launch, name, downloads, requires } = self.find_program(descriptor)?;
         for (file, hash) in self.config.pinned.clone() {
             let hashed = tokio::task::spawn_blocking(move || (file_sha256(&file), file));

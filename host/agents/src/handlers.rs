@@ -5,25 +5,17 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agent_client_protocol::v1::schema::{
-    CreateTerminalRequest, CreateTerminalResponse, KillTerminalRequest, KillTerminalResponse,
-    ReadTextFileRequest, ReadTextFileResponse, ReleaseTerminalRequest, ReleaseTerminalResponse,
-    TerminalOutputRequest, TerminalOutputResponse, WaitForTerminalExitRequest,
-    WaitForTerminalExitResponse, WriteTextFileRequest, WriteTextFileResponse,
-};
-use agent_client_protocol::{Error, Result};
+use agent_client_protocol::{Error, ErrorCode};
 use agentprism_core::RunId;
 use async_trait::async_trait;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 /// Exactly what is here is advertised to agents.
 #[derive(Clone, Default)]
 pub struct Handlers {
-    pub reader: Option<Arc<dyn FileReader>>,
-    pub writer: Option<Arc<dyn FileWriter>>,
-    pub terminals: Option<Arc<dyn Terminals>>,
+    pub reader: Option<Arc<dyn Handler>>,
+    pub writer: Option<Arc<dyn Handler>>,
+    pub terminals: Option<Arc<dyn Handler>>,
     /// The program can run an agent's login command in a terminal.
     pub terminal_login: bool,
     /// The program can log an agent in to a model gateway.
@@ -40,50 +32,14 @@ pub struct SessionContext {
 }
 
 #[async_trait]
-pub trait FileReader: Send + Sync {
-    async fn read(
+pub trait Handler: Send + Sync {
+    /// The params and the result are ACP's. The agent is told an error's text.
+    async fn handle(
         &self,
-        request: ReadTextFileRequest,
+        method: &str,
+        params: Value,
         session: &SessionContext,
-    ) -> Result<ReadTextFileResponse>;
-}
-
-#[async_trait]
-pub trait FileWriter: Send + Sync {
-    async fn write(
-        &self,
-        request: WriteTextFileRequest,
-        session: &SessionContext,
-    ) -> Result<WriteTextFileResponse>;
-}
-
-#[async_trait]
-pub trait Terminals: Send + Sync {
-    async fn create(
-        &self,
-        request: CreateTerminalRequest,
-        session: &SessionContext,
-    ) -> Result<CreateTerminalResponse>;
-    async fn output(
-        &self,
-        request: TerminalOutputRequest,
-        session: &SessionContext,
-    ) -> Result<TerminalOutputResponse>;
-    async fn wait(
-        &self,
-        request: WaitForTerminalExitRequest,
-        session: &SessionContext,
-    ) -> Result<WaitForTerminalExitResponse>;
-    async fn kill(
-        &self,
-        request: KillTerminalRequest,
-        session: &SessionContext,
-    ) -> Result<KillTerminalResponse>;
-    async fn release(
-        &self,
-        request: ReleaseTerminalRequest,
-        session: &SessionContext,
-    ) -> Result<ReleaseTerminalResponse>;
+    ) -> Result<Value, String>;
 }
 
 impl Handlers {
@@ -111,30 +67,19 @@ impl Handlers {
         method: &str,
         params: Value,
         session: &SessionContext,
-    ) -> Result<Value> {
-        match (method, &self.reader, &self.writer, &self.terminals) {
-            ("fs/read_text_file", Some(files), _, _) => {
-                reply(files.read(parse(params)?, session).await)
-            }
-            ("fs/write_text_file", _, Some(files), _) => {
-                reply(files.write(parse(params)?, session).await)
-            }
-            ("terminal/create", _, _, Some(t)) => reply(t.create(parse(params)?, session).await),
-            ("terminal/output", _, _, Some(t)) => reply(t.output(parse(params)?, session).await),
-            ("terminal/wait_for_exit", _, _, Some(t)) => {
-                reply(t.wait(parse(params)?, session).await)
-            }
-            ("terminal/kill", _, _, Some(t)) => reply(t.kill(parse(params)?, session).await),
-            ("terminal/release", _, _, Some(t)) => reply(t.release(parse(params)?, session).await),
-            _ => Err(Error::method_not_found()),
-        }
+    ) -> Result<Value, Error> {
+        let handler = match method {
+            "fs/read_text_file" => &self.reader,
+            "fs/write_text_file" => &self.writer,
+            "terminal/create"
+            | "terminal/output"
+            | "terminal/wait_for_exit"
+            | "terminal/kill"
+            | "terminal/release" => &self.terminals,
+            _ => &None,
+        };
+        let handled =
+            handler.as_ref().ok_or_else(Error::method_not_found)?.handle(method, params, session);
+        handled.await.map_err(|problem| Error::new(ErrorCode::INTERNAL_ERROR, problem))
     }
-}
-
-fn parse<T: DeserializeOwned>(params: Value) -> Result<T> {
-    serde_json::from_value(params).map_err(|error| Error::invalid_params().data(error.to_string()))
-}
-
-fn reply(response: Result<impl Serialize>) -> Result<Value> {
-    serde_json::to_value(response?).map_err(Error::into_internal_error)
 }

@@ -69,6 +69,9 @@ pub fn find(
     for way in descriptor.launch.iter().filter(|way| surroundings.may_download || !way.downloads) {
         let args = way.args.iter().map(|arg| expand(arg, surroundings.for_templates));
         let Some(args) = args.collect::<Option<Vec<_>>>() else { continue };
+        if way.command == OWN_COMMAND {
+            helper_program().map_err(|error| error.to_string())?;
+        }
         let locate = |command: &String| match command.as_str() {
             OWN_COMMAND => helper_program().ok(),
             _ => on_path(command.as_ref(), neutral),

@@ -85,23 +85,16 @@ impl Scope {
         Place { project: Some(self.project.clone()), worktree: setup.worktree.as_deref().cloned() }
     }
 
-    /// What needs no plugin to judge. The engine checks a worktree's folder before it makes one.
-    fn check_plainly(&self, setup: &Setup) -> Result<(), Decision> {
-        let policy = &self.consent.policy;
-        policy.check_backend(&setup.backend)?;
-        if setup.worktree.is_none() {
-            policy.check_cwd(&setup.cwd, &self.project)?;
-        }
-        Ok(())
-    }
-
     /// A call in a worktree gets processes of its own, which can write only there.
     pub(crate) fn backend(
         &self,
         setup: &Setup,
         observer: &dyn CallObserver,
     ) -> Result<Arc<Backend>, CallError> {
-        self.check_plainly(setup).map_err(|denial| observer.denied(denial))?;
+        self.consent
+            .policy
+            .check_call(setup, &self.project)
+            .map_err(|denial| observer.denied(denial))?;
         let named = match self.declared.get(&setup.backend) {
             Some(Declared { backend, terms }) => {
                 self.require(vec![terms.clone()?], observer)?;
@@ -205,7 +198,10 @@ impl Scope {
         AgentCall { setup, prompt, .. }: &AgentCall,
         observer: &dyn CallObserver,
     ) -> Result<(), WorkflowError> {
-        self.check_plainly(setup).map_err(|denial| observer.denied(denial))?;
+        self.consent
+            .policy
+            .check_call(setup, &self.project)
+            .map_err(|denial| observer.denied(denial))?;
         let policy = &self.consent.policy;
         let has_meta = !(setup.meta.is_empty() && prompt.meta.is_empty());
         if (policy.is_strict() || policy.modes.is_some() || has_meta)

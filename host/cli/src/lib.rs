@@ -1,5 +1,6 @@
 //! The `agentprism` command. This library is its body, and is not a public API.
 
+mod acp_server;
 mod answer;
 mod backends;
 mod control;
@@ -7,6 +8,7 @@ mod daemon;
 mod form;
 mod housekeeping;
 mod inspect;
+mod isolate;
 mod job;
 mod mcp;
 mod person;
@@ -53,6 +55,7 @@ enum Command {
     Run(run::RunArgs),
     Resume(run::ResumeArgs),
     Validate(validate::Args),
+    Isolate(isolate::Args),
     Repl(repl::Args),
     Runs(inspect::RunsArgs),
     Status(inspect::StatusArgs),
@@ -69,6 +72,7 @@ enum Command {
     Plugin(plugin::Args),
     Mcp(mcp::Args),
     Daemon(daemon::Args),
+    AcpServer(acp_server::Args),
 }
 
 #[derive(Clone, Copy)]
@@ -133,6 +137,8 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
             Command::Run(args) => run::run(&service, args).await,
             Command::Resume(args) => run::resume(&service, args).await,
             Command::Validate(args) => validate::validate(&service, args).await,
+            Command::Isolate(args) => isolate::isolate(&service, args).await,
+            Command::AcpServer(args) => acp_server::serve(&service, args).await,
             Command::Repl(args) => repl::open(&service, args).await,
             Command::Runs(args) => inspect::runs(&service, args).await,
             Command::Status(args) => inspect::status(&service, args).await,

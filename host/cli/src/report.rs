@@ -136,6 +136,9 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
     }
     match outcome.status {
         RunStatus::Running => Some(format!("to follow it: agentprism watch {id}")),
+        _ if outcome.baseline_run_id.is_some() => {
+            Some(format!("to compare: agentprism isolate {id} --report"))
+        }
         RunStatus::Completed if outcome.failed_calls.is_empty() => None,
         RunStatus::Completed => Some(format!(
             "to run the failed calls again: agentprism resume {id} --retry-failed\n\

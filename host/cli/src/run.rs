@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use agentprism_core::agent::{AnswerChannel, Permission, PermissionResolver, Unattended};
 use agentprism_core::approval::Approval;
-use agentprism_core::event::Event;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::{CallIndex, RunId};
-use agentprism_mcp::daemon::{self, Detached, Started};
-use agentprism_service::{Attendant, ResumeRequest, RunRequest, Service, ServiceError, StartedRun};
+use agentprism_mcp::daemon::{self, Detached};
+use agentprism_service::view::Outcome;
+use agentprism_service::{Attendant, ResumeRequest, RunRequest, Service, ServiceError, Started};
 use clap::value_parser;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 use crate::daemon::{Port, client, explain};
 use crate::job::JobArgs;
@@ -92,7 +91,7 @@ struct Execution {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Permissions {
+pub enum Permissions {
     /// With no terminal, wait for `agentprism answer`
     Ask,
     Allow,
@@ -157,7 +156,7 @@ async fn detach(service: &Service, what: Detached, how: &Execution) -> anyhow::R
         Some(Permissions::Ask) | None => daemon::Permissions::Wait,
     };
     let client = client(service, Port::default())?;
-    let Started { run_id, workflow_name } = match client
+    let daemon::Started { run_id, workflow_name } = match client
         .detach(what, permissions, how.auto_resume)
         .await
     {
@@ -181,10 +180,19 @@ async fn detach(service: &Service, what: Detached, how: &Execution) -> anyhow::R
 
 async fn follow(
     service: &Service,
-    (run, events): (StartedRun, mpsc::Receiver<Event>),
+    started: Started,
     screen: Screen,
     json: bool,
 ) -> anyhow::Result<Exit> {
+    report::outcome(&attend(service, started, screen).await?, json)
+}
+
+/// Shows the run's progress until it ends. Ctrl-C interrupts it.
+pub async fn attend(
+    service: &Service,
+    (run, events): Started,
+    screen: Screen,
+) -> anyhow::Result<Outcome> {
     let terminated = termination()?;
     let shown = screen.follow(&run.id, &run.name, run.mock, Person::is_there(), events);
     let mut outcome = std::pin::pin!(run.outcome());
@@ -196,7 +204,23 @@ async fn follow(
         }
     };
     shown.await?;
-    report::outcome(&outcome?, json)
+    Ok(outcome?)
+}
+
+pub fn attendant(permissions: Option<Permissions>, screen: &Screen) -> Attendant {
+    let person = Person::at_terminal(screen).map(Arc::new);
+    let permissions: Arc<dyn PermissionResolver> = match (permissions, person.clone()) {
+        (Some(Permissions::Allow), _) => Arc::new(Permission::Allow),
+        (Some(Permissions::Deny), _) | (None, None) => Arc::new(Permission::Deny),
+        (Some(Permissions::Ask) | None, Some(person)) => person,
+        (Some(Permissions::Ask), None) => Arc::new(Unattended),
+    };
+    Attendant {
+        permissions,
+        approver: person.clone().map(|person| person as _),
+        checkpoints: person.map(|person| person as _),
+        auto_resume: false,
+    }
 }
 
 impl Execution {
@@ -213,19 +237,7 @@ impl Execution {
     }
 
     fn attendant(&self, screen: &Screen) -> Attendant {
-        let person = Person::at_terminal(screen).map(Arc::new);
-        let permissions: Arc<dyn PermissionResolver> = match (self.permissions, person.clone()) {
-            (Some(Permissions::Allow), _) => Arc::new(Permission::Allow),
-            (Some(Permissions::Deny), _) | (None, None) => Arc::new(Permission::Deny),
-            (Some(Permissions::Ask) | None, Some(person)) => person,
-            (Some(Permissions::Ask), None) => Arc::new(Unattended),
-        };
-        Attendant {
-            permissions,
-            approver: person.clone().map(|person| person as _),
-            checkpoints: person.map(|person| person as _),
-            auto_resume: self.auto_resume,
-        }
+        Attendant { auto_resume: self.auto_resume, ..attendant(self.permissions, screen) }
     }
 }
 

@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::agent::{AnswerChannel, PendingPermission, PermissionOption};
 use crate::approval::Decision;
 use crate::call::{CallInfo, CallKind, Reuse, Source};
+use crate::isolation::{Divergence, Mode};
 use crate::pause::Pause;
 use crate::preview::Preview;
 use crate::run::{RunStatus, TokenUsage};
@@ -42,6 +43,11 @@ pub enum Event {
         revision: u32,
         operation: Operation,
         entry: TranscriptEntry,
+    },
+    /// The backend lacks the call's model, so it goes to this backend and any `/` and model.
+    StandIn {
+        call_index: CallIndex,
+        model: String,
     },
     AgentEnd(AgentEnd),
     ToolStart {
@@ -82,6 +88,15 @@ pub enum Event {
     CallRecord {
         record: CallRecord,
     },
+    /// In an isolation: which call of the baseline this one is.
+    CallMatched {
+        call_index: CallIndex,
+        recorded_index: CallIndex,
+        mode: Mode,
+        /// If not, it is served though its prompt or options have changed.
+        hash_matched: bool,
+    },
+    Diverged(Divergence),
     /// Of the whole run so far.
     TokenUsage {
         usage: TokenUsage,

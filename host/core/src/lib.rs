@@ -1,6 +1,7 @@
 //! The vocabulary that the other crates of agentprism share: ids, errors, configuration, and the
 //! traits at which the engine meets the agents. This is not a public API.
 
+pub mod access;
 pub mod agent;
 pub mod approval;
 pub mod call;
@@ -12,6 +13,7 @@ pub mod event;
 pub mod file;
 mod glob;
 mod ids;
+pub mod isolation;
 pub mod json;
 pub mod paths;
 pub mod pause;

@@ -79,6 +79,7 @@ impl Engine {
                 workflow_folders: library.saved_folders(),
                 budget: spec.limits.max_tokens,
                 mock_answers: spec.mock_answers,
+                baseline: None,
             })
         });
         let pins = pins
@@ -117,6 +118,7 @@ impl Engine {
             limits,
             denials,
             warnings: Vec::new(),
+            isolator: None,
         })
     }
 

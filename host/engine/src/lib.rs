@@ -2,6 +2,7 @@
 //! and replays that journal to resume it. This is not a public API.
 
 mod admission;
+mod isolation;
 mod library;
 mod options;
 mod resume;
@@ -26,9 +27,11 @@ use agentprism_store::{RunRecord, RunWriter, Store};
 use tokio::sync::Mutex;
 
 pub use crate::admission::{ReuseSpec, RunSpec};
+pub use crate::isolation::IsolationPlan;
 pub use crate::library::{Library, saved};
 pub use crate::resume::{ResumeError, ResumeSpec};
-pub use crate::routing::Meta;
+pub use crate::routing::{Meta, Route, resolve};
+use crate::run::Isolator;
 pub use crate::run::RunLinks;
 pub use crate::script::Script;
 
@@ -61,6 +64,7 @@ pub struct Admitted {
     denials: Vec<Decision>,
     /// For the outcome.
     warnings: Vec<String>,
+    isolator: Option<Isolator>,
 }
 
 impl Engine {
@@ -71,6 +75,18 @@ impl Engine {
     /// Another with other limits, which shares what this has compiled.
     pub fn sibling(&self, limits: Limits) -> Self {
         Self { sandbox: self.sandbox.clone(), limits, runtimes: self.runtimes.clone() }
+    }
+
+    /// The one that a run was admitted with.
+    async fn runtime_of(
+        &self,
+        store: &Store,
+        run: &RunRecord,
+        sha256: &str,
+    ) -> Result<ScriptRuntime, WorkflowError> {
+        let (run, stored) = (run.clone(), sha256.to_owned());
+        let bytes = async { Ok(store.read(move |reader| reader.component(&run, &stored)).await?) };
+        self.runtime(sha256, bytes).await
     }
 
     /// `stored` is awaited only for a runtime that is neither loaded nor the built-in one.

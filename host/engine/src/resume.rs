@@ -5,6 +5,7 @@ use std::path::Path;
 
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::call::{CallKind, Source};
+use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::event::Event;
 use agentprism_core::pause::Pause;
 use agentprism_core::preview::Preview;
@@ -67,6 +68,12 @@ impl Engine {
                 ))
             })
             .await?;
+        if let Some(baseline) = &admission.pins.baseline {
+            return Err(ResumeError::Mismatch(format!(
+                "it is an isolation. Isolate run {} again instead",
+                baseline.run_id
+            )));
+        }
         let Answered { mut changes, mut warnings } = answered?;
 
         let retries = retry_failed || !rerun.is_empty() || record.status == RunStatus::Failed;
@@ -85,10 +92,7 @@ impl Engine {
                 record.project_dir
             )));
         }
-        let (stored, sha256) = (record.clone(), admission.runtime.clone());
-        let bytes =
-            async { Ok(store.read(move |reader| reader.component(&stored, &sha256)).await?) };
-        let runtime = self.runtime(&admission.runtime, bytes).await?;
+        let runtime = self.runtime_of(store, &record, &admission.runtime).await?;
 
         if record.status == RunStatus::Running {
             // Its last owner died, and could not say so.
@@ -116,6 +120,7 @@ impl Engine {
             limits: self.limits,
             denials,
             warnings,
+            isolator: None,
         })
     }
 }
@@ -158,7 +163,7 @@ fn journal_answers(
             }
             continue;
         }
-        let checkpoint = reader.checkpoint(run, index)?;
+        let checkpoint: Checkpoint = reader.call_input(run, index)?;
         checkpoint
             .check_answer(&answer)
             .map_err(|problem| ResumeError::Mismatch(format!("checkpoint {index}: {problem}")))?;

@@ -2,6 +2,7 @@
 
 use agentprism_core::approval::Terms;
 use agentprism_core::file::Unreadable;
+use agentprism_core::isolation::Refusal;
 use agentprism_core::run::RunStatus;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::ResumeError;
@@ -28,6 +29,8 @@ pub enum ServiceError {
     NoResult { id: RunId, status: RunStatus },
     #[error("cannot resume run {id}: {cause}")]
     NotResumed { id: RunId, cause: ResumeError },
+    #[error("cannot isolate: {0}")]
+    NotIsolated(Refusal),
     #[error("worktree {id}: {cause}")]
     Worktree { id: String, cause: GitError },
     #[error(transparent)]
@@ -61,6 +64,7 @@ impl ServiceError {
             Self::Input(_)
                 | Self::Repl(ReplError::TooLarge(_))
                 | Self::UnknownRun { .. }
+                | Self::NotIsolated(_)
                 | Self::NotResumed { cause: ResumeError::Mismatch(_), .. }
         )
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ServiceError;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ScriptInput {
     Text {
         name: String,

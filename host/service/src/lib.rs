@@ -3,9 +3,11 @@
 
 mod backends;
 mod control;
+pub mod embedding;
 mod error;
 mod housekeeping;
 mod input;
+mod isolation;
 pub mod plugins;
 mod queries;
 pub mod repl;
@@ -19,14 +21,13 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use agentprism_agents::handlers::Handlers;
 use agentprism_agents::{Agents, CHECKER_MODE, serve_checker};
 use agentprism_core::config::Config;
 use agentprism_engine::Engine;
 use agentprism_repl::Workspaces;
 use agentprism_sandbox::Sandbox;
 use agentprism_sandbox::confine::{LAUNCHER_MODE, SURVEY_MODE, serve_launcher, serve_survey};
-use agentprism_sandbox::process::{GUARD_MODE, serve_guard};
+use agentprism_sandbox::process::{GUARD_MODE, serve_guard, use_self_as_helper};
 use agentprism_store::{Store, StoreError};
 use agentprism_tools::{NATIVE_MODE, Toolbox, serve_native};
 use futures::future::OptionFuture;
@@ -35,16 +36,19 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use crate::control::Effect;
+use crate::embedding::Embedding;
 pub use crate::error::ServiceError;
 pub use crate::housekeeping::{Pruned, WorktreeFate};
 pub use crate::input::ScriptInput;
+pub use crate::isolation::IsolationRequest;
 pub use crate::queries::EventCursor;
-pub use crate::runs::{Attendant, Job, ResumeRequest, RunRequest, StartedRun};
+pub use crate::runs::{Attendant, Job, ResumeRequest, RunRequest, Started, StartedRun};
 pub use crate::validate::{Depth, ValidateRequest};
 
 /// Call this at the top of `main`. The service starts its own binary as a helper, and this serves
 /// that mode and returns its exit code. In any other process it returns nothing.
 pub fn serve_helper() -> Option<ExitCode> {
+    use_self_as_helper();
     let mut args = std::env::args_os().skip(1);
     match args.next().as_deref().and_then(|mode| mode.to_str())? {
         GUARD_MODE => Some(serve_guard(args.collect::<Vec<OsString>>())),
@@ -59,6 +63,7 @@ pub fn serve_helper() -> Option<ExitCode> {
 /// Cheap to make: the store opens, and components load, when they are first needed.
 pub struct Service {
     config: Config,
+    embedding: Embedding,
     engine: Engine,
     agents: Arc<Agents>,
     toolbox: Arc<Toolbox>,
@@ -72,11 +77,19 @@ pub struct Service {
 
 impl Service {
     pub fn new(config: Config) -> Self {
+        Self::embedded(config, Embedding::default())
+    }
+
+    pub fn embedded(config: Config, embedding: Embedding) -> Self {
         let sandbox = Sandbox::new(config.cache_dir.clone());
         let (runs, shutdown) = (TaskTracker::new(), CancellationToken::new());
         Self {
             engine: Engine::new(sandbox.clone(), config.limits),
-            agents: Arc::new(Agents::new(config.clone(), sandbox.clone(), Handlers::default())),
+            agents: Arc::new(Agents::new(
+                config.clone(),
+                sandbox.clone(),
+                embedding.handlers.clone(),
+            )),
             toolbox: Arc::new(Toolbox::new(config.clone(), sandbox.clone())),
             sandbox,
             store: Arc::default(),
@@ -84,6 +97,7 @@ impl Service {
             workspaces: Workspaces::new(runs.clone(), shutdown.clone()),
             runs,
             shutdown,
+            embedding,
             config,
         }
     }
@@ -101,6 +115,7 @@ impl Service {
             workspaces: self.workspaces.clone(),
             runs: self.runs.clone(),
             shutdown: self.shutdown.clone(),
+            embedding: self.embedding.clone(),
             config,
         }
     }

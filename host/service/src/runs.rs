@@ -17,7 +17,6 @@ use agentprism_core::run::{Control, GivenLimits, RunLimits, RunStatus};
 use agentprism_core::time::Timestamp;
 use agentprism_core::{CallIndex, RunId};
 use agentprism_engine::{Admitted, Library, ResumeError, ResumeSpec, ReuseSpec, RunLinks, RunSpec};
-use agentprism_sandbox::builtin::DEFAULT_BACKEND;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -98,7 +97,7 @@ pub struct StartedRun {
 }
 
 /// The run waits for a reader of its events that falls behind, so drop them if nothing reads them.
-type Started = (StartedRun, mpsc::Receiver<Event>);
+pub type Started = (StartedRun, mpsc::Receiver<Event>);
 
 impl StartedRun {
     /// Waits for the run to end or pause.
@@ -166,7 +165,6 @@ impl Service {
             Ok::<_, ServiceError>((script.read(&cwd, &library, most_bytes)?, library))
         });
         let (script, library) = files.await??;
-        let default_backend = default_backend.or_else(|| self.config.default_backend.clone());
         let policy = self.policy(&library.project)?;
         // A sequence of answers must meet the calls in their order.
         limits.concurrency = mock_answers.as_ref().map(|_| 1).or(limits.concurrency);
@@ -176,8 +174,7 @@ impl Service {
             library,
             dialect,
             limits: RunLimits::default().with(limits),
-            default_backend: default_backend
-                .unwrap_or_else(|| policy.usual_backend(DEFAULT_BACKEND).to_owned()),
+            default_backend: default_backend.unwrap_or_else(|| self.default_backend(&policy)),
             site_models,
             mock,
             mock_answers,
@@ -259,9 +256,17 @@ impl Service {
                 refuse("rerun needs a run to reuse".to_owned())
             };
         };
-        let from = self
-            .view(&id, None, |reader, run| Ok(reader.check_journal(run).map(|_| run.clone())?))
+        let (from, baseline) = self
+            .view(&id, None, |reader, run| {
+                reader.check_journal(run)?;
+                Ok((run.clone(), reader.baseline_of(run)?))
+            })
             .await?;
+        if let Some(baseline) = baseline {
+            return refuse(format!(
+                "run {id} is an isolation, whose answers may not be those of its prompts. Reuse run {baseline}"
+            ));
+        }
         if from.mock && !mock {
             return refuse(format!(
                 "the answers of run {id} are mock, so a real run cannot reuse them"
@@ -275,7 +280,7 @@ impl Service {
         Ok(Some(ReuseSpec { from, rerun }))
     }
 
-    fn launch(self: &Arc<Self>, admitted: Admitted, attendant: Attendant) -> Started {
+    pub(crate) fn launch(self: &Arc<Self>, admitted: Admitted, attendant: Attendant) -> Started {
         let run = admitted.record.clone();
         let (sender, events) = mpsc::channel(MOST_WAITING_EVENTS);
         let Attendant { permissions, checkpoints, approver, auto_resume } = attendant;

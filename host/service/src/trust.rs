@@ -107,7 +107,7 @@ impl Service {
         }
         let approvals = scope.consent.given.clone();
         let agents: Arc<dyn AgentRunner> = match answerer {
-            Answerer::Real(_) => Arc::new(scope),
+            Answerer::Real(_) => self.embedding.around(Arc::new(scope), policy.clone(), project),
             Answerer::Mock { answers, speaks_acp } => {
                 warnings.extend(scope.foresee(scope.terms()));
                 Arc::new(MockRunner { scope: scope.into(), answers, speaks_acp })

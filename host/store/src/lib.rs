@@ -26,7 +26,7 @@ use tempfile::TempDir;
 pub use changes::{Change, NewCall, NewRun};
 pub use error::StoreError;
 pub use lease::Owner;
-pub use reader::{History, Reader};
+pub use reader::{History, Reader, RecordedCall, Recording};
 pub use records::*;
 pub use workspaces::{WorkspaceCall, WorkspaceChange, WorkspaceRecord};
 pub use writer::{Durability, RunWriter};

@@ -8,6 +8,7 @@ use agentprism_core::agent::{PendingPermission, SessionRef, ToolLists};
 use agentprism_core::call::{CallInfo, CallKind, CallState, Reuse, Source};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::event::Projection;
+use agentprism_core::isolation::Baseline;
 use agentprism_core::pause::Pause;
 use agentprism_core::run::{Budget, RunLimits, RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
@@ -71,6 +72,9 @@ pub struct Pins {
     /// What `budget.total` is when the script starts.
     pub budget: Option<u64>,
     pub mock_answers: Option<Value>,
+    /// Set if the run is an isolation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
 }
 
 /// What `agentType` names.
@@ -96,7 +100,7 @@ pub struct SourceRecord {
     pub script: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GitState {
     pub head: String,
     /// A hash of the files that differ from `head`.

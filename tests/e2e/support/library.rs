@@ -1,5 +1,7 @@
 //! The agents of a world, driven from this process as a program that embeds them would.
 
+use std::path::Path;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,6 +10,7 @@ use agentprism_agents::handlers::Handlers;
 use agentprism_core::agent::{Activity, CallObserver, Permission, PermissionResolver, Setup};
 use agentprism_core::config::{Config, Environment};
 use agentprism_sandbox::Sandbox;
+use agentprism_sdk::{Client, ClientBuilder};
 
 use super::{BINARY, PATIENCE, World};
 
@@ -17,6 +20,20 @@ impl World {
         let variables = self.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
         let config = Config::load(Environment { variables, cwd: self.project() }).unwrap();
         Agents::new(config.clone(), Sandbox::new(config.cache_dir), handlers)
+    }
+
+    pub fn client(&self) -> ClientBuilder {
+        let builder = Client::builder().helper(BINARY).env_clear().cwd(self.project());
+        self.env.iter().fold(builder, |builder, (name, value)| builder.env(name, value))
+    }
+
+    /// One of the library's, which `cargo test` builds unless it is told to build only some tests.
+    pub fn example(&self, name: &str, args: &[&str]) -> Command {
+        let program = Path::new(BINARY).with_file_name("examples").join(name);
+        assert!(program.is_file(), "run `cargo build --all-targets` first");
+        let mut command = Command::new(program);
+        command.args(args).env_clear().envs(&self.env).current_dir(self.project());
+        command
     }
 
     pub fn setup(&self, backend: &str) -> Setup {

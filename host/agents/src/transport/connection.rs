@@ -37,6 +37,10 @@ impl Supervision {
         self.spawn(self.stop.clone().run_until_cancelled_owned(task).map(drop));
     }
 
+    pub fn stopping(&self) -> CancellationToken {
+        self.stop.child_token()
+    }
+
     pub fn stop(&self) {
         self.stop.cancel();
     }
@@ -68,7 +72,7 @@ impl Link {
     ) -> Result<Self, String> {
         let (most_bytes, owner) = (shared.config.limits.message_bytes.get(), &shared.supervision);
         let Endpoint { input, output, process, diagnostics } = endpoint;
-        let (stop, kill) = (owner.stop.child_token(), CancellationToken::new());
+        let (stop, kill) = (owner.stopping(), CancellationToken::new());
         let sessions = Arc::<Sessions>::default();
         let (connected, peer) = oneshot::channel();
         let (ended, ending) = watch::channel(None);

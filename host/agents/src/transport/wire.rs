@@ -21,7 +21,7 @@ pub fn lines(
         line.push('\n');
         input.write_all(line.as_bytes()).await.map(|()| input)
     });
-    let state = (BufReader::with_capacity(64 << 10, output), diagnostics);
+    let state = (buffered(output), diagnostics);
     let incoming =
         futures::stream::try_unfold(state, move |(mut output, diagnostics)| async move {
             let message = next_message(&mut output, most_bytes, &diagnostics).await?;
@@ -30,8 +30,12 @@ pub fn lines(
     Lines::new(outgoing, incoming)
 }
 
+pub fn buffered<R: AsyncRead>(output: R) -> BufReader<R> {
+    BufReader::with_capacity(64 << 10, output)
+}
+
 /// Skips lines that cannot be messages, such as a banner.
-async fn next_message(
+pub async fn next_message(
     output: &mut BufReader<impl AsyncRead + Unpin>,
     most_bytes: usize,
     diagnostics: &Diagnostics,

@@ -154,6 +154,15 @@ impl Policy {
         listed.and_then(BTreeSet::first).map_or(usual, String::as_str)
     }
 
+    /// What needs no plugin to judge. The engine checks a worktree's folder before it makes one.
+    pub fn check_call(&self, setup: &crate::agent::Setup, project: &Path) -> Result<(), Decision> {
+        self.check_backend(&setup.backend)?;
+        if setup.worktree.is_none() {
+            self.check_cwd(&setup.cwd, project)?;
+        }
+        Ok(())
+    }
+
     pub fn check_backend(&self, name: &str) -> Result<(), Decision> {
         check_listed("backend", name, &self.backends)
     }

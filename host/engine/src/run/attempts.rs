@@ -7,6 +7,7 @@ use std::time::Duration;
 use agentprism_core::agent::{AgentCall, CallError, CallObserver, PermissionResolver, SessionRef};
 use agentprism_core::call::Source;
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, Headless};
+use agentprism_core::event::Event;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::TokenUsage;
 use agentprism_core::worktree::{Worktree, WorktreeState};
@@ -166,6 +167,8 @@ async fn attempt(
         "backend \"{}\" has no model \"{}\", so {stand_in} stands in",
         wanted.0, wanted.1
     ));
+    let parts: Vec<_> = [&backend].into_iter().chain(&model).map(String::as_str).collect();
+    watch.questions.emit(Event::StandIn { call_index: watch.index, model: parts.join("/") });
     let mut call = call.clone();
     (call.setup.backend, call.setup.model) = (backend, model);
     runner.run(&call, session, watch.clone()).await

@@ -44,6 +44,8 @@ pub enum Taken {
 pub struct Waiting {
     pub kind: RequestKind,
     pub label: Option<String>,
+    /// Of a timer: its site, its length, and how many like it came before.
+    timer: Option<String>,
     bytes: usize,
 }
 
@@ -68,6 +70,8 @@ pub struct Intake {
     journaled: HashSet<u32>,
     waiting: HashMap<u32, Waiting>,
     held_bytes: usize,
+    /// How many timers have been set, by their site and length.
+    timers_set: HashMap<String, u32>,
 }
 
 impl Intake {
@@ -85,6 +89,7 @@ impl Intake {
             journaled: history.journaled.into_iter().collect(),
             waiting: HashMap::new(),
             held_bytes: 0,
+            timers_set: HashMap::new(),
         }
     }
 
@@ -125,8 +130,20 @@ impl Intake {
         };
         let bytes = request.input.len() + REQUEST_OVERHEAD_BYTES;
         self.held_bytes += bytes;
-        self.waiting.insert(request.id, Waiting { kind: request.kind, label, bytes });
+        let timer = matches!(request.kind, RequestKind::Timer).then(|| {
+            let site = request.site.map(|at| (at.source, at.line, at.column)).unwrap_or_default();
+            let alike = format!("{}:{}:{} {}", site.0, site.1, site.2, request.input);
+            let count =
+                self.timers_set.entry(alike.clone()).and_modify(|count| *count += 1).or_default();
+            format!("{alike} {count}")
+        });
+        self.waiting.insert(request.id, Waiting { kind: request.kind, label, timer, bytes });
         Ok(taken)
+    }
+
+    /// It is the same in an isolation, though the requests before it may not be.
+    pub fn timer_name(&self, request: u32) -> Option<&str> {
+        self.waiting.get(&request)?.timer.as_deref()
     }
 
     pub fn settle(&mut self, request: u32) -> Result<Waiting, WorkflowError> {

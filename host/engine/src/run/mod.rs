@@ -10,6 +10,7 @@ mod attempts;
 mod calls;
 mod control;
 mod intake;
+mod isolator;
 mod outcomes;
 mod questions;
 mod recorder;
@@ -44,6 +45,7 @@ use tokio_util::sync::CancellationToken;
 use self::attempts::Context;
 use self::calls::Call;
 use self::intake::{Intake, Taken};
+pub use self::isolator::{Isolator, LiveCall};
 use self::recorder::Recorder;
 use self::reuse::Matcher;
 use self::scheduler::Scheduler;
@@ -73,6 +75,8 @@ struct Run {
     timers: Timers,
     intake: Intake,
     matcher: Matcher,
+    /// In an isolation, it takes the place of the matcher.
+    isolator: Option<Isolator>,
     scheduler: Scheduler,
     recorder: Recorder,
     controls: mpsc::Receiver<Control>,
@@ -113,7 +117,17 @@ impl From<StoreError> for Break {
 impl Admitted {
     /// Runs the script until it ends or pauses. An error means that not even that is on record.
     pub async fn execute(self, links: RunLinks) -> Result<(), StoreError> {
-        let Self { record, store, writer, runtime, mut workers, limits, denials, warnings } = self;
+        let Self {
+            record,
+            store,
+            writer,
+            runtime,
+            mut workers,
+            limits,
+            denials,
+            warnings,
+            isolator,
+        } = self;
         let run = record.clone();
         let (admission, mut history) =
             store.read(move |reader| Ok((reader.admission(&run)?, reader.history(&run)?))).await?;
@@ -163,7 +177,10 @@ impl Admitted {
         let mut run = Run {
             matcher: Matcher::new(&record, std::mem::take(&mut history.candidates), can_ask),
             scheduler: Scheduler::new(context, record.limits.concurrency),
-            timers: Timers::new(record.mock, std::mem::take(&mut history.timers)),
+            timers: Timers::new(
+                record.mock || isolator.is_some(),
+                std::mem::take(&mut history.timers),
+            ),
             unloaded: Vec::new(),
             replay_length: history.journal_entries,
             intake: Intake::new(router, &record, history, is_strict),
@@ -172,6 +189,7 @@ impl Admitted {
             refusal_rounds: 0,
             delivered: 0,
             pause: None,
+            isolator,
             record,
             store,
             limits,
@@ -319,12 +337,24 @@ impl Run {
                     self.recorder
                         .warn(self.sources.at(request.site).warning(&warning, request.site));
                 }
-                if is_new {
-                    self.recorder.queued(&call, request.site);
+                if let Some(mut isolator) = self.isolator.take() {
+                    self.isolate(&mut isolator, *call, request.site)?;
+                    self.isolator = Some(isolator);
+                } else {
+                    if is_new {
+                        self.recorder.queued(&call, request.site);
+                    }
+                    self.fresh.insert(request.id, *call);
                 }
-                self.fresh.insert(request.id, *call);
             }
-            Taken::Timer { millis } => self.timers.set(request.id, millis),
+            Taken::Timer { millis } => {
+                self.timers.set(request.id, millis);
+                if let Some((isolator, name)) =
+                    self.isolator.as_mut().zip(self.intake.timer_name(request.id))
+                {
+                    isolator.note_timer(request.id, name);
+                }
+            }
             Taken::Child(target) => self.unloaded.push((request.id, target, request.site)),
             Taken::Refused(error) => self.refuse(request.id, error, request.site),
             Taken::Journaled => {}

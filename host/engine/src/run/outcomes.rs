@@ -10,6 +10,7 @@
 //! them when it is resumed.
 
 use agentprism_core::call::{CallKind, Reuse, Source};
+use agentprism_core::isolation::DivergenceKind;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::Control;
 use agentprism_core::text::truncate;
@@ -50,7 +51,7 @@ impl Run {
         while let Ok(control) = self.controls.try_recv() {
             self.obey(control);
         }
-        let loaded = if self.pause.is_none() { self.load_children().await } else { Vec::new() };
+        let loaded = if self.pause.is_none() { self.load_children().await? } else { Vec::new() };
         if !loaded.is_empty() {
             self.recorder.write(Durability::Queued).await?;
             return Ok(loaded);
@@ -59,6 +60,11 @@ impl Run {
             return self.refusals().await;
         }
         self.refusal_rounds = 0;
+        if let Some(mut isolator) = self.isolator.take() {
+            let outcomes = self.isolated_outcomes(&mut isolator).await;
+            self.isolator = Some(isolator);
+            return outcomes;
+        }
         if self.timers.are_running()
             && self.scheduler.is_empty()
             && self.matcher.may_skip_timer()
@@ -98,10 +104,15 @@ impl Run {
     }
 
     /// One that cannot be loaded is refused.
-    async fn load_children(&mut self) -> Vec<JournalEntry> {
+    async fn load_children(&mut self) -> Result<Vec<JournalEntry>, WorkflowError> {
         let mut entries = Vec::new();
         for (request, target, site) in std::mem::take(&mut self.unloaded) {
             match self.sources.load(target).await {
+                Ok((_, Some(child))) if self.isolator.is_some() => {
+                    let detail =
+                        format!("the baseline never started the child workflow {}", child.name);
+                    return Err(self.diverge(DivergenceKind::NestedWorkflowCall, detail));
+                }
                 Ok((source, new)) => {
                     new.into_iter()
                         .for_each(|record| self.recorder.change(Change::Source(record.into())));
@@ -121,7 +132,7 @@ impl Run {
                 }
             }
         }
-        entries
+        Ok(entries)
     }
 
     fn engine_entry(&mut self, request: u32, value: Value) -> JournalEntry {
@@ -131,8 +142,13 @@ impl Run {
         entry
     }
 
+    /// The script ignores its value.
+    pub(super) fn timer_entry(&mut self, request: u32) -> JournalEntry {
+        self.engine_entry(request, json!({"timer": self.intake.timer_name(request)}))
+    }
+
     async fn end_timer(&mut self, request: u32) -> Result<Vec<JournalEntry>, Break> {
-        let entry = self.engine_entry(request, Value::Null);
+        let entry = self.timer_entry(request);
         self.recorder.write(Durability::Queued).await?;
         Ok(vec![entry])
     }
@@ -169,7 +185,7 @@ impl Run {
         Ok(entry)
     }
 
-    async fn live_outcomes(&mut self) -> Result<Vec<JournalEntry>, Break> {
+    pub(super) async fn live_outcomes(&mut self) -> Result<Vec<JournalEntry>, Break> {
         loop {
             self.start_calls().await?;
             let is_idle = self.scheduler.is_idle();

@@ -322,7 +322,7 @@ impl Recorder {
         }
     }
 
-    fn emit(&mut self, event: Event) {
+    pub fn emit(&mut self, event: Event) {
         self.last_event += 1;
         if !self.watcher.is_closed() {
             self.unsent.push_back(event.clone());

@@ -1,7 +1,7 @@
 //! The `daemon` folder of a store, which only its user can enter: sockets, the token and the log.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -66,14 +66,7 @@ impl Folder {
     /// It outlasts every daemon, so that a host's registration keeps working.
     pub async fn token(&self) -> io::Result<String> {
         let (path, _turn) = (self.path.join("token"), self.take_turn().await?);
-        let mut file =
-            OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
-        let mut token = io::read_to_string(&file)?.trim().to_owned();
-        if token.is_empty() {
-            token = uuid::Uuid::new_v4().simple().to_string();
-            file.write_all(token.as_bytes())?;
-        }
-        Ok(token)
+        agentprism_core::access::token_in(&path)
     }
 
     /// One that has grown large is set aside.

@@ -6,20 +6,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use agentprism_core::access::{Gate, Refusal};
 use axum::extract::{Request, State};
-use axum::http::{HeaderName, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::protocol::Build;
 use crate::server::{Door, Server};
 
-const LOOPBACK_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 /// For a retiring daemon to let go of the port.
 const MOST_BIND_TRIES: u32 = 10;
 const BIND_INTERVAL: Duration = Duration::from_millis(20);
@@ -31,8 +30,7 @@ pub struct Http {
 
 struct Site {
     port: u16,
-    /// Digests are compared, so that the time which that takes says nothing of the token.
-    token: [u8; 32],
+    gate: Gate,
     door: Arc<Door>,
     mcp: StreamableHttpService<Server, LocalSessionManager>,
     sessions: Arc<LocalSessionManager>,
@@ -55,7 +53,7 @@ impl Http {
         let server = move || Ok(Server::new(served.clone(), CancellationToken::new()));
         let site = Arc::new(Site {
             port: listener.local_addr()?.port(),
-            token: Sha256::digest(token).into(),
+            gate: Gate::new(listener.local_addr()?, token, config.daemon.allowed_origins.clone()),
             door,
             mcp: StreamableHttpService::new(server, sessions.clone(), settings),
             sessions,
@@ -128,50 +126,18 @@ async fn route(State(site): State<Arc<Site>>, request: Request) -> Response {
 
 impl Site {
     fn check(&self, request: &Request) -> Result<(), (StatusCode, &'static str)> {
-        let header = |name: HeaderName| {
-            request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
-        };
-        let host = header(header::HOST).unwrap_or_default().to_lowercase();
-        if !LOOPBACK_NAMES.iter().any(|name| host == format!("{name}:{}", self.port)) {
-            return Err((
-                StatusCode::FORBIDDEN,
-                "The Host must be a loopback name, with this port.",
-            ));
-        }
-        if header(header::ORIGIN).is_some_and(|origin| !self.allows(origin)) {
-            return Err((StatusCode::FORBIDDEN, "This Origin is not in daemon.allowed_origins."));
-        }
-        let bearer = header(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let bearer = bearer
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim());
-        let in_query = request
-            .uri()
-            .query()
-            .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("token=")));
-        if [bearer, in_query].into_iter().flatten().any(|token| Sha256::digest(token) == self.token)
-        {
-            return Ok(());
-        }
-        Err((
-            StatusCode::UNAUTHORIZED,
-            "The token is missing or wrong. `agentprism daemon url` gives it.",
-        ))
-    }
-
-    fn allows(&self, origin: &str) -> bool {
-        let is_local = |url: url::Url| {
-            url.scheme() == "http"
-                && url.host_str().is_some_and(|host| LOOPBACK_NAMES.contains(&host))
-        };
-        origin.parse().is_ok_and(is_local)
-            || self
-                .door
-                .service
-                .config()
-                .daemon
-                .allowed_origins
-                .iter()
-                .any(|allowed| allowed == origin)
+        let header = |name: &str| Some(request.headers().get(name)?.to_str().unwrap_or_default());
+        self.gate.check(header, request.uri().query()).map_err(|refusal| match refusal {
+            Refusal::Host => {
+                (StatusCode::FORBIDDEN, "The Host must be a loopback name, with this port.")
+            }
+            Refusal::Origin => {
+                (StatusCode::FORBIDDEN, "This Origin is not in daemon.allowed_origins.")
+            }
+            Refusal::Token => (
+                StatusCode::UNAUTHORIZED,
+                "The token is missing or wrong. `agentprism daemon url` gives it.",
+            ),
+        })
     }
 }

@@ -18,6 +18,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Pid, Signal};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -27,6 +28,7 @@ pub use self::guard::{GUARD_MODE, serve_guard};
 use crate::confine::{Confinement, Orders};
 
 static HELPER: OnceLock<PathBuf> = OnceLock::new();
+static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
 
 /// Names an installed `agentprism` to serve the helper modes, for a program that does not serve
 /// them itself. The first call stands.
@@ -34,13 +36,27 @@ pub fn use_helper(program: PathBuf) {
     HELPER.get_or_init(|| program);
 }
 
+/// This program serves the helper modes.
+pub fn use_self_as_helper() {
+    IS_OWN_HELPER.store(true, Ordering::Relaxed);
+}
+
 /// Within a guard, this path names the guard's binary, which is the same.
 pub fn helper_program() -> io::Result<PathBuf> {
-    HELPER.get().cloned().map_or_else(os::own_program, Ok)
+    match HELPER.get() {
+        Some(program) => Ok(program.clone()),
+        None if IS_OWN_HELPER.load(Ordering::Relaxed) => os::own_program(),
+        // Starting it again would run its own `main` a second time.
+        None => Err(io::Error::other(
+            "this program has no helper to start processes with. Call `serve_helper()` at the top of \
+             `main`, or name an installed agentprism with `ClientBuilder::helper`",
+        )),
+    }
 }
 
 /// The same binary, by a path that means the same to any program.
 pub fn helper_path() -> io::Result<PathBuf> {
+    helper_program()?;
     HELPER.get().map_or_else(std::env::current_exe, std::fs::canonicalize)
 }
 

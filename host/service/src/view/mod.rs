@@ -3,6 +3,7 @@
 mod catalog;
 mod checkup;
 mod events;
+mod isolation;
 mod listing;
 mod log_tail;
 mod outcome;
@@ -15,6 +16,7 @@ pub use self::catalog::{HarnessModels, HarnessOptions, ModelFilter, choices};
 pub use self::checkup::{Checkup, Safeguards};
 pub use self::validation::{CallGroup, DryRun, Parse, SeenCall, SeenCheckpoint, Validation};
 pub use events::{EventLine, EventPage};
+pub use isolation::{Comparison, IsolationReport, IsolationStatus, answer_text};
 pub use listing::RunSummary;
 pub use log_tail::LogTail;
 pub use outcome::{FailedCall, Outcome, PendingCheckpoint, Rejection};

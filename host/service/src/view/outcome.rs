@@ -32,6 +32,9 @@ pub struct Outcome {
     /// The answers were made up.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mock: bool,
+    /// The run that this one isolates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_run_id: Option<RunId>,
     /// Absent if the script returned nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Box<RawValue>>,
@@ -155,6 +158,7 @@ impl Outcome {
             workflow_name: run.name.clone(),
             attempt: run.attempt,
             mock: run.mock,
+            baseline_run_id: reader.baseline_of(run)?,
             result: None,
             cause: Cause::of(run),
             failed_calls: calls.iter().filter_map(FailedCall::of).collect(),
@@ -188,7 +192,7 @@ impl Outcome {
         call: &CallRecord,
     ) -> Result<(), StoreError> {
         let call_index = call.info.index;
-        let checkpoint = reader.checkpoint(run, call_index)?;
+        let checkpoint: Checkpoint = reader.call_input(run, call_index)?;
         match (call.source, reader.call_json(run, call_index)?) {
             (Some(source), Some(json)) => self.checkpoints_taken.push(TakenCheckpoint {
                 call_index,
@@ -211,7 +215,7 @@ impl Outcome {
 }
 
 impl Cause {
-    fn of(run: &RunRecord) -> Self {
+    pub(super) fn of(run: &RunRecord) -> Self {
         match (&run.error, &run.pause, run.status) {
             (Some(error), ..) => error.into(),
             (_, Some(pause), _) => pause.clone().into(),

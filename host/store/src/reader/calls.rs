@@ -2,10 +2,10 @@
 
 use agentprism_core::CallIndex;
 use agentprism_core::call::CallState;
-use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::run::{RunStatus, TokenUsage};
 use agentprism_core::worktree::Worktree;
 use rusqlite::params;
+use serde::de::DeserializeOwned;
 
 use super::{Reader, json, name, optional_json, optional_name};
 use crate::{CallPlan, CallRecord, RunRecord, StoreError};
@@ -51,8 +51,12 @@ impl Reader<'_> {
         Ok(self.row(sql, params![run.attempt_key, call.0], |row| row.get(0))?.flatten())
     }
 
-    /// The question of a call that is a checkpoint.
-    pub fn checkpoint(&self, run: &RunRecord, call: CallIndex) -> Result<Checkpoint, StoreError> {
+    /// What was asked: for a checkpoint, its question.
+    pub fn call_input<T: DeserializeOwned>(
+        &self,
+        run: &RunRecord,
+        call: CallIndex,
+    ) -> Result<T, StoreError> {
         let sql = "SELECT input FROM call_inputs WHERE attempt = ? AND call = ?";
         let found = self.row(sql, params![run.attempt_key, call.0], |row| json(row, 0))?;
         found.ok_or_else(|| self.damaged(run, format!("the input of call {call} is missing")))

@@ -2,6 +2,7 @@
 
 mod calls;
 mod history;
+mod recording;
 mod workspaces;
 
 use std::path::Path;
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 pub use self::history::History;
+pub use self::recording::{RecordedCall, Recording};
 use crate::column::{Json, Name};
 use crate::error::Problem;
 use crate::{EventRecord, NoteKind, RunRecord, StoreError, lease};

@@ -1,0 +1,64 @@
+//! The little that the proxy reads of a message, and the responses that it writes itself.
+
+use agent_client_protocol::{Error, ErrorCode};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+#[derive(Deserialize)]
+pub struct Envelope<'a> {
+    pub id: Option<Value>,
+    pub method: Option<String>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+}
+
+impl<'a> Envelope<'a> {
+    pub fn read(text: &'a str) -> Result<Self, Error> {
+        let whole: &RawValue = serde_json::from_str(text).map_err(|cause| {
+            error(ErrorCode::PARSE_ERROR, format!("the message is not JSON: {cause}"))
+        })?;
+        if !whole.get().starts_with('{') {
+            return Err(error(
+                ErrorCode::INVALID_REQUEST,
+                "a message is one JSON object. ACP has no batches",
+            ));
+        }
+        serde_json::from_str(whole.get())
+            .map_err(|cause| error(ErrorCode::INVALID_REQUEST, cause.to_string()))
+    }
+
+    /// Nothing for a line that is no message, such as an agent's log.
+    pub fn from_agent(text: &'a str) -> Option<Self> {
+        Self::read(text).ok().filter(|message| message.id.is_some() || message.method.is_some())
+    }
+
+    pub fn params(&self) -> Value {
+        self.params.and_then(|params| params.get().parse().ok()).unwrap_or_default()
+    }
+
+    /// The id, if it is a request.
+    pub fn asks(&self) -> Option<&Value> {
+        self.id.as_ref().filter(|_| self.method.is_some())
+    }
+
+    /// The id, if it is a response.
+    pub fn answers(&self) -> Option<&Value> {
+        self.id.as_ref().filter(|_| self.method.is_none())
+    }
+}
+
+pub fn error(code: ErrorCode, message: impl Into<String>) -> Error {
+    Error::new(code, message)
+}
+
+pub fn request(id: &Value, method: &str, params: &Value) -> String {
+    json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string()
+}
+
+pub fn response(id: &Value, outcome: Result<Value, Error>) -> String {
+    match outcome {
+        Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string(),
+        Err(error) => json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string(),
+    }
+}

@@ -1,0 +1,113 @@
+//! A backend's agent for a caller that speaks ACP to it directly.
+
+use std::path::Path;
+use std::time::Duration;
+
+use agentprism_core::agent::{CallError, Setup};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::Agents;
+use crate::probe::Nobody;
+use crate::transport::{Endpoint, wire};
+
+const MOST_WAITING_MESSAGES: usize = 16;
+const UNREAD_WAIT: Duration = Duration::from_secs(10);
+
+/// A process of its own, which has had no handshake. It ends when either channel is closed.
+pub struct Relay {
+    /// One message each, on one line.
+    pub input: mpsc::Sender<String>,
+    pub output: mpsc::Receiver<String>,
+    /// How the process ended, and the last that it wrote outside the protocol.
+    pub ending: oneshot::Receiver<String>,
+    /// How long its handshake may take.
+    pub handshake: Duration,
+}
+
+impl Agents {
+    /// The policy of `project` decides whether it may start, and how it is confined.
+    pub async fn relay(
+        &self,
+        backend: &str,
+        project: &Path,
+        may_download: bool,
+    ) -> Result<Relay, CallError> {
+        let setup =
+            Setup { backend: backend.to_owned(), cwd: project.to_owned(), ..Setup::default() };
+        let backend = self.scope_of(project)?.backend(&setup, &Nobody)?;
+        let descriptor = backend.plugin().await?.descriptor();
+        if !may_download && backend.find_program(descriptor).is_ok_and(|found| found.downloads) {
+            return Err(backend
+                .unusable("it is not installed, so its first use will download it")
+                .into());
+        }
+        let (endpoint, factor) =
+            backend.spawn(descriptor).await.map_err(|problem| backend.unusable(&problem))?;
+        let (limits, supervision) = (&backend.shared.config.limits, &backend.shared.supervision);
+        let (input, to_agent) = mpsc::channel(MOST_WAITING_MESSAGES);
+        let (from_agent, output) = mpsc::channel(MOST_WAITING_MESSAGES);
+        let (ended, ending) = oneshot::channel();
+        let carried = carry(
+            endpoint,
+            to_agent,
+            from_agent,
+            limits.message_bytes.get(),
+            supervision.stopping(),
+        );
+        supervision.spawn(async move { drop(ended.send(carried.await)) });
+        Ok(Relay { input, output, ending, handshake: limits.handshake().saturating_mul(factor) })
+    }
+}
+
+/// For a write that the agent does not read. With a full queue, the caller cannot even see its own
+/// client leave.
+async fn given_up(to_agent: &mpsc::Receiver<String>) {
+    loop {
+        tokio::time::sleep(UNREAD_WAIT).await;
+        if to_agent.is_closed() || to_agent.capacity() == 0 {
+            return;
+        }
+    }
+}
+
+/// When `to_agent` ends, the agent still has the guard's time in which to answer.
+async fn carry(
+    Endpoint { mut input, output, process, diagnostics }: Endpoint,
+    mut to_agent: mpsc::Receiver<String>,
+    from_agent: mpsc::Sender<String>,
+    most_bytes: usize,
+    stop: CancellationToken,
+) -> String {
+    let noted = diagnostics.clone();
+    let connection = async move {
+        let write = async move {
+            while let Some(line) = to_agent.recv().await.map(|line| line + "\n") {
+                tokio::select! {
+                    written = input.write_all(line.as_bytes()) => if written.is_err() { break },
+                    () = given_up(&to_agent) => break,
+                }
+            }
+            drop(input);
+            std::future::pending::<()>().await
+        };
+        let read = async {
+            let mut output = wire::buffered(output);
+            while let Ok(Some(message)) = wire::next_message(&mut output, most_bytes, &noted).await
+                && from_agent.send(message).await.is_ok()
+            {}
+        };
+        tokio::select! {
+            () = write => {}
+            () = read => {}
+            () = from_agent.closed() => {}
+            () = stop.cancelled() => {}
+        }
+    };
+    let exit = match process {
+        Some(process) => process.alongside(connection, CancellationToken::new()).await.1,
+        None => String::new(),
+    };
+    diagnostics.fault().unwrap_or(exit) + &diagnostics.report()
+}

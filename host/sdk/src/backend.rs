@@ -1,0 +1,179 @@
+//! A backend's logins, providers and stored sessions.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use agentprism_service::Service;
+use agentprism_service::embedding::{self, AuthResolution};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{Error, Result, convert};
+
+/// One ACP backend, from [`Client::backend`](crate::Client::backend).
+///
+/// Secrets that it is given stay in memory, and go to each new process of its agent. Sessions that
+/// are already open go on as they are. What the agent does not offer is an error.
+#[derive(Clone)]
+pub struct Backend {
+    pub(crate) service: Arc<Service>,
+    pub(crate) name: String,
+}
+
+/// A way to log in.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct AuthMethod {
+    /// For [`Backend::log_in`].
+    pub id: String,
+    /// `env_var`, `terminal` or `agent`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// What a person does.
+    pub name: Option<String>,
+}
+
+/// What a client knows of a backend's login.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum AuthState {
+    /// Nothing.
+    Unauthenticated,
+    /// It was given a login, which no turn has tried.
+    CredentialsHeld,
+    /// The last turn was accepted.
+    Authenticated,
+    /// The agent has asked for a login.
+    AuthRequired,
+}
+
+/// How a login is seen to.
+#[non_exhaustive]
+pub enum Login {
+    /// It has been done elsewhere, as with the agent's own login command.
+    Completed,
+    /// The agent does it, and remembers it.
+    ByAgent,
+    /// With these variables for the agent's process.
+    Env(BTreeMap<String, String>),
+    /// With this as the `_meta` of ACP's `authenticate`.
+    Meta(Map<String, Value>),
+}
+
+/// Where an agent sends its model requests.
+#[must_use]
+pub struct Provider(embedding::Provider);
+
+impl Provider {
+    /// `id` is one of the agent's [providers](Backend::providers), and `api_type` a protocol that it supports.
+    pub fn new(
+        id: impl Into<String>,
+        api_type: impl Into<String>,
+        base_url: impl Into<String>,
+    ) -> Self {
+        let (provider_id, api_type, base_url) = (id.into(), api_type.into(), base_url.into());
+        Self(embedding::Provider { provider_id, api_type, base_url, headers: BTreeMap::new() })
+    }
+
+    /// Adds a header. Its value is kept out of answers, errors and events.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.headers.insert(name.into(), value.into());
+        self
+    }
+}
+
+/// Some of the sessions that an agent has stored.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SessionPage {
+    /// In the agent's order.
+    pub sessions: Vec<StoredSession>,
+    /// To ask for the next page with, if there is one.
+    pub next_cursor: Option<String>,
+}
+
+/// A session that an agent has stored.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct StoredSession {
+    /// To reopen it with.
+    #[serde(rename = "sessionId")]
+    pub id: String,
+    /// The folder that it worked in.
+    pub cwd: PathBuf,
+    /// For a person to read.
+    pub title: Option<String>,
+    /// In ISO 8601.
+    pub updated_at: Option<String>,
+}
+
+impl Backend {
+    /// The ways to log in. This starts the agent.
+    pub async fn auth_methods(&self) -> Result<Vec<AuthMethod>> {
+        convert(self.service.agents().auth_methods(&self.name).await.map_err(Error::of_call)?)
+    }
+
+    /// What this client has seen of its login. This starts nothing.
+    pub fn auth_state(&self) -> Result<AuthState> {
+        convert(self.service.agents().auth_state(&self.name).map_err(Error::of_call)?)
+    }
+
+    /// Logs in by one of its [methods](Self::auth_methods).
+    pub async fn log_in(&self, method_id: &str, login: Login) -> Result<()> {
+        let resolution = match login {
+            Login::Completed => AuthResolution::Completed,
+            Login::ByAgent => AuthResolution::AgentLogin,
+            Login::Env(values) => AuthResolution::Env(values),
+            Login::Meta(meta) => AuthResolution::Meta(meta),
+        };
+        self.service
+            .agents()
+            .complete_auth(&self.name, method_id, resolution)
+            .await
+            .map(drop)
+            .map_err(Error::of_call)
+    }
+
+    /// Forgets the login that this client holds, and asks the agent to forget its own.
+    pub async fn log_out(&self) -> Result<()> {
+        self.service.agents().logout(&self.name).await.map_err(Error::of_call)
+    }
+
+    /// ACP's `ProviderInfo` for each, which holds no headers.
+    pub async fn providers(&self) -> Result<Vec<Value>> {
+        convert(self.service.agents().providers(&self.name).await.map_err(Error::of_call)?)
+    }
+
+    /// Sends the agent's model requests there from now on.
+    pub async fn set_provider(&self, provider: Provider) -> Result<()> {
+        self.service.agents().set_provider(&self.name, provider.0).await.map_err(Error::of_call)
+    }
+
+    /// Stops the agent from using that provider.
+    pub async fn disable_provider(&self, id: &str) -> Result<()> {
+        self.service.agents().disable_provider(&self.name, id).await.map_err(Error::of_call)
+    }
+
+    /// The sessions that it has stored, of one folder or of all.
+    pub async fn sessions(&self, cwd: Option<&Path>, cursor: Option<&str>) -> Result<SessionPage> {
+        let cwd = cwd.map(|folder| {
+            agentprism_core::paths::resolve(&self.service.config().environment.cwd.join(folder))
+        });
+        convert(
+            self.service
+                .agents()
+                .list_sessions(&self.name, cwd.as_deref(), cursor)
+                .await
+                .map_err(Error::of_call)?,
+        )
+    }
+
+    /// Has the agent delete a stored session.
+    pub async fn delete_session(&self, id: &str) -> Result<()> {
+        self.service.agents().delete_session(&self.name, id).await.map_err(Error::of_call)
+    }
+}

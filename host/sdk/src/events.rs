@@ -1,0 +1,180 @@
+//! What agents do, as they do it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use agentprism_core::agent::{Activity, CallObserver, PermissionResolver, SessionRef, Setup};
+use agentprism_core::approval::Decision;
+use agentprism_core::run::TokenUsage;
+use agentprism_service::embedding::Tap;
+use async_trait::async_trait;
+use futures::stream::{self, BoxStream, Stream, StreamExt};
+use tokio::sync::broadcast::{self, error::RecvError};
+
+use crate::Usage;
+
+const MOST_WAITING_EVENTS: usize = 4096;
+
+/// A [`Stream`] of events.
+#[must_use]
+pub struct Events<T>(pub(crate) BoxStream<'static, T>);
+
+impl<T> Events<T> {
+    /// The next one, or nothing at the end. Dropping the future loses none.
+    pub async fn next(&mut self) -> Option<T> {
+        self.0.next().await
+    }
+}
+
+impl<T> Stream for Events<T> {
+    type Item = T;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+/// Something that an agent has just done. Its text is whole, with only known keys taken out.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AgentEvent {
+    /// The same for all events of one attempt at a call, or of one session, and for no others.
+    pub source: u64,
+    /// The label of its call or session.
+    pub label: String,
+    /// The name of its backend.
+    pub backend: String,
+    /// The run that it works for, if any.
+    pub run_id: Option<String>,
+    /// What happened.
+    pub kind: AgentEventKind,
+    /// How many events were dropped just before this one, because the reader was 4,096 behind.
+    pub missed: u64,
+}
+
+/// What an [`AgentEvent`] reports.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum AgentEventKind {
+    /// A session is about to get its first prompt.
+    #[non_exhaustive]
+    Session {
+        /// The agent's own id for it.
+        id: String,
+    },
+    /// A turn has begun.
+    Turn,
+    /// The agent has said more.
+    #[non_exhaustive]
+    Text {
+        /// What is new.
+        chunk: String,
+        /// If not, it continues the last message.
+        starts_message: bool,
+    },
+    /// The agent uses a tool.
+    #[non_exhaustive]
+    Tool {
+        /// As the agent describes the use.
+        title: String,
+        /// If not, this is a better title for the last one.
+        is_new: bool,
+    },
+    /// What it has used since its last such event.
+    Usage(Usage),
+    /// Something went amiss, and the call goes on.
+    Warning(String),
+}
+
+pub(crate) fn channel() -> (broadcast::Sender<AgentEvent>, Tap) {
+    let events = broadcast::Sender::new(MOST_WAITING_EVENTS);
+    let (sender, sources) = (events.clone(), AtomicU64::new(0));
+    let tap = move |setup: &Setup, inner| -> Arc<dyn CallObserver> {
+        let (label, backend, run_id) = (
+            setup.label.clone(),
+            setup.backend.clone(),
+            setup.run.as_ref().map(ToString::to_string),
+        );
+        let source = sources.fetch_add(1, Ordering::Relaxed);
+        let blank =
+            AgentEvent { source, label, backend, run_id, kind: AgentEventKind::Turn, missed: 0 };
+        Arc::new(Tapped { inner, events: sender.clone(), blank })
+    };
+    (events, Arc::new(tap))
+}
+
+pub(crate) fn follow(events: broadcast::Receiver<AgentEvent>) -> Events<AgentEvent> {
+    let next = async |mut events: broadcast::Receiver<AgentEvent>| {
+        let mut missed = 0;
+        loop {
+            match events.recv().await {
+                Ok(event) => return Some((AgentEvent { missed, ..event }, events)),
+                Err(RecvError::Lagged(count)) => missed += count,
+                Err(RecvError::Closed) => return None,
+            }
+        }
+    };
+    Events(stream::unfold(events, next).fuse().boxed())
+}
+
+struct Tapped {
+    inner: Arc<dyn CallObserver>,
+    events: broadcast::Sender<AgentEvent>,
+    blank: AgentEvent,
+}
+
+impl Tapped {
+    fn send(&self, kind: AgentEventKind) {
+        let _ = self.events.send(AgentEvent { kind, ..self.blank.clone() });
+    }
+}
+
+#[async_trait]
+impl CallObserver for Tapped {
+    async fn begin(&self, session: SessionRef, continued: bool) {
+        let id = session.id.clone();
+        self.inner.begin(session, continued).await;
+        self.send(AgentEventKind::Session { id });
+    }
+
+    fn used(&self, usage: TokenUsage, session: Option<SessionRef>) {
+        if usage != TokenUsage::default() {
+            self.send(AgentEventKind::Usage(Usage::of(usage)));
+        }
+        self.inner.used(usage, session);
+    }
+
+    fn activity(&self, activity: Activity) {
+        match activity {
+            Activity::Turn => self.send(AgentEventKind::Turn),
+            Activity::Text { chunk, starts_message } => {
+                self.send(AgentEventKind::Text { chunk: chunk.to_owned(), starts_message })
+            }
+            Activity::Tool { title, is_new } => {
+                self.send(AgentEventKind::Tool { title: title.to_owned(), is_new })
+            }
+            Activity::Other => {}
+        }
+        self.inner.activity(activity);
+    }
+
+    fn warn(&self, message: &str) {
+        self.send(AgentEventKind::Warning(message.to_owned()));
+        self.inner.warn(message);
+    }
+
+    fn decided(&self, decision: Decision) {
+        self.inner.decided(decision);
+    }
+
+    async fn back_off(&self, delay: Duration) {
+        self.inner.back_off(delay).await;
+    }
+
+    fn resolver(&self) -> &dyn PermissionResolver {
+        self.inner.resolver()
+    }
+}

@@ -1,0 +1,265 @@
+//! The questions that a program can answer. Implement each method as an `async fn`.
+//!
+//! A future is dropped when its question is withdrawn, as when its run pauses. An `Arc` of an
+//! implementation is one too, so that one value can serve as several.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use agentprism_core::{agent, approval, checkpoint};
+use agentprism_service::embedding::{Handler, SessionContext};
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+/// One of this crate's traits as the host's own.
+pub(crate) struct Hook<T>(pub T);
+
+/// Answers what agents ask in the middle of a turn. A [`Permission`] is one that always answers so.
+pub trait PermissionResolver: Send + Sync + 'static {
+    /// Decides whether an agent may use a tool.
+    fn resolve(&self, request: PermissionRequest) -> impl Future<Output = Permission> + Send;
+
+    /// Whether agents are told that they can ask a person to fill in forms.
+    fn takes_forms(&self) -> bool {
+        false
+    }
+
+    /// The values of a form's fields, or nothing to decline it.
+    fn fill_form(&self, _form: Form) -> impl Future<Output = Option<Map<String, Value>>> + Send {
+        async { None }
+    }
+}
+
+/// An agent asks before it uses a tool.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PermissionRequest {
+    /// The label of its call or session.
+    pub label: String,
+    /// As the agent describes the use.
+    pub title: String,
+    /// ACP's `toolCall`, with its `kind` and `rawInput`.
+    pub tool_call: Value,
+    /// What the agent offers.
+    pub options: Vec<PermissionOption>,
+}
+
+/// One answer that an agent offers.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PermissionOption {
+    /// For [`Permission::Select`].
+    pub id: String,
+    /// For a person to read.
+    pub name: String,
+    /// `allow_once`, `allow_always`, `reject_once` or `reject_always`.
+    pub kind: String,
+}
+
+/// The answer to a [`PermissionRequest`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Permission {
+    /// The narrowest option that allows it.
+    Allow,
+    /// The narrowest option that refuses it.
+    Deny,
+    /// The option with this id.
+    Select(String),
+    /// No option.
+    Cancel,
+}
+
+impl PermissionResolver for Permission {
+    async fn resolve(&self, _request: PermissionRequest) -> Permission {
+        self.clone()
+    }
+}
+
+/// An agent's question for a person.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Form {
+    /// The label of its call or session.
+    pub label: String,
+    /// The question.
+    pub message: String,
+    /// The JSON Schema of its fields.
+    pub schema: Value,
+}
+
+#[async_trait]
+impl<T: PermissionResolver> agent::PermissionResolver for Hook<T> {
+    async fn resolve(&self, request: &agent::PermissionRequest) -> agent::Permission {
+        let agent::PermissionRequest { label, title, tool_call, options } = request.clone();
+        let option = |agent::PermissionOption { option_id: id, name, kind }| PermissionOption {
+            id,
+            name,
+            kind,
+        };
+        let options = options.into_iter().map(option).collect();
+        match self.0.resolve(PermissionRequest { label, title, tool_call, options }).await {
+            Permission::Allow => agent::Permission::Allow,
+            Permission::Deny => agent::Permission::Deny,
+            Permission::Select(id) => agent::Permission::Select(id),
+            Permission::Cancel => agent::Permission::Cancel,
+        }
+    }
+
+    fn takes_forms(&self) -> bool {
+        self.0.takes_forms()
+    }
+
+    async fn elicit(&self, request: &agent::Elicitation) -> Option<Map<String, Value>> {
+        let agent::Elicitation { label, message, schema } = request.clone();
+        self.0.fill_form(Form { label, message, schema }).await
+    }
+}
+
+/// Answers a script's `checkpoint()`.
+pub trait CheckpointHandler: Send + Sync + 'static {
+    /// The answer, which is final. Nothing puts the question off, and pauses the run.
+    fn answer(&self, checkpoint: Checkpoint) -> impl Future<Output = Option<Value>> + Send;
+}
+
+/// A script's question for a person.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// The question.
+    pub prompt: String,
+    /// What it takes for an answer. `false` declines any kind.
+    pub kind: CheckpointKind,
+    /// Those of a `Select`.
+    #[serde(default)]
+    pub choices: Vec<String>,
+    /// What the script suggests.
+    pub default: Option<Value>,
+}
+
+/// What a [`Checkpoint`] takes for an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum CheckpointKind {
+    /// `true` or `false`.
+    Confirm,
+    /// A string.
+    Input,
+    /// One of its choices.
+    Select,
+}
+
+#[async_trait]
+impl<T: CheckpointHandler> checkpoint::CheckpointHandler for Hook<T> {
+    async fn ask(&self, asked: &checkpoint::Checkpoint) -> Option<Value> {
+        self.0.answer(crate::convert(asked).ok()?).await
+    }
+}
+
+/// Decides on a backend, an MCP server or a privileged `_meta` key that a script asks for.
+pub trait Approver: Send + Sync + 'static {
+    /// An approval holds for that run, resumes included.
+    fn approves(&self, terms: Terms) -> impl Future<Output = bool> + Send;
+}
+
+/// What a script asks for.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Terms {
+    /// A hash of the rest, which the policy's `approved` can list.
+    pub id: String,
+    /// What it is, such as `backend "browser"`.
+    pub subject: String,
+    /// Its command and permissions, a line each.
+    pub details: Vec<String>,
+}
+
+#[async_trait]
+impl<T: Approver> approval::Approver for Hook<T> {
+    async fn approves(&self, terms: &approval::Terms) -> bool {
+        let approval::Terms { id, subject, details } = terms.clone();
+        self.0.approves(Terms { id, subject, details }).await
+    }
+}
+
+/// Reads or writes files, or runs commands, for agents. It acts with your program's rights, so it
+/// must limit what it is asked for itself.
+pub trait RequestHandler: Send + Sync + 'static {
+    /// Returns the method's ACP result, or an error for the agent to read.
+    fn handle(&self, request: ClientRequest) -> impl Future<Output = Result<Value, String>> + Send;
+}
+
+/// An agent's request to its ACP client.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClientRequest {
+    /// Such as `fs/read_text_file`.
+    pub method: String,
+    /// As the agent sent them.
+    pub params: Value,
+    /// The label of its call or session.
+    pub label: String,
+    /// The name of its backend.
+    pub backend: String,
+    /// The folder that its session works in.
+    pub cwd: PathBuf,
+    /// The run that it works for, if any.
+    pub run_id: Option<String>,
+}
+
+#[async_trait]
+impl<T: RequestHandler> Handler for Hook<T> {
+    async fn handle(
+        &self,
+        method: &str,
+        params: Value,
+        session: &SessionContext,
+    ) -> Result<Value, String> {
+        let SessionContext { backend, label, cwd, run } = session.clone();
+        let run_id = run.map(|id| id.to_string());
+        self.0
+            .handle(ClientRequest {
+                method: method.to_owned(),
+                params,
+                label,
+                backend,
+                cwd,
+                run_id,
+            })
+            .await
+    }
+}
+
+impl<T: PermissionResolver> PermissionResolver for Arc<T> {
+    fn resolve(&self, request: PermissionRequest) -> impl Future<Output = Permission> + Send {
+        T::resolve(self, request)
+    }
+
+    fn takes_forms(&self) -> bool {
+        T::takes_forms(self)
+    }
+
+    fn fill_form(&self, form: Form) -> impl Future<Output = Option<Map<String, Value>>> + Send {
+        T::fill_form(self, form)
+    }
+}
+
+impl<T: CheckpointHandler> CheckpointHandler for Arc<T> {
+    fn answer(&self, checkpoint: Checkpoint) -> impl Future<Output = Option<Value>> + Send {
+        T::answer(self, checkpoint)
+    }
+}
+
+impl<T: Approver> Approver for Arc<T> {
+    fn approves(&self, terms: Terms) -> impl Future<Output = bool> + Send {
+        T::approves(self, terms)
+    }
+}
+
+impl<T: RequestHandler> RequestHandler for Arc<T> {
+    fn handle(&self, request: ClientRequest) -> impl Future<Output = Result<Value, String>> + Send {
+        T::handle(self, request)
+    }
+}

@@ -1,0 +1,144 @@
+//! How a run ended.
+
+use std::path::PathBuf;
+
+use agentprism_service::{ServiceError, view};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::agent::typed;
+use crate::{Checkpoint, Error, ErrorKind, Result, Terms, Usage, convert};
+
+/// Where a run is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// Some process is running it.
+    Running,
+    /// It needs something before it can be resumed, or its process has ended.
+    Paused,
+    /// Its script has returned.
+    Completed,
+    /// Its script has thrown, or passed a limit.
+    Failed,
+    /// Someone stopped it.
+    #[serde(rename = "aborted")]
+    Stopped,
+}
+
+/// How a run ended or paused.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Outcome {
+    /// To resume, reuse or isolate it by.
+    pub run_id: String,
+    /// Never `Running`, unless it was resumed at once.
+    pub status: Status,
+    /// What the script returned, or null.
+    #[serde(default)]
+    pub result: Value,
+    /// Why it did not complete: an error with its place, or one word for a pause, such as `usage_limit`.
+    pub reason: Option<String>,
+    /// A pause, in words.
+    pub detail: Option<String>,
+    /// Such as `SCRIPT_ERROR`.
+    pub error_code: Option<String>,
+    /// The calls that failed, though the script may have gone on without them.
+    pub failed_calls: Vec<FailedCall>,
+    /// The questions that it waits on.
+    #[serde(default)]
+    pub pending_checkpoints: Vec<PendingCheckpoint>,
+    /// What it waits to have approved.
+    #[serde(default)]
+    pub approvals: Vec<Terms>,
+    /// Those that hold agents' edits.
+    pub worktrees: Vec<Worktree>,
+    /// What went amiss on the way.
+    pub warnings: Vec<String>,
+    /// The script's log.
+    #[serde(default)]
+    pub logs: Vec<String>,
+    /// Of the whole run, resumes included.
+    #[serde(rename = "tokenUsage")]
+    pub usage: Usage,
+    /// All of it, as `agentprism run --json` prints it.
+    #[serde(skip)]
+    pub json: Value,
+}
+
+impl Outcome {
+    pub(crate) fn of(read: Result<view::Outcome, ServiceError>) -> Result<Self> {
+        let json: Value = convert(read.map_err(Error::of_service)?)?;
+        Ok(Self { json: json.clone(), ..typed(&json)? })
+    }
+
+    /// The result as a `T`. It is an error, with the reason, if the run did not complete.
+    pub fn result_as<T: DeserializeOwned>(&self) -> Result<T> {
+        match self.detail.as_ref().or(self.reason.as_ref()) {
+            Some(why) => Err(Error::new(
+                ErrorKind::Other,
+                format!("run {} did not complete: {why}", self.run_id),
+            )),
+            None => typed(&self.result),
+        }
+    }
+}
+
+/// A call that failed.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct FailedCall {
+    /// Counts the run's calls from 0.
+    pub index: u32,
+    /// The call's label.
+    pub label: String,
+    /// Such as `AGENT_TIMEOUT`.
+    pub code: String,
+    /// The error's text.
+    pub reason: String,
+}
+
+/// A checkpoint with no answer yet.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PendingCheckpoint {
+    /// For [`Resume::answer`](crate::Resume::answer).
+    pub call_index: u32,
+    /// The question.
+    #[serde(flatten)]
+    pub checkpoint: Checkpoint,
+}
+
+/// The Git worktree of one call.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Worktree {
+    /// The call's label.
+    pub label: String,
+    /// The branch that holds its edits.
+    pub branch: String,
+    /// Its folder, unless that has been pruned.
+    pub path: PathBuf,
+}
+
+/// A run, as one row of a list.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RunSummary {
+    /// For [`Client::run`](crate::Client::run).
+    pub run_id: String,
+    /// From the script's `meta`.
+    pub workflow_name: String,
+    /// Where it is.
+    pub status: Status,
+    /// Its project's folder.
+    pub project_dir: PathBuf,
+    /// What it has used so far.
+    #[serde(rename = "tokenUsage")]
+    pub usage: Usage,
+}

@@ -1,0 +1,220 @@
+//! Making agent calls yourself.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use agentprism_core::agent::{self, Activity, AgentCall, CallError, CallObserver, SessionRef};
+use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::run::TokenUsage;
+use agentprism_core::{ErrorCode, WorkflowError};
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use crate::Usage;
+use crate::hooks::Hook;
+
+/// Answers agent calls in place of the ACP backends. Workflows keep their sandbox, journal,
+/// scheduling, retries, time limit and worktrees. Implement `run` as an `async fn`.
+pub trait AgentRunner: Send + Sync + 'static {
+    /// The names that a model spec may start with. The first is the default.
+    fn backends(&self) -> Vec<String> {
+        vec!["custom".to_owned()]
+    }
+
+    /// Makes one attempt, and returns a string, or a value that fits [`Call::schema`]. That value
+    /// is not checked again. The future is dropped if the call is cancelled.
+    fn run(&self, call: Call) -> impl Future<Output = Result<Value, CallFailure>> + Send;
+}
+
+impl<T: AgentRunner> AgentRunner for Arc<T> {
+    fn backends(&self) -> Vec<String> {
+        T::backends(self)
+    }
+
+    fn run(&self, call: Call) -> impl Future<Output = Result<Value, CallFailure>> + Send {
+        T::run(self, call)
+    }
+}
+
+/// One agent call, after routing, and the means to report on it.
+pub struct Call {
+    asked: AgentCall,
+    schema: Option<Value>,
+    earlier: Option<SessionRef>,
+    observer: Arc<dyn CallObserver>,
+}
+
+impl Call {
+    /// As the script wrote it.
+    pub fn prompt(&self) -> &str {
+        &self.asked.prompt.text
+    }
+
+    /// Paragraphs to read before the prompt: the role from an `agentType`, the phase and the label.
+    pub fn preamble(&self) -> &[String] {
+        &self.asked.preamble
+    }
+
+    /// Names the call in every view of it.
+    pub fn label(&self) -> &str {
+        &self.asked.setup.label
+    }
+
+    /// One of [`AgentRunner::backends`].
+    pub fn backend(&self) -> &str {
+        &self.asked.setup.backend
+    }
+
+    /// What follows the backend in its model spec.
+    pub fn model(&self) -> Option<&str> {
+        self.asked.setup.model.as_deref()
+    }
+
+    /// The JSON Schema that its answer must fit.
+    pub fn schema(&self) -> Option<&Value> {
+        self.schema.as_ref()
+    }
+
+    /// The folder to work in, which may be a worktree.
+    pub fn cwd(&self) -> &Path {
+        &self.asked.setup.cwd
+    }
+
+    /// The run that it belongs to, if any.
+    pub fn run_id(&self) -> Option<&str> {
+        self.asked.setup.run.as_ref().map(|id| id.as_str())
+    }
+
+    /// Any other option, by its name in scripts, such as `mode`, `effort` or `images`.
+    pub fn option(&self, name: &str) -> Option<Value> {
+        serde_json::to_value(&self.asked)
+            .ok()?
+            .get_mut(name)
+            .map(Value::take)
+            .filter(|value| !value.is_null())
+    }
+
+    /// What an attempt that was cut short gave to [`begin`](Self::begin), so that its work can go on.
+    pub fn earlier_session(&self) -> Option<&str> {
+        self.earlier.as_ref().map(|session| session.id.as_str())
+    }
+
+    /// Stores an id for this work, before you pay for any. If the run is pausing, it does not return.
+    pub async fn begin(&self, session_id: &str) {
+        let session = SessionRef { id: session_id.to_owned(), cost: 0.0, has_task: true };
+        self.observer.begin(session, self.earlier_session() == Some(session_id)).await;
+    }
+
+    /// Reports more of the answer, for those who watch.
+    pub fn report_text(&self, chunk: &str) {
+        self.observer.activity(Activity::Text { chunk, starts_message: false });
+    }
+
+    /// Reports the use of a tool, for those who watch.
+    pub fn report_tool(&self, title: &str) {
+        self.observer.activity(Activity::Tool { title, is_new: true });
+    }
+
+    /// Adds to what the call has used, which counts against the run's caps.
+    pub fn report_usage(
+        &self,
+        Usage { input, output, cache_read, cache_write, total, cost }: Usage,
+    ) {
+        self.observer.used(
+            TokenUsage { input, output, total, cost: cost.max(0.0), cache_read, cache_write },
+            None,
+        );
+    }
+
+    /// Adds to the outcome's warnings.
+    pub fn warn(&self, message: &str) {
+        self.observer.warn(message);
+    }
+
+    /// Asks the client's permission resolver whether a tool may be used with this input.
+    pub async fn may(&self, title: &str, input: Value) -> bool {
+        let option = |kind: &str| agent::PermissionOption {
+            option_id: kind.to_owned(),
+            name: kind.to_owned(),
+            kind: kind.to_owned(),
+        };
+        let request = agent::PermissionRequest {
+            label: self.label().to_owned(),
+            title: title.to_owned(),
+            tool_call: json!({"title": title, "rawInput": input}),
+            options: vec![option("allow_once"), option("reject_once")],
+        };
+        let answer = self.observer.resolver().resolve(&request).await;
+        answer.among(&request.options).is_some_and(agent::PermissionOption::allows)
+    }
+}
+
+/// Why an [`AgentRunner`] has no answer. `?` makes a recoverable one of any error.
+#[derive(Clone, Debug)]
+pub struct CallFailure(CallError);
+
+impl<E: std::error::Error> From<E> for CallFailure {
+    fn from(error: E) -> Self {
+        Self::recoverable(error.to_string())
+    }
+}
+
+impl std::fmt::Display for CallFailure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl CallFailure {
+    /// The call is retried if the run allows that, and then gives the script `null`.
+    pub fn recoverable(message: impl Into<String>) -> Self {
+        Self(WorkflowError::recoverable(ErrorCode::AgentExecutionError, message).into())
+    }
+
+    /// The call throws in the script.
+    pub fn fatal(message: impl Into<String>) -> Self {
+        Self(WorkflowError::fatal(ErrorCode::AgentExecutionError, message).into())
+    }
+
+    /// The run pauses for a login, and a resume makes the call again.
+    pub fn auth_required(message: impl Into<String>) -> Self {
+        Self(CallError::Paused(Pause::new(PauseReason::AuthRequired, message)))
+    }
+
+    /// The run pauses for a spent quota, and a resume makes the call again.
+    pub fn usage_limit(message: impl Into<String>, resets_at: Option<SystemTime>) -> Self {
+        let pause = Pause::new(PauseReason::UsageLimit, message);
+        Self(CallError::Paused(Pause { resets_at: resets_at.map(Into::into), ..pause }))
+    }
+}
+
+#[async_trait]
+impl<T: AgentRunner> agent::AgentRunner for Hook<T> {
+    fn backends(&self) -> Vec<String> {
+        self.0.backends().iter().map(|name| name.to_lowercase()).collect()
+    }
+
+    async fn run(
+        &self,
+        asked: &AgentCall,
+        earlier: Option<SessionRef>,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Value, CallError> {
+        observer.activity(Activity::Turn);
+        let schema = asked.setup.schema.as_ref().and_then(|schema| schema.get().parse().ok());
+        let limit =
+            asked.setup.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.get()));
+        let answer = tokio::time::timeout(
+            limit,
+            self.0.run(Call { asked: asked.clone(), schema, earlier, observer }),
+        );
+        let late = |_| {
+            WorkflowError::recoverable(
+                ErrorCode::AgentTimeout,
+                format!("the call took longer than {limit:?}"),
+            )
+        };
+        answer.await.map_err(late)?.map_err(|failure| failure.0)
+    }
+}

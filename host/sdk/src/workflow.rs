@@ -1,0 +1,245 @@
+//! Starting and resuming workflows.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use agentprism_core::CallIndex;
+use agentprism_core::agent::AnswerChannel;
+use agentprism_core::run::GivenLimits;
+use agentprism_service::{Job, ResumeRequest, RunRequest, ScriptInput};
+use serde_json::Value;
+
+use crate::client::run_id;
+use crate::{Client, Error, Outcome, Result, Run};
+
+/// A workflow's JavaScript.
+#[derive(Clone, Debug)]
+pub struct Script(ScriptInput);
+
+impl Script {
+    /// The script itself.
+    pub fn text(source: impl Into<String>) -> Self {
+        Self(ScriptInput::Text { name: "<script>".to_owned(), text: source.into() })
+    }
+
+    /// A file, which is read when the run starts.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self(ScriptInput::File(path.into()))
+    }
+
+    /// A saved workflow of the project or the user.
+    pub fn saved(name: impl Into<String>) -> Self {
+        Self(ScriptInput::Saved(name.into()))
+    }
+}
+
+/// The limits of a run. One that is not set has its default, or on a resume its last value.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Limits(GivenLimits);
+
+impl Limits {
+    /// With none set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Calls at once: 8 by default, and at most 16.
+    pub fn concurrency(self, calls: u32) -> Self {
+        Self(GivenLimits { concurrency: Some(calls.into()), ..self.0 })
+    }
+
+    /// The most calls that the script may make: 1,000 by default.
+    pub fn max_agents(self, calls: u32) -> Self {
+        Self(GivenLimits { max_agents: Some(calls.into()), ..self.0 })
+    }
+
+    /// Extra attempts at a call that fails: none by default, and at most 3.
+    pub fn retries(self, attempts: u32) -> Self {
+        Self(GivenLimits { agent_retries: Some(attempts.into()), ..self.0 })
+    }
+
+    /// Pauses the run once it has spent this many US dollars.
+    pub fn max_cost(self, dollars: f64) -> Self {
+        Self(GivenLimits { max_cost: Some(dollars), ..self.0 })
+    }
+
+    /// Pauses the run once it has used this many output tokens.
+    pub fn max_tokens(self, tokens: u64) -> Self {
+        Self(GivenLimits { max_tokens: Some(tokens), ..self.0 })
+    }
+
+    fn checked(self) -> Result<GivenLimits> {
+        match self.0.max_cost {
+            Some(cap) if !(cap.is_finite() && cap > 0.0) => {
+                Err(Error::invalid(format!("max_cost must be an amount above 0, and not {cap}")))
+            }
+            _ => Ok(self.0),
+        }
+    }
+}
+
+/// A run that is yet to start, from [`Client::workflow`].
+#[must_use]
+pub struct Workflow {
+    client: Client,
+    job: Job,
+    limits: Limits,
+    mock: bool,
+    reuse: Option<String>,
+    rerun: Vec<String>,
+    auto_resume: bool,
+}
+
+impl Workflow {
+    pub(crate) fn new(client: Client, Script(script): Script) -> Self {
+        let (
+            args,
+            project_dir,
+            workflow_folders,
+            dialect,
+            limits,
+            default_backend,
+            site_models,
+            mock_answers,
+        ) = Default::default();
+        let job = Job {
+            script,
+            args,
+            project_dir,
+            workflow_folders,
+            dialect,
+            limits,
+            default_backend,
+            site_models,
+            mock_answers,
+        };
+        let (limits, mock, reuse, rerun, auto_resume) = Default::default();
+        Self { client, job, limits, mock, reuse, rerun, auto_resume }
+    }
+
+    /// The script's `args`.
+    pub fn args(mut self, args: impl Into<Value>) -> Self {
+        self.job.args = Some(args.into());
+        self
+    }
+
+    /// The project's folder. By default, the client's.
+    pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.job.project_dir = folder.into();
+        self
+    }
+
+    /// The backend for calls that name none.
+    pub fn backend(mut self, name: impl Into<String>) -> Self {
+        self.job.default_backend = Some(name.into());
+        self
+    }
+
+    /// Its limits, which the policy may lower.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Rehearses with made-up answers. No agent or runner is called.
+    pub fn mock(self, mock: bool) -> Self {
+        Self { mock, ..self }
+    }
+
+    /// Takes the results of unchanged calls from an earlier run.
+    pub fn reuse(self, run_id: impl Into<String>) -> Self {
+        Self { reuse: Some(run_id.into()), ..self }
+    }
+
+    /// Runs the calls whose labels match this glob, though they could be reused.
+    pub fn rerun(mut self, glob: impl Into<String>) -> Self {
+        self.rerun.push(glob.into());
+        self
+    }
+
+    /// When a quota is spent, waits for its reset time and goes on.
+    pub fn auto_resume(self, auto_resume: bool) -> Self {
+        Self { auto_resume, ..self }
+    }
+
+    /// Returns once the run is in the store. A script that cannot run is an error.
+    pub async fn start(self) -> Result<Run> {
+        let request = RunRequest {
+            job: Job { limits: self.limits.checked()?, ..self.job },
+            mock: self.mock,
+            reuse: self.reuse.as_deref().map(run_id).transpose()?,
+            rerun: self.rerun,
+            approvals: Vec::new(),
+        };
+        let service = &self.client.service;
+        Run::owned(service, service.start(request, self.client.attendant(self.auto_resume)).await)
+    }
+
+    /// Starts it, and waits until it ends or pauses.
+    pub async fn run(self) -> Result<Outcome> {
+        self.start().await?.outcome().await
+    }
+}
+
+/// A run that is yet to continue, from [`Client::resume`].
+#[must_use]
+pub struct Resume {
+    client: Client,
+    id: String,
+    limits: Limits,
+    answers: BTreeMap<CallIndex, Value>,
+    retry_failed: bool,
+    rerun: Vec<String>,
+    auto_resume: bool,
+}
+
+impl Resume {
+    pub(crate) fn new(client: Client, id: String) -> Self {
+        let (limits, answers, retry_failed, rerun, auto_resume) = Default::default();
+        Self { client, id, limits, answers, retry_failed, rerun, auto_resume }
+    }
+
+    /// Answers one of the outcome's [`pending_checkpoints`](Outcome::pending_checkpoints).
+    pub fn answer(mut self, call_index: u32, answer: impl Into<Value>) -> Self {
+        self.answers.insert(CallIndex(call_index), answer.into());
+        self
+    }
+
+    /// Changes its limits.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Runs the failed calls again, even if the run completed.
+    pub fn retry_failed(self, retry_failed: bool) -> Self {
+        Self { retry_failed, ..self }
+    }
+
+    /// Runs the calls whose labels match this glob again.
+    pub fn rerun(mut self, glob: impl Into<String>) -> Self {
+        self.rerun.push(glob.into());
+        self
+    }
+
+    /// When a quota is spent, waits for its reset time and goes on.
+    pub fn auto_resume(self, auto_resume: bool) -> Self {
+        Self { auto_resume, ..self }
+    }
+
+    /// Returns once this process owns the run, and any answers are stored.
+    pub async fn start(self) -> Result<Run> {
+        let Self { client, id, limits, answers, retry_failed, rerun, auto_resume } = self;
+        let request = ResumeRequest::of(run_id(&id)?, AnswerChannel::Library);
+        let request =
+            ResumeRequest { limits: limits.checked()?, answers, retry_failed, rerun, ..request };
+        Run::owned(
+            &client.service,
+            client.service.resume(request, client.attendant(auto_resume)).await,
+        )
+    }
+
+    /// Starts it, and waits until it ends or pauses.
+    pub async fn run(self) -> Result<Outcome> {
+        self.start().await?.outcome().await
+    }
+}

@@ -1,0 +1,53 @@
+//! Starts an isolation, and reads its report.
+
+use std::sync::Arc;
+
+use agentprism_core::RunId;
+use agentprism_core::isolation::{Refusal, Target};
+use agentprism_engine::IsolationPlan;
+
+use crate::runs::Started;
+use crate::trust::Answerer;
+use crate::view::IsolationReport;
+use crate::{Attendant, Service, ServiceError};
+
+pub struct IsolationRequest {
+    pub baseline: RunId,
+    pub targets: Vec<Target>,
+    /// Go on though the project's files may not be those that the baseline began with.
+    pub allows_changed_files: bool,
+}
+
+impl Service {
+    pub async fn isolate(
+        self: &Arc<Self>,
+        request: IsolationRequest,
+        attendant: Attendant,
+    ) -> Result<Started, ServiceError> {
+        let IsolationRequest { baseline, targets, allows_changed_files } = request;
+        let backends = self.backends();
+        let planned = self.view(&baseline, None, move |reader, run| {
+            let plan = IsolationPlan::new(reader, run, &targets, &backends, allows_changed_files)
+                .map_err(ServiceError::NotIsolated)?;
+            Ok((plan, reader.approvals(run)?))
+        });
+        let (plan, approvals) = planned.await.map_err(|error| match error {
+            ServiceError::UnknownRun { .. } => {
+                ServiceError::NotIsolated(Refusal::of_baseline("not-found", error.to_string()))
+            }
+            other => other,
+        })?;
+        let (project, meta) = (plan.baseline.project_dir.as_ref(), &plan.admission.pins.meta);
+        let workers = self
+            .workers(project, meta, approvals, Answerer::Real(attendant.approver.as_deref()))
+            .await?;
+        let admitted = self.engine.admit_isolation(self.store().await?, plan, workers).await;
+        // It cannot be resumed, so nobody is asked for what would let it go on.
+        let attendant = Attendant { approver: None, auto_resume: false, ..attendant };
+        Ok(self.launch(admitted.map_err(ServiceError::Rejected)?, attendant))
+    }
+
+    pub async fn isolation_report(&self, id: &RunId) -> Result<IsolationReport, ServiceError> {
+        self.view(id, None, IsolationReport::read).await
+    }
+}

@@ -1,0 +1,14 @@
+// A program that is built on the library, and is its own helper, driving the real agents.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { createWorld, submit } from "./support.mjs";
+
+for (const backend of ["claude", "codex", "opencode", "pi"]) {
+  test(`library: ${backend} gives a typed answer`, async (t) => {
+    const world = await createWorld(t);
+    const { stdout } = await world.exec("typed", [backend, submit({ safe: false, problems: [{ file: "a.rs", line: 7 }] })]);
+    assert.equal(stdout, "safe: false\na.rs:7\n");
+  });
+}
