@@ -78,7 +78,7 @@ fn an_outcome_whose_delivery_ran_away_is_not_delivered_again_and_can_be_read() {
     assert_has(output, &["the code that c1 woke computed", "recall(\"c1\")"]);
     assert_has(server.thrown("await sleep(1); while (true) {}"), &["will not run again"]);
     // Output is forgotten only after it has been sent.
-    server.value("0");
+    server.eval("");
     drop(server);
 
     let mut server = McpClient::connect(&world);
