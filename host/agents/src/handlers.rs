@@ -5,9 +5,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use agent_client_protocol::v1::schema::{
+    CreateTerminalRequest, KillTerminalRequest, ReadTextFileRequest, ReleaseTerminalRequest,
+    TerminalOutputRequest, WaitForTerminalExitRequest, WriteTextFileRequest,
+};
 use agent_client_protocol::{Error, ErrorCode};
 use agentprism_core::RunId;
 use async_trait::async_trait;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 /// Exactly what is here is advertised to agents.
@@ -68,18 +73,27 @@ impl Handlers {
         params: Value,
         session: &SessionContext,
     ) -> Result<Value, Error> {
-        let handler = match method {
-            "fs/read_text_file" => &self.reader,
-            "fs/write_text_file" => &self.writer,
-            "terminal/create"
-            | "terminal/output"
-            | "terminal/wait_for_exit"
-            | "terminal/kill"
-            | "terminal/release" => &self.terminals,
-            _ => &None,
+        let (handler, check): (_, Check) = match method {
+            "fs/read_text_file" => (&self.reader, check::<ReadTextFileRequest>),
+            "fs/write_text_file" => (&self.writer, check::<WriteTextFileRequest>),
+            "terminal/create" => (&self.terminals, check::<CreateTerminalRequest>),
+            "terminal/output" => (&self.terminals, check::<TerminalOutputRequest>),
+            "terminal/wait_for_exit" => (&self.terminals, check::<WaitForTerminalExitRequest>),
+            "terminal/kill" => (&self.terminals, check::<KillTerminalRequest>),
+            "terminal/release" => (&self.terminals, check::<ReleaseTerminalRequest>),
+            _ => return Err(Error::method_not_found()),
         };
-        let handled =
-            handler.as_ref().ok_or_else(Error::method_not_found)?.handle(method, params, session);
-        handled.await.map_err(|problem| Error::new(ErrorCode::INTERNAL_ERROR, problem))
+        let handler = handler.as_ref().ok_or_else(Error::method_not_found)?;
+        check(&params)?;
+        let handled = handler.handle(method, params, session).await;
+        handled.map_err(|problem| Error::new(ErrorCode::INTERNAL_ERROR, problem))
     }
+}
+
+type Check = fn(&Value) -> Result<(), Error>;
+
+fn check<T: DeserializeOwned>(params: &Value) -> Result<(), Error> {
+    T::deserialize(params)
+        .map(drop)
+        .map_err(|error| Error::invalid_params().data(error.to_string()))
 }

@@ -197,7 +197,7 @@ pub trait RequestHandler: Send + Sync + 'static {
 pub struct ClientRequest {
     /// Such as `fs/read_text_file`.
     pub method: String,
-    /// As the agent sent them.
+    /// As the agent sent them. They fit ACP's schema for the method.
     pub params: Value,
     /// The label of its call or session.
     pub label: String,

@@ -194,8 +194,24 @@ async fn exactly_the_handlers_that_are_given_are_advertised_and_served() {
             r#"@request fs/read_text_file {"path": "/a"}"#,
             r#"["fs/read_text_file","/a","agent","test"]"#,
         ),
-        ("@request terminal/create", r#"["terminal/create",null,"agent","test"]"#),
-        ("@request terminal/kill", "-32603"),
+        ("@request fs/read_text_file", "-32602"),
+        (
+            r#"@request terminal/create {"command": "ls"}"#,
+            r#"["terminal/create",null,"agent","test"]"#,
+        ),
+        (
+            r#"@request terminal/output {"terminalId": "ls"}"#,
+            r#"["terminal/output",null,"agent","test"]"#,
+        ),
+        (
+            r#"@request terminal/wait_for_exit {"terminalId": "ls"}"#,
+            r#"["terminal/wait_for_exit",null,"agent","test"]"#,
+        ),
+        (
+            r#"@request terminal/release {"terminalId": "ls"}"#,
+            r#"["terminal/release",null,"agent","test"]"#,
+        ),
+        (r#"@request terminal/kill {"terminalId": "ls"}"#, "-32603"),
         ("@request fs/write_text_file", "-32601"),
         ("@request terminal/other", "-32601"),
         (
