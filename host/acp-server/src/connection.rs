@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
+use crate::exchange::exchange;
 use crate::message::{Envelope, error, response};
 use crate::negotiation::{self, Pin, Selection};
 use crate::{Proxy, discovery};
@@ -94,19 +95,7 @@ async fn start(
 ) -> Result<Relay, Error> {
     let relay = proxy.service.agents().relay(&pin.backend, &proxy.project, true).await;
     let mut relay = relay.map_err(|cause| error(ErrorCode::INTERNAL_ERROR, cause.to_string()))?;
-    let limit = relay.handshake;
-    let _ = relay.input.send(initialize).await;
-    let answered = tokio::time::timeout(limit, async {
-        while let Some(line) = relay.output.recv().await {
-            let Some(message) = Envelope::from_agent(&line) else { continue };
-            if message.answers() == Some(id) {
-                return Ok(line);
-            }
-            let _ = client.send(line).await;
-        }
-        Err((&mut relay.ending).await.unwrap_or_default())
-    });
-    let answer = answered.await.unwrap_or_else(|_| Err(format!("it was silent for {limit:?}")));
+    let answer = exchange(&mut relay, id, initialize, Some(client)).await;
     let mut line = answer.map_err(|problem| {
         error(
             ErrorCode::INTERNAL_ERROR,

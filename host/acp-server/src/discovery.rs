@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 
 use crate::Proxy;
 use crate::connection::{Incoming, close};
+use crate::exchange::exchange;
 use crate::message::{Envelope, error, request, response};
 use crate::negotiation::PROBE;
 
@@ -107,26 +108,14 @@ async fn ask(
     method: &'static str,
     params: &Value,
 ) -> Result<Value, (&'static str, String)> {
-    let (id, limit) = (json!(method), relay.handshake);
-    let answered = tokio::time::timeout(limit, async {
-        let _ = relay.input.send(request(&id, method, params)).await;
-        while let Some(line) = relay.output.recv().await {
-            let Ok(message) = Envelope::read(&line) else { continue };
-            if let Some(theirs) = message.asks() {
-                let _ = relay.input.send(response(theirs, Err(Error::method_not_found()))).await;
-            } else if message.answers() == Some(&id) {
-                let mut answer: Value = line.parse().unwrap_or_default();
-                let problem = answer["error"]["message"]
-                    .as_str()
-                    .unwrap_or("its answer is not an object")
-                    .to_owned();
-                return Some(answer["result"].take()).filter(Value::is_object).ok_or(problem);
-            }
-        }
-        Err((&mut relay.ending).await.unwrap_or_default())
-    });
-    answered
-        .await
-        .unwrap_or_else(|_| Err(format!("it was silent for {limit:?}")))
-        .map_err(|problem| (method, problem))
+    let id = json!(method);
+    let line = exchange(relay, &id, request(&id, method, params), None).await;
+    let mut answer: Value = line.map_err(|problem| (method, problem))?.parse().unwrap_or_default();
+    if answer["result"].is_object() {
+        return Ok(answer["result"].take());
+    }
+    Err((
+        method,
+        answer["error"]["message"].as_str().unwrap_or("its answer is not an object").to_owned(),
+    ))
 }

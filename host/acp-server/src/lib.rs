@@ -5,6 +5,7 @@
 
 mod connection;
 mod discovery;
+mod exchange;
 mod http;
 mod message;
 mod negotiation;
@@ -14,7 +15,8 @@ mod watchdog;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::AgentRunner;
+use agentprism_core::agent::{AgentRunner, find_backend};
+use agentprism_core::text::truncate;
 use agentprism_service::Service;
 
 pub use crate::http::Listener;
@@ -32,11 +34,6 @@ pub struct Proxy {
 impl Proxy {
     /// Returns the name in its own case.
     pub fn find_backend(&self, name: &str) -> Result<String, String> {
-        let all = self.service.agents().backends();
-        let found = all.iter().find(|known| known.eq_ignore_ascii_case(name)).cloned();
-        let name = agentprism_core::text::truncate(name, 200);
-        found.ok_or_else(|| {
-            format!("there is no backend \"{name}\". The backends are {}", all.join(", "))
-        })
+        find_backend(&truncate(name, 200), &self.service.agents().backends()).cloned()
     }
 }

@@ -15,17 +15,18 @@ pub struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     pub fn read(text: &'a str) -> Result<Self, Error> {
-        let whole: &RawValue = serde_json::from_str(text).map_err(|cause| {
-            error(ErrorCode::PARSE_ERROR, format!("the message is not JSON: {cause}"))
-        })?;
-        if !whole.get().starts_with('{') {
-            return Err(error(
-                ErrorCode::INVALID_REQUEST,
-                "a message is one JSON object. ACP has no batches",
-            ));
-        }
-        serde_json::from_str(whole.get())
-            .map_err(|cause| error(ErrorCode::INVALID_REQUEST, cause.to_string()))
+        // A struct would also be read from an array.
+        let problem = match text.trim_start().starts_with('{').then(|| serde_json::from_str(text)) {
+            Some(Ok(message)) => return Ok(message),
+            Some(Err(cause)) => cause.to_string(),
+            None => "a message is one JSON object. ACP has no batches".to_owned(),
+        };
+        Err(match serde_json::from_str::<&RawValue>(text) {
+            Ok(_) => error(ErrorCode::INVALID_REQUEST, problem),
+            Err(cause) => {
+                error(ErrorCode::PARSE_ERROR, format!("the message is not JSON: {cause}"))
+            }
+        })
     }
 
     /// Nothing for a line that is no message, such as an agent's log.

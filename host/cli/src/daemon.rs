@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use agentprism_core::access;
 use agentprism_core::time::Timestamp;
 use agentprism_mcp::daemon::{self, Client, DaemonError, Status};
 use agentprism_service::{Service, ServiceError};
@@ -132,7 +133,7 @@ async fn url(client: &Client, usual_port: u16) -> anyhow::Result<()> {
         port != 0,
         "no daemon is running, and its port is not fixed: use `agentprism daemon start`"
     );
-    let url = format!("http://127.0.0.1:{port}/mcp?token={token}");
+    let url = format!("http://127.0.0.1:{port}/mcp?{}", access::query(&token));
     print(&url)?;
     terminal::line(&format!(
         "\nclaude mcp add --transport http agentprism '{url}'\ncodex mcp add agentprism --url '{url}'"

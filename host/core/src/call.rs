@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::CallIndex;
+use crate::agent::model_spec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +46,13 @@ pub struct CallInfo {
     pub backend: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+}
+
+impl CallInfo {
+    /// Empty unless it is an agent call.
+    pub fn model_spec(&self) -> String {
+        model_spec(self.backend.as_deref().unwrap_or_default(), self.model.as_deref())
+    }
 }
 
 /// Who gave an outcome. One that is reused keeps its source.

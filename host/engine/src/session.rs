@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use agentprism_core::agent::{Prompt, Setup};
+use agentprism_core::agent::{Prompt, Setup, find_backend};
+use agentprism_core::text::truncate;
 use agentprism_core::tool::ToolCall;
 
 use crate::{options, routing};
@@ -23,22 +24,13 @@ pub fn agent(
     default_backend: &String,
 ) -> Result<SessionWork, String> {
     let options::Parsed { prompt, mut options, .. } = options::session(input, spec.is_some())?;
-    let named = spec.and_then(|spec| spec.trim().split('/').next());
-    if let Some(name) =
-        named.filter(|name| !backends.iter().any(|known| known.eq_ignore_ascii_case(name)))
-    {
-        let name = agentprism_core::text::truncate(name, 200);
-        return Err(format!(
-            "agent(): there is no backend \"{name}\". The backends are {}",
-            backends.join(", ")
-        ));
-    }
-    let is_spec = |text: &str| {
-        let first = text.split('/').next().unwrap_or_default();
-        !text.contains(char::is_whitespace)
-            && backends.iter().any(|known| known.eq_ignore_ascii_case(first))
+    let backend_of = |spec: &str| {
+        find_backend(&truncate(spec.split('/').next().unwrap_or_default(), 200), backends)
     };
-    if spec.is_none() && is_spec(&prompt) {
+    if let Some(spec) = spec {
+        backend_of(spec.trim()).map_err(|problem| format!("agent(): {problem}"))?;
+    }
+    if spec.is_none() && !prompt.contains(char::is_whitespace) && backend_of(&prompt).is_ok() {
         return Err(format!(
             "agent(): \"{prompt}\" is a model spec, so a string must follow it as the task"
         ));

@@ -103,3 +103,11 @@ fn convert<T: serde::de::DeserializeOwned>(view: impl serde::Serialize) -> Resul
     let converted = serde_json::to_value(view).and_then(serde_json::from_value);
     converted.map_err(|cause| Error::new(ErrorKind::Other, cause))
 }
+
+/// The same, with that JSON beside it.
+fn convert_whole<T: serde::de::DeserializeOwned>(
+    view: impl serde::Serialize,
+) -> Result<(T, serde_json::Value)> {
+    let json = serde_json::to_value(view).map_err(|cause| Error::new(ErrorKind::Other, cause))?;
+    Ok((agent::typed(&json)?, json))
+}

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::agent::typed;
-use crate::{Checkpoint, Error, ErrorKind, Result, Terms, Usage, convert};
+use crate::{Checkpoint, Error, ErrorKind, Result, Terms, Usage, convert_whole};
 
 /// Where a run is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -71,8 +71,8 @@ pub struct Outcome {
 
 impl Outcome {
     pub(crate) fn of(read: Result<view::Outcome, ServiceError>) -> Result<Self> {
-        let json: Value = convert(read.map_err(Error::of_service)?)?;
-        Ok(Self { json: json.clone(), ..typed(&json)? })
+        let (outcome, json) = convert_whole(read.map_err(Error::of_service)?)?;
+        Ok(Self { json, ..outcome })
     }
 
     /// The result as a `T`. It is an error, with the reason, if the run did not complete.

@@ -13,9 +13,10 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::agent::typed;
 use crate::error::system_time;
-use crate::{Error, Events, IsolationReport, Outcome, Result, Status, Usage, convert};
+use crate::{
+    Error, Events, IsolationReport, Outcome, Result, Status, Usage, convert, convert_whole,
+};
 
 /// A handle on a run. The run goes on if it is dropped.
 #[derive(Clone)]
@@ -138,9 +139,10 @@ impl Run {
     /// For a run that is an [isolation](crate::Isolation): waits until it ends, and compares its answers.
     pub async fn isolation_report(&self) -> Result<IsolationReport> {
         self.outcome().await?;
-        let json: Value =
-            convert(self.service.isolation_report(&self.id).await.map_err(Error::of_service)?)?;
-        Ok(IsolationReport { json: json.clone(), ..typed(&json)? })
+        let (report, json) = convert_whole(
+            self.service.isolation_report(&self.id).await.map_err(Error::of_service)?,
+        )?;
+        Ok(IsolationReport { json, ..report })
     }
 
     /// Its events with no gap, from its first until it ends or pauses.

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use agentprism_agents::{Probe, ProbeRequest};
-use agentprism_core::agent::AgentRunner;
+use agentprism_core::agent::{AgentRunner, find_backend};
 use agentprism_core::config::{Config, Protection};
 use agentprism_core::text::truncate;
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
@@ -107,17 +107,13 @@ impl Service {
         let may_download = !specs.is_empty();
         let requests = if may_download { specs } else { &known }.iter().map(|spec| {
             let (name, model) = spec.split_once('/').map_or((&**spec, None), |(n, m)| (n, Some(m)));
-            let Some(backend) = known.iter().find(|known| known.eq_ignore_ascii_case(name)) else {
-                let known = known.join(", ");
-                return Err(ServiceError::Input(format!(
-                    "there is no backend \"{name}\". The backends are {known}"
-                )));
-            };
+            let backend = find_backend(name, &known).map_err(ServiceError::Input)?;
             Ok(ProbeRequest { backend, model, cwd: cwd.as_ref(), may_download, checks_login })
         });
-        let probes = requests.collect::<Result<Vec<_>, _>>()?.into_iter().map(async |request| {
-            view(request.backend, request.model, self.agents.probe(request).await)
-        });
+        let probes =
+            requests.collect::<Result<Vec<_>, ServiceError>>()?.into_iter().map(async |request| {
+                view(request.backend, request.model, self.agents.probe(request).await)
+            });
         Ok(futures::future::join_all(probes).await)
     }
 }

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use agentprism_agents::handlers::{Handler, Handlers, SessionContext};
-pub use agentprism_agents::{
-    Agents, AuthResolution, AuthState, Provider, Relay, SessionPage, StoredSession,
-};
+pub use agentprism_agents::{Agents, AuthResolution, AuthState, Provider, Relay};
 use agentprism_core::WorkflowError;
 use agentprism_core::agent::{
     AgentCall, AgentRunner, AgentSession, CallError, CallObserver, Opening, SessionHost,

@@ -37,8 +37,7 @@ impl Service {
         self.view(id, None, |reader, run| {
             let pins = reader.admission(run)?.pins;
             let specs = reader.calls(run)?.into_iter().filter_map(|call| {
-                let parts: Vec<_> = call.info.backend.into_iter().chain(call.info.model).collect();
-                let spec = parts.join("/");
+                let spec = call.info.model_spec();
                 pins.site_models
                     .values()
                     .any(|chosen| *chosen == spec)

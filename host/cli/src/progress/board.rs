@@ -101,16 +101,10 @@ impl Board {
     }
 
     fn title(&self, call: &CallInfo) -> String {
-        let route = [&call.backend, &call.model]
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect::<Vec<_>>()
-            .join("/");
         let route = match call.kind {
             _ if self.mock => "mock".to_owned(),
             CallKind::Tool => "tool".to_owned(),
-            _ => one_line(&route),
+            _ => one_line(&call.model_spec()),
         };
         format!("{} {}", one_line(&call.label), styled(format!("[{route}]")).dim())
     }

@@ -4,6 +4,7 @@ mod mcp_server;
 mod permission;
 mod request;
 mod session;
+mod spec;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub use self::permission::{
 };
 pub use self::request::{AgentCall, Effort, Image, OptionValue, Prompt, Routing, Setup, ToolLists};
 pub use self::session::{AgentSession, LoadedTurn, Opening, SessionHost, Steering};
+pub use self::spec::{find_backend, model_spec};
 use crate::WorkflowError;
 use crate::approval::Decision;
 use crate::pause::Pause;

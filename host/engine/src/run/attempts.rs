@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{AgentCall, CallError, CallObserver, PermissionResolver, SessionRef};
+use agentprism_core::agent::{
+    AgentCall, CallError, CallObserver, PermissionResolver, SessionRef, model_spec,
+};
 use agentprism_core::call::Source;
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, Headless};
 use agentprism_core::event::Event;
@@ -167,8 +169,10 @@ async fn attempt(
         "backend \"{}\" has no model \"{}\", so {stand_in} stands in",
         wanted.0, wanted.1
     ));
-    let parts: Vec<_> = [&backend].into_iter().chain(&model).map(String::as_str).collect();
-    watch.questions.emit(Event::StandIn { call_index: watch.index, model: parts.join("/") });
+    watch.questions.emit(Event::StandIn {
+        call_index: watch.index,
+        model: model_spec(&backend, model.as_deref()),
+    });
     let mut call = call.clone();
     (call.setup.backend, call.setup.model) = (backend, model);
     runner.run(&call, session, watch.clone()).await

@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use agentprism_core::call::{CallInfo, Reuse};
+use agentprism_core::call::Reuse;
 use agentprism_core::event::Event;
 use agentprism_core::isolation::{Divergence, DivergenceKind as Kind, Mode};
 use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
@@ -69,14 +69,6 @@ impl Isolator {
         }
     }
 
-    fn info(&self, index: usize) -> &CallInfo {
-        &self.recording.calls[index].record.info
-    }
-
-    fn is_target(&self, index: usize) -> bool {
-        self.targets.contains_key(&self.info(index).index)
-    }
-
     /// Returns the index of the recorded call that this one stands for.
     fn claim(&mut self, call: &Call, site: Site) -> Result<usize, (Kind, &'static str)> {
         let calls = &self.recording.calls;
@@ -111,7 +103,7 @@ impl Isolator {
                 return Err((Kind::AmbiguousPath, problem));
             }
         };
-        let is_target = self.is_target(index);
+        let is_target = self.targets.contains_key(&calls[index].record.info.index);
         let equal = self.unused.entry((site, calls[index].record.identity.clone())).or_default();
         let was_unused =
             equal.iter().position(|old| *old == index).and_then(|at| equal.remove(at)).is_some();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use agentprism_core::agent::Prompt;
+use agentprism_core::agent::{Prompt, model_spec};
 use agentprism_engine::session::SessionWork;
 use serde::Serialize;
 use tokio::time::Instant;
@@ -117,12 +117,7 @@ impl Lanes {
     ) {
         let lane = self.lanes.entry(name.to_owned()).or_insert_with(|| Lane {
             seat: seat().into(),
-            model_spec: [&founding.setup.backend]
-                .into_iter()
-                .chain(&founding.setup.model)
-                .cloned()
-                .collect::<Vec<_>>()
-                .join("/"),
+            model_spec: model_spec(&founding.setup.backend, founding.setup.model.as_deref()),
             task: summary(&founding.prompt),
             active: None,
             waiting: 0,

@@ -62,9 +62,8 @@ impl Reader<'_> {
         let info = &call.info;
         let stand_in: Option<String> =
             self.row(latest, params![run.key, info.index.0], |row| row.get(0))?.flatten();
-        let parts: Vec<_> = info.backend.iter().chain(&info.model).map(String::as_str).collect();
         Ok(Answer {
-            model: stand_in.unwrap_or_else(|| parts.join("/")),
+            model: stand_in.unwrap_or_else(|| info.model_spec()),
             result: self
                 .call_json(run, info.index)?
                 .and_then(|json| json.parse().ok())
