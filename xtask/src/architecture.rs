@@ -5,7 +5,7 @@ use walkdir::WalkDir;
 use crate::workspace::{members, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 13] = [
+const LAYERS: [(&str, &[&str]); 15] = [
     ("core", &[]),
     ("sandbox", &["core"]),
     ("store", &["core"]),
@@ -14,11 +14,13 @@ const LAYERS: [(&str, &[&str]); 13] = [
     ("agents", &["core", "sandbox"]),
     ("tools", &["core", "sandbox"]),
     ("service", &["core", "sandbox", "store", "engine", "repl", "agents", "tools"]),
-    ("mcp", &["core", "service"]),
+    ("monitor", &["core", "service"]),
+    ("otel", &["core", "service"]),
+    ("mcp", &["core", "service", "monitor"]),
     ("pi-acp", &[]),
     ("acp-server", &["core", "service"]),
-    ("sdk", &["core", "service", "pi-acp"]),
-    ("cli", &["core", "service", "mcp", "acp-server", "pi-acp"]),
+    ("sdk", &["core", "service", "otel", "pi-acp"]),
+    ("cli", &["core", "service", "mcp", "monitor", "otel", "acp-server", "pi-acp"]),
 ];
 const DOORS: [&str; 5] = ["acp-server", "cli", "mcp", "pi-acp", "sdk"];
 const VENDORS: [&str; 6] = ["anthropic", "claude", "codex", "openai", "opencode", "pi"];

@@ -19,6 +19,7 @@ mod repl;
 mod report;
 mod run;
 mod terminal;
+mod ui;
 mod validate;
 
 use std::process::ExitCode;
@@ -26,9 +27,11 @@ use std::sync::Arc;
 
 use agentprism_core::config::{Config, Environment};
 use agentprism_mcp::daemon::{SPAWN_MODE, serve_spawn};
+use agentprism_otel::Telemetry;
+use agentprism_service::embedding::Embedding;
 use agentprism_service::{Service, ServiceError};
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -48,6 +51,10 @@ enum Mode {
     /// Print the TypeScript declarations of a script's globals, for an editor
     Types,
     Skill(mcp::SkillArgs),
+    /// Print the script that completes this command's arguments in a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Subcommand)]
@@ -62,6 +69,7 @@ enum Command {
     Result(inspect::ResultArgs),
     Events(inspect::EventsArgs),
     Watch(inspect::WatchArgs),
+    Ui(ui::Args),
     Stop(control::StopArgs),
     Pause(control::PauseArgs),
     Answer(answer::Args),
@@ -126,13 +134,22 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
                 return terminal::print(agentprism_mcp::skill::TYPES.trim_end())
                     .map(|()| Exit::Success);
             }
+            Mode::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "agentprism", &mut script);
+                return terminal::write(&script).map(|_| Exit::Success);
+            }
             Mode::Skill(args) => return mcp::skill(args),
             Mode::OnService(command) => *command,
         };
         let environment = Environment::current().context("cannot read the current folder")?;
+        let telemetry = Telemetry::new(environment.clone());
         let config =
             Config::load(environment).map_err(|error| ServiceError::Input(error.to_string()))?;
-        let service = Arc::new(Service::new(config));
+        let service = Arc::new(Service::embedded(
+            config,
+            Embedding { exporter: Some(telemetry.clone()), ..Embedding::default() },
+        ));
         let exit = match command {
             Command::Run(args) => run::run(&service, args).await,
             Command::Resume(args) => run::resume(&service, args).await,
@@ -145,6 +162,7 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
             Command::Result(args) => inspect::result(&service, args).await,
             Command::Events(args) => inspect::events(&service, args).await,
             Command::Watch(args) => inspect::watch(&service, args).await,
+            Command::Ui(args) => ui::serve(&service, args).await,
             Command::Stop(args) => control::stop(&service, args).await,
             Command::Pause(args) => control::pause(&service, args).await,
             Command::Answer(args) => answer::answer(&service, args).await,
@@ -157,6 +175,7 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
             Command::Mcp(args) => mcp::serve(service.clone(), args).await,
         };
         service.shutdown().await;
+        telemetry.close().await;
         exit
     });
     // A read of stdin may never return.

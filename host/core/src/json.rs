@@ -74,6 +74,18 @@ fn without_depths(json: &str) -> Cow<'_, str> {
     if copied == 0 { json.into() } else { (mended + &json[copied..]).into() }
 }
 
+/// Reads a request's arguments. An error names the field.
+pub fn read<T: serde::de::DeserializeOwned>(
+    arguments: impl Into<serde_json::Value>,
+) -> Result<T, String> {
+    serde_path_to_error::deserialize(arguments.into()).map_err(|error| {
+        match error.path().iter().next() {
+            Some(_) => format!("`{}`: {}", error.path(), error.inner()),
+            None => error.inner().to_string(),
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

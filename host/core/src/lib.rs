@@ -15,6 +15,7 @@ mod glob;
 mod ids;
 pub mod isolation;
 pub mod json;
+pub mod observe;
 pub mod paths;
 pub mod pause;
 pub mod preview;

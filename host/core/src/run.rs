@@ -184,6 +184,12 @@ pub enum Control {
         permission: Permission,
         channel: AnswerChannel,
     },
+    /// Answer a checkpoint that the owner is putting to someone.
+    Decide {
+        call: CallIndex,
+        answer: serde_json::Value,
+        channel: AnswerChannel,
+    },
     /// Put on record that the policy refused this.
     Denied(Decision),
 }

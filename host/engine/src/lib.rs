@@ -63,7 +63,7 @@ pub struct Admitted {
     /// The limits that were asked for, and that the policy lowered.
     denials: Vec<Decision>,
     /// For the outcome.
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
     isolator: Option<Isolator>,
 }
 

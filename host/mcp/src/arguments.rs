@@ -7,7 +7,6 @@ use rmcp::model::JsonObject;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// Plain types with no `null` and no `format`, which every host's model accepts.
@@ -23,15 +22,6 @@ pub fn flat_schema<T: JsonSchema>() -> JsonObject {
     let mut settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(plain));
     (settings.inline_subschemas, settings.meta_schema) = (true, None);
     std::mem::take(settings.into_generator().into_root_schema_for::<T>().ensure_object())
-}
-
-pub fn read<T: DeserializeOwned>(arguments: JsonObject) -> Result<T, String> {
-    serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| {
-        match error.path().iter().next() {
-            Some(_) => format!("`{}`: {}", error.path(), error.inner()),
-            None => error.inner().to_string(),
-        }
-    })
 }
 
 pub fn within(

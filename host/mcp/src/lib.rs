@@ -1,5 +1,6 @@
 //! The MCP door: translates requests into operations of the service. This is not a public API.
 
+mod app;
 mod arguments;
 pub mod daemon;
 mod lines;

@@ -52,7 +52,7 @@ fn parse(mut given: JsonObject, folder: Option<&Path>) -> Result<(PathBuf, Reque
     {
         return Err(format!("`{old}` is gone. Use the action `eval` with the code \"{code}\""));
     }
-    let Input { action, project_dir, code, timeout_ms, id } = arguments::read(given)?;
+    let Input { action, project_dir, code, timeout_ms, id } = agentprism_core::json::read(given)?;
     let request = match (action, code, within("`timeoutMs`", timeout_ms, 0..=MOST_WAIT_MS)?, id) {
         (Action::Eval, Some(code), millis, None) => {
             let usual = if code.trim().is_empty() { 0 } else { USUAL_WAIT_MS };

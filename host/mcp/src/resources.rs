@@ -10,7 +10,7 @@ use rmcp::model::{
 };
 use serde_json::json;
 
-use crate::skill;
+use crate::{app, skill};
 
 const PREFIX: &str = "workflow://runs/";
 const MOST_LISTED: usize = 50;
@@ -106,6 +106,9 @@ pub async fn read(service: &Service, uri: &str) -> Result<ReadResourceResult, Er
     let contents = |kind, text: &str| {
         ReadResourceResult::new(vec![ResourceContents::text(text, uri).with_mime_type(kind)])
     };
+    if uri == app::URI {
+        return Ok(app::page());
+    }
     if let Some((kind, text)) = skill::read(uri) {
         return Ok(contents(kind, text));
     }

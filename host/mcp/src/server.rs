@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use agentprism_monitor::requests::Request;
 use agentprism_service::Service;
 use agentprism_service::repl::Client;
 use futures::FutureExt;
@@ -22,7 +23,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::subscriptions::{self, Subscriptions};
 use crate::workflow::{self, Approved, Caller, Tickets};
-use crate::{repl, resources, skill};
+use crate::{app, repl, resources, skill};
 
 pub type Context = RequestContext<RoleServer>;
 type Page = Option<PaginatedRequestParams>;
@@ -90,9 +91,15 @@ impl ServerHandler for Server {
             .with_instructions(include_str!("../text/instructions.md").trim_end())
     }
 
-    async fn list_tools(&self, page: Page, _: Context) -> Reply<ListToolsResult> {
+    async fn list_tools(&self, page: Page, context: Context) -> Reply<ListToolsResult> {
+        first_page(page)?;
         let tool = workflow::tool(self.door.service.config().mcp.tool_schema);
-        first_page(page).map(|()| ListToolsResult::with_all_items(vec![tool, repl::tool()]))
+        Ok(ListToolsResult::with_all_items(match app::is_wanted(&context) {
+            true => {
+                [app::attached_to(tool), repl::tool()].into_iter().chain(app::tools()).collect()
+            }
+            false => vec![tool, repl::tool()],
+        }))
     }
 
     async fn call_tool(
@@ -111,6 +118,11 @@ impl ServerHandler for Server {
                 }
             }
             .boxed(),
+            other if app::is_wanted(&context)
+                && let Some(asked) = Request::parse(other, request.arguments.clone().unwrap_or_default().into()) =>
+            {
+                app::call(&self.door, &self.approved, asked).map(Into::into).boxed()
+            }
             other => {
                 let message = format!("there is no tool \"{other}\". Use \"{}\" or \"{}\"", workflow::NAME, repl::NAME);
                 return Err(ErrorData::invalid_params(message, None));
@@ -121,10 +133,13 @@ impl ServerHandler for Server {
 
     async fn list_resources(&self, page: Page, context: Context) -> Reply<ListResourcesResult> {
         first_page(page)?;
+        let page = app::is_wanted(&context).then(app::resource);
         if !subscriptions::is_by_listening(&context) {
             self.subscriptions.watch_list(context.peer).await?;
         }
-        Ok(ListResourcesResult::with_all_items(resources::list(&self.door.service).await?))
+        Ok(ListResourcesResult::with_all_items(
+            page.into_iter().chain(resources::list(&self.door.service).await?).collect(),
+        ))
     }
 
     async fn list_resource_templates(

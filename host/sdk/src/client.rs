@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use agentprism_core::config::{Config, Environment};
 use agentprism_core::{RunId, agent, approval, checkpoint};
+use agentprism_otel::Telemetry;
 use agentprism_service::embedding::{Embedding, use_helper};
 use agentprism_service::{Attendant, Service};
 use tokio::sync::broadcast;
@@ -26,6 +27,7 @@ pub struct Client {
     checkpoints: Option<Arc<dyn checkpoint::CheckpointHandler>>,
     approver: Option<Arc<dyn approval::Approver>>,
     events: broadcast::Sender<AgentEvent>,
+    telemetry: Option<Arc<Telemetry>>,
 }
 
 /// Sets up a [`Client`].
@@ -33,6 +35,7 @@ pub struct Client {
 #[must_use]
 pub struct ClientBuilder {
     is_cleared: bool,
+    exports_telemetry: bool,
     variables: BTreeMap<OsString, OsString>,
     cwd: PathBuf,
     store: Option<PathBuf>,
@@ -122,6 +125,12 @@ impl ClientBuilder {
         self
     }
 
+    /// Exports runs over OTLP, as this process's own `OTEL_*` variables say. Call
+    /// [`Client::shutdown`] to send the last of it.
+    pub fn telemetry(self, is_exported: bool) -> Self {
+        Self { exports_telemetry: is_exported, ..self }
+    }
+
     /// Reads the configuration. The store opens, and each agent starts, when it is first needed.
     pub fn build(mut self) -> Result<Client> {
         let no_folder = |cause| Error::invalid(format!("cannot read the current folder: {cause}"));
@@ -132,6 +141,8 @@ impl ClientBuilder {
                 Error::invalid(format!("the helper {}: {cause}", program.display()))
             })?);
         }
+        let telemetry = self.exports_telemetry.then(|| Telemetry::new(environment.clone()));
+        self.embedding.exporter = telemetry.clone().map(|telemetry| telemetry as _);
         if self.is_cleared {
             environment.variables.clear();
         }
@@ -149,6 +160,7 @@ impl ClientBuilder {
             checkpoints: self.checkpoints,
             approver: self.approver,
             events,
+            telemetry,
         })
     }
 }
@@ -211,6 +223,9 @@ impl Client {
     /// and its clones can then only read runs.
     pub async fn shutdown(&self) {
         self.service.shutdown().await;
+        if let Some(telemetry) = &self.telemetry {
+            telemetry.close().await;
+        }
     }
 
     pub(crate) fn attendant(&self, auto_resume: bool) -> Attendant {

@@ -161,6 +161,10 @@ impl CallObserver for Tapped {
         self.inner.activity(activity);
     }
 
+    fn tool_updated(&self, update: &serde_json::Value) {
+        self.inner.tool_updated(update);
+    }
+
     fn warn(&self, message: &str) {
         self.send(AgentEventKind::Warning(message.to_owned()));
         self.inner.warn(message);

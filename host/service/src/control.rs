@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission};
 use agentprism_core::call::{CallKind, CallState};
+use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::event::Event;
 use agentprism_core::run::{Control, Ending, RunStatus};
 use agentprism_core::{CallIndex, RunId};
 use agentprism_store::Change;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::queries::POLL_INTERVAL;
@@ -77,15 +79,12 @@ impl Service {
             _ => return Ok(Effect::Needless),
         };
         self.store().await?.request(id.clone(), Control::Pause).await?;
-        let deadline = Instant::now() + PATIENCE;
         let is_unaware = || {
             self.view(id, None, |reader, run| {
                 Ok(run.status == RunStatus::Running && !reader.has_taken_pause(run)?)
             })
         };
-        while is_unaware().await? && Instant::now() < deadline {
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
+        until_gone(is_unaware).await?;
         Ok(effect)
     }
 
@@ -107,14 +106,10 @@ impl Service {
             )));
         }
         self.store().await?.request(id.clone(), Control::Cancel(call)).await?;
-        let deadline = Instant::now() + PATIENCE;
-        while self.calls_in_flight(id).await?.iter().any(|(index, _)| *index == call) {
-            if Instant::now() > deadline {
-                return Ok(Effect::Pending);
-            }
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
-        Ok(Effect::Done)
+        until_gone(|| async {
+            Ok(self.calls_in_flight(id).await?.iter().any(|(index, _)| *index == call))
+        })
+        .await
     }
 
     /// In the order of their calls.
@@ -162,14 +157,37 @@ impl Service {
         let answer =
             Control::Answer { permission_id: permission_id.to_owned(), permission, channel };
         self.store().await?.request(id.clone(), answer).await?;
-        let deadline = Instant::now() + PATIENCE;
-        while find().await?.is_some() {
-            if Instant::now() > deadline {
-                return Ok(Effect::Pending);
-            }
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
-        Ok(Effect::Done)
+        until_gone(|| async { Ok(find().await?.is_some()) }).await
+    }
+
+    /// Answers a checkpoint that the run's owner is putting to someone, as on a terminal. One that
+    /// has paused its run is answered by a resume.
+    pub async fn decide(
+        &self,
+        id: &RunId,
+        call: CallIndex,
+        answer: Value,
+        channel: AnswerChannel,
+    ) -> Result<Effect, ServiceError> {
+        self.require_person(&self.record(id).await?, channel, "answering a checkpoint", "resume")
+            .await?;
+        let being_asked = || {
+            self.view(id, None, move |reader, run| {
+                let is_asked = reader.calls(run)?.iter().any(|c| {
+                    (c.info.index, c.info.kind, c.state)
+                        == (call, CallKind::Checkpoint, CallState::Running)
+                });
+                Ok(is_asked.then(|| reader.call_input::<Checkpoint>(run, call)).transpose()?)
+            })
+        };
+        let checkpoint = being_asked().await?.ok_or_else(|| {
+            ServiceError::Input(format!(
+                "call {call} of run {id} is not a checkpoint that is being asked"
+            ))
+        })?;
+        checkpoint.check_answer(&answer).map_err(ServiceError::Input)?;
+        self.store().await?.request(id.clone(), Control::Decide { call, answer, channel }).await?;
+        until_gone(|| async { Ok(being_asked().await?.is_some()) }).await
     }
 
     async fn calls_in_flight(&self, id: &RunId) -> Result<Vec<(CallIndex, String)>, ServiceError> {
@@ -180,4 +198,18 @@ impl Service {
         });
         Ok(calls.into_iter().map(|call| (call.info.index, call.info.label)).collect())
     }
+}
+
+/// Waits for a run's owner to act on a request.
+async fn until_gone<F: Future<Output = Result<bool, ServiceError>>>(
+    is_there: impl Fn() -> F,
+) -> Result<Effect, ServiceError> {
+    let deadline = Instant::now() + PATIENCE;
+    while is_there().await? {
+        if Instant::now() > deadline {
+            return Ok(Effect::Pending);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Ok(Effect::Done)
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 pub use agentprism_agents::handlers::{Handler, Handlers, SessionContext};
 pub use agentprism_agents::{Agents, AuthResolution, AuthState, Provider, Relay};
-use agentprism_core::WorkflowError;
 use agentprism_core::agent::{
     AgentCall, AgentRunner, AgentSession, CallError, CallObserver, Opening, SessionHost,
     SessionRef, Setup,
 };
-use agentprism_core::config::Policy;
-use agentprism_engine::{Route, resolve};
+use agentprism_core::config::{Environment, Policy};
+use agentprism_core::observe::Observer;
+use agentprism_core::{RunId, WorkflowError};
+use agentprism_engine::{Admitted, Route, resolve};
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
 pub use agentprism_sandbox::process::use_helper;
 use async_trait::async_trait;
@@ -22,8 +23,24 @@ use crate::{Service, ServiceError, input};
 /// Wraps the observer of each agent call.
 pub type Tap = Arc<dyn Fn(&Setup, Arc<dyn CallObserver>) -> Arc<dyn CallObserver> + Send + Sync>;
 
+/// Makes an observer for each execution of a run.
+pub trait Exporter: Send + Sync {
+    fn observe(&self, run: Execution) -> Option<Observer>;
+}
+
+pub struct Execution<'a> {
+    pub id: &'a RunId,
+    pub name: &'a str,
+    pub mock: bool,
+    /// Of whoever started it, which need not be this process.
+    pub environment: &'a Environment,
+    /// These go into its outcome.
+    pub warnings: &'a mut Vec<String>,
+}
+
 #[derive(Clone, Default)]
 pub struct Embedding {
+    pub exporter: Option<Arc<dyn Exporter>>,
     pub handlers: Handlers,
     /// It makes the calls in place of the agents. Its first backend is the default one.
     pub runner: Option<Arc<dyn AgentRunner>>,
@@ -80,6 +97,18 @@ impl AgentRunner for Embedded {
 }
 
 impl Service {
+    pub(crate) fn observer(&self, admitted: &mut Admitted) -> Option<Observer> {
+        let (Admitted { record, warnings, .. }, environment) = (admitted, &self.config.environment);
+        let run = Execution {
+            id: &record.id,
+            name: &record.name,
+            mock: record.mock,
+            environment,
+            warnings,
+        };
+        self.embedding.exporter.as_ref()?.observe(run)
+    }
+
     /// For logins, providers and stored sessions.
     pub fn agents(&self) -> &Agents {
         &self.agents

@@ -15,6 +15,8 @@ pub enum ServiceError {
     /// The caller named something that cannot be used, such as a missing file.
     #[error("{0}")]
     Input(String),
+    #[error("{code}: {problem}")]
+    BadCursor { code: &'static str, problem: String },
     /// The script was refused, and no run exists.
     #[error("{}", .0.report())]
     Rejected(WorkflowError),
@@ -62,6 +64,7 @@ impl ServiceError {
         matches!(
             self,
             Self::Input(_)
+                | Self::BadCursor { .. }
                 | Self::Repl(ReplError::TooLarge(_))
                 | Self::UnknownRun { .. }
                 | Self::NotIsolated(_)

@@ -8,6 +8,7 @@ mod error;
 mod housekeeping;
 mod input;
 mod isolation;
+mod overview;
 pub mod plugins;
 mod queries;
 pub mod repl;

@@ -8,7 +8,7 @@ use agentprism_core::RunId;
 use agentprism_core::event::Event;
 use agentprism_core::run::RunStatus;
 use agentprism_engine::{Library, saved};
-use agentprism_store::{Reader, RunRecord};
+use agentprism_store::{Reader, RunRecord, StoreError};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
@@ -154,11 +154,20 @@ impl Service {
         count: usize,
     ) -> Result<Vec<RunSummary>, ServiceError> {
         let project_dir = project_dir.map(input::project_dir).transpose()?;
+        let ids =
+            self.run_ids(project_dir.map(|dir| dir.to_string_lossy().into_owned()), count).await?;
+        Ok(self.view_each(ids, RunSummary::read).await)
+    }
+
+    /// Leaves out those that have gone, or cannot be read.
+    pub(crate) async fn view_each<T: Send + 'static>(
+        &self,
+        ids: Vec<RunId>,
+        read: fn(&Reader, &RunRecord) -> Result<T, StoreError>,
+    ) -> Vec<T> {
         let mut runs = Vec::new();
-        for id in
-            self.run_ids(project_dir.map(|dir| dir.to_string_lossy().into_owned()), count).await?
-        {
-            match self.view(&id, None, |reader, run| Ok(RunSummary::read(reader, run)?)).await {
+        for id in ids {
+            match self.view(&id, None, move |reader, run| Ok(read(reader, run)?)).await {
                 Err(ServiceError::UnknownRun { .. }) => {}
                 Err(error) => {
                     tracing::warn!("run {id} is left out, since it cannot be read: {error}")
@@ -166,7 +175,7 @@ impl Service {
                 Ok(run) => runs.push(run),
             }
         }
-        Ok(runs)
+        runs
     }
 
     pub async fn run_ids(
@@ -179,6 +188,10 @@ impl Service {
             .await?
             .read(move |reader| reader.recent_runs(project_dir.as_deref(), count));
         Ok(recent.await?.into_iter().map(|(id, _)| id).collect())
+    }
+
+    pub async fn run_status(&self, id: &RunId) -> Result<RunStatus, ServiceError> {
+        Ok(self.record(id).await?.status)
     }
 
     pub(crate) async fn record(&self, id: &RunId) -> Result<RunRecord, ServiceError> {

@@ -207,6 +207,11 @@ impl Service {
         if !answers.is_empty() {
             self.require_person(&run, channel, "answering a checkpoint", "resume").await?;
         }
+        if channel == AnswerChannel::App && approvals.iter().any(|given| given.channel == channel) {
+            return Err(ServiceError::Input(format!(
+                "an MCP host's panel cannot approve. Use `agentprism ui {id}` or `agentprism resume {id}`"
+            )));
+        }
         if run.limits.with(limits).exceeds(&run.limits) {
             self.require_person(&run, channel, "raising a cap", "resume").await?;
         }
@@ -284,8 +289,13 @@ impl Service {
         let run = admitted.record.clone();
         let (sender, events) = mpsc::channel(MOST_WAITING_EVENTS);
         let Attendant { permissions, checkpoints, approver, auto_resume } = attendant;
-        let links =
-            RunLinks { events: sender, permissions, checkpoints, shutdown: self.shutdown.clone() };
+        let links = RunLinks {
+            events: sender,
+            permissions,
+            checkpoints,
+            observer: None,
+            shutdown: self.shutdown.clone(),
+        };
         let task = self.runs.spawn(self.clone().execute(admitted, links, approver, auto_resume));
         let service = self.clone();
         (
@@ -311,7 +321,8 @@ impl Service {
         let id = admitted.record.id.clone();
         let mut margin = FIRST_MARGIN;
         loop {
-            if let Err(error) = admitted.execute(links.clone()).await {
+            let observer = self.observer(&mut admitted);
+            if let Err(error) = admitted.execute(RunLinks { observer, ..links.clone() }).await {
                 return Ok(Some(error.into()));
             }
             let mut request = ResumeRequest::of(id.clone(), AnswerChannel::Library);

@@ -124,13 +124,18 @@ impl Service {
         action: &str,
         command: &str,
     ) -> Result<(), ServiceError> {
-        if channel != AnswerChannel::Tool || !self.policy(run.project_dir.as_ref())?.is_strict() {
+        let id = &run.id;
+        let advice = match channel {
+            AnswerChannel::Tool => format!("Ask the user to run `agentprism {command} {id}`"),
+            AnswerChannel::App => format!(
+                "From an MCP host's panel, a person cannot be told from a model. Use `agentprism ui {id}`"
+            ),
+            _ => return Ok(()),
+        };
+        if !self.policy(run.project_dir.as_ref())?.is_strict() {
             return Ok(());
         }
-        let reason = format!(
-            "under the strict profile, only a person may do that. Ask the user to run `agentprism {command} {}`",
-            run.id
-        );
+        let reason = format!("under the strict profile, only a person may do that. {advice}");
         let (denial, store) =
             (Decision { channel, ..Decision::denial(action, reason) }, self.store().await?);
         let error = ServiceError::Input(denial.error().message);

@@ -92,6 +92,9 @@ CREATE TABLE calls (
     presence TEXT, -- JSON: what its agent is doing, while it runs
     -- The entry that settled it.
     journal  INTEGER,
+    -- Of its latest execution. A call that was reused never started.
+    started_at INTEGER,
+    ended_at   INTEGER,
     PRIMARY KEY (attempt, call)
 ) STRICT, WITHOUT ROWID;
 

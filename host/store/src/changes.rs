@@ -181,8 +181,8 @@ impl<'a> Target<'a> {
             ),
             Change::CallStarted(call) => execute(
                 db,
-                "UPDATE calls SET state = ? WHERE attempt = ? AND call = ?",
-                params![Name(CallState::Running), attempt, call.0],
+                "UPDATE calls SET state = ?, started_at = ? WHERE attempt = ? AND call = ?",
+                params![Name(CallState::Running), Timestamp::now().0, attempt, call.0],
             ),
             Change::CallSession(call, session) => execute(
                 db,
@@ -276,8 +276,8 @@ impl<'a> Target<'a> {
         )?;
         execute(
             self.db,
-            "UPDATE calls SET state = ?, journal = ?, presence = NULL WHERE attempt = ? AND call = ?",
-            params![Name(state), seq, self.attempt, call],
+            "UPDATE calls SET state = ?, journal = ?, ended_at = ?, presence = NULL WHERE attempt = ? AND call = ?",
+            params![Name(state), seq, Timestamp::now().0, self.attempt, call],
         )
     }
 

@@ -130,6 +130,9 @@ pub struct CallRecord {
     /// Of its journal entry, once it has one.
     pub source: Option<Source>,
     pub error: Option<WorkflowError>,
+    /// Of its latest execution. A call that was reused never started.
+    pub started_at: Option<Timestamp>,
+    pub settled_at: Option<Timestamp>,
 }
 
 /// What a running call's agent is doing.

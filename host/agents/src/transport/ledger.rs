@@ -110,6 +110,10 @@ impl Ledger {
         self.observer.activity(activity);
     }
 
+    pub(super) fn tool_updated(&self, update: &Value) {
+        self.observer.tool_updated(update);
+    }
+
     pub fn tool_calls(&self) -> usize {
         self.state.lock().tool_calls
     }

@@ -77,6 +77,9 @@ pub trait CallObserver: Send + Sync {
 
     fn activity(&self, _activity: Activity) {}
 
+    /// ACP's `tool_call` or `tool_call_update`, as the agent sent it.
+    fn tool_updated(&self, _update: &Value) {}
+
     fn warn(&self, _message: &str) {}
 
     fn decided(&self, _decision: Decision) {}

@@ -80,6 +80,10 @@ pub enum AnswerChannel {
     Elicitation,
     /// The MCP tool, and so perhaps a model.
     Tool,
+    /// The monitor, in a browser.
+    Ui,
+    /// The monitor, in an MCP host. Only the host keeps a model from calling its tools.
+    App,
     Library,
 }
 

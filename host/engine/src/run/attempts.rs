@@ -10,6 +10,7 @@ use agentprism_core::agent::{
 use agentprism_core::call::Source;
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, Headless};
 use agentprism_core::event::Event;
+use agentprism_core::observe::Observer;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::TokenUsage;
 use agentprism_core::worktree::{Worktree, WorktreeState};
@@ -19,6 +20,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use super::RunLinks;
 use super::calls::{AgentWork, Call, Work};
 use super::watch::{Halt, Watch};
 use crate::routing::Route;
@@ -32,6 +34,7 @@ pub struct Context {
     pub workers: Workers,
     pub permissions: Arc<dyn PermissionResolver>,
     pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
+    pub observer: Option<Observer>,
     /// Of the whole run, earlier executions and attempts included.
     pub usage: Mutex<TokenUsage>,
     /// From now on, a call that would have to wait is unfinished.
@@ -49,8 +52,7 @@ impl Context {
         writer: RunWriter,
         workers: Workers,
         usage: TokenUsage,
-        permissions: Arc<dyn PermissionResolver>,
-        checkpoints: Option<Arc<dyn CheckpointHandler>>,
+        links: &RunLinks,
     ) -> Self {
         let (usage, (pausing, lacking, granted)) = (Mutex::new(usage), Default::default());
         Self {
@@ -58,8 +60,9 @@ impl Context {
             store,
             writer,
             workers,
-            permissions,
-            checkpoints,
+            permissions: links.permissions.clone(),
+            checkpoints: links.checkpoints.clone(),
+            observer: links.observer.clone(),
             usage,
             pausing,
             lacking,
@@ -103,9 +106,7 @@ impl From<Halt> for CallEnd {
 pub async fn run(call: Call, watch: Arc<Watch>) -> (CallEnd, Option<String>) {
     let session = call.plan.session.clone();
     match &call.work {
-        Work::Checkpoint(checkpoint) => {
-            (watch.unless_halted(ask(checkpoint, &watch.context)).await, None)
-        }
+        Work::Checkpoint(checkpoint) => (watch.unless_halted(ask(checkpoint, &watch)).await, None),
         Work::Tool(work) => {
             let called = watch.context.workers.tools.call(&work.call, watch.clone());
             (
@@ -178,7 +179,8 @@ async fn attempt(
     runner.run(&call, session, watch.clone()).await
 }
 
-async fn ask(checkpoint: &Checkpoint, context: &Context) -> CallEnd {
+async fn ask(checkpoint: &Checkpoint, watch: &Watch) -> CallEnd {
+    let context = &watch.context;
     let pause = || {
         CallEnd::Unfinished(Some(Pause::new(
             PauseReason::CheckpointRequired,
@@ -187,7 +189,7 @@ async fn ask(checkpoint: &Checkpoint, context: &Context) -> CallEnd {
     };
     if let Some(handler) = &context.checkpoints {
         let limit = checkpoint.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
-        let answer = tokio::time::timeout(limit, handler.ask(checkpoint));
+        let answer = tokio::time::timeout(limit, watch.questions.decision(checkpoint, &**handler));
         match context.pausing.run_until_cancelled(answer).await {
             Some(Ok(Some(answer))) => return CallEnd::Settled(Source::Live, Ok(answer)),
             Some(Ok(None)) => return pause(),

@@ -213,7 +213,7 @@ impl Run {
                     let mut entry =
                         JournalEntry { reused: Some(seq), error, value, ..call.entry(old.source) };
                     self.recorder.planned(&call);
-                    self.recorder.settled(&call, &mut entry, Default::default(), None);
+                    self.recorder.settled(&call, &mut entry, Default::default());
                     entry
                 }
                 Slot::Live(request) => loop {

@@ -29,6 +29,7 @@ use agentprism_core::call::Source as Giver;
 use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::config::Limits;
 use agentprism_core::event::Event;
+use agentprism_core::observe::Observer;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::{Control, Ending};
 use agentprism_core::text::{self, counted};
@@ -63,6 +64,7 @@ pub struct RunLinks {
     pub permissions: Arc<dyn PermissionResolver>,
     /// With none, a checkpoint's `headless` mode applies.
     pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
+    pub observer: Option<Observer>,
     /// Interrupts the run.
     pub shutdown: CancellationToken,
 }
@@ -131,8 +133,7 @@ impl Admitted {
         let run = record.clone();
         let (admission, mut history) =
             store.read(move |reader| Ok((reader.admission(&run)?, reader.history(&run)?))).await?;
-        let mut recorder = Recorder::new(writer.clone(), links.events, limits, &record, &history);
-        recorder.asked_through = links.checkpoints.as_ref().map(|handler| handler.channel());
+        let mut recorder = Recorder::new(writer.clone(), &links, limits, &record, &history);
         workers.warnings.drain(..).chain(warnings).for_each(|warning| recorder.warn(warning));
         workers
             .approvals
@@ -163,15 +164,7 @@ impl Admitted {
         let router = Router { pins: admission.pins, dialect: record.dialect };
 
         let can_ask = links.checkpoints.is_some();
-        let context = Context::new(
-            &record,
-            store.clone(),
-            writer,
-            workers,
-            history.usage,
-            links.permissions,
-            links.checkpoints,
-        );
+        let context = Context::new(&record, store.clone(), writer, workers, history.usage, &links);
         let (requests, controls) = mpsc::channel(64);
         let stopped = control::watch(store.clone(), record.id.clone(), requests);
         let mut run = Run {

@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use super::attempts::CallEnd;
 use super::calls::Call;
+use super::recorder::Traces;
 use super::scheduler::{Finished, Woken};
 use super::sources::Loaded;
 use super::{Break, Run};
@@ -179,7 +180,7 @@ impl Run {
             self.recorder.spent(spent);
         }
         self.recorder.planned(&call);
-        self.recorder.settled(&call, &mut entry, Default::default(), None);
+        self.recorder.settled(&call, &mut entry, Traces::default());
         // The value is on disk already, among the candidates.
         self.recorder.write(Durability::Queued).await?;
         Ok(entry)
@@ -246,6 +247,9 @@ impl Run {
             Control::Answer { permission_id, permission, channel } => {
                 self.scheduler.answer(&permission_id, &permission, channel)
             }
+            Control::Decide { call, answer, channel } => {
+                self.scheduler.decide(call, answer, channel)
+            }
             Control::Denied(denial) => self.recorder.decided(denial),
             Control::Stop => {}
         }
@@ -260,7 +264,7 @@ impl Run {
 
     /// Records how a call ended. An agent's recoverable failure gives the script `null`. Any other is thrown.
     pub(super) fn conclude(&mut self, finished: Finished) -> Option<JournalEntry> {
-        let Finished { mut call, end, news, branch } = finished;
+        let Finished { mut call, end, news, branch, channel } = finished;
         let usage = news.usage;
         self.recorder.progressed(news);
         let (source, result) = match end {
@@ -293,7 +297,7 @@ impl Run {
                 "backend \"{backend}\" reports no cost, so maxCost cannot limit it. Use maxTokens"
             ));
         }
-        self.recorder.settled(&call, &mut entry, usage, branch);
+        self.recorder.settled(&call, &mut entry, Traces { usage, branch, channel });
         Some(entry)
     }
 }

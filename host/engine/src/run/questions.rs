@@ -1,10 +1,11 @@
-//! A live call's permission requests. One that the run's resolver does not answer at once goes on
-//! record, so that any process may answer it. The first answer stands.
+//! A live call's permission requests, or its checkpoint. One that the run's own attendant does not
+//! answer at once is on record, so that any process may answer it. The first answer stands.
 
 use agentprism_core::agent::{
     AnswerChannel, Elicitation, PendingPermission, Permission, PermissionRequest,
     PermissionResolver, ShownRequest,
 };
+use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
 use agentprism_core::event::Event;
 use agentprism_core::preview::Preview;
 use agentprism_core::time::Timestamp;
@@ -27,9 +28,37 @@ pub struct Questions(Mutex<State>);
 struct State {
     waiting: Vec<(PendingPermission, oneshot::Sender<(Permission, AnswerChannel)>)>,
     events: Vec<Event>,
+    undecided: Option<oneshot::Sender<(Value, AnswerChannel)>>,
+    decided_through: Option<AnswerChannel>,
 }
 
 impl Questions {
+    /// Returns nothing if the handler's person puts the checkpoint off.
+    pub async fn decision(
+        &self,
+        asked: &Checkpoint,
+        handler: &dyn CheckpointHandler,
+    ) -> Option<Value> {
+        let (undecided, from_elsewhere) = oneshot::channel();
+        self.0.lock().undecided = Some(undecided);
+        let (answer, channel) = tokio::select! {
+            answer = handler.ask(asked) => (answer?, handler.channel()),
+            Ok(decision) = from_elsewhere => decision,
+        };
+        self.0.lock().decided_through = Some(channel);
+        Some(answer)
+    }
+
+    pub fn decide(&self, answer: Value, channel: AnswerChannel) {
+        if let Some(asker) = self.0.lock().undecided.take() {
+            let _ = asker.send((answer, channel));
+        }
+    }
+
+    pub fn decided_through(&self) -> Option<AnswerChannel> {
+        self.0.lock().decided_through
+    }
+
     pub fn answer(&self, id: &str, permission: &Permission, channel: AnswerChannel) {
         let waiting = &mut self.0.lock().waiting;
         for (_, asker) in waiting.extract_if(.., |(pending, _)| pending.permission_id == id) {

@@ -8,6 +8,7 @@ use agentprism_core::approval::Decision;
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::config::Limits;
 use agentprism_core::event::{AgentEnd, CallOutcome, CallRecord, ErrorRecord, Event, Summary};
+use agentprism_core::observe::{Observation, Observer};
 use agentprism_core::preview::Preview;
 use agentprism_core::run::{Budget, Ending, RunStatus, TokenUsage};
 use agentprism_core::{ErrorCode, WorkflowError, text};
@@ -17,6 +18,7 @@ use agentprism_store::{
 };
 use tokio::sync::mpsc;
 
+use super::RunLinks;
 use super::calls::{Call, Work};
 use super::watch::News;
 
@@ -26,9 +28,18 @@ const LINE_OVERHEAD_BYTES: usize = 64;
 /// How long a watcher that has stopped reading can delay the end of a run.
 const LAST_EVENTS_WAIT: Duration = Duration::from_secs(2);
 
+/// What a call leaves beside its outcome. One that did not run here leaves nothing.
+#[derive(Default)]
+pub struct Traces {
+    pub usage: TokenUsage,
+    /// The branch that holds its edits.
+    pub branch: Option<String>,
+    /// How a person answered it.
+    pub channel: Option<AnswerChannel>,
+}
+
 pub struct Recorder {
-    /// How a person is asked the checkpoints.
-    pub asked_through: Option<AnswerChannel>,
+    observer: Option<Observer>,
     writer: RunWriter,
     watcher: mpsc::Sender<Event>,
     limits: Limits,
@@ -51,7 +62,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(
         writer: RunWriter,
-        watcher: mpsc::Sender<Event>,
+        links: &RunLinks,
         limits: Limits,
         run: &RunRecord,
         history: &History,
@@ -59,9 +70,9 @@ impl Recorder {
         let (calls, usage) = (history.calls.len(), history.usage);
         let settled_calls = history.calls.iter().filter(|call| call.source.is_some()).count();
         let mut recorder = Self {
-            asked_through: None,
+            observer: links.observer.clone(),
             writer,
-            watcher,
+            watcher: links.events.clone(),
             limits,
             changes: Vec::new(),
             unsent: VecDeque::new(),
@@ -155,14 +166,18 @@ impl Recorder {
     /// Returns the `seq` of its event.
     pub fn started(&mut self, call: &Call) -> u64 {
         self.changes.push(Change::CallStarted(call.info.index));
-        let info = call.info.clone();
+        let (info, index) = (call.info.clone(), call.info.index);
         match &call.work {
-            Work::Agent(work) => self.emit(Event::AgentStart {
-                call: info,
-                prompt: Preview::of_text(&work.call.prompt.text),
-            }),
-            Work::Tool(work) => self
-                .emit(Event::ToolStart { call: info, input: Preview::of_value(&work.call.input) }),
+            Work::Agent(work) => {
+                let prompt = &work.call.prompt.text;
+                self.emit(Event::AgentStart { call: info, prompt: Preview::of_text(prompt) });
+                self.observe(Observation::Input(index, prompt));
+            }
+            Work::Tool(work) => {
+                let input = &work.call.input;
+                self.emit(Event::ToolStart { call: info, input: Preview::of_value(input) });
+                self.observe(Observation::Input(index, &input.to_string()));
+            }
             Work::Checkpoint(_) => {}
         }
         self.last_event
@@ -189,13 +204,14 @@ impl Recorder {
         &mut self,
         call: &Call,
         entry: &mut JournalEntry,
-        usage: TokenUsage,
-        branch: Option<String>,
+        Traces { usage, branch, channel }: Traces,
     ) {
         self.settled_calls += 1;
         self.journal(entry);
         let (info, source) = (call.info.clone(), entry.source);
-        let result = Preview::of_json(entry.value.as_deref().map_or("null", String::as_str));
+        let json = entry.value.as_deref().map_or("null", String::as_str);
+        self.observe(Observation::Result(info.index, json));
+        let result = Preview::of_json(json);
         let outcome = match &entry.error {
             None => CallOutcome::Result,
             Some(error) if entry.value.is_some() => {
@@ -227,9 +243,7 @@ impl Recorder {
                 prompt: info.label,
                 decision: result,
                 source,
-                channel: self
-                    .asked_through
-                    .filter(|_| source == Source::Live && entry.reused.is_none()),
+                channel,
             },
             kind => {
                 let error = entry.error.as_ref().map(ErrorRecord::from);
@@ -322,7 +336,14 @@ impl Recorder {
         }
     }
 
+    fn observe(&self, observation: Observation) {
+        if let Some(observer) = &self.observer {
+            observer(observation);
+        }
+    }
+
     pub fn emit(&mut self, event: Event) {
+        self.observe(Observation::Event(&event));
         self.last_event += 1;
         if !self.watcher.is_closed() {
             self.unsent.push_back(event.clone());

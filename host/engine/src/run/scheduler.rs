@@ -27,6 +27,8 @@ pub struct Finished {
     pub news: News,
     /// The branch that holds its edits.
     pub branch: Option<String>,
+    /// For a checkpoint that a person answered.
+    pub channel: Option<AnswerChannel>,
 }
 
 pub enum Woken {
@@ -135,6 +137,12 @@ impl Scheduler {
             .for_each(|(_, watch)| watch.questions.answer(id, permission, channel));
     }
 
+    pub fn decide(&self, index: CallIndex, answer: serde_json::Value, channel: AnswerChannel) {
+        if let Some((_, watch)) = self.running.values().find(|(call, _)| call.info.index == index) {
+            watch.questions.decide(answer, channel);
+        }
+    }
+
     pub fn begin_pause(&self) {
         self.context.pausing.cancel();
     }
@@ -180,7 +188,13 @@ impl Scheduler {
             (panic.id(), (CallEnd::Settled(Source::Engine, Err(error)), None))
         });
         let (call, watch) = self.running.remove(&id)?;
-        Some(Finished { call, end, news: watch.take(), branch })
+        Some(Finished {
+            call,
+            end,
+            news: watch.take(),
+            branch,
+            channel: watch.questions.decided_through(),
+        })
     }
 
     /// Of the whole run.

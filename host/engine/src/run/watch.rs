@@ -11,6 +11,7 @@ use agentprism_core::approval::Decision;
 use agentprism_core::event::{
     AgentProgress, EntryKind, Event, Operation, ProgressCause, TranscriptEntry,
 };
+use agentprism_core::observe::Observation;
 use agentprism_core::pause::Pause;
 use agentprism_core::redact::redact;
 use agentprism_core::run::TokenUsage;
@@ -136,6 +137,12 @@ impl Watch {
         std::future::pending().await
     }
 
+    fn observe(&self, observation: Observation) {
+        if let Some(observer) = &self.context.observer {
+            observer(observation);
+        }
+    }
+
     pub fn note(&self, warning: &str) {
         let mut state = self.state.lock();
         if state.warnings.len() < MOST_WARNINGS {
@@ -238,6 +245,7 @@ impl CallObserver for Watch {
     async fn begin(&self, session: SessionRef, continued: bool) {
         self.unless_pausing(async {}).await;
         self.state.lock().session = None;
+        self.observe(Observation::Session(self.index, &session.id));
         if continued {
             return;
         }
@@ -267,6 +275,10 @@ impl CallObserver for Watch {
         }
         state.updates += u64::from(!matches!(activity, Activity::Turn));
         (state.active_at, state.has_news) = (Some(Timestamp::now()), true);
+    }
+
+    fn tool_updated(&self, update: &serde_json::Value) {
+        self.observe(Observation::ToolUpdate(self.index, update));
     }
 
     fn warn(&self, message: &str) {

@@ -144,6 +144,7 @@ impl Bench {
     async fn execute(&self, admitted: Admitted) -> Executed {
         let id = admitted.record.id.clone();
         let links = RunLinks {
+            observer: None,
             events: tokio::sync::mpsc::channel(1).0,
             permissions: Arc::new(Permission::Deny),
             checkpoints: Some(self.answerer.clone()),

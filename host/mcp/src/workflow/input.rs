@@ -187,7 +187,7 @@ impl Input {
             arguments.remove("projectDir");
         }
         check_fields(&arguments)?;
-        Action::new(arguments::read(arguments)?, folder)
+        Action::new(agentprism_core::json::read(arguments)?, folder)
     }
 }
 

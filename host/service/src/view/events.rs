@@ -54,16 +54,13 @@ impl EventPage {
         if let Some(expected) =
             from.stream_id.as_ref().filter(|expected| **expected != run.stream_id)
         {
-            let problem = format!(
-                "STREAM_MISMATCH: the events of run {id} are stream {}, and not {expected}",
-                run.stream_id
-            );
-            return Err(ServiceError::Input(problem));
+            let problem =
+                format!("the events of run {id} are stream {}, and not {expected}", run.stream_id);
+            return Err(ServiceError::BadCursor { code: "STREAM_MISMATCH", problem });
         }
         if from.after > end {
-            return Err(ServiceError::Input(format!(
-                "CURSOR_AHEAD: the last event of run {id} is {end}"
-            )));
+            let problem = format!("the last event of run {id} is {end}");
+            return Err(ServiceError::BadCursor { code: "CURSOR_AHEAD", problem });
         }
         let records = reader.events(run, from.after, count)?;
         let cursor = records.last().map_or(from.after, |record| record.seq);

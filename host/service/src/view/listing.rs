@@ -1,13 +1,15 @@
 //! A run as one row of a list.
 
 use agentprism_core::RunId;
+use agentprism_core::call::{CallKind, CallState};
 use agentprism_core::pause::PauseReason;
 use agentprism_core::run::{RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
-use agentprism_store::{Reader, RunRecord, StoreError};
+use agentprism_store::{NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
 
 use super::CallCounts;
+use super::readable::short;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,6 +47,46 @@ impl RunSummary {
             has_result: run.result_bytes.is_some(),
             call_counts: CallCounts::of(&reader.calls(run)?),
             token_usage: reader.usage(run)?,
+        })
+    }
+}
+
+/// For a list that is polled, so it reads the calls only of a run that is running.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunCard {
+    run_id: RunId,
+    workflow_name: String,
+    status: RunStatus,
+    started_at: Timestamp,
+    updated_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    current_phase: Option<String>,
+    project_dir: String,
+    mock: bool,
+    needs_answer: bool,
+}
+
+impl RunCard {
+    pub(crate) fn read(reader: &Reader, run: &RunRecord) -> Result<Self, StoreError> {
+        let needs_answer = match run.pause.as_ref().map(|pause| pause.reason) {
+            Some(PauseReason::CheckpointRequired | PauseReason::ApprovalRequired) => true,
+            _ if run.status != RunStatus::Running => false,
+            _ => reader.calls(run)?.iter().any(|call| {
+                !call.presence.permissions.is_empty()
+                    || (call.info.kind, call.state) == (CallKind::Checkpoint, CallState::Running)
+            }),
+        };
+        Ok(Self {
+            run_id: run.id.clone(),
+            workflow_name: short(&run.name),
+            status: run.status,
+            started_at: run.started_at,
+            updated_at: reader.updated_at(run)?,
+            current_phase: reader.notes(run, NoteKind::Phase, 1)?.pop().map(|title| short(&title)),
+            project_dir: run.project_dir.clone(),
+            mock: run.mock,
+            needs_answer,
         })
     }
 }

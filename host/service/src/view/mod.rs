@@ -1,5 +1,7 @@
 //! Runs as callers see them. These shapes are the JSON of `--json` and of the MCP tool.
 
+mod board;
+mod call_detail;
 mod catalog;
 mod checkup;
 mod events;
@@ -8,16 +10,19 @@ mod listing;
 mod log_tail;
 mod outcome;
 mod page;
+pub(crate) mod readable;
 mod reuse;
 mod snapshot;
 mod validation;
 
+pub use self::board::Board;
+pub use self::call_detail::CallDetail;
 pub use self::catalog::{HarnessModels, HarnessOptions, ModelFilter, choices};
 pub use self::checkup::{Checkup, Safeguards};
 pub use self::validation::{CallGroup, DryRun, Parse, SeenCall, SeenCheckpoint, Validation};
 pub use events::{EventLine, EventPage};
 pub use isolation::{Comparison, IsolationReport, IsolationStatus, answer_text};
-pub use listing::RunSummary;
+pub use listing::{RunCard, RunSummary};
 pub use log_tail::LogTail;
 pub use outcome::{FailedCall, Outcome, PendingCheckpoint, Rejection};
 pub use page::ResultPage;

@@ -256,7 +256,7 @@ impl From<&WorkflowError> for Cause {
 }
 
 impl FailedCall {
-    fn of(call: &CallRecord) -> Option<Self> {
+    pub(super) fn of(call: &CallRecord) -> Option<Self> {
         let error = call.error.as_ref().filter(|_| call.state == CallState::Failed)?;
         let (index, label) = (call.info.index, call.info.label.clone());
         let output = error.output.as_deref().map(|said| redact(said).into_owned());

@@ -10,6 +10,7 @@ use agentprism_core::{CallIndex, ErrorCode, LabelGlob, RunId};
 use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
 
+use super::readable::short;
 use super::{LogTail, Outcome};
 
 const MOST_BYTES: usize = 24_576;
@@ -346,8 +347,4 @@ impl CallView {
             result_truncated: preview.truncated,
         })
     }
-}
-
-fn short(text: &str) -> String {
-    Preview::of_text(text).text
 }

@@ -2,7 +2,9 @@
 
 use agentprism_core::CallIndex;
 use agentprism_core::call::CallState;
+use agentprism_core::event::Event;
 use agentprism_core::run::{RunStatus, TokenUsage};
+use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::Worktree;
 use rusqlite::params;
 use serde::de::DeserializeOwned;
@@ -14,7 +16,7 @@ impl Reader<'_> {
     /// In the order of their indexes.
     pub fn calls(&self, run: &RunRecord) -> Result<Vec<CallRecord>, StoreError> {
         let sql = "SELECT info, c.request, identity, state, reuse, base, worktree, session, usage,
-                       presence, j.source, j.error
+                       presence, j.source, j.error, started_at, ended_at
                    FROM calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
                    WHERE c.attempt = ? ORDER BY c.call";
         self.rows(sql, [run.attempt_key], |row| {
@@ -36,6 +38,8 @@ impl Reader<'_> {
                 presence: optional_json(row, 9)?.filter(|_| !abandoned).unwrap_or_default(),
                 source: optional_name(row, 10)?,
                 error: optional_json(row, 11)?,
+                started_at: row.get::<_, Option<_>>(12)?.map(Timestamp),
+                settled_at: row.get::<_, Option<_>>(13)?.map(Timestamp),
             })
         })
     }
@@ -60,6 +64,47 @@ impl Reader<'_> {
         let sql = "SELECT input FROM call_inputs WHERE attempt = ? AND call = ?";
         let found = self.row(sql, params![run.attempt_key, call.0], |row| json(row, 0))?;
         found.ok_or_else(|| self.damaged(run, format!("the input of call {call} is missing")))
+    }
+
+    /// The call whose outcome the script had just been given when it made this one.
+    pub fn call_before(
+        &self,
+        run: &RunRecord,
+        call: CallIndex,
+    ) -> Result<Option<CallIndex>, StoreError> {
+        let sql = "SELECT j.call FROM calls c JOIN journal j ON j.attempt = c.attempt AND j.seq = c.after - 1
+                   WHERE c.attempt = ? AND c.call = ? AND j.call IS NOT NULL";
+        self.row(sql, params![run.attempt_key, call.0], |row| row.get(0).map(CallIndex))
+    }
+
+    /// The calls that the events after this one are about.
+    pub fn calls_with_news(
+        &self,
+        run: &RunRecord,
+        after: u64,
+    ) -> Result<Vec<CallIndex>, StoreError> {
+        let sql =
+            "SELECT DISTINCT coalesce(event ->> 'callIndex', event ->> '$.record.index') AS call
+                   FROM events WHERE run = ? AND seq > ? AND call IS NOT NULL";
+        self.rows(sql, params![run.key, after], |row| row.get(0).map(CallIndex))
+    }
+
+    /// The last `count` events of a call in this attempt, oldest first, without its heartbeats.
+    pub fn call_events(
+        &self,
+        run: &RunRecord,
+        call: CallIndex,
+        count: usize,
+    ) -> Result<Vec<(Timestamp, Event)>, StoreError> {
+        let sql = "SELECT at, event FROM events
+                   WHERE run = ? AND at >= ? AND event ->> 'callIndex' = ? AND event ->> 'type' != 'agentProgress'
+                   ORDER BY seq DESC LIMIT ?";
+        let mut events =
+            self.rows(sql, params![run.key, run.started_at.0, call.0, count], |row| {
+                Ok((Timestamp(row.get(0)?), json(row, 1)?))
+            })?;
+        events.reverse();
+        Ok(events)
     }
 
     /// Over this attempt and all before it.

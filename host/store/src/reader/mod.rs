@@ -99,6 +99,23 @@ impl<'a> Reader<'a> {
         self.rows(sql, params![project_dir, limit(count)], |row| Ok((name(row, 0)?, row.get(1)?)))
     }
 
+    /// Those whose owners have recorded no ending, and then the rest, each newest first.
+    pub fn active_and_recent_runs(
+        &self,
+        project_dir: Option<&str>,
+        count: usize,
+    ) -> Result<Vec<RunId>, StoreError> {
+        let sql = "SELECT id FROM runs WHERE ?1 IS NULL OR project_dir = ?1
+                   ORDER BY key IN (SELECT run FROM attempts WHERE ended_at IS NULL) DESC, key DESC LIMIT ?2";
+        self.rows(sql, params![project_dir, limit(count)], |row| name(row, 0))
+    }
+
+    /// The time of the latest event.
+    pub fn updated_at(&self, run: &RunRecord) -> Result<Timestamp, StoreError> {
+        let sql = "SELECT at FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1";
+        Ok(self.row(sql, [run.key], |row| row.get(0))?.map_or(run.started_at, Timestamp))
+    }
+
     /// It changes whenever a run is added or deleted, or gets a result.
     pub fn listing_version(&self) -> Result<(i64, i64, i64), StoreError> {
         let sql =

@@ -1,0 +1,68 @@
+//! `agentprism ui`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use agentprism_core::RunId;
+use agentprism_core::agent::AnswerChannel;
+use agentprism_mcp::daemon::{Client, Detached, Permissions};
+use agentprism_monitor::{Listener, Monitor, Resumer};
+use agentprism_service::{ResumeRequest, Service};
+use anyhow::Context;
+use async_trait::async_trait;
+
+use crate::daemon::{Port, client};
+use crate::{Exit, terminal, termination};
+
+/// Serve the run monitor to a browser on this machine, and print its address
+#[derive(clap::Args)]
+pub struct Args {
+    /// The run to show first
+    run: Option<RunId>,
+    /// List only this project's runs
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// 0 takes a free one
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    port: u16,
+}
+
+/// The daemon takes the run, so that it goes on when this command ends.
+struct Handover(Client);
+
+#[async_trait]
+impl Resumer for Handover {
+    async fn resume(&self, request: ResumeRequest) -> Result<(), String> {
+        let detached = self.0.detach(Detached::Resume(request), Permissions::Wait, false).await;
+        detached.map(drop).map_err(|error| error.to_string())
+    }
+}
+
+pub async fn serve(service: &Arc<Service>, Args { run, cwd, port }: Args) -> anyhow::Result<Exit> {
+    if let Some(run) = &run {
+        service.run_status(run).await?;
+    }
+    let monitor = Monitor {
+        service: service.clone(),
+        project: cwd.map(|folder| service.project(&folder)).transpose()?,
+        channel: AnswerChannel::Ui,
+        resumer: Box::new(Handover(client(service, Port::default())?)),
+    };
+    let listener = Listener::bind(monitor, port)
+        .await
+        .with_context(|| format!("cannot listen on port {port}"))?;
+    let terminated = termination()?;
+    terminal::print(&format!(
+        "{}{}",
+        listener.url,
+        run.map(|id| format!("#{id}")).unwrap_or_default()
+    ))?;
+    terminal::line(
+        "Open that in a browser. Whoever has it can control your runs. Ctrl-C ends the monitor, and no run",
+    );
+    tokio::select! {
+        () = terminated => {}
+        served = listener.serve() => served?,
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,80 @@
+// A run's name, its buttons and its figures.
+
+import { between, dollars, duration, folderName, number, tokens } from "./format.ts";
+import { DangerButton, type State, wordFor } from "./parts.tsx";
+import type { View } from "./Run.tsx";
+
+const ORDER: State[] = ["done", "failed", "running", "waiting", "unfinished", "queued"];
+
+export function Heading({ board, stateOf, act, isBlocked }: View) {
+  const { status, calls, tokenUsage, limits } = board;
+  const byState = Map.groupBy(calls, stateOf);
+  const shares = ORDER.map((state) => ({ state, count: byState.get(state)?.length ?? 0 })).filter(({ count }) => count > 0);
+  const isRunning = status === "running";
+  // These pauses have a notice, whose own button resumes the run.
+  const needsMore = board.checkpoints.length > 0 || board.pauseReason === "budget" || board.approvals;
+  const hasFailures = status === "failed" || (!isRunning && byState.has("failed"));
+  return (
+    <header>
+      <div class="title">
+        <h1>{board.workflowName}</h1>
+        <span class={`pill ${status}`} role="status">
+          {board.isPausing ? "pausing" : wordFor(status)}
+        </span>
+        {board.mock && <span class="pill paused">mock answers</span>}
+        <div class="buttons">
+          {isRunning && (
+            <button disabled={isBlocked || board.isPausing} title="Start no more calls, and let the running ones finish" onClick={() => act({ action: "pause" })}>
+              Pause
+            </button>
+          )}
+          {(status === "paused" || status === "aborted") && !needsMore && (
+            <button class="primary" disabled={isBlocked} onClick={() => act({ action: "resume" })}>
+              Resume
+            </button>
+          )}
+          {hasFailures && (
+            <button disabled={isBlocked} title="Run the failed calls again, and reuse the others" onClick={() => act({ action: "resume", retryFailed: true })}>
+              Retry failed
+            </button>
+          )}
+          {(isRunning || status === "paused") && <DangerButton label="Stop" confirm="Stop now" disabled={isBlocked} onConfirm={() => act({ action: "stop" })} />}
+        </div>
+      </div>
+      <p class="muted" title={board.projectDir}>
+        <code>{board.runId}</code> in {folderName(board.projectDir)}
+        {board.attempt > 1 && ` · attempt ${board.attempt}`}
+      </p>
+      <dl class="figures">
+        <Figure name="Calls done" value={number(byState.get("done")?.length ?? 0)} of={number(calls.length)} />
+        <Figure name="Elapsed" value={duration(between(board.startedAt, board.endedAt ?? board.now))} />
+        <Figure name="Tokens" value={tokens(tokenUsage.total)} />
+        <Figure name="Cost" value={tokenUsage.cost || limits.maxCost ? dollars(tokenUsage.cost) : "–"} of={limits.maxCost ? dollars(limits.maxCost) : undefined} />
+      </dl>
+      <div class="progress" aria-hidden="true">
+        {shares.map(({ state, count }) => (
+          <span key={state} class={state} style={{ flexGrow: count }} />
+        ))}
+      </div>
+      <p class="legend">
+        {shares.map(({ state, count }) => (
+          <span key={state} class={state}>
+            {number(count)} {state}
+          </span>
+        ))}
+      </p>
+    </header>
+  );
+}
+
+function Figure({ name, value, of }: { name: string; value: string; of?: string }) {
+  return (
+    <div>
+      <dt>{name}</dt>
+      <dd>
+        {value}
+        {of && <small> of {of}</small>}
+      </dd>
+    </div>
+  );
+}

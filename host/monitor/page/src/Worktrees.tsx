@@ -1,0 +1,69 @@
+// The worktrees that hold agents' edits, and their diffs.
+
+import { useMemo, useState } from "preact/hooks";
+
+import { counted } from "./format.ts";
+import { Caveats, Empty, Loaded } from "./parts.tsx";
+import { useFetched } from "./poll.ts";
+import type { View } from "./Run.tsx";
+import type { Excerpt, Worktree } from "./wire.ts";
+
+export function Worktrees({ board }: View) {
+  if (board.worktrees.length === 0) {
+    return (
+      <Empty title="No worktrees">
+        A call with <code>isolation: "worktree"</code> leaves its edits on a branch, which is listed here.
+      </Empty>
+    );
+  }
+  return board.worktrees.map((tree) => <Changes key={tree.id} tree={tree} />);
+}
+
+export function Changes({ tree }: { tree: Worktree }) {
+  const [isOpen, setOpen] = useState(false);
+  return (
+    <details class="worktree" onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary>
+        <strong>{tree.label}</strong> <small>{tree.state === "open" ? "unfinished" : counted(tree.changedFiles, "file")}</small> <code>{tree.branch}</code>
+      </summary>
+      {isOpen && <Diff tree={tree} />}
+    </details>
+  );
+}
+
+function Diff({ tree }: { tree: Worktree }) {
+  const diff = useFetched<{ text: Excerpt }>("workflow-view", { of: "diff", worktree: tree.id }, tree.state);
+  return (
+    <Loaded from={diff}>
+      {({ text }) => (
+        <>
+          {text.preview ? <Patch text={text.preview} /> : <p class="muted">Nothing has changed.</p>}
+          <Caveats of={text} />
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+const LINE_KINDS: Record<string, string> = { "+": "added", "-": "removed", "@": "hunk" };
+
+function Patch({ text }: { text: string }) {
+  const lines = useMemo(() => {
+    // Only its place tells `--- a/file` from a removed line that starts with two dashes.
+    let isInHeader = false;
+    return text.trimEnd().split("\n").map((line, place) => {
+      isInHeader = line.startsWith("diff ") || (isInHeader && !line.startsWith("@@"));
+      return (
+        <span key={place} class={isInHeader ? "file" : LINE_KINDS[line.charAt(0)]}>
+          {line}
+          {"\n"}
+        </span>
+      );
+    });
+  }, [text]);
+  return (
+    <pre class="patch" tabIndex={0}>
+      {lines}
+    </pre>
+  );
+}

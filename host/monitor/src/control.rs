@@ -1,0 +1,56 @@
+//! What a person does to a run from the page.
+
+use agentprism_core::agent::Permission;
+use agentprism_core::approval::Approval;
+use agentprism_core::run::{GivenLimits, RunStatus};
+use agentprism_service::{Effect, ResumeRequest};
+use serde_json::{Value, json};
+
+use crate::requests::{Action, Control};
+use crate::{Monitor, coded};
+
+impl Monitor {
+    pub(crate) async fn control(
+        &self,
+        Control { run_id: id, action }: Control,
+    ) -> Result<Value, String> {
+        let (service, channel) = (&self.service, self.channel);
+        let resume = ResumeRequest::of(id.clone(), channel);
+        let effect = match action {
+            Action::Stop => service.stop(&id).await,
+            Action::Pause => service.pause(&id).await.map(|_| Effect::Done),
+            Action::Cancel { call_index } => service.cancel(&id, call_index).await,
+            Action::Permit { permission_id, option_id } => {
+                service.answer(&id, &permission_id, Permission::Select(option_id), channel).await
+            }
+            Action::Decide { call_index, answer } => {
+                if service.run_status(&id).await.map_err(coded)? == RunStatus::Running {
+                    service.decide(&id, call_index, answer, channel).await
+                } else {
+                    self.resumer
+                        .resume(ResumeRequest { answers: [(call_index, answer)].into(), ..resume })
+                        .await?;
+                    Ok(Effect::Done)
+                }
+            }
+            Action::Resume { retry_failed, max_cost, max_tokens, approve } => {
+                let limits = GivenLimits {
+                    max_cost,
+                    max_tokens: max_tokens.map(Into::into),
+                    ..resume.limits
+                };
+                let approvals = approve.into_iter().map(|id| Approval { id, channel }).collect();
+                self.resumer
+                    .resume(ResumeRequest { retry_failed, limits, approvals, ..resume })
+                    .await?;
+                Ok(Effect::Done)
+            }
+        };
+        match effect.map_err(coded)? {
+            Effect::Pending => {
+                Err("The process that runs it has not yet acted. The request stands.".to_owned())
+            }
+            Effect::Done | Effect::Needless => Ok(json!({})),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The run monitor: one page, the requests that it makes, and a listener for a browser. The MCP
+//! door serves the same page and requests to hosts. This is not a public API.
+
+mod control;
+mod http;
+pub mod requests;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use agentprism_core::agent::AnswerChannel;
+use agentprism_service::{EventCursor, ResumeRequest, Service, ServiceError};
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+pub use crate::http::Listener;
+use crate::requests::{Events, Request, Runs, View};
+
+/// Built from `page/` by `.ci/page`.
+pub const PAGE: &str = include_str!("../monitor.html");
+
+pub struct Monitor {
+    pub service: Arc<Service>,
+    /// The project of a list that names none. With none, all are listed.
+    pub project: Option<PathBuf>,
+    pub channel: AnswerChannel,
+    pub resumer: Box<dyn Resumer>,
+}
+
+/// Decides which process owns a run that the page resumes.
+#[async_trait]
+pub trait Resumer: Send + Sync {
+    /// The run's permission requests must wait for an answer.
+    async fn resume(&self, request: ResumeRequest) -> Result<(), String>;
+}
+
+impl Monitor {
+    /// An error is a sentence for the page to show. It starts with `[CODE]` where a client may act on it.
+    pub async fn respond(&self, request: Request) -> Result<Value, String> {
+        match request {
+            Request::Runs(runs) => self.runs(runs).await.map_err(coded),
+            Request::Events(events) => self.events(events).await.map_err(coded),
+            Request::View(view) => self.view(view).await.map_err(coded),
+            Request::Control(control) => self.control(control).await,
+        }
+    }
+
+    async fn runs(
+        &self,
+        Runs { anchor_run_id, project_dir, limit }: Runs,
+    ) -> Result<Value, ServiceError> {
+        let project = project_dir.as_deref().or(self.project.as_deref());
+        let runs = self.service.run_cards(anchor_run_id.as_ref(), project, limit).await?;
+        Ok(json!({"anchorRunId": anchor_run_id, "runs": runs}))
+    }
+
+    async fn events(
+        &self,
+        Events { run_id, after, limit, stream_id }: Events,
+    ) -> Result<Value, ServiceError> {
+        Ok(json!(
+            self.service.event_page(&run_id, Some(EventCursor { after, stream_id }), limit).await?
+        ))
+    }
+
+    async fn view(&self, view: View) -> Result<Value, ServiceError> {
+        let service = &self.service;
+        Ok(match view {
+            View::Board { run_id, since } => json!(service.board(&run_id, since).await?),
+            View::Call { run_id, call_index } => {
+                json!(service.call_detail(&run_id, call_index).await?)
+            }
+            View::Result { run_id } => json!({"text": service.readable_result(&run_id).await?}),
+            View::Diff { worktree } => json!({"text": service.readable_diff(worktree).await?}),
+        })
+    }
+}
+
+fn coded(error: ServiceError) -> String {
+    match &error {
+        ServiceError::UnknownRun { .. } => format!("[RUN_NOT_FOUND] {error}"),
+        ServiceError::BadCursor { code, problem } => format!("[{code}] {problem}"),
+        _ => error.to_string(),
+    }
+}

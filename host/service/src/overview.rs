@@ -1,0 +1,66 @@
+//! What a person who watches runs is shown.
+
+use std::path::Path;
+
+use agentprism_core::preview::Preview;
+use agentprism_core::{CallIndex, RunId};
+
+use crate::view::{Board, CallDetail, RunCard, readable};
+use crate::{Service, ServiceError, input};
+
+impl Service {
+    /// The active runs, and then the newest. They are those of the anchor's project, and include
+    /// it. With no anchor or project, they are of all projects.
+    pub async fn run_cards(
+        &self,
+        anchor: Option<&RunId>,
+        project_dir: Option<&Path>,
+        count: usize,
+    ) -> Result<Vec<RunCard>, ServiceError> {
+        let project = match (anchor, project_dir) {
+            (Some(anchor), _) => Some(self.record(anchor).await?.project_dir),
+            (None, Some(folder)) => {
+                Some(input::project_dir(folder)?.to_string_lossy().into_owned())
+            }
+            (None, None) => None,
+        };
+        let store = self.store().await?;
+        let mut ids = store
+            .read(move |reader| reader.active_and_recent_runs(project.as_deref(), count))
+            .await?;
+        if let Some(anchor) = anchor.filter(|anchor| !ids.contains(anchor)) {
+            ids.truncate(count.saturating_sub(1));
+            ids.push(anchor.clone());
+        }
+        Ok(self.view_each(ids, RunCard::read).await)
+    }
+
+    /// Given the `cursor` of an earlier board, it may have only the calls that have changed.
+    pub async fn board(&self, id: &RunId, since: Option<String>) -> Result<Board, ServiceError> {
+        self.view(id, None, move |reader, run| Ok(Board::read(reader, run, since.as_deref())?))
+            .await
+    }
+
+    pub async fn call_detail(
+        &self,
+        id: &RunId,
+        call: CallIndex,
+    ) -> Result<CallDetail, ServiceError> {
+        self.view(id, None, move |reader, run| CallDetail::read(reader, run, call)).await
+    }
+
+    pub async fn readable_result(&self, id: &RunId) -> Result<Option<Preview>, ServiceError> {
+        self.view(id, None, |reader, run| {
+            Ok(reader.result_json(run)?.map(|json| readable::json(json.get())))
+        })
+        .await
+    }
+
+    pub async fn readable_diff(&self, worktree: String) -> Result<Preview, ServiceError> {
+        let mut patch = Vec::new();
+        for tree in self.worktrees(&[worktree]).await? {
+            patch.extend(self.worktree_diff(tree).await?);
+        }
+        Ok(readable::text(&String::from_utf8_lossy(&patch)))
+    }
+}

@@ -1,0 +1,224 @@
+//! A run and every call of it, for a page that polls.
+//!
+//! Within one execution, a call changes only while it runs or with an event that names it. So a
+//! reader whose cursor is of this execution is sent only those calls.
+
+use std::collections::HashSet;
+
+use agentprism_core::agent::PendingPermission;
+use agentprism_core::call::{CallInfo, CallKind, CallState};
+use agentprism_core::checkpoint::Checkpoint;
+use agentprism_core::redact::redact;
+use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
+use agentprism_core::time::Timestamp;
+use agentprism_core::worktree::Worktree;
+use agentprism_core::{CallIndex, ErrorCode, RunId};
+use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
+use serde::Serialize;
+
+use super::outcome::Cause;
+use super::readable::short;
+use super::{LogTail, Outcome};
+
+const MOST_LOG_LINES: usize = 300;
+const MOST_PHASES: usize = 200;
+const MOST_QUESTIONS: usize = 20;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Board {
+    cursor: String,
+    /// Otherwise `calls` has only those that changed, and there is no `plannedPhases`.
+    is_whole: bool,
+    /// By the clock that gave the other times.
+    now: Timestamp,
+    last_event: u64,
+    run_id: RunId,
+    workflow_name: String,
+    project_dir: String,
+    status: RunStatus,
+    /// It will pause when its running calls have finished.
+    is_pausing: bool,
+    mock: bool,
+    attempt: u32,
+    started_at: Timestamp,
+    ended_at: Option<Timestamp>,
+    #[serde(flatten)]
+    cause: Cause,
+    has_result: bool,
+    limits: RunLimits,
+    token_usage: TokenUsage,
+    /// Those that `meta` declares.
+    planned_phases: Option<Vec<String>>,
+    /// Those that the script has entered.
+    phases: Vec<String>,
+    current_phase: Option<String>,
+    calls: Vec<Row>,
+    checkpoints: Vec<Question>,
+    permissions: Vec<PendingPermission>,
+    worktrees: Vec<Worktree>,
+    warnings: Vec<String>,
+    log: LogTail,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    #[serde(flatten)]
+    info: CallInfo,
+    state: CallState,
+    started_at: Option<Timestamp>,
+    ended_at: Option<Timestamp>,
+    /// When its agent last gave a sign of life.
+    active_at: Option<Timestamp>,
+    activity: Option<String>,
+    tokens: u64,
+    cost: f64,
+    replay: Option<Replay>,
+    error_code: Option<ErrorCode>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Replay {
+    /// From an earlier run or attempt.
+    Reused,
+    /// From the journal, when the run was resumed.
+    Journal,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Question {
+    call_index: CallIndex,
+    /// It is being put to someone, and the run is running.
+    is_live: bool,
+    #[serde(flatten)]
+    checkpoint: Checkpoint,
+}
+
+impl Board {
+    pub(crate) fn read(
+        reader: &Reader,
+        run: &RunRecord,
+        since: Option<&str>,
+    ) -> Result<Self, StoreError> {
+        let (calls, last_event) = (reader.calls(run)?, reader.last_event(run)?);
+        let began = run.resumed_at.unwrap_or(run.started_at).0;
+        let execution = format!("{}.{began}.{}.", run.stream_id, run.status);
+        let seen = since.and_then(|cursor| cursor.strip_prefix(&execution)?.parse::<u32>().ok());
+        let news = seen.map(|seen| reader.calls_with_news(run, seen.into())).transpose()?;
+        let news: Option<HashSet<_>> = news.map(HashSet::from_iter);
+        let has_changed = |call: &&CallRecord| {
+            call.state == CallState::Running
+                || news.as_ref().is_none_or(|news| news.contains(&call.info.index))
+        };
+
+        let ended_at = match run.status {
+            RunStatus::Running => None,
+            _ => Some(run.ended_at.map_or_else(|| reader.updated_at(run), Ok)?),
+        };
+        let Outcome { cause, phases, warnings, worktrees, token_usage, .. } =
+            Outcome::summary(reader, run, &calls)?;
+        let is_running = run.status == RunStatus::Running;
+        Ok(Self {
+            cursor: format!("{execution}{last_event}"),
+            is_whole: news.is_none(),
+            now: Timestamp::now(),
+            last_event,
+            run_id: run.id.clone(),
+            workflow_name: short(&run.name),
+            project_dir: run.project_dir.clone(),
+            status: run.status,
+            is_pausing: is_running && reader.has_taken_pause(run)?,
+            mock: run.mock,
+            attempt: run.attempt,
+            started_at: run.started_at,
+            ended_at,
+            cause,
+            has_result: run.result_bytes.is_some(),
+            limits: run.limits,
+            token_usage,
+            planned_phases: news.is_none().then(|| planned_phases(reader, run)).transpose()?,
+            phases: phases.iter().take(MOST_PHASES).map(|title| short(title)).collect(),
+            current_phase: reader.notes(run, NoteKind::Phase, 1)?.pop().map(|title| short(&title)),
+            calls: calls
+                .iter()
+                .filter(has_changed)
+                .map(|call| Row::of(call, run, ended_at))
+                .collect(),
+            checkpoints: questions(reader, run, &calls)?,
+            permissions: calls
+                .into_iter()
+                .flat_map(|call| call.presence.permissions)
+                .take(MOST_QUESTIONS)
+                .collect(),
+            worktrees,
+            warnings: warnings.iter().map(|warning| short(warning)).collect(),
+            log: LogTail::read(reader, run, MOST_LOG_LINES)?,
+        })
+    }
+}
+
+fn planned_phases(reader: &Reader, run: &RunRecord) -> Result<Vec<String>, StoreError> {
+    let meta = reader.admission(run)?.pins.meta;
+    let titles =
+        meta["phases"].as_array().into_iter().flatten().filter_map(|phase| phase["title"].as_str());
+    Ok(titles.take(MOST_PHASES).map(|title| short(title.trim())).collect())
+}
+
+fn questions(
+    reader: &Reader,
+    run: &RunRecord,
+    calls: &[CallRecord],
+) -> Result<Vec<Question>, StoreError> {
+    let may_go_on = !matches!(run.status, RunStatus::Completed | RunStatus::Failed);
+    let waiting = calls.iter().filter(|call| {
+        may_go_on && call.info.kind == CallKind::Checkpoint && call.source.is_none()
+    });
+    let question = |call: &CallRecord| {
+        let mut checkpoint: Checkpoint = reader.call_input(run, call.info.index)?;
+        checkpoint.prompt = redact(&checkpoint.prompt).into_owned();
+        Ok(Question {
+            call_index: call.info.index,
+            is_live: call.state == CallState::Running,
+            checkpoint,
+        })
+    };
+    waiting.take(MOST_QUESTIONS).map(question).collect()
+}
+
+impl Row {
+    fn of(call: &CallRecord, run: &RunRecord, run_ended_at: Option<Timestamp>) -> Self {
+        let CallRecord { info, presence, usage, .. } = call;
+        let shorten = |text: &Option<String>| text.as_deref().map(short);
+        let replay = match (call.settled_at, run.resumed_at) {
+            (Some(_), _) if call.plan.reuse.is_some_and(|reuse| reuse.is_reused()) => {
+                Some(Replay::Reused)
+            }
+            (Some(settled), Some(resumed))
+                if settled < resumed && info.kind != CallKind::Checkpoint =>
+            {
+                Some(Replay::Journal)
+            }
+            _ => None,
+        };
+        Self {
+            info: CallInfo {
+                label: short(&info.label),
+                phase: shorten(&info.phase),
+                model: shorten(&info.model),
+                ..info.clone()
+            },
+            state: call.state,
+            started_at: call.started_at.filter(|_| call.state != CallState::Queued),
+            ended_at: call.settled_at.or(run_ended_at),
+            active_at: presence.active_at,
+            activity: shorten(&presence.activity),
+            tokens: usage.total,
+            cost: usage.cost,
+            replay,
+            error_code: call.error.as_ref().map(|error| error.code),
+        }
+    }
+}
