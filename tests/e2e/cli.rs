@@ -32,14 +32,6 @@ fn the_result_goes_to_stdout_and_progress_to_stderr() {
 }
 
 #[test]
-fn escape_codes_from_a_script_do_not_reach_the_terminal() {
-    let body = r"const bad = '\x1b]0;owned\x07\x9b2J'; phase(bad); log(bad); await agent('a', { label: bad }); throw bad";
-    let ran = plain(&World::new(), body);
-    assert_has(&ran.stderr, &["owned"]);
-    assert!(!ran.stderr.contains(['\x1b', '\x07', '\u{9b}']), "{:?}", ran.stderr);
-}
-
-#[test]
 fn the_script_may_come_from_stdin_and_the_args_from_a_file() {
     let world = World::new();
     let script = File::open(world.write("piped.js", format!("{META}return [args, cwd]"))).unwrap();

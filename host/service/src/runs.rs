@@ -321,6 +321,7 @@ impl Service {
         let id = admitted.record.id.clone();
         let mut margin = FIRST_MARGIN;
         loop {
+            tracing::debug!(run = %id, attempt = admitted.record.attempt, "a run is starting");
             let observer = self.observer(&mut admitted);
             if let Err(error) = admitted.execute(RunLinks { observer, ..links.clone() }).await {
                 return Ok(Some(error.into()));

@@ -13,6 +13,7 @@ pub struct Terminal {
     run: Started,
     keyboard: File,
     shown: Arc<Mutex<Vec<u8>>>,
+    reader: std::thread::JoinHandle<()>,
 }
 
 impl Terminal {
@@ -22,24 +23,40 @@ impl Terminal {
     }
 
     pub fn command(world: &World, args: &[&str]) -> Self {
+        Self::open(world, args, false)
+    }
+
+    /// All that the command writes to a terminal with no colours and no keyboard, stdout included.
+    pub fn transcript(world: &World, args: &[&str]) -> String {
+        let Self { run, shown, reader, .. } = Self::open(world, args, true);
+        run.finish();
+        reader.join().unwrap();
+        String::from_utf8(shown.lock().unwrap().clone()).unwrap()
+    }
+
+    fn open(world: &World, args: &[&str], is_plain: bool) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let keyboard = File::from(openpt(flags).unwrap());
         grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
         let device = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
 
         let mut command = world.command(args);
-        command.env("TERM", "xterm").stdin(device.try_clone().unwrap()).stderr(device);
+        match is_plain {
+            true => command.env("TERM", "dumb").stdout(device.try_clone().unwrap()),
+            false => command.env("TERM", "xterm").stdin(device.try_clone().unwrap()),
+        };
+        command.stderr(device);
         let run = Started(Some(command.spawn().unwrap()));
 
         let shown = Arc::<Mutex<Vec<u8>>>::default();
         let (mut screen, sink) = (keyboard.try_clone().unwrap(), shown.clone());
-        std::thread::spawn(move || {
+        let reader = std::thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(count @ 1..) = screen.read(&mut buffer) {
                 sink.lock().unwrap().extend(&buffer[..count]);
             }
         });
-        Self { run, keyboard, shown }
+        Self { run, keyboard, shown, reader }
     }
 
     /// Waits until each of these has been shown.

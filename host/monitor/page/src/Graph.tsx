@@ -9,6 +9,7 @@ import type { Call } from "./wire.ts";
 
 /** A phase with more calls shows each as a square, and names only those that need attention. */
 const MOST_NAMED = 12;
+const MOST_NAMED_OF_A_CROWD = 8;
 const MOST_SQUARES = 2000;
 const MOST_PHASES = 200;
 const NOTABLE_IDLE_MS = 15_000;
@@ -35,9 +36,9 @@ function Phase({ title, calls, isAlone, ...view }: View & { title: string; calls
   const { board, stateOf, opened, open } = view;
   const byState = Map.groupBy(calls, stateOf);
   const isCrowded = calls.length > MOST_NAMED;
-  const named = isCrowded ? ATTENTION.flatMap((state) => byState.get(state) ?? []).slice(0, MOST_NAMED) : calls;
+  const named = isCrowded ? ATTENTION.flatMap((state) => byState.get(state) ?? []).slice(0, MOST_NAMED_OF_A_CROWD) : calls;
   const cost = calls.reduce((sum, call) => sum + call.cost, 0);
-  const isCurrent = board.status === "running" && (title === board.currentPhase || byState.has("running"));
+  const isCurrent = board.status === "running" && (byState.has("running") || byState.has("waiting"));
   const isAhead = calls.length === 0 && !board.phases.includes(title);
   return (
     <li class={["phase", isCrowded && "crowded", isCurrent && "current", isAhead && "ahead"].filter(Boolean).join(" ")}>
@@ -51,6 +52,11 @@ function Phase({ title, calls, isAlone, ...view }: View & { title: string; calls
         )}
       </h2>
       {calls.length === 0 && <p class="muted">{isAhead ? "Not reached" : "No calls"}</p>}
+      <div class="nodes" onKeyDown={moveFocus}>
+        {named.map((call, place) => (
+          <Node key={call.callIndex} {...view} call={call} isFirst={place === 0} />
+        ))}
+      </div>
       {isCrowded && (
         <div class="squares" role="group" aria-label={`The calls of ${title || "the run"}`} onKeyDown={moveFocus}>
           {calls.slice(0, MOST_SQUARES).map((call, place) => (
@@ -59,11 +65,6 @@ function Phase({ title, calls, isAlone, ...view }: View & { title: string; calls
         </div>
       )}
       {calls.length > MOST_SQUARES && <p class="muted">{number(calls.length - MOST_SQUARES)} more are in the timeline.</p>}
-      <div class="nodes" onKeyDown={moveFocus}>
-        {named.map((call, place) => (
-          <Node key={call.callIndex} {...view} call={call} isFirst={place === 0} />
-        ))}
-      </div>
     </li>
   );
 }
@@ -82,7 +83,7 @@ const Square = memo(({ call, state, isOpen, isFirst, open }: SquareProps) => (
 
 function Node({ board, stateOf, opened, open, call, isFirst }: View & { call: Call; isFirst: boolean }) {
   const [state, idle] = [stateOf(call), idleMs(call, board.now)];
-  const doing = state === "waiting" ? "needs an answer" : (call.errorCode ?? call.activity);
+  const doing = state === "waiting" ? "needs an answer" : (call.errorCode ?? call.activity?.replace(/^tool /, ""));
   return (
     <button class="node" aria-current={call.callIndex === opened} tabIndex={isFirst ? 0 : -1} onClick={() => open(call.callIndex)}>
       <Sign state={state} />

@@ -6,6 +6,7 @@ import { moment } from "./format.ts";
 import type { View } from "./Run.tsx";
 import type { Checkpoint, Permission } from "./wire.ts";
 
+const MOST_NAMED = 3;
 const PAUSES: Record<string, string> = {
   auth_required: "An agent needs a login",
   usage_limit: "A quota is spent",
@@ -25,6 +26,7 @@ export function Notices(view: View) {
         <section class="notice failed">
           <h2>The run failed: {board.errorCode}</h2>
           <pre tabIndex={0}>{board.reason}</pre>
+          <FailedCalls {...view} />
         </section>
       )}
       {pause && (
@@ -43,6 +45,16 @@ export function Notices(view: View) {
       ))}
     </>
   );
+}
+
+/** A script often fails on the `null` that one of these gave it. */
+function FailedCalls({ board, open }: View) {
+  const failed = board.calls.filter((call) => call.state === "failed").slice(-MOST_NAMED);
+  return failed.map((call) => (
+    <button key={call.callIndex} class="link" onClick={() => open(call.callIndex)}>
+      The call “{call.label}” failed with {call.errorCode}
+    </button>
+  ));
 }
 
 function Approvals({ board: { approvals = [] }, act, isBlocked }: View) {

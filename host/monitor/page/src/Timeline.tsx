@@ -45,7 +45,7 @@ export function Timeline({ board, stateOf, opened, open }: View) {
   return (
     <div class="timeline">
       <div class="buttons">
-        <input type="search" aria-label="Find calls" placeholder="Label, phase or backend" value={search} onInput={(event) => setSearch(event.currentTarget.value)} />
+        <input type="search" aria-label="Find calls" placeholder="Find calls" title="By label, phase or backend" value={search} onInput={(event) => setSearch(event.currentTarget.value)} />
         <select aria-label="State" value={state} onChange={(event) => setState(event.currentTarget.value)}>
           <option value="">any state</option>
           {STATES.map((name) => (

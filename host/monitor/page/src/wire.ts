@@ -98,7 +98,6 @@ export interface Board {
   tokenUsage: Usage;
   plannedPhases: string[] | null;
   phases: string[];
-  currentPhase: string | null;
   calls: Call[];
   checkpoints: Checkpoint[];
   permissions: Permission[];

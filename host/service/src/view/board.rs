@@ -13,7 +13,7 @@ use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, ErrorCode, RunId};
-use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
+use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
 use serde::Serialize;
 
 use super::outcome::Cause;
@@ -52,7 +52,6 @@ pub struct Board {
     planned_phases: Option<Vec<String>>,
     /// Those that the script has entered.
     phases: Vec<String>,
-    current_phase: Option<String>,
     calls: Vec<Row>,
     checkpoints: Vec<Question>,
     permissions: Vec<PendingPermission>,
@@ -141,7 +140,6 @@ impl Board {
             token_usage,
             planned_phases: news.is_none().then(|| planned_phases(reader, run)).transpose()?,
             phases: phases.iter().take(MOST_PHASES).map(|title| short(title)).collect(),
-            current_phase: reader.notes(run, NoteKind::Phase, 1)?.pop().map(|title| short(&title)),
             calls: calls
                 .iter()
                 .filter(has_changed)
