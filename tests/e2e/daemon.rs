@@ -319,3 +319,16 @@ fn a_home_too_long_for_a_socket_address_works() {
     let world = DaemonWorld::of(world.env("HOME", home.display()));
     assert_eq!(world.shim().run("return 1")["result"], 1);
 }
+
+#[test]
+fn a_broken_configuration_keeps_nobody_from_seeing_and_stopping_the_daemon() {
+    let world = DaemonWorld::new();
+    assert_eq!(world.cli(&["daemon", "start"]).code, Some(0));
+    world.write("../home/.agentprism/config.toml", "[deamon]");
+    assert_has(world.cli(&["daemon", "start"]).usage_error(), &["config.toml", "deamon"]);
+
+    let daemon = world.daemon();
+    assert_has(world.daemon_log(), &["is serving"]);
+    assert_has(world.cli(&["daemon", "stop"]).stdout, &["stopped the daemon"]);
+    wait_for_exit(&daemon);
+}

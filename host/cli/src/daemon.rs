@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use agentprism_core::access;
+use agentprism_core::config::store_root_in;
 use agentprism_core::time::Timestamp;
-use agentprism_mcp::daemon::{self, Client, DaemonError, Status};
+use agentprism_mcp::daemon::{self, Client, DaemonError, Folder, Status};
 use agentprism_service::{Service, ServiceError};
 use serde_json::json;
 
 use crate::terminal::{self, print, print_json, table};
-use crate::{Exit, termination};
+use crate::{Exit, current_environment, termination, with_service};
 
 /// Manage the daemon that MCP hosts and detached runs share
 #[derive(clap::Args)]
@@ -65,34 +66,50 @@ pub fn explain(error: DaemonError) -> anyhow::Error {
     }
 }
 
-pub async fn manage(service: &Arc<Service>, Args { command }: Args) -> anyhow::Result<Exit> {
-    let running = |status: Status| {
-        format!("the daemon is running: process {}, port {}", status.pid, status.port)
-    };
-    let usual = || client(service, Port::default());
+pub async fn manage(Args { command }: Args) -> anyhow::Result<Exit> {
     match command {
-        Command::Start(port) => print(&running(client(service, port)?.start().await?))?,
-        Command::Run(Port { port }) => {
-            if let Some(other) = daemon::run(service.clone(), port, termination()?).await? {
-                print(&running(other))?;
-            }
+        Command::Start(port) => {
+            with_service(async move |service| start(&service, port).await).await
         }
-        Command::Stop { all } => return stop(&usual()?, all).await,
-        Command::Status { json } => return status(&usual()?.daemons().await?, json),
-        Command::Url => url(&usual()?, service.config().daemon.port).await?,
-        Command::Logs { lines } => print(&usual()?.folder.log_tail(lines)?)?,
+        Command::Run(port) => with_service(async move |service| run(service, port).await).await,
+        Command::Url => with_service(async |service| url(&service).await).await,
+        Command::Stop { all } => stop(&open_folder()?, all).await,
+        Command::Status { json } => status(&open_folder()?.daemons().await?, json),
+        Command::Logs { lines } => print(&open_folder()?.log_tail(lines)?).map(|()| Exit::Success),
+    }
+}
+
+/// A fault in the configuration must not keep anyone from stopping a daemon.
+fn open_folder() -> anyhow::Result<Folder> {
+    let store_root = store_root_in(&current_environment()?)
+        .map_err(|error| ServiceError::Input(error.to_string()))?;
+    Ok(Folder::open(&store_root).map_err(DaemonError::Io)?)
+}
+
+async fn start(service: &Service, port: Port) -> anyhow::Result<Exit> {
+    print_running(&client(service, port)?.start().await?)?;
+    Ok(Exit::Success)
+}
+
+async fn run(service: Arc<Service>, Port { port }: Port) -> anyhow::Result<Exit> {
+    if let Some(other) = daemon::run(service, port, termination()?).await? {
+        print_running(&other)?;
     }
     Ok(Exit::Success)
 }
 
-async fn stop(client: &Client, all: bool) -> anyhow::Result<Exit> {
-    let mut daemons = client.daemons().await?;
+fn print_running(status: &Status) -> anyhow::Result<()> {
+    print(&format!("the daemon is running: process {}, port {}", status.pid, status.port))
+}
+
+async fn stop(folder: &Folder, all: bool) -> anyhow::Result<Exit> {
+    let mut daemons = folder.daemons().await?;
     daemons.retain(|status| all || !status.lame_duck);
     if daemons.is_empty() {
         print("no daemon is running")?;
     }
     for Status { pid, active_runs, .. } in daemons {
-        anyhow::ensure!(client.stop(pid).await, "the daemon is still running: process {pid}");
+        anyhow::ensure!(folder.stop(pid).await, "the daemon is still running: process {pid}");
         let runs = if active_runs > 0 { ". Its runs are paused, and can be resumed" } else { "" };
         print(&format!("stopped the daemon, process {pid}{runs}"))?;
     }
@@ -125,10 +142,11 @@ fn status(daemons: &[Status], json: bool) -> anyhow::Result<Exit> {
     Ok(if daemons.is_empty() { Exit::Failure } else { Exit::Success })
 }
 
-async fn url(client: &Client, usual_port: u16) -> anyhow::Result<()> {
-    let current = client.daemons().await?.into_iter().rfind(|status| !status.lame_duck);
+async fn url(service: &Service) -> anyhow::Result<Exit> {
+    let (folder, usual_port) = (open_folder()?, service.config().daemon.port);
+    let current = folder.daemons().await?.into_iter().rfind(|status| !status.lame_duck);
     let (port, token) =
-        (current.as_ref().map_or(usual_port, |status| status.port), client.folder.token().await?);
+        (current.as_ref().map_or(usual_port, |status| status.port), folder.token().await?);
     anyhow::ensure!(
         port != 0,
         "no daemon is running, and its port is not fixed: use `agentprism daemon start`"
@@ -146,5 +164,5 @@ async fn url(client: &Client, usual_port: u16) -> anyhow::Result<()> {
             "\nNo daemon is running. An HTTP client cannot start one: use `agentprism daemon start`.",
         );
     }
-    Ok(())
+    Ok(Exit::Success)
 }

@@ -47,6 +47,8 @@ struct Cli {
 enum Mode {
     #[command(flatten)]
     OnService(Box<Command>),
+    Daemon(daemon::Args),
+    AcpServer(acp_server::Args),
     PiAcp(pi_acp::Args),
     /// Print the TypeScript declarations of a script's globals, for an editor
     Types,
@@ -79,8 +81,6 @@ enum Command {
     Doctor(backends::DoctorArgs),
     Plugin(plugin::Args),
     Mcp(mcp::Args),
-    Daemon(daemon::Args),
-    AcpServer(acp_server::Args),
 }
 
 #[derive(Clone, Copy)]
@@ -127,60 +127,77 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
 
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
-        // These use none of our configuration, so a fault in that must not stop them.
-        let command = match mode {
-            Mode::PiAcp(args) => return pi_acp::serve(args).await,
+        match mode {
+            Mode::OnService(command) => {
+                with_service(async move |service| execute(&service, *command).await).await
+            }
+            Mode::Daemon(args) => daemon::manage(args).await,
+            Mode::AcpServer(args) => {
+                with_service(async move |service| acp_server::serve(&service, args).await).await
+            }
+            // These use none of our configuration, so a fault in that must not stop them.
+            Mode::PiAcp(args) => pi_acp::serve(args).await,
             Mode::Types => {
-                return terminal::print(agentprism_mcp::skill::TYPES.trim_end())
-                    .map(|()| Exit::Success);
+                terminal::print(agentprism_mcp::skill::TYPES.trim_end()).map(|()| Exit::Success)
             }
             Mode::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "agentprism", &mut script);
-                return terminal::write(&script).map(|_| Exit::Success);
+                terminal::write(&script).map(|_| Exit::Success)
             }
-            Mode::Skill(args) => return mcp::skill(args),
-            Mode::OnService(command) => *command,
-        };
-        let environment = Environment::current().context("cannot read the current folder")?;
-        let telemetry = Telemetry::new(environment.clone());
-        let config =
-            Config::load(environment).map_err(|error| ServiceError::Input(error.to_string()))?;
-        let service = Arc::new(Service::embedded(
-            config,
-            Embedding { exporter: Some(telemetry.clone()), ..Embedding::default() },
-        ));
-        let exit = match command {
-            Command::Run(args) => run::run(&service, args).await,
-            Command::Resume(args) => run::resume(&service, args).await,
-            Command::Validate(args) => validate::validate(&service, args).await,
-            Command::Isolate(args) => isolate::isolate(&service, args).await,
-            Command::AcpServer(args) => acp_server::serve(&service, args).await,
-            Command::Repl(args) => repl::open(&service, args).await,
-            Command::Runs(args) => inspect::runs(&service, args).await,
-            Command::Status(args) => inspect::status(&service, args).await,
-            Command::Result(args) => inspect::result(&service, args).await,
-            Command::Events(args) => inspect::events(&service, args).await,
-            Command::Watch(args) => inspect::watch(&service, args).await,
-            Command::Ui(args) => ui::serve(&service, args).await,
-            Command::Stop(args) => control::stop(&service, args).await,
-            Command::Pause(args) => control::pause(&service, args).await,
-            Command::Answer(args) => answer::answer(&service, args).await,
-            Command::Config(args) => backends::config(&service, args).await,
-            Command::Doctor(args) => backends::doctor(&service, args).await,
-            Command::Plugin(args) => plugin::manage(&service, args).await,
-            Command::Prune(args) => housekeeping::prune(&service, args).await,
-            Command::Worktrees(args) => housekeeping::worktrees(&service, args).await,
-            Command::Daemon(args) => daemon::manage(&service, args).await,
-            Command::Mcp(args) => mcp::serve(service.clone(), args).await,
-        };
-        service.shutdown().await;
-        telemetry.close().await;
-        exit
+            Mode::Skill(args) => mcp::skill(args),
+        }
     });
     // A read of stdin may never return.
     runtime.shutdown_background();
     exit
+}
+
+async fn execute(service: &Arc<Service>, command: Command) -> anyhow::Result<Exit> {
+    match command {
+        Command::Run(args) => run::run(service, args).await,
+        Command::Resume(args) => run::resume(service, args).await,
+        Command::Validate(args) => validate::validate(service, args).await,
+        Command::Isolate(args) => isolate::isolate(service, args).await,
+        Command::Repl(args) => repl::open(service, args).await,
+        Command::Runs(args) => inspect::runs(service, args).await,
+        Command::Status(args) => inspect::status(service, args).await,
+        Command::Result(args) => inspect::result(service, args).await,
+        Command::Events(args) => inspect::events(service, args).await,
+        Command::Watch(args) => inspect::watch(service, args).await,
+        Command::Ui(args) => ui::serve(service, args).await,
+        Command::Stop(args) => control::stop(service, args).await,
+        Command::Pause(args) => control::pause(service, args).await,
+        Command::Answer(args) => answer::answer(service, args).await,
+        Command::Config(args) => backends::config(service, args).await,
+        Command::Doctor(args) => backends::doctor(service, args).await,
+        Command::Plugin(args) => plugin::manage(service, args).await,
+        Command::Prune(args) => housekeeping::prune(service, args).await,
+        Command::Worktrees(args) => housekeeping::worktrees(service, args).await,
+        Command::Mcp(args) => mcp::serve(service.clone(), args).await,
+    }
+}
+
+/// Reads the configuration, and shuts the service down when `job` has ended.
+async fn with_service(
+    job: impl AsyncFnOnce(Arc<Service>) -> anyhow::Result<Exit>,
+) -> anyhow::Result<Exit> {
+    let environment = current_environment()?;
+    let telemetry = Telemetry::new(environment.clone());
+    let config =
+        Config::load(environment).map_err(|error| ServiceError::Input(error.to_string()))?;
+    let service = Arc::new(Service::embedded(
+        config,
+        Embedding { exporter: Some(telemetry.clone()), ..Embedding::default() },
+    ));
+    let exit = job(service.clone()).await;
+    service.shutdown().await;
+    telemetry.close().await;
+    exit
+}
+
+fn current_environment() -> anyhow::Result<Environment> {
+    Environment::current().context("cannot read the current folder")
 }
 
 /// From this call on, Ctrl-C and SIGTERM complete the future and do not end the process.

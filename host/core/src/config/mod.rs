@@ -85,8 +85,7 @@ struct ProjectFile {
 
 impl Config {
     pub fn load(environment: Environment) -> Result<Self, ConfigError> {
-        let home = environment.absolute_path("HOME")?;
-        let home = home.ok_or_else(|| ConfigError::variable("HOME", "it is not set"))?;
+        let home = home_in(&environment)?;
         let folder = home.join(OWN_FOLDER);
         let path = folder.join(FILE);
         let in_file = |problem| ConfigError::File { path: path.clone(), problem };
@@ -100,9 +99,8 @@ impl Config {
         let default_backend = environment.text("AGENTPRISM_DEFAULT_BACKEND")?.map(str::to_owned);
         // The XDG specification says to ignore a relative path.
         let cache = environment.absolute_path("XDG_CACHE_HOME").ok().flatten();
-        let store_root = environment.absolute_path("AGENTPRISM_PERSISTENCE_ROOT")?;
         let config = Self {
-            store_root: store_root.unwrap_or_else(|| folder.join("workflows")),
+            store_root: store_root_in(&environment)?,
             cache_dir: cache.unwrap_or_else(|| home.join(".cache")).join("agentprism"),
             default_backend: default_backend.or(file.default_backend).map(|n| n.to_lowercase()),
             backends,
@@ -175,6 +173,19 @@ impl Config {
             .chain([&self.store_root, &self.cache_dir])
             .map(|path| paths::resolve(path))
             .collect()
+    }
+}
+
+fn home_in(environment: &Environment) -> Result<PathBuf, ConfigError> {
+    let home = environment.absolute_path("HOME")?;
+    home.ok_or_else(|| ConfigError::variable("HOME", "it is not set"))
+}
+
+/// It reads no file, so it works while the configuration is broken.
+pub fn store_root_in(environment: &Environment) -> Result<PathBuf, ConfigError> {
+    match environment.absolute_path("AGENTPRISM_PERSISTENCE_ROOT")? {
+        Some(root) => Ok(root),
+        None => Ok(home_in(environment)?.join(OWN_FOLDER).join("workflows")),
     }
 }
 

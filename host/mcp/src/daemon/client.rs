@@ -1,4 +1,4 @@
-//! Finds, starts and talks to the daemons of one store.
+//! Hands work to the daemon that this build should use, and starts one if there is none.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,25 +7,17 @@ use std::time::Duration;
 
 use agentprism_core::config::Config;
 use agentprism_service::repl;
-use tokio::io::BufReader;
-use tokio::net::UnixStream;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::folder::check_user;
-use super::protocol::{Build, Detached, Hello, Permissions, Started, Status, Welcome, read_line};
-use super::{DaemonError, Folder, SPAWN_MODE};
-use crate::transport::write_line;
+use super::protocol::{Build, Detached, Hello, Permissions, Started, Status, Welcome};
+use super::{Connection, DaemonError, Folder, SPAWN_MODE};
 
 const START_WAIT: Duration = Duration::from_secs(30);
-const STATUS_WAIT: Duration = Duration::from_secs(10);
-const STOP_WAIT: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MOST_TRIES: usize = 3;
 
-pub type Connection = BufReader<UnixStream>;
-
 pub struct Client {
-    pub folder: Folder,
+    pub(super) folder: Folder,
     pub(super) config: Config,
     /// As of our own start, since an upgrade may replace the file.
     program: PathBuf,
@@ -43,25 +35,11 @@ impl Client {
         })
     }
 
-    /// Oldest first.
-    pub async fn daemons(&self) -> io::Result<Vec<Status>> {
-        let mut all = Vec::new();
-        for pid in self.folder.pids()? {
-            if let Ok(Ok((Welcome::Status(status), _))) =
-                timeout(STATUS_WAIT, self.greet(pid, &Hello::Status)).await
-            {
-                all.push(status);
-            }
-        }
-        all.sort_by_key(|status| status.started_at);
-        Ok(all)
-    }
-
     /// The one that this build should use, if it is running.
     pub(super) async fn current(&self) -> io::Result<Option<Status>> {
         // After a rollback, the program that we could start is older than we are.
         let installed = Build::of_program(&self.program).ok().filter(|now| now.1 < self.build.1);
-        Ok(self.daemons().await?.into_iter().rfind(|status| {
+        Ok(self.folder.daemons().await?.into_iter().rfind(|status| {
             status.serves(&self.build)
                 || installed
                     .as_ref()
@@ -92,17 +70,6 @@ impl Client {
             sleep(POLL_INTERVAL).await;
         }
         Err(DaemonError::NotStarted(self.folder.log_tail(10)?))
-    }
-
-    /// Returns whether it has gone. Its runs are paused, and can be resumed.
-    pub async fn stop(&self, pid: u32) -> bool {
-        let gone = async {
-            // The daemon holds this connection until it exits.
-            if let Ok((_, mut connection)) = self.greet(pid, &Hello::Stop).await {
-                let _ = read_line::<Welcome>(&mut connection).await;
-            }
-        };
-        timeout(STOP_WAIT, gone).await.is_ok()
     }
 
     /// Returns once the daemon owns the run.
@@ -143,7 +110,7 @@ impl Client {
     ) -> Result<(Welcome, Connection), DaemonError> {
         let mut problem = io::Error::other("each daemon that was found had retired");
         for _ in 0..MOST_TRIES {
-            match self.greet(self.start().await?.pid, hello).await {
+            match self.folder.greet(self.start().await?.pid, hello).await {
                 Ok((Welcome::Refused { message, is_bad_input }, _)) => {
                     return Err(DaemonError::Refused { message, is_bad_input });
                 }
@@ -161,12 +128,5 @@ impl Client {
             }
         }
         Err(problem.into())
-    }
-
-    pub(super) async fn greet(&self, pid: u32, hello: &Hello) -> io::Result<(Welcome, Connection)> {
-        let mut connection = BufReader::new(UnixStream::connect(self.folder.socket(pid)).await?);
-        check_user(connection.get_ref().peer_cred()?.uid())?;
-        write_line(&mut connection, hello).await?;
-        Ok((read_line(&mut connection).await?, connection))
     }
 }

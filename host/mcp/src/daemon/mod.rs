@@ -11,17 +11,19 @@ mod memory;
 mod protocol;
 mod serve;
 mod shim;
+mod sockets;
 mod spawn;
 
 use std::io;
 
 use agentprism_core::WorkflowError;
 
-pub use self::client::{Client, Connection};
+pub use self::client::Client;
 pub use self::folder::Folder;
 pub use self::protocol::{Detached, Permissions, Started, Status};
 pub use self::serve::run;
 pub use self::shim::relay;
+pub use self::sockets::Connection;
 pub use self::spawn::{SPAWN_MODE, serve_spawn};
 
 #[derive(Debug, thiserror::Error)]

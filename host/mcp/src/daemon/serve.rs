@@ -54,7 +54,8 @@ pub async fn run(
         return Ok(Some(other));
     }
     for pid in client.folder.pids()? {
-        let retired = tokio::time::timeout(RETIRE_WAIT, client.greet(pid, &Hello::Retire)).await;
+        let retired =
+            tokio::time::timeout(RETIRE_WAIT, client.folder.greet(pid, &Hello::Retire)).await;
         if matches!(retired, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused) {
             std::fs::remove_file(client.folder.socket(pid))?;
         }
