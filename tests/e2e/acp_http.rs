@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Child;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::support::{PATIENCE, World, assert_has, wait_until};
@@ -177,4 +178,17 @@ fn a_client_that_goes_leaves_no_agent_and_one_that_stays_keeps_its_own() {
     wait_until("only one is left", || world.living_agents() == 1);
     assert_has(server.post("/acp/backends/test?$", &[&staying], "providers/list"), &["202"]);
     assert!((&mut stream).lines().any(|line| line.unwrap().contains("providerId")));
+}
+
+#[test]
+fn its_own_shutdown_ends_the_agents_and_warns_of_nothing() {
+    let world = World::new();
+    let mut server = Server::start(&world, &[]);
+    let id = server.connect();
+    let _stream = server.open("GET /acp/backends/test?$", &[&id, "Accept: text/event-stream"], "");
+    kill_process(Pid::from_child(&server.process), Signal::TERM).unwrap();
+
+    let stderr = std::io::read_to_string(server.process.stderr.take().unwrap()).unwrap();
+    assert_eq!((server.process.wait().unwrap().code(), stderr.as_str()), (Some(0), ""));
+    assert_eq!(world.living_agents(), 0);
 }

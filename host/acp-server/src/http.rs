@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::Proxy;
 use crate::connection::{self, MOST_WAITING_MESSAGES, NOT_INITIALIZED};
@@ -38,6 +39,12 @@ struct Site {
     path: String,
     /// Each has its own connections. The key is the backend that the path names.
     endpoints: Mutex<HashMap<Option<String>, Watchdog>>,
+    closed: CancellationToken,
+}
+
+struct Connection {
+    proxy: Proxy,
+    site_closed: CancellationToken,
 }
 
 impl Listener {
@@ -55,11 +62,14 @@ impl Listener {
             gate: Gate::new(address, token, Vec::new()),
             path,
             endpoints: Mutex::default(),
+            closed: CancellationToken::new(),
         };
         Ok(Self { address, socket, site: Arc::new(site) })
     }
 
+    /// Drop this before shutting the service down, so that the agents' exits are not logged as faults.
     pub async fn serve(self) -> io::Result<()> {
+        let _open = self.site.closed.clone().drop_guard();
         axum::serve(self.socket, Router::new().fallback(route).with_state(self.site)).await
     }
 }
@@ -118,11 +128,11 @@ impl Site {
         }
         let proxy =
             Proxy { backend: name.clone().or(self.proxy.backend.clone()), ..self.proxy.clone() };
+        let closed = self.closed.clone();
         let make = move || {
+            let connect = move || Connection { proxy: proxy.clone(), site_closed: closed.clone() };
             let options = ServerOptions::default().with_path("/").with_health_endpoint(false);
-            Watchdog::new(
-                AcpHttpServer::new(move || proxy.clone()).with_options(options).into_router(),
-            )
+            Watchdog::new(AcpHttpServer::new(connect).with_options(options).into_router())
         };
         let mut endpoints = self.endpoints.lock();
         let is_unknown = |name: &String| self.proxy.find_backend(name).is_err();
@@ -133,8 +143,9 @@ impl Site {
     }
 }
 
-impl ConnectTo<Client> for Proxy {
+impl ConnectTo<Client> for Connection {
     async fn connect_to(self, transport: impl ConnectTo<Agent>) -> acp::Result<()> {
+        let Self { proxy, site_closed } = self;
         let (Channel { rx, tx, .. }, driver) = transport.into_channel_and_future();
         let incoming = rx.map(|frame| frame.to_json().map_err(|cause| cause.message));
         let (client, mut outgoing) = mpsc::channel::<String>(MOST_WAITING_MESSAGES);
@@ -145,8 +156,10 @@ impl ConnectTo<Client> for Proxy {
         };
         let driven = futures::future::OptionFuture::from(driver);
         let (served, (), driven) =
-            tokio::join!(connection::serve(self, incoming, client), write, driven);
-        if let Err(why) = served {
+            tokio::join!(connection::serve(proxy, incoming, client), write, driven);
+        if let Err(why) = served
+            && !site_closed.is_cancelled()
+        {
             tracing::warn!("a connection was closed: {why}");
         }
         driven.unwrap_or(Ok(()))
