@@ -45,6 +45,13 @@ pub struct PermissionRequest {
     pub options: Vec<PermissionOption>,
 }
 
+impl PermissionRequest {
+    /// For testing a [`PermissionResolver`]. Its other fields are empty, and can be set.
+    pub fn new(title: impl Into<String>, tool_call: Value) -> Self {
+        Self { label: String::new(), title: title.into(), tool_call, options: Vec::new() }
+    }
+}
+
 /// One answer that an agent offers.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -55,6 +62,13 @@ pub struct PermissionOption {
     pub name: String,
     /// `allow_once`, `allow_always`, `reject_once` or `reject_always`.
     pub kind: String,
+}
+
+impl PermissionOption {
+    /// For testing a [`PermissionResolver`].
+    pub fn new(id: impl Into<String>, name: impl Into<String>, kind: impl Into<String>) -> Self {
+        Self { id: id.into(), name: name.into(), kind: kind.into() }
+    }
 }
 
 /// The answer to a [`PermissionRequest`].
@@ -87,6 +101,13 @@ pub struct Form {
     pub message: String,
     /// The JSON Schema of its fields.
     pub schema: Value,
+}
+
+impl Form {
+    /// For testing a [`PermissionResolver`]. Its other fields are empty, and can be set.
+    pub fn new(message: impl Into<String>, schema: Value) -> Self {
+        Self { label: String::new(), message: message.into(), schema }
+    }
 }
 
 #[async_trait]
@@ -138,6 +159,13 @@ pub struct Checkpoint {
     pub default: Option<Value>,
 }
 
+impl Checkpoint {
+    /// For testing a [`CheckpointHandler`]. Its other fields are empty, and can be set.
+    pub fn new(prompt: impl Into<String>, kind: CheckpointKind) -> Self {
+        Self { prompt: prompt.into(), kind, choices: Vec::new(), default: None }
+    }
+}
+
 /// What a [`Checkpoint`] takes for an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -176,6 +204,13 @@ pub struct Terms {
     pub details: Vec<String>,
 }
 
+impl Terms {
+    /// For testing an [`Approver`]. Its other fields are empty, and can be set.
+    pub fn new(subject: impl Into<String>) -> Self {
+        Self { id: String::new(), subject: subject.into(), details: Vec::new() }
+    }
+}
+
 #[async_trait]
 impl<T: Approver> approval::Approver for Hook<T> {
     async fn approves(&self, terms: &approval::Terms) -> bool {
@@ -207,6 +242,20 @@ pub struct ClientRequest {
     pub cwd: PathBuf,
     /// The run that it works for, if any.
     pub run_id: Option<String>,
+}
+
+impl ClientRequest {
+    /// For testing a [`RequestHandler`]. Its other fields are empty, and can be set.
+    pub fn new(method: impl Into<String>, params: Value) -> Self {
+        Self {
+            method: method.into(),
+            params,
+            label: String::new(),
+            backend: String::new(),
+            cwd: PathBuf::new(),
+            run_id: None,
+        }
+    }
 }
 
 #[async_trait]

@@ -240,3 +240,44 @@ async fn the_policy_holds_for_single_calls() {
     assert_eq!(client.agent("test").session().await.unwrap_err().kind(), ErrorKind::Denied);
     assert_eq!(world.agent_log(), [] as [Value; 0]);
 }
+
+#[tokio::test]
+async fn a_hook_can_be_tested_with_no_client() {
+    struct Echo;
+
+    impl PermissionResolver for Echo {
+        async fn resolve(&self, request: PermissionRequest) -> Permission {
+            Permission::Select(request.options[0].id.clone())
+        }
+    }
+
+    impl CheckpointHandler for Echo {
+        async fn answer(&self, checkpoint: Checkpoint) -> Option<Value> {
+            Some(checkpoint.prompt.into())
+        }
+    }
+
+    impl Approver for Echo {
+        async fn approves(&self, terms: Terms) -> bool {
+            terms.subject == "ours"
+        }
+    }
+
+    impl RequestHandler for Echo {
+        async fn handle(&self, request: ClientRequest) -> Result<Value, String> {
+            Ok(json!([request.method, request.params]))
+        }
+    }
+
+    let mut request = PermissionRequest::new("Read it", json!({"kind": "read"}));
+    request.options.push(PermissionOption::new("yes", "Allow", "allow_once"));
+    assert_eq!(Echo.resolve(request).await, Permission::Select("yes".to_owned()));
+    assert_eq!(Echo.fill_form(Form::new("Which?", json!({}))).await, None);
+    assert_eq!(
+        Echo.answer(Checkpoint::new("Name?", CheckpointKind::Input)).await,
+        Some(json!("Name?"))
+    );
+    assert!(Echo.approves(Terms::new("ours")).await);
+    let handled = Echo.handle(ClientRequest::new("terminal/kill", json!({}))).await;
+    assert_eq!(handled, Ok(json!(["terminal/kill", {}])));
+}
