@@ -30,7 +30,7 @@ async fn watch(run: Run) -> Result<Outcome> {
     let mut events = run.events();
     while let Some(event) = events.next().await {
         match event?.kind {
-            RunEventKind::Phase(title) => println!("phase: {title}"),
+            RunEventKind::Phase { title, .. } => println!("phase: {title}"),
             RunEventKind::CallEnded { label, error: None, .. } => println!("done: {label}"),
             RunEventKind::CallEnded { label, error: Some(error), .. } => {
                 println!("{label}: {error}")

@@ -66,6 +66,7 @@ pub enum AgentEventKind {
         id: String,
     },
     /// A turn has begun.
+    #[non_exhaustive]
     Turn,
     /// The agent has said more.
     #[non_exhaustive]
@@ -86,7 +87,11 @@ pub enum AgentEventKind {
     /// What it has used since its last such event.
     Usage(Usage),
     /// Something went amiss, and the call goes on.
-    Warning(String),
+    #[non_exhaustive]
+    Warning {
+        /// For a person to read.
+        message: String,
+    },
 }
 
 pub(crate) fn channel() -> (broadcast::Sender<AgentEvent>, Tap) {
@@ -166,7 +171,7 @@ impl CallObserver for Tapped {
     }
 
     fn warn(&self, message: &str) {
-        self.send(AgentEventKind::Warning(message.to_owned()));
+        self.send(AgentEventKind::Warning { message: message.to_owned() });
         self.inner.warn(message);
     }
 

@@ -43,12 +43,24 @@ pub struct RunEvent {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum RunEventKind {
-    /// The script has entered the phase with this title.
-    Phase(String),
-    /// The script has logged this line.
-    Log(String),
+    /// The script has entered a phase.
+    #[non_exhaustive]
+    Phase {
+        /// As the script wrote it.
+        title: String,
+    },
+    /// The script has logged a line.
+    #[non_exhaustive]
+    Log {
+        /// Its text.
+        message: String,
+    },
     /// Something went amiss, and the run goes on.
-    Warning(String),
+    #[non_exhaustive]
+    Warning {
+        /// For a person to read.
+        message: String,
+    },
     /// An agent call or a tool call has started.
     #[non_exhaustive]
     CallStarted {
@@ -79,9 +91,9 @@ impl RunEvent {
     fn of(line: EventLine) -> Self {
         use RunEventKind as Kind;
         let kind = match Event::deserialize(&line.event).unwrap_or(Event::Unknown) {
-            Event::Phase { title } => Kind::Phase(title),
-            Event::Log { message } => Kind::Log(message),
-            Event::Warning { message } => Kind::Warning(message),
+            Event::Phase { title } => Kind::Phase { title },
+            Event::Log { message } => Kind::Log { message },
+            Event::Warning { message } => Kind::Warning { message },
             Event::AgentStart { call, .. } | Event::ToolStart { call, .. } => {
                 Kind::CallStarted { index: call.index.0, label: call.label }
             }
