@@ -3,23 +3,16 @@
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{
-    self, AgentCall, CallError, CallObserver, Opening, SessionRef, Setup,
-};
-use agentprism_core::run::TokenUsage;
-use async_trait::async_trait;
-use parking_lot::Mutex;
+use agentprism_core::agent::{self, AgentCall, Opening, Setup};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use crate::{Client, Error, ErrorKind, Result, Session};
-
-const MOST_WARNINGS: usize = 100;
+use crate::convert::parse;
+use crate::reply::Tally;
+use crate::{Client, Error, Prompt, Reply, Result, Session};
 
 /// A backend, a model and their settings. It can be asked any number of times, also at once.
 ///
@@ -46,101 +39,6 @@ pub enum Effort {
     ExtraHigh,
     /// The most.
     Max,
-}
-
-/// What an agent is told. Text converts to one.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Prompt {
-    text: String,
-    images: Vec<Value>,
-    meta: Map<String, Value>,
-}
-
-/// An agent's answer.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Reply<T> {
-    /// Its text, or its checked value.
-    pub value: T,
-    /// Of this answer alone.
-    pub usage: Usage,
-    /// The session that gave it, which the agent may be able to reopen.
-    pub session_id: Option<String>,
-    /// What went amiss on the way, such as a permission that was denied.
-    pub warnings: Vec<String>,
-}
-
-/// Tokens and money, as agents report them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Usage {
-    /// Tokens read, apart from cached ones.
-    pub input: u64,
-    /// Tokens written.
-    pub output: u64,
-    /// Tokens read from the cache.
-    pub cache_read: u64,
-    /// Tokens put in the cache.
-    pub cache_write: u64,
-    /// All tokens.
-    pub total: u64,
-    /// In US dollars. It is 0 if the agent reports none.
-    pub cost: f64,
-}
-
-impl Usage {
-    /// For a runner of your own to report.
-    pub fn new(input: u64, output: u64, cost: f64) -> Self {
-        Self { input, output, cost, total: input.saturating_add(output), ..Self::default() }
-    }
-
-    pub(crate) fn of(
-        TokenUsage { input, output, total, cost, cache_read, cache_write }: TokenUsage,
-    ) -> Self {
-        Self { input, output, cache_read, cache_write, total, cost }
-    }
-}
-
-impl Prompt {
-    /// With text alone.
-    pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), images: Vec::new(), meta: Map::new() }
-    }
-
-    /// Adds an image, such as `image/png`.
-    pub fn image(mut self, mime_type: &str, base64: &str) -> Self {
-        self.images.push(json!({"mimeType": mime_type, "data": base64}));
-        self
-    }
-
-    /// Sets a key of the ACP prompt's `_meta`.
-    pub fn meta(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.meta.insert(key.into(), value.into());
-        self
-    }
-
-    pub(crate) fn checked(self) -> Result<agent::Prompt> {
-        if self.text.trim().is_empty() {
-            return Err(Error::invalid("the prompt is blank"));
-        }
-        Ok(agent::Prompt {
-            text: self.text,
-            images: parse("an image", self.images.into())?,
-            meta: self.meta,
-        })
-    }
-}
-
-impl<S: Into<String>> From<S> for Prompt {
-    fn from(text: S) -> Self {
-        Self::new(text)
-    }
-}
-
-fn parse<T: DeserializeOwned>(what: &str, value: Value) -> Result<T> {
-    serde_json::from_value(value).map_err(|cause| Error::invalid(format!("{what}: {cause}")))
 }
 
 fn millis(limit: Duration) -> Option<NonZeroU64> {
@@ -306,70 +204,5 @@ impl<T: DeserializeOwned> Agent<T> {
             _client: self.client.clone(),
             answer: PhantomData,
         })
-    }
-}
-
-/// Gathers what goes into a reply.
-pub(crate) struct Tally {
-    permissions: Arc<dyn agent::PermissionResolver>,
-    session_id: Mutex<Option<String>>,
-    since_reply: Mutex<(TokenUsage, Vec<String>)>,
-}
-
-impl Tally {
-    fn new(client: &Client) -> Arc<Self> {
-        let (session_id, since_reply) = Default::default();
-        Arc::new(Self { permissions: client.permissions.clone(), session_id, since_reply })
-    }
-
-    pub(crate) fn reply<T: DeserializeOwned>(
-        &self,
-        answer: Result<Value, CallError>,
-    ) -> Result<Reply<T>> {
-        let (usage, warnings) = std::mem::take(&mut *self.since_reply.lock());
-        let (usage, session_id) = (Usage::of(usage), self.session_id.lock().clone());
-        match answer.map_err(Error::of_call).and_then(|value| typed(&value)) {
-            Ok(value) => Ok(Reply { value, usage, session_id, warnings }),
-            Err(mut error) => {
-                error.spent = Some(Box::new((usage, session_id)));
-                Err(error)
-            }
-        }
-    }
-}
-
-/// The error holds the value, since it has been paid for.
-pub(crate) fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
-    T::deserialize(value).map_err(|cause| {
-        Error::new(
-            ErrorKind::Schema,
-            format!("the value is no {}: {cause}. It is {value}", std::any::type_name::<T>()),
-        )
-    })
-}
-
-#[async_trait]
-impl CallObserver for Tally {
-    async fn begin(&self, session: SessionRef, _continued: bool) {
-        *self.session_id.lock() = Some(session.id);
-    }
-
-    fn used(&self, usage: TokenUsage, _session: Option<SessionRef>) {
-        self.since_reply.lock().0 += usage;
-    }
-
-    fn warn(&self, message: &str) {
-        let warnings = &mut self.since_reply.lock().1;
-        if warnings.len() < MOST_WARNINGS {
-            warnings.push(message.to_owned());
-        }
-    }
-
-    async fn back_off(&self, delay: Duration) {
-        tokio::time::sleep(delay).await;
-    }
-
-    fn resolver(&self) -> &dyn agent::PermissionResolver {
-        &*self.permissions
     }
 }

@@ -9,7 +9,8 @@ use agentprism_service::embedding::{self, AuthResolution};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{Error, Result, convert};
+use crate::convert::convert;
+use crate::{Error, Result};
 
 /// One ACP backend, from [`Client::backend`](crate::Client::backend).
 ///

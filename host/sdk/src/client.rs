@@ -12,11 +12,11 @@ use agentprism_service::embedding::{Embedding, use_helper};
 use agentprism_service::{Attendant, Service};
 use tokio::sync::broadcast;
 
+use crate::convert::convert;
 use crate::hooks::Hook;
 use crate::{
     Agent, AgentEvent, AgentRunner, Approver, Backend, CheckpointHandler, Error, Events, Isolation,
-    PermissionResolver, RequestHandler, Result, Resume, Run, RunSummary, Script, Workflow, convert,
-    events,
+    PermissionResolver, RequestHandler, Result, Resume, Run, RunSummary, Script, Workflow, events,
 };
 
 /// The way in. Clones share their agent processes, logins and runs.

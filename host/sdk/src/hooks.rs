@@ -12,6 +12,8 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::convert::convert;
+
 /// One of this crate's traits as the host's own.
 pub(crate) struct Hook<T>(pub T);
 
@@ -182,7 +184,7 @@ pub enum CheckpointKind {
 #[async_trait]
 impl<T: CheckpointHandler> checkpoint::CheckpointHandler for Hook<T> {
     async fn ask(&self, asked: &checkpoint::Checkpoint) -> Option<Value> {
-        self.0.answer(crate::convert(asked).ok()?).await
+        self.0.answer(convert(asked).ok()?).await
     }
 }
 

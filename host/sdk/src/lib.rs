@@ -40,18 +40,21 @@
 mod agent;
 mod backend;
 mod client;
+mod convert;
 mod error;
 mod events;
 mod helper;
 mod hooks;
 mod isolation;
 mod outcome;
+mod prompt;
+mod reply;
 mod run;
 mod runner;
 mod session;
 mod workflow;
 
-pub use crate::agent::{Agent, Effort, Prompt, Reply, Usage};
+pub use crate::agent::{Agent, Effort};
 pub use crate::backend::{
     AuthMethod, AuthState, Backend, Login, Provider, SessionPage, StoredSession,
 };
@@ -67,6 +70,8 @@ pub use crate::isolation::{
     Answer, CallSelector, Comparison, Divergence, Isolation, IsolationReport, IsolationStatus,
 };
 pub use crate::outcome::{FailedCall, Outcome, PendingCheckpoint, RunSummary, Status, Worktree};
+pub use crate::prompt::Prompt;
+pub use crate::reply::{Reply, Usage};
 pub use crate::run::{Run, RunEvent, RunEventKind};
 pub use crate::runner::{AgentRunner, Call, CallFailure};
 pub use crate::session::{Session, Steering};
@@ -97,17 +102,3 @@ opaque_debug!(
     Session<T>,
     Workflow
 );
-
-/// Reads one of the service's views as a public type, by the JSON that the other doors publish.
-fn convert<T: serde::de::DeserializeOwned>(view: impl serde::Serialize) -> Result<T> {
-    let converted = serde_json::to_value(view).and_then(serde_json::from_value);
-    converted.map_err(|cause| Error::new(ErrorKind::Other, cause))
-}
-
-/// The same, with that JSON beside it.
-fn convert_whole<T: serde::de::DeserializeOwned>(
-    view: impl serde::Serialize,
-) -> Result<(T, serde_json::Value)> {
-    let json = serde_json::to_value(view).map_err(|cause| Error::new(ErrorKind::Other, cause))?;
-    Ok((agent::typed(&json)?, json))
-}

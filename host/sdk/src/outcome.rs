@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::agent::typed;
-use crate::{Checkpoint, Error, ErrorKind, Result, Terms, Usage, convert_whole};
+use crate::convert::{convert_whole, typed};
+use crate::{Checkpoint, Error, ErrorKind, Result, Terms, Usage};
 
 /// Where a run is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

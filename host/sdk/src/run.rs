@@ -13,10 +13,9 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::convert::{convert, convert_whole};
 use crate::error::system_time;
-use crate::{
-    Error, Events, IsolationReport, Outcome, Result, Status, Usage, convert, convert_whole,
-};
+use crate::{Error, Events, IsolationReport, Outcome, Result, Status, Usage};
 
 /// A handle on a run. The run goes on if it is dropped.
 #[derive(Clone)]

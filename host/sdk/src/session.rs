@@ -6,7 +6,8 @@ use std::sync::Arc;
 use agentprism_core::agent::{self, AgentSession, LoadedTurn};
 use serde::de::DeserializeOwned;
 
-use crate::agent::{Tally, typed};
+use crate::convert::typed;
+use crate::reply::Tally;
 use crate::{Client, Error, Prompt, Reply, Result};
 
 /// An open session, from [`Agent::session`](crate::Agent::session). Dropping it closes it.

@@ -1,0 +1,118 @@
+//! An agent's answer, and what it cost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::agent::{self, CallError, CallObserver, SessionRef};
+use agentprism_core::run::TokenUsage;
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::convert::typed;
+use crate::{Client, Error, Result};
+
+const MOST_WARNINGS: usize = 100;
+
+/// An agent's answer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reply<T> {
+    /// Its text, or its checked value.
+    pub value: T,
+    /// Of this answer alone.
+    pub usage: Usage,
+    /// The session that gave it, which the agent may be able to reopen.
+    pub session_id: Option<String>,
+    /// What went amiss on the way, such as a permission that was denied.
+    pub warnings: Vec<String>,
+}
+
+/// Tokens and money, as agents report them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens read, apart from cached ones.
+    pub input: u64,
+    /// Tokens written.
+    pub output: u64,
+    /// Tokens read from the cache.
+    pub cache_read: u64,
+    /// Tokens put in the cache.
+    pub cache_write: u64,
+    /// All tokens.
+    pub total: u64,
+    /// In US dollars. It is 0 if the agent reports none.
+    pub cost: f64,
+}
+
+impl Usage {
+    /// For a runner of your own to report.
+    pub fn new(input: u64, output: u64, cost: f64) -> Self {
+        Self { input, output, cost, total: input.saturating_add(output), ..Self::default() }
+    }
+
+    pub(crate) fn of(
+        TokenUsage { input, output, total, cost, cache_read, cache_write }: TokenUsage,
+    ) -> Self {
+        Self { input, output, cache_read, cache_write, total, cost }
+    }
+}
+
+/// Gathers what goes into a reply.
+pub(crate) struct Tally {
+    permissions: Arc<dyn agent::PermissionResolver>,
+    session_id: Mutex<Option<String>>,
+    since_reply: Mutex<(TokenUsage, Vec<String>)>,
+}
+
+impl Tally {
+    pub(crate) fn new(client: &Client) -> Arc<Self> {
+        let (session_id, since_reply) = Default::default();
+        Arc::new(Self { permissions: client.permissions.clone(), session_id, since_reply })
+    }
+
+    pub(crate) fn reply<T: DeserializeOwned>(
+        &self,
+        answer: Result<Value, CallError>,
+    ) -> Result<Reply<T>> {
+        let (usage, warnings) = std::mem::take(&mut *self.since_reply.lock());
+        let (usage, session_id) = (Usage::of(usage), self.session_id.lock().clone());
+        match answer.map_err(Error::of_call).and_then(|value| typed(&value)) {
+            Ok(value) => Ok(Reply { value, usage, session_id, warnings }),
+            Err(mut error) => {
+                error.spent = Some(Box::new((usage, session_id)));
+                Err(error)
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl CallObserver for Tally {
+    async fn begin(&self, session: SessionRef, _continued: bool) {
+        *self.session_id.lock() = Some(session.id);
+    }
+
+    fn used(&self, usage: TokenUsage, _session: Option<SessionRef>) {
+        self.since_reply.lock().0 += usage;
+    }
+
+    fn warn(&self, message: &str) {
+        let warnings = &mut self.since_reply.lock().1;
+        if warnings.len() < MOST_WARNINGS {
+            warnings.push(message.to_owned());
+        }
+    }
+
+    async fn back_off(&self, delay: Duration) {
+        tokio::time::sleep(delay).await;
+    }
+
+    fn resolver(&self) -> &dyn agent::PermissionResolver {
+        &*self.permissions
+    }
+}
