@@ -6,7 +6,6 @@ mod backends;
 mod control;
 mod daemon;
 mod form;
-mod housekeeping;
 mod inspect;
 mod isolate;
 mod job;
@@ -15,12 +14,14 @@ mod person;
 mod pi_acp;
 mod plugin;
 mod progress;
+mod prune;
 mod repl;
 mod report;
 mod run;
 mod terminal;
 mod ui;
 mod validate;
+mod worktrees;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -75,8 +76,8 @@ enum Command {
     Stop(control::StopArgs),
     Pause(control::PauseArgs),
     Answer(answer::Args),
-    Prune(housekeeping::PruneArgs),
-    Worktrees(housekeeping::WorktreesArgs),
+    Prune(prune::PruneArgs),
+    Worktrees(worktrees::WorktreesArgs),
     Config(backends::ConfigArgs),
     Doctor(backends::DoctorArgs),
     Plugin(plugin::Args),
@@ -172,8 +173,8 @@ async fn execute(service: &Arc<Service>, command: Command) -> anyhow::Result<Exi
         Command::Config(args) => backends::config(service, args).await,
         Command::Doctor(args) => backends::doctor(service, args).await,
         Command::Plugin(args) => plugin::manage(service, args).await,
-        Command::Prune(args) => housekeeping::prune(service, args).await,
-        Command::Worktrees(args) => housekeeping::worktrees(service, args).await,
+        Command::Prune(args) => prune::prune(service, args).await,
+        Command::Worktrees(args) => worktrees::worktrees(service, args).await,
         Command::Mcp(args) => mcp::serve(service.clone(), args).await,
     }
 }
