@@ -101,11 +101,8 @@ impl Caller<'_> {
                 .into_reply(self.tickets.issue(self.digest, Asked::Models(sites)))
                 .into());
         }
-        let asked = self
-            .context
-            .ct
-            .run_until_cancelled(self.gone.run_until_cancelled(form.send(&self.context)));
-        self.run_with_models(sites, asked.await.flatten().flatten(), request, manner).await
+        let answer = self.ask(form).await;
+        self.run_with_models(sites, answer, request, manner).await
     }
 
     pub(super) async fn run_with_models(

@@ -52,11 +52,7 @@ impl Caller<'_> {
                     .into())
             }
             Forms::Requests => {
-                let asked = self
-                    .context
-                    .ct
-                    .run_until_cancelled(self.gone.run_until_cancelled(form.send(&self.context)));
-                let answer = asked.await.flatten().flatten();
+                let answer = self.ask(form).await;
                 self.after_approval(terms, answer, sequel, manner).await
             }
         }

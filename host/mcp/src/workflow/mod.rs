@@ -15,13 +15,13 @@ use agentprism_core::agent::AnswerChannel;
 use agentprism_core::config::ToolSchema;
 use agentprism_core::time::Timestamp;
 use agentprism_service::{Effect, Service, ServiceError};
-use rmcp::model::{CallToolRequestParams, CallToolResponse, JsonObject, Tool};
+use rmcp::model::{CallToolRequestParams, CallToolResponse, ElicitResult, JsonObject, Tool};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use self::action::Action;
 pub use self::approval::Approved;
-use self::forms::Forms;
+use self::forms::{Form, Forms};
 use self::input::Input;
 pub use self::tickets::Tickets;
 use crate::server::{Context, Door};
@@ -80,6 +80,12 @@ impl<'a> Caller<'a> {
             Some(why) => reply::rejection(&why).into(),
             None => reply::error(error.to_string()).into(),
         })
+    }
+
+    /// Nothing if the client could not ask, cancelled its request or has gone.
+    async fn ask(&self, form: Form) -> Option<ElicitResult> {
+        let sent = self.gone.run_until_cancelled(form.send(&self.context));
+        self.context.ct.run_until_cancelled(sent).await.flatten().flatten()
     }
 
     async fn perform(&self, action: Action) -> Replied {
