@@ -236,3 +236,17 @@ fn a_script_may_look_for_its_child_and_use_a_checkpoint_s_text() {
         return (await checkpoint('Which?', asked)).trim()";
     assert_eq!(report(&world, body, &[], 0)["dryRun"]["result"], "x");
 }
+
+#[test]
+fn a_phase_that_a_child_declares_is_declared() {
+    let world = World::new();
+    let child = "export const meta = { name: 'c', description: 'd', phases: [{ title: 'Inner' }] }
+        await agent('a')";
+    world.write(".agentprism/workflows/child.js", child);
+    let script = "export const meta = { name: 'n', description: 'd', phases: [{ title: 'Outer' }] }
+        await workflow('child'); phase('Stray'); await agent('b')";
+    assert_eq!(
+        report(&world, script, &[], 0)["warnings"],
+        json!(["the phase \"Stray\" is not declared in meta.phases"])
+    );
+}

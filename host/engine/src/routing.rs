@@ -37,6 +37,10 @@ impl Meta {
         meta.map_err(|error| WorkflowError::invalid(format!("meta.{error}")))
     }
 
+    pub fn phase_titles(&self) -> impl Iterator<Item = &str> {
+        self.phases.iter().flatten().map(|phase| phase.title.trim())
+    }
+
     fn model_in(&self, phase: Option<&str>) -> Option<&str> {
         let declared =
             self.phases.iter().flatten().find(|declared| Some(declared.title.trim()) == phase);

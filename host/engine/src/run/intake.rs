@@ -95,8 +95,7 @@ impl Intake {
 
     /// Returns the phase that it starts in.
     pub fn begin(&mut self, program: u32, meta: Arc<Meta>) -> Option<String> {
-        let phase =
-            meta.phases.iter().flatten().next().and_then(|phase| options::name(&phase.title));
+        let phase = meta.phase_titles().next().and_then(options::name);
         self.programs.insert(program, Program { meta, phase: phase.clone() });
         phase
     }

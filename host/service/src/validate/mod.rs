@@ -106,7 +106,8 @@ impl Service {
                 });
             }
         };
-        let (dialect, project) = (admitted.record.dialect, admitted.record.project_dir.clone());
+        let run = admitted.record.clone();
+        let (dialect, project) = (run.dialect, run.project_dir.clone());
 
         let mut findings = Findings::default();
         let mut dry_run = None;
@@ -114,7 +115,11 @@ impl Service {
             let dry_run = dry_run
                 .insert(self.dry_run(admitted, &store, rehearsal, timeout, &mut findings).await?);
             if dry_run.ok {
-                advise(dry_run, &Meta::new(&meta).map_err(ServiceError::Rejected)?, &mut findings);
+                let sources = store.read(move |reader| reader.sources(&run)).await?;
+                let children: Vec<_> =
+                    sources.iter().filter_map(|child| Meta::new(&child.meta).ok()).collect();
+                let own = Meta::new(&meta).map_err(ServiceError::Rejected)?;
+                advise(dry_run, &own, &children, &mut findings);
             } else if lacks_args
                 && findings.errors.iter().any(|error| error.starts_with("TypeError"))
             {
@@ -299,7 +304,7 @@ fn groups(calls: &[SeenCall]) -> Vec<CallGroup> {
 }
 
 /// What is allowed, and likely not meant.
-fn advise(run: &DryRun, meta: &Meta, findings: &mut Findings) {
+fn advise(run: &DryRun, meta: &Meta, children: &[Meta], findings: &mut Findings) {
     if run.agent_calls.is_empty() {
         findings.warn("the script made no agent() call".to_owned());
     }
@@ -309,20 +314,19 @@ fn advise(run: &DryRun, meta: &Meta, findings: &mut Findings) {
             asked.prompt
         ));
     }
-    let declared: Vec<_> = meta.phases.iter().flatten().map(|phase| phase.title.trim()).collect();
-    for title in
-        declared.iter().filter(|title| !run.phases_visited.iter().any(|seen| seen == *title))
-    {
-        findings.warn(format!(
-            "the phase \"{title}\" is declared in meta.phases, and was never entered"
-        ));
+    for title in meta.phase_titles() {
+        if !run.phases_visited.iter().any(|seen| seen == title) {
+            findings.warn(format!(
+                "the phase \"{title}\" is declared in meta.phases, and was never entered"
+            ));
+        }
     }
-    for title in run
-        .phases_visited
-        .iter()
-        .filter(|title| !declared.is_empty() && !declared.contains(&title.as_str()))
-    {
-        findings.warn(format!("the phase \"{title}\" is not declared in meta.phases"));
+    if meta.phase_titles().next().is_some() {
+        let declared: Vec<&str> =
+            children.iter().chain([meta]).flat_map(Meta::phase_titles).collect();
+        for title in run.phases_visited.iter().filter(|title| !declared.contains(&title.as_str())) {
+            findings.warn(format!("the phase \"{title}\" is not declared in meta.phases"));
+        }
     }
     for unused in run.mock_answers.iter().flat_map(|report| &report.unused) {
         findings.warn(format!(
