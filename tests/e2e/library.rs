@@ -102,3 +102,13 @@ fn a_run_by_name_stores_the_file_as_it_is_now() {
     }
     assert_has(world.cli(&["run", "my jbo"]).usage_error(), &["Did you mean \"my job\"?"]);
 }
+
+#[test]
+fn a_saved_name_may_be_in_any_language() {
+    let world = World::new();
+    for name in ["étude", "re\u{301}vision", "審査"] {
+        world.write(&format!(".agentprism/workflows/{name}.js"), format!("{META}return '{name}'"));
+        assert_eq!(world.cli(&["run", name, "--json"]).result(), name);
+        assert_eq!(world.run(&format!("return workflow('{name}')")).result(), name);
+    }
+}

@@ -32,8 +32,10 @@ pub fn is_not_found(message: &str) -> bool {
 }
 
 pub fn is_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._ -".contains(c))
+    // Not `is_alphanumeric`, which refuses combining marks.
+    let is_letter = |c: char| c.is_ascii_alphanumeric() || !(c.is_ascii() || c.is_control());
+    name.starts_with(is_letter)
+        && name.chars().all(|c| is_letter(c) || "._ -".contains(c))
         && name.len() <= MOST_NAME_BYTES
         && !name.contains("..")
 }
@@ -42,7 +44,7 @@ pub fn by_name(folders: &[PathBuf], name: &str) -> Result<PathBuf, String> {
     let shown = truncate(name, MOST_NAME_BYTES);
     if !is_name(name) {
         return Err(format!(
-            "\"{shown}\" is no saved workflow's name, which has up to {MOST_NAME_BYTES} letters, digits, \
+            "\"{shown}\" is no saved workflow's name, which has up to {MOST_NAME_BYTES} bytes of letters, digits, \
              spaces, `.`, `_` and `-`. A script starts with `export const meta`"
         ));
     }
