@@ -150,6 +150,24 @@ fn prune_deletes_old_runs_but_keeps_paused_ones_unless_they_are_named() {
     assert_has(world.on_latest("prune", &[]).usage_error(), &["is running"]);
 }
 
+#[test]
+fn prune_passes_over_an_unreadable_run_and_deletes_it_when_it_is_named() {
+    let world = World::new();
+    world.run("return agent('a')").completed();
+    world.run("return agent('b')").completed();
+    let damaged = world.latest_run();
+    world.sql("UPDATE attempts SET limits = '{' WHERE key = (SELECT max(key) FROM attempts)");
+    assert_has(
+        world.cli(&["prune", "--older-than", "0s"]).stderr,
+        &["deleted 1 run", &format!("agentprism prune {damaged}")],
+    );
+    assert_eq!(world.cli(&["prune", &damaged, "--dry-run"]).code, Some(0));
+    assert_eq!(journal(&world).len(), 1);
+    assert_eq!(world.cli(&["prune", &damaged]).code, Some(0));
+    assert_eq!(journal(&world).len(), 0);
+    assert_has(world.cli(&["prune", &damaged]).usage_error(), &["No workflow run found"]);
+}
+
 /// It holds one run, paused at a checkpoint in its second attempt.
 const FIXTURE: &str = "tests/fixtures/store-format-1.db.zst";
 

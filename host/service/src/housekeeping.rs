@@ -38,7 +38,16 @@ impl Service {
             |run: &RunRecord| !matches!(run.status, RunStatus::Running | RunStatus::Paused);
         let mut pruned = Pruned::default();
         for id in self.run_ids(None, usize::MAX).await? {
-            let run = self.record(&id).await?;
+            let run = match self.record(&id).await {
+                Ok(run) => run,
+                Err(ServiceError::UnknownRun { .. }) => continue,
+                Err(error) => {
+                    tracing::warn!(
+                        "run {id} is kept, since it cannot be read: {error}. `agentprism prune {id}` deletes it"
+                    );
+                    continue;
+                }
+            };
             pruned.paused += usize::from(is_old(&run) && run.status == RunStatus::Paused);
             let is_due = |run: &RunRecord| is_old(run) && has_ended(run);
             if is_due(&run) && (dry_run || self.delete_if(&id, is_due).await?) {
@@ -48,14 +57,19 @@ impl Service {
         Ok(pruned)
     }
 
-    /// Deletes one run, unless it is running. Its worktrees stay.
+    /// Deletes one run, unless it is running. It need not be readable. Its worktrees stay.
     pub async fn prune(&self, id: &RunId, dry_run: bool) -> Result<(), ServiceError> {
-        if self.record(id).await?.status != RunStatus::Running
-            && (dry_run || self.delete_if(id, |_| true).await?)
-        {
-            return Ok(());
+        let store = self.store().await?;
+        if let Err(unknown @ ServiceError::UnknownRun { .. }) = self.record(id).await {
+            return Err(unknown);
         }
-        Err(ServiceError::Input(format!("run {id} is running. Stop it first")))
+        let Ok(writer) = store.claim(id).await? else {
+            return Err(ServiceError::Input(format!("run {id} is running. Stop it first")));
+        };
+        if !dry_run {
+            writer.close(vec![Change::Delete]).await?;
+        }
+        Ok(())
     }
 
     /// Decides while it owns the run, so that one which was just resumed is left alone.
