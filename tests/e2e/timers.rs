@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{World, wait_until};
+use crate::support::{World, assert_has, wait_until};
 
 #[test]
 fn a_replay_gives_timers_in_their_order_and_does_not_wait_again() {
@@ -80,4 +80,14 @@ fn an_answer_does_not_carry_over_when_a_race_ends_otherwise() {
     world.resume(&["--answer", "2=true"]);
     let slower = RACE.replace("sleep(1)", "sleep(3_600_000)");
     world.run_with(&slower, &["--reuse", &world.latest_run()]).paused("checkpoint_required");
+}
+
+#[test]
+fn cleared_timers_of_ever_new_lengths_meet_the_memory_limit() {
+    let world = World::new().with_config("limits.script_memory_bytes = 16777216");
+    let body = "for (let n = 0; n < 200_000; n++) {
+            clearTimeout(setTimeout(() => {}, 3_600_000 + n));
+            if (n % 500 === 0) await sleep(0);
+        }";
+    assert_has(world.run(body).failure("SCRIPT_ERROR"), &["timers and waiting calls", "16 MiB"]);
 }

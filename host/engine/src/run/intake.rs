@@ -23,6 +23,8 @@ use crate::routing::{Meta, Routed, Router};
 
 /// Roughly what a waiting request costs the host beyond its own text.
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
+/// The same for an entry of `timers_set`, which stays until the run ends.
+const TIMER_OVERHEAD_BYTES: usize = 128;
 
 pub enum Taken {
     Call {
@@ -111,7 +113,7 @@ impl Intake {
         self.router.pins.backends.iter().any(|known| known.eq_ignore_ascii_case(name))
     }
 
-    /// The memory that the waiting requests take.
+    /// The memory that the waiting requests and the counts of timers take.
     pub fn held_bytes(&self) -> usize {
         self.held_bytes
     }
@@ -134,6 +136,9 @@ impl Intake {
             let alike = format!("{}:{}:{} {}", site.0, site.1, site.2, request.input);
             let count =
                 self.timers_set.entry(alike.clone()).and_modify(|count| *count += 1).or_default();
+            if *count == 0 {
+                self.held_bytes += alike.len() + TIMER_OVERHEAD_BYTES;
+            }
             format!("{alike} {count}")
         });
         self.waiting.insert(request.id, Waiting { kind: request.kind, label, timer, bytes });

@@ -355,8 +355,9 @@ impl Run {
         let most = self.limits.script_memory_bytes.get();
         if self.intake.held_bytes() > most {
             let limit = text::bytes(most);
-            let message =
-                format!("the script's waiting calls hold more than its limit of {limit} of memory");
+            let message = format!(
+                "the script's timers and waiting calls hold more than its limit of {limit} of memory"
+            );
             return Err(WorkflowError::fatal(ErrorCode::ScriptError, message)
                 .at(self.sources.at(request.site).locate(request.site)));
         }
