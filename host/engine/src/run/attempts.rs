@@ -233,44 +233,28 @@ async fn in_worktree(
         let mut change = vec![Change::Worktree(call.info.index, Box::new(tree.clone()))];
         context.writer.write(&mut change, Durability::Written).await.map_err(unstored)
     };
-    let in_place = async || {
-        (
-            watch.unless_halted(attempts(&work.call, work, call.plan.session.clone(), watch)).await,
-            None,
-        )
-    };
     let earlier = call.plan.worktree.clone().unwrap_or_default();
     let earlier =
         context.store.read(move |reader| reader.worktree(&earlier)).await.map_err(unstored)?;
-    let mut tree = match earlier {
-        Some(earlier) => Worktree { state: WorktreeState::Open, ..earlier },
-        None => match worktree::plan(
-            worktree::Owner {
-                run: context.run.id.clone(),
-                attempt: context.run.attempt,
-                index: call.info.index,
-                label: call.info.label.clone(),
-            },
-            &work.call.setup.cwd,
-            call.plan.base.clone(),
-        )
-        .await
-        {
-            Ok((tree, warning)) => {
-                warning.inspect(|warning| watch.note(warning));
-                tree
-            }
-            Err(error) if context.run.mock => {
-                watch.note(&format!("a real run would fail here: {error}"));
-                return Ok(in_place().await);
-            }
-            Err(error) => return Err(error.into()),
-        },
+    let owner = worktree::Owner {
+        run: context.run.id.clone(),
+        attempt: context.run.attempt,
+        index: call.info.index,
+        label: call.info.label.clone(),
     };
-    if context.run.mock {
-        return Ok(in_place().await);
+    let planned =
+        worktree::plan(earlier, owner, &work.call.setup.cwd, call.plan.base.clone()).await;
+    if let Ok((_, Some(warning))) = &planned {
+        watch.note(warning);
     }
     let mut session = call.plan.session.clone();
+    if context.run.mock {
+        if let Err(error) = &planned {
+            watch.note(&format!("a real run would fail here: {error}"));
+        }
+        return Ok((watch.unless_halted(attempts(&work.call, work, session, watch)).await, None));
+    }
+    let (mut tree, _) = planned?;
     save(&tree).await?;
     if worktree::ensure(&tree, session.is_some()).await? && session.take().is_some() {
         watch.note(&format!(

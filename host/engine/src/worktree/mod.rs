@@ -57,12 +57,17 @@ pub struct Owner {
     pub label: String,
 }
 
-/// Names the worktree of a call, and makes nothing. It may come with a warning.
+/// Reopens the record of the call's `earlier` worktree, or else names a new one. It makes nothing,
+/// and may come with a warning.
 pub async fn plan(
+    earlier: Option<Worktree>,
     owner: Owner,
     folder: &Path,
     base: Option<String>,
 ) -> Result<(Worktree, Option<String>), WorkflowError> {
+    if let Some(earlier) = earlier {
+        return Ok((Worktree { state: WorktreeState::Open, ..earlier }, None));
+    }
     let folder = folder.to_owned();
     blocking(move || create::plan(owner, &folder, base)).await.map_err(unavailable)
 }

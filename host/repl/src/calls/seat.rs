@@ -87,21 +87,16 @@ impl Seat {
     ) -> Result<(), Rejection> {
         policy.check_cwd(&setup.cwd, &self.link.project).map_err(|denial| denial.error())?;
         let id = founder.worktree.clone().unwrap_or_default();
-        let tree = match self.link.store.read(move |reader| reader.worktree(&id)).await? {
-            Some(earlier) => Worktree { state: WorktreeState::Open, ..earlier },
-            None => {
-                let owner = worktree::Owner {
-                    run: self.link.owner.clone(),
-                    // Ids start again after a reset, and the branches of the earlier ones stay.
-                    attempt: (self.link.key % 1_000_000) as u32,
-                    index: CallIndex(ask::number(&self.founder).unwrap_or_default()),
-                    label: setup.label.clone(),
-                };
-                let (tree, warning) = worktree::plan(owner, &setup.cwd, None).await?;
-                warning.inspect(|warning| self.link.warn(warning));
-                tree
-            }
+        let earlier = self.link.store.read(move |reader| reader.worktree(&id)).await?;
+        let owner = worktree::Owner {
+            run: self.link.owner.clone(),
+            // Ids start again after a reset, and the branches of the earlier ones stay.
+            attempt: (self.link.key % 1_000_000) as u32,
+            index: CallIndex(ask::number(&self.founder).unwrap_or_default()),
+            label: setup.label.clone(),
         };
+        let (tree, warning) = worktree::plan(earlier, owner, &setup.cwd, None).await?;
+        warning.inspect(|warning| self.link.warn(warning));
         self.save(&tree).await?;
         if worktree::ensure(&tree, founder.session.is_some()).await? {
             // Its process is in the folder that was removed.
