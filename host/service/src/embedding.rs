@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use agentprism_agents::Scope;
 pub use agentprism_agents::handlers::{Handler, Handlers, SessionContext};
 pub use agentprism_agents::{Agents, AuthResolution, AuthState, Provider, Relay};
 use agentprism_core::agent::{
-    AgentCall, AgentRunner, AgentSession, CallError, CallObserver, Opening, SessionHost,
-    SessionRef, Setup,
+    AgentCall, AgentRunner, AgentSession, CallError, CallObserver, Opening, SessionRef, Setup,
 };
+use agentprism_core::approval::Consent;
 use agentprism_core::config::{Environment, Policy};
 use agentprism_core::observe::Observer;
 use agentprism_core::{RunId, WorkflowError};
@@ -134,7 +135,7 @@ impl Service {
     }
 
     /// Fills in the backend, the model and the real `cwd`, which counts as the project.
-    fn route(&self, spec: &str, setup: &mut Setup) -> Result<Policy, CallError> {
+    fn route(&self, spec: &str, setup: &mut Setup) -> Result<Scope, CallError> {
         let invalid = |error: ServiceError| {
             error.rejection().unwrap_or_else(|| WorkflowError::invalid(error.to_string()))
         };
@@ -143,7 +144,9 @@ impl Service {
         let route = resolve(spec, &self.backends(), &self.default_backend(&policy));
         Route { backend: setup.backend, model: setup.model } =
             route.map_err(WorkflowError::invalid)?;
-        Ok(policy)
+        let consent =
+            Consent { policy, trusts_scripts: self.config.trusts_scripts, given: Vec::new() };
+        Ok(self.agents.scope(setup.cwd.clone(), consent, &Value::Null, None)?)
     }
 
     /// One call, which is not journaled.
@@ -153,9 +156,10 @@ impl Service {
         mut call: AgentCall,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        let policy = self.route(spec, &mut call.setup)?;
+        let scope = self.route(spec, &mut call.setup)?;
+        let policy = scope.consent.policy.clone();
         self.embedding
-            .around(self.agents.clone(), policy, &call.setup.cwd)
+            .around(Arc::new(scope), policy, &call.setup.cwd)
             .run(&call, None, observer)
             .await
     }
@@ -173,8 +177,8 @@ impl Service {
             )
             .into());
         }
-        self.route(spec, &mut setup)?;
+        let scope = Arc::new(self.route(spec, &mut setup)?);
         let observer = self.embedding.tapped(&setup, observer);
-        self.agents.open(setup, opening, observer).await
+        scope.hold(setup, opening, observer).await
     }
 }
