@@ -107,19 +107,7 @@ impl Engine {
             runtime: if store.is_scratch() { &[] } else { SCRIPT_RUNTIME.bytes },
         };
         let writer = store.create_run(run).await?;
-        let record = store.read(move |reader| reader.owned_run(&id)).await?;
-        let (store, limits) = (store.clone(), self.limits);
-        Ok(Admitted {
-            record,
-            store,
-            writer,
-            runtime,
-            workers,
-            limits,
-            denials,
-            warnings: Vec::new(),
-            isolator: None,
-        })
+        Ok(self.admitted(store, id, writer, runtime, workers, denials).await?)
     }
 
     /// Returns the args as JSON.

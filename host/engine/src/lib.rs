@@ -19,11 +19,11 @@ use agentprism_core::agent::AgentRunner;
 use agentprism_core::approval::{Approval, Decision};
 use agentprism_core::config::{Limits, Policy};
 use agentprism_core::tool::ToolRunner;
-use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use agentprism_sandbox::script::ScriptRuntime;
 use agentprism_sandbox::{GuestLimits, Sandbox, SandboxError};
-use agentprism_store::{RunRecord, RunWriter, Store};
+use agentprism_store::{RunRecord, RunWriter, Store, StoreError};
 use tokio::sync::Mutex;
 
 pub use crate::admission::{ReuseSpec, RunSpec};
@@ -75,6 +75,30 @@ impl Engine {
     /// Another with other limits, which shares what this has compiled.
     pub fn sibling(&self, limits: Limits) -> Self {
         Self { sandbox: self.sandbox.clone(), limits, runtimes: self.runtimes.clone() }
+    }
+
+    /// For a run that `writer` has just recorded as running.
+    async fn admitted(
+        &self,
+        store: &Store,
+        id: RunId,
+        writer: RunWriter,
+        runtime: ScriptRuntime,
+        workers: Workers,
+        denials: Vec<Decision>,
+    ) -> Result<Admitted, StoreError> {
+        let record = store.read(move |reader| reader.owned_run(&id)).await?;
+        Ok(Admitted {
+            record,
+            store: store.clone(),
+            writer,
+            runtime,
+            workers,
+            limits: self.limits,
+            denials,
+            warnings: Vec::new(),
+            isolator: None,
+        })
     }
 
     /// The one that a run was admitted with.

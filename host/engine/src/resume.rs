@@ -110,18 +110,8 @@ impl Engine {
         changes.push(Change::Resume(limits));
         writer.write(&mut changes, Durability::Synced).await?;
 
-        let record = store.read(move |reader| reader.owned_run(&id)).await?;
-        Ok(Admitted {
-            record,
-            store: store.clone(),
-            writer,
-            runtime,
-            workers,
-            limits: self.limits,
-            denials,
-            warnings,
-            isolator: None,
-        })
+        let admitted = self.admitted(store, id, writer, runtime, workers, denials).await?;
+        Ok(Admitted { warnings, ..admitted })
     }
 }
 

@@ -139,16 +139,7 @@ impl Engine {
         let writer = store.create_run(run).await?;
         let mut sources = sources.into_iter().map(|child| Change::Source(child.into())).collect();
         writer.write(&mut sources, Durability::Written).await?;
-        Ok(Admitted {
-            record: store.read(move |reader| reader.owned_run(&id)).await?,
-            store: store.clone(),
-            writer,
-            runtime,
-            workers,
-            limits: self.limits,
-            denials,
-            warnings: Vec::new(),
-            isolator: Some(isolator),
-        })
+        let admitted = self.admitted(store, id, writer, runtime, workers, denials).await?;
+        Ok(Admitted { isolator: Some(isolator), ..admitted })
     }
 }
