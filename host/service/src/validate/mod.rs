@@ -5,27 +5,21 @@ mod offers;
 mod preflight;
 mod rehearsal;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_agents::{Probe, ProbeRequest};
-use agentprism_core::agent::{AgentRunner, Permission};
+use agentprism_core::agent::Permission;
 use agentprism_core::checkpoint::Headless;
 use agentprism_core::run::RunStatus;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_engine::{Admitted, Meta, RunLinks, saved};
 use agentprism_store::Store;
-use futures::StreamExt;
 
 use self::rehearsal::Rehearsal;
 use crate::runs::mock_answers;
 use crate::trust::Answerer;
-use crate::view::{CallGroup, DryRun, HarnessOptions, Outcome, Parse, SeenCall, Validation};
+use crate::view::{CallGroup, DryRun, Outcome, Parse, SeenCall, Validation};
 use crate::{Job, Service, ServiceError};
-
-const PROBES_AT_ONCE: usize = 4;
 
 pub struct ValidateRequest {
     pub job: Job,
@@ -220,74 +214,6 @@ impl Service {
             mock_answers: rehearsal.answers.as_ref().map(|answers| answers.report()),
         })
     }
-
-    /// It opens one session for each backend and model in use.
-    async fn check_offers(
-        &self,
-        calls: &[SeenCall],
-        cwd: &Path,
-        findings: &mut Findings,
-    ) -> Vec<HarnessOptions> {
-        // A script's own backends are started only by a run that was approved.
-        let known = self.agents.backends();
-        let calls =
-            &Vec::from_iter(calls.iter().filter(|call| known.contains(&call.backend)).cloned());
-        let mut probes = BTreeMap::new();
-        self.probe_routes(calls, cwd, &mut probes).await;
-        let stand_in = |call: &SeenCall| {
-            let (backend, model_id) = call.fallback.clone()?;
-            Some(SeenCall { backend, model_id, fallback: None, ..call.clone() })
-        };
-        let lacking = calls.iter().filter(|call| probes[&route(call)].lacks_model);
-        let stand_ins: Vec<_> = lacking.filter_map(stand_in).collect();
-        self.probe_routes(&stand_ins, cwd, &mut probes).await;
-        for call in calls.iter().chain(&stand_ins) {
-            offers::check(call, &probes[&route(call)], findings);
-        }
-        for ((backend, _), probe) in probes
-            .iter()
-            .filter(|(_, probe)| probe.has_session && probe.is_logged_in == Some(false))
-        {
-            findings.warn(format!(
-                "nobody is logged in to backend \"{backend}\". {}",
-                probe.fix.as_deref().unwrap_or_default()
-            ));
-        }
-        probes
-            .into_iter()
-            .map(|((backend, model), probe)| HarnessOptions::new(&backend, model.as_deref(), probe))
-            .collect()
-    }
-
-    /// Adds those that are missing.
-    async fn probe_routes(
-        &self,
-        calls: &[SeenCall],
-        cwd: &Path,
-        known: &mut BTreeMap<Route, Probe>,
-    ) {
-        let routes: BTreeSet<_> =
-            calls.iter().map(route).filter(|route| !known.contains_key(route)).collect();
-        let probes = futures::stream::iter(routes).map(|(backend, model)| async move {
-            let request = ProbeRequest {
-                backend: &backend,
-                model: model.as_deref(),
-                cwd,
-                may_download: false,
-                checks_login: true,
-            };
-            let probe = self.agents.probe(request).await;
-            ((backend, model), probe)
-        });
-        known.extend(probes.buffered(PROBES_AT_ONCE).collect::<Vec<_>>().await);
-    }
-}
-
-/// A backend, and its model.
-type Route = (String, Option<String>);
-
-fn route(call: &SeenCall) -> Route {
-    (call.backend.clone(), call.model_id.clone())
 }
 
 fn groups(calls: &[SeenCall]) -> Vec<CallGroup> {

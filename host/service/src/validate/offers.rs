@@ -1,16 +1,92 @@
 //! Checks what a call asks for against what its agent offers.
 
-use agentprism_agents::Probe;
-use agentprism_core::agent::OptionValue;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use agentprism_agents::{Probe, ProbeRequest};
+use agentprism_core::agent::{AgentRunner, OptionValue};
 use agentprism_core::text::near_miss;
+use futures::StreamExt;
 use serde_json::Value;
 
 use super::Findings;
-use crate::view::{SeenCall, choices};
+use crate::Service;
+use crate::view::{HarnessOptions, SeenCall, choices};
 
 const MOST_LISTED: usize = 24;
+const PROBES_AT_ONCE: usize = 4;
 
-pub fn check(call: &SeenCall, probe: &Probe, findings: &mut Findings) {
+impl Service {
+    /// It opens one session for each backend and model in use.
+    pub(super) async fn check_offers(
+        &self,
+        calls: &[SeenCall],
+        cwd: &Path,
+        findings: &mut Findings,
+    ) -> Vec<HarnessOptions> {
+        // A script's own backends are started only by a run that was approved.
+        let known = self.agents.backends();
+        let calls =
+            &Vec::from_iter(calls.iter().filter(|call| known.contains(&call.backend)).cloned());
+        let mut probes = BTreeMap::new();
+        self.probe_routes(calls, cwd, &mut probes).await;
+        let stand_in = |call: &SeenCall| {
+            let (backend, model_id) = call.fallback.clone()?;
+            Some(SeenCall { backend, model_id, fallback: None, ..call.clone() })
+        };
+        let lacking = calls.iter().filter(|call| probes[&route(call)].lacks_model);
+        let stand_ins: Vec<_> = lacking.filter_map(stand_in).collect();
+        self.probe_routes(&stand_ins, cwd, &mut probes).await;
+        for call in calls.iter().chain(&stand_ins) {
+            check(call, &probes[&route(call)], findings);
+        }
+        for ((backend, _), probe) in probes
+            .iter()
+            .filter(|(_, probe)| probe.has_session && probe.is_logged_in == Some(false))
+        {
+            findings.warn(format!(
+                "nobody is logged in to backend \"{backend}\". {}",
+                probe.fix.as_deref().unwrap_or_default()
+            ));
+        }
+        probes
+            .into_iter()
+            .map(|((backend, model), probe)| HarnessOptions::new(&backend, model.as_deref(), probe))
+            .collect()
+    }
+
+    /// Adds those that are missing.
+    async fn probe_routes(
+        &self,
+        calls: &[SeenCall],
+        cwd: &Path,
+        known: &mut BTreeMap<Route, Probe>,
+    ) {
+        let routes: BTreeSet<_> =
+            calls.iter().map(route).filter(|route| !known.contains_key(route)).collect();
+        let probes = futures::stream::iter(routes).map(|(backend, model)| async move {
+            let request = ProbeRequest {
+                backend: &backend,
+                model: model.as_deref(),
+                cwd,
+                may_download: false,
+                checks_login: true,
+            };
+            let probe = self.agents.probe(request).await;
+            ((backend, model), probe)
+        });
+        known.extend(probes.buffered(PROBES_AT_ONCE).collect::<Vec<_>>().await);
+    }
+}
+
+/// A backend, and its model.
+type Route = (String, Option<String>);
+
+fn route(call: &SeenCall) -> Route {
+    (call.backend.clone(), call.model_id.clone())
+}
+
+fn check(call: &SeenCall, probe: &Probe, findings: &mut Findings) {
     let backend = format!("backend \"{}\"", call.backend);
     if let Some(problem) = probe.problem.as_ref().filter(|_| !probe.has_session) {
         let fix = probe
