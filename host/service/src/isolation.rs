@@ -6,10 +6,9 @@ use agentprism_core::RunId;
 use agentprism_core::isolation::{Refusal, Target};
 use agentprism_engine::IsolationPlan;
 
-use crate::runs::Started;
 use crate::trust::Answerer;
 use crate::view::IsolationReport;
-use crate::{Attendant, Service, ServiceError};
+use crate::{Attendant, Service, ServiceError, Started};
 
 pub struct IsolationRequest {
     pub baseline: RunId,

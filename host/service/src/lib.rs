@@ -5,6 +5,7 @@ mod backends;
 mod control;
 pub mod embedding;
 mod error;
+mod execution;
 mod housekeeping;
 mod input;
 mod isolation;
@@ -39,11 +40,12 @@ use tokio_util::task::TaskTracker;
 pub use crate::control::Effect;
 use crate::embedding::Embedding;
 pub use crate::error::ServiceError;
+pub use crate::execution::{Attendant, Started, StartedRun};
 pub use crate::housekeeping::{Pruned, WorktreeFate};
 pub use crate::input::ScriptInput;
 pub use crate::isolation::IsolationRequest;
 pub use crate::queries::EventCursor;
-pub use crate::runs::{Attendant, Job, ResumeRequest, RunRequest, Started, StartedRun};
+pub use crate::runs::{Job, ResumeRequest, RunRequest};
 pub use crate::validate::{Depth, ValidateRequest};
 
 /// Call this at the top of `main`. The service starts its own binary as a helper, and this serves

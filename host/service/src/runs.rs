@@ -3,36 +3,21 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use agentprism_agents::MockAnswers;
-use agentprism_core::agent::{AnswerChannel, PermissionResolver};
+use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::{Approval, Approver};
 use agentprism_core::call::Source;
-use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::dialect::Dialect;
-use agentprism_core::event::Event;
-use agentprism_core::pause::Pause;
-use agentprism_core::run::{Control, GivenLimits, RunLimits, RunStatus};
-use agentprism_core::time::Timestamp;
+use agentprism_core::run::{GivenLimits, RunLimits, RunStatus};
 use agentprism_core::{CallIndex, RunId};
-use agentprism_engine::{Admitted, Library, ResumeError, ResumeSpec, ReuseSpec, RunLinks, RunSpec};
+use agentprism_engine::{Admitted, Library, ResumeSpec, ReuseSpec, RunSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
 
 use crate::input::{self, ScriptInput};
-use crate::trust::{Answerer, obtain};
-use crate::view::Outcome;
-use crate::{Service, ServiceError};
-
-const MOST_WAITING_EVENTS: usize = 1024;
-/// The wait past a quota's reset time. It doubles while that time is already past.
-const FIRST_MARGIN: Duration = Duration::from_secs(1);
-const LONGEST_MARGIN: Duration = Duration::from_secs(600);
-/// The wall clock is read this often, since a machine may sleep through a timer.
-const RESET_POLL: Duration = Duration::from_millis(500);
+use crate::trust::Answerer;
+use crate::{Attendant, Service, ServiceError, Started};
 
 /// A script and all that it is given, to run or to validate.
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,41 +59,6 @@ pub struct ResumeRequest {
     pub approvals: Vec<Approval>,
     /// Where the answers and the limits came from.
     pub channel: AnswerChannel,
-}
-
-/// Who sees to a run's needs while this process owns it.
-pub struct Attendant {
-    pub permissions: Arc<dyn PermissionResolver>,
-    pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
-    pub approver: Option<Arc<dyn Approver>>,
-    /// Wait out a quota whose reset time is known, and resume.
-    pub auto_resume: bool,
-}
-
-/// The run goes on if this is dropped.
-pub struct StartedRun {
-    pub id: RunId,
-    pub name: String,
-    pub mock: bool,
-    pub limits: RunLimits,
-    /// Its value is a pause that could not be recorded.
-    task: JoinHandle<Result<Option<Pause>, ServiceError>>,
-    service: Arc<Service>,
-}
-
-/// The run waits for a reader of its events that falls behind, so drop them if nothing reads them.
-pub type Started = (StartedRun, mpsc::Receiver<Event>);
-
-impl StartedRun {
-    /// Waits for the run to end or pause.
-    pub async fn outcome(self) -> Result<Outcome, ServiceError> {
-        let unrecorded = self.task.await??;
-        let mut outcome = self.service.outcome(&self.id, None).await?;
-        if let Some(pause) = unrecorded {
-            (outcome.status, outcome.cause) = (RunStatus::Paused, pause.into());
-        }
-        Ok(outcome)
-    }
 }
 
 impl ResumeRequest {
@@ -192,7 +142,7 @@ impl Service {
         Ok(self.launch(admitted, attendant))
     }
 
-    async fn take_over(
+    pub(crate) async fn take_over(
         &self,
         request: ResumeRequest,
         approver: Option<&dyn Approver>,
@@ -283,108 +233,6 @@ impl Service {
             ));
         }
         Ok(Some(ReuseSpec { from, rerun }))
-    }
-
-    pub(crate) fn launch(self: &Arc<Self>, admitted: Admitted, attendant: Attendant) -> Started {
-        let run = admitted.record.clone();
-        let (sender, events) = mpsc::channel(MOST_WAITING_EVENTS);
-        let Attendant { permissions, checkpoints, approver, auto_resume } = attendant;
-        let links = RunLinks {
-            events: sender,
-            permissions,
-            checkpoints,
-            observer: None,
-            shutdown: self.shutdown.clone(),
-        };
-        let task = self.runs.spawn(self.clone().execute(admitted, links, approver, auto_resume));
-        let service = self.clone();
-        (
-            StartedRun {
-                id: run.id,
-                name: run.name,
-                mock: run.mock,
-                limits: run.limits,
-                task,
-                service,
-            },
-            events,
-        )
-    }
-
-    async fn execute(
-        self: Arc<Self>,
-        mut admitted: Admitted,
-        links: RunLinks,
-        approver: Option<Arc<dyn Approver>>,
-        auto_resume: bool,
-    ) -> Result<Option<Pause>, ServiceError> {
-        let id = admitted.record.id.clone();
-        let mut margin = FIRST_MARGIN;
-        loop {
-            tracing::debug!(run = %id, attempt = admitted.record.attempt, "a run is starting");
-            let observer = self.observer(&mut admitted);
-            if let Err(error) = admitted.execute(RunLinks { observer, ..links.clone() }).await {
-                return Ok(Some(error.into()));
-            }
-            let mut request = ResumeRequest::of(id.clone(), AnswerChannel::Library);
-            let may_go_on = async {
-                let wanted =
-                    self.record(&id).await?.pause.map(|pause| pause.approvals).unwrap_or_default();
-                if wanted.is_empty() {
-                    return Ok(auto_resume && self.wait_for_reset(&id, &mut margin, &links).await?);
-                }
-                request.approvals =
-                    obtain(wanted.into(), approver.as_deref()).await.unwrap_or_default();
-                Ok::<_, ServiceError>(!request.approvals.is_empty())
-            };
-            let is_attended = auto_resume || approver.is_some();
-            if !is_attended
-                || !self.shutdown.run_until_cancelled(may_go_on).await.unwrap_or(Ok(false))?
-            {
-                return Ok(None);
-            }
-            admitted = match self.take_over(request, approver.as_deref()).await {
-                Err(ServiceError::NotResumed {
-                    cause: ResumeError::Owned(_) | ResumeError::Completed,
-                    ..
-                }) => return Ok(None),
-                resumed => resumed?,
-            };
-        }
-    }
-
-    /// Returns true when the quota that paused the run has reset, unless someone else has
-    /// resumed, paused or stopped the run meanwhile.
-    async fn wait_for_reset(
-        &self,
-        id: &RunId,
-        margin: &mut Duration,
-        links: &RunLinks,
-    ) -> Result<bool, ServiceError> {
-        let paused = self.record(id).await?;
-        let Some(resets_at) = paused.pause.as_ref().and_then(|pause| pause.resets_at) else {
-            return Ok(false);
-        };
-        let now = Timestamp::now();
-        *margin = if resets_at > now { FIRST_MARGIN } else { (*margin * 2).min(LONGEST_MARGIN) };
-        let due = Timestamp(resets_at.max(now).0.saturating_add(margin.as_millis() as u64));
-        let _ = links.events.try_send(Event::Warning {
-            message: format!("the quota is spent. The run will resume at {due}"),
-        });
-        loop {
-            tokio::time::sleep(RESET_POLL).await;
-            let read =
-                self.view(id, None, |reader, run| Ok((run.clone(), reader.controls(&run.id, 0)?)));
-            let (run, controls) = read.await?;
-            if (run.status, run.ended_at) != (RunStatus::Paused, paused.ended_at)
-                || controls.iter().any(|(_, control)| *control == Control::Pause)
-            {
-                return Ok(false);
-            }
-            if Timestamp::now() >= due {
-                return Ok(true);
-            }
-        }
     }
 }
 
