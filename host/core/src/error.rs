@@ -101,7 +101,7 @@ pub struct SourceLocation {
     /// The text of the line, or the part around the column if the line is long.
     pub source_line: String,
     /// The column within `sourceLine`.
-    pub source_column: u32,
+    source_column: u32,
 }
 
 impl SourceLocation {

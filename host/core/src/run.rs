@@ -64,7 +64,7 @@ impl Default for RunLimits {
 }
 
 impl RunLimits {
-    pub const MOST_CONCURRENCY: u32 = 16;
+    const MOST_CONCURRENCY: u32 = 16;
     pub const MOST_RETRIES: u32 = 3;
 
     /// Takes each limit that is given, clamped to its range.

@@ -20,10 +20,10 @@ pub struct State {
     pub finished: BTreeMap<u32, String>,
     /// Each line ends with a newline.
     pub output: String,
-    pub output_gap: Option<Gap>,
+    output_gap: Option<Gap>,
     pub needs_attention: bool,
     /// How many texts have been too long to show.
-    pub long_texts: u32,
+    long_texts: u32,
     pub spent: Spent,
     pub drain_error: Option<String>,
 }

@@ -26,7 +26,7 @@ pub struct HarnessOptions {
     pub modes: Value,
     /// As the agent sent them, except that a long list of choices is summed up.
     pub options: Vec<Value>,
-    pub omitted_options: usize,
+    omitted_options: usize,
     #[serde(skip)]
     models: Option<Vec<Choice>>,
 }
@@ -38,7 +38,7 @@ pub struct HarnessModels {
     pub probed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    pub has_model_option: bool,
+    has_model_option: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
     pub total: usize,

@@ -17,9 +17,9 @@ pub struct ResultPage {
     pub mock: bool,
     mime_type: &'static str,
     encoding: &'static str,
-    pub total_bytes: usize,
+    total_bytes: usize,
     pub offset: usize,
-    pub end_offset: usize,
+    end_offset: usize,
     pub has_more: bool,
     /// Whole characters of the result's JSON.
     pub chunk: String,

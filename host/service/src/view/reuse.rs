@@ -15,7 +15,7 @@ const MOST_NAMED: usize = 5;
 #[serde(rename_all = "camelCase")]
 pub struct ReuseReport {
     pub from: RunId,
-    pub from_attempt: u32,
+    from_attempt: u32,
     pub reused: usize,
     /// Those of them that were made after a live result.
     pub after_live: Vec<CallIndex>,

@@ -111,8 +111,8 @@ pub struct CallView {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_code: Option<ErrorCode>,
     pub result_preview: String,
-    pub result_redacted: bool,
-    pub result_truncated: bool,
+    result_redacted: bool,
+    result_truncated: bool,
 }
 
 #[derive(Debug, Default, Serialize)]
