@@ -6,10 +6,13 @@
 //! |---|---|---|
 //! | `backend` | [`backend::Backend`] | [`export_backend!`] |
 //! | `tool` | [`tool::Tools`] | [`export_tools!`] |
-//! | `script-runtime` | [`script_runtime::ScriptRuntime`] | [`export_script_runtime!`] |
+//!
+//! The types that come from WIT stay as they are for as long as their world's version does.
 #![warn(missing_docs)]
 
 pub mod backend;
+/// For the built-in runtime alone. It may change in any release.
+#[doc(hidden)]
 pub mod script_runtime;
 pub mod tool;
 

@@ -24,6 +24,7 @@ pub use bindings::exports::agentprism::script_runtime::workspace::Guest as Works
 /// Makes a type that implements [`ScriptRuntime`](crate::script_runtime::ScriptRuntime) and
 /// [`Workspace`](crate::script_runtime::Workspace) this component's runtime. The three functions
 /// for images must be exported by hand, since they work on the memory that bindings would use.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! export_script_runtime {
     ($runtime:ident) => {

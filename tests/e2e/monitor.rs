@@ -4,6 +4,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Child;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{DaemonWorld, McpClient, TEST_AGENT, Terminal, World, assert_has, wait_until};
@@ -181,6 +182,38 @@ fn a_list_has_its_anchor_and_only_that_project_with_active_runs_first() {
             &json!(true)
         )
     );
+}
+
+#[test]
+fn a_run_whose_owner_was_killed_does_not_stay_on_top() {
+    let world = World::new();
+    let killed = world.start("await agent('@wait never')", &[]);
+    world.wait_for_prompts(1);
+    killed.signal(Signal::KILL);
+    killed.finish();
+    world.run("return 1").completed();
+    let list = call(&mut app_host(&world), "runs", json!({"limit": 1})).unwrap();
+    assert_eq!(each(&list["runs"], "status"), json!(["completed"]));
+}
+
+#[test]
+fn a_call_that_needs_a_login_says_so_while_the_others_finish() {
+    let world = World::new();
+    let body = "await Promise.all([agent('@wait go'), agent('@wait one\\n@fail -32000')])";
+    let started = world.start(body, &[]);
+    world.wait_for_prompts(2);
+    let (ui, run) = (Ui::start(&world), world.latest_run());
+    let cursor = ui.board(&run, &Value::Null)["cursor"].clone();
+    world.write("one", "");
+    world.wait_for_calls("unfinished", 1);
+
+    let board = ui.board(&run, &cursor);
+    assert_eq!((&board["status"], &board["isPausing"]), (&json!("running"), &json!(true)));
+    assert_eq!(each(&board["calls"], "state"), json!(["running", "unfinished"]));
+    assert_has(&board["calls"][1]["activity"], &["log"]);
+    world.write("go", "");
+    started.finish().paused("auth_required");
+    assert_eq!(ui.board(&run, &Value::Null)["calls"][1]["endedAt"], board["calls"][1]["endedAt"]);
 }
 
 #[test]

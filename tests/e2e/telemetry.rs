@@ -371,6 +371,17 @@ fn the_daemon_exports_and_warns_a_client_whose_variables_differ() {
 }
 
 #[test]
+fn the_daemon_captures_content_only_for_a_client_that_asks() {
+    let collector = Collector::start();
+    let world = DaemonWorld::of(collector.world());
+    world.shim_with(CAPTURE, "true").run("await agent('asked')");
+    world.shim().run("await agent('unasked')");
+    world.cli(&["daemon", "stop"]);
+    let prompt = |span: &Span| attributes(&span.attributes).get("agentprism.prompt").cloned();
+    assert_eq!(collector.spans().iter().filter_map(prompt).collect::<Vec<_>>(), ["asked"]);
+}
+
+#[test]
 fn rust_log_turns_on_diagnostics() {
     let ran = World::new().env("RUST_LOG", "agentprism=debug").run("await agent('a')");
     assert_has(ran.stderr, &["DEBUG", "a run is starting"]);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{World, assert_has, wait_until};
+use crate::support::{McpClient, World, assert_has, wait_until};
 
 #[test]
 fn status_shows_how_long_an_agent_has_been_silent() {
@@ -11,6 +11,20 @@ fn status_shows_how_long_an_agent_has_been_silent() {
     world.wait_for_calls("running", 1);
     wait_until("it is idle", || world.status()["calls"][0]["idleMs"].as_u64() >= Some(2000));
     assert_has(world.on_latest("status", &[]).stdout, &["running, idle", "the answer"]);
+}
+
+#[test]
+fn the_queue_of_a_fan_out_does_not_hide_its_running_calls() {
+    let world = World::new();
+    let body = r"log('begun'); await parallel(Array.from({ length: 100 }, () => () => agent('@echo stuck\n@hang')))";
+    let _run = world.start(body, &["--concurrency", "2"]);
+    wait_until("both are shown", || {
+        world.prompts().len() == 2 && world.status()["calls"][1]["activity"] == "stuck"
+    });
+    assert_eq!(world.status()["calls"][2]["index"], 82);
+    let status = json!({"action": "status", "runId": world.latest_run()});
+    let reply = McpClient::connect(&world).workflow(status);
+    assert_has(&reply["content"][0]["text"], &["- call 1 (", "idle for", "stuck", "Log: begun"]);
 }
 
 #[test]

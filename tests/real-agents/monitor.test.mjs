@@ -188,9 +188,11 @@ test("a person pauses and resumes a run, cancels a call, and answers a permissio
   release(world, "go");
   await button(page, "Resume").click();
   await node(page, "running", "stuck").click();
-  await button(page, "Cancel call").click();
-  await button(page, "Cancel it now").click();
+  // A double click is one press.
+  await button(page, "Cancel call").dblclick();
+  await button(page, "Cancel it now").press("Enter");
   await page.getByText("Error: AGENT_CANCELLED").waitFor();
+  await page.locator("h1:focus").waitFor();
 
   const request = page.getByRole("region", { name: "Permission request" });
   await request.getByText("Delete the build folder").waitFor();

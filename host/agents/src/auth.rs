@@ -117,13 +117,18 @@ impl Credentials {
 
 /// Those that the plugin describes, then any others of the agent's own.
 pub fn methods(descriptor: &Descriptor, initialized: Option<&Value>) -> Vec<AuthMethod> {
+    let advertised = initialized.and_then(|agent| agent["authMethods"].as_array());
+    let advertised = advertised.into_iter().flatten();
+    let entry = |id: &str| advertised.clone().find(|way| way["id"] == id).cloned();
     let described = descriptor.auth_methods.iter().map(|way| AuthMethod {
         id: way.id.clone(),
         kind: if way.variable.is_some() { "env_var" } else { "terminal" }.to_owned(),
         name: Some(way.instruction.clone()),
+        advertised: entry(&way.id).unwrap_or_default(),
     });
-    let advertised = initialized.and_then(|agent| agent["authMethods"].as_array()).into_iter();
-    let others = advertised.flatten().filter_map(|way| AuthMethod::deserialize(way).ok());
+    let others = advertised.clone().filter_map(|way| {
+        Some(AuthMethod { advertised: way.clone(), ..AuthMethod::deserialize(way).ok()? })
+    });
     let others =
         others.filter(|way| descriptor.auth_methods.iter().all(|known| known.id != way.id));
     described.chain(others).take(MOST_METHODS).collect()

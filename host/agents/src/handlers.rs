@@ -64,6 +64,12 @@ impl Handlers {
                 plugins.insert(name.to_owned(), value);
             }
         }
+        // With this, an agent names the whole command, and not only its arguments.
+        if self.terminal_login
+            && let Some(meta) = plugins.entry("_meta").or_insert(json!({})).as_object_mut()
+        {
+            meta.insert("terminal-auth".to_owned(), true.into());
+        }
         plugins.into()
     }
 

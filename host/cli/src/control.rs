@@ -33,7 +33,10 @@ pub async fn stop(service: &Service, StopArgs { run, call }: StopArgs) -> anyhow
         Effect::Done => print(&done)?,
         Effect::Needless => print(&format!("run {run} had already ended"))?,
         Effect::Pending => {
-            anyhow::bail!("the process that owns run {run} has not yet acted. The request stands")
+            let owner = service.name_owner(&run).await?;
+            anyhow::bail!(
+                "run {run} belongs to {owner}, which has not yet acted. The request stands. If that process is stuck, end it: the run can then be resumed"
+            )
         }
     }
     Ok(Exit::Success)

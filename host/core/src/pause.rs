@@ -86,6 +86,9 @@ pub struct AuthMethod {
     pub kind: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The agent's whole entry, if it has one. It is never stored.
+    #[serde(skip)]
+    pub advertised: serde_json::Value,
 }
 
 impl AuthMethod {

@@ -7,9 +7,23 @@ use serde_json::Value;
 
 const MOST_BYTES: usize = 512;
 const MOST_PARSED_BYTES: usize = 256 << 10;
-const MOST_DEPTH: usize = 4;
-const MOST_ITEMS: usize = 10;
-const MOST_KEYS: usize = 20;
+
+/// How much of a value is kept.
+#[derive(Clone, Copy)]
+struct Room {
+    depth: usize,
+    items: usize,
+    keys: usize,
+    text_bytes: usize,
+}
+
+impl Room {
+    fn of(bytes: usize) -> Self {
+        Self { depth: bytes, items: bytes, keys: bytes, text_bytes: bytes }
+    }
+}
+
+const GLIMPSE: Room = Room { depth: 4, items: 10, keys: 20, text_bytes: MOST_BYTES };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Preview {
@@ -44,40 +58,50 @@ impl Preview {
     }
 
     pub fn of_value(value: &Value) -> Self {
-        let mut preview = Self::default();
-        let json = preview.shrink(value, MOST_DEPTH).to_string();
-        preview.truncated |= json.len() > MOST_BYTES;
-        Self { text: truncate(&json, MOST_BYTES).into_owned(), ..preview }
+        Self::print(value, GLIMPSE, Value::to_string)
     }
 
-    /// A smaller value of the same shape, and what was done to it.
-    pub fn of_shape(value: &Value) -> (Value, Self) {
-        let mut preview = Self::default();
-        (preview.shrink(value, MOST_DEPTH), preview)
+    /// As much of a value as fits, however it is nested.
+    pub fn of_whole(value: &Value, most_bytes: usize, print: fn(&Value) -> String) -> Self {
+        Self::print(value, Room::of(most_bytes), print)
     }
 
-    fn shrink(&mut self, value: &Value, depth: usize) -> Value {
+    fn print(value: &Value, room: Room, print: fn(&Value) -> String) -> Self {
+        let mut preview = Self::default();
+        let json = print(&preview.shrink(value, room));
+        preview.truncated |= json.len() > room.text_bytes;
+        Self { text: truncate(&json, room.text_bytes).into_owned(), ..preview }
+    }
+
+    /// A value of the same shape, and what was done to it. One of up to `whole_bytes` is only redacted.
+    pub fn of_shape(value: &Value, whole_bytes: usize) -> (Value, Self) {
+        let is_whole = whole_bytes > 0 && value.to_string().len() <= whole_bytes;
+        let mut preview = Self::default();
+        (preview.shrink(value, if is_whole { Room::of(whole_bytes) } else { GLIMPSE }), preview)
+    }
+
+    fn shrink(&mut self, value: &Value, room: Room) -> Value {
+        let inner = Room { depth: room.depth.saturating_sub(1), ..room };
         match value {
-            Value::String(text) => self.shrink_text(text).into(),
-            Value::Array(_) | Value::Object(_) if depth == 0 => {
+            Value::String(text) => self.shrink_text(text, room).into(),
+            Value::Array(_) | Value::Object(_) if room.depth == 0 => {
                 self.truncated = true;
                 "…".into()
             }
             Value::Array(items) => {
-                self.truncated |= items.len() > MOST_ITEMS;
-                items.iter().take(MOST_ITEMS).map(|item| self.shrink(item, depth - 1)).collect()
+                self.truncated |= items.len() > room.items;
+                items.iter().take(room.items).map(|item| self.shrink(item, inner)).collect()
             }
             Value::Object(fields) => {
-                self.truncated |= fields.len() > MOST_KEYS;
-                let kept = fields.iter().take(MOST_KEYS).map(|(key, value)| {
+                self.truncated |= fields.len() > room.keys;
+                let kept = fields.iter().take(room.keys).map(|(key, value)| {
                     let is_secret = is_secret_field(
                         key,
                         &value.as_f64().map_or(String::new(), |n| n.to_string()),
                     );
                     self.redacted |= is_secret;
-                    let value =
-                        if is_secret { REDACTED.into() } else { self.shrink(value, depth - 1) };
-                    (self.shrink_text(key), value)
+                    let value = if is_secret { REDACTED.into() } else { self.shrink(value, inner) };
+                    (self.shrink_text(key, room), value)
                 });
                 Value::Object(kept.collect())
             }
@@ -85,10 +109,28 @@ impl Preview {
         }
     }
 
-    fn shrink_text(&mut self, text: &str) -> String {
-        let preview = Self::of_text(text);
+    fn shrink_text(&mut self, text: &str, room: Room) -> String {
+        let preview = Self::within(text, room.text_bytes);
         self.redacted |= preview.redacted;
         self.truncated |= preview.truncated;
         preview.text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::Preview;
+
+    #[test]
+    fn a_whole_value_loses_only_its_credentials() {
+        let value = json!([[[[[{"credentials": {"user": "u", "pin": 1}, "file": "a\nAKIAIOSFODNN7EXAMPLE"}]]]]]);
+        let preview = Preview::of_whole(&value, 100, Value::to_string);
+        assert_eq!(
+            preview.text,
+            r#"[[[[[{"credentials":"[REDACTED]","file":"a\n[REDACTED]"}]]]]]"#
+        );
+        assert!(preview.redacted && !preview.truncated);
     }
 }

@@ -8,6 +8,8 @@ use regex::{Captures, Regex};
 pub const REDACTED: &str = "[REDACTED]";
 
 const LONGEST_WORD: usize = 15;
+/// In JSON text, the letter of an escape hides the boundary.
+const WORD_START: &str = r"(?-u:\b)|\\[nrt]";
 const SECRET_NAME: &str = r"(?i-u:password|passwd|secret|token|api[_-]?key|credential|authorization|cookie|private[_-]?key)";
 
 /// Each pattern hides what it matches, except a group named `keep` at its start.
@@ -17,9 +19,9 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r#"(?<keep>(?i-u:\b(?:authorization|cookie)): +)[A-Za-z_][^\r\n"']*"#,
         r"(?<keep>(?-u:\b)(?:Bearer|Basic) +)(?<opaque>[A-Za-z0-9._~+/-]{8,}=*)",
         r"(?<keep>[a-z]://)[^/@ \t\r\n]+(?<tail>@)",
-        r"(?-u:\b)eyJ[A-Za-z0-9_-]{4,}\.[A-Za-z0-9_-]{4,}\.[A-Za-z0-9_-]*",
-        r"(?-u:\b)(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|AIza|xox[bp]-)[A-Za-z0-9_-]{8,}",
-        r"(?-u:\b)A[KS]IA[A-Z0-9]{12,}",
+        &format!(r"(?<keep>{WORD_START})eyJ[A-Za-z0-9_-]{{4,}}\.[A-Za-z0-9_-]{{4,}}\.[A-Za-z0-9_-]*"),
+        &format!(r"(?<keep>{WORD_START})(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|AIza|xox[bp]-)[A-Za-z0-9_-]{{8,}}"),
+        &format!(r"(?<keep>{WORD_START})A[KS]IA[A-Z0-9]{{12,}}"),
         &format!(
             r#"(?<keep>(?<name>[A-Za-z0-9_-]*{SECRET_NAME}[A-Za-z0-9_-]*)\\?["']? *[:=] *)(?<value>\\?"[^"]*"|'[^']*'|[^ \t\r\n,;&"'}}]+)"#
         ),
@@ -34,6 +36,10 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
 pub fn redact(text: &str) -> Cow<'_, str> {
     let mut current = Cow::Borrowed(text);
     for pattern in PATTERNS.iter() {
+        // Far cheaper than a search for groups, and nearly always false.
+        if !pattern.is_match(&current) {
+            continue;
+        }
         let replaced = pattern.replace_all(&current, |found: &Captures| {
             if is_harmless(found) {
                 return found[0].to_owned();
@@ -52,8 +58,8 @@ pub fn redact(text: &str) -> Cow<'_, str> {
 pub fn is_secret_field(name: &str, value: &str) -> bool {
     static NAME: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(SECRET_NAME).expect("a valid pattern"));
-    let is_count = name.to_lowercase().contains("tokens") && value.parse::<f64>().is_ok();
-    NAME.is_match(name) && !is_count
+    let is_count = || name.to_lowercase().contains("tokens") && value.parse::<f64>().is_ok();
+    NAME.is_match(name) && !is_count()
 }
 
 /// Words, paths, counts and commit hashes match some of the patterns too.
@@ -101,6 +107,7 @@ mod tests {
             ("sk_live_0123456789 glpat-0123456789", "[REDACTED] [REDACTED]"),
             ("token: 3f786850e387550fdab836ed7e6dc881de23001b", "token: [REDACTED]"),
             ("AKIAIOSFODNN7EXAMPLE", "[REDACTED]"),
+            (r#""key\nAKIAIOSFODNN7EXAMPLE""#, r#""key\n[REDACTED]""#),
             ("eyJhbGciOi.eyJzdWIiOi.c2lnbmF0dXJl", "[REDACTED]"),
             ("DB_PASSWORD=hunter2 next", "DB_PASSWORD=[REDACTED] next"),
             (r#"{"apiKey": "a b", "n": 1}"#, r#"{"apiKey": [REDACTED], "n": 1}"#),

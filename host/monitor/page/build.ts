@@ -1,19 +1,29 @@
-// Prints the page as one file, with its script and its style inside.
+// Writes the page as one file, with its script and its style inside, and the licences of the
+// packages that the script includes.
 
-import { readFileSync } from "node:fs";
+import { globSync, readFileSync, writeFileSync } from "node:fs";
 
 import { buildSync } from "esbuild";
 
-function bundle(entry: string): string {
-  const { outputFiles } = buildSync({ entryPoints: [entry], bundle: true, minify: true, lineLimit: 200, target: "es2022", write: false });
-  return outputFiles.map((file) => file.text).join("");
+function bundle(entry: string) {
+  const { outputFiles, metafile } = buildSync({ entryPoints: [entry], bundle: true, minify: true, lineLimit: 200, target: "es2022", write: false, metafile: true });
+  const included = Object.values(metafile.outputs).flatMap((output) => Object.keys(output.inputs));
+  const packages = new Set(included.flatMap((path) => /^node_modules\/((?:@[^/]+\/)?[^/]+)/.exec(path)?.[1] ?? []));
+  return { text: outputFiles.map((file) => file.text).join(""), packages: [...packages].sort() };
+}
+
+function notice(name: string): string {
+  const [file] = globSync(`node_modules/${name}/LICENSE*`);
+  if (!file) throw new Error(`${name} has no licence file`);
+  return `\n======== ${name}\n\n${readFileSync(file, "utf8").trimEnd()}\n`;
 }
 
 const script = bundle("src/main.tsx");
 // esbuild escapes `</script`, but this too changes where HTML takes the element to end.
-if (script.includes("<!--")) throw new Error("the script cannot be put into the page");
+if (script.text.includes("<!--")) throw new Error("the script cannot be put into the page");
 
 const page = readFileSync("src/index.html", "utf8")
-  .replace("<style></style>", () => `<style>\n${bundle("src/style.css")}</style>`)
-  .replace("<script></script>", () => `<script>\n${script}</script>`);
-process.stdout.write(page);
+  .replace("<style></style>", () => `<style>\n${bundle("src/style.css").text}</style>`)
+  .replace("<script></script>", () => `<script>\n${script.text}</script>`);
+writeFileSync("monitor.html", page);
+writeFileSync("monitor.notices", script.packages.map(notice).join(""));

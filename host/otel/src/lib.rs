@@ -43,8 +43,10 @@ impl Exporter for Telemetry {
         let pipeline = self.pipeline.get_or_init(|| Pipeline::new(&self.environment));
         run.warnings.extend(pipeline.problems.iter().cloned());
         run.warnings.extend(settings::ignored(run.environment, &self.environment));
-        let trace =
-            pipeline.tracer().map(|tracer| Trace::begin(tracer, pipeline.content_bytes, &run));
+        // Whoever started a daemon does not decide that for its other clients.
+        let content_bytes =
+            pipeline.content_bytes.filter(|_| settings::content_bytes(run.environment).is_some());
+        let trace = pipeline.tracer().map(|tracer| Trace::begin(tracer, content_bytes, &run));
         let tally = pipeline.instruments.as_ref().filter(|_| !run.mock).map(|all| all.tally());
         if trace.is_none() && tally.is_none() {
             return None;

@@ -16,6 +16,8 @@ use serde_json::Value;
 
 /// Of one agent's tool calls that have not ended.
 const MOST_OPEN_TOOLS: usize = 256;
+/// Longer JSON is redacted as text.
+const MOST_PARSED_BYTES: usize = 1 << 20;
 
 pub struct Trace {
     maker: Maker,
@@ -74,6 +76,18 @@ impl Maker {
         self.content_bytes.map(|most| Preview::within(text, most).text)
     }
 
+    fn value(&self, value: &Value) -> Option<String> {
+        self.content_bytes.map(|most| Preview::of_whole(value, most, Value::to_string).text)
+    }
+
+    fn json(&self, json: &str) -> Option<String> {
+        let is_small = self.content_bytes.is_some() && json.len() <= MOST_PARSED_BYTES;
+        match is_small.then(|| json.parse()) {
+            Some(Ok(value)) => self.value(&value),
+            _ => self.content(json),
+        }
+    }
+
     /// An error's message may quote a prompt or an answer.
     fn fail(&self, span: &mut Span, ErrorRecord { error, error_code, recoverable }: &ErrorRecord) {
         span.set_status(Status::error(self.content(error).unwrap_or(error_code.to_string())));
@@ -117,12 +131,14 @@ impl Trace {
         match observation {
             Observation::Event(event) => self.note(event),
             Observation::Input(index, text) if let Some(call) = calls.get_mut(&index) => {
-                let name = if call.info.kind == CallKind::Tool { "tool_input" } else { "prompt" };
-                call.span.set_attributes(maker.content(text).map(|text| ours(name, text)));
+                call.span.set_attributes(match call.info.kind {
+                    CallKind::Tool => maker.json(text).map(|json| ours("tool_input", json)),
+                    _ => maker.content(text).map(|text| ours("prompt", text)),
+                });
             }
             Observation::Result(index, json) if let Some(call) = calls.get_mut(&index) => {
                 let name = if call.info.kind == CallKind::Tool { "tool_output" } else { "result" };
-                call.span.set_attributes(maker.content(json).map(|json| ours(name, json)));
+                call.span.set_attributes(maker.json(json).map(|json| ours(name, json)));
             }
             Observation::Session(index, id) if let Some(call) = calls.get_mut(&index) => {
                 call.session = short(id)
@@ -253,10 +269,8 @@ impl ToolUse {
         for (field, name) in
             [("rawInput", "tool_input"), ("content", "tool_output"), ("rawOutput", "tool_output")]
         {
-            let value =
-                update.get(field).filter(|value| !value.is_null() && maker.content_bytes.is_some());
-            self.latest
-                .extend(value.and_then(|value| Some((name, maker.content(&value.to_string())?))));
+            let value = update.get(field).filter(|value| !value.is_null());
+            self.latest.extend(value.and_then(|value| Some((name, maker.value(value)?))));
         }
         if let Some(status) = update["status"].as_str() {
             self.span.add_event("tool_status", vec![ours("tool_status", short(status))]);

@@ -147,6 +147,19 @@ impl<T> Agent<T> {
         })
     }
 
+    /// Allows these tools, and refuses any other, when the agent asks. Names ignore case.
+    pub fn allowed_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.with(|setup| {
+            setup.tools.allowed.extend(names.into_iter().map(Into::into));
+            setup.tools.may_allow = true;
+        })
+    }
+
+    /// Refuses these tools when the agent asks.
+    pub fn denied_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.with(|setup| setup.tools.denied.extend(names.into_iter().map(Into::into)))
+    }
+
     /// Sets a key of the ACP session's `_meta`.
     pub fn meta(self, key: impl Into<String>, value: impl Into<Value>) -> Self {
         self.with(|setup| drop(setup.meta.insert(key.into(), value.into())))

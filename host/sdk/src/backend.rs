@@ -1,16 +1,17 @@
-//! A backend's logins, providers and stored sessions.
+//! A backend's choices, logins, providers and stored sessions.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use agentprism_core::pause;
 use agentprism_service::Service;
 use agentprism_service::embedding::{self, AuthResolution};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::convert::convert;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// One ACP backend, from [`Client::backend`](crate::Client::backend).
 ///
@@ -23,16 +24,30 @@ pub struct Backend {
 }
 
 /// A way to log in.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AuthMethod {
     /// For [`Backend::log_in`].
     pub id: String,
     /// `env_var`, `terminal` or `agent`.
-    #[serde(rename = "type")]
     pub kind: String,
     /// What a person does.
     pub name: Option<String>,
+    /// ACP's `AuthMethod`, or null if only the backend's plugin knows of it. The command of a
+    /// terminal login is in its `args`, or whole in `_meta["terminal-auth"]`.
+    pub json: Value,
+}
+
+/// What an agent lets a session choose.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Choices {
+    /// Its models, each to follow `backend/` in a spec.
+    pub models: Vec<String>,
+    /// ACP's `SessionModeState`, or null.
+    pub modes: Value,
+    /// ACP's `SessionConfigOption`s, as `agentprism config --json` prints them.
+    pub options: Vec<Value>,
 }
 
 /// What a client knows of a backend's login.
@@ -113,9 +128,29 @@ pub struct StoredSession {
 }
 
 impl Backend {
+    /// Its models, modes and options, which may differ by `model`. This starts the agent, and costs nothing.
+    pub async fn choices(&self, model: Option<&str>) -> Result<Choices> {
+        let spec = model.map_or(self.name.clone(), |model| format!("{}/{model}", self.name));
+        let cwd = &self.service.config().environment.cwd;
+        let offer =
+            self.service.harness_options(&[spec], cwd).await.map_err(Error::of_service)?.remove(0);
+        if let Some(problem) = offer.error {
+            return Err(Error::new(ErrorKind::Other, problem));
+        }
+        let models = offer.models.into_iter().flatten().map(|choice| choice.value).collect();
+        Ok(Choices { models, modes: offer.modes, options: offer.options })
+    }
+
     /// The ways to log in. This starts the agent.
     pub async fn auth_methods(&self) -> Result<Vec<AuthMethod>> {
-        convert(self.service.agents().auth_methods(&self.name).await.map_err(Error::of_call)?)
+        let ways = self.service.agents().auth_methods(&self.name).await.map_err(Error::of_call)?;
+        let method = |pause::AuthMethod { id, kind, name, advertised: json }| AuthMethod {
+            id,
+            kind,
+            name,
+            json,
+        };
+        Ok(ways.into_iter().map(method).collect())
     }
 
     /// What this client has seen of its login. This starts nothing.

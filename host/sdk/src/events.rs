@@ -12,6 +12,7 @@ use agentprism_core::run::TokenUsage;
 use agentprism_service::embedding::Tap;
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
+use serde_json::Value;
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::Usage;
@@ -83,6 +84,12 @@ pub enum AgentEventKind {
         title: String,
         /// If not, this is a better title for the last one.
         is_new: bool,
+    },
+    /// A tool call in full, a thought, a plan or another of ACP's session updates, except what it says.
+    #[non_exhaustive]
+    Update {
+        /// As the agent sent it. Its `sessionUpdate` names its kind.
+        json: Value,
     },
     /// What it has used since its last such event.
     Usage(Usage),
@@ -166,8 +173,11 @@ impl CallObserver for Tapped {
         self.inner.activity(activity);
     }
 
-    fn tool_updated(&self, update: &serde_json::Value) {
-        self.inner.tool_updated(update);
+    fn updated(&self, update: &Value) {
+        if self.events.receiver_count() > 0 {
+            self.send(AgentEventKind::Update { json: update.clone() });
+        }
+        self.inner.updated(update);
     }
 
     fn warn(&self, message: &str) {

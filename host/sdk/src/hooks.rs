@@ -71,6 +71,10 @@ impl PermissionOption {
     pub fn new(id: impl Into<String>, name: impl Into<String>, kind: impl Into<String>) -> Self {
         Self { id: id.into(), name: name.into(), kind: kind.into() }
     }
+
+    pub(crate) fn of(option: agent::PermissionOption) -> Self {
+        Self::new(option.option_id, option.name, option.kind)
+    }
 }
 
 /// The answer to a [`PermissionRequest`].
@@ -85,6 +89,17 @@ pub enum Permission {
     Select(String),
     /// No option.
     Cancel,
+}
+
+impl Permission {
+    pub(crate) fn for_host(self) -> agent::Permission {
+        match self {
+            Self::Allow => agent::Permission::Allow,
+            Self::Deny => agent::Permission::Deny,
+            Self::Select(id) => agent::Permission::Select(id),
+            Self::Cancel => agent::Permission::Cancel,
+        }
+    }
 }
 
 impl PermissionResolver for Permission {
@@ -116,18 +131,8 @@ impl Form {
 impl<T: PermissionResolver> agent::PermissionResolver for Hook<T> {
     async fn resolve(&self, request: &agent::PermissionRequest) -> agent::Permission {
         let agent::PermissionRequest { label, title, tool_call, options } = request.clone();
-        let option = |agent::PermissionOption { option_id: id, name, kind }| PermissionOption {
-            id,
-            name,
-            kind,
-        };
-        let options = options.into_iter().map(option).collect();
-        match self.0.resolve(PermissionRequest { label, title, tool_call, options }).await {
-            Permission::Allow => agent::Permission::Allow,
-            Permission::Deny => agent::Permission::Deny,
-            Permission::Select(id) => agent::Permission::Select(id),
-            Permission::Cancel => agent::Permission::Cancel,
-        }
+        let options = options.into_iter().map(PermissionOption::of).collect();
+        self.0.resolve(PermissionRequest { label, title, tool_call, options }).await.for_host()
     }
 
     fn takes_forms(&self) -> bool {

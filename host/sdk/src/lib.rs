@@ -29,7 +29,7 @@
 //! | Run, watch, pause and resume a workflow | [`Client::workflow`], [`Client::run`], [`Client::resume`] |
 //! | Try another model on one call of a run | [`Client::isolate`] |
 //! | Follow what agents are doing | [`Client::events`] |
-//! | Log in, set a provider, list stored sessions | [`Client::backend`] |
+//! | List models, log in, set a provider, list stored sessions | [`Client::backend`] |
 //! | Answer questions, or make the calls yourself | [`ClientBuilder`] |
 //!
 //! A client shares its configuration, policy and store with the `agentprism` command. It needs a
@@ -50,13 +50,14 @@ mod outcome;
 mod prompt;
 mod reply;
 mod run;
+mod run_event;
 mod runner;
 mod session;
 mod workflow;
 
 pub use crate::agent::{Agent, Effort};
 pub use crate::backend::{
-    AuthMethod, AuthState, Backend, Login, Provider, SessionPage, StoredSession,
+    AuthMethod, AuthState, Backend, Choices, Login, Provider, SessionPage, StoredSession,
 };
 pub use crate::client::{Client, ClientBuilder};
 pub use crate::error::{Error, ErrorKind, Result};
@@ -72,7 +73,8 @@ pub use crate::isolation::{
 pub use crate::outcome::{FailedCall, Outcome, PendingCheckpoint, RunSummary, Status, Worktree};
 pub use crate::prompt::Prompt;
 pub use crate::reply::{Reply, Usage};
-pub use crate::run::{Run, RunEvent, RunEventKind};
+pub use crate::run::{CallSession, PendingPermission, Run};
+pub use crate::run_event::{RunEvent, RunEventKind};
 pub use crate::runner::{AgentRunner, Call, CallFailure};
 pub use crate::session::{Session, Steering};
 pub use crate::workflow::{Limits, Resume, Script, Workflow};

@@ -1,12 +1,11 @@
 //! Watching and steering a run.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use agentprism_core::event::Event;
+use agentprism_core::agent::{self, AnswerChannel};
 use agentprism_core::run::RunStatus;
 use agentprism_core::{CallIndex, RunId};
-use agentprism_service::view::EventLine;
 use agentprism_service::{EventCursor, Service, ServiceError, Started, StartedRun};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -14,8 +13,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::convert::{convert, convert_whole};
-use crate::error::system_time;
-use crate::{Error, Events, IsolationReport, Outcome, Result, Status, Usage};
+use crate::{
+    Error, Events, IsolationReport, Outcome, Permission, PermissionOption, PermissionRequest,
+    Result, RunEvent, Status,
+};
 
 /// A handle on a run. The run goes on if it is dropped.
 #[derive(Clone)]
@@ -26,91 +27,28 @@ pub struct Run {
     ending: Option<Shared<BoxFuture<'static, Result<Outcome>>>>,
 }
 
-/// One entry of a run's stored history. Its text is bounded, and credentials in it are hidden.
+/// The session in which an agent made a call. [`Agent::resume_session`](crate::Agent::resume_session) reopens it.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct CallSession {
+    /// The name of its backend.
+    pub backend: String,
+    /// The agent's own id for it.
+    pub id: String,
+    /// The folder that it worked in.
+    pub cwd: PathBuf,
+}
+
+/// A request for permission that waits for an answer from any process.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct RunEvent {
-    /// When it happened.
-    pub at: SystemTime,
-    /// What happened.
-    pub kind: RunEventKind,
-    /// All of it, as `agentprism events` prints its `event`.
-    pub json: Value,
-}
-
-/// What a [`RunEvent`] reports. One that is `Other` today may get a variant of its own.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum RunEventKind {
-    /// The script has entered a phase.
-    #[non_exhaustive]
-    Phase {
-        /// As the script wrote it.
-        title: String,
-    },
-    /// The script has logged a line.
-    #[non_exhaustive]
-    Log {
-        /// Its text.
-        message: String,
-    },
-    /// Something went amiss, and the run goes on.
-    #[non_exhaustive]
-    Warning {
-        /// For a person to read.
-        message: String,
-    },
-    /// An agent call or a tool call has started.
-    #[non_exhaustive]
-    CallStarted {
-        /// Counts the run's calls from 0.
-        index: u32,
-        /// The call's label.
-        label: String,
-    },
-    /// Such a call has its outcome. One that is reused never started.
-    #[non_exhaustive]
-    CallEnded {
-        /// Counts the run's calls from 0.
-        index: u32,
-        /// The call's label.
-        label: String,
-        /// Why it failed, if it did.
-        error: Option<String>,
-        /// What it used.
-        usage: Usage,
-    },
-    /// The run has ended or paused, or with `Running` has been resumed.
-    Status(Status),
-    /// See [`RunEvent::json`].
-    Other,
-}
-
-impl RunEvent {
-    fn of(line: EventLine) -> Self {
-        use RunEventKind as Kind;
-        let kind = match Event::deserialize(&line.event).unwrap_or(Event::Unknown) {
-            Event::Phase { title } => Kind::Phase { title },
-            Event::Log { message } => Kind::Log { message },
-            Event::Warning { message } => Kind::Warning { message },
-            Event::AgentStart { call, .. } | Event::ToolStart { call, .. } => {
-                Kind::CallStarted { index: call.index.0, label: call.label }
-            }
-            Event::AgentEnd(end) | Event::ToolEnd(end) => Kind::CallEnded {
-                index: end.call.index.0,
-                label: end.call.label,
-                error: end.error.map(|record| record.error),
-                usage: Usage::of(end.usage),
-            },
-            Event::Complete { .. } => Kind::Status(Status::Completed),
-            Event::Paused(_) => Kind::Status(Status::Paused),
-            Event::Error { .. } => Kind::Status(Status::Failed),
-            Event::Stopped => Kind::Status(Status::Stopped),
-            Event::Resumed { .. } => Kind::Status(Status::Running),
-            _ => Kind::Other,
-        };
-        Self { at: system_time(line.timestamp), kind, json: line.event }
-    }
+pub struct PendingPermission {
+    /// For [`Run::answer`].
+    pub id: String,
+    /// Counts the run's calls from 0.
+    pub call_index: u32,
+    /// Its text is bounded, and credentials in it are hidden.
+    pub request: PermissionRequest,
 }
 
 impl Run {
@@ -135,6 +73,40 @@ impl Run {
     /// Where it is now.
     pub async fn status(&self) -> Result<Status> {
         convert(self.service.event_page(&self.id, None, 0).await.map_err(Error::of_service)?.status)
+    }
+
+    /// Its phases, latest calls and log lines, as `agentprism status --json` prints them.
+    pub async fn snapshot(&self) -> Result<Value> {
+        let snapshot = self.service.status(&self.id, None, Default::default()).await;
+        convert(snapshot.map_err(Error::of_service)?)
+    }
+
+    /// The session of one call, if it had one in this run.
+    pub async fn session(&self, index: u32) -> Result<Option<CallSession>> {
+        let detail = self.service.call_detail(&self.id, CallIndex(index)).await;
+        convert(detail.map_err(Error::of_service)?.session)
+    }
+
+    /// What its agents are waiting to be allowed, in the order of their calls.
+    pub async fn pending_permissions(&self) -> Result<Vec<PendingPermission>> {
+        let pending = |pending: agent::PendingPermission| {
+            let agent::PendingPermission { label, title, request, .. } = pending;
+            let options = request.options.into_iter().map(PermissionOption::of).collect();
+            PendingPermission {
+                id: pending.permission_id,
+                call_index: pending.call_index.0,
+                request: PermissionRequest { label, title, tool_call: request.tool_call, options },
+            }
+        };
+        let all = self.service.pending_permissions(&self.id).await.map_err(Error::of_service)?;
+        Ok(all.into_iter().map(pending).collect())
+    }
+
+    /// Answers one of [those](Self::pending_permissions).
+    pub async fn answer(&self, id: &str, permission: Permission) -> Result<()> {
+        let answered =
+            self.service.answer(&self.id, id, permission.for_host(), AnswerChannel::Library).await;
+        answered.map(drop).map_err(Error::of_service)
     }
 
     /// Waits until it ends or pauses.
@@ -188,5 +160,10 @@ impl Run {
     /// Cancels one call, which gives the script `null`.
     pub async fn cancel_call(&self, index: u32) -> Result<()> {
         self.service.cancel(&self.id, CallIndex(index)).await.map(drop).map_err(Error::of_service)
+    }
+
+    /// Deletes it from the store, unless it is running. Its worktrees stay.
+    pub async fn delete(&self) -> Result<()> {
+        self.service.prune(&self.id, false).await.map_err(Error::of_service)
     }
 }

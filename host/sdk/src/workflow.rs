@@ -85,6 +85,7 @@ pub struct Workflow {
     client: Client,
     job: Job,
     limits: Limits,
+    dialect: Option<String>,
     mock: bool,
     reuse: Option<String>,
     rerun: Vec<String>,
@@ -93,29 +94,19 @@ pub struct Workflow {
 
 impl Workflow {
     pub(crate) fn new(client: Client, Script(script): Script) -> Self {
-        let (
-            args,
-            project_dir,
-            workflow_folders,
-            dialect,
-            limits,
-            default_backend,
-            site_models,
-            mock_answers,
-        ) = Default::default();
         let job = Job {
             script,
-            args,
-            project_dir,
-            workflow_folders,
-            dialect,
-            limits,
-            default_backend,
-            site_models,
-            mock_answers,
+            args: None,
+            project_dir: PathBuf::new(),
+            workflow_folders: Vec::new(),
+            dialect: None,
+            limits: GivenLimits::default(),
+            default_backend: None,
+            site_models: BTreeMap::new(),
+            mock_answers: None,
         };
-        let (limits, mock, reuse, rerun, auto_resume) = Default::default();
-        Self { client, job, limits, mock, reuse, rerun, auto_resume }
+        let (limits, dialect, mock, reuse, rerun, auto_resume) = Default::default();
+        Self { client, job, limits, dialect, mock, reuse, rerun, auto_resume }
     }
 
     /// The script's `args`.
@@ -146,6 +137,23 @@ impl Workflow {
         Self { mock, ..self }
     }
 
+    /// Rehearses with these answers, by label, as `--mock-answers` takes them.
+    pub fn mock_answers(mut self, answers: Value) -> Self {
+        self.job.mock_answers = Some(answers);
+        self
+    }
+
+    /// Looks for saved workflows there before the usual folders.
+    pub fn workflows_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.job.workflow_folders.push(folder.into());
+        self
+    }
+
+    /// Its dialect, as `--dialect` names it. By default, the script's own.
+    pub fn dialect(self, name: impl Into<String>) -> Self {
+        Self { dialect: Some(name.into()), ..self }
+    }
+
     /// Takes the results of unchanged calls from an earlier run.
     pub fn reuse(self, run_id: impl Into<String>) -> Self {
         Self { reuse: Some(run_id.into()), ..self }
@@ -164,8 +172,9 @@ impl Workflow {
 
     /// Returns once the run is in the store. A script that cannot run is an error.
     pub async fn start(self) -> Result<Run> {
+        let dialect = self.dialect.map(|name| name.parse()).transpose().map_err(Error::invalid)?;
         let request = RunRequest {
-            job: Job { limits: self.limits.checked()?, ..self.job },
+            job: Job { limits: self.limits.checked()?, dialect, ..self.job },
             mock: self.mock,
             reuse: self.reuse.as_deref().map(run_id).transpose()?,
             rerun: self.rerun,

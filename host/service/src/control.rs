@@ -69,6 +69,12 @@ impl Service {
         }
     }
 
+    /// For a message about an owner that does not act, as when it is suspended.
+    pub async fn name_owner(&self, id: &RunId) -> Result<String, ServiceError> {
+        let owner = self.store().await?.claim(id).await?.err();
+        Ok(owner.map_or("its owner".to_owned(), |owner| owner.to_string()))
+    }
+
     /// No call starts once this returns. The run pauses when its running calls have finished.
     /// One that waits for a quota to reset will not resume by itself.
     pub async fn pause(&self, id: &RunId) -> Result<Effect, ServiceError> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use agentprism_core::preview::Preview;
+use agentprism_core::run::RunStatus;
 use agentprism_core::{CallIndex, RunId};
 
 use crate::view::{Board, CallDetail, RunCard, readable};
@@ -28,11 +29,15 @@ impl Service {
         let mut ids = store
             .read(move |reader| reader.active_and_recent_runs(project.as_deref(), count))
             .await?;
-        if let Some(anchor) = anchor.filter(|anchor| !ids.contains(anchor)) {
-            ids.truncate(count.saturating_sub(1));
-            ids.push(anchor.clone());
-        }
-        Ok(self.view_each(ids, RunCard::read).await)
+        ids.extend(anchor.filter(|anchor| !ids.contains(anchor)).cloned());
+        let mut cards = self.view_each(ids, RunCard::read).await;
+        // Only now is it known whose owner is alive.
+        cards.sort_by_key(|card| card.status != RunStatus::Running);
+        let is_anchor = |card: &RunCard| Some(&card.run_id) == anchor;
+        let late_anchor = cards.iter().position(is_anchor).filter(|&place| place >= count);
+        late_anchor.into_iter().for_each(|place| cards.swap(place, count.saturating_sub(1)));
+        cards.truncate(count);
+        Ok(cards)
     }
 
     /// Given the `cursor` of an earlier board, it may have only the calls that have changed.

@@ -58,6 +58,8 @@ pub enum Change {
     CallQueued(Box<NewCall>),
     CallPlanned(CallIndex, CallPlan),
     CallStarted(CallIndex),
+    /// It will start again when the run is resumed. Until the run has paused, the text is its activity.
+    CallUnfinished(CallIndex, Option<String>),
     CallSession(CallIndex, SessionRef),
     CallProgress {
         call: CallIndex,
@@ -181,9 +183,23 @@ impl<'a> Target<'a> {
             ),
             Change::CallStarted(call) => execute(
                 db,
-                "UPDATE calls SET state = ?, started_at = ? WHERE attempt = ? AND call = ?",
+                "UPDATE calls SET state = ?, started_at = ?, ended_at = NULL WHERE attempt = ? AND call = ?",
                 params![Name(CallState::Running), Timestamp::now().0, attempt, call.0],
             ),
+            Change::CallUnfinished(call, why) => {
+                let presence = Presence { activity: why.clone(), ..Presence::default() };
+                execute(
+                    db,
+                    "UPDATE calls SET state = ?, ended_at = ?, presence = ? WHERE attempt = ? AND call = ?",
+                    params![
+                        Name(CallState::Unfinished),
+                        Timestamp::now().0,
+                        Json(presence),
+                        attempt,
+                        call.0
+                    ],
+                )
+            }
             Change::CallSession(call, session) => execute(
                 db,
                 "UPDATE calls SET session = ? WHERE attempt = ? AND call = ?",

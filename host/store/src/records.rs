@@ -125,14 +125,14 @@ pub struct CallRecord {
     pub state: CallState,
     pub plan: CallPlan,
     pub usage: TokenUsage,
-    /// Empty unless it is running.
+    /// Empty unless it is running, or has made a run pause that is still running.
     pub presence: Presence,
     /// Of its journal entry, once it has one.
     pub source: Option<Source>,
     pub error: Option<WorkflowError>,
     /// Of its latest execution. A call that was reused never started.
     pub started_at: Option<Timestamp>,
-    pub settled_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
 }
 
 /// What a running call's agent is doing.

@@ -131,12 +131,13 @@ async fn logins_and_providers_are_held_by_the_client() {
     let offers =
         json!({"authMethods": [{"id": "key", "name": "A key"}], "agentCapabilities": offered});
     let world = World::new().offering(offers).env("TEST_AGENT_LOGIN", 1);
-    let client = world.client().gateway_login(true).build().unwrap();
+    let client = world.client().gateway_login(true).terminal_login(true).build().unwrap();
     let (agent, backend) = (client.agent("test"), client.backend("test"));
     assert_eq!(agent.ask("a").await.unwrap_err().kind(), ErrorKind::AuthRequired);
     assert_eq!(backend.auth_state().unwrap(), AuthState::AuthRequired);
 
     let method = backend.auth_methods().await.unwrap().remove(0);
+    assert_eq!(method.json, json!({"id": "key", "name": "A key"}));
     let login = Login::Env([("TEST_KEY".to_owned(), "opensesame-0123456".to_owned())].into());
     backend.log_in(&method.id, login).await.unwrap();
     assert_eq!(agent.ask("@env TEST_KEY").await.unwrap().value, "[REDACTED]");
@@ -149,10 +150,8 @@ async fn logins_and_providers_are_held_by_the_client() {
     backend.disable_provider("main").await.unwrap();
     backend.log_out().await.unwrap();
     assert_eq!(agent.ask("a").await.unwrap_err().kind(), ErrorKind::AuthRequired);
-    assert_eq!(
-        world.received("initialize")[0]["params"]["clientCapabilities"]["auth"]["_meta"]["gateway"],
-        true
-    );
+    let told = &world.received("initialize")[0]["params"]["clientCapabilities"];
+    assert_eq!([&told["auth"]["_meta"]["gateway"], &told["_meta"]["terminal-auth"]], [true, true]);
     assert_has(client.backend("none").auth_state().unwrap_err(), &["The backends are"]);
     client.shutdown().await;
 }
@@ -280,4 +279,32 @@ async fn a_hook_can_be_tested_with_no_client() {
     assert!(Echo.approves(Terms::new("ours")).await);
     let handled = Echo.handle(ClientRequest::new("terminal/kill", json!({}))).await;
     assert_eq!(handled, Ok(json!(["terminal/kill", {}])));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn choices_are_listed_tools_are_limited_and_updates_come_whole() {
+    let world = World::new();
+    let client = world.client().permissions(Permission::Deny).build().unwrap();
+    let printed = world.cli(&["config", "test", "--json"]).stdout;
+    let choices = client.backend("test").choices(None).await.unwrap();
+    assert!(
+        !choices.models.is_empty() && choices.models.iter().all(|model| printed.contains(model))
+    );
+
+    let (agent, mut events) = (client.agent("test"), client.events());
+    let plan = json!({"sessionUpdate": "plan", "entries": []});
+    agent.ask(format!("@notify session/update {}", json!({"update": plan}))).await.unwrap();
+    loop {
+        if let AgentEventKind::Update { json, .. } = events.next().await.unwrap().kind {
+            assert_eq!(json, plan);
+            break;
+        }
+    }
+    let allowed = agent.allowed_tools(["Delete the build folder"]);
+    assert_eq!(allowed.ask("@permission").await.unwrap().value, "yes");
+    assert_eq!(
+        allowed.denied_tools(["Delete the build folder"]).ask("@permission").await.unwrap().value,
+        "no"
+    );
+    client.shutdown().await;
 }

@@ -187,3 +187,43 @@ async fn a_call_is_isolated() {
     assert_eq!(world.prompts().len(), 3);
     client.shutdown().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn another_process_s_run_is_answered_inspected_and_deleted() {
+    let world = World::new();
+    let started =
+        world.start("return agent('@permission', { label: 'asker' })", &["--permissions", "ask"]);
+    world.wait_for_prompts(1);
+    crate::support::wait_until("it asks", || world.status()["pendingPermissions"][0].is_object());
+    let client = world.client().build().unwrap();
+    let run = client.run(&world.latest_run()).await.unwrap();
+    assert_has(run.delete().await.unwrap_err(), &["is running"]);
+
+    let pending = run.pending_permissions().await.unwrap().remove(0);
+    assert_eq!((pending.call_index, pending.request.label.as_str()), (0, "asker"));
+    run.answer(&pending.id, Permission::Allow).await.unwrap();
+    assert_eq!(started.finish().result(), "yes");
+    assert_eq!(run.snapshot().await.unwrap()["calls"], world.status()["calls"]);
+    let session = run.session(0).await.unwrap().unwrap();
+    assert_eq!(world.received("session/prompt")[0]["params"]["sessionId"], session.id);
+    assert_eq!((session.backend.as_str(), session.cwd), ("test", world.project()));
+
+    run.delete().await.unwrap();
+    assert!(client.runs(5).await.unwrap().is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_saved_workflow_is_rehearsed_from_a_folder_in_a_dialect_with_given_answers() {
+    let world = World::new();
+    world.write("flows/mine.js", format!("{}return agent('a')", crate::support::META));
+    let client = world.client().build().unwrap();
+    let workflow =
+        || client.workflow(Script::saved("mine")).workflows_dir(world.project().join("flows"));
+    let outcome =
+        workflow().dialect("claude").mock_answers(json!({"*": "given"})).run().await.unwrap();
+    assert_eq!((&outcome.result, &outcome.json["dialect"]), (&json!("given"), &json!("claude")));
+    assert_eq!(
+        workflow().dialect("basic").run().await.unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
+}

@@ -154,6 +154,7 @@ impl Inbox {
         }
         let report = |activity| {
             if phase != Phase::Replaying {
+                self.ledger.updated(update);
                 self.ledger.activity(activity);
             }
         };
@@ -188,9 +189,6 @@ impl Inbox {
             Some(kind @ ("tool_call" | "tool_call_update")) => {
                 let is_new = kind == "tool_call";
                 state.turn.note_tool(update, is_new);
-                if phase != Phase::Replaying {
-                    self.ledger.tool_updated(update);
-                }
                 let title = update["title"].as_str();
                 return report(
                     title.map_or(Activity::Other, |title| Activity::Tool { title, is_new }),

@@ -110,8 +110,8 @@ impl Ledger {
         self.observer.activity(activity);
     }
 
-    pub(super) fn tool_updated(&self, update: &Value) {
-        self.observer.tool_updated(update);
+    pub(super) fn updated(&self, update: &Value) {
+        self.observer.updated(update);
     }
 
     pub fn tool_calls(&self) -> usize {

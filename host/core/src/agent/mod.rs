@@ -77,8 +77,8 @@ pub trait CallObserver: Send + Sync {
 
     fn activity(&self, _activity: Activity) {}
 
-    /// ACP's `tool_call` or `tool_call_update`, as the agent sent it.
-    fn tool_updated(&self, _update: &Value) {}
+    /// An ACP session update, such as a tool call, a thought or a plan, as the agent sent it.
+    fn updated(&self, _update: &Value) {}
 
     fn warn(&self, _message: &str) {}
 

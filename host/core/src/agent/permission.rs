@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::CallIndex;
 use crate::time::Timestamp;
@@ -129,19 +129,24 @@ impl PermissionResolver for Unattended {
     }
 }
 
-/// A tool's input, or else the changes or the files that the agent shows.
-fn input_of(tool_call: &Value) -> Option<&Value> {
-    ["rawInput", "content", "locations"].iter().find_map(|field| tool_call.get(field))
+/// A tool's input and the changes that the agent shows, or else the files that it names.
+fn input_of(tool_call: &Value) -> Option<Value> {
+    let is_empty = |value: &Value| [json!(null), json!({}), json!([])].contains(value);
+    let field = |name| tool_call.get(name).filter(|value| !is_empty(value));
+    match (field("rawInput"), field("content")) {
+        (Some(input), Some(content)) => Some(json!({"rawInput": input, "content": content})),
+        (input, content) => input.or(content).or(field("locations")).cloned(),
+    }
 }
 
 impl PermissionRequest {
-    pub fn input(&self) -> Option<&Value> {
+    pub fn input(&self) -> Option<Value> {
         input_of(&self.tool_call)
     }
 }
 
 impl ShownRequest {
-    pub fn input(&self) -> Option<&Value> {
+    pub fn input(&self) -> Option<Value> {
         input_of(&self.tool_call)
     }
 }

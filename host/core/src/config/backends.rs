@@ -24,6 +24,9 @@ pub struct BackendConfig {
     /// `false` declines the injected tool for structured answers.
     #[serde(alias = "structuredOutputTool")]
     pub structured_output_tool: Option<bool>,
+    /// Accepted and ignored, since every `_meta` key is passed on.
+    #[serde(rename = "customCapabilities")]
+    pub ignored_capabilities: Option<serde::de::IgnoredAny>,
     pub confine: bool,
     /// What it may do. Giving them confines it.
     pub permissions: Option<Permissions>,
@@ -56,7 +59,7 @@ impl Permissions {
 
 pub type Backends = BTreeMap<String, BackendConfig>;
 
-pub fn is_backend_name(name: &str) -> bool {
+fn is_backend_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub use backends::{BackendConfig, Backends, Permissions, is_backend_name, normalise};
+pub use backends::{BackendConfig, Backends, Permissions, normalise};
 pub use environment::Environment;
 pub use limits::Limits;
 pub use native::NativeTool;

@@ -12,6 +12,7 @@
 use agentprism_core::call::{CallKind, Reuse, Source};
 use agentprism_core::isolation::DivergenceKind;
 use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::preview::Preview;
 use agentprism_core::run::Control;
 use agentprism_core::text::truncate;
 use agentprism_core::{ErrorCode, WorkflowError};
@@ -275,6 +276,8 @@ impl Run {
                     call.plan.reuse = Some(Reuse::UnfinishedBefore);
                     self.recorder.planned(&call);
                 }
+                let why = pause.as_ref().map(|pause| Preview::of_text(&pause.message).text);
+                self.recorder.change(Change::CallUnfinished(call.info.index, why));
                 pause.into_iter().for_each(|pause| self.set_pause(pause));
                 return None;
             }

@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 
 use super::watch::Watch;
 
+const WHOLE_REQUEST_BYTES: usize = 8 << 10;
 const MOST_OPTIONS: usize = 16;
 /// Of the requests that are shown, and of the events between two reports.
 const MOST_REPORTED: usize = 256;
@@ -93,7 +94,7 @@ impl Watch {
         id: &str,
         request: &PermissionRequest,
     ) -> oneshot::Receiver<(Permission, AnswerChannel)> {
-        let (tool_call, preview) = Preview::of_shape(&request.tool_call);
+        let (tool_call, preview) = Preview::of_shape(&request.tool_call, WHOLE_REQUEST_BYTES);
         let options = request.options.iter().take(MOST_OPTIONS).cloned().map(|mut option| {
             option.name = Preview::of_text(&option.name).text;
             option
@@ -106,7 +107,7 @@ impl Watch {
             requested_at: Timestamp::now(),
             title: Preview::of_text(&request.title).text,
             request: ShownRequest { tool_call, options: options.collect() },
-            request_truncated: preview.truncated,
+            request_truncated: preview.truncated || request.options.len() > MOST_OPTIONS,
             request_redacted: preview.redacted,
         };
         let (asker, answered) = oneshot::channel();

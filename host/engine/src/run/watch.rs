@@ -277,8 +277,10 @@ impl CallObserver for Watch {
         (state.active_at, state.has_news) = (Some(Timestamp::now()), true);
     }
 
-    fn tool_updated(&self, update: &serde_json::Value) {
-        self.observe(Observation::ToolUpdate(self.index, update));
+    fn updated(&self, update: &serde_json::Value) {
+        if matches!(update["sessionUpdate"].as_str(), Some("tool_call" | "tool_call_update")) {
+            self.observe(Observation::ToolUpdate(self.index, update));
+        }
     }
 
     fn warn(&self, message: &str) {

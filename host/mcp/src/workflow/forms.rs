@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 use crate::server::Context;
 use crate::subscriptions::is_by_listening;
 
-const MOST_INPUT_BYTES: usize = 2000;
+const MOST_INPUT_BYTES: usize = 16 << 10;
 
 /// How a client can be asked something.
 #[derive(Clone, Copy, PartialEq)]

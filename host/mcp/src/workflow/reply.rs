@@ -23,6 +23,8 @@ const MOST_OUTCOME_BYTES: usize = 49_152;
 const SUGGESTED_WAIT_MS: u32 = 50_000;
 const MOST_TEXT_BYTES: usize = 12_288;
 const MOST_INLINE_RESULT_BYTES: usize = 4096;
+const MOST_INPUT_BYTES: usize = 2048;
+const LOG_LINES: usize = 3;
 const MOST_LINE_BYTES: usize = 300;
 const MOST_LISTED: usize = 8;
 
@@ -160,6 +162,7 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
         lines.extend(snapshot.result_bytes.map(|bytes| result_line(run_id, bytes, json)));
         lines.extend(details(outcome, calls.failed));
     } else if snapshot.pending_permissions.is_empty() {
+        lines.extend(progress_lines(snapshot));
         lines.push(follow_up(run_id));
     }
     for PendingPermission { label, title, request, permission_id, .. } in
@@ -167,7 +170,7 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
     {
         let input = request
             .input()
-            .map(|input| format!(" {}", truncate(&input.to_string(), MOST_LINE_BYTES)));
+            .map(|input| format!(" {}", truncate(&input.to_string(), MOST_INPUT_BYTES)));
         let options: Vec<_> = request
             .options
             .iter()
@@ -182,6 +185,18 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
         ));
     }
     lines.join("\n")
+}
+
+/// Some hosts show their model only the text.
+fn progress_lines(Snapshot { calls, log_tail, .. }: &Snapshot) -> impl Iterator<Item = String> {
+    let running = calls.iter().filter_map(|call| {
+        let (index, label, idle) = (call.index, &call.label, call.idle_ms? / 1000);
+        let activity = call.activity.as_deref().unwrap_or("nothing yet");
+        Some(format!("- call {index} ({label}), idle for {idle} s: {activity}"))
+    });
+    let log = &log_tail.lines[log_tail.lines.len().saturating_sub(LOG_LINES)..];
+    let lines = running.take(MOST_LISTED).chain(log.iter().map(|line| format!("Log: {line}")));
+    lines.map(|line| truncate(&line, MOST_LINE_BYTES).into_owned())
 }
 
 pub fn page(page: &ResultPage) -> CallToolResult {
@@ -204,7 +219,11 @@ fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
         }
     }));
     lines.extend(cause.reset_hint.map(|time| format!("The quota resets at {time}.")));
-    lines.extend(next_call(outcome).map(|call| format!("To go on: {call}")));
+    if let Some(call) = next_call(outcome) {
+        lines.push(format!("To go on: {call}"));
+        let again = "Add the same `args`, `projectDir` and limits as before, if there were any.";
+        lines.extend((call["action"] == "run").then(|| again.to_owned()));
+    }
     lines.extend(
         outcome
             .reuse

@@ -64,6 +64,7 @@ function Facts({ board, stateOf, open, call, detail }: View & { call: Call; deta
     Cost: isAgent && (call.cost > 0 ? dollars(call.cost) : "None reported"),
     Replayed: call.replay ? REPLAYS[call.replay] : detail?.reuse ? `No: ${detail.reuse}` : "No",
     "Answered by": call.kind === "checkpoint" && detail?.source && (detail.source === "headless-default" ? "Nobody: it took its default" : "A person or a caller"),
+    Session: detail?.session && <code>{detail.session.id}</code>,
     Follows: before && (
       <button class="link" onClick={() => open(before.callIndex)}>
         {before.label}

@@ -1,7 +1,7 @@
 // A run's name, its buttons and its figures.
 
 import { between, dollars, duration, folderName, number, tokens } from "./format.ts";
-import { DangerButton, type State, wordFor } from "./parts.tsx";
+import { ActionButton, DangerButton, type State, wordFor } from "./parts.tsx";
 import type { View } from "./Run.tsx";
 
 const ORDER: State[] = ["done", "failed", "running", "waiting", "unfinished", "queued"];
@@ -17,26 +17,26 @@ export function Heading({ board, stateOf, act, isBlocked }: View) {
   return (
     <header>
       <div class="title">
-        <h1>{board.workflowName}</h1>
+        <h1 tabIndex={-1}>{board.workflowName}</h1>
         <span class={`pill ${status}`} role="status">
           {board.isPausing ? "pausing" : wordFor(status)}
         </span>
         {board.mock && <span class="pill paused">mock answers</span>}
         <div class="buttons">
           {isRunning && (
-            <button disabled={isBlocked || board.isPausing} title="Start no more calls, and let the running ones finish" onClick={() => act({ action: "pause" })}>
+            <ActionButton disabled={isBlocked || board.isPausing} title="Start no more calls, and let the running ones finish" onPress={() => act({ action: "pause" })}>
               Pause
-            </button>
+            </ActionButton>
           )}
           {(status === "paused" || status === "aborted") && !needsMore && (
-            <button class="primary" disabled={isBlocked} onClick={() => act({ action: "resume" })}>
+            <ActionButton class="primary" disabled={isBlocked} onPress={() => act({ action: "resume" })}>
               Resume
-            </button>
+            </ActionButton>
           )}
           {hasFailures && (
-            <button disabled={isBlocked} title="Run the failed calls again, and reuse the others" onClick={() => act({ action: "resume", retryFailed: true })}>
+            <ActionButton disabled={isBlocked} title="Run the failed calls again, and reuse the others" onPress={() => act({ action: "resume", retryFailed: true })}>
               Retry failed
-            </button>
+            </ActionButton>
           )}
           {(isRunning || status === "paused") && <DangerButton label="Stop" confirm="Stop now" disabled={isBlocked} onConfirm={() => act({ action: "stop" })} />}
         </div>

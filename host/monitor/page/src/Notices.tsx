@@ -1,12 +1,15 @@
 // Why a run has stopped, and what it needs from a person.
 
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 
 import { moment } from "./format.ts";
+import { ActionButton } from "./parts.tsx";
 import type { View } from "./Run.tsx";
 import type { Checkpoint, Permission } from "./wire.ts";
 
 const MOST_NAMED = 3;
+/** How long a question cannot be answered after it has moved, perhaps to under the pointer. */
+const SETTLING_MS = 500;
 const PAUSES: Record<string, string> = {
   auth_required: "An agent needs a login",
   usage_limit: "A quota is spent",
@@ -20,6 +23,7 @@ const PAUSES: Record<string, string> = {
 export function Notices(view: View) {
   const { board } = view;
   const pause = PAUSES[board.pauseReason ?? ""];
+  const halted = board.isPausing && board.calls.find((call) => call.state === "unfinished" && call.kind !== "checkpoint" && call.activity);
   return (
     <>
       {board.status === "failed" && (
@@ -37,14 +41,29 @@ export function Notices(view: View) {
           {board.pauseReason === "budget" && <NewCaps {...view} />}
         </section>
       )}
-      {board.checkpoints.map((checkpoint) => (
-        <CheckpointForm key={checkpoint.callIndex} {...view} checkpoint={checkpoint} />
+      {halted && (
+        <section class="notice paused">
+          <h2>The run will pause when its running calls have finished</h2>
+          <p>{halted.activity}</p>
+        </section>
+      )}
+      {board.checkpoints.map((checkpoint, place) => (
+        <CheckpointForm key={checkpoint.callIndex} {...view} checkpoint={checkpoint} place={place} />
       ))}
-      {board.permissions.map((permission) => (
-        <PermissionForm key={permission.permissionId} {...view} permission={permission} />
+      {board.permissions.map((permission, place) => (
+        <PermissionForm key={permission.permissionId} {...view} permission={permission} place={board.checkpoints.length + place} />
       ))}
     </>
   );
+}
+
+function useIsSettled(place: number): boolean {
+  const [settled, setSettled] = useState<number>();
+  useEffect(() => {
+    const timer = setTimeout(() => setSettled(place), SETTLING_MS);
+    return () => clearTimeout(timer);
+  }, [place]);
+  return settled === place;
 }
 
 /** A script often fails on the `null` that one of these gave it. */
@@ -61,9 +80,9 @@ function Approvals({ board: { approvals = [] }, act, isBlocked }: View) {
   return (
     <>
       <pre tabIndex={0}>{approvals.map(({ subject, details }) => [subject, ...details].join("\n  ")).join("\n")}</pre>
-      <button class="primary" disabled={isBlocked} onClick={() => act({ action: "resume", approve: approvals.map(({ id }) => id) })}>
+      <ActionButton class="primary" disabled={isBlocked} onPress={() => act({ action: "resume", approve: approvals.map(({ id }) => id) })}>
         Approve and resume
-      </button>
+      </ActionButton>
     </>
   );
 }
@@ -79,22 +98,23 @@ function NewCaps({ board: { limits }, act, isBlocked }: View) {
           {label} <input type="number" step={step} min={limits[name]} defaultValue={limits[name]} onInput={(event) => setCaps({ ...caps, [name]: event.currentTarget.valueAsNumber })} />
         </label>
       ))}
-      <button class="primary" disabled={isBlocked || !isRaised} onClick={() => act({ action: "resume", ...caps })}>
+      <ActionButton class="primary" disabled={isBlocked || !isRaised} onPress={() => act({ action: "resume", ...caps })}>
         Raise and resume
-      </button>
+      </ActionButton>
     </div>
   );
 }
 
 /** No `form` is used, since a host's sandbox may forbid submitting one. */
-function CheckpointForm({ board, act, isBlocked, checkpoint }: View & { checkpoint: Checkpoint }) {
+function CheckpointForm({ board, act, isBlocked, checkpoint, place }: View & { checkpoint: Checkpoint; place: number }) {
+  const isSettled = useIsSettled(place);
   const { callIndex, kind, prompt, choices = [] } = checkpoint;
   const [text, setText] = useState(typeof checkpoint.default === "string" ? checkpoint.default : "");
   const isEarly = board.status === "running" && !checkpoint.isLive;
   const choice = (label: string, answer: unknown, style = "") => (
-    <button key={JSON.stringify([label, kind === "input" || answer])} class={style} disabled={isBlocked || isEarly} onClick={() => act({ action: "decide", callIndex, answer })}>
+    <ActionButton key={JSON.stringify([label, kind === "input" || answer])} class={style} disabled={isBlocked || isEarly || !isSettled} onPress={() => act({ action: "decide", callIndex, answer })}>
       {label}
-    </button>
+    </ActionButton>
   );
   return (
     <section class="notice waiting" aria-label="Checkpoint">
@@ -112,20 +132,23 @@ function CheckpointForm({ board, act, isBlocked, checkpoint }: View & { checkpoi
   );
 }
 
-function PermissionForm({ act, isBlocked, permission }: View & { permission: Permission }) {
+function PermissionForm({ act, isBlocked, permission, place }: View & { permission: Permission; place: number }) {
+  const isSettled = useIsSettled(place);
   const { permissionId, request } = permission;
-  const input = request.toolCall.rawInput ?? request.toolCall.content ?? request.toolCall.locations;
+  const { rawInput, content, locations } = request.toolCall;
+  const hasText = (part: unknown) => !["null", "{}", "[]"].includes(JSON.stringify(part ?? null));
+  const parts = ([rawInput, content].some(hasText) ? [rawInput, content] : [locations]).filter(hasText);
   return (
     <section class="notice waiting" aria-label="Permission request">
       <h2>{permission.label} asks for permission</h2>
       <p class="question">{permission.title}</p>
-      {input !== undefined && <pre tabIndex={0}>{JSON.stringify(input, null, 2)}</pre>}
+      {parts.length > 0 && <pre tabIndex={0}>{parts.map((part) => JSON.stringify(part, null, 2)).join("\n")}</pre>}
       {permission.requestTruncated && <p class="muted">The request is longer than this.</p>}
       <div class="buttons">
         {request.options.map(({ optionId, name, kind }) => (
-          <button key={optionId} class={kind === "allow_once" ? "primary" : ""} disabled={isBlocked} onClick={() => act({ action: "permit", permissionId, optionId })}>
+          <ActionButton key={optionId} class={kind === "allow_once" ? "primary" : ""} disabled={isBlocked || !isSettled} onPress={() => act({ action: "permit", permissionId, optionId })}>
             {name} <small>({kind.replace("_", " ")})</small>
-          </button>
+          </ActionButton>
         ))}
       </div>
     </section>

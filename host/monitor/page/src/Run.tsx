@@ -59,6 +59,14 @@ export function Run({ runId, onChange }: { runId: string; onChange(): void }) {
     if (opened === undefined) opener.current?.focus();
   }, [opened]);
 
+  // An action often removes its own button.
+  const actor = useRef<Element>(null);
+  useEffect(() => {
+    if (actor.current?.isConnected !== false) return;
+    actor.current = null;
+    if (document.hasFocus() && document.activeElement === document.body) document.querySelector<HTMLElement>("main h1")?.focus({ preventScroll: true });
+  });
+
   const [name, status] = [board?.workflowName, board?.status];
   useEffect(() => {
     if (name) document.title = `${name} · agentprism`;
@@ -73,6 +81,7 @@ export function Run({ runId, onChange }: { runId: string; onChange(): void }) {
   }, [asking]);
 
   async function act(action: Action) {
+    actor.current = document.activeElement;
     setActing(true);
     setProblem(undefined);
     await link.ask("workflow-control", { runId, ...action }).catch((error: Error) => setProblem(withoutCode(error)));

@@ -32,13 +32,15 @@ export function Changes({ tree }: { tree: Worktree }) {
 }
 
 function Diff({ tree }: { tree: Worktree }) {
-  const diff = useFetched<{ text: Excerpt }>("workflow-view", { of: "diff", worktree: tree.id }, tree.state);
+  const [turn, setTurn] = useState(0);
+  const diff = useFetched<{ text: Excerpt }>("workflow-view", { of: "diff", worktree: tree.id }, `${tree.state} ${turn}`);
   return (
     <Loaded from={diff}>
       {({ text }) => (
         <>
           {text.preview ? <Patch text={text.preview} /> : <p class="muted">Nothing has changed.</p>}
           <Caveats of={text} />
+          {tree.state === "open" && <button onClick={() => setTurn(turn + 1)}>Refresh</button>}
         </>
       )}
     </Loaded>

@@ -61,6 +61,20 @@ export function Quote({ of }: { of: Excerpt }) {
   );
 }
 
+interface ActionProps {
+  class?: string;
+  title?: string;
+  disabled?: boolean;
+  onPress(): void;
+  onBlur?(): void;
+  children: ComponentChildren;
+}
+
+/** It keeps the focus while it is disabled, and ignores the second half of a double click, which was meant for whatever stood there before. */
+export function ActionButton({ disabled, onPress, ...rest }: ActionProps) {
+  return <button {...rest} aria-disabled={disabled} onClick={(event) => !disabled && event.detail < 2 && onPress()} />;
+}
+
 interface DangerProps {
   label: string;
   /** What the second press says. A host's sandbox allows no dialog. */
@@ -76,9 +90,9 @@ export function DangerButton({ label, confirm, disabled, onConfirm }: DangerProp
     setArmed(!isArmed);
   };
   return (
-    <button class={isArmed ? "danger armed" : "danger"} disabled={disabled} onClick={press} onBlur={() => setArmed(false)}>
+    <ActionButton class={isArmed ? "danger armed" : "danger"} disabled={disabled} onPress={press} onBlur={() => setArmed(false)}>
       {isArmed ? confirm : label}
-    </button>
+    </ActionButton>
   );
 }
 

@@ -113,6 +113,7 @@ export interface Excerpt {
 }
 
 export interface CallDetail {
+  session: { id: string } | null;
   prompt: Excerpt;
   result: Excerpt | null;
   error: { code: string; reason: string; output?: string } | null;

@@ -85,7 +85,7 @@ impl PermissionResolver for Watch {
         let question = format!(
             "{} {}",
             request.title,
-            request.input().map(ToString::to_string).unwrap_or_default()
+            request.input().map(|input| input.to_string()).unwrap_or_default()
         );
         let question = truncate(&redact(question.trim()), MOST_QUESTION_BYTES).replace('\n', " ");
         if self.link.ask(&call, &question).await == Ok(true) {

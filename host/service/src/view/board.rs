@@ -1,7 +1,7 @@
 //! A run and every call of it, for a page that polls.
 //!
-//! Within one execution, a call changes only while it runs or with an event that names it. So a
-//! reader whose cursor is of this execution is sent only those calls.
+//! Within one execution, a call changes only while it runs, as it is left unfinished, or with an
+//! event that names it. So a reader whose cursor is of this execution is sent only those calls.
 
 use std::collections::HashSet;
 
@@ -109,7 +109,7 @@ impl Board {
         let news = seen.map(|seen| reader.calls_with_news(run, seen.into())).transpose()?;
         let news: Option<HashSet<_>> = news.map(HashSet::from_iter);
         let has_changed = |call: &&CallRecord| {
-            call.state == CallState::Running
+            matches!(call.state, CallState::Running | CallState::Unfinished)
                 || news.as_ref().is_none_or(|news| news.contains(&call.info.index))
         };
 
@@ -120,6 +120,12 @@ impl Board {
         let Outcome { cause, phases, warnings, worktrees, token_usage, .. } =
             Outcome::summary(reader, run, &calls)?;
         let is_running = run.status == RunStatus::Running;
+        let has_unfinished = calls.iter().any(|call| call.state == CallState::Unfinished);
+        let mut permissions: Vec<_> =
+            calls.iter().flat_map(|call| call.presence.permissions.iter().cloned()).collect();
+        // A new request must not take the place of one that somebody is about to answer.
+        permissions.sort_by_key(|permission| permission.requested_at);
+        permissions.truncate(MOST_QUESTIONS);
         Ok(Self {
             cursor: format!("{execution}{last_event}"),
             is_whole: news.is_none(),
@@ -129,7 +135,7 @@ impl Board {
             workflow_name: short(&run.name),
             project_dir: run.project_dir.clone(),
             status: run.status,
-            is_pausing: is_running && reader.has_taken_pause(run)?,
+            is_pausing: is_running && (has_unfinished || reader.has_taken_pause(run)?),
             mock: run.mock,
             attempt: run.attempt,
             started_at: run.started_at,
@@ -146,11 +152,7 @@ impl Board {
                 .map(|call| Row::of(call, run, ended_at))
                 .collect(),
             checkpoints: questions(reader, run, &calls)?,
-            permissions: calls
-                .into_iter()
-                .flat_map(|call| call.presence.permissions)
-                .take(MOST_QUESTIONS)
-                .collect(),
+            permissions,
             worktrees,
             warnings: warnings.iter().map(|warning| short(warning)).collect(),
             log: LogTail::read(reader, run, MOST_LOG_LINES)?,
@@ -190,7 +192,8 @@ impl Row {
     fn of(call: &CallRecord, run: &RunRecord, run_ended_at: Option<Timestamp>) -> Self {
         let CallRecord { info, presence, usage, .. } = call;
         let shorten = |text: &Option<String>| text.as_deref().map(short);
-        let replay = match (call.settled_at, run.resumed_at) {
+        let has_begun = call.state != CallState::Queued;
+        let replay = match (call.source.and(call.ended_at), run.resumed_at) {
             (Some(_), _) if call.plan.reuse.is_some_and(|reuse| reuse.is_reused()) => {
                 Some(Replay::Reused)
             }
@@ -209,8 +212,8 @@ impl Row {
                 ..info.clone()
             },
             state: call.state,
-            started_at: call.started_at.filter(|_| call.state != CallState::Queued),
-            ended_at: call.settled_at.or(run_ended_at),
+            started_at: call.started_at.filter(|_| has_begun),
+            ended_at: call.ended_at.filter(|_| has_begun).or(run_ended_at),
             active_at: presence.active_at,
             activity: shorten(&presence.activity),
             tokens: usage.total,

@@ -1,8 +1,10 @@
 //! One call in full: what was asked, what its agent did, and what came of it.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use agentprism_core::CallIndex;
+use agentprism_core::agent::SessionRef;
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::event::{EntryKind, Event};
 use agentprism_core::preview::Preview;
@@ -32,6 +34,14 @@ pub struct CallDetail {
     /// The call whose outcome the script had just been given when it made this one.
     follows: Option<CallIndex>,
     steps: Vec<Step>,
+    pub session: Option<CallSession>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CallSession {
+    backend: String,
+    id: String,
+    cwd: PathBuf,
 }
 
 #[derive(Debug, Serialize)]
@@ -62,7 +72,15 @@ impl CallDetail {
         let input: Value = reader.call_input(run, index)?;
         let asked = if call.info.kind == CallKind::Tool { "input" } else { "prompt" };
         let result = reader.call_json(run, index)?.filter(|_| call.error.is_none());
+        let trees = reader.run_worktrees(run)?;
+        let tree = trees.into_iter().find(|tree| Some(&tree.id) == call.plan.worktree.as_ref());
+        let session = call.plan.session.clone().zip(call.info.backend.clone());
+        let session = session.map(|(SessionRef { id, .. }, backend)| {
+            let asked = || input["cwd"].as_str().unwrap_or(&run.project_dir).into();
+            CallSession { backend, id, cwd: tree.map_or_else(asked, |tree| tree.path) }
+        });
         Ok(Self {
+            session,
             call_index: index,
             prompt: readable::value(&input[asked]),
             result: result.map(|json| readable::json(&json)),

@@ -28,7 +28,7 @@ pub struct HarnessOptions {
     pub options: Vec<Value>,
     omitted_options: usize,
     #[serde(skip)]
-    models: Option<Vec<Choice>>,
+    pub models: Option<Vec<Choice>>,
 }
 
 #[derive(Debug, Serialize)]

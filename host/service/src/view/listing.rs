@@ -55,9 +55,9 @@ impl RunSummary {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunCard {
-    run_id: RunId,
+    pub(crate) run_id: RunId,
     workflow_name: String,
-    status: RunStatus,
+    pub(crate) status: RunStatus,
     started_at: Timestamp,
     updated_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -18,7 +18,8 @@ pub fn json(json: &str) -> Preview {
 }
 
 pub fn value(value: &Value) -> Preview {
-    value.as_str().map_or_else(|| text(&format!("{value:#}")), text)
+    let indented = || Preview::of_whole(value, MOST_BYTES, |value| format!("{value:#}"));
+    value.as_str().map_or_else(indented, text)
 }
 
 /// For a label, a title or a line.

@@ -156,8 +156,13 @@ impl Snapshot {
                 call.info.kind != CallKind::Checkpoint && g.matches(&call.info.label)
             })
         };
-        let matched: Vec<_> = all_calls.iter().filter(matches).collect();
-        let latest = &matched[matched.len().saturating_sub(filter.last_n)..];
+        let mut matched: Vec<_> = all_calls.iter().filter(matches).collect();
+        // The queue of a large fan-out must not hide the calls that may be stuck.
+        matched.sort_by_key(|call| {
+            (call.state == CallState::Running, call.state != CallState::Queued)
+        });
+        let mut latest = matched[matched.len().saturating_sub(filter.last_n)..].to_vec();
+        latest.sort_by_key(|call| call.info.index);
         let calls = latest.iter().map(|call| CallView::read(reader, run, call));
 
         let mut outcome = Outcome::summary(reader, run, &all_calls)?;
@@ -222,7 +227,9 @@ impl Snapshot {
         fn oldest<T>(items: &mut Vec<T>) -> bool {
             (!items.is_empty()).then(|| items.remove(0)).is_some()
         }
-        oldest(&mut self.calls)
+        let idle = self.calls.iter().position(|call| call.status != Some(CallState::Running));
+        idle.map(|place| self.calls.remove(place)).is_some()
+            || oldest(&mut self.calls)
             || oldest(&mut self.log_tail.lines)
             || oldest(&mut self.phases)
             || self.pending_permissions.pop().is_some()
@@ -276,7 +283,7 @@ impl Outcome {
             asked.checkpoint.prompt =
                 Preview::within(&asked.checkpoint.prompt, MOST_REASON_BYTES).text;
             asked.checkpoint.default =
-                asked.checkpoint.default.take().map(|v| Preview::of_shape(&v).0);
+                asked.checkpoint.default.take().map(|v| Preview::of_shape(&v, 0).0);
         }
         if let Some(reuse) = &mut self.reuse {
             reuse.after_live.truncate(MOST_LISTED);

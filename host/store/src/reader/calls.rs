@@ -39,7 +39,7 @@ impl Reader<'_> {
                 source: optional_name(row, 10)?,
                 error: optional_json(row, 11)?,
                 started_at: row.get::<_, Option<_>>(12)?.map(Timestamp),
-                settled_at: row.get::<_, Option<_>>(13)?.map(Timestamp),
+                ended_at: row.get::<_, Option<_>>(13)?.map(Timestamp),
             })
         })
     }

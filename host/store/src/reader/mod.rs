@@ -99,14 +99,16 @@ impl<'a> Reader<'a> {
         self.rows(sql, params![project_dir, limit(count)], |row| Ok((name(row, 0)?, row.get(1)?)))
     }
 
-    /// Those whose owners have recorded no ending, and then the rest, each newest first.
+    /// The `count` newest, and those whose owners have recorded no ending.
     pub fn active_and_recent_runs(
         &self,
         project_dir: Option<&str>,
         count: usize,
     ) -> Result<Vec<RunId>, StoreError> {
-        let sql = "SELECT id FROM runs WHERE ?1 IS NULL OR project_dir = ?1
-                   ORDER BY key IN (SELECT run FROM attempts WHERE ended_at IS NULL) DESC, key DESC LIMIT ?2";
+        let sql = "WITH own AS (SELECT key, id FROM runs WHERE ?1 IS NULL OR project_dir = ?1)
+                   SELECT id FROM own WHERE key IN (SELECT run FROM attempts WHERE ended_at IS NULL)
+                       OR key IN (SELECT key FROM own ORDER BY key DESC LIMIT ?2)
+                   ORDER BY key DESC";
         self.rows(sql, params![project_dir, limit(count)], |row| name(row, 0))
     }
 
