@@ -1,41 +1,14 @@
 //! One daemon under many clients and runs. `--nocapture` shows the figures.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::support::gauges::{open_files, resident_kib, settled_kib, threads};
 use crate::support::{DaemonWorld, McpClient, wait_until};
 
 const CLIENTS: usize = 50;
 const RUNS_EACH: usize = 4;
-
-fn open_files(pid: &Value) -> usize {
-    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
-}
-
-fn threads(pid: &Value) -> usize {
-    fs::read_dir(format!("/proc/{pid}/task")).unwrap().count()
-}
-
-fn resident_kib(pid: &Value) -> usize {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim_end_matches("kB").trim().parse().unwrap()
-}
-
-/// A quiet daemon gives memory back once a second, so an early reading would be too high.
-fn settled_kib(pid: &Value) -> usize {
-    let (mut least, mut fell_at) = (usize::MAX, Instant::now());
-    wait_until("its memory stops falling", || {
-        let now = resident_kib(pid);
-        if now < least {
-            (least, fell_at) = (now, Instant::now());
-        }
-        fell_at.elapsed() > Duration::from_secs(3)
-    });
-    least
-}
 
 fn wait_for_quiet(world: &DaemonWorld) {
     wait_until("the clients and their agents are gone", || {

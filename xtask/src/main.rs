@@ -1,6 +1,8 @@
 //! Chores of the repository. Run them as `cargo xtask`.
 
 mod components;
+mod dist;
+mod notices;
 mod sources;
 mod workspace;
 
@@ -10,6 +12,8 @@ mod architecture;
 mod claims;
 
 use clap::Parser;
+
+use crate::workspace::{cargo, run};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Chores of the agentprism repository")]
@@ -27,21 +31,37 @@ enum Task {
         #[arg(long, default_value_t = 500)]
         kills: u32,
     },
+    /// Keep one daemon busy with mixed work, and fail unless what it holds levels off
+    Soak {
+        #[arg(long, default_value_t = 20)]
+        minutes: u32,
+    },
+    /// Measure a release build beside the floor of each case
+    Bench {
+        /// Only the cases whose names contain this
+        filter: Option<String>,
+    },
+    /// Make the release archive for this platform, and print its path
+    Dist,
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Components { check } => components::run(check),
         Task::Fixtures => components::fixtures(),
-        Task::CrashTest { kills } => crash_test(kills),
+        Task::CrashTest { kills } => long_test("crash::", "AGENTPRISM_TEST_KILLS", kills),
+        Task::Soak { minutes } => long_test("soak::", "AGENTPRISM_TEST_SOAK_MINUTES", minutes),
+        // `cargo bench` would measure a build that has the features of the tests' dependencies.
+        Task::Bench { filter } => run(cargo()?
+            .args(["test", "--locked", "--bench", "costs", "--"])
+            .args(filter)
+            .env("AGENTPRISM_TEST_BINARY", dist::build()?)),
+        Task::Dist => dist::run(),
     }
 }
 
-fn crash_test(kills: u32) -> anyhow::Result<()> {
-    let status = workspace::cargo()?
-        .args(["test", "--test", "e2e", "crash::", "--", "--nocapture"])
-        .env("AGENTPRISM_TEST_KILLS", kills.to_string())
-        .status()?;
-    anyhow::ensure!(status.success(), "the crash test failed");
-    Ok(())
+fn long_test(filter: &str, variable: &str, size: u32) -> anyhow::Result<()> {
+    run(cargo()?
+        .args(["test", "--test", "e2e", filter, "--", "--nocapture"])
+        .env(variable, size.to_string()))
 }

@@ -1,7 +1,7 @@
 //! Where things are in the repository.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::Context;
 
@@ -15,6 +15,21 @@ pub fn cargo() -> anyhow::Result<Command> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(root()?);
     Ok(cargo)
+}
+
+pub fn run(command: &mut Command) -> anyhow::Result<()> {
+    output(command.stdout(Stdio::inherit())).map(drop)
+}
+
+/// What it prints on stdout.
+pub fn output(command: &mut Command) -> anyhow::Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| format!("cannot start {program}"))?;
+    anyhow::ensure!(output.status.success(), "{program} ended with {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// The names of the folders in `folder`, sorted.

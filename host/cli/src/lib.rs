@@ -58,6 +58,11 @@ enum Mode {
     Completions {
         shell: clap_complete::Shell,
     },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man {
+        folder: std::path::PathBuf,
+    },
 }
 
 #[derive(Subcommand)]
@@ -145,6 +150,11 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "agentprism", &mut script);
                 terminal::write(&script).map(|_| Exit::Success)
+            }
+            Mode::Man { folder } => {
+                std::fs::create_dir_all(&folder)?;
+                clap_mangen::generate_to(Cli::command(), folder)?;
+                Ok(Exit::Success)
             }
             Mode::Skill(args) => mcp::skill(args),
         }

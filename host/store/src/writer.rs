@@ -2,6 +2,8 @@
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
 
 use agentprism_core::RunId;
 use rusqlite::{Connection, TransactionBehavior};
@@ -12,6 +14,8 @@ use crate::error::{Problem, StoreError};
 use crate::lease::Lease;
 
 const MOST_WAITING: usize = 256;
+/// How long writes that nobody waits for may wait for one to share its commit with.
+const LINGER: Duration = Duration::from_millis(3);
 
 /// How far a write has got when its future returns.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,21 +43,23 @@ struct Job {
 pub(crate) struct Queue {
     root: Arc<Path>,
     jobs: mpsc::Sender<Job>,
+    thread: Thread,
 }
 
 impl Queue {
     /// The thread ends when the last clone is dropped.
-    pub fn start(mut db: Connection, root: Arc<Path>, syncs: bool) -> Result<Self, Problem> {
+    pub fn start(db: Connection, root: Arc<Path>, syncs: bool) -> Result<Self, Problem> {
         let (jobs, mut waiting) = mpsc::channel::<Job>(MOST_WAITING);
-        let queue = Self { root: root.clone(), jobs };
-        std::thread::Builder::new().name("store".to_owned()).spawn(move || {
-            let mut group = Vec::new();
+        let thread_root = root.clone();
+        let thread = std::thread::Builder::new().name("store".to_owned()).spawn(move || {
+            let (mut writer, mut group) = (Writer { db, syncs, level: "" }, Vec::new());
             while waiting.blocking_recv_many(&mut group, MOST_WAITING) > 0 {
+                linger(&mut group, &mut waiting);
                 // If the group fails, each job is tried alone, so that only the culprit's run suffers.
-                if write(&mut db, &group, syncs).is_err() {
+                if writer.write(&group).is_err() {
                     for job in &group {
-                        if let Err(error) = write(&mut db, std::slice::from_ref(job), syncs) {
-                            job.failure.get_or_init(|| StoreError::new(&root, error));
+                        if let Err(error) = writer.write(std::slice::from_ref(job)) {
+                            job.failure.get_or_init(|| StoreError::new(&thread_root, error));
                         }
                     }
                 }
@@ -62,7 +68,7 @@ impl Queue {
                 }
             }
         })?;
-        Ok(queue)
+        Ok(Self { root, jobs, thread: thread.thread().clone() })
     }
 
     /// A write that stands alone.
@@ -98,19 +104,49 @@ impl Queue {
             failure: failure.clone(),
             done,
         });
-        if durability == Durability::Queued { Ok(()) } else { wait.await.map_err(|_| error()) }
+        if durability == Durability::Queued {
+            return Ok(());
+        }
+        self.thread.unpark();
+        wait.await.map_err(|_| error())
     }
 }
 
-fn write(db: &mut Connection, group: &[Job], syncs: bool) -> rusqlite::Result<()> {
-    let synced = group.iter().any(|job| job.durability == Durability::Synced);
-    let level = if synced { "FULL" } else { "NORMAL" };
-    db.pragma_update(None, "synchronous", if syncs { level } else { "OFF" })?;
-    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    for job in group.iter().filter(|job| job.failure.get().is_none()) {
-        (job.work)(&transaction)?;
+fn linger(group: &mut Vec<Job>, waiting: &mut mpsc::Receiver<Job>) {
+    let deadline = Instant::now() + LINGER;
+    while group.len() < MOST_WAITING
+        && group.iter().all(|job| job.durability == Durability::Queued)
+        && let Some(left) = deadline.checked_duration_since(Instant::now())
+    {
+        std::thread::park_timeout(left);
+        group.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(MOST_WAITING));
     }
-    transaction.commit()
+}
+
+struct Writer {
+    db: Connection,
+    syncs: bool,
+    /// The `synchronous` that is set.
+    level: &'static str,
+}
+
+impl Writer {
+    fn write(&mut self, group: &[Job]) -> rusqlite::Result<()> {
+        let level = match group.iter().any(|job| job.durability == Durability::Synced) {
+            _ if !self.syncs => "OFF",
+            true => "FULL",
+            false => "NORMAL",
+        };
+        if self.level != level {
+            self.db.pragma_update(None, "synchronous", level)?;
+            self.level = level;
+        }
+        let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for job in group.iter().filter(|job| job.failure.get().is_none()) {
+            (job.work)(&transaction)?;
+        }
+        transaction.commit()
+    }
 }
 
 /// Owns a run until its last clone is dropped. Its writes are applied in order.

@@ -48,6 +48,10 @@ impl McpClient {
         json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info})
     }
 
+    pub fn pid(&self) -> u32 {
+        self.server.id()
+    }
+
     pub fn write_line(&mut self, line: &str) {
         self.server.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
     }

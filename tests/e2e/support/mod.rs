@@ -1,6 +1,7 @@
 //! A throwaway home and project, and the binary running in them.
 
 mod daemon;
+pub mod gauges;
 mod library;
 mod mcp;
 mod repl;
@@ -134,7 +135,9 @@ impl World {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        // The benchmark names a release build.
+        let binary = std::env::var_os("AGENTPRISM_TEST_BINARY").unwrap_or(BINARY.into());
+        let mut command = Command::new(binary);
         command.args(args).env_clear().envs(&self.env).current_dir(self.project());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
