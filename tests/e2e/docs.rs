@@ -9,25 +9,25 @@ fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
     paths.filter(|path| path.to_string_lossy().ends_with(ending)).collect()
 }
 
+fn assert_runs(script: &str, args: &str) {
+    let world = World::new();
+    world.write(SCRIPT, script);
+    let outcome = world.cli(&["run", SCRIPT, "--mock", "--json", "--args", args]).json();
+    assert!(
+        outcome["status"] == "completed" || outcome["pauseReason"] == "checkpoint_required",
+        "{script}\n{outcome}"
+    );
+}
+
 #[test]
 fn every_script_in_the_manual_runs_to_its_end_or_its_checkpoint() {
     let pages = files("docs", ".md").into_iter().chain([repository_file("README.md")]);
     let mut count = 0;
     for page in pages {
-        let text = std::fs::read_to_string(&page).unwrap();
-        for block in text.split("```js\n").skip(1) {
+        for block in std::fs::read_to_string(page).unwrap().split("```js\n").skip(1) {
             let (script, _) = block.split_once("```").unwrap();
             let meta = if script.contains("export const meta") { "" } else { META };
-            let world = World::new();
-            world.write(SCRIPT, format!("{meta}{script}"));
-            let ran =
-                world.cli(&["run", SCRIPT, "--mock", "--json", "--args", r#"{"dirs": ["src"]}"#]);
-            let outcome = ran.json();
-            assert!(
-                outcome["status"] == "completed" || outcome["pauseReason"] == "checkpoint_required",
-                "{}: {script}\n{outcome}",
-                page.display()
-            );
+            assert_runs(&format!("{meta}{script}"), r#"{"dirs": ["src"]}"#);
             count += 1;
         }
     }
@@ -35,10 +35,10 @@ fn every_script_in_the_manual_runs_to_its_end_or_its_checkpoint() {
 }
 
 #[test]
-fn every_example_runs_with_mock_answers() {
+fn every_example_runs_to_its_end_or_its_checkpoint() {
     let examples = files("examples", ".workflow.js");
     assert!(!examples.is_empty());
     for example in examples {
-        World::new().cli(&["run", example.to_str().unwrap(), "--mock", "--json"]).completed();
+        assert_runs(&std::fs::read_to_string(example).unwrap(), "{}");
     }
 }

@@ -210,7 +210,7 @@ fn a_call_that_needs_a_login_says_so_while_the_others_finish() {
     let board = ui.board(&run, &cursor);
     assert_eq!((&board["status"], &board["isPausing"]), (&json!("running"), &json!(true)));
     assert_eq!(each(&board["calls"], "state"), json!(["running", "unfinished"]));
-    assert_has(&board["calls"][1]["activity"], &["log"]);
+    assert_has(&board["calls"][1]["activity"], &["Log in"]);
     world.write("go", "");
     started.finish().paused("auth_required");
     assert_eq!(ui.board(&run, &Value::Null)["calls"][1]["endedAt"], board["calls"][1]["endedAt"]);

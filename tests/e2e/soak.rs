@@ -28,7 +28,8 @@ fn round(world: &DaemonWorld, resident: &mut McpClient, number: usize) {
     let resume =
         json!({"action": "resume", "runId": paused["runId"], "checkpointReplies": {"25": true}});
     assert_eq!(resident.view(resume)["result"], json!([12, null, true]), "{paused}");
-    assert_eq!(host.run("throw new Error('meant')")["status"], "rejected");
+    assert_eq!(host.run("throw new Error('meant')")["status"], "failed");
+    assert_eq!(host.run("await agent('a'); misspelt()")["status"], "rejected");
 
     let cell = format!(
         "var kept = await agent('test', '@bytes 50000'); var round = {number}; kept.length"

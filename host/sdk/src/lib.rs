@@ -26,7 +26,7 @@
 //! | To | Start at |
 //! |---|---|
 //! | Ask one agent, or hold a session | [`Client::agent`] |
-//! | Run, watch, pause and resume a workflow | [`Client::workflow`], [`Client::run`], [`Client::resume`] |
+//! | Validate, run, watch, pause and resume a workflow | [`Client::workflow`], [`Client::run`], [`Client::resume`] |
 //! | Try another model on one call of a run | [`Client::isolate`] |
 //! | Follow what agents are doing | [`Client::events`] |
 //! | List models, log in, set a provider, list stored sessions | [`Client::backend`] |
@@ -53,6 +53,7 @@ mod run;
 mod run_event;
 mod runner;
 mod session;
+mod validation;
 mod workflow;
 
 pub use crate::agent::{Agent, Effort};
@@ -77,6 +78,7 @@ pub use crate::run::{CallSession, PendingPermission, Run};
 pub use crate::run_event::{RunEvent, RunEventKind};
 pub use crate::runner::{AgentRunner, Call, CallFailure};
 pub use crate::session::{Session, Steering};
+pub use crate::validation::Validation;
 pub use crate::workflow::{Limits, Resume, Script, Workflow};
 
 /// A `Debug` that shows none of the fields, which hold trait objects or secrets.

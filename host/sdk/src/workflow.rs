@@ -2,15 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use agentprism_core::CallIndex;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::run::GivenLimits;
-use agentprism_service::{Job, ResumeRequest, RunRequest, ScriptInput};
+use agentprism_service::{Depth, Job, ResumeRequest, RunRequest, ScriptInput, ValidateRequest};
 use serde_json::Value;
 
 use crate::client::run_id;
-use crate::{Client, Error, Outcome, Result, Run};
+use crate::convert::convert_whole;
+use crate::{Client, Error, Outcome, Result, Run, Validation};
+
+const DRY_RUN_TIME: Duration = Duration::from_secs(30);
 
 /// A workflow's JavaScript.
 #[derive(Clone, Debug)]
@@ -170,11 +174,20 @@ impl Workflow {
         Self { auto_resume, ..self }
     }
 
+    /// Checks it at no cost, as `agentprism validate --no-probe` does. Nothing is stored, and no
+    /// agent or runner is called.
+    pub async fn validate(self) -> Result<Validation> {
+        let job = completed(self.job, self.limits, self.dialect)?;
+        let request = ValidateRequest { job, depth: Depth::DryRun, timeout: DRY_RUN_TIME };
+        let report = self.client.service.validate(request).await.map_err(Error::of_service)?;
+        let (validation, json) = convert_whole(report)?;
+        Ok(Validation { json, ..validation })
+    }
+
     /// Returns once the run is in the store. A script that cannot run is an error.
     pub async fn start(self) -> Result<Run> {
-        let dialect = self.dialect.map(|name| name.parse()).transpose().map_err(Error::invalid)?;
         let request = RunRequest {
-            job: Job { limits: self.limits.checked()?, dialect, ..self.job },
+            job: completed(self.job, self.limits, self.dialect)?,
             mock: self.mock,
             reuse: self.reuse.as_deref().map(run_id).transpose()?,
             rerun: self.rerun,
@@ -188,6 +201,11 @@ impl Workflow {
     pub async fn run(self) -> Result<Outcome> {
         self.start().await?.outcome().await
     }
+}
+
+fn completed(job: Job, limits: Limits, dialect: Option<String>) -> Result<Job> {
+    let dialect = dialect.map(|name| name.parse()).transpose().map_err(Error::invalid)?;
+    Ok(Job { limits: limits.checked()?, dialect, ..job })
 }
 
 /// A run that is yet to continue, from [`Client::resume`].

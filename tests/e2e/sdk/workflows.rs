@@ -227,3 +227,14 @@ async fn a_saved_workflow_is_rehearsed_from_a_folder_in_a_dialect_with_given_ans
         ErrorKind::InvalidInput
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_script_is_validated_with_no_agent_and_no_stored_run() {
+    let world = World::new();
+    let client = world.client().build().unwrap();
+    let valid = client.workflow(script("return agent('a')")).validate().await.unwrap();
+    assert_eq!((valid.errors.len(), &valid.json["ok"]), (0, &json!(true)));
+    let wrong = client.workflow(script("await agent('a'); misspelt()")).validate().await.unwrap();
+    assert_has(&wrong.errors[0], &["misspelt"]);
+    assert_eq!((world.prompts().len(), client.runs(1).await.unwrap().len()), (0, 0));
+}

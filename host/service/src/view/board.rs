@@ -108,8 +108,9 @@ impl Board {
         let seen = since.and_then(|cursor| cursor.strip_prefix(&execution)?.parse::<u32>().ok());
         let news = seen.map(|seen| reader.calls_with_news(run, seen.into())).transpose()?;
         let news: Option<HashSet<_>> = news.map(HashSet::from_iter);
+        let is_running = run.status == RunStatus::Running;
         let has_changed = |call: &&CallRecord| {
-            matches!(call.state, CallState::Running | CallState::Unfinished)
+            (is_running && matches!(call.state, CallState::Running | CallState::Unfinished))
                 || news.as_ref().is_none_or(|news| news.contains(&call.info.index))
         };
 
@@ -119,7 +120,6 @@ impl Board {
         };
         let Outcome { cause, phases, warnings, worktrees, token_usage, .. } =
             Outcome::summary(reader, run, &calls)?;
-        let is_running = run.status == RunStatus::Running;
         let has_unfinished = calls.iter().any(|call| call.state == CallState::Unfinished);
         let mut permissions: Vec<_> =
             calls.iter().flat_map(|call| call.presence.permissions.iter().cloned()).collect();
