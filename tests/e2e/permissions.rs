@@ -42,6 +42,19 @@ fn an_agent_that_gives_up_after_a_denial_fails_only_its_call() {
 }
 
 #[test]
+fn a_request_says_when_redaction_hides_a_part_of_it() {
+    let world = World::new();
+    let tool = json!({"toolCallId": "t", "title": "Bash", "rawInput": "echo Cookie: a; rm -r src"});
+    let asked = json!({"toolCall": tool, "options": [{"optionId": "no", "name": "no", "kind": "reject_once"}]});
+    let body = format!("return agent(`@request session/request_permission {asked}`)");
+    let run = world.start(&body, &["--permissions", "ask"]);
+    waiting(&world, 1);
+    assert_has(world.on_latest("status", &[]).stdout, &["Part of this request is hidden"]);
+    assert_eq!(world.on_latest("answer", &["deny"]).code, Some(0));
+    run.finish().completed();
+}
+
+#[test]
 fn another_process_answers_a_request_that_waits() {
     let world = World::new();
     let body =

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::Context;
 use cargo_metadata::MetadataCommand;
+use walkdir::WalkDir;
 
 use crate::notices;
 use crate::workspace::{self, cargo, output, root};
@@ -61,7 +62,12 @@ pub fn run() -> anyhow::Result<()> {
 
     let archive = folder.join(format!("{name}.tar.gz"));
     workspace::run(
-        Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(&folder).arg(&name),
+        Command::new("tar")
+            .args(["--owner=0", "--group=0", "-czf"])
+            .arg(&archive)
+            .arg("-C")
+            .arg(&folder)
+            .arg(&name),
     )?;
     println!("{}", archive.display());
     Ok(())
@@ -69,11 +75,11 @@ pub fn run() -> anyhow::Result<()> {
 
 fn documents(root: &Path) -> anyhow::Result<Vec<String>> {
     let mut paths = vec!["README.md".to_owned(), "LICENSE".to_owned()];
-    for folder in ["docs", "examples"] {
-        for entry in fs::read_dir(root.join(folder))? {
+    for folder in ["docs", "examples", "host/sdk/examples", "plugin-api/include", "wit"] {
+        for entry in WalkDir::new(root.join(folder)) {
             let entry = entry?;
-            if entry.file_type()?.is_file() {
-                paths.push(format!("{folder}/{}", entry.file_name().display()));
+            if entry.file_type().is_file() {
+                paths.push(entry.path().strip_prefix(root)?.display().to_string());
             }
         }
     }

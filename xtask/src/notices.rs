@@ -14,6 +14,8 @@ const PREAMBLE: &str =
     "agentprism includes the software below, and the Rust standard library (MIT OR Apache-2.0).
 The source of each crate is published under its name and version. A licence that has no file here is
 the standard text of its SPDX name.\n";
+/// For what no crate has the licence of.
+const COMMITTED: [&str; 2] = ["host/sandbox/components/NOTICES", "host/monitor/monitor.notices"];
 const FILE_STARTS: [&str; 5] = ["copying", "copyright", "licence", "license", "notice"];
 
 pub fn gather(metadata: &Metadata) -> anyhow::Result<String> {
@@ -49,7 +51,10 @@ pub fn gather(metadata: &Metadata) -> anyhow::Result<String> {
     for (text, files) in holders {
         writeln!(notices, "\n======== {}\n\n{text}", files.join("\n======== "))?;
     }
-    Ok(notices + &fs::read_to_string(root.join("host/monitor/monitor.notices"))?)
+    for path in COMMITTED {
+        notices += &fs::read_to_string(root.join(path))?;
+    }
+    Ok(notices)
 }
 
 /// Each as "name vVERSION".
@@ -64,7 +69,8 @@ fn linked(selection: impl IntoIterator<Item = String>) -> anyhow::Result<BTreeSe
 
 fn licence_files(package: &Package) -> anyhow::Result<Vec<(String, String)>> {
     let (folder, mut files) = (package.manifest_path.with_file_name(""), Vec::new());
-    for entry in WalkDir::new(&folder).max_depth(4).sort_by_file_name() {
+    let entries = WalkDir::new(&folder).max_depth(4).sort_by_file_name().into_iter();
+    for entry in entries.filter_entry(|entry| entry.file_name() != ".github") {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
         if entry.file_type().is_file()

@@ -65,7 +65,7 @@ pub async fn answer(
 pub fn describe(run: &RunId, pending: &PendingPermission) -> String {
     let PendingPermission { label, title, request, permission_id, .. } = pending;
     let input = request.input().map(|input| format!("\n  {}", one_line(&input.to_string())));
-    let cut = if pending.request_truncated { " (shortened)" } else { "" };
+    let cut = pending.caveat().map(|caveat| format!("\n  {caveat}")).unwrap_or_default();
     let ids: Vec<_> = request.options.iter().map(|option| option.option_id.as_str()).collect();
     format!(
         "{} asks for permission: {}{}{cut}\n  its options: {}\n  to allow it (or else deny): agentprism answer {run} --request {:.8} allow",

@@ -95,10 +95,10 @@ impl Preview {
             Value::Object(fields) => {
                 self.truncated |= fields.len() > room.keys;
                 let kept = fields.iter().take(room.keys).map(|(key, value)| {
-                    let is_secret = is_secret_field(
-                        key,
-                        &value.as_f64().map_or(String::new(), |n| n.to_string()),
-                    );
+                    // ACP and Kubernetes list variables as pairs of a `name` and a `value`.
+                    let paired =
+                        fields.get("name").and_then(Value::as_str).filter(|_| key == "value");
+                    let is_secret = is_secret_field(paired.unwrap_or(key), value);
                     self.redacted |= is_secret;
                     let value = if is_secret { REDACTED.into() } else { self.shrink(value, inner) };
                     (self.shrink_text(key, room), value)
@@ -132,5 +132,14 @@ mod tests {
             r#"[[[[[{"credentials":"[REDACTED]","file":"a\n[REDACTED]"}]]]]]"#
         );
         assert!(preview.redacted && !preview.truncated);
+    }
+
+    #[test]
+    fn a_field_is_judged_by_its_name_and_its_value() {
+        let shown = |value| Preview::of_shape(&value, 1000).0;
+        let harmless = json!({"jsonwebtoken": "9.0.2", "tokenUsage": {"inputTokens": 5}, "authorizationIssues": ["x"], "hasPassword": true});
+        assert_eq!(shown(harmless.clone()), harmless);
+        let variable = shown(json!({"name": "DB_PASSWORD", "value": "hunter2"}));
+        assert_eq!(variable, json!({"name": "DB_PASSWORD", "value": "[REDACTED]"}));
     }
 }

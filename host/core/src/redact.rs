@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use serde_json::Value;
 
 pub const REDACTED: &str = "[REDACTED]";
 
@@ -16,20 +17,19 @@ const SECRET_NAME: &str = r"(?i-u:password|passwd|secret|token|api[_-]?key|crede
 static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     [
         r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
-        r#"(?<keep>(?i-u:\b(?:authorization|cookie)): +)[A-Za-z_][^\r\n"']*"#,
-        r"(?<keep>(?-u:\b)(?:Bearer|Basic) +)(?<opaque>[A-Za-z0-9._~+/-]{8,}=*)",
+        &format!(r#"(?<keep>(?:{WORD_START})(?i-u:authorization|cookie):[ \t]+)[A-Za-z_][^\r\n"']*"#),
+        &format!(r"(?<keep>(?:{WORD_START})(?:Bearer|Basic) +)(?<opaque>[A-Za-z0-9._~+/-]{{8,}}=*)"),
         r"(?<keep>[a-z]://)[^/@ \t\r\n]+(?<tail>@)",
         &format!(r"(?<keep>{WORD_START})eyJ[A-Za-z0-9_-]{{4,}}\.[A-Za-z0-9_-]{{4,}}\.[A-Za-z0-9_-]*"),
         &format!(r"(?<keep>{WORD_START})(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|AIza|xox[bp]-)[A-Za-z0-9_-]{{8,}}"),
         &format!(r"(?<keep>{WORD_START})A[KS]IA[A-Z0-9]{{12,}}"),
         &format!(
-            r#"(?<keep>(?<name>[A-Za-z0-9_-]*{SECRET_NAME}[A-Za-z0-9_-]*)\\?["']? *[:=] *)(?<value>\\?"[^"]*"|'[^']*'|[^ \t\r\n,;&"'}}]+)"#
+            r#"(?<keep>(?<name>[A-Za-z0-9_-]*{SECRET_NAME}[A-Za-z0-9_-]*)\\?["']?[ \t]*[:=][ \t]*)(?<value>\\?"[^"]*"|'[^']*'|[^ \t\r\n,;&"'}}]+)"#
         ),
         r"(?<blob>[A-Za-z0-9+/]{32,}=*)",
     ]
-    .iter()
-    .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
-    .collect()
+    .map(pattern)
+    .into()
 });
 
 /// Borrows the text if nothing in it looks like a credential.
@@ -54,12 +54,16 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     current
 }
 
-/// Whether an object key names a credential. A count of tokens is none.
-pub fn is_secret_field(name: &str, value: &str) -> bool {
-    static NAME: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(SECRET_NAME).expect("a valid pattern"));
-    let is_count = || name.to_lowercase().contains("tokens") && value.parse::<f64>().is_ok();
-    NAME.is_match(name) && !is_count()
+/// Whether a field holds a credential. A list or an object does only if its name ends in a word for
+/// one, as `credentials` does and `tokenUsage` does not.
+pub(crate) fn is_secret_field(name: &str, value: &Value) -> bool {
+    static ENDING: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("{SECRET_NAME}[sS]?$")));
+    match value {
+        Value::Null | Value::Bool(_) => false,
+        Value::Number(number) => is_secret_text(name, &number.to_string()),
+        Value::String(text) => is_secret_text(name, text),
+        Value::Array(_) | Value::Object(_) => ENDING.is_match(name),
+    }
 }
 
 /// Words, paths, counts and commit hashes match some of the patterns too.
@@ -76,19 +80,26 @@ fn is_harmless(found: &Captures) -> bool {
         return word.len() <= LONGEST_WORD && word.bytes().all(|byte| byte.is_ascii_lowercase());
     }
     let Some(name) = found.name("name").map(|name| name.as_str()) else { return false };
+    !is_secret_text(name, &found["value"])
+}
+
+/// Whether `value` is a credential, given its name. A count of tokens or a version is none.
+fn is_secret_text(name: &str, value: &str) -> bool {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(SECRET_NAME));
     static VERSION: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"^[\\"']*[\^~v=]*[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?[\\"'.]*$"#)
-            .expect("a valid pattern")
+        pattern(r#"^[\\"']*[\^~v=]*[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?[\\"'.]*$"#)
     });
     // A key can be 40 hex digits too, so only a name that merely mentions secrets keeps them.
-    static BRANCH: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(&format!("^(?:[a-z0-9]+-)*{SECRET_NAME}s?(?:-[a-z0-9]+)+$"))
-            .expect("a valid pattern")
-    });
-    let value = &found["value"];
+    static BRANCH: LazyLock<Regex> =
+        LazyLock::new(|| pattern(&format!("^(?:[a-z0-9]+-)*{SECRET_NAME}s?(?:-[a-z0-9]+)+$")));
+    let is_count = || name.to_lowercase().contains("tokens") && value.parse::<f64>().is_ok();
     let is_hash = value.len() == 40 && value.bytes().all(|byte| byte.is_ascii_hexdigit());
     let is_branch = || BRANCH.is_match(name) && !name.ends_with("key");
-    !is_secret_field(name, value) || VERSION.is_match(value) || (is_hash && is_branch())
+    NAME.is_match(name) && !(is_count() || VERSION.is_match(value) || (is_hash && is_branch()))
+}
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("a valid pattern")
 }
 
 #[cfg(test)]
@@ -103,6 +114,9 @@ mod tests {
             ("key sk-ant-0123456789abcdef.", "key [REDACTED]."),
             ("Authorization: token 0123456789abcdef\nnext", "Authorization: [REDACTED]\nnext"),
             ("Cookie: a=1; session=abc", "Cookie: [REDACTED]"),
+            (r#""x\nCookie: a=1; id=abc""#, r#""x\nCookie: [REDACTED]""#),
+            (r#""x\nBearer abc123def456""#, r#""x\nBearer [REDACTED]""#),
+            ("password:\thunter2", "password:\t[REDACTED]"),
             ("Bearer qwertyuiopasdfghjkl", "Bearer [REDACTED]"),
             ("sk_live_0123456789 glpat-0123456789", "[REDACTED] [REDACTED]"),
             ("token: 3f786850e387550fdab836ed7e6dc881de23001b", "token: [REDACTED]"),

@@ -8,7 +8,9 @@ import { buildSync } from "esbuild";
 function bundle(entry: string) {
   const { outputFiles, metafile } = buildSync({ entryPoints: [entry], bundle: true, minify: true, lineLimit: 200, target: "es2022", write: false, metafile: true });
   const included = Object.values(metafile.outputs).flatMap((output) => Object.keys(output.inputs));
-  const packages = new Set(included.flatMap((path) => /^node_modules\/((?:@[^/]+\/)?[^/]+)/.exec(path)?.[1] ?? []));
+  // Some packages come with others bundled into them, each under a comment that has its path.
+  const inner = included.flatMap((path) => readFileSync(path, "utf8").match(/(?<=^\/\/#region .*\/\.pnpm\/[^/]+\/).*/gm) ?? []);
+  const packages = new Set([...included, ...inner].flatMap((path) => /^node_modules\/((?:@[^/]+\/)?[^/]+)/.exec(path)?.[1] ?? []));
   return { text: outputFiles.map((file) => file.text).join(""), packages: [...packages].sort() };
 }
 

@@ -147,7 +147,10 @@ impl<T> Agent<T> {
         })
     }
 
-    /// Allows these tools, and refuses any other, when the agent asks. Names ignore case.
+    /// Allows these tools when the agent asks, and refuses those that are clearly others. Names ignore case.
+    ///
+    /// A request whose name or title only resembles one of them goes to the resolver, as all do
+    /// while the list is empty. Set a resolver that denies, to allow nothing else.
     pub fn allowed_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|setup| {
             setup.tools.allowed.extend(names.into_iter().map(Into::into));

@@ -129,13 +129,14 @@ pub struct StoredSession {
 
 impl Backend {
     /// Its models, modes and options, which may differ by `model`. This starts the agent, and costs nothing.
+    /// If no session opens, even for want of a login, the error's kind is [`ErrorKind::Agent`].
     pub async fn choices(&self, model: Option<&str>) -> Result<Choices> {
         let spec = model.map_or(self.name.clone(), |model| format!("{}/{model}", self.name));
         let cwd = &self.service.config().environment.cwd;
         let offer =
             self.service.harness_options(&[spec], cwd).await.map_err(Error::of_service)?.remove(0);
         if let Some(problem) = offer.error {
-            return Err(Error::new(ErrorKind::Other, problem));
+            return Err(Error::new(ErrorKind::Agent, problem));
         }
         let models = offer.models.into_iter().flatten().map(|choice| choice.value).collect();
         Ok(Choices { models, modes: offer.modes, options: offer.options })

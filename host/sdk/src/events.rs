@@ -85,7 +85,8 @@ pub enum AgentEventKind {
         /// If not, this is a better title for the last one.
         is_new: bool,
     },
-    /// A tool call in full, a thought, a plan or another of ACP's session updates, except what it says.
+    /// A tool call in full, a thought, a plan or another of ACP's session updates. Its messages,
+    /// usage, warnings and the session's title are not among them.
     #[non_exhaustive]
     Update {
         /// As the agent sent it. Its `sessionUpdate` names its kind.

@@ -102,7 +102,8 @@ impl Run {
         Ok(all.into_iter().map(pending).collect())
     }
 
-    /// Answers one of [those](Self::pending_permissions).
+    /// Answers one of [those](Self::pending_permissions). If another process owns the run and is
+    /// slow to act, this returns first, and the answer stands.
     pub async fn answer(&self, id: &str, permission: Permission) -> Result<()> {
         let answered =
             self.service.answer(&self.id, id, permission.for_host(), AnswerChannel::Library).await;

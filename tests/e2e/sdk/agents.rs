@@ -141,6 +141,18 @@ async fn logins_and_providers_are_held_by_the_client() {
     let login = Login::Env([("TEST_KEY".to_owned(), "opensesame-0123456".to_owned())].into());
     backend.log_in(&method.id, login).await.unwrap();
     assert_eq!(agent.ask("@env TEST_KEY").await.unwrap().value, "[REDACTED]");
+    let (mut events, mut thought) = (client.events(), String::new());
+    let think = |text| {
+        let update = json!({"sessionUpdate": "agent_thought_chunk", "content": {"type": "text", "text": text}});
+        format!("@notify session/update {}\n", json!({"update": update}))
+    };
+    agent.ask(["Try opens", "esame-0123456."].map(think).concat()).await.unwrap();
+    while !thought.ends_with('.') {
+        if let AgentEventKind::Update { json, .. } = events.next().await.unwrap().kind {
+            thought += json["content"]["text"].as_str().unwrap();
+        }
+    }
+    assert_eq!(thought, "Try [REDACTED].");
     assert_eq!(backend.providers().await.unwrap(), [json!({"providerId": "main"})]);
     backend
         .set_provider(Provider::new("main", "any", "http://gateway.test").header("A", "b"))

@@ -52,6 +52,7 @@ struct State {
     was_asked: bool,
     /// The end of the last message, kept from observers while it may be the start of a secret.
     withheld: String,
+    withheld_thought: String,
     active_at: Instant,
     /// Each request of the agent's that waits for its answer holds a clone.
     questions: Arc<CancellationToken>,
@@ -59,8 +60,15 @@ struct State {
 
 impl Inbox {
     pub fn new(ledger: Arc<Ledger>, rules: Rules, secrets: Secrets, most_bytes: usize) -> Self {
-        let (turn, was_asked, withheld, questions) = Default::default();
-        let state = State { turn, was_asked, withheld, active_at: Instant::now(), questions };
+        let (turn, was_asked, withheld, withheld_thought, questions) = Default::default();
+        let state = State {
+            turn,
+            was_asked,
+            withheld,
+            withheld_thought,
+            active_at: Instant::now(),
+            questions,
+        };
         let (id, released, overflow) = Default::default();
         let (state, phase) = (Mutex::new(state), watch::Sender::new(Phase::Idle));
         Self { id, released, ledger, rules, secrets, most_bytes, state, phase, overflow }
@@ -152,7 +160,7 @@ impl Inbox {
         if is_content && phase == (Phase::Loaded { is_live: false }) {
             self.phase.send_replace(Phase::Loaded { is_live: true });
         }
-        let report = |activity| {
+        let report = |update: &Value, activity| {
             if phase != Phase::Replaying {
                 self.ledger.updated(update);
                 self.ledger.activity(activity);
@@ -191,6 +199,7 @@ impl Inbox {
                 state.turn.note_tool(update, is_new);
                 let title = update["title"].as_str();
                 return report(
+                    update,
                     title.map_or(Activity::Other, |title| Activity::Tool { title, is_new }),
                 );
             }
@@ -198,7 +207,13 @@ impl Inbox {
                 let notification = Notification { method, params: params.to_string() };
                 state.turn.add_notification(notification, self.most_bytes)
             }
-            Some(_) => return report(Activity::Other),
+            Some("agent_thought_chunk") if let Some(text) = update["content"]["text"].as_str() => {
+                let mut update = update.clone();
+                update["content"]["text"] =
+                    self.secrets.pass_on(&mut state.withheld_thought, text).into();
+                return report(&update, Activity::Other);
+            }
+            Some(_) => return report(update, Activity::Other),
         };
         if let Err(Overflow) = kept {
             self.overflow.cancel();

@@ -166,6 +166,17 @@ pub struct PendingPermission {
     pub request_redacted: bool,
 }
 
+impl PendingPermission {
+    /// For whoever decides, since what is not shown could do anything.
+    pub fn caveat(&self) -> Option<&'static str> {
+        match (self.request_redacted, self.request_truncated) {
+            (true, _) => Some("Part of this request is hidden, as it looks like a credential."),
+            (_, true) => Some("The request is longer than this."),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ShownRequest {

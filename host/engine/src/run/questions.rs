@@ -99,16 +99,17 @@ impl Watch {
             option.name = Preview::of_text(&option.name).text;
             option
         });
+        let title = Preview::of_text(&request.title);
         let pending = PendingPermission {
             permission_id: id.to_owned(),
             call_index: self.index,
             label: request.label.clone(),
             backend_id: self.backend.clone(),
             requested_at: Timestamp::now(),
-            title: Preview::of_text(&request.title).text,
+            title: title.text,
             request: ShownRequest { tool_call, options: options.collect() },
             request_truncated: preview.truncated || request.options.len() > MOST_OPTIONS,
-            request_redacted: preview.redacted,
+            request_redacted: preview.redacted || title.redacted,
         };
         let (asker, answered) = oneshot::channel();
         self.questions.emit(Event::PermissionPending { permission: Box::new(pending.clone()) });

@@ -98,7 +98,7 @@ impl Form {
         let input = request
             .input()
             .map(|input| format!("\n\n{}", truncate(&format!("{input:#}"), MOST_INPUT_BYTES)));
-        let cut = if pending.request_truncated { "\n(This is shortened.)" } else { "" };
+        let cut = pending.caveat().map(|caveat| format!("\n{caveat}")).unwrap_or_default();
         let options = request
             .options
             .iter()

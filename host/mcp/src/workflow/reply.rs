@@ -165,9 +165,9 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
         lines.extend(progress_lines(snapshot));
         lines.push(follow_up(run_id));
     }
-    for PendingPermission { label, title, request, permission_id, .. } in
-        &snapshot.pending_permissions
-    {
+    for pending in &snapshot.pending_permissions {
+        let PendingPermission { label, title, request, permission_id, .. } = pending;
+        let cut = pending.caveat().map(|caveat| format!("\n{caveat}")).unwrap_or_default();
         let input = request
             .input()
             .map(|input| format!(" {}", truncate(&input.to_string(), MOST_INPUT_BYTES)));
@@ -179,7 +179,7 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
         let response = json!({"outcome": {"outcome": "selected", "optionId": "<option>"}});
         let call = json!({"action": "permissions-response", "runId": run_id, "permissionId": permission_id, "response": response});
         lines.push(format!(
-            "\"{label}\" waits for permission: {title}{}\nOptions: {}. Ask the user, and then: {call}",
+            "\"{label}\" waits for permission: {title}{}{cut}\nOptions: {}. Ask the user, and then: {call}",
             input.unwrap_or_default(),
             options.join(", ")
         ));

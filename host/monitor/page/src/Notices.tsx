@@ -143,6 +143,7 @@ function PermissionForm({ act, isBlocked, permission, place }: View & { permissi
       <h2>{permission.label} asks for permission</h2>
       <p class="question">{permission.title}</p>
       {parts.length > 0 && <pre tabIndex={0}>{parts.map((part) => JSON.stringify(part, null, 2)).join("\n")}</pre>}
+      {permission.requestRedacted && <p class="muted">Part of this request is hidden, as it looks like a credential.</p>}
       {permission.requestTruncated && <p class="muted">The request is longer than this.</p>}
       <div class="buttons">
         {request.options.map(({ optionId, name, kind }) => (

@@ -62,6 +62,7 @@ export interface Permission {
     options: { optionId: string; name: string; kind: string }[];
   };
   requestTruncated: boolean;
+  requestRedacted: boolean;
 }
 
 export interface Worktree {
