@@ -71,5 +71,7 @@ fn engine(cache_dir: PathBuf) -> wasmtime::Result<Engine> {
         .max_wasm_stack(WASM_STACK_BYTES)
         .async_stack_size(WASM_STACK_BYTES + HOST_STACK_BYTES)
         .wasm_backtrace_max_frames(None);
+    #[cfg(target_os = "linux")]
+    config.with_host_stack(Arc::new(crate::stacks::Stacks::default()));
     Engine::new(&config)
 }

@@ -9,6 +9,8 @@ mod limits;
 pub mod plugins;
 pub mod process;
 pub mod script;
+#[cfg(target_os = "linux")]
+mod stacks;
 mod ticker;
 pub mod tool;
 mod wasi;
