@@ -18,6 +18,21 @@ pub mod tool;
 
 pub use serde_json;
 
+/// A native build exports nothing, because its linker refuses the names of a world's functions.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_as {
+    ($world:ident, $guest:ty) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            type Exported = $guest;
+            #[cfg(target_arch = "wasm32")]
+            $crate::$world::bindings::export_world!(Exported with_types_in $crate::$world::bindings);
+            let _is_used = ::core::marker::PhantomData::<Exported>;
+        };
+    };
+}
+
 fn owned(items: &[&str]) -> Vec<String> {
     items.iter().map(|&item| item.to_owned()).collect()
 }

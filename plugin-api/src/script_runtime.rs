@@ -28,11 +28,6 @@ pub use bindings::exports::agentprism::script_runtime::workspace::Guest as Works
 #[macro_export]
 macro_rules! export_script_runtime {
     ($runtime:ident) => {
-        #[allow(unsafe_code)]
-        const _: () = {
-            $crate::script_runtime::bindings::export_world!(
-                $runtime with_types_in $crate::script_runtime::bindings
-            );
-        };
+        $crate::export_as!(script_runtime, $runtime);
     };
 }

@@ -131,10 +131,6 @@ impl<T: Tools> Guest for Exported<T> {
 #[macro_export]
 macro_rules! export_tools {
     ($tools:ty) => {
-        #[allow(unsafe_code)]
-        const _: () = {
-            type Exported = $crate::tool::Exported<$tools>;
-    $crate::tool::bindings::export_world!(Exported with_types_in $crate::tool::bindings);
-        };
+        $crate::export_as!(tool, $crate::tool::Exported<$tools>);
     };
 }

@@ -97,12 +97,6 @@ impl Failure {
 #[macro_export]
 macro_rules! export_backend {
     ($backend:ty) => {
-        #[allow(unsafe_code)]
-        const _: () = {
-            type Exported = $crate::backend::Driver<$backend>;
-            $crate::backend::bindings::export_world!(
-                Exported with_types_in $crate::backend::bindings
-            );
-        };
+        $crate::export_as!(backend, $crate::backend::Driver<$backend>);
     };
 }
