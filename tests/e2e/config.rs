@@ -69,8 +69,8 @@ fn custom_capabilities_are_accepted_and_filter_nothing() {
         "sessionMeta": {"team": "x"},
         "customCapabilities": {"namespace": "other", "gatedKeys": ["team"]},
     });
-    let world = World::new().env("AGENTPRISM_BACKENDS", json!({"own": entry}));
-    let ran = world.run("return JSON.parse(await agent('@state', { model: 'own' }))");
+    let world = World::new().env("AGENTPRISM_BACKENDS", json!({"test": entry}));
+    let ran = world.run("return JSON.parse(await agent('@state'))");
     assert_eq!(ran.result()["_meta"]["team"], "x");
 }
 

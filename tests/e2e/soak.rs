@@ -8,7 +8,8 @@ use serde_json::json;
 use crate::support::gauges::{children, open_files, resident_kib, threads};
 use crate::support::{DaemonWorld, META, McpClient, wait_until};
 
-const LEAST_ROUNDS: usize = 8;
+/// Each round adds an idle REPL session until there are 8, which must be before the middle.
+const LEAST_ROUNDS: usize = 20;
 const NAMES: [&str; 5] = ["memory (KiB)", "open files", "child processes", "threads", "WAL (KiB)"];
 /// What each may gain beyond a tenth. A short soak is still warming up, and SQLite lets the WAL
 /// reach 4 MiB before it starts that again.
