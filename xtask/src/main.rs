@@ -11,6 +11,8 @@ mod architecture;
 #[cfg(test)]
 mod claims;
 
+use std::process::Command;
+
 use clap::Parser;
 
 use crate::workspace::{cargo, run};
@@ -31,7 +33,7 @@ enum Task {
         #[arg(long, default_value_t = 500)]
         kills: u32,
     },
-    /// Keep one daemon busy with mixed work, and fail unless what it holds levels off
+    /// Keep a release build's daemon busy with mixed work, and fail unless what it holds levels off
     Soak {
         #[arg(long, default_value_t = 20)]
         minutes: u32,
@@ -49,8 +51,12 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Components { check } => components::run(check),
         Task::Fixtures => components::fixtures(),
-        Task::CrashTest { kills } => long_test("crash::", "AGENTPRISM_TEST_KILLS", kills),
-        Task::Soak { minutes } => long_test("soak::", "AGENTPRISM_TEST_SOAK_MINUTES", minutes),
+        Task::CrashTest { kills } => {
+            run(e2e("crash::")?.env("AGENTPRISM_TEST_KILLS", kills.to_string()))
+        }
+        Task::Soak { minutes } => run(e2e("soak::")?
+            .env("AGENTPRISM_TEST_SOAK_MINUTES", minutes.to_string())
+            .env("AGENTPRISM_TEST_BINARY", dist::build()?)),
         // `cargo bench` would measure a build that has the features of the tests' dependencies.
         Task::Bench { filter } => run(cargo()?
             .args(["test", "--locked", "--bench", "costs", "--"])
@@ -60,8 +66,8 @@ fn main() -> anyhow::Result<()> {
     }
 }
 
-fn long_test(filter: &str, variable: &str, size: u32) -> anyhow::Result<()> {
-    run(cargo()?
-        .args(["test", "--test", "e2e", filter, "--", "--nocapture"])
-        .env(variable, size.to_string()))
+fn e2e(filter: &str) -> anyhow::Result<Command> {
+    let mut command = cargo()?;
+    command.args(["test", "--test", "e2e", filter, "--", "--nocapture"]);
+    Ok(command)
 }
