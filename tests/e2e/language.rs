@@ -51,12 +51,12 @@ fn return_and_throw_keep_their_meaning() {
 #[test]
 fn log_and_console_write_the_run_log() {
     let body =
-        "log(1, 'dropped'); console.log('a', { b: 2 }); console.info(null); console.warn('w');
+        "log(1, { c: 3 }); console.log('a', { b: 2 }); console.info(null); console.warn('w');
         console.error(new Error('e')); log('😀'.slice(1)); return Object.keys(console)";
     let outcome = World::new().run(body).completed();
     assert_eq!(
         outcome["logs"],
-        json!(["1", "a {\"b\":2}", "null", "[warn] w", "[error] Error: e", "\u{fffd}"])
+        json!(["1 {\"c\":3}", "a {\"b\":2}", "null", "[warn] w", "[error] Error: e", "\u{fffd}"])
     );
     assert_eq!(outcome["result"], json!(["log", "info", "warn", "error"]));
 }

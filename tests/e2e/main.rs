@@ -30,6 +30,7 @@ mod inputs;
 mod isolation;
 mod language;
 mod library;
+mod locales;
 mod mcp;
 mod mcp_hosts;
 mod mcp_input;

@@ -3,13 +3,31 @@
 // Strings compare by their letters first, then by accents, and then by case. Other scripts follow
 // Latin, in the order of their code points.
 
+/** @import { LocaleSupport } from "./types.js" */
+
+/** These languages all keep the root order. @type {LocaleSupport} */
+export const COLLATION = {
+  locales: ["en-US", "en-GB", "en-CA", "de", "de-DE", "fr", "fr-FR", "it", "it-IT", "nl", "nl-NL", "pt", "pt-BR"],
+  options: {
+    numeric: [true, false],
+    sensitivity: ["base", "accent", "case", "variant"],
+    caseFirst: ["upper", "lower", "false"],
+    ignorePunctuation: [true, false],
+    usage: ["sort"],
+  },
+};
+
 /** All of these sort before digits, and in this order. */
-const SYMBOLS = "\t\n\v\f\r _-‐–—,;:!¡?¿.·'‘’\"“”«»()[]{}§¶@*/\\&#%•`´^°©®←→↑↓+±÷×<=>¬|~¢$£¥€";
+const SYMBOLS = "\t\n\v\f\r\x85 _-‐–—,;:!¡?¿.·'‘’\"“”«»()[]{}§¶@*/\\&#%•`´^¯¨¸°©®←→↑↓+±÷×<=>¬|¦~¤¢$£¥€";
 const LAST_PUNCTUATION = SYMBOLS.indexOf("•");
 /** Combining accents, in their order. */
 const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304\u0335";
 /** Letters that Unicode does not decompose. @type {Record<string, string | undefined>} */
-const SPELLINGS = { ß: "s\u036fs", æ: "a\u036fe", œ: "o\u036fe", ø: "o\u0338", đ: "d\u0335", ð: "d\u036f", ł: "l\u0335" };
+const SPELLINGS = { ß: "s\u036fs", æ: "a\u036fe", œ: "o\u036fe", ø: "o\u0338", đ: "d\u0335", ð: "d\u036f", ł: "l\u0335", ħ: "h\u0335" };
+/** Letters of their own, each with the letter that it follows. @type {Record<string, string | undefined>} */
+const FOLLOWERS = { ı: "i", ŋ: "n", ĸ: "q", ŧ: "t" };
+/** Control characters other than white space, and invisible ones, do not count. */
+const IGNORED = /(?![\t-\r\x85])[\p{Cc}\xad\u200b-\u200f\ufeff]|\ufe0f/gu;
 const FIRST_DIGIT = 0x200000;
 const FIRST_LETTER = FIRST_DIGIT + 10;
 const MOST_CACHED = 50_000;
@@ -19,11 +37,15 @@ const MOST_CACHED = 50_000;
 /** A sort asks for the same keys many times over. @type {Map<string, Key>} */
 const cache = new Map();
 
-/** @param {string} character */
+/**
+ * @param {string} character
+ * @returns {number}
+ */
 function weigh(character) {
   const [code, listed] = [character.codePointAt(0) ?? 0, SYMBOLS.indexOf(character)];
   if (listed >= 0) return listed;
   if (character >= "0" && character <= "9") return FIRST_DIGIT + Number(character);
+  if (FOLLOWERS[character]) return weigh(FOLLOWERS[character]) + 0.5;
   return (code < 128 || /[\p{L}\p{N}]/u.test(character) ? FIRST_LETTER : SYMBOLS.length) + code;
 }
 
@@ -35,7 +57,9 @@ function weigh(character) {
 function keyOf(text, numeric, ignorePunctuation) {
   /** @type {Key} */
   const key = { letters: [], accents: [], cases: [] };
-  for (const piece of text.normalize("NFKD").match(numeric ? /\d+|./gsu : /./gsu) ?? []) {
+  // An accent that stands alone is a symbol, but would decompose into a space and an accent.
+  const plain = /[^ -~]/.test(text) ? text.replace(IGNORED, "").replace(/[^´¯¨¸]+/g, (run) => run.normalize("NFKD")) : text;
+  for (const piece of plain.match(numeric ? /\d+|./gsu : /./gsu) ?? []) {
     const lower = piece.toLowerCase();
     const isNumber = numeric && /^\d/.test(piece);
     const spelling = isNumber ? piece.replace(/^0+(?=.)/, "") : (SPELLINGS[lower] ?? lower);
@@ -67,14 +91,13 @@ function compare(first, second) {
 }
 
 /**
- * @this {string}
- * @param {unknown} other
- * @param {unknown} [_locales]
+ * @param {string} one
+ * @param {string} other
  * @param {Intl.CollatorOptions} [options]
  */
-export function localeCompare(other, _locales, options) {
+export function collate(one, other, options) {
   const { numeric = false, ignorePunctuation = false, sensitivity = "variant", caseFirst } = options ?? {};
-  const [a, b] = [String(this), String(other)].map((text) => {
+  const [a, b] = [one, other].map((text) => {
     const name = `${numeric},${ignorePunctuation},${text}`;
     const key = cache.get(name) ?? keyOf(text, numeric, ignorePunctuation);
     if (cache.size >= MOST_CACHED) cache.clear();

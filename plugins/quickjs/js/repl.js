@@ -3,12 +3,11 @@
 /** @import { Cell, Hooks, Host, Observed, WorkspaceEntryPoints } from "./types.js" */
 import { attribute, bindings, declare, lockBuiltIns, unlock } from "./bindings.js";
 import { breakCell, current, enter, iterate, open, owned, resume, suspend, uncaught } from "./cells.js";
-import { localeCompare } from "./collation.js";
 import { combinators } from "./combinators.js";
 import { here } from "./faults.js";
 import { abandon, calls, conclude, pending } from "./handles.js";
 import { gate, loopUntilDry, panels, retry } from "./helpers.js";
-import { toLocaleString } from "./numbers.js";
+import { installLocales } from "./locales.js";
 import { cut, render } from "./render.js";
 import { reject, request, resolve } from "./requests.js";
 import { startTimer } from "./timers.js";
@@ -94,8 +93,7 @@ function globals(host) {
  * @returns {WorkspaceEntryPoints}
  */
 export function install(host) {
-  Number.prototype.toLocaleString = toLocaleString;
-  String.prototype.localeCompare = localeCompare;
+  installLocales(host);
   /** @type {Hooks} */
   const hooks = { declare, unlock, suspend, resume, iterate };
   lockBuiltIns();

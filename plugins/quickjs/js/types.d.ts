@@ -44,6 +44,13 @@ export interface Host {
   ended(cell: number, isValue: boolean, text: string): void;
 }
 
+/** What one kind of locale-sensitive built-in takes. */
+export interface LocaleSupport {
+  locales: string[];
+  /** The values of each option, as a list or as a range of whole numbers. */
+  options: Record<string, unknown[] | { least: number; most: number }>;
+}
+
 export interface Details {
   reason?: string;
   callId?: string;

@@ -2,13 +2,12 @@
 
 /** @import { EntryPoints, Host } from "./types.js" */
 import { execute, ownGlobals } from "./calls.js";
-import { localeCompare } from "./collation.js";
 import { combinators } from "./combinators.js";
 import { removeClockAndRandomness } from "./determinism.js";
 import { describe } from "./faults.js";
 import { gate, loopUntilDry, retry } from "./helpers.js";
 import { show } from "./json.js";
-import { toLocaleString } from "./numbers.js";
+import { installLocales } from "./locales.js";
 import { reject, resolve } from "./requests.js";
 import { timers } from "./timers.js";
 
@@ -49,11 +48,7 @@ function sharedGlobals(host, cwd, dialect) {
       warn: printer("[warn] "),
       error: printer("[error] "),
     },
-
-    /** @param {unknown} message */
-    log(message) {
-      host.log(show(message));
-    },
+    log: printer(""),
   };
 }
 
@@ -66,8 +61,7 @@ function sharedGlobals(host, cwd, dialect) {
  */
 export function install(host, args, cwd, dialect) {
   removeClockAndRandomness();
-  Number.prototype.toLocaleString = toLocaleString;
-  String.prototype.localeCompare = localeCompare;
+  installLocales(host);
   const shared = sharedGlobals(host, cwd, dialect);
   Object.assign(globalThis, shared, ownGlobals(host, shared.parallel, 0, args));
 

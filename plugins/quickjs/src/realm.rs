@@ -32,6 +32,8 @@ const LIBRARY: &Modules = &[
     ("combinators.js", include_str!("../js/combinators.js")),
     ("collation.js", include_str!("../js/collation.js")),
     ("numbers.js", include_str!("../js/numbers.js")),
+    ("dates.js", include_str!("../js/dates.js")),
+    ("locales.js", include_str!("../js/locales.js")),
     ("helpers.js", include_str!("../js/helpers.js")),
     ("timers.js", include_str!("../js/timers.js")),
 ];
