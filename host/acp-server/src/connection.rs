@@ -93,7 +93,7 @@ async fn start(
     initialize: String,
     client: &mpsc::Sender<String>,
 ) -> Result<Relay, Error> {
-    let relay = proxy.service.agents().relay(&pin.backend, &proxy.project, true).await;
+    let relay = proxy.service.agents().relay(&pin.backend, &proxy.project).await;
     let mut relay = relay.map_err(|cause| error(ErrorCode::INTERNAL_ERROR, cause.to_string()))?;
     let answer = exchange(&mut relay, id, initialize, Some(client)).await;
     let mut line = answer.map_err(|problem| {

@@ -95,11 +95,13 @@ async fn probe(
     initialize: &Value,
     session: &Value,
 ) -> Result<[Value; 2], (&'static str, String)> {
-    let relay = proxy.service.agents().relay(backend, &proxy.project, false).await;
-    let mut relay = relay.map_err(|cause| ("initialize", cause.to_string()))?;
+    let relay = proxy.service.agents().relay_apart(backend, &proxy.project).await;
+    let (mut relay, empty) = relay.map_err(|cause| ("initialize", cause.to_string()))?;
+    let mut session = session.clone();
+    session["cwd"] = empty.to_string_lossy().into();
     Ok([
         ask(&mut relay, "initialize", initialize).await?,
-        ask(&mut relay, "session/new", session).await?,
+        ask(&mut relay, "session/new", &session).await?,
     ])
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use agentprism_core::LabelGlob;
 use agentprism_core::agent::CallError;
 use agentprism_core::pause::AuthMethod;
+use agentprism_core::secrets::learn_credential;
 use agentprism_sandbox::backend::Descriptor;
 use agentprism_sandbox::process::Launch;
 use parking_lot::Mutex;
@@ -19,8 +19,6 @@ use crate::settings::cannot;
 use crate::transport::Agent;
 
 const MOST_METHODS: usize = 16;
-/// A shorter one is a placeholder, such as a local model takes.
-const LEAST_KEY_BYTES: usize = 16;
 
 /// How a login was seen to.
 pub enum AuthResolution {
@@ -73,23 +71,8 @@ struct Held {
 }
 
 impl Credentials {
-    /// The keys that the agent inherits count as secrets too.
-    pub fn supply(&self, launch: &mut Launch, descriptor: &Descriptor) {
+    pub fn supply(&self, launch: &mut Launch) {
         launch.env.extend(self.held.lock().env.iter().map(|(k, v)| (k.into(), v.into())));
-        let logins = descriptor.auth_methods.iter().filter_map(|way| way.variable.as_ref());
-        let read: Vec<_> =
-            descriptor.needs.env.iter().chain(logins).map(|name| LabelGlob::new(name)).collect();
-        for (name, value) in
-            launch.env.iter().map(|(k, v)| (k.to_string_lossy(), v.to_string_lossy()))
-        {
-            let is_key = ["KEY", "TOKEN", "SECRET"].iter().any(|ending| name.ends_with(ending));
-            if is_key
-                && value.len() >= LEAST_KEY_BYTES
-                && read.iter().any(|glob| glob.matches(&name))
-            {
-                self.secrets.add(&value);
-            }
-        }
     }
 
     /// A process that refuses must not be used, since it would send its requests elsewhere.
@@ -112,6 +95,18 @@ impl Credentials {
 
     pub fn note_refused(&self) {
         self.held.lock().state = AuthState::AuthRequired;
+    }
+}
+
+/// Takes note of the credentials in a login's `_meta`, each by the names that lead to it.
+fn learn_fields(path: &str, value: &Value) {
+    match value {
+        Value::String(text) => learn_credential(path, text),
+        Value::Array(items) => items.iter().for_each(|item| learn_fields(path, item)),
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, field)| learn_fields(&format!("{path}.{name}"), field))
+        }
+        _ => {}
     }
 }
 
@@ -168,19 +163,19 @@ impl Agents {
             return Err(cannot(backend, &action).into());
         }
         let backend = self.backend(backend)?;
-        let Credentials { secrets, held } = &*backend.credentials;
+        let held = &backend.credentials.held;
         match resolution {
             AuthResolution::Completed => {}
             AuthResolution::AgentLogin => {
                 backend.ask(None, "authenticate", json!({"methodId": method_id})).await?;
             }
             AuthResolution::Env(values) => {
-                values.values().for_each(|value| secrets.add(value));
+                values.iter().for_each(|(name, value)| learn_credential(name, value));
                 held.lock().env.extend(values);
             }
             AuthResolution::Meta(meta) => {
                 let params = json!({"methodId": method_id, "_meta": meta});
-                secrets.add_all(&params["_meta"]);
+                learn_fields("", &params["_meta"]);
                 backend.ask(None, "authenticate", params.clone()).await?;
                 held.lock().login = Some(params);
             }
@@ -208,7 +203,7 @@ impl Agents {
 
     pub async fn set_provider(&self, backend: &str, provider: Provider) -> Result<(), CallError> {
         let backend = self.backend(backend)?;
-        provider.headers.values().for_each(|value| backend.credentials.secrets.add(value));
+        provider.headers.iter().for_each(|(name, value)| learn_credential(name, value));
         change_provider(&backend, &provider.provider_id, "providers/set", json!(provider)).await
     }
 

@@ -41,6 +41,14 @@ pub enum Placement {
     Alone,
 }
 
+/// Who prompts an agent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Prompter {
+    Host,
+    /// A person's own ACP client, whose agent may start runs like any MCP host.
+    Client,
+}
+
 pub struct Backend {
     pub name: String,
     pub config: BackendConfig,
@@ -155,7 +163,11 @@ impl Backend {
     }
 
     /// Also returns how many times as long as usual its handshake may take.
-    pub async fn spawn(&self, descriptor: &Descriptor) -> Result<(Endpoint, u32), String> {
+    pub async fn spawn(
+        &self,
+        descriptor: &Descriptor,
+        prompter: Prompter,
+    ) -> Result<(Endpoint, u32), String> {
         let Found { mut launch, name, downloads, requires } = self.find_program(descriptor)?;
         for (file, hash) in self.config.pinned.clone() {
             let hashed = tokio::task::spawn_blocking(move || (file_sha256(&file), file));
@@ -175,7 +187,10 @@ impl Backend {
                 launch.confine(&self.permissions(descriptor), extras, place, &self.shared.config);
             confined.map_err(|denial| denial.error().message)?;
         }
-        self.credentials.supply(&mut launch, descriptor);
+        self.credentials.supply(&mut launch);
+        if prompter == Prompter::Host {
+            launch.mark_as_agent();
+        }
         let endpoint = Endpoint::spawn(&launch, name, self.credentials.secrets.clone())?;
         Ok((endpoint, if downloads { DOWNLOAD_FACTOR } else { 1 }))
     }
@@ -236,7 +251,9 @@ impl Backend {
                 Program::Conformance => {
                     (conformance::agent::start(&descriptor, &shared.supervision), 1)
                 }
-                Program::Configured | Program::Declared => backend.spawn(&descriptor).await?,
+                Program::Configured | Program::Declared => {
+                    backend.spawn(&descriptor, Prompter::Host).await?
+                }
             };
             let handshake = shared.config.limits.handshake().saturating_mul(factor);
             let agent = Agent::connect(endpoint, capabilities, handshake, handlers, shared).await?;

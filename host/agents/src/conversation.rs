@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use agentprism_core::agent::{Prompt, Setup};
-use agentprism_core::redact::REDACTED;
+use agentprism_core::secrets::REDACTED;
 use agentprism_core::text::{self, truncate};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::{
@@ -133,9 +133,6 @@ impl Conversation {
         backoff: &mut Backoff,
         interrupt: &CancellationToken,
     ) -> Result<Value, Stop> {
-        if !task.images.is_empty() && !self.takes_images {
-            self.ledger.warn("its agent takes no images, so it was only told of them");
-        }
         self.tool.as_ref().inspect(|tool| tool.reset());
         let mut follow_up = is_begun.then(|| self.continuation(task));
         let mut repairs = 0;
@@ -199,7 +196,7 @@ impl Conversation {
     }
 
     async fn turn(&mut self, prompt: &Prompt) -> Result<Answer, Stop> {
-        let content = settings::content(prompt, self.takes_images).to_string();
+        let content = settings::content(prompt, &self.backend.name, self.takes_images)?.to_string();
         let turn = Turn { content, meta: json!(prompt.meta).to_string() };
         let Self { driver, inbox, tool, stall, .. } = self;
         let result = tokio::select! {
@@ -244,8 +241,7 @@ impl Conversation {
         if self.backend.credentials.secrets.were_seen()
             && answer.value.iter().chain([&answer.text]).any(holds_mark)
         {
-            self.ledger
-                .warn(&format!("an answer held one of its credentials, which is now {REDACTED}"));
+            self.ledger.warn(&format!("an answer held a credential, which is now {REDACTED}"));
         }
         Ok(answer)
     }

@@ -143,7 +143,11 @@ impl AgentSession for HeldSession {
         if !self.can_steer() {
             return Ok(Steering::Unsupported);
         }
-        let content = settings::content(prompt, agent.offers("/promptCapabilities/image"));
+        let content = settings::content(
+            prompt,
+            &self.backend.name,
+            agent.offers("/promptCapabilities/image"),
+        )?;
         let mut meta = prompt.meta.clone();
         meta.insert("steering".to_owned(), json!({"idleBehavior": "promptRequired"}));
         let params = json!({"sessionId": self.id(), "prompt": content, "_meta": meta});

@@ -109,6 +109,7 @@ impl ServerHandler for Handler {
             timeout_ms: None,
             worktree: self.worktree.clone(),
             is_confined: self.is_confined,
+            is_for_agent: true,
         };
         let result =
             self.ended.run_until_cancelled(self.runner.call(&call, self.observer.clone())).await;

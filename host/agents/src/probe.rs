@@ -8,6 +8,7 @@ use agentprism_core::agent::{CallError, CallObserver, Permission, PermissionReso
 use agentprism_core::pause::PauseReason;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::Opening;
+use agentprism_sandbox::builtin::PROJECT_SETTINGS;
 use async_trait::async_trait;
 use serde_json::Value;
 
@@ -24,7 +25,11 @@ pub struct ProbeRequest<'a> {
     pub backend: &'a str,
     /// It is selected before the options are read.
     pub model: Option<&'a str>,
-    pub cwd: &'a Path,
+    /// Its policy applies.
+    pub project: &'a Path,
+    /// Open the session in the project, which starts the programs that its files name. That is
+    /// only for a run that is about to do the same.
+    pub enters_project: bool,
     /// Whether to start an agent that would have to be fetched.
     pub may_download: bool,
     pub checks_login: bool,
@@ -41,6 +46,8 @@ pub struct Probe {
     pub agent: Option<Value>,
     pub has_session: bool,
     pub lacks_model: bool,
+    /// The project has agents' settings that the session did not read, so it may offer more there.
+    pub is_partial: bool,
     /// If the agent says.
     pub is_logged_in: Option<bool>,
     pub default_mode: Option<String>,
@@ -64,15 +71,15 @@ impl Agents {
     }
 
     async fn look(&self, request: &ProbeRequest<'_>, probe: &mut Probe) -> Result<(), CallError> {
-        let setup = Setup {
+        let mut setup = Setup {
             label: "agentprism probe".to_owned(),
             backend: request.backend.to_owned(),
             model: request.model.map(str::to_owned),
-            cwd: request.cwd.to_owned(),
+            cwd: request.project.to_owned(),
             ..Setup::default()
         };
-        let scope = self.scope_of(request.cwd)?;
-        let backend = &scope.backend(&setup, &Nobody)?;
+        let mut scope = self.scope_of(request.project)?;
+        let backend = scope.backend(&setup, &Nobody)?;
         probe.is_confined = backend.is_confined();
         let descriptor = backend.plugin().await?.descriptor();
         probe.default_mode.clone_from(&descriptor.default_mode);
@@ -89,6 +96,12 @@ impl Agents {
             .into());
         }
         scope.clear(&setup, None, &(Arc::new(Nobody) as _)).await?;
+        if !request.enters_project {
+            scope = scope.apart();
+            setup.cwd.clone_from(&scope.project);
+            probe.is_partial = has_agent_settings(request.project, &descriptor.needs.settings);
+        }
+        let backend = &scope.backend(&setup, &Nobody)?;
         let lease = backend.any_agent().await?;
         probe.agent = Some(lease.agent.initialized()["agentInfo"].clone());
         probe.fix = None;
@@ -124,6 +137,12 @@ impl Agents {
         }
         Ok(())
     }
+}
+
+fn has_agent_settings(project: &Path, own: &[String]) -> bool {
+    let usual =
+        PROJECT_SETTINGS.into_iter().filter(|name| ![".git/", ".agentprism/"].contains(name));
+    usual.chain(own.iter().map(String::as_str)).any(|name| project.join(name).exists())
 }
 
 pub struct Nobody;

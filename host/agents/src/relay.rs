@@ -1,6 +1,6 @@
 //! A backend's agent for a caller that speaks ACP to it directly.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agentprism_core::agent::{CallError, Setup};
@@ -9,7 +9,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::Agents;
+use crate::backend::Prompter;
 use crate::probe::Nobody;
+use crate::scope::Scope;
 use crate::transport::{Endpoint, wire};
 
 const MOST_WAITING_MESSAGES: usize = 16;
@@ -28,23 +30,32 @@ pub struct Relay {
 
 impl Agents {
     /// The policy of `project` decides whether it may start, and how it is confined.
-    pub async fn relay(
+    pub async fn relay(&self, backend: &str, project: &Path) -> Result<Relay, CallError> {
+        Self::relay_in(&self.scope_of(project)?, backend, true).await
+    }
+
+    /// One that is only looked at, and the empty folder for its session. Nothing is downloaded.
+    pub async fn relay_apart(
         &self,
         backend: &str,
         project: &Path,
-        may_download: bool,
-    ) -> Result<Relay, CallError> {
+    ) -> Result<(Relay, PathBuf), CallError> {
+        let scope = self.scope_of(project)?.apart();
+        Ok((Self::relay_in(&scope, backend, false).await?, scope.project.clone()))
+    }
+
+    async fn relay_in(scope: &Scope, name: &str, may_download: bool) -> Result<Relay, CallError> {
         let setup =
-            Setup { backend: backend.to_owned(), cwd: project.to_owned(), ..Setup::default() };
-        let backend = self.scope_of(project)?.backend(&setup, &Nobody)?;
+            Setup { backend: name.to_owned(), cwd: scope.project.clone(), ..Setup::default() };
+        let backend = scope.backend(&setup, &Nobody)?;
         let descriptor = backend.plugin().await?.descriptor();
         if !may_download && backend.find_program(descriptor).is_ok_and(|found| found.downloads) {
             return Err(backend
                 .unusable("it is not installed, so its first use will download it")
                 .into());
         }
-        let (endpoint, factor) =
-            backend.spawn(descriptor).await.map_err(|problem| backend.unusable(&problem))?;
+        let spawned = backend.spawn(descriptor, Prompter::Client).await;
+        let (endpoint, factor) = spawned.map_err(|problem| backend.unusable(&problem))?;
         let (limits, supervision) = (&backend.shared.config.limits, &backend.shared.supervision);
         let (input, to_agent) = mpsc::channel(MOST_WAITING_MESSAGES);
         let (from_agent, output) = mpsc::channel(MOST_WAITING_MESSAGES);

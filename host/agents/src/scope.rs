@@ -28,7 +28,7 @@ use crate::{Agents, approval, call};
 pub struct Scope {
     pub consent: Consent,
     pub(crate) registry: Arc<Registry>,
-    project: PathBuf,
+    pub(crate) project: PathBuf,
     declared: BTreeMap<String, Declared>,
     tools: Option<Arc<dyn ToolRunner>>,
     confined: Mutex<BTreeMap<String, Arc<Backend>>>,
@@ -68,6 +68,22 @@ impl Agents {
 }
 
 impl Scope {
+    /// The same policy, with an empty folder for a project. An agent starts the servers and hooks
+    /// that a project's files name as soon as a session opens there, before any prompt.
+    pub(crate) fn apart(self) -> Self {
+        let config = &self.registry.shared.config;
+        // A confined agent can read nothing in the cache itself.
+        let empty = paths::resolve(&config.cache_dir.with_file_name("agentprism-empty"));
+        // Agents look in a folder's parents too.
+        let is_within =
+            empty.starts_with(&self.project) && self.project != paths::resolve(&config.home);
+        let project = match !is_within && std::fs::create_dir_all(&empty).is_ok() {
+            true => empty,
+            false => PathBuf::from("/"),
+        };
+        Self { project, confined: Mutex::default(), ..self }
+    }
+
     /// Of the backends that the script declares.
     pub fn terms(&self) -> Result<Vec<Terms>, WorkflowError> {
         let allowed = |(name, declared): (&String, &Declared)| {

@@ -109,19 +109,15 @@ pub fn gate(descriptor: &Descriptor, setup: &Setup, settings: &Settings) -> Gate
     }
 }
 
-/// ACP's content blocks. For an agent that takes no images, a note stands for each.
-pub fn content(prompt: &Prompt, takes_images: bool) -> Value {
+/// ACP's content blocks. An answer about an image that was never seen would be made up.
+pub fn content(prompt: &Prompt, backend: &str, takes_images: bool) -> Result<Value, WorkflowError> {
+    if !prompt.images.is_empty() && !takes_images {
+        return Err(cannot(backend, "be sent images"));
+    }
     let images = prompt.images.iter().map(|image| {
-        if !takes_images {
-            let note = format!(
-                "[An image ({}) was attached, but you cannot be sent images.]",
-                image.mime_type
-            );
-            return json!({"type": "text", "text": note});
-        }
         let mut block = json!(image);
         block["type"] = json!("image");
         block
     });
-    [json!({"type": "text", "text": prompt.text})].into_iter().chain(images).collect()
+    Ok([json!({"type": "text", "text": prompt.text})].into_iter().chain(images).collect())
 }

@@ -87,12 +87,12 @@ fn open_folder() -> anyhow::Result<Folder> {
 }
 
 async fn start(service: &Service, port: Port) -> anyhow::Result<Exit> {
-    print_running(&client(service, port)?.start().await?)?;
+    print_running(&client(service, port)?.start().await.map_err(explain)?)?;
     Ok(Exit::Success)
 }
 
 async fn run(service: Arc<Service>, Port { port }: Port) -> anyhow::Result<Exit> {
-    if let Some(other) = daemon::run(service, port, termination()?).await? {
+    if let Some(other) = daemon::run(service, port, termination()?).await.map_err(explain)? {
         print_running(&other)?;
     }
     Ok(Exit::Success)

@@ -80,8 +80,11 @@ pub struct EventsArgs {
 
 /// Show a run's progress until it ends or pauses. Ctrl-C leaves it running
 #[derive(clap::Args)]
+#[command(after_help = report::EXIT_CODES)]
 pub struct WatchArgs {
     run: RunId,
+    #[command(flatten)]
+    tolerance: report::Tolerance,
 }
 
 pub async fn runs(service: &Service, args: RunsArgs) -> anyhow::Result<Exit> {
@@ -89,7 +92,7 @@ pub async fn runs(service: &Service, args: RunsArgs) -> anyhow::Result<Exit> {
     let row = |run: &RunSummary| {
         [
             run.run_id.to_string(),
-            state(run.status, run.pause_reason, run.mock),
+            state(run.status, run.has_failures, run.pause_reason, run.mock),
             run.workflow_name.clone(),
             format!("{} ago", terminal::duration(Timestamp::now().since(run.started_at))),
             run.call_counts.to_string(),
@@ -122,8 +125,10 @@ pub async fn status(service: &Service, args: StatusArgs) -> anyhow::Result<Exit>
     }
     let attempt =
         if run.attempt > 1 { format!(", attempt {}", run.attempt) } else { String::new() };
-    let state = state(run.status, run.pause_reason, run.mock);
+    let state = state(run.status, run.has_failures, run.pause_reason, run.mock);
     let mut lines = vec![format!("run {}: {}, {state}{attempt}", run.run_id, run.workflow_name)];
+    let failures = run.outcome.as_ref().and_then(|outcome| outcome.failures.as_ref());
+    lines.extend(failures.map(|failures| format!("failures: {}", failures.summary)));
     lines.extend(run.current_phase.as_ref().map(|phase| format!("phase: {phase}")));
     lines.push(format!("calls: {}; {}", run.call_counts, run.token_usage));
     if !run.calls.is_empty() {
@@ -152,13 +157,14 @@ pub async fn status(service: &Service, args: StatusArgs) -> anyhow::Result<Exit>
     Ok(Exit::Success)
 }
 
-fn state(status: RunStatus, pause: Option<PauseReason>, mock: bool) -> String {
+fn state(status: RunStatus, has_failures: bool, pause: Option<PauseReason>, mock: bool) -> String {
+    let status = if has_failures { report::WITH_FAILURES.to_owned() } else { status.to_string() };
     let notes: Vec<_> = pause
         .map(|reason| reason.to_string())
         .into_iter()
         .chain(mock.then(|| "mock".to_owned()))
         .collect();
-    if notes.is_empty() { status.to_string() } else { format!("{status} ({})", notes.join(", ")) }
+    if notes.is_empty() { status } else { format!("{status} ({})", notes.join(", ")) }
 }
 
 fn call_row(call: &CallView) -> [String; 4] {
@@ -189,6 +195,13 @@ fn call_row(call: &CallView) -> [String; 4] {
 
 pub async fn result(service: &Service, args: ResultArgs) -> anyhow::Result<Exit> {
     let page = service.result(&args.run, args.attempt, 0, usize::MAX).await?;
+    if page.has_failures {
+        let id = &args.run;
+        terminal::line(&format!(
+            "run {id} {}. `agentprism status {id}` names them",
+            report::WITH_FAILURES
+        ));
+    }
     if page.mock {
         terminal::line("this result is from mock answers");
     }
@@ -212,7 +225,10 @@ pub async fn events(service: &Service, args: EventsArgs) -> anyhow::Result<Exit>
     }
 }
 
-pub async fn watch(service: &Service, WatchArgs { run }: WatchArgs) -> anyhow::Result<Exit> {
+pub async fn watch(
+    service: &Service,
+    WatchArgs { run, tolerance }: WatchArgs,
+) -> anyhow::Result<Exit> {
     let mut cursor = EventCursor::default();
     let mut page = service.events(&run, &mut cursor, false).await?;
     let (sender, events) = mpsc::channel(1024);
@@ -233,5 +249,5 @@ pub async fn watch(service: &Service, WatchArgs { run }: WatchArgs) -> anyhow::R
     }
     drop(sender);
     shown.await?;
-    Ok(report::ending(&service.outcome(&run, None).await?))
+    Ok(report::ending(&service.outcome(&run, None).await?, tolerance))
 }

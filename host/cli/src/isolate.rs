@@ -6,6 +6,7 @@ use std::time::Duration;
 use agentprism_core::RunId;
 use agentprism_core::isolation::{Answer, Mode, Selector, Target};
 use agentprism_core::run::TokenUsage;
+use agentprism_core::settings::GivenSettings;
 use agentprism_core::text::{counted, truncate};
 use agentprism_service::view::{Comparison, IsolationReport, IsolationStatus, answer_text};
 use agentprism_service::{IsolationRequest, Service, ServiceError};
@@ -13,8 +14,9 @@ use comfy_table::{ContentArrangement, Table, presets};
 use serde_json::json;
 
 use crate::Exit;
+use crate::attendance::{Permissions, attend, attendant};
 use crate::progress::Screen;
-use crate::run::{self, Permissions};
+use crate::report::WITH_FAILURES;
 use crate::terminal::{self, inert, one_line};
 
 const USUAL_WIDTH: u16 = 100;
@@ -24,7 +26,7 @@ const MOST_SHOWN_BYTES: usize = 8 << 10;
 /// Run some calls of a completed run again with all others held fixed, and compare the answers
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit codes: 0 completed, 1 a call or the script failed or diverged, 3 refused or bad usage"
+    after_help = "Exit codes: 0 completed, 1 a call or the script failed or diverged, 3 refused or bad usage, 5 a call had a permission denied with nobody to ask"
 )]
 pub struct Args {
     run: RunId,
@@ -51,8 +53,19 @@ pub struct Args {
 pub async fn isolate(service: &Arc<Service>, args: Args) -> anyhow::Result<Exit> {
     let id = if args.report { args.run.clone() } else { execute(service, &args).await? };
     let report = service.isolation_report(&id).await?;
+    let denied = service.outcome(&id, None).await?.failures.map_or(0, |all| all.denied_calls);
+    if denied > 0 {
+        let calls = counted(denied, "call");
+        terminal::line(&format!(
+            "{WITH_FAILURES}: {calls} had a permission denied with nobody to ask. Give --permissions"
+        ));
+    }
     if args.json { terminal::print_json(&report) } else { terminal::print(&describe(&report)) }?;
-    Ok(if report.status == IsolationStatus::Completed { Exit::Success } else { Exit::Failure })
+    Ok(match report.status {
+        IsolationStatus::Completed if denied > 0 => Exit::Incomplete,
+        IsolationStatus::Completed => Exit::Success,
+        _ => Exit::Failure,
+    })
 }
 
 async fn execute(service: &Arc<Service>, args: &Args) -> anyhow::Result<RunId> {
@@ -64,12 +77,14 @@ async fn execute(service: &Arc<Service>, args: &Args) -> anyhow::Result<RunId> {
         allows_changed_files: args.allow_changed_files,
     };
     let screen = Screen::new();
-    let started = service.isolate(request, run::attendant(args.permissions, &screen)).await;
+    let settings =
+        GivenSettings { permissions: args.permissions.map(Into::into), auto_resume: None };
+    let started = service.isolate(request, attendant(settings, &screen)).await;
     if let (Err(ServiceError::NotIsolated(why)), true) = (&started, args.json) {
         let refusal = json!({"status": "refused", "errorCode": why.code, "reason": why.reason, "error": why.detail});
         terminal::print_json(&refusal)?;
     }
-    Ok(run::attend(service, started?, screen).await?.run_id)
+    Ok(attend(service, started?, screen).await?.run_id)
 }
 
 fn describe(report: &IsolationReport) -> String {

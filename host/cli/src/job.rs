@@ -44,6 +44,7 @@ impl JobArgs {
     pub fn read(self, limits: GivenLimits, most: &Limits) -> Result<Job, ServiceError> {
         let most_bytes = most.args_bytes.get();
         Ok(Job {
+            own_files: own_files(self.args_file.iter().chain(&self.mock_answers_file)),
             script: script(self.script, most.script_bytes.get())?,
             args: json("--args", self.args, self.args_file, most_bytes)?,
             project_dir: self.cwd,
@@ -60,6 +61,13 @@ impl JobArgs {
             )?,
         })
     }
+}
+
+/// These, and any files that stdin, stdout and stderr are.
+pub fn own_files<'a>(named: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    let streams = ["/dev/stdin", "/dev/stdout", "/dev/stderr"].map(Path::new);
+    let all = named.into_iter().map(PathBuf::as_path).chain(streams);
+    all.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_file()).collect()
 }
 
 fn script(path: PathBuf, most_bytes: usize) -> Result<ScriptInput, ServiceError> {

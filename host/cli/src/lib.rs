@@ -2,6 +2,7 @@
 
 mod acp_server;
 mod answer;
+mod attendance;
 mod backends;
 mod control;
 mod daemon;
@@ -96,6 +97,8 @@ enum Exit {
     Invalid = 2,
     Usage = 3,
     Paused = 4,
+    /// The run completed, though some of its work did not happen.
+    Incomplete = 5,
 }
 
 #[doc(hidden)]

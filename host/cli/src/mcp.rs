@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_mcp::{daemon, skill};
-use agentprism_service::Service;
+use agentprism_service::{Service, nesting};
 use anyhow::Context;
 
 use crate::daemon::{Port, client};
@@ -34,7 +34,8 @@ pub struct SkillArgs {
 
 pub async fn serve(service: Arc<Service>, args: Args) -> anyhow::Result<Exit> {
     let served = async {
-        if args.in_process {
+        // An agent must start no daemon, and is refused all that needs one.
+        if args.in_process || nesting::is_agent(&service.config().environment) {
             return anyhow::Ok(agentprism_mcp::serve_stdio(service).await?);
         }
         Ok(daemon::relay(client(&service, args.port)?).await?)

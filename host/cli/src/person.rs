@@ -9,6 +9,7 @@ use agentprism_core::agent::{
 };
 use agentprism_core::approval::{Approver, Terms};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, CheckpointKind};
+use agentprism_service::ResumeOffer;
 use async_trait::async_trait;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Map, Value};
@@ -143,6 +144,13 @@ impl Approver for Person {
 
     fn channel(&self) -> AnswerChannel {
         AnswerChannel::Terminal
+    }
+}
+
+#[async_trait]
+impl ResumeOffer for Person {
+    async fn accepts(&self, question: &str) -> bool {
+        self.converse(question, "[y/n]", yes_or_no).await == Some(true)
     }
 }
 

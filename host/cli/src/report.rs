@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use agentprism_core::WorkflowError;
+use agentprism_core::lapse::LapseKind;
 use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::counted;
@@ -13,7 +14,16 @@ use serde_json::Value;
 use crate::Exit;
 use crate::terminal::{self, inert, one_line, print, print_json, styled};
 
+pub const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, stopped or rejected, 3 bad usage, 4 paused, 5 completed with failures";
+pub const WITH_FAILURES: &str = "completed with failures";
 const MOST_NAMED: usize = 10;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Tolerance {
+    /// Exit with 0, and not 5, if the run completes with failures
+    #[arg(long)]
+    allow_failures: bool,
+}
 
 pub fn rejection(error: &WorkflowError, json: bool) -> anyhow::Result<Exit> {
     terminal::error(&error.report());
@@ -23,13 +33,26 @@ pub fn rejection(error: &WorkflowError, json: bool) -> anyhow::Result<Exit> {
     Ok(Exit::Failure)
 }
 
-pub fn outcome(outcome: &Outcome, json: bool) -> anyhow::Result<Exit> {
+pub fn outcome(outcome: &Outcome, json: bool, tolerance: Tolerance) -> anyhow::Result<Exit> {
+    announce_failures(outcome);
     if json {
         print_json(&serde_json::to_value(outcome)?)?;
     } else if let Some(json) = &outcome.result {
         result(json.get(), false)?;
     }
-    Ok(ending(outcome))
+    Ok(conclude(outcome, tolerance))
+}
+
+/// On stderr, like all but the result.
+pub fn ending(outcome: &Outcome, tolerance: Tolerance) -> Exit {
+    announce_failures(outcome);
+    conclude(outcome, tolerance)
+}
+
+fn announce_failures(outcome: &Outcome) {
+    if let Some(failures) = &outcome.failures {
+        terminal::line(&format!("{}: {}", styled(WITH_FAILURES).red().bold(), failures.summary));
+    }
 }
 
 /// A string is printed as it is, unless `as_json`.
@@ -40,10 +63,13 @@ pub fn result(json: &str, as_json: bool) -> anyhow::Result<()> {
     }
 }
 
-/// On stderr.
-pub fn ending(outcome: &Outcome) -> Exit {
+fn conclude(outcome: &Outcome, Tolerance { allow_failures }: Tolerance) -> Exit {
     details(outcome).iter().for_each(|line| terminal::line(&inert(line)));
     let (word, exit) = match outcome.status {
+        RunStatus::Completed if outcome.failures.is_some() => (
+            styled(WITH_FAILURES).red(),
+            if allow_failures { Exit::Success } else { Exit::Incomplete },
+        ),
         RunStatus::Completed => (styled("completed").green(), Exit::Success),
         RunStatus::Paused => (styled("paused").yellow(), Exit::Paused),
         RunStatus::Running => (styled("was taken over").yellow(), Exit::Paused),
@@ -96,6 +122,9 @@ pub fn details(outcome: &Outcome) -> Vec<String> {
             one_line(&named.join(", "))
         ));
     }
+    let lapses = outcome.failures.iter().flat_map(|failures| &failures.lapses);
+    let denials = lapses.filter(|lapse| lapse.kind == LapseKind::Denied).take(MOST_NAMED);
+    lines.extend(denials.map(|lapse| format!("denied: {}", one_line(&lapse.message))));
     let cause = &outcome.cause;
     match (&cause.reason, &cause.detail, cause.error_code) {
         (Some(reason), Some(_), _)
@@ -112,8 +141,9 @@ pub fn details(outcome: &Outcome) -> Vec<String> {
     lines.extend(cause.reset_hint.map(|time| format!("the quota resets at {time}")));
     for asked in &outcome.pending_checkpoints {
         let (index, question) = (asked.call_index, &asked.checkpoint);
+        let label = question.label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
         lines.push(format!(
-            "checkpoint {index} takes {}: {}",
+            "checkpoint {index}{label} takes {}: {}",
             question.answer_form(),
             question.prompt
         ));
@@ -135,15 +165,23 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
         flags += if is_cost { " --max-cost DOLLARS" } else { " --max-tokens N" };
     }
     match outcome.status {
+        RunStatus::Paused if outcome.cause.pause_reason == Some(PauseReason::Failing) => {
+            Some(format!(
+                "once the cause is mended: agentprism resume {id}{flags} --retry-failed\n\
+             after an edit: agentprism run SCRIPT --reuse {id}"
+            ))
+        }
         RunStatus::Running => Some(format!("to follow it: agentprism watch {id}")),
         _ if outcome.baseline_run_id.is_some() => {
             Some(format!("to compare: agentprism isolate {id} --report"))
         }
-        RunStatus::Completed if outcome.failed_calls.is_empty() => None,
-        RunStatus::Completed => Some(format!(
-            "to run the failed calls again: agentprism resume {id} --retry-failed\n\
-                 after an edit: agentprism run SCRIPT --reuse {id}"
-        )),
+        RunStatus::Completed => outcome.failures.as_ref().map(|failures| {
+            let edit = format!("after an edit: agentprism run SCRIPT --reuse {id}");
+            match failures.can_retry() {
+                true => format!("to run the failed calls again: {}\n{edit}", failures.retry),
+                false => edit,
+            }
+        }),
         RunStatus::Failed if outcome.agent_count == 0 => None,
         RunStatus::Failed => Some(format!(
             "to try again: agentprism resume {id}\nafter an edit: agentprism run SCRIPT --reuse {id}"

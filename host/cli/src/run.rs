@@ -1,26 +1,25 @@
 //! `agentprism run` and `agentprism resume`.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::{AnswerChannel, Permission, PermissionResolver, Unattended};
+use agentprism_core::RunId;
+use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::Approval;
 use agentprism_core::run::GivenLimits;
-use agentprism_core::{CallIndex, RunId};
+use agentprism_core::settings::{AdvanceAnswer, GivenSettings};
 use agentprism_mcp::daemon::{self, Detached};
-use agentprism_service::view::Outcome;
-use agentprism_service::{Attendant, ResumeRequest, RunRequest, Service, ServiceError, Started};
+use agentprism_service::{ResumeRequest, RunRequest, Service, ServiceError, Started};
 use clap::value_parser;
 use serde_json::{Value, json};
 
+use crate::attendance::{Permissions, attend, attendant};
 use crate::daemon::{Port, client, explain};
-use crate::job::JobArgs;
-use crate::person::Person;
+use crate::job::{self, JobArgs};
 use crate::progress::Screen;
-use crate::{Exit, report, terminal, termination};
-
-const EXIT_CODES: &str =
-    "Exit codes: 0 completed, 1 failed, stopped or rejected, 3 bad usage, 4 paused";
+use crate::report::{self, EXIT_CODES, Tolerance};
+use crate::{Exit, terminal};
 
 /// Run a workflow. The result goes to stdout, and progress to stderr
 #[derive(clap::Args)]
@@ -31,6 +30,12 @@ pub struct RunArgs {
     /// Take the results of unchanged calls from an earlier run
     #[arg(long, value_name = "RUN")]
     reuse: Option<RunId>,
+    /// Reuse though files have changed since that run ended. Tools run again
+    #[arg(long, requires = "reuse")]
+    allow_changed_files: bool,
+    /// Answer the checkpoints with this label in advance, as in deploy=true
+    #[arg(long, value_name = "LABEL=JSON", value_parser = answer)]
+    answer: Vec<(String, Value)>,
     /// Rehearse with made-up answers. No agent starts, and nothing is spent
     #[arg(long)]
     mock: bool,
@@ -43,9 +48,12 @@ pub struct RunArgs {
 #[command(after_help = EXIT_CODES)]
 pub struct ResumeArgs {
     run: RunId,
-    /// Answer a checkpoint, as in 3=true or '3="main"'
-    #[arg(long, value_name = "INDEX=JSON", value_parser = answer)]
-    answer: Vec<(CallIndex, Value)>,
+    /// Answer a checkpoint by its index or label, as in 3=true or 'branch="main"'
+    #[arg(long, value_name = "CHECKPOINT=JSON", value_parser = answer)]
+    answer: Vec<(String, Value)>,
+    /// Where the project is now, if it has moved
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
     /// Run the failed calls again, even if the run completed
     #[arg(long)]
     retry_failed: bool,
@@ -76,7 +84,10 @@ struct Execution {
     /// When a quota is spent, wait for its reset time and go on
     #[arg(long)]
     auto_resume: bool,
-    /// What to do when an agent asks for permission [default: ask on a terminal, else deny]
+    /// Turn that off, for a run that was started with it
+    #[arg(long, overrides_with = "auto_resume")]
+    no_auto_resume: bool,
+    /// What to do when an agent asks for permission [default: as the run was started, or else ask on a terminal, or else deny]
     #[arg(long, value_enum)]
     permissions: Option<Permissions>,
     /// Approve what the script asks for under this id, such as a backend that it declares
@@ -88,49 +99,41 @@ struct Execution {
     /// Print the whole outcome as JSON, in place of the result
     #[arg(long)]
     json: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Permissions {
-    /// With no terminal, wait for `agentprism answer`
-    Ask,
-    Allow,
-    Deny,
+    #[command(flatten)]
+    tolerance: Tolerance,
 }
 
 pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> {
     let (screen, limits, how) = (Screen::new(), &service.config().limits, &args.execution);
+    let in_advance =
+        |(label, value)| (label, AdvanceAnswer { value, channel: AnswerChannel::Command });
     let request = RunRequest {
         job: args.job.read(how.limits(), limits)?,
         mock: args.mock,
         reuse: args.reuse,
         rerun: how.rerun.clone(),
+        allows_changed_files: args.allow_changed_files,
+        answers: each_once(args.answer)?.into_iter().map(in_advance).collect(),
         approvals: how.approvals(),
     };
     if how.detach {
         return detach(service, Detached::Run(request.into()), how).await;
     }
-    match service.start(request, how.attendant(&screen)).await {
+    match service.start(request, attendant(how.settings(), &screen)).await {
         Err(error) if let Some(why) = error.rejection() => report::rejection(&why, how.json),
-        started => follow(service, started?, screen, how.json).await,
+        started => follow(service, started?, screen, how).await,
     }
 }
 
 pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<Exit> {
     let (screen, how) = (Screen::new(), &args.execution);
-    let mut answers = BTreeMap::new();
-    for (index, answer) in args.answer {
-        if answers.insert(index, answer).is_some() {
-            return Err(
-                ServiceError::Input(format!("--answer names checkpoint {index} twice")).into()
-            );
-        }
-    }
     let (id, rerun) = (args.run.clone(), how.rerun.clone());
     let request = ResumeRequest {
         id,
         limits: how.limits(),
-        answers,
+        project_dir: args.cwd,
+        answers: each_once(args.answer)?,
+        own_files: job::own_files([]),
         retry_failed: args.retry_failed,
         rerun,
         approvals: how.approvals(),
@@ -139,38 +142,41 @@ pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<
     if how.detach {
         return detach(service, Detached::Resume(request), how).await;
     }
-    match service.resume(request, how.attendant(&screen)).await {
+    match service.resume(request, attendant(how.settings(), &screen)).await {
         Err(error) if let Some(why) = error.rejection() => report::rejection(&why, how.json),
         Err(error) if error.is_needless_resume() => {
             terminal::line(&format!("run {} had already completed, so nothing was run", args.run));
-            report::outcome(&service.outcome(&args.run, None).await?, how.json)
+            report::outcome(&service.outcome(&args.run, None).await?, how.json, how.tolerance)
         }
-        started => follow(service, started?, screen, how.json).await,
+        started => follow(service, started?, screen, how).await,
     }
 }
 
 async fn detach(service: &Service, what: Detached, how: &Execution) -> anyhow::Result<Exit> {
-    let permissions = match how.permissions {
-        Some(Permissions::Allow) => daemon::Permissions::Allow,
-        Some(Permissions::Deny) => daemon::Permissions::Deny,
-        Some(Permissions::Ask) | None => daemon::Permissions::Wait,
-    };
-    let client = client(service, Port::default())?;
-    let daemon::Started { run_id, workflow_name } = match client
-        .detach(what, permissions, how.auto_resume)
-        .await
-    {
+    let resumed =
+        if let Detached::Resume(request) = &what { Some(request.id.clone()) } else { None };
+    let started = client(service, Port::default())?.detach(what, how.settings()).await;
+    let daemon::Started { run_id, workflow_name, warnings } = match started {
         Err(daemon::DaemonError::Rejected(error)) => return report::rejection(&error, how.json),
         Err(daemon::DaemonError::NeedlessResume(message)) => {
             terminal::line(&message);
-            return Ok(Exit::Success);
+            let Some(id) = resumed else { return Ok(Exit::Success) };
+            let outcome = service.outcome(&id, None).await?;
+            return Ok(match outcome.failures {
+                Some(_) => report::ending(&outcome, how.tolerance),
+                None => Exit::Success,
+            });
         }
         started => started.map_err(explain)?,
     };
+    warnings.iter().for_each(|text| terminal::line(&format!("warning: {}", terminal::inert(text))));
     if how.json {
-        terminal::print_json(
-            &json!({"runId": run_id, "status": "running", "workflowName": workflow_name}),
-        )?;
+        let mut started =
+            json!({"runId": run_id, "status": "running", "workflowName": workflow_name});
+        if !warnings.is_empty() {
+            started["warnings"] = warnings.into();
+        }
+        terminal::print_json(&started)?;
     } else {
         terminal::print(run_id.as_str())?;
     }
@@ -182,45 +188,9 @@ async fn follow(
     service: &Service,
     started: Started,
     screen: Screen,
-    json: bool,
+    how: &Execution,
 ) -> anyhow::Result<Exit> {
-    report::outcome(&attend(service, started, screen).await?, json)
-}
-
-/// Shows the run's progress until it ends. Ctrl-C interrupts it.
-pub async fn attend(
-    service: &Service,
-    (run, events): Started,
-    screen: Screen,
-) -> anyhow::Result<Outcome> {
-    let terminated = termination()?;
-    let shown = screen.follow(&run.id, &run.name, run.mock, Person::is_there(), events);
-    let mut outcome = std::pin::pin!(run.outcome());
-    let outcome = tokio::select! {
-        outcome = &mut outcome => outcome,
-        () = terminated => {
-            service.interrupt();
-            outcome.await
-        }
-    };
-    shown.await?;
-    Ok(outcome?)
-}
-
-pub fn attendant(permissions: Option<Permissions>, screen: &Screen) -> Attendant {
-    let person = Person::at_terminal(screen).map(Arc::new);
-    let permissions: Arc<dyn PermissionResolver> = match (permissions, person.clone()) {
-        (Some(Permissions::Allow), _) => Arc::new(Permission::Allow),
-        (Some(Permissions::Deny), _) | (None, None) => Arc::new(Permission::Deny),
-        (Some(Permissions::Ask) | None, Some(person)) => person,
-        (Some(Permissions::Ask), None) => Arc::new(Unattended),
-    };
-    Attendant {
-        permissions,
-        approver: person.clone().map(|person| person as _),
-        checkpoints: person.map(|person| person as _),
-        auto_resume: false,
-    }
+    report::outcome(&attend(service, started, screen).await?, how.json, how.tolerance)
 }
 
 impl Execution {
@@ -236,18 +206,34 @@ impl Execution {
             .collect()
     }
 
-    fn attendant(&self, screen: &Screen) -> Attendant {
-        Attendant { auto_resume: self.auto_resume, ..attendant(self.permissions, screen) }
+    fn settings(&self) -> GivenSettings {
+        GivenSettings {
+            permissions: self.permissions.map(Into::into),
+            auto_resume: (self.auto_resume || self.no_auto_resume).then_some(self.auto_resume),
+        }
     }
 }
 
-fn answer(text: &str) -> Result<(CallIndex, Value), String> {
-    let (index, json) = text.split_once('=').ok_or("write the call's index, `=` and the answer")?;
-    let index = index.trim().parse().map_err(|_| format!("`{index}` is not a call's index"))?;
-    let advice = format!(
-        "the answer is not JSON. Write true or false, or text in quotes: '{index}=\"{json}\"'"
-    );
-    Ok((CallIndex(index), json.parse().map_err(|_| advice)?))
+/// A label may hold `=` too, so it ends at the first one that JSON follows.
+fn answer(text: &str) -> Result<(String, Value), String> {
+    let splits = || text.match_indices('=').map(|(at, _)| (text[..at].trim(), &text[at + 1..]));
+    let (name, rest) = splits()
+        .next()
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("write the checkpoint's label or index, `=` and the answer")?;
+    splits().find_map(|(name, json)| Some((name.to_owned(), json.parse().ok()?))).ok_or(format!(
+        "the answer is not JSON. Write true or false, or text in quotes: '{name}=\"{rest}\"'"
+    ))
+}
+
+fn each_once(given: Vec<(String, Value)>) -> Result<BTreeMap<String, Value>, ServiceError> {
+    let mut answers = BTreeMap::new();
+    for (name, answer) in given {
+        if answers.insert(name.clone(), answer).is_some() {
+            return Err(ServiceError::Input(format!("--answer names checkpoint {name} twice")));
+        }
+    }
+    Ok(answers)
 }
 
 fn dollars(text: &str) -> Result<f64, String> {

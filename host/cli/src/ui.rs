@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use agentprism_core::RunId;
 use agentprism_core::agent::AnswerChannel;
-use agentprism_mcp::daemon::{Client, Detached, Permissions};
+use agentprism_core::settings::GivenSettings;
+use agentprism_mcp::daemon::{Client, Detached};
 use agentprism_monitor::{Listener, Monitor, Resumer};
 use agentprism_service::{ResumeRequest, Service};
 use anyhow::Context;
@@ -33,7 +34,7 @@ struct Handover(Client);
 #[async_trait]
 impl Resumer for Handover {
     async fn resume(&self, request: ResumeRequest) -> Result<(), String> {
-        let detached = self.0.detach(Detached::Resume(request), Permissions::Wait, false).await;
+        let detached = self.0.detach(Detached::Resume(request), GivenSettings::default()).await;
         detached.map(drop).map_err(|error| error.to_string())
     }
 }

@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     max_agents: Option<u64>,
     /// The script's budget.total. A mock call uses 500
-    #[arg(long, value_name = "N", alias = "token-budget", value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     max_tokens: Option<u64>,
     /// How long the dry run may take
     #[arg(long, value_name = "MS", default_value_t = 30_000, value_parser = value_parser!(u64).range(1..))]

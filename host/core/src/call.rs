@@ -65,7 +65,7 @@ pub enum Source {
     Engine,
     /// A person, when asked.
     Live,
-    /// The caller of `resume`.
+    /// The caller of `resume`, or of `run` in advance.
     Injected,
     /// Nobody: it is the checkpoint's default.
     HeadlessDefault,
@@ -82,12 +82,13 @@ impl fmt::Display for Source {
 #[serde(rename_all = "kebab-case")]
 pub enum Reuse {
     Reused,
-    /// Reused, though a call before it ran again, and may have changed what it would find.
+    /// Reused after a call that ran again, which changed none of the files in its folder.
     ReusedAfterLive,
     New,
     PromptChanged,
     OptionsChanged,
     BaseChanged,
+    FilesChanged,
     FailedBefore,
     UnfinishedBefore,
     AlreadyUsed,
@@ -110,6 +111,7 @@ impl Reuse {
             Self::PromptChanged => "the prompt changed",
             Self::OptionsChanged => "the backend, model, schema, cwd or another option changed",
             Self::BaseChanged => "the worktree's base commit changed",
+            Self::FilesChanged => "the files that it saw have changed",
             Self::FailedBefore => "it failed before",
             Self::UnfinishedBefore => "it did not finish before",
             Self::AlreadyUsed => "an equal call took the earlier result",

@@ -10,6 +10,9 @@ use crate::agent::AnswerChannel;
 #[serde(default, rename_all = "camelCase")]
 pub struct Checkpoint {
     pub prompt: String,
+    /// The name by which it can be answered in advance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub kind: CheckpointKind,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub choices: Vec<String>,
@@ -34,16 +37,33 @@ pub enum CheckpointKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Headless {
-    #[default]
     Default,
     Abort,
+    #[default]
     Pause,
 }
 
 impl Checkpoint {
     /// The value that it takes with nobody to ask, if it takes one.
     pub fn unattended(&self) -> Option<Value> {
-        (self.headless == Headless::Default).then(|| self.default.clone().unwrap_or(true.into()))
+        let implied = (self.kind == CheckpointKind::Confirm).then_some(Value::Bool(true));
+        self.default.clone().or(implied).filter(|_| self.headless == Headless::Default)
+    }
+
+    /// Nobody looks at a default when it is taken, so it is held to its kind more closely than a
+    /// person's answer is.
+    pub fn check_default(&self) -> Result<(), String> {
+        match (self.kind, &self.default) {
+            (_, None | Some(Value::Bool(false))) => Ok(()),
+            (CheckpointKind::Confirm, Some(Value::Bool(true))) => Ok(()),
+            (CheckpointKind::Confirm, Some(_)) => Err(
+                "a confirm takes true or false. For text, give the kind \"input\" or \"select\""
+                    .to_owned(),
+            ),
+            (CheckpointKind::Input, Some(Value::String(_))) => Ok(()),
+            (CheckpointKind::Input, Some(_)) => Err("an input takes a string, or false".to_owned()),
+            (CheckpointKind::Select, Some(default)) => self.check_answer(default),
+        }
     }
 
     /// What an answer looks like, for a hint.

@@ -228,6 +228,9 @@ pub enum CallOutcome {
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub status: RunStatus,
+    /// Some of its work did not happen. The outcome's `failures` says which.
+    #[serde(default)]
+    pub has_failures: bool,
     pub call_count: usize,
     pub token_usage: TokenUsage,
     pub result: Preview,
@@ -243,7 +246,24 @@ pub struct Projection {
 impl Event {
     /// The event as it is stored, with every string bounded and redacted.
     pub fn project(&self) -> (Value, Projection) {
-        let (mut json, mut projection) = (serde_json::json!(self), Projection::default());
+        let mut json = serde_json::json!(self);
+        let mut projection = match self {
+            // It is redacted already, and whoever answers it must see all of it.
+            Self::PermissionPending { permission } => {
+                let (redacted, truncated) =
+                    (permission.request_redacted, permission.request_truncated);
+                return (json, Projection { redacted, truncated });
+            }
+            Self::AgentStart { prompt: preview, .. }
+            | Self::ToolStart { input: preview, .. }
+            | Self::Checkpoint { decision: preview, .. }
+            | Self::AgentEnd(AgentEnd { result: preview, .. })
+            | Self::ToolEnd(AgentEnd { result: preview, .. })
+            | Self::Complete { summary: Summary { result: preview, .. } } => {
+                Projection { redacted: preview.redacted, truncated: preview.truncated }
+            }
+            _ => Projection::default(),
+        };
         projection.apply(&mut json);
         (json, projection)
     }
@@ -259,10 +279,6 @@ impl Projection {
                 *text = preview.text;
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.apply(item)),
-            Value::Object(fields) if fields.contains_key("preview") => {
-                self.redacted |= fields["redacted"] == true;
-                self.truncated |= fields["truncated"] == true;
-            }
             Value::Object(fields) => fields.values_mut().for_each(|field| self.apply(field)),
             _ => {}
         }

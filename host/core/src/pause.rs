@@ -18,6 +18,8 @@ pub enum PauseReason {
     Budget,
     /// A call has a session to continue, and its agent's program is not here.
     BackendMissing,
+    /// Many calls in a row on one backend have failed in the same way.
+    Failing,
     Requested,
     /// Its process shut down or died.
     Interrupted,
@@ -33,7 +35,7 @@ impl PauseReason {
             Self::ApprovalRequired => Some(ErrorCode::ApprovalRequired),
             Self::Budget => Some(ErrorCode::BudgetExceeded),
             Self::Requested => Some(ErrorCode::PauseRequested),
-            Self::BackendMissing | Self::Interrupted => None,
+            Self::BackendMissing | Self::Failing | Self::Interrupted => None,
             Self::PersistenceError => Some(ErrorCode::PersistenceError),
         }
     }

@@ -1,9 +1,10 @@
 //! Short, redacted forms of users' text and values.
 
-use crate::redact::{REDACTED, is_secret_field, redact};
-use crate::text::truncate;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::redact::redact;
+use crate::text::truncate;
 
 const MOST_BYTES: usize = 512;
 const MOST_PARSED_BYTES: usize = 256 << 10;
@@ -76,8 +77,12 @@ impl Preview {
     /// A value of the same shape, and what was done to it. One of up to `whole_bytes` is only redacted.
     pub fn of_shape(value: &Value, whole_bytes: usize) -> (Value, Self) {
         let is_whole = whole_bytes > 0 && value.to_string().len() <= whole_bytes;
+        let room = match is_whole {
+            true => Room::of(whole_bytes),
+            false => Room { text_bytes: MOST_BYTES.max(whole_bytes / 64), ..GLIMPSE },
+        };
         let mut preview = Self::default();
-        (preview.shrink(value, if is_whole { Room::of(whole_bytes) } else { GLIMPSE }), preview)
+        (preview.shrink(value, room), preview)
     }
 
     fn shrink(&mut self, value: &Value, room: Room) -> Value {
@@ -94,15 +99,9 @@ impl Preview {
             }
             Value::Object(fields) => {
                 self.truncated |= fields.len() > room.keys;
-                let kept = fields.iter().take(room.keys).map(|(key, value)| {
-                    // ACP and Kubernetes list variables as pairs of a `name` and a `value`.
-                    let paired =
-                        fields.get("name").and_then(Value::as_str).filter(|_| key == "value");
-                    let is_secret = is_secret_field(paired.unwrap_or(key), value);
-                    self.redacted |= is_secret;
-                    let value = if is_secret { REDACTED.into() } else { self.shrink(value, inner) };
-                    (self.shrink_text(key, room), value)
-                });
+                let kept = fields.iter().take(room.keys);
+                let kept = kept
+                    .map(|(key, value)| (self.shrink_text(key, room), self.shrink(value, inner)));
                 Value::Object(kept.collect())
             }
             scalar => scalar.clone(),
@@ -114,32 +113,5 @@ impl Preview {
         self.redacted |= preview.redacted;
         self.truncated |= preview.truncated;
         preview.text
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::Preview;
-
-    #[test]
-    fn a_whole_value_loses_only_its_credentials() {
-        let value = json!([[[[[{"credentials": {"user": "u", "pin": 1}, "file": "a\nAKIAIOSFODNN7EXAMPLE"}]]]]]);
-        let preview = Preview::of_whole(&value, 100, Value::to_string);
-        assert_eq!(
-            preview.text,
-            r#"[[[[[{"credentials":"[REDACTED]","file":"a\n[REDACTED]"}]]]]]"#
-        );
-        assert!(preview.redacted && !preview.truncated);
-    }
-
-    #[test]
-    fn a_field_is_judged_by_its_name_and_its_value() {
-        let shown = |value| Preview::of_shape(&value, 1000).0;
-        let harmless = json!({"jsonwebtoken": "9.0.2", "tokenUsage": {"inputTokens": 5}, "authorizationIssues": ["x"], "hasPassword": true});
-        assert_eq!(shown(harmless.clone()), harmless);
-        let variable = shown(json!({"name": "DB_PASSWORD", "value": "hunter2"}));
-        assert_eq!(variable, json!({"name": "DB_PASSWORD", "value": "[REDACTED]"}));
     }
 }

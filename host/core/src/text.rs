@@ -37,6 +37,13 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Names the first few, and counts the rest.
+pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
+    let (named, rest) = names.split_at(names.len().min(most));
+    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    named.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ") + &more
+}
+
 /// Editors on Windows start a file with a byte order mark.
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)

@@ -36,6 +36,9 @@ pub struct ToolCall {
     /// A confined agent makes the call, so what it runs is confined too.
     #[serde(skip)]
     pub is_confined: bool,
+    /// An agent makes the call, and not the script.
+    #[serde(skip)]
+    pub is_for_agent: bool,
 }
 
 /// The tools of one run.

@@ -1,20 +1,27 @@
 //! Checks a script and stores all that its run depends on, before anything is spent.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use agentprism_core::dialect::Dialect;
 use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunLimits;
-use agentprism_core::text::{self, near_miss};
+use agentprism_core::settings::RunSettings;
+use agentprism_core::text::{self, near_miss, some_of};
 use agentprism_core::{ErrorCode, RunId, WorkflowError, json};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
-use agentprism_store::{Admission, NewRun, Pins, ReusePlan, RunRecord, Store};
+use agentprism_store::{Admission, NewRun, Pins, ReusePlan, RunRecord, Store, StoreError};
+use futures::future::OptionFuture;
 use serde_json::Value;
 
+use crate::files::{self, Drift, Earlier, Files};
 use crate::library::Library;
+use crate::places::Places;
 use crate::routing::Meta;
 use crate::script::{Script, Source};
 use crate::{Admitted, Engine, Workers, options, script_limits, worktree};
+
+const MOST_NAMED_FILES: usize = 10;
 
 pub struct RunSpec {
     pub script: Script,
@@ -23,6 +30,9 @@ pub struct RunSpec {
     /// By default, the script's own.
     pub dialect: Option<Dialect>,
     pub limits: RunLimits,
+    pub settings: RunSettings,
+    /// Such as the file of its args, or of its output. Like the script, they may change freely.
+    pub own_files: Vec<PathBuf>,
     pub default_backend: String,
     pub site_models: BTreeMap<String, String>,
     /// Its answers are made up.
@@ -36,6 +46,23 @@ pub struct ReuseSpec {
     pub from: RunRecord,
     /// Globs of the labels that must run all the same.
     pub rerun: Vec<String>,
+    /// Take agents' results though the files are not as that run left them.
+    pub allows_changed_files: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdmitError {
+    #[error(transparent)]
+    Rejected(#[from] WorkflowError),
+    /// The results that it was asked to reuse may be about other files.
+    #[error("{0}")]
+    FilesChanged(String),
+}
+
+impl From<StoreError> for AdmitError {
+    fn from(error: StoreError) -> Self {
+        Self::Rejected(error.into())
+    }
 }
 
 impl Engine {
@@ -53,7 +80,7 @@ impl Engine {
         mut spec: RunSpec,
         literal: Value,
         workers: Workers,
-    ) -> Result<Admitted, WorkflowError> {
+    ) -> Result<Admitted, AdmitError> {
         let args = spec.args.as_ref().map(|args| self.check_args(args)).transpose()?;
         let denials;
         (spec.limits, denials) = workers.policy.cap(spec.limits);
@@ -66,48 +93,62 @@ impl Engine {
         let meta = Meta::new(&literal)?;
         let dialect =
             spec.dialect.unwrap_or(Dialect::detect(spec.script.path.as_deref(), &literal));
-        let (library, backends) = (spec.library, workers.agents.backends());
+        let (library, backends) = (spec.library.clone(), workers.agents.backends());
+        let (default_backend, site_models) =
+            (spec.default_backend.to_lowercase(), std::mem::take(&mut spec.site_models));
+        let mock_answers = spec.mock_answers.take();
         let pins = tokio::task::spawn_blocking(move || {
             Ok::<_, Unreadable>(Pins {
                 meta: literal,
-                default_backend: spec.default_backend.to_lowercase(),
+                default_backend,
                 backends,
                 git: (!spec.mock).then(|| worktree::git_state(&library.project)).flatten(),
-                site_models: spec.site_models,
+                site_models,
                 tiers: library.tiers()?,
                 definitions: library.definitions()?,
                 workflow_folders: library.saved_folders(),
                 budget: spec.limits.max_tokens,
-                mock_answers: spec.mock_answers,
+                mock_answers,
                 baseline: None,
             })
         });
+        let (mut files, drift) = open_files(store, &spec, &workers).await?.unzip();
         let pins = pins
             .await
             .map_err(|error| WorkflowError::fatal(ErrorCode::Unknown, error.to_string()))?;
         let pins = pins.map_err(|problem| WorkflowError::invalid(problem.0))?;
         check_default_backend(&pins)?;
 
+        let drift = drift.unwrap_or_default();
+        let warnings = spec.reuse.as_ref().map(|reuse| reuse.judge(&drift)).transpose()?;
+        let drops_unreached = files.as_mut().is_some_and(|files| files.begin_attempt(&drift));
+
         let id = RunId::generate();
         let Script { name: script_name, text: script, .. } = spec.script;
+        let earlier_places = spec.reuse.as_ref().map(|r| Places::before(&r.from, &project_dir));
         let run = NewRun {
             id: id.clone(),
             name: options::name(&meta.name).unwrap_or_default(),
             project_dir,
+            earlier_places: earlier_places.unwrap_or_default(),
             mock: spec.mock,
             dialect,
             limits: spec.limits,
-            reuse: spec.reuse.map(|ReuseSpec { from, rerun }| ReusePlan {
+            settings: spec.settings,
+            files: OptionFuture::from(files.as_mut().map(|files| files.stored(false))).await,
+            reuse: spec.reuse.map(|ReuseSpec { from, rerun, .. }| ReusePlan {
                 from: from.id,
                 attempt: from.attempt,
                 rerun,
+                drops_unreached,
             }),
             admission: Admission { runtime: sha256.to_owned(), pins, script_name, script, args },
             // No scratch run is ever resumed.
             runtime: if store.is_scratch() { &[] } else { SCRIPT_RUNTIME.bytes },
         };
         let writer = store.create_run(run).await?;
-        Ok(self.admitted(store, id, writer, runtime, workers, denials).await?)
+        let admitted = self.admitted(store, id, writer, runtime, workers, denials).await?;
+        Ok(Admitted { files, warnings: warnings.unwrap_or_default(), ..admitted })
     }
 
     /// Returns the args as JSON.
@@ -120,6 +161,60 @@ impl Engine {
         let args = args.to_string();
         within("args", args.len(), self.limits.args_bytes.get())?;
         Ok(args)
+    }
+}
+
+/// Takes the state of the files, and compares it with what the run to reuse left.
+async fn open_files(
+    store: &Store,
+    spec: &RunSpec,
+    workers: &Workers,
+) -> Result<Option<(Files, Drift)>, StoreError> {
+    let (source, project) = (spec.reuse.as_ref().map(|r| r.from.clone()), &spec.library.project);
+    // Made-up answers say nothing about files.
+    if spec.mock && source.as_ref().is_none_or(|run| run.mock) {
+        return Ok(None);
+    }
+    let here = project.clone();
+    let earlier = source.map(|run| store.read(move |reader| Earlier::read(reader, &run, &here)));
+    let earlier = OptionFuture::from(earlier).await.transpose()?;
+    let own_files: Vec<_> = spec.own_files.iter().chain(&spec.script.path).cloned().collect();
+    Ok(Some(Files::open(project, &workers.private_paths, &own_files, earlier).await))
+}
+
+impl ReuseSpec {
+    /// Returns the warnings, if the results may be reused.
+    fn judge(&self, drift: &Drift) -> Result<Vec<String>, AdmitError> {
+        let id = &self.from.id;
+        let tracked = some_of(&drift.tracked, MOST_NAMED_FILES);
+        let problem = match drift.unknown.first() {
+            _ if !tracked.is_empty() && drift.may_be_own => Some(format!(
+                "run {id} was killed, so its own edits cannot be told from later ones. These files differ from what it last saw: {tracked}"
+            )),
+            _ if !tracked.is_empty() => {
+                Some(format!("these files have changed since run {id} ended: {tracked}"))
+            }
+            Some(folder) => Some(format!(
+                "{} has more than {} files that Git neither tracks nor ignores, so nothing shows whether they have changed since run {id} ended",
+                folder.display(),
+                files::MOST_UNTRACKED
+            )),
+            None => None,
+        };
+        let untracked = Some(some_of(&drift.untracked, MOST_NAMED_FILES)).filter(|n| !n.is_empty());
+        let untracked = untracked.map(|names| {
+            format!(
+                "these files, which Git does not track, have changed since run {id} ended: {names}"
+            )
+        });
+        match problem {
+            Some(problem) if !self.allows_changed_files => Err(AdmitError::FilesChanged(format!(
+                "{problem}\nIts results may be about other files, so nothing was started. To take its agents' results all the same, and run its tools again, allow changed files (--allow-changed-files)"
+            ))),
+            problem => Ok(Vec::from_iter(problem.into_iter().chain(untracked).map(|warning| {
+                format!("{warning}. Its agents' results are reused, and its tools run again")
+            }))),
+        }
     }
 }
 

@@ -2,9 +2,12 @@
 //! and replays that journal to resume it. This is not a public API.
 
 mod admission;
+mod answers;
+mod files;
 mod isolation;
 mod library;
 mod options;
+mod places;
 mod resume;
 mod routing;
 mod run;
@@ -13,6 +16,7 @@ pub mod session;
 pub mod worktree;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_core::agent::AgentRunner;
@@ -26,7 +30,8 @@ use agentprism_sandbox::{GuestLimits, Sandbox, SandboxError};
 use agentprism_store::{RunRecord, RunWriter, Store, StoreError};
 use tokio::sync::Mutex;
 
-pub use crate::admission::{ReuseSpec, RunSpec};
+pub use crate::admission::{AdmitError, ReuseSpec, RunSpec};
+use crate::files::Files;
 pub use crate::isolation::IsolationPlan;
 pub use crate::library::{Library, saved};
 pub use crate::resume::{ResumeError, ResumeSpec};
@@ -47,6 +52,8 @@ pub struct Workers {
     pub agents: Arc<dyn AgentRunner>,
     pub tools: Arc<dyn ToolRunner>,
     pub policy: Policy,
+    /// The store, the cache and the configuration, which are no part of any project's files.
+    pub private_paths: Vec<PathBuf>,
     /// They go on the run's record.
     pub approvals: Vec<Approval>,
     pub warnings: Vec<String>,
@@ -65,6 +72,8 @@ pub struct Admitted {
     /// For the outcome.
     pub warnings: Vec<String>,
     isolator: Option<Isolator>,
+    /// A rehearsal and an isolation do not follow the files.
+    files: Option<Files>,
 }
 
 impl Engine {
@@ -98,6 +107,7 @@ impl Engine {
             denials,
             warnings: Vec::new(),
             isolator: None,
+            files: None,
         })
     }
 

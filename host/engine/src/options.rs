@@ -5,13 +5,13 @@ use std::num::NonZeroU64;
 use std::path::Path;
 
 use agentprism_core::agent::{Effort, Image, McpServer, OptionValue, Prompt, Setup};
-use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
+use agentprism_core::checkpoint::{Checkpoint, CheckpointKind, Headless};
 use agentprism_core::text::{self, near_miss, truncate};
 use agentprism_core::tool::ToolCall;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::routing::Route;
 
@@ -51,8 +51,6 @@ const AGENT: Keys = Keys {
         "stallMs",
         "tier",
         "agentType",
-        "keepSession",
-        "resume",
     ],
     is_closed: false,
     most_bytes: 1 << 20,
@@ -82,7 +80,7 @@ const SESSION_WITH_SPEC: Keys =
 
 const CHECKPOINT: Keys = Keys {
     function: "checkpoint()",
-    supported: &["kind", "choices", "default", "headless", "timeoutMs"],
+    supported: &["label", "kind", "choices", "default", "headless", "timeoutMs"],
     is_closed: false,
     most_bytes: 64 << 10,
 };
@@ -135,9 +133,6 @@ pub struct AgentOptions {
     pub stall_ms: Option<Millis>,
     pub tier: Option<String>,
     pub agent_type: Option<String>,
-    /// It has no effect, since a replay never looks at files. Nor has `keepSession`, since every
-    /// session stays with its agent.
-    resume: Option<Value>,
 }
 
 impl AgentOptions {
@@ -208,13 +203,6 @@ fn agent_with(keys: &Keys, input: &str) -> Result<Parsed<AgentOptions>, String> 
         if options.config_options.contains_key("model") {
             return Err("`configOptions` cannot set the model. Use the option `model`".to_owned());
         }
-        if options
-            .resume
-            .as_ref()
-            .is_some_and(|resume| *resume != json!({"filesystem": "read-only"}))
-        {
-            return Err("option `resume` can only be { filesystem: \"read-only\" }".to_owned());
-        }
         if options.mcp_servers.iter().any(|server| server.name() == McpServer::HOST_TOOLS) {
             return Err(format!(
                 "option `mcpServers`: the name \"{}\" is taken by `hostTools`",
@@ -241,18 +229,35 @@ fn agent_with(keys: &Keys, input: &str) -> Result<Parsed<AgentOptions>, String> 
     Ok(parsed)
 }
 
+/// A checkpoint takes a default only if the script asks for that. Otherwise it waits for a person.
 pub fn checkpoint(input: &str) -> Result<Parsed<Checkpoint>, String> {
-    CHECKPOINT.parse(input, |options: &Checkpoint| {
-        if options.kind == CheckpointKind::Select && options.choices.is_empty() {
-            return Err("the kind \"select\" needs `choices`".to_owned());
-        }
-        match options.default.as_ref().filter(|_| options.kind == CheckpointKind::Select) {
-            Some(default @ Value::String(_)) => options
-                .check_answer(default)
-                .map_err(|problem| format!("option `default`: {problem}")),
-            _ => Ok(()),
-        }
-    })
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Given {
+        label: Option<String>,
+        kind: CheckpointKind,
+        choices: Vec<String>,
+        default: Option<Value>,
+        headless: Option<Headless>,
+        timeout_ms: Option<u64>,
+    }
+    let Parsed { prompt, options, warnings } =
+        CHECKPOINT.parse(input, |given: &Given| {
+            match given.kind == CheckpointKind::Select && given.choices.is_empty() {
+                true => Err("the kind \"select\" needs `choices`".to_owned()),
+                false => Ok(()),
+            }
+        })?;
+    let Given { label, kind, choices, default, headless, timeout_ms } = options;
+    let headless = match headless {
+        None | Some(Headless::Default) if default.is_some() => Headless::Default,
+        Some(Headless::Default) if kind != CheckpointKind::Confirm => Headless::Pause,
+        given => given.unwrap_or(Headless::Pause),
+    };
+    let label = label.as_deref().and_then(name);
+    let options =
+        Checkpoint { prompt: prompt.clone(), label, kind, choices, default, headless, timeout_ms };
+    Ok(Parsed { prompt, options, warnings })
 }
 
 pub fn tool(request: &str) -> Result<(Parsed<ToolOptions>, ToolCall), String> {
@@ -284,6 +289,7 @@ pub fn tool(request: &str) -> Result<(Parsed<ToolOptions>, ToolCall), String> {
         timeout_ms: parsed.options.timeout_ms.and_then(|limit| limit.0),
         worktree: None,
         is_confined: false,
+        is_for_agent: false,
     };
     Ok((parsed, call))
 }

@@ -1,32 +1,37 @@
 //! Takes over a stored run: to continue its journal, or to start another attempt.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use agentprism_core::agent::AnswerChannel;
-use agentprism_core::call::{CallKind, Source};
-use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::event::Event;
 use agentprism_core::pause::Pause;
-use agentprism_core::preview::Preview;
-use agentprism_core::run::{Budget, Ending, GivenLimits, RunStatus};
-use agentprism_core::{CallIndex, RunId, WorkflowError};
-use agentprism_store::{
-    Change, Durability, JournalEntry, Owner, Reader, RunRecord, Store, StoreError,
-};
+use agentprism_core::run::{Ending, GivenLimits, RunStatus};
+use agentprism_core::settings::GivenSettings;
+use agentprism_core::{ErrorCode, RunId, WorkflowError};
+use agentprism_store::{Change, Durability, Owner, RunRecord, Store, StoreError};
 use serde_json::Value;
 
-use crate::{Admitted, Engine, Workers};
+use crate::answers::{self, Answered};
+use crate::files::{Earlier, Files};
+use crate::places::Places;
+use crate::{Admitted, Engine, Workers, worktree};
 
 pub struct ResumeSpec {
     pub id: RunId,
-    /// Those left out keep their values.
+    /// Where the project is now.
+    pub project: PathBuf,
+    /// Those left out keep their values, here and in `settings`.
     pub limits: GivenLimits,
-    pub answers: BTreeMap<CallIndex, Value>,
+    pub settings: GivenSettings,
+    /// By a checkpoint's index or label.
+    pub answers: BTreeMap<String, Value>,
     /// Starts another attempt even if the run did not fail.
     pub retry_failed: bool,
     /// Globs of the labels that the new attempt must run again.
     pub rerun: Vec<String>,
+    /// As in a `RunSpec`.
+    pub own_files: Vec<PathBuf>,
     /// Where the answers came from.
     pub channel: AnswerChannel,
 }
@@ -47,24 +52,35 @@ pub enum ResumeError {
 }
 
 impl Engine {
-    /// Nothing is changed unless this succeeds.
+    /// The run is not changed unless this succeeds.
     pub async fn resume(
         &self,
         store: &Store,
         spec: ResumeSpec,
         workers: Workers,
     ) -> Result<Admitted, ResumeError> {
-        let ResumeSpec { id, limits, answers, retry_failed, rerun, channel } = spec;
+        let ResumeSpec {
+            id,
+            project,
+            limits,
+            settings,
+            answers,
+            retry_failed,
+            rerun,
+            own_files,
+            channel,
+        } = spec;
         let writer = store.claim(&id).await?.map_err(ResumeError::Owned)?;
-        let (run, policy) = (id.clone(), workers.policy.clone());
-        let (record, admission, answered) = store
+        let (run, policy, here) = (id.clone(), workers.policy.clone(), project.clone());
+        let (record, admission, earlier, answered) = store
             .read(move |reader| {
                 let record = reader.owned_run(&run)?;
                 let total = policy.cap(record.limits.with(limits)).0.max_tokens;
                 Ok((
                     record.clone(),
                     reader.admission(&record)?,
-                    journal_answers(reader, &record, total, answers, channel),
+                    Earlier::read(reader, &record, &here)?,
+                    answers::take(reader, &record, total, answers, channel),
                 ))
             })
             .await?;
@@ -74,7 +90,7 @@ impl Engine {
                 baseline.run_id
             )));
         }
-        let Answered { mut changes, mut warnings } = answered?;
+        let Answered { mut changes, in_advance, mut warnings } = answered?;
 
         let retries = retry_failed || !rerun.is_empty() || record.status == RunStatus::Failed;
         if record.status == RunStatus::Completed && !retries {
@@ -86,10 +102,10 @@ impl Engine {
                 "an answer does not hold if a call before its checkpoint runs again".to_owned(),
             );
         }
-        if !Path::new(&record.project_dir).is_dir() {
+        if !project.is_dir() {
             return Err(ResumeError::Mismatch(format!(
-                "its project folder {} is gone",
-                record.project_dir
+                "its project folder {} is gone. If it has moved, give the new place (--cwd DIR)",
+                project.display()
             )));
         }
         let runtime = self.runtime_of(store, &record, &admission.runtime).await?;
@@ -105,75 +121,52 @@ impl Engine {
                 ],
             );
         }
+        if project != Path::new(&record.project_dir) {
+            changes.push(move_project(store, &record, &project).await?);
+        }
+        let (mut files, mut drops_unreached) = (None, false);
+        if !record.mock {
+            let (opened, drift) =
+                Files::open(&project, &workers.private_paths, &own_files, Some(earlier)).await;
+            let files = files.insert(opened);
+            match retries {
+                true => drops_unreached = files.begin_attempt(&drift),
+                false => files.continue_attempt(&drift, record.attempt > 1),
+            }
+            changes.push(files.change(false).await);
+        }
         let (limits, denials) = workers.policy.cap(record.limits.with(limits));
-        changes.extend(retries.then_some(Change::Retry { limits, rerun }));
-        changes.push(Change::Resume(limits));
+        let mut settings = record.settings.with(settings);
+        settings.answers.extend(in_advance);
+        changes.extend(retries.then_some(Change::Retry { limits, rerun, drops_unreached }));
+        changes.extend([Change::Settings(settings), Change::Resume(limits)]);
         writer.write(&mut changes, Durability::Synced).await?;
 
         let admitted = self.admitted(store, id, writer, runtime, workers, denials).await?;
-        Ok(Admitted { warnings, ..admitted })
+        Ok(Admitted { warnings, files, ..admitted })
     }
 }
 
-#[derive(Default)]
-struct Answered {
-    changes: Vec<Change>,
-    warnings: Vec<String>,
-}
-
-/// Puts the answers at the end of the journal, where the replay will come to them.
-fn journal_answers(
-    reader: &Reader,
-    run: &RunRecord,
-    total: Option<u64>,
-    answers: BTreeMap<CallIndex, Value>,
-    channel: AnswerChannel,
-) -> Result<Answered, ResumeError> {
-    let budget = Budget { total, spent: reader.usage(run)?.budgeted() };
-    let mut seq = reader.check_journal(run)?;
-    let mut checkpoints = if answers.is_empty() { Vec::new() } else { reader.calls(run)? };
-    checkpoints.retain(|call| call.info.kind == CallKind::Checkpoint);
-    let mut answered = Answered::default();
-    for (index, answer) in answers {
-        let Some(call) = checkpoints.iter().find(|call| call.info.index == index) else {
-            let waiting = checkpoints.iter().filter(|call| call.source.is_none());
-            let waiting: Vec<_> = waiting.map(|call| call.info.index.to_string()).collect();
-            let waiting = if waiting.is_empty() { "none".to_owned() } else { waiting.join(", ") };
-            return Err(ResumeError::Mismatch(format!(
-                "call {index} is not a checkpoint. Those that wait: {waiting}"
-            )));
+/// The run's worktrees lie in its project, so they have moved with it.
+async fn move_project(store: &Store, run: &RunRecord, to: &Path) -> Result<Change, ResumeError> {
+    let not_text = || ResumeError::Mismatch("the project's path is not UTF-8".to_owned());
+    let project_dir = to.to_str().ok_or_else(not_text)?.to_owned();
+    let (record, to) = (run.clone(), to.to_owned());
+    let trees = store.read(move |reader| {
+        let follow = |mut tree| {
+            let has_moved = worktree::follow_move(&mut tree, record.project_dir.as_ref(), &to);
+            has_moved.map(|has_moved| has_moved.then_some(tree)).transpose()
         };
-        if call.source.is_some() {
-            let first = reader.call_json(run, index)?.unwrap_or_default();
-            if first.parse().ok() != Some(answer) {
-                let first = Preview::of_json(&first).text;
-                answered.warnings.push(format!(
-                    "checkpoint {index} keeps its first answer, {first}. The new one is ignored"
-                ));
-            }
-            continue;
-        }
-        let checkpoint: Checkpoint = reader.call_input(run, index)?;
-        checkpoint
-            .check_answer(&answer)
-            .map_err(|problem| ResumeError::Mismatch(format!("checkpoint {index}: {problem}")))?;
-        let (source, value) = (Source::Injected, Some(answer.to_string().into()));
-        let entry = JournalEntry {
-            seq,
-            value,
-            budget,
-            ..JournalEntry::new(call.request, Some(index), source)
+        Ok(Vec::from_iter(reader.run_worktrees(&record)?.into_iter().filter_map(follow)))
+    });
+    for tree in trees.await? {
+        let unmoved = |error| {
+            WorkflowError::fatal(
+                ErrorCode::WorktreeError,
+                format!("cannot move a worktree: {error}"),
+            )
         };
-        let decision = Preview::of_value(&answer);
-        let event = Event::Checkpoint {
-            call_index: index,
-            prompt: checkpoint.prompt,
-            decision,
-            source,
-            channel: Some(channel),
-        };
-        answered.changes.extend([Change::Journal(entry), Change::Event(event.into())]);
-        seq += 1;
+        store.save_worktree(tree.map_err(unmoved)?).await?;
     }
-    Ok(answered)
+    Ok(Change::Moved { earlier_places: Places::before(run, &project_dir), project_dir })
 }

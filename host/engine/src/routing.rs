@@ -66,6 +66,8 @@ pub struct Routed {
     pub fallback: Option<Route>,
     pub definition: Definition,
     pub warnings: Vec<String>,
+    /// A tier or an `agentType` that is so like a known one that it must be a slip.
+    pub slip: Option<String>,
 }
 
 impl Router {
@@ -77,18 +79,21 @@ impl Router {
         phase: Option<&str>,
         site: Option<&str>,
     ) -> Result<Routed, String> {
-        let mut warnings = Vec::new();
-        let definition =
-            options.agent_type.as_deref().map(|name| self.definition(name, &mut warnings));
+        let (mut warnings, mut slip) = (Vec::new(), None);
+        let definition = options.agent_type.as_deref();
+        let definition = definition.map(|name| self.definition(name, &mut warnings, &mut slip));
         let definition = definition.transpose()?.unwrap_or_default();
         let spec = match (options.model.as_deref().or(definition.model.as_deref()), &options.tier) {
             (Some(spec), _) => Some(spec),
             (None, Some(tier)) => {
                 let spec = self.pins.tiers.get(tier).map(String::as_str);
-                warnings.extend(spec.is_none().then(|| {
-                    let hint = suggestion(tier, self.pins.tiers.keys().map(String::as_str));
-                    format!("the tier \"{tier}\" is not in model-tiers.json, so the default backend's own model is used{hint}")
-                }));
+                if spec.is_none() {
+                    let known = self.pins.tiers.keys().map(String::as_str);
+                    slip = slip.or(slip_for("tier", tier, known));
+                    warnings.push(format!(
+                        "the tier \"{tier}\" is not in model-tiers.json, so the default backend's own model is used"
+                    ));
+                }
                 spec
             }
             (None, None) => meta.model_in(phase).filter(|_| self.dialect.routes_by_meta()),
@@ -107,10 +112,16 @@ impl Router {
             route,
             definition,
             warnings,
+            slip,
         })
     }
 
-    fn definition(&self, name: &str, warnings: &mut Vec<String>) -> Result<Definition, String> {
+    fn definition(
+        &self,
+        name: &str,
+        warnings: &mut Vec<String>,
+        slip: &mut Option<String>,
+    ) -> Result<Definition, String> {
         let all = || self.pins.definitions.iter();
         let found = all()
             .find(|known| known.name == name)
@@ -123,9 +134,10 @@ impl Router {
                 "the agentType \"{name}\" may be in a file that cannot be read. {problem}"
             ));
         }
-        let hint = suggestion(name, all().map(|known| known.name.as_str()));
+        let known = all().map(|known| known.name.as_str()).chain(definitions::BUILT_IN);
+        *slip = slip_for("agentType", name, known);
         warnings.push(format!(
-            "the agentType \"{name}\" has no definition, so the agent is only told its name{hint}"
+            "the agentType \"{name}\" has no definition, so the agent is only told its name"
         ));
         Ok(Definition { role: format!("Take the role of: {name}"), ..Definition::default() })
     }
@@ -155,6 +167,7 @@ pub fn resolve(spec: &str, backends: &[String], default_backend: &String) -> Res
     Ok(Route { backend: backend.clone(), model: (!model.is_empty()).then(|| model.to_owned()) })
 }
 
-fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    near_miss(name, known).map(|meant| format!(". Did you mean \"{meant}\"?")).unwrap_or_default()
+fn slip_for<'a>(option: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let meant = near_miss(name, known)?;
+    Some(format!("agent(): there is no {option} \"{name}\". Did you mean \"{meant}\"?"))
 }

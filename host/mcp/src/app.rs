@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use agentprism_core::agent::{AnswerChannel, Unattended};
+use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::Approval;
+use agentprism_core::settings::GivenSettings;
 use agentprism_monitor::requests::{self, Events, Request, Runs};
 use agentprism_monitor::{Monitor, PAGE, Resumer};
 use agentprism_service::{Attendant, ResumeRequest, Service};
@@ -99,12 +100,7 @@ struct InProcess {
 impl Resumer for InProcess {
     async fn resume(&self, mut request: ResumeRequest) -> Result<(), String> {
         request.approvals.extend(self.approved.clone());
-        let attendant = Attendant {
-            permissions: Arc::new(Unattended),
-            checkpoints: None,
-            approver: None,
-            auto_resume: false,
-        };
+        let attendant = Attendant::remote(GivenSettings::default());
         self.service.resume(request, attendant).await.map(drop).map_err(|error| error.to_string())
     }
 }

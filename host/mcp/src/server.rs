@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::subscriptions::{self, Subscriptions};
 use crate::workflow::{self, Approved, Caller, Tickets};
-use crate::{app, repl, resources, skill};
+use crate::{app, daemon, repl, resources, skill};
 
 pub type Context = RequestContext<RoleServer>;
 type Page = Option<PaginatedRequestParams>;
@@ -44,6 +44,11 @@ impl Door {
     pub fn local(service: Arc<Service>, calls: TaskTracker) -> Arc<Self> {
         let folder = Some(service.config().environment.cwd.clone());
         Arc::new(Self { service, folder, tickets: Tickets::default(), calls })
+    }
+
+    fn for_agent(&self) -> Self {
+        let (service, folder) = (Arc::new(self.service.for_agent()), self.folder.clone());
+        Self { service, folder, tickets: Tickets::default(), calls: self.calls.clone() }
     }
 }
 
@@ -107,12 +112,14 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: Context,
     ) -> Reply<CallToolResponse> {
+        let for_agent = daemon::is_from_agent(&context).await.then(|| self.door.for_agent());
+        let door = for_agent.as_ref().unwrap_or(&self.door);
         let call = match &*request.name {
-            workflow::NAME => Caller::call(&self.door, &self.gone, &self.approved, context, request).boxed(),
+            workflow::NAME => Caller::call(door, &self.gone, &self.approved, context, request).boxed(),
             // The output of a request that nobody waits for goes into the next reply.
             repl::NAME => async move {
                 tokio::select! {
-                    result = repl::call(&self.door, &self.repl, request.arguments.unwrap_or_default()) => result.into(),
+                    result = repl::call(door, &self.repl, request.arguments.unwrap_or_default()) => result.into(),
                     () = context.ct.cancelled() => repl::failure("the request was cancelled".to_owned()).into(),
                     () = self.gone.cancelled() => repl::failure("the client has gone".to_owned()).into(),
                 }
@@ -121,7 +128,7 @@ impl ServerHandler for Server {
             other if app::is_wanted(&context)
                 && let Some(asked) = Request::parse(other, request.arguments.clone().unwrap_or_default().into()) =>
             {
-                app::call(&self.door, &self.approved, asked).map(Into::into).boxed()
+                app::call(door, &self.approved, asked).map(Into::into).boxed()
             }
             other => {
                 let message = format!("there is no tool \"{other}\". Use \"{}\" or \"{}\"", workflow::NAME, repl::NAME);

@@ -28,7 +28,10 @@ impl Monitor {
                     service.decide(&id, call_index, answer, channel).await
                 } else {
                     self.resumer
-                        .resume(ResumeRequest { answers: [(call_index, answer)].into(), ..resume })
+                        .resume(ResumeRequest {
+                            answers: [(call_index.to_string(), answer)].into(),
+                            ..resume
+                        })
                         .await?;
                     Ok(Effect::Done)
                 }

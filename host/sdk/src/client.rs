@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_core::config::{Config, Environment};
+use agentprism_core::settings::GivenSettings;
 use agentprism_core::{RunId, agent, approval, checkpoint};
 use agentprism_otel::Telemetry;
 use agentprism_service::embedding::{Embedding, use_helper};
-use agentprism_service::{Attendant, Service};
+use agentprism_service::{Asker, Attendant, Service};
 use tokio::sync::broadcast;
 
 use crate::convert::convert;
@@ -23,7 +24,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Client {
     pub(crate) service: Arc<Service>,
-    pub(crate) permissions: Arc<dyn agent::PermissionResolver>,
+    pub(crate) asker: Asker,
     checkpoints: Option<Arc<dyn checkpoint::CheckpointHandler>>,
     approver: Option<Arc<dyn approval::Approver>>,
     events: broadcast::Sender<AgentEvent>,
@@ -80,12 +81,13 @@ impl ClientBuilder {
         self
     }
 
-    /// Answers what agents ask. **By default, every request for permission is allowed.**
+    /// Answers what agents ask. With none, every request for permission is denied, which a
+    /// [`Reply`](crate::Reply) has among its warnings, and an [`Outcome`](crate::Outcome) among its failures.
     pub fn permissions(self, resolver: impl PermissionResolver) -> Self {
         Self { permissions: Some(Arc::new(Hook(resolver))), ..self }
     }
 
-    /// Answers scripts' checkpoints. By default, each follows its `headless` mode.
+    /// Answers scripts' checkpoints. With none, one that has no default pauses its run.
     pub fn checkpoints(self, handler: impl CheckpointHandler) -> Self {
         Self { checkpoints: Some(Arc::new(Hook(handler))), ..self }
     }
@@ -156,7 +158,7 @@ impl ClientBuilder {
         self.embedding.tap = Some(tap);
         Ok(Client {
             service: Arc::new(Service::embedded(config, self.embedding)),
-            permissions: self.permissions.unwrap_or(Arc::new(agent::Permission::Allow)),
+            asker: self.permissions.map_or(Asker::Nobody, Asker::Own),
             checkpoints: self.checkpoints,
             approver: self.approver,
             events,
@@ -228,9 +230,10 @@ impl Client {
         }
     }
 
-    pub(crate) fn attendant(&self, auto_resume: bool) -> Attendant {
-        let Self { permissions, checkpoints, approver, .. } = self.clone();
-        Attendant { permissions, checkpoints, approver, auto_resume }
+    pub(crate) fn attendant(&self, auto_resume: Option<bool>) -> Attendant {
+        let Self { asker, checkpoints, approver, .. } = self.clone();
+        let settings = GivenSettings { permissions: None, auto_resume };
+        Attendant { settings, asker, checkpoints, approver, offer: None }
     }
 }
 

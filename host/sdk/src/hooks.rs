@@ -157,6 +157,8 @@ pub trait CheckpointHandler: Send + Sync + 'static {
 pub struct Checkpoint {
     /// The question.
     pub prompt: String,
+    /// The name by which it can be answered in advance.
+    pub label: Option<String>,
     /// What it takes for an answer. `false` declines any kind.
     pub kind: CheckpointKind,
     /// Those of a `Select`.
@@ -169,7 +171,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// For testing a [`CheckpointHandler`]. Its other fields are empty, and can be set.
     pub fn new(prompt: impl Into<String>, kind: CheckpointKind) -> Self {
-        Self { prompt: prompt.into(), kind, choices: Vec::new(), default: None }
+        Self { prompt: prompt.into(), label: None, kind, choices: Vec::new(), default: None }
     }
 }
 

@@ -77,7 +77,7 @@ impl Isolation {
         let Self { client, baseline, targets, allows_changed_files } = self;
         let request =
             IsolationRequest { baseline: run_id(&baseline)?, targets, allows_changed_files };
-        Run::owned(&client.service, client.service.isolate(request, client.attendant(false)).await)
+        Run::owned(&client.service, client.service.isolate(request, client.attendant(None)).await)
     }
 
     /// Starts it, and waits for its [report](Run::isolation_report).

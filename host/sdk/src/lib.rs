@@ -71,7 +71,9 @@ pub use crate::hooks::{
 pub use crate::isolation::{
     Answer, CallSelector, Comparison, Divergence, Isolation, IsolationReport, IsolationStatus,
 };
-pub use crate::outcome::{FailedCall, Outcome, PendingCheckpoint, RunSummary, Status, Worktree};
+pub use crate::outcome::{
+    FailedCall, Failures, Lapse, Outcome, PendingCheckpoint, RunSummary, Status, Worktree,
+};
 pub use crate::prompt::Prompt;
 pub use crate::reply::{Reply, Usage};
 pub use crate::run::{CallSession, PendingPermission, Run};

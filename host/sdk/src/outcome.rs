@@ -1,5 +1,6 @@
 //! How a run ended.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use agentprism_service::{ServiceError, view};
@@ -37,6 +38,8 @@ pub struct Outcome {
     pub run_id: String,
     /// Never `Running`, unless it was resumed at once.
     pub status: Status,
+    /// Present if it completed though some of its work did not happen.
+    pub failures: Option<Failures>,
     /// What the script returned, or null.
     #[serde(default)]
     pub result: Value,
@@ -75,7 +78,13 @@ impl Outcome {
         Ok(Self { json, ..outcome })
     }
 
-    /// The result as a `T`. It is an error, with the reason, if the run did not complete.
+    /// Whether it completed, and all of its work happened.
+    pub fn is_success(&self) -> bool {
+        self.status == Status::Completed && self.failures.is_none()
+    }
+
+    /// The result as a `T`. It is an error, with the reason, if the run did not complete. A run
+    /// with [`failures`](Self::failures) has completed.
     pub fn result_as<T: DeserializeOwned>(&self) -> Result<T> {
         match self.detail.as_ref().or(self.reason.as_ref()) {
             Some(why) => Err(Error::new(
@@ -85,6 +94,49 @@ impl Outcome {
             None => typed(&self.result),
         }
     }
+}
+
+/// One line, which starts with any failures and says how to retry them.
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let id = &self.run_id;
+        match (&self.failures, self.detail.as_ref().or(self.reason.as_ref())) {
+            (Some(Failures { summary, retry, .. }), _) => {
+                write!(f, "run {id} completed with failures: {summary}. To retry: {retry}")
+            }
+            (None, Some(why)) => write!(f, "run {id} did not complete: {why}"),
+            (None, None) if self.status == Status::Completed => write!(f, "run {id} completed"),
+            (None, None) => write!(f, "run {id} is running"),
+        }
+    }
+}
+
+/// What did not happen in a run that completed.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Failures {
+    /// Such as "2 calls failed".
+    pub summary: String,
+    /// The command that tries them again. [`Resume::retry_failed`](crate::Resume::retry_failed)
+    /// does the same for the failed and the denied calls.
+    pub retry: String,
+    /// The outcome lists them.
+    pub failed_calls: usize,
+    /// Those that were denied a permission, because the client has no resolver.
+    pub denied_calls: usize,
+    /// All but the failed calls.
+    pub lapses: Vec<Lapse>,
+}
+
+/// Work that did not happen, though no call failed.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Lapse {
+    /// `denied`, `thrown`, `script-mistake`, `refused` or `not-awaited`.
+    pub kind: String,
+    /// What it was, and where.
+    pub message: String,
 }
 
 /// A call that failed.
@@ -136,6 +188,9 @@ pub struct RunSummary {
     pub workflow_name: String,
     /// Where it is.
     pub status: Status,
+    /// It completed, though some of its work did not happen.
+    #[serde(default)]
+    pub has_failures: bool,
     /// Its project's folder.
     pub project_dir: PathBuf,
     /// What it has used so far.

@@ -72,7 +72,7 @@ pub(crate) struct Tally {
 impl Tally {
     pub(crate) fn new(client: &Client) -> Arc<Self> {
         let (session_id, since_reply) = Default::default();
-        Arc::new(Self { permissions: client.permissions.clone(), session_id, since_reply })
+        Arc::new(Self { permissions: client.asker.resolver(None), session_id, since_reply })
     }
 
     pub(crate) fn reply<T: DeserializeOwned>(

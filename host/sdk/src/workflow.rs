@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agentprism_core::CallIndex;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::run::GivenLimits;
+use agentprism_core::settings::AdvanceAnswer;
 use agentprism_service::{Depth, Job, ResumeRequest, RunRequest, ScriptInput, ValidateRequest};
 use serde_json::Value;
 
@@ -93,7 +93,9 @@ pub struct Workflow {
     mock: bool,
     reuse: Option<String>,
     rerun: Vec<String>,
-    auto_resume: bool,
+    allows_changed_files: bool,
+    answers: BTreeMap<String, AdvanceAnswer>,
+    auto_resume: Option<bool>,
 }
 
 impl Workflow {
@@ -108,9 +110,22 @@ impl Workflow {
             default_backend: None,
             site_models: BTreeMap::new(),
             mock_answers: None,
+            own_files: Vec::new(),
         };
-        let (limits, dialect, mock, reuse, rerun, auto_resume) = Default::default();
-        Self { client, job, limits, dialect, mock, reuse, rerun, auto_resume }
+        let (limits, dialect, mock, reuse, rerun, allows_changed_files, answers, auto_resume) =
+            Default::default();
+        Self {
+            client,
+            job,
+            limits,
+            dialect,
+            mock,
+            reuse,
+            rerun,
+            allows_changed_files,
+            answers,
+            auto_resume,
+        }
     }
 
     /// The script's `args`.
@@ -163,6 +178,18 @@ impl Workflow {
         Self { reuse: Some(run_id.into()), ..self }
     }
 
+    /// Reuses agents' results though files have changed since that run ended. Tools run again.
+    pub fn allow_changed_files(self, allows_changed_files: bool) -> Self {
+        Self { allows_changed_files, ..self }
+    }
+
+    /// Answers the checkpoints with this label in advance.
+    pub fn answer_labelled(mut self, label: impl Into<String>, answer: impl Into<Value>) -> Self {
+        let answer = AdvanceAnswer { value: answer.into(), channel: AnswerChannel::Library };
+        self.answers.insert(label.into(), answer);
+        self
+    }
+
     /// Runs the calls whose labels match this glob, though they could be reused.
     pub fn rerun(mut self, glob: impl Into<String>) -> Self {
         self.rerun.push(glob.into());
@@ -171,7 +198,7 @@ impl Workflow {
 
     /// When a quota is spent, waits for its reset time and goes on.
     pub fn auto_resume(self, auto_resume: bool) -> Self {
-        Self { auto_resume, ..self }
+        Self { auto_resume: Some(auto_resume), ..self }
     }
 
     /// Checks it at no cost, as `agentprism validate --no-probe` does. Nothing is stored, and no
@@ -191,6 +218,8 @@ impl Workflow {
             mock: self.mock,
             reuse: self.reuse.as_deref().map(run_id).transpose()?,
             rerun: self.rerun,
+            allows_changed_files: self.allows_changed_files,
+            answers: self.answers,
             approvals: Vec::new(),
         };
         let service = &self.client.service;
@@ -214,22 +243,33 @@ pub struct Resume {
     client: Client,
     id: String,
     limits: Limits,
-    answers: BTreeMap<CallIndex, Value>,
+    project_dir: Option<PathBuf>,
+    answers: BTreeMap<String, Value>,
     retry_failed: bool,
     rerun: Vec<String>,
-    auto_resume: bool,
+    auto_resume: Option<bool>,
 }
 
 impl Resume {
     pub(crate) fn new(client: Client, id: String) -> Self {
-        let (limits, answers, retry_failed, rerun, auto_resume) = Default::default();
-        Self { client, id, limits, answers, retry_failed, rerun, auto_resume }
+        let (limits, project_dir, answers, retry_failed, rerun, auto_resume) = Default::default();
+        Self { client, id, limits, project_dir, answers, retry_failed, rerun, auto_resume }
     }
 
     /// Answers one of the outcome's [`pending_checkpoints`](Outcome::pending_checkpoints).
-    pub fn answer(mut self, call_index: u32, answer: impl Into<Value>) -> Self {
-        self.answers.insert(CallIndex(call_index), answer.into());
+    pub fn answer(self, call_index: u32, answer: impl Into<Value>) -> Self {
+        self.answer_labelled(call_index.to_string(), answer)
+    }
+
+    /// Answers the checkpoints with this label that wait, or else those that are to come.
+    pub fn answer_labelled(mut self, label: impl Into<String>, answer: impl Into<Value>) -> Self {
+        self.answers.insert(label.into(), answer.into());
         self
+    }
+
+    /// Where the project is now, if it has moved.
+    pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
+        Self { project_dir: Some(folder.into()), ..self }
     }
 
     /// Changes its limits.
@@ -248,17 +288,24 @@ impl Resume {
         self
     }
 
-    /// When a quota is spent, waits for its reset time and goes on.
+    /// When a quota is spent, waits for its reset time and goes on. By default, as the run did before.
     pub fn auto_resume(self, auto_resume: bool) -> Self {
-        Self { auto_resume, ..self }
+        Self { auto_resume: Some(auto_resume), ..self }
     }
 
     /// Returns once this process owns the run, and any answers are stored.
     pub async fn start(self) -> Result<Run> {
-        let Self { client, id, limits, answers, retry_failed, rerun, auto_resume } = self;
+        let Self { client, id, limits, project_dir, answers, retry_failed, rerun, auto_resume } =
+            self;
         let request = ResumeRequest::of(run_id(&id)?, AnswerChannel::Library);
-        let request =
-            ResumeRequest { limits: limits.checked()?, answers, retry_failed, rerun, ..request };
+        let request = ResumeRequest {
+            limits: limits.checked()?,
+            project_dir,
+            answers,
+            retry_failed,
+            rerun,
+            ..request
+        };
         Run::owned(
             &client.service,
             client.service.resume(request, client.attendant(auto_resume)).await,

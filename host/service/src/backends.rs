@@ -59,7 +59,8 @@ impl Service {
                 let request = ProbeRequest {
                     backend,
                     model: None,
-                    cwd,
+                    project: cwd,
+                    enters_project: false,
                     may_download: false,
                     checks_login: true,
                 };
@@ -108,7 +109,14 @@ impl Service {
         let requests = if may_download { specs } else { &known }.iter().map(|spec| {
             let (name, model) = spec.split_once('/').map_or((&**spec, None), |(n, m)| (n, Some(m)));
             let backend = find_backend(name, &known).map_err(ServiceError::Input)?;
-            Ok(ProbeRequest { backend, model, cwd: cwd.as_ref(), may_download, checks_login })
+            Ok(ProbeRequest {
+                backend,
+                model,
+                project: cwd.as_ref(),
+                enters_project: false,
+                may_download,
+                checks_login,
+            })
         });
         let probes =
             requests.collect::<Result<Vec<_>, ServiceError>>()?.into_iter().map(async |request| {

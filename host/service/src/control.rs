@@ -134,6 +134,7 @@ impl Service {
         permission: Permission,
         channel: AnswerChannel,
     ) -> Result<Effect, ServiceError> {
+        self.refuse_agent("answer a request for permission")?;
         self.require_person(
             &self.record(id).await?,
             channel,
@@ -175,6 +176,7 @@ impl Service {
         answer: Value,
         channel: AnswerChannel,
     ) -> Result<Effect, ServiceError> {
+        self.refuse_agent("answer a checkpoint")?;
         self.require_person(&self.record(id).await?, channel, "answering a checkpoint", "resume")
             .await?;
         let being_asked = || {

@@ -5,8 +5,8 @@ use agentprism_core::file::Unreadable;
 use agentprism_core::isolation::Refusal;
 use agentprism_core::run::RunStatus;
 use agentprism_core::{RunId, WorkflowError};
-use agentprism_engine::ResumeError;
 use agentprism_engine::worktree::GitError;
+use agentprism_engine::{AdmitError, ResumeError};
 use agentprism_repl::ReplError;
 use agentprism_store::StoreError;
 
@@ -46,6 +46,15 @@ pub enum ServiceError {
 impl From<Unreadable> for ServiceError {
     fn from(problem: Unreadable) -> Self {
         Self::Input(problem.0)
+    }
+}
+
+impl From<AdmitError> for ServiceError {
+    fn from(error: AdmitError) -> Self {
+        match error {
+            AdmitError::Rejected(error) => Self::Rejected(error),
+            AdmitError::FilesChanged(problem) => Self::Input(problem),
+        }
     }
 }
 

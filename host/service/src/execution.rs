@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::RunId;
-use agentprism_core::agent::{AnswerChannel, PermissionResolver};
+use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::Approver;
-use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::event::Event;
 use agentprism_core::pause::Pause;
 use agentprism_core::run::{Control, RunLimits, RunStatus};
+use agentprism_core::settings::GivenSettings;
 use agentprism_core::time::Timestamp;
 use agentprism_engine::{Admitted, ResumeError, RunLinks};
 use tokio::sync::mpsc;
@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 
 use crate::trust::obtain;
 use crate::view::Outcome;
-use crate::{ResumeRequest, Service, ServiceError};
+use crate::{Attendant, ResumeRequest, Service, ServiceError};
 
 const MOST_WAITING_EVENTS: usize = 1024;
 /// The wait past a quota's reset time. It doubles while that time is already past.
@@ -26,21 +26,14 @@ const LONGEST_MARGIN: Duration = Duration::from_secs(600);
 /// The wall clock is read this often, since a machine may sleep through a timer.
 const RESET_POLL: Duration = Duration::from_millis(500);
 
-/// Who sees to a run's needs while this process owns it.
-pub struct Attendant {
-    pub permissions: Arc<dyn PermissionResolver>,
-    pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
-    pub approver: Option<Arc<dyn Approver>>,
-    /// Wait out a quota whose reset time is known, and resume.
-    pub auto_resume: bool,
-}
-
 /// The run goes on if this is dropped.
 pub struct StartedRun {
     pub id: RunId,
     pub name: String,
     pub mock: bool,
     pub limits: RunLimits,
+    /// Those that were known before it began. They are among its events too.
+    pub warnings: Vec<String>,
     /// Its value is a pause that could not be recorded.
     task: JoinHandle<Result<Option<Pause>, ServiceError>>,
     service: Arc<Service>,
@@ -63,17 +56,17 @@ impl StartedRun {
 
 impl Service {
     pub(crate) fn launch(self: &Arc<Self>, admitted: Admitted, attendant: Attendant) -> Started {
-        let run = admitted.record.clone();
+        let (run, warnings) = (admitted.record.clone(), admitted.warnings.clone());
         let (sender, events) = mpsc::channel(MOST_WAITING_EVENTS);
-        let Attendant { permissions, checkpoints, approver, auto_resume } = attendant;
+        let Attendant { asker, checkpoints, approver, .. } = attendant;
         let links = RunLinks {
             events: sender,
-            permissions,
+            permissions: asker.resolver(run.settings.permissions),
             checkpoints,
             observer: None,
             shutdown: self.shutdown.clone(),
         };
-        let task = self.runs.spawn(self.clone().execute(admitted, links, approver, auto_resume));
+        let task = self.runs.spawn(self.clone().execute(admitted, links, approver));
         let service = self.clone();
         (
             StartedRun {
@@ -81,6 +74,7 @@ impl Service {
                 name: run.name,
                 mock: run.mock,
                 limits: run.limits,
+                warnings,
                 task,
                 service,
             },
@@ -93,9 +87,8 @@ impl Service {
         mut admitted: Admitted,
         links: RunLinks,
         approver: Option<Arc<dyn Approver>>,
-        auto_resume: bool,
     ) -> Result<Option<Pause>, ServiceError> {
-        let id = admitted.record.id.clone();
+        let (id, auto_resume) = (admitted.record.id.clone(), admitted.record.settings.auto_resume);
         let mut margin = FIRST_MARGIN;
         loop {
             tracing::debug!(run = %id, attempt = admitted.record.attempt, "a run is starting");
@@ -120,7 +113,10 @@ impl Service {
             {
                 return Ok(None);
             }
-            admitted = match self.take_over(request, approver.as_deref()).await {
+            admitted = match self
+                .take_over(request, GivenSettings::default(), approver.as_deref())
+                .await
+            {
                 Err(ServiceError::NotResumed {
                     cause: ResumeError::Owned(_) | ResumeError::Completed,
                     ..

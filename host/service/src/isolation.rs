@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use agentprism_core::RunId;
 use agentprism_core::isolation::{Refusal, Target};
+use agentprism_core::settings::RunSettings;
 use agentprism_engine::IsolationPlan;
 
 use crate::trust::Answerer;
@@ -23,6 +24,7 @@ impl Service {
         request: IsolationRequest,
         attendant: Attendant,
     ) -> Result<Started, ServiceError> {
+        self.refuse_agent("start a run")?;
         let IsolationRequest { baseline, targets, allows_changed_files } = request;
         let backends = self.backends();
         let planned = self.view(&baseline, None, move |reader, run| {
@@ -40,9 +42,12 @@ impl Service {
         let workers = self
             .workers(project, meta, approvals, Answerer::Real(attendant.approver.as_deref()))
             .await?;
-        let admitted = self.engine.admit_isolation(self.store().await?, plan, workers).await;
         // It cannot be resumed, so nobody is asked for what would let it go on.
-        let attendant = Attendant { approver: None, auto_resume: false, ..attendant };
+        let settings =
+            RunSettings { permissions: attendant.settings.permissions, ..RunSettings::default() };
+        let attendant = Attendant { approver: None, ..attendant };
+        let admitted =
+            self.engine.admit_isolation(self.store().await?, plan, settings, workers).await;
         Ok(self.launch(admitted.map_err(ServiceError::Rejected)?, attendant))
     }
 

@@ -1,6 +1,7 @@
 //! The operations that every door offers: the CLI, the MCP server and the library only translate
 //! to and from these. This is not a public API.
 
+mod attendant;
 mod backends;
 mod control;
 pub mod embedding;
@@ -9,6 +10,7 @@ mod execution;
 mod housekeeping;
 mod input;
 mod isolation;
+pub mod nesting;
 mod overview;
 pub mod plugins;
 mod queries;
@@ -16,6 +18,7 @@ pub mod repl;
 mod runs;
 mod tools;
 mod trust;
+mod twins;
 mod validate;
 pub mod view;
 
@@ -37,10 +40,11 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use crate::attendant::{Asker, Attendant, ResumeOffer};
 pub use crate::control::Effect;
 use crate::embedding::Embedding;
 pub use crate::error::ServiceError;
-pub use crate::execution::{Attendant, Started, StartedRun};
+pub use crate::execution::{Started, StartedRun};
 pub use crate::housekeeping::{Pruned, WorktreeFate};
 pub use crate::input::ScriptInput;
 pub use crate::isolation::IsolationRequest;

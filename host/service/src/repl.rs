@@ -40,6 +40,7 @@ impl Service {
         project: &Path,
         request: Request,
     ) -> Result<Reply, ServiceError> {
+        self.refuse_agent("use the REPL")?;
         let project = input::project_dir(project)?;
         let (scope, tools) = self.scope(&project, &Value::Null, Vec::new(), false).await?;
         let policy = scope.consent.policy.clone();

@@ -1,7 +1,7 @@
 //! Starts and resumes runs in this process.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agentprism_agents::MockAnswers;
@@ -10,7 +10,8 @@ use agentprism_core::approval::{Approval, Approver};
 use agentprism_core::call::Source;
 use agentprism_core::dialect::Dialect;
 use agentprism_core::run::{GivenLimits, RunLimits, RunStatus};
-use agentprism_core::{CallIndex, RunId};
+use agentprism_core::settings::{AdvanceAnswer, GivenSettings, RunSettings};
+use agentprism_core::{RunId, text};
 use agentprism_engine::{Admitted, Library, ResumeSpec, ReuseSpec, RunSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -18,6 +19,8 @@ use serde_json::Value;
 use crate::input::{self, ScriptInput};
 use crate::trust::Answerer;
 use crate::{Attendant, Service, ServiceError, Started};
+
+const MOST_ANSWER_BYTES: usize = 1 << 20;
 
 /// A script and all that it is given, to run or to validate.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,6 +39,9 @@ pub struct Job {
     pub site_models: BTreeMap<String, String>,
     /// Label globs and their answers. With these, a run is a mock one.
     pub mock_answers: Option<Value>,
+    /// Those that the caller reads the job from, or writes its output to. They may change freely.
+    #[serde(default)]
+    pub own_files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,14 +52,27 @@ pub struct RunRequest {
     pub reuse: Option<RunId>,
     /// Globs of the labels that must run all the same.
     pub rerun: Vec<String>,
+    /// Reuse though the files are not as that run left them.
+    #[serde(default)]
+    pub allows_changed_files: bool,
+    /// For checkpoints, by label.
+    #[serde(default)]
+    pub answers: BTreeMap<String, AdvanceAnswer>,
     pub approvals: Vec<Approval>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ResumeRequest {
     pub id: RunId,
+    /// Where the project is now, if it has moved.
+    #[serde(default)]
+    pub project_dir: Option<PathBuf>,
     pub limits: GivenLimits,
-    pub answers: BTreeMap<CallIndex, Value>,
+    /// By a checkpoint's index or label.
+    pub answers: BTreeMap<String, Value>,
+    /// As in a job.
+    #[serde(default)]
+    pub own_files: Vec<PathBuf>,
     pub retry_failed: bool,
     pub rerun: Vec<String>,
     pub approvals: Vec<Approval>,
@@ -64,8 +83,18 @@ pub struct ResumeRequest {
 impl ResumeRequest {
     /// With nothing changed.
     pub fn of(id: RunId, channel: AnswerChannel) -> Self {
-        let (limits, answers, rerun, approvals) = Default::default();
-        Self { id, limits, answers, retry_failed: false, rerun, approvals, channel }
+        let (project_dir, limits, answers, own_files, rerun, approvals) = Default::default();
+        Self {
+            id,
+            project_dir,
+            limits,
+            answers,
+            own_files,
+            retry_failed: false,
+            rerun,
+            approvals,
+            channel,
+        }
     }
 }
 
@@ -76,19 +105,57 @@ impl Service {
         request: RunRequest,
         attendant: Attendant,
     ) -> Result<Started, ServiceError> {
-        let RunRequest { job, mock, reuse, rerun, approvals } = request;
-        let answers = mock_answers(job.mock_answers.as_ref())?;
-        let mock = mock || answers.is_some();
+        let RunRequest { job, mock, reuse, rerun, allows_changed_files, answers, approvals } =
+            request;
+        let (mocked, limits) = (mock_answers(job.mock_answers.as_ref())?, job.limits);
+        let mock = mock || mocked.is_some();
+        if !mock {
+            self.refuse_agent("start a run")?;
+        }
         let mut spec = self.spec(job, mock).await?;
-        spec.reuse = self.reuse_spec(reuse, rerun, mock).await?;
+        self.check_advance_answers(&answers, &spec.library.project)?;
+        spec.settings = RunSettings { answers, ..RunSettings::default() }.with(attendant.settings);
+        spec.reuse = self.reuse_spec(reuse, rerun, allows_changed_files, mock).await?;
         let meta = self.engine.inspect(&spec.script).await.map_err(ServiceError::Rejected)?;
+        let twin = self.paused_twin(&spec).await?;
+        if let (Some(twin), Some(offer)) = (&twin, &attendant.offer)
+            && offer.accepts(&format!("{}.\nResume it instead?", twin.description)).await
+        {
+            let answers = spec.settings.answers.into_iter();
+            let request = ResumeRequest {
+                limits,
+                answers: answers.map(|(label, answer)| (label, answer.value)).collect(),
+                own_files: spec.own_files,
+                approvals,
+                ..ResumeRequest::of(twin.id.clone(), AnswerChannel::Command)
+            };
+            return self.resume(request, attendant).await;
+        }
         let answerer = match mock {
-            true => Answerer::Mock { answers, speaks_acp: true },
+            true => Answerer::Mock { answers: mocked, speaks_acp: true },
             false => Answerer::Real(attendant.approver.as_deref()),
         };
         let workers = self.workers(&spec.library.project, &meta, approvals, answerer).await?;
-        let admitted = self.engine.admit(self.store().await?, spec, meta, workers).await;
-        Ok(self.launch(admitted.map_err(ServiceError::Rejected)?, attendant))
+        let mut admitted = self.engine.admit(self.store().await?, spec, meta, workers).await?;
+        admitted
+            .warnings
+            .extend(twin.filter(|_| attendant.offer.is_none()).map(|twin| twin.warning()));
+        Ok(self.launch(admitted, attendant))
+    }
+
+    fn check_advance_answers(
+        &self,
+        answers: &BTreeMap<String, AdvanceAnswer>,
+        project: &Path,
+    ) -> Result<(), ServiceError> {
+        check_size(answers.values().map(|answer| &answer.value))?;
+        let is_from_model = answers.values().any(|answer| answer.channel == AnswerChannel::Tool);
+        if is_from_model && self.policy(project)?.is_strict() {
+            return Err(ServiceError::Input(
+                "under the strict profile, only a person may answer a checkpoint. Leave out `checkpointReplies`".to_owned(),
+            ));
+        }
+        Ok(())
     }
 
     pub(crate) async fn spec(&self, job: Job, mock: bool) -> Result<RunSpec, ServiceError> {
@@ -102,6 +169,7 @@ impl Service {
             default_backend,
             site_models,
             mock_answers,
+            own_files,
         } = job;
         let (home, most_bytes) = (self.config.home.clone(), self.config.limits.script_bytes.get());
         let cwd = self.config.environment.cwd.clone();
@@ -124,6 +192,8 @@ impl Service {
             library,
             dialect,
             limits: RunLimits::default().with(limits),
+            settings: RunSettings::default(),
+            own_files,
             default_backend: default_backend.unwrap_or_else(|| self.default_backend(&policy)),
             site_models,
             mock,
@@ -138,22 +208,41 @@ impl Service {
         request: ResumeRequest,
         attendant: Attendant,
     ) -> Result<Started, ServiceError> {
-        let admitted = self.take_over(request, attendant.approver.as_deref()).await?;
+        let admitted =
+            self.take_over(request, attendant.settings, attendant.approver.as_deref()).await?;
         Ok(self.launch(admitted, attendant))
     }
 
     pub(crate) async fn take_over(
         &self,
         request: ResumeRequest,
+        settings: GivenSettings,
         approver: Option<&dyn Approver>,
     ) -> Result<Admitted, ServiceError> {
-        let ResumeRequest { id, limits, answers, retry_failed, rerun, mut approvals, channel } =
-            request;
+        let ResumeRequest {
+            id,
+            project_dir,
+            limits,
+            answers,
+            own_files,
+            retry_failed,
+            rerun,
+            mut approvals,
+            channel,
+        } = request;
+        check_size(answers.values())?;
         let (run, meta, pinned) = self
             .view(&id, None, |reader, run| {
                 Ok((run.clone(), reader.admission(run)?.pins.meta, reader.approvals(run)?))
             })
             .await?;
+        if !run.mock {
+            self.refuse_agent("resume a run")?;
+        }
+        let project = match project_dir {
+            Some(folder) => self.project(&folder)?,
+            None => PathBuf::from(&run.project_dir),
+        };
         if !answers.is_empty() {
             self.require_person(&run, channel, "answering a checkpoint", "resume").await?;
         }
@@ -172,8 +261,18 @@ impl Service {
             false => Answerer::Real(approver),
         };
         approvals.splice(0..0, pinned);
-        let workers = self.workers(run.project_dir.as_ref(), &meta, approvals, answerer).await?;
-        let spec = ResumeSpec { id: id.clone(), limits, answers, retry_failed, rerun, channel };
+        let workers = self.workers(&project, &meta, approvals, answerer).await?;
+        let spec = ResumeSpec {
+            id: id.clone(),
+            project,
+            limits,
+            settings,
+            answers,
+            retry_failed,
+            rerun,
+            own_files,
+            channel,
+        };
         let resumed = self.engine.resume(self.store().await?, spec, workers).await;
         resumed.map_err(|cause| ServiceError::NotResumed { id, cause })
     }
@@ -201,6 +300,7 @@ impl Service {
         &self,
         from: Option<RunId>,
         rerun: Vec<String>,
+        allows_changed_files: bool,
         mock: bool,
     ) -> Result<Option<ReuseSpec>, ServiceError> {
         let refuse = |problem: String| Err(ServiceError::Input(problem));
@@ -232,7 +332,17 @@ impl Service {
                 "run {id} is still running. Pause or stop it before you reuse it"
             ));
         }
-        Ok(Some(ReuseSpec { from, rerun }))
+        Ok(Some(ReuseSpec { from, rerun, allows_changed_files }))
+    }
+}
+
+fn check_size<'a>(answers: impl Iterator<Item = &'a Value>) -> Result<(), ServiceError> {
+    match answers.map(|answer| answer.to_string().len()).sum::<usize>() > MOST_ANSWER_BYTES {
+        true => Err(ServiceError::Input(format!(
+            "the limit for the answers to checkpoints is {}",
+            text::bytes(MOST_ANSWER_BYTES)
+        ))),
+        false => Ok(()),
     }
 }
 

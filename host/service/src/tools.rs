@@ -6,17 +6,21 @@ use std::time::Duration;
 
 use agentprism_agents::{Checker, mock_value};
 use agentprism_core::agent::CallObserver;
-use agentprism_core::approval::quoted;
-use agentprism_core::config::Policy;
+use agentprism_core::approval::{quoted, quoted_all};
+use agentprism_core::config::{CommandPattern, Policy};
+use agentprism_core::secrets::{self, REDACTED};
 use agentprism_core::text::{self, truncate};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::{ErrorCode, WorkflowError, json};
 use agentprism_sandbox::confine::Place;
 use agentprism_tools::{Caller, Loaded, Toolbox, Unavailable};
 use async_trait::async_trait;
+use serde::Deserialize;
 use serde_json::Value;
 
 const MOST_PROBLEM_BYTES: usize = 2000;
+/// In the warning about a command that a rehearsal did not run.
+pub const FORESEEN_DENIAL: &str = "a real run would be denied the command";
 
 pub struct Tools {
     pub toolbox: Arc<Toolbox>,
@@ -49,6 +53,18 @@ impl Tools {
             .into());
         }
         Ok((plugin, found))
+    }
+
+    fn foresee_denial(&self, name: &str, input: &Value) -> Option<String> {
+        let command = Vec::<String>::deserialize(&input["command"]).ok()?;
+        let is_allowed = self.policy.commands.iter().any(|pattern| pattern.matches(&command));
+        (name == "workspace.run" && !is_allowed).then(|| {
+            format!(
+                "{FORESEEN_DENIAL} {}: {}",
+                quoted_all(&command),
+                CommandPattern::how_to_allow(&command)
+            )
+        })
     }
 
     async fn check_result(&self, spec: &ToolSpec, output: &str) -> Result<Value, String> {
@@ -100,6 +116,7 @@ impl ToolRunner for Tools {
             )));
         }
         if self.mock {
+            self.foresee_denial(name, input).inspect(|warning| observer.warn(warning));
             return Ok(spec
                 .output_schema
                 .clone()
@@ -108,7 +125,9 @@ impl ToolRunner for Tools {
         let place = Place { project: Some(self.project.clone()), worktree: worktree.clone() };
         let policy =
             Policy { confine: self.policy.confine || call.is_confined, ..self.policy.clone() };
-        let (caller, input) = (Caller { place, policy, observer }, input.to_string());
+        let caller =
+            Caller { place, policy, observer: observer.clone(), is_agent: call.is_for_agent };
+        let input = input.to_string();
         let failed = |problem: String| {
             WorkflowError::recoverable(ErrorCode::ToolError, format!("{name}: {problem}"))
         };
@@ -117,7 +136,12 @@ impl ToolRunner for Tools {
             tokio::time::timeout(limit, self.toolbox.call(&plugin, name, &input, caller)).await;
         let output =
             output.map_err(|_| failed(format!("it took more than {limit:?} (timeoutMs)")))??;
-        self.check_result(spec, &output)
+        // A script's result is stored. An agent's own tools would show it the same text.
+        let shown = if call.is_for_agent { output.as_str().into() } else { secrets::hide(&output) };
+        if shown != output {
+            observer.warn(&format!("a secret in the result of {name} is hidden as {REDACTED}"));
+        }
+        self.check_result(spec, &shown)
             .await
             .map_err(|problem| failed(format!("its result {problem}")))
     }

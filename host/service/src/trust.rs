@@ -113,7 +113,8 @@ impl Service {
                 Arc::new(MockRunner { scope: scope.into(), answers, speaks_acp })
             }
         };
-        Ok(Workers { agents, tools, policy, approvals, warnings })
+        let private_paths = self.config.private_paths();
+        Ok(Workers { agents, tools, policy, private_paths, approvals, warnings })
     }
 
     /// The MCP tool's caller may be a model, which under `strict` decides nothing for the user.

@@ -6,6 +6,7 @@ use agentprism_core::call::{CallInfo, CallState};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::event::Event;
 use agentprism_core::run::{Ending, RunLimits, RunStatus, TokenUsage};
+use agentprism_core::settings::RunSettings;
 use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, RunId};
@@ -20,9 +21,13 @@ pub struct NewRun {
     pub id: RunId,
     pub name: String,
     pub project_dir: String,
+    pub earlier_places: Vec<String>,
     pub mock: bool,
     pub dialect: Dialect,
     pub limits: RunLimits,
+    pub settings: RunSettings,
+    /// What the engine records of the files, unless the run is a rehearsal.
+    pub files: Option<Vec<u8>>,
     pub reuse: Option<ReusePlan>,
     pub admission: Admission,
     pub runtime: &'static [u8],
@@ -45,7 +50,15 @@ pub enum Change {
     Retry {
         limits: RunLimits,
         rerun: Vec<String>,
+        drops_unreached: bool,
     },
+    Settings(RunSettings),
+    Moved {
+        project_dir: String,
+        earlier_places: Vec<String>,
+    },
+    /// Replaces the record of the files.
+    Files(Vec<u8>),
     /// Sets the attempt running again, and drops the requests to its earlier owner.
     Resume(RunLimits),
     Note {
@@ -61,6 +74,8 @@ pub enum Change {
     /// It will start again when the run is resumed. Until the run has paused, the text is its activity.
     CallUnfinished(CallIndex, Option<String>),
     CallSession(CallIndex, SessionRef),
+    /// Its agent was denied this request, because nobody could be asked.
+    CallDenied(CallIndex, String),
     CallProgress {
         call: CallIndex,
         usage: TokenUsage,
@@ -98,7 +113,22 @@ pub(crate) fn create(db: &Connection, new: &NewRun) -> rusqlite::Result<()> {
     let run = db.last_insert_rowid();
     let admission = params![run, runtime, Json(pins), script_name, script, args];
     execute(db, "INSERT INTO admissions VALUES (?, ?, ?, ?, ?, ?)", admission)?;
+    save_settings(db, run, &new.settings)?;
+    save_places(db, run, &new.earlier_places)?;
+    new.files.iter().try_for_each(|record| save_files(db, run, record))?;
     begin_attempt(db, run, 1, new.limits, new.reuse.as_ref())
+}
+
+fn save_settings(db: &Connection, run: i64, settings: &RunSettings) -> rusqlite::Result<()> {
+    execute(db, "INSERT OR REPLACE INTO run_settings VALUES (?, ?)", params![run, Json(settings)])
+}
+
+fn save_places(db: &Connection, run: i64, earlier: &[String]) -> rusqlite::Result<()> {
+    execute(db, "INSERT OR REPLACE INTO run_places VALUES (?, ?)", params![run, Json(earlier)])
+}
+
+fn save_files(db: &Connection, run: i64, record: &[u8]) -> rusqlite::Result<()> {
+    execute(db, "INSERT OR REPLACE INTO run_files VALUES (?, ?)", params![run, record])
 }
 
 fn begin_attempt(
@@ -126,7 +156,11 @@ fn begin_attempt(
         "SELECT a.key FROM attempts a JOIN runs r ON r.key = a.run WHERE id = ? AND number = ?";
     let earlier: i64 =
         db.query_one(sql, params![reuse.from.as_str(), reuse.attempt], |row| row.get(0))?;
-    execute(db, include_str!("copy_candidates.sql"), [attempt, earlier])
+    execute(
+        db,
+        include_str!("copy_candidates.sql"),
+        params![attempt, earlier, reuse.drops_unreached],
+    )
 }
 
 pub(crate) fn apply(db: &Connection, id: &RunId, changes: &[Change]) -> rusqlite::Result<()> {
@@ -146,13 +180,24 @@ impl<'a> Target<'a> {
     fn apply(&mut self, change: &Change) -> rusqlite::Result<()> {
         let Self { db, run, attempt, .. } = *self;
         match change {
-            Change::Retry { limits, rerun } => {
-                let plan =
-                    ReusePlan { from: self.id.clone(), attempt: self.number, rerun: rerun.clone() };
+            Change::Retry { limits, rerun, drops_unreached } => {
+                let plan = ReusePlan {
+                    from: self.id.clone(),
+                    attempt: self.number,
+                    rerun: rerun.clone(),
+                    drops_unreached: *drops_unreached,
+                };
                 begin_attempt(db, run, self.number + 1, *limits, Some(&plan))?;
                 *self = Self::latest(db, self.id)?;
                 Ok(())
             }
+            Change::Settings(settings) => save_settings(db, run, settings),
+            Change::Moved { project_dir, earlier_places } => {
+                let sql = "UPDATE runs SET project_dir = ? WHERE key = ?";
+                execute(db, sql, params![project_dir, run])?;
+                save_places(db, run, earlier_places)
+            }
+            Change::Files(record) => save_files(db, run, record),
             Change::Resume(limits) => self.resume(*limits),
             Change::Note { kind, seq, from_script, text } => execute(
                 db,
@@ -204,6 +249,11 @@ impl<'a> Target<'a> {
                 db,
                 "UPDATE calls SET session = ? WHERE attempt = ? AND call = ?",
                 params![Json(session), attempt, call.0],
+            ),
+            Change::CallDenied(call, title) => execute(
+                db,
+                "UPDATE calls SET denied = coalesce(denied, ?) WHERE attempt = ? AND call = ?",
+                params![title, attempt, call.0],
             ),
             Change::CallProgress { call, usage, presence } => execute(
                 db,

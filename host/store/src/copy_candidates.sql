@@ -1,13 +1,15 @@
--- Gives attempt ?1 the calls of attempt ?2 as its candidates for reuse.
+-- Gives attempt ?1 the calls of attempt ?2 as its candidates for reuse. ?3 says that ?2 changed files.
 WITH size (entries, calls) AS (
     SELECT (SELECT coalesce(max(seq), -1) + 1 FROM journal WHERE attempt = ?2),
            (SELECT count(*) FROM calls WHERE attempt = ?2)
 )
 INSERT INTO candidates
--- Its own calls. Those that it never finished come after the others.
+-- Its own calls. Those that it never finished come after the others. One whose agent was denied a
+-- permission for lack of anyone to ask has not done its work, and counts as failed.
 SELECT ?1, coalesce(j.seq, size.entries + c.call), c.call, c.after, c.info ->> 'kind',
-       c.info ->> 'label', c.identity, iif(j.seq IS NULL, 'unfinished', c.state), c.base, c.worktree,
-       c.session, j.source, j.spent, iif(c.state = 'done', j.value, NULL)
+       c.info ->> 'label', c.identity,
+       CASE WHEN j.seq IS NULL THEN 'unfinished' WHEN c.denied IS NULL THEN c.state ELSE 'failed' END,
+       c.base, c.worktree, c.session, j.source, j.spent, iif(c.state = 'done', j.value, NULL)
 FROM size, calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
 WHERE c.attempt = ?2
 UNION ALL
@@ -18,7 +20,7 @@ SELECT ?1, size.entries + size.calls + old.seq, size.calls + old.call, old.after
        old.worktree, NULL, old.source, old.spent, old.value
 FROM size, candidates old
 WHERE old.attempt = ?2
-  AND iif(old.kind = 'agent', old.state = 'done', old.source IN ('live', 'injected'))
+  AND iif(old.kind = 'agent', old.state = 'done' AND NOT ?3, old.source IN ('live', 'injected'))
   AND (SELECT status FROM attempts WHERE key = ?2) != 'completed'
   AND old.seq NOT IN (SELECT reused FROM journal WHERE attempt = ?2 AND reused IS NOT NULL)
   -- A result that it was told to replace stays replaced, whether or not it got that far.

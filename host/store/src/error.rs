@@ -33,6 +33,8 @@ pub(crate) enum Problem {
     Emptied,
     #[error("run {run} is damaged: {problem}")]
     Damaged { run: RunId, problem: String },
+    #[error("a write was dropped, because of a fault in agentprism")]
+    Panicked,
     #[error("its writer has stopped")]
     Closed,
 }

@@ -11,6 +11,7 @@ use agentprism_core::event::Projection;
 use agentprism_core::isolation::Baseline;
 use agentprism_core::pause::Pause;
 use agentprism_core::run::{Budget, RunLimits, RunStatus, TokenUsage};
+use agentprism_core::settings::RunSettings;
 use agentprism_core::time::Timestamp;
 use agentprism_core::{CallIndex, RunId, WorkflowError};
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,8 @@ pub struct RunRecord {
     pub id: RunId,
     pub name: String,
     pub project_dir: String,
+    /// Where the project was before, oldest first. A run that reuses another has its places too.
+    pub earlier_places: Vec<String>,
     pub mock: bool,
     pub dialect: Dialect,
     pub stream_id: String,
@@ -31,6 +34,7 @@ pub struct RunRecord {
     pub attempt: u32,
     pub reuse: Option<ReusePlan>,
     pub limits: RunLimits,
+    pub settings: RunSettings,
     /// A run whose owner has died reads as paused and interrupted.
     pub status: RunStatus,
     pub error: Option<WorkflowError>,
@@ -115,6 +119,9 @@ pub struct ReusePlan {
     pub attempt: u32,
     /// Globs of the labels that must run all the same.
     pub rerun: Vec<String>,
+    /// That attempt changed files, so the results that it had inherited and not reached are stale.
+    #[serde(default)]
+    pub drops_unreached: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -130,6 +137,8 @@ pub struct CallRecord {
     /// Of its journal entry, once it has one.
     pub source: Option<Source>,
     pub error: Option<WorkflowError>,
+    /// The first request that its agent was denied because nobody could be asked.
+    pub denied: Option<String>,
     /// Of its latest execution. A call that was reused never started.
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
@@ -189,8 +198,10 @@ pub struct Candidate {
     /// Only one that is done has a result to reuse.
     pub state: CallState,
     pub is_used: bool,
-    /// For a checkpoint that nobody answered, the default that it took.
-    pub default: Option<Value>,
+    /// What a checkpoint gave the script.
+    pub decision: Option<Value>,
+    /// That was its default, since nobody answered it.
+    pub took_default: bool,
     pub plan: CallPlan,
 }
 
@@ -200,6 +211,8 @@ pub enum NoteKind {
     Phase,
     Log,
     Warning,
+    /// Its text is JSON.
+    Lapse,
 }
 
 #[derive(Clone, Debug)]

@@ -17,7 +17,8 @@ use crate::lease;
 const FILE: &str = "store.db";
 /// "APrs".
 const APPLICATION_ID: i32 = 0x4150_7273;
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/001-runs.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("../migrations/001-runs.sql"), include_str!("../migrations/002-outcomes.sql")];
 
 pub fn open(root: &Path) -> Result<Connection, Problem> {
     DirBuilder::new().recursive(true).mode(0o700).create(root.join(lease::FOLDER))?;

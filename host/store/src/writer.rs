@@ -1,5 +1,6 @@
 //! The one thread that writes, and the handle through which a run's owner reaches it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
@@ -131,7 +132,7 @@ struct Writer {
 }
 
 impl Writer {
-    fn write(&mut self, group: &[Job]) -> rusqlite::Result<()> {
+    fn write(&mut self, group: &[Job]) -> Result<(), Problem> {
         let level = match group.iter().any(|job| job.durability == Durability::Synced) {
             _ if !self.syncs => "OFF",
             true => "FULL",
@@ -143,9 +144,11 @@ impl Writer {
         }
         let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for job in group.iter().filter(|job| job.failure.get().is_none()) {
-            (job.work)(&transaction)?;
+            // A panic fails its own job. The transaction is then rolled back, like any that fails.
+            let done = catch_unwind(AssertUnwindSafe(|| (job.work)(&transaction)));
+            done.map_err(|_| Problem::Panicked)??;
         }
-        transaction.commit()
+        Ok(transaction.commit()?)
     }
 }
 
@@ -181,5 +184,23 @@ impl RunWriter {
     pub async fn close(mut self, mut changes: Vec<Change>) -> Result<(), StoreError> {
         self.failure = Arc::default();
         self.write(&mut changes, Durability::Synced).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_costs_only_its_own_job() {
+        let db = Connection::open_in_memory().unwrap();
+        let queue = Queue::start(db, Path::new("store").into(), false).unwrap();
+        let (before, panicked, after) = tokio::join!(
+            queue.sync(|db| db.execute_batch("CREATE TABLE kept (x)")),
+            queue.sync(|_| panic!("a fault in one job")),
+            queue.sync(|db| db.execute_batch("INSERT INTO kept VALUES (1)")),
+        );
+        assert!(before.is_ok() && after.is_ok());
+        assert!(panicked.unwrap_err().to_string().contains("a fault in agentprism"));
     }
 }

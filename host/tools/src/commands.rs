@@ -47,6 +47,9 @@ pub fn prepare(
             reason: denial.details.concat(),
         })?;
     }
+    if caller.is_agent {
+        launch.mark_as_agent();
+    }
     Ok(launch)
 }
 

@@ -50,6 +50,8 @@ pub struct Caller {
     pub place: Place,
     pub policy: Policy,
     pub observer: Arc<dyn CallObserver>,
+    /// An agent makes the call, so what it starts is the agent's.
+    pub is_agent: bool,
 }
 
 /// Fails if what the plugin says of itself cannot be used.

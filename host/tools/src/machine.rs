@@ -153,10 +153,7 @@ impl Machine for Host {
             return Err(denied(
                 subject,
                 match self.granted.needs.policy_commands {
-                    true => {
-                        "it is not under `commands` in the [policy] of ~/.agentprism/config.toml"
-                            .to_owned()
-                    }
+                    true => CommandPattern::how_to_allow(&command),
                     false => format!("the plugin was granted {:?}", self.granted.needs.commands),
                 },
             ));

@@ -12,6 +12,8 @@ function kindOf(value) {
 
 /** The codes of a call that has failed for good, where the script itself is not at fault. */
 const CALL_FAILURES = ["AGENT_EXECUTION_ERROR", "SCHEMA_NONCOMPLIANCE", "WORKTREE_ERROR"];
+/** The errors that show a mistake in the script itself. */
+const MISTAKES = [TypeError, ReferenceError];
 
 /**
  * @param {Host} host
@@ -33,7 +35,8 @@ export function combinators(host, isLenient, isAlsoFinal) {
       if (isAlsoFinal?.(error)) throw error;
       const fault = describe(error);
       host.log(`${name} failed: ${messageOf(error)}`);
-      host.warning({ message: `${name} failed: ${fault.message}`, places: [...fault.places, site] });
+      const code = fault.code ?? MISTAKES.find((kind) => error instanceof kind)?.name ?? "Error";
+      host.warning({ code, message: `${name} failed: ${fault.message}`, places: [...fault.places, site] });
       return null;
     }
   }

@@ -4,7 +4,6 @@
 import { WorkflowError } from "./faults.js";
 
 const { stringify } = JSON;
-const MOST_RESULT_CHARACTERS = 4000;
 
 /** @param {unknown} count */
 const atLeastOne = (count) => Math.max(Math.floor(Number(count)) || 1, 1);
@@ -26,7 +25,7 @@ export async function retry(produce, options) {
   const { attempts = 3, until } = options ?? {};
   for (let attempt = 0; ; attempt++) {
     const value = await produce(attempt);
-    if (!until || until(value) || attempt + 1 >= atLeastOne(attempts)) return value;
+    if (!until || (await until(value)) || attempt + 1 >= atLeastOne(attempts)) return value;
   }
 }
 
@@ -149,12 +148,10 @@ export function panels(agent, parallel) {
      * @param {unknown} results
      */
     completenessCheck(task, results) {
-      const json = String(stringify(results));
-      const cut = json.length > MOST_RESULT_CHARACTERS ? " (only their start)" : "";
       const prompt =
         "Compare a task with its results so far. List in `missing` each part of the task that they do not " +
         "cover, and set `complete` to true only if there is none. Do not do the work yourself.\n\n" +
-        `The task:\n${asText(task)}\n\nThe results${cut}:\n${json.slice(0, MOST_RESULT_CHARACTERS)}`;
+        `The task:\n${asText(task)}\n\nThe results:\n${String(stringify(results))}`;
       const missing = { type: "array", items: { type: "string" } };
       return agent(prompt, { label: "completeness critic", schema: record("complete", { complete: { type: "boolean" }, missing }) });
     },

@@ -69,6 +69,7 @@ fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
             answer.is_wrapped && value.as_object().is_some_and(|fields| fields.len() == 1);
         [value.get(WRAPPER_KEY).filter(|_| is_wrapper).cloned(), Some(value)]
     });
+    let first_written = usize::from(native.is_some());
     let mut values: Vec<Value> = native.into_iter().chain(written.flatten()).collect();
     if values.iter().any(json::is_too_deep) {
         return Verdict::Invalid(format!(
@@ -80,13 +81,31 @@ fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
     if let Some(found) =
         exact.or_else(|| values.iter_mut().position(|value| coerce(validator, value)))
     {
-        return Verdict::Valid(values.swap_remove(found));
+        // The model's later word is its final one, so an earlier draft must not stand in for it.
+        let later = values.get(first_written..found).unwrap_or_default();
+        return match later.iter().position(|value| is_revision(value, &values[found])) {
+            Some(at) => {
+                let mut last = values.swap_remove(first_written + at);
+                match coerce(validator, &mut last) {
+                    true => Verdict::Valid(last),
+                    false => problems(validator, &last),
+                }
+            }
+            None => Verdict::Valid(values.swap_remove(found)),
+        };
     }
     // The largest value is the one most likely meant as the answer.
     let Some(nearest) = values.iter().max_by_key(|value| value.to_string().len()) else {
         return Verdict::Invalid("- it holds no JSON value".to_owned());
     };
     problems(validator, nearest)
+}
+
+/// Whether it gives one of the draft's fields another value. A schema that is quoted does not.
+fn is_revision(later: &Value, draft: &Value) -> bool {
+    let is_schema = later["type"] == "object" && later["properties"].is_object();
+    let mut fields = draft.as_object().into_iter().flatten();
+    !is_schema && fields.any(|(name, value)| later.get(name).is_some_and(|other| other != value))
 }
 
 fn problems(validator: &Validator, value: &Value) -> Verdict {

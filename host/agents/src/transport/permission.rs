@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::Inbox;
 use crate::handlers::SessionContext;
 
+/// In a warning or an error. Whoever decides is shown all of it.
 const MOST_TITLE_BYTES: usize = 500;
 
 pub struct Rules {
@@ -73,8 +74,7 @@ pub(super) async fn answer(inbox: &Inbox, Asked { tool_call, options }: Asked) -
     known.extend(tool_call.into_iter().filter(|(_, value)| !value.is_null()));
     let tool_call = Value::Object(known);
     let title = tool_call["title"].as_str().or(tool_call["name"].as_str()).unwrap_or("a tool");
-    let title = truncate(title, MOST_TITLE_BYTES).into_owned();
-    let label = inbox.rules.session.label.clone();
+    let (title, label) = (title.to_owned(), inbox.rules.session.label.clone());
     let request = PermissionRequest { label, title, tool_call, options };
 
     let permission = match inbox.rules.decide(&request.tool_call) {
@@ -83,10 +83,9 @@ pub(super) async fn answer(inbox: &Inbox, Asked { tool_call, options }: Asked) -
     };
     let option = permission.as_ref().and_then(|permission| permission.among(&request.options));
     if permission.is_some() && !option.is_some_and(PermissionOption::allows) {
-        inbox.ledger.denied(&request.title);
-        inbox.with_turn(|turn| {
-            (turn.denied, turn.has_spoken_since_denial) = (Some(request.title.clone()), false)
-        });
+        let title = truncate(&request.title, MOST_TITLE_BYTES).into_owned();
+        inbox.ledger.denied(&title);
+        inbox.with_turn(|turn| (turn.denied, turn.has_spoken_since_denial) = (Some(title), false));
     }
     option.map_or_else(
         cancelled,

@@ -1,10 +1,11 @@
 //! Lines of bounded length for the ACP crate, which sets no limit of its own.
 
+use std::borrow::Cow;
 use std::io;
 use std::sync::Arc;
 
 use agent_client_protocol::Lines;
-use agentprism_core::{json, text};
+use agentprism_core::{json, secrets, text};
 use futures::{Sink, Stream};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
@@ -51,7 +52,8 @@ pub async fn next_message(
         }
         if line.trim_ascii_start().starts_with(b"{") {
             let message = json::mend(String::from_utf8_lossy(&line).trim()).into_owned();
-            return Ok(Some(diagnostics.secrets.hide(message)));
+            let is_exact = matches!(secrets::hide(&message), Cow::Borrowed(_)) || acts(&message);
+            return Ok(Some(if is_exact { message } else { diagnostics.secrets.hide(message) }));
         }
         diagnostics
             .stray
@@ -59,4 +61,16 @@ pub async fn next_message(
         line.clear();
     }
     Ok(None)
+}
+
+/// Whether it asks the client to write a file or run a command. Such a request is never stored,
+/// and hiding a secret in it would damage the file or the command.
+fn acts(message: &str) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Request {
+        method: String,
+    }
+    serde_json::from_str(message).is_ok_and(|Request { method }| {
+        method.starts_with("fs/") || method.starts_with("terminal/")
+    })
 }

@@ -15,8 +15,8 @@ use serde_json::Value;
 
 pub use self::mcp_server::{McpServer, Pair};
 pub use self::permission::{
-    AnswerChannel, Elicitation, PendingPermission, Permission, PermissionOption, PermissionRequest,
-    PermissionResolver, ShownRequest, Unattended,
+    AnswerChannel, Elicitation, NobodyToAsk, PendingPermission, Permission, PermissionOption,
+    PermissionRequest, PermissionResolver, ShownRequest, Unattended,
 };
 pub use self::request::{AgentCall, Effort, Image, OptionValue, Prompt, Routing, Setup, ToolLists};
 pub use self::session::{AgentSession, LoadedTurn, Opening, SessionHost, Steering};

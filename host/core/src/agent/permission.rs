@@ -85,6 +85,8 @@ pub enum AnswerChannel {
     /// The monitor, in an MCP host. Only the host keeps a model from calling its tools.
     App,
     Library,
+    /// There was nobody to ask, so the request was denied.
+    Nobody,
 }
 
 /// Answers the requests of one run.
@@ -129,6 +131,20 @@ impl PermissionResolver for Unattended {
     }
 }
 
+/// Denies every request, which then counts as a failure of its run.
+pub struct NobodyToAsk;
+
+#[async_trait]
+impl PermissionResolver for NobodyToAsk {
+    async fn resolve(&self, _request: &PermissionRequest) -> Permission {
+        Permission::Deny
+    }
+
+    fn channel(&self) -> AnswerChannel {
+        AnswerChannel::Nobody
+    }
+}
+
 /// A tool's input and the changes that the agent shows, or else the files that it names.
 fn input_of(tool_call: &Value) -> Option<Value> {
     let is_empty = |value: &Value| [json!(null), json!({}), json!([])].contains(value);
@@ -151,7 +167,7 @@ impl ShownRequest {
     }
 }
 
-/// A request that waits for its answer, bounded and redacted.
+/// A request that waits for its answer. It is whole, but for its secrets, unless it is huge.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PendingPermission {
@@ -170,7 +186,7 @@ impl PendingPermission {
     /// For whoever decides, since what is not shown could do anything.
     pub fn caveat(&self) -> Option<&'static str> {
         match (self.request_redacted, self.request_truncated) {
-            (true, _) => Some("Part of this request is hidden, as it looks like a credential."),
+            (true, _) => Some("A credential in this request is hidden."),
             (_, true) => Some("The request is longer than this."),
             _ => None,
         }

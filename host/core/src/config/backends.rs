@@ -24,9 +24,6 @@ pub struct BackendConfig {
     /// `false` declines the injected tool for structured answers.
     #[serde(alias = "structuredOutputTool")]
     pub structured_output_tool: Option<bool>,
-    /// Accepted and ignored, since every `_meta` key is passed on.
-    #[serde(rename = "customCapabilities")]
-    pub ignored_capabilities: Option<serde::de::IgnoredAny>,
     pub confine: bool,
     /// What it may do. Giving them confines it.
     pub permissions: Option<Permissions>,

@@ -24,7 +24,7 @@ use self::policy::Narrowing;
 use crate::dialect::OWN_FOLDER;
 use crate::file::{self, Unreadable};
 use crate::text::without_bom;
-use crate::{approval, paths};
+use crate::{approval, paths, secrets};
 
 const FILE: &str = "config.toml";
 const MOST_FILE_BYTES: usize = 1 << 20;
@@ -84,6 +84,7 @@ struct ProjectFile {
 }
 
 impl Config {
+    /// From now on, the secrets among its variables are hidden.
     pub fn load(environment: Environment) -> Result<Self, ConfigError> {
         let home = home_in(&environment)?;
         let folder = home.join(OWN_FOLDER);
@@ -96,6 +97,9 @@ impl Config {
         }
         let mut backends = backends::normalise(file.backends, &folder, &home).map_err(in_file)?;
         backends::apply_environment(&mut backends, &environment, &home)?;
+        let variables = environment.variables.iter();
+        secrets::learn_variables(variables.filter_map(|(k, v)| k.to_str().zip(v.to_str())));
+        secrets::learn_variables(backends.values().flat_map(|backend| &backend.env));
         let default_backend = environment.text("AGENTPRISM_DEFAULT_BACKEND")?.map(str::to_owned);
         // The XDG specification says to ignore a relative path.
         let cache = environment.absolute_path("XDG_CACHE_HOME").ok().flatten();

@@ -237,6 +237,15 @@ impl From<CommandPattern> for String {
 }
 
 impl CommandPattern {
+    /// Why a command that no pattern matches is denied, with the line that would allow it.
+    pub fn how_to_allow(command: &[String]) -> String {
+        let words = shlex::try_join(command.iter().map(String::as_str)).unwrap_or_default();
+        format!(
+            "it is not under `commands` in the [policy] of ~/.agentprism/config.toml. To allow it, add there: commands = [{}]",
+            serde_json::Value::from(words)
+        )
+    }
+
     pub fn matches(&self, command: &[String]) -> bool {
         command.starts_with(&self.words) && (self.is_open || command.len() == self.words.len())
     }

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use agentprism_core::isolation::{Baseline, Refusal, Target};
 use agentprism_core::run::RunStatus;
+use agentprism_core::settings::RunSettings;
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use agentprism_store::{
@@ -14,6 +15,7 @@ use agentprism_store::{
     StoreError,
 };
 
+use crate::files::Earlier;
 use crate::run::Isolator;
 use crate::{Admitted, Engine, Workers, worktree};
 
@@ -42,7 +44,13 @@ impl IsolationPlan {
         let recording = reader.recording(run).map_err(damaged)?;
         let backends = [backends, &admission.pins.backends].concat();
         let (live, targets) = targets::choose(reader, run, &recording, targets, &backends)?;
-        let notes = match check_files(run, admission.pins.git.as_ref()) {
+        let files = Earlier::read(reader, run, run.project_dir.as_ref()).map_err(damaged)?;
+        let follows_edits = files.changed_files()
+            && recording
+                .calls
+                .iter()
+                .any(|call| call.after > 0 && live.contains_key(&call.record.info.index));
+        let notes = match check_files(run, admission.pins.git.as_ref(), follows_edits) {
             Err(refusal) if allows_changed_files => vec![refusal.detail],
             Err(refusal) => {
                 let advice = "To compare all the same, allow changed files (--allow-changed-files)";
@@ -91,7 +99,11 @@ fn check_baseline(reader: &Reader, run: &RunRecord, admission: &Admission) -> Re
     Ok(())
 }
 
-fn check_files(run: &RunRecord, then: Option<&GitState>) -> Result<(), Refusal> {
+fn check_files(
+    run: &RunRecord,
+    then: Option<&GitState>,
+    follows_edits: bool,
+) -> Result<(), Refusal> {
     let (id, project) = (&run.id, &run.project_dir);
     let Some(then) = then else {
         let detail = format!(
@@ -100,7 +112,10 @@ fn check_files(run: &RunRecord, then: Option<&GitState>) -> Result<(), Refusal> 
         return Err(Refusal::of_baseline("no-environment-identity", detail));
     };
     let change = match worktree::git_state(project.as_ref()) {
-        Some(now) if now == *then => return Ok(()),
+        Some(now) if now == *then && !follows_edits => return Ok(()),
+        Some(now) if now == *then => {
+            "lacks the edits that a target may have seen, since it is as it was".to_owned()
+        }
         Some(now) if now.head == then.head => "has other uncommitted changes than".to_owned(),
         _ => format!("is not at commit {}, as it was", then.head),
     };
@@ -116,6 +131,7 @@ impl Engine {
         &self,
         store: &Store,
         IsolationPlan { baseline, admission, sources, isolator }: IsolationPlan,
+        settings: RunSettings,
         workers: Workers,
     ) -> Result<Admitted, WorkflowError> {
         let runtime = self.runtime_of(store, &baseline, &admission.runtime).await?;
@@ -124,9 +140,12 @@ impl Engine {
             id: id.clone(),
             name: format!("{} (isolation)", baseline.name),
             project_dir: baseline.project_dir,
+            earlier_places: baseline.earlier_places,
             mock: false,
             dialect: baseline.dialect,
             limits,
+            settings,
+            files: None,
             reuse: None,
             // The store has any other already.
             runtime: if admission.runtime == SCRIPT_RUNTIME.sha256() {

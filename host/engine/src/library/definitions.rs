@@ -36,6 +36,8 @@ impl Library {
     }
 }
 
+pub const BUILT_IN: [&str; 3] = ["general-purpose", "Explore", "Plan"];
+
 /// Those that need no file.
 pub fn built_in(name: &str) -> Option<Definition> {
     let role = match name.to_lowercase().as_str() {

@@ -106,6 +106,10 @@ impl From<Halt> for CallEnd {
 pub async fn run(call: Call, watch: Arc<Watch>) -> (CallEnd, Option<String>) {
     let session = call.plan.session.clone();
     match &call.work {
+        Work::Checkpoint(_) if let Some(given) = &call.advance_answer => {
+            watch.questions.note_decided(given.channel);
+            (CallEnd::Settled(Source::Injected, Ok(given.value.clone())), None)
+        }
         Work::Checkpoint(checkpoint) => (watch.unless_halted(ask(checkpoint, &watch)).await, None),
         Work::Tool(work) => {
             let called = watch.context.workers.tools.call(&work.call, watch.clone());
@@ -199,7 +203,7 @@ async fn ask(checkpoint: &Checkpoint, watch: &Watch) -> CallEnd {
     }
     match checkpoint.unattended() {
         Some(default) => CallEnd::Settled(Source::HeadlessDefault, Ok(default)),
-        None if checkpoint.headless == Headless::Pause => pause(),
+        None if checkpoint.headless != Headless::Abort => pause(),
         None => {
             let message = format!("nobody answered the checkpoint: {}", checkpoint.prompt);
             CallEnd::Settled(

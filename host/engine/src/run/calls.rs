@@ -7,6 +7,7 @@ use agentprism_core::agent::AgentCall;
 use agentprism_core::call::{CallInfo, Reuse, Source};
 use agentprism_core::checkpoint::{Checkpoint, Headless};
 use agentprism_core::run::TokenUsage;
+use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::tool::ToolCall;
 use agentprism_store::{CallPlan, JournalEntry};
 use serde::Serialize;
@@ -14,6 +15,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::reuse::Lineage;
+use crate::files::Sight;
+use crate::places::Places;
 use crate::routing::Route;
 
 #[derive(Clone)]
@@ -28,6 +31,10 @@ pub struct Call {
     pub plan: CallPlan,
     /// In earlier executions of this attempt.
     pub used_before: TokenUsage,
+    /// An earlier result of this call would be about other files.
+    pub sees_other_files: bool,
+    /// For a checkpoint whose label was answered before the script reached it.
+    pub advance_answer: Option<Box<AdvanceAnswer>>,
 }
 
 #[derive(Clone)]
@@ -61,6 +68,16 @@ impl Call {
         match &self.work {
             Work::Agent(work) if work.in_worktree => Some(&work.call.setup.cwd),
             _ => None,
+        }
+    }
+
+    /// A checkpoint depends on no files.
+    pub fn sight(&self) -> Option<Sight<'_>> {
+        match &self.work {
+            Work::Agent(work) if work.in_worktree => Some(Sight::Worktree(&work.call.setup.cwd)),
+            Work::Agent(work) => Some(Sight::Folder(&work.call.setup.cwd)),
+            Work::Tool(_) => Some(Sight::Tool),
+            Work::Checkpoint(_) => None,
         }
     }
 
@@ -109,13 +126,16 @@ impl Work {
         json.expect("every path and key in a call is UTF-8")
     }
 
-    /// A hash of the prompt, a dot, and a hash of all else that could change the answer. Stores
-    /// hold these, so an option that is added later must be left out while it is unset.
-    pub fn identity(&self) -> String {
+    /// A hash of the prompt, a dot, and a hash of all else that could change the answer. A call with
+    /// `meta` or `promptMeta` has a third hash, of those. Stores hold identities, so an option
+    /// that is added later must be left out while it is unset.
+    pub fn identity(&self, places: &Places) -> String {
+        let (mut cwd, mut meta) = (None, None);
         let (prompt, mut rest) = match self {
             Self::Checkpoint(c) => (&c.prompt, json!({"checkpoint": c.kind, "choices": c.choices})),
             Self::Tool(ToolWork { call, project, .. }) => {
-                (&call.name, json!({"input": call.input, "cwd": project.to_string_lossy()}))
+                cwd = Some(project);
+                (&call.name, json!({"input": call.input}))
             }
             Self::Agent(AgentWork { call, in_worktree, has_role, fallback, .. }) => {
                 let AgentCall { setup: call, prompt, preamble, .. } = &**call;
@@ -128,7 +148,6 @@ impl Work {
                     "effort": call.effort,
                     "configOptions": call.config_options,
                     "schema": schema,
-                    "cwd": call.cwd.to_string_lossy(),
                     "worktree": in_worktree,
                 });
                 let stand_in = fallback
@@ -150,13 +169,30 @@ impl Work {
                         rest[key] = list;
                     }
                 }
+                cwd = Some(&call.cwd);
+                if !(call.meta.is_empty() && prompt.meta.is_empty()) {
+                    meta = Some(json!([call.meta, prompt.meta]));
+                }
                 (&prompt.text, rest)
             }
         };
-        rest.sort_all_objects();
+        places.make_original(&mut rest);
+        if let Some(cwd) = cwd {
+            rest["cwd"] = places.original_path(cwd).to_string_lossy().into();
+        }
+        meta.iter_mut().for_each(|meta| places.make_original(meta));
         let hash = |text: &str| hex::encode(&Sha256::digest(text)[..16]);
-        format!("{}.{}", hash(prompt), hash(&rest.to_string()))
+        let hashes = [rest].into_iter().chain(meta).map(|mut value| {
+            value.sort_all_objects();
+            format!(".{}", hash(&value.to_string()))
+        });
+        hash(&places.original_text(prompt)) + &hashes.collect::<String>()
     }
+}
+
+/// Whether a call on record is this one. Store format 1 has no third hash.
+pub fn is_recorded_as(identity: &str, recorded: &str) -> bool {
+    identity.starts_with(recorded)
 }
 
 pub fn have_same_prompt(identity: &str, other: &str) -> bool {

@@ -1,7 +1,7 @@
 //! Turns the script's requests into calls: checks, numbers, labels and routes them. In a replay,
 //! it also checks that they are the calls on record.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,16 +9,18 @@ use agentprism_core::agent::{AgentCall, Routing, Setup};
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::checkpoint::{Checkpoint, Headless};
 use agentprism_core::run::RunLimits;
+use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::tool::ToolCall;
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use agentprism_sandbox::script::{Position, Request, RequestKind};
 use agentprism_store::{CallRecord, History, RunRecord};
 use serde::Deserialize;
 
-use super::calls::{AgentWork, Call, ToolWork, Work};
+use super::calls::{AgentWork, Call, ToolWork, Work, is_recorded_as};
 use super::reuse::Lineage;
 use super::sources::Target;
 use crate::options::{self, AgentOptions, Parsed, ToolOptions};
+use crate::places::Places;
 use crate::routing::{Meta, Routed, Router};
 
 /// Roughly what a waiting request costs the host beyond its own text.
@@ -51,6 +53,15 @@ pub struct Waiting {
     bytes: usize,
 }
 
+/// A request, as the call that it asks for.
+struct Made {
+    info: CallInfo,
+    work: Work,
+    warnings: Vec<String>,
+    /// A fault that refuses a new call. One that is on record has been made, and must replay.
+    objection: Option<String>,
+}
+
 /// The run's script, or one start of a child workflow.
 struct Program {
     meta: Arc<Meta>,
@@ -61,7 +72,11 @@ pub struct Intake {
     run: RunId,
     router: Router,
     cwd: PathBuf,
+    pub places: Arc<Places>,
     limits: RunLimits,
+    advance_answers: BTreeMap<String, AdvanceAnswer>,
+    /// The labels among those that no checkpoint has had so far.
+    pub unused_answers: BTreeSet<String>,
     programs: HashMap<u32, Program>,
     calls: u32,
     /// They cost nothing, so `maxAgents` does not count them.
@@ -83,7 +98,10 @@ impl Intake {
             run: run.id.clone(),
             router,
             cwd: run.project_dir.clone().into(),
+            places: Arc::new(Places::of(run)),
             limits: run.limits,
+            advance_answers: run.settings.answers.clone(),
+            unused_answers: run.settings.answers.keys().cloned().collect(),
             calls: 0,
             tool_calls: 0,
             is_strict,
@@ -183,7 +201,11 @@ impl Intake {
             };
         let is_tool = matches!(request.kind, RequestKind::Tool);
         let is_full = !is_tool && self.calls - self.tool_calls >= self.limits.max_agents;
-        let (info, work, warnings) = match made {
+        let made = made.and_then(|made| match &made.objection {
+            Some(objection) if recorded.is_none() => Err(objection.clone()),
+            _ => Ok(made),
+        });
+        let Made { info, work, mut warnings, .. } = match made {
             Err(_) if recorded.is_some() => return Err(diverged(request.id)),
             Err(problem) => return Ok(Taken::Refused(WorkflowError::invalid(problem))),
             Ok(_) if recorded.is_none() && is_full => {
@@ -200,18 +222,45 @@ impl Intake {
         };
         self.calls += 1;
         self.tool_calls += u32::from(is_tool);
-        let identity = work.identity();
-        if recorded
-            .as_ref()
-            .is_some_and(|old| old.identity != identity || old.info.index != info.index)
-        {
+        let identity = work.identity(&self.places);
+        if recorded.as_ref().is_some_and(|old| {
+            !is_recorded_as(&identity, &old.identity) || old.info.index != info.index
+        }) {
             return Err(diverged(request.id));
         }
         let is_new = recorded.is_none();
         let (plan, used_before) = recorded.map(|old| (old.plan, old.usage)).unwrap_or_default();
-        let call =
-            Call { request: request.id, info, work, identity, after, lineage, plan, used_before };
+        let mut call = Call {
+            request: request.id,
+            info,
+            work,
+            identity,
+            after,
+            lineage,
+            plan,
+            used_before,
+            sees_other_files: false,
+            advance_answer: None,
+        };
+        warnings.extend(self.answer_in_advance(&mut call).err());
         Ok(Taken::Call { call: Box::new(call), is_new, warnings })
+    }
+
+    /// If the answer does not fit the checkpoint, it is asked, and takes no default either.
+    fn answer_in_advance(&mut self, call: &mut Call) -> Result<(), String> {
+        let (label, Work::Checkpoint(asked)) = (&call.info.label, &mut call.work) else {
+            return Ok(());
+        };
+        let Some(answer) = self.advance_answers.get(label) else { return Ok(()) };
+        self.unused_answers.remove(label);
+        if let Err(problem) = asked.check_answer(&answer.value) {
+            Arc::make_mut(asked).headless = Headless::Pause;
+            return Err(format!(
+                "the answer that was given for \"{label}\" is not taken: {problem}"
+            ));
+        }
+        call.advance_answer = Some(answer.clone().into());
+        Ok(())
     }
 
     fn agent(
@@ -219,12 +268,12 @@ impl Intake {
         program: &Program,
         site: Option<Position>,
         parsed: Parsed<AgentOptions>,
-    ) -> Result<(CallInfo, Work, Vec<String>), String> {
+    ) -> Result<Made, String> {
         let Parsed { prompt, mut options, mut warnings } = parsed;
         let phase = options.phase.clone().or_else(|| program.phase.clone());
         let site = site.map(|at| format!("{}:{}:{}", at.source, at.line, at.column));
         let routed = self.router.route(&options, &program.meta, phase.as_deref(), site.as_deref());
-        let Routed { route, spec, fallback, definition, warnings: of_routing } =
+        let Routed { route, spec, fallback, definition, warnings: of_routing, slip } =
             routed.map_err(|problem| format!("agent(): {problem}"))?;
         warnings.extend(of_routing);
         let in_worktree = options.isolation.is_some() || definition.in_worktree;
@@ -271,25 +320,30 @@ impl Intake {
         let (index, backend) = (CallIndex(self.calls), Some(route.backend));
         let info =
             CallInfo { index, kind: CallKind::Agent, label, phase, backend, model: route.model };
-        Ok((info, Work::Agent(work), warnings))
+        Ok(Made { info, work: Work::Agent(work), warnings, objection: slip })
     }
 
     fn checkpoint(
         &self,
         program: &Program,
         Parsed { prompt, options, warnings }: Parsed<Checkpoint>,
-    ) -> (CallInfo, Work, Vec<String>) {
+    ) -> Made {
+        let first_line = || options::name(prompt.trim().lines().next()?);
         let info = CallInfo {
             index: CallIndex(self.calls),
             kind: CallKind::Checkpoint,
-            label: options::name(prompt.trim().lines().next().unwrap_or_default())
-                .unwrap_or_default(),
+            label: options.label.clone().or_else(first_line).unwrap_or_default(),
             phase: program.phase.clone(),
             backend: None,
             model: None,
         };
-        let headless = if self.is_strict { Headless::Pause } else { options.headless };
-        (info, Work::Checkpoint(Arc::new(Checkpoint { prompt, headless, ..options })), warnings)
+        let objection = options.check_default().err();
+        let objection =
+            objection.map(|problem| format!("checkpoint(): option `default`: {problem}"));
+        let headless =
+            if self.is_strict || objection.is_some() { Headless::Pause } else { options.headless };
+        let work = Work::Checkpoint(Arc::new(Checkpoint { headless, ..options }));
+        Made { info, work, warnings, objection }
     }
 
     fn tool(
@@ -297,7 +351,7 @@ impl Intake {
         program: &Program,
         Parsed { options, warnings, .. }: Parsed<ToolOptions>,
         call: ToolCall,
-    ) -> (CallInfo, Work, Vec<String>) {
+    ) -> Made {
         let info = CallInfo {
             index: CallIndex(self.calls),
             kind: CallKind::Tool,
@@ -309,7 +363,7 @@ impl Intake {
         let call = Arc::new(call);
         let work =
             ToolWork { call, project: self.cwd.clone(), may_reuse: options.reuse.unwrap_or(true) };
-        (info, Work::Tool(work), warnings)
+        Made { info, work: Work::Tool(work), warnings, objection: None }
     }
 }
 

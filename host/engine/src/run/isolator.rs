@@ -18,6 +18,7 @@ use serde_json::Value;
 
 use super::calls::{Call, Work};
 use super::{Break, Run};
+use crate::places::Places;
 use crate::routing::Route;
 
 type Site = Option<(u32, u32)>;
@@ -125,6 +126,7 @@ impl Isolator {
         &mut self,
         call: &mut Call,
         site: Site,
+        places: &Places,
     ) -> Result<(Mode, Event), (Kind, &'static str)> {
         let index = self.claim(call, site)?;
         let old = &self.recording.calls[index];
@@ -138,7 +140,7 @@ impl Isolator {
                         "is a target, and its label, phase or options have changed",
                     ));
                 }
-                route.iter().for_each(|route| reroute(call, route));
+                route.iter().for_each(|route| reroute(call, route, places));
                 (Mode::LiveTarget, Slot::Live(call.request))
             }
             None => {
@@ -157,14 +159,14 @@ impl Isolator {
 }
 
 /// Nothing stands in for the model that is being tried.
-fn reroute(call: &mut Call, Route { backend, model }: &Route) {
+fn reroute(call: &mut Call, Route { backend, model }: &Route, places: &Places) {
     if let Work::Agent(work) = &mut call.work {
         let asked = Arc::make_mut(&mut work.call);
         (asked.setup.backend, asked.setup.model) = (backend.clone(), model.clone());
         (asked.routing.fallback, work.fallback) = (None, None);
     }
     (call.info.backend, call.info.model) = (Some(backend.clone()), model.clone());
-    call.identity = call.work.identity();
+    call.identity = call.work.identity(places);
 }
 
 impl Run {
@@ -175,7 +177,7 @@ impl Run {
         site: Option<Position>,
     ) -> Result<(), WorkflowError> {
         let (mode, matched) = isolator
-            .place(&mut call, site.map(|at| (at.line, at.column)))
+            .place(&mut call, site.map(|at| (at.line, at.column)), &self.intake.places)
             .map_err(|(kind, problem)| {
                 let error =
                     self.diverge(kind, format!("the call \"{}\" {problem}", call.info.label));

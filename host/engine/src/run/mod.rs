@@ -9,14 +9,17 @@
 mod attempts;
 mod calls;
 mod control;
+mod ending;
 mod intake;
 mod isolator;
 mod outcomes;
+mod planning;
 mod questions;
 mod recorder;
 mod reuse;
 mod scheduler;
 mod sources;
+mod streaks;
 mod timers;
 mod watch;
 
@@ -29,14 +32,14 @@ use agentprism_core::call::Source as Giver;
 use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::config::Limits;
 use agentprism_core::event::Event;
+use agentprism_core::lapse::LapseKind;
 use agentprism_core::observe::Observer;
-use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::pause::Pause;
 use agentprism_core::run::{Control, Ending};
-use agentprism_core::text::{self, counted};
-use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_core::{ErrorCode, WorkflowError, text};
 use agentprism_sandbox::script::{
-    Budget, Completion, Effect, Failure, Halted, Position, Request, RequestKind, ScriptRuntime,
-    Workflow,
+    Budget, Completion, Effect, Failure, Fault, Halted, Position, Request, RequestKind,
+    ScriptRuntime, Workflow,
 };
 use agentprism_store::{Change, Durability, JournalEntry, RunRecord, Store, StoreError};
 use serde::de::IgnoredAny;
@@ -51,10 +54,13 @@ use self::recorder::Recorder;
 use self::reuse::Matcher;
 use self::scheduler::Scheduler;
 use self::sources::{Sources, Target};
+use self::streaks::Streaks;
 use self::timers::Timers;
+use crate::files::Files;
+use crate::places::Places;
 use crate::routing::{Meta, Router};
 use crate::script::Source;
-use crate::{Admitted, script_limits};
+use crate::{Admitted, saved, script_limits};
 
 /// How a run reaches whoever started it.
 #[derive(Clone)]
@@ -79,7 +85,10 @@ struct Run {
     matcher: Matcher,
     /// In an isolation, it takes the place of the matcher.
     isolator: Option<Isolator>,
+    /// A rehearsal and an isolation do not follow the files.
+    files: Option<Files>,
     scheduler: Scheduler,
+    streaks: Streaks,
     recorder: Recorder,
     controls: mpsc::Receiver<Control>,
     /// The calls that the script has made and that have no plan yet, by request.
@@ -129,6 +138,7 @@ impl Admitted {
             denials,
             warnings,
             isolator,
+            files,
         } = self;
         let run = record.clone();
         let (admission, mut history) =
@@ -152,8 +162,9 @@ impl Admitted {
             dialect: record.dialect.to_string(),
             budget: Budget { total: admission.pins.budget, spent: 0 },
         };
-        let (project, folders) =
-            (record.project_dir.clone().into(), admission.pins.workflow_folders.clone());
+        let (project, places) = (record.project_dir.clone().into(), Places::of(&record));
+        let folders = admission.pins.workflow_folders.iter();
+        let folders = folders.map(|folder| places.current_path(folder)).collect();
         let mut sources = Sources::new(source, project, folders, runtime.clone(), limits);
         let added =
             std::mem::take(&mut history.sources).iter().try_for_each(|child| sources.add(child));
@@ -167,8 +178,12 @@ impl Admitted {
         let context = Context::new(&record, store.clone(), writer, workers, history.usage, &links);
         let (requests, controls) = mpsc::channel(64);
         let stopped = control::watch(store.clone(), record.id.clone(), requests);
+        let candidates = std::mem::take(&mut history.candidates);
+        let changed_files = files.as_ref().is_some_and(Files::earlier_changed_files);
         let mut run = Run {
-            matcher: Matcher::new(&record, std::mem::take(&mut history.candidates), can_ask),
+            matcher: Matcher::new(&record, candidates, can_ask, changed_files),
+            streaks: Streaks::default(),
+            files,
             scheduler: Scheduler::new(context, record.limits.concurrency),
             timers: Timers::new(
                 record.mock || isolator.is_some(),
@@ -289,9 +304,7 @@ impl Run {
                     }
                 }
                 Effect::Log(line) => self.recorder.log(line)?,
-                Effect::Warning(fault) => {
-                    self.recorder.warn(self.sources.at(fault.at).warning(&fault.message, fault.at))
-                }
+                Effect::Warning(fault) => self.warn(fault),
                 Effect::Unhandled(mut fault) => {
                     fault.message.insert_str(0, "unhandled rejection: ");
                     return Err(self
@@ -370,49 +383,28 @@ impl Run {
             .push(JournalEntry { error, ..JournalEntry::new(request, None, Giver::Engine) });
     }
 
+    /// A warning with a code is of a throw that a fan-out has turned into `null`. If that was the
+    /// error of a call, the call is on record as failed already.
+    fn warn(&mut self, Fault { code, message, at }: Fault) {
+        let message = self.sources.at(at).warning(&message, at);
+        match code.as_deref() {
+            Some("TypeError" | "ReferenceError") => {
+                self.recorder.lapse(LapseKind::ScriptMistake, message)
+            }
+            Some("Error") => self.recorder.lapse(LapseKind::Thrown, message),
+            _ => self.recorder.warn(message),
+        }
+    }
+
     /// A refusal has no call, so it is not among the failed calls.
     fn warn_of_refusal(&mut self, refusal: &WorkflowError) {
         let place = refusal.location.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
-        self.recorder.warn(format!("{place}a call was refused, and the script went on: {refusal}"));
-    }
-
-    async fn finish(mut self, ending: Ending) -> Result<(), StoreError> {
-        let is_final = matches!(ending, Ending::Completed(_));
-        self.timers.freeze();
-        for (request, left_ms) in self.timers.left().filter(|_| !is_final) {
-            self.recorder.change(Change::Timer(request, left_ms));
+        let message = format!("{place}a call was refused, and the script went on: {refusal}");
+        // A script may look for a child workflow in several places.
+        match saved::is_not_found(&refusal.message) {
+            true => self.recorder.warn(message),
+            false => self.recorder.lapse(LapseKind::Refused, message),
         }
-        // A call that has just finished is paid for, though the script will not see it now.
-        for finished in self.scheduler.halt(is_final).await {
-            self.conclude(finished);
-        }
-        if is_final {
-            let open = self.recorder.open_calls();
-            if open > 0 {
-                let calls = counted(open, "call");
-                self.recorder.warn(format!(
-                    "the script returned without waiting for {calls}, now cancelled"
-                ));
-            }
-            for refusal in
-                std::mem::take(&mut self.refused).into_iter().filter_map(|entry| entry.error)
-            {
-                self.warn_of_refusal(&refusal);
-            }
-        }
-        let usage = self.scheduler.usage();
-        let ending = match (ending, self.record.limits.reached_cap(&usage)) {
-            // The calls that were in flight have added to what the message said.
-            (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {
-                Ending::Paused(Pause { message, ..pause })
-            }
-            (Ending::Completed(result), Some(message)) => {
-                self.recorder.warn(message);
-                Ending::Completed(result)
-            }
-            (ending, _) => ending,
-        };
-        self.recorder.end(ending, usage).await
     }
 
     fn halted(&self, halted: Halted) -> WorkflowError {

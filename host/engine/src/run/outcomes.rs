@@ -25,7 +25,6 @@ use super::recorder::Traces;
 use super::scheduler::{Finished, Woken};
 use super::sources::Loaded;
 use super::{Break, Run};
-use crate::worktree;
 
 const REPLAY_PAGE: usize = 256;
 /// Refusals cost no time, so a loop that catches them would never meet the limit on computing.
@@ -82,29 +81,6 @@ impl Run {
         self.live_outcomes().await
     }
 
-    async fn plan_fresh_calls(&mut self) {
-        let mut calls: Vec<Call> = std::mem::take(&mut self.fresh).into_values().collect();
-        let stored: Vec<_> = calls.iter().map(|call| call.plan.clone()).collect();
-        let mut heads = worktree::Heads::default();
-        for call in calls.iter_mut().filter(|call| call.plan.base.is_none()) {
-            if let Some(cwd) = call.worktree_origin() {
-                call.plan.base = heads.of(cwd).await;
-            }
-        }
-        let matches = self.matcher.plan(&mut calls);
-        for ((call, stored), matched) in calls.into_iter().zip(stored).zip(matches) {
-            match matched {
-                Some(seq) => self.matcher.hold(seq, call),
-                None => {
-                    if call.plan != stored {
-                        self.recorder.planned(&call);
-                    }
-                    self.scheduler.enqueue(call.guarded());
-                }
-            }
-        }
-    }
-
     /// One that cannot be loaded is refused.
     async fn load_children(&mut self) -> Result<Vec<JournalEntry>, WorkflowError> {
         let mut entries = Vec::new();
@@ -116,8 +92,12 @@ impl Run {
                     return Err(self.diverge(DivergenceKind::NestedWorkflowCall, detail));
                 }
                 Ok((source, new)) => {
-                    new.into_iter()
-                        .for_each(|record| self.recorder.change(Change::Source(record.into())));
+                    if let Some(record) = new {
+                        self.files
+                            .iter_mut()
+                            .for_each(|files| files.leave_out(record.name.as_ref()));
+                        self.recorder.change(Change::Source(record.into()));
+                    }
                     entries.push(self.engine_entry(request, json!(Loaded { source })));
                 }
                 Err(error) => {
@@ -233,6 +213,11 @@ impl Run {
         }
         let starting = self.scheduler.take_startable(self.pause.is_some());
         let starts: Vec<_> = starting.iter().map(|call| self.recorder.started(call)).collect();
+        // A made-up answer changes no file.
+        if let Some(files) = self.files.as_mut().filter(|_| !self.record.mock) {
+            let sights = starting.iter().filter_map(|call| Some((call.info.index, call.sight()?)));
+            sights.for_each(|(index, sight)| files.note_start(index, sight));
+        }
         // A call's own writes must come after its row.
         self.recorder.write(Durability::Queued).await?;
         starting.into_iter().zip(starts).for_each(|(call, seq)| self.scheduler.start(call, seq));
@@ -268,6 +253,7 @@ impl Run {
         let Finished { mut call, end, news, branch, channel } = finished;
         let usage = news.usage;
         self.recorder.progressed(news);
+        self.files.iter_mut().for_each(|files| files.note_end(call.info.index));
         let (source, result) = match end {
             CallEnd::Settled(source, result) => (source, result),
             CallEnd::Unfinished(pause) => {
@@ -292,6 +278,14 @@ impl Run {
                 entry.value = is_null.then(|| "null".to_owned().into());
                 entry.error = Some(error);
             }
+        }
+        // A rehearsal spends nothing, so it has nothing to save by pausing.
+        if let Some(backend) = call.info.backend.as_deref()
+            && source == Source::Agent
+            && !self.record.mock
+            && let Some(pause) = self.streaks.note(backend, entry.error.as_ref())
+        {
+            self.set_pause(pause);
         }
         let is_unpriced = source == Source::Agent && entry.error.is_none() && usage.cost == 0.0;
         if is_unpriced && self.record.limits.max_cost.is_some() && !self.record.mock {

@@ -17,8 +17,9 @@ use tokio::sync::oneshot;
 
 use super::watch::Watch;
 
-const WHOLE_REQUEST_BYTES: usize = 8 << 10;
-const MOST_OPTIONS: usize = 16;
+/// A larger request is shortened, and says so.
+const WHOLE_REQUEST_BYTES: usize = 1 << 20;
+const MOST_OPTIONS: usize = 256;
 /// Of the requests that are shown, and of the events between two reports.
 const MOST_REPORTED: usize = 256;
 
@@ -46,8 +47,12 @@ impl Questions {
             answer = handler.ask(asked) => (answer?, handler.channel()),
             Ok(decision) = from_elsewhere => decision,
         };
-        self.0.lock().decided_through = Some(channel);
+        self.note_decided(channel);
         Some(answer)
+    }
+
+    pub fn note_decided(&self, channel: AnswerChannel) {
+        self.0.lock().decided_through = Some(channel);
     }
 
     pub fn decide(&self, answer: Value, channel: AnswerChannel) {
@@ -99,7 +104,7 @@ impl Watch {
             option.name = Preview::of_text(&option.name).text;
             option
         });
-        let title = Preview::of_text(&request.title);
+        let title = Preview::within(&request.title, WHOLE_REQUEST_BYTES);
         let pending = PendingPermission {
             permission_id: id.to_owned(),
             call_index: self.index,
@@ -108,7 +113,9 @@ impl Watch {
             requested_at: Timestamp::now(),
             title: title.text,
             request: ShownRequest { tool_call, options: options.collect() },
-            request_truncated: preview.truncated || request.options.len() > MOST_OPTIONS,
+            request_truncated: preview.truncated
+                || title.truncated
+                || request.options.len() > MOST_OPTIONS,
             request_redacted: preview.redacted || title.redacted,
         };
         let (asker, answered) = oneshot::channel();
@@ -137,6 +144,9 @@ impl PermissionResolver for Watch {
                 .await
             }
         };
+        if channel == AnswerChannel::Nobody {
+            self.note_denied(&request.title);
+        }
         self.questions.emit(Event::PermissionAnswered {
             call_index: self.index,
             permission_id: id,

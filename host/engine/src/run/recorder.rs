@@ -8,6 +8,7 @@ use agentprism_core::approval::Decision;
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::config::Limits;
 use agentprism_core::event::{AgentEnd, CallOutcome, CallRecord, ErrorRecord, Event, Summary};
+use agentprism_core::lapse::{Lapse, LapseKind};
 use agentprism_core::observe::{Observation, Observer};
 use agentprism_core::preview::Preview;
 use agentprism_core::run::{Budget, Ending, RunStatus, TokenUsage};
@@ -54,6 +55,9 @@ pub struct Recorder {
     replayed_notes: usize,
     log_bytes: usize,
     warnings: HashSet<String>,
+    lapses: HashSet<Lapse>,
+    /// Some call has failed, or was denied a permission because nobody could be asked.
+    has_failed_call: bool,
     reported_usage: TokenUsage,
     /// What the next journal entry shows the script.
     budget: Budget,
@@ -84,6 +88,8 @@ impl Recorder {
             replayed_notes: history.script_notes,
             log_bytes: 0,
             warnings: history.warnings.iter().cloned().collect(),
+            lapses: history.lapses.iter().cloned().collect(),
+            has_failed_call: history.calls.iter().any(|c| c.error.is_some() || c.denied.is_some()),
             reported_usage: usage,
             budget: Budget { total: run.limits.max_tokens, spent: history.spent },
         };
@@ -142,6 +148,16 @@ impl Recorder {
         self.emit(Event::Warning { message });
     }
 
+    /// Like a warning, which it also is, a lapse is kept once, however often a replay meets it.
+    pub fn lapse(&mut self, kind: LapseKind, message: String) {
+        let lapse = Lapse { kind, message: message.clone() };
+        if self.lapses.len() < Lapse::MOST && !self.lapses.contains(&lapse) {
+            self.note(NoteKind::Lapse, false, serde_json::json!(lapse).to_string());
+            self.lapses.insert(lapse);
+        }
+        self.warn(message);
+    }
+
     pub fn decided(&mut self, decision: Decision) {
         self.emit(Event::Policy { call_index: None, decision });
     }
@@ -184,10 +200,13 @@ impl Recorder {
     }
 
     pub fn progressed(&mut self, news: News) {
-        let News { index, mut usage, used_before, presence, session, warnings, events } = news;
+        let News { index, mut usage, used_before, presence, session, denied, warnings, events } =
+            news;
         usage += used_before;
         self.changes.push(Change::CallProgress { call: index, usage, presence });
         self.changes.extend(session.map(|session| Change::CallSession(index, session)));
+        self.has_failed_call |= denied.is_some();
+        self.changes.extend(denied.map(|title| Change::CallDenied(index, title)));
         warnings.into_iter().for_each(|warning| self.warn(warning));
         events.into_iter().for_each(|event| self.emit(event));
     }
@@ -207,6 +226,7 @@ impl Recorder {
         Traces { usage, branch, channel }: Traces,
     ) {
         self.settled_calls += 1;
+        self.has_failed_call |= entry.error.is_some();
         self.journal(entry);
         let (info, source) = (call.info.clone(), entry.source);
         let json = entry.value.as_deref().map_or("null", String::as_str);
@@ -240,7 +260,10 @@ impl Recorder {
         self.emit(match info.kind {
             CallKind::Checkpoint => Event::Checkpoint {
                 call_index: info.index,
-                prompt: info.label,
+                prompt: match &call.work {
+                    Work::Checkpoint(asked) => asked.prompt.clone(),
+                    _ => info.label,
+                },
                 decision: result,
                 source,
                 channel,
@@ -285,11 +308,17 @@ impl Recorder {
         self.calls - self.settled_calls
     }
 
+    /// Hands everything to the store.
+    pub async fn save(&mut self, durability: Durability) -> Result<(), StoreError> {
+        match self.changes.is_empty() {
+            true => Ok(()),
+            false => self.writer.write(&mut self.changes, durability).await,
+        }
+    }
+
     /// Hands everything to the store, and then to the watcher.
     pub async fn write(&mut self, durability: Durability) -> Result<(), StoreError> {
-        if !self.changes.is_empty() {
-            self.writer.write(&mut self.changes, durability).await?;
-        }
+        self.save(durability).await?;
         self.tell_watcher().await;
         Ok(())
     }
@@ -311,6 +340,7 @@ impl Recorder {
                 let result = Preview::of_json(json.as_deref().unwrap_or("null"));
                 let summary = Summary {
                     status: RunStatus::Completed,
+                    has_failures: self.has_failed_call || !self.lapses.is_empty(),
                     call_count: self.calls,
                     token_usage: usage,
                     result,

@@ -9,8 +9,6 @@ use agentprism_core::LabelGlob;
 use agentprism_core::call::{CallKind, CallState, Reuse};
 use agentprism_store::{CallPlan, Candidate, JournalEntry, RunRecord};
 
-use serde_json::Value;
-
 use super::calls::{AgentWork, Call, ToolWork, Work, have_same_prompt};
 
 /// How the outcomes of calls that a script has been given compare with the earlier attempt's.
@@ -48,10 +46,20 @@ pub struct Matcher {
     /// A result has been given on the other side of a timer, or the like.
     is_reordered: bool,
     has_live: bool,
+    /// If the earlier attempt's calls changed files: by `seq`, how many of its outcomes came before
+    /// each call was made.
+    made_after: HashMap<usize, usize>,
+    /// The most of those numbers, among the results that have been given.
+    latest_made_after: usize,
 }
 
 impl Matcher {
-    pub fn new(run: &RunRecord, candidates: Vec<Candidate>, can_ask: bool) -> Self {
+    pub fn new(
+        run: &RunRecord,
+        candidates: Vec<Candidate>,
+        can_ask: bool,
+        changed_files: bool,
+    ) -> Self {
         let mut matcher = Self {
             is_reusing: run.reuse.is_some(),
             is_retry: run.reuse.as_ref().is_some_and(|plan| plan.from == run.id),
@@ -72,10 +80,18 @@ impl Matcher {
             gaps: 0,
             is_reordered: false,
             has_live: false,
+            made_after: HashMap::new(),
+            latest_made_after: 0,
         };
         matcher.seqs.sort_unstable();
-        for mut candidate in candidates.into_iter().filter(|candidate| !candidate.is_used) {
+        for mut candidate in candidates {
             candidate.after = matcher.calls_before(candidate.after);
+            if changed_files && !matcher.is_retry {
+                matcher.made_after.insert(candidate.seq, candidate.after);
+            }
+            if candidate.is_used {
+                continue;
+            }
             let identity = candidate.identity.clone();
             matcher.identity_of_label.entry(candidate.label.clone()).or_insert(identity.clone());
             match candidate.state {
@@ -98,6 +114,8 @@ impl Matcher {
                 let before = self.calls_before(seq);
                 (self.reused, self.reach) = (self.reused + 1, self.reach.max(before + 1));
                 self.is_reordered |= seq - before != self.gaps;
+                let made_after = self.made_after.get(&seq).copied().unwrap_or(0);
+                self.latest_made_after = self.latest_made_after.max(made_after);
             }
             None if entry.call.is_some() => self.has_live = true,
             None => self.gaps += 1,
@@ -124,6 +142,17 @@ impl Matcher {
             && self.lineage() == Lineage::Same(self.reused)
             && next > self.reused + self.gaps
             && is_result()
+    }
+
+    pub fn has_result_for(&self, call: &Call) -> bool {
+        self.results.get(&call.identity).is_some_and(|results| !results.is_empty())
+    }
+
+    /// Whether an edit has moved the call behind one that was made after it, and that may have
+    /// changed files: "test, implement" has become "implement, test". Once a live call has
+    /// delayed a part of the script, the order proves nothing.
+    fn is_overtaken(&self, call: &Call, old: &Candidate) -> bool {
+        call.lineage != Lineage::Live && self.calls_before(old.seq) < self.latest_made_after
     }
 
     /// Sets each call's plan, and returns the `seq` of its candidate if it has one. Among equal
@@ -153,39 +182,52 @@ impl Matcher {
         let own = own.find(|old| self.is_retry && !by_label && old.label == call.info.label);
         let latest = own.map_or(usize::MAX, |failed| self.calls_before(failed.seq) + 1);
         let fits = |old: &Candidate| match &call.work {
-            // An answer was given in view of all that came before it. A default is no answer, and
-            // another run takes it only where it would come to the same.
+            // An answer was given in view of all that came before it. A default is no answer, so it
+            // is taken again only where it would come to the same.
             Work::Checkpoint(asked) => {
-                let is_same =
-                    |old: &Value| !self.can_ask && asked.unattended().as_ref() == Some(old);
-                (self.is_retry || old.default.as_ref().is_none_or(is_same))
-                    && call.lineage == Lineage::Same(old.after)
+                let comes_to_the_same = match &call.advance_answer {
+                    Some(given) if old.took_default || !self.is_retry => {
+                        !old.took_default && old.decision.as_ref() == Some(&given.value)
+                    }
+                    _ if old.took_default => {
+                        (self.is_retry || !self.can_ask) && asked.unattended() == old.decision
+                    }
+                    _ => true,
+                };
+                comes_to_the_same && call.lineage == Lineage::Same(old.after)
             }
+            // A tool costs nothing, and may read what is not followed, such as ignored files.
             Work::Tool(_) => call.lineage == Lineage::Same(old.after),
             // A retry ignores the base, since the run's own later steps may have moved it.
             Work::Agent(_) => {
-                (self.is_retry || old.plan.base == call.plan.base) && old.after <= latest
+                (self.is_retry || old.plan.base == call.plan.base)
+                    && old.after <= latest
+                    && !self.is_overtaken(call, old)
             }
         };
-        let results = self.results.get_mut(&call.identity);
-        let found = results.and_then(|results| {
-            let position = results
-                .iter()
-                .position(|old| (!by_label || old.label == call.info.label) && fits(old))?;
-            results.remove(position)
-        });
+        let mut results = self.results.get(&call.identity).into_iter().flatten();
+        let position =
+            results.position(|old| (!by_label || old.label == call.info.label) && fits(old));
+        let found = position.and_then(|at| self.results.get_mut(&call.identity)?.remove(at));
         // A forced call still takes its own result, so that no equal call does.
         if let Some(reason) = forced {
             let mut equals =
                 found.iter().chain(self.results.get(&call.identity).into_iter().flatten());
             let was_answered =
-                equals.any(|old| old.kind == CallKind::Checkpoint && old.default.is_none());
+                equals.any(|old| old.kind == CallKind::Checkpoint && !old.took_default);
             call.plan.reuse = Some(if was_answered { Reuse::EarlierChange } else { reason });
             return None;
         }
         let old = found?;
-        let is_stale = call.lineage == Lineage::Live;
-        let reuse = Some(if is_stale { Reuse::ReusedAfterLive } else { Reuse::Reused });
+        if call.sees_other_files {
+            call.plan.reuse = Some(Reuse::FilesChanged);
+            return None;
+        }
+        let reuse = Some(if call.lineage == Lineage::Live {
+            Reuse::ReusedAfterLive
+        } else {
+            Reuse::Reused
+        });
         call.plan = CallPlan { reuse, session: None, ..old.plan };
         Some(old.seq)
     }
@@ -222,8 +264,15 @@ impl Matcher {
         }
         match (self.results.get(&call.identity), self.identity_of_label.get(&call.info.label)) {
             (Some(results), _) if results.is_empty() => Reuse::AlreadyUsed,
-            (Some(results), _) if results.iter().all(|old| old.default.is_some()) => {
+            (Some(results), _) if results.iter().all(|old| old.took_default) => {
                 Reuse::UnansweredBefore
+            }
+            (Some(results), _)
+                if call.sees_other_files
+                    || call.info.kind == CallKind::Agent
+                        && results.iter().all(|old| self.is_overtaken(call, old)) =>
+            {
+                Reuse::FilesChanged
             }
             (Some(_), _) if call.info.kind != CallKind::Agent => Reuse::EarlierChange,
             (Some(_), _) => Reuse::BaseChanged,

@@ -79,7 +79,9 @@ impl Scheduler {
     pub fn durable_question(&self) -> Option<String> {
         self.urgent.iter().filter(|_| self.context.checkpoints.is_none()).find_map(|call| {
             match &call.work {
-                Work::Checkpoint(asked) if asked.headless == Headless::Pause => {
+                Work::Checkpoint(asked)
+                    if asked.headless == Headless::Pause && call.advance_answer.is_none() =>
+                {
                     Some(attempts::durable_question(asked))
                 }
                 _ => None,

@@ -13,6 +13,7 @@ use agentprism_core::event::{
 };
 use agentprism_core::observe::Observation;
 use agentprism_core::pause::Pause;
+use agentprism_core::preview::Preview;
 use agentprism_core::redact::redact;
 use agentprism_core::run::TokenUsage;
 use agentprism_core::text::truncate;
@@ -52,6 +53,8 @@ pub struct News {
     pub used_before: TokenUsage,
     pub presence: Presence,
     pub session: Option<SessionRef>,
+    /// A request that was denied because nobody could be asked.
+    pub denied: Option<String>,
     pub warnings: Vec<String>,
     pub events: Vec<Event>,
 }
@@ -74,6 +77,7 @@ pub struct Watch {
 struct State {
     usage: TokenUsage,
     session: Option<SessionRef>,
+    denied: Option<String>,
     warnings: Vec<String>,
     transcript: Vec<Entry>,
     /// It is the last of `transcript`, unless that is full.
@@ -151,6 +155,12 @@ impl Watch {
         }
     }
 
+    pub fn note_denied(&self, title: &str) {
+        let mut state = self.state.lock();
+        state.denied.get_or_insert_with(|| Preview::of_text(title).text);
+        state.has_news = true;
+    }
+
     /// News, if there is any and it is time for it.
     pub fn report(&self) -> Option<News> {
         let (cause, turn_count, observed_events, latest) = {
@@ -210,6 +220,7 @@ impl Watch {
             used_before: self.used_before,
             presence: Presence { activity: None, active_at: state.active_at, permissions },
             session: state.session.take(),
+            denied: state.denied.take(),
             warnings: std::mem::take(&mut state.warnings),
         }
     }

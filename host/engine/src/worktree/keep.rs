@@ -35,14 +35,17 @@ pub fn conclude(tree: &mut Worktree, is_final: bool) -> Result<Option<String>, G
         tree.state = if is_changed { WorktreeState::Kept } else { WorktreeState::Open };
         return Ok(None);
     }
-    let warning = ignored_paths(&repository)?.map(|ignored| {
-        format!("\"{label}\" changed only files that Git ignores, now removed: {ignored}")
-    });
+    if let Some(ignored) = ignored_paths(&repository)? {
+        tree.state = WorktreeState::Open;
+        return Ok(Some(format!(
+            "\"{label}\" made only files that Git ignores, which stay in {path}: {ignored}"
+        )));
+    }
     let _turn = take_turn(tree)?;
     remove_folder(tree)?;
     remove_branch(tree)?;
     tree.state = WorktreeState::Removed;
-    Ok(warning)
+    Ok(None)
 }
 
 /// Returns the branch's new tip. The agent may have committed, on a branch of its own too, as long

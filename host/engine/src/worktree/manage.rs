@@ -11,6 +11,7 @@ use super::{
     BRANCH_PREFIX, GitError, admin_dir, branch_ref, open, open_worktree, remove_branch,
     remove_folder, take_turn,
 };
+use crate::places::rebase;
 
 pub enum Pruning {
     /// The worktree's state says what is left of it.
@@ -34,6 +35,30 @@ pub fn refresh(tree: &mut Worktree) {
     {
         tree.state = WorktreeState::Removed;
     }
+}
+
+/// Updates the record of a worktree that has moved with its project, and the two files by which
+/// Git links it to its repository. Returns whether it had moved.
+pub fn follow_move(tree: &mut Worktree, from: &Path, to: &Path) -> Result<bool, GitError> {
+    // A project may be a subfolder of the repository, which has then moved as a whole.
+    let depth = from.strip_prefix(tree.origin()).map_or(0, |inside| inside.components().count());
+    let (Some(from), Some(to)) = (from.ancestors().nth(depth), to.ancestors().nth(depth)) else {
+        return Ok(false);
+    };
+    let path = rebase(&tree.path, from, to);
+    if tree.origin().exists() || path == tree.path {
+        return Ok(false);
+    }
+    (tree.path, tree.git_dir) = (path, rebase(&tree.git_dir, from, to));
+    if has_folder(tree) {
+        let (link, admin) = (tree.path.join(".git"), admin_dir(tree));
+        std::fs::write(admin.join("gitdir"), format!("{}\n", link.display()))?;
+        std::fs::write(admin.join("commondir"), "../..\n")?;
+        // An agent may have put a link to some other file there.
+        std::fs::remove_file(&link)?;
+        std::fs::write(link, format!("gitdir: {}\n", admin.display()))?;
+    }
+    Ok(true)
 }
 
 /// A patch from the base to the folder as it is now, or to the branch if the folder is gone.

@@ -18,6 +18,8 @@ use agentprism_core::worktree::{Worktree, WorktreeState};
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use git2::{Repository, RepositoryOpenFlags};
 
+pub(crate) use self::faithful::SUBMODULE_MODE;
+pub(crate) use self::manage::follow_move;
 pub use self::manage::{Pruning, diff, prune, refresh};
 pub(crate) use self::state::git_state;
 

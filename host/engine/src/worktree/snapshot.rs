@@ -117,7 +117,7 @@ impl Snapshot {
     }
 }
 
-/// The files that go unnoticed when a folder with no changes is removed.
+/// The files that a folder holds and that no commit would.
 pub fn ignored_paths(repository: &Repository) -> Result<Option<String>, GitError> {
     let mut options = StatusOptions::new();
     options.include_ignored(true).include_untracked(true).recurse_untracked_dirs(true);
@@ -131,7 +131,5 @@ pub fn ignored_paths(repository: &Repository) -> Result<Option<String>, GitError
 
 /// Names the first few, if there are any.
 pub fn some_of(names: &[String]) -> Option<String> {
-    let (named, rest) = names.split_at(names.len().min(MOST_NAMED));
-    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-    (!named.is_empty()).then(|| named.join(", ") + &more)
+    (!names.is_empty()).then(|| agentprism_core::text::some_of(names, MOST_NAMED))
 }

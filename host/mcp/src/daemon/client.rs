@@ -6,10 +6,11 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use agentprism_core::config::Config;
-use agentprism_service::repl;
+use agentprism_core::settings::GivenSettings;
+use agentprism_service::{nesting, repl};
 use tokio::time::{Instant, sleep};
 
-use super::protocol::{Build, Detached, Hello, Permissions, Started, Status, Welcome};
+use super::protocol::{Build, Detached, Hello, Started, Status, Welcome};
 use super::{Connection, DaemonError, Folder, SPAWN_MODE};
 
 const START_WAIT: Duration = Duration::from_secs(30);
@@ -52,6 +53,7 @@ impl Client {
         if let Some(status) = self.current().await? {
             return Ok(status);
         }
+        self.refuse_agent()?;
         let mut spawner = tokio::process::Command::new(&self.program);
         spawner
             .args([SPAWN_MODE, "--port", &self.config.daemon.port.to_string()])
@@ -72,12 +74,18 @@ impl Client {
         Err(DaemonError::NotStarted(self.folder.log_tail(10)?))
     }
 
+    /// An agent's daemon would end with that agent, and refuse every other client until then.
+    pub(super) fn refuse_agent(&self) -> Result<(), DaemonError> {
+        nesting::refuse_agent(&self.config.environment, "start a daemon").map_err(|error| {
+            DaemonError::Refused { message: error.to_string(), is_bad_input: true }
+        })
+    }
+
     /// Returns once the daemon owns the run.
     pub async fn detach(
         &self,
         what: Detached,
-        permissions: Permissions,
-        auto_resume: bool,
+        GivenSettings { permissions, auto_resume }: GivenSettings,
     ) -> Result<Started, DaemonError> {
         let whose = (&self.config.environment).into();
         match self

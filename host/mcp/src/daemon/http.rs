@@ -1,13 +1,15 @@
 //! MCP over Streamable HTTP, on loopback, for those who have the token.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use agentprism_core::access::{Gate, Refusal};
-use axum::extract::{Request, State};
+use agentprism_service::nesting;
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
@@ -17,7 +19,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::protocol::Build;
-use crate::server::{Door, Server};
+use crate::server::{Context, Door, Server};
 
 /// For a retiring daemon to let go of the port.
 const MOST_BIND_TRIES: u32 = 10;
@@ -63,9 +65,10 @@ impl Http {
         let router = axum::Router::new().fallback(route).with_state(site.clone());
         // Connections that are open go on, so their calls finish.
         tokio::spawn(
-            site.closed
-                .clone()
-                .run_until_cancelled_owned(axum::serve(listener, router).into_future()),
+            site.closed.clone().run_until_cancelled_owned(
+                axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
+                    .into_future(),
+            ),
         );
         Ok(Self { port: site.port, site })
     }
@@ -82,6 +85,14 @@ impl Http {
     pub fn close(&self) {
         self.site.closed.cancel();
     }
+}
+
+/// Whether a request came over HTTP from an agent, which may have this daemon's address among its
+/// own MCP servers.
+pub async fn is_from_agent(context: &Context) -> bool {
+    let peer = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get());
+    let Some(&ConnectInfo::<SocketAddr>(peer)) = peer else { return false };
+    tokio::task::spawn_blocking(move || nesting::is_agents_socket(peer)).await.unwrap_or(true)
 }
 
 async fn bind(port: u16) -> io::Result<TcpListener> {

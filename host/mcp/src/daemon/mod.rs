@@ -20,7 +20,8 @@ use agentprism_core::WorkflowError;
 
 pub use self::client::Client;
 pub use self::folder::Folder;
-pub use self::protocol::{Detached, Permissions, Started, Status};
+pub(crate) use self::http::is_from_agent;
+pub use self::protocol::{Detached, Started, Status};
 pub use self::serve::run;
 pub use self::shim::relay;
 pub use self::sockets::Connection;

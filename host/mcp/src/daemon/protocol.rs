@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use agentprism_core::config::Environment;
+use agentprism_core::settings::PermissionMode;
 use agentprism_core::time::Timestamp;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_service::{ResumeRequest, RunRequest, repl};
@@ -27,8 +28,8 @@ pub enum Hello {
     Detach {
         whose: Whose,
         what: Box<Detached>,
-        permissions: Permissions,
-        auto_resume: bool,
+        permissions: Option<PermissionMode>,
+        auto_resume: Option<bool>,
     },
     /// The sender counts as a client of the workspace until it closes the connection.
     Repl {
@@ -64,14 +65,6 @@ pub enum Detached {
     Resume(ResumeRequest),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Permissions {
-    Wait,
-    Allow,
-    Deny,
-}
-
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Welcome {
@@ -90,6 +83,8 @@ pub enum Welcome {
 pub struct Started {
     pub run_id: RunId,
     pub workflow_name: String,
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

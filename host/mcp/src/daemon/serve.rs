@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{Permission, PermissionResolver, Unattended};
 use agentprism_core::config::Config;
+use agentprism_core::settings::GivenSettings;
 use agentprism_core::time::Timestamp;
-use agentprism_service::{Attendant, Service, ServiceError, repl};
+use agentprism_service::{Attendant, Service, ServiceError, nesting, repl};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -17,9 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use super::folder::check_user;
 use super::http::Http;
-use super::protocol::{
-    Build, Detached, Hello, Permissions, Started, Status, Welcome, Whose, read_line,
-};
+use super::protocol::{Build, Detached, Hello, Started, Status, Welcome, Whose, read_line};
 use super::{Client, DaemonError, memory};
 use crate::server::Door;
 use crate::transport::write_line;
@@ -53,6 +51,7 @@ pub async fn run(
     if let Some(other) = client.current().await? {
         return Ok(Some(other));
     }
+    client.refuse_agent()?;
     for pid in client.folder.pids()? {
         let retired =
             tokio::time::timeout(RETIRE_WAIT, client.folder.greet(pid, &Hello::Retire)).await;
@@ -163,7 +162,9 @@ impl Daemon {
     }
 
     async fn attend(&self, stream: UnixStream) -> io::Result<()> {
-        check_user(stream.peer_cred()?.uid())?;
+        let peer = stream.peer_cred()?;
+        check_user(peer.uid())?;
+        let service_for = |whose| self.service_for(whose, peer.pid());
         let (input, mut output) = stream.into_split();
         let mut input = BufReader::new(input);
         let welcome = match read_line(&mut input).await? {
@@ -179,7 +180,7 @@ impl Daemon {
                 return std::future::pending().await;
             }
             _ if self.retired.is_cancelled() => Welcome::Retired,
-            Hello::Mcp(whose) => match self.service_for(whose) {
+            Hello::Mcp(whose) => match service_for(whose) {
                 Ok(service) => {
                     let _connected = self.connections.token();
                     write_line(&mut output, &Welcome::Ready).await?;
@@ -190,15 +191,14 @@ impl Daemon {
                 Err(error) => refusal(error),
             },
             Hello::Detach { whose, what, permissions, auto_resume } => {
-                let started =
-                    self.calls.track_future(self.detach(whose, *what, permissions, auto_resume));
-                started.await.map_or_else(refusal, Welcome::Started)
+                let settings = GivenSettings { permissions, auto_resume };
+                let started = async { detach(service_for(whose)?, *what, settings).await };
+                self.calls.track_future(started).await.map_or_else(refusal, Welcome::Started)
             }
             Hello::Repl { whose, project, request } => {
                 let (_connected, client) = (self.connections.token(), repl::Client::default());
-                let reply = async {
-                    self.service_for(whose)?.repl(&client, project.as_ref(), request).await
-                };
+                let reply =
+                    async { service_for(whose)?.repl(&client, project.as_ref(), request).await };
                 let welcome = tokio::select! {
                     reply = self.calls.track_future(reply) => reply.map_or_else(refusal, Welcome::Repl),
                     gone = input.fill_buf() => return gone.map(drop),
@@ -211,34 +211,29 @@ impl Daemon {
     }
 
     /// The configuration is read afresh, as it would be in the client's own process.
-    fn service_for(&self, whose: Whose) -> Result<Arc<Service>, ServiceError> {
+    fn service_for(&self, whose: Whose, pid: Option<i32>) -> Result<Arc<Service>, ServiceError> {
         let config =
             Config::load(whose.into()).map_err(|error| ServiceError::Input(error.to_string()))?;
-        Ok(Arc::new(self.service.sibling(config)))
+        let service = self.service.sibling(config);
+        Ok(Arc::new(if pid.is_some_and(nesting::is_under_agent) {
+            service.for_agent()
+        } else {
+            service
+        }))
     }
+}
 
-    async fn detach(
-        &self,
-        whose: Whose,
-        what: Detached,
-        permissions: Permissions,
-        auto_resume: bool,
-    ) -> Result<Started, ServiceError> {
-        let permissions: Arc<dyn PermissionResolver> = match permissions {
-            Permissions::Wait => Arc::new(Unattended),
-            Permissions::Allow => Arc::new(Permission::Allow),
-            Permissions::Deny => Arc::new(Permission::Deny),
-        };
-        let (service, attendant) = (
-            self.service_for(whose)?,
-            Attendant { permissions, checkpoints: None, approver: None, auto_resume },
-        );
-        let (run, _events) = match what {
-            Detached::Run(request) => service.start(*request, attendant).await?,
-            Detached::Resume(request) => service.resume(request, attendant).await?,
-        };
-        Ok(Started { run_id: run.id, workflow_name: run.name })
-    }
+async fn detach(
+    service: Arc<Service>,
+    what: Detached,
+    settings: GivenSettings,
+) -> Result<Started, ServiceError> {
+    let attendant = Attendant::remote(settings);
+    let (run, _events) = match what {
+        Detached::Run(request) => service.start(*request, attendant).await?,
+        Detached::Resume(request) => service.resume(request, attendant).await?,
+    };
+    Ok(Started { run_id: run.id, workflow_name: run.name, warnings: run.warnings })
 }
 
 fn refusal(error: ServiceError) -> Welcome {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use agentprism_core::agent::{AnswerChannel, Permission};
 use agentprism_core::run::GivenLimits;
+use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::{CallIndex, RunId};
 use agentprism_service::view::{ModelFilter, SnapshotFilter};
 use agentprism_service::{Depth, Job, ResumeRequest, RunRequest, ScriptInput, ValidateRequest};
@@ -35,7 +36,7 @@ pub enum Action {
 pub struct Manner {
     pub background: bool,
     pub wait: Option<Duration>,
-    pub auto_resume: bool,
+    pub auto_resume: Option<bool>,
     pub script_source: &'static str,
     pub warnings: Vec<String>,
 }
@@ -47,19 +48,23 @@ impl Action {
         let folder = only_in.clone().or(usual_folder.map(Path::to_owned));
         let project = folder.clone().ok_or("`projectDir` is required over HTTP");
         let wait = within("waitMs", input.wait_ms, 0..=MOST_WAIT_MS)?.map(Duration::from_millis);
-        let (background, auto_resume) =
-            (input.background.unwrap_or(false), input.auto_resume.unwrap_or(false));
+        let (background, auto_resume) = (input.background.unwrap_or(false), input.auto_resume);
         let mut manner =
             Manner { background, wait, auto_resume, script_source: "stored", warnings: Vec::new() };
         let rerun = input.rerun.take().unwrap_or_default();
+        let answers = input.checkpoint_replies.take().unwrap_or_default();
         Ok(match input.action {
             ActionName::Run => {
                 let job = input.job(project?, &mut manner)?;
+                let in_advance =
+                    |(label, value)| (label, AdvanceAnswer { value, channel: AnswerChannel::Tool });
                 let request = RunRequest {
                     job,
                     mock: input.mock.unwrap_or(false),
                     reuse: input.reuse,
                     rerun,
+                    allows_changed_files: input.allow_changed_files.unwrap_or(false),
+                    answers: answers.into_iter().map(in_advance).collect(),
                     approvals: Vec::new(),
                 };
                 Self::Run(Box::new(request), manner)
@@ -71,14 +76,9 @@ impl Action {
             }
             ActionName::Resume => {
                 let (limits, retry_failed) = (input.limits()?, input.retry_failed.unwrap_or(false));
-                let answers = input
-                    .checkpoint_replies
-                    .into_iter()
-                    .flatten()
-                    .map(|(key, answer)| Ok((call_index(&key)?, answer)));
-                let answers = answers.collect::<Result<_, String>>()?;
                 Self::Resume(
                     ResumeRequest {
+                        project_dir: only_in,
                         limits,
                         answers,
                         retry_failed,
@@ -179,6 +179,7 @@ impl Input {
             default_backend: None,
             site_models: Default::default(),
             mock_answers: self.mock_answers.take().map(Value::Object),
+            own_files: Vec::new(),
         })
     }
 
@@ -210,13 +211,6 @@ impl Input {
 
 fn length(text: &Option<String>) -> Option<u64> {
     text.as_ref().map(|text| text.chars().count() as u64)
-}
-
-fn call_index(key: &str) -> Result<CallIndex, String> {
-    let index = key.parse::<u32>().ok().filter(|index| index.to_string() == key);
-    index.map(CallIndex).ok_or(format!(
-        "a key of `checkpointReplies` is a call index such as \"3\", and not \"{key}\""
-    ))
 }
 
 fn permission(response: &Value) -> Result<Permission, String> {

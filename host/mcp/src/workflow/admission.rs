@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use agentprism_service::view::{SeenCall, Validation};
-use agentprism_service::{RunRequest, ServiceError};
-use rmcp::model::{ElicitResult, ElicitationAction};
+use agentprism_service::{RunRequest, ServiceError, nesting};
+use rmcp::model::ElicitResult;
 
 use super::action::Manner;
 use super::approval::Sequel;
@@ -19,6 +19,9 @@ const MOST_SPECS_OF_A_BACKEND: usize = 40;
 impl Caller<'_> {
     pub(super) async fn run(&self, mut request: RunRequest, mut manner: Manner) -> Replied {
         let service = self.service;
+        if !request.mock {
+            nesting::refuse_agent(&service.config().environment, "start a run")?;
+        }
         let mut report = service.rehearse(request.job.clone()).await?;
         if report.ok && !request.mock {
             let is_open = request.job.default_backend.is_none() && !service.has_default_backend();
@@ -112,9 +115,7 @@ impl Caller<'_> {
         mut request: RunRequest,
         mut manner: Manner,
     ) -> Replied {
-        // A host with nobody at it dismisses every form.
-        let Some(answer) = answer.filter(|answer| answer.action != ElicitationAction::Cancel)
-        else {
+        let Some(answer) = answer.filter(forms::is_accepted) else {
             let backend = self.service.find_backend(&request.job.project_dir).await?;
             manner
                 .warnings

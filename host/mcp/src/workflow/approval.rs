@@ -65,7 +65,16 @@ impl Caller<'_> {
         sequel: Sequel,
         manner: Manner,
     ) -> Replied {
-        if !answer.is_some_and(|answer| forms::is_approval(&answer)) {
+        let Some(is_approved) = answer.as_ref().and_then(forms::approval_answer) else {
+            if let Sequel::Resume(request) = sequel {
+                let outcome = self.service.outcome(&request.id, None).await?;
+                if !outcome.cause.approvals.is_empty() {
+                    return Ok(reply::outcome(outcome, &manner).into());
+                }
+            }
+            return Err(ServiceError::Unapproved(terms));
+        };
+        if !is_approved {
             let subjects: Vec<_> = terms.iter().map(|terms| terms.subject.as_str()).collect();
             let effect = match sequel {
                 Sequel::Start(_) => "No run was started".to_owned(),

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::RunId;
-use agentprism_core::agent::{AnswerChannel, PendingPermission, Unattended};
+use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
 use agentprism_core::event::Event;
 use agentprism_core::pause::PauseReason;
+use agentprism_core::settings::GivenSettings;
 use agentprism_service::view::Outcome;
 use agentprism_service::{Attendant, ResumeRequest, ServiceError, StartedRun};
 use async_trait::async_trait;
@@ -56,15 +57,8 @@ impl Caller<'_> {
         }
         let is_attended = self.forms != Forms::None && !manner.background;
         let checkpoints = is_attended.then(|| Arc::new(Relay(relay)) as _);
-        (
-            Attendant {
-                permissions: Arc::new(Unattended),
-                checkpoints,
-                approver: None,
-                auto_resume: manner.auto_resume,
-            },
-            questions,
-        )
+        let settings = GivenSettings { permissions: None, auto_resume: manner.auto_resume };
+        (Attendant { checkpoints, ..Attendant::remote(settings) }, questions)
     }
 
     pub(super) async fn resume(&self, mut request: ResumeRequest, manner: Manner) -> Replied {
@@ -114,7 +108,12 @@ impl Caller<'_> {
                 Asked::Checkpoint(run, call, kind),
                 Action::Run(_, manner) | Action::Resume(_, manner),
             ) => {
-                let answers = [(call, forms::checkpoint_answer(kind, &answer))].into();
+                let Some(answer) = forms::checkpoint_answer(kind, &answer) else {
+                    return Ok(
+                        reply::outcome(self.service.outcome(&run, None).await?, &manner).into()
+                    );
+                };
+                let answers = [(call.to_string(), answer)].into();
                 self.resume(
                     ResumeRequest { answers, ..ResumeRequest::of(run, AnswerChannel::Elicitation) },
                     manner,
@@ -122,7 +121,10 @@ impl Caller<'_> {
                 .await
             }
             (Asked::Permission(run, id), Action::Run(_, manner) | Action::Resume(_, manner)) => {
-                self.permit(&run, &id, &answer).await?;
+                let Some(permission) = forms::permission_answer(&answer) else {
+                    return self.leave_running(&run, &manner).await;
+                };
+                self.permit(&run, &id, permission).await?;
                 let (sender, events) = mpsc::channel(MOST_WAITING);
                 let ending = async {
                     self.service.relay_events(&run, sender).await?;
@@ -149,8 +151,9 @@ impl Caller<'_> {
         &self,
         (started, events): (StartedRun, mpsc::Receiver<Event>),
         questions: mpsc::Receiver<Question>,
-        manner: Manner,
+        mut manner: Manner,
     ) -> Replied {
+        manner.warnings.extend_from_slice(&started.warnings);
         if manner.background {
             return Ok(reply::started(&started, &manner, self.forms).into());
         }
@@ -174,7 +177,8 @@ impl Caller<'_> {
                     result = Form::checkpoint(&checkpoint).send(&self.context) => result,
                     () = answer.closed() => None,
                 };
-                let value = result.map(|result| forms::checkpoint_answer(checkpoint.kind, &result));
+                let value =
+                    result.and_then(|result| forms::checkpoint_answer(checkpoint.kind, &result));
                 let _ = value
                     .filter(|value| checkpoint.check_answer(value).is_ok())
                     .map(|value| answer.send(value));
@@ -194,21 +198,16 @@ impl Caller<'_> {
             () = checkpoints => None,
             () = tokio::time::sleep(manner.wait.unwrap_or(Duration::MAX)) => None,
         };
-        Ok(match blocked.filter(|_| self.forms == Forms::Retries) {
-            Some(pending) => {
-                let ticket = self.tickets.issue(
-                    self.digest,
-                    Asked::Permission(id.clone(), pending.permission_id.clone()),
-                );
-                Form::permission(&pending).into_reply(ticket).into()
-            }
-            None => reply::still_running(
-                &self.service.status(id, None, Default::default()).await?,
-                &manner,
-                self.forms,
-            )
-            .into(),
-        })
+        let Some(pending) = blocked.filter(|_| self.forms == Forms::Retries) else {
+            return self.leave_running(id, &manner).await;
+        };
+        let asked = Asked::Permission(id.clone(), pending.permission_id.clone());
+        Ok(Form::permission(&pending).into_reply(self.tickets.issue(self.digest, asked)).into())
+    }
+
+    async fn leave_running(&self, id: &RunId, manner: &Manner) -> Replied {
+        let snapshot = self.service.status(id, None, Default::default()).await?;
+        Ok(reply::still_running(&snapshot, manner, self.forms).into())
     }
 
     async fn conclude(&self, outcome: Outcome, manner: Manner) -> Replied {
@@ -269,8 +268,8 @@ impl Caller<'_> {
                 }
             };
             tokio::select! {
-                result = Form::permission(&pending).send(&self.context) => match result {
-                    Some(result) => self.permit(run, id, &result).await?,
+                result = Form::permission(&pending).send(&self.context) => match result.as_ref().and_then(forms::permission_answer) {
+                    Some(permission) => self.permit(run, id, permission).await?,
                     None => return Ok(pending.clone()),
                 },
                 () = answered_elsewhere => {}
@@ -283,13 +282,9 @@ impl Caller<'_> {
         &self,
         run: &RunId,
         id: &str,
-        result: &ElicitResult,
+        permission: Permission,
     ) -> Result<(), ServiceError> {
-        match self
-            .service
-            .answer(run, id, forms::permission_answer(result), AnswerChannel::Elicitation)
-            .await
-        {
+        match self.service.answer(run, id, permission, AnswerChannel::Elicitation).await {
             Ok(_) | Err(ServiceError::Input(_)) => Ok(()),
             Err(error) => Err(error),
         }

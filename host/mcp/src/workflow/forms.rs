@@ -3,7 +3,6 @@
 use agentprism_core::agent::{PendingPermission, Permission};
 use agentprism_core::approval::Terms;
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
-use agentprism_core::text::truncate;
 use agentprism_service::view::SeenCall;
 use rmcp::RoleServer;
 use rmcp::model::{
@@ -15,8 +14,6 @@ use serde_json::{Map, Value, json};
 
 use crate::server::Context;
 use crate::subscriptions::is_by_listening;
-
-const MOST_INPUT_BYTES: usize = 16 << 10;
 
 /// How a client can be asked something.
 #[derive(Clone, Copy, PartialEq)]
@@ -95,9 +92,7 @@ impl Form {
 
     pub fn permission(pending: &PendingPermission) -> Self {
         let PendingPermission { label, backend_id, title, request, .. } = pending;
-        let input = request
-            .input()
-            .map(|input| format!("\n\n{}", truncate(&format!("{input:#}"), MOST_INPUT_BYTES)));
+        let input = request.input().map(|input| format!("\n\n{input:#}"));
         let cut = pending.caveat().map(|caveat| format!("\n{caveat}")).unwrap_or_default();
         let options = request
             .options
@@ -156,30 +151,28 @@ fn model_field(index: usize) -> String {
     format!("agent_{index}_model")
 }
 
-fn accepted(result: &ElicitResult) -> &Value {
-    result
-        .content
-        .as_ref()
-        .filter(|_| result.action == ElicitationAction::Accept)
-        .unwrap_or(&Value::Null)
+/// A host with nobody at it declines or dismisses every form by itself, so neither is an answer.
+pub fn is_accepted(result: &ElicitResult) -> bool {
+    result.action == ElicitationAction::Accept
 }
 
-/// Anything but an answer of the right type declines.
-pub fn checkpoint_answer(kind: CheckpointKind, result: &ElicitResult) -> Value {
+fn accepted(result: &ElicitResult) -> &Value {
+    result.content.as_ref().filter(|_| is_accepted(result)).unwrap_or(&Value::Null)
+}
+
+pub fn checkpoint_answer(kind: CheckpointKind, result: &ElicitResult) -> Option<Value> {
     let answer = &accepted(result)[field_of(kind)];
     let fits =
         if kind == CheckpointKind::Confirm { answer.is_boolean() } else { answer.is_string() };
-    if fits { answer.clone() } else { false.into() }
+    fits.then(|| answer.clone())
 }
 
-pub fn is_approval(result: &ElicitResult) -> bool {
-    accepted(result)["approve"] == true
+pub fn approval_answer(result: &ElicitResult) -> Option<bool> {
+    accepted(result)["approve"].as_bool()
 }
 
-pub fn permission_answer(result: &ElicitResult) -> Permission {
-    accepted(result)["optionId"]
-        .as_str()
-        .map_or(Permission::Cancel, |id| Permission::Select(id.to_owned()))
+pub fn permission_answer(result: &ElicitResult) -> Option<Permission> {
+    accepted(result)["optionId"].as_str().map(|id| Permission::Select(id.to_owned()))
 }
 
 /// Nothing, unless every field is filled in.

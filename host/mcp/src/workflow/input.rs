@@ -48,7 +48,7 @@ pub struct Input {
     /// run: "agentprism" or "claude". Default: the script's own.
     #[schemars(with = "Option<String>")]
     pub dialect: Option<Dialect>,
-    /// run: the absolute folder that agents work in. Default: the host's own.
+    /// run: the absolute folder that agents work in. Default: the host's own. resume: its new place, if it has moved.
     pub project_dir: Option<PathBuf>,
     /// run: any JSON. The script reads it as `args`.
     #[serde(default, deserialize_with = "even_null")]
@@ -73,11 +73,13 @@ pub struct Input {
     /// run: the runId whose results to reuse.
     #[schemars(with = "Option<String>")]
     pub reuse: Option<RunId>,
+    /// run: reuse though files have changed since that run ended. Ask the user first.
+    pub allow_changed_files: Option<bool>,
     /// run, resume: globs of labels that must run again and not be reused.
     pub rerun: Option<Vec<String>>,
     /// resume: run the failed calls again, even if the run completed.
     pub retry_failed: Option<bool>,
-    /// resume: answers to checkpoints, as {"<callIndex>": answer}.
+    /// run, resume: the user's answers to checkpoints, as {"<label or callIndex>": answer}.
     pub checkpoint_replies: Option<BTreeMap<String, Value>>,
     /// stop: cancel only this call, which gives the script null.
     pub call_index: Option<u32>,
@@ -152,13 +154,12 @@ impl ActionName {
             "waitMs",
             "autoResume",
             "rerun",
+            "checkpointReplies",
         ];
         let view = ["runId", "lastN", "logLines", "labelGlob"];
         match self {
-            Self::Run => [&job[..], &["mock", "reuse"], &execution].concat(),
-            Self::Resume => {
-                [&["runId", "checkpointReplies", "retryFailed"], &execution[..]].concat()
-            }
+            Self::Run => [&job[..], &["mock", "reuse", "allowChangedFiles"], &execution].concat(),
+            Self::Resume => [&["runId", "projectDir", "retryFailed"], &execution[..]].concat(),
             Self::Status => [&view[..], &["attempt", "waitMs"]].concat(),
             Self::Result => vec!["runId", "offset", "maxBytes", "attempt"],
             Self::Pause => view.to_vec(),
@@ -183,7 +184,9 @@ impl Input {
     pub fn parse(mut arguments: JsonObject, folder: Option<&Path>) -> Result<Action, String> {
         arguments.retain(|name, value| name == "args" || !value.is_null());
         // A model repeats it from the run's start, and the id alone names the run.
-        if arguments.contains_key("runId") {
+        if arguments.contains_key("runId")
+            && arguments.get("action").is_some_and(|name| name != "resume")
+        {
             arguments.remove("projectDir");
         }
         check_fields(&arguments)?;
@@ -225,9 +228,6 @@ fn check_fields(arguments: &JsonObject) -> Result<(), String> {
     };
     Err(retired(name).unwrap_or_else(|| match near_miss(name, fields.iter().copied()) {
         Some(meant) => format!("there is no field `{name}`. Did you mean `{meant}`?"),
-        None if name == "checkpointReplies" => {
-            "`checkpointReplies` goes with the action `resume`".to_owned()
-        }
         None => format!("action {named} takes no `{name}`. Its fields are {}", fields.join(", ")),
     }))
 }

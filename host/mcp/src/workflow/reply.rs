@@ -5,7 +5,7 @@ use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::{counted, truncate};
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
-use agentprism_service::view::{Outcome, Rejection, ResultPage, Snapshot};
+use agentprism_service::view::{Failures, Outcome, Rejection, ResultPage, Snapshot};
 use agentprism_service::{Effect, StartedRun};
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
@@ -23,7 +23,9 @@ const MOST_OUTCOME_BYTES: usize = 49_152;
 const SUGGESTED_WAIT_MS: u32 = 50_000;
 const MOST_TEXT_BYTES: usize = 12_288;
 const MOST_INLINE_RESULT_BYTES: usize = 4096;
-const MOST_INPUT_BYTES: usize = 2048;
+/// Of the text of all the requests for permission that a reply shows.
+const MOST_REQUEST_BYTES: usize = 32_768;
+const MOST_QUESTION_BYTES: usize = 1024;
 const LOG_LINES: usize = 3;
 const MOST_LINE_BYTES: usize = 300;
 const MOST_LISTED: usize = 8;
@@ -39,7 +41,7 @@ pub fn rejection(error: &WorkflowError) -> CallToolResult {
 
 pub fn started(run: &StartedRun, manner: &Manner, forms: Forms) -> CallToolResult {
     let mut lines =
-        vec![headline(&run.name, RunStatus::Running, &run.id, run.mock), follow_up(&run.id)];
+        vec![headline(&run.name, RunStatus::Running, None, &run.id, run.mock), follow_up(&run.id)];
     lines.extend(warning_lines(&manner.warnings));
     let view = json!({"runId": run.id, "status": RunStatus::Running, "limits": run.limits, "mock": run.mock, "pendingPermissions": []});
     linked(structured(lines.join("\n"), &view, unfinished(manner, forms), false), &run.id, false)
@@ -47,7 +49,8 @@ pub fn started(run: &StartedRun, manner: &Manner, forms: Forms) -> CallToolResul
 
 /// The request has ended before its run.
 pub fn still_running(snapshot: &Snapshot, manner: &Manner, forms: Forms) -> CallToolResult {
-    status(snapshot, None, unfinished(manner, forms))
+    let note = Some(Vec::from_iter(warning_lines(&manner.warnings)).join("\n"));
+    status(snapshot, note.as_deref().filter(|note| !note.is_empty()), unfinished(manner, forms))
 }
 
 fn unfinished(manner: &Manner, forms: Forms) -> Value {
@@ -68,10 +71,11 @@ fn follow_up(id: &RunId) -> String {
 }
 
 pub fn outcome(mut outcome: Outcome, manner: &Manner) -> CallToolResult {
-    let is_of_use = |warning: &&String| !warning.starts_with("on mock answers");
-    outcome.warnings.extend(manner.warnings.iter().filter(is_of_use).cloned());
-    let mut lines =
-        vec![headline(&outcome.workflow_name, outcome.status, &outcome.run_id, outcome.mock)];
+    let mut more = manner.warnings.clone();
+    more.retain(|text| !text.starts_with("on mock answers") && !outcome.warnings.contains(text));
+    outcome.warnings.append(&mut more);
+    let Outcome { workflow_name, status, failures, run_id, mock, .. } = &outcome;
+    let mut lines = vec![headline(workflow_name, *status, failures.as_ref(), run_id, *mock)];
     lines.push(format!("{}, {}", counted(outcome.agent_count, "call"), outcome.token_usage));
     let json = outcome.result.as_ref().map(|result| result.get());
     lines.extend(json.map(|json| result_line(&outcome.run_id, json.len(), Some(json))));
@@ -110,7 +114,12 @@ pub fn status(snapshot: &Snapshot, note: Option<&str>, mut more: Value) -> CallT
         pending
     });
     more["pendingPermissions"] = pending.collect();
-    let reply = structured(status_text(snapshot, note), snapshot, more, false);
+    let text = status_text(snapshot, note);
+    let mut reply = structured(text.clone(), snapshot, more, false);
+    if !snapshot.pending_permissions.is_empty() {
+        let text = truncate(&text, MOST_TEXT_BYTES).into_owned() + &requests_text(snapshot);
+        reply.content = vec![ContentBlock::text(text)];
+    }
     linked(reply, &snapshot.run_id, snapshot.result_bytes.is_some())
 }
 
@@ -154,7 +163,8 @@ pub fn stop(snapshot: &Snapshot, call: Option<CallIndex>, effect: Effect) -> Cal
 fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
     let Snapshot { run_id, call_counts: calls, .. } = snapshot;
     let mut lines = Vec::from_iter(note.map(str::to_owned));
-    lines.push(headline(&snapshot.workflow_name, snapshot.status, run_id, snapshot.mock));
+    let failures = snapshot.outcome.as_ref().and_then(|outcome| outcome.failures.as_ref());
+    lines.push(headline(&snapshot.workflow_name, snapshot.status, failures, run_id, snapshot.mock));
     lines.extend(snapshot.current_phase.as_ref().map(|phase| format!("Phase: {phase}")));
     lines.push(format!("Calls: {calls}. {}", snapshot.token_usage));
     if let Some(outcome) = &snapshot.outcome {
@@ -165,12 +175,26 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
         lines.extend(progress_lines(snapshot));
         lines.push(follow_up(run_id));
     }
-    for pending in &snapshot.pending_permissions {
+    lines.join("\n")
+}
+
+/// Each is whole or left out, since the end of a request may be what matters.
+fn requests_text(Snapshot { run_id, pending_permissions, .. }: &Snapshot) -> String {
+    let (mut lines, mut room) = (vec![String::new()], MOST_REQUEST_BYTES);
+    for pending in pending_permissions {
         let PendingPermission { label, title, request, permission_id, .. } = pending;
         let cut = pending.caveat().map(|caveat| format!("\n{caveat}")).unwrap_or_default();
-        let input = request
-            .input()
-            .map(|input| format!(" {}", truncate(&input.to_string(), MOST_INPUT_BYTES)));
+        let input = request.input().map(|input| format!(" {input}")).unwrap_or_default();
+        let mut asked = format!("{title}{input}{cut}");
+        match room.checked_sub(asked.len()) {
+            Some(left) => room = left,
+            None => {
+                asked = format!(
+                    "a request of {} bytes. All of it is in `pendingPermissions`, and the user can read it with `agentprism answer {run_id}`",
+                    asked.len()
+                )
+            }
+        }
         let options: Vec<_> = request
             .options
             .iter()
@@ -179,8 +203,7 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
         let response = json!({"outcome": {"outcome": "selected", "optionId": "<option>"}});
         let call = json!({"action": "permissions-response", "runId": run_id, "permissionId": permission_id, "response": response});
         lines.push(format!(
-            "\"{label}\" waits for permission: {title}{}{cut}\nOptions: {}. Ask the user, and then: {call}",
-            input.unwrap_or_default(),
+            "\"{label}\" waits for permission: {asked}\nOptions: {}. Ask the user, and then: {call}",
             options.join(", ")
         ));
     }
@@ -204,9 +227,29 @@ pub fn page(page: &ResultPage) -> CallToolResult {
     CallToolResult::structured(json!(page))
 }
 
-fn headline(name: &str, status: RunStatus, id: &RunId, mock: bool) -> String {
+fn headline(
+    name: &str,
+    status: RunStatus,
+    failures: Option<&Failures>,
+    id: &RunId,
+    mock: bool,
+) -> String {
     let mock = if mock { " All answers are mock." } else { "" };
-    format!("Workflow \"{name}\": {status}.{mock}\nrunId: {id}")
+    let Some(failures) = failures else {
+        return format!("Workflow \"{name}\": {status}.{mock}\nrunId: {id}");
+    };
+    let retry = match failures.can_retry() {
+        true => json!({"action": "resume", "runId": id, "retryFailed": true}),
+        false => corrected_run(id),
+    };
+    format!(
+        "Workflow \"{name}\": completed with failures: {}. The result lacks that work, so tell the user.{mock}\nrunId: {id}\nTo retry: {retry}",
+        failures.summary
+    )
+}
+
+fn corrected_run(id: &RunId) -> Value {
+    json!({"action": "run", "script": "<the corrected script>", "reuse": id})
 }
 
 fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
@@ -219,6 +262,13 @@ fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
         }
     }));
     lines.extend(cause.reset_hint.map(|time| format!("The quota resets at {time}.")));
+    for asked in outcome.pending_checkpoints.iter().take(MOST_LISTED) {
+        let question = truncate(&asked.checkpoint.prompt, MOST_QUESTION_BYTES);
+        lines.push(format!(
+            "Ask the user, and do not answer for them (checkpoint {}): {question}",
+            asked.call_index
+        ));
+    }
     if let Some(call) = next_call(outcome) {
         lines.push(format!("To go on: {call}"));
         let again = "Add the same `args`, `projectDir` and limits as before, if there were any.";
@@ -253,9 +303,7 @@ fn next_call(outcome: &Outcome) -> Option<Value> {
     if let Some(ErrorCode::ScriptError | ErrorCode::ScriptValidationError) =
         outcome.cause.error_code
     {
-        return Some(
-            json!({"action": "run", "script": "<the corrected script>", "reuse": outcome.run_id}),
-        );
+        return Some(corrected_run(&outcome.run_id));
     }
     let mut call = json!({"action": "resume", "runId": outcome.run_id});
     if outcome.cause.pause_reason == Some(PauseReason::Budget) {
@@ -265,6 +313,9 @@ fn next_call(outcome: &Outcome) -> Option<Value> {
             "maxTokens"
         };
         call[cap] = json!("<a higher cap>");
+    }
+    if outcome.cause.pause_reason == Some(PauseReason::Failing) {
+        call["retryFailed"] = json!(true);
     }
     for asked in outcome.pending_checkpoints.iter().take(MOST_LISTED) {
         call["checkpointReplies"][asked.call_index.to_string()] =

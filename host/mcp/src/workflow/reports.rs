@@ -121,6 +121,7 @@ pub fn config(mut harnesses: Vec<HarnessOptions>, filter: Option<&ModelFilter>) 
 pub fn list(runs: &[RunSummary], saved: &[String]) -> CallToolResult {
     let row = |run: &RunSummary| {
         let why = run.pause_reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let why = if run.has_failures { " with failures".to_owned() } else { why };
         format!(
             "{} {}: {}{why}, {}, started {}",
             run.run_id,

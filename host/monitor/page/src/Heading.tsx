@@ -13,13 +13,14 @@ export function Heading({ board, stateOf, act, isBlocked }: View) {
   const isRunning = status === "running";
   // These pauses have a notice, whose own button resumes the run.
   const needsMore = board.checkpoints.length > 0 || board.pauseReason === "budget" || board.approvals;
-  const hasFailures = status === "failed" || (!isRunning && byState.has("failed"));
+  const hasFailures = status === "failed" || (!isRunning && byState.has("failed")) || Boolean(board.failures?.deniedCalls);
   return (
     <header>
       <div class="title">
         <h1 tabIndex={-1}>{board.workflowName}</h1>
-        <span class={`pill ${status}`} role="status">
+        <span class={`pill ${board.failures ? "failed" : status}`} role="status">
           {board.isPausing ? "pausing" : wordFor(status)}
+          {board.failures && " with failures"}
         </span>
         {board.mock && <span class="pill paused">mock answers</span>}
         <div class="buttons">

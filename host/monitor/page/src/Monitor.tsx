@@ -49,10 +49,11 @@ export function Monitor({ subject, isAnchored }: { subject: Subject; isAnchored:
   );
 }
 
-const stateOf = (card: RunCard) => (card.needsAnswer ? "waiting" : card.status);
+const stateOf = (card: RunCard) => (card.needsAnswer ? "waiting" : card.hasFailures ? "failed" : card.status);
 
 function summary(card: RunCard): string {
   if (card.needsAnswer) return "needs an answer";
+  if (card.hasFailures) return "completed with failures";
   return (card.status === "running" && card.currentPhase) || wordFor(card.status);
 }
 

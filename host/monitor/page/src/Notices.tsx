@@ -5,7 +5,7 @@ import { useEffect, useState } from "preact/hooks";
 import { moment } from "./format.ts";
 import { ActionButton } from "./parts.tsx";
 import type { View } from "./Run.tsx";
-import type { Checkpoint, Permission } from "./wire.ts";
+import type { Checkpoint, Failures, Permission } from "./wire.ts";
 
 const MOST_NAMED = 3;
 /** How long a question cannot be answered after it has moved, perhaps to under the pointer. */
@@ -16,6 +16,7 @@ const PAUSES: Record<string, string> = {
   approval_required: "The script needs your approval",
   budget: "The run has reached its cap",
   backend_missing: "An agent's program is missing",
+  failing: "Every call is failing",
   interrupted: "The run was interrupted",
   persistence_error: "The store cannot be written",
 };
@@ -26,6 +27,7 @@ export function Notices(view: View) {
   const halted = board.isPausing && board.calls.find((call) => call.state === "unfinished" && call.kind !== "checkpoint" && call.activity);
   return (
     <>
+      {board.failures && <Incomplete {...view} failures={board.failures} />}
       {board.status === "failed" && (
         <section class="notice failed">
           <h2>The run failed: {board.errorCode}</h2>
@@ -37,6 +39,7 @@ export function Notices(view: View) {
         <section class="notice paused">
           <h2>{pause}</h2>
           {board.approvals ? <Approvals {...view} /> : <p>{board.detail}</p>}
+          {board.pauseReason === "failing" && <FailedCalls {...view} />}
           {board.resetHint && <p>The quota resets on {moment(board.resetHint)}.</p>}
           {board.pauseReason === "budget" && <NewCaps {...view} />}
         </section>
@@ -54,6 +57,21 @@ export function Notices(view: View) {
         <PermissionForm key={permission.permissionId} {...view} permission={permission} place={board.checkpoints.length + place} />
       ))}
     </>
+  );
+}
+
+function Incomplete({ failures, ...view }: View & { failures: Failures }) {
+  const { summary, retry, failedCalls, deniedCalls, lapses } = failures;
+  return (
+    <section class="notice failed">
+      <h2>The run completed with failures: {summary}</h2>
+      <FailedCalls {...view} />
+      {lapses.length > 0 && <pre tabIndex={0}>{lapses.map(({ message }) => message).join("\n")}</pre>}
+      <p>
+        {failedCalls + deniedCalls > 0 ? "“Retry failed” runs those calls again, as does " : "Mend the script, and then use "}
+        <code>{retry}</code>
+      </p>
+    </section>
   );
 }
 
@@ -143,7 +161,7 @@ function PermissionForm({ act, isBlocked, permission, place }: View & { permissi
       <h2>{permission.label} asks for permission</h2>
       <p class="question">{permission.title}</p>
       {parts.length > 0 && <pre tabIndex={0}>{parts.map((part) => JSON.stringify(part, null, 2)).join("\n")}</pre>}
-      {permission.requestRedacted && <p class="muted">Part of this request is hidden, as it looks like a credential.</p>}
+      {permission.requestRedacted && <p class="muted">A credential in this request is hidden.</p>}
       {permission.requestTruncated && <p class="muted">The request is longer than this.</p>}
       <div class="buttons">
         {request.options.map(({ optionId, name, kind }) => (

@@ -48,7 +48,7 @@ export function Loaded<T>({ from, children }: { from: Fetched<T>; children: (val
 }
 
 export function Caveats({ of }: { of: Excerpt }) {
-  const notes = [of.truncated && "Only the start is shown.", of.redacted && "What looks like a credential is hidden."];
+  const notes = [of.truncated && "Only the start is shown.", of.redacted && "A credential is hidden."];
   return notes.some(Boolean) ? <p class="muted">{notes.filter(Boolean).join(" ")}</p> : null;
 }
 

@@ -9,6 +9,7 @@ export interface RunCard {
   runId: string;
   workflowName: string;
   status: RunStatus;
+  hasFailures: boolean;
   startedAt: Time;
   currentPhase?: string;
   projectDir: string;
@@ -74,6 +75,14 @@ export interface Worktree {
   changedFiles: number;
 }
 
+export interface Failures {
+  summary: string;
+  retry: string;
+  failedCalls: number;
+  deniedCalls: number;
+  lapses: { kind: string; message: string }[];
+}
+
 export interface Board {
   cursor: string;
   isWhole: boolean;
@@ -83,6 +92,7 @@ export interface Board {
   workflowName: string;
   projectDir: string;
   status: RunStatus;
+  failures: Failures | null;
   isPausing: boolean;
   mock: boolean;
   attempt: number;

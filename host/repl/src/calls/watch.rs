@@ -6,18 +6,16 @@ use std::time::Duration;
 use agentprism_core::agent::{
     AnswerChannel, CallObserver, Permission, PermissionRequest, PermissionResolver, SessionRef,
 };
-use agentprism_core::preview::Preview;
 use agentprism_core::redact::redact;
 use agentprism_core::run::TokenUsage;
 use agentprism_core::text::truncate;
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::link::Link;
 
-const MOST_QUESTION_BYTES: usize = 2000;
+const MOST_WARNING_BYTES: usize = 2000;
 
 pub struct Watch {
     link: Arc<Link>,
@@ -60,7 +58,7 @@ impl CallObserver for Watch {
     }
 
     fn warn(&self, message: &str) {
-        self.link.warn(&truncate(&redact(message), MOST_QUESTION_BYTES));
+        self.link.warn(&truncate(&redact(message), MOST_WARNING_BYTES));
     }
 
     async fn back_off(&self, delay: Duration) {
@@ -84,10 +82,8 @@ impl PermissionResolver for Watch {
             .lock()
             .as_ref()
             .map_or_else(|| request.label.clone(), |(name, _)| name.clone());
-        let shown = |input| Preview::of_whole(&input, MOST_QUESTION_BYTES, Value::to_string).text;
-        let input = request.input().map(shown).unwrap_or_default();
-        let question = format!("{} {input}", redact(&request.title));
-        let question = truncate(question.trim(), MOST_QUESTION_BYTES).replace('\n', " ");
+        let input = request.input().map(|input| input.to_string()).unwrap_or_default();
+        let question = redact(format!("{} {input}", request.title).trim()).replace('\n', " ");
         if self.link.ask(&call, &question).await == Ok(true) {
             Permission::Allow
         } else {

@@ -1,8 +1,10 @@
 //! On Linux the guard is a subreaper, so even a descendant that left its session comes back to it.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use procfs::process::{FDTarget, Process, all_processes};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait, waitpid};
 
@@ -31,12 +33,33 @@ pub fn kill_descendants(_group: Pid) {
 }
 
 fn children() -> impl Iterator<Item = Pid> {
-    let own = getpid().as_raw_pid().to_string();
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        // After the name in parentheses come the state and the parent's id.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        (str::from_utf8(after_name).ok()?.split_whitespace().nth(1)? == own).then_some(pid)
+    let own = getpid().as_raw_pid();
+    let is_child = move |process: &Process| process.stat().is_ok_and(|stat| stat.ppid == own);
+    processes().filter(is_child).filter_map(|child| Pid::from_raw(child.pid))
+}
+
+fn processes() -> impl Iterator<Item = Process> {
+    all_processes().into_iter().flatten().flatten()
+}
+
+/// `name` is an `argv[0]`.
+pub fn has_ancestor(pid: i32, name: &str) -> bool {
+    let parent = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
+    std::iter::successors(Process::new(pid).ok(), parent).any(|process| {
+        process.cmdline().is_ok_and(|words| words.first().is_some_and(|w| w == name))
     })
+}
+
+/// The processes that hold the TCP socket with this address of its own.
+pub fn holders_of(address: SocketAddr) -> Vec<i32> {
+    let sockets = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
+    let wanted = (address.ip().to_canonical(), address.port());
+    let inodes: Vec<_> = sockets
+        .filter(|s| (s.local_address.ip().to_canonical(), s.local_address.port()) == wanted)
+        .map(|socket| FDTarget::Socket(socket.inode))
+        .collect();
+    let holds = |process: &Process| {
+        process.fd().into_iter().flatten().flatten().any(|file| inodes.contains(&file.target))
+    };
+    processes().filter(holds).map(|process| process.pid).collect()
 }

@@ -5,6 +5,7 @@
 //! guard gives the process a moment to exit and then kills it and all of its descendants.
 
 mod guard;
+mod lineage;
 #[cfg(target_os = "linux")]
 #[path = "linux.rs"]
 mod os;
@@ -25,6 +26,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use self::guard::{Briefing, VARIABLE};
 pub use self::guard::{GUARD_MODE, serve_guard};
+pub use self::lineage::{AGENT_VARIABLE, is_agents_socket, is_under_agent};
 use crate::confine::{Confinement, Orders};
 
 static HELPER: OnceLock<PathBuf> = OnceLock::new();
@@ -112,7 +114,7 @@ impl Guarded {
     pub fn spawn(launch: &Launch) -> io::Result<(Self, Pipes)> {
         let (args, env) = launch.through_guard()?;
         let mut guard = Command::new(helper_program()?)
-            .arg0("agentprism")
+            .arg0(launch.guard_name())
             .args(args)
             .env_clear()
             .envs(env)

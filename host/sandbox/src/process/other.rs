@@ -17,3 +17,12 @@ pub fn kill_descendants(group: Pid) {
     // It fails only if the group is already empty.
     let _ = kill_process_group(group, Signal::KILL);
 }
+
+/// There is no `/proc`, so an agent's descendants are known only by their variable.
+pub fn has_ancestor(_pid: i32, _name: &str) -> bool {
+    false
+}
+
+pub fn holders_of(_address: std::net::SocketAddr) -> Vec<i32> {
+    Vec::new()
+}

@@ -10,13 +10,16 @@ use std::time::Duration;
 
 use agentprism_core::agent::Permission;
 use agentprism_core::checkpoint::Headless;
+use agentprism_core::lapse::LapseKind;
 use agentprism_core::run::RunStatus;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_engine::{Admitted, Meta, RunLinks, saved};
 use agentprism_store::Store;
 
+use self::offers::Place;
 use self::rehearsal::Rehearsal;
 use crate::runs::mock_answers;
+use crate::tools::FORESEEN_DENIAL;
 use crate::trust::Answerer;
 use crate::view::{CallGroup, DryRun, Outcome, Parse, SeenCall, Validation};
 use crate::{Job, Service, ServiceError};
@@ -82,7 +85,7 @@ impl Service {
             });
             workers.agents = rehearsal.clone();
             let admitted = self.engine.admit(&store, spec, meta.clone(), workers).await;
-            Ok::<_, ServiceError>((admitted.map_err(ServiceError::Rejected)?, meta, rehearsal))
+            Ok::<_, ServiceError>((admitted?, meta, rehearsal))
         };
         let (admitted, meta, rehearsal) = match admit.await {
             Ok(admitted) => admitted,
@@ -114,15 +117,14 @@ impl Service {
                     sources.iter().filter_map(|child| Meta::new(&child.meta).ok()).collect();
                 let own = Meta::new(&meta).map_err(ServiceError::Rejected)?;
                 advise(dry_run, &own, &children, &mut findings);
-            } else if lacks_args
-                && findings.errors.iter().any(|error| error.starts_with("TypeError"))
-            {
+            }
+            if lacks_args && findings.errors.iter().any(|error| error.contains("TypeError")) {
                 findings.warn("the script reads `args`, and was given none".to_owned());
             }
             if depth == Depth::Probe {
-                dry_run.harness_options = Some(
-                    self.check_offers(&dry_run.agent_calls, project.as_ref(), &mut findings).await,
-                );
+                let place = Place { project: project.as_ref(), is_entered: false };
+                dry_run.harness_options =
+                    Some(self.check_offers(&dry_run.agent_calls, place, &mut findings).await);
             }
             dry_run.ok = findings.errors.is_empty();
             dry_run.reason = dry_run.reason.take().or(findings.errors.first().cloned());
@@ -161,9 +163,9 @@ impl Service {
             let run = reader.owned_run(&id)?;
             let failures = reader.calls(&run)?.into_iter().filter_map(|call| call.error);
             let caught: Vec<_> = reader.refusals(&run)?.into_iter().chain(failures).collect();
-            Ok((Outcome::read(reader, &run)?, caught))
+            Ok((Outcome::read(reader, &run)?, caught, reader.lapses(&run)?))
         });
-        let (outcome, caught) = read.await?;
+        let (outcome, caught, lapses) = read.await?;
 
         if timed_out || outcome.cause.error_code == Some(ErrorCode::AgentLimitExceeded) {
             findings.warn("a loop may be waiting for an answer that the mock never gives. Mock answers can end it".to_owned());
@@ -189,7 +191,15 @@ impl Service {
         let is_new = |warning: &String| {
             !caught.iter().filter(is_mistake).any(|error| warning.ends_with(&error.message))
         };
-        findings.warnings.extend(outcome.warnings.into_iter().filter(is_new));
+        for warning in outcome.warnings.into_iter().filter(is_new) {
+            let is_thrown = lapses
+                .iter()
+                .any(|lapse| lapse.kind == LapseKind::ScriptMistake && lapse.message == warning);
+            match is_thrown || warning.contains(FORESEEN_DENIAL) && !quotes_mock(&warning) {
+                true => findings.error(warning),
+                false => findings.warn(warning),
+            }
+        }
 
         let agent_calls = std::mem::take(&mut *rehearsal.calls.lock());
         let mut phases_visited = outcome.phases;
@@ -214,6 +224,12 @@ impl Service {
             mock_answers: rehearsal.answers.as_ref().map(|answers| answers.report()),
         })
     }
+}
+
+/// What is wrong may have come from a made-up answer.
+fn quotes_mock(error: &str) -> bool {
+    let message = error.lines().next().unwrap_or_default();
+    message.contains("mock-") || message.contains("[dry-run]")
 }
 
 fn groups(calls: &[SeenCall]) -> Vec<CallGroup> {

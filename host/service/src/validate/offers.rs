@@ -16,12 +16,20 @@ use crate::view::{HarnessOptions, SeenCall, choices};
 const MOST_LISTED: usize = 24;
 const PROBES_AT_ONCE: usize = 4;
 
+/// Where the agents are asked.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub project: &'a Path,
+    /// Otherwise the sessions open in an empty folder, and none of the project's programs starts.
+    pub is_entered: bool,
+}
+
 impl Service {
     /// It opens one session for each backend and model in use.
     pub(super) async fn check_offers(
         &self,
         calls: &[SeenCall],
-        cwd: &Path,
+        place: Place<'_>,
         findings: &mut Findings,
     ) -> Vec<HarnessOptions> {
         // A script's own backends are started only by a run that was approved.
@@ -29,16 +37,26 @@ impl Service {
         let calls =
             &Vec::from_iter(calls.iter().filter(|call| known.contains(&call.backend)).cloned());
         let mut probes = BTreeMap::new();
-        self.probe_routes(calls, cwd, &mut probes).await;
+        self.probe_routes(calls, place, &mut probes).await;
         let stand_in = |call: &SeenCall| {
             let (backend, model_id) = call.fallback.clone()?;
             Some(SeenCall { backend, model_id, fallback: None, ..call.clone() })
         };
         let lacking = calls.iter().filter(|call| probes[&route(call)].lacks_model);
         let stand_ins: Vec<_> = lacking.filter_map(stand_in).collect();
-        self.probe_routes(&stand_ins, cwd, &mut probes).await;
+        self.probe_routes(&stand_ins, place, &mut probes).await;
         for call in calls.iter().chain(&stand_ins) {
-            check(call, &probes[&route(call)], findings);
+            let (probe, mut found) = (&probes[&route(call)], Findings::default());
+            check(call, probe, &mut found);
+            found.warnings.into_iter().for_each(|warning| findings.warn(warning));
+            for error in found.errors {
+                match probe.is_partial {
+                    true => findings.warn(format!(
+                        "unless the project's own settings for the agent say otherwise, {error}"
+                    )),
+                    false => findings.error(error),
+                }
+            }
         }
         for ((backend, _), probe) in probes
             .iter()
@@ -59,7 +77,7 @@ impl Service {
     async fn probe_routes(
         &self,
         calls: &[SeenCall],
-        cwd: &Path,
+        place: Place<'_>,
         known: &mut BTreeMap<Route, Probe>,
     ) {
         let routes: BTreeSet<_> =
@@ -68,7 +86,8 @@ impl Service {
             let request = ProbeRequest {
                 backend: &backend,
                 model: model.as_deref(),
-                cwd,
+                project: place.project,
+                enters_project: place.is_entered,
                 may_download: false,
                 checks_login: true,
             };

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use agentprism_core::run::RunLimits;
 
-use super::{Depth, Findings, ValidateRequest};
+use super::offers::Place;
+use super::{Depth, Findings, ValidateRequest, quotes_mock};
 use crate::view::Validation;
 use crate::{Job, Service, ServiceError};
 
@@ -31,7 +32,11 @@ impl Service {
                 // With no calls, the run itself says so at no cost.
                 starts.iter().any(|start| error.starts_with(start))
                     && !(has_answers && lacks_data(error))
-                    || has_answers && error.starts_with("ReferenceError")
+                    || has_answers
+                        && error
+                            .lines()
+                            .next()
+                            .is_some_and(|line| line.contains("ReferenceError: "))
                     || has_answers && error.starts_with("tool(): there is no")
             };
             let (errors, others): (_, Vec<_>) = std::mem::take(&mut report.errors)
@@ -63,7 +68,9 @@ impl Service {
         let (named, plain): (Vec<_>, _) = named.into_iter().partition(|call| {
             call.model_id.is_some() || call.mode.is_some() || !call.config_options.is_empty()
         });
-        run.harness_options = Some(self.check_offers(&named, cwd, &mut findings).await);
+        // The run is about to open its sessions there.
+        let place = Place { project: cwd, is_entered: true };
+        run.harness_options = Some(self.check_offers(&named, place, &mut findings).await);
         run.agent_calls = named.into_iter().chain(plain).collect();
         report.conclude(findings.errors.into_iter().filter(|error| !quotes_mock(error)).collect());
     }
@@ -73,12 +80,6 @@ impl Service {
 fn lacks_data(error: &str) -> bool {
     let message = error.lines().next().unwrap_or_default();
     ["the prompt", "choices", "undefined"].iter().any(|word| message.contains(word))
-}
-
-/// What is wrong may have come from a made-up answer.
-fn quotes_mock(error: &str) -> bool {
-    let message = error.lines().next().unwrap_or_default();
-    message.contains("mock-") || message.contains("[dry-run]")
 }
 
 impl Validation {

@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use super::outcome::Cause;
 use super::readable::short;
-use super::{LogTail, Outcome};
+use super::{Failures, LogTail, Outcome};
 
 const MOST_LOG_LINES: usize = 300;
 const MOST_PHASES: usize = 200;
@@ -37,6 +37,7 @@ pub struct Board {
     workflow_name: String,
     project_dir: String,
     status: RunStatus,
+    failures: Option<Failures>,
     /// It will pause when its running calls have finished.
     is_pausing: bool,
     mock: bool,
@@ -118,7 +119,7 @@ impl Board {
             RunStatus::Running => None,
             _ => Some(run.ended_at.map_or_else(|| reader.updated_at(run), Ok)?),
         };
-        let Outcome { cause, phases, warnings, worktrees, token_usage, .. } =
+        let Outcome { cause, failures, phases, warnings, worktrees, token_usage, .. } =
             Outcome::summary(reader, run, &calls)?;
         let has_unfinished = calls.iter().any(|call| call.state == CallState::Unfinished);
         let mut permissions: Vec<_> =
@@ -135,6 +136,7 @@ impl Board {
             workflow_name: short(&run.name),
             project_dir: run.project_dir.clone(),
             status: run.status,
+            failures,
             is_pausing: is_running && (has_unfinished || reader.has_taken_pause(run)?),
             mock: run.mock,
             attempt: run.attempt,

@@ -8,8 +8,8 @@ use agentprism_core::time::Timestamp;
 use agentprism_store::{NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
 
-use super::CallCounts;
 use super::readable::short;
+use super::{CallCounts, Failures};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,6 +17,8 @@ pub struct RunSummary {
     pub run_id: RunId,
     pub workflow_name: String,
     pub status: RunStatus,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failures: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<PauseReason>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -38,6 +40,7 @@ impl RunSummary {
             run_id: run.id.clone(),
             workflow_name: run.name.clone(),
             status: run.status,
+            has_failures: Failures::exist(reader, run)?,
             pause_reason: run.pause.as_ref().map(|pause| pause.reason),
             mock: run.mock,
             attempt: run.attempt,
@@ -58,6 +61,7 @@ pub struct RunCard {
     pub(crate) run_id: RunId,
     workflow_name: String,
     pub(crate) status: RunStatus,
+    has_failures: bool,
     started_at: Timestamp,
     updated_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,6 +85,7 @@ impl RunCard {
             run_id: run.id.clone(),
             workflow_name: short(&run.name),
             status: run.status,
+            has_failures: Failures::exist(reader, run)?,
             started_at: run.started_at,
             updated_at: reader.updated_at(run)?,
             current_phase: reader.notes(run, NoteKind::Phase, 1)?.pop().map(|title| short(&title)),

@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{LogTail, ReuseReport};
+use super::{Failures, LogTail, ReuseReport};
 
 const TAIL_LINES: usize = 20;
 
@@ -26,6 +26,9 @@ const TAIL_LINES: usize = 20;
 pub struct Outcome {
     pub run_id: RunId,
     pub status: RunStatus,
+    /// Present if it completed though some of its work did not happen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failures: Option<Failures>,
     pub workflow_name: String,
     pub dialect: Dialect,
     pub attempt: u32,
@@ -155,6 +158,7 @@ impl Outcome {
             run_id: run.id.clone(),
             dialect: run.dialect,
             status: run.status,
+            failures: Failures::read(reader, run, calls)?,
             workflow_name: run.name.clone(),
             attempt: run.attempt,
             mock: run.mock,

@@ -5,6 +5,7 @@ use agentprism_core::run::RunStatus;
 use agentprism_store::{Reader, RunRecord};
 use serde::Serialize;
 
+use super::Failures;
 use crate::ServiceError;
 
 #[derive(Debug, Serialize)]
@@ -13,6 +14,8 @@ pub struct ResultPage {
     action: &'static str,
     pub run_id: RunId,
     pub status: RunStatus,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failures: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mock: bool,
     mime_type: &'static str,
@@ -52,6 +55,7 @@ impl ResultPage {
             action: "result",
             run_id: run.id.clone(),
             status: run.status,
+            has_failures: Failures::exist(reader, run)?,
             mock: run.mock,
             mime_type: "application/json",
             encoding: "utf-8",

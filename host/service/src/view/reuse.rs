@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use agentprism_core::call::Reuse;
 use agentprism_core::run::RunStatus;
-use agentprism_core::text::counted;
+use agentprism_core::text::{counted, some_of};
 use agentprism_core::{CallIndex, LabelGlob, RunId};
 use agentprism_store::{CallRecord, RunRecord};
 use serde::Serialize;
@@ -17,7 +17,7 @@ pub struct ReuseReport {
     pub from: RunId,
     from_attempt: u32,
     pub reused: usize,
-    /// Those of them that were made after a live result.
+    /// Those of them that were made after a live result, which had changed no file.
     pub after_live: Vec<CallIndex>,
     pub ran: Vec<RanCall>,
     /// The lines of a summary.
@@ -54,7 +54,12 @@ impl ReuseReport {
             format!("run {}", plan.from)
         };
         let reasons = by_reason.iter().map(|(why, labels)| {
-            format!("  {} ran because {}: {}", labels.len(), why.explain(), some_of(labels))
+            format!(
+                "  {} ran because {}: {}",
+                labels.len(),
+                why.explain(),
+                some_of(labels, MOST_NAMED)
+            )
         });
         let summary = [format!("reused {} of {source}", counted(reused, "result"))]
             .into_iter()
@@ -77,12 +82,6 @@ impl ReuseReport {
 }
 
 fn cautions(run: &RunRecord, calls: &[CallRecord]) -> Vec<String> {
-    let stale = calls.iter().filter(|call| call.plan.reuse == Some(Reuse::ReusedAfterLive));
-    let stale: Vec<_> = stale.map(|call| call.info.label.as_str()).collect();
-    let stale = (!stale.is_empty()).then(|| {
-            let (count, labels) = (counted(stale.len(), "reused result"), some_of(&stale));
-            format!("{count} followed a call that ran again, and may be stale: {labels}. To run one again, use --rerun LABEL")
-        });
     let globs = run
         .reuse
         .iter()
@@ -92,13 +91,5 @@ fn cautions(run: &RunRecord, calls: &[CallRecord]) -> Vec<String> {
         let glob = LabelGlob::new(glob);
         !calls.iter().any(|call| glob.matches(&call.info.label))
     });
-    stale
-        .into_iter()
-        .chain(idle.map(|glob| format!("the rerun pattern \"{glob}\" matched no label")))
-        .collect()
-}
-
-fn some_of(labels: &[&str]) -> String {
-    let more = if labels.len() > MOST_NAMED { ", …" } else { "" };
-    labels[..labels.len().min(MOST_NAMED)].join(", ") + more
+    idle.map(|glob| format!("the rerun pattern \"{glob}\" matched no label")).collect()
 }

@@ -11,7 +11,7 @@ use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
 
 use super::readable::short;
-use super::{LogTail, Outcome};
+use super::{Failures, LogTail, Outcome};
 
 const MOST_BYTES: usize = 24_576;
 const MOST_PHASES: usize = 64;
@@ -43,6 +43,9 @@ impl Default for SnapshotFilter {
 pub struct Snapshot {
     pub run_id: RunId,
     pub status: RunStatus,
+    /// The outcome says which.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failures: bool,
     pub workflow_name: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mock: bool,
@@ -178,6 +181,7 @@ impl Snapshot {
         let mut snapshot = Self {
             run_id: run.id.clone(),
             status: run.status,
+            has_failures: outcome.failures.is_some(),
             workflow_name: outcome.workflow_name.clone(),
             mock: run.mock,
             current_phase: reader.notes(run, NoteKind::Phase, 1)?.pop().map(|title| short(&title)),
@@ -216,7 +220,12 @@ impl Snapshot {
             outcome: (run.status != RunStatus::Running).then_some(outcome),
             filter,
         };
-        while snapshot.recount() > MOST_BYTES && snapshot.shed() {
+        // Whoever answers a request must see all of it, so the first is kept whatever its size.
+        let first_request = snapshot.pending_permissions.first().map_or(0, |first| {
+            let bytes = serde_json::to_vec(first).map_or(0, |json| json.len());
+            if bytes > MOST_BYTES / 2 { bytes } else { 0 }
+        });
+        while snapshot.recount() > MOST_BYTES + first_request && snapshot.shed() {
             snapshot.truncation.byte_cap_applied = true;
         }
         Ok(snapshot)
@@ -228,14 +237,16 @@ impl Snapshot {
             (!items.is_empty()).then(|| items.remove(0)).is_some()
         }
         let idle = self.calls.iter().position(|call| call.status != Some(CallState::Running));
+        let can_wait = self.pending_permissions.len() > 1;
         idle.map(|place| self.calls.remove(place)).is_some()
             || oldest(&mut self.calls)
             || oldest(&mut self.log_tail.lines)
             || oldest(&mut self.phases)
-            || self.pending_permissions.pop().is_some()
+            || can_wait && self.pending_permissions.pop().is_some()
             || self.outcome.as_mut().is_some_and(|o| {
                 oldest(&mut o.warnings)
                     || oldest(&mut o.failed_calls)
+                    || o.failures.as_mut().is_some_and(|failures| oldest(&mut failures.lapses))
                     || oldest(&mut o.checkpoints_taken)
                     || oldest(&mut o.worktrees)
                     || o.pending_checkpoints.pop().is_some()
@@ -292,6 +303,10 @@ impl Outcome {
         }
         self.workflow_name = short(&self.workflow_name);
         self.warnings = self.warnings.iter().take(MOST_LISTED).map(|text| short(text)).collect();
+        if let Some(Failures { lapses, .. }) = &mut self.failures {
+            lapses.truncate(MOST_LISTED);
+            lapses.iter_mut().for_each(|lapse| lapse.message = short(&lapse.message));
+        }
         self.failed_calls.truncate(MOST_LISTED);
         for call in &mut self.failed_calls {
             (call.label, call.reason) = (short(&call.label), short(&call.reason));

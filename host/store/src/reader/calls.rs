@@ -16,7 +16,7 @@ impl Reader<'_> {
     /// In the order of their indexes.
     pub fn calls(&self, run: &RunRecord) -> Result<Vec<CallRecord>, StoreError> {
         let sql = "SELECT info, c.request, identity, state, reuse, base, worktree, session, usage,
-                       presence, j.source, j.error, started_at, ended_at
+                       presence, j.source, j.error, started_at, ended_at, denied
                    FROM calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
                    WHERE c.attempt = ? ORDER BY c.call";
         self.rows(sql, [run.attempt_key], |row| {
@@ -38,6 +38,7 @@ impl Reader<'_> {
                 presence: optional_json(row, 9)?.filter(|_| !abandoned).unwrap_or_default(),
                 source: optional_name(row, 10)?,
                 error: optional_json(row, 11)?,
+                denied: row.get(14)?,
                 started_at: row.get::<_, Option<_>>(12)?.map(Timestamp),
                 ended_at: row.get::<_, Option<_>>(13)?.map(Timestamp),
             })

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use agentprism_core::approval::Approval;
 use agentprism_core::call::Source;
+use agentprism_core::lapse::Lapse;
 use agentprism_core::run::{Budget, TokenUsage};
 use agentprism_core::{CallIndex, WorkflowError};
 use rusqlite::params;
@@ -29,6 +30,7 @@ pub struct History {
     pub notes: usize,
     pub script_notes: usize,
     pub warnings: Vec<String>,
+    pub lapses: Vec<Lapse>,
     pub last_event: u64,
     pub usage: TokenUsage,
 }
@@ -51,6 +53,11 @@ impl Reader<'_> {
     pub fn approvals(&self, run: &RunRecord) -> Result<Vec<Approval>, StoreError> {
         let sql = "SELECT id, channel FROM approvals WHERE run = ?";
         self.rows(sql, [run.key], |row| Ok(Approval { id: row.get(0)?, channel: name(row, 1)? }))
+    }
+
+    /// A run of format 1, or a rehearsal, has none.
+    pub fn files(&self, run: &RunRecord) -> Result<Option<Vec<u8>>, StoreError> {
+        self.row("SELECT record FROM run_files WHERE run = ?", [run.key], |row| row.get(0))
     }
 
     pub fn component(&self, run: &RunRecord, sha256: &str) -> Result<Vec<u8>, StoreError> {
@@ -96,6 +103,7 @@ impl Reader<'_> {
             script_notes: self
                 .number("SELECT count(*) FROM notes WHERE attempt = ? AND from_script", key)?,
             warnings: self.notes(run, NoteKind::Warning, usize::MAX)?,
+            lapses: self.lapses(run)?,
             last_event: self.last_event(run)?,
             usage: self.usage(run)?,
         })
@@ -144,8 +152,9 @@ impl Reader<'_> {
     /// Oldest call first.
     fn candidates(&self, run: &RunRecord) -> Result<Vec<Candidate>, StoreError> {
         let sql = "SELECT seq, call, after, kind, label, identity, state, base, worktree, session,
-                       iif(source = 'headless-default', value, NULL),
-                       seq IN (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL)
+                       iif(kind = 'checkpoint', value, NULL),
+                       seq IN (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL),
+                       source IS 'headless-default'
                    FROM candidates WHERE attempt = ?1 ORDER BY call";
         self.rows(sql, [run.attempt_key], |row| {
             Ok(Candidate {
@@ -155,7 +164,8 @@ impl Reader<'_> {
                 label: row.get(4)?,
                 identity: row.get(5)?,
                 state: name(row, 6)?,
-                default: optional_json(row, 10)?,
+                decision: optional_json(row, 10)?,
+                took_default: row.get(12)?,
                 is_used: row.get(11)?,
                 plan: CallPlan {
                     reuse: None,

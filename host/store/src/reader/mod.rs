@@ -9,6 +9,7 @@ use std::path::Path;
 
 use agentprism_core::RunId;
 use agentprism_core::event::Projection;
+use agentprism_core::lapse::Lapse;
 use agentprism_core::pause::Pause;
 use agentprism_core::run::{Control, RunStatus};
 use agentprism_core::time::Timestamp;
@@ -62,7 +63,9 @@ impl<'a> Reader<'a> {
     ) -> Result<Option<RunRecord>, StoreError> {
         let sql = "SELECT r.key, a.key, name, project_dir, mock, stream_id, number, reuse, limits, status,
                        error, pause, started_at, resumed_at, ended_at,
-                       (SELECT octet_length(json) FROM results WHERE attempt = a.key), dialect
+                       (SELECT octet_length(json) FROM results WHERE attempt = a.key), dialect,
+                       (SELECT settings FROM run_settings WHERE run = r.key),
+                       (SELECT earlier FROM run_places WHERE run = r.key)
                    FROM runs r JOIN attempts a ON a.run = r.key
                    WHERE id = ?1 AND (?2 IS NULL OR number = ?2) ORDER BY number DESC LIMIT 1";
         self.row(sql, params![id.as_str(), attempt], |row| {
@@ -72,6 +75,8 @@ impl<'a> Reader<'a> {
                 id: id.clone(),
                 name: row.get(2)?,
                 project_dir: row.get(3)?,
+                earlier_places: optional_json(row, 18)?.unwrap_or_default(),
+                settings: optional_json(row, 17)?.unwrap_or_default(),
                 mock: row.get(4)?,
                 dialect: name(row, 16)?,
                 stream_id: row.get(5)?,
@@ -97,6 +102,21 @@ impl<'a> Reader<'a> {
     ) -> Result<Vec<(RunId, String)>, StoreError> {
         let sql = "SELECT id, name FROM runs WHERE ?1 IS NULL OR project_dir = ?1 ORDER BY key DESC LIMIT ?2";
         self.rows(sql, params![project_dir, limit(count)], |row| Ok((name(row, 0)?, row.get(1)?)))
+    }
+
+    /// The newest real runs of this script in this project, newest first, each with its args.
+    pub fn runs_of_script(
+        &self,
+        project_dir: &str,
+        script: &str,
+        count: usize,
+    ) -> Result<Vec<(RunId, Option<serde_json::Value>)>, StoreError> {
+        let sql = "SELECT id, args FROM runs r JOIN admissions a ON a.run = r.key
+                   WHERE project_dir = ? AND NOT mock AND script = ? AND pins ->> 'baseline' IS NULL
+                   ORDER BY key DESC LIMIT ?";
+        self.rows(sql, params![project_dir, script, limit(count)], |row| {
+            Ok((name(row, 0)?, optional_json(row, 1)?))
+        })
     }
 
     /// The `count` newest, and those whose owners have recorded no ending.
@@ -137,6 +157,17 @@ impl<'a> Reader<'a> {
             self.rows(sql, params![run.attempt_key, Name(kind), limit(count)], |row| row.get(0))?;
         notes.reverse();
         Ok(notes)
+    }
+
+    pub fn lapses(&self, run: &RunRecord) -> Result<Vec<Lapse>, StoreError> {
+        let sql = "SELECT text FROM notes WHERE attempt = ? AND kind = ? ORDER BY seq";
+        self.rows(sql, params![run.attempt_key, Name(NoteKind::Lapse)], |row| json(row, 0))
+    }
+
+    /// Whether this attempt has a failed call, a denial for lack of anyone to ask, or a lapse.
+    pub fn has_failures(&self, run: &RunRecord) -> Result<bool, StoreError> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM calls WHERE attempt = ? AND (state = 'failed' OR denied NOT NULL))";
+        Ok(self.number(sql, [run.attempt_key])? + self.note_count(run, NoteKind::Lapse)? > 0)
     }
 
     pub fn note_count(&self, run: &RunRecord, kind: NoteKind) -> Result<usize, StoreError> {
@@ -216,7 +247,7 @@ impl<'a> Reader<'a> {
         self.rows("SELECT record FROM worktrees ORDER BY rowid", [], |row| json(row, 0))
     }
 
-    fn damaged(&self, run: &RunRecord, problem: String) -> StoreError {
+    pub fn damaged(&self, run: &RunRecord, problem: String) -> StoreError {
         StoreError::new(self.root, Problem::Damaged { run: run.id.clone(), problem })
     }
 

@@ -23,6 +23,8 @@ pub struct RecordedCall {
     pub record: CallRecord,
     /// The line and the column that made it.
     pub site: Option<(u32, u32)>,
+    /// How many outcomes the script had been given when it made the call.
+    pub after: usize,
     /// Its journal entry, unless the script returned without it.
     pub seq: Option<usize>,
 }
@@ -31,16 +33,18 @@ impl Reader<'_> {
     pub fn recording(&self, run: &RunRecord) -> Result<Recording, StoreError> {
         self.check_journal(run)?;
         let (key, records) = ([run.attempt_key], self.calls(run)?);
-        let sql = "SELECT line, col, journal FROM calls JOIN call_inputs USING (attempt, call)
+        let sql =
+            "SELECT line, col, after, journal FROM calls JOIN call_inputs USING (attempt, call)
                    WHERE attempt = ? ORDER BY call";
-        let places: Vec<(Option<u32>, Option<u32>, _)> =
+        let places: Vec<(Option<u32>, Option<u32>, _, _)> =
             self.rows(sql, key, |row| row.try_into())?;
         let is_dense = records.iter().zip(0..).all(|(call, index)| call.info.index.0 == index);
         if !is_dense || places.len() != records.len() {
             return Err(self.damaged(run, "some of its calls are missing".to_owned()));
         }
         let calls = records.into_iter().zip(places);
-        let calls = calls.map(|(record, (line, column, seq))| RecordedCall {
+        let calls = calls.map(|(record, (line, column, after, seq))| RecordedCall {
+            after,
             record,
             site: line.zip(column),
             seq,

@@ -1,0 +1,30 @@
+//! Work that did not happen in a run that went on, apart from its failed calls.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Lapse {
+    pub kind: LapseKind,
+    /// It starts with the place in the script, if it has one.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LapseKind {
+    /// An agent was denied a permission, because nobody could be asked.
+    Denied,
+    /// `parallel` or `pipeline` turned a throw into `null`.
+    Thrown,
+    /// The same for a `TypeError` or a `ReferenceError`, which is a mistake in the script itself.
+    ScriptMistake,
+    /// A call was refused before it began, and the script caught that.
+    Refused,
+    /// The script made a call and returned, with no wait in between.
+    NotAwaited,
+}
+
+impl Lapse {
+    /// A run keeps this many, beside the denials that its calls keep.
+    pub const MOST: usize = 200;
+}

@@ -1,0 +1,52 @@
+//! What a run keeps through every resume, beside its limits.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::agent::AnswerChannel;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RunSettings {
+    /// With none, each door does what it usually does.
+    pub permissions: Option<PermissionMode>,
+    /// Wait out a quota whose reset time is known, and resume.
+    pub auto_resume: bool,
+    /// For the checkpoints that the script has yet to reach, by label.
+    pub answers: BTreeMap<String, AdvanceAnswer>,
+}
+
+/// What happens when an agent asks for permission.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PermissionMode {
+    /// The request waits for a person's answer.
+    Wait,
+    Allow,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AdvanceAnswer {
+    pub value: Value,
+    pub channel: AnswerChannel,
+}
+
+/// The settings that a caller gives. Those left out keep their values.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct GivenSettings {
+    pub permissions: Option<PermissionMode>,
+    pub auto_resume: Option<bool>,
+}
+
+impl RunSettings {
+    pub fn with(self, given: GivenSettings) -> Self {
+        Self {
+            permissions: given.permissions.or(self.permissions),
+            auto_resume: given.auto_resume.unwrap_or(self.auto_resume),
+            ..self
+        }
+    }
+}

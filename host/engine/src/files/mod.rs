@@ -1,0 +1,313 @@
+//! Follows the files that a run's calls work on, since a result stands for the files that its call saw.
+//!
+//! An execution takes their state when it starts and when it ends. In between it looks again only
+//! if a result could be reused and a live call has run since the last look. What differs between
+//! two executions is *drift*: somebody else changed it.
+
+mod folder;
+mod record;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use agentprism_core::time::Timestamp;
+use agentprism_core::{CallIndex, paths};
+use agentprism_store::Change;
+
+use self::folder::FolderState;
+pub use self::folder::MOST_UNTRACKED;
+pub use self::record::Earlier;
+use self::record::Record;
+
+/// Nothing stands for a folder that is too large to follow.
+type State = Option<Arc<FolderState>>;
+
+/// The files that a call depends on.
+#[derive(Clone, Copy)]
+pub enum Sight<'a> {
+    /// An agent works in this folder.
+    Folder(&'a Path),
+    /// An agent works on a copy of the commit that this folder's repository is at.
+    Worktree(&'a Path),
+    /// A tool works in the project.
+    Tool,
+}
+
+pub struct Files {
+    project: PathBuf,
+    /// The store and the cache, should they lie in a folder that is followed.
+    private: Arc<[PathBuf]>,
+    record: Record,
+    /// The real path of each `cwd` that a call has named.
+    resolved: HashMap<PathBuf, PathBuf>,
+    /// The calls that have been live since the last look.
+    live: HashMap<CallIndex, LiveCall>,
+}
+
+struct LiveCall {
+    /// One that works in a worktree has none.
+    folder: Option<PathBuf>,
+    has_ended: bool,
+}
+
+/// How the files differ from those that an earlier execution left.
+#[derive(Default)]
+pub struct Drift {
+    /// These and the next are paths from the project, if they are in it.
+    pub tracked: Vec<String>,
+    pub untracked: Vec<String>,
+    /// The folders that are too large to tell.
+    pub unknown: Vec<PathBuf>,
+    /// That execution was killed, so the differences may be its own work.
+    pub may_be_own: bool,
+    has_other_commit: bool,
+    has_no_record: bool,
+}
+
+impl Drift {
+    fn is_any(&self) -> bool {
+        !(self.tracked.is_empty() && self.untracked.is_empty() && self.unknown.is_empty())
+            || self.has_other_commit
+            || self.has_no_record
+    }
+}
+
+impl Files {
+    /// Takes the state of the project, and of each other folder that the earlier execution followed.
+    /// `own_files`, such as the script, never count.
+    pub async fn open(
+        project: &Path,
+        private: &[PathBuf],
+        own_files: &[PathBuf],
+        earlier: Option<Earlier>,
+    ) -> (Self, Drift) {
+        let is_recorded = earlier.as_ref().is_none_or(|earlier| earlier.record.is_some());
+        let Earlier { record, ended_here_at, children } = earlier.unwrap_or_default();
+        let mut files = Self {
+            project: project.to_owned(),
+            private: private.into(),
+            record: record.unwrap_or_default(),
+            resolved: HashMap::new(),
+            live: HashMap::new(),
+        };
+        own_files.iter().chain(&children).for_each(|file| files.leave_out(file));
+        let keys = files.record.folders.keys().cloned().chain([PathBuf::new()]).collect();
+        let states = files.take(keys).await;
+        let mut drift = files.drift(&states);
+        drift.has_no_record = !is_recorded;
+        files.record.folders = states;
+        if let Some(time) = ended_here_at.filter(|_| !is_recorded) {
+            drift.tracked = files.modified_after(time).await;
+        }
+        (files, drift)
+    }
+
+    /// For a new run or a new attempt. Returns whether the earlier attempt changed files.
+    pub fn begin_attempt(&mut self, drift: &Drift) -> bool {
+        let record = &mut self.record;
+        let changed_files = !record.changed_folders.is_empty()
+            || record.has_moved_head
+            || drift.may_be_own && drift.is_any();
+        record.earlier_tools_are_stale =
+            std::mem::take(&mut record.own_tools_are_stale) || drift.is_any();
+        record.earlier_changed_files |= changed_files;
+        (record.changed_folders, record.has_moved_head) = Default::default();
+        changed_files
+    }
+
+    /// For a resume. In a retry, agents' results stand whatever somebody else has changed.
+    pub fn continue_attempt(&mut self, drift: &Drift, is_retry: bool) {
+        if !drift.is_any() {
+            return;
+        }
+        (self.record.earlier_tools_are_stale, self.record.own_tools_are_stale) = (true, true);
+        if drift.may_be_own || !(is_retry || drift.tracked.is_empty()) {
+            self.record.changed_folders.extend(self.record.folders.keys().cloned());
+        }
+    }
+
+    /// Whether the results to reuse come from calls that changed files, so that their order matters.
+    pub fn earlier_changed_files(&self) -> bool {
+        self.record.earlier_changed_files
+    }
+
+    /// Whether, as of the last look, an earlier result of such a call is about other files.
+    pub fn are_changed_for(&self, sight: Sight) -> bool {
+        let is_changed = |folder: &Path| {
+            let mut changed = self.record.changed_folders.iter().map(|key| self.path_of(key));
+            changed.any(|changed| changed.starts_with(folder) || folder.starts_with(changed))
+        };
+        match sight {
+            Sight::Folder(cwd) => is_changed(self.resolved.get(cwd).map_or(cwd, PathBuf::as_path)),
+            Sight::Worktree(_) => self.record.has_moved_head,
+            Sight::Tool => self.record.earlier_tools_are_stale || is_changed(&self.project),
+        }
+    }
+
+    /// Call this before a call starts or is matched. Returns whether the record has changed.
+    pub async fn follow(&mut self, sight: Sight<'_>) -> bool {
+        let (Sight::Folder(cwd) | Sight::Worktree(cwd)) = sight else { return false };
+        if self.resolved.contains_key(cwd) {
+            return false;
+        }
+        let folder = paths::resolve(cwd);
+        let is_covered = self.record.folders.iter().any(|(key, state)| {
+            folder.strip_prefix(self.path_of(key)).is_ok_and(|inside| {
+                inside == Path::new("") || state.as_ref().is_none_or(|state| state.covers(inside))
+            })
+        });
+        if !is_covered {
+            let states = self.take([self.key_of(cwd)].into()).await;
+            self.record.folders.extend(states);
+        }
+        self.resolved.insert(cwd.to_owned(), folder);
+        !is_covered
+    }
+
+    pub fn note_start(&mut self, call: CallIndex, sight: Sight) {
+        let folder = match sight {
+            Sight::Folder(cwd) => self.resolved.get(cwd).cloned(),
+            Sight::Worktree(_) => None,
+            Sight::Tool => Some(self.project.clone()),
+        };
+        self.live.insert(call, LiveCall { folder, has_ended: false });
+    }
+
+    pub fn note_end(&mut self, call: CallIndex) {
+        self.live.get_mut(&call).into_iter().for_each(|call| call.has_ended = true);
+    }
+
+    /// Finds what live calls have changed since the last look. Returns whether there is anything.
+    ///
+    /// A change counts for the whole folder of each live call that could have made it. So after a
+    /// call in the project has edited `lib`, a call in `tests` runs again too.
+    pub async fn look(&mut self) -> bool {
+        if self.live.is_empty() {
+            return false;
+        }
+        let followed = self.record.folders.iter().filter(|(_, state)| state.is_some());
+        let states = self.take(followed.map(|(key, _)| key.clone()).collect()).await;
+        let worked_in: BTreeSet<_> =
+            self.live.values().flat_map(|call| call.folder.clone()).collect();
+        let mut changed = BTreeSet::new();
+        for (key, mut state) in states {
+            let root = self.path_of(&key);
+            if let (Some(now), Some(before)) = (&mut state, &self.record.folders[&key]) {
+                let differing = now.differences(before).map(|file| file.path.to_owned());
+                let differing: Vec<_> = differing.filter(|path| !self.is_own(&key, path)).collect();
+                for path in differing {
+                    let file = root.join(&path);
+                    let mut holding = worked_in.iter().filter(|f| file.starts_with(f)).peekable();
+                    changed.extend(holding.peek().is_none().then(|| root.clone()));
+                    changed.extend(holding.cloned());
+                    Arc::make_mut(now).adopt(&path);
+                }
+                if now.head != before.head {
+                    self.record.has_moved_head = true;
+                    changed.insert(root);
+                }
+            }
+            self.record.folders.insert(key, state);
+        }
+        // In a folder that is too large to follow, any call may have changed files.
+        for (key, _) in self.record.folders.iter().filter(|(_, state)| state.is_none()) {
+            let root = self.path_of(key);
+            changed.extend(worked_in.iter().filter(|folder| folder.starts_with(&root)).cloned());
+        }
+        self.live.retain(|_, call| !call.has_ended);
+        let keys: Vec<_> = changed.iter().map(|folder| self.key_of(folder)).collect();
+        self.record.changed_folders.extend(keys);
+        !changed.is_empty()
+    }
+
+    /// For a child workflow, which is a part of the script.
+    pub fn leave_out(&mut self, file: &Path) {
+        self.record.own_files.insert(self.key_of(&paths::resolve(&self.project.join(file))));
+    }
+
+    /// The record for the store. `is_final` says that no live call can change the files any more.
+    pub async fn stored(&mut self, is_final: bool) -> Vec<u8> {
+        self.record.is_final = is_final;
+        let record = self.record.clone();
+        blocking(move || record.encode()).await
+    }
+
+    pub async fn change(&mut self, is_final: bool) -> Change {
+        Change::Files(self.stored(is_final).await)
+    }
+
+    async fn take(&self, keys: BTreeSet<PathBuf>) -> BTreeMap<PathBuf, State> {
+        let earlier = |key: &PathBuf| self.record.folders.get(key).cloned().flatten();
+        let folders: Vec<_> =
+            keys.into_iter().map(|key| (self.path_of(&key), earlier(&key), key)).collect();
+        let private = self.private.clone();
+        let take = move |(folder, earlier, key): (PathBuf, State, PathBuf)| {
+            (key, FolderState::take(&folder, &private, earlier.as_deref()).map(Arc::new))
+        };
+        blocking(move || folders.into_iter().map(take).collect()).await
+    }
+
+    fn drift(&self, now: &BTreeMap<PathBuf, State>) -> Drift {
+        let may_be_own = !self.record.is_final && !self.record.folders.is_empty();
+        let mut drift = Drift { may_be_own, ..Drift::default() };
+        for (key, before) in &self.record.folders {
+            let (Some(now), Some(before)) = (&now[key], before) else {
+                drift.unknown.push(self.path_of(key));
+                continue;
+            };
+            drift.has_other_commit |= now.head != before.head;
+            for file in now.differences(before).filter(|file| !self.is_own(key, file.path)) {
+                let list = if file.is_tracked { &mut drift.tracked } else { &mut drift.untracked };
+                list.push(key.join(file.path).display().to_string());
+            }
+        }
+        drift
+    }
+
+    /// For a run with no record, the files' own times are all that there is to go by.
+    async fn modified_after(&self, time: Timestamp) -> Vec<String> {
+        let (project, state) = (self.project.clone(), self.record.folders[Path::new("")].clone());
+        let mut newer: Vec<String> = blocking(move || {
+            let is_newer = |path: &&str| {
+                let modified = project.join(path).symlink_metadata().and_then(|f| f.modified());
+                modified.is_ok_and(|modified| Timestamp::from(modified) > time)
+            };
+            let tracked = state.iter().flat_map(|state| state.tracked_files());
+            tracked.filter(is_newer).map(str::to_owned).collect()
+        })
+        .await;
+        newer.retain(|path| !self.is_own(Path::new(""), path));
+        newer
+    }
+
+    fn is_own(&self, key: &Path, path: &str) -> bool {
+        let file = match key == Path::new("") {
+            true => path.into(),
+            false => self.key_of(&self.path_of(key).join(path)),
+        };
+        self.record.own_files.contains(&file)
+    }
+
+    /// The record names what is in the project from there, so that it holds after a move.
+    fn key_of(&self, path: &Path) -> PathBuf {
+        let key = path.strip_prefix(&self.project).unwrap_or(path);
+        key.to_string_lossy().into_owned().into()
+    }
+
+    fn path_of(&self, key: &Path) -> PathBuf {
+        match key == Path::new("") {
+            true => self.project.clone(),
+            false => paths::resolve(&self.project.join(key)),
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,68 @@
+//! Winds an execution down, and records how it ended.
+
+use agentprism_core::lapse::LapseKind;
+use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::run::Ending;
+use agentprism_core::text::counted;
+use agentprism_store::{Change, Durability, StoreError};
+
+use super::Run;
+
+impl Run {
+    pub(super) async fn finish(mut self, ending: Ending) -> Result<(), StoreError> {
+        let is_final = matches!(ending, Ending::Completed(_));
+        self.timers.freeze();
+        for (request, left_ms) in self.timers.left().filter(|_| !is_final) {
+            self.recorder.change(Change::Timer(request, left_ms));
+        }
+        // A call that has just finished is paid for, though the script will not see it now.
+        for finished in self.scheduler.halt(is_final).await {
+            self.conclude(finished);
+        }
+        if is_final {
+            self.report_loose_ends();
+        }
+        if let Some(files) = &mut self.files {
+            // Those results must not wait for the look. If this write fails, so does the last.
+            let _ = self.recorder.save(Durability::Queued).await;
+            files.look().await;
+            self.recorder.change(files.change(true).await);
+        }
+        let usage = self.scheduler.usage();
+        let ending = match (ending, self.record.limits.reached_cap(&usage)) {
+            // The calls that were in flight have added to what the message said.
+            (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {
+                Ending::Paused(Pause { message, ..pause })
+            }
+            (Ending::Completed(result), Some(message)) => {
+                self.recorder.warn(message);
+                Ending::Completed(result)
+            }
+            (ending, _) => ending,
+        };
+        self.recorder.end(ending, usage).await
+    }
+
+    /// What the script left undone when it returned.
+    fn report_loose_ends(&mut self) {
+        let open = self.recorder.open_calls();
+        if open > 0 {
+            let calls = counted(open, "call");
+            let message = format!("the script returned without waiting for {calls}, now cancelled");
+            // The loser of a race was made before the winner's outcome came, and is no failure.
+            match self.fresh.values().any(|call| call.after == self.delivered) {
+                true => self.recorder.lapse(LapseKind::NotAwaited, message),
+                false => self.recorder.warn(message),
+            }
+        }
+        for refusal in std::mem::take(&mut self.refused).into_iter().filter_map(|entry| entry.error)
+        {
+            self.warn_of_refusal(&refusal);
+        }
+        for label in std::mem::take(&mut self.intake.unused_answers) {
+            self.recorder.warn(format!(
+                "no checkpoint had the label \"{label}\", so its answer was not used"
+            ));
+        }
+    }
+}

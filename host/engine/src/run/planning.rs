@@ -1,0 +1,50 @@
+//! Decides, for each call that the script has just made, whether it is reused or runs.
+
+use super::Run;
+use super::calls::Call;
+use crate::worktree;
+
+impl Run {
+    pub(super) async fn plan_fresh_calls(&mut self) {
+        self.check_files().await;
+        let mut calls: Vec<Call> = std::mem::take(&mut self.fresh).into_values().collect();
+        let stored: Vec<_> = calls.iter().map(|call| call.plan.clone()).collect();
+        let mut heads = worktree::Heads::default();
+        for call in calls.iter_mut().filter(|call| call.plan.base.is_none()) {
+            if let Some(cwd) = call.worktree_origin() {
+                call.plan.base = heads.of(cwd).await;
+            }
+        }
+        let matches = self.matcher.plan(&mut calls);
+        for ((call, stored), matched) in calls.into_iter().zip(stored).zip(matches) {
+            match matched {
+                Some(seq) => self.matcher.hold(seq, call),
+                None => {
+                    if call.plan != stored {
+                        self.recorder.planned(&call);
+                    }
+                    self.scheduler.enqueue(call.guarded());
+                }
+            }
+        }
+    }
+
+    /// Marks the fresh calls whose earlier results are about other files. It looks at the files
+    /// only if that could change what is reused.
+    async fn check_files(&mut self) {
+        let Some(files) = &mut self.files else { return };
+        let (mut has_news, mut is_at_stake) = (false, false);
+        for call in self.fresh.values() {
+            let Some(sight) = call.sight() else { continue };
+            has_news |= files.follow(sight).await;
+            is_at_stake |= self.matcher.has_result_for(call) && !files.are_changed_for(sight);
+        }
+        has_news |= is_at_stake && files.look().await;
+        if has_news {
+            self.recorder.change(files.change(false).await);
+        }
+        for call in self.fresh.values_mut().filter(|call| self.matcher.has_result_for(call)) {
+            call.sees_other_files = call.sight().is_some_and(|sight| files.are_changed_for(sight));
+        }
+    }
+}

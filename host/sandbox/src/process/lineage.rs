@@ -1,0 +1,35 @@
+//! Tells whether a process belongs to an agent that agentprism started.
+//!
+//! An agent has a variable, which most of its children inherit. Some agents clear the environment
+//! of what they start, so its guard also has a name of its own, which any descendant can look up.
+
+use std::net::SocketAddr;
+
+use super::{Launch, os};
+
+pub const AGENT_VARIABLE: &str = "AGENTPRISM_IN_AGENT";
+/// The `argv[0]` of an agent's guard.
+pub(super) const AGENT_GUARD: &str = "agentprism-agent";
+
+impl Launch {
+    /// It is an agent, or acts for one.
+    pub fn mark_as_agent(&mut self) {
+        self.env.insert(AGENT_VARIABLE.into(), "1".into());
+    }
+
+    pub(super) fn guard_name(&self) -> &'static str {
+        match self.env.contains_key(std::ffi::OsStr::new(AGENT_VARIABLE)) {
+            true => AGENT_GUARD,
+            false => "agentprism",
+        }
+    }
+}
+
+pub fn is_under_agent(pid: i32) -> bool {
+    os::has_ancestor(pid, AGENT_GUARD)
+}
+
+/// Whether the client at this loopback address is an agent or one of its descendants.
+pub fn is_agents_socket(client: SocketAddr) -> bool {
+    os::holders_of(client).into_iter().any(is_under_agent)
+}

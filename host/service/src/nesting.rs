@@ -1,0 +1,41 @@
+//! Keeps a run's agents from starting runs of their own, which no cap of that run would hold, and
+//! from answering its questions.
+
+use std::sync::LazyLock;
+
+use agentprism_core::config::Environment;
+use agentprism_sandbox::process::AGENT_VARIABLE;
+pub use agentprism_sandbox::process::{is_agents_socket, is_under_agent};
+
+use crate::{Service, ServiceError};
+
+/// Whether this process, or the client whose environment this is, belongs to an agent.
+pub fn is_agent(environment: &Environment) -> bool {
+    static IS_UNDER_AGENT: LazyLock<bool> = LazyLock::new(|| {
+        std::env::var_os(AGENT_VARIABLE).is_some() || is_under_agent(std::process::id() as i32)
+    });
+    environment.get(AGENT_VARIABLE).is_some() || *IS_UNDER_AGENT
+}
+
+/// `action` follows "may not".
+pub fn refuse_agent(environment: &Environment, action: &str) -> Result<(), ServiceError> {
+    match is_agent(environment) {
+        true => Err(ServiceError::Input(format!(
+            "an agent of a run may not {action}, since that would be outside the run's caps and its user's sight. Do the task yourself"
+        ))),
+        false => Ok(()),
+    }
+}
+
+impl Service {
+    /// For a client that is known to be an agent's, whatever its environment says.
+    pub fn for_agent(&self) -> Self {
+        let mut config = self.config.clone();
+        config.environment.variables.insert(AGENT_VARIABLE.into(), "1".into());
+        self.sibling(config)
+    }
+
+    pub(crate) fn refuse_agent(&self, action: &str) -> Result<(), ServiceError> {
+        refuse_agent(&self.config.environment, action)
+    }
+}

@@ -1,0 +1,55 @@
+//! Finds the paused run that a new one would pay for again.
+
+use agentprism_core::RunId;
+use agentprism_core::run::RunStatus;
+use agentprism_engine::RunSpec;
+
+use crate::{Service, ServiceError};
+
+const MOST_EXAMINED: usize = 50;
+
+pub struct Twin {
+    pub id: RunId,
+    /// A sentence with no full stop.
+    pub description: String,
+}
+
+impl Service {
+    /// The newest with the same project, script and args, unless a later one has completed.
+    pub(crate) async fn paused_twin(&self, spec: &RunSpec) -> Result<Option<Twin>, ServiceError> {
+        if spec.mock || spec.reuse.is_some() {
+            return Ok(None);
+        }
+        let project = spec.library.project.to_string_lossy().into_owned();
+        let (script, args) = (spec.script.text.clone(), spec.args.clone());
+        let found = self.store().await?.read(move |reader| {
+            let runs = reader.runs_of_script(&project, &script, MOST_EXAMINED)?;
+            for (id, _) in runs.into_iter().filter(|(_, its_args)| *its_args == args) {
+                // A damaged run is no reason not to start another.
+                let Ok(Some(run)) = reader.run(&id, None) else { continue };
+                match (run.status, run.pause) {
+                    (RunStatus::Completed, _) => break,
+                    (RunStatus::Paused, Some(pause)) => {
+                        let description = format!(
+                            "run {id} has the same script and args, and is paused ({})",
+                            pause.reason
+                        );
+                        return Ok(Some(Twin { id, description }));
+                    }
+                    _ => {}
+                }
+            }
+            Ok(None)
+        });
+        Ok(found.await?)
+    }
+}
+
+impl Twin {
+    pub fn warning(&self) -> String {
+        let Self { id, description } = self;
+        format!(
+            "{description}. This run pays for its calls again. To keep them, stop this run and resume {id}"
+        )
+    }
+}
