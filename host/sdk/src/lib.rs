@@ -32,6 +32,9 @@
 //! | List models, log in, set a provider, list stored sessions | [`Client::backend`] |
 //! | Answer questions, or make the calls yourself | [`ClientBuilder`] |
 //!
+//! Agents' requests for permission are denied unless you give [`ClientBuilder::permissions`] a
+//! resolver. A run can complete though some of its work failed, so check [`Outcome::is_success`].
+//!
 //! A client shares its configuration, policy and store with the `agentprism` command. It needs a
 //! Tokio runtime with I/O and time enabled.
 
