@@ -60,8 +60,8 @@ declare function workflow(script: string | Workflow.ScriptFile, args?: unknown):
 /** Sets the phase of the calls that follow. */
 declare function phase(title: string): void;
 
-/** Adds a line to the run's log. */
-declare function log(message: unknown): void;
+/** Adds a line to the run's log, with spaces between the values. */
+declare function log(...values: unknown[]): void;
 
 /** Writes to the run's log. */
 declare var console: Console;
@@ -255,7 +255,7 @@ declare namespace Workflow {
     timeoutMs?: number | null;
     /** The longest that the agent may be silent. */
     stallMs?: number | null;
-    /** Images to send with the prompt. */
+    /** Images to send with the prompt. An agent that takes none fails the call. */
     images?: readonly Image[];
     /** MCP servers for the agent. They need the user's approval. */
     mcpServers?: readonly (StdioServer | RemoteServer)[];
@@ -265,10 +265,6 @@ declare namespace Workflow {
     meta?: object;
     /** The ACP `_meta` of each prompt. */
     promptMeta?: object;
-    /** Leave the agent's session so that it can be reopened. */
-    keepSession?: boolean;
-    /** Accepted for older scripts. It has no effect. */
-    resume?: { filesystem: "read-only" };
   }
 
   /** An entry of `images`. */
@@ -309,15 +305,17 @@ declare namespace Workflow {
 
   /** The options of `checkpoint()`. */
   interface CheckpointOptions {
+    /** The name by which it can be answered, even in advance. Default: the question's first line. */
+    label?: string;
     /** The kind of question. Default: `confirm`. */
     kind?: "confirm" | "input" | "select";
     /** The answers that a `select` offers. */
     choices?: readonly string[];
-    /** With nobody to ask: take `default`, fail the run, or pause it. Default: `default`. */
+    /** With nobody to ask: take `default` (`true` for a `confirm` with none), fail the run, or pause it. */
     headless?: "default" | "abort" | "pause";
-    /** The answer when there is nobody to ask. Default: `true`. */
-    default?: unknown;
-    /** How long a person has, before `headless` applies. */
+    /** The answer when there is nobody to ask. It must fit `kind`. With none, the run pauses. */
+    default?: boolean | string;
+    /** How long a person has, before it counts as having nobody to ask. */
     timeoutMs?: number;
   }
 
@@ -331,7 +329,7 @@ declare namespace Workflow {
   interface RetryOptions<T> {
     /** The most attempts. Default: 3. */
     attempts?: number;
-    /** Says at once whether a value will do. Default: any will. */
+    /** Says whether a value will do, and may be async. Default: any will. */
     until?: (value: T) => unknown;
   }
 
