@@ -50,7 +50,7 @@ test("a command runs only if permission is given", async (t) => {
   const body = `return agent('@fake call Bash {"command":"touch made"}', { mode: "default" })`;
   const denied = await world.run(body);
   assert.match(denied.warnings.join(), /was denied permission for: .*touch made/);
-  assert.equal(existsSync(join(world.project, "made")), false);
+  assert.deepEqual([denied.failures.deniedCalls, existsSync(join(world.project, "made"))], [1, false]);
   assertCompleted(await world.run(body, "--permissions", "allow"));
   assert.equal(existsSync(join(world.project, "made")), true);
 });

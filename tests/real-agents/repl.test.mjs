@@ -2,9 +2,8 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { setTimeout } from "node:timers/promises";
 
-import { createDaemonWorld } from "./support.mjs";
+import { UNASKED, createDaemonWorld, shell, until } from "./support.mjs";
 
 async function openWorkspace(t) {
   const world = await createDaemonWorld(t, {});
@@ -16,11 +15,9 @@ for (const backend of ["claude", "codex"]) {
   test(`repl: ${backend} is steered in its turn, and a queued turn has seen that`, async (t) => {
     const { world, evaluate, json } = await openWorkspace(t);
     const command = "touch started; while [ ! -e go ]; do sleep 0.1; done";
-    const [tool, input] = backend === "claude" ? ["Bash", { command }] : ["exec", `text(await tools.exec_command(${JSON.stringify({ cmd: command })}))`];
-    const task = `@fake call ${tool} ${typeof input === "string" ? input : JSON.stringify(input)}\n@fake say unsteered`;
-    const mode = backend === "claude" ? "bypassPermissions" : "agent-full-access";
-    await evaluate(`const h = agent("${backend}", ${JSON.stringify(task)}, { mode: "${mode}" }), q = h.queue("@fake recall pelican")`);
-    while (!(await world.exec("ls", [])).stdout.includes("started")) await setTimeout(50);
+    const task = `${shell(backend, command)}\n@fake say unsteered`;
+    await evaluate(`const h = agent("${backend}", ${JSON.stringify(task)}, { mode: "${UNASKED[backend]}" }), q = h.queue("@fake recall pelican")`);
+    await until(async () => (await world.exec("ls", [])).stdout.includes("started"));
 
     assert.deepEqual(await json(`[agents()[0].supportsSteering, await h.steer("pelican\\n@fake say steered")]`), [true, "injected"]);
     await world.exec("touch", ["go"]);

@@ -23,6 +23,26 @@ export const submit = (value) => `@fake call StructuredOutput ${JSON.stringify(v
 /** Claude lists an MCP tool only once the model has searched for it. */
 export const findTool = (name) => `@fake call ToolSearch ${JSON.stringify({ query: `select:${name}`, max_results: 1 })}`;
 
+/** A line of a prompt that has this backend's model run a shell command. */
+export function shell(backend, command) {
+  if (backend === "codex") return `@fake call exec text(await tools.exec_command(${JSON.stringify({ cmd: command })}))`;
+  return `@fake call ${backend === "claude" ? "Bash" : "bash"} ${JSON.stringify({ command, description: "A test" })}`;
+}
+
+/** The mode in which each backend asks for no permission. */
+export const UNASKED = { claude: "bypassPermissions", codex: "agent-full-access" };
+
+/** Resolves to the first truthy value of `condition`, and rejects if two minutes pass without one. */
+export async function until(condition) {
+  const deadline = Date.now() + 120_000;
+  for (;;) {
+    const value = await condition();
+    if (value) return value;
+    assert.ok(Date.now() < deadline, `this never came true: ${condition}`);
+    await setTimeout(20);
+  }
+}
+
 export const META = 'export const meta = { name: "test", description: "A test" };\n';
 
 export async function createWorld(test) {
@@ -77,12 +97,13 @@ export async function createWorld(test) {
     modelRequests,
     json,
     runFile,
+    script,
     exec,
     command: (...args) => exec("agentprism", args),
     run: (body, ...flags) => runFile(script(body), ...flags),
     /** Its `outcome` is a promise. */
-    start(body) {
-      const child = spawn("agentprism", ["run", script(body), "--json"], { env, cwd: project, stdio: ["ignore", "pipe", "ignore"] });
+    start(body, ...flags) {
+      const child = spawn("agentprism", ["run", script(body), "--json", ...flags], { env, cwd: project, stdio: ["ignore", "pipe", "ignore"] });
       return Object.assign(child, { outcome: () => readJson(child.stdout) });
     },
     configure(toml) {
@@ -92,8 +113,13 @@ export async function createWorld(test) {
     logIn,
     /** One agent's key can serve another, so this logs all of them out. */
     logOut: () => Object.values(LOGINS).forEach((setUp) => setUp(env)),
-    async untilModelHangs() {
-      while (!modelRequests.some(({ reply }) => reply.hang)) await setTimeout(50);
+    untilModelHangs: () => until(() => modelRequests.some(({ reply }) => reply.hang)),
+    /** Newest first. */
+    runs: () => json("agentprism", ["runs", "--json"]),
+    /** The `event` of each of the run's records. */
+    async events(runId) {
+      const { stdout } = await exec("agentprism", ["events", runId]);
+      return stdout.trim().split("\n").map((line) => JSON.parse(line).event);
     },
     resume: (runId) => json("agentprism", ["resume", runId, "--json"]),
     /** From now on, the model answers where it would have failed or hung. */
@@ -134,5 +160,5 @@ export async function createDaemonWorld(test, env) {
 
 export function assertCompleted(outcome) {
   assert.equal(outcome.status, "completed", JSON.stringify(outcome, null, 2));
-  assert.deepEqual(outcome.failedCalls, []);
+  assert.deepEqual([outcome.failedCalls, outcome.failures], [[], undefined]);
 }
