@@ -5,12 +5,11 @@ import { createHash } from "node:crypto";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, test } from "node:test";
-import { setTimeout } from "node:timers/promises";
 
 import { Client, StreamableHTTPClientTransport, fromJsonSchema } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 
-import { META, TEST_AGENTS, assertCompleted, createDaemonWorld } from "./support.mjs";
+import { META, TEST_AGENTS, assertCompleted, createDaemonWorld, until } from "./support.mjs";
 
 const LEGACY = "2025-11-25";
 const MODERN = "2026-07-28";
@@ -18,6 +17,10 @@ const SKILL = "skill://agentprism-workflow-authoring";
 const ANY_OBJECT = fromJsonSchema({ type: "object" });
 /** Leaves the time limit to the test runner. */
 const NO_DEADLINE = { timeout: 600_000 };
+
+const START_SERVER = 'await agent("@start-server", { mcpServers: [{ name: "docs", command: "echo", args: ["served"] }] })';
+const OWN_BACKEND_AND_SERVER = `export const meta = { name: "n", description: "d", backends: { mine: { command: "test-agent" } } };
+  return [await agent("@echo own", { model: "mine" }), ${START_SERVER}];`;
 
 const TRANSPORTS = {
   stdio: ({ env, project }) => new StdioClientTransport({ command: "agentprism", args: ["mcp"], env, cwd: project }),
@@ -31,17 +34,10 @@ const TRANSPORTS = {
 
 const accept = (content) => ({ action: "accept", content });
 const decline = () => ({ action: "decline" });
+const dismiss = () => ({ action: "cancel" });
 const textOf = (reply) => reply.content.flatMap((block) => block.text ?? []).join("\n");
 const fieldsOf = (form) => form.requestedSchema.properties;
 const choicesOf = (field) => field.enum ?? field.oneOf.map((choice) => choice.const);
-
-async function until(condition) {
-  for (;;) {
-    const value = await condition();
-    if (value) return value;
-    await setTimeout(20);
-  }
-}
 
 /** With `fillForm`, the client declares elicitation. `env` is laid over the world's. */
 async function connectHost(t, transport, version, { fillForm, env } = {}) {
@@ -233,10 +229,16 @@ function actionTests(connect) {
 function questionTests(connect) {
   test("with no forms, resume answers a checkpoint", async (t) => {
     const host = await connect(t);
-    const { runId, status, checkpointContext } = await host.run('return checkpoint("Name?", { kind: "input", headless: "pause" })');
+    const { runId, status, checkpointContext } = await host.run('return checkpoint("Name?", { kind: "input" })');
     assert.deepEqual([status, checkpointContext.prompt], ["paused", "Name?"]);
     const outcome = await host.act("resume", { runId, checkpointReplies: { [checkpointContext.callIndex]: "Ada" } });
     assert.equal(outcome.result, "Ada");
+  });
+
+  test("with no forms, a checkpoint takes the script's default, or an answer given in advance", async (t) => {
+    const host = await connect(t);
+    const script = 'return [await checkpoint("Go?", { default: false }), await checkpoint("Name?", { kind: "input", label: "name" })]';
+    assert.deepEqual((await host.run(script, { checkpointReplies: { name: "Ada" } })).result, [false, "Ada"]);
   });
 
   test("with no forms, permissions-response answers a permission request", async (t) => {
@@ -252,7 +254,7 @@ function questionTests(connect) {
   });
 
   test("forms answer each kind of checkpoint, within one run", async (t) => {
-    const answers = [accept({ approve: true }), accept({ value: "Ada" }), accept({ choice: "prod" }), decline()];
+    const answers = [accept({ approve: true }), accept({ value: "Ada" }), accept({ choice: "prod" }), accept({ approve: false })];
     const host = await connect(t, { fillForm: () => answers.shift() });
     const outcome = await host.run(`return [
       await agent("@echo first"),
@@ -269,21 +271,55 @@ function questionTests(connect) {
     assert.equal((await host.act("list", host.project)).runs.length, 1);
   });
 
-  test("a form answers a permission request, and declining it cancels the request", async (t) => {
-    const answers = [accept({ optionId: "yes" }), decline()];
+  for (const [verb, refuse] of Object.entries({ declined: decline, dismissed: dismiss })) {
+    test(`a ${verb} form leaves a checkpoint open, even one that has a default`, async (t) => {
+      const answers = [refuse(), accept({ approve: false })];
+      const host = await connect(t, { fillForm: () => answers.shift() });
+      const { runId, status, pauseReason } = await host.run('return checkpoint("Deploy?", { default: true })');
+      assert.deepEqual([status, pauseReason, host.forms.length], ["paused", "checkpoint_required", 1]);
+      assert.equal((await host.act("resume", { runId })).result, false);
+    });
+
+    test(`a ${verb} form leaves a permission request open`, async (t) => {
+      const host = await connect(t, { fillForm: refuse });
+      const { runId, status, pendingPermissions } = await host.run('return agent("@permission")');
+      assert.deepEqual([status, pendingPermissions.length, host.forms.length], ["running", 1, 1]);
+
+      await host.world.command("answer", runId, "allow");
+      assert.equal((await host.settled(runId)).outcome.result, "yes");
+    });
+
+    test(`a ${verb} form approves nothing, and the reply says how the user can`, async (t) => {
+      const host = await connect(t, { fillForm: refuse });
+      const refusal = await host.runForReply("", { script: OWN_BACKEND_AND_SERVER });
+      assert.match(textOf(refusal), /no run was started.*needs approval for:\s+backend "mine".*--approve/s);
+
+      const { status, pauseReason } = await host.run(`return ${START_SERVER}`);
+      assert.deepEqual([status, pauseReason, host.forms.length, host.prompts()], ["paused", "approval_required", 2, 0]);
+    });
+
+    test(`a ${verb} form for models starts the run on a backend that works`, async (t) => {
+      const host = await connect(t, { fillForm: refuse, env: { AGENTPRISM_DEFAULT_BACKEND: undefined } });
+      const reply = await host.runForReply('return agent("@echo hello")');
+      assertCompleted(reply.structuredContent);
+      assert.deepEqual([reply.structuredContent.result, host.forms.length], ["hello", 1]);
+      assert.match(textOf(reply), /no models were chosen/);
+    });
+  }
+
+  test("a form answers a permission request", async (t) => {
+    const answers = [accept({ optionId: "yes" }), accept({ optionId: "no" })];
     const host = await connect(t, { fillForm: () => answers.shift() });
     const outcome = await host.run('return [await agent("@permission"), await agent("@permission")]');
-    assert.deepEqual(outcome.result, ["yes", "cancelled"]);
+    assert.deepEqual(outcome.result, ["yes", "no"]);
     assert.match(host.forms[0].message, /Delete the build folder/);
     assert.deepEqual(choicesOf(fieldsOf(host.forms[0]).optionId).toSorted(), ["always", "no", "yes"]);
   });
 
   test("a form approves a script's backend, and then a server that comes up in the run", async (t) => {
-    const answers = [decline(), accept({ approve: true }), accept({ approve: false }), accept({ approve: true })];
+    const answers = [false, true, false, true].map((approve) => accept({ approve }));
     const host = await connect(t, { fillForm: () => answers.shift() ?? accept({ approve: true }) });
-    const script = `export const meta = { name: "n", description: "d", backends: { mine: { command: "test-agent" } } };
-      const mcpServers = [{ name: "docs", command: "echo", args: ["served"] }];
-      return [await agent("@echo own", { model: "mine" }), await agent("@start-server", { mcpServers })];`;
+    const script = OWN_BACKEND_AND_SERVER;
     assert.match(textOf(await host.runForReply("", { script })), /did not approve backend "mine". No run was started/);
     assert.match(textOf(await host.runForReply("", { script })), /did not approve MCP server "docs"/);
     const [{ runId }] = (await host.act("list", host.project)).runs;
@@ -297,7 +333,7 @@ function questionTests(connect) {
   });
 
   test("with no default backend, a form chooses the model of each call site that has none", async (t) => {
-    const answers = [accept({ agent_0_model: "test/large" }), decline()];
+    const answers = [accept({ agent_0_model: "test/large" })];
     const host = await connect(t, { fillForm: () => answers.shift(), env: { AGENTPRISM_DEFAULT_BACKEND: undefined } });
     const script = `
       const states = await parallel([1, 2].map(() => () => agent("@state")));
@@ -307,28 +343,21 @@ function questionTests(connect) {
     assert.deepEqual(host.forms.map((form) => Object.keys(fieldsOf(form))), [["agent_0_model"]]);
     const choices = choicesOf(fieldsOf(host.forms[0]).agent_0_model);
     assert.ok(choices.includes("test") && choices.includes("test/large"), choices.join());
-
-    assert.equal((await host.runForReply(script)).isError, true);
-    assert.equal(host.prompts(), 3);
   });
 
-  test("reuse keeps the models that were chosen, and a dismissed form starts the run", async (t) => {
-    const answers = [accept({ agent_0_model: "test/large" }), { action: "cancel" }];
+  test("reuse keeps the models that were chosen", async (t) => {
+    const answers = [accept({ agent_0_model: "test/large" })];
     const host = await connect(t, { fillForm: () => answers.shift(), env: { AGENTPRISM_DEFAULT_BACKEND: undefined } });
     const script = 'return JSON.parse(await agent("@state")).options.model';
     const first = await host.run(script);
     assert.equal((await host.run(`log("edited");\n${script}`, { reuse: first.runId })).result, "large");
     assert.deepEqual([host.forms.length, host.prompts()], [1, 1]);
-
-    const dismissed = await host.runForReply(script);
-    assertCompleted(dismissed.structuredContent);
-    assert.match(textOf(dismissed), /no models were chosen/);
   });
 
   test("a checkpoint that a person has been shown never takes its default", async (t) => {
     const host = await connect(t, { fillForm: () => new Promise(() => {}) });
     const cancel = new AbortController();
-    const running = host.runForReply('return checkpoint("Deploy?")', {}, { signal: cancel.signal });
+    const running = host.runForReply('return checkpoint("Deploy?", { default: true })', {}, { signal: cancel.signal });
     running.catch(() => {});
     await until(() => host.forms.length === 1);
     cancel.abort();

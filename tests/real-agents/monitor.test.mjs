@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { after, before, describe, test } from "node:test";
@@ -39,12 +39,7 @@ async function newPage(t, viewport, origin) {
   return page;
 }
 
-function scriptFile(world, body) {
-  writeFileSync(join(world.env.HOME, "script.js"), META + body);
-  return join(world.env.HOME, "script.js");
-}
-
-const detach = (world, body, ...flags) => world.command("run", scriptFile(world, body), "--detach", ...flags);
+const detach = (world, body, ...flags) => world.command("run", world.script(body), "--detach", ...flags);
 
 async function openUi(t, world) {
   const server = spawn("agentprism", ["ui"], { env: world.env, cwd: world.project, stdio: ["ignore", "pipe", "ignore"] });
@@ -92,15 +87,27 @@ const node = (ui, state, label) => ui.getByRole("button", { name: new RegExp(`^$
 const tab = (ui, name) => ui.getByRole("tab", { name }).click();
 const untilStatus = (ui, status) => ui.getByRole("status").getByText(status, { exact: true }).waitFor();
 const release = (world, file) => writeFileSync(join(world.project, file), "");
-const latestRun = async (world) => (await world.json("agentprism", ["runs", "--json"]))[0];
+const latestRun = async (world) => (await world.runs())[0];
 
 async function resultOf(world) {
   return world.json("agentprism", ["result", (await latestRun(world)).runId, "--json"]);
 }
 
-async function channelsOf(world) {
-  const { stdout } = await world.command("events", (await latestRun(world)).runId);
-  return stdout.trim().split("\n").flatMap((line) => JSON.parse(line).event.channel ?? []);
+const eventsOf = async (world) => world.events((await latestRun(world)).runId);
+const channelsOf = async (world) => (await eventsOf(world)).flatMap((event) => event.channel ?? []);
+
+async function makeRepository(world) {
+  await world.exec("git", ["init"]);
+  await world.exec("git", ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--allow-empty", "-m", "start"]);
+}
+
+/** Pauses the run while its call `first` waits for the file `go`, and then presses Resume. */
+async function pauseAndResume(page, world) {
+  await node(page, "running", "first").waitFor();
+  await button(page, "Pause").click();
+  await untilStatus(page, "pausing");
+  release(world, "go");
+  await button(page, "Resume").click();
 }
 
 for (const [door, open] of Object.entries(DOORS)) {
@@ -110,7 +117,7 @@ for (const [door, open] of Object.entries(DOORS)) {
       const ui = await open(t, world, `
         phase("Survey");
         await agent("Look around\\n@tool Read notes.txt\\n@wait go\\n@echo all clear", { label: "scout" });
-        const target = await checkpoint("Deploy where?", { kind: "select", choices: ["staging", "live"], headless: "pause" });
+        const target = await checkpoint("Deploy where?", { kind: "select", choices: ["staging", "live"] });
         phase("Deploy");
         await agent("@wait never", { label: "to " + target });`);
 
@@ -146,8 +153,7 @@ for (const [door, open] of Object.entries(DOORS)) {
 
     test("markup from a script or an agent is shown as text", async (t) => {
       const world = await createDaemonWorld(t, TEST_AGENTS);
-      await world.exec("git", ["init"]);
-      await world.exec("git", ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--allow-empty", "-m", "start"]);
+      await makeRepository(world);
       const markup = (place) => `</script><img src=x onerror=alert(1)><b>${place}</b>`;
       const ui = await open(t, world, `
         const markup = ${markup};
@@ -182,11 +188,7 @@ test("a person pauses and resumes a run, cancels a call, and answers a permissio
     const stuck = await agent("@wait never", { label: "stuck" });
     return [stuck, await agent("@permission", { label: "cleaner" })];`);
 
-  await node(page, "running", "first").waitFor();
-  await button(page, "Pause").click();
-  await untilStatus(page, "pausing");
-  release(world, "go");
-  await button(page, "Resume").click();
+  await pauseAndResume(page, world);
   await node(page, "running", "stuck").click();
   // A double click is one press.
   await button(page, "Cancel call").dblclick();
@@ -197,7 +199,7 @@ test("a person pauses and resumes a run, cancels a call, and answers a permissio
   const request = page.getByRole("region", { name: "Permission request" });
   await request.getByText("Delete the build folder").waitFor();
   await request.getByRole("button", { name: "(allow once)" }).click();
-  await untilStatus(page, "completed");
+  await untilStatus(page, "completed with failures");
   assert.deepEqual(await resultOf(world), [null, "yes"]);
 });
 
@@ -206,25 +208,126 @@ test("a person raises a cap, types an answer and retries a failed call", async (
   await detach(world, `
     await agent("one");
     const flaky = await agent("@once failed @stop refusal", { label: "flaky", model: "claude" }).catch(() => null);
-    return [flaky, await checkpoint("Name it", { kind: "input", headless: "pause" })];`, "--max-cost", "0.01");
+    return [flaky, await checkpoint("Name it", { kind: "input" })];`, "--max-cost", "0.01");
   const page = await openUi(t, world);
 
   await page.getByLabel("Cap in dollars").fill("2");
   await button(page, "Raise and resume").click();
-  const answer = async (text) => {
+  const answer = async (text, status) => {
     await page.getByRole("textbox", { name: "Answer" }).fill(text);
     await button(page, "Answer").click();
-    await untilStatus(page, "completed");
+    await untilStatus(page, status);
   };
-  await answer('a "name"');
+  await answer('a "name"', "completed with failures");
   assert.deepEqual(await resultOf(world), [null, 'a "name"']);
   await tab(page, "Totals");
   assert.deepEqual(await page.getByRole("rowheader").allInnerTexts(), ["test", "claude", "Total"]);
 
   await button(page, "Retry failed").click();
   await page.getByText("attempt 2").waitFor();
-  await answer("again");
+  await answer("again", "completed");
   assert.deepEqual(await resultOf(world), ["ok", "again"]);
+});
+
+test("a run that the page resumes pauses at a checkpoint, and asks", async (t) => {
+  const world = await createDaemonWorld(t, TEST_AGENTS);
+  const page = await DOORS["agentprism ui"](t, world, `
+    await agent("@wait go", { label: "first" });
+    await agent("second");
+    return (await checkpoint("Deploy?")) ? agent("@write deployed") : "held back";`);
+  await pauseAndResume(page, world);
+
+  const question = page.getByRole("region", { name: "Checkpoint" }).getByText("Deploy?");
+  await question.or(page.getByRole("status").getByText("completed")).waitFor();
+  assert.equal(existsSync(join(world.project, "deployed")), false);
+  await untilStatus(page, "paused");
+  assert.equal((await latestRun(world)).pauseReason, "checkpoint_required");
+
+  await button(page, "No").click();
+  await untilStatus(page, "completed");
+  assert.equal(await resultOf(world), "held back");
+});
+
+test("a run that the page resumes keeps its setting for permissions", async (t) => {
+  const world = await createDaemonWorld(t, TEST_AGENTS);
+  await detach(world, 'await agent("@wait go", { label: "first" }); return agent("@permission");', "--permissions", "allow");
+  const page = await openUi(t, world);
+  await pauseAndResume(page, world);
+
+  await page.getByRole("region", { name: "Permission request" }).or(page.getByRole("status").getByText("completed")).waitFor();
+  assert.deepEqual((await eventsOf(world)).filter(({ type }) => type === "permissionPending"), []);
+  assert.equal(await resultOf(world), "yes");
+});
+
+test("a run that completed with failures says so first, and its button retries them", async (t) => {
+  const world = await createDaemonWorld(t, TEST_AGENTS);
+  const page = await DOORS["agentprism ui"](t, world, `
+    return parallel([
+      () => agent("@echo sound", { label: "sound" }),
+      () => agent("@once failed @fail -32603\\n@echo mended", { label: "flaky" }),
+    ]);`);
+
+  await page.getByRole("status").getByText("completed").waitFor();
+  assert.match(await page.getByRole("status").innerText(), /completed with failures/);
+  const notice = page.locator(".notice").first();
+  const { runId } = await latestRun(world);
+  assert.match(await notice.innerText(), new RegExp(`completed with failures.*flaky.*agentprism resume ${runId} --retry-failed`, "s"));
+  assert.deepEqual(await resultOf(world), ["sound", null]);
+
+  await button(page, "Retry failed").click();
+  await page.getByText("attempt 2").waitFor();
+  await untilStatus(page, "completed");
+  assert.deepEqual(await resultOf(world), ["sound", "mended"]);
+  assert.match(await node(page, "done", "sound").innerText(), /replayed/);
+  assert.doesNotMatch(await page.locator("main").innerText(), /with failures/);
+});
+
+test("a run pauses when ten calls in a row fail, and the page says why", async (t) => {
+  const world = await createDaemonWorld(t, TEST_AGENTS);
+  const page = await DOORS["agentprism ui"](t, world, 'for (let i = 0; i < 30; i++) await agent("@fail -32603", { label: "file-" + i });');
+
+  await untilStatus(page, "paused");
+  assert.match(await page.locator(".notice").innerText(), /Every call is failing.*AGENT_EXECUTION_ERROR/s);
+  assert.equal((await latestRun(world)).pauseReason, "failing");
+  assert.equal((await eventsOf(world)).filter(({ type }) => type === "agentStart").length, 10);
+});
+
+test("text that only looks secret is shown whole, and a token is hidden", async (t) => {
+  const world = await createDaemonWorld(t, TEST_AGENTS);
+  await makeRepository(world);
+  const command = 'grep "password: " src && rm -rf build && git push origin "main"';
+  const source = ['password = input("Password: ")', 'if line == "-----BEGIN PRIVATE KEY-----":', "    upload(password)"];
+  writeFileSync(join(world.env.HOME, "login.py"), `${source.join("\n")}\n`);
+  const token = ["ghp", "a1".repeat(18)].join("_");
+  const request = {
+    toolCall: { toolCallId: "push", title: command, kind: "execute", rawInput: { command } },
+    options: [{ optionId: "yes", name: "Allow", kind: "allow_once" }],
+  };
+  const prompt = `@ask session/request_permission ${JSON.stringify(request)}\n@sh cp ~/login.py .`;
+  const page = await DOORS["agentprism ui"](t, world, `
+    log("found ${token} in a file");
+    await agent(${JSON.stringify(prompt)}, { label: "secrets: scan", isolation: "worktree" });
+    return { secretsFound: 3 };`);
+  async function shows(part, ...texts) {
+    const shown = await part.innerText();
+    for (const text of texts) assert.ok(shown.includes(text), `${text} is not in:\n${shown}`);
+  }
+
+  const asked = page.getByRole("region", { name: "Permission request" });
+  await shows(asked, "secrets: scan asks", command, JSON.stringify(command));
+  await asked.getByRole("button", { name: "(allow once)" }).click();
+  await untilStatus(page, "completed");
+  await shows(node(page, "done", ""), "secrets: scan");
+
+  const panel = page.getByRole("tabpanel");
+  await tab(page, "Worktrees");
+  await page.locator("summary").click();
+  await panel.getByText("+++ b/login.py").waitFor();
+  await shows(panel, ...source);
+  await tab(page, "Result");
+  await shows(panel.getByText("secretsFound"), '"secretsFound": 3');
+  await tab(page, "Log");
+  await shows(panel.getByText("in a file"), "found [REDACTED] in a file");
 });
 
 test("a run of 1,000 calls is followed to its end, and can be read with the keyboard", async (t) => {
