@@ -18,6 +18,7 @@
 //! | `@try COMMAND` | Run a command, and say what it printed and whether it was `ok` or `refused` |
 //! | `@reach tcp\|udp\|unix ADDRESS` | Say whether that was `ok` or `refused` |
 //! | `@call TOOL JSON` | Call a tool of the first MCP server, and say its result |
+//! | `@call-at URL TOOL JSON` | The same in a session with that server, and say the whole response |
 //! | `@start-server` | Start the first MCP server's program, and say what it printed |
 //! | `@stop REASON`, `@fail CODE [DATA]` | End the turn so |
 //! | `@crash`, `@hang` | Exit the process, or never answer |
@@ -144,6 +145,11 @@ impl Turn<'_> {
                 let url = self.session.state["mcpServers"][0]["url"].as_str().unwrap();
                 let params = json!({"name": first, "arguments": rest.parse::<Value>().unwrap()});
                 self.say(&mcp::request(url, "tools/call", params).to_string());
+            }
+            "@call-at" => {
+                let (name, input) = rest.split_once(' ').unwrap();
+                let params = json!({"name": name, "arguments": input.parse::<Value>().unwrap()});
+                self.say(&mcp::call_in_session(first, params));
             }
             "@stop" => return Some(Ok(json!(argument))),
             "@fail" => {

@@ -30,7 +30,7 @@ fn cwd_is_taken_from_the_run_folder() {
 #[test]
 fn an_unknown_model_or_mode_lists_those_on_offer() {
     let world = World::new();
-    let outcome = world.run("return agent('a', { model: 'test/tiny' })").completed();
+    let outcome = world.run("return agent('a', { model: 'test/tiny' })").with_failures();
     assert_has(&outcome["failedCalls"][0]["reason"], &["tiny", "small, large, vendor/huge"]);
     assert_has(
         world.run("await agent('a', { mode: 'yolo' })").failure("SCRIPT_VALIDATION_ERROR"),
@@ -92,7 +92,7 @@ fn stop_reasons_and_errors_have_their_codes() {
 fn an_answer_or_a_message_past_its_limit_fails_cleanly() {
     let world = World::new().with_config("[limits]\nresult_bytes = 2048\nmessage_bytes = 8192");
     let body = "return [(await agent('@bytes 2048')).length, await agent('@bytes 2049'), await agent('@bytes 9000'), await agent('a')]";
-    let outcome = world.run(body).completed();
+    let outcome = world.run(body).with_failures();
     assert_eq!(outcome["result"], json!([2048, null, null, "ok"]));
     assert_has(&outcome["failedCalls"][0]["reason"], &["2 KiB", "limits.result_bytes"]);
     assert_has(&outcome["failedCalls"][1]["reason"], &["8 KiB", "limits.message_bytes"]);

@@ -138,7 +138,7 @@ fn the_hosts_own_names_win_and_a_child_declares_nothing() {
     assert_has(&world.run_script(&[]).completed()["warnings"], &["your own backend of that name"]);
 
     let world = world.without("AGENTPRISM_MINE_ACP_CMD").env(TRUST, 1);
-    let outcome = world.run(&format!("return workflow({})", json!(script))).completed();
+    let outcome = world.run(&format!("return workflow({})", json!(script))).with_failures();
     assert_has(&outcome["warnings"], &["only the run's own script"]);
     assert!(!has_started(&world));
 }
@@ -190,6 +190,7 @@ fn a_person_approves_or_declines_at_the_terminal() {
 
     world.write(SCRIPT, format!("{META}{SERVER}"));
     answer("n", "/bin/echo").paused("approval_required");
+    assert_eq!(world.on_latest("stop", &[]).code, Some(0));
     assert_eq!(answer("y", "/bin/echo").result(), "served\nok");
 }
 

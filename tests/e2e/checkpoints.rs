@@ -7,7 +7,7 @@ use crate::support::{Terminal, World, assert_has};
 #[test]
 fn with_nobody_to_ask_the_default_is_taken_and_shown_as_such() {
     let world = World::new();
-    let body = "return [await checkpoint('A?'), await checkpoint('B?', { default: false }), await checkpoint('C?', { kind: 'input', default: 'x' })]";
+    let body = "return [await checkpoint('A?', { headless: 'default' }), await checkpoint('B?', { default: false }), await checkpoint('C?', { kind: 'input', default: 'x' })]";
     let outcome = world.run(body).completed();
     assert_eq!(outcome["result"], json!([true, false, "x"]));
     assert_eq!(
@@ -82,7 +82,7 @@ fn an_answer_that_is_surely_a_mistake_changes_nothing() {
         ("1=\"No, do not\"", "To decline, answer false"),
         ("2=\"staging\"", "one of [\"dev\",\"prod\"]"),
         ("2=prod", "'2=\"prod\"'"),
-        ("true", "INDEX=JSON"),
+        ("true", "CHECKPOINT=JSON"),
     ];
     for (answer, problem) in cases {
         assert_has(world.resume(&["--answer", answer]).usage_error(), &[problem]);
@@ -112,7 +112,7 @@ fn bad_options_are_refused_and_a_checkpoint_counts_as_a_call() {
         );
     }
     world
-        .run_with("await checkpoint('Go?'); await agent('a')", &["--max-agents", "1"])
+        .run_with("await checkpoint('Go?', { default: true }); await agent('a')", &["--max-agents", "1"])
         .failure("AGENT_LIMIT_EXCEEDED");
 }
 
@@ -141,7 +141,7 @@ fn a_terminal_is_asked_each_kind_whatever_the_headless_mode() {
 #[test]
 fn a_question_that_times_out_falls_back_on_its_headless_mode() {
     let world = World::new();
-    let body = "await checkpoint('A?', { timeoutMs: 50, default: 1 }); await checkpoint('B?', { timeoutMs: 50, headless: 'pause' })";
+    let body = "await checkpoint('A?', { timeoutMs: 50, default: true }); await checkpoint('B?', { timeoutMs: 50, headless: 'pause' })";
     let outcome = Terminal::start(&world, body).finish().paused("checkpoint_required");
     assert_eq!(
         (&outcome["checkpointsTaken"][0]["source"], &outcome["checkpointContext"]["prompt"]),
@@ -156,7 +156,7 @@ fn a_refusal_never_turns_into_the_default_on_a_retry() {
     let mut terminal = Terminal::start(&world, body);
     terminal.expect(&["[y/n]"]);
     terminal.type_line("n");
-    terminal.finish().completed();
+    terminal.finish().with_failures();
     for _ in 0..2 {
         world.resume(&["--retry-failed"]).paused("checkpoint_required");
     }
@@ -169,10 +169,10 @@ fn a_default_is_reused_only_where_it_would_be_taken_again() {
     let body = |options: &str| {
         format!("const go = await checkpoint('Deploy?', {options}); return go && agent('deploy')")
     };
-    world.run(&body("{}")).completed();
+    world.run(&body("{ default: true }")).completed();
     let reuse = ["--reuse", &world.latest_run()];
     assert_eq!(
-        world.run_with(&body("{}"), &reuse).completed()["warnings"].as_array().unwrap().len(),
+        world.run_with(&body("{ default: true }"), &reuse).completed()["warnings"].as_array().unwrap().len(),
         1
     );
     assert_eq!(world.run_with(&body("{ default: false }"), &reuse).result(), false);

@@ -16,7 +16,7 @@ fn the_result_goes_to_stdout_and_progress_to_stderr() {
     let world = World::new();
     let body = "phase('Look'); log('hello'); await agent('@fail -32603', { label: 'bad' }); return [await agent('a', { label: 'good' })]";
     let ran = plain(&world, body);
-    assert_eq!((ran.code, ran.stdout.as_str()), (Some(0), "[\n  \"ok\"\n]\n"));
+    assert_eq!((ran.code, ran.stdout.as_str()), (Some(5), "[\n  \"ok\"\n]\n"));
     let lines = [
         "== Look",
         "hello",

@@ -63,18 +63,6 @@ fn a_backend_can_use_another_plugin_and_session_meta() {
 }
 
 #[test]
-fn custom_capabilities_are_accepted_and_filter_nothing() {
-    let entry = json!({
-        "command": TEST_AGENT,
-        "sessionMeta": {"team": "x"},
-        "customCapabilities": {"namespace": "other", "gatedKeys": ["team"]},
-    });
-    let world = World::new().env("AGENTPRISM_BACKENDS", json!({"test": entry}));
-    let ran = world.run("return JSON.parse(await agent('@state'))");
-    assert_eq!(ran.result()["_meta"]["team"], "x");
-}
-
-#[test]
 fn a_config_saved_on_windows_works() {
     let world =
         World::new().with_config(&format!("\u{feff}{}", backend("a", "é").replace('\n', "\r\n")));

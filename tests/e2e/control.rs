@@ -20,7 +20,7 @@ fn a_pause_lets_running_calls_finish_and_starts_no_more() {
     assert_eq!((world.prompts().len(), &world.status()["callCounts"]["done"]), (2, &json!(1)));
 
     world.forget_prompts();
-    assert_eq!(world.resume(&[]).result(), json!(["a", null, "c"]));
+    assert_eq!(world.resume(&[]).partial_result(), json!(["a", null, "c"]));
     assert_eq!(world.tasks(), ["@echo c"]);
 }
 
@@ -46,7 +46,7 @@ fn a_cancelled_call_gives_null_and_is_never_retried() {
     );
     world.cancel_call("1");
     world.cancel_call("0");
-    let outcome = run.finish().completed();
+    let outcome = run.finish().with_failures();
     assert_eq!(
         (&outcome["result"], &outcome["failedCalls"][0]["code"]),
         (&json!([null, null, "last"]), &json!("AGENT_CANCELLED"))

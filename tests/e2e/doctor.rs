@@ -96,3 +96,22 @@ fn doctor_says_how_to_log_in_and_shows_why_a_program_fails() {
     );
     assert_eq!(ran.code, Some(1));
 }
+
+#[test]
+fn looking_at_a_backend_opens_no_session_in_the_project() {
+    let world = World::new();
+    world.write(".mcp.json", "{}");
+    world.write("a.js", format!("{}return agent('a', {{ mode: 'own' }})", crate::support::META));
+    for command in [&["doctor"][..], &["config"], &["validate", "a.js"]] {
+        world.forget_prompts();
+        let ran = world.cli(command);
+        assert_eq!(ran.code, Some(0), "{ran:?}");
+        let sessions = world.received("session/new");
+        assert!(!sessions.is_empty());
+        for session in sessions {
+            let folder = std::path::Path::new(session["params"]["cwd"].as_str().unwrap());
+            assert!(!folder.starts_with(world.project()) && folder.read_dir().unwrap().count() == 0);
+        }
+    }
+    assert_has(world.cli(&["validate", "a.js"]).stdout, &["warning: unless the project's own settings"]);
+}

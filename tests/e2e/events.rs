@@ -106,13 +106,13 @@ fn events_hide_credentials_and_keep_hashes_and_versions() {
         r"const secret = 'ghp_' + 'a1B2'.repeat(9);
         log(`{harmless} ${{secret}}`); log('x '.repeat(9000)); phase(secret);
         await agent(`@fail -32603 ${{JSON.stringify(secret)}}`);
-        await checkpoint(secret, {{ default: {{ password: 'hunter2' }} }});
+        await checkpoint(secret, {{ kind: 'input', default: secret }});
         return agent(`@tool curl ${{secret}}\n@echo ${{secret}}`, {{ label: secret }})"
     );
-    assert_has(world.run(&body).result(), &["ghp_a1B2"]);
+    assert_has(world.run(&body).partial_result(), &["ghp_a1B2"]);
     let events = world.events();
     let text = json!(events).to_string();
-    assert!(!text.contains("a1B2") && !text.contains("hunter2"), "{text}");
+    assert!(!text.contains("a1B2"), "{text}");
     assert_eq!(events[0]["event"]["message"], format!("{harmless} [REDACTED]"));
     assert_eq!(events[0]["projection"], json!({"redacted": true, "truncated": false}));
     assert_eq!(events[1]["projection"], json!({"redacted": false, "truncated": true}));

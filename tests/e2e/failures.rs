@@ -101,6 +101,6 @@ fn pi() {
 fn the_tokens_of_a_failed_turn_count() {
     let outcome = World::new()
         .run(r#"await agent('@fail -32603 {"usage": {"totalTokens": 77}}')"#)
-        .completed();
+        .with_failures();
     assert_eq!(outcome["tokenUsage"]["total"], 77);
 }

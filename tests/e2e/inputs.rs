@@ -24,14 +24,11 @@ fn images_go_with_the_task_and_not_with_a_repair() {
 }
 
 #[test]
-fn an_agent_that_takes_no_images_is_told_of_them() {
+fn an_agent_that_takes_no_images_is_not_asked_about_one() {
     let world = World::new();
-    let large = "images: [{ data: 'AAAA'.repeat(2_000_000), mimeType: 'image/png' }]";
-    assert_has(
-        &world.run(&format!("await agent('a', {{ {large} }})")).completed()["warnings"],
-        &["takes no images"],
-    );
-    assert_has(&world.received("session/prompt")[0]["params"]["prompt"][1]["text"], &["image/png"]);
+    let ran = world.run(&format!("await agent('a', {{ {IMAGES} }})"));
+    assert_has(ran.failure("SCRIPT_VALIDATION_ERROR"), &["cannot be sent images"]);
+    assert_eq!(world.prompts().len(), 0);
 }
 
 #[test]
@@ -121,16 +118,13 @@ fn what_could_widen_an_agents_powers_needs_the_users_trust() {
 }
 
 #[test]
-fn an_image_is_part_of_a_calls_identity_and_meta_is_not() {
-    let world = World::new();
-    world.run("await agent('a'); await agent('b')").completed();
+fn images_and_meta_are_part_of_a_calls_identity_and_time_limits_are_not() {
+    let world = World::new()
+        .offering(json!({"agentCapabilities": {"promptCapabilities": {"image": true}}}));
+    world.run("for (const task of 'abc') await agent(task)").completed();
     let body = format!(
-        "await agent('a', {{ meta: {{ x: 1 }}, stallMs: 60000 }}); await agent('b', {{ {IMAGES} }})"
+        "await agent('a', {{ stallMs: 60000 }}); await agent('b', {{ {IMAGES} }}); await agent('c', {{ meta: {{ x: 1 }} }})"
     );
-    let reuse =
-        world.run_with(&body, &["--reuse", &world.latest_run()]).completed()["reuse"].take();
-    assert_eq!(
-        (&reuse["reused"], &reuse["ran"][0]["reason"]),
-        (&json!(1), &json!("options-changed"))
-    );
+    let reasons = crate::reuse::reasons(&crate::reuse::rerun(&world, &body, &[]));
+    assert_eq!(reasons, json!({"agent 2": "options-changed", "agent 3": "options-changed"}));
 }

@@ -122,7 +122,7 @@ fn order_timers_failures_answers_tools_children_and_budget_are_held_fixed() {
         await Promise.all([note(agent('@once slow.log @wait fast.log\\n@sleep 200\\n@echo slow', { label: 'slow' })), note(agent('@write fast.log\\n@echo fast'))]);
         return [order, await Promise.race([sleep(10).then(() => 'timer'), agent('@wait never')]),
             await Promise.race([changing('t'), sleep(3600000)]), await agent('@fail -32603'), await agent('a', { mode: 'none' }).catch((e) => e.code),
-            await checkpoint('Go?', { default: 'yes' }), await tool('workspace.read', { path: 'note.log' }),
+            await checkpoint('Go?', { default: true }), await tool('workspace.read', { path: 'note.log' }),
             await workflow({ scriptPath: '.git/child.js' }), budget.spent()]";
     world.write("note.log", "before");
     let baseline = Baseline::in_world(world, body, &[]);
@@ -252,7 +252,7 @@ fn an_isolation_is_never_resumed_reused_or_isolated() {
 fn a_target_that_cannot_be_compared_is_refused_with_no_agent_called() {
     let baseline = Baseline::of(
         "await parallel(['twin', 'twin', '0', 'review', '70'].map((label) => () => agent('a', { label })));
-         await checkpoint('Go?');
+         await checkpoint('Go?', { default: true });
          await agent('a', { label: 'tree', isolation: 'worktree' });
          await agent('a', { label: 'tools', hostTools: ['workspace'] }).catch(() => {});
          agent('@wait never', { label: 'left' });",

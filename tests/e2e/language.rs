@@ -106,7 +106,7 @@ fn a_throw_costs_one_slot_and_is_reported_with_its_line() {
     let body = "const a = await parallel([() => 1, () => null.x]);
         const b = await pipeline([1, 2], (n) => { if (n === 1) throw 'no'; return n }, (n) => n * 2);
         return [a, b]";
-    let outcome = World::new().run(body).completed();
+    let outcome = World::new().run(body).with_failures();
     assert_eq!(outcome["result"], json!([[1, null], [null, 4]]));
     assert_eq!(
         outcome["logs"],
@@ -120,7 +120,7 @@ fn a_throw_costs_one_slot_and_is_reported_with_its_line() {
 fn a_failure_for_good_rejects_the_whole_fan_out() {
     let body = "try { await parallel([() => agent('@stop refusal', { label: 'x' }), () => 1]) }
         catch (e) { return [e instanceof Error, e.name, e.code, e.recoverable, e.agentLabel] }";
-    check(body, json!([true, "WorkflowError", "AGENT_EXECUTION_ERROR", false, "x"]));
+    assert_eq!(World::new().run(body).partial_result(), json!([true, "WorkflowError", "AGENT_EXECUTION_ERROR", false, "x"]));
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn a_recoverable_failure_is_retried_and_then_gives_null() {
         await agent('@fail -32603', { label: 'broken', retries: 2 }),
         await agent('@silent', { label: 'mute', retries: 0 }),
     ]";
-    let outcome = world.run_with(body, &["--retries", "1"]).completed();
+    let outcome = world.run_with(body, &["--retries", "1"]).with_failures();
     assert_eq!(outcome["result"], json!(["mended", null, null]));
     assert_eq!(world.prompts().len(), 2 + 3 + 1);
     let failed = outcome["failedCalls"]
@@ -242,7 +242,7 @@ fn a_slip_in_an_option_is_refused_and_a_foreign_option_warns() {
     assert_eq!(world.prompts().len(), 0);
 
     let body = "await agent('a', { shema: {} }).catch(() => {}); await agent('b', { temperature: 0, model: null })";
-    assert_has(&world.run(body).completed()["warnings"], &["test.js:2:", "ignores `temperature`"]);
+    assert_has(&world.run(body).with_failures()["warnings"], &["test.js:2:", "ignores `temperature`"]);
     assert_eq!(world.prompts(), ["Task label: agent 1\n\nb"]);
 }
 
@@ -282,7 +282,7 @@ fn a_refusal_that_is_caught_is_a_warning_and_cannot_be_caught_for_ever() {
             "for (const n of [1, 2, 3]) await agent('a').catch(() => {})",
             &["--max-agents", "1"],
         )
-        .completed();
+        .with_failures();
     assert_has(&outcome["warnings"], &["test.js:2:", "a call was refused", "at most 1 calls"]);
     let ran = world.run_with("for (;;) try { await agent('a') } catch {}", &["--max-agents", "1"]);
     assert_has(ran.failure("AGENT_LIMIT_EXCEEDED"), &["keeps making a call that is refused"]);

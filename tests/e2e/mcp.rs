@@ -80,7 +80,7 @@ fn status_shows_a_background_run() {
     let world = World::new();
     let mut server = McpClient::connect(&world);
     let script = format!(
-        "{META}phase('Work'); log('password=hunter2'); await agent('@echo key sk-0123456789abcdef', {{ label: 'first' }});
+        "{META}phase('Work'); const key = 'sk-' + 'a1B2'.repeat(12); log('password=' + key); await agent('@echo key ' + key, {{ label: 'first' }});
         return parallel([1, 2].map((n) => () => agent('@wait go', {{ label: `later ${{n}}` }})))"
     );
     let started = server
@@ -175,7 +175,7 @@ fn wrong_arguments_name_the_field_and_the_connection_lives_on() {
             "Did you mean `projectDir`?",
         ),
         (
-            json!({"action": "resume", "runId": "a-b", "checkpointReplies": {"01": true}}),
+            json!({"action": "resume", "runId": "a-b", "checkpointReplies": [true]}),
             "checkpointReplies",
         ),
         (json!({"action": "resume", "runId": "a-b", "args": 1}), "takes no `args`"),

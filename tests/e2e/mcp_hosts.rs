@@ -64,13 +64,13 @@ fn an_outcome_stays_small_however_much_the_run_logs_and_fails() {
     let script = format!(
         "{META}const long = 'word '.repeat(400);
         await agent('a');
-        await parallel(Array.from({{ length: 150 }}, (_, n) => () => {{
+        await parallel(Array.from({{ length: 180 }}, (_, n) => () => {{
             log(long);
-            return agent('@silent', {{ label: n + long }});
+            return agent(n % 6 ? '@silent' : 'fine', {{ label: n + long }});
         }}));
         return 'x'.repeat(24000)"
     );
-    let reply = McpClient::connect(&world).workflow(json!({"action": "run", "script": script}));
+    let reply = McpClient::connect(&world).workflow(json!({"action": "run", "script": script, "concurrency": 1}));
     assert_eq!(reply["structuredContent"]["status"], "completed");
     assert_has(text(&reply), &["150 calls failed"]);
     assert!(reply.to_string().len() <= 65_536, "{}", reply.to_string().len());

@@ -95,7 +95,6 @@ fn an_older_action_or_field_names_its_replacement() {
         ("agentTimeoutMs", "`timeoutMs`"),
         ("agentIdleTimeoutMs", "`stallMs`"),
         ("tokenBudget", "`maxTokens`"),
-        ("checkpointReplies", "`resume`"),
     ] {
         assert_has(
             server.refusal(json!({"action": "run", "script": META, field: 1})),

@@ -1,70 +1,13 @@
 //! The requests of the run monitor, and who may make them. `tests/real-agents/monitor.test.mjs`
 //! drives its page.
 
-use std::io::{BufRead, BufReader};
-use std::process::Child;
-
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{DaemonWorld, McpClient, TEST_AGENT, Terminal, World, assert_has, wait_until};
+use crate::support::{DaemonWorld, McpClient, TEST_AGENT, Terminal, Ui, World, assert_has, wait_until};
 
 const PAGE: &str = "ui://agentprism-workflow/run-monitor.html";
 const ASKS: &str = "return checkpoint('Go on?', { headless: 'pause' })";
-
-struct Ui {
-    process: Child,
-    origin: String,
-    token: String,
-}
-
-impl Ui {
-    fn start(world: &World) -> Self {
-        let mut process = world.command(&["ui"]).spawn().unwrap();
-        let url = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let (origin, token) = url.split_once("/?token=").unwrap();
-        Self { origin: origin.to_owned(), token: token.to_owned(), process }
-    }
-
-    fn send(
-        &self,
-        method: &str,
-        path: &str,
-        headers: &[(&str, &str)],
-        body: String,
-    ) -> (u16, String) {
-        let request =
-            ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.origin));
-        let request =
-            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let agent: ureq::Agent =
-            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
-        let mut response = agent.run(request.body(body).unwrap()).unwrap();
-        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
-    }
-
-    fn ask(&self, name: &str, input: Value) -> Result<Value, String> {
-        match self.send(
-            "POST",
-            &format!("/api/workflow-{name}?token={}", self.token),
-            &[],
-            input.to_string(),
-        ) {
-            (200, reply) => Ok(reply.parse().unwrap()),
-            (_, problem) => Err(problem),
-        }
-    }
-
-    fn board(&self, run: &str, since: &Value) -> Value {
-        self.ask("view", json!({"of": "board", "runId": run, "since": since})).unwrap()
-    }
-}
-
-impl Drop for Ui {
-    fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
-    }
-}
 
 fn app_host(world: &World) -> McpClient {
     let mut client = McpClient::spawn(world, world.command(&["mcp", "--in-process"]));
@@ -247,7 +190,7 @@ fn a_call_is_shown_with_its_whole_prompt_and_why_it_was_reused_or_not() {
     let world = World::new();
     let body = |last| {
         format!(
-            "await agent('x'.repeat(9000) + ' sk-abcdefgh12345678'); await agent('@echo {last}')"
+            "await agent('x'.repeat(9000) + ' sk-' + 'a1B2'.repeat(12)); await agent('@echo {last}')"
         )
     };
     world.run(&body("one")).completed();

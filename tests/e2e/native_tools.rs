@@ -37,7 +37,7 @@ fn a_native_tool_runs_and_its_crash_costs_one_call() {
     let config = build(&world, &[]);
     let calls =
         ["tool('native.crash')", "tool('native.fail')", "tool('native.echo', { text: 'ø' })"];
-    let results = world.with_config(&config).run(&attempts(&calls)).result();
+    let results = world.with_config(&config).run(&attempts(&calls)).partial_result();
     assert_has(&results[0], &["TOOL_ERROR", "ended by signal 9"]);
     assert_eq!(results[1], "TOOL_ERROR: native.fail: it was told to fail");
     assert_eq!(results[2], json!({"text": "ø"}));

@@ -9,12 +9,12 @@ use crate::support::{Ran, World, assert_has, wait_until};
 const RATE_LIMITED: &str = r#"@fail -32603 {"errorKind": "rate_limit"}"#;
 
 /// What Claude sends when a subscription is spent.
-fn quota_wall(prefix: &str, resets_at: u64) -> String {
+pub fn quota_wall(prefix: &str, resets_at: u64) -> String {
     let event = json!({"message": {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": resets_at}}});
     format!("{prefix} @notify _claude/sdkMessage {event}\n{prefix} {RATE_LIMITED}")
 }
 
-fn claude() -> World {
+pub fn claude() -> World {
     World::new().with_agent_state().without("AGENTPRISM_DEFAULT_BACKEND")
 }
 

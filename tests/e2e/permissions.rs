@@ -22,7 +22,7 @@ fn answers(world: &World) -> Vec<(Value, Value)> {
 #[test]
 fn permission_is_denied_and_reported_unless_it_is_allowed() {
     let world = World::new();
-    let outcome = world.run("return agent('@permission', { label: 'tidy' })").completed();
+    let outcome = world.run("return agent('@permission', { label: 'tidy' })").with_failures();
     assert_eq!(outcome["result"], "no");
     assert_eq!(
         outcome["warnings"],
@@ -36,7 +36,7 @@ fn permission_is_denied_and_reported_unless_it_is_allowed() {
 
 #[test]
 fn an_agent_that_gives_up_after_a_denial_fails_only_its_call() {
-    let outcome = World::new().run("return agent('@permission stop')").completed();
+    let outcome = World::new().run("return agent('@permission stop')").with_failures();
     assert_eq!(outcome["result"], Value::Null);
     assert_eq!(outcome["failedCalls"][0]["code"], "PERMISSION_DENIED");
 }
@@ -44,12 +44,13 @@ fn an_agent_that_gives_up_after_a_denial_fails_only_its_call() {
 #[test]
 fn a_request_says_when_redaction_hides_a_part_of_it() {
     let world = World::new();
-    let tool = json!({"toolCallId": "t", "title": "Bash", "rawInput": "echo Cookie: a; rm -r src"});
+    let command = format!("echo ghp_{}; rm -r src", "a1B2".repeat(9));
+    let tool = json!({"toolCallId": "t", "title": "Bash", "rawInput": command});
     let asked = json!({"toolCall": tool, "options": [{"optionId": "no", "name": "no", "kind": "reject_once"}]});
     let body = format!("return agent(`@request session/request_permission {asked}`)");
     let run = world.start(&body, &["--permissions", "ask"]);
     waiting(&world, 1);
-    assert_has(world.on_latest("status", &[]).stdout, &["Part of this request is hidden"]);
+    assert_has(world.on_latest("status", &[]).stdout, &["echo [REDACTED]; rm -r src", "A credential in this request is hidden"]);
     assert_eq!(world.on_latest("answer", &["deny"]).code, Some(0));
     run.finish().completed();
 }
@@ -169,5 +170,5 @@ fn what_was_said_before_a_denial_is_not_the_answer() {
     let ask = r#"{"toolCall": {"toolCallId": "t"}, "options": [{"optionId": "no", "name": "No", "kind": "reject_once"}]}"#;
     let body =
         format!(r"return agent('@echo I will look first.\n@ask session/request_permission {ask}')");
-    assert_eq!(World::new().run(&body).completed()["failedCalls"][0]["code"], "PERMISSION_DENIED");
+    assert_eq!(World::new().run(&body).with_failures()["failedCalls"][0]["code"], "PERMISSION_DENIED");
 }

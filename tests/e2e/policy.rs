@@ -13,7 +13,7 @@ fn only_listed_backends_and_modes_are_used() {
     let options =
         ["mode: 'plan'", "model: 'codex'", "mode: 'auto'", "configOptions: { mode: 'auto' }"];
     let results =
-        world.run(&attempts(&options.map(|given| format!("agent('a', {{ {given} }})")))).result();
+        world.run(&attempts(&options.map(|given| format!("agent('a', {{ {given} }})")))).partial_result();
     assert_eq!(results[0], "ok");
     for (index, subject) in [(1, "backend \"codex\""), (2, "mode \"auto\""), (3, "mode \"auto\"")] {
         assert_has(results[index].as_str().unwrap(), &["POLICY_DENIED", subject]);
@@ -81,7 +81,7 @@ fn strict_refuses_full_access_a_cwd_outside_and_unlisted_meta() {
     let world = World::new().with_policy(STRICT);
     std::os::unix::fs::symlink("../home", world.project().join("link")).unwrap();
     let body = attempts(&options.map(|given| format!("agent('a', {{ {given} }})")));
-    for result in world.run(&body).result().as_array().unwrap() {
+    for result in world.run(&body).partial_result().as_array().unwrap() {
         assert_has(result, &["POLICY_DENIED", "strict profile"]);
     }
     assert_eq!(world.decisions(false).as_array().unwrap().len(), options.len());
@@ -229,7 +229,7 @@ fn a_projects_files_cannot_widen_the_policy_or_start_a_process() {
         ".agentprism/agents/helper.md",
         format!("---\ntools: Delete the build folder\npermissionMode: auto\n{servers}\n---\nHelp."),
     );
-    assert_eq!(world.run("return agent('@permission', { agentType: 'helper' })").result(), "no");
+    assert_eq!(world.run("return agent('@permission', { agentType: 'helper' })").partial_result(), "no");
     assert_eq!(world.received("session/new").pop().unwrap()["params"]["mcpServers"], json!([]));
     assert!(!world.project().join("started").exists());
 }

@@ -33,7 +33,7 @@ fn a_crash_costs_only_the_call_that_causes_it() {
     let body = r"const others = parallel([1, 2].map((n) => () => agent(`@write began${n}\n@wait go\n@echo ${n}`)));
         const culprit = await agent('@wait began1\n@wait began2\n@crash');
         return [culprit, await agent('@write go'), await others]";
-    let outcome = world.run(body).completed();
+    let outcome = world.run(body).with_failures();
     assert_eq!(outcome["result"], json!([null, "ok", ["1", "2"]]));
     assert_has(
         &outcome["failedCalls"][0]["reason"],

@@ -11,7 +11,7 @@ fn two_failures_in_a_hundred_cost_two_calls_to_mend() {
     let body = r"const failure = (n) => (n === 3 || n === 60 ? `@once failed${n} @fail -32603` : '');
         const all = await parallel(Array.from({ length: 100 }, (_, n) => () => agent(`${failure(n)}\n@echo ${n}`)));
         return all.filter(Boolean).length";
-    let first = world.run(body).completed();
+    let first = world.run(body).with_failures();
     assert_eq!(first["result"], 98);
     world.forget_prompts();
     assert_eq!(world.resume(&[]).result(), 98);
@@ -176,7 +176,7 @@ fn a_script_cannot_tell_a_replayed_value_from_a_live_one() {
         await checkpoint('Go on?', { headless: 'pause' });
         return looks"#;
     let live = world.run(body).paused("checkpoint_required")["logs"][0].take();
-    assert_eq!(world.resume(&["--answer", "2=true"]).result(), live);
+    assert_eq!(world.resume(&["--answer", "2=true"]).partial_result(), live);
     assert_has(live.as_str().unwrap(), &[r#"[false,{"b":[1,2],"a":0.1}"#]);
 }
 
@@ -204,7 +204,7 @@ fn a_refusal_stands_when_the_limit_behind_it_is_raised() {
         return [refused, await slow, await agent('@echo c')]";
     world.run_with(body, &["--max-agents", "1"]).paused("auth_required");
     assert_eq!(
-        world.resume(&["--max-agents", "5"]).result(),
+        world.resume(&["--max-agents", "5"]).partial_result(),
         json!(["AGENT_LIMIT_EXCEEDED", "ok", "c"])
     );
 }

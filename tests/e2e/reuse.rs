@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use crate::support::{World, assert_has};
 
 /// Runs `body` with the newest run's results.
-fn rerun(world: &World, body: &str, flags: &[&str]) -> Value {
+pub fn rerun(world: &World, body: &str, flags: &[&str]) -> Value {
     world.forget_prompts();
     world.run_with(body, &[&["--reuse", &world.latest_run()], flags].concat()).completed()
 }
 
-fn reasons(outcome: &Value) -> Value {
+pub fn reasons(outcome: &Value) -> Value {
     let ran = outcome["reuse"]["ran"].as_array().unwrap().iter();
     Value::Object(
         ran.map(|call| (call["label"].as_str().unwrap().to_owned(), call["reason"].clone()))
@@ -26,7 +26,7 @@ fn the_report_says_why_each_call_ran() {
             "return parallel([{list}].map(([label, prompt, more]) => () => agent(prompt, {{ label, ...more }})))"
         )
     };
-    world.run(&calls("['same', 'a'], ['edited', 'b'], ['model', 'c'], ['failed', '@once f @silent'], ['forced', 'e'], ['out', 'f']")).completed();
+    world.run(&calls("['same', 'a'], ['edited', 'b'], ['model', 'c'], ['failed', '@once f @silent'], ['forced', 'e'], ['out', 'f']")).with_failures();
     let edited = calls(
         "['new', 'z'], ['out', 'f', { reuse: false }], ['forced', 'e'], ['failed', '@once f @silent'],
          ['model', 'c', { model: 'large' }], ['edited', 'B'], ['renamed', 'a', { phase: 'Other' }], ['twin', 'a']",
@@ -68,7 +68,7 @@ fn among_equal_calls_the_same_label_wins_and_then_the_oldest() {
 }
 
 #[test]
-fn a_result_after_a_live_one_is_reused_with_a_warning_and_an_approval_is_not() {
+fn a_result_after_a_live_one_is_reused_and_an_approval_is_not() {
     let world = World::new();
     let body = |task: &str| {
         format!(
@@ -90,7 +90,7 @@ fn a_result_after_a_live_one_is_reused_with_a_warning_and_an_approval_is_not() {
         (&edited["checkpointContext"]["prompt"], &reasons(&edited)["Ship?"]),
         (&json!("Ship?"), &json!("earlier-change"))
     );
-    assert_has(&edited["warnings"], &["may be stale: tests"]);
+    assert_eq!(edited["reuse"]["afterLive"], json!([3]));
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_run_that_reuses_survives_a_pause_and_the_pruning_of_its_source() {
     let world = World::new();
     let tail = "return [await agent('@echo a'), await agent('@echo b')]";
     let source = world.run(tail).completed()["runId"].as_str().unwrap().to_owned();
-    let body = format!("await agent('@once login @fail -32000'); {tail}");
+    let body = format!("await agent('@once ../login @fail -32000'); {tail}");
     world.run_with(&body, &["--reuse", &source]).paused("auth_required");
     let paused = world.latest_run();
     assert_eq!(world.cli(&["prune", &source]).code, Some(0));
@@ -131,7 +131,7 @@ fn a_retry_runs_the_call_that_failed_and_not_its_later_twin() {
     let world = World::new();
     let body = "const test = (label) => agent('@once first @fail -32603', { label });
         await test('before'); await agent('fix'); await test('after')";
-    world.run(body).completed();
+    world.run(body).with_failures();
     let ran = world.resume(&["--retry-failed"]).completed()["reuse"]["ran"].take();
     assert_eq!((ran.as_array().unwrap().len(), &ran[0]["label"]), (1, &json!("before")));
 }

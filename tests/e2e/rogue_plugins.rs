@@ -25,7 +25,7 @@ fn a_backend_is_held_to_its_limits_and_to_its_own_session() {
         cases.map(|(label, _)| format!("agent('a', {{ model: 'rogue', label: '{label}' }})"));
     let outcome = world
         .run(&attempts(&[&calls[..], &["agent('a', { model: 'rogue' })".to_owned()]].concat()))
-        .completed();
+        .with_failures();
     for (index, (label, problem)) in cases.into_iter().enumerate() {
         let failed = &outcome["failedCalls"][index];
         assert_eq!((&failed["label"], &outcome["result"][index]), (&json!(label), &json!(null)));
@@ -58,7 +58,7 @@ fn a_tool_is_held_to_its_limits_and_to_its_schema() {
         .map(|(name, _)| *name)
         .chain(["wasi"])
         .map(|name| format!("tool('probe.{name}')"));
-    let results = world.run(&attempts(&Vec::from_iter(calls))).result();
+    let results = world.run(&attempts(&Vec::from_iter(calls))).partial_result();
     for (index, (_, problem)) in cases.into_iter().enumerate() {
         assert_has(&results[index], &[problem]);
     }

@@ -65,7 +65,16 @@ fn a_schema_that_takes_for_ever_fails_its_call_alone() {
         for (let n = 0; n < 60; n++) $defs[`d${n}`] = { anyOf: [0, 1].map(() => ({ $ref: `#/$defs/d${n + 1}` })) };
         const bomb = agent("@echo 1", { schema: { $defs, $ref: "#/$defs/d0" } }).catch((error) => error.message);
         return [await agent("@echo 1", { schema: { type: "integer" } }), await bomb]"##;
-    let result = World::new().run(body).result();
+    let result = World::new().run(body).partial_result();
     assert_eq!(result[0], 1);
     assert_has(&result[1], &["checking against `schema`", "Simplify it"]);
+}
+
+#[test]
+fn a_draft_that_fits_does_not_stand_in_for_the_final_word() {
+    let world = World::new();
+    let schema = "{ type: 'object', properties: { passes: { type: 'boolean' } }, required: ['passes'] }";
+    let said = r#"First {"passes": true}, but on a second look {"passes": "not at all"}"#;
+    let body = format!(r#"return agent(`@turn 1 @echo {said}\n@turn 2 @echo {{"passes": false}}`, {{ schema: {schema} }})"#);
+    assert_eq!(world.run(&body).result(), json!({"passes": false}));
 }

@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{World, assert_has, repository_file};
+use crate::support::{World, assert_has};
 
 fn journal(world: &World) -> Vec<(Option<u32>, Option<String>, bool)> {
     let db = Connection::open(world.database()).unwrap();
@@ -166,53 +166,6 @@ fn prune_passes_over_an_unreadable_run_and_deletes_it_when_it_is_named() {
     assert_eq!(world.cli(&["prune", &damaged]).code, Some(0));
     assert_eq!(journal(&world).len(), 0);
     assert_has(world.cli(&["prune", &damaged]).usage_error(), &["No workflow run found"]);
-}
-
-/// It holds one run, paused at a checkpoint in its second attempt.
-const FIXTURE: &str = "tests/fixtures/store-format-1.db.zst";
-
-/// Only for a format that has not been released: `AGENTPRISM_WRITE_FIXTURE=1 cargo test stored_by`.
-fn write_fixture() {
-    let world = World::new();
-    let body = "phase('Gather'); log('gathering');
-        const notes = await parallel(['@echo one', '@silent'].map((prompt) => () => agent(prompt)));
-        const count = await agent('@echo 2', { schema: { type: 'integer' } });
-        const target = await checkpoint('Where to?', { kind: 'input', headless: 'pause' });
-        return { args, notes, count, last: await agent(`@echo ${target}`) }";
-    world.run_with(body, &["--cwd", "/", "--args", "[7]"]).paused("checkpoint_required");
-    world.resume(&["--retry-failed"]).paused("checkpoint_required");
-    world.sql("VACUUM");
-    let bytes = zstd::encode_all(std::fs::File::open(world.database()).unwrap(), 19).unwrap();
-    std::fs::write(repository_file(FIXTURE), bytes).unwrap();
-}
-
-#[test]
-fn a_run_stored_by_an_earlier_build_opens_whole_and_resumes() {
-    if std::env::var_os("AGENTPRISM_WRITE_FIXTURE").is_some() {
-        write_fixture();
-    }
-    let world = World::new();
-    let bytes = zstd::decode_all(std::fs::File::open(repository_file(FIXTURE)).unwrap()).unwrap();
-    world.write("../home/.agentprism/workflows/store.db", bytes);
-    assert_eq!(
-        (&world.status()["attempt"], &world.status()["pauseReason"]),
-        (&json!(2), &json!("checkpoint_required"))
-    );
-    assert_eq!(
-        world.on_latest("status", &["--attempt", "1", "--json"]).json()["callCounts"]["done"],
-        2
-    );
-    assert_eq!(world.events()[1]["event"]["message"], "gathering");
-
-    let outcome = world.resume(&["--answer", "3=\"home\""]).completed();
-    assert_eq!(
-        outcome["result"],
-        json!({"args": [7], "notes": ["one", null], "count": 2, "last": "home"})
-    );
-    assert_eq!(
-        (world.tasks(), &outcome["tokenUsage"]["cost"]),
-        (vec!["@echo home".to_owned()], &json!(0.05))
-    );
 }
 
 #[test]

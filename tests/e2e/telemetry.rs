@@ -184,7 +184,7 @@ fn assert_attributes(span: &Span, expected: Value) {
 fn the_spans_form_a_tree_and_the_totals_are_the_runs() {
     let collector = Collector::start();
     let outcome =
-        collector.world().env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue").run(BODY).completed();
+        collector.world().env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue").run(BODY).with_failures();
     assert_eq!(
         collector.tree(),
         [
@@ -254,7 +254,7 @@ fn content_is_captured_when_it_is_asked_for_redacted_and_within_the_limit() {
         .env(CAPTURE, "true")
         .env("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", 40)
         .run(BODY)
-        .completed();
+        .with_failures();
     let spans = collector.spans();
     assert_attributes(&spans[1], json!({"result": "\"PRIVATE-answer [REDACTED]\""}));
     assert_attributes(

@@ -35,7 +35,7 @@ fn a_stalled_agent_is_cancelled_then_killed_and_its_text_is_kept() {
     world.wait_for_prompts(2);
     wait_until("the first process is gone", || world.living_agents() == 1);
     world.write("go", "");
-    let outcome = run.finish().completed();
+    let outcome = run.finish().with_failures();
     assert_eq!((&outcome["result"], world.agent_pids().len()), (&json!([null, "ok"]), 2));
     let failed = &outcome["failedCalls"][0];
     assert_eq!(
@@ -51,7 +51,7 @@ fn the_others_on_a_quarantined_process_finish_there() {
     let world = World::new();
     let body = r"const other = agent('@write began\n@wait go\n@echo finished');
         await agent('@wait began'); await agent('@hang', { stallMs: 100 }); await agent('@write go'); return other";
-    assert_eq!(world.run(body).result(), "finished");
+    assert_eq!(world.run(body).partial_result(), "finished");
     assert_eq!((world.prompts().len(), world.agent_pids().len()), (4, 2));
 }
 
@@ -73,5 +73,5 @@ fn the_stall_clock_stops_for_tool_calls_and_permission_waits() {
     let run = world.start(body, &["--permissions", "ask"]);
     world.wait_for_calls("done", 1);
     assert_eq!(world.on_latest("answer", &["allow"]).code, Some(0));
-    assert_eq!(run.finish().result(), json!(["ok", "yes", null]));
+    assert_eq!(run.finish().partial_result(), json!(["ok", "yes", null]));
 }

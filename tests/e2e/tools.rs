@@ -50,7 +50,7 @@ fn the_workspace_reads_and_finds_files_at_no_cost() {
         read("../home/x"),
         glob("../*"),
     ];
-    let outcome = world.run_with(&attempts(&calls), &["--max-agents", "1"]).completed();
+    let outcome = world.run_with(&attempts(&calls), &["--max-agents", "1"]).with_failures();
     let results = outcome["result"].as_array().unwrap();
     assert_eq!(
         results[..3],
@@ -117,7 +117,7 @@ fn a_command_ends_with_its_call() {
     wait_until("the command runs", || world.project().join("pid").exists());
     let pid: Value = fs::read_to_string(world.project().join("pid")).unwrap().parse().unwrap();
     world.cancel_call("0");
-    assert_has(started.finish().result(), &["AGENT_CANCELLED"]);
+    assert_has(started.finish().partial_result(), &["AGENT_CANCELLED"]);
     wait_until("the command is gone", || !is_alive(&pid));
 
     let timed = format!("await {}, {{ timeoutMs: 50 }})", hang.trim_end_matches(')'));
@@ -166,7 +166,7 @@ fn a_call_that_cannot_be_made_says_why() {
         ("tool('workspace.read', { path: 'a' }, { lable: 'b' })", "Did you mean `label`?"),
         ("agent('a', { hostTools: ['absent'] })", "option `hostTools`: there is no tool plugin"),
     ];
-    let results = World::new().run(&attempts(&cases.map(|(call, _)| call))).result();
+    let results = World::new().run(&attempts(&cases.map(|(call, _)| call))).partial_result();
     for (index, (_, problem)) in cases.into_iter().enumerate() {
         assert_has(results[index].as_str().unwrap(), &["SCRIPT_VALIDATION_ERROR", problem]);
     }

@@ -249,9 +249,10 @@ fn sixteen_at_once_and_the_unchanged_ones_go() {
     let trees = outcome["worktrees"].as_array().unwrap();
     assert_eq!(
         (trees.len(), branch_count(&repository), repository.worktrees().unwrap().len()),
-        (8, 8, 8)
+        (9, 9, 9)
     );
-    for tree in trees {
+    assert!(folder(&trees[0]).join("x.log").exists());
+    for tree in &trees[1..] {
         assert_eq!(
             (
                 &tree["changedFiles"],

@@ -74,7 +74,7 @@ pub fn run() -> anyhow::Result<()> {
 }
 
 fn documents(root: &Path) -> anyhow::Result<Vec<String>> {
-    let mut paths = vec!["README.md".to_owned(), "LICENSE".to_owned()];
+    let mut paths = ["README.md", "CHANGELOG.md", "LICENSE"].map(str::to_owned).to_vec();
     for folder in ["docs", "examples", "host/sdk/examples", "plugin-api/include", "wit"] {
         for entry in WalkDir::new(root.join(folder)) {
             let entry = entry?;

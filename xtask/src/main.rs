@@ -3,6 +3,8 @@
 mod components;
 mod dist;
 mod notices;
+#[cfg(target_os = "linux")]
+mod ordinary;
 mod sources;
 mod workspace;
 
@@ -28,6 +30,12 @@ enum Task {
     },
     /// Build the guests in tests/plugins/ that tests/fixtures/plugins/ lacks
     Fixtures,
+    /// Run a command with Landlock and user namespaces made unavailable
+    #[cfg(target_os = "linux")]
+    Unconfinable {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<std::ffi::OsString>,
+    },
     /// SIGKILL a running workflow at random moments, resuming it each time
     CrashTest {
         #[arg(long, default_value_t = 500)]
@@ -51,6 +59,8 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Components { check } => components::run(check),
         Task::Fixtures => components::fixtures(),
+        #[cfg(target_os = "linux")]
+        Task::Unconfinable { command } => ordinary::run(&command),
         Task::CrashTest { kills } => {
             run(e2e("crash::")?.env("AGENTPRISM_TEST_KILLS", kills.to_string()))
         }
@@ -68,6 +78,6 @@ fn main() -> anyhow::Result<()> {
 
 fn e2e(filter: &str) -> anyhow::Result<Command> {
     let mut command = cargo()?;
-    command.args(["test", "--test", "e2e", filter, "--", "--nocapture"]);
+    command.args(["test", "--test", "e2e", filter, "--", "--ignored", "--nocapture"]);
     Ok(command)
 }

@@ -6,6 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use agentprism_core::secrets;
 
+/// Of the start of a secret.
+const HARMLESS_BYTES: usize = 3;
+
+/// The end of the pieces so far, and how many of its bytes have been passed on.
+#[derive(Default)]
+pub struct Ending {
+    text: String,
+    shown: usize,
+}
+
 /// Remembers whether one backend's agents have repeated any.
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -23,14 +33,17 @@ impl Secrets {
         hidden
     }
 
-    /// For text that comes in pieces. An ending that may be the start of a secret is `withheld`
-    /// until the next piece.
-    pub fn pass_on(&self, withheld: &mut String, piece: &str) -> String {
-        let mut text = self.hide(std::mem::take(withheld) + piece);
-        if let Some(at) = secrets::partial_ending(&text) {
-            *withheld = text.split_off(at);
-        }
-        text
+    /// For text that comes in pieces. An ending that may be the start of a secret is kept for the
+    /// next piece. Many words end as some secret starts, so a very short one is passed on as well.
+    pub fn pass_on(&self, ending: &mut Ending, piece: &str) -> String {
+        let Ending { text: earlier, shown } = std::mem::take(ending);
+        let text = self.hide(earlier.clone() + piece);
+        let same = earlier[..shown].chars().zip(text.chars()).take_while(|(a, b)| a == b);
+        let start: usize = same.map(|(c, _)| c.len_utf8()).sum();
+        let kept = secrets::partial_ending(&text).unwrap_or(text.len());
+        let end = if text.len() - kept <= HARMLESS_BYTES { text.len() } else { kept.max(start) };
+        *ending = Ending { text: text[kept..].to_owned(), shown: end - kept };
+        text[start..end].to_owned()
     }
 }
 
@@ -39,11 +52,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_secret_that_is_split_between_pieces_is_hidden() {
+    fn a_secret_is_hidden_wherever_it_is_split_and_no_other_text_is_lost() {
         secrets::learn_credential("Authorization", "Bearer opensesame");
-        let (secrets, mut withheld) = (Secrets::default(), String::new());
-        let pieces = ["é opens", "esa", "me, and open", " doors."];
-        let passed = pieces.map(|piece| secrets.pass_on(&mut withheld, piece));
-        assert_eq!(passed.concat(), "é [REDACTED], and open doors.");
+        let text = "é opensesame, and open doors too";
+        let places = || (0..=text.len()).filter(|&at| text.is_char_boundary(at));
+        for (one, two) in places().flat_map(|two| places().map(move |one| (one.min(two), two))) {
+            let (secrets, mut ending) = (Secrets::default(), Ending::default());
+            let pieces = [&text[..one], &text[one..two], &text[two..]];
+            let passed = pieces.map(|piece| secrets.pass_on(&mut ending, piece)).concat();
+            let shown = passed.strip_suffix("[REDACTED], and open doors too");
+            assert!(shown.is_some_and(|start| "é ope".starts_with(start)), "{pieces:?}: {passed}");
+        }
     }
 }

@@ -101,6 +101,9 @@ pub fn details(outcome: &Outcome) -> Vec<String> {
     }
     for tree in &outcome.worktrees {
         lines.push(match tree.state {
+            WorktreeState::Open if outcome.status == RunStatus::Completed => {
+                format!("what \"{}\" left is in {}", tree.label, tree.path.display())
+            }
             WorktreeState::Open => {
                 format!("unfinished work of \"{}\" is in {}", tree.label, tree.path.display())
             }

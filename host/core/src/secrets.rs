@@ -144,7 +144,7 @@ mod tests {
             ("AWS_SECRET_ACCESS_KEY", "/Jalr/K7MDENG/bPxRfiCY", true),
             ("AWS_BEARER_TOKEN_BEDROCK", "bedrock0123456789", true),
             ("POSTGRES_PASSWORD", "postgres", false),
-            ("OPENAI_API_KEY", "not-needed", false),
+            ("LOCAL_API_KEY", "not-needed", false),
             ("API_KEY", "short-1", false),
             ("GOOGLE_APPLICATION_CREDENTIALS", "/home/me/key.json", false),
             ("GIT_CONFIG_KEY_0", "safe.directory", false),

@@ -209,7 +209,7 @@ impl ReuseSpec {
         });
         match problem {
             Some(problem) if !self.allows_changed_files => Err(AdmitError::FilesChanged(format!(
-                "{problem}\nIts results may be about other files, so nothing was started. To take its agents' results all the same, and run its tools again, allow changed files (--allow-changed-files)"
+                "{problem}\nIts results may be about other files, so nothing was started. To take its agents' results all the same, and run its tools again, allow changed files (--allow-changed-files, or `allowChangedFiles` over MCP)"
             ))),
             problem => Ok(Vec::from_iter(problem.into_iter().chain(untracked).map(|warning| {
                 format!("{warning}. Its agents' results are reused, and its tools run again")

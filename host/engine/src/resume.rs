@@ -104,7 +104,7 @@ impl Engine {
         }
         if !project.is_dir() {
             return Err(ResumeError::Mismatch(format!(
-                "its project folder {} is gone. If it has moved, give the new place (--cwd DIR)",
+                "its project folder {} is gone. If it has moved, give the new place (--cwd, or `projectDir` over MCP)",
                 project.display()
             )));
         }

@@ -239,7 +239,9 @@ impl Service {
         if !run.mock {
             self.refuse_agent("resume a run")?;
         }
-        let project = match project_dir {
+        // A model may repeat a folder from elsewhere, and mean no move by it.
+        let stays = channel == AnswerChannel::Tool && Path::new(&run.project_dir).is_dir();
+        let project = match project_dir.filter(|_| !stays) {
             Some(folder) => self.project(&folder)?,
             None => PathBuf::from(&run.project_dir),
         };

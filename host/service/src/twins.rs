@@ -49,7 +49,7 @@ impl Twin {
     pub fn warning(&self) -> String {
         let Self { id, description } = self;
         format!(
-            "{description}. This run pays for its calls again. To keep them, stop this run and resume {id}"
+            "{description}. This run takes none of its results. To keep them, stop this run and resume {id}"
         )
     }
 }

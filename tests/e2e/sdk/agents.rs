@@ -237,10 +237,6 @@ async fn exactly_the_handlers_that_are_given_are_advertised_and_served() {
     assert_eq!(advertised["fs"], json!({"readTextFile": true, "writeTextFile": false}));
     assert_eq!((&advertised["terminal"], &advertised["auth"]), (&json!(true), &Value::Null));
     client.shutdown().await;
-
-    let lenient = world.client().build().unwrap();
-    assert_eq!(lenient.agent("test").ask("@permission").await.unwrap().value, "yes");
-    lenient.shutdown().await;
 }
 
 #[tokio::test]

@@ -238,3 +238,22 @@ async fn a_script_is_validated_with_no_agent_and_no_stored_run() {
     assert_has(&wrong.errors[0], &["misspelt"]);
     assert_eq!((world.prompts().len(), client.runs(1).await.unwrap().len()), (0, 0));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_with_no_resolver_denies_and_says_so() {
+    let world = World::new();
+    let client = world.client().build().unwrap();
+    let reply = client.agent("").ask("@permission").await.unwrap();
+    assert_eq!(reply.value, "no");
+    assert_has(reply.warnings.concat(), &["Delete the build folder"]);
+
+    let body = "await checkpoint('Go?', { label: 'go' }); return agent('@permission')";
+    assert_eq!(client.workflow(script(body)).run().await.unwrap().status, Status::Paused);
+    let outcome = client.workflow(script(body)).answer_labelled("go", true).run().await.unwrap();
+    assert_eq!((&outcome.result, outcome.is_success()), (&json!("no"), false));
+    assert_has(&outcome, &["completed with failures: 1 call had a permission denied", "--retry-failed"]);
+
+    let allowing = world.client().permissions(Permission::Allow).build().unwrap();
+    let outcome = allowing.resume(outcome.run_id).retry_failed(true).run().await.unwrap();
+    assert_eq!((&outcome.result, outcome.is_success()), (&json!("yes"), true));
+}

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 
 use serde_json::{Value, json};
 
-use super::{META, PATIENCE, World};
+use super::{META, PATIENCE, World, wait_until};
 
 pub struct McpClient {
     server: Child,
@@ -154,6 +154,8 @@ impl McpClient {
 
     /// Closes stdin, and returns the exit code.
     pub fn close(mut self) -> Option<i32> {
+        self.server.stdin = None;
+        wait_until("the server has exited", || self.server.try_wait().unwrap().is_some());
         self.server.wait().unwrap().code()
     }
 }

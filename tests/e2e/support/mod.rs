@@ -7,12 +7,14 @@ mod mcp;
 mod repl;
 mod terminal;
 mod trust;
+mod ui;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
-use std::sync::Once;
+use std::sync::{Once, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -24,6 +26,8 @@ pub use self::library::Observer;
 pub use self::mcp::McpClient;
 pub use self::terminal::Terminal;
 pub use self::trust::{TRUST, approval_ids, attempts, fixture};
+pub use self::ui::Ui;
+use self::watchdog::Watchdog;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_agentprism");
 pub const TEST_AGENT: &str = env!("CARGO_BIN_EXE_test-agent");
@@ -36,6 +40,7 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 pub struct World {
     root: TempDir,
     env: BTreeMap<String, String>,
+    _watchdog: Watchdog,
 }
 
 impl World {
@@ -50,7 +55,8 @@ impl World {
     }
 
     fn cold() -> Self {
-        let world = Self { root: TempDir::new().unwrap(), env: BTreeMap::new() };
+        let (root, _watchdog) = (TempDir::new().unwrap(), Watchdog::new(5 * PATIENCE));
+        let world = Self { root, env: BTreeMap::new(), _watchdog };
         for folder in [world.home(), world.project()] {
             fs::create_dir(folder).unwrap();
         }
@@ -66,6 +72,11 @@ impl World {
             .env("TEST_AGENT_LOG", log.display())
             .env("AGENTPRISM_DEFAULT_BACKEND", "test")
             .env("AGENTPRISM_BACKENDS", json!({"test": {"command": TEST_AGENT}}))
+    }
+
+    /// For a test that is asked to run for long.
+    pub fn lasting(self, time: Duration) -> Self {
+        Self { _watchdog: Watchdog::new(time + 5 * PATIENCE), ..self }
     }
 
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
@@ -144,7 +155,7 @@ impl World {
     }
 
     pub fn cli(&self, args: &[&str]) -> Ran {
-        self.command(args).output().unwrap().into()
+        self.spawn(args).finish()
     }
 
     /// Runs a script body, which starts on line 2, with `--json`.
@@ -256,7 +267,14 @@ impl Started {
     }
 
     pub fn finish(mut self) -> Ran {
-        self.0.take().unwrap().wait_with_output().unwrap().into()
+        let (child, (sender, ended)) = (self.0.take().unwrap(), mpsc::channel());
+        let pid = Pid::from_child(&child);
+        std::thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
+        let output = ended.recv_timeout(PATIENCE).unwrap_or_else(|_| {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+            panic!("it has not ended within {PATIENCE:?}: {:?}", ended.recv_timeout(PATIENCE))
+        });
+        output.into()
     }
 }
 
@@ -294,16 +312,32 @@ impl Ran {
         self.stdout.parse().unwrap_or_else(|_| panic!("stdout is not JSON: {self:?}"))
     }
 
-    /// The outcome of a run that must have completed.
+    /// The outcome of a run that must have completed, with no failure.
     #[track_caller]
     pub fn completed(&self) -> Value {
+        self.completed_with(0)
+    }
+
+    #[track_caller]
+    pub fn with_failures(&self) -> Value {
+        self.completed_with(5)
+    }
+
+    #[track_caller]
+    fn completed_with(&self, code: i32) -> Value {
         assert_eq!(
             (self.code, &self.json()["status"]),
-            (Some(0), &json!("completed")),
+            (Some(code), &json!("completed")),
             "{}",
             self.stderr
         );
         self.json()
+    }
+
+    /// The result of a run that must have completed with failures.
+    #[track_caller]
+    pub fn partial_result(&self) -> Value {
+        self.with_failures()["result"].take()
     }
 
     #[track_caller]

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::process::ChildStderr;
 use tokio_util::sync::CancellationToken;
 
-use crate::secrets::Secrets;
+use crate::secrets::{Ending, Secrets};
 
 const TAIL_BYTES: usize = 2000;
 /// How long after the guard's exit its stderr may stay open.
@@ -66,7 +66,7 @@ impl Process {
         let Self { program, mut guarded, mut stderr, diagnostics } = self;
         let exited = CancellationToken::new();
         let drain = async {
-            let (mut buffer, mut withheld) = ([0; 4096], String::new());
+            let (mut buffer, mut withheld) = ([0; 4096], Ending::default());
             while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
                 let text = String::from_utf8_lossy(&buffer[..count]);
                 let text = diagnostics.secrets.pass_on(&mut withheld, &text);

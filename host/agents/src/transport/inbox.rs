@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::turn::{Overflow, Turn};
 use super::{Ledger, Response, Rules};
-use crate::secrets::Secrets;
+use crate::secrets::{Ending, Secrets};
 
 const LOADED_TURN_ENDED: &str = "_session/loaded_turn/ended";
 
@@ -51,8 +51,8 @@ struct State {
     /// Whether a replay has held a message from the user.
     was_asked: bool,
     /// The end of the last message, kept from observers while it may be the start of a secret.
-    withheld: String,
-    withheld_thought: String,
+    withheld: Ending,
+    withheld_thought: Ending,
     active_at: Instant,
     /// Each request of the agent's that waits for its answer holds a clone.
     questions: Arc<CancellationToken>,
@@ -186,7 +186,7 @@ impl Inbox {
                 let added = state.turn.add_text(text, &update["messageId"], self.most_bytes);
                 let starts_message = matches!(added, Ok(true));
                 if starts_message {
-                    state.withheld.clear();
+                    state.withheld = Ending::default();
                 }
                 let chunk = self.secrets.pass_on(&mut state.withheld, text);
                 if phase != Phase::Replaying {

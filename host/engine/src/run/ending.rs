@@ -22,6 +22,10 @@ impl Run {
         if is_final {
             self.report_loose_ends();
         }
+        let is_asking = |pause: &Pause| pause.reason == PauseReason::CheckpointRequired;
+        if is_final || matches!(&ending, Ending::Paused(pause) if is_asking(pause)) {
+            self.report_unused_answers(is_final);
+        }
         if let Some(files) = &mut self.files {
             // Those results must not wait for the look. If this write fails, so does the last.
             let _ = self.recorder.save(Durability::Queued).await;
@@ -59,10 +63,12 @@ impl Run {
         {
             self.warn_of_refusal(&refusal);
         }
+    }
+
+    fn report_unused_answers(&mut self, is_final: bool) {
+        let so_far = if is_final { "" } else { " so far" };
         for label in std::mem::take(&mut self.intake.unused_answers) {
-            self.recorder.warn(format!(
-                "no checkpoint had the label \"{label}\", so its answer was not used"
-            ));
+            self.recorder.warn(format!("no checkpoint had the label \"{label}\"{so_far}, so its answer was not used"));
         }
     }
 }

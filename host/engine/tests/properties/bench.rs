@@ -1,8 +1,9 @@
 //! An engine and a store, with agents and a person who never give the same answer twice.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use agentprism_core::agent::{
     AgentCall, AgentRunner, AnswerChannel, CallError, CallObserver, Permission, SessionRef,
@@ -13,7 +14,7 @@ use agentprism_core::run::{RunLimits, RunStatus};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_engine::{
-    Admitted, Engine, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script, Workers,
+    AdmitError, Admitted, Engine, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script, Workers,
 };
 use agentprism_sandbox::Sandbox;
 use agentprism_store::{NoteKind, RunRecord, Store};
@@ -29,6 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Seen {
     pub label: String,
+    pub prompt: String,
     pub value: Value,
     /// The values that the script had when it made the call.
     pub seen: Vec<Value>,
@@ -53,12 +55,34 @@ impl Bench {
     pub async fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let sandbox = Sandbox::new(Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
-        let store = Store::open(folder.path().to_owned()).await.unwrap();
+        let store = Store::open(folder.path().join("store")).await.unwrap();
+        fs::create_dir(folder.path().join("project")).unwrap();
         Self {
             folder,
             engine: Engine::new(sandbox, Limits::default()),
             store,
             answerer: Arc::default(),
+        }
+    }
+
+    pub fn project(&self) -> PathBuf {
+        self.folder.path().join("project")
+    }
+
+    /// It then has two files, which are committed if it is a repository.
+    pub fn reset_project(&self, is_repository: bool) {
+        let project = self.project();
+        fs::remove_dir_all(&project).and_then(|()| fs::create_dir_all(project.join("folder"))).unwrap();
+        for name in ["tracked", "folder/tracked"] {
+            fs::write(project.join(name), "first").unwrap();
+        }
+        if is_repository {
+            let repository = git2::Repository::init(project).unwrap();
+            let mut index = repository.index().unwrap();
+            index.add_all(["*"], Default::default(), None).and_then(|()| index.write()).unwrap();
+            let tree = repository.find_tree(index.write_tree().unwrap()).unwrap();
+            let author = git2::Signature::now("test", "test@example.com").unwrap();
+            repository.commit(Some("HEAD"), &author, &author, "First", &tree, &[]).unwrap();
         }
     }
 
@@ -70,12 +94,12 @@ impl Bench {
         &self,
         script: String,
         reuse: Option<&RunRecord>,
-    ) -> Result<Admitted, WorkflowError> {
+    ) -> Result<Admitted, AdmitError> {
         let spec = RunSpec {
             script: Script { name: "random.js".to_owned(), text: script, path: None },
             args: None,
             library: Library {
-                project: self.folder.path().to_owned(),
+                project: self.project(),
                 home: self.folder.path().to_owned(),
                 workflow_folders: Vec::new(),
             },
@@ -85,7 +109,9 @@ impl Bench {
             limits: RunLimits { concurrency: 3, ..RunLimits::default() },
             default_backend: "test".to_owned(),
             mock: false,
-            reuse: reuse.map(|from| ReuseSpec { from: from.clone(), rerun: Vec::new() }),
+            settings: Default::default(),
+            own_files: Vec::new(),
+            reuse: reuse.map(|from| ReuseSpec { from: from.clone(), rerun: Vec::new(), allows_changed_files: false }),
         };
         let admitted = async {
             let meta = self.engine.inspect(&spec.script).await?;
@@ -95,21 +121,25 @@ impl Bench {
     }
 
     fn workers(&self) -> Workers {
-        let (policy, approvals, warnings) = Default::default();
+        let (policy, private_paths, approvals, warnings) = Default::default();
         Workers {
             agents: self.answerer.clone(),
             tools: self.answerer.clone(),
             policy,
+            private_paths,
             approvals,
             warnings,
         }
     }
 
     pub async fn resume(&self, id: &RunId) -> Executed {
-        let (limits, answers, rerun) = Default::default();
+        let (limits, settings, answers, rerun, own_files) = Default::default();
         let spec = ResumeSpec {
             id: id.clone(),
+            project: self.project(),
             limits,
+            settings,
+            own_files,
             answers,
             retry_failed: false,
             rerun,
@@ -121,7 +151,7 @@ impl Bench {
     /// Leaves the latest run as if its process had died when its journal had `length` entries.
     /// Returns the labels of the calls in those.
     pub fn cut(&self, length: usize) -> Vec<String> {
-        let db = rusqlite::Connection::open(self.folder.path().join("store.db")).unwrap();
+        let db = rusqlite::Connection::open(self.folder.path().join("store/store.db")).unwrap();
         let latest = "(SELECT max(key) FROM attempts)";
         db.execute_batch(&format!(
             "BEGIN;
@@ -208,6 +238,17 @@ impl AgentRunner for Answerer {
     ) -> Result<Value, CallError> {
         self.state.lock().sent.push(call.setup.label.clone());
         let answer = self.answer("answer").await;
+        if let [action, name, _] = call.prompt.text.split(' ').collect::<Vec<_>>()[..] {
+            let path = call.setup.cwd.join(name);
+            match (action, fs::read(&path)) {
+                ("write", _) => fs::write(path, answer.to_string()).unwrap(),
+                ("touch", Ok(_)) => {
+                    let file = fs::File::options().append(true).open(path).unwrap();
+                    file.set_modified(SystemTime::now()).unwrap();
+                }
+                _ => {}
+            }
+        }
         match call.prompt.text.as_str() {
             "fail true" => {
                 Err(WorkflowError::fatal(ErrorCode::SchemaNoncompliance, "scripted").into())

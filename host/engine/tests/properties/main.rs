@@ -1,6 +1,7 @@
 //! Replay and reuse, on generated scripts. A failure names its seed, which gives the same script.
 
 mod bench;
+mod files;
 mod meta;
 mod program;
 

@@ -1,6 +1,7 @@
 //! Whatever the text, admission reads its `meta` or refuses it with a place.
 
 use agentprism_core::ErrorCode;
+use agentprism_engine::AdmitError;
 
 use crate::bench::Bench;
 
@@ -52,7 +53,8 @@ async fn no_text_makes_reading_meta_crash_or_hang() {
     for seed in 0..1000 {
         match bench.admit(mutate(&mut fastrand::Rng::with_seed(seed)), None).await {
             Ok(_) => admitted += 1,
-            Err(error) => {
+            Err(AdmitError::FilesChanged(problem)) => panic!("seed {seed}: {problem}"),
+            Err(AdmitError::Rejected(error)) => {
                 let is_too_deep = error.message.contains("too deeply");
                 assert_eq!(error.code, ErrorCode::ScriptValidationError, "seed {seed}: {error}");
                 assert!(error.location.is_some() || is_too_deep, "seed {seed}: {error}");

@@ -7,14 +7,14 @@ use fastrand::Rng;
 const PRELUDE: &str = r#"export const meta = { name: "random", description: "A generated script" };
 const trace = [];
 let made = 0;
-async function track(start) {
+async function track(start, prompt = "") {
   const label = `c${made++}`, seen = trace.map((entry) => entry.value);
   const value = await start(label).catch((error) => error.code);
-  trace.push({ label, value, seen });
+  trace.push({ label, prompt, value, seen });
   log(`${label}: ${value}`);
   return value;
 }
-const ask = (prompt) => track((label) => agent(prompt, { label }));
+const ask = (prompt) => track((label) => agent(prompt, { label }), prompt);
 const use = (step) => track((label) => tool("test.step", { step }, { label }));
 const approve = (question) => track(() => checkpoint(question));
 "#;
@@ -30,6 +30,8 @@ pub enum Node {
     },
     Checkpoint(u32),
     Tool(u32),
+    /// Its prompt says what to do to which file, and no other call has the same.
+    Work(String),
     Group(Combinator, Vec<Node>),
 }
 
@@ -68,6 +70,36 @@ impl Node {
         }
     }
 
+    pub fn on_files(rng: &mut Rng) -> Self {
+        let stage = |rng: &mut Rng| match rng.u32(..3) {
+            0 => {
+                let chain = |rng: &mut Rng| (0..rng.usize(1..3)).map(|_| Self::work(rng)).collect();
+                let branch = |_| Self::Group(Combinator::Sequence, chain(rng));
+                Self::Group(Combinator::Parallel, (0..2).map(branch).collect())
+            }
+            _ => Self::work(rng),
+        };
+        Self::Group(Combinator::Sequence, (0..5).map(|_| stage(rng)).collect())
+    }
+
+    /// `touch` changes only the time of a file.
+    fn work(rng: &mut Rng) -> Self {
+        let action = ["read", "read", "read", "touch", "write"][rng.usize(..5)];
+        let file = ["tracked", "folder/tracked", "new"][rng.usize(..3)];
+        Self::Work(format!("{action} {file} {}", rng.u64(..)))
+    }
+
+    /// Replaces, inserts or removes a call somewhere.
+    pub fn edit_work(&mut self, rng: &mut Rng) {
+        let Self::Group(_, children) = self else { return *self = Self::work(rng) };
+        let place = rng.usize(..children.len());
+        match rng.u32(..5) {
+            0 => children.insert(place, Self::work(rng)),
+            1 if children.len() > 1 => drop(children.remove(place)),
+            _ => children[place].edit_work(rng),
+        }
+    }
+
     /// Inserts, removes or swaps calls somewhere.
     pub fn edit(&mut self, rng: &mut Rng) {
         let Self::Group(_, children) = self else { return *self = Self::leaf(rng) };
@@ -90,6 +122,7 @@ impl Node {
             Self::AskAboutLatest => "ask(`about ${trace.at(-1)?.value}`)".to_owned(),
             Self::Fail { fatally } => format!("ask('fail {fatally}')"),
             Self::Checkpoint(n) => format!("approve('question {n}')"),
+            Self::Work(prompt) => format!("ask('{prompt}')"),
             Self::Tool(n) => format!("use({n})"),
             Self::Group(combinator, children) => {
                 let each = |before: &str, between: &str| {

@@ -1,0 +1,25 @@
+//! Runs a command as on a system that cannot confine: with no Landlock and no user namespaces.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::Context;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+pub fn run(command: &[OsString]) -> anyhow::Result<()> {
+    let (program, args) = command.split_first().context("name a command")?;
+    for (call, error) in
+        [(libc::SYS_landlock_create_ruleset, libc::ENOSYS), (libc::SYS_unshare, libc::EPERM)]
+    {
+        let filter = SeccompFilter::new(
+            BTreeMap::from([(call, Vec::new())]),
+            SeccompAction::Allow,
+            SeccompAction::Errno(error as u32),
+            std::env::consts::ARCH.try_into()?,
+        )?;
+        seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?;
+    }
+    Err(Command::new(program).args(args).exec().into())
+}
