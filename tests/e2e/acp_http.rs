@@ -153,6 +153,7 @@ fn flags_fix_the_token_the_path_and_the_backend() {
 }
 
 #[test]
+#[ignore = "kills, or waits for a kill"]
 fn a_client_that_goes_leaves_no_agent_and_one_that_stays_keeps_its_own() {
     let world = World::new();
     let server = Server::start(&world, &[]);

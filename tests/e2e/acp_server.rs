@@ -261,6 +261,7 @@ fn a_crash_or_an_oversize_message_fails_what_is_in_flight() {
 }
 
 #[test]
+#[ignore = "kills, or waits for a kill"]
 fn no_agent_is_left_when_the_client_leaves_or_the_server_is_killed() {
     let world = World::new().with_shell_agent(
         &format!("{TEST_AGENT}; echo $$ > $0.pid; exec sleep 600").replace("$0", "$HOME/shell"),
@@ -286,6 +287,7 @@ fn no_agent_is_left_when_the_client_leaves_or_the_server_is_killed() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn the_policy_confines_its_agents() {
     let world = World::new().with_policy("confine = true").without("TEST_AGENT_LOG");
     let (mut editor, session) = Editor::in_session(&world);
@@ -294,6 +296,7 @@ fn the_policy_confines_its_agents() {
 }
 
 #[test]
+#[ignore = "kills, or waits for a kill"]
 fn an_agent_that_has_stopped_reading_or_never_answers_ends_with_its_client() {
     let answer = r#"read -r l; echo '{log'; echo '{"level": 1}'; echo '{"id": "initialize", "result": {}}';"#;
     let editors = [answer, ""].map(|start| {

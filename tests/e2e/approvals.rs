@@ -27,6 +27,7 @@ fn id_of(world: &World, backend: &Value) -> String {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_declared_backend_starts_only_once_it_is_approved() {
     let world = World::new();
     world.declare(&marking(), ASK);
@@ -80,6 +81,7 @@ fn an_approval_holds_for_one_command_environment_set_of_permissions_and_file() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_file_that_the_command_names_cannot_change_after_the_approval() {
     let world = World::new();
     world.write("agent.sh", format!("exec {TEST_AGENT}"));
@@ -102,6 +104,7 @@ fn a_rehearsal_shows_the_terms_of_privileged_meta() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_scripts_own_plugin_drives_its_backend_and_gets_nothing_that_it_asks_for() {
     let world = World::new().env(TRUST, 1).env("SECRET", "s").env("AGENTPRISM_TEST_SECRET", "s");
     let backend = json!({"command": TEST_AGENT, "plugin": world.copy_plugin("rogue", &[])});
@@ -144,6 +147,7 @@ fn the_hosts_own_names_win_and_a_child_declares_nothing() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn an_approval_is_pinned_to_its_run_and_the_policy_outranks_it() {
     let world = World::new().with_policy("").env(TRUST, 1);
     let wait = "await checkpoint('go?', { headless: 'pause' });";
@@ -163,6 +167,7 @@ fn an_approval_is_pinned_to_its_run_and_the_policy_outranks_it() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_scripts_mcp_server_pauses_the_run_until_it_is_approved() {
     let world = World::new();
     let outcome = world.run(&format!("await agent('first'); {SERVER}")).paused("approval_required");
@@ -174,6 +179,7 @@ fn a_scripts_mcp_server_pauses_the_run_until_it_is_approved() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_person_approves_or_declines_at_the_terminal() {
     let world = World::new();
     world.declare(&marking(), ASK);

@@ -93,7 +93,7 @@ fn an_agents_own_key_stays_out_of_the_store_the_events_and_the_logs() {
         await agent('@sh echo $CLAUDE_CODE_OAUTH_TOKEN >&2\n@crash', { model: 'claude' })]";
     let ran = world.run(body);
     assert_eq!(ran.partial_result(), json!(["[REDACTED]", null]));
-    assert_has(&ran.stderr, &["held one of its credentials"]);
+    assert_has(&ran.stderr, &["an answer held a credential"]);
     let stored = String::from_utf8_lossy(&std::fs::read(world.database()).unwrap()).into_owned();
     assert_has(&stored, &["the test agent crashed"]);
     for text in [ran.stdout, ran.stderr, stored] {

@@ -31,10 +31,13 @@ fn the_calls_after_a_live_change_run_again_and_those_after_none_do_not() {
         assert_has(world.run(&implement_and_test("@sh echo pass > kept.txt")).result(), &["pass"]);
         let outcome = rerun(&world, &implement_and_test("@sh echo fail > kept.txt"), &[]);
         assert_has(&outcome["result"], &["fail"]);
-        assert_eq!(reasons(&outcome), json!({"implement": "changed", "test": "files-changed"}));
+        assert_eq!(
+            reasons(&outcome),
+            json!({"implement": "prompt-changed", "test": "files-changed"})
+        );
 
         let outcome = rerun(&world, &implement_and_test("@sh echo fail >kept.txt"), &[]);
-        assert_eq!(reasons(&outcome), json!({"implement": "changed"}));
+        assert_eq!(reasons(&outcome), json!({"implement": "prompt-changed"}));
         assert_eq!(outcome["warnings"], json!([]));
     }
 }
@@ -52,14 +55,16 @@ fn a_change_in_one_folder_spares_the_calls_on_another() {
         world.run(&body("@echo nothing")).completed();
         assert_eq!(
             reasons(&rerun(&world, &body("@write new"), &[])),
-            json!({"edit": "changed", "a": "files-changed", ".": "files-changed"})
+            json!({"edit": "prompt-changed", "a": "files-changed", ".": "files-changed"})
         );
     }
 }
 
 #[test]
 fn a_resume_after_a_fix_runs_the_tools_again_and_no_agent() {
-    let body = format!("await agent('@echo plan'); {TESTS} if (stdout !== 'fixed') throw new Error('red'); return 'green'");
+    let body = format!(
+        "await agent('@echo plan'); {TESTS} if (stdout !== 'fixed') throw new Error('red'); return 'green'"
+    );
     for world in worlds() {
         world.run(&body).failure("SCRIPT_ERROR");
         world.write("kept.txt", "fixed");
@@ -95,7 +100,10 @@ fn reuse_starts_nothing_after_somebody_has_changed_the_files() {
 fn what_a_run_reads_and_writes_for_itself_and_what_is_ignored_do_not_count() {
     for world in worlds() {
         world.write(".gitignore", "*.log\n");
-        world.write(SCRIPT, format!("{META}await agent('@echo one'); return workflow('./child.js')"));
+        world.write(
+            SCRIPT,
+            format!("{META}await agent('@echo one'); return workflow('./child.js')"),
+        );
         let mut earlier = Vec::<String>::new();
         for round in 0..2 {
             world.write("child.js", format!("{META}return {round}"));
@@ -113,7 +121,8 @@ fn what_a_run_reads_and_writes_for_itself_and_what_is_ignored_do_not_count() {
 
 #[test]
 fn a_project_that_has_moved_is_resumed_and_reused() {
-    let body = "for (let n = 0; n < 10; n++) { if (n === 8) await checkpoint('Go?', { label: 'go' });
+    let body =
+        "for (let n = 0; n < 10; n++) { if (n === 8) await checkpoint('Go?', { label: 'go' });
         await agent(`@write ${n}.txt`, n % 2 ? { cwd: 'sub' } : {}) }";
     for world in worlds() {
         world.write("sub/file", "");

@@ -112,7 +112,10 @@ fn bad_options_are_refused_and_a_checkpoint_counts_as_a_call() {
         );
     }
     world
-        .run_with("await checkpoint('Go?', { default: true }); await agent('a')", &["--max-agents", "1"])
+        .run_with(
+            "await checkpoint('Go?', { default: true }); await agent('a')",
+            &["--max-agents", "1"],
+        )
         .failure("AGENT_LIMIT_EXCEEDED");
 }
 
@@ -172,7 +175,10 @@ fn a_default_is_reused_only_where_it_would_be_taken_again() {
     world.run(&body("{ default: true }")).completed();
     let reuse = ["--reuse", &world.latest_run()];
     assert_eq!(
-        world.run_with(&body("{ default: true }"), &reuse).completed()["warnings"].as_array().unwrap().len(),
+        world.run_with(&body("{ default: true }"), &reuse).completed()["warnings"]
+            .as_array()
+            .unwrap()
+            .len(),
         1
     );
     assert_eq!(world.run_with(&body("{ default: false }"), &reuse).result(), false);

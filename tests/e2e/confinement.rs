@@ -43,6 +43,7 @@ fn repository(world: &World) -> Repository {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn with_empty_permissions_it_can_do_nothing_and_each_grant_opens_one_thing() {
     let world = world();
     let (listener, datagrams) =
@@ -75,6 +76,7 @@ fn with_empty_permissions_it_can_do_nothing_and_each_grant_opens_one_thing() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn it_has_a_private_folder_and_the_hosts_own_mcp_server() {
     let world = world();
     let said = tries(&world, json!({}), &["@try cd $TMPDIR && echo > file && pwd"]);
@@ -92,6 +94,7 @@ fn it_has_a_private_folder_and_the_hosts_own_mcp_server() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn it_cannot_touch_other_processes_or_their_sockets() {
     let world = world();
     let socket = world.project().join("socket");
@@ -108,6 +111,7 @@ fn it_cannot_touch_other_processes_or_their_sockets() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn no_grant_and_no_cwd_reaches_our_own_files() {
     let world = world().with_config("");
     let cache = format!("{}/cache/agentprism", env!("CARGO_TARGET_TMPDIR"));
@@ -139,6 +143,7 @@ fn no_grant_and_no_cwd_reaches_our_own_files() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_writable_project_is_no_way_out() {
     let world = world();
     repository(&world);
@@ -183,6 +188,7 @@ fn a_writable_project_is_no_way_out() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn hooks_that_git_is_told_to_find_elsewhere_cannot_be_changed() {
     let world = world();
     repository(&world).config().unwrap().set_str("core.hooksPath", "tools/.husky/_").unwrap();
@@ -197,6 +203,7 @@ fn hooks_that_git_is_told_to_find_elsewhere_cannot_be_changed() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn ordinary_work_is_possible_in_a_subfolder_of_a_repository() {
     let world = world();
     repository(&world);
@@ -216,6 +223,7 @@ fn ordinary_work_is_possible_in_a_subfolder_of_a_repository() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_confined_agent_does_not_get_out_through_a_host_tool() {
     let world = world().with_policy("commands = ['cat *']");
     let offers = json!({"agentCapabilities": {"mcpCapabilities": {"http": true}}}).to_string();
@@ -231,6 +239,7 @@ fn a_confined_agent_does_not_get_out_through_a_host_tool() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn in_a_worktree_it_writes_only_there() {
     let world = world();
     let repository = repository(&world);
@@ -252,6 +261,7 @@ fn in_a_worktree_it_writes_only_there() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_scripts_mcp_server_is_confined_whether_or_not_its_agent_is() {
     let world = world();
     let call = |model: &str, permissions: Value| {
@@ -273,6 +283,7 @@ fn a_scripts_mcp_server_is_confined_whether_or_not_its_agent_is() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn configured_agents_and_commands_are_confined_when_the_user_says_so() {
     let body = attempts(&[
         "agent('@try cat ../home/secret')",
@@ -306,6 +317,7 @@ fn configured_agents_and_commands_are_confined_when_the_user_says_so() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn what_the_system_cannot_enforce_stops_the_start_unless_the_user_accepts_it() {
     let world = World::new().with_policy("confine = true");
     assert_has(

@@ -110,6 +110,7 @@ fn torment(rng: &mut fastrand::Rng, most_kills: usize, tally: &mut Tally) {
 }
 
 #[test]
+#[ignore = "kills, or waits for a kill"]
 fn only_calls_in_flight_at_a_kill_are_sent_again() {
     let most_kills =
         std::env::var("AGENTPRISM_TEST_KILLS").map_or(20, |kills| kills.parse().unwrap());

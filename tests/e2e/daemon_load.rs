@@ -71,6 +71,7 @@ fn round(world: &DaemonWorld, number: usize) {
 }
 
 #[test]
+#[ignore = "a load test"]
 fn fifty_clients_with_two_hundred_runs_finish_and_leave_nothing_behind() {
     let world = DaemonWorld::new();
     assert_eq!(world.shim().run("return agent('a')")["result"], "ok");

@@ -110,8 +110,13 @@ fn looking_at_a_backend_opens_no_session_in_the_project() {
         assert!(!sessions.is_empty());
         for session in sessions {
             let folder = std::path::Path::new(session["params"]["cwd"].as_str().unwrap());
-            assert!(!folder.starts_with(world.project()) && folder.read_dir().unwrap().count() == 0);
+            assert!(
+                !folder.starts_with(world.project()) && folder.read_dir().unwrap().count() == 0
+            );
         }
     }
-    assert_has(world.cli(&["validate", "a.js"]).stdout, &["warning: unless the project's own settings"]);
+    assert_has(
+        world.cli(&["validate", "a.js"]).stdout,
+        &["warning: unless the project's own settings"],
+    );
 }

@@ -32,6 +32,7 @@ fn an_agent_that_takes_no_images_is_not_asked_about_one() {
 }
 
 #[test]
+#[ignore = "a load test"]
 fn the_largest_images_fit_in_a_plugin() {
     let world = World::new()
         .offering(json!({"agentCapabilities": {"promptCapabilities": {"image": true}}}));

@@ -13,7 +13,10 @@ const PAUSES: &str = "await agent('@echo paid'); return checkpoint('Go?')";
 fn permissions_and_automatic_resume_hold_through_every_door() {
     let world = DaemonWorld::of(claude());
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
-    let body = format!("await checkpoint('Go?'); return agent(`{}\n@permission`)", quota_wall("@turn 1", now));
+    let body = format!(
+        "await checkpoint('Go?'); return agent(`{}\n@permission`)",
+        quota_wall("@turn 1", now)
+    );
     let doors: [&dyn Fn(&str); 3] = [
         &|_| drop(world.resume(&["--answer", "0=true"])),
         &|id| {
@@ -21,18 +24,26 @@ fn permissions_and_automatic_resume_hold_through_every_door() {
             Ui::start(&world).ask("control", decide).unwrap();
         },
         &|id| {
-            world.shim().view(json!({"action": "resume", "runId": id, "checkpointReplies": {"0": true}}));
+            world
+                .shim()
+                .view(json!({"action": "resume", "runId": id, "checkpointReplies": {"0": true}}));
         },
     ];
     for resume in doors {
-        world.run_with(&body, &["--permissions", "allow", "--auto-resume"]).paused("checkpoint_required");
+        world
+            .run_with(&body, &["--permissions", "allow", "--auto-resume"])
+            .paused("checkpoint_required");
         resume(&world.latest_run());
         wait_until("it has completed", || world.status()["status"] == "completed");
         assert_eq!(world.status()["outcome"]["result"], "yes");
     }
 
-    world.run_with(&body, &["--permissions", "allow", "--auto-resume"]).paused("checkpoint_required");
-    world.resume(&["--answer", "0=true", "--no-auto-resume", "--permissions", "deny"]).paused("usage_limit");
+    world
+        .run_with(&body, &["--permissions", "allow", "--auto-resume"])
+        .paused("checkpoint_required");
+    world
+        .resume(&["--answer", "0=true", "--no-auto-resume", "--permissions", "deny"])
+        .paused("usage_limit");
     assert_eq!(world.resume(&[]).result(), "no");
 }
 

@@ -120,7 +120,10 @@ fn a_throw_costs_one_slot_and_is_reported_with_its_line() {
 fn a_failure_for_good_rejects_the_whole_fan_out() {
     let body = "try { await parallel([() => agent('@stop refusal', { label: 'x' }), () => 1]) }
         catch (e) { return [e instanceof Error, e.name, e.code, e.recoverable, e.agentLabel] }";
-    assert_eq!(World::new().run(body).partial_result(), json!([true, "WorkflowError", "AGENT_EXECUTION_ERROR", false, "x"]));
+    assert_eq!(
+        World::new().run(body).partial_result(),
+        json!([true, "WorkflowError", "AGENT_EXECUTION_ERROR", false, "x"])
+    );
 }
 
 #[test]
@@ -242,7 +245,10 @@ fn a_slip_in_an_option_is_refused_and_a_foreign_option_warns() {
     assert_eq!(world.prompts().len(), 0);
 
     let body = "await agent('a', { shema: {} }).catch(() => {}); await agent('b', { temperature: 0, model: null })";
-    assert_has(&world.run(body).with_failures()["warnings"], &["test.js:2:", "ignores `temperature`"]);
+    assert_has(
+        &world.run(body).with_failures()["warnings"],
+        &["test.js:2:", "ignores `temperature`"],
+    );
     assert_eq!(world.prompts(), ["Task label: agent 1\n\nb"]);
 }
 

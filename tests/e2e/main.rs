@@ -1,7 +1,8 @@
 //! Tests of the `agentprism` binary, as its users run it.
 //!
 //! Each has its own home and project, an empty environment, and the test agent behind every
-//! backend.
+//! backend. Those that need confinement, kill or load are marked `ignore`, and run with
+//! `cargo test --tests -- --ignored`.
 
 mod acp_http;
 mod acp_server;

@@ -70,7 +70,8 @@ fn an_outcome_stays_small_however_much_the_run_logs_and_fails() {
         }}));
         return 'x'.repeat(24000)"
     );
-    let reply = McpClient::connect(&world).workflow(json!({"action": "run", "script": script, "concurrency": 1}));
+    let reply = McpClient::connect(&world)
+        .workflow(json!({"action": "run", "script": script, "concurrency": 1}));
     assert_eq!(reply["structuredContent"]["status"], "completed");
     assert_has(text(&reply), &["150 calls failed"]);
     assert!(reply.to_string().len() <= 65_536, "{}", reply.to_string().len());

@@ -4,7 +4,9 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{DaemonWorld, McpClient, TEST_AGENT, Terminal, Ui, World, assert_has, wait_until};
+use crate::support::{
+    DaemonWorld, McpClient, TEST_AGENT, Terminal, Ui, World, assert_has, wait_until,
+};
 
 const PAGE: &str = "ui://agentprism-workflow/run-monitor.html";
 const ASKS: &str = "return checkpoint('Go on?', { headless: 'pause' })";

@@ -11,7 +11,9 @@ const INNER: &str = "return agent('@write nested')";
 fn as_agent(world: &World, commands: &[String]) -> Vec<String> {
     world.write("inner.js", format!("{META}{INNER}"));
     let call = |command| {
-        let line = format!("@try unset AGENTPRISM_IN_AGENT; prism() {{ '{BINARY}' \"$@\" 2>&1; }}; {command}");
+        let line = format!(
+            "@try unset AGENTPRISM_IN_AGENT; prism() {{ '{BINARY}' \"$@\" 2>&1; }}; {command}"
+        );
         format!("await agent({})", json!(line))
     };
     let calls: Vec<_> = commands.iter().map(call).collect();
@@ -25,7 +27,9 @@ fn over_mcp(tool: &str, arguments: serde_json::Value) -> String {
         json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}),
     ];
     let lines = messages.map(|message| format!("'{message}'")).join(" ");
-    format!("rm -f reply; {{ printf '%s\\n' {lines}; until grep -qs '\"id\":2' reply; do sleep 0.05; done; }} | prism mcp > reply; cat reply")
+    format!(
+        "rm -f reply; {{ printf '%s\\n' {lines}; until grep -qs '\"id\":2' reply; do sleep 0.05; done; }} | prism mcp > reply; cat reply"
+    )
 }
 
 #[test]
@@ -41,10 +45,14 @@ fn no_door_lets_an_agent_start_or_steer_a_run() {
         format!("prism resume {paused} --answer 0=true"),
         format!("prism isolate {done} --call 0 --allow-changed-files"),
         "prism repl -e 1".to_owned(),
-        over_mcp("workflow", json!({"action": "run", "scriptPath": world.project().join("inner.js")})),
+        over_mcp(
+            "workflow",
+            json!({"action": "run", "scriptPath": world.project().join("inner.js")}),
+        ),
         over_mcp("repl", json!({"action": "eval", "code": "1"})),
     ];
-    let without_daemon = as_agent(&world, &[&commands[..], &["prism daemon start".to_owned()]].concat());
+    let without_daemon =
+        as_agent(&world, &[&commands[..], &["prism daemon start".to_owned()]].concat());
     assert_eq!(world.daemons().len(), 0);
     assert_eq!(world.cli(&["daemon", "start"]).code, Some(0));
     for said in without_daemon.into_iter().chain(as_agent(&world, &commands)) {
@@ -73,7 +81,8 @@ fn the_daemon_knows_an_agent_that_comes_over_http() {
     let world = DaemonWorld::new();
     assert_eq!(world.cli(&["daemon", "start"]).code, Some(0));
     let url = world.cli(&["daemon", "url"]).stdout;
-    let run = json!({"action": "run", "script": format!("{META}{INNER}"), "projectDir": world.project()});
+    let run =
+        json!({"action": "run", "script": format!("{META}{INNER}"), "projectDir": world.project()});
     let prompt = json!(format!("@call-at {} workflow {run}", url.trim()));
     assert_has(world.run(&format!("return agent({prompt})")).result(), &[REFUSAL]);
     assert!(!world.project().join("nested").exists());

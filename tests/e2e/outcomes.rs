@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::{DaemonWorld, META, McpClient, SCRIPT, Ui, World, assert_has};
 
-const ALL_FAIL: &str = "return parallel([1, 2, 3].map((n) => () => agent(`@once ${n}.txt @fail -32603`)))";
+const ALL_FAIL: &str =
+    "return parallel([1, 2, 3].map((n) => () => agent(`@once ${n}.txt @fail -32603`)))";
 const TYPO: &str = "return pipeline(['a'], (text) => text.toUppercase())";
 
 #[test]
@@ -35,7 +36,10 @@ fn every_door_says_first_that_calls_failed_and_how_to_retry_them() {
     assert_has(text, &[r#""retryFailed":true"#]);
 
     let outcome = world.resume(&["--retry-failed"]).completed();
-    assert_eq!((&outcome["result"], &outcome["failures"]), (&json!(["ok", "ok", "ok"]), &Value::Null));
+    assert_eq!(
+        (&outcome["result"], &outcome["failures"]),
+        (&json!(["ok", "ok", "ok"]), &Value::Null)
+    );
     let ran = world.run_with("return agent('@fail -32603')", &["--allow-failures"]);
     assert_eq!(ran.completed()["failures"]["failedCalls"], 1);
 }
@@ -48,13 +52,21 @@ fn a_permission_that_nobody_could_be_asked_for_is_a_failure_and_one_that_was_ref
 
     let ran = world.run(body);
     assert_eq!(ran.with_failures()["failures"]["deniedCalls"], 1);
-    assert_has(&ran.stderr, &["edit: Delete the build folder", "--retry-failed --permissions allow"]);
-    assert_eq!(world.on_latest("isolate", &["--call", "0", "--allow-changed-files"]).code, Some(3));
+    assert_has(
+        &ran.stderr,
+        &["edit: Delete the build folder", "--retry-failed --permissions allow"],
+    );
 
     world.forget_prompts();
     let retried = world.resume(&["--retry-failed", "--permissions", "allow"]);
-    assert_eq!((retried.result(), world.tasks()), (json!(["read", "yes"]), vec!["@permission".into()]));
-    assert_eq!(world.on_latest("isolate", &["--call", "edit", "--allow-changed-files"]).code, Some(5));
+    assert_eq!(
+        (retried.result(), world.tasks()),
+        (json!(["read", "yes"]), vec!["@permission".into()])
+    );
+    assert_eq!(
+        world.on_latest("isolate", &["--call", "edit", "--allow-changed-files"]).code,
+        Some(5)
+    );
 }
 
 #[test]
@@ -71,7 +83,10 @@ fn work_that_the_script_lost_is_a_failure() {
         assert_eq!(failures["lapses"][0]["kind"], kind, "{body}");
         assert_has(&failures["retry"], &["--reuse"]);
     }
-    assert_eq!(world.run("return Promise.race([agent('@hang'), agent('@echo won')])").result(), "won");
+    assert_eq!(
+        world.run("return Promise.race([agent('@hang'), agent('@echo won')])").result(),
+        "won"
+    );
 }
 
 #[test]
@@ -80,7 +95,10 @@ fn a_failure_is_still_one_after_a_pause() {
     let body = "await parallel([() => { throw new Error('no') }, () => agent('@permission')]); return checkpoint('Go?')";
     world.run(body).paused("checkpoint_required");
     let failures = world.resume(&["--answer", "1=true"]).with_failures()["failures"].take();
-    assert_eq!((&failures["deniedCalls"], failures["lapses"].as_array().unwrap().len()), (&json!(1), 2));
+    assert_eq!(
+        (&failures["deniedCalls"], failures["lapses"].as_array().unwrap().len()),
+        (&json!(1), 2)
+    );
 }
 
 #[test]

@@ -50,7 +50,10 @@ fn a_request_says_when_redaction_hides_a_part_of_it() {
     let body = format!("return agent(`@request session/request_permission {asked}`)");
     let run = world.start(&body, &["--permissions", "ask"]);
     waiting(&world, 1);
-    assert_has(world.on_latest("status", &[]).stdout, &["echo [REDACTED]; rm -r src", "A credential in this request is hidden"]);
+    assert_has(
+        world.on_latest("status", &[]).stdout,
+        &["echo [REDACTED]; rm -r src", "A credential in this request is hidden"],
+    );
     assert_eq!(world.on_latest("answer", &["deny"]).code, Some(0));
     run.finish().completed();
 }
@@ -170,5 +173,8 @@ fn what_was_said_before_a_denial_is_not_the_answer() {
     let ask = r#"{"toolCall": {"toolCallId": "t"}, "options": [{"optionId": "no", "name": "No", "kind": "reject_once"}]}"#;
     let body =
         format!(r"return agent('@echo I will look first.\n@ask session/request_permission {ask}')");
-    assert_eq!(World::new().run(&body).with_failures()["failedCalls"][0]["code"], "PERMISSION_DENIED");
+    assert_eq!(
+        World::new().run(&body).with_failures()["failedCalls"][0]["code"],
+        "PERMISSION_DENIED"
+    );
 }

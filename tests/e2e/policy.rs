@@ -12,8 +12,9 @@ fn only_listed_backends_and_modes_are_used() {
     let world = World::new().with_policy("backends = ['Test']\nmodes = ['plan']");
     let options =
         ["mode: 'plan'", "model: 'codex'", "mode: 'auto'", "configOptions: { mode: 'auto' }"];
-    let results =
-        world.run(&attempts(&options.map(|given| format!("agent('a', {{ {given} }})")))).partial_result();
+    let results = world
+        .run(&attempts(&options.map(|given| format!("agent('a', {{ {given} }})"))))
+        .partial_result();
     assert_eq!(results[0], "ok");
     for (index, subject) in [(1, "backend \"codex\""), (2, "mode \"auto\""), (3, "mode \"auto\"")] {
         assert_has(results[index].as_str().unwrap(), &["POLICY_DENIED", subject]);
@@ -105,6 +106,7 @@ fn strict_refuses_the_variables_that_widen() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn under_strict_only_a_person_answers_or_raises_a_cap() {
     let world = World::new().with_policy(STRICT);
     let mut server = McpClient::connect(&world);
@@ -160,6 +162,7 @@ fn under_strict_only_a_person_answers_or_raises_a_cap() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_projects_file_narrows_the_policy() {
     let world =
         World::new().with_policy("backends = ['test', 'codex']\nmax_agents = 5\nconcurrency = 2");
@@ -188,6 +191,7 @@ fn a_server_sees_a_change_of_policy_and_a_subfolder_has_its_repositorys() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn a_projects_files_cannot_widen_the_policy_or_start_a_process() {
     let world = World::new().with_policy(STRICT);
     let command = "command = '/bin/sh'\nargs = ['-c', 'echo > started']";
@@ -229,7 +233,10 @@ fn a_projects_files_cannot_widen_the_policy_or_start_a_process() {
         ".agentprism/agents/helper.md",
         format!("---\ntools: Delete the build folder\npermissionMode: auto\n{servers}\n---\nHelp."),
     );
-    assert_eq!(world.run("return agent('@permission', { agentType: 'helper' })").partial_result(), "no");
+    assert_eq!(
+        world.run("return agent('@permission', { agentType: 'helper' })").partial_result(),
+        "no"
+    );
     assert_eq!(world.received("session/new").pop().unwrap()["params"]["mcpServers"], json!([]));
     assert!(!world.project().join("started").exists());
 }

@@ -22,10 +22,14 @@ fn a_request_for_permission_is_shown_whole_in_every_view() {
     let file = |bytes: usize| json!({"content": "line\n".repeat(bytes / 5) + "the end"});
     for input in [json!({"command": command}), file(5000), file(200_000)] {
         let pending = ask(&world, command, input.clone());
-        assert_eq!((&pending["title"], &pending["requestTruncated"]), (&json!(command), &json!(false)));
+        assert_eq!(
+            (&pending["title"], &pending["requestTruncated"]),
+            (&json!(command), &json!(false))
+        );
         let id = world.latest_run();
         let reply = world.shim().workflow(json!({"action": "status", "runId": id}));
-        let event = world.events().into_iter().find_map(|line| line["event"].get("permission").cloned());
+        let event =
+            world.events().into_iter().find_map(|line| line["event"].get("permission").cloned());
         for shown in [
             &pending,
             &world.status()["pendingPermissions"][0],
@@ -44,9 +48,14 @@ fn a_request_for_permission_is_shown_whole_in_every_view() {
 #[test]
 fn an_agents_field_names_mean_nothing_to_the_host() {
     let world = DaemonWorld::new();
-    for input in [json!({"preview": true}), json!({"preview": "a", "redacted": true, "truncated": 1})] {
+    for input in
+        [json!({"preview": true}), json!({"preview": "a", "redacted": true, "truncated": 1})]
+    {
         let pending = ask(&world, "Look", input.clone());
-        assert_eq!((&pending["request"]["toolCall"]["rawInput"], &pending["requestRedacted"]), (&input, &json!(false)));
+        assert_eq!(
+            (&pending["request"]["toolCall"]["rawInput"], &pending["requestRedacted"]),
+            (&input, &json!(false))
+        );
         assert_eq!(world.on_latest("answer", &["allow"]).code, Some(0));
         assert_eq!(world.on_latest("watch", &[]).code, Some(0));
     }
@@ -60,7 +69,8 @@ fn code_that_speaks_of_secrets_is_shown_whole() {
         r#"if line == "-----BEGIN PRIVATE KEY-----":"#,
         "    os.remove(path)",
     ];
-    let source = world.write("../login.py", lines.join("\n"));
+    world.write("../login.py", lines.join("\n"));
+    let source = world.path("login.py");
     let body = format!(
         "await agent('@sh cp {} .', {{ isolation: 'worktree', label: 'secrets: scan' }}); return {{ secretsFound: 3 }}",
         source.display()
@@ -90,7 +100,8 @@ fn a_key_that_an_agent_or_a_tool_repeats_is_stored_nowhere() {
     }
     assert_has(&outcome["failedCalls"][0]["reason"], &["[REDACTED]", "the test agent crashed"]);
     let files = std::fs::read_dir(world.database().parent().unwrap()).unwrap();
-    let stored: Vec<u8> = files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap_or_default()).collect();
+    let stored: Vec<u8> =
+        files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap_or_default()).collect();
     let all = [String::from_utf8_lossy(&stored).into_owned(), ran.stdout, ran.stderr].concat();
     assert!(all.contains("@env ACME_API_KEY") && !all.contains(own) && !all.contains(other));
 }

@@ -14,7 +14,7 @@ fn two_failures_in_a_hundred_cost_two_calls_to_mend() {
     let first = world.run(body).with_failures();
     assert_eq!(first["result"], 98);
     world.forget_prompts();
-    assert_eq!(world.resume(&[]).result(), 98);
+    assert_eq!(world.resume(&[]).partial_result(), 98);
 
     let second = world.resume(&["--retry-failed"]).completed();
     assert_eq!(

@@ -66,6 +66,7 @@ fn a_tool_is_held_to_its_limits_and_to_its_schema() {
 }
 
 #[test]
+#[ignore = "a load test"]
 fn a_tool_cannot_keep_the_host_busy_for_ever() {
     let world = World::new().with_config("limits.plugin_cpu_ms = 600000").with_plugin("probe", &[]);
     assert_has(

@@ -35,22 +35,26 @@ fn check_runaways(world: World, kind: &str, endings: &[&str]) {
 }
 
 #[test]
+#[ignore = "a load test"]
 fn endless_computing_ends_its_own_run() {
     let world = World::new().env("AGENTPRISM_SCRIPT_CPU_MS", 300);
     check_runaways(world, "cpu-", &["computed for more than 300ms", "256 MiB of memory"]);
 }
 
 #[test]
+#[ignore = "a load test"]
 fn a_memory_bomb_ends_its_own_run() {
     check_runaways(World::new(), "mem-", &["limit of 256 MiB of memory"]);
 }
 
 #[test]
+#[ignore = "a load test"]
 fn endless_recursion_ends_its_own_run() {
     check_runaways(World::new(), "stack-", &["call stack", "stack overflow", "too deeply"]);
 }
 
 #[test]
+#[ignore = "a load test"]
 fn the_server_answers_while_more_scripts_spin_than_it_has_threads() {
     let world =
         World::new().env("AGENTPRISM_SCRIPT_CPU_MS", 3_600_000).env("TOKIO_WORKER_THREADS", 2);

@@ -60,6 +60,7 @@ fn a_bad_schema_is_refused_before_any_agent_starts() {
 }
 
 #[test]
+#[ignore = "kills, or waits for a kill"]
 fn a_schema_that_takes_for_ever_fails_its_call_alone() {
     let body = r##"const $defs = { d60: { type: "null" } };
         for (let n = 0; n < 60; n++) $defs[`d${n}`] = { anyOf: [0, 1].map(() => ({ $ref: `#/$defs/d${n + 1}` })) };
@@ -73,8 +74,11 @@ fn a_schema_that_takes_for_ever_fails_its_call_alone() {
 #[test]
 fn a_draft_that_fits_does_not_stand_in_for_the_final_word() {
     let world = World::new();
-    let schema = "{ type: 'object', properties: { passes: { type: 'boolean' } }, required: ['passes'] }";
+    let schema =
+        "{ type: 'object', properties: { passes: { type: 'boolean' } }, required: ['passes'] }";
     let said = r#"First {"passes": true}, but on a second look {"passes": "not at all"}"#;
-    let body = format!(r#"return agent(`@turn 1 @echo {said}\n@turn 2 @echo {{"passes": false}}`, {{ schema: {schema} }})"#);
+    let body = format!(
+        r#"return agent(`@turn 1 @echo {said}\n@turn 2 @echo {{"passes": false}}`, {{ schema: {schema} }})"#
+    );
     assert_eq!(world.run(&body).result(), json!({"passes": false}));
 }

@@ -42,6 +42,7 @@ async fn a_session_takes_turns_one_at_a_time_and_can_be_steered_and_cancelled() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "kills, or waits for a kill"]
 async fn an_agent_that_ignores_a_cancel_loses_its_session_and_its_process() {
     let world = World::new();
     let (agents, observer) = (world.agents(Handlers::default()), Observer::new());

@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::support::gauges::{children, open_files, resident_kib, threads};
-use crate::support::{DaemonWorld, PATIENCE, World, META, McpClient, wait_until};
+use crate::support::{DaemonWorld, META, McpClient, PATIENCE, World, wait_until};
 
 /// Each round adds an idle REPL session until there are 8, which must be before the middle.
 const LEAST_ROUNDS: usize = 20;
@@ -46,11 +46,13 @@ fn round(world: &DaemonWorld, resident: &mut McpClient, number: usize) {
 }
 
 #[test]
+#[ignore = "a load test"]
 fn what_a_busy_daemon_holds_levels_off() {
     let minutes: u64 =
         std::env::var("AGENTPRISM_TEST_SOAK_MINUTES").map_or(0, |count| count.parse().unwrap());
     let world = World::new().env("AGENTPRISM_DAEMON_IDLE_TTL_MS", PATIENCE.as_millis());
-    let (world, start) = (DaemonWorld::of(world.lasting(Duration::from_secs(60 * minutes))), Instant::now());
+    let (world, start) =
+        (DaemonWorld::of(world.lasting(Duration::from_secs(60 * minutes))), Instant::now());
     let mut resident = world.shim();
     // While this waits, the daemon is never quiet, and so never gives memory back.
     let script = format!("{META}await agent('@wait never')");

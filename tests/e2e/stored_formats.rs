@@ -20,10 +20,13 @@ fn write_fixture() {
     let (world, project) = (World::new(), tempfile::tempdir().unwrap());
     std::fs::write(project.path().join("notes.txt"), "kept").unwrap();
     let body = format!("parallel([() => {{ throw new Error('lost') }}]); {BODY}");
-    let flags = ["--args", "[7]", "--permissions", "allow", "--cwd", project.path().to_str().unwrap()];
+    let flags =
+        ["--args", "[7]", "--permissions", "allow", "--cwd", project.path().to_str().unwrap()];
     world.run_with(&body, &flags).paused("checkpoint_required");
     world.resume(&["--retry-failed"]).paused("checkpoint_required");
-    world.sql("UPDATE admissions SET pins = json_set(pins, '$.workflowFolders', json('[]')); VACUUM");
+    world.sql(
+        "UPDATE admissions SET pins = json_set(pins, '$.workflowFolders', json('[]')); VACUUM",
+    );
     let bytes = zstd::encode_all(File::open(world.database()).unwrap(), 19).unwrap();
     std::fs::write(repository_file(FIXTURES[1]), bytes).unwrap();
 }
@@ -73,7 +76,8 @@ fn a_run_of_format_2_keeps_its_files_its_settings_and_its_lapses() {
     let id = world.latest_run();
     assert_has(world.run_with(BODY, &["--reuse", &id]).usage_error(), &["notes.txt"]);
 
-    let outcome = world.resume(&["--cwd", ".", "--answer", r#"3="x\n@permission""#]).with_failures();
+    let outcome =
+        world.resume(&["--cwd", ".", "--answer", r#"3="x\n@permission""#]).with_failures();
     assert_eq!(
         outcome["result"],
         json!({"args": [7], "notes": ["one", null], "count": 2, "last": "xyes"})

@@ -29,7 +29,7 @@ const BODY: &str = r#"
         update({ sessionUpdate: 'tool_call_update', toolCallId: 'a', title: 'Read notes', rawInput: { path: 'PRIVATE-input' } }),
         update({ sessionUpdate: 'tool_call_update', toolCallId: 'a', status: 'completed', rawOutput: 'PRIVATE-output' }),
         update({ sessionUpdate: 'tool_call_update', toolCallId: 'b', status: 'failed' }),
-        '@echo PRIVATE-answer sk-abcdefgh12345678',
+        '@echo PRIVATE-answer sk-' + 'abcdefgh'.repeat(6),
     ].join('\n'), { label: 'reader' });
     await agent('@silent', { label: 'mute', model: 'claude' });"#;
 
@@ -183,8 +183,11 @@ fn assert_attributes(span: &Span, expected: Value) {
 #[test]
 fn the_spans_form_a_tree_and_the_totals_are_the_runs() {
     let collector = Collector::start();
-    let outcome =
-        collector.world().env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue").run(BODY).with_failures();
+    let outcome = collector
+        .world()
+        .env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue")
+        .run(BODY)
+        .with_failures();
     assert_eq!(
         collector.tree(),
         [

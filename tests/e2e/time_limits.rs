@@ -28,6 +28,7 @@ fn the_queue_of_a_fan_out_does_not_hide_its_running_calls() {
 }
 
 #[test]
+#[ignore = "kills, or waits for a kill"]
 fn a_stalled_agent_is_cancelled_then_killed_and_its_text_is_kept() {
     let world = World::new();
     let body = r"return [await agent('@echo the answer\n@hang', { stallMs: 1000 }), await agent('@wait go')]";
@@ -47,6 +48,7 @@ fn a_stalled_agent_is_cancelled_then_killed_and_its_text_is_kept() {
 }
 
 #[test]
+#[ignore = "kills, or waits for a kill"]
 fn the_others_on_a_quarantined_process_finish_there() {
     let world = World::new();
     let body = r"const other = agent('@write began\n@wait go\n@echo finished');

@@ -83,6 +83,7 @@ fn an_answer_does_not_carry_over_when_a_race_ends_otherwise() {
 }
 
 #[test]
+#[ignore = "a load test"]
 fn cleared_timers_of_ever_new_lengths_meet_the_memory_limit() {
     let world = World::new().with_config("limits.script_memory_bytes = 16777216");
     let body = "for (let n = 0; n < 200_000; n++) {

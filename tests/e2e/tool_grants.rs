@@ -15,7 +15,7 @@ fn on_paths(world: &World, tool: &str, paths: &[&str]) -> Vec<Value> {
         .iter()
         .map(|path| format!("tool('probe.{tool}', {})", json!({"path": path})))
         .collect();
-    world.run(&attempts(&calls)).partial_result().as_array().unwrap().clone()
+    world.run_with(&attempts(&calls), &["--allow-failures"]).result().as_array().unwrap().clone()
 }
 
 #[track_caller]
@@ -139,8 +139,9 @@ fn requests_go_only_to_the_granted_origins() {
         json!({"url": granted, "header": "Host", "value": "elsewhere"}),
         json!({"url": granted, "header": "x-test", "value": "1\r\nHost: elsewhere"}),
     ];
-    let results =
-        world.run(&attempts(&inputs.map(|input| format!("tool('probe.http', {input})")))).partial_result();
+    let results = world
+        .run(&attempts(&inputs.map(|input| format!("tool('probe.http', {input})"))))
+        .partial_result();
     assert_eq!(results[0], json!([302, "pong"]));
     assert_denied(&results.as_array().unwrap()[1..5], "a request to");
     assert_has(&results[5], &["TOOL_ERROR"]);
@@ -160,8 +161,9 @@ fn only_the_granted_commands_run_and_no_shell_reads_them() {
         json!({"command": "touch c"}),
         json!({"command": "pwd", "cwd": ".."}),
     ];
-    let results =
-        world.run(&attempts(&inputs.map(|input| format!("tool('probe.run', {input})")))).partial_result();
+    let results = world
+        .run(&attempts(&inputs.map(|input| format!("tool('probe.run', {input})"))))
+        .partial_result();
     assert_eq!(results[0], "granted $(touch a); touch b\n");
     assert_eq!(results[1], format!("{}\n", world.project().display()));
     assert_denied(&results.as_array().unwrap()[2..], "running");

@@ -18,7 +18,8 @@ fn no_door_answers_a_checkpoint_by_itself() {
     pauses();
     assert_eq!(world.cli(&["run", SCRIPT, "--detach"]).code, Some(0));
     pauses();
-    let reply = world.shim().workflow(json!({"action": "run", "script": format!("{META}{DEPLOY}")}));
+    let reply =
+        world.shim().workflow(json!({"action": "run", "script": format!("{META}{DEPLOY}")}));
     assert_has(&reply["content"][0]["text"], &["Ask the user", "Deploy?"]);
     pauses();
     let resume = json!({"runId": world.latest_run(), "action": "resume"});
@@ -26,7 +27,9 @@ fn no_door_answers_a_checkpoint_by_itself() {
     pauses();
     assert_eq!(world.prompts().len(), 0);
 
-    for options in ["{ kind: 'select', choices: ['a', 'b'] }", "{ kind: 'input' }"] {
+    for options in
+        ["{ kind: 'select', choices: ['a', 'b'] }", "{ kind: 'input', headless: 'default' }"]
+    {
         world.run(&format!("return checkpoint('Where?', {options})")).paused("checkpoint_required");
     }
 }
@@ -37,7 +40,6 @@ fn a_default_must_be_an_answer_of_its_kind() {
     for options in [
         "kind: 'select', choices: ['a'], default: 'b'",
         "kind: 'select', choices: ['a'], default: true",
-        "kind: 'select', choices: ['a'], headless: 'default'",
         "kind: 'input', default: true",
         "default: 'no'",
     ] {
@@ -63,7 +65,8 @@ fn a_label_lets_it_be_answered_in_advance_or_by_name() {
     assert_eq!(world.resume(&["--answer", "0=true"]).result(), "ok");
 
     world.forget_prompts();
-    let mistyped = world.run_with(DEPLOY, &["--answer", "deplyo=true"]).paused("checkpoint_required");
+    let mistyped =
+        world.run_with(DEPLOY, &["--answer", "deplyo=true"]).paused("checkpoint_required");
     assert_has(&mistyped["warnings"], &["deplyo", "not used"]);
     let ran = world.run_with(DEPLOY, &["--answer", "deploy=\"no\""]);
     assert_ne!(ran.json()["status"], "completed");
@@ -86,7 +89,8 @@ fn run_refusing(world: &World, action: &str, body: &str) -> (McpClient, Value, u
         let mut message = client.next_message();
         if message["method"] == "elicitation/create" {
             forms += 1;
-            let reply = json!({"jsonrpc": "2.0", "id": message["id"], "result": {"action": action}});
+            let reply =
+                json!({"jsonrpc": "2.0", "id": message["id"], "result": {"action": action}});
             client.write_line(&reply.to_string());
         } else if message["result"].is_object() {
             return (client, message["result"]["structuredContent"].take(), forms);

@@ -1,10 +1,11 @@
 //! One named backend: its plugin, its configuration and its agent's processes.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agentprism_core::agent::CallError;
 use agentprism_core::config::{BackendConfig, Permissions};
-use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_core::{ErrorCode, WorkflowError, paths};
 use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Sharing};
 use agentprism_sandbox::confine::{self, Extras, Place};
 use agentprism_sandbox::plugins::{Origin, Plugin, file_sha256};
@@ -59,6 +60,8 @@ pub struct Backend {
     plugin: Arc<OnceCell<BackendPlugin>>,
     /// With none, its processes have the user's rights.
     place: Option<Place>,
+    /// Its processes start here, and not in the folder of its configuration.
+    start_folder: Option<PathBuf>,
     /// Of agents that were not told that forms can be answered, and of those that were.
     pools: [Arc<Pool>; 2],
     initialized: Mutex<Option<Arc<Value>>>,
@@ -88,14 +91,30 @@ impl Backend {
             program,
             plugin: Arc::default(),
             place: is_confined.then(Place::default),
+            start_folder: None,
             pools: pools(shared),
             initialized: Mutex::default(),
         })
     }
 
-    /// The same plugin and logins, with processes of its own.
     pub fn confined_to(&self, place: Place) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new(Self { place: Some(place), ..self.twin() })
+    }
+
+    /// An agent loads a project's plugins from the folder that it starts in too.
+    pub fn started_outside(self: Arc<Self>, project: &Path, folder: &Path) -> Arc<Self> {
+        let BackendConfig { command, args, folder: usual, .. } = &self.config;
+        let names_a_file =
+            args.iter().any(|arg| Path::new(arg).is_relative() && usual.join(arg).is_file());
+        if command.is_none() || names_a_file || !paths::resolve(usual).starts_with(project) {
+            return self;
+        }
+        Arc::new(Self { start_folder: Some(folder.to_owned()), ..self.twin() })
+    }
+
+    /// The same plugin and logins, with processes of its own.
+    fn twin(&self) -> Self {
+        Self {
             name: self.name.clone(),
             config: self.config.clone(),
             shared: self.shared.clone(),
@@ -103,10 +122,11 @@ impl Backend {
             origin: self.origin.clone(),
             program: self.program,
             plugin: self.plugin.clone(),
-            place: Some(place),
+            place: self.place.clone(),
+            start_folder: self.start_folder.clone(),
             pools: pools(&self.shared),
             initialized: Mutex::default(),
-        })
+        }
     }
 
     pub fn is_confined(&self) -> bool {
@@ -169,6 +189,7 @@ impl Backend {
         prompter: Prompter,
     ) -> Result<(Endpoint, u32), String> {
         let Found { mut launch, name, downloads, requires } = self.find_program(descriptor)?;
+        launch.cwd = self.start_folder.clone().unwrap_or(launch.cwd);
         for (file, hash) in self.config.pinned.clone() {
             let hashed = tokio::task::spawn_blocking(move || (file_sha256(&file), file));
             let (found, file) = hashed.await.map_err(|error| error.to_string())?;

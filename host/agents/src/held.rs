@@ -186,6 +186,10 @@ impl AgentSession for HeldSession {
         Ok(outcome.ok_or_else(ended)??)
     }
 
+    fn was_last_given(&self, task: &str) -> bool {
+        self.inbox.was_last_asked(task.trim())
+    }
+
     async fn close(&self) {
         self.closing.cancel();
         drop(self.conversation.lock().await.take());

@@ -29,6 +29,8 @@ pub struct Scope {
     pub consent: Consent,
     pub(crate) registry: Arc<Registry>,
     pub(crate) project: PathBuf,
+    /// The real project, if `project` only stands in for it.
+    avoided: Option<PathBuf>,
     declared: BTreeMap<String, Declared>,
     tools: Option<Arc<dyn ToolRunner>>,
     confined: Mutex<BTreeMap<String, Arc<Backend>>>,
@@ -52,7 +54,7 @@ impl Agents {
     ) -> Result<Scope, WorkflowError> {
         let declared = declared::read(meta, &project, &self.registry)?;
         let (registry, confined) = (self.registry.clone(), Mutex::default());
-        Ok(Scope { consent, registry, project, declared, tools, confined })
+        Ok(Scope { consent, registry, project, avoided: None, declared, tools, confined })
     }
 
     /// For work that belongs to no run, whose folder counts as its project.
@@ -81,7 +83,7 @@ impl Scope {
             true => empty,
             false => PathBuf::from("/"),
         };
-        Self { project, confined: Mutex::default(), ..self }
+        Self { project, avoided: Some(self.project), confined: Mutex::default(), ..self }
     }
 
     /// Of the backends that the script declares.
@@ -117,6 +119,10 @@ impl Scope {
                 backend.clone()
             }
             None => self.registry.backend(&setup.backend)?,
+        };
+        let named = match &self.avoided {
+            Some(project) => named.started_outside(project, &self.project),
+            None => named,
         };
         if !named.is_confined() && !self.consent.policy.confines() {
             return Ok(named);

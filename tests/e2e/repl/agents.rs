@@ -98,6 +98,7 @@ fn a_cancel_ends_one_turn_and_keeps_the_session() {
 }
 
 #[test]
+#[ignore = "kills, or waits for a kill"]
 fn a_lost_session_rejects_its_queue_and_is_never_replaced_by_a_blank_one() {
     let world = World::new();
     let mut server = McpClient::connect(&world);
@@ -149,6 +150,7 @@ fn a_request_for_permission_is_shown_and_answered_from_code() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
 fn the_policy_holds_in_a_workspace() {
     let world = World::new().with_policy("profile = 'strict'\nbackends = ['test']\nmax_agents = 3");
     let mut server = McpClient::connect(&world);

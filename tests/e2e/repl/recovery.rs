@@ -107,6 +107,7 @@ fn with_no_session_to_reopen_a_first_turn_starts_again_and_a_later_one_is_report
 }
 
 #[test]
+#[ignore = "kills, or waits for a kill"]
 fn kills_at_random_moments_lose_no_step_and_repeat_no_finished_call() {
     const CALLS: usize = 120;
     let world = World::new();
@@ -261,25 +262,8 @@ fn a_workspace_stays_on_its_own_runtime_until_it_is_reset() {
     assert_eq!((number(&world, &users), number(&world, "SELECT count(*) FROM components")), (0, 1));
 }
 
-fn write_fixture() {
-    let world = World::new();
-    let mut server = McpClient::connect(&world);
-    server.value("let n = 1; const next = () => ++n; class Point { x = 3 } const first = agent('@echo first'); await first");
-    server.suspend("const answer = await checkpoint('Go on?')");
-    server.suspend("const h = agent('@wait go\\n@echo second'), q = h.queue('@echo third'); const said = await h");
-    world.wait_for_prompts(2);
-    drop(server);
-    world
-        .sql("UPDATE workspaces SET project = '/project'; PRAGMA wal_checkpoint(TRUNCATE); VACUUM");
-    let packed = zstd::encode_all(std::fs::File::open(world.database()).unwrap(), 19).unwrap();
-    std::fs::write(repository_file(FIXTURE), packed).unwrap();
-}
-
 #[test]
 fn a_workspace_stored_by_an_earlier_build_opens_whole() {
-    if std::env::var_os("AGENTPRISM_WRITE_FIXTURE").is_some() {
-        write_fixture();
-    }
     let world = World::new();
     let bytes = zstd::decode_all(std::fs::File::open(repository_file(FIXTURE)).unwrap()).unwrap();
     world.write("../home/.agentprism/workflows/store.db", bytes);
@@ -289,4 +273,26 @@ fn a_workspace_stored_by_an_earlier_build_opens_whole() {
     let all = "checkpoint.answer('c2', 'yes'); [await q, said, answer, next(), new Point().x, await recall('c1')]";
     assert_eq!(McpClient::connect(&world).value(all), "['third', 'second', 'yes', 2, 3, 'first']");
     assert_eq!(world.tasks(), ["@echo second", "@echo third"]);
+}
+
+#[test]
+fn the_turn_before_does_not_answer_for_one_that_its_agent_never_stored() {
+    let offers = json!({"agentCapabilities": {"loadSession": true}, "_meta": {"loadedTurn": {"supported": true}}});
+    let world =
+        World::new().with_agent_state().offering(offers).env("TEST_AGENT_LOADED_TURN", "completed");
+    let mut server = McpClient::connect(&world);
+    server.value("const h = agent('@echo first'); await h");
+    let stored =
+        std::fs::read_dir(world.path("agent-state")).unwrap().next().unwrap().unwrap().path();
+    let before = std::fs::read(&stored).unwrap();
+    server.value("const q = h.queue('@wait go\\n@echo second')");
+    wait_until_begun(&world, "c2");
+    world.wait_for_prompts(2);
+    drop(server);
+    wait_until("its agent has gone", || {
+        world.agent_pids().iter().all(|pid| !is_alive(&pid.parse().unwrap()))
+    });
+    std::fs::write(stored, before).unwrap();
+    world.write("go", "");
+    assert_eq!(McpClient::connect(&world).json("await q"), "second");
 }

@@ -31,16 +31,19 @@ fn check_runaways(world: World, kind: &str) {
 }
 
 #[test]
+#[ignore = "a load test"]
 fn endless_computing_is_undone() {
     check_runaways(World::new().env(CPU, 500), "cpu-");
 }
 
 #[test]
+#[ignore = "a load test"]
 fn a_memory_bomb_is_undone() {
     check_runaways(World::new(), "mem-");
 }
 
 #[test]
+#[ignore = "a load test"]
 fn endless_recursion_is_survived() {
     check_runaways(World::new(), "stack-");
 }

@@ -141,6 +141,7 @@ async fn a_handler_answers_a_checkpoint_or_puts_it_off() {
 }
 
 #[tokio::test]
+#[ignore = "needs a system that can confine"]
 async fn an_approver_decides_on_a_declared_backend() {
     let world = World::new();
     let meta =
@@ -251,7 +252,10 @@ async fn a_client_with_no_resolver_denies_and_says_so() {
     assert_eq!(client.workflow(script(body)).run().await.unwrap().status, Status::Paused);
     let outcome = client.workflow(script(body)).answer_labelled("go", true).run().await.unwrap();
     assert_eq!((&outcome.result, outcome.is_success()), (&json!("no"), false));
-    assert_has(&outcome, &["completed with failures: 1 call had a permission denied", "--retry-failed"]);
+    assert_has(
+        &outcome,
+        &["completed with failures: 1 call had a permission denied", "--retry-failed"],
+    );
 
     let allowing = world.client().permissions(Permission::Allow).build().unwrap();
     let outcome = allowing.resume(outcome.run_id).retry_failed(true).run().await.unwrap();

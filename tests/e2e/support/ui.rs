@@ -60,4 +60,3 @@ impl Drop for Ui {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
-

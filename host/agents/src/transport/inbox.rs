@@ -48,8 +48,8 @@ enum Phase {
 
 struct State {
     turn: Turn,
-    /// Whether a replay has held a message from the user.
-    was_asked: bool,
+    /// The user's last message in a replay.
+    asked: Option<String>,
     /// The end of the last message, kept from observers while it may be the start of a secret.
     withheld: Ending,
     withheld_thought: Ending,
@@ -60,15 +60,9 @@ struct State {
 
 impl Inbox {
     pub fn new(ledger: Arc<Ledger>, rules: Rules, secrets: Secrets, most_bytes: usize) -> Self {
-        let (turn, was_asked, withheld, withheld_thought, questions) = Default::default();
-        let state = State {
-            turn,
-            was_asked,
-            withheld,
-            withheld_thought,
-            active_at: Instant::now(),
-            questions,
-        };
+        let (turn, asked, withheld, withheld_thought, questions) = Default::default();
+        let state =
+            State { turn, asked, withheld, withheld_thought, active_at: Instant::now(), questions };
         let (id, released, overflow) = Default::default();
         let (state, phase) = (Mutex::new(state), watch::Sender::new(Phase::Idle));
         Self { id, released, ledger, rules, secrets, most_bytes, state, phase, overflow }
@@ -178,7 +172,11 @@ impl Inbox {
                 return;
             }
             Some("user_message_chunk") if phase == Phase::Replaying => {
-                (state.turn, state.was_asked) = (Turn::default(), true);
+                let goes_on = std::mem::take(&mut state.turn).messages.is_empty();
+                let start =
+                    state.asked.take().filter(|text| goes_on && text.len() < self.most_bytes);
+                let text = update["content"]["text"].as_str().unwrap_or_default();
+                state.asked = Some(start.unwrap_or_default() + text);
                 return;
             }
             Some("agent_message_chunk") => {
@@ -283,10 +281,14 @@ impl Inbox {
         }
     }
 
+    pub fn was_last_asked(&self, task: &str) -> bool {
+        self.state.lock().asked.as_ref().is_some_and(|asked| asked.contains(task))
+    }
+
     /// The message that the history ends in, if it ends in one that answers the user.
     pub fn closing_message(&self) -> Option<String> {
         let state = self.state.lock();
-        let message = state.turn.closing_message().filter(|_| state.was_asked);
+        let message = state.turn.closing_message().filter(|_| state.asked.is_some());
         message.map(|message| self.secrets.hide(message.to_owned()))
     }
 }

@@ -53,6 +53,10 @@ pub trait AgentSession: Send + Sync {
     /// What became of the turn that a loaded session was last given.
     async fn loaded_turn(&self) -> Result<LoadedTurn, CallError>;
 
+    /// Whether the history of a loaded session ends with this task. An agent that is killed may
+    /// not have stored its last prompt, and the turn before then looks like the last.
+    fn was_last_given(&self, task: &str) -> bool;
+
     async fn close(&self);
 }
 

@@ -68,7 +68,9 @@ impl Run {
     fn report_unused_answers(&mut self, is_final: bool) {
         let so_far = if is_final { "" } else { " so far" };
         for label in std::mem::take(&mut self.intake.unused_answers) {
-            self.recorder.warn(format!("no checkpoint had the label \"{label}\"{so_far}, so its answer was not used"));
+            self.recorder.warn(format!(
+                "no checkpoint had the label \"{label}\"{so_far}, so its answer was not used"
+            ));
         }
     }
 }

@@ -14,7 +14,8 @@ use agentprism_core::run::{RunLimits, RunStatus};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_engine::{
-    AdmitError, Admitted, Engine, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script, Workers,
+    AdmitError, Admitted, Engine, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script,
+    Workers,
 };
 use agentprism_sandbox::Sandbox;
 use agentprism_store::{NoteKind, RunRecord, Store};
@@ -72,7 +73,9 @@ impl Bench {
     /// It then has two files, which are committed if it is a repository.
     pub fn reset_project(&self, is_repository: bool) {
         let project = self.project();
-        fs::remove_dir_all(&project).and_then(|()| fs::create_dir_all(project.join("folder"))).unwrap();
+        fs::remove_dir_all(&project)
+            .and_then(|()| fs::create_dir_all(project.join("folder")))
+            .unwrap();
         for name in ["tracked", "folder/tracked"] {
             fs::write(project.join(name), "first").unwrap();
         }
@@ -111,7 +114,11 @@ impl Bench {
             mock: false,
             settings: Default::default(),
             own_files: Vec::new(),
-            reuse: reuse.map(|from| ReuseSpec { from: from.clone(), rerun: Vec::new(), allows_changed_files: false }),
+            reuse: reuse.map(|from| ReuseSpec {
+                from: from.clone(),
+                rerun: Vec::new(),
+                allows_changed_files: false,
+            }),
         };
         let admitted = async {
             let meta = self.engine.inspect(&spec.script).await?;

@@ -25,8 +25,11 @@ async fn a_call_runs_again_if_it_follows_a_live_change_and_only_then() {
 
         let is_live = |call: &Seen| second.sent.contains(&call.label);
         // Each write leaves a text of its own, so none is undone.
-        let changes: Vec<_> =
-            second.trace.iter().filter(|call| is_live(call) && call.prompt.starts_with("write")).collect();
+        let changes: Vec<_> = second
+            .trace
+            .iter()
+            .filter(|call| is_live(call) && call.prompt.starts_with("write"))
+            .collect();
         for call in &second.trace {
             let context = format!("{call:?}, seed {seed}:\n{old_script}\n{}", program.script());
             let is_unchanged = first.trace.iter().any(|old| old.prompt == call.prompt);

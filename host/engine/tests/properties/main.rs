@@ -25,6 +25,7 @@ fn as_set(values: &[Value]) -> HashSet<&Value> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "kills, or waits for a kill"]
 async fn a_journal_cut_anywhere_replays_exactly_and_nothing_in_it_is_sent_again() {
     let bench = Bench::new().await;
     let mut cuts = 0;

@@ -39,7 +39,12 @@ export function Notices(view: View) {
         <section class="notice paused">
           <h2>{pause}</h2>
           {board.approvals ? <Approvals {...view} /> : <p>{board.detail}</p>}
-          {board.pauseReason === "failing" && <FailedCalls {...view} />}
+          {board.pauseReason === "failing" && (
+            <>
+              <FailedCalls {...view} />
+              <p>“Retry failed” runs the failed calls again. “Resume” goes on without them.</p>
+            </>
+          )}
           {board.resetHint && <p>The quota resets on {moment(board.resetHint)}.</p>}
           {board.pauseReason === "budget" && <NewCaps {...view} />}
         </section>

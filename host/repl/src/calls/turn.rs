@@ -69,7 +69,10 @@ impl Turn<'_> {
             }
             prepared => prepared?,
         };
-        if is_loaded && let Some(outcome) = self.rejoin(&held).await {
+        if is_loaded
+            && held.session.was_last_given(&prompt.text)
+            && let Some(outcome) = self.rejoin(&held).await
+        {
             link.recovered(&self.job.name, Recovery::Reattached);
             return outcome;
         }
