@@ -142,3 +142,17 @@ fn a_project_that_has_moved_is_resumed_and_reused() {
         assert!(moved.join("8.txt").exists() && moved.join("sub/9.txt").exists());
     }
 }
+
+#[test]
+fn the_worktrees_of_a_completed_run_follow_its_project() {
+    let world = project().0;
+    let body = "await agent('@write new.txt', { isolation: 'worktree' })";
+    world.run_with(body, &["--args", "1"]).completed();
+    let id = world.latest_run();
+    assert_has(&rerun(&world, body, &[])["warnings"], &[&id, "was given args"]);
+    let moved = world.path("moved");
+    fs::rename(world.project(), &moved).unwrap();
+    fs::create_dir(world.project()).unwrap();
+    assert_eq!(world.cli(&["resume", &id, "--cwd", moved.to_str().unwrap()]).code, Some(0));
+    assert_has(world.cli(&["worktrees", "diff", &id]).stdout, &["new.txt"]);
+}

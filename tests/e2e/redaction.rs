@@ -77,7 +77,8 @@ fn code_that_speaks_of_secrets_is_shown_whole() {
     );
     world.run(&body).completed();
     let (ui, id) = (Ui::start(&world), world.latest_run());
-    let view = |request| ui.ask("view", request).unwrap()["preview"].as_str().unwrap().to_owned();
+    let view =
+        |request| ui.ask("view", request).unwrap()["text"]["preview"].as_str().unwrap().to_owned();
     assert_has(view(json!({"of": "diff", "worktree": listed(&world)[0]["id"]})), &lines);
     assert_has(view(json!({"of": "result", "runId": id})), &[r#""secretsFound": 3"#]);
     assert_eq!(ui.board(&id, &Value::Null)["calls"][0]["label"], "secrets: scan");

@@ -171,7 +171,7 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
         RunStatus::Paused if outcome.cause.pause_reason == Some(PauseReason::Failing) => {
             Some(format!(
                 "once the cause is mended: agentprism resume {id}{flags} --retry-failed\n\
-             after an edit: agentprism run SCRIPT --reuse {id}"
+             after an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
             ))
         }
         RunStatus::Running => Some(format!("to follow it: agentprism watch {id}")),
@@ -179,7 +179,9 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
             Some(format!("to compare: agentprism isolate {id} --report"))
         }
         RunStatus::Completed => outcome.failures.as_ref().map(|failures| {
-            let edit = format!("after an edit: agentprism run SCRIPT --reuse {id}");
+            let edit = format!(
+                "after an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
+            );
             match failures.can_retry() {
                 true => format!("to run the failed calls again: {}\n{edit}", failures.retry),
                 false => edit,
@@ -187,7 +189,7 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
         }),
         RunStatus::Failed if outcome.agent_count == 0 => None,
         RunStatus::Failed => Some(format!(
-            "to try again: agentprism resume {id}\nafter an edit: agentprism run SCRIPT --reuse {id}"
+            "to try again: agentprism resume {id}\nafter an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
         )),
         RunStatus::Paused | RunStatus::Aborted => {
             Some(format!("to go on: agentprism resume {id}{flags}"))

@@ -94,6 +94,9 @@ impl Engine {
 
         let retries = retry_failed || !rerun.is_empty() || record.status == RunStatus::Failed;
         if record.status == RunStatus::Completed && !retries {
+            if project != Path::new(&record.project_dir) && project.is_dir() {
+                writer.close(vec![move_project(store, &record, &project).await?]).await?;
+            }
             let conflict = warnings.pop().map(|warning| format!("it has completed, and {warning}"));
             return Err(conflict.map_or(ResumeError::Completed, ResumeError::Mismatch));
         }

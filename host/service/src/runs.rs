@@ -136,11 +136,24 @@ impl Service {
             false => Answerer::Real(attendant.approver.as_deref()),
         };
         let workers = self.workers(&spec.library.project, &meta, approvals, answerer).await?;
+        let forgotten = self.forgotten_args(&spec).await?;
         let mut admitted = self.engine.admit(self.store().await?, spec, meta, workers).await?;
         admitted
             .warnings
             .extend(twin.filter(|_| attendant.offer.is_none()).map(|twin| twin.warning()));
+        admitted.warnings.extend(forgotten);
         Ok(self.launch(admitted, attendant))
+    }
+
+    async fn forgotten_args(&self, spec: &RunSpec) -> Result<Option<String>, ServiceError> {
+        let Some(reuse) = spec.reuse.as_ref().filter(|_| spec.args.is_none()) else {
+            return Ok(None);
+        };
+        self.view(&reuse.from.id, None, |reader, run| {
+            let warning = format!("run {} was given args, and this run has none", run.id);
+            Ok(reader.admission(run)?.args.map(|_| warning))
+        })
+        .await
     }
 
     fn check_advance_answers(

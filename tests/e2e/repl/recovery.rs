@@ -285,7 +285,7 @@ fn the_turn_before_does_not_answer_for_one_that_its_agent_never_stored() {
     let stored =
         std::fs::read_dir(world.path("agent-state")).unwrap().next().unwrap().unwrap().path();
     let before = std::fs::read(&stored).unwrap();
-    server.value("const q = h.queue('@wait go\\n@echo second')");
+    server.value("const q = h.queue('@echo second\\n@wait go')");
     wait_until_begun(&world, "c2");
     world.wait_for_prompts(2);
     drop(server);

@@ -46,7 +46,7 @@ pub fn follow_move(tree: &mut Worktree, from: &Path, to: &Path) -> Result<bool, 
         return Ok(false);
     };
     let path = rebase(&tree.path, from, to);
-    if tree.origin().exists() || path == tree.path {
+    if tree.git_dir.exists() || path == tree.path {
         return Ok(false);
     }
     (tree.path, tree.git_dir) = (path, rebase(&tree.git_dir, from, to));
