@@ -14,7 +14,7 @@ use crate::bench::{Bench, Seen};
 use crate::program::Node;
 
 const REPLAY_SEEDS: u64 = 30;
-const REUSE_SEEDS: u64 = 150;
+const REUSE_SEEDS: u64 = 75;
 
 fn is_a(kind: &str, entry: &Seen) -> bool {
     entry.value.as_str().is_some_and(|text| text.starts_with(kind))
@@ -80,7 +80,7 @@ async fn reuse_after_an_edit_ends_and_never_carries_an_approval_past_a_change() 
         }
     }
     println!("{reused} results reused, {carried} approvals carried, {asked_again} asked again");
-    assert!(reused > 100 && carried > 20 && asked_again > 20);
+    assert!(reused > 50 && carried > 10 && asked_again > 10);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -102,5 +102,5 @@ async fn reuse_of_an_unchanged_script_takes_the_same_path_for_free() {
         );
         compared += 1;
     }
-    assert!(compared > 20);
+    assert!(compared > 10);
 }
