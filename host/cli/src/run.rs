@@ -140,7 +140,7 @@ pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<
         channel: AnswerChannel::Command,
     };
     if how.detach {
-        return detach(service, Detached::Resume(request), how).await;
+        return detach(service, Detached::Resume(request.into()), how).await;
     }
     match service.resume(request, attendant(how.settings(), &screen)).await {
         Err(error) if let Some(why) = error.rejection() => report::rejection(&why, how.json),

@@ -34,7 +34,8 @@ struct Handover(Client);
 #[async_trait]
 impl Resumer for Handover {
     async fn resume(&self, request: ResumeRequest) -> Result<(), String> {
-        let detached = self.0.detach(Detached::Resume(request), GivenSettings::default()).await;
+        let detached =
+            self.0.detach(Detached::Resume(request.into()), GivenSettings::default()).await;
         detached.map(drop).map_err(|error| error.to_string())
     }
 }

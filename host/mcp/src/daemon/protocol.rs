@@ -62,7 +62,7 @@ impl From<Whose> for Environment {
 #[serde(rename_all = "snake_case")]
 pub enum Detached {
     Run(Box<RunRequest>),
-    Resume(ResumeRequest),
+    Resume(Box<ResumeRequest>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -231,7 +231,7 @@ async fn detach(
     let attendant = Attendant::remote(settings);
     let (run, _events) = match what {
         Detached::Run(request) => service.start(*request, attendant).await?,
-        Detached::Resume(request) => service.resume(request, attendant).await?,
+        Detached::Resume(request) => service.resume(*request, attendant).await?,
     };
     Ok(Started { run_id: run.id, workflow_name: run.name, warnings: run.warnings })
 }

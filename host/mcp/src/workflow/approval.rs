@@ -26,7 +26,7 @@ impl Approved {
 /// What goes on once the user has approved.
 pub enum Sequel {
     Start(Box<RunRequest>),
-    Resume(ResumeRequest),
+    Resume(Box<ResumeRequest>),
 }
 
 impl Caller<'_> {
@@ -96,7 +96,7 @@ impl Caller<'_> {
         }
         match sequel {
             Sequel::Start(request) => Box::pin(self.run(*request, manner)).await,
-            Sequel::Resume(request) => Box::pin(self.resume(request, manner)).await,
+            Sequel::Resume(request) => Box::pin(self.resume(*request, manner)).await,
         }
     }
 }

@@ -66,7 +66,7 @@ impl Caller<'_> {
         let (id, (attendant, questions)) = (request.id.clone(), self.attendant(&manner));
         match self.service.resume(request.clone(), attendant).await {
             Err(ServiceError::Unapproved(terms)) => {
-                self.seek_approval(terms, Sequel::Resume(request), manner).await
+                self.seek_approval(terms, Sequel::Resume(request.into()), manner).await
             }
             Err(error) if error.is_needless_resume() => {
                 let note = format!("{error}. Nothing in this request was applied");
@@ -214,7 +214,7 @@ impl Caller<'_> {
         if self.forms != Forms::None && !outcome.cause.approvals.is_empty() {
             let request = ResumeRequest::of(outcome.run_id, AnswerChannel::Elicitation);
             return self
-                .seek_approval(outcome.cause.approvals, Sequel::Resume(request), manner)
+                .seek_approval(outcome.cause.approvals, Sequel::Resume(request.into()), manner)
                 .await;
         }
         let is_asking = self.forms == Forms::Retries

@@ -26,7 +26,7 @@ pub enum Asked {
 pub enum Waiting {
     /// With the default backend and the models that had been chosen.
     Start(Option<String>, BTreeMap<String, String>),
-    Resume(ResumeRequest),
+    Resume(Box<ResumeRequest>),
 }
 
 pub type Digest = [u8; 32];
