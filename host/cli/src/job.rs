@@ -63,7 +63,8 @@ impl JobArgs {
     }
 }
 
-/// These, and any files that stdin, stdout and stderr are.
+/// The files whose changes do not count against reuse: those named, and any that stdin, stdout
+/// or stderr is redirected to.
 pub fn own_files<'a>(named: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
     let streams = ["/dev/stdin", "/dev/stdout", "/dev/stderr"].map(Path::new);
     let all = named.into_iter().map(PathBuf::as_path).chain(streams);

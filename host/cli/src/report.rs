@@ -43,7 +43,7 @@ pub fn outcome(outcome: &Outcome, json: bool, tolerance: Tolerance) -> anyhow::R
     Ok(conclude(outcome, tolerance))
 }
 
-/// On stderr, like all but the result.
+/// Says on stderr how the run ended, without its result.
 pub fn ending(outcome: &Outcome, tolerance: Tolerance) -> Exit {
     announce_failures(outcome);
     conclude(outcome, tolerance)
@@ -167,30 +167,27 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
         let is_cost = outcome.limits.max_cost.is_some_and(|cap| outcome.token_usage.cost >= cap);
         flags += if is_cost { " --max-cost DOLLARS" } else { " --max-tokens N" };
     }
+    let edit = format!(
+        "after an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
+    );
     match outcome.status {
         RunStatus::Paused if outcome.cause.pause_reason == Some(PauseReason::Failing) => {
             Some(format!(
-                "once the cause is mended: agentprism resume {id}{flags} --retry-failed\n\
-             after an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
+                "once the cause is mended: agentprism resume {id}{flags} --retry-failed\n{edit}"
             ))
         }
         RunStatus::Running => Some(format!("to follow it: agentprism watch {id}")),
         _ if outcome.baseline_run_id.is_some() => {
             Some(format!("to compare: agentprism isolate {id} --report"))
         }
-        RunStatus::Completed => outcome.failures.as_ref().map(|failures| {
-            let edit = format!(
-                "after an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
-            );
-            match failures.can_retry() {
+        RunStatus::Completed => {
+            outcome.failures.as_ref().map(|failures| match failures.can_retry() {
                 true => format!("to run the failed calls again: {}\n{edit}", failures.retry),
                 false => edit,
-            }
-        }),
+            })
+        }
         RunStatus::Failed if outcome.agent_count == 0 => None,
-        RunStatus::Failed => Some(format!(
-            "to try again: agentprism resume {id}\nafter an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
-        )),
+        RunStatus::Failed => Some(format!("to try again: agentprism resume {id}\n{edit}")),
         RunStatus::Paused | RunStatus::Aborted => {
             Some(format!("to go on: agentprism resume {id}{flags}"))
         }

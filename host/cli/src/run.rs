@@ -84,7 +84,7 @@ struct Execution {
     /// When a quota is spent, wait for its reset time and go on
     #[arg(long)]
     auto_resume: bool,
-    /// Turn that off, for a run that was started with it
+    /// Turn --auto-resume off, for a run that was started with it
     #[arg(long, overrides_with = "auto_resume")]
     no_auto_resume: bool,
     /// What to do when an agent asks for permission [default: as the run was started, or else ask on a terminal, or else deny]

@@ -136,7 +136,8 @@ impl ToolRunner for Tools {
             tokio::time::timeout(limit, self.toolbox.call(&plugin, name, &input, caller)).await;
         let output =
             output.map_err(|_| failed(format!("it took more than {limit:?} (timeoutMs)")))??;
-        // A script's result is stored. An agent's own tools would show it the same text.
+        // A script's result is stored, so its secrets are hidden. An agent gets the exact text, as
+        // it would from its own tools.
         let shown = if call.is_for_agent { output.as_str().into() } else { secrets::hide(&output) };
         if shown != output {
             observer.warn(&format!("a secret in the result of {name} is hidden as {REDACTED}"));

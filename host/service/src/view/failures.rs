@@ -11,7 +11,7 @@ use serde::Serialize;
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Failures {
-    /// Such as "2 calls failed, 1 error was swallowed".
+    /// Such as "2 calls failed, 1 error became null in a fan-out".
     pub summary: String,
     /// The command that tries them again.
     pub retry: String,
