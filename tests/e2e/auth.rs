@@ -2,7 +2,7 @@
 
 use agentprism_agents::handlers::Handlers;
 use agentprism_agents::{Agents, AuthResolution, AuthState, Provider};
-use agentprism_core::agent::{AgentCall, AgentRunner, CallError};
+use agentprism_core::agent::{CallError, TurnRequest};
 use serde_json::{Value, json};
 
 use crate::support::{Observer, World, assert_has};
@@ -17,14 +17,11 @@ fn world() -> World {
 }
 
 async fn ask(world: &World, agents: &Agents, task: &str) -> Result<Value, CallError> {
-    let call = AgentCall {
-        setup: world.setup("test"),
-        preamble: Vec::new(),
-        prompt: task.into(),
-        routing: Default::default(),
-    };
+    let call =
+        TurnRequest { setup: world.setup("test"), prompt: task.into(), ..Default::default() };
+    let scope = std::sync::Arc::new(agents.scope_of(&world.project())?);
     let observer = Observer::new();
-    let result = agents.run(&call, None, observer.clone()).await;
+    let result = agentprism_agents::ask_once(scope, &call, observer.clone()).await;
     assert!(!format!("{result:?} {}", observer.heard()).contains(SECRET), "{result:?}");
     result
 }

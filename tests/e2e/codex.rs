@@ -1,10 +1,10 @@
 //! The Codex plugin, against the test agent offering what the stock adapter and the fork offer.
 
 use agentprism_agents::handlers::Handlers;
-use agentprism_core::agent::{Opening, SessionHost, Setup};
+use agentprism_core::agent::{Opening, Setup};
 use serde_json::{Value, json};
 
-use crate::support::{Observer, World, assert_has};
+use crate::support::{Observer, World, assert_has, hold};
 
 fn world(name: &str) -> World {
     let session = json!({"title": {}, "systemPrompt": {}});
@@ -47,7 +47,7 @@ async fn instructions_take_the_best_route_that_the_agent_has() {
         let agents = world.agents(Handlers::default());
         let setup =
             Setup { developer_instructions: Some("Be brief.".to_owned()), ..world.setup("codex") };
-        let session = agents.open(setup, Opening::Fresh, Observer::new()).await.unwrap();
+        let session = hold(&agents, setup, Opening::Fresh, Observer::new()).await.unwrap();
         session.prompt(&"Go.".into()).await.unwrap();
         match route {
             "" => assert_eq!(world.prompts(), ["Be brief."]),

@@ -1,10 +1,10 @@
 //! What agents ask in mid-turn: permission to use a tool, and forms.
 
 use agentprism_agents::handlers::Handlers;
-use agentprism_core::agent::{Opening, SessionHost, Setup, ToolLists};
+use agentprism_core::agent::{Opening, Setup, ToolLists};
 use serde_json::{Value, json};
 
-use crate::support::{Observer, Terminal, World, assert_has, wait_until};
+use crate::support::{Observer, Terminal, World, assert_has, hold, wait_until};
 
 fn waiting(world: &World, count: usize) -> Value {
     world.wait_for_prompts(1);
@@ -120,7 +120,7 @@ async fn tool_lists_come_before_the_resolver_and_only_the_users_can_allow() {
             tools: ToolLists { allowed: tool(), denied, may_allow },
             ..world.setup("test")
         };
-        let session = agents.open(setup, Opening::Fresh, Observer::new()).await.unwrap();
+        let session = hold(&agents, setup, Opening::Fresh, Observer::new()).await.unwrap();
         assert_eq!(session.prompt(&"@permission".into()).await.unwrap(), choice);
     }
     agents.shutdown().await;

@@ -1,10 +1,10 @@
 //! Sessions that a program holds open, and those that an agent has stored.
 
 use agentprism_agents::handlers::Handlers;
-use agentprism_core::agent::{LoadedTurn, Opening, SessionHost, Steering};
+use agentprism_core::agent::{LoadedTurn, Opening, Steering};
 use serde_json::json;
 
-use crate::support::{Observer, World, assert_has, wait_until};
+use crate::support::{Observer, World, assert_has, hold, wait_until};
 
 fn world(meta: serde_json::Value) -> World {
     let offered =
@@ -17,7 +17,8 @@ fn world(meta: serde_json::Value) -> World {
 async fn a_session_takes_turns_one_at_a_time_and_can_be_steered_and_cancelled() {
     let world = world(json!({"steering": {"supported": true}}));
     let (agents, observer) = (world.agents(Handlers::default()), Observer::new());
-    let session = agents.open(world.setup("test"), Opening::Fresh, observer.clone()).await.unwrap();
+    let session =
+        hold(&agents, world.setup("test"), Opening::Fresh, observer.clone()).await.unwrap();
     assert_eq!(session.steer(&"early".into()).await.unwrap(), Steering::Idle);
 
     let (steered, hanging) = ("@echo one\n@wait go".into(), "@echo two\n@wait never".into());
@@ -46,7 +47,8 @@ async fn a_session_takes_turns_one_at_a_time_and_can_be_steered_and_cancelled() 
 async fn an_agent_that_ignores_a_cancel_loses_its_session_and_its_process() {
     let world = World::new();
     let (agents, observer) = (world.agents(Handlers::default()), Observer::new());
-    let session = agents.open(world.setup("test"), Opening::Fresh, observer.clone()).await.unwrap();
+    let session =
+        hold(&agents, world.setup("test"), Opening::Fresh, observer.clone()).await.unwrap();
     let hanging = "@echo begun\n@hang".into();
     let (answer, ()) = tokio::join!(session.prompt(&hanging), async {
         observer.until_it_hears("begun").await;
@@ -61,14 +63,14 @@ async fn an_agent_that_ignores_a_cancel_loses_its_session_and_its_process() {
 async fn stored_sessions_are_listed_resumed_forked_and_deleted() {
     let world = world(json!({}));
     let agents = world.agents(Handlers::default());
-    let open = |opening| agents.open(world.setup("test"), opening, Observer::new());
+    let open = |opening| hold(&agents, world.setup("test"), opening, Observer::new());
     let first = open(Opening::Fresh).await.unwrap();
     first.prompt(&"@echo first".into()).await.unwrap();
     first.close().await;
     let id = first.id().to_owned();
 
     for (opening, keeps_id) in
-        [(Opening::Resume(id.clone()), true), (Opening::Fork(id.clone()), false)]
+        [(Opening::Resume(id.as_str().into()), true), (Opening::Fork(id.as_str().into()), false)]
     {
         let session = open(opening).await.unwrap();
         assert_has(session.prompt(&"@state".into()).await.unwrap(), &["@echo first"]);
@@ -78,7 +80,7 @@ async fn stored_sessions_are_listed_resumed_forked_and_deleted() {
     agents.delete_session("test", &id).await.unwrap();
     let left = agents.list_sessions("test", None, None).await.unwrap().sessions;
     assert!(left.len() == 1 && left[0].session_id != id, "{left:?}");
-    assert_has(open(Opening::Resume(id)).await.err().unwrap(), &["-32002"]);
+    assert_has(open(Opening::Resume(id.as_str().into())).await.err().unwrap(), &["-32002"]);
     agents.shutdown().await;
 }
 
@@ -91,8 +93,7 @@ async fn what_the_agent_does_not_offer_is_refused_before_any_request() {
         (Opening::Resume, "resume"),
         (Opening::Fork, "fork"),
     ] {
-        let opened =
-            agents.open(world.setup("test"), opening("s".to_owned()), Observer::new()).await;
+        let opened = hold(&agents, world.setup("test"), opening("s".into()), Observer::new()).await;
         assert_has(opened.err().unwrap(), &[&format!("cannot {action} a session")]);
     }
     assert_has(agents.list_sessions("test", None, None).await.unwrap_err(), &["session/list"]);
@@ -105,11 +106,12 @@ async fn what_the_agent_does_not_offer_is_refused_before_any_request() {
 /// The last turn of a session that was given `task` in another process.
 async fn loaded_turn(world: World, backend: &str, task: &str) -> LoadedTurn {
     let (agents, observer) = (world.agents(Handlers::default()), Observer::new());
-    let session = agents.open(world.setup(backend), Opening::Fresh, Observer::new()).await.unwrap();
+    let session =
+        hold(&agents, world.setup(backend), Opening::Fresh, Observer::new()).await.unwrap();
     let _ = session.prompt(&task.into()).await;
     session.close().await;
     let loaded =
-        agents.open(world.setup(backend), Opening::Load(session.id().to_owned()), observer.clone());
+        hold(&agents, world.setup(backend), Opening::Load(session.id().into()), observer.clone());
     let turn = loaded.await.unwrap().loaded_turn().await.unwrap();
     assert!(!observer.heard().contains("done"), "the history was reported as news");
     agents.shutdown().await;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use agentprism_agents::handlers::Handlers;
 use agentprism_agents::{Agents, Provider};
 use agentprism_core::agent::{
-    Activity, CallError, CallObserver, Opening, Permission, PermissionResolver, SessionHost, Setup,
+    Activity, CallError, CallObserver, Opening, Permission, PermissionResolver, Setup,
 };
 use agentprism_core::config::{Config, Environment};
 use agentprism_sandbox::Sandbox;
@@ -61,7 +61,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
 async fn hold(agents: &Agents, setup: Setup) -> Result<Value, CallError> {
     let observer = Arc::new(Observer::default());
-    let open = |opening| agents.open(setup.clone(), opening, observer.clone());
+    let scope = Arc::new(agents.scope_of(&setup.cwd)?);
+    let open = |opening| scope.clone().hold(setup.clone(), opening, observer.clone());
     let (recall, hang, aside) =
         ("@fake recall say first".into(), "@fake hang".into(), "Be brief.".into());
 
@@ -86,13 +87,13 @@ async fn hold(agents: &Agents, setup: Setup) -> Result<Value, CallError> {
         Ok::<_, CallError>(page.sessions.iter().any(|stored| stored.session_id == id))
     };
     seen["isListed"] = json!(is_listed().await?);
-    let loaded = open(Opening::Load(id.clone())).await?;
+    let loaded = open(Opening::Load(id.as_str().into())).await?;
     seen["loadedTurn"] = json!(format!("{:?}", loaded.loaded_turn().await?));
     loaded.close().await;
-    let resumed = open(Opening::Resume(id.clone())).await?;
+    let resumed = open(Opening::Resume(id.as_str().into())).await?;
     seen["resumed"] = resumed.prompt(&recall).await?;
     resumed.close().await;
-    let fork = open(Opening::Fork(id.clone())).await?;
+    let fork = open(Opening::Fork(id.as_str().into())).await?;
     seen["forked"] = json!([
         fork.prompt(&recall).await?,
         if fork.id() == id { "the same id" } else { "another id" }
@@ -117,6 +118,7 @@ async fn through_provider(
         headers: [("Authorization".to_owned(), "Bearer opensesame".to_owned())].into(),
     };
     agents.set_provider(&setup.backend, provider).await?;
-    let session = agents.open(setup, Opening::Fresh, Arc::new(Observer::default())).await?;
+    let scope = Arc::new(agents.scope_of(&setup.cwd)?);
+    let session = scope.hold(setup, Opening::Fresh, Arc::new(Observer::default())).await?;
     Ok(json!({"answer": session.prompt(&"@fake say key opensesame".into()).await?}))
 }

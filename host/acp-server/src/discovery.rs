@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use agent_client_protocol::{Error, ErrorCode};
-use agentprism_core::agent::AgentRunner;
 use agentprism_service::embedding::Relay;
 use futures::{Stream, StreamExt};
 use serde_json::{Map, Value, json};

@@ -15,7 +15,7 @@ mod watchdog;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::{AgentRunner, find_backend};
+use agentprism_core::agent::find_backend;
 use agentprism_core::text::truncate;
 use agentprism_service::Service;
 

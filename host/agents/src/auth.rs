@@ -1,4 +1,4 @@
-//! Logins and model providers. Their secrets stay in memory, and each new process is given them.
+//! The library's operations on a backend's logins and model providers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,19 +6,13 @@ use std::sync::Arc;
 use agentprism_core::agent::CallError;
 use agentprism_core::pause::AuthMethod;
 use agentprism_core::secrets::learn_credential;
-use agentprism_sandbox::backend::Descriptor;
-use agentprism_sandbox::process::Launch;
-use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::Agents;
+use crate::agents::Agents;
 use crate::backend::Backend;
-use crate::secrets::Secrets;
-use crate::settings::cannot;
-use crate::transport::Agent;
-
-const MOST_METHODS: usize = 16;
+use crate::credentials::{AuthState, Held, methods};
+use crate::failure::cannot;
 
 /// How a login was seen to.
 pub enum AuthResolution {
@@ -32,18 +26,6 @@ pub enum AuthResolution {
     Meta(Map<String, Value>),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum AuthState {
-    /// Nothing is known.
-    #[default]
-    Unauthenticated,
-    /// No turn has tried them yet.
-    CredentialsHeld,
-    Authenticated,
-    AuthRequired,
-}
-
 /// Where an agent sends its model requests.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,50 +34,6 @@ pub struct Provider {
     pub api_type: String,
     pub base_url: String,
     pub headers: BTreeMap<String, String>,
-}
-
-#[derive(Default)]
-pub struct Credentials {
-    pub secrets: Secrets,
-    held: Mutex<Held>,
-}
-
-#[derive(Default)]
-struct Held {
-    state: AuthState,
-    env: BTreeMap<String, String>,
-    /// The params of `authenticate`.
-    login: Option<Value>,
-    /// By provider, the method and params of the last request that changed it.
-    providers: BTreeMap<String, (&'static str, Value)>,
-}
-
-impl Credentials {
-    pub fn supply(&self, launch: &mut Launch) {
-        launch.env.extend(self.held.lock().env.iter().map(|(k, v)| (k.into(), v.into())));
-    }
-
-    /// A process that refuses must not be used, since it would send its requests elsewhere.
-    pub async fn replay(&self, agent: &Agent) -> Result<(), String> {
-        let requests: Vec<_> = {
-            let held = self.held.lock();
-            let login = held.login.clone().map(|params| ("authenticate", params));
-            login.into_iter().chain(held.providers.values().cloned()).collect()
-        };
-        for (method, params) in requests {
-            let response = agent.request(method, params).await.map_err(|cut| cut.to_string())?;
-            response.map_err(|error| format!("it refused {method}: {}", error.message))?;
-        }
-        Ok(())
-    }
-
-    pub fn note_accepted(&self) {
-        self.held.lock().state = AuthState::Authenticated;
-    }
-
-    pub fn note_refused(&self) {
-        self.held.lock().state = AuthState::AuthRequired;
-    }
 }
 
 /// Takes note of the credentials in a login's `_meta`, each by the names that lead to it.
@@ -107,33 +45,6 @@ fn learn_fields(path: &str, value: &Value) {
             fields.iter().for_each(|(name, field)| learn_fields(&format!("{path}.{name}"), field))
         }
         _ => {}
-    }
-}
-
-/// Those that the plugin describes, then any others of the agent's own.
-pub fn methods(descriptor: &Descriptor, initialized: Option<&Value>) -> Vec<AuthMethod> {
-    let advertised = initialized.and_then(|agent| agent["authMethods"].as_array());
-    let advertised = advertised.into_iter().flatten();
-    let entry = |id: &str| advertised.clone().find(|way| way["id"] == id).cloned();
-    let described = descriptor.auth_methods.iter().map(|way| AuthMethod {
-        id: way.id.clone(),
-        kind: if way.variable.is_some() { "env_var" } else { "terminal" }.to_owned(),
-        name: Some(way.instruction.clone()),
-        advertised: entry(&way.id).unwrap_or_default(),
-    });
-    let others = advertised.clone().filter_map(|way| {
-        Some(AuthMethod { advertised: way.clone(), ..AuthMethod::deserialize(way).ok()? })
-    });
-    let others =
-        others.filter(|way| descriptor.auth_methods.iter().all(|known| known.id != way.id));
-    described.chain(others).take(MOST_METHODS).collect()
-}
-
-pub fn advice(descriptor: &Descriptor) -> String {
-    let ways: Vec<_> = descriptor.auth_methods.iter().map(|way| way.instruction.as_str()).collect();
-    match ways.as_slice() {
-        [] => "Log in with the agent's own program".to_owned(),
-        ways => format!("To log in, {}", ways.join(" or ")),
     }
 }
 

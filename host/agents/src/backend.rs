@@ -14,25 +14,24 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::auth::Credentials;
-use crate::failure::Stop;
+use crate::credentials::Credentials;
+use crate::failure::{self, Stop, cannot};
 use crate::launch::{self, Found, Surroundings};
 use crate::pool::{Lane, Lease, Pool, Starting};
-use crate::settings::cannot;
-use crate::transport::{Agent, Endpoint};
-use crate::{Shared, conformance, mock};
+use crate::shared::{Shared, blocking};
+use crate::transport::{Agent, Endpoint, Supervision};
 
 /// An agent that must be fetched first gets this many times as long for its handshake.
 const DOWNLOAD_FACTOR: u32 = 10;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Program {
     /// The user's own.
     Configured,
     /// A script's.
     Declared,
-    Mock,
-    Conformance,
+    /// An agent that this function starts inside the host, such as the mock.
+    InProcess(fn(&Descriptor, &Supervision) -> Endpoint),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,7 +79,7 @@ impl Backend {
                 config.confine || config.permissions.is_some() || shared.config.policy.confines()
             }
             Program::Declared => true,
-            Program::Mock | Program::Conformance => false,
+            Program::InProcess(_) => false,
         };
         Arc::new(Self {
             name: name.to_owned(),
@@ -136,7 +135,7 @@ impl Backend {
     /// A script's backend has only what its approval showed, whatever its plugin asks for.
     pub fn permissions(&self, Descriptor { needs, .. }: &Descriptor) -> Permissions {
         let mut permissions = self.config.permissions.clone().unwrap_or_else(Permissions::usual);
-        if self.program == Program::Configured {
+        if matches!(self.program, Program::Configured) {
             permissions.read.extend_from_slice(&needs.read);
             permissions.write.extend_from_slice(&needs.write);
             permissions.env.extend_from_slice(&needs.env);
@@ -164,11 +163,6 @@ impl Backend {
         self.plugin.get_or_try_init(load).await.map_err(|problem| self.unusable(&problem))
     }
 
-    pub async fn check_program(&self) -> Result<(), WorkflowError> {
-        let found = self.find_program(self.plugin().await?.descriptor());
-        found.map(drop).map_err(|problem| self.unusable(&problem))
-    }
-
     pub fn find_program(&self, descriptor: &Descriptor) -> Result<Found, String> {
         let all = &self.shared.config.environment;
         let visible =
@@ -176,7 +170,7 @@ impl Backend {
         let inherited = visible.as_ref().unwrap_or(all);
         let surroundings = Surroundings {
             inherited,
-            for_templates: if self.program == Program::Declared { inherited } else { all },
+            for_templates: if matches!(self.program, Program::Declared) { inherited } else { all },
             may_download: !self.is_confined(),
         };
         launch::find(&self.name, &self.config, descriptor, &surroundings)
@@ -184,16 +178,29 @@ impl Backend {
 
     /// Also returns how many times as long as usual its handshake may take.
     pub async fn spawn(
-        &self,
+        self: &Arc<Self>,
         descriptor: &Descriptor,
         prompter: Prompter,
     ) -> Result<(Endpoint, u32), String> {
+        let port = match self.place {
+            Some(_) => Some(self.shared.listener.port().await.map_err(|error| error.message)?),
+            None => None,
+        };
+        let (backend, descriptor) = (self.clone(), descriptor.clone());
+        blocking(move || backend.spawn_blocking(&descriptor, prompter, port)).await
+    }
+
+    /// `port` is the listener's, which a confined agent must be able to reach.
+    fn spawn_blocking(
+        &self,
+        descriptor: &Descriptor,
+        prompter: Prompter,
+        port: Option<u16>,
+    ) -> Result<(Endpoint, u32), String> {
         let Found { mut launch, name, downloads, requires } = self.find_program(descriptor)?;
         launch.cwd = self.start_folder.clone().unwrap_or(launch.cwd);
-        for (file, hash) in self.config.pinned.clone() {
-            let hashed = tokio::task::spawn_blocking(move || (file_sha256(&file), file));
-            let (found, file) = hashed.await.map_err(|error| error.to_string())?;
-            if found? != hash {
+        for (file, hash) in &self.config.pinned {
+            if file_sha256(file)? != *hash {
                 return Err(format!("{} has changed since it was approved", file.display()));
             }
         }
@@ -201,7 +208,7 @@ impl Backend {
             let extras = Extras {
                 programs: Vec::from_iter(requires),
                 settings: descriptor.needs.settings.clone(),
-                port: Some(self.shared.port().await.map_err(|error| error.message)?),
+                port,
                 is_nested: false,
             };
             let confined =
@@ -251,7 +258,13 @@ impl Backend {
             return Err(cannot(&self.name, &format!("serve {method}")).into());
         }
         let response = lease.agent.request(method, params).await;
-        Stop::of(method, response).map_err(|stop| stop.explain(self, descriptor))
+        Stop::of(method, response).map_err(|stop| self.explain(stop, descriptor))
+    }
+
+    pub fn explain(&self, stop: Stop, descriptor: &Descriptor) -> CallError {
+        let (name, credentials, initialized) = (&self.name, &self.credentials, self.initialized());
+        let initialized = initialized.as_deref();
+        stop.explain(failure::Origin { name, descriptor, credentials, initialized })
     }
 
     fn start(self: &Arc<Self>, descriptor: &Descriptor, takes_forms: bool) -> Starting {
@@ -268,16 +281,15 @@ impl Backend {
                 if backend.is_confined() { Arc::default() } else { shared.handlers.clone() };
             let capabilities = handlers.advertise(capabilities, takes_forms);
             let (endpoint, factor) = match backend.program {
-                Program::Mock => (mock::start(&shared.supervision), 1),
-                Program::Conformance => {
-                    (conformance::agent::start(&descriptor, &shared.supervision), 1)
-                }
+                Program::InProcess(start) => (start(&descriptor, &shared.supervision), 1),
                 Program::Configured | Program::Declared => {
                     backend.spawn(&descriptor, Prompter::Host).await?
                 }
             };
-            let handshake = shared.config.limits.handshake().saturating_mul(factor);
-            let agent = Agent::connect(endpoint, capabilities, handshake, handlers, shared).await?;
+            let (limits, owner) = (&shared.config.limits, &shared.supervision);
+            let handshake = limits.handshake().saturating_mul(factor);
+            let agent =
+                Agent::connect(endpoint, capabilities, handshake, handlers, limits, owner).await?;
             credentials.replay(&agent).await?;
             Ok(agent)
         }

@@ -1,92 +1,117 @@
 //! One open session, through its plugin: send it a prompt, and check and repair the answer.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{Prompt, Setup};
+use agentprism_core::agent::{self, CallError, CallObserver, Prompt, Setup};
+use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::secrets::REDACTED;
 use agentprism_core::text::{self, truncate};
-use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_core::{ErrorCode, RunId, WorkflowError};
+use agentprism_sandbox::Trap;
 use agentprism_sandbox::backend::{
-    Answer, Driver, Failure, FailureKind, Opened, Opening, Sharing, Turn,
+    Answer, Cut, Driver, Failure, FailureKind, Opened, Opening, Sharing, Turn,
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
 
 use crate::backend::{Backend, Placement};
 use crate::backoff::Backoff;
+use crate::connection::{Attachment, GatedConnection};
 use crate::failure::Stop;
 use crate::handlers::SessionContext;
 use crate::output_tool::{self, OutputTool};
 use crate::pool::{Lane, Lease};
 use crate::schema::{Schema, Verdict};
-use crate::session::{Catalog, Session};
 use crate::settings;
 use crate::transport::{self, Agent, Inbox, Ledger, Rules};
 
 const MOST_REPAIRS: usize = 2;
 const MOST_QUOTED_BYTES: usize = 2000;
+/// A plugin holds about this many copies of a prompt while it sends it.
+const PROMPT_COPIES: usize = 8;
 const CONTINUE: &str = include_str!("../prompts/continue.md");
 const REMIND: &str = include_str!("../prompts/remind.md");
 const REPAIR: &str = include_str!("../prompts/repair.md");
 const HTTP_MCP: &str = "/mcpCapabilities/http";
 
+/// A session that the policy allows, and what it is given.
+pub struct Cleared {
+    pub backend: Arc<Backend>,
+    pub setup: Setup,
+    pub run: Option<RunId>,
+    pub ledger: Arc<Ledger>,
+    /// What agents call the tools that the host serves, which need no permission.
+    pub own_tools: Vec<String>,
+    /// Those of its option values that the policy would refuse as a mode.
+    pub denied_modes: Vec<String>,
+}
+
+impl Cleared {
+    /// For a session of the host's own, which has no tools or options to check.
+    pub fn plain(
+        backend: Arc<Backend>,
+        setup: Setup,
+        opening: &agent::Opening,
+        observer: Arc<dyn CallObserver>,
+    ) -> Self {
+        let ledger = Ledger::new(backend.name.clone(), setup.label.clone(), opening, observer);
+        let (run, own_tools, denied_modes) = Default::default();
+        Self { backend, setup, run, ledger: ledger.into(), own_tools, denied_modes }
+    }
+}
+
 /// Dropping it winds its session down.
 pub struct Conversation {
     pub opened: Opened,
-    pub agent: Weak<Agent>,
+    pub attachment: Arc<Attachment>,
     pub inbox: Arc<Inbox>,
-    pub catalog: Catalog,
     pub schema: Option<Arc<Schema>>,
     /// Its process can serve no other call with a schema until the session has closed.
     pub is_reserved: bool,
     backend: Arc<Backend>,
     ledger: Arc<Ledger>,
-    driver: Driver,
+    /// None after a prompt that was abandoned, since an instance cannot be entered again then.
+    /// It is never contended: the lock only lets the rest be shared between threads.
+    driver: Mutex<Option<Driver>>,
     tool: Option<OutputTool>,
-    takes_images: bool,
     stall: Option<Duration>,
 }
 
 impl Conversation {
+    /// `setup` is that of `cleared`, for the turn that comes first. `opening` sees the agent, to
+    /// choose among the ways that it offers.
     pub async fn open(
-        backend: &Arc<Backend>,
+        cleared: &Cleared,
         setup: &Setup,
-        opening: Opening,
-        ledger: &Arc<Ledger>,
+        opening: impl FnOnce(&Agent) -> Result<Opening, Stop>,
         is_alone: bool,
     ) -> Result<Self, Stop> {
+        let Cleared { backend, ledger, run, own_tools, .. } = cleared;
         let (plugin, shared) = (backend.plugin().await?, &backend.shared);
-        if !setup.cwd.is_dir() {
-            let problem = format!("agent(): its cwd {} is not a folder", setup.cwd.display());
-            return Err(WorkflowError::invalid(problem).into());
-        }
-        let schema = match &setup.schema {
-            Some(given) => Some(Arc::new(shared.checker.accept(given).await?)),
-            None => None,
-        };
+        let schema = shared.checker.accept_any(setup.schema.as_deref()).await?;
         let wants_tool = plugin.descriptor().wants_output_tool
             && backend.config.structured_output_tool != Some(false)
             && schema.is_some();
-        let takes_forms = ledger.resolver().takes_forms();
+        let takes_forms = ledger.observer().resolver().takes_forms();
         let (lease, placement) = place(backend, setup, wants_tool, is_alone, takes_forms).await?;
+        let opening = opening(&lease.agent)?;
         settings::check_offers(&lease.agent, setup, &opening)?;
         let tool = match schema.clone().filter(|_| wants_tool && lease.agent.offers(HTTP_MCP)) {
             Some(schema) => Some(OutputTool::serve(backend, schema, &setup.mcp_servers).await?),
             None => None,
         };
 
-        let Setup { label, cwd, run, .. } = setup;
         let output_names = tool.iter().flat_map(|tool| tool.served.names_of(output_tool::NAME));
         let rules = Rules {
             session: SessionContext {
                 backend: backend.name.clone(),
-                label: label.clone(),
-                cwd: cwd.clone(),
+                label: setup.label.clone(),
+                cwd: setup.cwd.clone(),
                 run: run.clone(),
             },
             tools: setup.tools.clone(),
-            own_tool: output_names.chain(setup.own_tools.clone()).collect(),
+            own_tool: output_names.chain(own_tools.clone()).collect(),
         };
         let (secrets, most_bytes) =
             (backend.credentials.secrets.clone(), shared.config.limits.result_bytes.get());
@@ -94,66 +119,91 @@ impl Conversation {
         if matches!(opening, Opening::Loaded(_)) {
             inbox.expect_replay();
         }
-        let settings =
-            settings::settings(backend, setup, opening, schema.as_deref(), tool.as_ref());
-        let gate = settings::gate(plugin.descriptor(), setup, &settings);
-        let (agent, catalog) = (Arc::downgrade(&lease.agent), Catalog::default());
-        let takes_images = lease.agent.offers("/promptCapabilities/image");
-        let session = Session::new(lease, gate, inbox.clone(), catalog.clone());
-        let mut driver = plugin.instantiate(Box::new(session)).await?;
-        Ok(Self {
-            opened: driver.open(&settings).await?.map_err(Stop::Failed)?,
-            agent,
+        let mut conversation = Self {
+            opened: Opened::Fresh,
+            attachment: Arc::new(Attachment::new(lease, inbox.clone())),
             inbox,
-            catalog,
             schema,
             is_reserved: placement == Placement::Pooled(Lane::Reserved),
             backend: backend.clone(),
             ledger: ledger.clone(),
-            driver,
+            driver: Mutex::default(),
             tool,
-            takes_images,
-            stall: setup.stall_ms.map(|millis| Duration::from_millis(millis.get())),
-        })
+            stall: stall_limit(setup),
+        };
+        conversation.opened = conversation.start_driver(cleared, setup, opening).await?;
+        Ok(conversation)
     }
 
-    /// Returns when the session has closed.
+    async fn start_driver(
+        &mut self,
+        Cleared { backend, run, denied_modes, .. }: &Cleared,
+        setup: &Setup,
+        opening: Opening,
+    ) -> Result<Opened, Stop> {
+        let (plugin, schema, tool) =
+            (backend.plugin().await?, self.schema.as_deref(), self.tool.as_ref());
+        let settings = settings::settings(backend, setup, run.as_ref(), opening, schema, tool);
+        let gate = settings::gate(plugin.descriptor(), setup, denied_modes, &settings);
+        let connection = Box::new(GatedConnection::new(self.attachment.clone(), gate));
+        let mut driver = plugin.instantiate(connection).await.map_err(no_room)?;
+        let opened = driver.open(&settings).await?.map_err(Stop::Failed)?;
+        *self.driver.get_mut() = Some(driver);
+        Ok(opened)
+    }
+
+    pub fn agent(&self) -> &Arc<Agent> {
+        &self.attachment.lease.agent
+    }
+
+    pub fn has_schema_of(&self, setup: &Setup) -> bool {
+        self.schema.as_ref().map(|schema| schema.given.get())
+            == setup.schema.as_ref().map(|schema| schema.get())
+    }
+
+    /// Makes it ready for another turn, without closing the session. A plugin learns its schema
+    /// when it starts, so a new schema takes a new instance. The agent has already listed the
+    /// output tool with the old one, so the answer then comes as text.
+    pub async fn prepare(&mut self, cleared: &Cleared, setup: &Setup) -> Result<(), Stop> {
+        self.stall = stall_limit(setup);
+        if !self.has_schema_of(setup) {
+            self.schema = self.backend.shared.checker.accept_any(setup.schema.as_deref()).await?;
+            (*self.driver.get_mut(), self.tool) = (None, None);
+        }
+        if self.driver.get_mut().is_none() {
+            let id = self.inbox.id.get().cloned().unwrap_or_default();
+            self.start_driver(cleared, setup, Opening::Resumed(id)).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns when the session has closed. If its agent is still at work then, and has no other
+    /// session, this waits for its process to be killed.
     pub async fn close(self) {
-        let released = self.inbox.released.clone();
+        let (inbox, agent, exit) =
+            (self.inbox.clone(), Arc::downgrade(self.agent()), self.agent().exit());
         drop(self);
-        released.cancelled().await;
+        inbox.released.cancelled().await;
+        if inbox.is_in_turn() && agent.strong_count() == 0 {
+            exit.await;
+        }
     }
 
-    /// Gets the answer to `task`, which an earlier turn has begun if `is_begun`. Once `interrupt`
-    /// is cancelled, it sends nothing more.
+    /// Gets the answer to `task`. If `first` is given, that is sent in its place.
     pub async fn answer(
         &mut self,
         task: &Prompt,
-        is_begun: bool,
+        first: Option<Prompt>,
         backoff: &mut Backoff,
-        interrupt: &CancellationToken,
     ) -> Result<Value, Stop> {
         self.tool.as_ref().inspect(|tool| tool.reset());
-        let mut follow_up = is_begun.then(|| self.continuation(task));
-        let mut repairs = 0;
+        let (mut in_its_place, mut repairs) = (first, 0);
         loop {
-            if interrupt.is_cancelled() {
-                return Err(WorkflowError::fatal(
-                    ErrorCode::WorkflowAborted,
-                    "the turn was cancelled",
-                )
-                .into());
-            }
-            let answer = match self.turn(follow_up.as_ref().unwrap_or(task)).await {
-                Err(Stop::Failed(failure)) if matches!(failure.kind, FailureKind::Passing) => {
-                    let waited =
-                        interrupt.run_until_cancelled(backoff.wait(&failure, &self.ledger));
-                    if waited.await == Some(false) {
-                        return Err(Stop::Failed(failure));
-                    }
+            let answer = match self.send(in_its_place.as_ref().unwrap_or(task)).await {
+                Err(Stop::Failed(failure)) if backoff.wait(&failure, &self.ledger).await => {
                     // A repair prompt holds all that it needs, and is simply sent again.
                     if repairs == 0 {
-                        follow_up = Some(self.continuation(task));
+                        in_its_place = Some(self.continuation(task));
                     }
                     continue;
                 }
@@ -169,24 +219,25 @@ impl Conversation {
                 }
                 return Ok(answer.text.into());
             };
-            match self.backend.shared.checker.check(schema, &answer).await? {
+            let (checker, observer) = (&self.backend.shared.checker, self.ledger.observer());
+            let problem = match checker.check_paid(schema, &answer, &*observer).await? {
                 Verdict::Valid(value) => return Ok(value),
-                Verdict::Invalid(problem) if repairs == MOST_REPAIRS => {
-                    let last = answer.value.as_ref().unwrap_or(&answer.text);
-                    return Err(noncompliance(repairs + 1, &problem, last).into());
-                }
-                Verdict::Invalid(problem) => {
-                    let text = REPAIR.trim_end().replace("{problem}", &problem);
-                    follow_up = Some(Prompt { text, images: Vec::new(), meta: task.meta.clone() });
-                }
+                Verdict::Invalid(problem) => problem,
+            };
+            answer.value.as_ref().inspect(|value| self.ledger.note_said(value, true));
+            if repairs == MOST_REPAIRS {
+                let last = answer.value.as_ref().unwrap_or(&answer.text);
+                return Err(noncompliance(repairs + 1, &problem, last).into());
             }
+            let text = REPAIR.trim_end().replace("{problem}", &problem);
+            in_its_place = Some(Prompt { text, images: Vec::new(), meta: task.meta.clone() });
             repairs += 1;
         }
     }
 
     /// A session can be on record and never have been sent its task. Told only to continue, its
     /// agent would answer something, and that would pass for the result.
-    fn continuation(&self, task: &Prompt) -> Prompt {
+    pub fn continuation(&self, task: &Prompt) -> Prompt {
         if self.ledger.session().is_some_and(|session| session.has_task) {
             return Prompt { meta: task.meta.clone(), ..CONTINUE.trim_end().into() };
         }
@@ -195,18 +246,21 @@ impl Conversation {
         Prompt { text, ..task.clone() }
     }
 
-    async fn turn(&mut self, prompt: &Prompt) -> Result<Answer, Stop> {
-        let content = settings::content(prompt, &self.backend.name, self.takes_images)?.to_string();
+    async fn send(&mut self, prompt: &Prompt) -> Result<Answer, Stop> {
+        let takes_images = self.agent().offers("/promptCapabilities/image");
+        let content = settings::content(prompt, &self.backend.name, takes_images)?.to_string();
         let turn = Turn { content, meta: json!(prompt.meta).to_string() };
-        let Self { driver, inbox, tool, stall, .. } = self;
+        let mut driver = self.driver.get_mut().take().expect("it has been opened or prepared");
+        let Self { inbox, tool, stall, ledger, .. } = &*self;
         let result = tokio::select! {
-            result = driver.prompt(&turn) => result?,
+            result = driver.prompt(&turn) => result.map_err(|cut| blame_size(cut, &turn))?,
             Some(limit) = async { inbox.stalled((*stall)?).await; *stall } => {
                 let message = format!("the agent was silent for {limit:?} (stallMs)");
-                return Err(Stop::OutOfTime(message, String::new()));
+                return Err(WorkflowError::recoverable(ErrorCode::AgentTimeout, message).into());
             }
             Some(missed) = async { Some(tool.as_ref()?.exhausted().await) } => {
-                return Err(Stop::Abandoned(noncompliance(missed.count, &missed.problem, &missed.input)));
+                ledger.note_said(&missed.input, true);
+                return Err(noncompliance(missed.count, &missed.problem, &missed.input).into());
             }
         };
         let result = match (result, tool.as_ref().map(OutputTool::take).unwrap_or_default()) {
@@ -219,6 +273,7 @@ impl Conversation {
             }
             (failed, _) => failed,
         };
+        *self.driver.get_mut() = Some(driver);
         self.judge(result)
     }
 
@@ -247,12 +302,40 @@ impl Conversation {
     }
 
     /// A valid answer that the tool has taken, in a turn that never ended.
-    pub async fn salvage(&mut self) -> Option<Value> {
+    pub async fn salvage(&self) -> Option<Value> {
         let answer = Answer { text: String::new(), value: self.tool.as_ref()?.take().0 };
         match self.backend.shared.checker.check(self.schema.as_ref()?, &answer).await.ok()? {
             Verdict::Valid(value) => Some(value),
             Verdict::Invalid(_) => None,
         }
+    }
+}
+
+fn stall_limit(setup: &Setup) -> Option<Duration> {
+    setup.stall_ms.map(|millis| Duration::from_millis(millis.get()))
+}
+
+/// The plugin started when it was loaded, so it is not to blame if it cannot start now.
+fn no_room(cut: Cut) -> CallError {
+    let message = format!(
+        "this machine has no room for another instance of a backend: {cut}. Each takes over 4 GiB of \
+         address space, though little memory. Raise `ulimit -v`, or lower the concurrency"
+    );
+    CallError::Paused(Pause::new(PauseReason::HostFault, message))
+}
+
+/// A prompt that is too large for its plugin would be so on every try.
+fn blame_size(cut: Cut, Turn { content, .. }: &Turn) -> Stop {
+    match cut {
+        Cut::Trapped(Trap::Memory(limit)) if content.len() > limit / PROMPT_COPIES => {
+            let (size, limit) = (text::bytes(content.len()), text::bytes(limit));
+            let message = format!(
+                "the prompt is too large to send: its {size} do not fit in the {limit} that its \
+                 backend's plugin may use (limits.plugin_memory_bytes). Put the text in a file, and name that"
+            );
+            WorkflowError::invalid(message).into()
+        }
+        cut => cut.into(),
     }
 }
 
@@ -286,5 +369,5 @@ fn noncompliance(attempts: usize, problem: &str, answer: &str) -> WorkflowError 
     let message = format!(
         "the answer did not match the schema after {attempts}:\n{problem}\nThe last answer was: {last}"
     );
-    WorkflowError::fatal(ErrorCode::SchemaNoncompliance, message).with_output(answer)
+    WorkflowError::fatal(ErrorCode::SchemaNoncompliance, message)
 }

@@ -1,8 +1,5 @@
 //! What each way of getting no answer means for the call and its run.
 
-use std::num::NonZeroU64;
-use std::time::Duration;
-
 use agent_client_protocol as acp;
 use agentprism_core::agent::CallError;
 use agentprism_core::pause::{AuthContext, Pause, PauseReason};
@@ -12,21 +9,38 @@ use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::{Cut, Descriptor, Failure, FailureKind};
 use serde_json::Value;
 
-use crate::auth;
-use crate::backend::Backend;
-use crate::transport::{Inbox, Response};
+use crate::credentials::{self, Credentials};
+use crate::transport::Response;
 
 const MOST_MESSAGE_BYTES: usize = 4000;
 
-/// Why an attempt gave no value.
+/// Why a turn gave no value.
 pub enum Stop {
+    /// The agent failed, as its plugin reads it.
     Failed(Failure),
-    Error(WorkflowError),
-    /// This and the next two cut the plugin off in mid-turn, so its session can take no more.
+    /// The plugin was cut off in the middle of a step.
     Cut(Cut),
-    Abandoned(WorkflowError),
-    /// With the limit that was met, and what the agent had said.
-    OutOfTime(String, String),
+    /// The host's own verdict, which needs no explaining.
+    Error(CallError),
+}
+
+/// The backend that a [`Stop`] came from.
+pub struct Origin<'a> {
+    pub name: &'a str,
+    pub descriptor: &'a Descriptor,
+    pub credentials: &'a Credentials,
+    /// Its agent's answer to `initialize`, if there has been one.
+    pub initialized: Option<&'a Value>,
+}
+
+pub fn cannot(backend: &str, action: &str) -> WorkflowError {
+    WorkflowError::invalid(format!("backend \"{backend}\": its agent cannot {action}"))
+}
+
+impl From<CallError> for Stop {
+    fn from(error: CallError) -> Self {
+        Self::Error(error)
+    }
 }
 
 impl From<Cut> for Stop {
@@ -37,7 +51,7 @@ impl From<Cut> for Stop {
 
 impl From<WorkflowError> for Stop {
     fn from(error: WorkflowError) -> Self {
-        Self::Error(error)
+        Self::Error(error.into())
     }
 }
 
@@ -53,46 +67,16 @@ impl Stop {
         })
     }
 
-    pub async fn within<T>(
-        timeout_ms: Option<NonZeroU64>,
-        work: impl Future<Output = Result<T, Self>>,
-    ) -> Result<T, Self> {
-        let Some(limit) = timeout_ms.map(|ms| Duration::from_millis(ms.get())) else {
-            return work.await;
-        };
-        tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
-            Err(Self::OutOfTime(
-                format!("the agent took more than {limit:?} (timeoutMs)"),
-                String::new(),
-            ))
-        })
-    }
-
-    pub fn having_said(self, inbox: Option<&Inbox>) -> Self {
-        match (self, inbox) {
-            (Self::OutOfTime(limit, _), Some(inbox)) => Self::OutOfTime(limit, inbox.said()),
-            (other, _) => other,
-        }
-    }
-
     pub fn ends_session(&self) -> bool {
-        match self {
-            Self::Failed(failure) => matches!(failure.kind, FailureKind::Crash),
-            Self::Error(_) => false,
-            Self::Cut(_) | Self::Abandoned(_) | Self::OutOfTime(..) => true,
-        }
+        matches!(self, Self::Cut(_) | Self::Failed(Failure { kind: FailureKind::Crash, .. }))
     }
 
-    pub fn explain(self, backend: &Backend, descriptor: &Descriptor) -> CallError {
+    pub fn explain(self, backend: Origin) -> CallError {
         let named = |problem: &str| {
             format!("backend \"{}\": {}", backend.name, truncate(problem, MOST_MESSAGE_BYTES))
         };
         let Failure { kind, message, resets_at } = match self {
-            Self::Error(error) | Self::Abandoned(error) => return error.into(),
-            Self::OutOfTime(limit, said) => {
-                let error = WorkflowError::recoverable(ErrorCode::AgentTimeout, limit);
-                return error.with_output(&said).into();
-            }
+            Self::Error(error) => return error,
             Self::Cut(cut) => {
                 Failure { kind: FailureKind::Other, message: cut.to_string(), resets_at: None }
             }
@@ -102,13 +86,14 @@ impl Stop {
         match kind {
             FailureKind::Login => {
                 backend.credentials.note_refused();
-                let methods = auth::methods(descriptor, backend.initialized().as_deref());
-                let context = AuthContext { backend_id: backend.name.clone(), methods };
-                let message = format!("{message}. {}", auth::advice(descriptor));
+                let methods = credentials::methods(backend.descriptor, backend.initialized);
+                let context = AuthContext { backend_id: backend.name.to_owned(), methods };
+                let message = format!("{message}. {}", credentials::advice(backend.descriptor));
                 let pause = Pause::new(PauseReason::AuthRequired, message);
                 CallError::Paused(Pause { auth_context: Some(Box::new(context)), ..pause })
             }
-            // Some agents report a quota wall as a rate limit, so one that outlasts the back-off is.
+            // A rate limit that outlasts the back-off counts as a spent quota, because some agents
+            // report both in the same way.
             FailureKind::Quota | FailureKind::Passing => CallError::Paused(Pause {
                 resets_at: resets_at.map(|seconds| Timestamp(seconds.saturating_mul(1000))),
                 ..Pause::new(PauseReason::UsageLimit, message)

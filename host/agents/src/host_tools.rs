@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use agentprism_core::WorkflowError;
-use agentprism_core::agent::{CallObserver, McpServer, Setup};
+use agentprism_core::agent::{McpServer, Setup};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::worktree::Worktree;
 use rmcp::model::{
@@ -18,9 +18,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::backend::Backend;
 use crate::listener::{self, Served};
+use crate::transport::Ledger;
 
 /// Dropping it ends the calls that are running.
 pub struct HostTools {
+    /// What agents call them. They need no permission.
+    pub names: Vec<String>,
     _served: Served,
     _ending: DropGuard,
 }
@@ -46,24 +49,27 @@ impl HostTools {
         backend: &Backend,
         runner: Arc<dyn ToolRunner>,
         setup: &mut Setup,
-        observer: Arc<dyn CallObserver>,
+        worktree: Option<Worktree>,
+        ledger: Arc<Ledger>,
     ) -> Result<Self, WorkflowError> {
         let (offered, ended) =
             (Arc::new(Self::list(&*runner, &setup.host_tools).await?), CancellationToken::new());
-        let worktree = setup.worktree.as_deref().cloned();
         let handler = Handler {
             offered: offered.clone(),
             runner,
-            observer,
+            ledger,
             worktree,
             is_confined: backend.is_confined(),
             ended: ended.clone(),
         };
-        let served =
-            backend.shared.serve(McpServer::HOST_TOOLS, handler, &setup.mcp_servers).await?;
-        setup.own_tools.extend(offered.keys().flat_map(|name| served.names_of(name)));
+        let served = backend
+            .shared
+            .listener
+            .serve(McpServer::HOST_TOOLS, handler, &setup.mcp_servers)
+            .await?;
+        let names = offered.keys().flat_map(|name| served.names_of(name)).collect();
         setup.mcp_servers.push(served.server.clone());
-        Ok(Self { _served: served, _ending: ended.drop_guard() })
+        Ok(Self { names, _served: served, _ending: ended.drop_guard() })
     }
 }
 
@@ -71,7 +77,7 @@ impl HostTools {
 struct Handler {
     offered: Arc<Offered>,
     runner: Arc<dyn ToolRunner>,
-    observer: Arc<dyn CallObserver>,
+    ledger: Arc<Ledger>,
     worktree: Option<Worktree>,
     is_confined: bool,
     ended: CancellationToken,
@@ -112,7 +118,7 @@ impl ServerHandler for Handler {
             is_for_agent: true,
         };
         let result =
-            self.ended.run_until_cancelled(self.runner.call(&call, self.observer.clone())).await;
+            self.ended.run_until_cancelled(self.runner.call(&call, self.ledger.observer())).await;
         let content = |text: String| vec![ContentBlock::text(text)];
         Ok(match result.ok_or_else(|| ErrorData::internal_error("the call has ended", None))? {
             Ok(Value::String(text)) => CallToolResult::success(content(text)),

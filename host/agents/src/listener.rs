@@ -20,14 +20,15 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio::net::TcpListener;
 use tokio::sync::OnceCell;
 
-use crate::Shared;
+use crate::transport::Supervision;
 
 type Service = Box<dyn Fn(Request) -> BoxFuture<'static, Response> + Send>;
 /// By the path of each one's URL.
 type Services = Arc<Mutex<HashMap<String, Service>>>;
 
-#[derive(Default)]
 pub struct Listener {
+    supervision: Supervision,
+    most_request_bytes: usize,
     port: OnceCell<u16>,
     services: Services,
 }
@@ -39,25 +40,24 @@ pub struct Served {
     services: Services,
 }
 
-impl Shared {
+impl Listener {
+    /// It listens from its first use.
+    pub fn new(supervision: Supervision, most_request_bytes: usize) -> Self {
+        Self { supervision, most_request_bytes, port: OnceCell::new(), services: Arc::default() }
+    }
+
     pub async fn port(&self) -> Result<u16, WorkflowError> {
         let listen = || async {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             let port = listener.local_addr()?.port();
-            let router =
-                axum::Router::new().fallback(route).with_state(self.listener.services.clone());
+            let router = axum::Router::new().fallback(route).with_state(self.services.clone());
             self.supervision
                 .spawn_until_stopped(async { drop(axum::serve(listener, router).await) });
             Ok(port)
         };
-        self.listener.port.get_or_try_init(listen).await.copied().map_err(
-            |error: std::io::Error| {
-                WorkflowError::fatal(
-                    ErrorCode::Unknown,
-                    format!("cannot listen on loopback: {error}"),
-                )
-            },
-        )
+        self.port.get_or_try_init(listen).await.copied().map_err(|error: std::io::Error| {
+            WorkflowError::fatal(ErrorCode::Unknown, format!("cannot listen on loopback: {error}"))
+        })
     }
 
     /// The name gets a number if one of the `others` has it.
@@ -73,7 +73,7 @@ impl Shared {
             .with_json_response(true)
             .with_allowed_hosts([host.clone()])
             .enforce_origin_validation()
-            .with_max_request_body_bytes(self.config.limits.message_bytes.get());
+            .with_max_request_body_bytes(self.most_request_bytes);
         let sessions = Arc::<NeverSessionManager>::default();
         let service = StreamableHttpService::new(move || Ok(handler.clone()), sessions, config);
         let handle = move |request: Request| {
@@ -81,7 +81,7 @@ impl Shared {
             async move { service.handle(request).await.into_response() }.boxed()
         };
         let (path, services) =
-            (format!("/{}", uuid::Uuid::new_v4().simple()), self.listener.services.clone());
+            (format!("/{}", uuid::Uuid::new_v4().simple()), self.services.clone());
         services.lock().insert(path.clone(), Box::new(handle));
 
         let mut names =

@@ -4,31 +4,31 @@
 //! it goes on sending, the turn still runs. If not, the turn had finished only if the history ends
 //! in the agent's message, and the plugin says that this agent stores no message in part.
 
-use agentprism_core::agent::{AgentSession, LoadedTurn};
+use agentprism_core::agent::{CallError, LoadedTurn};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::Answer;
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::held::HeldSession;
+use crate::backend::Backend;
+use crate::conversation::Conversation;
 use crate::schema::Verdict;
 use crate::transport::Agent;
 
-pub async fn outcome(session: &HeldSession, agent: &Agent) -> Result<LoadedTurn, WorkflowError> {
-    let HeldSession { backend, inbox, .. } = session;
+pub async fn outcome(backend: &Backend, session: &Conversation) -> Result<LoadedTurn, CallError> {
+    let (inbox, agent) = (&session.inbox, session.agent());
     if !inbox.is_as_loaded() {
-        return Err(WorkflowError::invalid(
-            "the session was not loaded, or has been prompted since",
-        ));
+        let problem = "the session was not loaded, or has been prompted since";
+        return Err(WorkflowError::invalid(problem).into());
     }
     let (limits, descriptor) =
         (&backend.shared.config.limits, backend.plugin().await?.descriptor());
-    match query(agent, session.id()).await.as_deref() {
-        Some("completed") => return answer(session).await,
+    match query(agent, inbox.id.get().map_or("", String::as_str)).await.as_deref() {
+        Some("completed") => return answer(backend, session).await,
         Some("interrupted") => return Ok(LoadedTurn::Interrupted),
         Some("running") => {}
         _ if timeout(limits.loaded_turn_observe(), inbox.loaded_turn_moves()).await.is_ok() => {}
-        _ if descriptor.replays_only_whole_messages => return answer(session).await,
+        _ if descriptor.replays_only_whole_messages => return answer(backend, session).await,
         _ => return Ok(LoadedTurn::Interrupted),
     }
     let ending = tokio::select! {
@@ -36,7 +36,8 @@ pub async fn outcome(session: &HeldSession, agent: &Agent) -> Result<LoadedTurn,
         ending = timeout(limits.loaded_turn_wait(), inbox.loaded_turn_ends()) => ending,
         _ = agent.lost() => return Ok(LoadedTurn::Interrupted),
     };
-    let Ok(ending) = ending else { return Ok(LoadedTurn::Running) };
+    // An agent that never says that the turn has ended is asked about it again.
+    let Ok(ending) = ending else { return Box::pin(outcome(backend, session)).await };
     if !ending["error"].is_null() {
         let message = format!("backend \"{}\": the turn failed: {}", backend.name, ending["error"]);
         return Ok(LoadedTurn::Failed(WorkflowError::recoverable(
@@ -45,25 +46,25 @@ pub async fn outcome(session: &HeldSession, agent: &Agent) -> Result<LoadedTurn,
         )));
     }
     if ending["stopReason"] == "end_turn" {
-        answer(session).await
+        answer(backend, session).await
     } else {
         Ok(LoadedTurn::Interrupted)
     }
 }
 
 async fn query(agent: &Agent, id: &str) -> Option<String> {
-    if agent.initialized()["_meta"]["loadedTurn"]["supported"] != true {
+    if !agent.has_extension("loadedTurn") {
         return None;
     }
     let response = agent.request("_session/loaded_turn/query", json!({"sessionId": id})).await;
     response.ok()?.ok()?["status"].as_str().map(str::to_owned)
 }
 
-async fn answer(session: &HeldSession) -> Result<LoadedTurn, WorkflowError> {
+async fn answer(backend: &Backend, session: &Conversation) -> Result<LoadedTurn, CallError> {
     let text = session.inbox.closing_message().filter(|text| !text.trim().is_empty());
     let Some(text) = text else { return Ok(LoadedTurn::Interrupted) };
     let Some(schema) = &session.schema else { return Ok(LoadedTurn::Completed(text.into())) };
-    Ok(match session.backend.shared.checker.check(schema, &Answer { text, value: None }).await? {
+    Ok(match backend.shared.checker.check(schema, &Answer { text, value: None }).await? {
         Verdict::Valid(value) => LoadedTurn::Completed(value),
         Verdict::Invalid(_) => LoadedTurn::Interrupted,
     })

@@ -50,7 +50,10 @@ impl OutputTool {
     ) -> Result<Self, WorkflowError> {
         let received = watch::Sender::default();
         let handler = Handler { backend: backend.clone(), schema, received: received.clone() };
-        Ok(Self { served: backend.shared.serve(SERVER_NAME, handler, others).await?, received })
+        Ok(Self {
+            served: backend.shared.listener.serve(SERVER_NAME, handler, others).await?,
+            received,
+        })
     }
 
     /// Before each new task.

@@ -4,17 +4,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{CallError, CallObserver, Permission, PermissionResolver, Setup};
+use agentprism_core::agent::{
+    CallError, CallObserver, Opening, Permission, PermissionResolver, SessionPlan, Setup,
+    TurnRequest,
+};
 use agentprism_core::pause::PauseReason;
 use agentprism_core::{ErrorCode, WorkflowError};
-use agentprism_sandbox::backend::Opening;
+use agentprism_sandbox::backend as wit;
 use agentprism_sandbox::builtin::PROJECT_SETTINGS;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use crate::conversation::Conversation;
-use crate::transport::Ledger;
-use crate::{Agents, auth};
+use crate::agents::Agents;
+use crate::conversation::{Cleared, Conversation};
+use crate::credentials::advice;
 
 /// How long an agent that says whether it is logged in gets to say so, once a session is open.
 const LOGIN_STATUS_WAIT: Duration = Duration::from_secs(10);
@@ -78,8 +81,8 @@ impl Agents {
             cwd: request.project.to_owned(),
             ..Setup::default()
         };
-        let mut scope = self.scope_of(request.project)?;
-        let backend = scope.backend(&setup, &Nobody)?;
+        let mut scope = Arc::new(self.scope_of(request.project)?);
+        let backend = scope.backend(&setup, None, &Nobody)?;
         probe.is_confined = backend.is_confined();
         let descriptor = backend.plugin().await?.descriptor();
         probe.default_mode.clone_from(&descriptor.default_mode);
@@ -95,44 +98,42 @@ impl Agents {
             )
             .into());
         }
-        scope.clear(&setup, None, &(Arc::new(Nobody) as _)).await?;
+        let first = TurnRequest { setup: setup.clone(), ..TurnRequest::default() };
+        scope.clone().clear(&first, SessionPlan::default(), Arc::new(Nobody)).await?;
         if !request.enters_project {
-            scope = scope.apart();
+            scope = Arc::new(self.scope_of(request.project)?.apart());
             setup.cwd.clone_from(&scope.project);
             probe.is_partial = has_agent_settings(request.project, &descriptor.needs.settings);
         }
-        let backend = &scope.backend(&setup, &Nobody)?;
+        let backend = &scope.backend(&setup, None, &Nobody)?;
         let lease = backend.any_agent().await?;
         probe.agent = Some(lease.agent.initialized()["agentInfo"].clone());
         probe.fix = None;
         drop(lease);
 
-        let ledger = Arc::new(Ledger::new(
-            backend.name.clone(),
-            setup.label.clone(),
-            None,
-            Arc::new(Nobody),
-        ));
-        let opened = Conversation::open(backend, &setup, Opening::Fresh, &ledger, false).await;
-        let conversation = opened.map_err(|stop| {
-            let error = stop.explain(backend, descriptor);
+        let cleared = Cleared::plain(backend.clone(), setup, &Opening::Fresh, Arc::new(Nobody));
+        let opened =
+            Conversation::open(&cleared, &cleared.setup, |_| Ok(wit::Opening::Fresh), false);
+        let conversation = opened.await.map_err(|stop| {
+            let error = backend.explain(stop, descriptor);
             if matches!(&error, CallError::Paused(pause) if pause.reason == PauseReason::AuthRequired) {
-                (probe.is_logged_in, probe.fix) = (Some(false), Some(auth::advice(descriptor)));
+                (probe.is_logged_in, probe.fix) = (Some(false), Some(advice(descriptor)));
                 return WorkflowError::invalid(NOBODY).into();
             }
             error
         })?;
         probe.has_session = true;
-        let mut catalog = Value::Object(std::mem::take(&mut conversation.catalog.lock()));
+        let mut catalog =
+            Value::Object(std::mem::take(&mut conversation.attachment.catalog.lock()));
         probe.modes = catalog["modes"].take();
         probe.options = serde_json::from_value(catalog["configOptions"].take()).unwrap_or_default();
-        let agent = conversation.agent.upgrade().filter(|agent| agent.offers("/_meta/authStatus"));
+        let agent = Some(conversation.agent()).filter(|agent| agent.offers("/_meta/authStatus"));
         if let Some(agent) = agent.filter(|_| request.checks_login) {
             probe.is_logged_in = agent.is_logged_in(LOGIN_STATUS_WAIT).await;
         }
         conversation.close().await;
         if probe.is_logged_in == Some(false) {
-            probe.fix = Some(auth::advice(descriptor));
+            probe.fix = Some(advice(descriptor));
             return Err(WorkflowError::invalid(NOBODY).into());
         }
         Ok(())

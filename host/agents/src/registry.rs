@@ -10,8 +10,9 @@ use agentprism_sandbox::builtin;
 use agentprism_sandbox::plugins::{Origin, World};
 use parking_lot::Mutex;
 
-use crate::Shared;
 use crate::backend::{Backend, Program};
+use crate::mock;
+use crate::shared::Shared;
 
 pub struct Registry {
     pub shared: Arc<Shared>,
@@ -22,7 +23,8 @@ pub struct Registry {
 impl Registry {
     pub fn new(shared: Arc<Shared>) -> Self {
         let generic = Ok(Origin::Builtin(&builtin::GENERIC));
-        let mock = Backend::new("mock", BackendConfig::default(), generic, Program::Mock, &shared);
+        let program = Program::InProcess(|_, supervision| mock::start(supervision));
+        let mock = Backend::new("mock", BackendConfig::default(), generic, program, &shared);
         Self { shared, mock, in_use: Mutex::default() }
     }
 

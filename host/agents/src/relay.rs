@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::Agents;
+use crate::agents::Agents;
 use crate::backend::Prompter;
 use crate::probe::Nobody;
 use crate::scope::Scope;
@@ -47,7 +47,7 @@ impl Agents {
     async fn relay_in(scope: &Scope, name: &str, may_download: bool) -> Result<Relay, CallError> {
         let setup =
             Setup { backend: name.to_owned(), cwd: scope.project.clone(), ..Setup::default() };
-        let backend = scope.backend(&setup, &Nobody)?;
+        let backend = scope.backend(&setup, None, &Nobody)?;
         let descriptor = backend.plugin().await?.descriptor();
         if !may_download && backend.find_program(descriptor).is_ok_and(|found| found.downloads) {
             return Err(backend

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agentprism_core::agent::{
-    AgentCall, AgentRunner, CallError, CallObserver, OptionValue, Prompt, SessionRef, Setup,
+    AgentHost, AgentSession, CallError, CallObserver, CloseReason, Opening, OptionValue, Prompt,
+    SessionPlan, SessionStatus, Setup, Steering, TurnRequest,
 };
 use agentprism_core::approval::{Consent, Decision, Terms, Withheld, quoted};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::tool::ToolRunner;
+use agentprism_core::worktree::Worktree;
 use agentprism_core::{ErrorCode, WorkflowError, paths};
 use agentprism_sandbox::backend::Descriptor;
 use agentprism_sandbox::confine::{self, Place, Roots};
@@ -17,16 +19,23 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::acp_session::AcpSession;
+use crate::agents::Agents;
+use crate::approval;
 use crate::backend::Backend;
+use crate::conversation::Cleared;
 use crate::declared::{self, Declared};
 use crate::host_tools::HostTools;
 use crate::registry::Registry;
 use crate::script_servers::{self, ScriptServer};
-use crate::{Agents, approval, call};
+use crate::shared::blocking;
+use crate::transport::Ledger;
 
 /// Its confined processes end when it is dropped.
 pub struct Scope {
     pub consent: Consent,
+    /// Its requests come from the user's own program and not from a script, so they need no approval.
+    pub is_trusted: bool,
     pub(crate) registry: Arc<Registry>,
     pub(crate) project: PathBuf,
     /// The real project, if `project` only stands in for it.
@@ -36,11 +45,11 @@ pub struct Scope {
     confined: Mutex<BTreeMap<String, Arc<Backend>>>,
 }
 
-/// A session that the policy allows.
-pub(crate) struct Cleared {
-    pub backend: Arc<Backend>,
-    pub setup: Setup,
-    pub host_tools: Option<HostTools>,
+/// A session whose later prompts must pass the policy too.
+pub(crate) struct ScopedSession {
+    pub acp: AcpSession,
+    scope: Arc<Scope>,
+    _host_tools: Option<HostTools>,
 }
 
 impl Agents {
@@ -54,18 +63,27 @@ impl Agents {
     ) -> Result<Scope, WorkflowError> {
         let declared = declared::read(meta, &project, &self.registry)?;
         let (registry, confined) = (self.registry.clone(), Mutex::default());
-        Ok(Scope { consent, registry, project, avoided: None, declared, tools, confined })
+        Ok(Scope {
+            consent,
+            is_trusted: false,
+            registry,
+            project,
+            avoided: None,
+            declared,
+            tools,
+            confined,
+        })
     }
 
     /// For work that belongs to no run, whose folder counts as its project.
-    pub(crate) fn scope_of(&self, folder: &Path) -> Result<Scope, WorkflowError> {
+    pub fn scope_of(&self, folder: &Path) -> Result<Scope, WorkflowError> {
         let (config, project) = (&self.registry.shared.config, paths::resolve(folder));
         let policy = config
             .policy_for(&project)
             .map_err(|error| WorkflowError::invalid(error.to_string()))?;
         policy.check_project(&project, &config.home).map_err(|denial| denial.error())?;
         let consent = Consent { policy, trusts_scripts: config.trusts_scripts, given: Vec::new() };
-        self.scope(project, consent, &Value::Null, None)
+        Ok(Scope { is_trusted: true, ..self.scope(project, consent, &Value::Null, None)? })
     }
 }
 
@@ -99,20 +117,24 @@ impl Scope {
         self.declared.contains_key(backend)
     }
 
-    fn place(&self, setup: &Setup) -> Place {
-        Place { project: Some(self.project.clone()), worktree: setup.worktree.as_deref().cloned() }
+    fn place(&self, worktree: Option<&Worktree>) -> Place {
+        Place { project: Some(self.project.clone()), worktree: worktree.cloned() }
     }
 
-    /// A call in a worktree gets processes of its own, which can write only there.
+    /// The policy for a worktree's folder was checked on the folder that it was made from.
+    fn check_call(&self, setup: &Setup, worktree: Option<&Worktree>) -> Result<(), Decision> {
+        let cwd = worktree.is_none().then_some(&*setup.cwd);
+        self.consent.policy.check_call(&setup.backend, cwd, &self.project)
+    }
+
+    /// A call in a worktree gets processes of its own, which can write only there. This reads files.
     pub(crate) fn backend(
         &self,
         setup: &Setup,
+        worktree: Option<&Worktree>,
         observer: &dyn CallObserver,
     ) -> Result<Arc<Backend>, CallError> {
-        self.consent
-            .policy
-            .check_call(setup, &self.project)
-            .map_err(|denial| observer.denied(denial))?;
+        self.check_call(setup, worktree).map_err(|denial| observer.denied(denial))?;
         let named = match self.declared.get(&setup.backend) {
             Some(Declared { backend, terms }) => {
                 self.require(vec![terms.clone()?], observer)?;
@@ -127,8 +149,8 @@ impl Scope {
         if !named.is_confined() && !self.consent.policy.confines() {
             return Ok(named);
         }
-        let confined = || named.confined_to(self.place(setup));
-        Ok(match setup.worktree {
+        let confined = || named.confined_to(self.place(worktree));
+        Ok(match worktree {
             Some(_) => confined(),
             None => self.confined.lock().entry(named.name.clone()).or_insert_with(confined).clone(),
         })
@@ -145,20 +167,59 @@ impl Scope {
         }
     }
 
+    /// Checks a session against the policy, and gives it what it was granted.
     pub(crate) async fn clear(
+        self: Arc<Self>,
+        first: &TurnRequest,
+        plan: SessionPlan,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<ScopedSession, CallError> {
+        let (scope, setup, its_plan) = (self.clone(), first.setup.clone(), plan.clone());
+        let prompt = Prompt { meta: first.prompt.meta.clone(), ..Prompt::default() };
+        let its_observer = observer.clone();
+        let checked = blocking(move || scope.check(setup, &prompt, &its_plan, &*its_observer));
+        let (backend, mut setup, denied_modes) = checked.await?;
+        let ledger =
+            Ledger::new(backend.name.clone(), setup.label.clone(), &plan.opening, observer);
+        let (ledger, mut host_tools) = (Arc::new(ledger), None);
+        if !setup.host_tools.is_empty() {
+            let (tools, worktree) = (self.tools()?, plan.worktree.clone());
+            let served = HostTools::serve(&backend, tools, &mut setup, worktree, ledger.clone());
+            host_tools = Some(served.await?);
+        }
+        let own_tools = host_tools.iter().flat_map(|tools| tools.names.clone()).collect();
+        let run = first.run().cloned();
+        let cleared = Cleared { backend, setup, run, ledger, own_tools, denied_modes };
+        Ok(ScopedSession {
+            acp: AcpSession::new(cleared, plan),
+            scope: self,
+            _host_tools: host_tools,
+        })
+    }
+
+    /// The part of `clear` that reads files. Returns the backend, the setup with its MCP servers as
+    /// they will be started, and the modes that the session must not come to set.
+    fn check(
         &self,
-        setup: &Setup,
-        prompt: Option<&Prompt>,
-        observer: &Arc<dyn CallObserver>,
-    ) -> Result<Cleared, CallError> {
-        let backend = self.backend(setup, &**observer)?;
-        let descriptor = backend.plugin().await?.descriptor();
-        let (mut setup, deny) = (setup.clone(), |denial| observer.denied(denial));
-        setup.denied_modes = self.check_modes(&setup, descriptor).map_err(deny)?;
+        mut setup: Setup,
+        prompt: &Prompt,
+        SessionPlan { opening, worktree, .. }: &SessionPlan,
+        observer: &dyn CallObserver,
+    ) -> Result<(Arc<Backend>, Setup, Vec<String>), CallError> {
+        let (missing, deny) =
+            (|error| wait_for_backend(error, opening), |denial| observer.denied(denial));
+        let backend = self.backend(&setup, worktree.as_ref(), observer).map_err(missing)?;
+        let plugin = tokio::runtime::Handle::current().block_on(backend.plugin());
+        let descriptor = plugin.map_err(|error| missing(error.into()))?.descriptor();
+        let (place, policy) = (self.place(worktree.as_ref()), &self.consent.policy);
+        if !matches!(opening, Opening::Fresh) {
+            let found = backend.find_program(descriptor);
+            found.map_err(|problem| missing(backend.unusable(&problem).into()))?;
+        }
+        let denied_modes = self.check_modes(&setup, descriptor).map_err(deny)?;
         if backend.is_confined() {
             let (permissions, config) = (backend.permissions(descriptor), &backend.shared.config);
-            let (place, subject) =
-                (self.place(&setup), format!("backend {}", quoted(&backend.name)));
+            let subject = format!("backend {}", quoted(&backend.name));
             let roots = Roots::new(&permissions.read, &permissions.write, &place, config);
             let cwd = paths::resolve(&setup.cwd);
             if cwd != self.project && roots.check_read(&cwd).is_err() {
@@ -174,56 +235,29 @@ impl Scope {
                 ));
             }
         }
-        if !setup.is_trusted {
-            let servers = self.servers(&setup, backend.is_confined());
-            let servers = servers.inspect_err(|error| note_denial(error, &**observer))?;
+        if !self.is_trusted {
+            let servers = self.servers(&setup, &place, backend.is_confined());
+            let servers = servers.inspect_err(|error| note_denial(error, observer))?;
             let mut terms;
             (terms, setup.mcp_servers) =
                 servers.into_iter().map(|s| (s.terms, s.server)).unzip::<_, _, Vec<_>, _>();
-            terms.extend(approval::meta_terms(
-                &backend,
-                descriptor,
-                &self.consent.policy,
-                &setup,
-                prompt,
-            )?);
-            self.require(terms, &**observer)?;
+            terms.extend(approval::meta_terms(&backend, descriptor, policy, &setup, Some(prompt))?);
+            self.require(terms, observer)?;
         }
-        let mut host_tools = None;
-        if !setup.host_tools.is_empty() {
-            host_tools = Some(
-                HostTools::serve(&backend, self.tools()?, &mut setup, observer.clone()).await?,
-            );
+        if !setup.cwd.is_dir() {
+            let problem = format!("agent(): its cwd {} is not a folder", setup.cwd.display());
+            return Err(WorkflowError::invalid(problem).into());
         }
-        Ok(Cleared { backend, setup, host_tools })
-    }
-
-    /// For a later prompt of a session that is open.
-    pub(crate) async fn clear_prompt(
-        &self,
-        Cleared { backend, setup, .. }: &Cleared,
-        prompt: &Prompt,
-        observer: &dyn CallObserver,
-    ) -> Result<(), CallError> {
-        if setup.is_trusted {
-            return Ok(());
-        }
-        let descriptor = backend.plugin().await?.descriptor();
-        let terms =
-            approval::meta_terms(backend, descriptor, &self.consent.policy, setup, Some(prompt))?;
-        self.require(Vec::from_iter(terms), observer)
+        Ok((backend, setup, denied_modes))
     }
 
     /// As much of the check as starts nothing. What would need approval is a warning.
     pub(crate) async fn rehearse(
         &self,
-        AgentCall { setup, prompt, .. }: &AgentCall,
+        TurnRequest { setup, prompt, .. }: &TurnRequest,
         observer: &dyn CallObserver,
     ) -> Result<(), WorkflowError> {
-        self.consent
-            .policy
-            .check_call(setup, &self.project)
-            .map_err(|denial| observer.denied(denial))?;
+        self.check_call(setup, None).map_err(|denial| observer.denied(denial))?;
         let policy = &self.consent.policy;
         let has_meta = !(setup.meta.is_empty() && prompt.meta.is_empty());
         if (policy.is_strict() || policy.modes.is_some() || has_meta)
@@ -239,7 +273,7 @@ impl Scope {
             HostTools::list(&*self.tools()?, &setup.host_tools).await?;
         }
         let terms = self
-            .servers(setup, false)
+            .servers(setup, &self.place(None), false)
             .map(|all| all.into_iter().map(|server| server.terms).collect());
         self.foresee(terms).inspect(|warning| observer.warn(warning));
         Ok(())
@@ -259,11 +293,15 @@ impl Scope {
         }
     }
 
-    fn servers(&self, setup: &Setup, is_nested: bool) -> Result<Vec<ScriptServer>, WorkflowError> {
+    fn servers(
+        &self,
+        setup: &Setup,
+        place: &Place,
+        is_nested: bool,
+    ) -> Result<Vec<ScriptServer>, WorkflowError> {
         let config = &self.registry.shared.config;
-        let prepare = |server| {
-            script_servers::prepare(server, &self.project, &self.place(setup), is_nested, config)
-        };
+        let prepare =
+            |server| script_servers::prepare(server, &self.project, place, is_nested, config);
         setup.mcp_servers.iter().map(prepare).collect()
     }
 
@@ -299,30 +337,89 @@ fn note_denial(error: &WorkflowError, observer: &dyn CallObserver) {
     }
 }
 
+/// Failing a call that has a session would throw away the work that is in it.
+fn wait_for_backend(error: CallError, opening: &Opening) -> CallError {
+    match error {
+        CallError::Failed(error)
+            if error.code != ErrorCode::PolicyDenied && !matches!(opening, Opening::Fresh) =>
+        {
+            CallError::Paused(Pause::new(PauseReason::BackendMissing, error.message))
+        }
+        other => other,
+    }
+}
+
 #[async_trait]
-impl AgentRunner for Scope {
+impl AgentHost for Scope {
     fn backends(&self) -> Vec<String> {
         self.registry.names().into_iter().chain(self.declared.keys().cloned()).collect()
     }
 
-    async fn run(
+    fn checks_schemas(&self) -> bool {
+        true
+    }
+
+    async fn open(
+        self: Arc<Self>,
+        first: &TurnRequest,
+        plan: SessionPlan,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Box<dyn AgentSession>, CallError> {
+        Ok(Box::new(self.clear(first, plan, observer).await?))
+    }
+}
+
+impl ScopedSession {
+    async fn clear_prompt(
         &self,
-        call: &AgentCall,
-        earlier: Option<SessionRef>,
+        prompt: &Prompt,
+        observer: &dyn CallObserver,
+    ) -> Result<(), CallError> {
+        let (Cleared { backend, setup, .. }, scope) = (&self.acp.cleared, &self.scope);
+        if scope.is_trusted || prompt.meta.is_empty() {
+            return Ok(());
+        }
+        let plugin = backend.plugin().await?;
+        let policy = &scope.consent.policy;
+        let terms =
+            approval::meta_terms(backend, plugin.descriptor(), policy, setup, Some(prompt))?;
+        scope.require(Vec::from_iter(terms), observer)
+    }
+}
+
+#[async_trait]
+impl AgentSession for ScopedSession {
+    async fn turn(
+        &self,
+        request: &TurnRequest,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        // Failing the call would throw away the work that is in its session.
-        if earlier.is_some() {
-            let found = async { Ok(self.backend(&call.setup, &*observer)?.check_program().await?) };
-            found.await.map_err(|error| match error {
-                CallError::Failed(error) if error.code != ErrorCode::PolicyDenied => {
-                    CallError::Paused(Pause::new(PauseReason::BackendMissing, error.message))
-                }
-                other => other,
-            })?;
-        }
-        let Cleared { backend, setup, host_tools: _served } =
-            self.clear(&call.setup, Some(&call.prompt), &observer).await?;
-        call::run(&backend, &setup, &call.preamble, &call.prompt, earlier, observer).await
+        self.clear_prompt(&request.prompt, &*observer).await?;
+        self.acp.turn(request, observer).await
+    }
+
+    async fn interrupt(&self) {
+        self.acp.interrupt().await
+    }
+
+    async fn close(&self, reason: CloseReason) {
+        self.acp.close(reason).await
+    }
+
+    async fn steer(&self, prompt: &Prompt) -> Result<Steering, CallError> {
+        self.clear_prompt(prompt, &*self.acp.cleared.ledger.observer()).await?;
+        self.acp.steer(prompt).await
+    }
+
+    async fn salvage(&self) -> Option<Value> {
+        self.acp.salvage().await
+    }
+
+    fn said(&self) -> String {
+        self.acp.said()
+    }
+
+    fn status(&self) -> SessionStatus {
+        self.acp.status()
     }
 }

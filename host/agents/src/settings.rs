@@ -1,11 +1,12 @@
 //! Turns what is asked of an agent into what its plugin is given, and what the gate holds it to.
 
-use agentprism_core::WorkflowError;
 use agentprism_core::agent::{OptionValue, Prompt, Setup};
+use agentprism_core::{RunId, WorkflowError};
 use agentprism_sandbox::backend::{self, AnswerSchema, Descriptor, Opening, Settings};
 use serde_json::{Map, Value, json};
 
 use crate::backend::Backend;
+use crate::failure::cannot;
 use crate::gate::Gate;
 use crate::output_tool::{self, OutputTool};
 use crate::schema::Schema;
@@ -32,13 +33,10 @@ pub fn check_offers(agent: &Agent, setup: &Setup, opening: &Opening) -> Result<(
     lacking.map_or(Ok(()), |(_, action)| Err(cannot(&setup.backend, &action)))
 }
 
-pub fn cannot(backend: &str, action: &str) -> WorkflowError {
-    WorkflowError::invalid(format!("backend \"{backend}\": its agent cannot {action}"))
-}
-
 pub fn settings(
     backend: &Backend,
     setup: &Setup,
+    run: Option<&RunId>,
     opening: Opening,
     schema: Option<&Schema>,
     tool: Option<&OutputTool>,
@@ -49,7 +47,7 @@ pub fn settings(
     });
     let mut meta = backend.config.session_meta.clone();
     merge(&mut meta, &setup.meta);
-    meta.extend(setup.run.iter().map(|run| ("runId".to_owned(), run.as_str().into())));
+    meta.extend(run.map(|run| ("runId".to_owned(), run.as_str().into())));
     let servers: Vec<_> =
         setup.mcp_servers.iter().chain(tool.map(|tool| &tool.served.server)).collect();
     Settings {
@@ -85,13 +83,18 @@ fn merge(under: &mut Map<String, Value>, over: &Map<String, Value>) {
     }
 }
 
-pub fn gate(descriptor: &Descriptor, setup: &Setup, settings: &Settings) -> Gate {
+pub fn gate(
+    descriptor: &Descriptor,
+    setup: &Setup,
+    denied_modes: &[String],
+    settings: &Settings,
+) -> Gate {
     let mode = setup.mode.as_ref().or(descriptor.default_mode.as_ref());
     let from_options = setup.config_options.values().filter_map(|value| match value {
         OptionValue::Text(text) => Some(text),
         OptionValue::Flag(_) => None,
     });
-    let from_options = from_options.filter(|value| !setup.denied_modes.contains(value));
+    let from_options = from_options.filter(|value| !denied_modes.contains(value));
     let reopen = match &settings.opening {
         Opening::Fresh => None,
         Opening::Continued(id)

@@ -46,9 +46,21 @@ pub struct CallInfo {
     pub backend: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// For a follow-up or a fork: the turn whose session it goes on from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<CallIndex>,
+    /// It works in a copy of that session.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_fork: bool,
 }
 
 impl CallInfo {
+    /// With no phase, route or earlier turn.
+    pub fn new(index: CallIndex, kind: CallKind, label: String) -> Self {
+        let (phase, backend, model, follows, is_fork) = Default::default();
+        Self { index, kind, label, phase, backend, model, follows, is_fork }
+    }
+
     /// Empty unless it is an agent call.
     pub fn model_spec(&self) -> String {
         model_spec(self.backend.as_deref().unwrap_or_default(), self.model.as_deref())
@@ -63,6 +75,8 @@ pub enum Source {
     Tool,
     /// The engine refused or cancelled the call.
     Engine,
+    /// The script cancelled the call, so it is no failure of the run.
+    Script,
     /// A person, when asked.
     Live,
     /// The caller of `resume`, or of `run` in advance.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::truncate;
 
-const MOST_OUTPUT_BYTES: usize = 64 << 10;
+/// Of what an agent had said before its call failed.
+pub const MOST_OUTPUT_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]

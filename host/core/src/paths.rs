@@ -37,3 +37,10 @@ pub fn up_to_repository(project: &Path) -> impl Iterator<Item = &Path> {
         |folder: &Path| folder.join(".git").is_file() || folder.join(".git/HEAD").exists();
     project.ancestors().take(project.ancestors().position(is_root).unwrap_or(0) + 1)
 }
+
+/// A path that is not in `from` stays as it is.
+pub fn rebase(path: &Path, from: impl AsRef<Path>, to: impl AsRef<Path>) -> PathBuf {
+    let (from, to) = (from.as_ref(), to.as_ref());
+    let inside = path.strip_prefix(from).ok().filter(|_| from != to);
+    inside.map_or(path.to_owned(), |rest| to.join(rest).components().collect())
+}

@@ -18,6 +18,8 @@ pub enum PauseReason {
     Budget,
     /// A call has a session to continue, and its agent's program is not here.
     BackendMissing,
+    /// This machine cannot run calls now, as when it has no address space left for a plugin.
+    HostFault,
     /// Many calls in a row on one backend have failed in the same way.
     Failing,
     Requested,
@@ -35,7 +37,7 @@ impl PauseReason {
             Self::ApprovalRequired => Some(ErrorCode::ApprovalRequired),
             Self::Budget => Some(ErrorCode::BudgetExceeded),
             Self::Requested => Some(ErrorCode::PauseRequested),
-            Self::BackendMissing | Self::Failing | Self::Interrupted => None,
+            Self::BackendMissing | Self::HostFault | Self::Failing | Self::Interrupted => None,
             Self::PersistenceError => Some(ErrorCode::PersistenceError),
         }
     }

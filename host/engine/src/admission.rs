@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use agentprism_calls::worktree;
 use agentprism_core::dialect::Dialect;
 use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunLimits;
@@ -19,7 +20,7 @@ use crate::library::Library;
 use crate::places::Places;
 use crate::routing::Meta;
 use crate::script::{Script, Source};
-use crate::{Admitted, Engine, Workers, options, script_limits, worktree};
+use crate::{Admitted, Engine, Grant, options, script_limits};
 
 const MOST_NAMED_FILES: usize = 10;
 
@@ -79,11 +80,11 @@ impl Engine {
         store: &Store,
         mut spec: RunSpec,
         literal: Value,
-        workers: Workers,
+        grant: Grant,
     ) -> Result<Admitted, AdmitError> {
         let args = spec.args.as_ref().map(|args| self.check_args(args)).transpose()?;
         let denials;
-        (spec.limits, denials) = workers.policy.cap(spec.limits);
+        (spec.limits, denials) = grant.policy.cap(spec.limits);
         let project_dir = spec.library.project.to_str().map(str::to_owned);
         let project_dir =
             project_dir.ok_or_else(|| WorkflowError::invalid("the project's path is not UTF-8"))?;
@@ -93,7 +94,7 @@ impl Engine {
         let meta = Meta::new(&literal)?;
         let dialect =
             spec.dialect.unwrap_or(Dialect::detect(spec.script.path.as_deref(), &literal));
-        let (library, backends) = (spec.library.clone(), workers.agents.backends());
+        let (library, backends) = (spec.library.clone(), grant.agents.backends());
         let (default_backend, site_models) =
             (spec.default_backend.to_lowercase(), std::mem::take(&mut spec.site_models));
         let mock_answers = spec.mock_answers.take();
@@ -112,7 +113,7 @@ impl Engine {
                 baseline: None,
             })
         });
-        let (mut files, drift) = open_files(store, &spec, &workers).await?.unzip();
+        let (mut files, drift) = open_files(store, &spec, &grant).await?.unzip();
         let pins = pins
             .await
             .map_err(|error| WorkflowError::fatal(ErrorCode::Unknown, error.to_string()))?;
@@ -147,7 +148,7 @@ impl Engine {
             runtime: if store.is_scratch() { &[] } else { SCRIPT_RUNTIME.bytes },
         };
         let writer = store.create_run(run).await?;
-        let admitted = self.admitted(store, id, writer, runtime, workers, denials).await?;
+        let admitted = self.admitted(store, id, writer, runtime, grant, denials).await?;
         Ok(Admitted { files, warnings: warnings.unwrap_or_default(), ..admitted })
     }
 
@@ -168,7 +169,7 @@ impl Engine {
 async fn open_files(
     store: &Store,
     spec: &RunSpec,
-    workers: &Workers,
+    grant: &Grant,
 ) -> Result<Option<(Files, Drift)>, StoreError> {
     let (source, project) = (spec.reuse.as_ref().map(|r| r.from.clone()), &spec.library.project);
     // Made-up answers say nothing about files.
@@ -179,7 +180,7 @@ async fn open_files(
     let earlier = source.map(|run| store.read(move |reader| Earlier::read(reader, &run, &here)));
     let earlier = OptionFuture::from(earlier).await.transpose()?;
     let own_files: Vec<_> = spec.own_files.iter().chain(&spec.script.path).cloned().collect();
-    Ok(Some(Files::open(project, &workers.private_paths, &own_files, earlier).await))
+    Ok(Some(Files::open(project, &grant.private_paths, &own_files, earlier).await))
 }
 
 impl ReuseSpec {

@@ -13,13 +13,12 @@ mod routing;
 mod run;
 mod script;
 pub mod session;
-pub mod worktree;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::AgentRunner;
+use agentprism_core::agent::AgentHost;
 use agentprism_core::approval::{Approval, Decision};
 use agentprism_core::config::{Limits, Policy};
 use agentprism_core::tool::ToolRunner;
@@ -35,8 +34,8 @@ use crate::files::Files;
 pub use crate::isolation::IsolationPlan;
 pub use crate::library::{Library, saved};
 pub use crate::resume::{ResumeError, ResumeSpec};
-pub use crate::routing::{Meta, Route, resolve};
-use crate::run::Isolator;
+pub use crate::routing::{Meta, resolve};
+use crate::run::Comparison;
 pub use crate::run::RunLinks;
 pub use crate::script::Script;
 
@@ -47,9 +46,9 @@ pub struct Engine {
     runtimes: Arc<Mutex<HashMap<String, ScriptRuntime>>>,
 }
 
-/// Who does the calls of one execution, and what they may do.
-pub struct Workers {
-    pub agents: Arc<dyn AgentRunner>,
+/// What one execution is given: who does its calls, and what they may do.
+pub struct Grant {
+    pub agents: Arc<dyn AgentHost>,
     pub tools: Arc<dyn ToolRunner>,
     pub policy: Policy,
     /// The store, the cache and the configuration, which are no part of any project's files.
@@ -65,14 +64,15 @@ pub struct Admitted {
     store: Store,
     writer: RunWriter,
     runtime: ScriptRuntime,
-    workers: Workers,
+    grant: Grant,
     limits: Limits,
     /// The limits that were asked for, and that the policy lowered.
     denials: Vec<Decision>,
     /// For the outcome.
     pub warnings: Vec<String>,
-    isolator: Option<Isolator>,
-    /// A rehearsal and an isolation do not follow the files.
+    /// Set if the run is a comparison, as `isolate` makes.
+    comparison: Option<Comparison>,
+    /// A rehearsal and a comparison do not follow the files.
     files: Option<Files>,
 }
 
@@ -93,7 +93,7 @@ impl Engine {
         id: RunId,
         writer: RunWriter,
         runtime: ScriptRuntime,
-        workers: Workers,
+        grant: Grant,
         denials: Vec<Decision>,
     ) -> Result<Admitted, StoreError> {
         let record = store.read(move |reader| reader.owned_run(&id)).await?;
@@ -102,11 +102,11 @@ impl Engine {
             store: store.clone(),
             writer,
             runtime,
-            workers,
+            grant,
             limits: self.limits,
             denials,
             warnings: Vec::new(),
-            isolator: None,
+            comparison: None,
             files: None,
         })
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU64;
 use std::path::Path;
 
-use agentprism_core::agent::{Effort, Image, McpServer, OptionValue, Prompt, Setup};
+use agentprism_core::agent::{Effort, Image, McpServer, OptionValue, Prompt, Route, Setup};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind, Headless};
 use agentprism_core::text::{self, near_miss, truncate};
 use agentprism_core::tool::ToolCall;
@@ -12,8 +12,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
-
-use crate::routing::Route;
 
 const MOST_NAME_BYTES: usize = 512;
 const MOST_IMAGE_BYTES: usize = 8 << 20;
@@ -51,10 +49,31 @@ const AGENT: Keys = Keys {
         "stallMs",
         "tier",
         "agentType",
+        "thread",
     ],
     is_closed: false,
     most_bytes: 1 << 20,
 };
+
+/// Those of `queue()`, which each turn chooses for itself. Its session decides all the others.
+const QUEUE: Keys = Keys {
+    function: "queue()",
+    supported: &[
+        "label",
+        "schema",
+        "images",
+        "promptMeta",
+        "timeoutMs",
+        "stallMs",
+        "phase",
+        "retries",
+        "reuse",
+    ],
+    is_closed: true,
+    ..AGENT
+};
+/// The last three mean nothing in a REPL.
+const REPL_TURN_KEYS: &[&str] = QUEUE.supported.split_at(QUEUE.supported.len() - 3).0;
 
 /// Those of a REPL's `agent(task, options)`, and of its `agent(spec, task, options)`.
 const SESSION: Keys = Keys {
@@ -133,6 +152,7 @@ pub struct AgentOptions {
     pub stall_ms: Option<Millis>,
     pub tier: Option<String>,
     pub agent_type: Option<String>,
+    pub thread: Option<String>,
 }
 
 impl AgentOptions {
@@ -161,6 +181,19 @@ impl AgentOptions {
             ..Setup::default()
         };
         (setup, Prompt { text, images: self.images, meta: self.prompt_meta })
+    }
+
+    /// For a later turn of a session that was opened with `first`. It keeps the time limits of that
+    /// unless it has its own.
+    pub fn into_later_request(self, text: String, label: String, first: &Setup) -> (Setup, Prompt) {
+        let own = Setup {
+            label,
+            schema: self.schema.and_then(|schema| to_raw_value(&schema).ok()),
+            timeout_ms: self.timeout_ms.map_or(first.timeout_ms, |limit| limit.0),
+            stall_ms: self.stall_ms.map_or(first.stall_ms, |limit| limit.0),
+            ..Setup::default()
+        };
+        (first.for_turn(&own), Prompt { text, images: self.images, meta: self.prompt_meta })
     }
 }
 
@@ -198,6 +231,28 @@ pub fn session(input: &str, has_spec: bool) -> Result<Parsed<AgentOptions>, Stri
     agent_with(if has_spec { &SESSION_WITH_SPEC } else { &SESSION }, input)
 }
 
+/// Of `queue()`, or of `fork()`.
+pub fn later_turn(
+    input: &str,
+    is_fork: bool,
+    in_repl: bool,
+) -> Result<Parsed<AgentOptions>, String> {
+    let function = if is_fork { "fork()" } else { QUEUE.function };
+    let supported = if in_repl { REPL_TURN_KEYS } else { QUEUE.supported };
+    agent_with(&Keys { function, supported, ..QUEUE }, input)
+}
+
+/// The options of an `agent()` that hold for its whole session, as the script wrote them.
+pub fn of_session(input: &str) -> Map<String, Value> {
+    let options = serde_json::from_str(input)
+        .and_then(|Input { options, .. }| serde_json::from_str(options.get()));
+    let mut options: Map<_, _> = options.unwrap_or_default();
+    options.retain(|key, value| {
+        !value.is_null() && AGENT.supported.contains(&&**key) && !QUEUE.supported.contains(&&**key)
+    });
+    options
+}
+
 fn agent_with(keys: &Keys, input: &str) -> Result<Parsed<AgentOptions>, String> {
     let mut parsed = keys.parse(input, |options: &AgentOptions| {
         if options.config_options.contains_key("model") {
@@ -223,6 +278,7 @@ fn agent_with(keys: &Keys, input: &str) -> Result<Parsed<AgentOptions>, String> 
     let options = &mut parsed.options;
     options.label = options.label.as_deref().and_then(name);
     options.phase = options.phase.as_deref().and_then(name);
+    options.thread = options.thread.take().filter(|thread| !thread.is_empty());
     options.tier = options.tier.as_deref().and_then(name);
     options.agent_type = options.agent_type.as_deref().and_then(name);
     options.model.take_if(|model| matches!(model.trim(), "" | "inherit"));
@@ -344,8 +400,10 @@ impl Keys {
             given.retain(|_, value| !value.is_null());
             // These come of `isolation: edits && "worktree"` and `label: index`.
             given.retain(|key, value| key != "isolation" || *value != false);
-            if let Some(label) = given.get_mut("label").filter(|label| label.is_number()) {
-                *label = label.to_string().into();
+            for key in ["label", "thread"] {
+                if let Some(name) = given.get_mut(key).filter(|name| name.is_number()) {
+                    *name = name.to_string().into();
+                }
             }
             let warnings = self.check_keys(&given)?;
             let options = serde_path_to_error::deserialize(Value::Object(given))

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use agentprism_core::paths::rebase;
 use agentprism_store::RunRecord;
 use regex::{Captures, Regex};
 use serde_json::Value;
@@ -65,11 +66,4 @@ impl Places {
             _ => {}
         }
     }
-}
-
-/// A path that is not in `from` stays as it is.
-pub fn rebase(path: &Path, from: impl AsRef<Path>, to: impl AsRef<Path>) -> PathBuf {
-    let (from, to) = (from.as_ref(), to.as_ref());
-    let inside = path.strip_prefix(from).ok().filter(|_| from != to);
-    inside.map_or(path.to_owned(), |rest| to.join(rest).components().collect())
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use agentprism_calls::worktree;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::event::Event;
-use agentprism_core::pause::Pause;
+use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::{Ending, GivenLimits, RunStatus};
 use agentprism_core::settings::GivenSettings;
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
@@ -15,7 +16,7 @@ use serde_json::Value;
 use crate::answers::{self, Answered};
 use crate::files::{Earlier, Files};
 use crate::places::Places;
-use crate::{Admitted, Engine, Workers, worktree};
+use crate::{Admitted, Engine, Grant};
 
 pub struct ResumeSpec {
     pub id: RunId,
@@ -57,7 +58,7 @@ impl Engine {
         &self,
         store: &Store,
         spec: ResumeSpec,
-        workers: Workers,
+        grant: Grant,
     ) -> Result<Admitted, ResumeError> {
         let ResumeSpec {
             id,
@@ -70,8 +71,10 @@ impl Engine {
             own_files,
             channel,
         } = spec;
+        // A stop that comes once the run is claimed is meant for this owner.
+        let last_request = store.read(|reader| reader.last_request()).await?;
         let writer = store.claim(&id).await?.map_err(ResumeError::Owned)?;
-        let (run, policy, here) = (id.clone(), workers.policy.clone(), project.clone());
+        let (run, policy, here) = (id.clone(), grant.policy.clone(), project.clone());
         let (record, admission, earlier, answered) = store
             .read(move |reader| {
                 let record = reader.owned_run(&run)?;
@@ -113,6 +116,10 @@ impl Engine {
         }
         let runtime = self.runtime_of(store, &record, &admission.runtime).await?;
 
+        if record.pause.as_ref().is_some_and(|pause| pause.reason == PauseReason::PersistenceError)
+        {
+            writer.write(&mut vec![Change::ProveRoom], Durability::Written).await?;
+        }
         if record.status == RunStatus::Running {
             // Its last owner died, and could not say so.
             let pause = Pause::interrupted();
@@ -130,7 +137,7 @@ impl Engine {
         let (mut files, mut drops_unreached) = (None, false);
         if !record.mock {
             let (opened, drift) =
-                Files::open(&project, &workers.private_paths, &own_files, Some(earlier)).await;
+                Files::open(&project, &grant.private_paths, &own_files, Some(earlier)).await;
             let files = files.insert(opened);
             match retries {
                 true => drops_unreached = files.begin_attempt(&drift),
@@ -138,14 +145,14 @@ impl Engine {
             }
             changes.push(files.change(false).await);
         }
-        let (limits, denials) = workers.policy.cap(record.limits.with(limits));
+        let (limits, denials) = grant.policy.cap(record.limits.with(limits));
         let mut settings = record.settings.with(settings);
         settings.answers.extend(in_advance);
         changes.extend(retries.then_some(Change::Retry { limits, rerun, drops_unreached }));
-        changes.extend([Change::Settings(settings), Change::Resume(limits)]);
+        changes.extend([Change::Settings(settings), Change::Resume { limits, last_request }]);
         writer.write(&mut changes, Durability::Synced).await?;
 
-        let admitted = self.admitted(store, id, writer, runtime, workers, denials).await?;
+        let admitted = self.admitted(store, id, writer, runtime, grant, denials).await?;
         Ok(Admitted { warnings, files, ..admitted })
     }
 }

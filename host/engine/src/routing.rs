@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use agentprism_core::WorkflowError;
+use agentprism_core::agent::Route;
 use agentprism_core::dialect::Dialect;
 use agentprism_core::text::near_miss;
 use agentprism_store::{Definition, Pins};
@@ -51,12 +52,6 @@ impl Meta {
 pub struct Router {
     pub pins: Pins,
     pub dialect: Dialect,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Route {
-    pub backend: String,
-    pub model: Option<String>,
 }
 
 pub struct Routed {

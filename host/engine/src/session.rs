@@ -1,10 +1,13 @@
 //! Reads a REPL's requests, with the options and the routing of a workflow's.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use agentprism_core::agent::{Prompt, Setup, find_backend};
 use agentprism_core::text::truncate;
 use agentprism_core::tool::ToolCall;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::{options, routing};
 
@@ -49,4 +52,25 @@ pub fn agent(
 
 pub fn tool(input: &str) -> Result<ToolCall, String> {
     options::tool(input).map(|(_, call)| call)
+}
+
+/// A `queue()` or a `fork()` of a session that was opened with `first`. It has the schema of that,
+/// unless it gives another, or `null` for none.
+pub fn later_turn(
+    input: &str,
+    id: &str,
+    is_fork: bool,
+    first: &Setup,
+) -> Result<(Setup, Prompt), String> {
+    #[derive(Deserialize)]
+    struct Given {
+        options: HashMap<String, IgnoredAny>,
+    }
+    let options::Parsed { prompt, mut options, .. } = options::later_turn(input, is_fork, true)?;
+    let label = options.label.take().unwrap_or_else(|| id.to_owned());
+    let (mut setup, prompt) = options.into_later_request(prompt, label, first);
+    if !serde_json::from_str(input).is_ok_and(|given: Given| given.options.contains_key("schema")) {
+        setup.schema.clone_from(&first.schema);
+    }
+    Ok((setup, prompt))
 }

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use agentprism_core::agent::Prompt;
+use agentprism_calls::{Lost, TurnEnd};
+use agentprism_core::CallIndex;
+use agentprism_core::agent::{Prompt, SessionRef};
 use agentprism_core::time::Timestamp;
 use agentprism_engine::session::{self, SessionWork};
 use agentprism_sandbox::script::{Request, RequestKind};
@@ -10,7 +12,7 @@ use agentprism_store::WorkspaceCall;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::Crew;
+use crate::Resources;
 use crate::outcome::Rejection;
 
 pub const AGENT: &str = "agent";
@@ -30,7 +32,8 @@ pub enum Ask {
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 pub enum Control {
-    Queue(Addition),
+    Queue { of: String },
+    Fork { of: String },
     Steer(Addition),
     Cancel { of: String },
     Permit { of: String, allow: Value },
@@ -38,7 +41,7 @@ pub enum Control {
     Reset,
 }
 
-/// More text for the session that the call `of` opened.
+/// More text for the running turn of the session that the call `of` opened.
 #[derive(Deserialize)]
 pub struct Addition {
     pub of: String,
@@ -47,19 +50,18 @@ pub struct Addition {
 }
 
 impl Addition {
-    pub fn prompt(&self, function: &str) -> Result<Prompt, Rejection> {
+    pub fn prompt(&self) -> Result<Prompt, Rejection> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "an object")]
         struct Options {
             prompt_meta: Option<Map<String, Value>>,
         }
         let text = self.prompt.as_str().filter(|text| !text.trim().is_empty());
-        let text = text.ok_or_else(|| {
-            Rejection::invalid(format!("{function}() takes a string that is not blank"))
-        })?;
+        let text =
+            text.ok_or_else(|| Rejection::invalid("steer() takes a string that is not blank"))?;
         let options = Options::deserialize(&self.options);
         let options = options
-            .map_err(|error| Rejection::invalid(format!("{function}(): its options: {error}")))?;
+            .map_err(|error| Rejection::invalid(format!("steer(): its options: {error}")))?;
         Ok(Prompt { meta: options.prompt_meta.unwrap_or_default(), ..text.into() })
     }
 }
@@ -77,8 +79,12 @@ fn envelope(input: &str) -> Envelope {
 }
 
 /// The number in an id such as `c1`.
-pub fn number(name: &str) -> Option<u32> {
-    name.strip_prefix('c')?.parse().ok()
+pub fn index(name: &str) -> Option<CallIndex> {
+    name.strip_prefix('c')?.parse().ok().map(CallIndex)
+}
+
+pub fn name(index: CallIndex) -> String {
+    format!("c{index}")
 }
 
 /// One that has no id, such as a timer, is named after its request.
@@ -90,7 +96,7 @@ pub fn record(Request { id, kind, input, .. }: Request) -> WorkspaceCall {
         RequestKind::Timer => TIMER,
         RequestKind::Control | RequestKind::Workflow => CONTROL,
     };
-    let name = envelope(&input).id.filter(|name| number(name).is_some());
+    let name = envelope(&input).id.filter(|name| index(name).is_some());
     WorkspaceCall {
         request: Some(id),
         input,
@@ -117,30 +123,47 @@ impl Ask {
 
     /// Whether it can cost money or change files. Its outcome is then kept for `recall`.
     pub fn is_work(&self) -> bool {
-        matches!(self, Self::Agent | Self::Tool | Self::Control(Control::Queue(_)))
+        matches!(
+            self,
+            Self::Agent | Self::Tool | Self::Control(Control::Queue { .. } | Control::Fork { .. })
+        )
     }
 }
 
-/// The backend and the id of the session that an `agent()` call has opened.
-pub fn session_of(founder: &WorkspaceCall) -> Option<(String, String)> {
+/// The backend and the id of the session that an `agent()` or a `fork()` has opened.
+fn session_of(founder: &WorkspaceCall) -> Option<(String, String)> {
     serde_json::from_str(founder.session.as_deref()?).ok()
+}
+
+pub fn stored_session(founder: &WorkspaceCall) -> Option<SessionRef> {
+    let (_, id) = session_of(founder)?;
+    Some(SessionRef { id, cost: founder.cost.unwrap_or(0.0), ..SessionRef::default() })
+}
+
+/// What the turns of the session that this call opened have left of it, so far.
+pub fn stored_end(founder: &WorkspaceCall, call: CallIndex) -> TurnEnd {
+    let session = match founder.lost.as_deref().map(serde_json::from_str) {
+        Some(lost) => Err(lost.unwrap_or(Lost::SessionEnded)),
+        None => stored_session(founder).ok_or(Lost::FoundingTurnCancelledBeforeSession),
+    };
+    TurnEnd { call, session, worktree: founder.worktree.clone() }
 }
 
 /// A call that named no backend stays with the one that it got.
 pub fn founding(
     founder: &WorkspaceCall,
     project: &Path,
-    crew: &Crew,
+    resources: &Resources,
 ) -> Result<SessionWork, Rejection> {
-    let default =
-        session_of(founder).map_or_else(|| crew.default_backend.clone(), |(backend, _)| backend);
+    let default = session_of(founder)
+        .map_or_else(|| resources.default_backend.clone(), |(backend, _)| backend);
     let spec = envelope(&founder.input).spec;
     session::agent(
         &founder.input,
         &founder.name,
         spec.as_deref(),
         project,
-        &crew.backends,
+        &resources.workers.agents.backends(),
         &default,
     )
     .map_err(Rejection::invalid)

@@ -22,10 +22,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use agentprism_core::agent::SessionHost;
-use agentprism_core::config::{Limits, Policy};
+use agentprism_calls::Workers;
+use agentprism_core::config::Limits;
 use agentprism_core::text;
-use agentprism_core::tool::ToolRunner;
 use agentprism_engine::Engine;
 use agentprism_store::Store;
 use parking_lot::Mutex;
@@ -39,15 +38,12 @@ use crate::owner::{Mailbox, Order};
 /// How long past its wait a caller gives a step to end.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// Who works for one request, and for the calls that follow from it.
-pub struct Crew {
+/// What one client's request is served with, as are the calls that follow from it.
+pub struct Resources {
     pub engine: Engine,
     pub store: Store,
     pub limits: Limits,
-    pub policy: Policy,
-    pub sessions: Arc<dyn SessionHost>,
-    pub tools: Arc<dyn ToolRunner>,
-    pub backends: Vec<String>,
+    pub workers: Arc<Workers>,
     pub default_backend: String,
 }
 
@@ -75,10 +71,10 @@ impl Workspaces {
         &self,
         client: &Client,
         project: &Path,
-        crew: Crew,
+        resources: Resources,
         request: Request,
     ) -> Result<Reply, ReplError> {
-        let most_bytes = crew.limits.script_bytes.get();
+        let most_bytes = resources.limits.script_bytes.get();
         let patience = match &request {
             Request::Eval { code, .. } if code.len() > most_bytes => {
                 return Err(ReplError::TooLarge(text::bytes(most_bytes)));
@@ -95,7 +91,7 @@ impl Workspaces {
             &mailbox.orders
         };
         let (reply, replied) = oneshot::channel();
-        line.send(Order { crew: crew.into(), request, reply })
+        line.send(Order { resources: resources.into(), request, reply })
             .await
             .map_err(|_| ReplError::Stopped)?;
         let overdue = async {

@@ -1,6 +1,6 @@
 //! How a call ended, as it is stored and as the code receives it.
 
-use agentprism_core::agent::CallError;
+use agentprism_calls::Lost;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::script::Failure;
 use agentprism_store::StoreError;
@@ -26,47 +26,23 @@ pub struct Details {
     pub call_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
+    /// What the agent had said. The runtime puts it on the error itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
-    SessionOpenFailed,
-    SessionReattachFailed,
-    SessionEnded,
-    CancellationNotHonored,
-    FoundingTurnCancelledBeforeSession,
     SteeringFailed,
     SteeringInterrupted,
-}
-
-impl From<Reason> for Rejection {
-    fn from(reason: Reason) -> Self {
-        let message = match reason {
-            Reason::SessionOpenFailed => "its session never opened. Start a new agent()",
-            Reason::SessionReattachFailed => {
-                "its session could not be opened again. Start a new agent()"
-            }
-            Reason::SessionEnded => "its session ended during an earlier turn. Start a new agent()",
-            Reason::CancellationNotHonored => {
-                "its session was closed, since it ignored a cancel. Start a new agent()"
-            }
-            Reason::FoundingTurnCancelledBeforeSession => {
-                "its agent was cancelled before it had a session"
-            }
-            Reason::SteeringFailed => "the steering failed",
-            Reason::SteeringInterrupted => {
-                "a restart interrupted the steering, which the agent may not have got"
-            }
-        };
-        Self::from(WorkflowError::recoverable(ErrorCode::AgentExecutionError, message))
-            .because(reason)
-    }
+    #[serde(untagged)]
+    Lost(Lost),
 }
 
 impl From<WorkflowError> for Rejection {
-    fn from(WorkflowError { code, message, recoverable, .. }: WorkflowError) -> Self {
-        Self { code, message, recoverable, details: Details::default() }
+    fn from(WorkflowError { code, message, recoverable, output, .. }: WorkflowError) -> Self {
+        Self { code, message, recoverable, details: Details { output, ..Details::default() } }
     }
 }
 
@@ -76,27 +52,14 @@ impl From<StoreError> for Rejection {
     }
 }
 
-/// What would pause a run rejects the call, since its caller is there to act on it.
-impl From<CallError> for Rejection {
-    fn from(error: CallError) -> Self {
-        match error {
-            CallError::Failed(error) | CallError::NoSuchModel(error) => error.into(),
-            CallError::Paused(pause) => WorkflowError::fatal(
-                pause.reason.code().unwrap_or(ErrorCode::AgentExecutionError),
-                pause.message,
-            )
-            .into(),
-        }
-    }
-}
-
 impl Rejection {
     pub fn invalid(message: impl Into<String>) -> Self {
         WorkflowError::invalid(message).into()
     }
 
-    pub fn cancelled() -> Self {
-        WorkflowError::recoverable(ErrorCode::AgentCancelled, "the call was cancelled").into()
+    pub fn steering(reason: Reason, message: impl Into<String>) -> Self {
+        Self::from(WorkflowError::recoverable(ErrorCode::AgentExecutionError, message))
+            .because(reason)
     }
 
     pub fn because(mut self, reason: Reason) -> Self {

@@ -17,8 +17,8 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::waiters::Waiters;
-use crate::workspace::{Brake, Workspace};
-use crate::{Crew, ReplError, Reply, Request, Wait, Workspaces};
+use crate::workspace::{Interrupter, Workspace};
+use crate::{ReplError, Reply, Request, Resources, Wait, Workspaces};
 
 const MOST_WAITING_ORDERS: usize = 64;
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
@@ -26,7 +26,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 pub type Replier = oneshot::Sender<Result<Reply, ReplError>>;
 
 pub struct Order {
-    pub crew: Arc<Crew>,
+    pub resources: Arc<Resources>,
     pub request: Request,
     pub reply: Replier,
 }
@@ -39,12 +39,12 @@ pub struct Mailbox {
     pub is_computing: Arc<AtomicBool>,
 }
 
-struct Owner {
+struct WorkspaceTask {
     all: Workspaces,
     project: PathBuf,
     /// The name of its lock, which stands for a run in the records of its worktrees.
     name: RunId,
-    brake: Brake,
+    interrupter: Interrupter,
     lock: Option<RunWriter>,
     /// It keeps the daemon alive, also through a sleep.
     busy: Option<TaskTrackerToken>,
@@ -59,11 +59,11 @@ pub fn start(all: Workspaces, project: PathBuf) -> Arc<Mailbox> {
     let (interrupts, heard) = mpsc::channel(MOST_WAITING_ORDERS);
     let (is_computing, shutdown) = (Arc::<AtomicBool>::default(), all.shutdown.clone());
     let digest = Sha256::digest(project.as_os_str().as_encoded_bytes());
-    let owner = Owner {
+    let owner = WorkspaceTask {
         all,
         project,
         name: format!("repl-{}", hex::encode(&digest[..8])).parse().expect("letters and digits"),
-        brake: Brake { heard, is_computing: is_computing.clone() },
+        interrupter: Interrupter { heard, is_computing: is_computing.clone() },
         lock: None,
         busy: None,
         workspace: None,
@@ -74,7 +74,7 @@ pub fn start(all: Workspaces, project: PathBuf) -> Arc<Mailbox> {
     Arc::new(Mailbox { orders, interrupts, is_computing })
 }
 
-impl Owner {
+impl WorkspaceTask {
     async fn serve(mut self, mut orders: mpsc::Receiver<Order>) {
         let mut checks = tokio::time::interval(CHECK_INTERVAL);
         checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -85,19 +85,19 @@ impl Owner {
                     () = workspace.calls.stirred() => {}
                     () = self.waiters.due() => {}
                 }
-                workspace.crew.clone()
+                workspace.resources.clone()
             };
             let worked = tokio::select! {
                 biased;
                 Some(order) = orders.recv() => self.obey(order).await,
-                Some(order) = self.brake.heard.recv() => self.obey(order).await,
+                Some(order) = self.interrupter.heard.recv() => self.obey(order).await,
                 _ = checks.tick() => {
                     if self.workspace.is_none() && self.leave(&orders) {
                         return;
                     }
                     self.check_clients().await
                 }
-                crew = stirred => self.take_up(crew).await,
+                resources = stirred => self.take_up(resources).await,
             };
             if let Err(error) = async { worked.and(Ok(&mut self))?.report().await }.await {
                 self.waiters.fail(&error);
@@ -115,9 +115,9 @@ impl Owner {
     }
 
     /// Takes the lock, and brings the workspace up to date.
-    async fn take_up(&mut self, crew: Arc<Crew>) -> Result<(), ReplError> {
+    async fn take_up(&mut self, resources: Arc<Resources>) -> Result<(), ReplError> {
         if self.lock.is_none() {
-            let claimed = crew.store.claim(&self.name).await?;
+            let claimed = resources.store.claim(&self.name).await?;
             let claimed = claimed
                 .map_err(|owner| ReplError::Owned { project: self.project.clone(), owner })?;
             (self.lock, self.busy) = (Some(claimed), Some(self.all.busy.token()));
@@ -131,16 +131,16 @@ impl Owner {
             Some(workspace) => workspace,
             None => self
                 .workspace
-                .insert(Workspace::open(&self.project, &self.name, crew.clone()).await?),
+                .insert(Workspace::open(&self.project, &self.name, resources.clone()).await?),
         };
-        workspace.crew = crew;
-        workspace.catch_up(&mut self.brake).await
+        workspace.resources = resources;
+        workspace.catch_up(&mut self.interrupter).await
     }
 
-    async fn obey(&mut self, Order { crew, request, reply }: Order) -> Result<(), ReplError> {
+    async fn obey(&mut self, Order { resources, request, reply }: Order) -> Result<(), ReplError> {
         self.client_seen_at = Instant::now();
         self.waiters.serve(reply);
-        self.take_up(crew).await?;
+        self.take_up(resources).await?;
         self.report().await?;
         let Some(workspace) = &mut self.workspace else { return Err(ReplError::Stopped) };
         match request {
@@ -148,11 +148,11 @@ impl Owner {
             Request::Eval { code, wait } => {
                 self.waiters.announce_unclaimed(&mut workspace.state);
                 self.waiters.wait(Some(workspace.state.cells + 1), wait);
-                workspace.evaluate(&code, &mut self.brake).await?;
+                workspace.evaluate(&code, &mut self.interrupter).await?;
             }
             Request::Follow(cell) => self.waiters.wait(Some(cell), Wait::ForOutput),
             Request::Interrupt(call) => {
-                let outcome = workspace.interrupt(call.as_deref(), &mut self.brake).await?;
+                let outcome = workspace.interrupt(call.as_deref(), &mut self.interrupter).await?;
                 self.waiters.reply(Reply::Interrupted(outcome));
             }
         }
@@ -183,11 +183,11 @@ impl Owner {
         if self.has_clients() {
             self.client_seen_at = Instant::now();
         }
-        let Some(Workspace { crew, calls, .. }) = &self.workspace else { return Ok(()) };
-        let (alone, bound) = (self.client_seen_at.elapsed(), crew.limits.repl_drain());
+        let Some(Workspace { resources, calls, .. }) = &self.workspace else { return Ok(()) };
+        let (alone, bound) = (self.client_seen_at.elapsed(), resources.limits.repl_drain());
         let is_over =
             alone >= bound.max(CHECK_INTERVAL) || (!calls.is_busy() && !calls.has_timers());
-        if alone < crew.limits.idle_process().min(bound).max(CHECK_INTERVAL)
+        if alone < resources.limits.idle_process().min(bound).max(CHECK_INTERVAL)
             || !(is_over || calls.has_idle_sessions())
         {
             return Ok(());
@@ -196,13 +196,12 @@ impl Owner {
             self.workspace = None;
             return Ok(());
         }
-        self.take_up(crew.clone()).await?;
+        self.take_up(resources.clone()).await?;
         match self.workspace.take_if(|_| alone >= bound) {
             Some(workspace) => workspace.give_up(bound).await?,
-            None => self
-                .workspace
-                .iter_mut()
-                .for_each(|workspace| workspace.calls.keep_idle_sessions(0)),
+            None => {
+                self.workspace.iter().for_each(|workspace| workspace.calls.close_idle_sessions())
+            }
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agentprism_core::agent::{self, AgentCall, Opening, Setup};
+use agentprism_core::agent::{self, Opening, Setup, TurnRequest};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -47,7 +47,7 @@ fn millis(limit: Duration) -> Option<NonZeroU64> {
 
 impl Agent {
     pub(crate) fn new(client: Client, spec: String) -> Self {
-        let setup = Setup { label: "agent".to_owned(), is_trusted: true, ..Setup::default() };
+        let setup = Setup { label: "agent".to_owned(), ..Setup::default() };
         Self { client, spec, setup: Ok(setup), answer: PhantomData }
     }
 }
@@ -185,7 +185,7 @@ impl<T: DeserializeOwned> Agent<T> {
     /// Nothing is stored. For a result that survives a crash, use a [`Workflow`](crate::Workflow).
     pub async fn ask(&self, prompt: impl Into<Prompt>) -> Result<Reply<T>> {
         let (setup, prompt) = (self.setup.clone()?, prompt.into().checked()?);
-        let call = AgentCall { setup, prompt, preamble: Vec::new(), routing: Default::default() };
+        let call = TurnRequest { setup, prompt, ..TurnRequest::default() };
         let tally = Tally::new(&self.client);
         tally.reply(self.client.service.ask(&self.spec, call, tally.clone()).await)
     }
@@ -197,17 +197,17 @@ impl<T: DeserializeOwned> Agent<T> {
 
     /// Reopens a stored session.
     pub async fn resume_session(&self, id: &str) -> Result<Session<T>> {
-        self.open(Opening::Resume(id.to_owned())).await
+        self.open(Opening::Resume(id.into())).await
     }
 
     /// Reopens a stored session, and has the agent replay its history for [`Session::last_answer`].
     pub async fn load_session(&self, id: &str) -> Result<Session<T>> {
-        self.open(Opening::Load(id.to_owned())).await
+        self.open(Opening::Load(id.into())).await
     }
 
     /// Opens a new session, with a copy of a stored one's history.
     pub async fn fork_session(&self, id: &str) -> Result<Session<T>> {
-        self.open(Opening::Fork(id.to_owned())).await
+        self.open(Opening::Fork(id.into())).await
     }
 
     async fn open(&self, opening: Opening) -> Result<Session<T>> {

@@ -82,7 +82,7 @@ impl Error {
     pub(crate) fn of_call(error: CallError) -> Self {
         match error {
             CallError::Failed(error) => Self::coded(&error),
-            CallError::NoSuchModel(error) => Self::invalid(error),
+            CallError::NoSuchModel(error) | CallError::SessionLost(error) => Self::invalid(error),
             CallError::Paused(pause) => Self {
                 resets_at: pause.resets_at.map(system_time),
                 ..Self::new(pause.reason.code().map_or(ErrorKind::Agent, kind_of), pause.message)

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use agentprism_core::agent::{Activity, CallObserver, PermissionResolver, SessionRef, Setup};
+use agentprism_core::agent::{Activity, CallObserver, PermissionResolver, SessionRef, TurnRequest};
 use agentprism_core::approval::Decision;
 use agentprism_core::run::TokenUsage;
 use agentprism_service::embedding::Tap;
@@ -60,7 +60,7 @@ pub struct AgentEvent {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum AgentEventKind {
-    /// A session is about to get its first prompt.
+    /// A session is about to get a prompt for a new task.
     #[non_exhaustive]
     Session {
         /// The agent's own id for it.
@@ -105,11 +105,11 @@ pub enum AgentEventKind {
 pub(crate) fn channel() -> (broadcast::Sender<AgentEvent>, Tap) {
     let events = broadcast::Sender::new(MOST_WAITING_EVENTS);
     let (sender, sources) = (events.clone(), AtomicU64::new(0));
-    let tap = move |setup: &Setup, inner| -> Arc<dyn CallObserver> {
+    let tap = move |request: &TurnRequest, inner| -> Arc<dyn CallObserver> {
         let (label, backend, run_id) = (
-            setup.label.clone(),
-            setup.backend.clone(),
-            setup.run.as_ref().map(ToString::to_string),
+            request.setup.label.clone(),
+            request.setup.backend.clone(),
+            request.run().map(ToString::to_string),
         );
         let source = sources.fetch_add(1, Ordering::Relaxed);
         let blank =
@@ -147,9 +147,9 @@ impl Tapped {
 
 #[async_trait]
 impl CallObserver for Tapped {
-    async fn begin(&self, session: SessionRef, continued: bool) {
+    async fn begin(&self, session: SessionRef) {
         let id = session.id.clone();
-        self.inner.begin(session, continued).await;
+        self.inner.begin(session).await;
         self.send(AgentEventKind::Session { id });
     }
 

@@ -93,7 +93,7 @@ impl Tally {
 
 #[async_trait]
 impl CallObserver for Tally {
-    async fn begin(&self, session: SessionRef, _continued: bool) {
+    async fn begin(&self, session: SessionRef) {
         *self.session_id.lock() = Some(session.id);
     }
 

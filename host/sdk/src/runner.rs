@@ -2,9 +2,12 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use agentprism_core::agent::{self, Activity, AgentCall, CallError, CallObserver, SessionRef};
+use agentprism_core::agent::{
+    self, Activity, AgentHost, AgentSession, CallError, CallObserver, Opening, SessionPlan,
+    SessionRef, TurnRequest,
+};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::TokenUsage;
 use agentprism_core::{ErrorCode, WorkflowError};
@@ -15,15 +18,16 @@ use crate::Usage;
 use crate::hooks::Hook;
 
 /// Answers agent calls in place of the ACP backends. Workflows keep their sandbox, journal,
-/// scheduling, retries, time limit and worktrees. Implement `run` as an `async fn`.
+/// scheduling, retries, time limit and worktrees. It holds no conversations, so a script's follow-ups
+/// and forks fail. Implement `run` as an `async fn`.
 pub trait AgentRunner: Send + Sync + 'static {
     /// The names that a model spec may start with. The first is the default.
     fn backends(&self) -> Vec<String> {
         vec!["custom".to_owned()]
     }
 
-    /// Makes one attempt, and returns a string, or a value that fits [`Call::schema`]. That value
-    /// is not checked again. The future is dropped if the call is cancelled.
+    /// Makes one attempt, and returns a string, or a value that fits [`Call::schema`]. A value that does
+    /// not fit fails the call. The future is dropped if the call is cancelled.
     fn run(&self, call: Call) -> impl Future<Output = Result<Value, CallFailure>> + Send;
 }
 
@@ -39,7 +43,7 @@ impl<T: AgentRunner> AgentRunner for Arc<T> {
 
 /// One agent call, after routing, and the means to report on it.
 pub struct Call {
-    asked: AgentCall,
+    asked: TurnRequest,
     schema: Option<Value>,
     earlier: Option<SessionRef>,
     observer: Arc<dyn CallObserver>,
@@ -83,12 +87,12 @@ impl Call {
 
     /// The run that it belongs to, if any.
     pub fn run_id(&self) -> Option<&str> {
-        self.asked.setup.run.as_ref().map(|id| id.as_str())
+        self.asked.run().map(|id| id.as_str())
     }
 
     /// Any other option, by its name in scripts, such as `mode`, `effort` or `images`.
     pub fn option(&self, name: &str) -> Option<Value> {
-        serde_json::to_value(&self.asked)
+        serde_json::to_value(self.asked.as_options())
             .ok()?
             .get_mut(name)
             .map(Value::take)
@@ -102,8 +106,7 @@ impl Call {
 
     /// Stores an id for this work, before you pay for any. If the run is pausing, it does not return.
     pub async fn begin(&self, session_id: &str) {
-        let session = SessionRef { id: session_id.to_owned(), cost: 0.0, has_task: true };
-        self.observer.begin(session, self.earlier_session() == Some(session_id)).await;
+        self.observer.begin(SessionRef { has_task: true, ..session_id.into() }).await;
     }
 
     /// Reports more of the answer, for those who watch.
@@ -190,31 +193,44 @@ impl CallFailure {
 }
 
 #[async_trait]
-impl<T: AgentRunner> agent::AgentRunner for Hook<T> {
+impl<T: AgentRunner> AgentHost for Hook<T> {
     fn backends(&self) -> Vec<String> {
         self.0.backends().iter().map(|name| name.to_lowercase()).collect()
     }
 
-    async fn run(
+    async fn open(
+        self: Arc<Self>,
+        _first: &TurnRequest,
+        plan: SessionPlan,
+        _observer: Arc<dyn CallObserver>,
+    ) -> Result<Box<dyn AgentSession>, CallError> {
+        let earlier = match plan.opening {
+            Opening::Fresh => None,
+            Opening::Continue { session, is_later_turn: false } => Some(session),
+            _ => {
+                let problem = "the program's own runner holds no conversations";
+                return Err(CallError::SessionLost(WorkflowError::invalid(problem)));
+            }
+        };
+        Ok(Box::new(OneTurn { runner: self, earlier }))
+    }
+}
+
+struct OneTurn<T> {
+    runner: Arc<Hook<T>>,
+    earlier: Option<SessionRef>,
+}
+
+#[async_trait]
+impl<T: AgentRunner> AgentSession for OneTurn<T> {
+    async fn turn(
         &self,
-        asked: &AgentCall,
-        earlier: Option<SessionRef>,
+        asked: &TurnRequest,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
         observer.activity(Activity::Turn);
         let schema = asked.setup.schema.as_ref().and_then(|schema| schema.get().parse().ok());
-        let limit =
-            asked.setup.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.get()));
-        let answer = tokio::time::timeout(
-            limit,
-            self.0.run(Call { asked: asked.clone(), schema, earlier, observer }),
-        );
-        let late = |_| {
-            WorkflowError::recoverable(
-                ErrorCode::AgentTimeout,
-                format!("the call took longer than {limit:?}"),
-            )
-        };
-        answer.await.map_err(late)?.map_err(|failure| failure.0)
+        let call = Call { asked: asked.clone(), schema, earlier: self.earlier.clone(), observer };
+        self.runner.0.run(call).await.map_err(|failure| failure.0)
     }
 }

@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use agentprism_core::agent::{self, AgentSession, LoadedTurn};
+use agentprism_core::agent::{self, LoadedTurn};
+use agentprism_service::embedding::HeldSession;
 use serde::de::DeserializeOwned;
 
 use crate::convert::typed;
@@ -12,7 +13,7 @@ use crate::{Client, Error, Prompt, Reply, Result};
 
 /// An open session, from [`Agent::session`](crate::Agent::session). Dropping it closes it.
 pub struct Session<T = String> {
-    pub(crate) held: Box<dyn AgentSession>,
+    pub(crate) held: HeldSession,
     pub(crate) tally: Arc<Tally>,
     /// Its agents end with its last clone.
     pub(crate) _client: Client,
@@ -39,7 +40,7 @@ impl<T: DeserializeOwned> Session<T> {
 
     /// Runs one turn. It fails at once while another is running.
     ///
-    /// Dropping the future ends the session, and so does a time limit or the agent's crash. To end
+    /// Dropping the future ends the session, and so does the agent's crash. To end
     /// only the turn, use [`cancel`](Self::cancel).
     pub async fn prompt(&self, prompt: impl Into<Prompt>) -> Result<Reply<T>> {
         self.tally.reply(self.held.prompt(&prompt.into().checked()?).await)
@@ -62,13 +63,10 @@ impl<T: DeserializeOwned> Session<T> {
     /// For a session that was just [loaded](crate::Agent::load_session): the answer to its last
     /// prompt, once that turn has ended. There is none if the turn was cut off.
     pub async fn last_answer(&self) -> Result<Option<T>> {
-        loop {
-            match self.held.loaded_turn().await.map_err(Error::of_call)? {
-                LoadedTurn::Completed(value) => return typed(&value).map(Some),
-                LoadedTurn::Interrupted => return Ok(None),
-                LoadedTurn::Failed(error) => return Err(Error::of_call(error.into())),
-                LoadedTurn::Running => {}
-            }
+        match self.held.loaded_turn().await.map_err(Error::of_call)? {
+            LoadedTurn::Completed(value) => typed(&value).map(Some),
+            LoadedTurn::Interrupted => Ok(None),
+            LoadedTurn::Failed(error) => Err(Error::of_call(error.into())),
         }
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use agentprism_agents::{Probe, ProbeRequest};
-use agentprism_core::agent::{AgentRunner, find_backend};
+use agentprism_core::agent::find_backend;
 use agentprism_core::config::{Config, Protection};
 use agentprism_core::text::truncate;
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;

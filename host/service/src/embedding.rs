@@ -3,26 +3,22 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use agentprism_agents::Scope;
 pub use agentprism_agents::handlers::{Handler, Handlers, SessionContext};
-pub use agentprism_agents::{Agents, AuthResolution, AuthState, Provider, Relay};
+pub use agentprism_agents::{Agents, AuthResolution, AuthState, HeldSession, Provider, Relay, Tap};
+use agentprism_agents::{Scope, ask_once};
 use agentprism_core::agent::{
-    AgentCall, AgentRunner, AgentSession, CallError, CallObserver, Opening, SessionRef, Setup,
+    AgentHost, CallError, CallObserver, Opening, Route, Setup, TurnRequest,
 };
 use agentprism_core::approval::Consent;
 use agentprism_core::config::{Environment, Policy};
 use agentprism_core::observe::Observer;
 use agentprism_core::{RunId, WorkflowError};
-use agentprism_engine::{Admitted, Route, resolve};
+use agentprism_engine::{Admitted, resolve};
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
 pub use agentprism_sandbox::process::use_helper;
-use async_trait::async_trait;
 use serde_json::Value;
 
 use crate::{Service, ServiceError, input};
-
-/// Wraps the observer of each agent call.
-pub type Tap = Arc<dyn Fn(&Setup, Arc<dyn CallObserver>) -> Arc<dyn CallObserver> + Send + Sync>;
 
 /// Makes an observer for each execution of a run.
 pub trait Exporter: Send + Sync {
@@ -44,60 +40,19 @@ pub struct Embedding {
     pub exporter: Option<Arc<dyn Exporter>>,
     pub handlers: Handlers,
     /// It makes the calls in place of the agents. Its first backend is the default one.
-    pub runner: Option<Arc<dyn AgentRunner>>,
+    pub runner: Option<Arc<dyn AgentHost>>,
     pub tap: Option<Tap>,
 }
 
-/// A program's own runner is held to the policy's backends and folders too.
-struct Embedded {
-    runner: Arc<dyn AgentRunner>,
-    embedding: Embedding,
-    policy: Policy,
-    project: PathBuf,
-}
-
-impl Embedding {
-    fn tapped(&self, setup: &Setup, observer: Arc<dyn CallObserver>) -> Arc<dyn CallObserver> {
-        match &self.tap {
-            Some(tap) => tap(setup, observer),
-            None => observer,
-        }
-    }
-
-    pub(crate) fn around(
-        &self,
-        agents: Arc<dyn AgentRunner>,
-        policy: Policy,
-        project: &Path,
-    ) -> Arc<dyn AgentRunner> {
-        let runner = self.runner.clone().unwrap_or(agents);
-        Arc::new(Embedded { runner, embedding: self.clone(), policy, project: project.to_owned() })
-    }
-}
-
-#[async_trait]
-impl AgentRunner for Embedded {
-    fn backends(&self) -> Vec<String> {
-        self.runner.backends()
-    }
-
-    async fn run(
-        &self,
-        call: &AgentCall,
-        earlier: Option<SessionRef>,
-        observer: Arc<dyn CallObserver>,
-    ) -> Result<Value, CallError> {
-        let (setup, observer) = (&call.setup, self.embedding.tapped(&call.setup, observer));
-        if self.embedding.runner.is_some() {
-            self.policy
-                .check_call(setup, &self.project)
-                .map_err(|denial| observer.denied(denial))?;
-        }
-        self.runner.run(call, earlier, observer).await
-    }
-}
-
 impl Service {
+    /// The scope's agents, or else the program's own runner, within what holds for every turn.
+    pub(crate) fn agent_host(&self, scope: Scope, project: &Path) -> Arc<dyn AgentHost> {
+        let (policy, Embedding { runner, tap, .. }) =
+            (scope.consent.policy.clone(), &self.embedding);
+        let host = runner.clone().unwrap_or_else(|| Arc::new(scope));
+        self.agents.supervise(host, policy, project.to_owned(), tap.clone())
+    }
+
     pub(crate) fn observer(&self, admitted: &mut Admitted) -> Option<Observer> {
         let (Admitted { record, warnings, .. }, environment) = (admitted, &self.config.environment);
         let run = Execution {
@@ -146,22 +101,20 @@ impl Service {
             route.map_err(WorkflowError::invalid)?;
         let consent =
             Consent { policy, trusts_scripts: self.config.trusts_scripts, given: Vec::new() };
-        Ok(self.agents.scope(setup.cwd.clone(), consent, &Value::Null, None)?)
+        let mut scope = self.agents.scope(setup.cwd.clone(), consent, &Value::Null, None)?;
+        scope.is_trusted = true;
+        Ok(scope)
     }
 
     /// One call, which is not journaled.
     pub async fn ask(
         &self,
         spec: &str,
-        mut call: AgentCall,
+        mut request: TurnRequest,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        let scope = self.route(spec, &mut call.setup)?;
-        let policy = scope.consent.policy.clone();
-        self.embedding
-            .around(Arc::new(scope), policy, &call.setup.cwd)
-            .run(&call, None, observer)
-            .await
+        let scope = self.route(spec, &mut request.setup)?;
+        ask_once(self.agent_host(scope, &request.setup.cwd), &request, observer).await
     }
 
     pub async fn hold(
@@ -170,7 +123,7 @@ impl Service {
         mut setup: Setup,
         opening: Opening,
         observer: Arc<dyn CallObserver>,
-    ) -> Result<Box<dyn AgentSession>, CallError> {
+    ) -> Result<HeldSession, CallError> {
         if self.embedding.runner.is_some() {
             return Err(WorkflowError::invalid(
                 "a client with a runner of its own has no sessions",
@@ -178,7 +131,12 @@ impl Service {
             .into());
         }
         let scope = Arc::new(self.route(spec, &mut setup)?);
-        let observer = self.embedding.tapped(&setup, observer);
+        let observer = match &self.embedding.tap {
+            Some(tap) => {
+                tap(&TurnRequest { setup: setup.clone(), ..TurnRequest::default() }, observer)
+            }
+            None => observer,
+        };
         scope.hold(setup, opening, observer).await
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use agentprism_calls::worktree::{self, Pruning};
 use agentprism_core::RunId;
 use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::{Worktree, WorktreeState};
-use agentprism_engine::worktree::{self, Pruning};
 use agentprism_store::{Change, RunRecord};
 
 use crate::{Service, ServiceError};

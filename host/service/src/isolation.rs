@@ -39,15 +39,15 @@ impl Service {
             other => other,
         })?;
         let (project, meta) = (plan.baseline.project_dir.as_ref(), &plan.admission.pins.meta);
-        let workers = self
-            .workers(project, meta, approvals, Answerer::Real(attendant.approver.as_deref()))
+        let grant = self
+            .grant(project, meta, approvals, Answerer::Real(attendant.approver.as_deref()))
             .await?;
         // It cannot be resumed, so nobody is asked for what would let it go on.
         let settings =
             RunSettings { permissions: attendant.settings.permissions, ..RunSettings::default() };
         let attendant = Attendant { approver: None, ..attendant };
         let admitted =
-            self.engine.admit_isolation(self.store().await?, plan, settings, workers).await;
+            self.engine.admit_isolation(self.store().await?, plan, settings, grant).await;
         Ok(self.launch(admitted.map_err(ServiceError::Rejected)?, attendant))
     }
 

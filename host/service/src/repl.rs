@@ -3,35 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use agentprism_agents::{Agents, Scope};
-use agentprism_core::agent::{
-    AgentRunner, AgentSession, CallError, CallObserver, Opening, SessionHost, Setup,
-};
-use agentprism_repl::Crew;
+use agentprism_calls::Workers;
+use agentprism_core::agent::{Permission, PermissionResolver, Unattended};
+use agentprism_repl::Resources;
 pub use agentprism_repl::{Client, Interrupted, Reply, Report, Request, Wait};
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
-use async_trait::async_trait;
 use serde_json::Value;
 
 use crate::{Service, ServiceError, input};
-
-struct Sessions {
-    scope: Arc<Scope>,
-    /// Their processes end when this is dropped, and a session may outlive its client.
-    _agents: Arc<Agents>,
-}
-
-#[async_trait]
-impl SessionHost for Sessions {
-    async fn open(
-        &self,
-        setup: Setup,
-        opening: Opening,
-        observer: Arc<dyn CallObserver>,
-    ) -> Result<Box<dyn AgentSession>, CallError> {
-        self.scope.clone().hold(setup, opening, observer).await
-    }
-}
 
 impl Service {
     pub async fn repl(
@@ -46,16 +25,22 @@ impl Service {
         let policy = scope.consent.policy.clone();
         let chosen =
             self.config.default_backend.as_deref().or(self.found_backend.get().map(String::as_str));
-        let crew = Crew {
+        // Whoever writes the code may be a model, which under `strict` decides nothing for the user.
+        let permissions: Arc<dyn PermissionResolver> =
+            if policy.is_strict() { Arc::new(Permission::Deny) } else { Arc::new(Unattended) };
+        let resources = Resources {
             engine: self.engine.sibling(self.config.limits),
             store: self.store().await?.clone(),
             limits: self.config.limits,
-            backends: scope.backends(),
             default_backend: chosen.unwrap_or(policy.usual_backend(DEFAULT_BACKEND)).to_owned(),
-            sessions: Arc::new(Sessions { scope: scope.into(), _agents: self.agents.clone() }),
-            tools,
-            policy,
+            workers: Workers {
+                agents: self.agent_host(scope, &project),
+                tools,
+                policy,
+                permissions,
+            }
+            .into(),
         };
-        Ok(self.workspaces.serve(client, &project, crew, request).await?)
+        Ok(self.workspaces.serve(client, &project, resources, request).await?)
     }
 }

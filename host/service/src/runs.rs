@@ -135,9 +135,9 @@ impl Service {
             true => Answerer::Mock { answers: mocked, speaks_acp: true },
             false => Answerer::Real(attendant.approver.as_deref()),
         };
-        let workers = self.workers(&spec.library.project, &meta, approvals, answerer).await?;
+        let grant = self.grant(&spec.library.project, &meta, approvals, answerer).await?;
         let forgotten = self.forgotten_args(&spec).await?;
-        let mut admitted = self.engine.admit(self.store().await?, spec, meta, workers).await?;
+        let mut admitted = self.engine.admit(self.store().await?, spec, meta, grant).await?;
         admitted
             .warnings
             .extend(twin.filter(|_| attendant.offer.is_none()).map(|twin| twin.warning()));
@@ -276,7 +276,7 @@ impl Service {
             false => Answerer::Real(approver),
         };
         approvals.splice(0..0, pinned);
-        let workers = self.workers(&project, &meta, approvals, answerer).await?;
+        let grant = self.grant(&project, &meta, approvals, answerer).await?;
         let spec = ResumeSpec {
             id: id.clone(),
             project,
@@ -288,7 +288,7 @@ impl Service {
             own_files,
             channel,
         };
-        let resumed = self.engine.resume(self.store().await?, spec, workers).await;
+        let resumed = self.engine.resume(self.store().await?, spec, grant).await;
         resumed.map_err(|cause| ServiceError::NotResumed { id, cause })
     }
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use agentprism_agents::{MockAnswers, MockRunner, Scope};
-use agentprism_core::agent::{AgentRunner, AnswerChannel};
+use agentprism_agents::{MockAnswers, MockHost, Scope};
+use agentprism_core::agent::{AgentHost, AnswerChannel};
 use agentprism_core::approval::{Approval, Approver, Consent, Decision, Terms, Withheld};
 use agentprism_core::config::Policy;
 use agentprism_core::event::Event;
 use agentprism_core::run::Control;
 use agentprism_core::{ErrorCode, WorkflowError};
-use agentprism_engine::Workers;
+use agentprism_engine::Grant;
 use agentprism_store::{Change, RunRecord};
 use serde_json::Value;
 
@@ -66,13 +66,13 @@ impl Service {
     }
 
     /// Fails unless every backend in the script's `meta` is approved, or the answers are mock.
-    pub(crate) async fn workers(
+    pub(crate) async fn grant(
         &self,
         project: &Path,
         meta: &Value,
         given: Vec<Approval>,
         answerer: Answerer<'_>,
-    ) -> Result<Workers, ServiceError> {
+    ) -> Result<Grant, ServiceError> {
         let mock = matches!(answerer, Answerer::Mock { .. });
         let (mut scope, tools) = self.scope(project, meta, given, mock).await?;
         let policy = scope.consent.policy.clone();
@@ -106,15 +106,15 @@ impl Service {
             scope.consent.given.extend(approved);
         }
         let approvals = scope.consent.given.clone();
-        let agents: Arc<dyn AgentRunner> = match answerer {
-            Answerer::Real(_) => self.embedding.around(Arc::new(scope), policy.clone(), project),
+        let agents: Arc<dyn AgentHost> = match answerer {
+            Answerer::Real(_) => self.agent_host(scope, project),
             Answerer::Mock { answers, speaks_acp } => {
                 warnings.extend(scope.foresee(scope.terms()));
-                Arc::new(MockRunner { scope: scope.into(), answers, speaks_acp })
+                Arc::new(MockHost { scope: scope.into(), answers, speaks_acp })
             }
         };
         let private_paths = self.config.private_paths();
-        Ok(Workers { agents, tools, policy, private_paths, approvals, warnings })
+        Ok(Grant { agents, tools, policy, private_paths, approvals, warnings })
     }
 
     /// The MCP tool's caller may be a model, which under `strict` decides nothing for the user.

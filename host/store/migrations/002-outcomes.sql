@@ -29,3 +29,34 @@ SET pins = json_set(pins, '$.meta.backends', json((
 )))
 WHERE pins LIKE '%"customCapabilities"%' AND json_valid(pins)
   AND json_type(pins, '$.meta.backends') = 'object';
+
+-- A turn's id is `attempt/call` of the call that took it. A call that reuses its result keeps that id
+-- here, so that a follow-up is matched only to one of the same conversation.
+ALTER TABLE calls ADD COLUMN turn TEXT;
+
+-- For each agent call among an attempt's candidates: its turn, and the one that it went on from.
+CREATE TABLE candidate_turns (
+    attempt INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
+    call    INTEGER NOT NULL,
+    turn    TEXT NOT NULL,
+    follows TEXT,
+    PRIMARY KEY (attempt, call)
+) STRICT, WITHOUT ROWID;
+
+-- The turns whose sessions have gone on, and the attempt that took each further. A row outlives its
+-- run, as the session does.
+CREATE TABLE continued_turns (
+    turn    TEXT PRIMARY KEY,
+    attempt INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- An answer that had to wait for its call's clean-up, such as a commit, before it could be journaled.
+CREATE TABLE answers (
+    attempt INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
+    call    INTEGER NOT NULL,
+    value   TEXT NOT NULL, -- JSON
+    PRIMARY KEY (attempt, call)
+) STRICT;
+
+-- Of the call that opened a REPL's session: how much of its running total of cost is counted.
+ALTER TABLE workspace_calls ADD COLUMN cost REAL;

@@ -59,8 +59,14 @@ pub enum Change {
     },
     /// Replaces the record of the files.
     Files(Vec<u8>),
-    /// Sets the attempt running again, and drops the requests to its earlier owner.
-    Resume(RunLimits),
+    /// Sets the attempt running again, and drops the requests to its earlier owner: those up to
+    /// `last_request`, which was read before the run was claimed.
+    Resume {
+        limits: RunLimits,
+        last_request: i64,
+    },
+    /// Fails unless there is room for some answers. `Resume` gives the room back.
+    ProveRoom,
     Note {
         kind: NoteKind,
         seq: usize,
@@ -74,6 +80,10 @@ pub enum Change {
     /// It will start again when the run is resumed. Until the run has paused, the text is its activity.
     CallUnfinished(CallIndex, Option<String>),
     CallSession(CallIndex, SessionRef),
+    /// The call's answer, as JSON, before it can be journaled.
+    CallAnswer(CallIndex, String),
+    /// This attempt takes the call's session further, unless another already has.
+    ContinueTurn(CallIndex),
     /// Its agent was denied this request, because nobody could be asked.
     CallDenied(CallIndex, String),
     CallProgress {
@@ -160,7 +170,8 @@ fn begin_attempt(
         db,
         include_str!("copy_candidates.sql"),
         params![attempt, earlier, reuse.drops_unreached],
-    )
+    )?;
+    execute(db, include_str!("copy_candidate_turns.sql"), [attempt, earlier])
 }
 
 pub(crate) fn apply(db: &Connection, id: &RunId, changes: &[Change]) -> rusqlite::Result<()> {
@@ -198,7 +209,11 @@ impl<'a> Target<'a> {
                 save_places(db, run, earlier_places)
             }
             Change::Files(record) => save_files(db, run, record),
-            Change::Resume(limits) => self.resume(*limits),
+            Change::Resume { limits, last_request } => self.resume(*limits, *last_request),
+            Change::ProveRoom => {
+                let sql = "INSERT OR REPLACE INTO answers VALUES (?, -1, hex(zeroblob(1 << 19)))";
+                execute(db, sql, [attempt])
+            }
             Change::Note { kind, seq, from_script, text } => execute(
                 db,
                 "INSERT INTO notes VALUES (?, ?, ?, ?, ?)",
@@ -214,14 +229,15 @@ impl<'a> Target<'a> {
                 )
             }
             Change::CallQueued(call) => self.queue(call),
-            Change::CallPlanned(call, CallPlan { reuse, base, worktree, session }) => execute(
+            Change::CallPlanned(call, CallPlan { reuse, base, worktree, session, turn }) => execute(
                 db,
-                "UPDATE calls SET reuse = ?, base = ?, worktree = ?, session = ? WHERE attempt = ? AND call = ?",
+                "UPDATE calls SET reuse = ?, base = ?, worktree = ?, session = ?, turn = ? WHERE attempt = ? AND call = ?",
                 params![
                     reuse.map(Name),
                     base,
                     worktree,
                     session.as_ref().map(Json),
+                    turn,
                     attempt,
                     call.0
                 ],
@@ -249,6 +265,17 @@ impl<'a> Target<'a> {
                 db,
                 "UPDATE calls SET session = ? WHERE attempt = ? AND call = ?",
                 params![Json(session), attempt, call.0],
+            ),
+            Change::CallAnswer(call, json) => execute(
+                db,
+                "INSERT OR REPLACE INTO answers VALUES (?, ?, ?)",
+                params![attempt, call.0, json],
+            ),
+            Change::ContinueTurn(call) => execute(
+                db,
+                "INSERT OR IGNORE INTO continued_turns
+                 SELECT coalesce(turn, attempt || '/' || call), attempt FROM calls WHERE attempt = ? AND call = ?",
+                params![attempt, call.0],
             ),
             Change::CallDenied(call, title) => execute(
                 db,
@@ -289,8 +316,11 @@ impl<'a> Target<'a> {
         }
     }
 
-    fn resume(&self, limits: RunLimits) -> rusqlite::Result<()> {
-        execute(self.db, "DELETE FROM controls WHERE run = ?", [self.run])?;
+    fn resume(&self, limits: RunLimits, last_request: i64) -> rusqlite::Result<()> {
+        let sql = "DELETE FROM controls WHERE run = ? AND key <= ?";
+        execute(self.db, sql, [self.run, last_request])?;
+        let sql = "DELETE FROM answers WHERE call = -1 AND attempt IN (SELECT key FROM attempts WHERE run = ?)";
+        execute(self.db, sql, [self.run])?;
         self.set_open_calls(CallState::Queued)?;
         execute(
             self.db,

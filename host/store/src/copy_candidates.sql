@@ -17,7 +17,7 @@ UNION ALL
 -- no longer one to reuse, but its checkpoint must still be put to a person.
 SELECT ?1, size.entries + size.calls + old.seq, size.calls + old.call, old.after, old.kind,
        old.label, old.identity, iif(old.kind = 'agent', 'done', 'unfinished'), old.base,
-       old.worktree, NULL, old.source, old.spent, old.value
+       old.worktree, old.session, old.source, old.spent, old.value
 FROM size, candidates old
 WHERE old.attempt = ?2
   AND iif(old.kind = 'agent', old.state = 'done' AND NOT ?3, old.source IN ('live', 'injected'))

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
+use rusqlite::ErrorCode as Sqlite;
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the run store in {}: {problem}", root.display())]
+#[error("the run store in {}: {problem}{}", root.display(), problem.advice())]
 pub struct StoreError {
     root: Arc<Path>,
     problem: Arc<Problem>,
@@ -39,7 +40,47 @@ pub(crate) enum Problem {
     Closed,
 }
 
+impl Problem {
+    /// Another process is in the middle of a write.
+    pub fn is_lock(&self) -> bool {
+        matches!(self.code(), Some(Sqlite::DatabaseBusy | Sqlite::DatabaseLocked))
+    }
+
+    /// Whether the same write may succeed later, as when a disk has room again.
+    pub fn may_pass(&self) -> bool {
+        use Sqlite::{CannotOpen, DiskFull, OutOfMemory, ReadOnly, SystemIoFailure};
+        self.is_lock()
+            || matches!(
+                self.code(),
+                Some(CannotOpen | DiskFull | OutOfMemory | ReadOnly | SystemIoFailure)
+            )
+    }
+
+    fn code(&self) -> Option<Sqlite> {
+        match self {
+            Self::Sqlite(error) => error.sqlite_error_code(),
+            _ => None,
+        }
+    }
+
+    fn advice(&self) -> &'static str {
+        match self.code() {
+            _ if self.is_lock() => {
+                ". Another process is in the middle of a write, and may be stopped"
+            }
+            Some(Sqlite::SystemIoFailure) => {
+                ". Its disk may be full, or a limit on file size reached"
+            }
+            _ => "",
+        }
+    }
+}
+
 impl StoreError {
+    pub(crate) fn problem(&self) -> &Problem {
+        &self.problem
+    }
+
     pub(crate) fn new(root: &Path, problem: impl Into<Problem>) -> Self {
         Self { root: root.into(), problem: Arc::new(problem.into()) }
     }

@@ -22,6 +22,7 @@ use agentprism_core::worktree::Worktree;
 use parking_lot::Mutex;
 use rusqlite::{Connection, params};
 use tempfile::TempDir;
+use tokio::sync::Semaphore;
 
 pub use changes::{Change, NewCall, NewRun};
 pub use error::StoreError;
@@ -29,18 +30,24 @@ pub use lease::Owner;
 pub use reader::{History, Reader, RecordedCall, Recording};
 pub use records::*;
 pub use workspaces::{WorkspaceCall, WorkspaceChange, WorkspaceRecord};
-pub use writer::{Durability, RunWriter};
+pub use writer::{Durability, Patience, RunWriter};
 
 use crate::column::Json;
 use crate::error::Problem;
 use crate::lease::Lease;
 use crate::writer::Queue;
 
+/// How many reads may run at once, each on a connection of its own.
+const MOST_READERS: usize = 8;
+/// Each connection keeps a cache of pages and statements, so only a few are kept.
+const MOST_IDLE_READERS: usize = 2;
+
 #[derive(Clone)]
 pub struct Store {
     root: Arc<Path>,
     queue: Queue,
-    reader: Arc<Mutex<Connection>>,
+    idle_readers: Arc<Mutex<Vec<Connection>>>,
+    read_slots: Arc<Semaphore>,
     scratch: Option<Arc<TempDir>>,
 }
 
@@ -69,8 +76,9 @@ impl Store {
         let opened = root.clone();
         blocking(&root, move || {
             let queue = Queue::start(schema::open(&opened)?, opened.clone(), scratch.is_none())?;
-            let reader = Arc::new(Mutex::new(schema::connect(&opened)?));
-            Ok(Self { root: opened, queue, reader, scratch })
+            let idle_readers = Arc::new(Mutex::new(vec![schema::connect(&opened)?]));
+            let read_slots = Arc::new(Semaphore::new(MOST_READERS));
+            Ok(Self { root: opened, queue, idle_readers, read_slots, scratch })
         })
         .await
     }
@@ -115,21 +123,20 @@ impl Store {
         key: i64,
         changes: Vec<WorkspaceChange>,
         durability: Durability,
+        patience: Patience,
     ) -> Result<(), StoreError> {
         self.queue
             .alone(
                 move |db| changes.iter().try_for_each(|change| change.apply(db, key)),
                 durability,
+                patience,
             )
             .await
     }
 
     /// Moves what it can of the write-ahead log into the main file, for those who copy only that.
     pub async fn consolidate(&self) -> Result<(), StoreError> {
-        let connection = self.reader.clone();
-        let checkpoint =
-            move || Ok(connection.lock().query_row("PRAGMA wal_checkpoint", [], |_| Ok(()))?);
-        blocking(&self.root, checkpoint).await
+        self.connected(|db| Ok(db.query_row("PRAGMA wal_checkpoint", [], |_| Ok(()))?)).await
     }
 
     /// All that `read` sees is from one moment.
@@ -137,12 +144,27 @@ impl Store {
         &self,
         read: impl FnOnce(&Reader) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (root, connection) = (self.root.clone(), self.reader.clone());
-        let work = move || {
-            let mut connection = connection.lock();
-            Ok(read(&Reader::new(connection.transaction()?, &root)))
-        };
-        blocking(&self.root, work).await?
+        let root = self.root.clone();
+        self.connected(move |db| Ok(read(&Reader::new(db.transaction()?, &root)))).await?
+    }
+
+    async fn connected<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let slot = self.read_slots.clone().acquire_owned().await;
+        let (root, idle) = (self.root.clone(), self.idle_readers.clone());
+        blocking(&self.root, move || {
+            let (_slot, kept) = (slot, idle.lock().pop());
+            let mut connection = kept.map_or_else(|| schema::connect(&root), Ok)?;
+            let done = work(&mut connection);
+            let mut idle = idle.lock();
+            if idle.len() < MOST_IDLE_READERS {
+                idle.push(connection);
+            }
+            done
+        })
+        .await
     }
 }
 

@@ -144,6 +144,21 @@ pub struct CallRecord {
     pub ended_at: Option<Timestamp>,
 }
 
+impl CallRecord {
+    /// One that its script cancelled has not failed.
+    pub fn has_failed(&self) -> bool {
+        self.state == CallState::Failed && self.source != Some(Source::Script)
+    }
+}
+
+/// One turn of a conversation, as its script saw it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exchange {
+    pub prompt: String,
+    /// JSON. A turn that failed has none.
+    pub answer: Option<String>,
+}
+
 /// What a running call's agent is doing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -161,6 +176,8 @@ pub struct CallPlan {
     pub base: Option<String>,
     pub worktree: Option<String>,
     pub session: Option<SessionRef>,
+    /// The id of the turn whose result it reuses.
+    pub turn: Option<String>,
 }
 
 /// One thing that the script is given.
@@ -202,6 +219,8 @@ pub struct Candidate {
     pub decision: Option<Value>,
     /// That was its default, since nobody answered it.
     pub took_default: bool,
+    /// For a follow-up or a fork, the id of the turn that it went on from. Its own is in `plan`.
+    pub follows: Option<String>,
     pub plan: CallPlan,
 }
 

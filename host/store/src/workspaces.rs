@@ -23,6 +23,7 @@ pub struct WorkspaceCall {
     pub made_at: Timestamp,
     pub is_begun: bool,
     pub session: Option<String>,
+    pub cost: Option<f64>,
     pub worktree: Option<String>,
     pub lost: Option<String>,
     pub input: String,
@@ -31,7 +32,7 @@ pub struct WorkspaceCall {
 
 impl WorkspaceCall {
     pub fn new(name: String, kind: &str) -> Self {
-        let (request, is_begun, session, worktree, lost, input, outcome) = Default::default();
+        let (request, is_begun, session, cost, worktree, lost, input, outcome) = Default::default();
         Self {
             name,
             request,
@@ -39,6 +40,7 @@ impl WorkspaceCall {
             made_at: Timestamp::now(),
             is_begun,
             session,
+            cost,
             worktree,
             lost,
             input,
@@ -65,6 +67,7 @@ pub enum WorkspaceChange {
     Call(Box<WorkspaceCall>),
     Begun(String),
     Session(String, String),
+    Cost(String, f64),
     Worktree(String, Box<Worktree>),
     Lost(String, String),
     Outcome(String, String),
@@ -108,6 +111,7 @@ impl WorkspaceChange {
             ),
             Self::Begun(name) => set("is_begun", name, &true),
             Self::Session(name, id) => set("session", name, id),
+            Self::Cost(name, cost) => set("cost", name, cost),
             Self::Worktree(name, tree) => save_worktree(db, tree).and_then(|()| set("worktree", name, &tree.id)),
             Self::Lost(name, reason) => set("lost", name, reason),
             Self::Outcome(name, json) => set("outcome", name, json),

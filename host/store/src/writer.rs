@@ -1,4 +1,7 @@
 //! The one thread that writes, and the handle through which a run's owner reaches it.
+//!
+//! A write that meets a lock or a full disk is held, with the later writes of its series behind it,
+//! and tried again for as long as its [`Patience`] lasts. Other series go on meanwhile.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -7,8 +10,9 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use agentprism_core::RunId;
+use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::changes::{self, Change};
 use crate::error::{Problem, StoreError};
@@ -17,6 +21,11 @@ use crate::lease::Lease;
 const MOST_WAITING: usize = 256;
 /// How long writes that nobody waits for may wait for one to share its commit with.
 const LINGER: Duration = Duration::from_millis(3);
+const BETWEEN_TRIES: Duration = Duration::from_millis(250);
+/// How long any write waits for another process's lock.
+const LOCK_WAIT: Duration = Duration::from_secs(30);
+/// A shorter wait is the ordinary contention of a busy store.
+const REPORTED_AFTER: Duration = Duration::from_secs(3);
 
 /// How far a write has got when its future returns.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,14 +39,62 @@ pub enum Durability {
 }
 
 type Work = Box<dyn Fn(&Connection) -> rusqlite::Result<()> + Send>;
-/// Set by the first failed write of a series. Its later writes are refused, so none leaves a gap.
-type Failure = Arc<OnceLock<StoreError>>;
+
+/// How long a write is held while the store cannot take it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Patience {
+    /// It waits half a minute for a lock, and for nothing else.
+    #[default]
+    Usual,
+    /// Paid work depends on it, so it waits for as long as the fault may pass.
+    Endless,
+    /// Its owner is shutting down.
+    Spent,
+}
+
+/// Writes that must be applied in order.
+#[derive(Default)]
+struct Series {
+    /// Set by its first failed write. Its later writes are refused, so that none leaves a gap.
+    failure: OnceLock<StoreError>,
+    waiting: Arc<Waiting>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    patience: Mutex<Patience>,
+    /// Why writes were last held for long.
+    cause: watch::Sender<Option<StoreError>>,
+}
 
 struct Job {
     work: Work,
     durability: Durability,
-    failure: Failure,
+    series: Arc<Series>,
+    made_at: Instant,
     done: oneshot::Sender<()>,
+}
+
+impl Job {
+    fn is_wanted(&self) -> bool {
+        self.series.failure.get().is_none()
+    }
+
+    /// Returns whether it is to be tried again. If not, its series has failed.
+    fn holds_through(&self, error: &StoreError) -> bool {
+        let (Series { failure, waiting }, waited) = (&*self.series, self.made_at.elapsed());
+        let holds = match *waiting.patience.lock() {
+            Patience::Usual => error.problem().is_lock() && waited < LOCK_WAIT,
+            Patience::Endless => error.problem().may_pass(),
+            Patience::Spent => false,
+        };
+        if !holds {
+            failure.get_or_init(|| error.clone());
+        } else if waited >= REPORTED_AFTER {
+            waiting.cause.send_replace(Some(error.clone()));
+        }
+        holds
+    }
 }
 
 #[derive(Clone)]
@@ -50,25 +107,11 @@ pub(crate) struct Queue {
 impl Queue {
     /// The thread ends when the last clone is dropped.
     pub fn start(db: Connection, root: Arc<Path>, syncs: bool) -> Result<Self, Problem> {
-        let (jobs, mut waiting) = mpsc::channel::<Job>(MOST_WAITING);
-        let thread_root = root.clone();
-        let thread = std::thread::Builder::new().name("store".to_owned()).spawn(move || {
-            let (mut writer, mut group) = (Writer { db, syncs, level: "" }, Vec::new());
-            while waiting.blocking_recv_many(&mut group, MOST_WAITING) > 0 {
-                linger(&mut group, &mut waiting);
-                // If the group fails, each job is tried alone, so that only the culprit's run suffers.
-                if writer.write(&group).is_err() {
-                    for job in &group {
-                        if let Err(error) = writer.write(std::slice::from_ref(job)) {
-                            job.failure.get_or_init(|| StoreError::new(&thread_root, error));
-                        }
-                    }
-                }
-                for job in group.drain(..).filter(|job| job.failure.get().is_none()) {
-                    let _ = job.done.send(());
-                }
-            }
-        })?;
+        db.busy_timeout(BETWEEN_TRIES)?;
+        let (jobs, waiting) = mpsc::channel::<Job>(MOST_WAITING);
+        let writer = Writer { db, root: root.clone(), syncs, level: "" };
+        let thread = std::thread::Builder::new().name("store".to_owned());
+        let thread = thread.spawn(move || writer.serve(waiting))?;
         Ok(Self { root, jobs, thread: thread.thread().clone() })
     }
 
@@ -77,23 +120,27 @@ impl Queue {
         &self,
         work: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static,
     ) -> Result<(), StoreError> {
-        self.alone(work, Durability::Synced).await
+        self.alone(work, Durability::Synced, Patience::Usual).await
     }
 
     pub async fn alone(
         &self,
         work: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static,
         durability: Durability,
+        patience: Patience,
     ) -> Result<(), StoreError> {
-        self.submit(|| Box::new(work), durability, &Failure::default()).await
+        let series = Arc::<Series>::default();
+        *series.waiting.patience.lock() = patience;
+        self.submit(|| Box::new(work), durability, &series).await
     }
 
     async fn submit(
         &self,
         work: impl FnOnce() -> Work,
         durability: Durability,
-        failure: &Failure,
+        series: &Arc<Series>,
     ) -> Result<(), StoreError> {
+        let failure = &series.failure;
         let error = || {
             failure.get().cloned().unwrap_or_else(|| StoreError::new(&self.root, Problem::Closed))
         };
@@ -102,7 +149,8 @@ impl Queue {
         permit.ok_or_else(error)?.send(Job {
             work: work(),
             durability,
-            failure: failure.clone(),
+            series: series.clone(),
+            made_at: Instant::now(),
             done,
         });
         if durability == Durability::Queued {
@@ -126,12 +174,52 @@ fn linger(group: &mut Vec<Job>, waiting: &mut mpsc::Receiver<Job>) {
 
 struct Writer {
     db: Connection,
+    root: Arc<Path>,
     syncs: bool,
     /// The `synchronous` that is set.
     level: &'static str,
 }
 
 impl Writer {
+    fn serve(mut self, mut waiting: mpsc::Receiver<Job>) {
+        let mut group = Vec::new();
+        while waiting.blocking_recv_many(&mut group, MOST_WAITING) > 0 {
+            linger(&mut group, &mut waiting);
+            self.settle(&mut group);
+            while !group.is_empty() && !waiting.is_closed() {
+                std::thread::park_timeout(BETWEEN_TRIES);
+                let room = (2 * MOST_WAITING).saturating_sub(group.len());
+                group.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(room));
+                self.settle(&mut group);
+            }
+        }
+    }
+
+    /// Writes what it can, and leaves the jobs that are held.
+    fn settle(&mut self, group: &mut Vec<Job>) {
+        let failed = self.write(group).err().map(|problem| StoreError::new(&self.root, problem));
+        for job in std::mem::take(group).into_iter().filter(Job::is_wanted) {
+            let error = match &failed {
+                None => None,
+                Some(_) if group.iter().any(|held| Arc::ptr_eq(&held.series, &job.series)) => {
+                    group.push(job);
+                    continue;
+                }
+                Some(error) if error.problem().is_lock() => Some(error.clone()),
+                // Each is tried alone, so that only the culprit's series suffers.
+                Some(_) => {
+                    let written = self.write(std::slice::from_ref(&job));
+                    written.err().map(|problem| StoreError::new(&self.root, problem))
+                }
+            };
+            match error {
+                None => drop(job.done.send(())),
+                Some(error) if job.holds_through(&error) => group.push(job),
+                Some(_) => {}
+            }
+        }
+    }
+
     fn write(&mut self, group: &[Job]) -> Result<(), Problem> {
         let level = match group.iter().any(|job| job.durability == Durability::Synced) {
             _ if !self.syncs => "OFF",
@@ -143,7 +231,7 @@ impl Writer {
             self.level = level;
         }
         let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for job in group.iter().filter(|job| job.failure.get().is_none()) {
+        for job in group.iter().filter(|job| job.is_wanted()) {
             // A panic fails its own job. The transaction is then rolled back, like any that fails.
             let done = catch_unwind(AssertUnwindSafe(|| (job.work)(&transaction)));
             done.map_err(|_| Problem::Panicked)??;
@@ -157,13 +245,13 @@ impl Writer {
 pub struct RunWriter {
     queue: Queue,
     run: RunId,
-    failure: Failure,
+    series: Arc<Series>,
     _lease: Arc<Lease>,
 }
 
 impl RunWriter {
     pub(crate) fn new(queue: Queue, run: RunId, lease: Lease) -> Self {
-        Self { queue, run, failure: Arc::default(), _lease: Arc::new(lease) }
+        Self { queue, run, series: Arc::default(), _lease: Arc::new(lease) }
     }
 
     /// Applies all of the changes or none. It empties the list only once they are in line, so
@@ -177,12 +265,26 @@ impl RunWriter {
             let (run, changes) = (self.run.clone(), std::mem::take(changes));
             Box::new(move |db| changes::apply(db, &run, &changes))
         };
-        self.queue.submit(work, durability, &self.failure).await
+        self.queue.submit(work, durability, &self.series).await
+    }
+
+    /// For all of its writes, also those that are being held.
+    pub fn set_patience(&self, patience: Patience) {
+        let mut current = self.series.waiting.patience.lock();
+        if *current != Patience::Spent {
+            *current = patience;
+        }
+    }
+
+    /// Why its writes were last held for some seconds. It is set again at each try.
+    pub fn delays(&self) -> watch::Receiver<Option<StoreError>> {
+        self.series.waiting.cause.subscribe()
     }
 
     /// Gives up the run after one last write, which is tried even if an earlier one failed.
     pub async fn close(mut self, mut changes: Vec<Change>) -> Result<(), StoreError> {
-        self.failure = Arc::default();
+        self.series =
+            Arc::new(Series { waiting: self.series.waiting.clone(), ..Series::default() });
         self.write(&mut changes, Durability::Synced).await
     }
 }
@@ -202,5 +304,25 @@ mod tests {
         );
         assert!(before.is_ok() && after.is_ok());
         assert!(panicked.unwrap_err().to_string().contains("a fault in agentprism"));
+    }
+
+    #[tokio::test]
+    async fn a_full_store_holds_a_patient_write_and_lets_others_by() {
+        let db = Connection::open_in_memory().unwrap();
+        db.execute_batch("CREATE TABLE kept (x); PRAGMA max_page_count = 4").unwrap();
+        let queue = Queue::start(db, Path::new("store").into(), false).unwrap();
+        let large = |db: &Connection| db.execute_batch("INSERT INTO kept VALUES (zeroblob(99999))");
+        let refused = queue.sync(large).await.unwrap_err();
+        assert!(refused.problem().may_pass(), "{refused}");
+
+        let (held, freed) = tokio::join!(
+            biased;
+            queue.alone(large, Durability::Synced, Patience::Endless),
+            async {
+                queue.sync(|db| db.execute_batch("INSERT INTO kept VALUES (1)")).await?;
+                queue.sync(|db| db.pragma_update(None, "max_page_count", 1000)).await
+            },
+        );
+        assert!(held.is_ok() && freed.is_ok(), "{held:?} {freed:?}");
     }
 }

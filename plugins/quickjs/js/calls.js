@@ -1,10 +1,11 @@
 // The globals that each workflow has its own of, so that the host knows whose a call is.
 
-/** @import { Agent, Body, Host, Mark, Marks, Parallel } from "./types.js" */
+/** @import { Agent, Body, Host, Mark, Marks, Parallel, Turns } from "./types.js" */
 import { WorkflowError, here, messageOf, refusal, threw, unpacked } from "./faults.js";
 import { panels } from "./helpers.js";
 import { encode, show } from "./json.js";
 import { inputOf, request, warnOfNull } from "./requests.js";
+import { asHandle, notText, refused } from "./turns.js";
 
 const { parse } = JSON;
 
@@ -47,23 +48,33 @@ export async function execute(host, source, body, globals) {
 export function ownGlobals(host, parallel, program, args) {
   /**
    * The host checks the arguments.
-   * @param {"agent" | "checkpoint" | "tool"} kind
+   * @param {"agent" | "checkpoint" | "control" | "tool"} kind
    * @param {Record<string, unknown>} fields
+   * @param {string} [name] What a message calls it.
+   * @returns {{ id?: number, promise: Promise<unknown> }}
    */
-  function ask(kind, fields) {
+  function ask(kind, fields, name = kind) {
     const site = here();
     try {
-      return request(host[kind], program, inputOf(host, fields, site), site).promise;
+      return request(host[kind], program, inputOf(host, fields, site), site);
     } catch (error) {
-      return Promise.reject(refusal(`${kind}(): ${messageOf(error)}`));
+      return { promise: Promise.reject(refusal(`${name}(): ${messageOf(error)}`)) };
     }
   }
 
+  /** @type {Turns} */
+  const turns = {
+    start: (op, of, prompt, options) => ask("control", { op, of, prompt, options }, op),
+    cancel: (of) => ask("control", { op: "cancel", of }).promise,
+  };
+
   /** @type {Agent} */
   function agent(prompt, options) {
-    if (typeof prompt === "string") return ask("agent", { prompt, options });
-    const hint = prompt instanceof Promise ? ". Is an await missing?" : "";
-    return Promise.reject(refusal(`agent(): the prompt must be a string, not ${show(prompt).slice(0, 80)}${hint}`));
+    if (typeof prompt !== "string") {
+      return refused(turns, Promise.reject(refusal(`agent(): the prompt must be a string, ${notText(prompt)}`)));
+    }
+    const { id, promise } = ask("agent", { prompt, options });
+    return asHandle(turns, promise, id);
   }
 
   return {
@@ -76,7 +87,7 @@ export function ownGlobals(host, parallel, program, args) {
      * @param {unknown} [options]
      */
     checkpoint(text, options) {
-      if (typeof text === "string") return ask("checkpoint", { prompt: text, options });
+      if (typeof text === "string") return ask("checkpoint", { prompt: text, options }).promise;
       return Promise.reject(new TypeError("checkpoint() takes its question as a string"));
     },
 
@@ -86,7 +97,7 @@ export function ownGlobals(host, parallel, program, args) {
      * @param {unknown} [options]
      */
     tool(name, input, options) {
-      if (typeof name === "string") return ask("tool", { name, input, options });
+      if (typeof name === "string") return ask("tool", { name, input, options }).promise;
       return Promise.reject(refusal('tool() takes the name of a tool first, such as "workspace.read"'));
     },
 

@@ -8,16 +8,17 @@ export class WorkflowError extends Error {
   #site;
 
   /**
-   * @param {{ code: string, message: string, recoverable: boolean, agentLabel?: string, details?: Details }} failure
+   * @param {{ code: string, message: string, recoverable: boolean, agentLabel?: string, details?: Details, output?: string }} failure
    * @param {Place} site Where the script made the request that failed.
    */
-  constructor({ code, message, recoverable, agentLabel, details }, site) {
+  constructor({ code, message, recoverable, agentLabel, details, output }, site) {
     super(message);
     this.name = "WorkflowError";
     this.code = code;
     this.recoverable = recoverable;
     if (agentLabel !== undefined) this.agentLabel = agentLabel;
     if (details !== undefined) this.details = details;
+    if (output !== undefined) this.output = output;
     this.#site = site;
   }
 

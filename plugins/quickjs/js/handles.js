@@ -1,11 +1,12 @@
 // A REPL's calls. Each has an id such as `c1`, and its promise is a handle.
 
-/** @import { Call, Host } from "./types.js" */
+/** @import { Call, Host, Turns } from "./types.js" */
 import { current } from "./cells.js";
 import { here, messageOf, refusal } from "./faults.js";
 import { encode, show } from "./json.js";
 import { cut, render } from "./render.js";
 import { forget, inputOf, request, resolve, warnOfNull } from "./requests.js";
+import { asHandle } from "./turns.js";
 
 const { defineProperties, entries, fromEntries } = Object;
 
@@ -66,6 +67,29 @@ export function calls(host) {
    */
   const control = (op, of, fields) => start("control", op, { op, of: show(of), ...fields });
 
+  /**
+   * @param {"agent" | "control"} kind
+   * @param {string} name
+   * @param {Record<string, unknown> & { prompt: string }} fields
+   * @param {string} modelSpec
+   * @param {unknown} [session] The one that it goes on in, unless it opens its own.
+   */
+  function turn(kind, name, fields, modelSpec, session) {
+    const promise = start(kind, name, fields, { task: cut(fields.prompt), modelSpec }, (id) => ({
+      steer: (/** @type {unknown} */ prompt, /** @type {unknown} */ options) => control("steer", session ?? id, { prompt, options }),
+    }));
+    return { id: callOf.get(promise)?.id, promise };
+  }
+
+  /**
+   * @param {string} modelSpec
+   * @returns {Turns}
+   */
+  const turnsOn = (modelSpec) => ({
+    start: (op, of, prompt, options) => turn("control", op, { op, of, prompt, options }, modelSpec, op === "queue" ? of : undefined),
+    cancel: (id) => control("cancel", id),
+  });
+
   return {
     /** @param {unknown[]} parameters */
     agent(...parameters) {
@@ -75,14 +99,8 @@ export function calls(host) {
       }
       const modelSpec = spec ?? Object(options).model ?? "default";
       const fields = spec === undefined ? { prompt, options } : { spec, prompt, options };
-      return start("agent", "agent", fields, { task: cut(prompt), modelSpec }, (of) => ({
-        queue: (/** @type {unknown} */ text, /** @type {unknown} */ given) =>
-          start("control", "queue", { op: "queue", of, prompt: text, options: given }, { task: cut(show(text)), modelSpec }, (id) => ({
-            cancel: () => control("cancel", id),
-          })),
-        steer: (/** @type {unknown} */ text, /** @type {unknown} */ given) => control("steer", of, { prompt: text, options: given }),
-        cancel: () => control("cancel", of),
-      }));
+      const { id, promise } = turn("agent", "agent", fields, modelSpec);
+      return asHandle(turnsOn(modelSpec), promise, id);
     },
 
     /**

@@ -79,6 +79,7 @@ export function resolve(id, json) {
  * @param {string} [json] Of its details.
  */
 export function reject(id, code, message, recoverable, agentLabel, json) {
-  const [entry, details] = [take(id), json === undefined ? undefined : parse(json)];
-  entry.reject(new WorkflowError({ code, message, recoverable, agentLabel, details }, entry.site));
+  const [entry, { output, ...rest }] = [take(id), parse(json ?? "{}")];
+  const details = entries(rest).length > 0 || (json !== undefined && output === undefined) ? rest : undefined;
+  entry.reject(new WorkflowError({ code, message, recoverable, agentLabel, details, output }, entry.site));
 }

@@ -15,6 +15,24 @@ export type Parallel = (thunks: (() => unknown)[]) => Promise<unknown[]>;
 /** The `agent` global. */
 export type Agent = (prompt: unknown, options?: unknown) => Promise<unknown>;
 
+/** The id of a turn's request in a workflow, or its name in a REPL. */
+export type TurnId = number | string;
+
+/** How the members of a handle reach the host. */
+export interface Turns {
+  /** There is no id if the request could not be made, and its promise is then rejected. */
+  start(op: "queue" | "fork", session: TurnId, prompt: string, options: unknown): { id?: TurnId; promise: Promise<unknown> };
+  cancel(id: TurnId): Promise<unknown>;
+}
+
+export interface Handle {
+  turns: Turns;
+  promise: Promise<unknown>;
+  id: TurnId | undefined;
+  /** The id of its session's first turn. */
+  session: TurnId | undefined;
+}
+
 export interface Fault {
   code?: string;
   message: string;

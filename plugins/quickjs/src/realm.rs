@@ -29,6 +29,7 @@ const LIBRARY: &Modules = &[
     ("json.js", include_str!("../js/json.js")),
     ("faults.js", include_str!("../js/faults.js")),
     ("requests.js", include_str!("../js/requests.js")),
+    ("turns.js", include_str!("../js/turns.js")),
     ("combinators.js", include_str!("../js/combinators.js")),
     ("collation.js", include_str!("../js/collation.js")),
     ("numbers.js", include_str!("../js/numbers.js")),

@@ -5,9 +5,11 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use agentprism_agents::Agents;
 use agentprism_agents::handlers::Handlers;
-use agentprism_core::agent::{Activity, CallObserver, Permission, PermissionResolver, Setup};
+use agentprism_agents::{Agents, HeldSession};
+use agentprism_core::agent::{
+    Activity, CallError, CallObserver, Opening, Permission, PermissionResolver, Setup,
+};
 use agentprism_core::config::{Config, Environment};
 use agentprism_sandbox::Sandbox;
 use agentprism_sdk::{Client, ClientBuilder};
@@ -38,8 +40,17 @@ impl World {
 
     pub fn setup(&self, backend: &str) -> Setup {
         let (label, backend) = ("held".to_owned(), backend.to_owned());
-        Setup { label, backend, cwd: self.project(), is_trusted: true, ..Setup::default() }
+        Setup { label, backend, cwd: self.project(), ..Setup::default() }
     }
+}
+
+pub async fn hold(
+    agents: &Agents,
+    setup: Setup,
+    opening: Opening,
+    observer: Arc<Observer>,
+) -> Result<HeldSession, CallError> {
+    Arc::new(agents.scope_of(&setup.cwd)?).hold(setup, opening, observer).await
 }
 
 /// Denies what it is asked, and keeps the text and the warnings that it hears.

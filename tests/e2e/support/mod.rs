@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use self::daemon::{DaemonWorld, is_alive};
-pub use self::library::Observer;
+pub use self::library::{Observer, hold};
 pub use self::mcp::McpClient;
 pub use self::terminal::Terminal;
 pub use self::trust::{TRUST, approval_ids, attempts, fixture};

@@ -1,11 +1,13 @@
 //! Takes a backend plugin through calls on an agent in this process, and checks what comes of each.
 
-pub mod agent;
+mod agent;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use agentprism_core::agent::{CallError, SessionRef, Setup};
+use agentprism_core::agent::{
+    AgentSession, CallError, Opening, SessionPlan, SessionRef, Setup, TurnRequest,
+};
 use agentprism_core::pause::PauseReason;
 use agentprism_sandbox::plugins::Origin;
 use serde::Serialize;
@@ -13,9 +15,12 @@ use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use self::agent::{EARLIER_SESSION, MODE, MODEL};
+use crate::acp_session::AcpSession;
+use crate::agents::Agents;
 use crate::backend::{Backend, Program};
+use crate::conversation::Cleared;
 use crate::probe::Nobody;
-use crate::{Agents, call};
+use crate::supervised::SupervisedSession;
 
 const TIMEOUT_MS: u64 = 30_000;
 
@@ -39,7 +44,7 @@ impl Agents {
             name,
             Default::default(),
             Ok(origin),
-            Program::Conformance,
+            Program::InProcess(agent::start),
             &self.registry.shared,
         );
         let plain = Setup {
@@ -80,13 +85,18 @@ impl Agents {
         ];
         let mut checks = Vec::new();
         for (name, task, setup, expected) in cases {
-            let earlier = (task == "continue").then(|| SessionRef {
-                id: EARLIER_SESSION.to_owned(),
-                cost: 0.0,
-                has_task: true,
-            });
+            let session = SessionRef { has_task: true, ..EARLIER_SESSION.into() };
+            let opening = match task {
+                "continue" => Opening::Continue { session, is_later_turn: false },
+                _ => Opening::Fresh,
+            };
+            let cleared =
+                Cleared::plain(backend.clone(), setup.clone(), &opening, Arc::new(Nobody));
+            let session = AcpSession::new(cleared, SessionPlan { opening, ..Default::default() });
+            let session = SupervisedSession::of(Arc::new(session), self.registry.shared.clone());
             let prompt = format!("check:{task}").as_str().into();
-            let result = call::run(&backend, setup, &[], &prompt, earlier, Arc::new(Nobody)).await;
+            let request = TurnRequest { setup: setup.clone(), prompt, ..TurnRequest::default() };
+            let result = session.turn(&request, Arc::new(Nobody)).await;
             checks.push(Check { name, problem: expected.judge(result) });
         }
         checks

@@ -2,7 +2,6 @@
 
 mod answers;
 mod pattern;
-mod runner;
 mod value;
 
 use std::sync::Arc;
@@ -16,11 +15,10 @@ use agent_client_protocol::v1::schema::{
 use agent_client_protocol::{self as acp, Agent, Client};
 
 pub use self::answers::{AnswerUse, AnswersReport, MockAnswers};
-pub use self::runner::MockRunner;
 pub use self::value::from_schema as mock_value;
 use crate::transport::{Endpoint, Supervision, wire};
 
-const TOKENS_EACH_WAY: u64 = 500;
+pub const TOKENS_EACH_WAY: u64 = 500;
 
 pub fn start(supervision: &Supervision) -> Endpoint {
     let (ours, theirs) = tokio::io::duplex(64 << 10);
@@ -75,6 +73,6 @@ fn answer(request: &PromptRequest) -> String {
     text_for(label.unwrap_or("a call"))
 }
 
-fn text_for(label: &str) -> String {
+pub fn text_for(label: &str) -> String {
     format!("[dry-run] mock output for {label}")
 }

@@ -1,19 +1,22 @@
 //! The final check of a structured answer.
 //!
 //! A script writes the schema and can dictate the answer, and JSON Schema can take exponential
-//! time or unbounded stack. So the check runs in a helper process that can be killed, and never
-//! in the host.
+//! time or unbounded stack. So the check runs in a helper process that can be killed. Only a
+//! library user's program that has no helper does it on a thread of its own.
 
 mod coerce;
 mod extract;
 mod object_form;
 mod worker;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_core::WorkflowError;
+use agentprism_core::agent::{CallError, CallObserver};
+use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_sandbox::backend::Answer;
-use agentprism_sandbox::process::{Guarded, Launch};
+use agentprism_sandbox::process::{Guarded, Launch, helper_program};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
@@ -25,6 +28,10 @@ pub use self::worker::{CHECKER_MODE, serve_checker};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MOST_IDLE: usize = 2;
+/// A schema is blamed once this many helpers that had no other work have died on it.
+const FRESH_TRIES: usize = 2;
+const BETWEEN_STARTS: Duration = Duration::from_secs(2);
+const THREAD_STACK_BYTES: usize = 256 << 20;
 
 /// A schema that compiles.
 pub struct Schema {
@@ -35,13 +42,13 @@ pub struct Schema {
 }
 
 /// One line to the helper.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Question {
     schema: Box<RawValue>,
     subject: Subject,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 enum Subject {
     SchemaAlone,
     /// With nothing converted.
@@ -49,7 +56,7 @@ enum Subject {
     Answer(Candidates),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Candidates {
     /// JSON from the agent's own channel, in the schema's object form.
     value: Option<String>,
@@ -86,70 +93,162 @@ impl Checker {
         let subject = value.map_or(Subject::SchemaAlone, |value| {
             Subject::Value(to_raw_value(value).unwrap_or_default())
         });
-        match self.ask(Question { schema: to_raw_value(schema).unwrap_or_default(), subject }).await
+        match self
+            .ask(&Question { schema: to_raw_value(schema).unwrap_or_default(), subject })
+            .await
         {
             Ok(Verdict::Valid(_)) => None,
             Ok(Verdict::Invalid(problems)) => Some(problems),
-            Err(error) => Some(error.message.replace("agent(): ", "")),
+            Err(unchecked) => Some(unchecked.to_string()),
         }
     }
 
-    pub(crate) async fn accept(&self, given: &RawValue) -> Result<Schema, WorkflowError> {
+    pub(crate) async fn accept(&self, given: &RawValue) -> Result<Schema, CallError> {
         let invalid = |problem| {
             WorkflowError::invalid(format!("agent(): option `schema` is not valid: {problem}"))
         };
         if let Verdict::Invalid(problem) =
-            self.ask(Question { schema: given.to_owned(), subject: Subject::SchemaAlone }).await?
+            self.ask(&Question { schema: given.to_owned(), subject: Subject::SchemaAlone }).await?
         {
-            return Err(invalid(problem));
+            return Err(invalid(problem).into());
         }
         let parsed = serde_json::from_str(given.get()).map_err(|error| invalid(error.to_string()));
         let (as_object, is_wrapped) = object_form::of(&parsed?);
         Ok(Schema { given: given.to_owned(), as_object, is_wrapped })
     }
 
+    pub(crate) async fn accept_any(
+        &self,
+        given: Option<&RawValue>,
+    ) -> Result<Option<Arc<Schema>>, CallError> {
+        let Some(given) = given else { return Ok(None) };
+        Ok(Some(Arc::new(self.accept(given).await?)))
+    }
+
     pub(crate) async fn check(
         &self,
         schema: &Schema,
         answer: &Answer,
-    ) -> Result<Verdict, WorkflowError> {
-        let Answer { text, value } = answer.clone();
-        let answer = Candidates { value, is_wrapped: schema.is_wrapped, text };
-        self.ask(Question { schema: schema.given.clone(), subject: Subject::Answer(answer) }).await
+    ) -> Result<Verdict, CallError> {
+        Ok(self.ask(&schema.about_answer(answer)).await?)
     }
 
     pub(crate) async fn check_exactly(
         &self,
         schema: &Schema,
         value: &Value,
-    ) -> Result<Verdict, WorkflowError> {
-        let subject = Subject::Value(to_raw_value(value).unwrap_or_default());
-        self.ask(Question { schema: schema.given.clone(), subject }).await
+    ) -> Result<Verdict, CallError> {
+        Ok(self.ask(&schema.about_value(value)).await?)
     }
 
-    async fn ask(&self, question: Question) -> Result<Verdict, WorkflowError> {
-        let idle = self.idle.lock().pop();
-        let mut helper = idle.map_or_else(Helper::start, Ok).map_err(|error| {
-            WorkflowError::fatal(
-                ErrorCode::Unknown,
-                format!("cannot start the schema checker: {error}"),
-            )
-        })?;
-        let problem = match tokio::time::timeout(TIME_LIMIT, helper.ask(&question)).await {
-            Ok(Ok(verdict)) => {
-                let mut idle = self.idle.lock();
-                if idle.len() < MOST_IDLE {
-                    idle.push(helper);
-                }
-                return Ok(verdict);
-            }
-            Ok(Err(_)) => "ran out of memory or stack".to_owned(),
-            Err(_) => format!("took more than {TIME_LIMIT:?}"),
-        };
-        Err(WorkflowError::invalid(format!(
-            "agent(): checking against `schema` {problem}. Simplify it"
-        )))
+    /// As `check`, but the answer is paid for, so it is held while no helper can be started.
+    pub(crate) async fn check_paid(
+        &self,
+        schema: &Schema,
+        answer: &Answer,
+        observer: &dyn CallObserver,
+    ) -> Result<Verdict, CallError> {
+        self.ask_patiently(&schema.about_answer(answer), observer).await
     }
+
+    /// The same for `check_exactly`.
+    pub(crate) async fn check_paid_value(
+        &self,
+        schema: &Schema,
+        value: &Value,
+        observer: &dyn CallObserver,
+    ) -> Result<Verdict, CallError> {
+        self.ask_patiently(&schema.about_value(value), observer).await
+    }
+
+    async fn ask_patiently(
+        &self,
+        question: &Question,
+        observer: &dyn CallObserver,
+    ) -> Result<Verdict, CallError> {
+        loop {
+            match self.ask(question).await {
+                Err(fault @ Unchecked::NoHelper(_)) => {
+                    observer.warn(&format!("an answer is held until it can be checked: {fault}"));
+                    tokio::time::sleep(BETWEEN_STARTS).await;
+                }
+                verdict => return Ok(verdict?),
+            }
+        }
+    }
+
+    /// A helper may have been killed or stopped from outside, so its failure alone proves nothing
+    /// about the schema.
+    async fn ask(&self, question: &Question) -> Result<Verdict, Unchecked> {
+        if helper_program().is_err() {
+            return ask_a_thread(question).await;
+        }
+        let mut fresh_tries = 0;
+        loop {
+            let idle = self.idle.lock().pop();
+            let is_fresh = idle.is_none();
+            let mut helper = idle.map_or_else(Helper::start, Ok).map_err(Unchecked::NoHelper)?;
+            fresh_tries += usize::from(is_fresh);
+            match tokio::time::timeout(TIME_LIMIT, helper.ask(question)).await {
+                Ok(Ok(verdict)) => {
+                    let mut idle = self.idle.lock();
+                    if idle.len() < MOST_IDLE {
+                        idle.push(helper);
+                    }
+                    return Ok(verdict);
+                }
+                Ok(Err(_)) if fresh_tries == FRESH_TRIES => return Err(Unchecked::TooLarge),
+                Err(_) if is_fresh => return Err(Unchecked::TooSlow),
+                Ok(Err(_)) => {}
+                Err(_) => self.idle.lock().clear(),
+            }
+        }
+    }
+}
+
+/// Why there is no verdict.
+#[derive(Debug, thiserror::Error)]
+enum Unchecked {
+    #[error("cannot start the schema checker: {0}")]
+    NoHelper(std::io::Error),
+    #[error("checking against `schema` ran out of memory or stack. Simplify it")]
+    TooLarge,
+    #[error("checking against `schema` took more than {TIME_LIMIT:?}. Simplify it")]
+    TooSlow,
+}
+
+impl From<Unchecked> for CallError {
+    fn from(fault: Unchecked) -> Self {
+        match fault {
+            Unchecked::NoHelper(_) => {
+                Self::Paused(Pause::new(PauseReason::HostFault, fault.to_string()))
+            }
+            _ => WorkflowError::invalid(format!("agent(): {fault}")).into(),
+        }
+    }
+}
+
+impl Schema {
+    fn about_answer(&self, answer: &Answer) -> Question {
+        let Answer { text, value } = answer.clone();
+        let answer = Candidates { value, is_wrapped: self.is_wrapped, text };
+        Question { schema: self.given.clone(), subject: Subject::Answer(answer) }
+    }
+
+    fn about_value(&self, value: &Value) -> Question {
+        let subject = Subject::Value(to_raw_value(value).unwrap_or_default());
+        Question { schema: self.given.clone(), subject }
+    }
+}
+
+/// A thread cannot be killed, so one that takes too long is left to run.
+async fn ask_a_thread(question: &Question) -> Result<Verdict, Unchecked> {
+    let ((done, verdict), question) = (tokio::sync::oneshot::channel(), question.clone());
+    let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
+    thread.spawn(move || drop(done.send(worker::judge(question)))).map_err(Unchecked::NoHelper)?;
+    let verdict =
+        tokio::time::timeout(TIME_LIMIT, verdict).await.map_err(|_| Unchecked::TooSlow)?;
+    verdict.map_err(|_| Unchecked::TooLarge)
 }
 
 impl Helper {

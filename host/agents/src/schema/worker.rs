@@ -32,7 +32,7 @@ pub fn serve_checker() -> ExitCode {
     if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn judge(Question { schema, subject }: Question) -> Verdict {
+pub(super) fn judge(Question { schema, subject }: Question) -> Verdict {
     let schema = serde_json::from_str(schema.get()).unwrap_or_default();
     match (compile(&schema), subject) {
         (Err(error), _) => Verdict::Invalid(describe(&error)),

@@ -12,7 +12,6 @@ use tokio_util::task::TaskTracker;
 use super::endpoint::{Diagnostics, Endpoint};
 use super::sessions::Sessions;
 use super::{Peer, requests, wire};
-use crate::Shared;
 use crate::handlers::Handlers;
 
 /// How long a closing connection may take to send what it has queued.
@@ -61,16 +60,16 @@ pub struct Link {
     kill: CancellationToken,
     diagnostics: Arc<Diagnostics>,
     /// How the connection ended, once its process is gone.
-    ending: watch::Receiver<Option<String>>,
+    pub ending: watch::Receiver<Option<String>>,
 }
 
 impl Link {
     pub async fn start(
         endpoint: Endpoint,
         handlers: Arc<Handlers>,
-        shared: &Shared,
+        most_bytes: usize,
+        owner: &Supervision,
     ) -> Result<Self, String> {
-        let (most_bytes, owner) = (shared.config.limits.message_bytes.get(), &shared.supervision);
         let Endpoint { input, output, process, diagnostics } = endpoint;
         let (stop, kill) = (owner.stopping(), CancellationToken::new());
         let sessions = Arc::<Sessions>::default();

@@ -188,6 +188,7 @@ impl Inbox {
                 }
                 let chunk = self.secrets.pass_on(&mut state.withheld, text);
                 if phase != Phase::Replaying {
+                    self.ledger.note_said(text, starts_message);
                     self.ledger.activity(Activity::Text { chunk: &chunk, starts_message });
                 }
                 added.map(drop)
@@ -226,11 +227,6 @@ impl Inbox {
             notifications: std::mem::take(&mut turn.notifications).into(),
             last_tool: turn.last_tool.take().map(|(_, tool)| Value::Object(tool).to_string()),
         }
-    }
-
-    /// The last message of a turn that has not been answered.
-    pub fn said(&self) -> String {
-        self.secrets.hide(self.state.lock().turn.messages.back().cloned().unwrap_or_default())
     }
 
     /// What was last denied in the latest turn, and whether the agent has spoken since.

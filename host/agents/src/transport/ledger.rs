@@ -1,61 +1,103 @@
-//! What one attempt at a call has used, across the processes that it runs on.
+//! What a session's agent has used and said, across the processes that it runs on. All that the
+//! agent does reaches the current turn's observer through here.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{Activity, CallObserver, PermissionResolver, SessionRef};
+use agentprism_core::MOST_OUTPUT_BYTES;
+use agentprism_core::agent::{Activity, CallObserver, Opening, SessionRef};
 use agentprism_core::run::TokenUsage;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 pub struct Ledger {
     backend: String,
-    label: String,
-    observer: Arc<dyn CallObserver>,
+    /// The label and the observer of the latest turn.
+    turn: Mutex<(String, Arc<dyn CallObserver>)>,
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     session: Option<SessionRef>,
-    /// Whether this attempt has prompted that session.
+    /// The running total of cost that a fork takes over from its parent.
+    copied_cost: f64,
+    /// Whether the latest turn has prompted the session.
     has_begun: bool,
-    has_tokens: bool,
     tool_calls: usize,
+    said: String,
 }
 
 impl Ledger {
     pub fn new(
         backend: String,
         label: String,
-        earlier: Option<SessionRef>,
+        opening: &Opening,
         observer: Arc<dyn CallObserver>,
     ) -> Self {
-        let state = State { session: earlier, has_begun: false, has_tokens: false, tool_calls: 0 };
-        Self { backend, label, observer, state: Mutex::new(state) }
+        let state = match opening {
+            Opening::Fresh => State::default(),
+            Opening::Fork(parent) => State { copied_cost: parent.cost, ..State::default() },
+            Opening::Resume(session)
+            | Opening::Load(session)
+            | Opening::Continue { session, .. } => {
+                State { session: Some(session.clone()), ..State::default() }
+            }
+        };
+        Self { backend, turn: Mutex::new((label, observer)), state: Mutex::new(state) }
     }
 
-    /// The session to continue, if the task may have been sent to one.
+    /// The session, once it has been prompted or if it was opened again.
     pub fn session(&self) -> Option<SessionRef> {
         self.state.lock().session.clone()
     }
 
-    /// The session is about to be given another task.
-    pub fn new_task(&self) {
-        self.state.lock().session.iter_mut().for_each(|session| session.has_task = false);
+    pub fn label(&self) -> String {
+        self.turn.lock().0.clone()
+    }
+
+    pub fn observer(&self) -> Arc<dyn CallObserver> {
+        self.turn.lock().1.clone()
+    }
+
+    /// A turn that `is_continued` may have had its task from an earlier process.
+    pub fn begin_turn(&self, label: &str, observer: Arc<dyn CallObserver>, is_continued: bool) {
+        *self.turn.lock() = (label.to_owned(), observer);
+        let mut state = self.state.lock();
+        (state.has_begun, state.said) = Default::default();
+        state.session.iter_mut().for_each(|session| session.has_task &= is_continued);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.state.lock().has_begun
     }
 
     /// Returns when a prompt may be sent to this session.
     pub(super) async fn prompting(&self, id: &str) {
         let earlier = self.session().filter(|session| session.id == id);
-        if earlier.is_none() || !self.state.lock().has_begun {
-            let continued = earlier.is_some();
-            let session =
-                earlier.unwrap_or(SessionRef { id: id.to_owned(), cost: 0.0, has_task: false });
-            self.observer.begin(session.clone(), continued).await;
+        if earlier.is_none() || !self.has_begun() {
+            let cost = self.state.lock().copied_cost;
+            let session = earlier.unwrap_or(SessionRef { cost, ..id.into() });
+            self.observer().begin(session.clone()).await;
             let mut state = self.state.lock();
             (state.session, state.has_begun) = (Some(session), true);
         }
-        self.observer.activity(Activity::Turn);
+        self.observer().activity(Activity::Turn);
+    }
+
+    pub fn note_said(&self, text: &str, starts_message: bool) {
+        let said = &mut self.state.lock().said;
+        if said.len() <= MOST_OUTPUT_BYTES {
+            if starts_message && !said.is_empty() {
+                said.push_str("\n\n");
+            }
+            said.push_str(&text[..text.ceil_char_boundary(MOST_OUTPUT_BYTES + 1)]);
+        }
+    }
+
+    /// In the latest turn, with no secret hidden.
+    pub fn said(&self) -> String {
+        self.state.lock().said.clone()
     }
 
     /// Takes the `cost` of a `usage_update`.
@@ -71,7 +113,7 @@ impl Ledger {
         let earlier = std::mem::replace(&mut session.cost, total);
         // A total that falls has started again from nothing.
         let cost = if total >= earlier { total - earlier } else { total };
-        self.observer.used(TokenUsage { cost, ..TokenUsage::default() }, Some(session.clone()));
+        self.observer().used(TokenUsage { cost, ..TokenUsage::default() }, Some(session.clone()));
     }
 
     /// Takes the `usage` of a prompt's response, or of its error.
@@ -79,22 +121,13 @@ impl Ledger {
         if !usage.is_object() {
             return;
         }
-        self.state.lock().has_tokens = true;
         let parts = ["inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens"];
         let parts = parts.map(|field| usage[field].as_u64().unwrap_or(0));
         let total =
             usage["totalTokens"].as_u64().unwrap_or(parts.into_iter().fold(0, u64::saturating_add));
         let [input, output, cache_read, cache_write] = parts;
-        self.observer
+        self.observer()
             .used(TokenUsage { input, output, total, cache_read, cache_write, cost: 0.0 }, None);
-    }
-
-    /// For an agent that reports no tokens, counts one for every four bytes.
-    pub fn estimate_if_unreported(&self, bytes: impl FnOnce() -> usize) {
-        if !self.state.lock().has_tokens {
-            let total = bytes().div_ceil(4) as u64;
-            self.observer.used(TokenUsage { total, ..TokenUsage::default() }, None);
-        }
     }
 
     /// An agent that speaks or uses a tool has its task.
@@ -105,13 +138,13 @@ impl Ledger {
             && let Some(session) = self.state.lock().session.as_mut().filter(|s| !s.has_task)
         {
             session.has_task = true;
-            self.observer.used(TokenUsage::default(), Some(session.clone()));
+            self.observer().used(TokenUsage::default(), Some(session.clone()));
         }
-        self.observer.activity(activity);
+        self.observer().activity(activity);
     }
 
     pub(super) fn updated(&self, update: &Value) {
-        self.observer.updated(update);
+        self.observer().updated(update);
     }
 
     pub fn tool_calls(&self) -> usize {
@@ -120,19 +153,15 @@ impl Ledger {
 
     pub async fn back_off(&self, delay: Duration, cause: &str) {
         self.warn(&format!("waiting to try again, after: {cause}"));
-        self.observer.back_off(delay).await;
+        self.observer().back_off(delay).await;
     }
 
     /// The call is not named, so that a warning which every call gets is given once.
     pub fn warn(&self, message: &str) {
-        self.observer.warn(&format!("backend \"{}\": {message}", self.backend));
-    }
-
-    pub fn resolver(&self) -> &dyn PermissionResolver {
-        self.observer.resolver()
+        self.observer().warn(&format!("backend \"{}\": {message}", self.backend));
     }
 
     pub(super) fn denied(&self, title: &str) {
-        self.observer.warn(&format!("\"{}\" was denied permission for: {title}", self.label));
+        self.observer().warn(&format!("\"{}\" was denied permission for: {title}", self.label()));
     }
 }

@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::{self as acp, UntypedMessage};
+use agentprism_core::config::Limits;
 use agentprism_sandbox::backend::Cut;
 use futures::FutureExt;
 use serde_json::{Value, json};
@@ -34,7 +35,6 @@ pub use self::endpoint::Endpoint;
 pub use self::inbox::Inbox;
 pub use self::ledger::Ledger;
 pub use self::permission::Rules;
-use crate::Shared;
 use crate::handlers::Handlers;
 
 type Peer = ConnectionTo<acp::Agent>;
@@ -60,7 +60,8 @@ impl Agent {
         capabilities: Value,
         handshake: Duration,
         handlers: Arc<Handlers>,
-        shared: &Shared,
+        limits: &Limits,
+        owner: &Supervision,
     ) -> Result<Arc<Self>, String> {
         let params = json!({
             "protocolVersion": 1,
@@ -68,9 +69,9 @@ impl Agent {
             "clientInfo": {"name": "agentprism", "version": env!("CARGO_PKG_VERSION")},
         });
         let mut agent = Self {
-            link: Link::start(endpoint, handlers, shared).await?,
+            link: Link::start(endpoint, handlers, limits.message_bytes.get(), owner).await?,
             initialized: Arc::default(),
-            patience: shared.config.limits.handshake().saturating_mul(PATIENCE_FACTOR),
+            patience: limits.handshake().saturating_mul(PATIENCE_FACTOR),
             quarantined: AtomicBool::new(false),
         };
         let response = agent.exchange("initialize", params, |response| response);
@@ -109,11 +110,28 @@ impl Agent {
         *known.ok()?.ok()?
     }
 
+    /// Whether it can open a session again after closing it.
+    pub fn stores_sessions(&self) -> bool {
+        self.offers("/sessionCapabilities/resume") || self.offers("/loadSession")
+    }
+
+    /// Whether it has the extension that its `_meta` lists under this name.
+    pub fn has_extension(&self, name: &str) -> bool {
+        self.initialized["_meta"][name]["supported"] == true
+    }
+
+    /// Ends when its process has. It does not keep the process alive.
+    pub fn exit(&self) -> impl Future<Output = ()> + use<> {
+        let mut ending = self.link.ending.clone();
+        async move { drop(ending.wait_for(Option::is_some).await) }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        !self.link.peer.is_incoming_closed() && self.link.peer.termination().is_none()
+    }
+
     pub fn takes_sessions(&self) -> bool {
-        let peer = &self.link.peer;
-        !self.quarantined.load(Ordering::Relaxed)
-            && !peer.is_incoming_closed()
-            && peer.termination().is_none()
+        !self.quarantined.load(Ordering::Relaxed) && self.is_connected()
     }
 
     pub fn quarantine(&self) {

@@ -74,12 +74,12 @@ pub(super) async fn answer(inbox: &Inbox, Asked { tool_call, options }: Asked) -
     known.extend(tool_call.into_iter().filter(|(_, value)| !value.is_null()));
     let tool_call = Value::Object(known);
     let title = tool_call["title"].as_str().or(tool_call["name"].as_str()).unwrap_or("a tool");
-    let (title, label) = (title.to_owned(), inbox.rules.session.label.clone());
+    let (title, label) = (title.to_owned(), inbox.ledger.label());
     let request = PermissionRequest { label, title, tool_call, options };
 
     let permission = match inbox.rules.decide(&request.tool_call) {
         Some(permission) => Some(permission),
-        None => inbox.answering(inbox.ledger.resolver().resolve(&request)).await,
+        None => inbox.answering(inbox.ledger.observer().resolver().resolve(&request)).await,
     };
     let option = permission.as_ref().and_then(|permission| permission.among(&request.options));
     if permission.is_some() && !option.is_some_and(PermissionOption::allows) {

@@ -34,12 +34,12 @@ pub async fn answer(
 
 async fn elicit(inbox: &Inbox, mut params: Value) -> Value {
     let request = Elicitation {
-        label: inbox.rules.session.label.clone(),
+        label: inbox.ledger.label(),
         message: params["message"].as_str().unwrap_or_default().to_owned(),
         schema: params["requestedSchema"].take(),
     };
     let content = if params["mode"] == "form" {
-        inbox.answering(inbox.ledger.resolver().elicit(&request)).await
+        inbox.answering(inbox.ledger.observer().resolver().elicit(&request)).await
     } else {
         Some(None)
     };

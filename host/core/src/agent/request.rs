@@ -11,25 +11,54 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::McpServer;
-use crate::RunId;
-use crate::worktree::Worktree;
+use super::{McpServer, Route};
+use crate::{CallIndex, RunId};
 
-/// One call, after routing.
-#[derive(Clone, Debug, Serialize)]
-pub struct AgentCall {
-    #[serde(flatten)]
+/// All that is asked in one turn. It is plain data, and grants nothing: what the agent may do is
+/// up to the host that opens its session.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TurnRequest {
+    /// A turn that the library asks for outside any run has none.
+    pub key: Option<TurnKey>,
     pub setup: Setup,
     /// Paragraphs that the agent reads before the prompt.
     pub preamble: Vec<String>,
-    #[serde(flatten)]
     pub prompt: Prompt,
-    #[serde(skip)]
     pub routing: Routing,
 }
 
+/// Names one try at one call, among all runs of a store.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TurnKey {
+    pub run: RunId,
+    pub attempt: u32,
+    pub index: CallIndex,
+    /// From 0. Each retry of the call has the next.
+    #[serde(rename = "try")]
+    pub try_number: u32,
+}
+
+impl TurnRequest {
+    /// The prompt and the options as one object, under the names that scripts use.
+    pub fn as_options(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Options<'a> {
+            #[serde(flatten)]
+            setup: &'a Setup,
+            preamble: &'a [String],
+            #[serde(flatten)]
+            prompt: &'a Prompt,
+        }
+        Options { setup: &self.setup, preamble: &self.preamble, prompt: &self.prompt }
+    }
+
+    pub fn run(&self) -> Option<&RunId> {
+        self.key.as_ref().map(|key| &key.run)
+    }
+}
+
 /// How the script arrived at a call's backend and model, for reports.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Routing {
     pub phase: Option<String>,
     pub tier: Option<String>,
@@ -39,13 +68,13 @@ pub struct Routing {
     pub uses_default: bool,
     /// Where the script made the call.
     pub site: Option<String>,
-    /// The backend and the model that stand in, if the agent lacks this one.
-    pub fallback: Option<(String, Option<String>)>,
+    /// What stands in, if the agent lacks the model.
+    pub fallback: Option<Route>,
 }
 
-/// All that holds for the whole of a session.
-#[derive(Clone, Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+/// The options of a turn. All but those of [`Setup::for_turn`] hold for its whole session.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Setup {
     pub label: String,
     pub backend: String,
@@ -79,20 +108,19 @@ pub struct Setup {
     /// The longest that the agent may be silent, outside tool calls and waits for an answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stall_ms: Option<NonZeroU64>,
-    #[serde(skip)]
-    pub run: Option<RunId>,
-    /// The one that `cwd` is, if the host made it for this call.
-    #[serde(skip)]
-    pub worktree: Option<Box<Worktree>>,
-    /// What agents call the tools that the host serves, which need no permission.
-    #[serde(skip)]
-    pub own_tools: Vec<String>,
-    /// Those of its option values that the policy would refuse as a mode.
-    #[serde(skip)]
-    pub denied_modes: Vec<String>,
-    /// It comes from the user's own program and not from a script, so it needs no approval.
-    #[serde(skip)]
-    pub is_trusted: bool,
+}
+
+impl Setup {
+    /// This session's options, with those that each turn chooses for itself taken from `turn`.
+    pub fn for_turn(&self, turn: &Self) -> Self {
+        Self {
+            label: turn.label.clone(),
+            schema: turn.schema.clone(),
+            timeout_ms: turn.timeout_ms,
+            stall_ms: turn.stall_ms,
+            ..self.clone()
+        }
+    }
 }
 
 /// Which tools the agent is given permission for, when it asks. Names ignore case.
@@ -109,7 +137,8 @@ pub struct ToolLists {
     pub may_allow: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Prompt {
     #[serde(rename = "prompt")]
     pub text: String,
@@ -184,4 +213,39 @@ impl fmt::Display for Effort {
 pub enum OptionValue {
     Text(String),
     Flag(bool),
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_request_is_read_back_as_it_was_written() {
+        let written = json!({
+            "key": {"run": "a-b", "attempt": 2, "index": 7, "try": 1},
+            "setup": {
+                "label": "fix", "backend": "one", "model": "large", "mode": "plan", "effort": "high",
+                "configOptions": {"fast": true}, "schema": {"type": "object"}, "cwd": "/project",
+                "mcpServers": [
+                    {"name": "local", "command": "serve", "args": ["-v"], "env": []},
+                    {"type": "http", "name": "far", "url": "http://127.0.0.1:1", "headers": []},
+                ],
+                "hostTools": ["workspace"], "meta": {"a": 1}, "tools": ["Read"],
+                "disallowedTools": ["Bash"], "timeoutMs": 5, "stallMs": 6,
+            },
+            "preamble": ["Task label: fix"],
+            "prompt": {
+                "prompt": "Fix it", "images": [{"data": "AAAA", "mimeType": "image/png"}],
+                "promptMeta": {"b": 2},
+            },
+            "routing": {
+                "phase": "Build", "tier": null, "spec": "one/large", "uses_default": false,
+                "site": "0:1:2", "fallback": {"backend": "two", "model": null},
+            },
+        });
+        let request: TurnRequest = serde_json::from_str(&written.to_string()).unwrap();
+        assert_eq!(json!(request), written);
+    }
 }

@@ -1,66 +1,144 @@
-//! A session that its caller holds open for many turns.
+//! The one way in which agent work is done: open a session, take turns in it, and close it.
+//!
+//! A plain call is a session with one turn.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CallError, CallObserver, Prompt, Setup};
+use super::{CallError, CallObserver, Prompt, TurnRequest};
 use crate::WorkflowError;
+use crate::worktree::Worktree;
 
+/// Whatever answers turns: the ACP agents, the mock, or a library user's own runner.
 #[async_trait]
-pub trait SessionHost: Send + Sync {
-    /// Opens a session on an agent process of its own.
+pub trait AgentHost: Send + Sync {
+    /// The names that the first segment of a model spec may have.
+    fn backends(&self) -> Vec<String>;
+
+    /// Whether it refuses bad schemas and checks answers itself, as it must to have them repaired.
+    fn checks_schemas(&self) -> bool {
+        false
+    }
+
+    /// Makes a session for `first`, the request of the turn that it will take first. No agent is
+    /// contacted until that turn.
     async fn open(
-        &self,
-        setup: Setup,
-        opening: Opening,
+        self: Arc<Self>,
+        first: &TurnRequest,
+        plan: SessionPlan,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Box<dyn AgentSession>, CallError>;
 }
 
-/// All but the first hold the id of an earlier session.
-#[derive(Clone, Debug)]
-pub enum Opening {
-    Fresh,
-    /// The agent replays the history, which [`AgentSession::loaded_turn`] reads.
-    Load(String),
-    Resume(String),
-    /// A new session, with a copy of the history.
-    Fork(String),
+/// How a session is to be opened.
+#[derive(Clone, Debug, Default)]
+pub struct SessionPlan {
+    pub opening: Opening,
+    /// The one that the request's `cwd` is, if the host made it. A confined agent may write there.
+    pub worktree: Option<Worktree>,
+    /// It gets an agent process that no other session shares.
+    pub is_alone: bool,
 }
 
-/// Dropping it closes the session, and so does dropping a `prompt` that has not returned.
+/// What history a session starts with.
+#[derive(Clone, Debug, Default)]
+pub enum Opening {
+    #[default]
+    Fresh,
+    /// This session's own, for a new turn.
+    Resume(SessionRef),
+    /// As for `Resume`, and the agent replays it, so that its last answer can be read.
+    Load(SessionRef),
+    /// A copy of this session's.
+    Fork(SessionRef),
+    /// The turn was cut short in this session, and goes on there. If the session is gone, a first
+    /// turn starts again in a new one, and a later turn fails.
+    Continue { session: SessionRef, is_later_turn: bool },
+}
+
+/// What it takes to find a session again, in another process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SessionRef {
+    pub id: String,
+    /// Agents report a session's cost as a running total. This much of it is counted.
+    pub cost: f64,
+    /// The agent has shown that it got the task. The reference is stored before that is sent.
+    pub has_task: bool,
+    /// It is on the call's fallback route, since the first agent lacked the model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stand_in: bool,
+}
+
+impl From<&str> for SessionRef {
+    fn from(id: &str) -> Self {
+        Self { id: id.to_owned(), ..Self::default() }
+    }
+}
+
+/// It takes one turn at a time. To end a turn early, stop polling it, and then await `interrupt` or
+/// `close`: the agent is at work until one of those returns.
 #[async_trait]
 pub trait AgentSession: Send + Sync {
-    fn id(&self) -> &str;
+    /// Returns the agent's text, or its value if the request has a schema.
+    async fn turn(
+        &self,
+        request: &TurnRequest,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Value, CallError>;
 
-    fn can_steer(&self) -> bool;
+    /// Stops the agent if it is at work, and keeps the session. An agent that ignores this has its
+    /// session closed.
+    async fn interrupt(&self) {}
 
-    /// Whether it could take another prompt, if none is running.
-    fn is_open(&self) -> bool;
-
-    /// Runs one turn, and returns its text or its schema-valid value. It fails at once while
-    /// another is running. A turn that meets a time limit, or loses its process, ends the session.
-    async fn prompt(&self, prompt: &Prompt) -> Result<Value, CallError>;
+    /// Returns when the agent has let go of the session, so that it can be opened again.
+    async fn close(&self, _reason: CloseReason) {}
 
     /// Adds to the turn that is running. It never starts one.
-    async fn steer(&self, prompt: &Prompt) -> Result<Steering, CallError>;
+    async fn steer(&self, _prompt: &Prompt) -> Result<Steering, CallError> {
+        Ok(Steering::Unsupported)
+    }
 
-    /// Ends the turn that is running. If the agent ignores that, the session is closed.
-    async fn cancel(&self);
+    /// A valid answer that the agent handed in during a turn that it never ended.
+    async fn salvage(&self) -> Option<Value> {
+        None
+    }
 
-    /// What became of the turn that a loaded session was last given.
-    async fn loaded_turn(&self) -> Result<LoadedTurn, CallError>;
+    /// All that the agent has said in the latest turn, repairs included.
+    fn said(&self) -> String {
+        String::new()
+    }
 
-    /// Whether the history of a loaded session ends with this task. An agent that is killed may
-    /// not have stored its last prompt, and the turn before then looks like the last.
-    fn was_last_given(&self, task: &str) -> bool;
-
-    async fn close(&self);
+    fn status(&self) -> SessionStatus {
+        SessionStatus::default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CloseReason {
+    /// No turn is running.
+    Idle,
+    /// Nobody wants the running turn's answer: it was cancelled, or its run was stopped.
+    Cancelled,
+    /// Its owner is pausing or shutting down, and a resume will continue the turn.
+    Leaving,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SessionStatus {
+    /// An agent has it open.
+    pub is_open: bool,
+    /// Its agent stores no sessions, so the history lasts only while it is open.
+    pub is_transient: bool,
+    pub can_steer: bool,
+    /// Its process can serve no similar session until this one has closed.
+    pub reserves_process: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Steering {
     Injected,
     /// No turn was running, so the text was dropped.
@@ -68,12 +146,11 @@ pub enum Steering {
     Unsupported,
 }
 
+/// What became of the turn that a loaded session was last given.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LoadedTurn {
     Completed(Value),
     /// It is not running and gave no usable answer, so asking again repeats no work.
     Interrupted,
-    /// It had not ended when the wait did. Ask again.
-    Running,
     Failed(WorkflowError),
 }

@@ -154,13 +154,16 @@ impl Policy {
         listed.and_then(BTreeSet::first).map_or(usual, String::as_str)
     }
 
-    /// What needs no plugin to judge. The engine checks a worktree's folder before it makes one.
-    pub fn check_call(&self, setup: &crate::agent::Setup, project: &Path) -> Result<(), Decision> {
-        self.check_backend(&setup.backend)?;
-        if setup.worktree.is_none() {
-            self.check_cwd(&setup.cwd, project)?;
-        }
-        Ok(())
+    /// What needs no plugin to judge. A worktree has no `cwd` to check: the folder that it is made
+    /// from is checked before it is made.
+    pub fn check_call(
+        &self,
+        backend: &str,
+        cwd: Option<&Path>,
+        project: &Path,
+    ) -> Result<(), Decision> {
+        self.check_backend(backend)?;
+        cwd.map_or(Ok(()), |cwd| self.check_cwd(cwd, project))
     }
 
     pub fn check_backend(&self, name: &str) -> Result<(), Decision> {

@@ -16,7 +16,7 @@ use git2::{IndexEntry, ObjectType, Oid, Repository};
 use ignore::WalkBuilder;
 use serde::{Deserialize, Serialize};
 
-use crate::worktree::SUBMODULE_MODE;
+use agentprism_calls::worktree::SUBMODULE_MODE;
 
 /// A folder with more files than this that Git does not track, such as a home, has no state.
 pub const MOST_UNTRACKED: usize = 50_000;

@@ -1,10 +1,11 @@
 //! Admits an isolation. All that can be known to spoil its comparison is refused here, before
-//! anything is spent. `run/isolator.rs` then holds the script to the baseline.
+//! anything is spent. `run/reuse/comparison.rs` then holds the script to the baseline.
 
 mod targets;
 
 use std::path::Path;
 
+use agentprism_calls::worktree;
 use agentprism_core::isolation::{Baseline, Refusal, Target};
 use agentprism_core::run::RunStatus;
 use agentprism_core::settings::RunSettings;
@@ -16,14 +17,14 @@ use agentprism_store::{
 };
 
 use crate::files::Earlier;
-use crate::run::Isolator;
-use crate::{Admitted, Engine, Workers, worktree};
+use crate::run::Comparison;
+use crate::{Admitted, Engine, Grant};
 
 pub struct IsolationPlan {
     pub baseline: RunRecord,
     pub admission: Admission,
     sources: Vec<SourceRecord>,
-    isolator: Isolator,
+    comparison: Comparison,
 }
 
 fn damaged(error: StoreError) -> Refusal {
@@ -64,7 +65,7 @@ impl IsolationPlan {
             baseline: run.clone(),
             admission,
             sources: reader.sources(run).map_err(damaged)?,
-            isolator: Isolator::new(run.clone(), recording, live),
+            comparison: Comparison::new(run.clone(), recording, live),
         })
     }
 }
@@ -130,12 +131,12 @@ impl Engine {
     pub async fn admit_isolation(
         &self,
         store: &Store,
-        IsolationPlan { baseline, admission, sources, isolator }: IsolationPlan,
+        IsolationPlan { baseline, admission, sources, comparison }: IsolationPlan,
         settings: RunSettings,
-        workers: Workers,
+        grant: Grant,
     ) -> Result<Admitted, WorkflowError> {
         let runtime = self.runtime_of(store, &baseline, &admission.runtime).await?;
-        let (id, (limits, denials)) = (RunId::generate(), workers.policy.cap(baseline.limits));
+        let (id, (limits, denials)) = (RunId::generate(), grant.policy.cap(baseline.limits));
         let run = NewRun {
             id: id.clone(),
             name: format!("{} (isolation)", baseline.name),
@@ -158,7 +159,7 @@ impl Engine {
         let writer = store.create_run(run).await?;
         let mut sources = sources.into_iter().map(|child| Change::Source(child.into())).collect();
         writer.write(&mut sources, Durability::Written).await?;
-        let admitted = self.admitted(store, id, writer, runtime, workers, denials).await?;
-        Ok(Admitted { isolator: Some(isolator), ..admitted })
+        let admitted = self.admitted(store, id, writer, runtime, grant, denials).await?;
+        Ok(Admitted { comparison: Some(comparison), ..admitted })
     }
 }

@@ -1,9 +1,11 @@
-//! One call that the script has made, and its identity.
+//! One call that the script has made.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use agentprism_core::agent::AgentCall;
+use agentprism_calls::{self as calls, Earlier, Job, Ticket, Turn, TurnLink, Workers};
+use agentprism_core::WorkflowError;
+use agentprism_core::agent::{Route, TurnRequest};
 use agentprism_core::call::{CallInfo, Reuse, Source};
 use agentprism_core::checkpoint::{Checkpoint, Headless};
 use agentprism_core::run::TokenUsage;
@@ -11,13 +13,20 @@ use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::tool::ToolCall;
 use agentprism_store::{CallPlan, JournalEntry};
 use serde::Serialize;
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use serde_json::Value;
 
-use super::reuse::Lineage;
 use crate::files::Sight;
-use crate::places::Places;
-use crate::routing::Route;
+
+/// How the outcomes of calls that a script has been given compare with the earlier attempt's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lineage {
+    /// They are this many of that attempt's first, all of them and no others.
+    Same(usize),
+    /// All are reused, but they are not those.
+    Altered,
+    /// At least one is live.
+    Live,
+}
 
 #[derive(Clone)]
 pub struct Call {
@@ -35,6 +44,8 @@ pub struct Call {
     pub sees_other_files: bool,
     /// For a checkpoint whose label was answered before the script reached it.
     pub advance_answer: Option<Box<AdvanceAnswer>>,
+    /// Its agent's, if the last execution died between that and the journal.
+    pub answer: Option<Box<Value>>,
 }
 
 #[derive(Clone)]
@@ -53,7 +64,12 @@ pub struct ToolWork {
 
 #[derive(Clone)]
 pub struct AgentWork {
-    pub call: Arc<AgentCall>,
+    pub request: Arc<TurnRequest>,
+    pub link: Arc<TurnLink>,
+    /// The identity of the turn that it goes on from.
+    pub after: Option<String>,
+    /// Its script may ask for more turns in its session.
+    pub may_be_followed: bool,
     pub in_worktree: bool,
     /// The first paragraph of its preamble is the role from its definition.
     pub has_role: bool,
@@ -66,7 +82,7 @@ impl Call {
     /// The folder whose repository a worktree call works in.
     pub fn worktree_origin(&self) -> Option<&Path> {
         match &self.work {
-            Work::Agent(work) if work.in_worktree => Some(&work.call.setup.cwd),
+            Work::Agent(work) if work.in_worktree => Some(&work.request.setup.cwd),
             _ => None,
         }
     }
@@ -74,8 +90,8 @@ impl Call {
     /// A checkpoint depends on no files.
     pub fn sight(&self) -> Option<Sight<'_>> {
         match &self.work {
-            Work::Agent(work) if work.in_worktree => Some(Sight::Worktree(&work.call.setup.cwd)),
-            Work::Agent(work) => Some(Sight::Folder(&work.call.setup.cwd)),
+            Work::Agent(work) if work.in_worktree => Some(Sight::Worktree(&work.request.setup.cwd)),
+            Work::Agent(work) => Some(Sight::Folder(&work.request.setup.cwd)),
             Work::Tool(_) => Some(Sight::Tool),
             Work::Checkpoint(_) => None,
         }
@@ -100,6 +116,48 @@ impl Call {
         self
     }
 
+    pub fn link(&self) -> Option<&Arc<TurnLink>> {
+        match &self.work {
+            Work::Agent(work) => Some(&work.link),
+            Work::Tool(_) | Work::Checkpoint(_) => None,
+        }
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        Ticket::new(self.info.index, self.info.kind, self.link().map(|link| &**link))
+    }
+
+    /// For a turn whose outcome is on record, so that a live one can go on from its session.
+    pub fn note_recorded_end(&self, error: Option<&WorkflowError>) {
+        let CallPlan { session, worktree, .. } = &self.plan;
+        self.link().inspect(|link| link.note_end(session.clone(), worktree.clone(), error));
+    }
+
+    pub fn job(&mut self, workers: Arc<Workers>, start_seq: u64) -> Job {
+        let CallPlan { session, base, worktree, .. } = self.plan.clone();
+        let work = match &self.work {
+            Work::Agent(work) => calls::Work::Turn(Box::new(Turn {
+                request: work.request.clone(),
+                link: work.link.clone(),
+                in_worktree: work.in_worktree,
+                fallback: work.fallback.clone(),
+                retries: work.retries,
+                may_be_followed: work.may_be_followed,
+                earlier: Earlier {
+                    session,
+                    base,
+                    worktree,
+                    answer: self.answer.take().map(|a| *a),
+                },
+            })),
+            Work::Tool(work) => calls::Work::Tool(work.call.clone()),
+            Work::Checkpoint(asked) => {
+                calls::Work::Checkpoint(asked.clone(), self.advance_answer.clone())
+            }
+        };
+        Job { info: self.info.clone(), work, workers, used_before: self.used_before, start_seq }
+    }
+
     /// Its journal entry, with no outcome or place yet.
     pub fn entry(&self, source: Source) -> JournalEntry {
         JournalEntry::new(self.request, Some(self.info.index), source)
@@ -110,91 +168,19 @@ impl Work {
     /// What the store keeps of it.
     pub fn to_json(&self) -> String {
         #[derive(Serialize)]
-        struct Stored<'a> {
+        struct Stored<T> {
             #[serde(flatten)]
-            call: &'a AgentCall,
+            options: T,
             isolation: Option<&'static str>,
         }
         let json = match self {
             Self::Checkpoint(checkpoint) => serde_json::to_string(&**checkpoint),
             Self::Tool(work) => serde_json::to_string(&*work.call),
             Self::Agent(work) => serde_json::to_string(&Stored {
-                call: &work.call,
+                options: work.request.as_options(),
                 isolation: work.in_worktree.then_some("worktree"),
             }),
         };
         json.expect("every path and key in a call is UTF-8")
     }
-
-    /// A hash of the prompt, a dot, and a hash of all else that could change the answer. A call with
-    /// `meta` or `promptMeta` has a third hash, of those. Stores hold identities, so an option
-    /// that is added later must be left out while it is unset.
-    pub fn identity(&self, places: &Places) -> String {
-        let (mut cwd, mut meta) = (None, None);
-        let (prompt, mut rest) = match self {
-            Self::Checkpoint(c) => (&c.prompt, json!({"checkpoint": c.kind, "choices": c.choices})),
-            Self::Tool(ToolWork { call, project, .. }) => {
-                cwd = Some(project);
-                (&call.name, json!({"input": call.input}))
-            }
-            Self::Agent(AgentWork { call, in_worktree, has_role, fallback, .. }) => {
-                let AgentCall { setup: call, prompt, preamble, .. } = &**call;
-                let schema =
-                    call.schema.as_ref().and_then(|schema| schema.get().parse::<Value>().ok());
-                let mut rest = json!({
-                    "backend": call.backend,
-                    "model": call.model,
-                    "mode": call.mode,
-                    "effort": call.effort,
-                    "configOptions": call.config_options,
-                    "schema": schema,
-                    "worktree": in_worktree,
-                });
-                let stand_in = fallback
-                    .iter()
-                    .filter(|route| route.model.is_some() || route.backend != call.backend);
-                for (key, list) in [
-                    ("images", json!(prompt.images)),
-                    ("mcpServers", json!(call.mcp_servers)),
-                    ("hostTools", json!(call.host_tools)),
-                    ("role", json!(preamble[..usize::from(*has_role)])),
-                    ("tools", json!(call.tools.allowed)),
-                    ("disallowedTools", json!(call.tools.denied)),
-                    (
-                        "fallback",
-                        stand_in.map(|route| json!([route.backend, route.model])).collect(),
-                    ),
-                ] {
-                    if list != json!([]) {
-                        rest[key] = list;
-                    }
-                }
-                cwd = Some(&call.cwd);
-                if !(call.meta.is_empty() && prompt.meta.is_empty()) {
-                    meta = Some(json!([call.meta, prompt.meta]));
-                }
-                (&prompt.text, rest)
-            }
-        };
-        places.make_original(&mut rest);
-        if let Some(cwd) = cwd {
-            rest["cwd"] = places.original_path(cwd).to_string_lossy().into();
-        }
-        meta.iter_mut().for_each(|meta| places.make_original(meta));
-        let hash = |text: &str| hex::encode(&Sha256::digest(text)[..16]);
-        let hashes = [rest].into_iter().chain(meta).map(|mut value| {
-            value.sort_all_objects();
-            format!(".{}", hash(&value.to_string()))
-        });
-        hash(&places.original_text(prompt)) + &hashes.collect::<String>()
-    }
-}
-
-/// Whether a call on record is this one. Store format 1 has no third hash.
-pub fn is_recorded_as(identity: &str, recorded: &str) -> bool {
-    identity.starts_with(recorded)
-}
-
-pub fn have_same_prompt(identity: &str, other: &str) -> bool {
-    identity.split('.').next() == other.split('.').next()
 }

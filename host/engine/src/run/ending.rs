@@ -1,5 +1,6 @@
 //! Winds an execution down, and records how it ended.
 
+use agentprism_calls::Halt;
 use agentprism_core::lapse::LapseKind;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::Ending;
@@ -15,10 +16,20 @@ impl Run {
         for (request, left_ms) in self.timers.left().filter(|_| !is_final) {
             self.recorder.change(Change::Timer(request, left_ms));
         }
-        // A call that has just finished is paid for, though the script will not see it now.
-        for finished in self.scheduler.halt(is_final).await {
+        let halt = match ending {
+            Ending::Completed(_) => Halt::Abandoned,
+            Ending::Failed(_) | Ending::Stopped => Halt::Stopped,
+            Ending::Paused(_) => Halt::Suspended(None),
+        };
+        // A call that has just finished is paid for, though the script will not see it now. Its
+        // answer must not wait for the others to stop. If a write fails, so does the last.
+        self.executor.halt(halt);
+        while let Some(finished) = self.executor.next_finished().await {
             self.conclude(finished);
+            let _ = self.recorder.save(Durability::Queued).await;
         }
+        self.executor.close(matches!(ending, Ending::Paused(_))).await;
+        self.executor.take_warnings().into_iter().for_each(|warning| self.recorder.warn(warning));
         if is_final {
             self.report_loose_ends();
         }
@@ -27,12 +38,10 @@ impl Run {
             self.report_unused_answers(is_final);
         }
         if let Some(files) = &mut self.files {
-            // Those results must not wait for the look. If this write fails, so does the last.
-            let _ = self.recorder.save(Durability::Queued).await;
             files.look().await;
             self.recorder.change(files.change(true).await);
         }
-        let usage = self.scheduler.usage();
+        let usage = self.executor.usage();
         let ending = match (ending, self.record.limits.reached_cap(&usage)) {
             // The calls that were in flight have added to what the message said.
             (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {

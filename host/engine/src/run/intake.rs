@@ -5,19 +5,22 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::{AgentCall, Routing, Setup};
+use agentprism_calls::TurnLink;
+use agentprism_core::agent::{Routing, Setup, TurnRequest};
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::checkpoint::{Checkpoint, Headless};
 use agentprism_core::run::RunLimits;
 use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::tool::ToolCall;
-use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
-use agentprism_sandbox::script::{Position, Request, RequestKind};
+use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
+use agentprism_sandbox::script::{Request, RequestKind};
 use agentprism_store::{CallRecord, History, RunRecord};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use super::calls::{AgentWork, Call, ToolWork, Work, is_recorded_as};
-use super::reuse::Lineage;
+use super::calls::{AgentWork, Call, Lineage, ToolWork, Work};
+use super::conversations::{Conversations, Session};
+use super::identity::{self, is_recorded_as};
 use super::sources::Target;
 use crate::options::{self, AgentOptions, Parsed, ToolOptions};
 use crate::places::Places;
@@ -38,6 +41,8 @@ pub enum Taken {
         millis: u64,
     },
     Child(Target),
+    /// A handle's `cancel()`: the request and the index of the turn, unless it has its outcome.
+    Cancel(Option<(u32, CallIndex)>),
     /// It takes no call index.
     Refused(WorkflowError),
     /// It is no call, and the journal holds its outcome.
@@ -47,7 +52,8 @@ pub enum Taken {
 /// A request that the script waits for.
 pub struct Waiting {
     pub kind: RequestKind,
-    pub label: Option<String>,
+    /// Its index and its label, if it is a call.
+    pub call: Option<(CallIndex, String)>,
     /// Of a timer: its site, its length, and how many like it came before.
     timer: Option<String>,
     bytes: usize,
@@ -60,16 +66,36 @@ struct Made {
     warnings: Vec<String>,
     /// A fault that refuses a new call. One that is on record has been made, and must replay.
     objection: Option<String>,
+    /// The thread that it begins, and its options for the session.
+    thread: Option<(String, Map<String, Value>)>,
+}
+
+/// A member of a handle. `of` is the request that made the handle.
+#[derive(Deserialize)]
+struct Control {
+    op: Operation,
+    of: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Operation {
+    Queue,
+    Fork,
+    Cancel,
 }
 
 /// The run's script, or one start of a child workflow.
 struct Program {
     meta: Arc<Meta>,
     phase: Option<String>,
+    uses_handles: bool,
 }
 
 pub struct Intake {
-    run: RunId,
+    conversations: Conversations,
+    /// Those that were given, and not yet journaled, when the last execution died.
+    answers: HashMap<CallIndex, Value>,
     router: Router,
     cwd: PathBuf,
     pub places: Arc<Places>,
@@ -95,7 +121,8 @@ impl Intake {
     pub fn new(router: Router, run: &RunRecord, history: History, is_strict: bool) -> Self {
         Self {
             programs: HashMap::new(),
-            run: run.id.clone(),
+            conversations: Conversations::default(),
+            answers: history.answers.into_iter().collect(),
             router,
             cwd: run.project_dir.clone().into(),
             places: Arc::new(Places::of(run)),
@@ -114,9 +141,9 @@ impl Intake {
     }
 
     /// Returns the phase that it starts in.
-    pub fn begin(&mut self, program: u32, meta: Arc<Meta>) -> Option<String> {
+    pub fn begin(&mut self, program: u32, meta: Arc<Meta>, uses_handles: bool) -> Option<String> {
         let phase = meta.phase_titles().next().and_then(options::name);
-        self.programs.insert(program, Program { meta, phase: phase.clone() });
+        self.programs.insert(program, Program { meta, phase: phase.clone(), uses_handles });
         phase
     }
 
@@ -143,8 +170,8 @@ impl Intake {
         lineage: Lineage,
     ) -> Result<Taken, WorkflowError> {
         let taken = self.decide(request, after, lineage)?;
-        let label = match &taken {
-            Taken::Call { call, .. } => Some(call.info.label.clone()),
+        let call = match &taken {
+            Taken::Call { call, .. } => Some((call.info.index, call.info.label.clone())),
             _ => None,
         };
         let bytes = request.input.len() + REQUEST_OVERHEAD_BYTES;
@@ -159,11 +186,11 @@ impl Intake {
             }
             format!("{alike} {count}")
         });
-        self.waiting.insert(request.id, Waiting { kind: request.kind, label, timer, bytes });
+        self.waiting.insert(request.id, Waiting { kind: request.kind, call, timer, bytes });
         Ok(taken)
     }
 
-    /// It is the same in an isolation, though the requests before it may not be.
+    /// It is the same in a comparison, though the requests before it may not be.
     pub fn timer_name(&self, request: u32) -> Option<&str> {
         self.waiting.get(&request)?.timer.as_deref()
     }
@@ -171,6 +198,7 @@ impl Intake {
     pub fn settle(&mut self, request: u32) -> Result<Waiting, WorkflowError> {
         let waiting = self.waiting.remove(&request).ok_or_else(|| diverged(request))?;
         self.held_bytes -= waiting.bytes;
+        self.conversations.settle(request);
         Ok(waiting)
     }
 
@@ -186,26 +214,32 @@ impl Intake {
         }
         let recorded = self.recorded.remove(&request.id);
         let program = self.programs.get(&request.program).ok_or_else(|| diverged(request.id))?;
-        let made =
-            match request.kind {
-                RequestKind::Agent => options::agent(&request.input)
-                    .and_then(|parsed| self.agent(program, request.site, parsed)),
-                RequestKind::Checkpoint => options::checkpoint(&request.input)
-                    .map(|parsed| self.checkpoint(program, parsed)),
-                RequestKind::Tool => options::tool(&request.input)
-                    .map(|(parsed, call)| self.tool(program, parsed, call)),
-                _ => match not_a_call(request) {
-                    Ok(taken) if recorded.is_none() => return Ok(taken),
-                    other => Err(other.err().unwrap_or_default()),
-                },
-            };
+        let made = match request.kind {
+            RequestKind::Agent => options::agent(&request.input)
+                .and_then(|parsed| self.agent(program, request, parsed)),
+            RequestKind::Control => match serde_json::from_str(&request.input) {
+                Ok(Control { op: Operation::Cancel, of }) => return Ok(self.cancel(of)),
+                Ok(Control { op, of }) => self.follow(program, request, of, op == Operation::Fork),
+                Err(error) => Err(format!("the request cannot be read: {error}")),
+            },
+            RequestKind::Checkpoint => {
+                options::checkpoint(&request.input).map(|parsed| self.checkpoint(program, parsed))
+            }
+            RequestKind::Tool => {
+                options::tool(&request.input).map(|(parsed, call)| self.tool(program, parsed, call))
+            }
+            _ => match not_a_call(request) {
+                Ok(taken) if recorded.is_none() => return Ok(taken),
+                other => Err(other.err().unwrap_or_default()),
+            },
+        };
         let is_tool = matches!(request.kind, RequestKind::Tool);
         let is_full = !is_tool && self.calls - self.tool_calls >= self.limits.max_agents;
         let made = made.and_then(|made| match &made.objection {
             Some(objection) if recorded.is_none() => Err(objection.clone()),
             _ => Ok(made),
         });
-        let Made { info, work, mut warnings, .. } = match made {
+        let Made { info, work, mut warnings, thread, .. } = match made {
             Err(_) if recorded.is_some() => return Err(diverged(request.id)),
             Err(problem) => return Ok(Taken::Refused(WorkflowError::invalid(problem))),
             Ok(_) if recorded.is_none() && is_full => {
@@ -222,15 +256,26 @@ impl Intake {
         };
         self.calls += 1;
         self.tool_calls += u32::from(is_tool);
-        let identity = work.identity(&self.places);
+        let identity = identity::of(&work, &self.places);
         if recorded.as_ref().is_some_and(|old| {
             !is_recorded_as(&identity, &old.identity) || old.info.index != info.index
         }) {
             return Err(diverged(request.id));
         }
+        if let Work::Agent(work) = &work
+            && work.may_be_followed
+        {
+            self.conversations.add(request.id, work, &identity);
+        }
+        if let Some((name, options)) = thread {
+            self.conversations.begin_thread((request.program, name), info.index, options);
+        }
         let is_new = recorded.is_none();
+        let settled =
+            recorded.as_ref().filter(|old| old.source.is_some()).map(|old| old.error.clone());
         let (plan, used_before) = recorded.map(|old| (old.plan, old.usage)).unwrap_or_default();
         let mut call = Call {
+            answer: self.answers.remove(&info.index).map(Box::new),
             request: request.id,
             info,
             work,
@@ -242,6 +287,7 @@ impl Intake {
             sees_other_files: false,
             advance_answer: None,
         };
+        settled.inspect(|error| call.note_recorded_end(error.as_ref()));
         warnings.extend(self.answer_in_advance(&mut call).err());
         Ok(Taken::Call { call: Box::new(call), is_new, warnings })
     }
@@ -263,64 +309,120 @@ impl Intake {
         Ok(())
     }
 
+    fn cancel(&self, handle: u32) -> Taken {
+        let request = self.conversations.meant_by_cancel(handle);
+        let call = self.waiting.get(&request).and_then(|waiting| waiting.call.as_ref());
+        Taken::Cancel(call.map(|(index, _)| (request, *index)))
+    }
+
+    /// The next call's index, label and phase.
+    fn name(&self, program: &Program, options: &mut AgentOptions) -> CallInfo {
+        let phase = options.phase.clone().or_else(|| program.phase.clone());
+        let label = options.label.take().unwrap_or_else(|| match &phase {
+            Some(phase) => format!("{phase} agent {}", self.calls + 1),
+            None => format!("agent {}", self.calls + 1),
+        });
+        CallInfo { phase, ..CallInfo::new(CallIndex(self.calls), CallKind::Agent, label) }
+    }
+
     fn agent(
         &self,
         program: &Program,
-        site: Option<Position>,
-        parsed: Parsed<AgentOptions>,
+        request: &Request,
+        mut parsed: Parsed<AgentOptions>,
     ) -> Result<Made, String> {
+        let thread = parsed.options.thread.take();
+        let thread = thread.map(|name| (name, options::of_session(&request.input)));
+        if let Some((name, options)) = &thread
+            && let Some(session) =
+                self.conversations.of_thread(&(request.program, name.clone()), options)?
+        {
+            return Ok(self.later_turn(program, session, parsed, false));
+        }
         let Parsed { prompt, mut options, mut warnings } = parsed;
-        let phase = options.phase.clone().or_else(|| program.phase.clone());
-        let site = site.map(|at| format!("{}:{}:{}", at.source, at.line, at.column));
-        let routed = self.router.route(&options, &program.meta, phase.as_deref(), site.as_deref());
+        let info = self.name(program, &mut options);
+        let site = request.site.map(|at| format!("{}:{}:{}", at.source, at.line, at.column));
+        let routed =
+            self.router.route(&options, &program.meta, info.phase.as_deref(), site.as_deref());
         let Routed { route, spec, fallback, definition, warnings: of_routing, slip } =
             routed.map_err(|problem| format!("agent(): {problem}"))?;
         warnings.extend(of_routing);
         let in_worktree = options.isolation.is_some() || definition.in_worktree;
         let role = Some(definition.role).filter(|role| !role.is_empty());
-        let label = options.label.take().unwrap_or_else(|| match &phase {
-            Some(phase) => format!("{phase} agent {}", self.calls + 1),
-            None => format!("agent {}", self.calls + 1),
-        });
-        let has_role = role.is_some();
-        let preamble = [
-            role,
-            phase.as_ref().map(|phase| format!("Workflow phase: {phase}")),
-            in_worktree.then(|| "Requested isolation: worktree".to_owned()),
-            Some(format!("Task label: {label}")),
-        ];
-        let (tier, retries, may_reuse) = (options.tier.take(), options.retries, options.reuse);
-        let (setup, prompt) = options.into_request(prompt, label.clone(), &route, &self.cwd);
-        let setup = Setup { tools: definition.tools, run: Some(self.run.clone()), ..setup };
+        let (has_role, preamble) = (role.is_some(), preamble(role, &info, in_worktree));
+        let (tier, retries, may_reuse) = (options.tier.take(), retries(&options), options.reuse);
+        let (setup, prompt) = options.into_request(prompt, info.label.clone(), &route, &self.cwd);
+        let setup = Setup { tools: definition.tools, ..setup };
         let first = spec.as_deref().and_then(|spec| spec.trim().split('/').next());
         let uses_default = !first.is_some_and(|first| first.eq_ignore_ascii_case(&route.backend));
-        let routing = Routing {
-            uses_default,
-            site,
-            phase: phase.clone(),
-            tier,
-            spec,
-            fallback: fallback.clone().map(|route| (route.backend, route.model)),
-        };
-        let call = AgentCall {
-            setup,
-            preamble: preamble.into_iter().flatten().collect(),
-            prompt,
-            routing,
-        };
-        let retries = retries.map(|retries| (retries as u32).min(RunLimits::MOST_RETRIES));
+        let phase = info.phase.clone();
+        let routing = Routing { uses_default, site, phase, tier, spec, fallback: fallback.clone() };
         let work = AgentWork {
-            call: Arc::new(call),
+            request: Arc::new(TurnRequest { key: None, setup, preamble, prompt, routing }),
+            link: TurnLink::first(info.index),
+            after: None,
+            may_be_followed: program.uses_handles || thread.is_some(),
             in_worktree,
             has_role,
             fallback,
             retries: retries.unwrap_or(self.limits.agent_retries),
             may_reuse: may_reuse.unwrap_or(true),
         };
-        let (index, backend) = (CallIndex(self.calls), Some(route.backend));
-        let info =
-            CallInfo { index, kind: CallKind::Agent, label, phase, backend, model: route.model };
-        Ok(Made { info, work: Work::Agent(work), warnings, objection: slip })
+        let info = CallInfo { backend: Some(route.backend), model: route.model, ..info };
+        Ok(Made { info, work: Work::Agent(work), warnings, objection: slip, thread })
+    }
+
+    /// A handle's `queue()` or `fork()`.
+    fn follow(
+        &self,
+        program: &Program,
+        request: &Request,
+        of: u32,
+        is_fork: bool,
+    ) -> Result<Made, String> {
+        let parsed = options::later_turn(&request.input, is_fork, false)?;
+        let name = if is_fork { "fork" } else { "queue" };
+        let session =
+            self.conversations.of_request(of).ok_or_else(|| match program.uses_handles {
+                true => format!("{name}(): the call that it goes on from was refused"),
+                false => format!(
+                    "{name}(): no session was kept, since the script never spells out `.{name}`"
+                ),
+            })?;
+        Ok(self.later_turn(program, session, parsed, is_fork))
+    }
+
+    fn later_turn(
+        &self,
+        program: &Program,
+        Session { founding, last: (previous, after), .. }: &Session,
+        Parsed { prompt, mut options, warnings }: Parsed<AgentOptions>,
+        is_fork: bool,
+    ) -> Made {
+        let info = CallInfo {
+            backend: Some(founding.setup.backend.clone()),
+            model: founding.setup.model.clone(),
+            follows: Some(previous.id.call),
+            is_fork,
+            ..self.name(program, &mut options)
+        };
+        let (retries, may_reuse) = (retries(&options), options.reuse);
+        let (setup, prompt) =
+            options.into_later_request(prompt, info.label.clone(), &founding.setup);
+        let routing = Routing { phase: info.phase.clone(), ..founding.routing.clone() };
+        let preamble = preamble(None, &info, false);
+        let work = AgentWork {
+            request: Arc::new(TurnRequest { key: None, setup, preamble, prompt, routing }),
+            link: previous.followed_by(info.index, is_fork),
+            after: Some(after.clone()),
+            may_be_followed: true,
+            in_worktree: founding.in_worktree,
+            has_role: false,
+            fallback: founding.fallback.clone(),
+            retries: retries.unwrap_or(founding.retries),
+            may_reuse: may_reuse.unwrap_or(true),
+        };
+        Made { info, work: Work::Agent(work), warnings, objection: None, thread: None }
     }
 
     fn checkpoint(
@@ -329,21 +431,16 @@ impl Intake {
         Parsed { prompt, options, warnings }: Parsed<Checkpoint>,
     ) -> Made {
         let first_line = || options::name(prompt.trim().lines().next()?);
-        let info = CallInfo {
-            index: CallIndex(self.calls),
-            kind: CallKind::Checkpoint,
-            label: options.label.clone().or_else(first_line).unwrap_or_default(),
-            phase: program.phase.clone(),
-            backend: None,
-            model: None,
-        };
+        let label = options.label.clone().or_else(first_line).unwrap_or_default();
+        let info = CallInfo::new(CallIndex(self.calls), CallKind::Checkpoint, label);
+        let info = CallInfo { phase: program.phase.clone(), ..info };
         let objection = options.check_default().err();
         let objection =
             objection.map(|problem| format!("checkpoint(): option `default`: {problem}"));
         let headless =
             if self.is_strict || objection.is_some() { Headless::Pause } else { options.headless };
         let work = Work::Checkpoint(Arc::new(Checkpoint { headless, ..options }));
-        Made { info, work, warnings, objection }
+        Made { info, work, warnings, objection, thread: None }
     }
 
     fn tool(
@@ -352,19 +449,27 @@ impl Intake {
         Parsed { options, warnings, .. }: Parsed<ToolOptions>,
         call: ToolCall,
     ) -> Made {
-        let info = CallInfo {
-            index: CallIndex(self.calls),
-            kind: CallKind::Tool,
-            label: call.label.clone(),
-            phase: options.phase.or_else(|| program.phase.clone()),
-            backend: None,
-            model: None,
-        };
+        let info = CallInfo::new(CallIndex(self.calls), CallKind::Tool, call.label.clone());
+        let info = CallInfo { phase: options.phase.or_else(|| program.phase.clone()), ..info };
         let call = Arc::new(call);
         let work =
             ToolWork { call, project: self.cwd.clone(), may_reuse: options.reuse.unwrap_or(true) };
-        Made { info, work: Work::Tool(work), warnings, objection: None }
+        Made { info, work: Work::Tool(work), warnings, objection: None, thread: None }
     }
+}
+
+fn preamble(role: Option<String>, call: &CallInfo, in_worktree: bool) -> Vec<String> {
+    let paragraphs = [
+        role,
+        call.phase.as_ref().map(|phase| format!("Workflow phase: {phase}")),
+        in_worktree.then(|| "Requested isolation: worktree".to_owned()),
+        Some(format!("Task label: {}", call.label)),
+    ];
+    paragraphs.into_iter().flatten().collect()
+}
+
+fn retries(options: &AgentOptions) -> Option<u32> {
+    options.retries.map(|retries| (retries as u32).min(RunLimits::MOST_RETRIES))
 }
 
 fn not_a_call(request: &Request) -> Result<Taken, String> {

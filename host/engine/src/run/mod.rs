@@ -6,53 +6,54 @@
 //!
 //! This file acts on what the script does. `outcomes.rs` decides what it is given next.
 
-mod attempts;
 mod calls;
 mod control;
+mod conversations;
 mod ending;
+mod identity;
 mod intake;
-mod isolator;
 mod outcomes;
 mod planning;
-mod questions;
 mod recorder;
+mod records;
 mod reuse;
-mod scheduler;
 mod sources;
 mod streaks;
 mod timers;
-mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use agentprism_calls::{Context, Executor, Owner, OwnerKind, Workers};
 use agentprism_core::agent::PermissionResolver;
 use agentprism_core::call::Source as Giver;
 use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::config::Limits;
 use agentprism_core::event::Event;
+use agentprism_core::isolation::Divergence;
 use agentprism_core::lapse::LapseKind;
 use agentprism_core::observe::Observer;
 use agentprism_core::pause::Pause;
 use agentprism_core::run::{Control, Ending};
-use agentprism_core::{ErrorCode, WorkflowError, text};
+use agentprism_core::{CallIndex, ErrorCode, WorkflowError, text};
 use agentprism_sandbox::script::{
     Budget, Completion, Effect, Failure, Fault, Halted, Position, Request, RequestKind,
     ScriptRuntime, Workflow,
 };
 use agentprism_store::{Change, Durability, JournalEntry, RunRecord, Store, StoreError};
 use serde::de::IgnoredAny;
+use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use self::attempts::Context;
 use self::calls::Call;
+use self::conversations::may_use_handles;
 use self::intake::{Intake, Taken};
-pub use self::isolator::{Isolator, LiveCall};
 use self::recorder::Recorder;
-use self::reuse::Matcher;
-use self::scheduler::Scheduler;
+use self::records::RunRecords;
+pub use self::reuse::{Comparison, LiveCall};
+use self::reuse::{Matcher, ReusePolicy};
 use self::sources::{Sources, Target};
 use self::streaks::Streaks;
 use self::timers::Timers;
@@ -60,7 +61,7 @@ use crate::files::Files;
 use crate::places::Places;
 use crate::routing::{Meta, Router};
 use crate::script::Source;
-use crate::{Admitted, saved, script_limits};
+use crate::{Admitted, Grant, saved, script_limits};
 
 /// How a run reaches whoever started it.
 #[derive(Clone)]
@@ -82,12 +83,13 @@ struct Run {
     sources: Sources,
     timers: Timers,
     intake: Intake,
-    matcher: Matcher,
-    /// In an isolation, it takes the place of the matcher.
-    isolator: Option<Isolator>,
-    /// A rehearsal and an isolation do not follow the files.
+    reuse: Box<dyn ReusePolicy>,
+    /// A rehearsal and a comparison do not follow the files.
     files: Option<Files>,
-    scheduler: Scheduler,
+    executor: Executor<Call>,
+    workers: Arc<Workers>,
+    /// There is someone to put checkpoints to.
+    can_ask: bool,
     streaks: Streaks,
     recorder: Recorder,
     controls: mpsc::Receiver<Control>,
@@ -97,6 +99,12 @@ struct Run {
     unloaded: Vec<(u32, Target, Option<Position>)>,
     /// Refusals that are not yet journaled.
     refused: Vec<JournalEntry>,
+    /// The calls that the script has just cancelled.
+    to_cancel: Vec<CallIndex>,
+    /// The requests of `cancel()`s, by the request of the turn whose outcome they wait for.
+    cancels: HashMap<u32, Vec<u32>>,
+    /// Those that can be answered, each with whether it cancelled its turn.
+    ended_cancels: Vec<(u32, bool)>,
     /// How many times in a row the script has been given nothing but refusals.
     refusal_rounds: usize,
     /// The length of the journal when this execution began.
@@ -128,32 +136,39 @@ impl From<StoreError> for Break {
 impl Admitted {
     /// Runs the script until it ends or pauses. An error means that not even that is on record.
     pub async fn execute(self, links: RunLinks) -> Result<(), StoreError> {
+        let writer = self.writer.clone();
+        tokio::select! {
+            biased;
+            ended = self.run_to_its_end(&links) => ended,
+            never = records::watch_for_delays(&writer, &links) => never,
+        }
+    }
+
+    async fn run_to_its_end(self, links: &RunLinks) -> Result<(), StoreError> {
         let Self {
             record,
             store,
             writer,
             runtime,
-            mut workers,
+            grant,
             limits,
             denials,
             warnings,
-            isolator,
+            comparison,
             files,
         } = self;
+        let Grant { agents, tools, policy, approvals, warnings: of_grant, .. } = grant;
         let run = record.clone();
         let (admission, mut history) =
             store.read(move |reader| Ok((reader.admission(&run)?, reader.history(&run)?))).await?;
-        let mut recorder = Recorder::new(writer.clone(), &links, limits, &record, &history);
-        workers.warnings.drain(..).chain(warnings).for_each(|warning| recorder.warn(warning));
-        workers
-            .approvals
-            .drain(..)
-            .for_each(|approval| recorder.change(Change::Approval(approval)));
+        let mut recorder = Recorder::new(writer.clone(), links, limits, &record, &history);
+        of_grant.into_iter().chain(warnings).for_each(|warning| recorder.warn(warning));
+        approvals.into_iter().for_each(|approval| recorder.change(Change::Approval(approval)));
         for denial in denials {
             recorder.warn(denial.error().message);
             recorder.decided(denial);
         }
-        let is_strict = workers.policy.is_strict();
+        let is_strict = policy.is_strict();
         let source = Source::new(&admission.script_name, &admission.script);
         let workflow = Workflow {
             source: source.text.clone(),
@@ -174,21 +189,44 @@ impl Admitted {
         };
         let router = Router { pins: admission.pins, dialect: record.dialect };
 
-        let can_ask = links.checkpoints.is_some();
-        let context = Context::new(&record, store.clone(), writer, workers, history.usage, &links);
+        let is_comparison = comparison.is_some();
+        let records =
+            RunRecords { run: record.clone(), store: store.clone(), writer, is_comparison };
+        let owner = Owner {
+            kind: if record.mock { OwnerKind::MockRun } else { OwnerKind::Run },
+            id: record.id.clone(),
+            attempt: record.attempt,
+            project: record.project_dir.clone().into(),
+            store: store.clone(),
+            records: Arc::new(records),
+            checkpoints: links.checkpoints.clone(),
+            observer: links.observer.clone(),
+            most_idle_sessions: limits.sessions.get(),
+        };
         let (requests, controls) = mpsc::channel(64);
         let stopped = control::watch(store.clone(), record.id.clone(), requests);
         let candidates = std::mem::take(&mut history.candidates);
         let changed_files = files.as_ref().is_some_and(Files::earlier_changed_files);
+        let can_ask = links.checkpoints.is_some();
+        let reuse: Box<dyn ReusePolicy> = match comparison {
+            Some(comparison) => Box::new(comparison),
+            None => {
+                let plan = record.reuse.as_ref();
+                Box::new(Matcher::new(&record.id, plan, candidates, can_ask, changed_files))
+            }
+        };
         let mut run = Run {
-            matcher: Matcher::new(&record, candidates, can_ask, changed_files),
+            reuse,
             streaks: Streaks::default(),
             files,
-            scheduler: Scheduler::new(context, record.limits.concurrency),
-            timers: Timers::new(
-                record.mock || isolator.is_some(),
-                std::mem::take(&mut history.timers),
-            ),
+            executor: Executor::new(Context::new(owner, history.usage)),
+            workers: Workers { agents, tools, policy, permissions: links.permissions.clone() }
+                .into(),
+            can_ask,
+            timers: Timers::new(record.mock || is_comparison, std::mem::take(&mut history.timers)),
+            to_cancel: Vec::new(),
+            cancels: HashMap::new(),
+            ended_cancels: Vec::new(),
             unloaded: Vec::new(),
             replay_length: history.journal_entries,
             intake: Intake::new(router, &record, history, is_strict),
@@ -197,7 +235,6 @@ impl Admitted {
             refusal_rounds: 0,
             delivered: 0,
             pause: None,
-            isolator,
             record,
             store,
             limits,
@@ -227,7 +264,7 @@ impl Run {
         workflow: Workflow,
         meta: Meta,
     ) -> Result<Option<String>, Break> {
-        self.begin(0, Arc::new(meta))?;
+        self.begin(0, Arc::new(meta), may_use_handles(&workflow.source))?;
         let script = runtime.instantiate(script_limits(&self.limits)).await;
         let mut script = script.map_err(|halted| self.halted(halted))?;
         let mut flow = self.apply(script.start(&workflow).await).await?;
@@ -244,7 +281,10 @@ impl Run {
             };
             let waiting = self.intake.settle(entry.request)?;
             self.fresh.remove(&entry.request);
-            self.matcher.delivered(&entry);
+            self.reuse.note_delivered(&entry);
+            let cancels = self.cancels.remove(&entry.request).unwrap_or_default().into_iter();
+            self.ended_cancels
+                .extend(cancels.map(|cancel| (cancel, entry.source == Giver::Script)));
             self.delivered += 1;
 
             let failure =
@@ -252,14 +292,15 @@ impl Run {
                     code: error.code.to_string(),
                     message: error.message.clone(),
                     recoverable: error.recoverable,
-                    agent_label: waiting.label,
-                    details: None,
+                    agent_label: waiting.call.map(|(_, label)| label),
+                    details: error.output.as_ref().map(|said| json!({"output": said}).to_string()),
                 });
             let mut value = entry.value.unwrap_or_default();
             if matches!(waiting.kind, RequestKind::Workflow) && failure.is_none() {
                 let child = self.sources.hand_over(&value);
-                let (given, meta) = child.ok_or_else(|| intake::diverged(entry.request))?;
-                self.begin(entry.request + 1, meta)?;
+                let (given, meta, uses_handles) =
+                    child.ok_or_else(|| intake::diverged(entry.request))?;
+                self.begin(entry.request + 1, meta, uses_handles)?;
                 value = given.into();
             }
             let budget = Budget { total: entry.budget.total, spent: entry.budget.spent };
@@ -272,7 +313,12 @@ impl Run {
         }
     }
 
-    fn begin(&mut self, program: u32, meta: Arc<Meta>) -> Result<(), WorkflowError> {
+    fn begin(
+        &mut self,
+        program: u32,
+        meta: Arc<Meta>,
+        uses_handles: bool,
+    ) -> Result<(), WorkflowError> {
         for name in meta.backends.iter().flatten().map(|(name, _)| name) {
             if !self.intake.has_backend(name) {
                 self.recorder.warn(format!(
@@ -281,7 +327,9 @@ impl Run {
                 ));
             }
         }
-        self.intake.begin(program, meta).map_or(Ok(()), |first| self.recorder.phase(first))
+        self.intake
+            .begin(program, meta, uses_handles)
+            .map_or(Ok(()), |first| self.recorder.phase(first))
     }
 
     async fn apply(
@@ -337,30 +385,34 @@ impl Run {
     }
 
     fn request(&mut self, request: &Request) -> Result<(), WorkflowError> {
-        match self.intake.take(request, self.delivered, self.matcher.lineage())? {
-            Taken::Call { call, is_new, warnings } => {
+        match self.intake.take(request, self.delivered, self.reuse.lineage())? {
+            Taken::Call { mut call, is_new, warnings } => {
                 for warning in warnings {
                     self.recorder
                         .warn(self.sources.at(request.site).warning(&warning, request.site));
                 }
-                if let Some(mut isolator) = self.isolator.take() {
-                    self.isolate(&mut isolator, *call, request.site)?;
-                    self.isolator = Some(isolator);
-                } else {
-                    if is_new {
-                        self.recorder.queued(&call, request.site);
-                    }
-                    self.fresh.insert(request.id, *call);
+                let site = request.site.map(|at| (at.line, at.column));
+                let matched = self.reuse.note_call(&mut call, site, &self.intake.places);
+                let matched = matched.map_err(|divergence| {
+                    self.diverge(divergence).at(self.sources.at(request.site).locate(request.site))
+                })?;
+                if is_new {
+                    self.recorder.queued(&call, request.site);
                 }
+                matched.into_iter().for_each(|event| self.recorder.emit(event));
+                self.fresh.insert(request.id, *call);
             }
             Taken::Timer { millis } => {
                 self.timers.set(request.id, millis);
-                if let Some((isolator, name)) =
-                    self.isolator.as_mut().zip(self.intake.timer_name(request.id))
-                {
-                    isolator.note_timer(request.id, name);
+                if let Some(name) = self.intake.timer_name(request.id) {
+                    self.reuse.note_timer(request.id, name);
                 }
             }
+            Taken::Cancel(Some((turn, index))) => {
+                self.cancels.entry(turn).or_default().push(request.id);
+                self.to_cancel.push(index);
+            }
+            Taken::Cancel(None) => self.ended_cancels.push((request.id, false)),
             Taken::Child(target) => self.unloaded.push((request.id, target, request.site)),
             Taken::Refused(error) => self.refuse(request.id, error, request.site),
             Taken::Journaled => {}
@@ -375,6 +427,12 @@ impl Run {
                 .at(self.sources.at(request.site).locate(request.site)));
         }
         Ok(())
+    }
+
+    fn diverge(&mut self, divergence: Divergence) -> WorkflowError {
+        let error = WorkflowError::fatal(ErrorCode::ReplayDivergence, divergence.to_string());
+        self.recorder.emit(Event::Diverged(divergence));
+        error
     }
 
     fn refuse(&mut self, request: u32, error: WorkflowError, site: Option<Position>) {

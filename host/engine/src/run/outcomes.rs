@@ -2,27 +2,28 @@
 //!
 //! 1. The journal's entries, until the replay is over.
 //! 2. The sources of child workflows, whose own calls may then be matched.
-//! 3. Refusals, since one often ends the run before anything is spent.
+//! 3. Refusals, since one often ends the run before anything is spent, and the answers to `cancel()`.
 //! 4. One result that is reused, the earliest in its own run's order, or a timer that came before it.
 //! 5. A timer's end, or the outcomes of live calls, which start only when there is none of the above.
 //!
 //! A pause lets the running calls finish. Their outcomes go into the journal, and the script gets
 //! them when it is resumed.
 
+use agentprism_calls::{CallEnd, Finished, Slots, Woken, pause_for};
 use agentprism_core::call::{CallKind, Reuse, Source};
-use agentprism_core::isolation::DivergenceKind;
+use agentprism_core::checkpoint::Headless;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::preview::Preview;
 use agentprism_core::run::Control;
 use agentprism_core::text::truncate;
+use agentprism_core::worktree::WorktreeState;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_store::{Change, Durability, JournalEntry};
 use serde_json::{Value, json};
 
-use super::attempts::CallEnd;
-use super::calls::Call;
+use super::calls::{Call, Work};
 use super::recorder::Traces;
-use super::scheduler::{Finished, Woken};
+use super::reuse::{self, Due, Waits};
 use super::sources::Loaded;
 use super::{Break, Run};
 
@@ -57,28 +58,26 @@ impl Run {
             self.recorder.write(Durability::Queued).await?;
             return Ok(loaded);
         }
-        if self.pause.is_none() && !self.refused.is_empty() {
-            return self.refusals().await;
+        if self.pause.is_none() && !(self.refused.is_empty() && self.ended_cancels.is_empty()) {
+            return self.refusals_and_cancels().await;
         }
         self.refusal_rounds = 0;
-        if let Some(mut isolator) = self.isolator.take() {
-            let outcomes = self.isolated_outcomes(&mut isolator).await;
-            self.isolator = Some(isolator);
-            return outcomes;
+        loop {
+            let (for_timers, for_live_calls) =
+                (self.timers.are_running(), !self.executor.is_empty());
+            let due =
+                self.pause.is_none().then(|| self.reuse.next(Waits { for_timers, for_live_calls }));
+            let entries = match due.flatten() {
+                Some(due) => Vec::from_iter(self.serve(due).await?),
+                None => {
+                    let entries = self.live_outcomes().await?;
+                    self.reuse.admit(entries)
+                }
+            };
+            if !entries.is_empty() {
+                return Ok(entries);
+            }
         }
-        if self.timers.are_running()
-            && self.scheduler.is_empty()
-            && self.matcher.may_skip_timer()
-            && let Some(request) = self.timers.skip()
-        {
-            return self.end_timer(request).await;
-        }
-        if self.pause.is_none()
-            && let Some((seq, call)) = self.matcher.next()
-        {
-            return Ok(vec![self.reuse(seq, call).await?]);
-        }
-        self.live_outcomes().await
     }
 
     /// One that cannot be loaded is refused.
@@ -86,13 +85,10 @@ impl Run {
         let mut entries = Vec::new();
         for (request, target, site) in std::mem::take(&mut self.unloaded) {
             match self.sources.load(target).await {
-                Ok((_, Some(child))) if self.isolator.is_some() => {
-                    let detail =
-                        format!("the baseline never started the child workflow {}", child.name);
-                    return Err(self.diverge(DivergenceKind::NestedWorkflowCall, detail));
-                }
                 Ok((source, new)) => {
                     if let Some(record) = new {
+                        let noted = self.reuse.note_new_child(&record.name);
+                        noted.map_err(|divergence| self.diverge(divergence))?;
                         self.files
                             .iter_mut()
                             .for_each(|files| files.leave_out(record.name.as_ref()));
@@ -125,7 +121,7 @@ impl Run {
     }
 
     /// The script ignores its value.
-    pub(super) fn timer_entry(&mut self, request: u32) -> JournalEntry {
+    fn timer_entry(&mut self, request: u32) -> JournalEntry {
         self.engine_entry(request, json!({"timer": self.intake.timer_name(request)}))
     }
 
@@ -135,49 +131,83 @@ impl Run {
         Ok(vec![entry])
     }
 
-    async fn refusals(&mut self) -> Result<Vec<JournalEntry>, Break> {
+    async fn refusals_and_cancels(&mut self) -> Result<Vec<JournalEntry>, Break> {
         let mut entries = std::mem::take(&mut self.refused);
         self.refusal_rounds += 1;
         if self.refusal_rounds > MOST_REFUSAL_ROUNDS
-            && let Some(mut error) = entries[0].error.clone()
+            && let Some(mut error) = entries.first().and_then(|entry| entry.error.clone())
         {
             error.message.insert_str(0, "the script keeps making a call that is refused: ");
             return Err(error.into());
         }
         entries.iter_mut().for_each(|entry| self.recorder.journal(entry));
-        // The same refusal would be given again, so nothing is lost if this write is.
+        for (request, has_cancelled) in std::mem::take(&mut self.ended_cancels) {
+            let outcome = if has_cancelled { "cancelled" } else { "idle" };
+            entries.push(self.engine_entry(request, outcome.into()));
+        }
+        // The same would be given again, so nothing is lost if this write is.
         self.recorder.write(Durability::Queued).await?;
         Ok(entries)
     }
 
-    async fn reuse(&mut self, seq: usize, call: Call) -> Result<JournalEntry, Break> {
-        let run = self.record.clone();
-        let (value, source, spent) =
-            self.store.read(move |reader| reader.candidate_value(&run, seq)).await?;
-        let mut entry =
-            JournalEntry { reused: Some(seq), value: Some(value.into()), ..call.entry(source) };
-        // A retry must take the path that it took before, for as long as it can.
-        if self.matcher.is_retry {
-            self.recorder.spent(spent);
+    /// Returns nothing for a timer that the script has cleared since.
+    async fn serve(&mut self, due: Due) -> Result<Option<JournalEntry>, Break> {
+        let (seq, mut entry) = match due {
+            Due::Diverged(divergence) => return Err(self.diverge(divergence).into()),
+            Due::FirstTimer => (None, self.timers.skip().map(|request| self.timer_entry(request))),
+            Due::Timer(seq, request) => {
+                (Some(seq), self.timers.clear(request).then(|| self.timer_entry(request)))
+            }
+            Due::Live(seq, entry) => (Some(seq), Some(entry)),
+            Due::Earlier(seq, call) => (None, Some(self.reuse_outcome(seq, &call).await?)),
+        };
+        if let Some((seq, entry)) = seq.zip(entry.as_mut()) {
+            entry.budget = self.earlier_entry(seq).await?.budget;
         }
-        self.recorder.planned(&call);
-        self.recorder.settled(&call, &mut entry, Traces::default());
-        // The value is on disk already, among the candidates.
+        // An earlier outcome is on disk already, and a timer would end again.
         self.recorder.write(Durability::Queued).await?;
         Ok(entry)
     }
 
-    pub(super) async fn live_outcomes(&mut self) -> Result<Vec<JournalEntry>, Break> {
+    async fn reuse_outcome(&mut self, seq: usize, call: &Call) -> Result<JournalEntry, Break> {
+        let JournalEntry { source, value, error, budget, .. } = self.earlier_entry(seq).await?;
+        let mut entry = JournalEntry { reused: Some(seq), value, error, ..call.entry(source) };
+        // A retry must take the path that it took before, for as long as it can.
+        if matches!(self.reuse.source(), reuse::Source::Candidates { is_retry: true }) {
+            self.recorder.spent(budget.spent);
+        }
+        call.note_recorded_end(entry.error.as_ref());
+        self.recorder.planned(call);
+        self.recorder.settled(call, &mut entry, Traces::default());
+        if matches!(self.reuse.source(), reuse::Source::Baseline(_)) {
+            entry.budget = budget;
+        }
+        Ok(entry)
+    }
+
+    async fn earlier_entry(&mut self, seq: usize) -> Result<JournalEntry, Break> {
+        let reuse::Source::Baseline(baseline) = self.reuse.source() else {
+            let run = self.record.clone();
+            return Ok(self.store.read(move |reader| reader.candidate_entry(&run, seq)).await?);
+        };
+        let baseline = baseline.clone();
+        let entry = self.store.read(move |reader| reader.journal(&baseline, seq, 1)).await?.pop();
+        let pruned =
+            || WorkflowError::fatal(ErrorCode::PersistenceError, "the baseline has been pruned");
+        Ok(entry.ok_or_else(pruned)?)
+    }
+
+    async fn live_outcomes(&mut self) -> Result<Vec<JournalEntry>, Break> {
         loop {
             self.start_calls().await?;
-            let is_idle = self.scheduler.is_idle();
+            let is_idle = self.executor.is_idle();
             if is_idle && !self.timers.are_running() {
                 let stuck = "the script waits for a promise that nothing can settle";
                 let stuck = || WorkflowError::fatal(ErrorCode::ScriptError, stuck).into();
                 return Err(self.pause.take().map_or_else(stuck, Break::Paused));
             }
             let woken = tokio::select! {
-                woken = self.scheduler.wait() => woken,
+                woken = self.executor.wait() => woken,
                 request = self.timers.next(is_idle) => return self.end_timer(request).await,
                 Some(control) = self.controls.recv() => {
                     self.obey(control);
@@ -191,7 +221,7 @@ impl Run {
                 Woken::Finished(all) => {
                     let entries: Vec<_> =
                         all.into_iter().filter_map(|f| self.conclude(f)).collect();
-                    self.recorder.used(self.scheduler.usage());
+                    self.recorder.used(self.executor.usage());
                     self.recorder.write(Durability::Synced).await?;
                     if self.pause.is_none() && !entries.is_empty() {
                         return Ok(entries);
@@ -202,16 +232,23 @@ impl Run {
     }
 
     async fn start_calls(&mut self) -> Result<(), Break> {
-        if let Some(question) = self.scheduler.durable_question() {
-            self.set_pause(Pause::new(PauseReason::CheckpointRequired, question));
-        }
+        // A checkpoint that must pause the run does so first, so that nothing starts beside it.
+        let question = self.executor.checkpoints().find_map(|call| match &call.work {
+            Work::Checkpoint(asked) if asked.headless == Headless::Pause => {
+                (!self.can_ask && call.advance_answer.is_none()).then(|| pause_for(asked))
+            }
+            _ => None,
+        });
+        question.into_iter().for_each(|pause| self.set_pause(pause));
+        let concurrency = self.record.limits.concurrency as usize;
+        let slots = Slots { turns: concurrency, tools: concurrency };
         // A run that has nothing more to start may finish, whatever it has spent.
-        if self.scheduler.would_start_agent()
-            && let Some(cap) = self.record.limits.reached_cap(&self.scheduler.usage())
+        if self.executor.would_start_turn(slots)
+            && let Some(cap) = self.record.limits.reached_cap(&self.executor.usage())
         {
             self.set_pause(Pause::new(PauseReason::Budget, cap));
         }
-        let starting = self.scheduler.take_startable(self.pause.is_some());
+        let starting = self.executor.take_startable(self.pause.is_none().then_some(slots));
         let starts: Vec<_> = starting.iter().map(|call| self.recorder.started(call)).collect();
         // A made-up answer changes no file.
         if let Some(files) = self.files.as_mut().filter(|_| !self.record.mock) {
@@ -220,7 +257,10 @@ impl Run {
         }
         // A call's own writes must come after its row.
         self.recorder.write(Durability::Queued).await?;
-        starting.into_iter().zip(starts).for_each(|(call, seq)| self.scheduler.start(call, seq));
+        for (mut call, seq) in starting.into_iter().zip(starts) {
+            let job = call.job(self.workers.clone(), seq);
+            self.executor.start(call, job);
+        }
         Ok(())
     }
 
@@ -229,12 +269,12 @@ impl Run {
             Control::Pause => {
                 self.set_pause(Pause::new(PauseReason::Requested, "a pause was requested"))
             }
-            Control::Cancel(index) => self.scheduler.cancel(index),
+            Control::Cancel(index) => drop(self.executor.cancel(index, false)),
             Control::Answer { permission_id, permission, channel } => {
-                self.scheduler.answer(&permission_id, &permission, channel)
+                self.executor.answer(&permission_id, &permission, channel);
             }
             Control::Decide { call, answer, channel } => {
-                self.scheduler.decide(call, answer, channel)
+                self.executor.decide(call, answer, channel)
             }
             Control::Denied(denial) => self.recorder.decided(denial),
             Control::Stop => {}
@@ -244,13 +284,15 @@ impl Run {
     /// The first reason stands.
     fn set_pause(&mut self, pause: Pause) {
         self.pause.get_or_insert(pause);
-        self.scheduler.begin_pause();
+        self.executor.begin_pause();
         self.timers.freeze();
     }
 
     /// Records how a call ended. An agent's recoverable failure gives the script `null`. Any other is thrown.
-    pub(super) fn conclude(&mut self, finished: Finished) -> Option<JournalEntry> {
-        let Finished { mut call, end, news, branch, channel } = finished;
+    pub(super) fn conclude(&mut self, finished: Finished<Call>) -> Option<JournalEntry> {
+        let Finished { mut call, end, news, worktree, channel, lost: _ } = finished;
+        let branch =
+            worktree.filter(|tree| tree.state == WorktreeState::Kept).map(|tree| tree.branch);
         let usage = news.usage;
         self.recorder.progressed(news);
         self.files.iter_mut().for_each(|files| files.note_end(call.info.index));
@@ -268,7 +310,7 @@ impl Run {
                 return None;
             }
         };
-        self.recorder.spent(self.scheduler.usage().budgeted());
+        self.recorder.spent(self.executor.usage().budgeted());
         let mut entry = call.entry(source);
         match result {
             Ok(value) => entry.value = Some(value.to_string().into()),

@@ -1,31 +1,32 @@
 //! Decides, for each call that the script has just made, whether it is reused or runs.
 
+use std::collections::HashMap;
+
+use agentprism_calls::worktree;
+
 use super::Run;
 use super::calls::Call;
-use crate::worktree;
 
 impl Run {
     pub(super) async fn plan_fresh_calls(&mut self) {
         self.check_files().await;
         let mut calls: Vec<Call> = std::mem::take(&mut self.fresh).into_values().collect();
-        let stored: Vec<_> = calls.iter().map(|call| call.plan.clone()).collect();
+        let stored: HashMap<_, _> =
+            calls.iter().map(|call| (call.request, call.plan.clone())).collect();
         let mut heads = worktree::Heads::default();
         for call in calls.iter_mut().filter(|call| call.plan.base.is_none()) {
             if let Some(cwd) = call.worktree_origin() {
                 call.plan.base = heads.of(cwd).await;
             }
         }
-        let matches = self.matcher.plan(&mut calls);
-        for ((call, stored), matched) in calls.into_iter().zip(stored).zip(matches) {
-            match matched {
-                Some(seq) => self.matcher.hold(seq, call),
-                None => {
-                    if call.plan != stored {
-                        self.recorder.planned(&call);
-                    }
-                    self.scheduler.enqueue(call.guarded());
-                }
+        for call in self.reuse.plan(calls) {
+            if call.plan != stored[&call.request] {
+                self.recorder.planned(&call);
             }
+            self.executor.enqueue(call.ticket(), call.guarded());
+        }
+        for index in std::mem::take(&mut self.to_cancel) {
+            self.executor.cancel(index, true);
         }
     }
 
@@ -37,13 +38,13 @@ impl Run {
         for call in self.fresh.values() {
             let Some(sight) = call.sight() else { continue };
             has_news |= files.follow(sight).await;
-            is_at_stake |= self.matcher.has_result_for(call) && !files.are_changed_for(sight);
+            is_at_stake |= self.reuse.has_result_for(call) && !files.are_changed_for(sight);
         }
         has_news |= is_at_stake && files.look().await;
         if has_news {
             self.recorder.change(files.change(false).await);
         }
-        for call in self.fresh.values_mut().filter(|call| self.matcher.has_result_for(call)) {
+        for call in self.fresh.values_mut().filter(|call| self.reuse.has_result_for(call)) {
             call.sees_other_files = call.sight().is_some_and(|sight| files.are_changed_for(sight));
         }
     }

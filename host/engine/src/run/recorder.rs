@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
+use agentprism_calls::News;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::Decision;
 use agentprism_core::call::{CallKind, Source};
@@ -15,13 +16,13 @@ use agentprism_core::run::{Budget, Ending, RunStatus, TokenUsage};
 use agentprism_core::{ErrorCode, WorkflowError, text};
 use agentprism_sandbox::script::Position;
 use agentprism_store::{
-    Change, Durability, History, JournalEntry, NewCall, NoteKind, RunRecord, RunWriter, StoreError,
+    Change, Durability, History, JournalEntry, NewCall, NoteKind, Patience, RunRecord, RunWriter,
+    StoreError,
 };
 use tokio::sync::mpsc;
 
 use super::RunLinks;
 use super::calls::{Call, Work};
-use super::watch::News;
 
 const MOST_WARNINGS: usize = 200;
 /// What a line counts for beyond its text, so that empty lines meet the limit too.
@@ -89,7 +90,7 @@ impl Recorder {
             log_bytes: 0,
             warnings: history.warnings.iter().cloned().collect(),
             lapses: history.lapses.iter().cloned().collect(),
-            has_failed_call: history.calls.iter().any(|c| c.error.is_some() || c.denied.is_some()),
+            has_failed_call: history.calls.iter().any(|c| c.has_failed() || c.denied.is_some()),
             reported_usage: usage,
             budget: Budget { total: run.limits.max_tokens, spent: history.spent },
         };
@@ -179,13 +180,14 @@ impl Recorder {
         self.changes.push(Change::CallPlanned(call.info.index, call.plan.clone()));
     }
 
-    /// Returns the `seq` of its event.
+    /// Returns the `seq` of its event. From now on there may be paid answers to write.
     pub fn started(&mut self, call: &Call) -> u64 {
+        self.writer.set_patience(Patience::Endless);
         self.changes.push(Change::CallStarted(call.info.index));
         let (info, index) = (call.info.clone(), call.info.index);
         match &call.work {
             Work::Agent(work) => {
-                let prompt = &work.call.prompt.text;
+                let prompt = &work.request.prompt.text;
                 self.emit(Event::AgentStart { call: info, prompt: Preview::of_text(prompt) });
                 self.observe(Observation::Input(index, prompt));
             }
@@ -200,8 +202,9 @@ impl Recorder {
     }
 
     pub fn progressed(&mut self, news: News) {
-        let News { index, mut usage, used_before, presence, session, denied, warnings, events } =
-            news;
+        let News {
+            index, mut usage, used_before, presence, session, denied, warnings, events, ..
+        } = news;
         usage += used_before;
         self.changes.push(Change::CallProgress { call: index, usage, presence });
         self.changes.extend(session.map(|session| Change::CallSession(index, session)));
@@ -226,7 +229,7 @@ impl Recorder {
         Traces { usage, branch, channel }: Traces,
     ) {
         self.settled_calls += 1;
-        self.has_failed_call |= entry.error.is_some();
+        self.has_failed_call |= entry.error.is_some() && entry.source != Source::Script;
         self.journal(entry);
         let (info, source) = (call.info.clone(), entry.source);
         let json = entry.value.as_deref().map_or("null", String::as_str);
@@ -234,6 +237,7 @@ impl Recorder {
         let result = Preview::of_json(json);
         let outcome = match &entry.error {
             None => CallOutcome::Result,
+            Some(_) if source == Source::Script => CallOutcome::Null,
             Some(error) if entry.value.is_some() => {
                 self.note(
                     NoteKind::Log,
@@ -327,6 +331,8 @@ impl Recorder {
     /// what is on record, and go on from there.
     pub async fn end(mut self, ending: Ending, usage: TokenUsage) -> Result<(), StoreError> {
         self.used(usage);
+        let delay = self.writer.delays().borrow().clone();
+        delay.inspect(|cause| self.warn(format!("the run had to wait for its store: {cause}")));
         let ending = match self.writer.write(&mut self.changes, Durability::Written).await {
             Ok(()) => ending,
             Err(error) => {

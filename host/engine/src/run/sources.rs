@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use super::conversations::may_use_handles;
 use crate::routing::Meta;
 use crate::script::Source;
 use crate::{saved, script_limits};
@@ -45,6 +46,7 @@ pub struct Sources {
 struct Child {
     source: Source,
     meta: Arc<Meta>,
+    uses_handles: bool,
     /// The runtime has its text.
     is_sent: bool,
 }
@@ -70,7 +72,8 @@ impl Sources {
 
     pub fn add(&mut self, record: &SourceRecord) -> Result<(), WorkflowError> {
         let (source, meta) = (Source::new(&record.name, &record.script), Meta::new(&record.meta)?);
-        self.children.push(Child { source, meta: Arc::new(meta), is_sent: false });
+        let uses_handles = may_use_handles(&source.text);
+        self.children.push(Child { source, meta: Arc::new(meta), uses_handles, is_sent: false });
         self.numbers.insert(record.target.clone(), record.number);
         Ok(())
     }
@@ -128,11 +131,16 @@ impl Sources {
         read.await.map_err(|error| error.to_string())?
     }
 
-    /// What the runtime is given for a journal entry's value, and the child's `meta`.
-    pub fn hand_over(&mut self, value: &str) -> Option<(String, Arc<Meta>)> {
+    /// What the runtime is given for a journal entry's value, the child's `meta`, and whether it
+    /// uses handles.
+    pub fn hand_over(&mut self, value: &str) -> Option<(String, Arc<Meta>, bool)> {
         let Loaded { source } = serde_json::from_str(value).ok()?;
         let child = self.children.get_mut(source.checked_sub(1)? as usize)?;
         let text = (!std::mem::replace(&mut child.is_sent, true)).then_some(&child.source.text);
-        Some((json!({"source": source, "text": text}).to_string(), child.meta.clone()))
+        Some((
+            json!({"source": source, "text": text}).to_string(),
+            child.meta.clone(),
+            child.uses_handles,
+        ))
     }
 }

@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
+use agentprism_calls::{Lost, Ticket};
+use agentprism_core::CallIndex;
+use agentprism_core::agent::{AnswerChannel, Permission};
 use agentprism_core::approval::quoted;
+use agentprism_core::call::CallKind;
 use agentprism_engine::session;
-use agentprism_store::{StoreError, WorkspaceCall};
-use serde_json::Value;
+use agentprism_store::{StoreError, WorkspaceCall, WorkspaceChange};
+use serde_json::{Value, json};
 
-use super::link::{Job, Recovery};
-use super::seat::Seat;
-use super::watch::Watch;
-use super::{Calls, Done, Open};
+use super::turns::Pending;
+use super::view::Recovery;
+use super::{Calls, Open};
 use crate::ask::{self, Addition, Ask, Control};
 use crate::long_text::piece_name;
 use crate::outcome::{self, Outcome, Reason, Rejection};
-use crate::{Crew, Interrupted};
+use crate::{Interrupted, Resources};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -32,67 +35,111 @@ impl Calls {
         call: WorkspaceCall,
         ask: Result<Ask, Rejection>,
         origin: Origin,
-        crew: &Arc<Crew>,
+        resources: &Arc<Resources>,
     ) -> Result<(), StoreError> {
         let Some(request) = call.request else { return Ok(()) };
         self.open.insert(
             request,
             Open { name: call.name.clone(), is_work: ask.as_ref().is_ok_and(Ask::is_work) },
         );
-        if let Some(stored) = &call.outcome {
-            self.link.recovered(&call.name, Recovery::SettledFromStore);
-            self.ready.push_back((request, outcome::decode(stored)));
-            return Ok(());
-        }
+        let stored = call.outcome.as_deref().map(outcome::decode);
         let recovery = match &ask {
+            _ if stored.is_some() => Some(Recovery::SettledFromStore),
             Ok(Ask::Checkpoint) => Some(Recovery::RequeuedCheckpoints),
-            Ok(Ask::Tool) => Some(Recovery::Reissued),
             Ok(ask) => ask.is_work().then_some(Recovery::LeftPending),
             Err(_) => None,
         };
-        recovery
-            .filter(|_| origin == Origin::Store)
-            .inspect(|how| self.link.recovered(&call.name, *how));
+        if let Some(how) = recovery.filter(|_| origin == Origin::Store) {
+            self.overview.lock().recovered(&call.name, how);
+        }
+        if let Some(outcome) = stored
+            && !(outcome.is_ok() && self.may_have_edits(&call, &ask).await?)
+        {
+            self.ready.push_back((request, outcome));
+            return Ok(());
+        }
 
-        let job = Job::new(&call, request, crew.clone(), origin == Origin::Store);
+        let pending = Pending {
+            index: ask::index(&call.name).unwrap_or(CallIndex(0)),
+            request,
+            resources: resources.clone(),
+            is_recovered: origin == Origin::Store && call.outcome.is_none(),
+            turn: None,
+        };
         let started = match ask {
             Err(rejection) => Err(rejection),
-            Ok(Ask::Agent) => self.enqueue(job, &call, None).inspect_err(|_| self.lose(&call.name)),
-            Ok(Ask::Tool) => self.call_tool(job, &call.input),
+            Ok(Ask::Agent) => self.turn(pending, &call, None).await,
+            Ok(Ask::Tool) => session::tool(&call.input).map_err(Rejection::invalid).map(|_| {
+                self.executor.enqueue(Ticket::new(pending.index, CallKind::Tool, None), pending);
+                None
+            }),
             Ok(Ask::Checkpoint) => Ok(None),
             Ok(Ask::Timer { due }) => {
                 self.timers.insert((due, request));
                 Ok(None)
             }
-            Ok(Ask::Control(control)) => self.control(control, job).await?,
+            Ok(Ask::Control(control)) => self.control(control, pending, &call).await?,
         };
         started.transpose().into_iter().for_each(|outcome| self.settle(request, outcome));
         Ok(())
     }
 
-    async fn control(&mut self, control: Control, job: Job) -> Result<Started, StoreError> {
+    /// An answer is stored before its turn's edits are committed, so a turn in a worktree goes
+    /// through its clean-up again.
+    async fn may_have_edits(
+        &self,
+        call: &WorkspaceCall,
+        ask: &Result<Ask, Rejection>,
+    ) -> Result<bool, StoreError> {
+        Ok(match ask {
+            Ok(Ask::Control(Control::Queue { of })) => {
+                self.rows.find(of).await?.is_some_and(|founder| founder.worktree.is_some())
+            }
+            _ => call.worktree.is_some(),
+        })
+    }
+
+    async fn turn(
+        &mut self,
+        pending: Pending,
+        call: &WorkspaceCall,
+        of: Option<(&str, bool)>,
+    ) -> Started {
+        let queued = self.enqueue_turn(pending, call, of).await;
+        if queued.is_err() && of.is_none_or(|(_, is_fork)| is_fork) {
+            let lost = json!(Lost::SessionOpenFailed).to_string();
+            self.changes.push(WorkspaceChange::Lost(call.name.clone(), lost));
+        }
+        queued.map(|()| None)
+    }
+
+    async fn control(
+        &mut self,
+        control: Control,
+        pending: Pending,
+        call: &WorkspaceCall,
+    ) -> Result<Started, StoreError> {
         Ok(match control {
-            Control::Queue(addition) => match self.link.read(&addition.of).await? {
-                Some(founder) if founder.kind == ask::AGENT => {
-                    self.enqueue(job, &founder, Some(addition))
-                }
-                _ => Err(Rejection::invalid(format!(
-                    "{} is not a call of agent()",
-                    quoted(&addition.of)
-                ))),
-            },
-            Control::Steer(_) if job.is_recovered => {
-                let rejection = Rejection::from(Reason::SteeringInterrupted);
-                self.link.lost(&job.name, &rejection);
+            Control::Queue { of } => self.turn(pending, call, Some((&of, false))).await,
+            Control::Fork { of } => self.turn(pending, call, Some((&of, true))).await,
+            Control::Steer(_) if pending.is_recovered => {
+                let message =
+                    "a restart interrupted the steering, which the agent may not have got";
+                let rejection = Rejection::steering(Reason::SteeringInterrupted, message);
+                self.note_lost(&call.name, &rejection);
                 Err(rejection)
             }
-            Control::Steer(addition) => self.steer(job, addition),
+            Control::Steer(addition) => self.steer(&pending, &addition),
             Control::Cancel { of } => Ok(Some(
                 if self.cancel(&of) == Interrupted::Cancelled { "cancelled" } else { "idle" }
                     .into(),
             )),
             Control::Permit { of, allow: Value::Bool(allow) } => {
-                Ok(Some((!job.is_recovered && self.link.permit(&of, allow)).into()))
+                let answer = if allow { Permission::Allow } else { Permission::Deny };
+                let question = self.questions.remove(&of);
+                let was_waiting = question
+                    .is_some_and(|(_, id)| self.executor.answer(&id, &answer, AnswerChannel::Tool));
+                Ok(Some(was_waiting.into()))
             }
             Control::Permit { .. } => Err(Rejection::invalid(
                 "permit() takes the id of a request, and then true or false",
@@ -105,74 +152,39 @@ impl Calls {
         })
     }
 
-    fn enqueue(
+    fn steer(
         &mut self,
-        mut job: Job,
-        founder: &WorkspaceCall,
-        addition: Option<Addition>,
+        Pending { request, resources, .. }: &Pending,
+        addition: &Addition,
     ) -> Started {
-        let mut lanes = self.lanes.lock();
-        let work = ask::founding(founder, &self.link.project, &job.crew)?;
-        let own = addition.map(|addition| addition.prompt("queue")).transpose()?;
-        job.backend = Some(work.setup.backend.clone());
-        let job = Arc::new(job);
-        lanes.enqueue(
-            &founder.name,
-            &work,
-            own.as_ref().unwrap_or(&work.prompt),
-            job.clone(),
-            || Seat::new(founder.name.clone(), self.link.clone()),
-        );
-        self.jobs.insert(job.name.clone(), job);
-        Ok(None)
-    }
-
-    fn steer(&mut self, job: Job, addition: Addition) -> Started {
-        let (prompt, lane) = (addition.prompt("steer")?, addition.of);
-        let mut lanes = self.lanes.lock();
-        let Some(session) = lanes.seat(&lane).and_then(|seat| seat.prompted()) else {
+        let prompt = addition.prompt()?;
+        let Some(session) = ask::index(&addition.of).and_then(|first| self.executor.session(first))
+        else {
             return Ok(Some("idle".into()));
         };
-        lanes.hold(&lane);
-        let limit = job.crew.limits.handshake();
-        self.tasks.spawn(async move {
+        let (request, limit) = (*request, resources.limits.handshake());
+        self.steering.spawn(async move {
+            let failed = |cause: String| Rejection::steering(Reason::SteeringFailed, cause);
             let outcome = match tokio::time::timeout(limit, session.steer(&prompt)).await {
-                Ok(Ok(steering)) => Ok(format!("{steering:?}").to_lowercase().into()),
-                Ok(Err(error)) => Err(Rejection::from(error).because(Reason::SteeringFailed)),
-                Err(_) => Err(Reason::SteeringFailed.into()),
+                Ok(steered) => {
+                    steered.map(|how| json!(how)).map_err(|error| failed(error.to_string()))
+                }
+                Err(_) => {
+                    Err(failed(format!("the agent did not take the steering within {limit:?}")))
+                }
             };
-            Done::Steer { lane, request: job.request, outcome }
-        });
-        Ok(None)
-    }
-
-    fn call_tool(&mut self, job: Job, input: &str) -> Started {
-        session::tool(input).map_err(Rejection::invalid)?;
-        let (job, link) = (Arc::new(job), self.link.clone());
-        self.jobs.insert(job.name.clone(), job.clone());
-        self.tasks.spawn(async move {
-            let called = async {
-                let _slot = link.tool_slots.acquire().await;
-                let call =
-                    session::tool(&link.row(&job.name).await?.input).map_err(Rejection::invalid)?;
-                let watch = Watch::new(link.clone(), job.crew.policy.is_strict());
-                Ok(job.crew.tools.call(&call, Arc::new(watch)).await?)
-            };
-            let Some(outcome) = job.stopped.run_until_cancelled(called).await else {
-                return Done::Tool(None);
-            };
-            Done::Tool(link.finish(job, outcome).await)
+            (request, outcome)
         });
         Ok(None)
     }
 
     async fn recall(&self, name: &str) -> Result<Outcome, StoreError> {
-        Ok(match self.link.read(name).await?.map(|call| call.outcome) {
+        Ok(match self.rows.find(name).await?.map(|call| call.outcome) {
             Some(Some(stored)) => {
                 let mut whole = outcome::decode(&stored);
                 for piece in 1.. {
                     let Ok(Value::String(text)) = &mut whole else { break };
-                    let Some(next) = self.link.read(&piece_name(name, piece)).await? else { break };
+                    let Some(next) = self.rows.find(&piece_name(name, piece)).await? else { break };
                     text.push_str(
                         outcome::decode(&next.outcome.unwrap_or_default())
                             .unwrap_or_default()

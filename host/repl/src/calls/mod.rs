@@ -1,41 +1,39 @@
 //! The calls that a workspace's image waits for, from their commit to their delivery.
 
 mod dispatch;
-mod lanes;
-mod link;
-mod seat;
-mod turn;
-mod watch;
+mod rows;
+mod turns;
+mod view;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::run::RunLimits;
+use agentprism_calls::{Context, Executor, Owner, OwnerKind, Woken};
+use agentprism_core::CallIndex;
+use agentprism_core::redact::redact;
 use agentprism_core::time::Timestamp;
-use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::script::View;
 use agentprism_store::WorkspaceChange;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::JoinSet;
 
 pub use self::dispatch::Origin;
-use self::lanes::Lanes;
-pub use self::link::Link;
-use self::link::{Finish, Job};
-use crate::outcome::{self, Outcome, Reason, Rejection};
-use crate::state::{Spent, State};
-use crate::{Crew, Interrupted, ReplError, ask};
+pub use self::rows::Rows;
+use self::turns::{OpenTurn, Pending, Session};
+use self::view::{Overview, Recovery};
+use crate::outcome::{self, Outcome, Rejection};
+use crate::state::State;
+use crate::{Interrupted, Resources, ask};
 
 pub const MOST_OPEN_CALLS: usize = 10_000;
-const MOST_TURNS: u32 = 6;
-const MOST_IDLE_SESSIONS: usize = 8;
+const MOST_WARNINGS: usize = 1000;
 /// Timers go by the wall clock, which may jump.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub struct Calls {
-    pub link: Arc<Link>,
+    pub rows: Arc<Rows>,
     /// For the next commit.
     pub changes: Vec<WorkspaceChange>,
     pub wants_reset: bool,
@@ -43,11 +41,22 @@ pub struct Calls {
     open: BTreeMap<u32, Open>,
     ready: VecDeque<(u32, Outcome)>,
     timers: BTreeSet<(Timestamp, u32)>,
-    lanes: Arc<Mutex<Lanes>>,
-    /// The turns and the tool calls that have no outcome, by name.
-    jobs: HashMap<String, Arc<Job>>,
-    tasks: JoinSet<Done>,
-    has_crashed: bool,
+    executor: Executor<Pending>,
+    /// What the executor has said since the last `collect`.
+    woken: Option<Woken<Pending>>,
+    /// By their first calls.
+    sessions: HashMap<CallIndex, Session>,
+    open_turns: HashMap<CallIndex, OpenTurn>,
+    /// Each gives its request and its outcome.
+    steering: JoinSet<(u32, Outcome)>,
+    /// By the id that the output shows: the call that asks, and the request's own id.
+    questions: HashMap<String, (CallIndex, String)>,
+    questions_asked: u32,
+    /// Each is given once.
+    warnings: HashSet<String>,
+    /// These go before all other output.
+    notices: Vec<String>,
+    overview: Arc<Mutex<Overview>>,
 }
 
 struct Open {
@@ -55,44 +64,53 @@ struct Open {
     is_work: bool,
 }
 
-enum Done {
-    Turn { lane: String, finish: Option<Finish> },
-    Tool(Option<Finish>),
-    Steer { lane: String, request: u32, outcome: Outcome },
-    Closed { lane: String },
-}
-
 impl Calls {
-    pub fn new(link: Link, drain_error: Option<String>) -> Self {
-        let (changes, wants_reset, open, ready, timers, lanes, jobs, tasks, has_crashed) =
-            Default::default();
-        link.diagnostics.lock().drain_error = drain_error;
+    pub fn new(rows: Rows, resources: &Resources, state: &State) -> Self {
+        let rows = Arc::new(rows);
+        let owner = Owner {
+            kind: OwnerKind::Workspace,
+            id: rows.owner.clone(),
+            // Ids start again after a reset, and the branches of the earlier ones stay.
+            attempt: (rows.key % 1_000_000) as u32,
+            project: rows.project.clone(),
+            store: rows.store.clone(),
+            records: rows.clone(),
+            checkpoints: None,
+            observer: None,
+            most_idle_sessions: resources.limits.sessions.get(),
+        };
         Self {
-            link: link.into(),
-            changes,
-            wants_reset,
-            open,
-            ready,
-            timers,
-            lanes,
-            jobs,
-            tasks,
-            has_crashed,
+            rows,
+            changes: Vec::new(),
+            wants_reset: false,
+            open: BTreeMap::new(),
+            ready: VecDeque::new(),
+            timers: BTreeSet::new(),
+            executor: Executor::new(Context::new(owner, state.spent.usage)),
+            woken: None,
+            sessions: HashMap::new(),
+            open_turns: HashMap::new(),
+            steering: JoinSet::new(),
+            questions: HashMap::new(),
+            questions_asked: 0,
+            warnings: HashSet::new(),
+            notices: Vec::new(),
+            overview: Arc::new(Mutex::new(Overview::new(state.drain_error.clone()))),
         }
     }
 
     /// What `agents()` and `workspace()` read.
     pub fn view(&self) -> View {
-        let (lanes, link) = (self.lanes.clone(), self.link.clone());
-        Arc::new(move || {
-            let (lanes, mut diagnostics) = (lanes.lock(), link.diagnostics.lock());
-            diagnostics.children_closed = lanes.is_empty();
-            json!({"sessions": lanes.rows(), "diagnostics": *diagnostics}).to_string()
-        })
+        let overview = self.overview.clone();
+        Arc::new(move || json!(*overview.lock()).to_string())
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.tasks.is_empty() || !self.jobs.is_empty() || self.has_ready()
+        !self.executor.is_empty()
+            || self.executor.is_closing()
+            || !self.steering.is_empty()
+            || self.woken.is_some()
+            || self.has_ready()
     }
 
     pub fn has_ready(&self) -> bool {
@@ -104,7 +122,12 @@ impl Calls {
     }
 
     pub fn has_idle_sessions(&self) -> bool {
-        self.lanes.lock().idle().next().is_some()
+        self.executor.has_idle_sessions()
+    }
+
+    /// Their agents cannot open them again, so this ends their conversations.
+    pub fn close_idle_sessions(&self) {
+        self.executor.close_idle_sessions();
     }
 
     /// How many more may be open.
@@ -113,12 +136,8 @@ impl Calls {
     }
 
     pub fn open_names(&self) -> Vec<String> {
-        self.open
-            .values()
-            .map(|open| &open.name)
-            .filter(|name| ask::number(name).is_some())
-            .cloned()
-            .collect()
+        let names = self.open.values().map(|open| &open.name);
+        names.filter(|name| ask::index(name).is_some()).cloned().collect()
     }
 
     pub fn recallable(&self, request: u32) -> Option<&str> {
@@ -127,28 +146,37 @@ impl Calls {
 
     /// Returns when there is something to collect. It is safe to drop.
     pub async fn stirred(&mut self) {
-        if self.has_ready() {
+        if self.has_ready() || self.woken.is_some() {
             return;
         }
         let due =
             self.timers.first().map(|(due, _)| due.since(Timestamp::now()).min(LONGEST_SLEEP));
         tokio::select! {
-            Some(done) = self.tasks.join_next() => self.note(done),
-            () = self.link.has_news.notified() => {}
+            woken = self.executor.wait() => self.woken = Some(woken),
+            Some(Ok((request, outcome))) = self.steering.join_next() => self.settle(request, outcome),
             () = tokio::time::sleep(due.unwrap_or_default()), if due.is_some() => {}
         }
     }
 
     /// Returns how many outcomes are ready.
-    pub fn collect(&mut self, state: &mut State) -> Result<usize, ReplError> {
-        while let Some(done) = self.tasks.try_join_next() {
-            self.note(done);
+    pub fn collect(&mut self, state: &mut State) -> usize {
+        let mut finished = Vec::new();
+        match self.woken.take() {
+            Some(Woken::Finished(all)) => finished = all,
+            Some(Woken::Progress(all)) => {
+                all.into_iter().for_each(|news| self.take_news(news, state))
+            }
+            None => {}
         }
-        let now = Timestamp::now();
-        let due = self.timers.extract_if(..=(now, u32::MAX), |_| true);
+        finished.extend(self.executor.take_finished());
+        finished.into_iter().for_each(|finished| self.take_finished(finished, state));
+        let due = self.timers.extract_if(..=(Timestamp::now(), u32::MAX), |_| true);
         self.ready.extend(due.map(|(_, request)| (request, Ok(().into()))));
-        self.link.take_news(state);
-        if self.has_crashed { Err(ReplError::Stopped) } else { Ok(self.ready.len()) }
+        self.executor.take_warnings().iter().for_each(|warning| self.warn(warning, state));
+        self.notices.drain(..).rev().for_each(|notice| state.lead(&notice));
+        state.spent.usage = self.executor.usage();
+        self.update_overview();
+        self.ready.len()
     }
 
     pub fn next_ready(&mut self) -> Option<(u32, Outcome)> {
@@ -172,123 +200,43 @@ impl Calls {
         self.ready.push_back((request, outcome));
     }
 
-    fn note(&mut self, done: Result<Done, JoinError>) {
-        let finish = match done {
-            Ok(Done::Turn { lane, finish }) => {
-                self.lanes.lock().end_turn(&lane);
-                finish
-            }
-            Ok(Done::Tool(finish)) => finish,
-            Ok(Done::Steer { lane, request, outcome }) => {
-                self.lanes.lock().release(&lane);
-                return self.settle(request, outcome);
-            }
-            Ok(Done::Closed { lane }) => return self.lanes.lock().release(&lane),
-            Err(_) => return self.has_crashed = true,
-        };
-        let Some(Finish { job, outcome, is_stored }) = finish else { return };
-        self.jobs.remove(&job.name);
-        if is_stored {
-            self.ready.push_back((job.request, outcome))
-        } else {
-            self.settle(job.request, outcome)
+    fn warn(&mut self, message: &str, state: &mut State) {
+        if self.warnings.len() < MOST_WARNINGS && self.warnings.insert(message.to_owned()) {
+            state.say(&format!("warn: {}", redact(message)));
         }
     }
 
-    /// The name of a call that opened a session stands for the turn that the session is at.
+    fn note_lost(&mut self, name: &str, rejection: &Rejection) {
+        self.overview.lock().recovered(name, Recovery::FailedLost);
+        self.notices.push(format!("{name} was lost in a restart: {}", rejection.message));
+    }
+
+    /// The name of a call that opened a session stands for the turn that the session is at. The
+    /// call's outcome comes once its agent has stopped.
     pub fn cancel(&mut self, name: &str) -> Interrupted {
-        let current = self.lanes.lock().current(name);
-        match current.or_else(|| self.jobs.get(name).cloned()) {
-            Some(job) if self.refuse(&job, Rejection::cancelled()) => Interrupted::Cancelled,
-            Some(_) => Interrupted::Idle,
-            None if self.lanes.lock().seat(name).is_some() => Interrupted::Idle,
-            None => Interrupted::None,
-        }
-    }
-
-    /// Returns false if the job has its own outcome already.
-    fn refuse(&mut self, job: &Job, rejection: Rejection) -> bool {
-        let is_refused = job.stop();
-        if is_refused {
-            self.jobs.remove(&job.name);
-            self.lanes.lock().remove_waiting(job.request);
-            self.settle(job.request, Err(job.blame(rejection)));
-        }
-        is_refused
-    }
-
-    /// Starts the turns that have a slot, oldest first.
-    pub fn schedule(&mut self, spent: &mut Spent) {
-        let limits = |crew: &Crew| {
-            crew.policy
-                .cap(RunLimits {
-                    max_agents: u32::MAX,
-                    concurrency: MOST_TURNS,
-                    ..RunLimits::default()
-                })
-                .0
-        };
-        while !self.wants_reset {
-            let Some((lane, job)) =
-                self.lanes.lock().next(|job| limits(&job.crew).concurrency as usize)
-            else {
-                break;
-            };
-            let limits = limits(&job.crew);
-            let too_many = format!(
-                "the workspace has had the policy's limit of {} turns (max_agents)",
-                limits.max_agents
-            );
-            let ceiling = (spent.turns >= limits.max_agents)
-                .then_some((ErrorCode::AgentLimitExceeded, too_many));
-            let ceiling = ceiling
-                .or_else(|| Some((ErrorCode::BudgetExceeded, limits.reached_cap(&spent.usage)?)));
-            if let Some((code, message)) = ceiling.filter(|_| !job.was_started) {
-                if lane == job.name {
-                    self.lose(&lane);
-                }
-                self.refuse(&job, WorkflowError::fatal(code, message).into());
-                continue;
-            }
-            spent.turns = spent.turns.saturating_add(u32::from(!job.was_started));
-            let Some(seat) = self.lanes.lock().begin_turn(&lane, &job) else { break };
-            self.tasks
-                .spawn(async move { Done::Turn { finish: turn::take(&seat, job).await, lane } });
-        }
-        self.keep_idle_sessions(MOST_IDLE_SESSIONS);
-    }
-
-    /// Of a call that was refused before it could open its session.
-    fn lose(&mut self, founder: &str) {
-        self.changes.push(WorkspaceChange::Lost(
-            founder.to_owned(),
-            json!(Reason::SessionOpenFailed).to_string(),
-        ));
-    }
-
-    /// Closes those that have been idle for longest. Their next turn opens them again.
-    pub fn keep_idle_sessions(&mut self, most: usize) {
-        let mut lanes = self.lanes.lock();
-        let mut idle: Vec<_> = lanes.idle().collect();
-        idle.sort();
-        for (_, lane) in idle.into_iter().rev().skip(most) {
-            let Some(seat) = lanes.hold(&lane) else { continue };
-            self.tasks.spawn(async move {
-                seat.close().await;
-                Done::Closed { lane }
-            });
+        let Some(index) = ask::index(name) else { return Interrupted::None };
+        let meant = self.executor.turns_of(index).next().unwrap_or(index);
+        if self.executor.cancel(meant, true) {
+            Interrupted::Cancelled
+        } else if self.sessions.contains_key(&index) || self.executor.is_running(index) {
+            Interrupted::Idle
+        } else {
+            Interrupted::None
         }
     }
 
     /// Returns how many calls it cancelled, once every agent has stopped and its edits are kept.
-    pub async fn close_all(&mut self, state: &mut State) -> Result<usize, ReplError> {
-        let jobs: Vec<_> = self.jobs.values().cloned().collect();
-        let cancelled = jobs.iter().filter(|job| self.refuse(job, Rejection::cancelled())).count();
-        loop {
-            self.keep_idle_sessions(0);
-            let Some(done) = self.tasks.join_next().await else { break };
-            self.note(done);
+    pub async fn close_all(&mut self, state: &mut State) -> usize {
+        let open: Vec<_> = self.open.values().filter_map(|open| ask::index(&open.name)).collect();
+        let cancelled = open.into_iter().filter(|call| self.executor.cancel(*call, true)).count();
+        let starting = self.executor.take_startable(None);
+        self.start(starting, &mut state.spent).await;
+        self.collect(state);
+        while let Some(finished) = self.executor.next_finished().await {
+            self.take_finished(finished, state);
         }
-        self.collect(state).map(|_| cancelled)
+        self.executor.close(false).await;
+        self.collect(state);
+        cancelled
     }
 }

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use crate::calls::MOST_OPEN_CALLS;
 use crate::image::Image;
 use crate::owner::Order;
-use crate::{Crew, Interrupted, Reply};
+use crate::{Interrupted, Reply, Resources};
 
 /// A step that is shorter is not what an interrupt was meant for.
 const BUSY_AFTER: Duration = Duration::from_millis(250);
@@ -60,12 +60,12 @@ impl fmt::Display for Broken {
 }
 
 /// Lets a client end a step.
-pub struct Brake {
+pub struct Interrupter {
     pub heard: mpsc::Receiver<Order>,
     pub is_computing: Arc<AtomicBool>,
 }
 
-impl Brake {
+impl Interrupter {
     async fn guard<T>(
         &mut self,
         step: impl Future<Output = Result<T, Halted>>,
@@ -104,19 +104,19 @@ impl Machine {
     /// Adds the pages that changed to `changes`. The step may make `room` requests.
     pub async fn run(
         &mut self,
-        crew: &Crew,
+        resources: &Resources,
         stimulus: Stimulus<'_>,
-        brake: &mut Brake,
+        interrupter: &mut Interrupter,
         room: usize,
         changes: &mut Vec<WorkspaceChange>,
     ) -> Result<Vec<Effect>, Broken> {
         let limits = GuestLimits {
-            memory_bytes: crew.limits.script_memory_bytes.get(),
-            cpu: crew.limits.repl_cpu(),
+            memory_bytes: resources.limits.script_memory_bytes.get(),
+            cpu: resources.limits.repl_cpu(),
         };
         let mut instance = match self.instance.take() {
             Some((instance, its_limits)) if its_limits == limits => instance,
-            _ => self.instantiate(crew, limits).await.map_err(Broken::Unusable)?,
+            _ => self.instantiate(resources, limits).await.map_err(Broken::Unusable)?,
         };
         let step = async {
             match stimulus {
@@ -130,7 +130,7 @@ impl Machine {
                 Stimulus::Interrupt => instance.interrupt().await,
             }
         };
-        let effects = brake.guard(step).await?;
+        let effects = interrupter.guard(step).await?;
         let freed = usize::from(matches!(stimulus, Stimulus::Settle(..)));
         if effects.iter().filter(|effect| matches!(effect, Effect::Request(_))).count()
             > room + freed
@@ -144,16 +144,16 @@ impl Machine {
 
     async fn instantiate(
         &self,
-        crew: &Crew,
+        resources: &Resources,
         limits: GuestLimits,
     ) -> Result<ScriptInstance, String> {
         let sha256 = self.runtime.clone();
         let stored = async {
-            let bytes = crew.store.read(move |reader| reader.runtime_bytes(&sha256)).await;
+            let bytes = resources.store.read(move |reader| reader.runtime_bytes(&sha256)).await;
             Ok::<_, WorkflowError>(bytes?.unwrap_or_default())
         };
         let runtime =
-            crew.engine.runtime(&self.runtime, stored).await.map_err(|error| error.message)?;
+            resources.engine.runtime(&self.runtime, stored).await.map_err(|error| error.message)?;
         let instance = runtime.workspace(limits, self.view.clone(), self.image.bytes()).await;
         instance.map_err(|Halted { trap, .. }| format!("the workspace {trap}"))
     }

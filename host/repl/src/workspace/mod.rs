@@ -13,17 +13,17 @@ use agentprism_sandbox::script::{Completion, Effect, Fault, RequestKind};
 use agentprism_store::{Durability, WorkspaceCall, WorkspaceChange};
 use serde_json::json;
 
-pub use self::machine::Brake;
+pub use self::machine::Interrupter;
 use self::machine::{Broken, Machine, Stimulus};
 use crate::ask::{self, Ask};
 use crate::calls::{Calls, Origin};
 use crate::outcome::{self, Outcome};
 use crate::state::State;
-use crate::{Crew, Interrupted, ReplError};
+use crate::{Interrupted, ReplError, Resources};
 
 pub struct Workspace {
     /// That of the latest request.
-    pub crew: Arc<Crew>,
+    pub resources: Arc<Resources>,
     pub state: State,
     pub calls: Calls,
     /// The last cell whose code lacked its end.
@@ -39,18 +39,22 @@ pub struct Workspace {
 impl Workspace {
     /// Delivers the outcomes that are there now. Those that follow wait, so that no loop of calls
     /// can keep clients out.
-    pub async fn catch_up(&mut self, brake: &mut Brake) -> Result<(), ReplError> {
-        for _ in 0..self.calls.collect(&mut self.state)? {
+    pub async fn catch_up(&mut self, interrupter: &mut Interrupter) -> Result<(), ReplError> {
+        for _ in 0..self.calls.collect(&mut self.state) {
             let Some((request, outcome)) = self.calls.next_ready() else { break };
-            self.deliver(request, outcome, brake).await?;
+            self.deliver(request, outcome, interrupter).await?;
         }
         self.proceed().await
     }
 
-    pub async fn evaluate(&mut self, code: &str, brake: &mut Brake) -> Result<(), ReplError> {
+    pub async fn evaluate(
+        &mut self,
+        code: &str,
+        interrupter: &mut Interrupter,
+    ) -> Result<(), ReplError> {
         self.state.cells += 1;
         let cell = self.state.cells;
-        let Err(broken) = self.step(Stimulus::Cell(cell, code), brake).await? else {
+        let Err(broken) = self.step(Stimulus::Cell(cell, code), interrupter).await? else {
             return Ok(());
         };
         // A workspace that can run nothing must still be able to start afresh.
@@ -69,7 +73,7 @@ impl Workspace {
     pub async fn interrupt(
         &mut self,
         call: Option<&str>,
-        brake: &mut Brake,
+        interrupter: &mut Interrupter,
     ) -> Result<Interrupted, ReplError> {
         if let Some(call) = call {
             let outcome = self.calls.cancel(call);
@@ -78,7 +82,7 @@ impl Workspace {
         if self.state.suspended.is_empty() {
             return Ok(Interrupted::RefusedIdle);
         }
-        if let Err(broken) = self.step(Stimulus::Interrupt, brake).await? {
+        if let Err(broken) = self.step(Stimulus::Interrupt, interrupter).await? {
             self.state.say(&format!("the interrupt {broken}"));
         }
         Ok(Interrupted::Targeted)
@@ -86,12 +90,14 @@ impl Workspace {
 
     /// Cancels all work, and discards all but the output.
     pub async fn reset(&mut self) -> Result<(), ReplError> {
-        self.calls.close_all(&mut self.state).await?;
-        let link = self.calls.link.clone();
-        link.write(WorkspaceChange::Delete, Durability::Synced).await?;
-        let mut old =
-            std::mem::replace(self, Self::empty(&link.project, &link.owner, self.crew.clone()))
-                .state;
+        self.calls.close_all(&mut self.state).await;
+        let rows = self.calls.rows.clone();
+        rows.write(vec![WorkspaceChange::Delete], Durability::Synced).await?;
+        let mut old = std::mem::replace(
+            self,
+            Self::empty(&rows.project, &rows.owner, self.resources.clone()),
+        )
+        .state;
         (self.state.output, self.state.finished) = (old.take_output(&mut Vec::new()), old.finished);
         old.suspended
             .iter()
@@ -101,7 +107,7 @@ impl Workspace {
 
     /// Cancels the calls, whose errors are delivered when the workspace next opens.
     pub async fn give_up(mut self, bound: Duration) -> Result<(), ReplError> {
-        let cancelled = self.calls.close_all(&mut self.state).await?;
+        let cancelled = self.calls.close_all(&mut self.state).await;
         if cancelled > 0 {
             let notice = format!(
                 "{} had to be cancelled, after {bound:?} with no client",
@@ -117,10 +123,10 @@ impl Workspace {
         &mut self,
         request: u32,
         outcome: Outcome,
-        brake: &mut Brake,
+        interrupter: &mut Interrupter,
     ) -> Result<(), ReplError> {
         let outcome = outcome::for_guest(outcome);
-        let broken = match self.step(Stimulus::Settle(request, &outcome), brake).await? {
+        let broken = match self.step(Stimulus::Settle(request, &outcome), interrupter).await? {
             Ok(()) => return Ok(()),
             // No code has run, and the outcome is still in the store.
             Err(Broken::Unusable(_)) => return Ok(()),
@@ -133,7 +139,7 @@ impl Workspace {
             ),
             None => format!("the code after an await {broken}. Its changes are undone, and it will not run again"),
         });
-        if self.step(Stimulus::Abandon(request), brake).await?.is_err() {
+        if self.step(Stimulus::Abandon(request), interrupter).await?.is_err() {
             self.calls.close(request);
         }
         Ok(())
@@ -143,11 +149,11 @@ impl Workspace {
     async fn step(
         &mut self,
         stimulus: Stimulus<'_>,
-        brake: &mut Brake,
+        interrupter: &mut Interrupter,
     ) -> Result<Result<(), Broken>, ReplError> {
         let effects = match self
             .machine
-            .run(&self.crew, stimulus, brake, self.calls.room(), &mut self.calls.changes)
+            .run(&self.resources, stimulus, interrupter, self.calls.room(), &mut self.calls.changes)
             .await
         {
             Ok(effects) => effects,
@@ -188,7 +194,7 @@ impl Workspace {
             .extend(made.iter().map(|call| WorkspaceChange::Call(call.clone().into())));
         self.commit(if is_work { Durability::Synced } else { Durability::Written }).await?;
         for (call, ask) in made.into_iter().zip(asks) {
-            self.calls.dispatch(call, ask, Origin::Step, &self.crew).await?;
+            self.calls.dispatch(call, ask, Origin::Step, &self.resources).await?;
         }
         self.proceed().await.map(Ok)
     }
@@ -210,7 +216,7 @@ impl Workspace {
     /// A turn reads its rows, so those are written before it starts.
     async fn proceed(&mut self) -> Result<(), ReplError> {
         self.save().await?;
-        self.calls.schedule(&mut self.state.spent);
+        self.calls.schedule(&self.resources, &mut self.state.spent).await;
         Ok(())
     }
 
@@ -229,6 +235,6 @@ impl Workspace {
         self.saved_state.clone_from(&state);
         changes.push(WorkspaceChange::State { generation: self.generation, state });
         changes.extend(take(&mut self.calls.changes));
-        Ok(self.crew.store.change_workspace(self.calls.link.key, changes, durability).await?)
+        Ok(self.calls.rows.write(changes, durability).await?)
     }
 }

@@ -5,17 +5,19 @@ use std::sync::Arc;
 
 use agentprism_core::RunId;
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
-use agentprism_store::{Durability, Reader, StoreError, WorkspaceChange, WorkspaceRecord};
+use agentprism_store::{
+    Durability, Patience, Reader, StoreError, WorkspaceChange, WorkspaceRecord,
+};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Workspace;
 use super::machine::Machine;
 use crate::ask::Ask;
-use crate::calls::{Calls, Link, Origin};
+use crate::calls::{Calls, Origin, Rows};
 use crate::image::Image;
 use crate::state::State;
-use crate::{Crew, ReplError};
+use crate::{ReplError, Resources};
 
 /// A path that is not UTF-8 keeps a name of its own.
 fn stored_name(project: &Path) -> String {
@@ -42,7 +44,7 @@ fn contents(
 
 impl Workspace {
     /// Nothing is stored until it has changed.
-    pub(super) fn empty(project: &Path, owner: &RunId, crew: Arc<Crew>) -> Self {
+    pub(super) fn empty(project: &Path, owner: &RunId, resources: Arc<Resources>) -> Self {
         let state = State::default();
         let record = WorkspaceRecord {
             key: fastrand::i64(1..1 << 53),
@@ -50,21 +52,27 @@ impl Workspace {
             generation: 0,
             state: json!(state).to_string(),
         };
-        Self::new(project, owner, crew, record, (state, Image::default()))
+        Self::new(project, owner, resources, record, (state, Image::default()))
     }
 
     fn new(
         project: &Path,
         owner: &RunId,
-        crew: Arc<Crew>,
+        resources: Arc<Resources>,
         record: WorkspaceRecord,
         (state, image): (State, Image),
     ) -> Self {
-        let link = Link::new(crew.store.clone(), record.key, project.to_owned(), owner.clone());
-        let calls = Calls::new(link, state.drain_error.clone());
+        let rows = Rows {
+            store: resources.store.clone(),
+            key: record.key,
+            project: project.to_owned(),
+            owner: owner.clone(),
+            backends: Default::default(),
+        };
+        let calls = Calls::new(rows, &resources, &state);
         Self {
             machine: Machine::new(image, record.runtime, calls.view()),
-            crew,
+            resources,
             state,
             calls,
             incomplete: None,
@@ -74,19 +82,26 @@ impl Workspace {
         }
     }
 
-    pub async fn open(project: &Path, owner: &RunId, crew: Arc<Crew>) -> Result<Self, ReplError> {
+    pub async fn open(
+        project: &Path,
+        owner: &RunId,
+        resources: Arc<Resources>,
+    ) -> Result<Self, ReplError> {
         let name = stored_name(project);
-        let stored = crew.store.read(move |reader| {
+        let stored = resources.store.read(move |reader| {
             let Some(record) = reader.workspace(&name)? else { return Ok(None) };
             Ok(Some((contents(reader, &record)?, reader.open_workspace_calls(record.key)?, record)))
         });
         match stored.await? {
-            None => Ok(Self::empty(project, owner, crew)),
+            None => Ok(Self::empty(project, owner, resources)),
             Some((Ok(contents), calls, record)) => {
-                let mut workspace = Self::new(project, owner, crew, record, contents);
+                let mut workspace = Self::new(project, owner, resources, record, contents);
                 for call in calls {
                     let ask = Ask::read(&call);
-                    workspace.calls.dispatch(call, ask, Origin::Store, &workspace.crew).await?;
+                    workspace
+                        .calls
+                        .dispatch(call, ask, Origin::Store, &workspace.resources)
+                        .await?;
                 }
                 Ok(workspace)
             }
@@ -103,16 +118,18 @@ impl Workspace {
                 };
                 let notice = format!(
                     "The stored workspace is damaged: {damage}. It is set aside in {} under the key {key}, and this one starts empty{lost}.",
-                    crew.store.root().display()
+                    resources.store.root().display()
                 );
-                crew.store
+                resources
+                    .store
                     .change_workspace(
                         key,
                         vec![WorkspaceChange::SetAside(damage)],
                         Durability::Synced,
+                        Patience::Usual,
                     )
                     .await?;
-                let mut workspace = Self::empty(project, owner, crew);
+                let mut workspace = Self::empty(project, owner, resources);
                 workspace.state.lead(&notice);
                 Ok(workspace)
             }
@@ -121,15 +138,15 @@ impl Workspace {
 
     /// Whether no other process has changed it.
     pub async fn is_current(&self) -> Result<bool, StoreError> {
-        let name = stored_name(&self.calls.link.project);
-        let stored = self.crew.store.read(move |reader| reader.workspace(&name)).await?;
-        let ours = (self.generation > 0).then_some((self.calls.link.key, self.generation));
+        let name = stored_name(&self.calls.rows.project);
+        let stored = self.resources.store.read(move |reader| reader.workspace(&name)).await?;
+        let ours = (self.generation > 0).then_some((self.calls.rows.key, self.generation));
         Ok(stored.map(|record| (record.key, record.generation)) == ours)
     }
 
     pub(super) fn creation(&self) -> WorkspaceChange {
         WorkspaceChange::Create {
-            project: stored_name(&self.calls.link.project),
+            project: stored_name(&self.calls.rows.project),
             sha256: SCRIPT_RUNTIME.sha256().to_owned(),
             runtime: SCRIPT_RUNTIME.bytes,
         }

@@ -71,20 +71,19 @@ impl Service {
         let admit = async {
             let meta = self.engine.inspect(&spec.script).await.map_err(ServiceError::Rejected)?;
             let answerer = Answerer::Mock { answers: answers.clone(), speaks_acp: false };
-            let mut workers =
-                self.workers(&spec.library.project, &meta, Vec::new(), answerer).await?;
+            let mut grant = self.grant(&spec.library.project, &meta, Vec::new(), answerer).await?;
             let (script, (calls, slipped, checkpoints)) =
                 (spec.script.text.clone(), Default::default());
             let rehearsal = Arc::new(Rehearsal {
-                mock: workers.agents,
+                mock: grant.agents,
                 answers,
                 script,
                 calls,
                 slipped,
                 checkpoints,
             });
-            workers.agents = rehearsal.clone();
-            let admitted = self.engine.admit(&store, spec, meta.clone(), workers).await;
+            grant.agents = rehearsal.clone();
+            let admitted = self.engine.admit(&store, spec, meta.clone(), grant).await;
             Ok::<_, ServiceError>((admitted?, meta, rehearsal))
         };
         let (admitted, meta, rehearsal) = match admit.await {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use agentprism_agents::{Probe, ProbeRequest};
-use agentprism_core::agent::{AgentRunner, OptionValue};
+use agentprism_core::agent::OptionValue;
 use agentprism_core::text::near_miss;
 use futures::StreamExt;
 use serde_json::Value;

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use agentprism_agents::MockAnswers;
-use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef};
+use agentprism_core::agent::{
+    AgentHost, AgentSession, CallError, CallObserver, SessionPlan, TurnRequest,
+};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, CheckpointKind};
 use agentprism_core::preview::Preview;
 use async_trait::async_trait;
@@ -21,7 +23,7 @@ const MOST_SHOWN_BYTES: usize = 160;
 const MOST_EXAMINED: usize = 20;
 
 pub struct Rehearsal {
-    pub mock: Arc<dyn AgentRunner>,
+    pub mock: Arc<dyn AgentHost>,
     pub answers: Option<Arc<MockAnswers>>,
     pub script: String,
     pub calls: Mutex<Vec<SeenCall>>,
@@ -48,18 +50,19 @@ impl Rehearsal {
 }
 
 #[async_trait]
-impl AgentRunner for Rehearsal {
+impl AgentHost for Rehearsal {
     fn backends(&self) -> Vec<String> {
         self.mock.backends()
     }
 
-    async fn run(
-        &self,
-        call: &AgentCall,
-        earlier: Option<SessionRef>,
+    /// A mock run opens a session for each turn, so this sees them all.
+    async fn open(
+        self: Arc<Self>,
+        first: &TurnRequest,
+        plan: SessionPlan,
         observer: Arc<dyn CallObserver>,
-    ) -> Result<Value, CallError> {
-        let AgentCall { setup, routing, prompt, .. } = call;
+    ) -> Result<Box<dyn AgentSession>, CallError> {
+        let TurnRequest { setup, routing, prompt, .. } = first;
         for (slip, context) in self.slips(&prompt.text) {
             // One line of a script makes the same slip in each of its calls.
             let lead = &context[..context.find(slip).unwrap_or(0)];
@@ -87,9 +90,9 @@ impl AgentRunner for Rehearsal {
             prompt: Preview::within(&prompt.text, MOST_SHOWN_BYTES).text,
             uses_default: routing.uses_default,
             model_id: setup.model.clone(),
-            fallback: routing.fallback.clone(),
+            fallback: routing.fallback.clone().map(|route| (route.backend, route.model)),
         });
-        self.mock.run(call, earlier, observer).await
+        self.mock.clone().open(first, plan, observer).await
     }
 }
 

@@ -1,6 +1,5 @@
 //! What did not happen in a run that completed.
 
-use agentprism_core::call::CallState;
 use agentprism_core::lapse::{Lapse, LapseKind};
 use agentprism_core::redact::redact;
 use agentprism_core::run::RunStatus;
@@ -37,7 +36,7 @@ impl Failures {
         let mut lapses: Vec<_> = denials.chain(reader.lapses(run)?).collect();
         lapses.iter_mut().for_each(|lapse| lapse.message = redact(&lapse.message).into_owned());
         let count = |kinds: &[LapseKind]| lapses.iter().filter(|l| kinds.contains(&l.kind)).count();
-        let failed_calls = calls.iter().filter(|call| call.state == CallState::Failed).count();
+        let failed_calls = calls.iter().filter(|call| call.has_failed()).count();
         let denied_calls = count(&[LapseKind::Denied]);
         let parts = [
             (failed_calls, "call", "failed"),

@@ -10,13 +10,13 @@ use rusqlite::params;
 use serde::de::DeserializeOwned;
 
 use super::{Reader, json, name, optional_json, optional_name};
-use crate::{CallPlan, CallRecord, RunRecord, StoreError};
+use crate::{CallPlan, CallRecord, Exchange, RunRecord, StoreError};
 
 impl Reader<'_> {
     /// In the order of their indexes.
     pub fn calls(&self, run: &RunRecord) -> Result<Vec<CallRecord>, StoreError> {
         let sql = "SELECT info, c.request, identity, state, reuse, base, worktree, session, usage,
-                       presence, j.source, j.error, started_at, ended_at, denied
+                       presence, j.source, j.error, started_at, ended_at, denied, turn
                    FROM calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
                    WHERE c.attempt = ? ORDER BY c.call";
         self.rows(sql, [run.attempt_key], |row| {
@@ -33,6 +33,7 @@ impl Reader<'_> {
                     base: row.get(5)?,
                     worktree: row.get(6)?,
                     session: optional_json(row, 7)?,
+                    turn: row.get(15)?,
                 },
                 usage: optional_json(row, 8)?.unwrap_or_default(),
                 presence: optional_json(row, 9)?.filter(|_| !abandoned).unwrap_or_default(),
@@ -76,6 +77,41 @@ impl Reader<'_> {
         let sql = "SELECT j.call FROM calls c JOIN journal j ON j.attempt = c.attempt AND j.seq = c.after - 1
                    WHERE c.attempt = ? AND c.call = ? AND j.call IS NOT NULL";
         self.row(sql, params![run.attempt_key, call.0], |row| row.get(0).map(CallIndex))
+    }
+
+    /// Whether an attempt other than this one has taken the call's session further.
+    pub fn is_continued_elsewhere(
+        &self,
+        run: &RunRecord,
+        call: CallIndex,
+    ) -> Result<bool, StoreError> {
+        let sql = "SELECT count(*) FROM calls c
+                   JOIN continued_turns t ON t.turn = coalesce(c.turn, c.attempt || '/' || c.call)
+                   WHERE c.attempt = ? AND c.call = ? AND t.attempt != c.attempt";
+        Ok(self.number(sql, params![run.attempt_key, call.0])? > 0)
+    }
+
+    /// The turns of the call's conversation, from the first up to the call itself. Those that never
+    /// reached an agent are left out.
+    pub fn conversation(
+        &self,
+        run: &RunRecord,
+        call: CallIndex,
+    ) -> Result<Vec<Exchange>, StoreError> {
+        let sql = "WITH RECURSIVE turns (call) AS (
+                       SELECT ?2 UNION ALL
+                       SELECT c.info ->> 'follows' FROM turns JOIN calls c ON c.attempt = ?1 AND c.call = turns.call
+                   )
+                   SELECT (SELECT coalesce(group_concat(value, char(10, 10)) || char(10, 10), '')
+                           FROM json_each(i.input, '$.preamble')) || (i.input ->> 'prompt'),
+                          iif(j.error IS NULL, j.value, NULL)
+                   FROM turns JOIN calls c ON c.attempt = ?1 AND c.call = turns.call
+                   JOIN call_inputs i ON i.attempt = ?1 AND i.call = c.call
+                   JOIN journal j ON j.attempt = ?1 AND j.seq = c.journal
+                   WHERE c.session IS NOT NULL ORDER BY c.call";
+        self.rows(sql, params![run.attempt_key, call.0], |row| {
+            Ok(Exchange { prompt: row.get(0)?, answer: row.get(1)? })
+        })
     }
 
     /// The calls that the events after this one are about.

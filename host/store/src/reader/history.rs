@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use agentprism_core::approval::Approval;
-use agentprism_core::call::Source;
 use agentprism_core::lapse::Lapse;
 use agentprism_core::run::{Budget, TokenUsage};
 use agentprism_core::{CallIndex, WorkflowError};
 use rusqlite::params;
+use serde_json::Value;
 
 use super::{Reader, json, limit, name, optional_json};
 use crate::{
@@ -18,6 +18,8 @@ use crate::{
 /// All that an attempt has recorded, but for the values.
 pub struct History {
     pub calls: Vec<CallRecord>,
+    /// The answers of the calls that were in their clean-up when the last execution died.
+    pub answers: Vec<(CallIndex, Value)>,
     pub journal_entries: usize,
     /// The requests that are no calls, and that the journal has an entry for.
     pub journaled: Vec<u32>,
@@ -88,7 +90,10 @@ impl Reader<'_> {
         let key = [run.attempt_key];
         let timers = "SELECT request, left_ms FROM timers WHERE attempt = ?";
         let journaled = "SELECT request FROM journal WHERE attempt = ? AND call IS NULL";
+        let answers = "SELECT call, value FROM answers JOIN calls USING (attempt, call)
+                       WHERE attempt = ? AND journal IS NULL";
         Ok(History {
+            answers: self.rows(answers, key, |row| Ok((CallIndex(row.get(0)?), json(row, 1)?)))?,
             calls: self.calls(run)?,
             journal_entries: self.check_journal(run)?,
             journaled: self.rows(journaled, key, |row| row.get(0))?,
@@ -154,8 +159,8 @@ impl Reader<'_> {
         let sql = "SELECT seq, call, after, kind, label, identity, state, base, worktree, session,
                        iif(kind = 'checkpoint', value, NULL),
                        seq IN (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL),
-                       source IS 'headless-default'
-                   FROM candidates WHERE attempt = ?1 ORDER BY call";
+                       source IS 'headless-default', turn, follows
+                   FROM candidates LEFT JOIN candidate_turns USING (attempt, call) WHERE attempt = ?1 ORDER BY call";
         self.rows(sql, [run.attempt_key], |row| {
             Ok(Candidate {
                 seq: row.get(0)?,
@@ -167,25 +172,29 @@ impl Reader<'_> {
                 decision: optional_json(row, 10)?,
                 took_default: row.get(12)?,
                 is_used: row.get(11)?,
+                follows: row.get(14)?,
                 plan: CallPlan {
                     reuse: None,
                     base: row.get(7)?,
                     worktree: row.get(8)?,
                     session: optional_json(row, 9)?,
+                    turn: row.get(13)?,
                 },
             })
         })
     }
 
-    /// The JSON of a candidate that is done, who gave it, and what `budget.spent()` showed with it.
-    pub fn candidate_value(
-        &self,
-        run: &RunRecord,
-        seq: usize,
-    ) -> Result<(String, Source, u64), StoreError> {
+    /// Of a candidate that is done: its value, who gave that, and what `budget.spent()` showed with it.
+    pub fn candidate_entry(&self, run: &RunRecord, seq: usize) -> Result<JournalEntry, StoreError> {
         let sql = "SELECT value, source, spent FROM candidates WHERE attempt = ? AND seq = ?";
         let found = self.row(sql, params![run.attempt_key, seq], |row| {
-            Ok((row.get(0)?, name(row, 1)?, row.get(2)?))
+            let (value, budget) =
+                (Arc::new(row.get(0)?), Budget { total: None, spent: row.get(2)? });
+            Ok(JournalEntry {
+                value: Some(value),
+                budget,
+                ..JournalEntry::new(0, None, name(row, 1)?)
+            })
         })?;
         found.ok_or_else(|| self.damaged(run, "a result that it reuses is missing".to_owned()))
     }

@@ -166,8 +166,14 @@ impl<'a> Reader<'a> {
 
     /// Whether this attempt has a failed call, a denial for lack of anyone to ask, or a lapse.
     pub fn has_failures(&self, run: &RunRecord) -> Result<bool, StoreError> {
-        let sql = "SELECT EXISTS (SELECT 1 FROM calls WHERE attempt = ? AND (state = 'failed' OR denied NOT NULL))";
+        let sql = "SELECT EXISTS (SELECT 1 FROM calls c WHERE attempt = ?1 AND (denied NOT NULL OR state = 'failed'
+                       AND (SELECT source FROM journal WHERE attempt = ?1 AND seq = c.journal) IS NOT 'script'))";
         Ok(self.number(sql, [run.attempt_key])? + self.note_count(run, NoteKind::Lapse)? > 0)
+    }
+
+    /// The key of the latest request to any run's owner. Later ones have higher keys.
+    pub fn last_request(&self) -> Result<i64, StoreError> {
+        Ok(self.number("SELECT coalesce(max(key), 0) FROM controls", [])? as i64)
     }
 
     pub fn note_count(&self, run: &RunRecord, kind: NoteKind) -> Result<usize, StoreError> {

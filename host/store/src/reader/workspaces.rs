@@ -48,12 +48,23 @@ impl Reader<'_> {
         params: impl Params,
     ) -> Result<Vec<WorkspaceCall>, StoreError> {
         let sql = format!(
-            "SELECT name, request, kind, made_at, is_begun, session, worktree, lost, input, outcome
+            "SELECT name, request, kind, made_at, is_begun, session, cost, worktree, lost, input, outcome
              FROM workspace_calls WHERE workspace = ? AND {condition}"
         );
         self.rows(&sql, params, |row| {
-            let (name, request, kind, made_at, is_begun, session, worktree, lost, input, outcome) =
-                row.try_into()?;
+            let (
+                name,
+                request,
+                kind,
+                made_at,
+                is_begun,
+                session,
+                cost,
+                worktree,
+                lost,
+                input,
+                outcome,
+            ) = row.try_into()?;
             Ok(WorkspaceCall {
                 name,
                 request,
@@ -61,6 +72,7 @@ impl Reader<'_> {
                 made_at: Timestamp(made_at),
                 is_begun,
                 session,
+                cost,
                 worktree,
                 lost,
                 input,

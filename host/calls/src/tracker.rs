@@ -1,4 +1,4 @@
-//! Between one live call and its run: what the agent reports goes up, and a halt comes down.
+//! Between one live call and its owner: what the agent reports goes up, and a halt comes down.
 //!
 //! Only the latest state is kept, so an agent that talks fast cannot fill a queue.
 
@@ -6,8 +6,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use agentprism_core::CallIndex;
-use agentprism_core::agent::{Activity, CallObserver, PermissionResolver, SessionRef};
+use agentprism_core::agent::{
+    Activity, AgentSession, AnswerChannel, CallObserver, Elicitation, Permission,
+    PermissionRequest, PermissionResolver, SessionRef,
+};
 use agentprism_core::approval::Decision;
+use agentprism_core::call::CallInfo;
 use agentprism_core::event::{
     AgentProgress, EntryKind, Event, Operation, ProgressCause, TranscriptEntry,
 };
@@ -18,15 +22,18 @@ use agentprism_core::redact::redact;
 use agentprism_core::run::TokenUsage;
 use agentprism_core::text::truncate;
 use agentprism_core::time::Timestamp;
-use agentprism_store::{Change, Durability, Presence};
+use agentprism_store::Presence;
 use async_trait::async_trait;
+use futures::FutureExt;
 use parking_lot::Mutex;
+use serde_json::{Map, Value};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::attempts::{CallEnd, Context};
-use super::calls::Call;
-use super::questions::Questions;
+use crate::call::{CallEnd, Halt, Job, Work, Workers};
+use crate::context::{Context, OwnerKind, TurnId};
+use crate::conversation::Relation;
+use crate::questions::Questions;
 
 const MOST_WARNINGS: usize = 16;
 const MOST_TEXT_BYTES: usize = 1024;
@@ -34,23 +41,14 @@ const MOST_TRANSCRIPT_ENTRIES: usize = 200;
 const BETWEEN_REPORTS: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
-/// Why a call is cut short.
-#[derive(Clone)]
-pub enum Halt {
-    /// Someone cancelled this call, which gives the script `null`.
-    Cancelled,
-    /// It will go on when the run is resumed.
-    Suspended(Option<Pause>),
-    /// The script has returned without it.
-    Abandoned,
-}
-
 /// What is new with a call.
 pub struct News {
     pub index: CallIndex,
-    /// In this execution.
+    /// Since this owner started it.
     pub usage: TokenUsage,
     pub used_before: TokenUsage,
+    /// How many prompts its agent has been sent since then.
+    pub prompts: u32,
     pub presence: Presence,
     pub session: Option<SessionRef>,
     /// A request that was denied because nobody could be asked.
@@ -59,24 +57,35 @@ pub struct News {
     pub events: Vec<Event>,
 }
 
-pub struct Watch {
+pub struct Tracker {
     pub context: Arc<Context>,
-    pub index: CallIndex,
-    pub backend: String,
+    pub workers: Arc<Workers>,
+    pub info: CallInfo,
     pub questions: Questions,
-    label: String,
+    turn: TurnId,
+    is_fork: bool,
     used_before: TokenUsage,
     /// The `seq` of the call's `agentStart` event.
     start_seq: u64,
-    halt: OnceLock<Halt>,
+    /// Set to `None` if the call's work ends before any halt.
+    halt: OnceLock<Option<Halt>>,
     halted: CancellationToken,
+    /// The turn's session, while it has one.
+    session: Mutex<Option<Arc<dyn AgentSession>>>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     usage: TokenUsage,
+    /// That of the session which has been given the turn.
     session: Option<SessionRef>,
+    has_session_news: bool,
+    has_own_session: bool,
+    is_stand_in: bool,
+    /// The session is being prepared, and is not yet the turn's.
+    is_off_record: bool,
+    is_urgent: bool,
     denied: Option<String>,
     warnings: Vec<String>,
     transcript: Vec<Entry>,
@@ -95,37 +104,95 @@ struct Entry {
     is_reported: bool,
 }
 
-impl Watch {
-    pub fn new(context: Arc<Context>, call: &Call, start_seq: u64) -> Self {
-        let (halt, halted, state, questions) = Default::default();
-        let (index, label) = (call.info.index, call.info.label.clone());
+impl Tracker {
+    pub fn new(context: Arc<Context>, job: &Job) -> Self {
+        let (halt, halted, session, state, questions) = Default::default();
+        let (index, link) = match &job.work {
+            Work::Turn(turn) => (job.info.index, Some(&turn.link)),
+            _ => (job.info.index, None),
+        };
         Self {
             context,
-            index,
-            backend: call.info.backend.clone().unwrap_or_default(),
+            workers: job.workers.clone(),
+            info: job.info.clone(),
             questions,
-            label,
-            used_before: call.used_before,
-            start_seq,
+            turn: link.map_or(TurnId { call: index, session: index }, |link| link.id),
+            is_fork: link.is_some_and(|link| link.relation == Relation::Fork),
+            used_before: job.used_before,
+            start_seq: job.start_seq,
             halt,
             halted,
+            session,
             state,
         }
     }
 
-    /// The first reason stands.
-    pub fn halt(&self, halt: Halt) {
-        self.halt.get_or_init(|| halt);
-        self.halted.cancel();
+    /// Returns false if the call's work has ended, or it was halted for another reason first.
+    pub fn halt(&self, halt: Halt) -> bool {
+        let is_first = self.halt.set(Some(halt)).is_ok();
+        if is_first {
+            self.halted.cancel();
+        }
+        is_first
     }
 
-    pub fn is_abandoned(&self) -> bool {
-        matches!(self.halt.get(), Some(Halt::Abandoned))
+    pub fn halt_reason(&self) -> Option<Halt> {
+        self.halt.get()?.clone()
     }
 
+    /// An answer that comes in the same moment as a halt is paid for, so it stands.
     pub async fn unless_halted(&self, work: impl Future<Output = CallEnd>) -> CallEnd {
         let end = self.halted.run_until_cancelled(work).await;
-        end.unwrap_or_else(|| self.halt.get().cloned().unwrap_or(Halt::Abandoned).into())
+        let halt = self.halt.get_or_init(|| None).clone();
+        end.unwrap_or_else(|| halt.unwrap_or(Halt::Abandoned).into())
+    }
+
+    pub fn session(&self) -> Option<Arc<dyn AgentSession>> {
+        self.session.lock().clone()
+    }
+
+    pub fn set_session(&self, session: Arc<dyn AgentSession>) -> Arc<dyn AgentSession> {
+        self.session.lock().insert(session).clone()
+    }
+
+    pub fn take_session(&self) -> Option<Arc<dyn AgentSession>> {
+        self.session.lock().take()
+    }
+
+    pub fn session_ref(&self) -> Option<SessionRef> {
+        self.state.lock().session.clone()
+    }
+
+    /// Whether it is a fork that needs its parent no more.
+    pub fn has_own_session(&self) -> bool {
+        self.state.lock().has_own_session
+    }
+
+    pub fn note_own_session(&self) {
+        if self.is_fork {
+            self.state.lock().has_own_session = true;
+            self.context.urgent_news.notify_one();
+        }
+    }
+
+    pub fn note_stand_in(&self, event: Event) {
+        self.state.lock().is_stand_in = true;
+        self.questions.emit(event);
+    }
+
+    pub fn set_off_record(&self, is_off: bool) {
+        self.state.lock().is_off_record = is_off;
+    }
+
+    /// Stores the answer, if its owner would not get to do that at once. A failure here is left to
+    /// the owner's own write.
+    pub async fn save_answer(&self, answer: &Value, has_clean_up: bool) {
+        let owner = &self.context.owner;
+        if has_clean_up || owner.kind == OwnerKind::Workspace {
+            let mut usage = self.used_before;
+            usage += self.state.lock().usage;
+            let _ = owner.records.save_answer(self.info.index, answer, usage).await;
+        }
     }
 
     /// If the run begins to pause first, the call is suspended, and this never returns.
@@ -142,23 +209,9 @@ impl Watch {
     }
 
     fn observe(&self, observation: Observation) {
-        if let Some(observer) = &self.context.observer {
+        if let Some(observer) = &self.context.owner.observer {
             observer(observation);
         }
-    }
-
-    pub fn note(&self, warning: &str) {
-        let mut state = self.state.lock();
-        if state.warnings.len() < MOST_WARNINGS {
-            state.warnings.push(truncate(warning, MOST_TEXT_BYTES).into());
-            state.has_news = true;
-        }
-    }
-
-    pub fn note_denied(&self, title: &str) {
-        let mut state = self.state.lock();
-        state.denied.get_or_insert_with(|| Preview::of_text(title).text);
-        state.has_news = true;
     }
 
     /// News, if there is any and it is time for it.
@@ -167,7 +220,7 @@ impl Watch {
             let mut state = self.state.lock();
             let waited = |time| state.reported.is_none_or(|at| at.elapsed() >= time);
             let cause = match state.has_news || self.questions.have_news() {
-                true if waited(BETWEEN_REPORTS) => ProgressCause::Activity,
+                true if state.is_urgent || waited(BETWEEN_REPORTS) => ProgressCause::Activity,
                 false if state.latest.is_some() && waited(HEARTBEAT) => ProgressCause::Heartbeat,
                 _ => return None,
             };
@@ -179,8 +232,8 @@ impl Watch {
             latest.as_ref().filter(|entry| entry.kind == kind).map(|entry| entry.text.clone())
         };
         let progress = AgentProgress {
-            call_index: self.index,
-            label: self.label.clone(),
+            call_index: self.info.index,
+            label: self.info.label.clone(),
             execution_start_seq: self.start_seq,
             turn_count,
             observed_events,
@@ -197,13 +250,13 @@ impl Watch {
     /// Everything that has not been reported.
     pub fn take(&self) -> News {
         let mut state = self.state.lock();
-        state.has_news = false;
+        (state.has_news, state.is_urgent) = (false, false);
         let changed = (0..).zip(&mut state.transcript).filter(|(_, entry)| !entry.is_reported);
         let events = changed.map(|(entry_index, entry)| {
             (entry.is_reported, entry.revision) = (true, entry.revision + 1);
             Event::AgentTranscript {
-                call_index: self.index,
-                label: self.label.clone(),
+                call_index: self.info.index,
+                label: self.info.label.clone(),
                 execution_start_seq: self.start_seq,
                 entry_index,
                 revision: entry.revision,
@@ -215,11 +268,14 @@ impl Watch {
         let permissions = self.questions.report(&mut events);
         News {
             events,
-            index: self.index,
+            index: self.info.index,
             usage: state.usage,
             used_before: self.used_before,
             presence: Presence { activity: None, active_at: state.active_at, permissions },
-            session: state.session.take(),
+            prompts: state.turns,
+            session: std::mem::take(&mut state.has_session_news)
+                .then(|| state.session.clone())
+                .flatten(),
             denied: state.denied.take(),
             warnings: std::mem::take(&mut state.warnings),
         }
@@ -252,25 +308,33 @@ impl State {
 }
 
 #[async_trait]
-impl CallObserver for Watch {
-    async fn begin(&self, session: SessionRef, continued: bool) {
+impl CallObserver for Tracker {
+    async fn begin(&self, session: SessionRef) {
         self.unless_pausing(async {}).await;
-        self.state.lock().session = None;
-        self.observe(Observation::Session(self.index, &session.id));
-        if continued {
-            return;
-        }
-        let mut change = vec![Change::CallSession(self.index, session)];
-        if let Err(error) = self.context.writer.write(&mut change, Durability::Written).await {
+        let session = {
+            let mut state = self.state.lock();
+            if state.is_off_record {
+                return;
+            }
+            state.has_session_news = false;
+            SessionRef { is_stand_in: state.is_stand_in, ..session }
+        };
+        self.observe(Observation::Session(self.info.index, &session.id));
+        self.state.lock().session = Some(session.clone());
+        if let Err(error) = self.context.owner.records.save_session(self.turn, &session).await {
             self.suspend(Some(error.into())).await
         }
+        self.note_own_session();
     }
 
     fn used(&self, usage: TokenUsage, session: Option<SessionRef>) {
         *self.context.usage.lock() += usage;
         let mut state = self.state.lock();
         state.usage += usage;
-        state.session = session.or(state.session.take());
+        if let Some(session) = session.filter(|_| !state.is_off_record) {
+            state.session = Some(SessionRef { is_stand_in: state.is_stand_in, ..session });
+            state.has_session_news = true;
+        }
         state.has_news = true;
     }
 
@@ -288,20 +352,24 @@ impl CallObserver for Watch {
         (state.active_at, state.has_news) = (Some(Timestamp::now()), true);
     }
 
-    fn updated(&self, update: &serde_json::Value) {
+    fn updated(&self, update: &Value) {
         if matches!(update["sessionUpdate"].as_str(), Some("tool_call" | "tool_call_update")) {
-            self.observe(Observation::ToolUpdate(self.index, update));
+            self.observe(Observation::ToolUpdate(self.info.index, update));
         }
     }
 
     fn warn(&self, message: &str) {
-        self.note(message);
+        let mut state = self.state.lock();
+        if state.warnings.len() < MOST_WARNINGS {
+            state.warnings.push(truncate(message, MOST_TEXT_BYTES).into());
+            state.has_news = true;
+        }
     }
 
     fn decided(&self, decision: Decision) {
         let key = || (decision.subject.clone(), decision.details.clone());
         if !decision.granted || self.context.granted.lock().insert(key()) {
-            self.questions.emit(Event::Policy { call_index: Some(self.index), decision });
+            self.questions.emit(Event::Policy { call_index: Some(self.info.index), decision });
         }
     }
 
@@ -311,5 +379,52 @@ impl CallObserver for Watch {
 
     fn resolver(&self) -> &dyn PermissionResolver {
         self
+    }
+}
+
+#[async_trait]
+impl PermissionResolver for Tracker {
+    async fn resolve(&self, request: &PermissionRequest) -> Permission {
+        let (resolver, id) = (&self.workers.permissions, uuid::Uuid::new_v4().to_string());
+        let mut resolved = resolver.resolve(request).map(|answer| (answer, resolver.channel()));
+        // An answer that is ready at once is no wait, so a pause need not cut the call short.
+        let (permission, channel) = match (&mut resolved).now_or_never() {
+            Some(answer) => answer,
+            None => {
+                let from_elsewhere = self.questions.park(&self.info, &id, request);
+                self.state.lock().is_urgent = true;
+                self.context.urgent_news.notify_one();
+                self.unless_pausing(async {
+                    tokio::select! {
+                        answer = resolved => answer,
+                        Ok(answer) = from_elsewhere => answer,
+                    }
+                })
+                .await
+            }
+        };
+        if channel == AnswerChannel::Nobody {
+            let mut state = self.state.lock();
+            state.denied.get_or_insert_with(|| Preview::of_text(&request.title).text);
+        }
+        self.questions.emit(Event::PermissionAnswered {
+            call_index: self.info.index,
+            permission_id: id,
+            title: request.title.clone(),
+            option: permission.among(&request.options).cloned(),
+            channel,
+        });
+        permission
+    }
+
+    fn takes_forms(&self) -> bool {
+        self.workers.permissions.takes_forms()
+    }
+
+    async fn elicit(&self, request: &Elicitation) -> Option<Map<String, Value>> {
+        if !self.takes_forms() {
+            return None;
+        }
+        self.unless_pausing(self.workers.permissions.elicit(request)).await
     }
 }

@@ -2,19 +2,24 @@
 
 use std::sync::Arc;
 
-use agentprism_core::agent::{AgentCall, AgentRunner, CallError, CallObserver, SessionRef, Setup};
+use agentprism_core::agent::{
+    AgentHost, AgentSession, CallError, CallObserver, Opening, SessionPlan, Setup, TurnRequest,
+};
 use agentprism_core::run::TokenUsage;
 use agentprism_core::{ErrorCode, WorkflowError};
 use async_trait::async_trait;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{MockAnswers, TOKENS_EACH_WAY, text_for, value};
+use crate::acp_session::AcpSession;
+use crate::conversation::Cleared;
+use crate::mock::{MockAnswers, TOKENS_EACH_WAY, mock_value, text_for};
 use crate::schema::Verdict;
-use crate::{Scope, call};
+use crate::scope::Scope;
 
 /// It has the scope's backend names and policy, and its answers are made up in this process.
-pub struct MockRunner {
+#[derive(Clone)]
+pub struct MockHost {
     pub scope: Arc<Scope>,
     pub answers: Option<Arc<MockAnswers>>,
     /// If not, no plugin or transport is on the way.
@@ -22,15 +27,27 @@ pub struct MockRunner {
 }
 
 #[async_trait]
-impl AgentRunner for MockRunner {
+impl AgentHost for MockHost {
     fn backends(&self) -> Vec<String> {
         self.scope.backends()
     }
 
-    async fn run(
+    async fn open(
+        self: Arc<Self>,
+        _first: &TurnRequest,
+        _plan: SessionPlan,
+        _observer: Arc<dyn CallObserver>,
+    ) -> Result<Box<dyn AgentSession>, CallError> {
+        Ok(Box::new(MockHost::clone(&self)))
+    }
+}
+
+/// A made-up answer depends on no history, so a session needs no state of its own.
+#[async_trait]
+impl AgentSession for MockHost {
+    async fn turn(
         &self,
-        call: &AgentCall,
-        earlier: Option<SessionRef>,
+        call: &TurnRequest,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
         self.scope.rehearse(call, &*observer).await?;
@@ -69,12 +86,15 @@ impl AgentRunner for MockRunner {
             return Ok(value);
         }
         let setup = Setup { label, backend, schema, cwd, ..Setup::default() };
-        let (mock, prompt) = (&self.scope.registry.mock, call.prompt.text.as_str().into());
-        call::run(mock, &setup, &call.preamble, &prompt, earlier, observer).await
+        let mock = self.scope.registry.mock.clone();
+        let cleared = Cleared::plain(mock, setup.clone(), &Opening::Fresh, observer.clone());
+        let (preamble, prompt) = (call.preamble.clone(), call.prompt.text.as_str().into());
+        let request = TurnRequest { setup, preamble, prompt, ..TurnRequest::default() };
+        AcpSession::new(cleared, SessionPlan::default()).turn(&request, observer).await
     }
 }
 
-impl MockRunner {
+impl MockHost {
     /// The value, unless it is one that the mock agent would give and the host would take.
     async fn off_the_wire(
         &self,
@@ -82,10 +102,10 @@ impl MockRunner {
         dictated: Option<&Value>,
         label: &str,
         observer: &dyn CallObserver,
-    ) -> Result<Option<Value>, WorkflowError> {
+    ) -> Result<Option<Value>, CallError> {
         let checker = &self.scope.registry.shared.checker;
         let schema = checker.accept(schema).await?;
-        let mut value = value::from_schema(&schema.given.get().parse().unwrap_or_default());
+        let mut value = mock_value(&schema.given.get().parse().unwrap_or_default());
         let own_problems = match checker.check_exactly(&schema, &value).await? {
             Verdict::Valid(_) if dictated.is_none() => {
                 return Ok((!self.speaks_acp).then_some(value));
@@ -98,7 +118,7 @@ impl MockRunner {
             if let Some(caused) = problems.lines().find(|problem| !own_problems.contains(problem)) {
                 let message =
                     format!("the mock answer for \"{label}\" does not match its schema:\n{caused}");
-                return Err(WorkflowError::fatal(ErrorCode::SchemaNoncompliance, message));
+                return Err(WorkflowError::fatal(ErrorCode::SchemaNoncompliance, message).into());
             }
             observer.warn(&format!(
                 "the mock could not meet a schema. Give the field a `default` or `examples`:\n{problems}"

@@ -18,10 +18,10 @@ use agentprism_core::worktree::{Worktree, WorktreeState};
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use git2::{Repository, RepositoryOpenFlags};
 
-pub(crate) use self::faithful::SUBMODULE_MODE;
-pub(crate) use self::manage::follow_move;
+pub use self::faithful::SUBMODULE_MODE;
+pub use self::manage::follow_move;
 pub use self::manage::{Pruning, diff, prune, refresh};
-pub(crate) use self::state::git_state;
+pub use self::state::git_state;
 
 const BRANCH_PREFIX: &str = "agentprism/wf/";
 
@@ -37,7 +37,7 @@ pub enum GitError {
 
 /// The `HEAD` of each folder's repository, read once.
 #[derive(Default)]
-pub(crate) struct Heads(HashMap<PathBuf, Option<String>>);
+pub struct Heads(HashMap<PathBuf, Option<String>>);
 
 impl Heads {
     /// With no repository or no commit, the call's own `plan` says so.
@@ -52,26 +52,21 @@ impl Heads {
 }
 
 /// The call that a worktree is for.
-pub struct Owner {
+pub struct Purpose {
     pub run: RunId,
     pub attempt: u32,
     pub index: CallIndex,
     pub label: String,
 }
 
-/// Reopens the record of the call's `earlier` worktree, or else names a new one. It makes nothing,
-/// and may come with a warning.
+/// Names a new worktree. It makes nothing, and may come with a warning.
 pub async fn plan(
-    earlier: Option<Worktree>,
-    owner: Owner,
+    purpose: Purpose,
     folder: &Path,
     base: Option<String>,
 ) -> Result<(Worktree, Option<String>), WorkflowError> {
-    if let Some(earlier) = earlier {
-        return Ok((Worktree { state: WorktreeState::Open, ..earlier }, None));
-    }
     let folder = folder.to_owned();
-    blocking(move || create::plan(owner, &folder, base)).await.map_err(unavailable)
+    blocking(move || create::plan(purpose, &folder, base)).await.map_err(unavailable)
 }
 
 /// Makes the worktree, unless an agent has already worked in it and it is still there. Returns

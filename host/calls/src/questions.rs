@@ -1,21 +1,17 @@
-//! A live call's permission requests, or its checkpoint. One that the run's own attendant does not
+//! A live call's permission requests, or its checkpoint. One that the owner's own resolver does not
 //! answer at once is on record, so that any process may answer it. The first answer stands.
 
 use agentprism_core::agent::{
-    AnswerChannel, Elicitation, PendingPermission, Permission, PermissionRequest,
-    PermissionResolver, ShownRequest,
+    AnswerChannel, PendingPermission, Permission, PermissionRequest, ShownRequest,
 };
+use agentprism_core::call::CallInfo;
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
 use agentprism_core::event::Event;
 use agentprism_core::preview::Preview;
 use agentprism_core::time::Timestamp;
-use async_trait::async_trait;
-use futures::FutureExt;
 use parking_lot::Mutex;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokio::sync::oneshot;
-
-use super::watch::Watch;
 
 /// A larger request is shortened, and says so.
 const WHOLE_REQUEST_BYTES: usize = 1 << 20;
@@ -65,11 +61,11 @@ impl Questions {
         self.0.lock().decided_through
     }
 
-    pub fn answer(&self, id: &str, permission: &Permission, channel: AnswerChannel) {
+    /// Returns whether that request was waiting here.
+    pub fn answer(&self, id: &str, permission: &Permission, channel: AnswerChannel) -> bool {
         let waiting = &mut self.0.lock().waiting;
-        for (_, asker) in waiting.extract_if(.., |(pending, _)| pending.permission_id == id) {
-            let _ = asker.send((permission.clone(), channel));
-        }
+        let found = waiting.extract_if(.., |(pending, _)| pending.permission_id == id).next();
+        found.is_some_and(|(_, asker)| asker.send((permission.clone(), channel)).is_ok())
     }
 
     pub fn have_news(&self) -> bool {
@@ -91,11 +87,11 @@ impl Questions {
             events.push(event);
         }
     }
-}
 
-impl Watch {
-    fn park(
+    /// Puts a request on record, and returns where an answer from any process will come.
+    pub fn park(
         &self,
+        call: &CallInfo,
         id: &str,
         request: &PermissionRequest,
     ) -> oneshot::Receiver<(Permission, AnswerChannel)> {
@@ -107,9 +103,9 @@ impl Watch {
         let title = Preview::within(&request.title, WHOLE_REQUEST_BYTES);
         let pending = PendingPermission {
             permission_id: id.to_owned(),
-            call_index: self.index,
+            call_index: call.index,
             label: request.label.clone(),
-            backend_id: self.backend.clone(),
+            backend_id: call.backend.clone().unwrap_or_default(),
             requested_at: Timestamp::now(),
             title: title.text,
             request: ShownRequest { tool_call, options: options.collect() },
@@ -119,52 +115,8 @@ impl Watch {
             request_redacted: preview.redacted || title.redacted,
         };
         let (asker, answered) = oneshot::channel();
-        self.questions.emit(Event::PermissionPending { permission: Box::new(pending.clone()) });
-        self.questions.0.lock().waiting.push((pending, asker));
+        self.emit(Event::PermissionPending { permission: Box::new(pending.clone()) });
+        self.0.lock().waiting.push((pending, asker));
         answered
-    }
-}
-
-#[async_trait]
-impl PermissionResolver for Watch {
-    async fn resolve(&self, request: &PermissionRequest) -> Permission {
-        let (resolver, id) = (&self.context.permissions, uuid::Uuid::new_v4().to_string());
-        let mut resolved = resolver.resolve(request).map(|answer| (answer, resolver.channel()));
-        // An answer that is ready at once is no wait, so a pause need not cut the call short.
-        let (permission, channel) = match (&mut resolved).now_or_never() {
-            Some(answer) => answer,
-            None => {
-                let from_elsewhere = self.park(&id, request);
-                self.unless_pausing(async {
-                    tokio::select! {
-                        answer = resolved => answer,
-                        Ok(answer) = from_elsewhere => answer,
-                    }
-                })
-                .await
-            }
-        };
-        if channel == AnswerChannel::Nobody {
-            self.note_denied(&request.title);
-        }
-        self.questions.emit(Event::PermissionAnswered {
-            call_index: self.index,
-            permission_id: id,
-            title: request.title.clone(),
-            option: permission.among(&request.options).cloned(),
-            channel,
-        });
-        permission
-    }
-
-    fn takes_forms(&self) -> bool {
-        self.context.permissions.takes_forms()
-    }
-
-    async fn elicit(&self, request: &Elicitation) -> Option<Map<String, Value>> {
-        if !self.takes_forms() {
-            return None;
-        }
-        self.unless_pausing(self.context.permissions.elicit(request)).await
     }
 }

@@ -5,7 +5,9 @@ use std::path::Path;
 use agentprism_core::worktree::{Worktree, WorktreeState};
 use git2::{BranchType, ErrorCode, Oid, Repository, WorktreeAddOptions};
 
-use super::{BRANCH_PREFIX, GitError, Owner, admin_dir, faithful, open, remove_folder, take_turn};
+use super::{
+    BRANCH_PREFIX, GitError, Purpose, admin_dir, faithful, open, remove_folder, take_turn,
+};
 
 const MOST_LABEL_CHARS: usize = 24;
 
@@ -29,7 +31,7 @@ pub fn head(repository: &Repository) -> Result<String, GitError> {
 }
 
 pub fn plan(
-    Owner { run, attempt, index, label }: Owner,
+    Purpose { run, attempt, index, label }: Purpose,
     folder: &Path,
     base: Option<String>,
 ) -> Result<(Worktree, Option<String>), GitError> {

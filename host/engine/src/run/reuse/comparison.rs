@@ -1,4 +1,4 @@
-//! Holds an isolation's script to its baseline.
+//! Holds a comparison's script to its baseline.
 //!
 //! Each call is matched to one of the baseline's, and outcomes are given in the baseline's order,
 //! with a live call's in the place of its old one. So the script does exactly what it did until it
@@ -8,20 +8,18 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
+use agentprism_core::CallIndex;
+use agentprism_core::agent::Route;
 use agentprism_core::call::Reuse;
 use agentprism_core::event::Event;
 use agentprism_core::isolation::{Divergence, DivergenceKind as Kind, Mode};
-use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
-use agentprism_sandbox::script::Position;
-use agentprism_store::{Durability, JournalEntry, Recording, RunRecord};
+use agentprism_store::{JournalEntry, Recording, RunRecord};
 use serde_json::Value;
 
-use super::calls::{Call, Work};
-use super::{Break, Run};
+use super::{Due, ReusePolicy, Site, Source, Waits};
 use crate::places::Places;
-use crate::routing::Route;
-
-type Site = Option<(u32, u32)>;
+use crate::run::calls::{Call, Work};
+use crate::run::identity;
 
 pub struct LiveCall {
     /// All that the baseline asked.
@@ -29,7 +27,7 @@ pub struct LiveCall {
     pub route: Option<Route>,
 }
 
-pub struct Isolator {
+pub struct Comparison {
     baseline: RunRecord,
     recording: Recording,
     targets: HashMap<CallIndex, LiveCall>,
@@ -49,7 +47,7 @@ enum Slot {
     Timer(u32),
 }
 
-impl Isolator {
+impl Comparison {
     pub fn new(
         baseline: RunRecord,
         recording: Recording,
@@ -61,13 +59,6 @@ impl Isolator {
         }
         let (line, finished) = Default::default();
         Self { baseline, recording, targets, unused, line, finished, has_unanswered: false }
-    }
-
-    /// One that did not end in the baseline ends only when nothing else can happen.
-    pub fn note_timer(&mut self, request: u32, name: &str) {
-        if let Some(seq) = self.recording.timers.get(name) {
-            self.line.insert(*seq, Slot::Timer(request));
-        }
     }
 
     /// Returns the index of the recorded call that this one stands for.
@@ -127,7 +118,7 @@ impl Isolator {
         call: &mut Call,
         site: Site,
         places: &Places,
-    ) -> Result<(Mode, Event), (Kind, &'static str)> {
+    ) -> Result<Event, (Kind, &'static str)> {
         let index = self.claim(call, site)?;
         let old = &self.recording.calls[index];
         let (recorded_index, hash_matched) =
@@ -146,108 +137,84 @@ impl Isolator {
             None => {
                 call.plan.reuse =
                     Some(if hash_matched { Reuse::Reused } else { Reuse::ReusedAfterLive });
+                call.plan.session.clone_from(&old.record.plan.session);
                 (Mode::Served, Slot::Served(Box::new(call.clone())))
             }
         };
         self.has_unanswered |= old.seq.is_none();
         self.line.extend(old.seq.map(|seq| (seq, slot)));
-        Ok((
-            mode,
-            Event::CallMatched { call_index: call.info.index, recorded_index, mode, hash_matched },
-        ))
+        Ok(Event::CallMatched { call_index: call.info.index, recorded_index, mode, hash_matched })
     }
 }
 
 /// Nothing stands in for the model that is being tried.
 fn reroute(call: &mut Call, Route { backend, model }: &Route, places: &Places) {
     if let Work::Agent(work) = &mut call.work {
-        let asked = Arc::make_mut(&mut work.call);
+        let asked = Arc::make_mut(&mut work.request);
         (asked.setup.backend, asked.setup.model) = (backend.clone(), model.clone());
         (asked.routing.fallback, work.fallback) = (None, None);
     }
     (call.info.backend, call.info.model) = (Some(backend.clone()), model.clone());
-    call.identity = call.work.identity(places);
+    call.identity = identity::of(&call.work, places);
 }
 
-impl Run {
-    pub(super) fn isolate(
-        &mut self,
-        isolator: &mut Isolator,
-        mut call: Call,
-        site: Option<Position>,
-    ) -> Result<(), WorkflowError> {
-        let (mode, matched) = isolator
-            .place(&mut call, site.map(|at| (at.line, at.column)), &self.intake.places)
-            .map_err(|(kind, problem)| {
-                let error =
-                    self.diverge(kind, format!("the call \"{}\" {problem}", call.info.label));
-                error.at(self.sources.at(site).locate(site))
-            })?;
-        self.recorder.queued(&call, site);
-        self.recorder.emit(matched);
-        if mode == Mode::LiveTarget {
-            self.scheduler.enqueue(call);
-        }
-        Ok(())
+impl ReusePolicy for Comparison {
+    fn source(&self) -> Source<'_> {
+        Source::Baseline(&self.baseline)
     }
 
-    pub(super) fn diverge(&mut self, kind: Kind, detail: String) -> WorkflowError {
-        let divergence = Divergence { kind, detail };
-        let error = WorkflowError::fatal(ErrorCode::ReplayDivergence, divergence.to_string());
-        self.recorder.emit(Event::Diverged(divergence));
-        error
+    fn note_call(
+        &mut self,
+        call: &mut Call,
+        site: Site,
+        places: &Places,
+    ) -> Result<Option<Event>, Divergence> {
+        self.place(call, site, places).map(Some).map_err(|(kind, problem)| Divergence {
+            kind,
+            detail: format!("the call \"{}\" {problem}", call.info.label),
+        })
     }
 
-    /// A live call starts only when its outcome is the next, or beside one whose outcome is.
-    pub(super) async fn isolated_outcomes(
-        &mut self,
-        isolator: &mut Isolator,
-    ) -> Result<Vec<JournalEntry>, Break> {
-        while self.pause.is_none()
-            && let Some((seq, slot)) = isolator.line.pop_first()
-        {
-            let old = self.recorded_entry(&isolator.baseline, seq).await?;
-            let entry = match slot {
-                Slot::Timer(request) if !self.timers.clear(request) => continue,
-                Slot::Timer(request) => self.timer_entry(request),
-                Slot::Served(call) => {
-                    let (error, value) = (old.error, old.value);
-                    let mut entry =
-                        JournalEntry { reused: Some(seq), error, value, ..call.entry(old.source) };
-                    self.recorder.planned(&call);
-                    self.recorder.settled(&call, &mut entry, Default::default());
-                    entry
-                }
-                Slot::Live(request) => loop {
-                    if let Some(entry) = isolator.finished.remove(&request) {
-                        break entry;
-                    }
-                    let entries = self.live_outcomes().await?;
-                    isolator
-                        .finished
-                        .extend(entries.into_iter().map(|entry| (entry.request, entry)));
-                },
-            };
-            self.recorder.write(Durability::Queued).await?;
-            // What `budget` shows is held fixed too.
-            return Ok(vec![JournalEntry { budget: old.budget, ..entry }]);
+    /// One that did not end in the baseline ends only when nothing else can happen.
+    fn note_timer(&mut self, request: u32, name: &str) {
+        if let Some(seq) = self.recording.timers.get(name) {
+            self.line.insert(*seq, Slot::Timer(request));
         }
-        if isolator.has_unanswered && self.pause.is_none() && !self.timers.are_running() {
+    }
+
+    fn note_new_child(&self, name: &str) -> Result<(), Divergence> {
+        let detail = format!("the baseline never started the child workflow {name}");
+        Err(Divergence { kind: Kind::NestedWorkflowCall, detail })
+    }
+
+    /// The calls that it serves are in line already.
+    fn plan(&mut self, mut calls: Vec<Call>) -> Vec<Call> {
+        calls.retain(|call| call.plan.reuse.is_none());
+        calls
+    }
+
+    /// The run starts live calls only when this gives nothing. So no target is paid for while an
+    /// outcome that came before it in the baseline could still make the script diverge.
+    fn next(&mut self, waits: Waits) -> Option<Due> {
+        let Some(first) = self.line.first_entry() else {
             let detail = "the script waits for a call that the baseline never finished".to_owned();
-            return Err(self.diverge(Kind::UnrecordedCall, detail).into());
+            let stuck = Due::Diverged(Divergence { kind: Kind::UnrecordedCall, detail });
+            return (self.has_unanswered && !waits.for_timers).then_some(stuck);
+        };
+        if matches!(first.get(), Slot::Live(request) if !self.finished.contains_key(request)) {
+            return None;
         }
-        self.live_outcomes().await
+        Some(match first.remove_entry() {
+            (seq, Slot::Served(call)) => Due::Earlier(seq, call),
+            (seq, Slot::Timer(request)) => Due::Timer(seq, request),
+            (seq, Slot::Live(request)) => Due::Live(seq, self.finished.remove(&request)?),
+        })
     }
 
-    async fn recorded_entry(
-        &mut self,
-        baseline: &RunRecord,
-        seq: usize,
-    ) -> Result<JournalEntry, Break> {
-        let run = baseline.clone();
-        let entry = self.store.read(move |reader| reader.journal(&run, seq, 1)).await?.pop();
-        Ok(entry.ok_or_else(|| {
-            WorkflowError::fatal(ErrorCode::PersistenceError, "the baseline has been pruned")
-        })?)
+    fn admit(&mut self, entries: Vec<JournalEntry>) -> Vec<JournalEntry> {
+        let (of_calls, of_timers): (Vec<_>, _) =
+            entries.into_iter().partition(|e| e.call.is_some());
+        self.finished.extend(of_calls.into_iter().map(|entry| (entry.request, entry)));
+        of_timers
     }
 }

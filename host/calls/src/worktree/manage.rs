@@ -11,7 +11,7 @@ use super::{
     BRANCH_PREFIX, GitError, admin_dir, branch_ref, open, open_worktree, remove_branch,
     remove_folder, take_turn,
 };
-use crate::places::rebase;
+use agentprism_core::paths::rebase;
 
 pub enum Pruning {
     /// The worktree's state says what is left of it.

@@ -2,30 +2,27 @@
 //!
 //! Only calls that the script has made are matched, so reuse never waits. Their results are then
 //! given in the earlier attempt's order, so a script that has not changed takes the same path.
+//!
+//! Two conversations can ask the same things and get different answers. So a follow-up or a fork is
+//! matched only if the turn before it has been given the very result that its candidate went on from.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
-use agentprism_core::LabelGlob;
 use agentprism_core::call::{CallKind, CallState, Reuse};
-use agentprism_store::{CallPlan, Candidate, JournalEntry, RunRecord};
+use agentprism_core::event::Event;
+use agentprism_core::isolation::Divergence;
+use agentprism_core::{CallIndex, LabelGlob, RunId};
+use agentprism_store::{CallPlan, Candidate, JournalEntry, ReusePlan};
 
-use super::calls::{AgentWork, Call, ToolWork, Work, have_same_prompt};
-
-/// How the outcomes of calls that a script has been given compare with the earlier attempt's.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lineage {
-    /// They are this many of that attempt's first, all of them and no others.
-    Same(usize),
-    /// All are reused, but they are not those.
-    Altered,
-    /// At least one is live.
-    Live,
-}
+use super::{Due, ReusePolicy, Site, Source, Waits};
+use crate::places::Places;
+use crate::run::calls::{AgentWork, Call, Lineage, ToolWork, Work};
+use crate::run::identity::have_same_prompt;
 
 pub struct Matcher {
     is_reusing: bool,
     /// The earlier attempt is of the same run, so its script is the same and its sessions are ours.
-    pub is_retry: bool,
+    is_retry: bool,
     /// The `seq` of every candidate, in order. Timers and the like leave gaps.
     seqs: Vec<usize>,
     /// There is someone to put checkpoints to.
@@ -36,6 +33,10 @@ pub struct Matcher {
     /// Calls with no result by identity, for their reasons and their sessions.
     others: HashMap<String, Vec<Candidate>>,
     identity_of_label: HashMap<String, String>,
+    /// For each call that reuses a turn's result, that turn's id.
+    reused_turns: HashMap<CallIndex, String>,
+    /// The ids of the turns that another went on from.
+    followed_turns: HashSet<String>,
     /// Matched calls that wait for their turn, by their candidate's `seq`.
     held: BTreeMap<usize, Call>,
     reused: usize,
@@ -55,21 +56,26 @@ pub struct Matcher {
 
 impl Matcher {
     pub fn new(
-        run: &RunRecord,
+        run: &RunId,
+        plan: Option<&ReusePlan>,
         candidates: Vec<Candidate>,
         can_ask: bool,
         changed_files: bool,
     ) -> Self {
         let mut matcher = Self {
-            is_reusing: run.reuse.is_some(),
-            is_retry: run.reuse.as_ref().is_some_and(|plan| plan.from == run.id),
+            is_reusing: plan.is_some(),
+            is_retry: plan.is_some_and(|plan| plan.from == *run),
             can_ask,
             seqs: candidates.iter().map(|candidate| candidate.seq).collect(),
-            rerun: run
-                .reuse
+            rerun: plan
                 .iter()
                 .flat_map(|plan| &plan.rerun)
                 .map(|glob| LabelGlob::new(glob))
+                .collect(),
+            reused_turns: HashMap::new(),
+            followed_turns: (candidates.iter())
+                .filter(|old| old.plan.session.is_some())
+                .filter_map(|old| old.follows.clone())
                 .collect(),
             results: HashMap::new(),
             others: HashMap::new(),
@@ -108,31 +114,9 @@ impl Matcher {
         self.seqs.partition_point(|earlier| *earlier < seq)
     }
 
-    pub fn delivered(&mut self, entry: &JournalEntry) {
-        match entry.reused {
-            Some(seq) => {
-                let before = self.calls_before(seq);
-                (self.reused, self.reach) = (self.reused + 1, self.reach.max(before + 1));
-                self.is_reordered |= seq - before != self.gaps;
-                let made_after = self.made_after.get(&seq).copied().unwrap_or(0);
-                self.latest_made_after = self.latest_made_after.max(made_after);
-            }
-            None if entry.call.is_some() => self.has_live = true,
-            None => self.gaps += 1,
-        }
-    }
-
-    pub fn lineage(&self) -> Lineage {
-        match self.has_live {
-            true => Lineage::Live,
-            false if self.reach == self.reused && !self.is_reordered => Lineage::Same(self.reused),
-            false => Lineage::Altered,
-        }
-    }
-
     /// Whether a retry has come to where a timer ended before, with a result to reuse after it.
     /// An edited script may have changed the timer, so it waits.
-    pub fn may_skip_timer(&self) -> bool {
+    fn may_skip_timer(&self) -> bool {
         let Some(&next) = self.seqs.get(self.reused) else { return false };
         let is_result = || {
             self.held.contains_key(&next)
@@ -144,10 +128,6 @@ impl Matcher {
             && is_result()
     }
 
-    pub fn has_result_for(&self, call: &Call) -> bool {
-        self.results.get(&call.identity).is_some_and(|results| !results.is_empty())
-    }
-
     /// Whether an edit has moved the call behind one that was made after it, and that may have
     /// changed files: "test, implement" has become "implement, test". Once a live call has
     /// delayed a part of the script, the order proves nothing.
@@ -155,24 +135,11 @@ impl Matcher {
         call.lineage != Lineage::Live && self.calls_before(old.seq) < self.latest_made_after
     }
 
-    /// Sets each call's plan, and returns the `seq` of its candidate if it has one. Among equal
-    /// calls, the same label wins, and then the oldest.
-    pub fn plan(&mut self, calls: &mut [Call]) -> Vec<Option<usize>> {
-        let mut matches = vec![None; calls.len()];
-        if !self.is_reusing {
-            return matches;
-        }
-        for by_label in [true, false] {
-            for (call, matched) in calls.iter_mut().zip(&mut matches) {
-                if call.plan.reuse.is_none() {
-                    *matched = self.claim(call, by_label);
-                }
-            }
-        }
-        for call in calls.iter_mut().filter(|call| call.plan.reuse.is_none()) {
-            call.plan.reuse = Some(self.explain(call));
-        }
-        matches
+    /// Whether both are first turns, or go on from the same result.
+    fn is_same_conversation(&self, call: &Call, old: &Candidate) -> bool {
+        call.info.follows.is_none_or(|before| {
+            old.follows.is_some() && self.reused_turns.get(&before) == old.follows.as_ref()
+        })
     }
 
     fn claim(&mut self, call: &mut Call, by_label: bool) -> Option<usize> {
@@ -202,6 +169,7 @@ impl Matcher {
             Work::Agent(_) => {
                 (self.is_retry || old.plan.base == call.plan.base)
                     && old.after <= latest
+                    && self.is_same_conversation(call, old)
                     && !self.is_overtaken(call, old)
             }
         };
@@ -228,7 +196,8 @@ impl Matcher {
         } else {
             Reuse::Reused
         });
-        call.plan = CallPlan { reuse, session: None, ..old.plan };
+        self.reused_turns.extend(old.plan.turn.clone().map(|turn| (call.info.index, turn)));
+        call.plan = CallPlan { reuse, ..old.plan };
         Some(old.seq)
     }
 
@@ -247,20 +216,25 @@ impl Matcher {
         }
     }
 
-    /// In a retry, a call that was unfinished also takes over its session and its worktree.
+    /// In a retry, a call that was unfinished also takes over its session and its worktree. So does
+    /// a later turn that failed, unless another turn has gone on from it.
     fn explain(&mut self, call: &mut Call) -> Reuse {
-        if let Some(others) =
-            self.others.get_mut(&call.identity).filter(|others| !others.is_empty())
+        let others = self.others.get(&call.identity).into_iter().flatten().enumerate();
+        let others = others.filter(|(_, old)| self.is_same_conversation(call, old));
+        let found = others.min_by_key(|(_, old)| old.label != call.info.label).map(|(at, _)| at);
+        if let Some(old) =
+            found.and_then(|at| Some(self.others.get_mut(&call.identity)?.remove(at)))
         {
-            let position = others.iter().position(|old| old.label == call.info.label);
-            let old = others.remove(position.unwrap_or(0));
-            if old.state == CallState::Failed {
-                return Reuse::FailedBefore;
+            let has_failed = old.state == CallState::Failed;
+            let is_last =
+                old.plan.turn.as_ref().is_some_and(|id| !self.followed_turns.contains(id));
+            if self.is_retry && (!has_failed || old.follows.is_some() && is_last) {
+                call.plan = CallPlan { turn: None, ..old.plan };
             }
-            if self.is_retry {
-                call.plan = old.plan;
-            }
-            return Reuse::UnfinishedBefore;
+            return if has_failed { Reuse::FailedBefore } else { Reuse::UnfinishedBefore };
+        }
+        if call.info.follows.is_some_and(|before| !self.reused_turns.contains_key(&before)) {
+            return Reuse::EarlierChange;
         }
         match (self.results.get(&call.identity), self.identity_of_label.get(&call.info.label)) {
             (Some(results), _) if results.is_empty() => Reuse::AlreadyUsed,
@@ -274,19 +248,100 @@ impl Matcher {
             {
                 Reuse::FilesChanged
             }
-            (Some(_), _) if call.info.kind != CallKind::Agent => Reuse::EarlierChange,
+            (Some(results), _)
+                if call.info.kind != CallKind::Agent
+                    || !results.iter().any(|old| self.is_same_conversation(call, old)) =>
+            {
+                Reuse::EarlierChange
+            }
             (Some(_), _) => Reuse::BaseChanged,
             (None, Some(old)) if have_same_prompt(old, &call.identity) => Reuse::OptionsChanged,
             (None, Some(_)) => Reuse::PromptChanged,
             (None, None) => Reuse::New,
         }
     }
+}
 
-    pub fn hold(&mut self, seq: usize, call: Call) {
-        self.held.insert(seq, call);
+impl ReusePolicy for Matcher {
+    fn source(&self) -> Source<'_> {
+        Source::Candidates { is_retry: self.is_retry }
     }
 
-    pub fn next(&mut self) -> Option<(usize, Call)> {
-        self.held.pop_first()
+    fn note_call(
+        &mut self,
+        call: &mut Call,
+        _: Site,
+        _: &Places,
+    ) -> Result<Option<Event>, Divergence> {
+        // An earlier execution of this attempt may have matched it.
+        self.reused_turns.extend(call.plan.turn.clone().map(|turn| (call.info.index, turn)));
+        Ok(None)
+    }
+
+    fn note_delivered(&mut self, entry: &JournalEntry) {
+        match entry.reused {
+            Some(seq) => {
+                let before = self.calls_before(seq);
+                (self.reused, self.reach) = (self.reused + 1, self.reach.max(before + 1));
+                self.is_reordered |= seq - before != self.gaps;
+                let made_after = self.made_after.get(&seq).copied().unwrap_or(0);
+                self.latest_made_after = self.latest_made_after.max(made_after);
+            }
+            None if entry.call.is_some() => self.has_live = true,
+            None => self.gaps += 1,
+        }
+    }
+
+    fn lineage(&self) -> Lineage {
+        match self.has_live {
+            true => Lineage::Live,
+            false if self.reach == self.reused && !self.is_reordered => Lineage::Same(self.reused),
+            false => Lineage::Altered,
+        }
+    }
+
+    fn has_result_for(&self, call: &Call) -> bool {
+        self.results.get(&call.identity).is_some_and(|results| !results.is_empty())
+    }
+
+    /// Among equal calls, the same label wins, and then the oldest. A turn is matched after the one
+    /// that it goes on from.
+    fn plan(&mut self, calls: Vec<Call>) -> Vec<Call> {
+        if !self.is_reusing {
+            return calls;
+        }
+        let (mut depths, mut waves) = (HashMap::new(), Vec::<Vec<_>>::new());
+        for call in calls {
+            let depth = call.info.follows.and_then(|turn| depths.get(&turn)).map_or(0, |d| d + 1);
+            depths.insert(call.info.index, depth);
+            waves.resize_with(waves.len().max(depth + 1), Vec::new);
+            waves[depth].push((call, None));
+        }
+        let mut live = Vec::new();
+        for mut wave in waves {
+            for by_label in [true, false] {
+                for (call, seq) in wave.iter_mut().filter(|(call, _)| call.plan.reuse.is_none()) {
+                    *seq = self.claim(call, by_label);
+                }
+            }
+            for (mut call, seq) in wave {
+                if call.plan.reuse.is_none() {
+                    call.plan.reuse = Some(self.explain(&mut call));
+                }
+                match seq {
+                    Some(seq) => drop(self.held.insert(seq, call)),
+                    None => live.push(call),
+                }
+            }
+        }
+        live.sort_by_key(|call| call.info.index);
+        live
+    }
+
+    fn next(&mut self, Waits { for_timers, for_live_calls }: Waits) -> Option<Due> {
+        if for_timers && !for_live_calls && self.may_skip_timer() {
+            return Some(Due::FirstTimer);
+        }
+        self.held.pop_first().map(|(seq, call)| Due::Earlier(seq, call.into()))
     }
 }

@@ -1,0 +1,85 @@
+//! The way in to this crate. Other modules add their own operations to [`Agents`].
+
+use std::sync::Arc;
+
+use agentprism_core::WorkflowError;
+use agentprism_core::config::Config;
+use agentprism_sandbox::Sandbox;
+use agentprism_sandbox::plugins::Plugins;
+use tokio::sync::Semaphore;
+
+use crate::backend::Backend;
+use crate::handlers::Handlers;
+use crate::listener::Listener;
+use crate::registry::Registry;
+use crate::schema::Checker;
+use crate::shared::Shared;
+use crate::transport::Supervision;
+
+/// The agents of one configuration, and their processes.
+pub struct Agents {
+    pub(crate) registry: Arc<Registry>,
+}
+
+impl Agents {
+    /// Starts nothing. A backend's plugin loads, and its agent starts, with its first call.
+    pub fn new(config: Config, sandbox: Sandbox, handlers: Handlers) -> Self {
+        let slots = Semaphore::new(config.limits.sessions.get().min(Semaphore::MAX_PERMITS));
+        Self::with(config, sandbox, handlers.into(), slots.into(), Arc::default())
+    }
+
+    /// The agents of another configuration, within the same limit on sessions.
+    pub fn sibling(&self, config: Config) -> Self {
+        let Shared { sandbox, handlers, turn_slots, checker, .. } = &*self.registry.shared;
+        Self::with(config, sandbox.clone(), handlers.clone(), turn_slots.clone(), checker.clone())
+    }
+
+    fn with(
+        config: Config,
+        sandbox: Sandbox,
+        handlers: Arc<Handlers>,
+        turn_slots: Arc<Semaphore>,
+        checker: Arc<Checker>,
+    ) -> Self {
+        let supervision = Supervision::default();
+        let shared = Arc::new(Shared {
+            turn_slots,
+            listener: Listener::new(supervision.clone(), config.limits.message_bytes.get()),
+            supervision,
+            checker,
+            handlers,
+            plugins: Plugins::new(sandbox.clone(), &config),
+            sandbox,
+            config,
+        });
+        Self { registry: Arc::new(Registry::new(shared)) }
+    }
+
+    pub fn backends(&self) -> Vec<String> {
+        self.registry.names()
+    }
+
+    pub fn checker(&self) -> Arc<Checker> {
+        self.registry.shared.checker.clone()
+    }
+
+    /// Lets the backend's processes end, once their sessions have.
+    pub fn release(&self, backend: &str) {
+        let _ = self.backend(backend).map(|backend| backend.recycle());
+    }
+
+    /// Closes every agent, and returns when none of their processes is left.
+    pub async fn shutdown(&self) {
+        self.registry.shared.supervision.stop_all().await;
+    }
+
+    pub(crate) fn backend(&self, name: &str) -> Result<Arc<Backend>, WorkflowError> {
+        self.registry.backend(name)
+    }
+}
+
+impl Drop for Agents {
+    fn drop(&mut self) {
+        self.registry.shared.supervision.stop();
+    }
+}

@@ -1,0 +1,36 @@
+//! What every backend of one configuration uses.
+
+use std::sync::Arc;
+
+use agentprism_core::config::Config;
+use agentprism_sandbox::Sandbox;
+use agentprism_sandbox::plugins::Plugins;
+use tokio::sync::Semaphore;
+use tokio::task::JoinError;
+
+use crate::handlers::Handlers;
+use crate::listener::Listener;
+use crate::schema::Checker;
+use crate::transport::Supervision;
+
+pub struct Shared {
+    pub config: Config,
+    pub sandbox: Sandbox,
+    pub plugins: Plugins,
+    pub supervision: Supervision,
+    /// A permit for each turn that may run at once, by `limits.sessions`.
+    pub turn_slots: Arc<Semaphore>,
+    pub checker: Arc<Checker>,
+    pub listener: Listener,
+    pub handlers: Arc<Handlers>,
+}
+
+/// For work that reads files. A panic in it is the caller's.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,252 @@
+//! What holds for every turn, whoever answers it: the policy, the cap on sessions, the time limit,
+//! the salvage of an answer, an estimate of unreported usage, and the check against the schema.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use agentprism_core::agent::{
+    Activity, AgentHost, AgentSession, CallError, CallObserver, CloseReason, PermissionResolver,
+    Prompt, SessionPlan, SessionRef, SessionStatus, Steering, TurnRequest,
+};
+use agentprism_core::approval::Decision;
+use agentprism_core::config::Policy;
+use agentprism_core::run::TokenUsage;
+use agentprism_core::{ErrorCode, WorkflowError};
+use async_trait::async_trait;
+use serde_json::Value;
+
+use crate::agents::Agents;
+use crate::schema::{Schema, Verdict};
+use crate::shared::{Shared, blocking};
+
+/// For an agent that reports no tokens.
+const BYTES_PER_TOKEN: usize = 4;
+
+/// Wraps the observer of each turn.
+pub type Tap =
+    Arc<dyn Fn(&TurnRequest, Arc<dyn CallObserver>) -> Arc<dyn CallObserver> + Send + Sync>;
+
+struct Supervised {
+    host: Arc<dyn AgentHost>,
+    policy: Policy,
+    project: PathBuf,
+    tap: Option<Tap>,
+    shared: Arc<Shared>,
+    /// Their processes end when this is dropped, and a session may outlive the client that began it.
+    _agents: Arc<Agents>,
+}
+
+impl Agents {
+    pub fn supervise(
+        self: &Arc<Self>,
+        host: Arc<dyn AgentHost>,
+        policy: Policy,
+        project: PathBuf,
+        tap: Option<Tap>,
+    ) -> Arc<dyn AgentHost> {
+        let (shared, _agents) = (self.registry.shared.clone(), self.clone());
+        Arc::new(Supervised { host, policy, project, tap, shared, _agents })
+    }
+}
+
+#[async_trait]
+impl AgentHost for Supervised {
+    fn backends(&self) -> Vec<String> {
+        self.host.backends()
+    }
+
+    fn checks_schemas(&self) -> bool {
+        true
+    }
+
+    async fn open(
+        self: Arc<Self>,
+        first: &TurnRequest,
+        plan: SessionPlan,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Box<dyn AgentSession>, CallError> {
+        let (backend, cwd) = (&first.setup.backend, &first.setup.cwd);
+        self.policy.check_backend(backend).map_err(|denial| observer.denied(denial))?;
+        if self.policy.is_strict() && plan.worktree.is_none() {
+            let (this, cwd) = (self.clone(), cwd.clone());
+            let checked = blocking(move || this.policy.check_cwd(&cwd, &this.project));
+            checked.await.map_err(|denial| observer.denied(denial))?;
+        }
+        let session = self.host.clone().open(first, plan, self.tapped(first, observer)).await?;
+        let (session, shared) = (session.into(), self.shared.clone());
+        Ok(Box::new(SupervisedSession { session, shared, host: Some(self) }))
+    }
+}
+
+impl Supervised {
+    fn tapped(
+        &self,
+        request: &TurnRequest,
+        observer: Arc<dyn CallObserver>,
+    ) -> Arc<dyn CallObserver> {
+        match &self.tap {
+            Some(tap) => tap(request, observer),
+            None => observer,
+        }
+    }
+}
+
+pub struct SupervisedSession {
+    session: Arc<dyn AgentSession>,
+    shared: Arc<Shared>,
+    host: Option<Arc<Supervised>>,
+}
+
+impl SupervisedSession {
+    /// For an ACP session that has passed the policy.
+    pub fn of(session: Arc<dyn AgentSession>, shared: Arc<Shared>) -> Self {
+        Self { session, shared, host: None }
+    }
+
+    async fn within_time(
+        &self,
+        request: &TurnRequest,
+        observer: Arc<dyn CallObserver>,
+    ) -> Result<Value, CallError> {
+        let turn = self.session.turn(request, observer);
+        let Some(limit) = request.setup.timeout_ms.map(|ms| Duration::from_millis(ms.get())) else {
+            return turn.await;
+        };
+        tokio::time::timeout(limit, turn).await.unwrap_or_else(|_| {
+            let message = format!("the agent took more than {limit:?} (timeoutMs)");
+            Err(WorkflowError::recoverable(ErrorCode::AgentTimeout, message).into())
+        })
+    }
+
+    /// Keeps what can be kept of a failed turn. It returns when the agent has stopped, since a retry
+    /// must not start while this one is still at work in the same folder.
+    async fn wind_down(
+        &self,
+        error: CallError,
+        request: &TurnRequest,
+        observer: &dyn CallObserver,
+    ) -> Result<Value, CallError> {
+        let result = match error {
+            CallError::Failed(error) if error.code == ErrorCode::AgentTimeout => {
+                let salvaged = self.session.salvage().await.inspect(|_| {
+                    let backend = &request.setup.backend;
+                    observer.warn(&format!(
+                        "backend \"{backend}\": it had given its answer, and then {error}"
+                    ));
+                });
+                salvaged.ok_or(error)
+            }
+            CallError::Failed(error) => Err(error),
+            other => return Err(other),
+        };
+        self.session.interrupt().await;
+        result.map_err(|error| error.with_output(&self.session.said()).into())
+    }
+
+    async fn check(
+        &self,
+        schema: &Schema,
+        value: Value,
+        observer: &dyn CallObserver,
+    ) -> Result<Value, CallError> {
+        match self.shared.checker.check_paid_value(schema, &value, observer).await? {
+            Verdict::Valid(_) => Ok(value),
+            Verdict::Invalid(problem) => {
+                let message = format!("the answer did not match the schema:\n{problem}");
+                let error = WorkflowError::fatal(ErrorCode::SchemaNoncompliance, message);
+                Err(error.with_output(&value.to_string()).into())
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl AgentSession for SupervisedSession {
+    async fn turn(
+        &self,
+        request: &TurnRequest,
+        mut observer: Arc<dyn CallObserver>,
+    ) -> Result<Value, CallError> {
+        let mut unchecked = None;
+        if let Some(host) = &self.host {
+            observer = host.tapped(request, observer);
+            unchecked = request.setup.schema.as_deref().filter(|_| !host.host.checks_schemas());
+        }
+        let schema = self.shared.checker.accept_any(unchecked).await?;
+        let _slot = self.shared.turn_slots.acquire().await;
+        let meter = Arc::new(Meter { observer, has_tokens: AtomicBool::new(false) });
+        let value = match self.within_time(request, meter.clone()).await {
+            Ok(value) => value,
+            Err(error) => self.wind_down(error, request, &*meter).await?,
+        };
+        if !meter.has_tokens.load(Ordering::Relaxed) {
+            let bytes = request.prompt.text.len() + value.to_string().len();
+            let total = bytes.div_ceil(BYTES_PER_TOKEN) as u64;
+            meter.used(TokenUsage { total, ..TokenUsage::default() }, None);
+        }
+        match schema {
+            Some(schema) => self.check(&schema, value, &*meter).await,
+            None => Ok(value),
+        }
+    }
+
+    async fn interrupt(&self) {
+        self.session.interrupt().await
+    }
+
+    async fn close(&self, reason: CloseReason) {
+        self.session.close(reason).await
+    }
+
+    async fn steer(&self, prompt: &Prompt) -> Result<Steering, CallError> {
+        self.session.steer(prompt).await
+    }
+
+    fn status(&self) -> SessionStatus {
+        self.session.status()
+    }
+}
+
+/// Passes everything on, and notes whether any tokens were reported.
+struct Meter {
+    observer: Arc<dyn CallObserver>,
+    has_tokens: AtomicBool,
+}
+
+#[async_trait]
+impl CallObserver for Meter {
+    async fn begin(&self, session: SessionRef) {
+        self.observer.begin(session).await
+    }
+
+    fn used(&self, usage: TokenUsage, session: Option<SessionRef>) {
+        self.has_tokens.fetch_or(usage.total > 0, Ordering::Relaxed);
+        self.observer.used(usage, session)
+    }
+
+    fn activity(&self, activity: Activity) {
+        self.observer.activity(activity)
+    }
+
+    fn updated(&self, update: &Value) {
+        self.observer.updated(update)
+    }
+
+    fn warn(&self, message: &str) {
+        self.observer.warn(message)
+    }
+
+    fn decided(&self, decision: Decision) {
+        self.observer.decided(decision)
+    }
+
+    async fn back_off(&self, delay: Duration) {
+        self.observer.back_off(delay).await
+    }
+
+    fn resolver(&self) -> &dyn PermissionResolver {
+        self.observer.resolver()
+    }
+}

@@ -1,0 +1,132 @@
+//! What a call is started with, and how it ends.
+
+use std::sync::Arc;
+
+use agentprism_core::agent::{
+    AgentHost, CallError, PermissionResolver, Route, SessionRef, TurnRequest,
+};
+use agentprism_core::call::{CallInfo, Source};
+use agentprism_core::checkpoint::Checkpoint;
+use agentprism_core::config::Policy;
+use agentprism_core::pause::Pause;
+use agentprism_core::run::TokenUsage;
+use agentprism_core::settings::AdvanceAnswer;
+use agentprism_core::tool::{ToolCall, ToolRunner};
+use agentprism_core::{ErrorCode, WorkflowError};
+use serde_json::Value;
+
+use crate::conversation::TurnLink;
+
+/// Who does a call, and what they may do.
+pub struct Workers {
+    pub agents: Arc<dyn AgentHost>,
+    pub tools: Arc<dyn ToolRunner>,
+    pub policy: Policy,
+    pub permissions: Arc<dyn PermissionResolver>,
+}
+
+/// A call that is about to start.
+pub struct Job {
+    pub info: CallInfo,
+    pub work: Work,
+    pub workers: Arc<Workers>,
+    /// By earlier owners, who left it unfinished.
+    pub used_before: TokenUsage,
+    /// The `seq` of its start event, which its later events refer to.
+    pub start_seq: u64,
+}
+
+pub enum Work {
+    Turn(Box<Turn>),
+    Tool(Arc<ToolCall>),
+    /// With the answer, if its label was answered before the script reached it.
+    Checkpoint(Arc<Checkpoint>, Option<Box<AdvanceAnswer>>),
+}
+
+pub struct Turn {
+    pub request: Arc<TurnRequest>,
+    pub link: Arc<TurnLink>,
+    pub in_worktree: bool,
+    /// Where it goes if its agent lacks the model.
+    pub fallback: Option<Route>,
+    pub retries: u32,
+    /// More turns may follow, so its session stays open if it could not be opened again.
+    pub may_be_followed: bool,
+    pub earlier: Earlier,
+}
+
+/// How far an earlier owner got with a turn.
+#[derive(Default)]
+pub struct Earlier {
+    pub session: Option<SessionRef>,
+    /// The commit that its worktree starts from.
+    pub base: Option<String>,
+    pub worktree: Option<String>,
+    /// The turn had ended, so only its clean-up is left.
+    pub answer: Option<Value>,
+}
+
+pub enum CallEnd {
+    Settled(Source, Result<Value, WorkflowError>),
+    /// It goes on when its run is resumed. With the reason, if this call is why the run must pause.
+    Unfinished(Option<Pause>),
+}
+
+/// Why a call is cut short.
+#[derive(Clone, Debug)]
+pub enum Halt {
+    /// This call alone was cancelled: by its script, or else from outside.
+    Cancelled { by_script: bool },
+    /// Its run is pausing, or its process is shutting down.
+    Suspended(Option<Pause>),
+    /// Its run was stopped, or has failed. A resume may still continue it.
+    Stopped,
+    /// Its script has returned without it, so nothing will continue it.
+    Abandoned,
+}
+
+impl From<CallError> for CallEnd {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Failed(error) | CallError::NoSuchModel(error) => {
+                Self::Settled(Source::Agent, Err(error))
+            }
+            CallError::SessionLost(error) => Self::Settled(Source::Engine, Err(error)),
+            CallError::Paused(pause) => Self::Unfinished(Some(pause)),
+        }
+    }
+}
+
+impl From<Halt> for CallEnd {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Cancelled { by_script } => {
+                let error =
+                    WorkflowError::recoverable(ErrorCode::AgentCancelled, "the call was cancelled");
+                Self::Settled(if by_script { Source::Script } else { Source::Engine }, Err(error))
+            }
+            Halt::Suspended(pause) => Self::Unfinished(pause),
+            Halt::Stopped | Halt::Abandoned => Self::Unfinished(None),
+        }
+    }
+}
+
+impl CallEnd {
+    pub fn error(&self) -> Option<&WorkflowError> {
+        match self {
+            Self::Settled(_, result) => result.as_ref().err(),
+            Self::Unfinished(_) => None,
+        }
+    }
+
+    /// For an owner that cannot pause: what would pause a run fails the call.
+    pub(crate) fn without_pause(self) -> Self {
+        match self {
+            Self::Unfinished(Some(Pause { reason, message, .. })) => {
+                let code = reason.code().unwrap_or(ErrorCode::AgentExecutionError);
+                Self::Settled(Source::Agent, Err(WorkflowError::fatal(code, message)))
+            }
+            end => end,
+        }
+    }
+}

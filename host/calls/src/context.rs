@@ -1,0 +1,130 @@
+//! What all calls of one owner share.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use agentprism_core::agent::SessionRef;
+use agentprism_core::checkpoint::CheckpointHandler;
+use agentprism_core::observe::Observer;
+use agentprism_core::run::TokenUsage;
+use agentprism_core::worktree::Worktree;
+use agentprism_core::{CallIndex, RunId};
+use agentprism_store::{Exchange, Store, StoreError};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{Notify, OwnedMutexGuard};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// The run or the workspace that the calls belong to.
+pub struct Owner {
+    pub kind: OwnerKind,
+    /// With `attempt`, this names its turns and its worktrees.
+    pub id: RunId,
+    pub attempt: u32,
+    pub project: PathBuf,
+    pub store: Store,
+    pub records: Arc<dyn Records>,
+    /// With none, a checkpoint's `headless` mode applies.
+    pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
+    pub observer: Option<Observer>,
+    /// How many idle sessions may stay open because they could not be opened again.
+    pub most_idle_sessions: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OwnerKind {
+    Run,
+    /// A run on made-up answers, which has no sessions to keep and makes no worktree.
+    MockRun,
+    /// It cannot pause. It may compute for long before it takes an outcome, so each call stores its
+    /// own answer. Each of its sessions has a process of its own.
+    Workspace,
+}
+
+/// A call, and the first call of its session.
+#[derive(Clone, Copy, Debug)]
+pub struct TurnId {
+    pub call: CallIndex,
+    pub session: CallIndex,
+}
+
+/// What a call must have on record before it goes on. Each method returns when that is so.
+#[async_trait]
+pub trait Records: Send + Sync {
+    /// Before the session gets the turn's prompt.
+    async fn save_session(&self, turn: TurnId, session: &SessionRef) -> Result<(), StoreError>;
+
+    /// Before the worktree is made, and after each change to it.
+    async fn save_worktree(&self, turn: TurnId, tree: &Worktree) -> Result<(), StoreError>;
+
+    /// Before any clean-up that the outcome would have to wait for. `usage` is all of the call's.
+    async fn save_answer(
+        &self,
+        call: CallIndex,
+        answer: &Value,
+        usage: TokenUsage,
+    ) -> Result<(), StoreError>;
+
+    /// Asks to go on from the session of the turn `from`, or to copy it. If that session has had
+    /// turns since that are no part of this conversation, this returns the turns that are.
+    async fn take_session(
+        &self,
+        _from: CallIndex,
+        _is_fork: bool,
+    ) -> Result<Option<Vec<Exchange>>, StoreError> {
+        Ok(None)
+    }
+}
+
+pub struct Context {
+    pub owner: Owner,
+    /// Of all the owner's calls, those of its earlier processes included.
+    pub usage: Mutex<TokenUsage>,
+    /// From now on, a call that would have to wait is unfinished.
+    pub(crate) pausing: CancellationToken,
+    /// Each backend and model that an agent has refused.
+    pub(crate) lacking: Mutex<HashSet<(String, String)>>,
+    /// A grant is reported only once.
+    pub(crate) granted: Mutex<HashSet<(String, Vec<String>)>>,
+    /// A call has news that must not wait for the next report.
+    pub(crate) urgent_news: Notify,
+    /// The tasks that close sessions whose turns have ended.
+    pub(crate) closings: TaskTracker,
+    /// Those of these tasks, which belong to no call.
+    pub(crate) warnings: Mutex<Vec<String>>,
+    worktree_locks: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Context {
+    pub fn new(owner: Owner, usage: TokenUsage) -> Self {
+        let (pausing, lacking, granted, urgent_news, closings, warnings, worktree_locks) =
+            Default::default();
+        let usage = Mutex::new(usage);
+        Self {
+            owner,
+            usage,
+            pausing,
+            lacking,
+            granted,
+            urgent_news,
+            closings,
+            warnings,
+            worktree_locks,
+        }
+    }
+
+    /// A session shares its worktree with its forks, and they take turns in it.
+    pub(crate) async fn lock_worktree(&self, id: &str) -> OwnedMutexGuard<()> {
+        let lock = {
+            let mut locks = self.worktree_locks.lock();
+            locks.retain(|_, lock| lock.strong_count() > 0);
+            let lock = locks.get(id).and_then(Weak::upgrade).unwrap_or_default();
+            locks.insert(id.to_owned(), Arc::downgrade(&lock));
+            lock
+        };
+        lock.lock_owned().await
+    }
+}

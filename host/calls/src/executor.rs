@@ -1,0 +1,298 @@
+//! Runs the calls that the scheduler lets through, each as a task, and brings back their news.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::agent::{AgentSession, AnswerChannel, Permission};
+use agentprism_core::call::{CallKind, Source};
+use agentprism_core::run::TokenUsage;
+use agentprism_core::worktree::Worktree;
+use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
+use serde_json::Value;
+use tokio::task::{Id, JoinError, JoinSet};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+
+use crate::call::{CallEnd, Halt, Job, Work};
+use crate::checkpoint;
+use crate::context::Context;
+use crate::conversation::{Lost, Relation, TurnLink};
+use crate::idle::IdleSessions;
+use crate::scheduler::{Scheduler, Slots, Ticket};
+use crate::tracker::{News, Tracker};
+use crate::turn::{self, Ended};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// How long an owner that is leaving waits for its idle sessions to close.
+const LEAVING_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Finished<T> {
+    pub call: T,
+    pub end: CallEnd,
+    pub news: News,
+    /// Its worktree, once its edits have been committed.
+    pub worktree: Option<Worktree>,
+    /// Set if the turn failed because its session is lost, or lost it in failing.
+    pub lost: Option<Lost>,
+    /// For a checkpoint that a person answered.
+    pub channel: Option<AnswerChannel>,
+}
+
+pub enum Woken<T> {
+    Finished(Vec<Finished<T>>),
+    /// More calls may be able to start after this too.
+    Progress(Vec<News>),
+}
+
+/// `T` is the owner's own record of a call, which it gets back when the call starts and ends.
+pub struct Executor<T> {
+    context: Arc<Context>,
+    scheduler: Scheduler,
+    waiting: HashMap<CallIndex, T>,
+    /// Of those, the ones that their script cancelled.
+    cancelled_by_script: HashSet<CallIndex>,
+    /// Calls that were cancelled while they waited, and are about to be started.
+    starting_cancelled: HashSet<CallIndex>,
+    running: HashMap<Id, (T, Arc<Tracker>)>,
+    tasks: JoinSet<Ended>,
+    idle: Arc<IdleSessions>,
+    progress: Interval,
+}
+
+impl Ticket {
+    /// Only a turn has a link.
+    pub fn new(index: CallIndex, kind: CallKind, link: Option<&TurnLink>) -> Self {
+        let parent =
+            link.filter(|link| link.relation == Relation::Fork).and_then(|link| link.previous);
+        Self {
+            index,
+            kind,
+            session: link.map(|link| link.id.session),
+            copies: parent.map(|turn| turn.session),
+        }
+    }
+}
+
+impl<T> Executor<T> {
+    pub fn new(context: Context) -> Self {
+        let mut progress =
+            tokio::time::interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
+        progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let context = Arc::new(context);
+        context.closings.close();
+        Self {
+            idle: Arc::new(IdleSessions::new(context.clone())),
+            context,
+            scheduler: Scheduler::default(),
+            waiting: HashMap::new(),
+            cancelled_by_script: HashSet::new(),
+            starting_cancelled: HashSet::new(),
+            running: HashMap::new(),
+            tasks: JoinSet::new(),
+            progress,
+        }
+    }
+
+    pub fn enqueue(&mut self, ticket: Ticket, call: T) {
+        self.waiting.insert(ticket.index, call);
+        self.scheduler.enqueue(ticket);
+    }
+
+    /// The checkpoints that would start next.
+    pub fn checkpoints(&self) -> impl Iterator<Item = &T> {
+        self.scheduler.checkpoints().filter_map(|index| self.waiting.get(&index))
+    }
+
+    pub fn would_start_turn(&self, slots: Slots) -> bool {
+        self.scheduler.would_start_turn(slots)
+    }
+
+    /// Each must then be given to `start` or `skip`. With no `slots` the owner is pausing, and only
+    /// calls that were cancelled are returned.
+    pub fn take_startable(&mut self, slots: Option<Slots>) -> Vec<T> {
+        let take = |(index, is_cancelled): (CallIndex, bool)| {
+            self.starting_cancelled.extend(is_cancelled.then_some(index));
+            self.waiting.remove(&index)
+        };
+        self.scheduler.start(slots).into_iter().filter_map(take).collect()
+    }
+
+    /// Whether a call that was just taken will only be cancelled.
+    pub fn is_cancelled(&self, index: CallIndex) -> bool {
+        self.starting_cancelled.contains(&index)
+    }
+
+    /// The owner gives this call its outcome itself.
+    pub fn skip(&mut self, index: CallIndex) {
+        self.starting_cancelled.remove(&index);
+        self.cancelled_by_script.remove(&index);
+        self.scheduler.finish(index);
+    }
+
+    pub fn start(&mut self, call: T, job: Job) {
+        let (index, tracker) = (job.info.index, Arc::new(Tracker::new(self.context.clone(), &job)));
+        if self.starting_cancelled.remove(&index) {
+            tracker.halt(Halt::Cancelled { by_script: self.cancelled_by_script.remove(&index) });
+        }
+        let task = self.tasks.spawn(run(job.work, tracker.clone(), self.idle.clone()));
+        self.running.insert(task.id(), (call, tracker));
+    }
+
+    fn trackers(&self) -> impl Iterator<Item = &Arc<Tracker>> {
+        self.running.values().map(|(_, tracker)| tracker)
+    }
+
+    fn tracker(&self, index: CallIndex) -> Option<&Arc<Tracker>> {
+        self.trackers().find(|tracker| tracker.info.index == index)
+    }
+
+    /// Returns whether this is what ends the call. Its outcome comes once its agent has stopped.
+    pub fn cancel(&mut self, index: CallIndex, by_script: bool) -> bool {
+        if self.scheduler.cancel(index) {
+            self.cancelled_by_script.extend(by_script.then_some(index));
+            return true;
+        }
+        let tracker = self.tracker(index).filter(|call| call.info.kind != CallKind::Checkpoint);
+        tracker.is_some_and(|tracker| tracker.halt(Halt::Cancelled { by_script }))
+    }
+
+    /// Returns whether an agent was waiting for it.
+    pub fn answer(&self, id: &str, permission: &Permission, channel: AnswerChannel) -> bool {
+        self.trackers().any(|tracker| tracker.questions.answer(id, permission, channel))
+    }
+
+    pub fn decide(&self, index: CallIndex, answer: Value, channel: AnswerChannel) {
+        if let Some(tracker) = self.tracker(index) {
+            tracker.questions.decide(answer, channel);
+        }
+    }
+
+    /// The session's turns that have not ended, in order.
+    pub fn turns_of(&self, session: CallIndex) -> impl Iterator<Item = CallIndex> {
+        self.scheduler.turns_of(session)
+    }
+
+    pub fn is_running(&self, index: CallIndex) -> bool {
+        self.tracker(index).is_some()
+    }
+
+    /// The session that this call opened, while it runs a turn or is kept open.
+    pub fn session(&self, session: CallIndex) -> Option<Arc<dyn AgentSession>> {
+        let in_turn = self.turns_of(session).next().and_then(|turn| self.tracker(turn)?.session());
+        in_turn.or_else(|| self.idle.get(session))
+    }
+
+    pub fn has_idle_sessions(&self) -> bool {
+        !self.idle.is_empty()
+    }
+
+    pub fn close_idle_sessions(&self) {
+        self.idle.close_all_but(0);
+    }
+
+    /// Whether any session is still closing.
+    pub fn is_closing(&self) -> bool {
+        !self.context.closings.is_empty()
+    }
+
+    /// From now on, a call that would have to wait for an answer or a delay is suspended.
+    pub fn begin_pause(&self) {
+        self.context.pausing.cancel();
+    }
+
+    /// Nothing is running.
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// No turn or tool call runs, or waits to.
+    pub fn is_empty(&self) -> bool {
+        self.scheduler.has_no_work()
+    }
+
+    /// Waits for a call to finish, and takes any others that have too. Or it is time for news. It is
+    /// safe to drop.
+    pub async fn wait(&mut self) -> Woken<T> {
+        tokio::select! {
+            Some(first) = self.tasks.join_next_with_id() => {
+                let first = self.collect(first);
+                return Woken::Finished(first.into_iter().chain(self.take_finished()).collect());
+            }
+            () = self.context.urgent_news.notified() => {}
+            _ = self.progress.tick(), if !self.running.is_empty() => {}
+        }
+        for (_, tracker) in self.running.values().filter(|(_, tracker)| tracker.has_own_session()) {
+            self.scheduler.note_copied(tracker.info.index);
+        }
+        Woken::Progress(self.trackers().filter_map(|tracker| tracker.report()).collect())
+    }
+
+    /// Those that have finished by now.
+    pub fn take_finished(&mut self) -> Vec<Finished<T>> {
+        let joined: Vec<_> = std::iter::from_fn(|| self.tasks.try_join_next_with_id()).collect();
+        joined.into_iter().filter_map(|joined| self.collect(joined)).collect()
+    }
+
+    /// Cuts the running calls short. One that finishes first still has its outcome.
+    pub fn halt(&self, halt: Halt) {
+        for tracker in self.trackers() {
+            tracker.halt(halt.clone());
+        }
+    }
+
+    /// Waits for one running call to end. There is none when nothing is running.
+    pub async fn next_finished(&mut self) -> Option<Finished<T>> {
+        let joined = self.tasks.join_next_with_id().await?;
+        self.collect(joined)
+    }
+
+    /// Returns when every session has closed. No call may be running.
+    pub async fn close(&self, is_leaving: bool) {
+        self.close_idle_sessions();
+        let limit = if is_leaving { LEAVING_WAIT } else { Duration::MAX };
+        let _ = tokio::time::timeout(limit, self.context.closings.wait()).await;
+    }
+
+    /// Those that came of closing idle sessions.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.context.warnings.lock())
+    }
+
+    fn collect(&mut self, joined: Result<(Id, Ended), JoinError>) -> Option<Finished<T>> {
+        let (id, Ended { end, worktree, lost }) = joined.unwrap_or_else(|panic| {
+            let error = WorkflowError::fatal(ErrorCode::Unknown, panic.to_string());
+            (panic.id(), CallEnd::Settled(Source::Engine, Err(error)).into())
+        });
+        let (call, tracker) = self.running.remove(&id)?;
+        self.scheduler.finish(tracker.info.index);
+        let (news, channel) = (tracker.take(), tracker.questions.decided_through());
+        Some(Finished { call, end, news, worktree, lost, channel })
+    }
+
+    /// Of all the owner's calls.
+    pub fn usage(&self) -> TokenUsage {
+        *self.context.usage.lock()
+    }
+}
+
+async fn run(work: Work, tracker: Arc<Tracker>, idle: Arc<IdleSessions>) -> Ended {
+    match work {
+        Work::Turn(turn) => Box::pin(turn::run(*turn, tracker, idle)).await,
+        Work::Tool(call) => {
+            let called = tracker.workers.tools.call(&call, tracker.clone());
+            let end =
+                tracker.unless_halted(async { CallEnd::Settled(Source::Tool, called.await) }).await;
+            if let CallEnd::Settled(_, Ok(answer)) = &end {
+                tracker.save_answer(answer, false).await;
+            }
+            end.into()
+        }
+        Work::Checkpoint(_, Some(given)) => {
+            tracker.questions.note_decided(given.channel);
+            CallEnd::Settled(Source::Injected, Ok(given.value)).into()
+        }
+        Work::Checkpoint(asked, None) => {
+            tracker.unless_halted(checkpoint::ask(&asked, &tracker)).await.into()
+        }
+    }
+}

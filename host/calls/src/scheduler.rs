@@ -1,0 +1,242 @@
+//! Decides which calls start. It holds no task and reads no clock.
+//!
+//! Calls start oldest first, a limited number at a time. Tools have slots of their own, and
+//! checkpoints take none. A session takes one turn at a time, in order. A fork waits for the turns
+//! that were queued before it, and holds back those after it only until its copy has been made.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+
+use agentprism_core::CallIndex;
+use agentprism_core::call::CallKind;
+
+/// All that the scheduler knows of a call.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub index: CallIndex,
+    pub kind: CallKind,
+    /// For a turn: the first call of its session.
+    pub session: Option<CallIndex>,
+    /// For a fork: the first call of the session that it copies.
+    pub copies: Option<CallIndex>,
+}
+
+/// How many calls of each kind may run at once.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Slots {
+    pub turns: usize,
+    pub tools: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Waiting,
+    /// It starts at once and out of order, only to end.
+    Cancelled,
+    Running,
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    calls: HashMap<CallIndex, (Ticket, Stage)>,
+    /// For each session, its turns and its forks that have not ended, oldest first.
+    sessions: HashMap<CallIndex, VecDeque<CallIndex>>,
+    /// These wait only for a slot.
+    ready_turns: BTreeSet<CallIndex>,
+    ready_tools: BTreeSet<CallIndex>,
+    /// These need none: checkpoints, and calls that were cancelled while they waited.
+    unlimited: BTreeSet<CallIndex>,
+    running: Slots,
+}
+
+impl Scheduler {
+    pub fn enqueue(&mut self, ticket: Ticket) {
+        self.calls.insert(ticket.index, (ticket, Stage::Waiting));
+        for session in ticket.session.into_iter().chain(ticket.copies) {
+            self.sessions.entry(session).or_default().push_back(ticket.index);
+        }
+        match ticket.kind {
+            CallKind::Agent => ticket.copies.or(ticket.session).map_or((), |s| self.admit(s)),
+            CallKind::Tool => drop(self.ready_tools.insert(ticket.index)),
+            CallKind::Checkpoint => drop(self.unlimited.insert(ticket.index)),
+        }
+    }
+
+    /// Marks as ready the session's first turn, or else all the forks that come before any turn.
+    fn admit(&mut self, session: CallIndex) {
+        for (place, index) in self.sessions.get(&session).into_iter().flatten().enumerate() {
+            let (ticket, stage) = self.calls[index];
+            let is_copy = ticket.copies == Some(session);
+            // A fork is first in its own session too, but it is its parent that lets it through.
+            if stage == Stage::Waiting && (is_copy || place == 0 && ticket.copies.is_none()) {
+                self.ready_turns.insert(*index);
+            }
+            if !is_copy {
+                break;
+            }
+        }
+    }
+
+    fn leave(&mut self, session: CallIndex, index: CallIndex) {
+        let Some(queue) = self.sessions.get_mut(&session) else { return };
+        let place = queue.iter().position(|queued| *queued == index);
+        place.and_then(|place| queue.remove(place));
+        if queue.is_empty() {
+            self.sessions.remove(&session);
+        }
+        self.admit(session);
+    }
+
+    pub fn would_start_turn(&self, slots: Slots) -> bool {
+        !self.ready_turns.is_empty() && self.running.turns < slots.turns
+    }
+
+    /// The checkpoints that would start next.
+    pub fn checkpoints(&self) -> impl Iterator<Item = CallIndex> {
+        self.unlimited.iter().copied().filter(|index| self.calls[index].1 == Stage::Waiting)
+    }
+
+    /// Returns the calls that start now, each with whether it was cancelled. With no `slots`, the
+    /// owner is pausing, and only those start.
+    pub fn start(&mut self, slots: Option<Slots>) -> Vec<(CallIndex, bool)> {
+        let is_due = |index: &CallIndex| slots.is_some() || self.calls[index].1 == Stage::Cancelled;
+        let mut starting: Vec<_> = self.unlimited.extract_if(.., is_due).collect();
+        let Slots { turns, tools } = slots.unwrap_or_default();
+        for (ready, free) in [
+            (&mut self.ready_turns, turns.saturating_sub(self.running.turns)),
+            (&mut self.ready_tools, tools.saturating_sub(self.running.tools)),
+        ] {
+            starting.extend(std::iter::from_fn(|| ready.pop_first()).take(free));
+        }
+        let start = |index| {
+            let (ticket, stage) = self.calls.get_mut(&index)?;
+            self.running.turns += usize::from(ticket.kind == CallKind::Agent);
+            self.running.tools += usize::from(ticket.kind == CallKind::Tool);
+            Some((index, std::mem::replace(stage, Stage::Running) == Stage::Cancelled))
+        };
+        starting.into_iter().filter_map(start).collect()
+    }
+
+    /// Returns whether it was a turn or a tool call that had yet to start.
+    pub fn cancel(&mut self, index: CallIndex) -> bool {
+        match self.calls.get_mut(&index) {
+            Some((ticket, stage @ Stage::Waiting)) if ticket.kind != CallKind::Checkpoint => {
+                *stage = Stage::Cancelled;
+                self.ready_turns.remove(&index);
+                self.ready_tools.remove(&index);
+                self.unlimited.insert(index)
+            }
+            _ => false,
+        }
+    }
+
+    /// The fork has a session of its own, so its parent may go on.
+    pub fn note_copied(&mut self, index: CallIndex) {
+        let parent = self.calls.get_mut(&index).and_then(|(ticket, _)| ticket.copies.take());
+        parent.inspect(|parent| self.leave(*parent, index));
+    }
+
+    /// For a call that has started.
+    pub fn finish(&mut self, index: CallIndex) {
+        self.note_copied(index);
+        let Some((ticket, _)) = self.calls.remove(&index) else { return };
+        self.running.turns -= usize::from(ticket.kind == CallKind::Agent);
+        self.running.tools -= usize::from(ticket.kind == CallKind::Tool);
+        ticket.session.inspect(|session| self.leave(*session, index));
+    }
+
+    /// The session's turns that have not ended, in order.
+    pub fn turns_of(&self, session: CallIndex) -> impl Iterator<Item = CallIndex> {
+        let queue = self.sessions.get(&session).into_iter().flatten().copied();
+        queue.filter(move |index| self.calls[index].0.session == Some(session))
+    }
+
+    /// No turn or tool call runs, or waits to.
+    pub fn has_no_work(&self) -> bool {
+        self.calls.len() == self.checkpoints().count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Calls are numbered from 0 as they are made: `a` opens a session, `qN` is a turn of session N,
+    /// `fN` a fork of it, `t` a tool and `k` a checkpoint. Then `-N` ends a call, `xN` cancels it and
+    /// `cN` is a fork's copy being made. Each `|` starts what it can with two slots, and `/` does so
+    /// in a pause. The result lists what each started, with `!` for a call that was cancelled.
+    #[track_caller]
+    fn check(steps: &str, expected: &str) {
+        let (mut scheduler, mut made, mut started) = (Scheduler::default(), 0, Vec::new());
+        for step in steps.split(' ') {
+            let (named, index) = (CallIndex(step[1..].parse().unwrap_or(0)), CallIndex(made));
+            let mut make = |kind, session, copies| {
+                made += 1;
+                scheduler.enqueue(Ticket { index, kind, session, copies })
+            };
+            match &step[..1] {
+                "a" => make(CallKind::Agent, Some(index), None),
+                "q" => make(CallKind::Agent, Some(named), None),
+                "f" => make(CallKind::Agent, Some(index), Some(named)),
+                "t" => make(CallKind::Tool, None, None),
+                "k" => make(CallKind::Checkpoint, None, None),
+                "-" => scheduler.finish(named),
+                "x" => drop(scheduler.cancel(named)),
+                "c" => scheduler.note_copied(named),
+                mark => {
+                    let slots = (mark == "|").then_some(Slots { turns: 2, tools: 2 });
+                    let show = |(index, is_cancelled)| match is_cancelled {
+                        true => format!("{index}!"),
+                        false => format!("{index}"),
+                    };
+                    started.push(scheduler.start(slots).into_iter().map(show).collect::<String>());
+                }
+            }
+        }
+        assert_eq!(started.join("|"), expected, "{steps}");
+    }
+
+    #[test]
+    fn calls_start_oldest_first_within_the_slots_of_their_kind() {
+        check("a a a a | | -1 | -0 -2 |", "01||2|3");
+        check("a a a t t t k | -3 |", "60134|5");
+    }
+
+    #[test]
+    fn a_session_takes_one_turn_at_a_time_and_holds_no_other_back() {
+        check("a q0 q0 a | -0 | -3 | -1 |", "03|1||2");
+        check("a | -0 q0 q0 |", "0|1");
+    }
+
+    #[test]
+    fn a_waiting_turn_keeps_its_age() {
+        check("a q0 a a | -0 |", "02|1");
+    }
+
+    #[test]
+    fn forks_wait_for_earlier_turns_and_then_run_together() {
+        check("a q0 f0 f0 | -0 | -1 |", "0|1|23");
+    }
+
+    #[test]
+    fn a_parent_goes_on_once_every_copy_is_made() {
+        check("a | -0 f0 q0 | | c1 |", "0|1||2");
+        check("a | -0 f0 f0 q0 | -1 | c2 |", "0|12||3");
+        check("a | -0 f0 q0 f0 | c1 | -1 | -2 |", "0|1|2||3");
+    }
+
+    #[test]
+    fn what_follows_a_fork_waits_for_it() {
+        check("a f0 q1 f1 | -0 | c1 | -1 | -2 |", "0|1||2|3");
+    }
+
+    #[test]
+    fn a_cancelled_call_ends_at_once_and_lets_no_later_turn_overtake() {
+        check("a q0 q0 | x1 | -1 | -0 |", "0|1!||2");
+        check("a a a | x2 / x0 /", "01|2!|");
+    }
+
+    #[test]
+    fn a_pause_starts_nothing_else() {
+        check("a t k / |", "|201");
+    }
+}

@@ -1,0 +1,97 @@
+//! Which calls get the outcome of an earlier execution, and in what order.
+//!
+//! There are two policies. The [`Matcher`] serves `--reuse` and a new attempt: it reuses what still
+//! fits, and lets the rest run. A [`Comparison`] serves `isolate`: it holds the script to its
+//! baseline, and lets only the targets run. Neither touches the store or starts anything.
+
+mod comparison;
+mod matcher;
+#[cfg(test)]
+mod tests;
+
+use agentprism_core::event::Event;
+use agentprism_core::isolation::Divergence;
+use agentprism_store::{JournalEntry, RunRecord};
+
+pub use self::comparison::{Comparison, LiveCall};
+pub use self::matcher::Matcher;
+use super::calls::{Call, Lineage};
+use crate::places::Places;
+
+/// The line and the column of the script that made a call.
+pub type Site = Option<(u32, u32)>;
+
+/// What the script is given next, where a policy has a say. Each number is an outcome's place in the
+/// earlier order.
+pub enum Due {
+    /// The call gets that outcome.
+    Earlier(usize, Box<Call>),
+    /// A live call has finished, and its outcome takes that place.
+    Live(usize, JournalEntry),
+    /// The timer with this request ended there.
+    Timer(usize, u32),
+    /// The timer that would end first ends now.
+    FirstTimer,
+    /// The script cannot go on as the policy needs it to.
+    Diverged(Divergence),
+}
+
+/// Where the earlier outcomes are.
+pub enum Source<'a> {
+    /// Among the attempt's own candidates. In a retry, what `budget` showed with each is kept.
+    Candidates { is_retry: bool },
+    /// In the journal of this run. What `budget` showed is held fixed too.
+    Baseline(&'a RunRecord),
+}
+
+/// What the run is waiting for.
+#[derive(Clone, Copy)]
+pub struct Waits {
+    pub for_timers: bool,
+    pub for_live_calls: bool,
+}
+
+pub trait ReusePolicy: Send + Sync {
+    fn source(&self) -> Source<'_>;
+
+    /// Sees each call as the script makes it, before it is on record. It may send the call
+    /// elsewhere, and return an event that says how it was matched.
+    fn note_call(
+        &mut self,
+        call: &mut Call,
+        site: Site,
+        places: &Places,
+    ) -> Result<Option<Event>, Divergence>;
+
+    fn note_timer(&mut self, _request: u32, _name: &str) {}
+
+    /// The script starts a child workflow that the run has not read before.
+    fn note_new_child(&self, _name: &str) -> Result<(), Divergence> {
+        Ok(())
+    }
+
+    /// The script has been given this.
+    fn note_delivered(&mut self, _entry: &JournalEntry) {}
+
+    /// For the calls that the script makes now.
+    fn lineage(&self) -> Lineage {
+        Lineage::Live
+    }
+
+    /// Whether the state of the call's files could decide if it is reused.
+    fn has_result_for(&self, _call: &Call) -> bool {
+        false
+    }
+
+    /// Takes the calls that the script made before it went idle. It keeps those that it will serve,
+    /// and returns those that run, with their plans set.
+    fn plan(&mut self, calls: Vec<Call>) -> Vec<Call>;
+
+    /// With nothing, the run waits for its live calls and timers.
+    fn next(&mut self, waits: Waits) -> Option<Due>;
+
+    /// Takes the outcomes of live calls, and returns those that the script may have at once.
+    fn admit(&mut self, entries: Vec<JournalEntry>) -> Vec<JournalEntry> {
+        entries
+    }
+}
