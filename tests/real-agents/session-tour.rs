@@ -39,7 +39,7 @@ impl CallObserver for Observer {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    agentprism_sandbox::process::use_helper(which::which("agentprism")?);
+    agentprism_process::use_helper(which::which("agentprism")?);
     let config = Config::load(Environment::current()?)?;
     let args: Vec<String> = std::env::args().skip(1).collect();
     let setup = Setup {

@@ -5,15 +5,16 @@ use walkdir::WalkDir;
 use crate::workspace::{members, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 15] = [
+const LAYERS: [(&str, &[&str]); 16] = [
     ("core", &[]),
     ("sandbox", &["core"]),
+    ("process", &["core"]),
     ("store", &["core"]),
     ("engine", &["core", "sandbox", "store"]),
     ("repl", &["core", "sandbox", "store", "engine"]),
-    ("agents", &["core", "sandbox"]),
-    ("tools", &["core", "sandbox"]),
-    ("service", &["core", "sandbox", "store", "engine", "repl", "agents", "tools"]),
+    ("agents", &["core", "sandbox", "process"]),
+    ("tools", &["core", "sandbox", "process"]),
+    ("service", &["core", "sandbox", "process", "store", "engine", "repl", "agents", "tools"]),
     ("monitor", &["core", "service"]),
     ("otel", &["core", "service"]),
     ("mcp", &["core", "service", "monitor"]),
@@ -24,7 +25,11 @@ const LAYERS: [(&str, &[&str]); 15] = [
 ];
 const DOORS: [&str; 5] = ["acp-server", "cli", "mcp", "pi-acp", "sdk"];
 const VENDORS: [&str; 6] = ["anthropic", "claude", "codex", "openai", "opencode", "pi"];
-const MAY_NAME_VENDORS: [&str; 2] = ["host/sandbox/src/builtin.rs", "host/core/src/dialect.rs"];
+const MAY_NAME_VENDORS: [&str; 3] = [
+    "host/sandbox/src/builtin.rs",
+    "host/process/src/confine/project_settings.rs",
+    "host/core/src/dialect.rs",
+];
 
 fn dependencies(folder: &str) -> Vec<String> {
     let manifest = read_toml(&format!("{folder}/Cargo.toml")).unwrap();
@@ -57,7 +62,7 @@ fn built_in_plugins_use_only_the_public_plugin_api() {
 }
 
 #[test]
-fn below_the_doors_only_the_list_of_built_ins_and_the_dialect_name_a_vendor() {
+fn below_the_doors_only_the_listed_files_name_a_vendor() {
     let root = root().unwrap();
     let crates = members("host").unwrap().into_iter().filter(|name| !DOORS.contains(&&**name));
     let folders =

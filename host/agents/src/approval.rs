@@ -7,8 +7,8 @@ use agentprism_core::agent::{Prompt, Setup};
 use agentprism_core::approval::{Terms, quoted, quoted_all};
 use agentprism_core::config::{Config, Policy};
 use agentprism_core::{WorkflowError, paths};
+use agentprism_process::confine::find_program;
 use agentprism_sandbox::backend::{Descriptor, HarmlessMeta};
-use agentprism_sandbox::confine::find_program;
 use agentprism_sandbox::plugins::file_sha256;
 use serde_json::{Map, Value};
 

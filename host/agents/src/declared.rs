@@ -7,8 +7,8 @@ use std::sync::Arc;
 use agentprism_core::approval::{Terms, quoted};
 use agentprism_core::config::{BackendConfig, Permissions, normalise};
 use agentprism_core::{WorkflowError, paths};
+use agentprism_process::confine::{self, Place};
 use agentprism_sandbox::builtin;
-use agentprism_sandbox::confine::{self, Place};
 use agentprism_sandbox::plugins::Origin;
 use serde_json::{Value, json};
 

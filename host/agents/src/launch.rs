@@ -5,9 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use agentprism_core::config::{BackendConfig, Environment};
+use agentprism_process::confine::find_program;
+use agentprism_process::{Launch, helper_program};
 use agentprism_sandbox::backend::Descriptor;
-use agentprism_sandbox::confine::find_program;
-use agentprism_sandbox::process::{Launch, helper_program};
 
 /// Where a plugin's own command is found and started, so that a project's files cannot replace it.
 const NEUTRAL_FOLDER: &str = "/";

@@ -7,8 +7,8 @@ use std::time::Duration;
 use agentprism_core::agent::{CallError, CallObserver, Permission, PermissionResolver, Setup};
 use agentprism_core::pause::PauseReason;
 use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_process::confine::PROJECT_SETTINGS;
 use agentprism_sandbox::backend::Opening;
-use agentprism_sandbox::builtin::PROJECT_SETTINGS;
 use async_trait::async_trait;
 use serde_json::Value;
 

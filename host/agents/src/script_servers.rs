@@ -8,8 +8,8 @@ use agentprism_core::WorkflowError;
 use agentprism_core::agent::{McpServer, Pair};
 use agentprism_core::approval::{Terms, quoted};
 use agentprism_core::config::{Config, Permissions};
-use agentprism_sandbox::confine::{self, Extras, Place};
-use agentprism_sandbox::process::{Launch, helper_path};
+use agentprism_process::confine::{self, Extras, Place};
+use agentprism_process::{Launch, helper_path};
 
 use crate::approval::{Command, describe_command};
 

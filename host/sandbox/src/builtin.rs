@@ -24,19 +24,6 @@ pub static VENDORS: [Builtin; 4] = [
 pub static WORKSPACE: Builtin =
     Builtin::new("workspace", include_bytes!("../components/workspace.wasm"));
 
-/// What in a project can make Git, this program or an agent start a program. A folder ends in `/`.
-pub const PROJECT_SETTINGS: [&str; 9] = [
-    ".git/",
-    ".agentprism/",
-    ".claude/",
-    ".codex/",
-    ".opencode/",
-    ".pi/",
-    ".mcp.json",
-    "opencode.json",
-    "opencode.jsonc",
-];
-
 pub fn backends() -> impl Iterator<Item = &'static Builtin> {
     VENDORS.iter().chain([&GENERIC])
 }

@@ -7,8 +7,8 @@ use agentprism_agents::{Probe, ProbeRequest};
 use agentprism_core::agent::{AgentRunner, find_backend};
 use agentprism_core::config::{Config, Protection};
 use agentprism_core::text::truncate;
+use agentprism_process::confine;
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
-use agentprism_sandbox::confine;
 
 use crate::view::{Checkup, HarnessOptions, Safeguards, choices};
 use crate::{Service, ServiceError, input};

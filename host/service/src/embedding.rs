@@ -14,8 +14,8 @@ use agentprism_core::config::{Environment, Policy};
 use agentprism_core::observe::Observer;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::{Admitted, Route, resolve};
+pub use agentprism_process::use_helper;
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
-pub use agentprism_sandbox::process::use_helper;
 use async_trait::async_trait;
 use serde_json::Value;
 

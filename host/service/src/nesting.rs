@@ -4,8 +4,8 @@
 use std::sync::LazyLock;
 
 use agentprism_core::config::Environment;
-use agentprism_sandbox::process::AGENT_VARIABLE;
-pub use agentprism_sandbox::process::{is_agents_socket, is_under_agent};
+use agentprism_process::AGENT_VARIABLE;
+pub use agentprism_process::{is_agents_socket, is_under_agent};
 
 use crate::{Service, ServiceError};
 

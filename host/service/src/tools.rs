@@ -12,7 +12,7 @@ use agentprism_core::secrets::{self, REDACTED};
 use agentprism_core::text::{self, truncate};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::{ErrorCode, WorkflowError, json};
-use agentprism_sandbox::confine::Place;
+use agentprism_process::confine::Place;
 use agentprism_tools::{Caller, Loaded, Toolbox, Unavailable};
 use async_trait::async_trait;
 use serde::Deserialize;

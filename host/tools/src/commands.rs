@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use agentprism_core::config::{Config, Permissions};
-use agentprism_sandbox::confine::{self, Extras, find_program};
-use agentprism_sandbox::process::{Guarded, Launch};
+use agentprism_process::confine::{self, Extras, find_program};
+use agentprism_process::{Guarded, Launch};
 use agentprism_sandbox::tool::{Fault, Output};
 use tokio::io::{AsyncRead, AsyncReadExt};
 

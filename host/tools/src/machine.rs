@@ -7,7 +7,7 @@ use std::sync::Arc;
 use agentprism_core::approval::{Decision, quoted, quoted_all};
 use agentprism_core::config::{CommandPattern, Config};
 use agentprism_core::paths;
-use agentprism_sandbox::confine::Roots;
+use agentprism_process::confine::Roots;
 use agentprism_sandbox::tool::{
     ChangedFile, Fault, HttpRequest, HttpResponse, Machine, Needs, Output,
 };

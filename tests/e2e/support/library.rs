@@ -16,7 +16,7 @@ use super::{BINARY, PATIENCE, World};
 
 impl World {
     pub fn agents(&self, handlers: Handlers) -> Agents {
-        agentprism_sandbox::process::use_helper(BINARY.into());
+        agentprism_process::use_helper(BINARY.into());
         let variables = self.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
         let config = Config::load(Environment { variables, cwd: self.project() }).unwrap();
         Agents::new(config.clone(), Sandbox::new(config.cache_dir), handlers)

@@ -12,8 +12,8 @@ mod worker;
 use std::time::Duration;
 
 use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_process::{Guarded, Launch};
 use agentprism_sandbox::backend::Answer;
-use agentprism_sandbox::process::{Guarded, Launch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use agentprism_core::redact::redact;
-use agentprism_sandbox::process::{Guarded, Launch};
+use agentprism_process::{Guarded, Launch};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::process::ChildStderr;

@@ -10,8 +10,8 @@ use std::time::Duration;
 use agentprism_core::config::{Config, NativeTool};
 use agentprism_core::tool::ToolSpec;
 use agentprism_core::{paths, text};
-use agentprism_sandbox::confine::Place;
-use agentprism_sandbox::process::{Guarded, Launch};
+use agentprism_process::confine::Place;
+use agentprism_process::{Guarded, Launch};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

@@ -1,9 +1,10 @@
-//! Starts processes that cannot outlive their owner.
+//! Starts processes that cannot outlive their owner, and confines them. This is not a public API.
 //!
 //! Each runs under a guard: this same binary in a helper mode. The guard shares the process's
 //! stdin and never reads it. When the pipe hangs up, because the owner closed it or died, the
 //! guard gives the process a moment to exit and then kills it and all of its descendants.
 
+pub mod confine;
 mod guard;
 mod lineage;
 #[cfg(target_os = "linux")]

@@ -12,8 +12,7 @@ use std::path::{Path, PathBuf};
 use agentprism_core::paths;
 use walkdir::WalkDir;
 
-use super::Confinement;
-use crate::builtin::PROJECT_SETTINGS;
+use super::{Confinement, PROJECT_SETTINGS};
 
 const STICKY: u32 = 0o1000;
 

@@ -7,8 +7,8 @@ use agentprism_core::config::{Config, Permissions};
 use agentprism_core::paths;
 use agentprism_core::worktree::Worktree;
 
+use super::PROJECT_SETTINGS;
 use super::repository::Layout;
-use crate::builtin::PROJECT_SETTINGS;
 
 /// What a grant's paths are relative to.
 #[derive(Clone, Debug, Default)]

@@ -12,7 +12,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::settings::Settings;
 use super::{Orders, os};
-use crate::process::helper_program;
+use crate::helper_program;
 
 /// The first argument of the binary when it runs as the launcher. A file of orders follows, and
 /// then the command.

@@ -12,6 +12,7 @@ mod os;
 #[path = "other.rs"]
 mod os;
 mod programs;
+mod project_settings;
 mod repository;
 mod roots;
 mod settings;
@@ -28,8 +29,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::launcher::Prepared;
 pub use self::launcher::{LAUNCHER_MODE, SURVEY_MODE, serve_launcher, serve_survey, survey};
 pub use self::programs::find_program;
+pub use self::project_settings::PROJECT_SETTINGS;
 pub use self::roots::{Place, Roots};
-use crate::process::{Launch, helper_path};
+use crate::{Launch, helper_path};
 
 const USUAL_VARIABLES: [&str; 8] =
     ["LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TERM", "TZ", "USER"];
