@@ -5,7 +5,7 @@ use walkdir::WalkDir;
 use crate::workspace::{members, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 16] = [
+const LAYERS: [(&str, &[&str]); 17] = [
     ("core", &[]),
     ("sandbox", &["core"]),
     ("process", &["core"]),
@@ -17,11 +17,12 @@ const LAYERS: [(&str, &[&str]); 16] = [
     ("service", &["core", "sandbox", "process", "store", "engine", "repl", "agents", "tools"]),
     ("monitor", &["core", "service"]),
     ("otel", &["core", "service"]),
-    ("mcp", &["core", "service", "monitor"]),
+    ("daemon", &["core", "service"]),
+    ("mcp", &["core", "service", "daemon", "monitor"]),
     ("pi-acp", &[]),
     ("acp-server", &["core", "service"]),
     ("sdk", &["core", "service", "otel", "pi-acp"]),
-    ("cli", &["core", "service", "mcp", "monitor", "otel", "acp-server", "pi-acp"]),
+    ("cli", &["core", "service", "daemon", "mcp", "monitor", "otel", "acp-server", "pi-acp"]),
 ];
 const DOORS: [&str; 5] = ["acp-server", "cli", "mcp", "pi-acp", "sdk"];
 const VENDORS: [&str; 6] = ["anthropic", "claude", "codex", "openai", "opencode", "pi"];

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use agentprism_core::access;
 use agentprism_core::config::store_root_in;
 use agentprism_core::time::Timestamp;
-use agentprism_mcp::daemon::{self, Client, DaemonError, Folder, Status};
+use agentprism_daemon::{Client, DaemonError, Folder, Status};
+use agentprism_mcp::DaemonEndpoint;
 use agentprism_service::{Service, ServiceError};
 use serde_json::json;
 
@@ -92,7 +93,10 @@ async fn start(service: &Service, port: Port) -> anyhow::Result<Exit> {
 }
 
 async fn run(service: Arc<Service>, Port { port }: Port) -> anyhow::Result<Exit> {
-    if let Some(other) = daemon::run(service, port, termination()?).await.map_err(explain)? {
+    if let Some(other) = agentprism_daemon::run::<DaemonEndpoint>(service, port, termination()?)
+        .await
+        .map_err(explain)?
+    {
         print_running(&other)?;
     }
     Ok(Exit::Success)

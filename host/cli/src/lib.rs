@@ -28,7 +28,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use agentprism_core::config::{Config, Environment};
-use agentprism_mcp::daemon::{SPAWN_MODE, serve_spawn};
+use agentprism_daemon::{SPAWN_MODE, serve_spawn};
 use agentprism_otel::Telemetry;
 use agentprism_service::embedding::Embedding;
 use agentprism_service::{Service, ServiceError};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_mcp::{daemon, skill};
+use agentprism_mcp::skill;
 use agentprism_service::{Service, nesting};
 use anyhow::Context;
 
@@ -38,7 +38,7 @@ pub async fn serve(service: Arc<Service>, args: Args) -> anyhow::Result<Exit> {
         if args.in_process || nesting::is_agent(&service.config().environment) {
             return anyhow::Ok(agentprism_mcp::serve_stdio(service).await?);
         }
-        Ok(daemon::relay(client(&service, args.port)?).await?)
+        Ok(agentprism_mcp::relay(client(&service, args.port)?).await?)
     };
     tokio::select! {
         () = termination()? => {}

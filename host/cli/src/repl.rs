@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use agentprism_core::file;
-use agentprism_mcp::daemon::{Client, Connection, DaemonError};
+use agentprism_daemon::{Client, Connection, DaemonError};
 use agentprism_service::repl::{Reply, Report, Request, Wait};
 use agentprism_service::{Service, ServiceError};
 use rustyline::DefaultEditor;

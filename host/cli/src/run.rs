@@ -9,7 +9,7 @@ use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::Approval;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::settings::{AdvanceAnswer, GivenSettings};
-use agentprism_mcp::daemon::{self, Detached};
+use agentprism_daemon::{DaemonError, Detached};
 use agentprism_service::{ResumeRequest, RunRequest, Service, ServiceError, Started};
 use clap::value_parser;
 use serde_json::{Value, json};
@@ -156,9 +156,9 @@ async fn detach(service: &Service, what: Detached, how: &Execution) -> anyhow::R
     let resumed =
         if let Detached::Resume(request) = &what { Some(request.id.clone()) } else { None };
     let started = client(service, Port::default())?.detach(what, how.settings()).await;
-    let daemon::Started { run_id, workflow_name, warnings } = match started {
-        Err(daemon::DaemonError::Rejected(error)) => return report::rejection(&error, how.json),
-        Err(daemon::DaemonError::NeedlessResume(message)) => {
+    let agentprism_daemon::Started { run_id, workflow_name, warnings } = match started {
+        Err(DaemonError::Rejected(error)) => return report::rejection(&error, how.json),
+        Err(DaemonError::NeedlessResume(message)) => {
             terminal::line(&message);
             let Some(id) = resumed else { return Ok(Exit::Success) };
             let outcome = service.outcome(&id, None).await?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use agentprism_core::RunId;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::settings::GivenSettings;
-use agentprism_mcp::daemon::{Client, Detached};
+use agentprism_daemon::{Client, Detached};
 use agentprism_monitor::{Listener, Monitor, Resumer};
 use agentprism_service::{ResumeRequest, Service};
 use anyhow::Context;

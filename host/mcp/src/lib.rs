@@ -2,11 +2,13 @@
 
 mod app;
 mod arguments;
-pub mod daemon;
+mod endpoint;
 mod lines;
+mod peer;
 mod repl;
 mod resources;
 mod server;
+mod shim;
 pub mod skill;
 mod subscriptions;
 mod transport;
@@ -20,7 +22,9 @@ use rmcp::service::ServerInitializeError;
 use tokio::io::{AsyncBufRead, AsyncWrite, BufReader};
 use tokio_util::sync::CancellationToken;
 
+pub use crate::endpoint::DaemonEndpoint;
 use crate::server::{Door, Server};
+pub use crate::shim::relay;
 use crate::transport::LineTransport;
 
 #[derive(Debug, thiserror::Error)]

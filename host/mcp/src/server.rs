@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::subscriptions::{self, Subscriptions};
 use crate::workflow::{self, Approved, Caller, Tickets};
-use crate::{app, daemon, repl, resources, skill};
+use crate::{app, peer, repl, resources, skill};
 
 pub type Context = RequestContext<RoleServer>;
 type Page = Option<PaginatedRequestParams>;
@@ -112,7 +112,7 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: Context,
     ) -> Reply<CallToolResponse> {
-        let for_agent = daemon::is_from_agent(&context).await.then(|| self.door.for_agent());
+        let for_agent = peer::is_from_agent(&context).await.then(|| self.door.for_agent());
         let door = for_agent.as_ref().unwrap_or(&self.door);
         let call = match &*request.name {
             workflow::NAME => Caller::call(door, &self.gone, &self.approved, context, request).boxed(),

@@ -3,10 +3,11 @@
 use std::io;
 use std::sync::Arc;
 
+use agentprism_daemon::write_line;
 use rmcp::RoleServer;
 use rmcp::model::{ClientJsonRpcMessage, ErrorCode, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
@@ -31,16 +32,6 @@ impl<R: AsyncBufRead + Unpin, W> LineTransport<R, W> {
         let (lines, output) = (Lines::new(input, most_bytes), Arc::new(Mutex::new(output)));
         Self { lines, output, refusing: None, connected: Some(gone.drop_guard()) }
     }
-}
-
-pub async fn write_line(
-    output: &mut (impl AsyncWrite + Unpin),
-    message: &impl Serialize,
-) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    output.write_all(&line).await?;
-    output.flush().await
 }
 
 fn is_wrong_call(message: &Value) -> bool {

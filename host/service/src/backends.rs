@@ -43,14 +43,14 @@ impl Service {
     }
 
     /// Whether the user has said which backend calls go to. An empty variable says the usual one.
-    pub fn has_default_backend(&self) -> bool {
+    pub(crate) fn has_default_backend(&self) -> bool {
         let Config { default_backend, environment, .. } = &self.config;
         default_backend.is_some()
             || environment.variables.contains_key(OsStr::new("AGENTPRISM_DEFAULT_BACKEND"))
     }
 
     /// The first that says that it is logged in, or else the first that opens a session.
-    pub async fn find_backend(&self, cwd: &Path) -> Result<&String, ServiceError> {
+    pub(crate) async fn find_backend(&self, cwd: &Path) -> Result<&String, ServiceError> {
         let find = || async {
             let (mut ready, mut problems) = (Vec::new(), Vec::new());
             let mut names = self.agents.backends();

@@ -1,6 +1,7 @@
 //! The operations that every door offers: the CLI, the MCP server and the library only translate
 //! to and from these. This is not a public API.
 
+mod admission;
 mod attendant;
 mod backends;
 mod control;
@@ -40,6 +41,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use crate::admission::Admission;
 pub use crate::attendant::{Asker, Attendant, ResumeOffer};
 pub use crate::control::Effect;
 use crate::embedding::Embedding;

@@ -30,7 +30,7 @@ pub struct EventCursor {
 
 impl Service {
     /// A run's default backend, and its calls' model specs by label if a person chose them.
-    pub async fn chosen_models(
+    pub(crate) async fn chosen_models(
         &self,
         id: &RunId,
     ) -> Result<(String, HashMap<String, String>), ServiceError> {

@@ -111,7 +111,7 @@ impl Form {
         )
     }
 
-    pub fn models(calls: &[&SeenCall], specs: &[String]) -> Self {
+    pub fn models(calls: &[SeenCall], specs: &[String]) -> Self {
         let fields = calls.iter().enumerate().map(|(index, call)| {
             let title = call.phase.as_ref().map_or(call.label.clone(), |phase| format!("{phase}: {}", call.label));
             (model_field(index), json!({"type": "string", "title": title, "description": call.prompt, "enum": specs, "default": specs[0]}))

@@ -1,7 +1,6 @@
 //! The `workflow` tool.
 
 mod action;
-mod admission;
 mod approval;
 mod follow;
 mod forms;
@@ -9,6 +8,7 @@ mod input;
 mod progress;
 mod reply;
 mod reports;
+mod start;
 mod tickets;
 
 use agentprism_core::agent::AnswerChannel;

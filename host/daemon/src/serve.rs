@@ -15,20 +15,18 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::folder::check_user;
-use super::http::Http;
-use super::protocol::{Build, Detached, Hello, Started, Status, Welcome, Whose, read_line};
-use super::{Client, DaemonError, memory};
-use crate::server::Door;
-use crate::transport::write_line;
+use crate::folder::check_user;
+use crate::lines::{read_line, write_line};
+use crate::protocol::{Build, Detached, Hello, Started, Status, Welcome, Whose};
+use crate::{Client, DaemonError, McpEndpoint, memory};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const RETIRE_WAIT: Duration = Duration::from_secs(10);
 const MOST_FILES: u64 = 65_536;
 
-struct Daemon {
+struct Daemon<M> {
     service: Arc<Service>,
-    http: Http,
+    mcp: M,
     built_at: Timestamp,
     started_at: Timestamp,
     /// Of clients, and not of those who only ask for the status.
@@ -41,7 +39,7 @@ struct Daemon {
 
 /// Serves until `terminated`, a request to stop, or its idle time. If a daemon that is no older
 /// already runs, it returns that one's status at once. The caller shuts the service down.
-pub async fn run(
+pub async fn run<M: McpEndpoint>(
     service: Arc<Service>,
     port: Option<u16>,
     terminated: impl Future<Output = ()>,
@@ -66,19 +64,14 @@ pub async fn run(
     let _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
 
     let (calls, socket) = (TaskTracker::new(), client.folder.socket(std::process::id()));
-    let door = Arc::new(Door {
-        service: service.clone(),
-        folder: None,
-        tickets: Default::default(),
-        calls: calls.clone(),
-    });
-    let http = Http::listen(door, port.unwrap_or(service.config().daemon.port), &token).await?;
+    let port = port.unwrap_or(service.config().daemon.port);
+    let mcp = M::listen(service.clone(), calls.clone(), port, &token).await?;
     let listener = UnixListener::bind(&socket)?;
     drop(turn);
     let (connections, retired, stop) = Default::default();
     let daemon = Arc::new(Daemon {
         service,
-        http,
+        mcp,
         built_at: client.build.1,
         started_at: Timestamp::now(),
         connections,
@@ -86,7 +79,7 @@ pub async fn run(
         retired,
         stop,
     });
-    log(&format!("version {} is serving on port {}", Build::VERSION, daemon.http.port));
+    log(&format!("version {} is serving on port {}", Build::VERSION, daemon.mcp.http_port()));
 
     let reason = tokio::select! {
         () = terminated => "a signal",
@@ -97,7 +90,7 @@ pub async fn run(
     };
     daemon.retired.cancel();
     let _ = std::fs::remove_file(socket);
-    daemon.http.close();
+    daemon.mcp.close_http();
     log(&format!("exiting, on {reason}"));
     Ok(None)
 }
@@ -106,7 +99,7 @@ fn log(message: &str) {
     eprintln!("{} daemon {}: {message}", Timestamp::now(), std::process::id());
 }
 
-impl Daemon {
+impl<M: McpEndpoint> Daemon<M> {
     async fn accept(self: &Arc<Self>, listener: &UnixListener) -> &'static str {
         loop {
             match listener.accept().await {
@@ -132,7 +125,7 @@ impl Daemon {
             (Duration::from_millis(self.service.config().daemon.idle_ms), Instant::now());
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
-            let is_working = self.http.was_used() || self.has_work();
+            let is_working = self.mcp.was_http_used() || self.has_work();
             if is_working || (!self.retired.is_cancelled() && self.status().await.sessions > 0) {
                 busy_at = Instant::now();
             } else if self.retired.is_cancelled() && busy_at.elapsed() > 2 * CHECK_INTERVAL {
@@ -153,9 +146,9 @@ impl Daemon {
             version: Build::VERSION.to_owned(),
             built_at: self.built_at,
             pid: std::process::id(),
-            port: self.http.port,
+            port: self.mcp.http_port(),
             started_at: self.started_at,
-            sessions: self.connections.len() + self.http.sessions().await,
+            sessions: self.connections.len() + self.mcp.http_sessions().await,
             active_runs: self.service.active_runs(),
             lame_duck: self.retired.is_cancelled(),
         }
@@ -165,17 +158,16 @@ impl Daemon {
         let peer = stream.peer_cred()?;
         check_user(peer.uid())?;
         let service_for = |whose| self.service_for(whose, peer.pid());
-        let (input, mut output) = stream.into_split();
-        let mut input = BufReader::new(input);
-        let welcome = match read_line(&mut input).await? {
+        let mut connection = BufReader::new(stream);
+        let welcome = match read_line(&mut connection).await? {
             Hello::Status => Welcome::Status(self.status().await),
             Hello::Retire => {
                 self.retired.cancel();
-                self.http.close();
+                self.mcp.close_http();
                 Welcome::Retired
             }
             Hello::Stop => {
-                write_line(&mut output, &Welcome::Retired).await?;
+                write_line(&mut connection, &Welcome::Retired).await?;
                 self.stop.cancel();
                 return std::future::pending().await;
             }
@@ -183,10 +175,8 @@ impl Daemon {
             Hello::Mcp(whose) => match service_for(whose) {
                 Ok(service) => {
                     let _connected = self.connections.token();
-                    write_line(&mut output, &Welcome::Ready).await?;
-                    return crate::serve(Door::local(service, self.calls.clone()), input, output)
-                        .await
-                        .map_err(io::Error::other);
+                    write_line(&mut connection, &Welcome::Ready).await?;
+                    return self.mcp.serve_socket(service, connection).await;
                 }
                 Err(error) => refusal(error),
             },
@@ -201,13 +191,13 @@ impl Daemon {
                     async { service_for(whose)?.repl(&client, project.as_ref(), request).await };
                 let welcome = tokio::select! {
                     reply = self.calls.track_future(reply) => reply.map_or_else(refusal, Welcome::Repl),
-                    gone = input.fill_buf() => return gone.map(drop),
+                    gone = connection.fill_buf() => return gone.map(drop),
                 };
-                write_line(&mut output, &welcome).await?;
-                return input.fill_buf().await.map(drop);
+                write_line(&mut connection, &welcome).await?;
+                return connection.fill_buf().await.map(drop);
             }
         };
-        write_line(&mut output, &welcome).await
+        write_line(&mut connection, &welcome).await
     }
 
     /// The configuration is read afresh, as it would be in the client's own process.

@@ -11,11 +11,7 @@ use agentprism_core::settings::PermissionMode;
 use agentprism_core::time::Timestamp;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_service::{ResumeRequest, RunRequest, repl};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
-
-const MOST_BYTES: u64 = 128 << 20;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -119,17 +115,7 @@ impl Build {
 
 impl Status {
     /// Whether a client of this build should use it.
-    pub(super) fn serves(&self, client: &Build) -> bool {
+    pub(crate) fn serves(&self, client: &Build) -> bool {
         !self.lame_duck && Build::new(&self.version, self.built_at) >= *client
     }
-}
-
-pub async fn read_line<T: DeserializeOwned>(
-    input: &mut (impl AsyncBufRead + Unpin),
-) -> io::Result<T> {
-    let mut line = Vec::new();
-    if input.take(MOST_BYTES).read_until(b'\n', &mut line).await? == 0 {
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
-    }
-    Ok(serde_json::from_slice(&line)?)
 }

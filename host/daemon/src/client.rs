@@ -10,19 +10,19 @@ use agentprism_core::settings::GivenSettings;
 use agentprism_service::{nesting, repl};
 use tokio::time::{Instant, sleep};
 
-use super::protocol::{Build, Detached, Hello, Started, Status, Welcome};
-use super::{Connection, DaemonError, Folder, SPAWN_MODE};
+use crate::protocol::{Build, Detached, Hello, Started, Status, Welcome};
+use crate::{Connection, DaemonError, Folder, SPAWN_MODE};
 
 const START_WAIT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MOST_TRIES: usize = 3;
 
 pub struct Client {
-    pub(super) folder: Folder,
-    pub(super) config: Config,
+    pub(crate) folder: Folder,
+    config: Config,
     /// As of our own start, since an upgrade may replace the file.
     program: PathBuf,
-    pub(super) build: Build,
+    pub(crate) build: Build,
 }
 
 impl Client {
@@ -36,8 +36,12 @@ impl Client {
         })
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     /// The one that this build should use, if it is running.
-    pub(super) async fn current(&self) -> io::Result<Option<Status>> {
+    pub(crate) async fn current(&self) -> io::Result<Option<Status>> {
         // After a rollback, the program that we could start is older than we are.
         let installed = Build::of_program(&self.program).ok().filter(|now| now.1 < self.build.1);
         Ok(self.folder.daemons().await?.into_iter().rfind(|status| {
@@ -75,7 +79,7 @@ impl Client {
     }
 
     /// An agent's daemon would end with that agent, and refuse every other client until then.
-    pub(super) fn refuse_agent(&self) -> Result<(), DaemonError> {
+    pub(crate) fn refuse_agent(&self) -> Result<(), DaemonError> {
         nesting::refuse_agent(&self.config.environment, "start a daemon").map_err(|error| {
             DaemonError::Refused { message: error.to_string(), is_bad_input: true }
         })
@@ -111,11 +115,13 @@ impl Client {
         }
     }
 
+    /// A connection on which the daemon serves MCP.
+    pub async fn mcp(&self) -> Result<Connection, DaemonError> {
+        Ok(self.connect(&Hello::Mcp((&self.config.environment).into())).await?.1)
+    }
+
     /// A daemon may exit or retire between being found and being asked.
-    pub(super) async fn connect(
-        &self,
-        hello: &Hello,
-    ) -> Result<(Welcome, Connection), DaemonError> {
+    async fn connect(&self, hello: &Hello) -> Result<(Welcome, Connection), DaemonError> {
         let mut problem = io::Error::other("each daemon that was found had retired");
         for _ in 0..MOST_TRIES {
             match self.folder.greet(self.start().await?.pid, hello).await {

@@ -7,9 +7,9 @@ use tokio::io::BufReader;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::folder::{Folder, check_user};
-use super::protocol::{Hello, Status, Welcome, read_line};
-use crate::transport::write_line;
+use crate::folder::{Folder, check_user};
+use crate::lines::{read_line, write_line};
+use crate::protocol::{Hello, Status, Welcome};
 
 const STATUS_WAIT: Duration = Duration::from_secs(10);
 const STOP_WAIT: Duration = Duration::from_secs(20);
@@ -42,7 +42,7 @@ impl Folder {
         timeout(STOP_WAIT, gone).await.is_ok()
     }
 
-    pub(super) async fn greet(&self, pid: u32, hello: &Hello) -> io::Result<(Welcome, Connection)> {
+    pub(crate) async fn greet(&self, pid: u32, hello: &Hello) -> io::Result<(Welcome, Connection)> {
         let mut connection = BufReader::new(UnixStream::connect(self.socket(pid)).await?);
         check_user(connection.get_ref().peer_cred()?.uid())?;
         write_line(&mut connection, hello).await?;

@@ -16,7 +16,7 @@ pub struct Folder {
 }
 
 /// A client gives the daemon its whole environment, and the daemon runs what a client names.
-pub(super) fn check_user(uid: u32) -> io::Result<()> {
+pub(crate) fn check_user(uid: u32) -> io::Result<()> {
     if uid == rustix::process::geteuid().as_raw() {
         return Ok(());
     }
@@ -40,13 +40,13 @@ impl Folder {
     }
 
     /// Daemons that start at once take turns, until this is dropped.
-    pub(super) async fn take_turn(&self) -> io::Result<File> {
+    pub(crate) async fn take_turn(&self) -> io::Result<File> {
         let lock = File::open(&self.path)?;
         tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await?
     }
 
     /// Linux has a short path to any open folder.
-    pub(super) fn socket(&self, pid: u32) -> PathBuf {
+    pub(crate) fn socket(&self, pid: u32) -> PathBuf {
         let (name, short) =
             (format!("{pid}.sock"), format!("/proc/self/fd/{}", self.open.as_raw_fd()));
         let path = self.path.join(&name);
@@ -58,7 +58,7 @@ impl Folder {
     }
 
     /// Of the daemons that have a socket here, living or not.
-    pub(super) fn pids(&self) -> io::Result<Vec<u32>> {
+    pub(crate) fn pids(&self) -> io::Result<Vec<u32>> {
         let names = fs::read_dir(&self.path)?.flatten().map(|entry| entry.file_name());
         Ok(names.filter_map(|name| name.to_str()?.strip_suffix(".sock")?.parse().ok()).collect())
     }
@@ -70,7 +70,7 @@ impl Folder {
     }
 
     /// One that has grown large is set aside.
-    pub(super) fn append_to_log(&self) -> io::Result<File> {
+    pub(crate) fn append_to_log(&self) -> io::Result<File> {
         let path = self.path.join("daemon.log");
         if path.metadata().is_ok_and(|log| log.len() > MOST_LOG_BYTES) {
             fs::rename(&path, path.with_extension("old.log"))?;

@@ -3,14 +3,16 @@
 //! Each daemon of a store listens on a socket in the store's `daemon` folder, and that is all that
 //! marks it. A client uses the newest build there, unless its own is newer: then it starts one,
 //! which retires the others. A retired daemon takes no new client, and exits when its runs end.
+//!
+//! This is not a public API.
 
 mod client;
+mod endpoint;
 mod folder;
-mod http;
+mod lines;
 mod memory;
 mod protocol;
 mod serve;
-mod shim;
 mod sockets;
 mod spawn;
 
@@ -19,11 +21,11 @@ use std::io;
 use agentprism_core::WorkflowError;
 
 pub use self::client::Client;
+pub use self::endpoint::McpEndpoint;
 pub use self::folder::Folder;
-pub(crate) use self::http::is_from_agent;
+pub use self::lines::write_line;
 pub use self::protocol::{Detached, Started, Status};
 pub use self::serve::run;
-pub use self::shim::relay;
 pub use self::sockets::Connection;
 pub use self::spawn::{SPAWN_MODE, serve_spawn};
 

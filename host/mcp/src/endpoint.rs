@@ -1,32 +1,34 @@
-//! MCP over Streamable HTTP, on loopback, for those who have the token.
+//! MCP in the daemon: on its socket, and over Streamable HTTP on loopback for those who have the token.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use agentprism_core::access::{Gate, Refusal};
-use agentprism_service::nesting;
-use axum::extract::{ConnectInfo, Request, State};
-use axum::http::request::Parts;
+use agentprism_daemon::{Connection, McpEndpoint};
+use agentprism_service::Service;
+use async_trait::async_trait;
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
+use tokio::io::BufReader;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::protocol::Build;
-use crate::server::{Context, Door, Server};
+use crate::peer::Peer;
+use crate::server::{Door, Server};
 
 /// For a retiring daemon to let go of the port.
 const MOST_BIND_TRIES: u32 = 10;
 const BIND_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Http {
-    pub port: u16,
+pub struct DaemonEndpoint {
     site: Arc<Site>,
 }
 
@@ -40,9 +42,15 @@ struct Site {
     closed: CancellationToken,
 }
 
-impl Http {
-    /// If the port is taken, it takes a free one.
-    pub async fn listen(door: Arc<Door>, port: u16, token: &str) -> io::Result<Self> {
+#[async_trait]
+impl McpEndpoint for DaemonEndpoint {
+    async fn listen(
+        service: Arc<Service>,
+        calls: TaskTracker,
+        port: u16,
+        token: &str,
+    ) -> io::Result<Self> {
+        let door = Arc::new(Door { service, folder: None, tickets: Default::default(), calls });
         let listener = bind(port).await?;
         let (config, mut sessions) = (door.service.config(), LocalSessionManager::default());
         sessions.session_config.keep_alive = Some(Duration::from_millis(config.daemon.session_ms));
@@ -66,33 +74,34 @@ impl Http {
         // Connections that are open go on, so their calls finish.
         tokio::spawn(
             site.closed.clone().run_until_cancelled_owned(
-                axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
+                axum::serve(listener, router.into_make_service_with_connect_info::<Peer>())
                     .into_future(),
             ),
         );
-        Ok(Self { port: site.port, site })
+        Ok(Self { site })
     }
 
-    pub async fn sessions(&self) -> usize {
+    async fn serve_socket(&self, service: Arc<Service>, connection: Connection) -> io::Result<()> {
+        let door = Door::local(service, self.site.door.calls.clone());
+        let (input, output) = tokio::io::split(connection);
+        crate::serve(door, BufReader::new(input), output).await.map_err(io::Error::other)
+    }
+
+    fn http_port(&self) -> u16 {
+        self.site.port
+    }
+
+    async fn http_sessions(&self) -> usize {
         self.site.sessions.sessions.read().await.len()
     }
 
-    /// Whether any request has come since this was last asked.
-    pub fn was_used(&self) -> bool {
+    fn was_http_used(&self) -> bool {
         self.site.was_used.swap(false, Ordering::Relaxed)
     }
 
-    pub fn close(&self) {
+    fn close_http(&self) {
         self.site.closed.cancel();
     }
-}
-
-/// Whether a request came over HTTP from an agent, which may have this daemon's address among its
-/// own MCP servers.
-pub async fn is_from_agent(context: &Context) -> bool {
-    let peer = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get());
-    let Some(&ConnectInfo::<SocketAddr>(peer)) = peer else { return false };
-    tokio::task::spawn_blocking(move || nesting::is_agents_socket(peer)).await.unwrap_or(true)
 }
 
 async fn bind(port: u16) -> io::Result<TcpListener> {
@@ -124,7 +133,7 @@ async fn route(State(site): State<Arc<Site>>, request: Request) -> Response {
         "/healthz" => {
             let health = json!({
                 "name": "agentprism-daemon",
-                "version": Build::VERSION,
+                "version": env!("CARGO_PKG_VERSION"),
                 "pid": std::process::id(),
                 "port": site.port,
                 "activeRuns": site.door.service.active_runs(),

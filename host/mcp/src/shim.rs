@@ -9,6 +9,7 @@
 use std::io;
 use std::time::Duration;
 
+use agentprism_daemon::{Client, DaemonError, write_line};
 use rmcp::model::ErrorCode;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
@@ -19,10 +20,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::protocol::Hello;
-use super::{Client, DaemonError};
 use crate::lines::{self, Lines};
-use crate::transport::write_line;
 
 /// The id of a request that is sent again, whose answer the host has had.
 const REPLAYED: &str = "agentprism-shim";
@@ -67,7 +65,7 @@ struct Question {
 /// Returns when the host has closed stdin, and has had the replies that were on their way.
 pub async fn relay(client: Client) -> Result<(), DaemonError> {
     let mut host =
-        Lines::new(BufReader::new(tokio::io::stdin()), client.config.limits.message_bytes.get());
+        Lines::new(BufReader::new(tokio::io::stdin()), client.config().limits.message_bytes.get());
     let (mut stdout, mut session) = (tokio::io::stdout(), Session::default());
     let mut link = Some(connect(&client, &session).await?);
     loop {
@@ -141,8 +139,7 @@ async fn next_reply(replies: &mut Replies) -> Option<(Value, String)> {
 
 async fn connect(client: &Client, session: &Session) -> Result<Link, DaemonError> {
     // The daemon sends nothing unasked, so none of its bytes are in the reader's buffer.
-    let (_, connection) = client.connect(&Hello::Mcp((&client.config.environment).into())).await?;
-    let (input, mut output) = connection.into_inner().into_split();
+    let (input, mut output) = client.mcp().await?.into_inner().into_split();
     let (requests, mut queued) = mpsc::channel(MOST_QUEUED);
     let setup = session.setup.clone();
     let writer = tokio::spawn(async move {

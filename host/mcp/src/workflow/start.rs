@@ -1,0 +1,71 @@
+//! Starts a run that the service admits, and first asks the host's user for models if it needs them.
+
+use agentprism_service::view::SeenCall;
+use agentprism_service::{Admission, RunRequest, ServiceError};
+use rmcp::model::ElicitResult;
+
+use super::action::Manner;
+use super::approval::Sequel;
+use super::forms::{self, Form, Forms};
+use super::tickets::Asked;
+use super::{Caller, Replied, reply, reports};
+
+impl Caller<'_> {
+    pub(super) async fn run(&self, mut request: RunRequest, mut manner: Manner) -> Replied {
+        let service = self.service;
+        let warnings = match service.admit(&mut request, self.forms != Forms::None).await? {
+            Admission::Ready { warnings } => warnings,
+            Admission::Rejected(report) => return Ok(reports::rejection(*report).into()),
+            Admission::NeedsModels(calls) => return self.ask_models(&calls, request, manner).await,
+        };
+        if self.context.ct.is_cancelled() {
+            return Ok(reply::error("Cancelled. No run was started.".to_owned()).into());
+        }
+        request.approvals = self.approved.all();
+        let (attendant, questions) = self.attendant(&manner);
+        match service.start(request.clone(), attendant).await {
+            Err(ServiceError::Unapproved(terms)) => {
+                self.seek_approval(terms, Sequel::Start(request.into()), manner).await
+            }
+            started => {
+                drop(request);
+                manner.warnings.extend(warnings);
+                self.follow_started(started?, questions, manner).await
+            }
+        }
+    }
+
+    async fn ask_models(&self, calls: &[SeenCall], request: RunRequest, manner: Manner) -> Replied {
+        let specs = self.service.model_choices(&request.job.project_dir).await?;
+        let (form, sites) = (
+            Form::models(calls, &specs),
+            calls.iter().filter_map(|call| call.site.clone()).collect(),
+        );
+        if self.forms == Forms::Retries {
+            return Ok(form
+                .into_reply(self.tickets.issue(self.digest, Asked::Models(sites)))
+                .into());
+        }
+        let answer = self.ask(form).await;
+        self.run_with_models(sites, answer, request, manner).await
+    }
+
+    pub(super) async fn run_with_models(
+        &self,
+        sites: Vec<String>,
+        answer: Option<ElicitResult>,
+        mut request: RunRequest,
+        mut manner: Manner,
+    ) -> Replied {
+        let Some(answer) = answer.filter(forms::is_accepted) else {
+            manner.warnings.push(self.service.choose_for_person(&mut request.job).await?);
+            return Box::pin(self.run(request, manner)).await;
+        };
+        let specs = forms::model_answers(sites.len(), &answer).ok_or_else(|| {
+            let advice = "Give each call a `model`, or set AGENTPRISM_DEFAULT_BACKEND";
+            ServiceError::Input(format!("No models were chosen, so no run was started. {advice}"))
+        })?;
+        request.job.choose_models(sites, specs);
+        Box::pin(self.run(request, manner)).await
+    }
+}
