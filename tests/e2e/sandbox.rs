@@ -128,7 +128,6 @@ fn compiled_code_is_cached_under_xdg_cache_home() {
     let cache = world.path("cache");
     let world = world.env("XDG_CACHE_HOME", cache.display());
     assert_eq!(world.run("return 1").result(), 1);
-    let modules = std::fs::read_dir(cache.join("agentprism/compiled/modules")).unwrap();
-    let files = modules.flat_map(|version| std::fs::read_dir(version.unwrap().path()).unwrap());
+    let files = std::fs::read_dir(cache.join("agentprism/components")).unwrap();
     assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).any(|bytes| bytes > 100_000));
 }

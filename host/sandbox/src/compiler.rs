@@ -1,12 +1,13 @@
-//! The WebAssembly engine, and its cache of compiled code.
+//! The WebAssembly engine.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 use wasmtime::component::Component;
-use wasmtime::{Cache, CacheConfig, Config, Engine};
+use wasmtime::{Config, Engine};
 
+use crate::cache::Cache;
 use crate::ticker::Clock;
 
 /// Enough that QuickJS reaches its own limit first, and throws. It is address space, not memory.
@@ -30,13 +31,15 @@ impl SandboxError {
 /// Cheap to make and to clone. Nothing is set up until the first component is needed.
 #[derive(Clone)]
 pub struct Sandbox {
-    cache_dir: PathBuf,
+    cache: Arc<Cache>,
     clock: Arc<OnceCell<Clock>>,
 }
 
 impl Sandbox {
     pub fn new(cache_dir: PathBuf) -> Self {
-        Self { cache_dir, clock: Arc::default() }
+        // Release 0.2 uses `compiled`, and deletes any file there that it does not know.
+        let cache = Arc::new(Cache::new(cache_dir.join("components")));
+        Self { cache, clock: Arc::default() }
     }
 
     pub(crate) async fn compile(
@@ -46,27 +49,21 @@ impl Sandbox {
     ) -> Result<(Component, Clock), SandboxError> {
         let compiled = async {
             let clock = self.clock.get_or_try_init(|| async {
-                let cache_dir = self.cache_dir.clone();
-                tokio::task::spawn_blocking(|| engine(cache_dir).map(Clock::new)).await?
+                tokio::task::spawn_blocking(|| engine().map(Clock::new)).await?
             });
             let clock = clock.await?.clone();
-            let engine = clock.engine().clone();
-            let component = tokio::task::spawn_blocking(move || Component::new(&engine, bytes));
+            let (engine, cache) = (clock.engine().clone(), self.cache.clone());
+            let component =
+                tokio::task::spawn_blocking(move || cache.load_or_compile(&engine, bytes.as_ref()));
             wasmtime::Result::<_>::Ok((component.await??, clock))
         };
         compiled.await.map_err(|error| SandboxError::new(name, error))
     }
 }
 
-fn engine(cache_dir: PathBuf) -> wasmtime::Result<Engine> {
-    let mut cache = CacheConfig::new();
-    cache.with_directory(cache_dir.join("compiled"));
-    let cache = Cache::new(cache).inspect_err(|error| {
-        tracing::warn!("compiling without a cache, which is slow: {error:#}");
-    });
+fn engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config
-        .cache(cache.ok())
         .epoch_interruption(true)
         .max_wasm_stack(WASM_STACK_BYTES)
         .async_stack_size(WASM_STACK_BYTES + HOST_STACK_BYTES)

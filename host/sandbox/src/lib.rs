@@ -3,6 +3,7 @@
 
 pub mod backend;
 pub mod builtin;
+mod cache;
 mod compiler;
 mod limits;
 pub mod plugins;
