@@ -28,6 +28,7 @@ mod doctor;
 mod errors;
 mod events;
 mod failures;
+mod host_faults;
 mod inputs;
 mod isolation;
 mod kept_settings;

@@ -17,12 +17,15 @@ const LAYERS: [(&str, &[&str]); 17] = [
     ("service", &["core", "sandbox", "process", "store", "engine", "repl", "agents", "tools"]),
     ("monitor", &["core", "service"]),
     ("otel", &["core", "service"]),
-    ("daemon", &["core", "service"]),
+    ("daemon", &["core", "process", "service"]),
     ("mcp", &["core", "service", "daemon", "monitor"]),
     ("pi-acp", &[]),
     ("acp-server", &["core", "service"]),
     ("sdk", &["core", "service", "otel", "pi-acp"]),
-    ("cli", &["core", "service", "daemon", "mcp", "monitor", "otel", "acp-server", "pi-acp"]),
+    (
+        "cli",
+        &["core", "process", "service", "daemon", "mcp", "monitor", "otel", "acp-server", "pi-acp"],
+    ),
 ];
 const DOORS: [&str; 5] = ["acp-server", "cli", "mcp", "pi-acp", "sdk"];
 const VENDORS: [&str; 6] = ["anthropic", "claude", "codex", "openai", "opencode", "pi"];

@@ -8,7 +8,8 @@ use agentprism_core::access;
 use agentprism_service::{Service, ServiceError};
 use anyhow::{Context, anyhow};
 
-use crate::{Exit, terminal, termination};
+use crate::signals::termination;
+use crate::{Exit, terminal};
 
 /// Serve the backends to an editor or any other ACP client, on stdin and stdout
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use agentprism_service::{Asker, Attendant, Service, Started};
 
 use crate::person::Person;
 use crate::progress::Screen;
-use crate::termination;
+use crate::signals::termination;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Permissions {

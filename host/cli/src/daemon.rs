@@ -5,13 +5,14 @@ use std::sync::Arc;
 use agentprism_core::access;
 use agentprism_core::config::store_root_in;
 use agentprism_core::time::Timestamp;
-use agentprism_daemon::{Client, DaemonError, Folder, Status};
+use agentprism_daemon::{Client, DaemonError, Daemons, Folder, Status};
 use agentprism_mcp::DaemonEndpoint;
 use agentprism_service::{Service, ServiceError};
 use serde_json::json;
 
+use crate::signals::termination;
 use crate::terminal::{self, print, print_json, table};
-use crate::{Exit, current_environment, termination, with_service};
+use crate::{Exit, current_environment, with_service};
 
 /// Manage the daemon that MCP hosts and detached runs share
 #[derive(clap::Args)]
@@ -25,14 +26,20 @@ enum Command {
     /// Start it in the background, unless it is running
     Start(Port),
     /// Run it in the foreground, unless it is running
-    Run(Port),
+    Run {
+        #[command(flatten)]
+        port: Port,
+        /// A client started it, and reads stdout to learn why it failed
+        #[arg(long, hide = true)]
+        spawned: bool,
+    },
     /// Stop it. Its runs are paused, and can be resumed
     Stop {
         /// Also older daemons that are finishing their runs
         #[arg(long)]
         all: bool,
     },
-    /// List the daemons. It exits 1 if there is none
+    /// List the daemons. It exits 1 if none answers
     Status {
         #[arg(long)]
         json: bool,
@@ -72,10 +79,16 @@ pub async fn manage(Args { command }: Args) -> anyhow::Result<Exit> {
         Command::Start(port) => {
             with_service(async move |service| start(&service, port).await).await
         }
-        Command::Run(port) => with_service(async move |service| run(service, port).await).await,
+        Command::Run { port, spawned } => {
+            let ran = with_service(async move |service| run(service, port, spawned).await).await;
+            if spawned && let Err(error) = &ran {
+                let _ = print(&format!("{error:#}"));
+            }
+            ran
+        }
         Command::Url => with_service(async |service| url(&service).await).await,
         Command::Stop { all } => stop(&open_folder()?, all).await,
-        Command::Status { json } => status(&open_folder()?.daemons().await?, json),
+        Command::Status { json } => status(open_folder()?.daemons().await?, json),
         Command::Logs { lines } => print(&open_folder()?.log_tail(lines)?).map(|()| Exit::Success),
     }
 }
@@ -92,10 +105,11 @@ async fn start(service: &Service, port: Port) -> anyhow::Result<Exit> {
     Ok(Exit::Success)
 }
 
-async fn run(service: Arc<Service>, Port { port }: Port) -> anyhow::Result<Exit> {
-    if let Some(other) = agentprism_daemon::run::<DaemonEndpoint>(service, port, termination()?)
-        .await
-        .map_err(explain)?
+async fn run(service: Arc<Service>, Port { port }: Port, is_spawned: bool) -> anyhow::Result<Exit> {
+    let served =
+        agentprism_daemon::run::<DaemonEndpoint>(service, port, termination()?, terminal::line);
+    if let Some(other) = served.await.map_err(explain)?
+        && !is_spawned
     {
         print_running(&other)?;
     }
@@ -107,20 +121,35 @@ fn print_running(status: &Status) -> anyhow::Result<()> {
 }
 
 async fn stop(folder: &Folder, all: bool) -> anyhow::Result<Exit> {
-    let mut daemons = folder.daemons().await?;
-    daemons.retain(|status| all || !status.lame_duck);
+    let Daemons { answering, silent } = folder.daemons().await?;
+    let answering = answering.iter().filter(|status| all || !status.lame_duck);
+    let daemons: Vec<_> = answering
+        .map(|status| {
+            (
+                status.pid,
+                if status.active_runs > 0 {
+                    ". Its runs are paused, and can be resumed"
+                } else {
+                    ""
+                },
+            )
+        })
+        .chain(silent.iter().map(|silent| (silent.pid, ". Any runs that it had can be resumed")))
+        .collect();
     if daemons.is_empty() {
         print("no daemon is running")?;
     }
-    for Status { pid, active_runs, .. } in daemons {
-        anyhow::ensure!(folder.stop(pid).await, "the daemon is still running: process {pid}");
-        let runs = if active_runs > 0 { ". Its runs are paused, and can be resumed" } else { "" };
+    for (pid, runs) in daemons {
+        anyhow::ensure!(
+            folder.stop(pid).await,
+            "the daemon is still running: process {pid}. If it is stuck, `kill -KILL {pid}` ends it, and its runs can be resumed"
+        );
         print(&format!("stopped the daemon, process {pid}{runs}"))?;
     }
     Ok(Exit::Success)
 }
 
-fn status(daemons: &[Status], json: bool) -> anyhow::Result<Exit> {
+fn status(Daemons { answering: daemons, silent }: Daemons, json: bool) -> anyhow::Result<Exit> {
     let row = |status: &Status| {
         [
             status.pid.to_string(),
@@ -135,9 +164,12 @@ fn status(daemons: &[Status], json: bool) -> anyhow::Result<Exit> {
             status.active_runs.to_string(),
         ]
     };
-    match (json, daemons) {
-        (true, _) => print_json(&json!({"daemons": daemons}))?,
-        (false, []) => print("no daemon is running")?,
+    silent.iter().for_each(|silent| terminal::error(&silent.to_string()));
+    match (json, &daemons[..]) {
+        (true, _) if silent.is_empty() => print_json(&json!({"daemons": daemons}))?,
+        (true, _) => print_json(&json!({"daemons": daemons, "silent": silent}))?,
+        (false, []) if silent.is_empty() => print("no daemon is running")?,
+        (false, []) => {}
         (false, _) => print(&table(
             ["PID", "VERSION", "ROLE", "UP", "CLIENTS", "RUNS"],
             daemons.iter().map(row),
@@ -148,7 +180,11 @@ fn status(daemons: &[Status], json: bool) -> anyhow::Result<Exit> {
 
 async fn url(service: &Service) -> anyhow::Result<Exit> {
     let (folder, usual_port) = (open_folder()?, service.config().daemon.port);
-    let current = folder.daemons().await?.into_iter().rfind(|status| !status.lame_duck);
+    let Daemons { answering, silent } = folder.daemons().await?;
+    let current = answering.into_iter().rfind(|status| !status.lame_duck);
+    if let (None, Some(&silent)) = (&current, silent.first()) {
+        return Err(DaemonError::Silent(silent).into());
+    }
     let (port, token) =
         (current.as_ref().map_or(usual_port, |status| status.port), folder.token().await?);
     anyhow::ensure!(

@@ -19,6 +19,8 @@ mod prune;
 mod repl;
 mod report;
 mod run;
+mod signals;
+mod streams;
 mod terminal;
 mod ui;
 mod validate;
@@ -34,8 +36,9 @@ use agentprism_service::embedding::Embedding;
 use agentprism_service::{Service, ServiceError};
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
+
+use crate::streams::{Diagnostics, STDERR};
 
 /// Runs JavaScript workflows whose agent() calls go to coding agents, inside a sandbox.
 #[derive(Parser)]
@@ -130,8 +133,7 @@ pub fn main() -> ExitCode {
 
 fn serve(mode: Mode) -> anyhow::Result<Exit> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "agentprism=warn".into());
-    let diagnostics =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    let diagnostics = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| Diagnostics);
     diagnostics.with_ansi(console::colors_enabled_stderr()).init();
 
     let runtime = tokio::runtime::Runtime::new()?;
@@ -162,6 +164,7 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
             Mode::Skill(args) => mcp::skill(args),
         }
     });
+    STDERR.finish();
     // A read of stdin may never return.
     runtime.shutdown_background();
     exit
@@ -212,16 +215,4 @@ async fn with_service(
 
 fn current_environment() -> anyhow::Result<Environment> {
     Environment::current().context("cannot read the current folder")
-}
-
-/// From this call on, Ctrl-C and SIGTERM complete the future and do not end the process.
-fn termination() -> std::io::Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

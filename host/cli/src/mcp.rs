@@ -7,9 +7,10 @@ use agentprism_mcp::skill;
 use agentprism_service::{Service, nesting};
 use anyhow::Context;
 
+use crate::Exit;
 use crate::daemon::{Port, client};
+use crate::signals::termination;
 use crate::terminal::print;
-use crate::{Exit, termination};
 
 /// Serve the `workflow` and `repl` tools to an MCP host on stdin and stdout, through the shared daemon
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! Asks the person at the terminal: about agents' requests and questions, and scripts' checkpoints
 //! and approvals.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use agentprism_core::agent::{
@@ -16,9 +16,12 @@ use serde_json::{Map, Value};
 
 use crate::form::{self, yes_or_no};
 use crate::progress::Screen;
+use crate::streams::STDERR;
 use crate::terminal::{self, inert, one_line, styled};
 
 const KEYBOARD_POLL: Duration = Duration::from_millis(25);
+/// How long after a terminal closes its SIGHUP may take to arrive.
+const HANGUP_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Person {
     screen: Screen,
@@ -55,13 +58,18 @@ async fn ask<T>(question: &str, prompt: &str, understand: impl Fn(&str) -> Optio
     while matches!(typed_line(), Typed::Line(_)) {}
     terminal::line(question);
     loop {
-        let _ = write!(std::io::stderr(), "{prompt} ");
+        let _ = STDERR.write(format!("{prompt} ").as_bytes());
         let unanswered = EndOfLine;
         let line = loop {
             match typed_line() {
                 Typed::Line(line) => break line,
                 Typed::Nothing => tokio::time::sleep(KEYBOARD_POLL).await,
                 Typed::End => return None,
+                Typed::Closed => {
+                    // The signal withdraws the question. Returning first would count as a refusal.
+                    tokio::time::sleep(HANGUP_WAIT).await;
+                    return None;
+                }
             }
         };
         std::mem::forget(unanswered);
@@ -84,14 +92,20 @@ enum Typed {
     Line(String),
     Nothing,
     End,
+    /// The terminal itself has gone.
+    Closed,
 }
 
 /// Never blocks, so a question that is withdrawn leaves no read behind to take the next answer.
 /// A terminal gives one whole line to each read.
 fn typed_line() -> Typed {
     let stdin = std::io::stdin();
-    if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())) != Ok(1) {
+    let mut polled = [PollFd::new(&stdin, PollFlags::IN)];
+    if poll(&mut polled, Some(&Timespec::default())) != Ok(1) {
         return Typed::Nothing;
+    }
+    if polled[0].revents().contains(PollFlags::HUP) {
+        return Typed::Closed;
     }
     let mut buffer = [0; 4096];
     match rustix::io::read(&stdin, &mut buffer) {

@@ -2,10 +2,12 @@
 //! move the cursor or retitle the window.
 
 use std::borrow::Cow;
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal};
 
 use anyhow::Context;
 use console::{Alignment, StyledObject, measure_text_width, pad_str, style};
+
+use crate::streams::{STDERR, STDOUT};
 
 /// Shows control characters as escapes, apart from newlines and tabs.
 pub fn inert(text: &str) -> Cow<'_, str> {
@@ -28,7 +30,7 @@ pub fn styled<D>(value: D) -> StyledObject<D> {
 
 /// Nobody may be reading stderr, which is no reason to stop.
 pub fn line(text: &str) {
-    let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
+    let _ = STDERR.write(format!("{text}\n").as_bytes());
 }
 
 pub fn error(message: &str) {
@@ -46,13 +48,12 @@ pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 
 /// A pipe or a file gets the exact bytes. Returns false if the reader has gone.
 pub fn write(bytes: &[u8]) -> anyhow::Result<bool> {
-    let mut stdout = std::io::stdout().lock();
-    let written = if stdout.is_terminal() {
-        stdout.write_all(inert(&String::from_utf8_lossy(bytes)).as_bytes())
+    let written = if std::io::stdout().is_terminal() {
+        STDOUT.write(inert(&String::from_utf8_lossy(bytes)).as_bytes())
     } else {
-        stdout.write_all(bytes)
+        STDOUT.write(bytes)
     };
-    match written.and_then(|()| stdout.flush()) {
+    match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true).context("cannot write to stdout"),
     }

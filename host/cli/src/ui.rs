@@ -13,7 +13,8 @@ use anyhow::Context;
 use async_trait::async_trait;
 
 use crate::daemon::{Port, client};
-use crate::{Exit, terminal, termination};
+use crate::signals::termination;
+use crate::{Exit, terminal};
 
 /// Serve the run monitor to a browser on this machine, and print its address
 #[derive(clap::Args)]

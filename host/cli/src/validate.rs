@@ -8,9 +8,10 @@ use agentprism_service::view::{CallGroup, Validation};
 use agentprism_service::{Depth, Service, ValidateRequest};
 use clap::value_parser;
 
+use crate::Exit;
 use crate::job::JobArgs;
+use crate::signals::termination;
 use crate::terminal::{inert, print, print_json, table};
-use crate::{Exit, termination};
 
 /// Check a script at no cost: parse it, run it on mock answers, and look at the agents' options
 #[derive(clap::Args)]

@@ -8,10 +8,10 @@ use std::time::Duration;
 use agentprism_core::config::Config;
 use agentprism_core::settings::GivenSettings;
 use agentprism_service::{nesting, repl};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::protocol::{Build, Detached, Hello, Started, Status, Welcome};
-use crate::{Connection, DaemonError, Folder, SPAWN_MODE};
+use crate::{Connection, DaemonError, Daemons, Folder, SPAWN_MODE};
 
 const START_WAIT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -41,15 +41,21 @@ impl Client {
     }
 
     /// The one that this build should use, if it is running.
-    pub(crate) async fn current(&self) -> io::Result<Option<Status>> {
+    pub(crate) async fn current(&self) -> Result<Option<Status>, DaemonError> {
         // After a rollback, the program that we could start is older than we are.
         let installed = Build::of_program(&self.program).ok().filter(|now| now.1 < self.build.1);
-        Ok(self.folder.daemons().await?.into_iter().rfind(|status| {
+        let Daemons { answering, silent } = self.folder.daemons().await?;
+        let current = answering.into_iter().rfind(|status| {
             status.serves(&self.build)
                 || installed
                     .as_ref()
                     .is_some_and(|now| !status.lame_duck && status.built_at == now.1)
-        }))
+        });
+        match (current, silent.first()) {
+            // A second daemon could take over neither its runs nor its port.
+            (None, Some(&silent)) => Err(DaemonError::Silent(silent)),
+            (current, _) => Ok(current),
+        }
     }
 
     /// Starts one only if there is none to use.
@@ -62,20 +68,31 @@ impl Client {
         spawner
             .args([SPAWN_MODE, "--port", &self.config.daemon.port.to_string()])
             .current_dir(&self.config.home);
-        spawner
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(self.folder.append_to_log()?)
-            .status()
-            .await?;
-        let deadline = Instant::now() + START_WAIT;
-        while Instant::now() < deadline {
-            if let Some(status) = self.current().await? {
-                return Ok(status);
+        let log = self.folder.append_to_log()?;
+        let spawner = spawner.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn()?;
+        let serving = async {
+            loop {
+                if let Some(status) = self.current().await? {
+                    return Ok(status);
+                }
+                sleep(POLL_INTERVAL).await;
             }
-            sleep(POLL_INTERVAL).await;
+        };
+        // The daemon inherits the pipe, so the output ends only when the daemon has exited.
+        let cause = tokio::select! {
+            status = serving => return status,
+            output = spawner.wait_with_output() => String::from_utf8_lossy(&output?.stdout).into_owned(),
+            () = sleep(START_WAIT) => format!("it was not ready within {} seconds", START_WAIT.as_secs()),
+        };
+        // It also exits if another client's daemon started first.
+        match (self.current().await?, cause.trim()) {
+            (Some(status), _) => Ok(status),
+            (None, "") => {
+                let log = self.folder.log_tail(10)?;
+                Err(DaemonError::NotStarted(format!("it exited. The end of its log:\n{log}")))
+            }
+            (None, cause) => Err(DaemonError::NotStarted(cause.to_owned())),
         }
-        Err(DaemonError::NotStarted(self.folder.log_tail(10)?))
     }
 
     /// An agent's daemon would end with that agent, and refuse every other client until then.

@@ -24,11 +24,14 @@ pub(crate) fn check_user(uid: u32) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
 }
 
+pub(crate) fn with_path(error: io::Error, path: &Path) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
 impl Folder {
     pub fn open(store_root: &Path) -> io::Result<Self> {
         let path = store_root.join("daemon");
-        let named =
-            |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+        let named = |error| with_path(error, &path);
         DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(named)?;
         let open = File::open(&path).map_err(named)?;
         let found = open.metadata().map_err(named)?;
@@ -66,7 +69,7 @@ impl Folder {
     /// It outlasts every daemon, so that a host's registration keeps working.
     pub async fn token(&self) -> io::Result<String> {
         let (path, _turn) = (self.path.join("token"), self.take_turn().await?);
-        agentprism_core::access::token_in(&path)
+        agentprism_core::access::token_in(&path).map_err(|error| with_path(error, &path))
     }
 
     /// One that has grown large is set aside.
@@ -75,7 +78,8 @@ impl Folder {
         if path.metadata().is_ok_and(|log| log.len() > MOST_LOG_BYTES) {
             fs::rename(&path, path.with_extension("old.log"))?;
         }
-        OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+        let log = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
+        log.map_err(|error| with_path(error, &path))
     }
 
     pub fn log_tail(&self, count: usize) -> io::Result<String> {

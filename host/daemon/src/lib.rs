@@ -26,15 +26,17 @@ pub use self::folder::Folder;
 pub use self::lines::write_line;
 pub use self::protocol::{Detached, Started, Status};
 pub use self::serve::run;
-pub use self::sockets::Connection;
+pub use self::sockets::{Connection, Daemons, Silent};
 pub use self::spawn::{SPAWN_MODE, serve_spawn};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
     #[error("the daemon cannot be used: {0}")]
     Io(#[from] io::Error),
-    #[error("the daemon did not start. The end of its log:\n{0}")]
+    #[error("the daemon did not start: {0}")]
     NotStarted(String),
+    #[error("{0}")]
+    Silent(Silent),
     #[error("{message}")]
     Refused { message: String, is_bad_input: bool },
     /// The script of a detached run was refused, and no run exists.

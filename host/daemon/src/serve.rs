@@ -1,5 +1,6 @@
 //! The daemon's own life: its election, its connections, and its exit.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::folder::check_user;
+use crate::folder::{check_user, with_path};
 use crate::lines::{read_line, write_line};
 use crate::protocol::{Build, Detached, Hello, Started, Status, Welcome, Whose};
 use crate::{Client, DaemonError, McpEndpoint, memory};
@@ -27,6 +28,7 @@ const MOST_FILES: u64 = 65_536;
 struct Daemon<M> {
     service: Arc<Service>,
     mcp: M,
+    write_log: fn(&str),
     built_at: Timestamp,
     started_at: Timestamp,
     /// Of clients, and not of those who only ask for the status.
@@ -39,24 +41,22 @@ struct Daemon<M> {
 
 /// Serves until `terminated`, a request to stop, or its idle time. If a daemon that is no older
 /// already runs, it returns that one's status at once. The caller shuts the service down.
+/// `write_log` takes each line of the log.
 pub async fn run<M: McpEndpoint>(
     service: Arc<Service>,
     port: Option<u16>,
     terminated: impl Future<Output = ()>,
+    write_log: fn(&str),
 ) -> Result<Option<Status>, DaemonError> {
     let client = Client::new(service.config().clone())?;
-    let (token, turn) = (client.folder.token().await?, client.folder.take_turn().await?);
-    if let Some(other) = client.current().await? {
-        return Ok(Some(other));
-    }
-    client.refuse_agent()?;
-    for pid in client.folder.pids()? {
-        let retired =
-            tokio::time::timeout(RETIRE_WAIT, client.folder.greet(pid, &Hello::Retire)).await;
-        if matches!(retired, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused) {
-            std::fs::remove_file(client.folder.socket(pid))?;
-        }
-    }
+    let mut terminated = std::pin::pin!(terminated);
+    let (token, turn) = tokio::select! {
+        () = &mut terminated => return Ok(None),
+        elected = elect(&client) => match elected? {
+            Election::Won { token, turn } => (token, turn),
+            Election::Lost(other) => return Ok(Some(other)),
+        },
+    };
     // Each client and each run holds a few files open.
     let files = getrlimit(Resource::Nofile);
     let current =
@@ -66,12 +66,13 @@ pub async fn run<M: McpEndpoint>(
     let (calls, socket) = (TaskTracker::new(), client.folder.socket(std::process::id()));
     let port = port.unwrap_or(service.config().daemon.port);
     let mcp = M::listen(service.clone(), calls.clone(), port, &token).await?;
-    let listener = UnixListener::bind(&socket)?;
+    let listener = UnixListener::bind(&socket).map_err(|error| with_path(error, &socket))?;
     drop(turn);
     let (connections, retired, stop) = Default::default();
     let daemon = Arc::new(Daemon {
         service,
         mcp,
+        write_log,
         built_at: client.build.1,
         started_at: Timestamp::now(),
         connections,
@@ -79,7 +80,11 @@ pub async fn run<M: McpEndpoint>(
         retired,
         stop,
     });
-    log(&format!("version {} is serving on port {}", Build::VERSION, daemon.mcp.http_port()));
+    daemon.log(&format!(
+        "version {} is serving on port {}",
+        Build::VERSION,
+        daemon.mcp.http_port()
+    ));
 
     let reason = tokio::select! {
         () = terminated => "a signal",
@@ -91,15 +96,41 @@ pub async fn run<M: McpEndpoint>(
     daemon.retired.cancel();
     let _ = std::fs::remove_file(socket);
     daemon.mcp.close_http();
-    log(&format!("exiting, on {reason}"));
+    daemon.log(&format!("exiting, on {reason}"));
     Ok(None)
 }
 
-fn log(message: &str) {
-    eprintln!("{} daemon {}: {message}", Timestamp::now(), std::process::id());
+enum Election {
+    /// No other daemon starts until `turn` is dropped.
+    Won {
+        token: String,
+        turn: File,
+    },
+    Lost(Status),
+}
+
+/// Waits for its turn among the daemons that are starting, and retires the older ones.
+async fn elect(client: &Client) -> Result<Election, DaemonError> {
+    let (token, turn) = (client.folder.token().await?, client.folder.take_turn().await?);
+    if let Some(other) = client.current().await? {
+        return Ok(Election::Lost(other));
+    }
+    client.refuse_agent()?;
+    for pid in client.folder.pids()? {
+        let retired =
+            tokio::time::timeout(RETIRE_WAIT, client.folder.greet(pid, &Hello::Retire)).await;
+        if matches!(retired, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused) {
+            std::fs::remove_file(client.folder.socket(pid))?;
+        }
+    }
+    Ok(Election::Won { token, turn })
 }
 
 impl<M: McpEndpoint> Daemon<M> {
+    fn log(&self, message: &str) {
+        (self.write_log)(&format!("{} daemon {}: {message}", Timestamp::now(), std::process::id()));
+    }
+
     async fn accept(self: &Arc<Self>, listener: &UnixListener) -> &'static str {
         loop {
             match listener.accept().await {
@@ -113,7 +144,7 @@ impl<M: McpEndpoint> Daemon<M> {
                     });
                 }
                 Err(error) => {
-                    log(&format!("cannot accept a client: {error}"));
+                    self.log(&format!("cannot accept a client: {error}"));
                     tokio::time::sleep(10 * CHECK_INTERVAL).await;
                 }
             }

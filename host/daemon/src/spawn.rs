@@ -11,12 +11,17 @@ use rustix::io::{FdFlags, fcntl_setfd};
 pub const SPAWN_MODE: &str = "__spawn-daemon";
 
 /// Starts the daemon and exits, so that it is in no host's tree of processes. It has the null
-/// device as stdin and stdout, and its log as stderr.
+/// device as stdin, and its log as stderr. Its stdout is a pipe to the client, on which it says why
+/// it could not start, since a full disk would keep that out of the log.
 pub fn serve_spawn() -> io::Result<ExitCode> {
     rustix::process::setsid()?;
     withhold_inherited_files();
     let mut daemon = std::process::Command::new(std::env::current_exe()?);
-    daemon.arg0("agentprism").args(["daemon", "run"]).args(std::env::args_os().skip(2)).spawn()?;
+    daemon
+        .arg0("agentprism")
+        .args(["daemon", "run", "--spawned"])
+        .args(std::env::args_os().skip(2))
+        .spawn()?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -13,8 +13,8 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::os;
 use crate::confine::{Orders, Prepared};
+use crate::{catch_signals, os, termination_signals};
 
 /// The first argument of the binary when it runs as a guard. The command follows.
 pub const GUARD_MODE: &str = "__guard";
@@ -50,8 +50,9 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
     // the owner has put the guard in a group of its own, which does as well.
     let _ = rustix::process::setsid();
     os::adopt_orphans()?;
+    os::continue_when_owner_dies()?;
     let mut exits = signal(SignalKind::child())?;
-    let mut terminate = signal(SignalKind::terminate())?;
+    let terminated = catch_signals(termination_signals())?;
     let (hung_up, owner_gone) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().spawn(|| {
         wait_for_hangup();
@@ -83,7 +84,7 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
     };
     let code = tokio::select! {
         code = exited => Some(code),
-        _ = terminate.recv() => None,
+        () = terminated => None,
         _ = owner_gone => None,
     };
     if code.is_none() {

@@ -13,6 +13,7 @@ mod os;
 #[cfg(not(target_os = "linux"))]
 #[path = "other.rs"]
 mod os;
+mod signals;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -21,6 +22,7 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -28,7 +30,12 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use self::guard::{Briefing, VARIABLE};
 pub use self::guard::{GUARD_MODE, serve_guard};
 pub use self::lineage::{AGENT_VARIABLE, is_agents_socket, is_under_agent};
+pub use self::os::is_suspended;
+pub use self::signals::{catch_signals, termination_signals};
 use crate::confine::{Confinement, Orders};
+
+/// The longest that a guard stays stopped while its owner waits for it.
+const CONTINUE_INTERVAL: Duration = Duration::from_secs(1);
 
 static HELPER: OnceLock<PathBuf> = OnceLock::new();
 static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
@@ -134,16 +141,27 @@ impl Guarded {
 
     /// Asks the guard to kill everything now. SIGKILL to the guard would leave the rest behind.
     pub fn kill(&self) {
+        self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
+    }
+
+    fn signal(&self, signal: Signal) {
         if let Some(pid) = self.guard.id().and_then(|id| Pid::from_raw(id as i32)) {
             // It fails only if the guard has already exited.
-            let _ = rustix::process::kill_process(pid, Signal::TERM);
+            let _ = rustix::process::kill_process(pid, signal);
         }
     }
 
     /// Waits until the process and all of its descendants are gone. As in a shell, a process that
     /// a signal ended has the code 128 plus the signal's number.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.guard.wait().await
+        loop {
+            match tokio::time::timeout(CONTINUE_INTERVAL, self.guard.wait()).await {
+                Ok(status) => return status,
+                // A guard that was stopped, as by SIGSTOP, would never exit. Any other ignores this.
+                Err(_) => self.signal(Signal::CONT),
+            }
+        }
     }
 }
 

@@ -17,6 +17,16 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(getpid()))?)
 }
 
+/// A guard that was stopped could not otherwise clear up after an owner that was killed.
+pub fn continue_when_owner_dies() -> io::Result<()> {
+    Ok(rustix::process::set_parent_process_death_signal(Some(Signal::CONT))?)
+}
+
+/// Whether a signal such as SIGSTOP has stopped the process.
+pub fn is_suspended(pid: i32) -> bool {
+    Process::new(pid).and_then(|process| process.stat()).is_ok_and(|stat| stat.state == 'T')
+}
+
 /// Kills one generation after another. An unreaped child's id cannot pass to a stranger.
 pub fn kill_descendants(_group: Pid) {
     while !matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD)) {

@@ -13,6 +13,15 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
+pub fn continue_when_owner_dies() -> io::Result<()> {
+    Ok(())
+}
+
+/// There is no `/proc` to ask.
+pub fn is_suspended(_pid: i32) -> bool {
+    false
+}
+
 pub fn kill_descendants(group: Pid) {
     // It fails only if the group is already empty.
     let _ = kill_process_group(group, Signal::KILL);

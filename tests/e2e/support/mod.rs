@@ -154,6 +154,15 @@ impl World {
         command
     }
 
+    /// Starts the binary from a shell that first runs `setup`, such as a `trap` or a `ulimit`.
+    pub fn spawn_after(&self, setup: &str, args: &[&str]) -> Started {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &format!("{setup}; exec \"$@\""), "sh"]);
+        shell.arg(self.command(&[]).get_program()).args(args);
+        shell.env_clear().envs(&self.env).current_dir(self.project());
+        Started::spawn(shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+    }
+
     pub fn cli(&self, args: &[&str]) -> Ran {
         self.spawn(args).finish()
     }
@@ -178,7 +187,7 @@ impl World {
     }
 
     pub fn spawn(&self, args: &[&str]) -> Started {
-        Started(Some(self.command(args).spawn().unwrap()))
+        Started::spawn(&mut self.command(args))
     }
 
     /// Every message that a test agent has received, and an `ended` for each turn.
@@ -254,6 +263,10 @@ impl World {
 pub struct Started(Option<Child>);
 
 impl Started {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(Some(command.spawn().unwrap()))
+    }
+
     pub fn pid(&self) -> u32 {
         self.0.as_ref().unwrap().id()
     }

@@ -2,6 +2,7 @@
 //! live panel below those lines.
 
 mod board;
+mod canvas;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use agentprism_core::RunId;
 use agentprism_core::event::Event;
 use agentprism_core::time::Timestamp;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc};
 use tokio::task::JoinHandle;
 
@@ -37,7 +38,7 @@ pub struct Screen {
 
 impl Screen {
     pub fn new() -> Self {
-        let panel = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
+        let panel = ProgressBar::with_draw_target(None, canvas::draw_target());
         panel.set_style(ProgressStyle::with_template("{msg}").expect("a valid template"));
         Self { panel, floor: Arc::default() }
     }
