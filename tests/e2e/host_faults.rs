@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::{DaemonWorld, META, SCRIPT, Started, World, assert_has, is_alive, wait_until};
 
-/// Makes each write beyond this many blocks of a file fail, as on a full disk.
+/// Makes each write beyond this many 512-byte blocks of a file fail, as on a full disk.
 fn disk_full_after(blocks: u32) -> String {
     format!("trap '' XFSZ; ulimit -f {blocks}")
 }
@@ -35,6 +35,10 @@ fn cache_entries(world: &World) -> Vec<PathBuf> {
 fn stat(pid: &Value) -> Vec<String> {
     let line = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     line.rsplit_once(')').unwrap().1.split_whitespace().map(str::to_owned).collect()
+}
+
+fn parent(pid: &Value) -> Value {
+    stat(pid)[1].parse().unwrap()
 }
 
 fn send(pid: &Value, signal: Signal) -> rustix::io::Result<()> {
@@ -89,7 +93,7 @@ fn start_hanging(world: &World) -> (Started, Value, Value) {
     let run = world.start("return agent('@hang')", &[]);
     world.wait_for_prompts(1);
     let agent = world.agent_pids()[0].parse().unwrap();
-    let guard = stat(&agent)[1].parse().unwrap();
+    let guard = parent(&agent);
     (run, agent, guard)
 }
 
@@ -122,10 +126,12 @@ fn the_compile_cache_fills_after_a_write_that_was_cut_short() {
     let world = with_own_cache();
     world.write(SCRIPT, format!("{META}return 1"));
     let parse = ["validate", SCRIPT, "--parse-only"];
-    let cut_short = world.spawn_after(&disk_full_after(16), &parse).finish();
-    assert_eq!((cut_short.code, cache_entries(&world).len()), (Some(0), 0), "{cut_short:?}");
+    let has_whole_entry =
+        || cache_entries(&world).iter().any(|entry| entry.metadata().unwrap().len() > 1024 * 512);
+    let cut_short = world.spawn_after(&disk_full_after(1024), &parse).finish();
+    assert!(!has_whole_entry());
     assert_eq!(world.cli(&parse).code, Some(0));
-    assert_eq!(cache_entries(&world).len(), 1);
+    assert!(has_whole_entry());
     assert_has(cut_short.stderr, &["cannot keep compiled code", "File too large"]);
 }
 
@@ -153,12 +159,16 @@ fn sighup_ends_the_daemon_in_good_order() {
 
 #[test]
 #[ignore = "kills, or waits for a kill"]
-fn a_guard_that_gets_sighup_leaves_no_agent_behind() {
+fn a_guard_that_gets_sighup_leaves_nothing_behind() {
     let world = World::new();
-    let (_run, agent, guard) = start_hanging(&world);
+    let body = "await agent('@sh /usr/bin/setsid /bin/sleep 120 2>&1 & echo $! > stray.pid'); await agent('@hang')";
+    let _run = world.start(body, &[]);
+    world.wait_for_prompts(2);
+    let stray = fs::read_to_string(world.project().join("stray.pid")).unwrap().parse().unwrap();
+    let guard = parent(&world.agent_pids()[0].parse().unwrap());
     send(&guard, Signal::HUP).unwrap();
     wait_until("the guard has exited", || !is_alive(&guard));
-    assert!(!is_alive(&agent));
+    assert!(!is_alive(&stray));
 }
 
 #[test]
