@@ -9,7 +9,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{DaemonWorld, META, SCRIPT, Started, World, assert_has, is_alive, wait_until};
+use crate::support::{
+    DaemonWorld, META, SCRIPT, Started, Terminal, World, assert_has, is_alive, wait_until,
+};
 
 /// Makes each write beyond this many 512-byte blocks of a file fail, as on a full disk.
 fn disk_full_after(blocks: u32) -> String {
@@ -193,6 +195,20 @@ fn a_signal_interrupts_a_run_whose_stderr_nobody_reads() {
     pipe.wait_until_full();
     run.signal(Signal::TERM);
     run.finish().paused("interrupted");
+}
+
+#[test]
+#[ignore = "kills, or waits for a kill"]
+fn a_signal_interrupts_a_run_whose_terminal_is_frozen() {
+    const CTRL_S: &str = "\x13";
+    let world = World::new();
+    let mut terminal = Terminal::start(&world, "await agent('@wait go'); await agent('@hang')");
+    world.wait_for_prompts(1);
+    terminal.type_line(CTRL_S);
+    world.write("go", "");
+    world.wait_for_prompts(2);
+    terminal.signal(Signal::TERM);
+    terminal.finish().paused("interrupted");
 }
 
 #[test]

@@ -38,6 +38,7 @@ mod locales;
 mod mcp;
 mod mcp_hosts;
 mod mcp_input;
+mod mcp_models;
 mod mcp_skill;
 mod monitor;
 mod native_tools;
