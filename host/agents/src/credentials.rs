@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use agentprism_core::pause::AuthMethod;
+use agentprism_process::Launch;
 use agentprism_sandbox::backend::Descriptor;
-use agentprism_sandbox::process::Launch;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -10,8 +10,8 @@ use agentprism_core::agent::{
 };
 use agentprism_core::pause::PauseReason;
 use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_process::confine::PROJECT_SETTINGS;
 use agentprism_sandbox::backend as wit;
-use agentprism_sandbox::builtin::PROJECT_SETTINGS;
 use async_trait::async_trait;
 use serde_json::Value;
 

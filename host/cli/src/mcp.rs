@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_mcp::{daemon, skill};
+use agentprism_mcp::skill;
 use agentprism_service::{Service, nesting};
 use anyhow::Context;
 
+use crate::Exit;
 use crate::daemon::{Port, client};
+use crate::signals::termination;
 use crate::terminal::print;
-use crate::{Exit, termination};
 
 /// Serve the `workflow` and `repl` tools to an MCP host on stdin and stdout, through the shared daemon
 #[derive(clap::Args)]
@@ -38,7 +39,7 @@ pub async fn serve(service: Arc<Service>, args: Args) -> anyhow::Result<Exit> {
         if args.in_process || nesting::is_agent(&service.config().environment) {
             return anyhow::Ok(agentprism_mcp::serve_stdio(service).await?);
         }
-        Ok(daemon::relay(client(&service, args.port)?).await?)
+        Ok(agentprism_mcp::relay(client(&service, args.port)?).await?)
     };
     tokio::select! {
         () = termination()? => {}

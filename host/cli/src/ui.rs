@@ -6,14 +6,15 @@ use std::sync::Arc;
 use agentprism_core::RunId;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::settings::GivenSettings;
-use agentprism_mcp::daemon::{Client, Detached};
+use agentprism_daemon::{Client, Detached};
 use agentprism_monitor::{Listener, Monitor, Resumer};
 use agentprism_service::{ResumeRequest, Service};
 use anyhow::Context;
 use async_trait::async_trait;
 
 use crate::daemon::{Port, client};
-use crate::{Exit, terminal, termination};
+use crate::signals::termination;
+use crate::{Exit, terminal};
 
 /// Serve the run monitor to a browser on this machine, and print its address
 #[derive(clap::Args)]

@@ -1,6 +1,7 @@
 //! The operations that every door offers: the CLI, the MCP server and the library only translate
 //! to and from these. This is not a public API.
 
+mod admission;
 mod attendant;
 mod backends;
 mod control;
@@ -29,10 +30,10 @@ use std::sync::Arc;
 use agentprism_agents::{Agents, CHECKER_MODE, serve_checker};
 use agentprism_core::config::Config;
 use agentprism_engine::Engine;
+use agentprism_process::confine::{LAUNCHER_MODE, SURVEY_MODE, serve_launcher, serve_survey};
+use agentprism_process::{GUARD_MODE, serve_guard, use_self_as_helper};
 use agentprism_repl::Workspaces;
 use agentprism_sandbox::Sandbox;
-use agentprism_sandbox::confine::{LAUNCHER_MODE, SURVEY_MODE, serve_launcher, serve_survey};
-use agentprism_sandbox::process::{GUARD_MODE, serve_guard, use_self_as_helper};
 use agentprism_store::{Store, StoreError};
 use agentprism_tools::{NATIVE_MODE, Toolbox, serve_native};
 use futures::future::OptionFuture;
@@ -40,6 +41,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use crate::admission::Admission;
 pub use crate::attendant::{Asker, Attendant, ResumeOffer};
 pub use crate::control::Effect;
 use crate::embedding::Embedding;

@@ -1,9 +1,10 @@
-//! Starts processes that cannot outlive their owner.
+//! Starts processes that cannot outlive their owner, and confines them. This is not a public API.
 //!
 //! Each runs under a guard: this same binary in a helper mode. The guard shares the process's
 //! stdin and never reads it. When the pipe hangs up, because the owner closed it or died, the
 //! guard gives the process a moment to exit and then kills it and all of its descendants.
 
+pub mod confine;
 mod guard;
 mod lineage;
 #[cfg(target_os = "linux")]
@@ -12,6 +13,7 @@ mod os;
 #[cfg(not(target_os = "linux"))]
 #[path = "other.rs"]
 mod os;
+mod signals;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -20,6 +22,7 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -27,7 +30,12 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use self::guard::{Briefing, VARIABLE};
 pub use self::guard::{GUARD_MODE, serve_guard};
 pub use self::lineage::{AGENT_VARIABLE, is_agents_socket, is_under_agent};
+pub use self::os::is_suspended;
+pub use self::signals::{catch_signals, termination_signals};
 use crate::confine::{Confinement, Orders};
+
+/// The longest that a guard stays stopped while its owner waits for it.
+const CONTINUE_INTERVAL: Duration = Duration::from_secs(1);
 
 static HELPER: OnceLock<PathBuf> = OnceLock::new();
 static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
@@ -133,16 +141,27 @@ impl Guarded {
 
     /// Asks the guard to kill everything now. SIGKILL to the guard would leave the rest behind.
     pub fn kill(&self) {
+        self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
+    }
+
+    fn signal(&self, signal: Signal) {
         if let Some(pid) = self.guard.id().and_then(|id| Pid::from_raw(id as i32)) {
             // It fails only if the guard has already exited.
-            let _ = rustix::process::kill_process(pid, Signal::TERM);
+            let _ = rustix::process::kill_process(pid, signal);
         }
     }
 
     /// Waits until the process and all of its descendants are gone. As in a shell, a process that
     /// a signal ended has the code 128 plus the signal's number.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.guard.wait().await
+        loop {
+            match tokio::time::timeout(CONTINUE_INTERVAL, self.guard.wait()).await {
+                Ok(status) => return status,
+                // A guard that was stopped, as by SIGSTOP, would never exit. Any other ignores this.
+                Err(_) => self.signal(Signal::CONT),
+            }
+        }
     }
 }
 
