@@ -29,6 +29,8 @@ type Reply = Result<Value, Value>;
 static SESSIONS: LazyLock<Mutex<HashMap<String, Session>>> = LazyLock::new(Mutex::default);
 static ASKED: LazyLock<Mutex<HashMap<u64, mpsc::Sender<Value>>>> = LazyLock::new(Mutex::default);
 static LOGGED_IN: AtomicBool = AtomicBool::new(false);
+/// It has stopped reading its stdin.
+static DEAF: AtomicBool = AtomicBool::new(false);
 static IDS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Default)]
@@ -40,6 +42,9 @@ struct Session {
 
 fn main() {
     for line in std::io::stdin().lines().map_while(Result::ok) {
+        while DEAF.load(Ordering::Relaxed) {
+            std::thread::park();
+        }
         let message: Value = serde_json::from_str(&line).unwrap();
         record(message.clone());
         match message["method"].as_str() {
@@ -243,6 +248,10 @@ fn send(mut message: Value) {
 }
 
 fn write_line(line: &str) {
+    write(&format!("{line}\n"));
+}
+
+fn write(text: &str) {
     // If the client has died, what it sent must still be read and logged.
-    let _ = std::io::stdout().lock().write_all(format!("{line}\n").as_bytes());
+    let _ = std::io::stdout().lock().write_all(text.as_bytes());
 }

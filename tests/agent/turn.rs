@@ -11,6 +11,9 @@
 //! | `@submit JSON`, `@tools` | Call the last MCP server's tool; say what the server lists |
 //! | `@replay FILE CASE` | Send the recorded messages, the last of which ends the turn |
 //! | `@notify METHOD JSON`, `@raw LINE` | Send a notification, or a line with `$SESSION` filled in |
+//! | `@glue TEXT` | Write that to stdout with no line end, in front of whatever comes next |
+//! | `@glue-end TEXT` | The same, in front of the response that ends the turn |
+//! | `@flood N LINE` | Stop reading stdin, send the line N times with `$SESSION` and `$N` filled in, and hang |
 //! | `@permission` | Ask for permission and say the choice. `@permission stop` gives up if denied |
 //! | `@request METHOD [JSON]` | Send a request, and say its result or its error code. `@ask` says nothing |
 //! | `@sleep MS`, `@wait FILE` | Wait for that long, or for a file in `cwd`, or for a cancel |
@@ -32,7 +35,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{Reply, Session, ask, chunk, error, mcp, reach, record, save, send, write_line};
+use crate::{
+    DEAF, Reply, Session, ask, chunk, error, mcp, reach, record, save, send, write, write_line,
+};
 
 struct Turn<'a> {
     id: &'a str,
@@ -41,12 +46,20 @@ struct Turn<'a> {
     said: Option<String>,
     /// The recorded response.
     replayed: Option<Value>,
+    before_response: String,
 }
 
 pub fn run(params: &Value, session: &Session) -> Reply {
     let prompts = session.state["prompts"].as_array().unwrap();
     let id = params["sessionId"].as_str().unwrap();
-    let mut turn = Turn { id, session, number: prompts.len(), said: None, replayed: None };
+    let mut turn = Turn {
+        id,
+        session,
+        number: prompts.len(),
+        said: None,
+        replayed: None,
+        before_response: String::new(),
+    };
     let script = prompts
         .last()
         .filter(|last| last.as_str().unwrap().starts_with('@'))
@@ -70,6 +83,7 @@ pub fn run(params: &Value, session: &Session) -> Reply {
     record(
         json!({"method": "ended", "params": {"sessionId": id, "reason": reason, "task": prompts[0]}}),
     );
+    write(&turn.before_response);
     Ok(
         json!({"stopReason": reason, "usage": {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15}}),
     )
@@ -113,6 +127,14 @@ impl Turn<'_> {
                 send(json!({"method": first, "params": params}));
             }
             "@raw" => write_line(&argument.replace("$SESSION", self.id)),
+            "@glue" => write(argument),
+            "@glue-end" => self.before_response = argument.to_owned(),
+            "@flood" => {
+                DEAF.store(true, Ordering::Relaxed);
+                let line = rest.replace("$SESSION", self.id);
+                (0..first.parse().unwrap()).for_each(|n: u64| write_line(&line.replace("$N", &n.to_string())));
+                return self.obey("@hang");
+            }
             "@permission" => match (self.ask_permission(), argument) {
                 (choice, "stop") if choice == "no" => return Some(Ok(json!("cancelled"))),
                 (choice, _) => self.say(&choice),

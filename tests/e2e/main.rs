@@ -6,6 +6,7 @@
 
 mod acp_http;
 mod acp_server;
+mod agent_faults;
 mod agents;
 mod approvals;
 mod auth;

@@ -104,8 +104,8 @@ async fn carry(
             std::future::pending::<()>().await
         };
         let read = async {
-            let mut output = wire::buffered(output);
-            while let Ok(Some(message)) = wire::next_message(&mut output, most_bytes, &noted).await
+            let mut output = wire::Reader::new(output, most_bytes, noted);
+            while let Ok(Some(message)) = output.next_text().await
                 && from_agent.send(message).await.is_ok()
             {}
         };

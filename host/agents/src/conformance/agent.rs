@@ -35,9 +35,7 @@ pub fn start(descriptor: &Descriptor, supervision: &Supervision) -> Endpoint {
         acp::on_receive_request!(),
     );
     // A broken connection shows in the checks.
-    supervision.spawn(async {
-        drop(agent.connect_to(wire::lines(input, output, usize::MAX, Arc::default())).await)
-    });
+    supervision.spawn(async { drop(agent.connect_to(wire::lines(input, output)).await) });
     Endpoint::from_stream(ours)
 }
 

@@ -26,7 +26,7 @@ pub fn start(supervision: &Supervision) -> Endpoint {
     let (ours, theirs) = tokio::io::duplex(64 << 10);
     let (output, input) = tokio::io::split(theirs);
     supervision.spawn(async move {
-        if let Err(error) = serve(wire::lines(input, output, usize::MAX, Arc::default())).await {
+        if let Err(error) = serve(wire::lines(input, output)).await {
             tracing::debug!("the mock agent ended with {error:?}");
         }
     });

@@ -52,7 +52,7 @@ fn outermost_values(mut text: &str) -> Vec<Value> {
 }
 
 /// Up to the bracket that closes the first one, or all of the text if none does.
-fn bracketed_length(text: &str) -> usize {
+pub fn bracketed_length(text: &str) -> usize {
     let (mut depth, mut in_string) = (0, false);
     let mut bytes = text.bytes().enumerate();
     while let Some((offset, byte)) = bytes.next() {

@@ -7,6 +7,8 @@
 mod coerce;
 mod extract;
 mod object_form;
+mod syntax;
+mod unmatchable;
 mod worker;
 
 use std::time::Duration;
@@ -44,6 +46,8 @@ struct Question {
 #[derive(Serialize, Deserialize)]
 enum Subject {
     SchemaAlone,
+    /// The same, and a schema that plainly nothing matches is not valid either.
+    SchemaForAnswers,
     /// With nothing converted.
     Value(Box<RawValue>),
     Answer(Candidates),
@@ -98,8 +102,9 @@ impl Checker {
         let invalid = |problem| {
             WorkflowError::invalid(format!("agent(): option `schema` is not valid: {problem}"))
         };
-        if let Verdict::Invalid(problem) =
-            self.ask(Question { schema: given.to_owned(), subject: Subject::SchemaAlone }).await?
+        if let Verdict::Invalid(problem) = self
+            .ask(Question { schema: given.to_owned(), subject: Subject::SchemaForAnswers })
+            .await?
         {
             return Err(invalid(problem));
         }

@@ -12,7 +12,8 @@ use serde_json::Value;
 use super::coerce::coerce;
 use super::extract::values_in;
 use super::object_form::WRAPPER_KEY;
-use super::{Candidates, Question, Subject, Verdict};
+use super::syntax::broken_in;
+use super::{Candidates, Question, Subject, Verdict, unmatchable};
 
 /// The first argument of the binary when it runs as the schema checker.
 pub const CHECKER_MODE: &str = "__check-schema";
@@ -37,6 +38,14 @@ fn judge(Question { schema, subject }: Question) -> Verdict {
     match (compile(&schema), subject) {
         (Err(error), _) => Verdict::Invalid(describe(&error)),
         (Ok(_), Subject::SchemaAlone) => Verdict::Valid(Value::Null),
+        (Ok(validator), Subject::SchemaForAnswers) => {
+            match unmatchable::reason(&schema, validator.draft()) {
+                Some(why) => {
+                    Verdict::Invalid(format!("no answer can match it: {}", truncate(&why, 400)))
+                }
+                None => Verdict::Valid(Value::Null),
+            }
+        }
         (Ok(validator), Subject::Value(json)) => match json.get().parse().unwrap_or_default() {
             value if validator.is_valid(&value) => Verdict::Valid(Value::Null),
             value => problems(&validator, &value),
@@ -46,7 +55,7 @@ fn judge(Question { schema, subject }: Question) -> Verdict {
 }
 
 /// A `$ref` can name only a part of the same schema.
-fn compile(schema: &Value) -> Result<Validator, ValidationError<'static>> {
+pub(super) fn compile(schema: &Value) -> Result<Validator, ValidationError<'static>> {
     let options = || jsonschema::options().offline().should_validate_formats(false);
     options().build(schema).or_else(|error| match schema.get("$schema") {
         // Schemas in the wild often use the older forms, such as an array of `items`.
@@ -77,11 +86,17 @@ fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
             json::MOST_DEPTH
         ));
     }
+    let broken = broken_in(&answer.text);
     let exact = values.iter().position(|value| validator.is_valid(value));
     if let Some(found) =
         exact.or_else(|| values.iter_mut().position(|value| coerce(validator, value)))
     {
         // The model's later word is its final one, so an earlier draft must not stand in for it.
+        let fields = || values[found].as_object().into_iter().flat_map(|draft| draft.keys());
+        let mut last_words = broken.iter().filter(|text| text.is_last && found >= first_written);
+        if let Some(revision) = last_words.find(|text| fields().any(|name| text.sets(name))) {
+            return Verdict::Invalid(format!("- {}", revision.describe()));
+        }
         let later = values.get(first_written..found).unwrap_or_default();
         return match later.iter().position(|value| is_revision(value, &values[found])) {
             Some(at) => {
@@ -94,11 +109,16 @@ fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
             None => Verdict::Valid(values.swap_remove(found)),
         };
     }
-    // The largest value is the one most likely meant as the answer.
-    let Some(nearest) = values.iter().max_by_key(|value| value.to_string().len()) else {
-        return Verdict::Invalid("- it holds no JSON value".to_owned());
-    };
-    problems(validator, nearest)
+    // The largest, whether it parses or not, is the one most likely meant as the answer.
+    let size = |value: &&Value| value.to_string().len();
+    let nearest = values.iter().max_by_key(size);
+    let broken = broken.iter().max_by_key(|broken| broken.text().len());
+    match (broken.filter(|it| nearest.is_none_or(|value| it.text().len() > size(&value))), nearest)
+    {
+        (Some(broken), _) => Verdict::Invalid(format!("- {}", broken.describe())),
+        (None, Some(nearest)) => problems(validator, nearest),
+        (None, None) => Verdict::Invalid("- it holds no JSON value".to_owned()),
+    }
 }
 
 /// Whether it gives one of the draft's fields another value. A schema that is quoted does not.
@@ -173,6 +193,29 @@ mod tests {
             verdict(&json!({"type": "object"}), text),
             Verdict::Valid(json!({"todos": ["a"]}))
         );
+    }
+
+    #[test]
+    fn broken_json_is_blamed_when_it_was_meant_as_the_answer() {
+        for text in [
+            r#"{"n": 1, "why": "a\|b"}"#,
+            r#"Of the files ["a"], I count {"n": 1, "why": "a\|b"}"#,
+            r#"First {"n": 1}, but in the end {"n": 2, "why": "a\|b"}"#,
+        ] {
+            let found = verdict(&counter(), text);
+            assert!(matches!(&found, Verdict::Invalid(why) if why.contains("escape")), "{text}");
+        }
+    }
+
+    #[test]
+    fn broken_json_beside_a_valid_answer_does_no_harm() {
+        for text in [
+            r#"First {"n": 1,}, and mended: {"n": 2}"#,
+            r#"{"n": 2} has the form {"n": <integer>}"#,
+            r#"{"n": 2}, counted in {"other": 1,}"#,
+        ] {
+            assert_eq!(verdict(&counter(), text), Verdict::Valid(json!({"n": 2})), "{text}");
+        }
     }
 
     #[test]

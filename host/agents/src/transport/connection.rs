@@ -1,22 +1,19 @@
 //! The task that serves one connection, and sees its process to the end.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use agent_client_protocol::{self as acp, Client, UntypedMessage};
+use agent_client_protocol::{self as acp, Channel, Client, UntypedMessage};
 use futures::FutureExt;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::endpoint::{Diagnostics, Endpoint};
+use super::pump::{FLUSH_WAIT, Pump};
 use super::sessions::Sessions;
-use super::{Peer, requests, wire};
+use super::{Peer, requests};
 use crate::Shared;
 use crate::handlers::Handlers;
-
-/// How long a closing connection may take to send what it has queued.
-const FLUSH_WAIT: Duration = Duration::from_secs(1);
 
 /// Owns the tasks of all connections.
 #[derive(Clone, Default)]
@@ -77,8 +74,8 @@ impl Link {
         let (connected, peer) = oneshot::channel();
         let (ended, ending) = watch::channel(None);
 
-        let lines = wire::lines(input, output, most_bytes, diagnostics.clone());
-        let served = serve(lines, sessions.clone(), handlers, connected, stop.clone());
+        let (pump, (near, far)) = (Pump::new(most_bytes, diagnostics.clone()), Channel::duplex());
+        let served = serve(near, sessions.clone(), handlers, connected, stop.clone());
         let (stopping, killing) = (stop.clone(), kill.clone());
         owner.spawn(async move {
             let overdue = async {
@@ -86,9 +83,19 @@ impl Link {
                 tokio::time::sleep(FLUSH_WAIT).await;
             };
             let connection = async {
+                let served = async {
+                    served.await.unwrap_or_else(|error| {
+                        tracing::debug!("an ACP connection ended with {error:?}");
+                    });
+                    // The pump ends when it has written the rest.
+                    std::future::pending().await
+                };
+                // The pump comes last, since a flood uses up the task's whole turn.
                 tokio::select! {
-                    result = served => result.err(),
+                    biased;
+                    () = served => None,
                     () = overdue => None,
+                    result = pump.run(far, input, output) => result.err(),
                 }
             };
             let (error, exit) = match process {
@@ -96,7 +103,7 @@ impl Link {
                 None => (connection.await, "the agent closed the connection".to_owned()),
             };
             if let Some(error) = error {
-                tracing::debug!("an ACP connection ended with {error:?}");
+                tracing::debug!("an agent's pipes failed: {error}");
             }
             ended.send_replace(Some(exit));
         });
@@ -128,7 +135,7 @@ impl Drop for Link {
 }
 
 async fn serve(
-    transport: impl acp::ConnectTo<Client>,
+    transport: Channel,
     sessions: Arc<Sessions>,
     handlers: Arc<Handlers>,
     connected: oneshot::Sender<Peer>,

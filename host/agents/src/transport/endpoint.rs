@@ -102,16 +102,21 @@ impl Process {
 #[derive(Default)]
 pub struct Diagnostics {
     stderr: Tail,
-    /// Lines on stdout that are not JSON.
+    /// Lines on stdout that are not messages.
     pub stray: Tail,
     /// Why the host gave up on the connection, if it did.
-    pub fault: OnceLock<String>,
+    fault: OnceLock<String>,
     pub secrets: Secrets,
 }
 
 impl Diagnostics {
     pub fn fault(&self) -> Option<String> {
         self.fault.get().cloned()
+    }
+
+    /// Notes why the connection must end. Of several faults, the first is the cause.
+    pub fn give_up(&self, fault: &str) -> std::io::Error {
+        std::io::Error::other(self.fault.get_or_init(|| fault.to_owned()).clone())
     }
 
     /// To be added to the end of a message.

@@ -5,13 +5,16 @@
 //! of its text is there. For the same reason nothing in a handler may wait, and the agent's own
 //! requests are answered from tasks.
 
+mod backlog;
 mod closing;
 mod connection;
 mod endpoint;
 mod inbox;
 mod ledger;
 mod permission;
+mod pump;
 mod requests;
+mod salvage;
 mod sessions;
 mod turn;
 pub mod wire;
