@@ -153,3 +153,45 @@ fn a_script_that_fails_its_rehearsal_starts_no_run_and_no_prompt() {
     assert_eq!(server.view(json!({"action": "list"}))["runs"], json!([]));
     assert!(world.prompts().is_empty());
 }
+
+#[test]
+fn a_rehearsal_rejects_only_what_real_answers_could_not_mend() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let mut reply = |body: &str| {
+        let script = format!("{META}{body}");
+        server.workflow(json!({"action": "run", "script": script}))["structuredContent"].take()
+    };
+    for body in [
+        "await agent('a', { shema: {} })",
+        "await agent(' ')",
+        "await agent(undefined)",
+        "await agent('a', { schema: { type: 'text' } })",
+        "await agent('a', { hostTools: ['absent'] })",
+        "await agent('a'); await checkpoint('Go?', { kind: 'maybe' }).catch(() => {})",
+        "await agent('a'); await tool('workspace.absent', {})",
+        "await parallel([async () => (await agent('a')) + missing])",
+    ] {
+        assert_eq!(reply(body)["status"], "rejected", "{body}");
+    }
+    for rest in [
+        "await agent(real ? 'b' : '')",
+        "await agent(real ? 'b' : undefined)",
+        "await checkpoint('Which?', { kind: 'select', choices: real ? ['x'] : [], default: false })",
+        "if (!real) null.x",
+        "if (!real) throw new Error('no ReferenceError: only its name')",
+    ] {
+        let view = reply(&format!("const real = (await agent('a')) === 'ok'; {rest}"));
+        assert_eq!(json!([view["status"], view["warnings"]]), json!(["completed", []]), "{rest}");
+    }
+}
+
+#[test]
+fn a_run_in_the_background_is_warned_of_what_its_rehearsal_met() {
+    let world = World::new();
+    let script = format!("{META}if ((await agent(`Fix ${{args?.file}}`)) !== 'ok') null.x");
+    let request = json!({"action": "run", "script": script, "background": true});
+    let warnings = McpClient::connect(&world).view(request)["warnings"].take();
+    assert_has(&warnings[0], &["contains undefined"]);
+    assert_has(&warnings[1], &["on mock answers, the script failed: TypeError"]);
+}

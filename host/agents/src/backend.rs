@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use agentprism_core::agent::CallError;
 use agentprism_core::config::{BackendConfig, Permissions};
-use agentprism_core::{ErrorCode, WorkflowError, paths};
+use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, paths};
 use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Sharing};
 use agentprism_sandbox::confine::{self, Extras, Place};
 use agentprism_sandbox::plugins::{Origin, Plugin, file_sha256};
@@ -288,6 +288,7 @@ impl Backend {
     pub fn unusable(&self, problem: &str) -> WorkflowError {
         let message = format!("backend \"{}\" cannot start: {problem}", self.name);
         WorkflowError::fatal(ErrorCode::AgentExecutionError, message)
+            .of_kind(ErrorKind::BrokenBackend)
     }
 }
 

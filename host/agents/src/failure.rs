@@ -8,7 +8,7 @@ use agentprism_core::agent::CallError;
 use agentprism_core::pause::{AuthContext, Pause, PauseReason};
 use agentprism_core::text::truncate;
 use agentprism_core::time::Timestamp;
-use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_core::{ErrorCode, ErrorKind, WorkflowError};
 use agentprism_sandbox::backend::{Cut, Descriptor, Failure, FailureKind};
 use serde_json::Value;
 
@@ -92,6 +92,11 @@ impl Stop {
             Self::OutOfTime(limit, said) => {
                 let error = WorkflowError::recoverable(ErrorCode::AgentTimeout, limit);
                 return error.with_output(&said).into();
+            }
+            Self::Cut(cut @ (Cut::Forbidden(_) | Cut::Trapped(_))) => {
+                let message = named(&cut.to_string());
+                let error = WorkflowError::recoverable(ErrorCode::AgentExecutionError, message);
+                return error.of_kind(ErrorKind::BrokenBackend).into();
             }
             Self::Cut(cut) => {
                 Failure { kind: FailureKind::Other, message: cut.to_string(), resets_at: None }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use agentprism_core::WorkflowError;
 use agentprism_core::agent::{CallObserver, McpServer, Setup};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::worktree::Worktree;
+use agentprism_core::{ErrorKind, WorkflowError};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
     PaginatedRequestParams, ServerConfig, Tool,
@@ -34,6 +34,7 @@ impl HostTools {
         for name in names {
             let specs = runner.list(name).await.map_err(|error| WorkflowError {
                 message: format!("agent(): option `hostTools`: {error}"),
+                kind: Some(ErrorKind::BadCall),
                 ..error
             })?;
             offered.extend(specs.into_iter().map(|spec| (spec.name.replace('.', "_"), spec)));

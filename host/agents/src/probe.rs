@@ -56,6 +56,16 @@ pub struct Probe {
     pub problem: Option<String>,
     /// What a person does about it.
     pub fix: Option<String>,
+    /// The agent is not downloaded or not logged in, and `problem` says only that.
+    pub awaits_fix: bool,
+}
+
+impl Probe {
+    /// The problem with its fix, for a view that has one line for both.
+    pub fn problem_and_fix(&self) -> Option<String> {
+        let fix = self.fix.as_ref().filter(|_| self.awaits_fix).map(|fix| format!(". {fix}"));
+        Some(self.problem.clone()? + &fix.unwrap_or_default())
+    }
 }
 
 impl Agents {
@@ -65,6 +75,7 @@ impl Agents {
             probe.lacks_model = matches!(error, CallError::NoSuchModel(_));
             probe.is_denied =
                 matches!(&error, CallError::Failed(error) if error.code == ErrorCode::PolicyDenied);
+            probe.awaits_fix |= probe.is_logged_in == Some(false);
             probe.problem = Some(error.to_string());
         }
         probe
@@ -90,6 +101,7 @@ impl Agents {
         probe.command = Some(found.name + &args.collect::<String>());
         probe.is_installed = !found.downloads;
         if found.downloads && !request.may_download {
+            probe.awaits_fix = true;
             return Err(WorkflowError::invalid(
                 "it is not installed, so its first call will download it",
             )

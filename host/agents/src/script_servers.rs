@@ -4,10 +4,10 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use agentprism_core::WorkflowError;
 use agentprism_core::agent::{McpServer, Pair};
 use agentprism_core::approval::{Terms, quoted};
 use agentprism_core::config::{Config, Permissions};
+use agentprism_core::{ErrorKind, WorkflowError};
 use agentprism_sandbox::confine::{self, Extras, Place};
 use agentprism_sandbox::process::{Launch, helper_path};
 
@@ -43,8 +43,9 @@ pub fn prepare(
             });
         }
     };
-    let invalid =
-        |problem: String| WorkflowError::invalid(format!("agent(): {subject}: {problem}"));
+    let invalid = |problem: String| {
+        WorkflowError::invalid(format!("agent(): {subject}: {problem}")).of_kind(ErrorKind::BadCall)
+    };
     let env: Vec<_> = env.iter().map(|pair| (pair.name.clone(), pair.value.clone())).collect();
     let cwd = place.folder().unwrap_or(project).to_owned();
     let Command { program, lines: mut details, .. } =

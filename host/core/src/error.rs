@@ -43,6 +43,38 @@ impl fmt::Display for ErrorCode {
     }
 }
 
+/// What the host itself needs to know of an error, beyond its code. Scripts and users never see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorKind {
+    /// An `agent()` or a `checkpoint()` is wrong as it is written, as with a misspelt option.
+    BadCall,
+    /// A call cannot be made with the data that it was given, such as a blank prompt.
+    BadData,
+    NoSuchTool,
+    NoSuchWorkflow,
+    /// The script threw JavaScript's `ReferenceError`.
+    ReferenceError,
+    /// The script threw JavaScript's `TypeError`.
+    TypeError,
+    /// A backend could not start, or its plugin trapped or broke a rule.
+    BrokenBackend,
+    /// A kind that a newer build stored.
+    #[serde(other)]
+    Unknown,
+}
+
+impl ErrorKind {
+    /// Takes the `name` of a JavaScript exception.
+    pub fn of_exception(name: &str) -> Option<Self> {
+        match name {
+            "ReferenceError" => Some(Self::ReferenceError),
+            "TypeError" => Some(Self::TypeError),
+            _ => None,
+        }
+    }
+}
+
 /// Why a call or a run failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -57,11 +89,15 @@ pub struct WorkflowError {
     /// What the agent had said, when its call failed all the same.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Box<str>>,
+    /// Most errors have none, and nor has any that an older build stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<ErrorKind>,
 }
 
 impl WorkflowError {
     pub fn fatal(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), recoverable: false, location: None, output: None }
+        let (location, output, kind) = Default::default();
+        Self { code, message: message.into(), recoverable: false, location, output, kind }
     }
 
     pub fn recoverable(code: ErrorCode, message: impl Into<String>) -> Self {
@@ -71,6 +107,10 @@ impl WorkflowError {
     /// Something wrong with a script or with what it asked for.
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::fatal(ErrorCode::ScriptValidationError, message)
+    }
+
+    pub fn of_kind(self, kind: ErrorKind) -> Self {
+        Self { kind: Some(kind), ..self }
     }
 
     pub fn at(self, location: Option<SourceLocation>) -> Self {
@@ -130,5 +170,20 @@ impl SourceLocation {
 impl fmt::Display for SourceLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stored_error_opens_with_no_kind_or_with_one_from_a_newer_build() {
+        let mut stored = json!({"code": "SCRIPT_ERROR", "message": "m", "recoverable": false});
+        assert_eq!(WorkflowError::deserialize(&stored).unwrap().kind, None);
+        stored["kind"] = "from-the-future".into();
+        assert_eq!(WorkflowError::deserialize(&stored).unwrap().kind, Some(ErrorKind::Unknown));
     }
 }

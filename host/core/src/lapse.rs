@@ -2,11 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::ErrorKind;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lapse {
     pub kind: LapseKind,
     /// It starts with the place in the script, if it has one.
     pub message: String,
+    /// Which mistake a [`LapseKind::ScriptMistake`] was. It is stored, and left out of views.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<ErrorKind>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,4 +32,8 @@ pub enum LapseKind {
 impl Lapse {
     /// A run keeps this many, beside the denials that its calls keep.
     pub const MOST: usize = 200;
+
+    pub fn new(kind: LapseKind, message: String) -> Self {
+        Self { kind, message, cause: None }
+    }
 }

@@ -29,6 +29,6 @@ pub mod time;
 pub mod tool;
 pub mod worktree;
 
-pub use error::{ErrorCode, SourceLocation, WorkflowError};
+pub use error::{ErrorCode, ErrorKind, SourceLocation, WorkflowError};
 pub use glob::LabelGlob;
 pub use ids::{CallIndex, RunId};

@@ -47,6 +47,11 @@ pub trait ToolRunner: Send + Sync {
     /// The tool with this name, or all of the plugin with it.
     async fn list(&self, name: &str) -> Result<Vec<ToolSpec>, WorkflowError>;
 
+    /// For a mock runner: the warning that it gives of a call which a real run would be denied.
+    fn foresee_denial(&self, _name: &str, _input: &Value) -> Option<String> {
+        None
+    }
+
     /// Dropping the future ends the call and its processes.
     async fn call(
         &self,

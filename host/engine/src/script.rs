@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use agentprism_core::text::{truncate, without_bom};
-use agentprism_core::{ErrorCode, SourceLocation, WorkflowError};
+use agentprism_core::{ErrorCode, ErrorKind, SourceLocation, WorkflowError};
 use agentprism_sandbox::script::{Fault, Halted, Position, ScriptRuntime};
 use agentprism_sandbox::{GuestLimits, Trap};
 use serde_json::Value;
@@ -62,7 +62,10 @@ impl Source {
     pub fn error(&self, fault: Fault, code: ErrorCode) -> WorkflowError {
         let own = fault.code.and_then(|code| serde_json::from_value(code.into()).ok());
         let message = truncate(&fault.message, MOST_MESSAGE_BYTES);
-        WorkflowError::fatal(own.unwrap_or(code), message).at(self.locate(fault.at))
+        // JavaScript writes an exception as its name, a colon and its message.
+        let kind = message.split(':').next().and_then(ErrorKind::of_exception);
+        let error = WorkflowError { kind, ..WorkflowError::fatal(own.unwrap_or(code), message) };
+        error.at(self.locate(fault.at))
     }
 
     pub fn warning(&self, message: &str, at: Option<Position>) -> String {

@@ -29,7 +29,9 @@ impl ScriptInput {
         library: &Library,
         most_bytes: usize,
     ) -> Result<Script, ServiceError> {
-        let find = |name: &str| saved::by_name(&library.saved_folders(), name);
+        let find = |name: &str| {
+            saved::by_name(&library.saved_folders(), name).map_err(|error| error.message)
+        };
         let path = match self {
             Self::Text { name, text } => return Ok(Script { name, text, path: None }),
             Self::File(path) => path,

@@ -11,7 +11,7 @@ use agentprism_core::config::{CommandPattern, Policy};
 use agentprism_core::secrets::{self, REDACTED};
 use agentprism_core::text::{self, truncate};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
-use agentprism_core::{ErrorCode, WorkflowError, json};
+use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, json};
 use agentprism_sandbox::confine::Place;
 use agentprism_tools::{Caller, Loaded, Toolbox, Unavailable};
 use async_trait::async_trait;
@@ -19,8 +19,6 @@ use serde::Deserialize;
 use serde_json::Value;
 
 const MOST_PROBLEM_BYTES: usize = 2000;
-/// In the warning about a command that a rehearsal did not run.
-pub const FORESEEN_DENIAL: &str = "a real run would be denied the command";
 
 pub struct Tools {
     pub toolbox: Arc<Toolbox>,
@@ -45,26 +43,13 @@ impl Tools {
             .collect();
         if found.is_empty() {
             let known: Vec<_> = plugin.tools.iter().map(|spec| spec.name.as_str()).collect();
-            return Err(format!(
+            return Err(Unavailable::Unknown(format!(
                 "there is no tool {}. Its plugin has {}",
                 quoted(name),
                 known.join(", ")
-            )
-            .into());
+            )));
         }
         Ok((plugin, found))
-    }
-
-    fn foresee_denial(&self, name: &str, input: &Value) -> Option<String> {
-        let command = Vec::<String>::deserialize(&input["command"]).ok()?;
-        let is_allowed = self.policy.commands.iter().any(|pattern| pattern.matches(&command));
-        (name == "workspace.run" && !is_allowed).then(|| {
-            format!(
-                "{FORESEEN_DENIAL} {}: {}",
-                quoted_all(&command),
-                CommandPattern::how_to_allow(&command)
-            )
-        })
     }
 
     async fn check_result(&self, spec: &ToolSpec, output: &str) -> Result<Value, String> {
@@ -94,7 +79,21 @@ impl ToolRunner for Tools {
     async fn list(&self, name: &str) -> Result<Vec<ToolSpec>, WorkflowError> {
         self.find(name).await.map(|(_, specs)| specs).map_err(|unavailable| match unavailable {
             Unavailable::Denied(denial) => denial.error(),
-            Unavailable::Unusable(problem) => WorkflowError::invalid(problem),
+            Unavailable::Unknown(problem) | Unavailable::Unusable(problem) => {
+                WorkflowError::invalid(problem)
+            }
+        })
+    }
+
+    fn foresee_denial(&self, name: &str, input: &Value) -> Option<String> {
+        let command = Vec::<String>::deserialize(&input["command"]).ok()?;
+        let is_allowed = self.policy.commands.iter().any(|pattern| pattern.matches(&command));
+        (name == "workspace.run" && !is_allowed).then(|| {
+            format!(
+                "a real run would be denied the command {}: {}",
+                quoted_all(&command),
+                CommandPattern::how_to_allow(&command)
+            )
         })
     }
 
@@ -106,6 +105,9 @@ impl ToolRunner for Tools {
         let ToolCall { name, input, timeout_ms, worktree, .. } = call;
         let (plugin, specs) = self.find(name).await.map_err(|unavailable| match unavailable {
             Unavailable::Denied(denial) => observer.denied(denial),
+            Unavailable::Unknown(problem) => {
+                WorkflowError::invalid(format!("tool(): {problem}")).of_kind(ErrorKind::NoSuchTool)
+            }
             Unavailable::Unusable(problem) => WorkflowError::invalid(format!("tool(): {problem}")),
         })?;
         let spec = &specs[0];

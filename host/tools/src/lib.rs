@@ -86,14 +86,14 @@ impl Toolbox {
             (specs::qualified(name, native.list().await?)?, Code::Native(native))
         } else {
             let Some((origin, World::Tool)) = self.plugins.find(name)? else {
-                return Err(self.unknown(name).into());
+                return Err(self.unknown(name));
             };
             let is_current = |known: &&Arc<Loaded>| matches!(&known.code, Code::Component { origin: its, .. } if *its == origin);
             if let Some(known) = loaded.get(name).filter(is_current) {
                 return Ok(known.clone());
             }
             let Plugin::Tool(plugin) = self.plugins.load(&origin).await? else {
-                return Err(self.unknown(name).into());
+                return Err(self.unknown(name));
             };
             let granted = Granted::new(&plugin.descriptor.needs)?.into();
             (tools_of(name, &plugin)?, Code::Component { origin, plugin, granted })
@@ -103,14 +103,14 @@ impl Toolbox {
         Ok(plugin)
     }
 
-    fn unknown(&self, name: &str) -> String {
+    fn unknown(&self, name: &str) -> Unavailable {
         let mut known = self.plugins.names(World::Tool);
         known.extend(self.config.native_tools.keys().cloned());
         let hint = match near_miss(name, known.iter().map(String::as_str)) {
             Some(meant) => format!("Did you mean \"{meant}\"?"),
             None => format!("The tool plugins are {}", known.join(", ")),
         };
-        format!("there is no tool plugin {}. {hint}", quoted(name))
+        Unavailable::Unknown(format!("there is no tool plugin {}. {hint}", quoted(name)))
     }
 
     /// `name` is that of one of the plugin's `tools`. It takes and returns JSON.
@@ -150,6 +150,8 @@ impl Toolbox {
 
 pub enum Unavailable {
     Denied(Decision),
+    /// No tool or plugin has that name.
+    Unknown(String),
     Unusable(String),
 }
 

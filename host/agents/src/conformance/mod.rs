@@ -5,6 +5,7 @@ pub mod agent;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use agentprism_core::ErrorKind;
 use agentprism_core::agent::{CallError, SessionRef, Setup};
 use agentprism_core::pause::PauseReason;
 use agentprism_sandbox::plugins::Origin;
@@ -101,7 +102,7 @@ impl Expected {
             }
             (_, Ok(value)) => Some(format!("it gave the answer {value}")),
             (Self::Failure, Err(CallError::Failed(error)))
-                if !error.message.contains("its plugin") =>
+                if error.kind != Some(ErrorKind::BrokenBackend) =>
             {
                 None
             }

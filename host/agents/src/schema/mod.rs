@@ -13,7 +13,7 @@ mod worker;
 
 use std::time::Duration;
 
-use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_core::{ErrorCode, ErrorKind, WorkflowError};
 use agentprism_sandbox::backend::Answer;
 use agentprism_sandbox::process::{Guarded, Launch};
 use parking_lot::Mutex;
@@ -106,7 +106,11 @@ impl Checker {
             .ask(Question { schema: given.to_owned(), subject: Subject::SchemaForAnswers })
             .await?
         {
-            return Err(invalid(problem));
+            // A schema that compiles may lack only data, as when its `enum` is an empty list.
+            let alone = Question { schema: given.to_owned(), subject: Subject::SchemaAlone };
+            let compiles = matches!(self.ask(alone).await?, Verdict::Valid(_));
+            let kind = if compiles { ErrorKind::BadData } else { ErrorKind::BadCall };
+            return Err(invalid(problem).of_kind(kind));
         }
         let parsed = serde_json::from_str(given.get()).map_err(|error| invalid(error.to_string()));
         let (as_object, is_wrapped) = object_form::of(&parsed?);
@@ -153,7 +157,8 @@ impl Checker {
         };
         Err(WorkflowError::invalid(format!(
             "agent(): checking against `schema` {problem}. Simplify it"
-        )))
+        ))
+        .of_kind(ErrorKind::BadCall))
     }
 }
 

@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER, declared_name};
-use agentprism_core::file;
 use agentprism_core::text::{near_miss, truncate};
+use agentprism_core::{ErrorKind, WorkflowError, file};
 
 use super::Library;
 
 const ENDINGS: [&str; 4] = [".workflow.js", ".workflow.mjs", ".js", ".mjs"];
 const MOST_NAME_BYTES: usize = 128;
 const MOST_LISTED: usize = 20;
-const NO_SUCH_NAME: &str = "there is no saved workflow";
 /// Scripts of the other dialect look for these words.
 const NO_SUCH_PATH: &str = "Workflow script file not found";
 const MOST_SEARCHED_BYTES: usize = 1 << 20;
@@ -27,10 +26,6 @@ impl Library {
     }
 }
 
-pub fn is_not_found(message: &str) -> bool {
-    message.contains(NO_SUCH_NAME) || message.contains(NO_SUCH_PATH)
-}
-
 pub fn is_name(name: &str) -> bool {
     // Not `is_alphanumeric`, which refuses combining marks.
     let is_letter = |c: char| c.is_ascii_alphanumeric() || !(c.is_ascii() || c.is_control());
@@ -40,13 +35,13 @@ pub fn is_name(name: &str) -> bool {
         && !name.contains("..")
 }
 
-pub fn by_name(folders: &[PathBuf], name: &str) -> Result<PathBuf, String> {
+pub fn by_name(folders: &[PathBuf], name: &str) -> Result<PathBuf, WorkflowError> {
     let shown = truncate(name, MOST_NAME_BYTES);
     if !is_name(name) {
-        return Err(format!(
+        return Err(WorkflowError::invalid(format!(
             "\"{shown}\" is no saved workflow's name, which has up to {MOST_NAME_BYTES} bytes of letters, digits, \
              spaces, `.`, `_` and `-`. A script starts with `export const meta`"
-        ));
+        )));
     }
     let mut paths = folders
         .iter()
@@ -62,8 +57,12 @@ pub fn by_name(folders: &[PathBuf], name: &str) -> Result<PathBuf, String> {
                 known.iter().take(MOST_LISTED).cloned().collect::<Vec<_>>().join(", ")
             ),
         };
-        format!("{NO_SUCH_NAME} \"{shown}\". {hint}")
+        not_found(format!("there is no saved workflow \"{shown}\". {hint}"))
     })
+}
+
+fn not_found(message: String) -> WorkflowError {
+    WorkflowError::invalid(message).of_kind(ErrorKind::NoSuchWorkflow)
 }
 
 fn by_meta(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
@@ -91,7 +90,7 @@ fn stem(file: &str) -> Option<&str> {
 
 /// One message serves a file that is outside and one that is missing, so that a script cannot
 /// learn what else is on the machine.
-pub fn by_path(project: &Path, folders: &[PathBuf], path: &Path) -> Result<PathBuf, String> {
+pub fn by_path(project: &Path, folders: &[PathBuf], path: &Path) -> Result<PathBuf, WorkflowError> {
     let roots = || {
         folders.iter().filter_map(|folder| folder.canonicalize().ok()).chain([project.to_owned()])
     };
@@ -99,10 +98,10 @@ pub fn by_path(project: &Path, folders: &[PathBuf], path: &Path) -> Result<PathB
     found.filter(|file| file.is_file() && roots().any(|root| file.starts_with(root))).ok_or_else(
         || {
             let shown = truncate(&path.to_string_lossy(), 512).into_owned();
-            format!(
+            not_found(format!(
                 "{NO_SUCH_PATH}: {shown} is not a file inside the project or a \
                  folder of saved workflows"
-            )
+            ))
         },
     )
 }

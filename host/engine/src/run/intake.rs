@@ -17,6 +17,7 @@ use agentprism_store::{CallRecord, History, RunRecord};
 use serde::Deserialize;
 
 use super::calls::{AgentWork, Call, ToolWork, Work, is_recorded_as};
+use super::refusal;
 use super::reuse::Lineage;
 use super::sources::Target;
 use crate::options::{self, AgentOptions, Parsed, ToolOptions};
@@ -207,7 +208,7 @@ impl Intake {
         });
         let Made { info, work, mut warnings, .. } = match made {
             Err(_) if recorded.is_some() => return Err(diverged(request.id)),
-            Err(problem) => return Ok(Taken::Refused(WorkflowError::invalid(problem))),
+            Err(problem) => return Ok(Taken::Refused(refusal::of(request, problem))),
             Ok(_) if recorded.is_none() && is_full => {
                 let most = self.limits.max_agents;
                 let message = format!(

@@ -16,6 +16,7 @@ mod outcomes;
 mod planning;
 mod questions;
 mod recorder;
+mod refusal;
 mod reuse;
 mod scheduler;
 mod sources;
@@ -32,11 +33,11 @@ use agentprism_core::call::Source as Giver;
 use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::config::Limits;
 use agentprism_core::event::Event;
-use agentprism_core::lapse::LapseKind;
+use agentprism_core::lapse::{Lapse, LapseKind};
 use agentprism_core::observe::Observer;
 use agentprism_core::pause::Pause;
 use agentprism_core::run::{Control, Ending};
-use agentprism_core::{ErrorCode, WorkflowError, text};
+use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, text};
 use agentprism_sandbox::script::{
     Budget, Completion, Effect, Failure, Fault, Halted, Position, Request, RequestKind,
     ScriptRuntime, Workflow,
@@ -305,13 +306,10 @@ impl Run {
                 }
                 Effect::Log(line) => self.recorder.log(line)?,
                 Effect::Warning(fault) => self.warn(fault),
-                Effect::Unhandled(mut fault) => {
-                    fault.message.insert_str(0, "unhandled rejection: ");
-                    return Err(self
-                        .sources
-                        .at(fault.at)
-                        .error(fault, ErrorCode::ScriptError)
-                        .into());
+                Effect::Unhandled(fault) => {
+                    let mut error = self.sources.at(fault.at).error(fault, ErrorCode::ScriptError);
+                    error.message.insert_str(0, "unhandled rejection: ");
+                    return Err(error.into());
                 }
                 Effect::Finished(Completion { outcome, .. }) => {
                     let result = outcome
@@ -388,8 +386,8 @@ impl Run {
     fn warn(&mut self, Fault { code, message, at }: Fault) {
         let message = self.sources.at(at).warning(&message, at);
         match code.as_deref() {
-            Some("TypeError" | "ReferenceError") => {
-                self.recorder.lapse(LapseKind::ScriptMistake, message)
+            Some(name) if let cause @ Some(_) = ErrorKind::of_exception(name) => {
+                self.recorder.add_lapse(Lapse { kind: LapseKind::ScriptMistake, message, cause })
             }
             Some("Error") => self.recorder.lapse(LapseKind::Thrown, message),
             _ => self.recorder.warn(message),
@@ -401,7 +399,7 @@ impl Run {
         let place = refusal.location.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
         let message = format!("{place}a call was refused, and the script went on: {refusal}");
         // A script may look for a child workflow in several places.
-        match saved::is_not_found(&refusal.message) {
+        match refusal.kind == Some(ErrorKind::NoSuchWorkflow) {
             true => self.recorder.warn(message),
             false => self.recorder.lapse(LapseKind::Refused, message),
         }

@@ -150,8 +150,15 @@ impl Recorder {
 
     /// Like a warning, which it also is, a lapse is kept once, however often a replay meets it.
     pub fn lapse(&mut self, kind: LapseKind, message: String) {
-        let lapse = Lapse { kind, message: message.clone() };
-        if self.lapses.len() < Lapse::MOST && !self.lapses.contains(&lapse) {
+        self.add_lapse(Lapse::new(kind, message));
+    }
+
+    /// What an earlier execution took for a mere warning stays one.
+    pub fn add_lapse(&mut self, lapse: Lapse) {
+        let message = lapse.message.clone();
+        let is_known = self.warnings.contains(&message)
+            || self.lapses.iter().any(|known| known.message == message);
+        if self.lapses.len() < Lapse::MOST && !is_known {
             self.note(NoteKind::Lapse, false, serde_json::json!(lapse).to_string());
             self.lapses.insert(lapse);
         }

@@ -96,7 +96,7 @@ impl Sources {
             return Ok((*number, None));
         }
         let number = self.children.len() as u32 + 1;
-        let (name, script) = self.read(target, number).await.map_err(WorkflowError::invalid)?;
+        let (name, script) = self.read(target, number).await?;
         let meta =
             Source::new(&name, &script).inspect(&self.runtime, script_limits(&self.limits)).await?;
         let record = SourceRecord { number, target: key.to_string(), name, meta, script };
@@ -105,7 +105,7 @@ impl Sources {
     }
 
     /// Returns its name and its text.
-    async fn read(&self, target: Target, number: u32) -> Result<(String, String), String> {
+    async fn read(&self, target: Target, number: u32) -> Result<(String, String), WorkflowError> {
         let (project, folders, most) =
             (self.project.clone(), self.folders.clone(), self.limits.script_bytes.get());
         let read = tokio::task::spawn_blocking(move || {
@@ -114,18 +114,21 @@ impl Sources {
                     return Ok((format!("<workflow {number}>"), text));
                 }
                 Target::Script(_) => {
-                    return Err(format!(
+                    return Err(WorkflowError::invalid(format!(
                         "the limit for the script is {} (limits.script_bytes)",
                         text::bytes(most)
-                    ));
+                    )));
                 }
                 Target::Name(name) => saved::by_name(&folders, &name)?,
                 Target::ScriptPath(path) => saved::by_path(&project, &folders, &path)?,
             };
             let name = path.strip_prefix(&project).unwrap_or(&path).display().to_string();
-            Ok((name, file::read(&path, most).map_err(|problem| problem.0)?))
+            Ok((
+                name,
+                file::read(&path, most).map_err(|problem| WorkflowError::invalid(problem.0))?,
+            ))
         });
-        read.await.map_err(|error| error.to_string())?
+        read.await.map_err(|error| WorkflowError::invalid(error.to_string()))?
     }
 
     /// What the runtime is given for a journal entry's value, and the child's `meta`.

@@ -7,6 +7,7 @@ use agentprism_core::agent::{AnswerChannel, Permission};
 use agentprism_core::run::GivenLimits;
 use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::{CallIndex, RunId};
+use agentprism_service::view::Finding;
 use agentprism_service::view::{ModelFilter, SnapshotFilter};
 use agentprism_service::{Depth, Job, ResumeRequest, RunRequest, ScriptInput, ValidateRequest};
 use serde::Deserialize;
@@ -38,7 +39,7 @@ pub struct Manner {
     pub wait: Option<Duration>,
     pub auto_resume: Option<bool>,
     pub script_source: &'static str,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Finding>,
 }
 
 impl Action {
@@ -167,7 +168,9 @@ impl Input {
             self.args.as_ref().and_then(Value::as_str).and_then(|t| t.parse::<Value>().ok());
         let decoded = decoded.filter(|value| value.is_object() || value.is_array());
         manner.warnings.extend(
-            decoded.is_some().then(|| "`args` arrived as JSON text, and was decoded".to_owned()),
+            decoded
+                .is_some()
+                .then(|| "`args` arrived as JSON text, and was decoded".to_owned().into()),
         );
         Ok(Job {
             script,

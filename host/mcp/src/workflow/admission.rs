@@ -119,7 +119,7 @@ impl Caller<'_> {
             let backend = self.service.find_backend(&request.job.project_dir).await?;
             manner
                 .warnings
-                .push(format!("no models were chosen, so backend \"{backend}\" is used"));
+                .push(format!("no models were chosen, so backend \"{backend}\" is used").into());
             request.job.default_backend = Some(backend.clone());
             return Box::pin(self.run(request, manner)).await;
         };

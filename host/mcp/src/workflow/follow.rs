@@ -153,7 +153,7 @@ impl Caller<'_> {
         questions: mpsc::Receiver<Question>,
         mut manner: Manner,
     ) -> Replied {
-        manner.warnings.extend_from_slice(&started.warnings);
+        manner.warnings.extend(started.warnings.iter().cloned().map(Into::into));
         if manner.background {
             return Ok(reply::started(&started, &manner, self.forms).into());
         }

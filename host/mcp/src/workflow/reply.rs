@@ -5,7 +5,7 @@ use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::{counted, truncate};
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
-use agentprism_service::view::{Failures, Outcome, Rejection, ResultPage, Snapshot};
+use agentprism_service::view::{Failures, FindingKind, Outcome, Rejection, ResultPage, Snapshot};
 use agentprism_service::{Effect, StartedRun};
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
@@ -71,8 +71,9 @@ fn follow_up(id: &RunId) -> String {
 }
 
 pub fn outcome(mut outcome: Outcome, manner: &Manner) -> CallToolResult {
-    let mut more = manner.warnings.clone();
-    more.retain(|text| !text.starts_with("on mock answers") && !outcome.warnings.contains(text));
+    let lasting = manner.warnings.iter().filter(|it| it.kind != FindingKind::FailedOnMock);
+    let mut more: Vec<_> = lasting.map(ToString::to_string).collect();
+    more.retain(|text| !outcome.warnings.contains(text));
     outcome.warnings.append(&mut more);
     let Outcome { workflow_name, status, failures, run_id, mock, .. } = &outcome;
     let mut lines = vec![headline(workflow_name, *status, failures.as_ref(), run_id, *mock)];
@@ -134,11 +135,11 @@ fn linked(mut reply: CallToolResult, id: &RunId, has_result: bool) -> CallToolRe
     reply
 }
 
-fn warning_lines(warnings: &[String]) -> impl Iterator<Item = String> {
+fn warning_lines(warnings: &[impl ToString]) -> impl Iterator<Item = String> {
     warnings
         .iter()
         .take(MOST_LISTED)
-        .map(|warning| format!("Warning: {}", truncate(warning, MOST_LINE_BYTES)))
+        .map(|warning| format!("Warning: {}", truncate(&warning.to_string(), MOST_LINE_BYTES)))
 }
 
 pub fn stop(snapshot: &Snapshot, call: Option<CallIndex>, effect: Effect) -> CallToolResult {

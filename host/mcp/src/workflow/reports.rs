@@ -38,7 +38,7 @@ pub fn rejection(report: Validation) -> CallToolResult {
         .into_iter()
         .chain(findings(&report))
         .collect();
-    let reason = report.errors.first().map(|error| truncate(error, MOST_FINDING_BYTES));
+    let reason = report.errors.first().map(|error| truncate(&error.message, MOST_FINDING_BYTES));
     let view = json!({"action": "run", "status": "rejected", "errorCode": ErrorCode::ScriptValidationError, "reason": reason});
     structured(lines.join("\n"), &view, json!({"validation": abridged(&report)}), true)
 }
@@ -46,9 +46,9 @@ pub fn rejection(report: Validation) -> CallToolResult {
 fn findings(report: &Validation) -> impl Iterator<Item = String> {
     let kinds = [("Error", &report.errors), ("Warning", &report.warnings)];
     kinds.into_iter().flat_map(|(kind, all)| {
-        all.iter()
-            .take(MOST_IN_TEXT)
-            .map(move |text| format!("{kind}: {}", truncate(text, MOST_FINDING_BYTES)))
+        all.iter().take(MOST_IN_TEXT).map(move |finding| {
+            format!("{kind}: {}", truncate(&finding.message, MOST_FINDING_BYTES))
+        })
     })
 }
 

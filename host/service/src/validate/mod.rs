@@ -1,6 +1,7 @@
 //! Checks a script at no cost: parses it, runs it on the mock agent in a store of its own, and
 //! asks the real agents, with no prompt, whether they offer what it used.
 
+mod findings;
 mod offers;
 mod preflight;
 mod rehearsal;
@@ -9,19 +10,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::agent::Permission;
+use agentprism_core::call::CallKind;
 use agentprism_core::checkpoint::Headless;
-use agentprism_core::lapse::LapseKind;
 use agentprism_core::run::RunStatus;
-use agentprism_core::{ErrorCode, WorkflowError};
-use agentprism_engine::{Admitted, Meta, RunLinks, saved};
+use agentprism_core::tool::ToolRunner;
+use agentprism_core::{ErrorCode, ErrorKind};
+use agentprism_engine::{Admitted, Meta, RunLinks};
 use agentprism_store::Store;
+use serde::Deserialize;
+use serde_json::Value;
 
+use self::findings::{Findings, Records};
 use self::offers::Place;
 use self::rehearsal::Rehearsal;
 use crate::runs::mock_answers;
-use crate::tools::FORESEEN_DENIAL;
 use crate::trust::Answerer;
-use crate::view::{CallGroup, DryRun, Outcome, Parse, SeenCall, Validation};
+use crate::view::{CallGroup, DryRun, FindingKind, Outcome, Parse, SeenCall, Validation};
 use crate::{Job, Service, ServiceError};
 
 pub struct ValidateRequest {
@@ -38,25 +42,18 @@ pub enum Depth {
     Probe,
 }
 
-/// Each is kept once.
-#[derive(Default)]
-struct Findings {
-    errors: Vec<String>,
-    warnings: Vec<String>,
+/// A script that is admitted to a store of its own, and those who will answer it.
+struct Staged {
+    admitted: Admitted,
+    rehearsal: Arc<Rehearsal>,
+    tools: Arc<dyn ToolRunner>,
 }
 
-impl Findings {
-    fn error(&mut self, message: String) {
-        if !self.errors.contains(&message) {
-            self.errors.push(message);
-        }
-    }
-
-    fn warn(&mut self, message: String) {
-        if !self.warnings.contains(&message) {
-            self.warnings.push(message);
-        }
-    }
+/// A tool call, as a run stores it.
+#[derive(Deserialize)]
+struct ToolInput {
+    name: String,
+    input: Value,
 }
 
 impl Service {
@@ -73,7 +70,7 @@ impl Service {
             let answerer = Answerer::Mock { answers: answers.clone(), speaks_acp: false };
             let mut workers =
                 self.workers(&spec.library.project, &meta, Vec::new(), answerer).await?;
-            let (script, (calls, slipped, checkpoints)) =
+            let (script, (calls, slipped, slip_warnings, checkpoints)) =
                 (spec.script.text.clone(), Default::default());
             let rehearsal = Arc::new(Rehearsal {
                 mock: workers.agents,
@@ -81,18 +78,20 @@ impl Service {
                 script,
                 calls,
                 slipped,
+                slip_warnings,
                 checkpoints,
             });
             workers.agents = rehearsal.clone();
-            let admitted = self.engine.admit(&store, spec, meta.clone(), workers).await;
-            Ok::<_, ServiceError>((admitted?, meta, rehearsal))
+            let tools = workers.tools.clone();
+            let admitted = self.engine.admit(&store, spec, meta.clone(), workers).await?;
+            Ok::<_, ServiceError>((Staged { admitted, rehearsal, tools }, meta))
         };
-        let (admitted, meta, rehearsal) = match admit.await {
-            Ok(admitted) => admitted,
+        let (staged, meta) = match admit.await {
+            Ok(staged) => staged,
             Err(error) => {
                 let error = error.rejection().ok_or(error)?;
                 let parse = Parse { error: Some(error.report()), ..Parse::default() };
-                let (errors, warnings) = (vec![error.report()], Vec::new());
+                let (errors, warnings) = (vec![error.report().into()], Vec::new());
                 return Ok(Validation {
                     ok: false,
                     exit_code: 1,
@@ -103,14 +102,14 @@ impl Service {
                 });
             }
         };
-        let run = admitted.record.clone();
+        let run = staged.admitted.record.clone();
         let (dialect, project) = (run.dialect, run.project_dir.clone());
 
         let mut findings = Findings::default();
         let mut dry_run = None;
         if depth != Depth::Parse {
-            let dry_run = dry_run
-                .insert(self.dry_run(admitted, &store, rehearsal, timeout, &mut findings).await?);
+            let dry_run =
+                dry_run.insert(self.dry_run(staged, &store, timeout, &mut findings).await?);
             if dry_run.ok {
                 let sources = store.read(move |reader| reader.sources(&run)).await?;
                 let children: Vec<_> =
@@ -118,7 +117,8 @@ impl Service {
                 let own = Meta::new(&meta).map_err(ServiceError::Rejected)?;
                 advise(dry_run, &own, &children, &mut findings);
             }
-            if lacks_args && findings.errors.iter().any(|error| error.contains("TypeError")) {
+            let type_error = FindingKind::Error(ErrorKind::TypeError);
+            if lacks_args && findings.errors.iter().any(|error| error.kind == type_error) {
                 findings.warn("the script reads `args`, and was given none".to_owned());
             }
             if depth == Depth::Probe {
@@ -127,7 +127,8 @@ impl Service {
                     Some(self.check_offers(&dry_run.agent_calls, place, &mut findings).await);
             }
             dry_run.ok = findings.errors.is_empty();
-            dry_run.reason = dry_run.reason.take().or(findings.errors.first().cloned());
+            dry_run.reason =
+                dry_run.reason.take().or(findings.errors.first().map(ToString::to_string));
         }
         let (Findings { errors, warnings }, meta) = (findings, Some(meta));
         let (ok, parse) =
@@ -137,9 +138,8 @@ impl Service {
 
     async fn dry_run(
         &self,
-        admitted: Admitted,
+        Staged { admitted, rehearsal, tools }: Staged,
         store: &Store,
-        rehearsal: Arc<Rehearsal>,
         timeout: Duration,
         findings: &mut Findings,
     ) -> Result<DryRun, ServiceError> {
@@ -159,47 +159,28 @@ impl Service {
             Ok(ended) => ended?,
             Err(_) => execution.await?,
         }
+        let slips = std::mem::take(&mut *rehearsal.slip_warnings.lock());
         let read = store.read(move |reader| {
             let run = reader.owned_run(&id)?;
-            let failures = reader.calls(&run)?.into_iter().filter_map(|call| call.error);
-            let caught: Vec<_> = reader.refusals(&run)?.into_iter().chain(failures).collect();
-            Ok((Outcome::read(reader, &run)?, caught, reader.lapses(&run)?))
+            let (mut call_errors, mut denials) = (reader.refusals(&run)?, Vec::new());
+            for call in reader.calls(&run)? {
+                call_errors.extend(call.error);
+                if call.info.kind == CallKind::Tool {
+                    let ToolInput { name, input } = reader.call_input(&run, call.info.index)?;
+                    denials.extend(tools.foresee_denial(&name, &input));
+                }
+            }
+            let (outcome, lapses) = (Outcome::read(reader, &run)?, reader.lapses(&run)?);
+            Ok((outcome, Records { error: run.error, call_errors, lapses, slips, denials }))
         });
-        let (outcome, caught, lapses) = read.await?;
+        let (outcome, records) = read.await?;
 
         if timed_out || outcome.cause.error_code == Some(ErrorCode::AgentLimitExceeded) {
             findings.warn("a loop may be waiting for an answer that the mock never gives. Mock answers can end it".to_owned());
         }
         let late = || format!("the dry run did not end within {timeout:?}");
         let reason = timed_out.then(late).or(outcome.cause.detail).or(outcome.cause.reason);
-        findings.errors.extend(reason.clone());
-        // These would be as wrong with real answers, whether or not the script catches them. But a
-        // script may look for a child in several places.
-        let is_mistake = |error: &&WorkflowError| {
-            matches!(
-                error.code,
-                ErrorCode::ScriptValidationError
-                    | ErrorCode::SchemaNoncompliance
-                    | ErrorCode::PolicyDenied
-            ) && !saved::is_not_found(&error.message)
-        };
-        for error in caught.iter().filter(is_mistake) {
-            if !findings.errors.iter().any(|known| known.starts_with(&error.message)) {
-                findings.error(error.report());
-            }
-        }
-        let is_new = |warning: &String| {
-            !caught.iter().filter(is_mistake).any(|error| warning.ends_with(&error.message))
-        };
-        for warning in outcome.warnings.into_iter().filter(is_new) {
-            let is_thrown = lapses
-                .iter()
-                .any(|lapse| lapse.kind == LapseKind::ScriptMistake && lapse.message == warning);
-            match is_thrown || warning.contains(FORESEEN_DENIAL) && !quotes_mock(&warning) {
-                true => findings.error(warning),
-                false => findings.warn(warning),
-            }
-        }
+        records.sort(reason.clone(), outcome.warnings, findings);
 
         let agent_calls = std::mem::take(&mut *rehearsal.calls.lock());
         let mut phases_visited = outcome.phases;
@@ -224,12 +205,6 @@ impl Service {
             mock_answers: rehearsal.answers.as_ref().map(|answers| answers.report()),
         })
     }
-}
-
-/// What is wrong may have come from a made-up answer.
-fn quotes_mock(error: &str) -> bool {
-    let message = error.lines().next().unwrap_or_default();
-    message.contains("mock-") || message.contains("[dry-run]")
 }
 
 fn groups(calls: &[SeenCall]) -> Vec<CallGroup> {

@@ -9,7 +9,7 @@ use agentprism_core::text::near_miss;
 use futures::StreamExt;
 use serde_json::Value;
 
-use super::Findings;
+use super::findings::Findings;
 use crate::Service;
 use crate::view::{HarnessOptions, SeenCall, choices};
 
@@ -108,12 +108,6 @@ fn route(call: &SeenCall) -> Route {
 fn check(call: &SeenCall, probe: &Probe, findings: &mut Findings) {
     let backend = format!("backend \"{}\"", call.backend);
     if let Some(problem) = probe.problem.as_ref().filter(|_| !probe.has_session) {
-        let fix = probe
-            .fix
-            .iter()
-            .filter(|_| !problem.contains('`'))
-            .map(|fix| format!(". {fix}"))
-            .collect::<String>();
         let model = call.model_id.as_deref().unwrap_or_default();
         return match (probe.lacks_model, call.fallback.is_some()) {
             (true, true) => findings.warn(format!(
@@ -121,7 +115,8 @@ fn check(call: &SeenCall, probe: &Probe, findings: &mut Findings) {
             )),
             (true, false) => findings.error(problem.clone()),
             (false, _) => findings.warn(format!(
-                "{backend} was not probed, so its options are unchecked: {problem}{fix}"
+                "{backend} was not probed, so its options are unchecked: {}",
+                probe.problem_and_fix().unwrap_or_default()
             )),
         };
     }

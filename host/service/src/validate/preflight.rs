@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
+use agentprism_core::ErrorKind;
 use agentprism_core::run::RunLimits;
 
+use super::findings::{Findings, quotes, quotes_mock};
 use super::offers::Place;
-use super::{Depth, Findings, ValidateRequest, quotes_mock};
-use crate::view::Validation;
+use super::{Depth, ValidateRequest};
+use crate::view::{Finding, FindingKind, Validation};
 use crate::{Job, Service, ServiceError};
 
 /// A real run is not held up for long, so a large or slow script is checked only in part.
@@ -27,27 +29,17 @@ impl Service {
                 .dry_run
                 .as_ref()
                 .is_some_and(|run| !run.agent_calls.is_empty() && !run.timed_out);
-            let is_bad_call = |error: &str| {
-                let starts = ["agent(): ", "checkpoint(): "];
-                // With no calls, the run itself says so at no cost.
-                starts.iter().any(|start| error.starts_with(start))
-                    && !(has_answers && lacks_data(error))
-                    || has_answers
-                        && error
-                            .lines()
-                            .next()
-                            .is_some_and(|line| line.contains("ReferenceError: "))
-                    || has_answers && error.starts_with("tool(): there is no")
-            };
             let (errors, others): (_, Vec<_>) = std::mem::take(&mut report.errors)
                 .into_iter()
-                .partition(|error| is_bad_call(error) && !quotes_mock(error));
+                .partition(|error| rejects(error, has_answers));
             // The run itself will give the other warnings, if they hold.
-            report.warnings.retain(|warning| warning.starts_with("the prompt of"));
-            let thrown = others.iter().filter(|error| has_answers && !error.contains("maxAgents"));
-            report
-                .warnings
-                .extend(thrown.map(|error| format!("on mock answers, the script failed: {error}")));
+            report.warnings.retain(|warning| warning.kind == FindingKind::PromptSlip);
+            let thrown =
+                others.iter().filter(|it| has_answers && it.kind != FindingKind::CallLimit);
+            report.warnings.extend(thrown.map(|error| Finding {
+                message: format!("on mock answers, the script failed: {error}"),
+                kind: FindingKind::FailedOnMock,
+            }));
             report.conclude(errors);
         }
         Ok(report)
@@ -72,18 +64,28 @@ impl Service {
         let place = Place { project: cwd, is_entered: true };
         run.harness_options = Some(self.check_offers(&named, place, &mut findings).await);
         run.agent_calls = named.into_iter().chain(plain).collect();
-        report.conclude(findings.errors.into_iter().filter(|error| !quotes_mock(error)).collect());
+        report.conclude(
+            findings.errors.into_iter().filter(|error| !quotes_mock(&error.message)).collect(),
+        );
     }
 }
 
-/// A made-up answer may lack a part that a real one has.
-fn lacks_data(error: &str) -> bool {
-    let message = error.lines().next().unwrap_or_default();
-    ["the prompt", "choices", "undefined"].iter().any(|word| message.contains(word))
+/// Whether an error of the rehearsal would be the same on real answers.
+fn rejects(error: &Finding, has_answers: bool) -> bool {
+    let FindingKind::Error(kind) = error.kind else { return false };
+    let holds = match kind {
+        // A made-up answer may lack a part that a real one has.
+        ErrorKind::BadCall => !(has_answers && quotes(&error.message, "undefined")),
+        ErrorKind::BadData => !has_answers,
+        // With no calls, the run itself says so at no cost.
+        ErrorKind::ReferenceError | ErrorKind::NoSuchTool => has_answers,
+        _ => false,
+    };
+    holds && !quotes_mock(&error.message)
 }
 
 impl Validation {
-    fn conclude(&mut self, errors: Vec<String>) {
+    fn conclude(&mut self, errors: Vec<Finding>) {
         (self.ok, self.exit_code) = if errors.is_empty() { (true, 0) } else { (false, 2) };
         self.errors = errors;
     }

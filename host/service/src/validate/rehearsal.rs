@@ -26,6 +26,8 @@ pub struct Rehearsal {
     pub script: String,
     pub calls: Mutex<Vec<SeenCall>>,
     pub slipped: Mutex<HashSet<(&'static str, String)>>,
+    /// The warnings that it gave of them.
+    pub slip_warnings: Mutex<Vec<String>>,
     pub checkpoints: Mutex<Vec<SeenCheckpoint>>,
 }
 
@@ -69,8 +71,9 @@ impl AgentRunner for Rehearsal {
             )) {
                 continue;
             }
-            observer
-                .warn(&format!("the prompt of \"{}\" contains {slip}: {context:?}", setup.label));
+            let warning = format!("the prompt of \"{}\" contains {slip}: {context:?}", setup.label);
+            observer.warn(&warning);
+            self.slip_warnings.lock().push(warning);
         }
         self.calls.lock().push(SeenCall {
             label: setup.label.clone(),

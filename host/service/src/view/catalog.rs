@@ -101,10 +101,7 @@ impl HarnessOptions {
             backend_id: backend.to_owned(),
             model: model.map(str::to_owned),
             probed: probe.has_session,
-            error: probe.problem.map(|problem| match probe.fix {
-                Some(fix) if !problem.contains('`') => format!("{problem}. {fix}"),
-                _ => problem,
-            }),
+            error: probe.problem_and_fix(),
             default_mode_id: probe.default_mode,
             modes: probe.modes,
             options: probe.options,

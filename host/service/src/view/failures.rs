@@ -32,10 +32,10 @@ impl Failures {
         }
         let denials = calls.iter().filter_map(|call| {
             let message = format!("{}: {}", call.info.label, call.denied.as_ref()?);
-            Some(Lapse { kind: LapseKind::Denied, message })
+            Some(Lapse::new(LapseKind::Denied, message))
         });
-        let mut lapses: Vec<_> = denials.chain(reader.lapses(run)?).collect();
-        lapses.iter_mut().for_each(|lapse| lapse.message = redact(&lapse.message).into_owned());
+        let shown = |lapse: Lapse| Lapse::new(lapse.kind, redact(&lapse.message).into_owned());
+        let lapses: Vec<_> = denials.chain(reader.lapses(run)?).map(shown).collect();
         let count = |kinds: &[LapseKind]| lapses.iter().filter(|l| kinds.contains(&l.kind)).count();
         let failed_calls = calls.iter().filter(|call| call.state == CallState::Failed).count();
         let denied_calls = count(&[LapseKind::Denied]);

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::HarnessOptions;
+use super::{Finding, HarnessOptions};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,8 +22,8 @@ pub struct Validation {
     pub parse: Parse,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dry_run: Option<DryRun>,
-    pub errors: Vec<String>,
-    pub warnings: Vec<String>,
+    pub errors: Vec<Finding>,
+    pub warnings: Vec<Finding>,
 }
 
 #[derive(Debug, Default, Serialize)]
