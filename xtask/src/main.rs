@@ -11,6 +11,8 @@ mod workspace;
 #[cfg(test)]
 mod architecture;
 #[cfg(test)]
+mod circles;
+#[cfg(test)]
 mod claims;
 
 use std::process::Command;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use agentprism_core::agent::{
     AgentCall, AgentRunner, CallError, CallObserver, OptionValue, Prompt, SessionRef, Setup,
 };
-use agentprism_core::approval::{Consent, Decision, Terms, Withheld, quoted};
+use agentprism_core::approval::{Decision, Terms, quoted};
+use agentprism_core::consent::{Consent, Withheld};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::{ErrorCode, WorkflowError, paths};
@@ -141,7 +142,7 @@ impl Scope {
                 Ok(())
             }
             Err(Withheld::Denied(denial)) => Err(observer.denied(denial).into()),
-            Err(Withheld::Unapproved(terms)) => Err(CallError::Paused(Terms::pause(terms))),
+            Err(Withheld::Unapproved(terms)) => Err(CallError::Paused(Pause::for_approval(terms))),
         }
     }
 

@@ -5,8 +5,6 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::agent::AnswerChannel;
-use crate::config::Policy;
-use crate::pause::{Pause, PauseReason};
 use crate::{ErrorCode, WorkflowError};
 
 /// A person cannot be expected to read more.
@@ -46,23 +44,6 @@ impl Terms {
         Approval { id: self.id.clone(), channel }
     }
 
-    fn unlisted(self) -> Decision {
-        let reason = format!(
-            "the strict profile allows it only if {} is under `approved` in the [policy] of \
-             ~/.agentprism/config.toml",
-            self.id
-        );
-        let mut denial = Decision::denial(self.subject, reason);
-        denial.details.extend(self.details);
-        denial
-    }
-
-    /// For a call that is already under way.
-    pub fn pause(all: Vec<Self>) -> Pause {
-        let pause = Pause::new(PauseReason::ApprovalRequired, Self::refusal(&all).message);
-        Pause { approvals: all.into(), ..pause }
-    }
-
     /// For a caller that has nobody to ask.
     pub fn refusal(all: &[Self]) -> WorkflowError {
         let message = format!(
@@ -97,42 +78,6 @@ pub trait Approver: Send + Sync {
 
     fn channel(&self) -> AnswerChannel {
         AnswerChannel::Library
-    }
-}
-
-/// Every way in which one run's terms can have been agreed to.
-#[derive(Clone)]
-pub struct Consent {
-    pub policy: Policy,
-    pub trusts_scripts: bool,
-    pub given: Vec<Approval>,
-}
-
-pub enum Withheld {
-    /// A person may yet agree.
-    Unapproved(Vec<Terms>),
-    Denied(Decision),
-}
-
-impl Consent {
-    /// Returns a grant for each.
-    pub fn check(&self, all: Vec<Terms>) -> Result<Vec<Decision>, Withheld> {
-        let (mut grants, mut unapproved) = (Vec::new(), Vec::new());
-        for terms in all {
-            let given = self.given.iter().find(|given| given.id == terms.id);
-            let channel = match given {
-                _ if self.policy.approved.contains(&terms.id) => AnswerChannel::Policy,
-                _ if self.policy.is_strict() => return Err(Withheld::Denied(terms.unlisted())),
-                Some(given) => given.channel,
-                None if self.trusts_scripts => AnswerChannel::Environment,
-                None => {
-                    unapproved.push(terms);
-                    continue;
-                }
-            };
-            grants.push(Decision { channel, ..Decision::grant(terms.subject, terms.details) });
-        }
-        if unapproved.is_empty() { Ok(grants) } else { Err(Withheld::Unapproved(unapproved)) }
     }
 }
 

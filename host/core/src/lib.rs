@@ -7,6 +7,7 @@ pub mod approval;
 pub mod call;
 pub mod checkpoint;
 pub mod config;
+pub mod consent;
 pub mod dialect;
 mod error;
 pub mod event;

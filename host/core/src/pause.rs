@@ -68,6 +68,12 @@ impl Pause {
         Self { reason, message: message.into(), resets_at, auth_context, approvals }
     }
 
+    /// For a call that is already under way.
+    pub fn for_approval(all: Vec<Terms>) -> Self {
+        let pause = Self::new(PauseReason::ApprovalRequired, Terms::refusal(&all).message);
+        Self { approvals: all.into(), ..pause }
+    }
+
     pub fn interrupted() -> Self {
         Self::new(PauseReason::Interrupted, "the process that was running it has ended")
     }

@@ -9,8 +9,8 @@ pub use agentprism_agents::{Agents, AuthResolution, AuthState, Provider, Relay};
 use agentprism_core::agent::{
     AgentCall, AgentRunner, AgentSession, CallError, CallObserver, Opening, SessionRef, Setup,
 };
-use agentprism_core::approval::Consent;
 use agentprism_core::config::{Environment, Policy};
+use agentprism_core::consent::Consent;
 use agentprism_core::observe::Observer;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::{Admitted, Route, resolve};

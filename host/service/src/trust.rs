@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use agentprism_agents::{MockAnswers, MockRunner, Scope};
 use agentprism_core::agent::{AgentRunner, AnswerChannel};
-use agentprism_core::approval::{Approval, Approver, Consent, Decision, Terms, Withheld};
+use agentprism_core::approval::{Approval, Approver, Decision, Terms};
 use agentprism_core::config::Policy;
+use agentprism_core::consent::{Consent, Withheld};
 use agentprism_core::event::Event;
 use agentprism_core::run::Control;
 use agentprism_core::{ErrorCode, WorkflowError};
