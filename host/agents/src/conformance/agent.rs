@@ -1,7 +1,5 @@
 //! An agent that follows standard ACP, and does what the check's prompts say.
 
-use std::sync::Arc;
-
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::{self as acp, Agent, Client, UntypedMessage};
 use agentprism_sandbox::backend::Descriptor;

@@ -5,8 +5,6 @@ mod pattern;
 mod runner;
 mod value;
 
-use std::sync::Arc;
-
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::v1::schema::{
     ContentBlock, ContentChunk, InitializeRequest, InitializeResponse, NewSessionRequest,

@@ -61,7 +61,7 @@ use crate::files::Files;
 use crate::places::Places;
 use crate::routing::{Meta, Router};
 use crate::script::Source;
-use crate::{Admitted, saved, script_limits};
+use crate::{Admitted, script_limits};
 
 /// How a run reaches whoever started it.
 #[derive(Clone)]
