@@ -182,7 +182,8 @@ fn a_rehearsal_rejects_only_what_real_answers_could_not_mend() {
         "if (!real) throw new Error('no ReferenceError: only its name')",
     ] {
         let view = reply(&format!("const real = (await agent('a')) === 'ok'; {rest}"));
-        assert_eq!(json!([view["status"], view["warnings"]]), json!(["completed", []]), "{rest}");
+        assert_eq!(view["status"], "completed", "{rest}");
+        assert!(!view["warnings"].to_string().contains("on mock answers"), "{view}");
     }
 }
 

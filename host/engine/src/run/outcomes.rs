@@ -106,11 +106,8 @@ impl Run {
                         .as_ref()
                         .map(|place| format!("{place}: "))
                         .unwrap_or_default();
-                    self.refuse(
-                        request,
-                        WorkflowError::invalid(format!("workflow(): {place}{error}")),
-                        site,
-                    );
+                    let refusal = WorkflowError::invalid(format!("workflow(): {place}{error}"));
+                    self.refuse(request, WorkflowError { kind: error.kind, ..refusal }, site);
                 }
             }
         }
