@@ -1,6 +1,7 @@
 //! What a script may do only if the user agrees, and the record of what was granted or denied.
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -12,7 +13,7 @@ const MOST_TERMS_BYTES: usize = 8192;
 pub const VARIABLE: &str = "AGENTPRISM_ALLOW_SCRIPT_BACKENDS";
 
 /// One thing that a script asks for, in full.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
     /// A hash of the rest, so an approval holds for exactly what was shown.
     pub id: String,

@@ -1,5 +1,6 @@
 //! What happens in a run, for those who watch it. Replay never reads these.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -237,7 +238,7 @@ pub struct Summary {
 }
 
 /// What was done to an event to make it fit for the store.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Projection {
     pub redacted: bool,
     pub truncated: bool,

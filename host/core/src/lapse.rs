@@ -1,20 +1,24 @@
 //! Work that did not happen in a run that went on, apart from its failed calls.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ErrorKind;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Lapse {
     pub kind: LapseKind,
     /// It starts with the place in the script, if it has one.
     pub message: String,
     /// Which mistake a [`LapseKind::ScriptMistake`] was. It is stored, and left out of views.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub cause: Option<ErrorKind>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum LapseKind {
     /// An agent was denied a permission, because nobody could be asked.

@@ -1,5 +1,6 @@
 //! Short, redacted forms of users' text and values.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -26,7 +27,7 @@ impl Room {
 
 const GLIMPSE: Room = Room { depth: 4, items: 10, keys: 20, text_bytes: MOST_BYTES };
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Preview {
     #[serde(rename = "preview")]
     pub text: String,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::AddAssign;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{AnswerChannel, Permission};
@@ -10,7 +11,7 @@ use crate::approval::Decision;
 use crate::pause::Pause;
 use crate::{CallIndex, WorkflowError};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
     Running,
@@ -38,7 +39,7 @@ pub enum Ending {
 }
 
 /// The limits that a caller sets for one run.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunLimits {
     pub max_agents: u32,
@@ -115,7 +116,7 @@ pub struct GivenLimits {
 }
 
 /// What agents reported. `input` leaves out cached tokens, and `cost` is in US dollars.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenUsage {
     pub input: u64,

@@ -83,7 +83,7 @@ pub async fn call(
         Ok(reply) => {
             // No model reads this, so it is not repeated as text.
             let mut result = CallToolResult::success(Vec::new());
-            result.structured_content = Some(reply);
+            result.structured_content = Some(json!(reply));
             result
         }
         Err(problem) => CallToolResult::error(vec![ContentBlock::text(problem)]),

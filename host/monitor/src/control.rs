@@ -4,8 +4,8 @@ use agentprism_core::agent::Permission;
 use agentprism_core::approval::Approval;
 use agentprism_core::run::{GivenLimits, RunStatus};
 use agentprism_service::{Effect, ResumeRequest};
-use serde_json::{Value, json};
 
+use crate::replies::Reply;
 use crate::requests::{Action, Control};
 use crate::{Monitor, coded};
 
@@ -13,7 +13,7 @@ impl Monitor {
     pub(crate) async fn control(
         &self,
         Control { run_id: id, action }: Control,
-    ) -> Result<Value, String> {
+    ) -> Result<Reply, String> {
         let (service, channel) = (&self.service, self.channel);
         let resume = ResumeRequest::of(id.clone(), channel);
         let effect = match action {
@@ -53,7 +53,7 @@ impl Monitor {
             Effect::Pending => {
                 Err("The process that runs it has not yet acted. The request stands.".to_owned())
             }
-            Effect::Done | Effect::Needless => Ok(json!({})),
+            Effect::Done | Effect::Needless => Ok(Reply::Done {}),
         }
     }
 }

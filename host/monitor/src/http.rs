@@ -88,5 +88,6 @@ async fn api(
     let request = Request::parse(&name, arguments)
         .ok_or((StatusCode::NOT_FOUND, "There is no such request.".to_owned()))?;
     let reply = monitor.respond(request.map_err(refused)?).await.map_err(refused)?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], reply.to_string()).into_response())
+    Ok(([(header::CONTENT_TYPE, "application/json")], serde_json::json!(reply).to_string())
+        .into_response())
 }

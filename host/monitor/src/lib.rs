@@ -3,6 +3,7 @@
 
 mod control;
 mod http;
+pub mod replies;
 pub mod requests;
 
 use std::path::PathBuf;
@@ -11,9 +12,9 @@ use std::sync::Arc;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_service::{EventCursor, ResumeRequest, Service, ServiceError};
 use async_trait::async_trait;
-use serde_json::{Value, json};
 
 pub use crate::http::Listener;
+use crate::replies::{Diff, Reply, RunList, RunResult};
 use crate::requests::{Events, Request, Runs, View};
 
 /// Built from `page/` by `.ci/page`.
@@ -36,7 +37,7 @@ pub trait Resumer: Send + Sync {
 
 impl Monitor {
     /// An error is a sentence for the page to show. It starts with `[CODE]` where a client may act on it.
-    pub async fn respond(&self, request: Request) -> Result<Value, String> {
+    pub async fn respond(&self, request: Request) -> Result<Reply, String> {
         match request {
             Request::Runs(runs) => self.runs(runs).await.map_err(coded),
             Request::Events(events) => self.events(events).await.map_err(coded),
@@ -48,30 +49,36 @@ impl Monitor {
     async fn runs(
         &self,
         Runs { anchor_run_id, project_dir, limit }: Runs,
-    ) -> Result<Value, ServiceError> {
+    ) -> Result<Reply, ServiceError> {
         let project = project_dir.as_deref().or(self.project.as_deref());
         let runs = self.service.run_cards(anchor_run_id.as_ref(), project, limit).await?;
-        Ok(json!({"anchorRunId": anchor_run_id, "runs": runs}))
+        Ok(Reply::Runs(RunList { anchor_run_id, runs }))
     }
 
     async fn events(
         &self,
         Events { run_id, after, limit, stream_id }: Events,
-    ) -> Result<Value, ServiceError> {
-        Ok(json!(
-            self.service.event_page(&run_id, Some(EventCursor { after, stream_id }), limit).await?
+    ) -> Result<Reply, ServiceError> {
+        Ok(Reply::Events(
+            self.service.event_page(&run_id, Some(EventCursor { after, stream_id }), limit).await?,
         ))
     }
 
-    async fn view(&self, view: View) -> Result<Value, ServiceError> {
+    async fn view(&self, view: View) -> Result<Reply, ServiceError> {
         let service = &self.service;
         Ok(match view {
-            View::Board { run_id, since } => json!(service.board(&run_id, since).await?),
-            View::Call { run_id, call_index } => {
-                json!(service.call_detail(&run_id, call_index).await?)
+            View::Board { run_id, since } => {
+                Reply::Board(service.board(&run_id, since).await?.into())
             }
-            View::Result { run_id } => json!({"text": service.readable_result(&run_id).await?}),
-            View::Diff { worktree } => json!({"text": service.readable_diff(worktree).await?}),
+            View::Call { run_id, call_index } => {
+                Reply::Call(service.call_detail(&run_id, call_index).await?.into())
+            }
+            View::Result { run_id } => {
+                Reply::Result(RunResult { text: service.readable_result(&run_id).await? })
+            }
+            View::Diff { worktree } => {
+                Reply::Diff(Diff { text: service.readable_diff(worktree).await? })
+            }
         })
     }
 }

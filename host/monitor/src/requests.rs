@@ -75,14 +75,14 @@ pub struct Control {
     pub(crate) action: Action,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(
     tag = "action",
     rename_all = "camelCase",
     rename_all_fields = "camelCase",
     deny_unknown_fields
 )]
-pub(crate) enum Action {
+pub enum Action {
     Stop,
     Pause,
     Resume {

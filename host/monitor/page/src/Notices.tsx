@@ -5,7 +5,7 @@ import { useEffect, useState } from "preact/hooks";
 import { moment } from "./format.ts";
 import { ActionButton } from "./parts.tsx";
 import type { View } from "./Run.tsx";
-import type { Checkpoint, Failures, Permission } from "./wire.ts";
+import type { Failures, PendingPermission, Question } from "./wire.ts";
 
 const MOST_NAMED = 3;
 /** How long a question cannot be answered after it has moved, perhaps to under the pointer. */
@@ -129,7 +129,7 @@ function NewCaps({ board: { limits }, act, isBlocked }: View) {
 }
 
 /** No `form` is used, since a host's sandbox may forbid submitting one. */
-function CheckpointForm({ board, act, isBlocked, checkpoint, place }: View & { checkpoint: Checkpoint; place: number }) {
+function CheckpointForm({ board, act, isBlocked, checkpoint, place }: View & { checkpoint: Question; place: number }) {
   const isSettled = useIsSettled(place);
   const { callIndex, kind, prompt, choices = [] } = checkpoint;
   const [text, setText] = useState(typeof checkpoint.default === "string" ? checkpoint.default : "");
@@ -155,10 +155,10 @@ function CheckpointForm({ board, act, isBlocked, checkpoint, place }: View & { c
   );
 }
 
-function PermissionForm({ act, isBlocked, permission, place }: View & { permission: Permission; place: number }) {
+function PermissionForm({ act, isBlocked, permission, place }: View & { permission: PendingPermission; place: number }) {
   const isSettled = useIsSettled(place);
   const { permissionId, request } = permission;
-  const { rawInput, content, locations } = request.toolCall;
+  const { rawInput, content, locations } = request.toolCall as Record<string, unknown>;
   const hasText = (part: unknown) => !["null", "{}", "[]"].includes(JSON.stringify(part ?? null));
   const parts = ([rawInput, content].some(hasText) ? [rawInput, content] : [locations]).filter(hasText);
   return (

@@ -6,7 +6,7 @@ import { clock, counted } from "./format.ts";
 import { Empty, Loaded, Quote } from "./parts.tsx";
 import { useFetched } from "./poll.ts";
 import type { View } from "./Run.tsx";
-import type { EventPage, Excerpt } from "./wire.ts";
+import type { EventPage, RunResult } from "./wire.ts";
 
 const EVENTS_IN_A_PAGE = 100;
 
@@ -30,7 +30,7 @@ export function Log({ board: { log, warnings, runId } }: View) {
 }
 
 export function Result({ board: { runId, status, hasResult, attempt } }: View) {
-  const result = useFetched<{ text: Excerpt | null }>("workflow-view", { of: "result", runId }, `${attempt}.${status}`);
+  const result = useFetched<RunResult>("workflow-view", { of: "result", runId }, `${attempt}.${status}`);
   if (!hasResult) return <Empty title={status === "completed" ? "The script returned nothing" : "There is no result until the run completes"} />;
   return <Loaded from={result}>{({ text }) => text && <Quote of={text} />}</Loaded>;
 }

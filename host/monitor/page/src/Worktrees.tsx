@@ -6,7 +6,7 @@ import { counted } from "./format.ts";
 import { Caveats, Empty, Loaded } from "./parts.tsx";
 import { useFetched } from "./poll.ts";
 import type { View } from "./Run.tsx";
-import type { Excerpt, Worktree } from "./wire.ts";
+import type { Diff, Worktree } from "./wire.ts";
 
 export function Worktrees({ board }: View) {
   if (board.worktrees.length === 0) {
@@ -33,7 +33,7 @@ export function Changes({ tree }: { tree: Worktree }) {
 
 function Diff({ tree }: { tree: Worktree }) {
   const [turn, setTurn] = useState(0);
-  const diff = useFetched<{ text: Excerpt }>("workflow-view", { of: "diff", worktree: tree.id }, `${tree.state} ${turn}`);
+  const diff = useFetched<Diff>("workflow-view", { of: "diff", worktree: tree.id }, `${tree.state} ${turn}`);
   return (
     <Loaded from={diff}>
       {({ text }) => (

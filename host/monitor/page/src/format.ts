@@ -1,6 +1,6 @@
 // Numbers and times, as people read them.
 
-import type { Call, Time } from "./wire.ts";
+import type { Call, Timestamp } from "./wire.ts";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
@@ -8,9 +8,9 @@ export const number = (count: number) => count.toLocaleString("en");
 export const tokens = (count: number) => (count < 10_000 ? number(count) : compact.format(count));
 export const counted = (count: number, noun: string) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const dollars = (amount: number) => `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
-export const clock = (time: Time) => new Date(time).toLocaleTimeString(undefined, { hour12: false });
-export const moment = (time: Time) => new Date(time).toLocaleString(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
-export const between = (from: Time, to: Time) => Math.max(0, Date.parse(to) - Date.parse(from));
+export const clock = (time: Timestamp) => new Date(time).toLocaleTimeString(undefined, { hour12: false });
+export const moment = (time: Timestamp) => new Date(time).toLocaleString(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+export const between = (from: Timestamp, to: Timestamp) => Math.max(0, Date.parse(to) - Date.parse(from));
 export const folderName = (path: string) => path.slice(path.lastIndexOf("/") + 1) || path;
 export const withoutCode = (error: Error) => error.message.replace(/^\[[A-Z_]+\] /, "");
 
@@ -24,12 +24,12 @@ export function duration(ms: number): string {
 }
 
 /** Nothing if it has not run. */
-export function timeTaken(call: Call, now: Time): string {
+export function timeTaken(call: Call, now: Timestamp): string {
   return call.startedAt ? duration(between(call.startedAt, call.endedAt ?? now)) : "";
 }
 
 /** How long a running agent has been silent. */
-export function idleMs(call: Call, now: Time): number {
+export function idleMs(call: Call, now: Timestamp): number {
   const since = call.activeAt ?? call.startedAt;
   return call.state === "running" && call.kind === "agent" && since ? between(since, now) : 0;
 }

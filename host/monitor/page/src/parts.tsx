@@ -5,7 +5,7 @@ import { useState } from "preact/hooks";
 
 import { withoutCode } from "./format.ts";
 import type { Fetched } from "./poll.ts";
-import type { CallState, Excerpt, RunStatus } from "./wire.ts";
+import type { CallState, Preview, RunStatus } from "./wire.ts";
 
 /** A call that waits for a person is `waiting`. */
 export type State = CallState | RunStatus | "waiting";
@@ -47,12 +47,12 @@ export function Loaded<T>({ from, children }: { from: Fetched<T>; children: (val
   return <p class={from.error ? "problem" : "muted"}>{from.error ? withoutCode(from.error) : "Loading…"}</p>;
 }
 
-export function Caveats({ of }: { of: Excerpt }) {
+export function Caveats({ of }: { of: Preview }) {
   const notes = [of.truncated && "Only the start is shown.", of.redacted && "A credential is hidden."];
   return notes.some(Boolean) ? <p class="muted">{notes.filter(Boolean).join(" ")}</p> : null;
 }
 
-export function Quote({ of }: { of: Excerpt }) {
+export function Quote({ of }: { of: Preview }) {
   return (
     <>
       <pre tabIndex={0}>{of.preview}</pre>

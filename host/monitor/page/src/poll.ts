@@ -3,7 +3,7 @@
 import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 
 import { Refusal, useLink } from "./link.ts";
-import type { Board, RunCard } from "./wire.ts";
+import type { Board, RunCard, RunList } from "./wire.ts";
 
 const LONGEST_BACKOFF_MS = 15_000;
 
@@ -67,7 +67,7 @@ const isRunning = (board: Board) => board.status === "running";
 export function useRuns(anchorRunId?: string, projectDir?: string): Polled<RunCard[]> {
   const link = useLink();
   const read = useCallback(
-    async () => (await link.ask<{ runs: RunCard[] }>("workflow-runs", { anchorRunId, projectDir, limit: 24 })).runs,
+    async () => (await link.ask<RunList>("workflow-runs", { anchorRunId, projectDir, limit: 24 })).runs,
     [link, anchorRunId, projectDir],
   );
   return usePoll(read, hasActiveRun);

@@ -14,6 +14,7 @@ use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, ErrorCode, RunId};
 use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::outcome::Cause;
@@ -24,7 +25,7 @@ const MOST_LOG_LINES: usize = 300;
 const MOST_PHASES: usize = 200;
 const MOST_QUESTIONS: usize = 20;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Board {
     cursor: String,
@@ -61,8 +62,9 @@ pub struct Board {
     log: LogTail,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Call")]
 struct Row {
     #[serde(flatten)]
     info: CallInfo,
@@ -78,7 +80,7 @@ struct Row {
     error_code: Option<ErrorCode>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 enum Replay {
     /// From an earlier run or attempt.
@@ -87,7 +89,7 @@ enum Replay {
     Journal,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Question {
     call_index: CallIndex,

@@ -11,6 +11,7 @@ use agentprism_core::preview::Preview;
 use agentprism_core::run::TokenUsage;
 use agentprism_core::time::Timestamp;
 use agentprism_store::{Reader, RunRecord};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -19,7 +20,7 @@ use crate::ServiceError;
 
 const MOST_EVENTS: usize = 2000;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CallDetail {
     call_index: CallIndex,
@@ -37,21 +38,21 @@ pub struct CallDetail {
     pub session: Option<CallSession>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct CallSession {
     backend: String,
     id: String,
     cwd: PathBuf,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct Step {
     at: Timestamp,
     kind: StepKind,
     text: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 enum StepKind {
     Text,

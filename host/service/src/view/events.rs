@@ -5,12 +5,13 @@ use agentprism_core::event::Projection;
 use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
 use agentprism_store::{EventRecord, Reader, RunRecord};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{EventCursor, ServiceError};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EventPage {
     schema_version: u32,
@@ -30,7 +31,7 @@ pub struct EventPage {
     pub events: Vec<EventLine>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EventLine {
     version: u32,
@@ -39,6 +40,8 @@ pub struct EventLine {
     seq: u64,
     pub timestamp: Timestamp,
     /// An `Event`, with `runId` and `scope` added.
+    #[schemars(extend("type" = "object", "properties" = {"type": {"type": "string"}}))]
+    #[schemars(extend("required" = ["type"], "additionalProperties" = true))]
     pub event: Value,
     projection: Projection,
 }

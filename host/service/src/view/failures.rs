@@ -6,9 +6,10 @@ use agentprism_core::redact::redact;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::counted;
 use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Failures {
     /// Such as "2 calls failed, 1 error became null in a fan-out".

@@ -6,6 +6,7 @@ use agentprism_core::pause::PauseReason;
 use agentprism_core::run::{RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
 use agentprism_store::{NoteKind, Reader, RunRecord, StoreError};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::readable::short;
@@ -55,7 +56,7 @@ impl RunSummary {
 }
 
 /// For a list that is polled, so it reads the calls only of a run that is running.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunCard {
     pub(crate) run_id: RunId,

@@ -2,9 +2,10 @@
 
 use agentprism_core::preview::Preview;
 use agentprism_store::{NoteKind, Reader, RunRecord, StoreError};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LogTail {
     pub lines: Vec<String>,

@@ -13,6 +13,7 @@ use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::{Worktree, WorktreeState};
 use agentprism_core::{CallIndex, ErrorCode, RunId, SourceLocation, WorkflowError};
 use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -70,7 +71,7 @@ pub struct Outcome {
 }
 
 /// Why a run did not complete.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cause {
     /// For an error, this includes the place and the source line. For a pause, it is one word.
@@ -116,7 +117,7 @@ pub struct TakenCheckpoint {
     reused: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailedCall {
     pub index: CallIndex,

@@ -1,8 +1,18 @@
-//! The script language, as cases in `compat/*.toml`: each a small script and what must come of it.
+//! The script language, as cases in the TOML files of this folder: each a small script and what
+//! must come of it.
+//!
+//! Each case is a test, named by its file and its `name` with `_` between the words. So
+//! `cargo test --test compat errors::a_run_has_default_limits` runs one.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::path::Path;
+use std::process::ExitCode;
 
+use libtest_mimic::{Arguments, Trial};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -112,27 +122,32 @@ fn commit_everything(world: &World) -> Result<(), git2::Error> {
     repository.commit(Some("HEAD"), &author, &author, "First", &tree, &[]).map(drop)
 }
 
-#[test]
-fn every_case_holds() {
+fn trials(file: &Path) -> Vec<Trial> {
+    let (group, text) =
+        (file.file_stem().unwrap().display(), std::fs::read_to_string(file).unwrap());
+    let mut tables: BTreeMap<String, Vec<Case>> =
+        toml::from_str(&text).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
+    let trial = |case: Case| {
+        let words = case.name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        let name = words.collect::<Vec<_>>().join("_").to_lowercase();
+        Trial::test(format!("{group}::{name}"), move || Ok(case.check()?))
+    };
+    tables.remove("case").unwrap().into_iter().map(trial).collect()
+}
+
+fn main() -> ExitCode {
     let files = std::fs::read_dir(repository_file("tests/e2e/compat")).unwrap();
-    let cases = files.flat_map(|file| {
-        let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
-        toml::from_str::<BTreeMap<String, Vec<Case>>>(&text).unwrap().remove("case").unwrap()
-    });
-    let (cases, failures) = (Mutex::new(cases.collect::<Vec<_>>()), Mutex::new(Vec::new()));
-    assert!(cases.lock().unwrap().len() > 100);
-    let next = || cases.lock().unwrap().pop();
-    std::thread::scope(|scope| {
-        for _ in 0..3 {
-            scope.spawn(|| {
-                while let Some(case) = next() {
-                    let failure =
-                        case.check().err().map(|problem| format!("{}: {problem}", case.name));
-                    failures.lock().unwrap().extend(failure);
-                }
-            });
-        }
-    });
-    let failures = failures.into_inner().unwrap();
-    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    let files = files.map(|entry| entry.unwrap().path());
+    let files = files.filter(|file| file.extension().is_some_and(|ending| ending == "toml"));
+    let mut trials: Vec<_> = files.flat_map(|file| trials(&file)).collect();
+    trials.sort_by(|a, b| a.name().cmp(b.name()));
+    assert!(!trials.is_empty());
+    for pair in trials.windows(2) {
+        assert_ne!(pair[0].name(), pair[1].name(), "two cases have one name");
+    }
+    let mut arguments = Arguments::from_args();
+    // A case spends a part of its time waiting for processes.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    arguments.test_threads.get_or_insert(cores + 1);
+    libtest_mimic::run(&arguments, trials).exit_code()
 }
