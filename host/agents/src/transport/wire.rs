@@ -51,14 +51,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         Self { output, most_bytes, diagnostics, salvaged: VecDeque::new() }
     }
 
-    /// For a caller that passes messages on as they are.
+    /// For a caller that passes messages on as they are. It takes any JSON object for one.
     pub async fn next_text(&mut self) -> io::Result<Option<String>> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            #[serde(rename = "jsonrpc")]
-            _version: IgnoredAny,
-        }
-        self.next(|text| serde_json::from_str(text).ok().map(|_: Versioned| text.to_owned())).await
+        self.next(|text| serde_json::from_str(text).ok().map(|IgnoredAny| text.to_owned())).await
     }
 
     /// The next message, as `parse` reads it. Banners and logs are skipped.
