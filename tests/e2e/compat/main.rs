@@ -135,6 +135,19 @@ fn trials(file: &Path) -> Vec<Trial> {
     tables.remove("case").unwrap().into_iter().map(trial).collect()
 }
 
+/// The options, and apart from them the filters, of which `libtest_mimic` would take only one.
+fn command_line() -> (Arguments, Vec<String>) {
+    const WITH_VALUE: [&str; 6] =
+        ["--color", "--format", "--logfile", "--skip", "--test-threads", "-Z"];
+    // The first word is the program's name.
+    let mut is_value = true;
+    let (options, filters): (Vec<_>, _) = std::env::args().partition(|word| {
+        std::mem::replace(&mut is_value, WITH_VALUE.contains(&word.as_str()))
+            || word.starts_with('-')
+    });
+    (Arguments::from_iter(options), filters)
+}
+
 fn main() -> ExitCode {
     let files = std::fs::read_dir(repository_file("tests/e2e/compat")).unwrap();
     let files = files.map(|entry| entry.unwrap().path());
@@ -145,7 +158,12 @@ fn main() -> ExitCode {
     for pair in trials.windows(2) {
         assert_ne!(pair[0].name(), pair[1].name(), "two cases have one name");
     }
-    let mut arguments = Arguments::from_args();
+    let (mut arguments, filters) = command_line();
+    let selects = |filter: &String, name: &str| match arguments.exact {
+        true => name == filter,
+        false => name.contains(filter),
+    };
+    trials.retain(|trial| filters.is_empty() || filters.iter().any(|it| selects(it, trial.name())));
     // A case spends a part of its time waiting for processes.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     arguments.test_threads.get_or_insert(cores + 1);

@@ -153,7 +153,8 @@ impl Recorder {
         self.add_lapse(Lapse::new(kind, message));
     }
 
-    /// What an earlier execution took for a mere warning stays one.
+    /// What an earlier execution took for a mere warning stays one, since an error that an older
+    /// build stored has no kind to judge it by.
     pub fn add_lapse(&mut self, lapse: Lapse) {
         let message = lapse.message.clone();
         let is_known = self.warnings.contains(&message)
