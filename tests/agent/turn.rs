@@ -1,16 +1,21 @@
-//! One turn. The lines of a session's first prompt that start with `@` are run in order, on every
-//! turn of that session, except one whose own prompt starts with `@`. A turn that says nothing
+//! One turn. It runs, in order, the lines that start with `@` in the session's latest prompt that
+//! has any. So a repair or a continuation runs its task's lines again. A turn that says nothing
 //! answers "ok".
 //!
 //! | Directive | Effect |
 //! |---|---|
 //! | `@echo TEXT`, `@bytes N` | Say that, or N bytes |
 //! | `@state`, `@env NAME` | Say the session's state, or a variable |
+//! | `@recall TEXT` | Say `seen` if an earlier prompt of the session has TEXT, or else `unseen` |
+//! | `@linger COMMAND` | Wait for a cancel, and then run a command before the turn ends |
 //! | `@silent` | Say nothing, not even "ok" |
 //! | `@tool TITLE`, `@tool-done` | Report a tool call, or its end |
 //! | `@submit JSON`, `@tools` | Call the last MCP server's tool; say what the server lists |
 //! | `@replay FILE CASE` | Send the recorded messages, the last of which ends the turn |
 //! | `@notify METHOD JSON`, `@raw LINE` | Send a notification, or a line with `$SESSION` filled in |
+//! | `@glue TEXT` | Write that to stdout with no line end, in front of whatever comes next |
+//! | `@glue-end TEXT` | The same, in front of the response that ends the turn |
+//! | `@flood N LINE` | Stop reading stdin, send the line N times with `$SESSION` and `$N` filled in, and hang |
 //! | `@permission` | Ask for permission and say the choice. `@permission stop` gives up if denied |
 //! | `@request METHOD [JSON]` | Send a request, and say its result or its error code. `@ask` says nothing |
 //! | `@sleep MS`, `@wait FILE` | Wait for that long, or for a file in `cwd`, or for a cancel |
@@ -32,7 +37,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{Reply, Session, ask, chunk, error, mcp, reach, record, save, send, write_line};
+use crate::{
+    DEAF, Reply, Session, ask, chunk, error, mcp, reach, record, save, send, write, write_line,
+};
 
 struct Turn<'a> {
     id: &'a str,
@@ -41,16 +48,23 @@ struct Turn<'a> {
     said: Option<String>,
     /// The recorded response.
     replayed: Option<Value>,
+    before_response: String,
 }
 
 pub fn run(params: &Value, session: &Session) -> Reply {
     let prompts = session.state["prompts"].as_array().unwrap();
     let id = params["sessionId"].as_str().unwrap();
-    let mut turn = Turn { id, session, number: prompts.len(), said: None, replayed: None };
-    let script = prompts
-        .last()
-        .filter(|last| last.as_str().unwrap().starts_with('@'))
-        .unwrap_or(&prompts[0]);
+    let mut turn = Turn {
+        id,
+        session,
+        number: prompts.len(),
+        said: None,
+        replayed: None,
+        before_response: String::new(),
+    };
+    let has_directives =
+        |prompt: &&Value| prompt.as_str().unwrap().lines().any(|line| line.trim().starts_with('@'));
+    let script = prompts.iter().rfind(has_directives).unwrap_or(&prompts[0]);
     let ending = script.as_str().unwrap().lines().find_map(|line| turn.obey(line.trim()));
     let reason = ending.unwrap_or(Ok(json!("end_turn")))?;
     if let Some(response) = turn.replayed {
@@ -70,6 +84,7 @@ pub fn run(params: &Value, session: &Session) -> Reply {
     record(
         json!({"method": "ended", "params": {"sessionId": id, "reason": reason, "task": prompts[0]}}),
     );
+    write(&turn.before_response);
     Ok(
         json!({"stopReason": reason, "usage": {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15}}),
     )
@@ -86,6 +101,16 @@ impl Turn<'_> {
             "@bytes" => self.say(&"x".repeat(argument.parse().unwrap())),
             "@state" => self.say(&self.session.state.to_string()),
             "@env" => self.say(&std::env::var(argument).unwrap_or("unset".to_owned())),
+            "@recall" => {
+                let earlier = &self.session.state["prompts"].as_array().unwrap()[..self.number - 1];
+                let is_seen = earlier.iter().any(|prompt| prompt.as_str().unwrap().contains(argument));
+                self.say(if is_seen { "seen" } else { "unseen" })
+            }
+            "@linger" => {
+                let ending = self.wait(|| false);
+                self.obey(&format!("@sh {argument}"));
+                return ending;
+            }
             "@silent" => self.said = Some(String::new()),
             "@tool-done" => self.update(json!({"sessionUpdate": "tool_call_update", "toolCallId": "t", "status": "completed"})),
             "@submit" => {
@@ -113,6 +138,14 @@ impl Turn<'_> {
                 send(json!({"method": first, "params": params}));
             }
             "@raw" => write_line(&argument.replace("$SESSION", self.id)),
+            "@glue" => write(argument),
+            "@glue-end" => self.before_response = argument.to_owned(),
+            "@flood" => {
+                DEAF.store(true, Ordering::Relaxed);
+                let line = rest.replace("$SESSION", self.id);
+                (0..first.parse().unwrap()).for_each(|n: u64| write_line(&line.replace("$N", &n.to_string())));
+                return self.obey("@hang");
+            }
             "@permission" => match (self.ask_permission(), argument) {
                 (choice, "stop") if choice == "no" => return Some(Ok(json!("cancelled"))),
                 (choice, _) => self.say(&choice),

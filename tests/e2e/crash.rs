@@ -21,16 +21,33 @@ struct Tally {
     sent_again: usize,
 }
 
-/// The label of each prompt in the agent's log, a continuation counting for its session's task.
+/// The label of each prompt in the agent's log, a continuation counting for its session's last task.
 fn sent(world: &World) -> Vec<String> {
     let mut labels = HashMap::new();
     let prompts = world.received("session/prompt").into_iter().map(|message| {
         let text = message["params"]["prompt"][0]["text"].as_str().unwrap();
-        let label = text.lines().find_map(|line| line.strip_prefix("Task label: "));
+        let label = text
+            .lines()
+            .find_map(|line| line.trim_start_matches("> ").strip_prefix("Task label: "));
         let session = message["params"]["sessionId"].to_string();
-        labels.entry(session).or_insert_with(|| label.unwrap().to_owned()).clone()
+        labels.extend(label.map(|label| (session.clone(), label.to_owned())));
+        labels[&session].clone()
     });
     prompts.collect()
+}
+
+/// Each item goes through two calls. Where the agent stores its sessions, the second is a follow-up
+/// of the first or a fork of it, and must remember it.
+fn script(has_sessions: bool) -> String {
+    format!(
+        r"const task = (name, n, end) => [`item ${{n}}${{name}}.\n@sleep ${{10 + n * 37 % 50}}\n${{end}}`, {{ label: `${{name}} ${{n}}` }}];
+        return parallel(Array.from({{ length: {ITEMS} }}, (_, n) => async () => {{
+          const first = agent(...task('a', n, `@echo ${{n}}a`)), said = await first;
+          if (!{has_sessions}) return agent(...task('b', n, `@echo ${{said}}b`));
+          const memory = await [first.queue, first.fork][n % 2](...task('b', n, `@recall item ${{n}}a.`));
+          return memory === 'seen' ? `${{said}}b` : memory;
+        }}))"
+    )
 }
 
 fn labels_in_state(world: &World, state: &str) -> HashSet<String> {
@@ -41,12 +58,9 @@ fn labels_in_state(world: &World, state: &str) -> HashSet<String> {
 
 /// Kills one run until it completes, or until there have been enough kills.
 fn torment(rng: &mut fastrand::Rng, most_kills: usize, tally: &mut Tally) {
-    let world =
-        if tally.runs.is_multiple_of(2) { World::new().with_agent_state() } else { World::new() };
-    let body = format!(
-        r"const stage = (name) => (previous, n) => agent(`@sleep ${{10 + n * 37 % 50}}\n@echo ${{previous}}${{name}}`, {{ label: `${{name}} ${{n}}` }});
-        return pipeline(Array.from({{ length: {ITEMS} }}, (_, n) => n), stage('a'), stage('b'))"
-    );
+    let has_sessions = tally.runs.is_multiple_of(2);
+    let world = if has_sessions { World::new().with_forks() } else { World::new() };
+    let body = script(has_sessions);
     let mut run = world.start(&body, &["--concurrency", &CONCURRENCY.to_string()]);
     world.wait_for_prompts(1);
     let id = world.latest_run();

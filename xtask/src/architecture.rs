@@ -5,16 +5,20 @@ use walkdir::WalkDir;
 use crate::workspace::{members, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 17] = [
+const LAYERS: [(&str, &[&str]); 18] = [
     ("core", &[]),
     ("sandbox", &["core"]),
     ("process", &["core"]),
     ("store", &["core"]),
-    ("engine", &["core", "sandbox", "store"]),
-    ("repl", &["core", "sandbox", "store", "engine"]),
+    ("calls", &["core", "store"]),
+    ("engine", &["core", "sandbox", "store", "calls"]),
+    ("repl", &["core", "sandbox", "store", "calls", "engine"]),
     ("agents", &["core", "sandbox", "process"]),
     ("tools", &["core", "sandbox", "process"]),
-    ("service", &["core", "sandbox", "process", "store", "engine", "repl", "agents", "tools"]),
+    (
+        "service",
+        &["core", "sandbox", "process", "store", "calls", "engine", "repl", "agents", "tools"],
+    ),
     ("monitor", &["core", "service"]),
     ("otel", &["core", "service"]),
     ("daemon", &["core", "process", "service"]),

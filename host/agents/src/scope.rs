@@ -8,7 +8,8 @@ use agentprism_core::agent::{
     AgentHost, AgentSession, CallError, CallObserver, CloseReason, Opening, OptionValue, Prompt,
     SessionPlan, SessionStatus, Setup, Steering, TurnRequest,
 };
-use agentprism_core::approval::{Consent, Decision, Terms, Withheld, quoted};
+use agentprism_core::approval::{Decision, Terms, quoted};
+use agentprism_core::consent::{Consent, Withheld};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::worktree::Worktree;
@@ -163,7 +164,7 @@ impl Scope {
                 Ok(())
             }
             Err(Withheld::Denied(denial)) => Err(observer.denied(denial).into()),
-            Err(Withheld::Unapproved(terms)) => Err(CallError::Paused(Terms::pause(terms))),
+            Err(Withheld::Unapproved(terms)) => Err(CallError::Paused(Pause::for_approval(terms))),
         }
     }
 

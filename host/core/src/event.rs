@@ -1,13 +1,14 @@
 //! What happens in a run, for those who watch it. Replay never reads these.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agent::{AnswerChannel, PendingPermission, PermissionOption};
 use crate::approval::Decision;
 use crate::call::{CallInfo, CallKind, Reuse, Source};
 use crate::isolation::{Divergence, Mode};
 use crate::pause::Pause;
+use crate::permission::{AnswerChannel, PendingPermission, PermissionOption};
 use crate::preview::Preview;
 use crate::run::{RunStatus, TokenUsage};
 use crate::{CallIndex, ErrorCode};
@@ -237,7 +238,7 @@ pub struct Summary {
 }
 
 /// What was done to an event to make it fit for the store.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Projection {
     pub redacted: bool,
     pub truncated: bool,

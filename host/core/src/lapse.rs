@@ -1,15 +1,24 @@
 //! Work that did not happen in a run that went on, apart from its failed calls.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+use crate::ErrorKind;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Lapse {
     pub kind: LapseKind,
     /// It starts with the place in the script, if it has one.
     pub message: String,
+    /// Which mistake a [`LapseKind::ScriptMistake`] was. It is stored, and left out of views.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub cause: Option<ErrorKind>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum LapseKind {
     /// An agent was denied a permission, because nobody could be asked.
@@ -27,4 +36,8 @@ pub enum LapseKind {
 impl Lapse {
     /// A run keeps this many, beside the denials that its calls keep.
     pub const MOST: usize = 200;
+
+    pub fn new(kind: LapseKind, message: String) -> Self {
+        Self { kind, message, cause: None }
+    }
 }

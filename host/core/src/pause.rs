@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ErrorCode;
 use crate::approval::Terms;
 use crate::time::Timestamp;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PauseReason {
     AuthRequired,
@@ -70,20 +71,26 @@ impl Pause {
         Self { reason, message: message.into(), resets_at, auth_context, approvals }
     }
 
+    /// For a call that is already under way.
+    pub fn for_approval(all: Vec<Terms>) -> Self {
+        let pause = Self::new(PauseReason::ApprovalRequired, Terms::refusal(&all).message);
+        Self { approvals: all.into(), ..pause }
+    }
+
     pub fn interrupted() -> Self {
         Self::new(PauseReason::Interrupted, "the process that was running it has ended")
     }
 }
 
 /// The ways to log in to a backend. It holds no secret.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AuthContext {
     pub backend_id: String,
     pub methods: Vec<AuthMethod>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AuthMethod {
     pub id: String,
     #[serde(rename = "type", default = "AuthMethod::agent")]

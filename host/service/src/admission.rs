@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use crate::view::{SeenCall, Validation};
+use crate::view::{Finding, SeenCall, Validation};
 use crate::{Job, RunRequest, Service, ServiceError};
 
 /// A person chooses models for this many call sites. Any further ones get the backend of the first.
@@ -14,7 +14,7 @@ const MOST_SPECS_OF_A_BACKEND: usize = 40;
 pub enum Admission {
     /// The request can be started.
     Ready {
-        warnings: Vec<String>,
+        warnings: Vec<Finding>,
     },
     Rejected(Box<Validation>),
     /// These calls, one for each call site, name no model. Ask the person, give the answer to

@@ -9,8 +9,8 @@ use agentprism_agents::{Scope, ask_once};
 use agentprism_core::agent::{
     AgentHost, CallError, CallObserver, Opening, Route, Setup, TurnRequest,
 };
-use agentprism_core::approval::Consent;
 use agentprism_core::config::{Environment, Policy};
+use agentprism_core::consent::Consent;
 use agentprism_core::observe::Observer;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::{Admitted, resolve};

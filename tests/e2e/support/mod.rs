@@ -96,6 +96,13 @@ impl World {
         self.env("TEST_AGENT_STATE", folder.display())
     }
 
+    /// Lets it fork them too.
+    pub fn with_forks(self) -> Self {
+        let offered =
+            serde_json::json!({"agentCapabilities": {"sessionCapabilities": {"fork": {}}}});
+        self.with_agent_state().offering(offered)
+    }
+
     /// Lays this over the test agent's answer to `initialize`.
     pub fn offering(self, offers: Value) -> Self {
         self.env("TEST_AGENT_OFFERS", offers)

@@ -1,7 +1,5 @@
 //! An agent that follows standard ACP, and does what the check's prompts say.
 
-use std::sync::Arc;
-
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::{self as acp, Agent, Client, UntypedMessage};
 use agentprism_sandbox::backend::Descriptor;
@@ -35,9 +33,7 @@ pub fn start(descriptor: &Descriptor, supervision: &Supervision) -> Endpoint {
         acp::on_receive_request!(),
     );
     // A broken connection shows in the checks.
-    supervision.spawn(async {
-        drop(agent.connect_to(wire::lines(input, output, usize::MAX, Arc::default())).await)
-    });
+    supervision.spawn(async { drop(agent.connect_to(wire::lines(input, output)).await) });
     Endpoint::from_stream(ours)
 }
 

@@ -7,14 +7,16 @@
 mod coerce;
 mod extract;
 mod object_form;
+mod syntax;
+mod unmatchable;
 mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::WorkflowError;
 use agentprism_core::agent::{CallError, CallObserver};
 use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::{ErrorKind, WorkflowError};
 use agentprism_process::{Guarded, Launch, helper_program};
 use agentprism_sandbox::backend::Answer;
 use parking_lot::Mutex;
@@ -51,6 +53,8 @@ struct Question {
 #[derive(Clone, Serialize, Deserialize)]
 enum Subject {
     SchemaAlone,
+    /// The same, and a schema that plainly nothing matches is not valid either.
+    SchemaForAnswers,
     /// With nothing converted.
     Value(Box<RawValue>),
     Answer(Candidates),
@@ -107,10 +111,15 @@ impl Checker {
         let invalid = |problem| {
             WorkflowError::invalid(format!("agent(): option `schema` is not valid: {problem}"))
         };
-        if let Verdict::Invalid(problem) =
-            self.ask(&Question { schema: given.to_owned(), subject: Subject::SchemaAlone }).await?
+        if let Verdict::Invalid(problem) = self
+            .ask(&Question { schema: given.to_owned(), subject: Subject::SchemaForAnswers })
+            .await?
         {
-            return Err(invalid(problem).into());
+            // A schema that compiles may lack only data, as when its `enum` is an empty list.
+            let alone = Question { schema: given.to_owned(), subject: Subject::SchemaAlone };
+            let compiles = matches!(self.ask(&alone).await?, Verdict::Valid(_));
+            let kind = if compiles { ErrorKind::BadData } else { ErrorKind::BadCall };
+            return Err(invalid(problem).of_kind(kind).into());
         }
         let parsed = serde_json::from_str(given.get()).map_err(|error| invalid(error.to_string()));
         let (as_object, is_wrapped) = object_form::of(&parsed?);
@@ -223,7 +232,9 @@ impl From<Unchecked> for CallError {
             Unchecked::NoHelper(_) => {
                 Self::Paused(Pause::new(PauseReason::HostFault, fault.to_string()))
             }
-            _ => WorkflowError::invalid(format!("agent(): {fault}")).into(),
+            _ => WorkflowError::invalid(format!("agent(): {fault}"))
+                .of_kind(ErrorKind::BadCall)
+                .into(),
         }
     }
 }

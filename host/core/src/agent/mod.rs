@@ -1,7 +1,6 @@
 //! Where the calls of a run or a REPL meet the agents. Neither side knows the other's crate.
 
 mod mcp_server;
-mod permission;
 mod request;
 mod session;
 mod spec;
@@ -12,10 +11,6 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 pub use self::mcp_server::{McpServer, Pair};
-pub use self::permission::{
-    AnswerChannel, Elicitation, NobodyToAsk, PendingPermission, Permission, PermissionOption,
-    PermissionRequest, PermissionResolver, ShownRequest, Unattended,
-};
 pub use self::request::{
     Effort, Image, OptionValue, Prompt, Routing, Setup, ToolLists, TurnKey, TurnRequest,
 };
@@ -27,6 +22,10 @@ pub use self::spec::{Route, find_backend, model_spec};
 use crate::WorkflowError;
 use crate::approval::Decision;
 use crate::pause::Pause;
+pub use crate::permission::{
+    AnswerChannel, Elicitation, NobodyToAsk, PendingPermission, Permission, PermissionOption,
+    PermissionRequest, PermissionResolver, ShownRequest, Unattended,
+};
 use crate::run::TokenUsage;
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -21,6 +21,7 @@ use serde_json::{Map, Value};
 use super::calls::{AgentWork, Call, Lineage, ToolWork, Work};
 use super::conversations::{Conversations, Session};
 use super::identity::{self, is_recorded_as};
+use super::refusal;
 use super::sources::Target;
 use crate::options::{self, AgentOptions, Parsed, ToolOptions};
 use crate::places::Places;
@@ -241,7 +242,7 @@ impl Intake {
         });
         let Made { info, work, mut warnings, thread, .. } = match made {
             Err(_) if recorded.is_some() => return Err(diverged(request.id)),
-            Err(problem) => return Ok(Taken::Refused(WorkflowError::invalid(problem))),
+            Err(problem) => return Ok(Taken::Refused(refusal::of(request, problem))),
             Ok(_) if recorded.is_none() && is_full => {
                 let most = self.limits.max_agents;
                 let message = format!(

@@ -1,12 +1,14 @@
 //! An engine and a store, with agents and a person who never give the same answer twice.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use agentprism_core::agent::{
-    AgentCall, AgentRunner, AnswerChannel, CallError, CallObserver, Permission, SessionRef,
+    AgentHost, AgentSession, AnswerChannel, CallError, CallObserver, Opening, Permission,
+    SessionPlan, TurnRequest,
 };
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
 use agentprism_core::config::Limits;
@@ -14,8 +16,7 @@ use agentprism_core::run::{RunLimits, RunStatus};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_engine::{
-    AdmitError, Admitted, Engine, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script,
-    Workers,
+    AdmitError, Admitted, Engine, Grant, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script,
 };
 use agentprism_sandbox::Sandbox;
 use agentprism_store::{NoteKind, RunRecord, Store};
@@ -35,6 +36,8 @@ pub struct Seen {
     pub value: Value,
     /// The values that the script had when it made the call.
     pub seen: Vec<Value>,
+    /// The label of the turn that it goes on from.
+    pub after: Option<String>,
 }
 
 pub struct Executed {
@@ -122,14 +125,14 @@ impl Bench {
         };
         let admitted = async {
             let meta = self.engine.inspect(&spec.script).await?;
-            self.engine.admit(&self.store, spec, meta, self.workers()).await
+            self.engine.admit(&self.store, spec, meta, self.grant()).await
         };
         tokio::time::timeout(PATIENCE, admitted).await.expect("admission hangs")
     }
 
-    fn workers(&self) -> Workers {
+    fn grant(&self) -> Grant {
         let (policy, private_paths, approvals, warnings) = Default::default();
-        Workers {
+        Grant {
             agents: self.answerer.clone(),
             tools: self.answerer.clone(),
             policy,
@@ -152,7 +155,27 @@ impl Bench {
             rerun,
             channel: AnswerChannel::Library,
         };
-        self.execute(self.engine.resume(&self.store, spec, self.workers()).await.unwrap()).await
+        self.execute(self.engine.resume(&self.store, spec, self.grant()).await.unwrap()).await
+    }
+
+    /// Every answer was given by a session that held just the answers which the script had from the
+    /// earlier turns of that conversation. Returns how many turns had any.
+    pub fn check_conversations(&self, trace: &[Seen], context: &str) -> usize {
+        let state = self.answerer.state.lock();
+        let before =
+            |turn: &&Seen| trace.iter().find(|old| Some(&old.label) == turn.after.as_ref());
+        let later_turns = trace.iter().filter(|turn| turn.after.is_some());
+        let check = |turn: &Seen| {
+            let earlier = std::iter::successors(before(&turn), before);
+            let mut expected: Vec<_> = earlier.map(|old| old.value.as_str().unwrap()).collect();
+            expected.reverse();
+            assert_eq!(
+                state.memories[turn.value.as_str().unwrap()],
+                expected,
+                "{turn:?}, {context}"
+            );
+        };
+        later_turns.map(check).count()
     }
 
     /// Leaves the latest run as if its process had died when its journal had `length` entries.
@@ -166,6 +189,8 @@ impl Bench {
              DELETE FROM calls WHERE attempt = {latest} AND after > {length};
              DELETE FROM call_inputs WHERE attempt = {latest} AND call NOT IN (SELECT call FROM calls WHERE attempt = {latest});
              UPDATE calls SET journal = NULL, state = 'running' WHERE attempt = {latest} AND journal >= {length};
+             UPDATE calls SET session = NULL WHERE attempt = {latest} AND journal IS NULL AND info ->> 'follows' IN
+                 (SELECT call FROM calls WHERE attempt = {latest} AND journal IS NULL);
              DELETE FROM notes WHERE attempt = {latest} AND (NOT from_script OR seq NOT IN
                  (SELECT seq FROM notes WHERE attempt = {latest} AND from_script ORDER BY seq LIMIT {length} / 2));
              DELETE FROM results WHERE attempt = {latest};
@@ -173,6 +198,16 @@ impl Bench {
              COMMIT"
         ))
         .unwrap();
+        // The agents forget what came after the cut, as if that had never happened.
+        let values = format!(
+            "SELECT value ->> '$' FROM journal WHERE attempt = {latest} AND value LIKE '\"%'"
+        );
+        let mut kept = db.prepare(&values).unwrap();
+        let kept: Vec<String> =
+            kept.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+        for session in &mut self.answerer.state.lock().sessions {
+            session.retain(|answer| kept.contains(answer));
+        }
         let sql = format!("SELECT 'c' || call FROM journal WHERE attempt = {latest}");
         let mut labels = db.prepare(&sql).unwrap();
         labels.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
@@ -216,6 +251,15 @@ struct Answerer {
 struct State {
     answers: u64,
     sent: Vec<String>,
+    /// By each session's id, the answers that it holds.
+    sessions: Vec<Vec<String>>,
+    /// For each answer, those that its session held when it was given.
+    memories: HashMap<String, Vec<String>>,
+}
+
+struct Session {
+    answerer: Arc<Answerer>,
+    id: usize,
 }
 
 impl Answerer {
@@ -232,19 +276,63 @@ impl Answerer {
 }
 
 #[async_trait]
-impl AgentRunner for Answerer {
+impl AgentHost for Answerer {
     fn backends(&self) -> Vec<String> {
         vec!["test".to_owned()]
     }
 
-    async fn run(
-        &self,
-        call: &AgentCall,
-        _: Option<SessionRef>,
+    fn checks_schemas(&self) -> bool {
+        true
+    }
+
+    async fn open(
+        self: Arc<Self>,
+        _: &TurnRequest,
+        plan: SessionPlan,
         _: Arc<dyn CallObserver>,
+    ) -> Result<Box<dyn AgentSession>, CallError> {
+        let sessions = &mut self.state.lock().sessions;
+        let copy = match &plan.opening {
+            Opening::Fork(parent) => sessions[parent.id.parse::<usize>().unwrap()].clone(),
+            _ => Vec::new(),
+        };
+        let id = match plan.opening {
+            Opening::Resume(own) | Opening::Continue { session: own, .. } => {
+                own.id.parse().unwrap()
+            }
+            _ => {
+                sessions.push(copy);
+                sessions.len() - 1
+            }
+        };
+        Ok(Box::new(Session { answerer: self.clone(), id }))
+    }
+}
+
+#[async_trait]
+impl AgentSession for Session {
+    async fn turn(
+        &self,
+        call: &TurnRequest,
+        observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        self.state.lock().sent.push(call.setup.label.clone());
-        let answer = self.answer("answer").await;
+        let Self { answerer, id } = self;
+        observer.begin(id.to_string().as_str().into()).await;
+        // A session that is told of earlier turns holds their answers.
+        let told = call.prompt.text.lines().filter_map(|line| line.strip_prefix("> answer "));
+        let told: Vec<_> = told.map(|number| format!("answer {number}")).collect();
+        if !told.is_empty() {
+            answerer.state.lock().sessions[*id] = told;
+            return Ok("ready".into());
+        }
+        answerer.state.lock().sent.push(call.setup.label.clone());
+        let answer = answerer.answer("answer").await;
+        {
+            let (mut state, text) = (answerer.state.lock(), answer.as_str().unwrap().to_owned());
+            let held = state.sessions[*id].clone();
+            state.memories.insert(text.clone(), held);
+            state.sessions[*id].push(text);
+        }
         if let [action, name, _] = call.prompt.text.split(' ').collect::<Vec<_>>()[..] {
             let path = call.setup.cwd.join(name);
             match (action, fs::read(&path)) {

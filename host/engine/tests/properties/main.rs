@@ -28,7 +28,7 @@ fn as_set(values: &[Value]) -> HashSet<&Value> {
 #[ignore = "kills, or waits for a kill"]
 async fn a_journal_cut_anywhere_replays_exactly_and_nothing_in_it_is_sent_again() {
     let bench = Bench::new().await;
-    let mut cuts = 0;
+    let (mut cuts, mut later_turns) = (0, 0);
     for seed in 0..REPLAY_SEEDS {
         let script = Node::generate(&mut Rng::with_seed(seed)).script();
         let first = bench.run(script.clone(), None).await;
@@ -45,17 +45,19 @@ async fn a_journal_cut_anywhere_replays_exactly_and_nothing_in_it_is_sent_again(
                 (&first.logs[..length], resumed.trace.len()),
                 "{context}"
             );
+            later_turns += bench.check_conversations(&resumed.trace, &context);
             cuts += 1;
         }
     }
-    println!("{cuts} cuts of {REPLAY_SEEDS} scripts");
-    assert!(cuts > 10 * REPLAY_SEEDS);
+    println!("{cuts} cuts of {REPLAY_SEEDS} scripts, with {later_turns} follow-ups and forks");
+    assert!(cuts > 10 * REPLAY_SEEDS && later_turns > 500);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn reuse_after_an_edit_ends_and_never_carries_an_approval_past_a_change() {
+async fn reuse_after_an_edit_ends_and_never_mixes_conversations_or_carries_an_approval_past_a_change()
+ {
     let bench = Bench::new().await;
-    let (mut carried, mut asked_again, mut reused) = (0, 0, 0);
+    let (mut carried, mut asked_again, mut reused, mut later_turns) = (0, 0, 0, 0);
     for seed in 0..REUSE_SEEDS {
         let mut rng = Rng::with_seed(seed);
         let mut program = Node::generate(&mut rng);
@@ -64,6 +66,7 @@ async fn reuse_after_an_edit_ends_and_never_carries_an_approval_past_a_change() 
         let second = bench.run(program.script(), Some(&first.record)).await;
 
         let context = format!("seed {seed}:\n{}", program.script());
+        later_turns += bench.check_conversations(&second.trace, &context);
         let mut values = HashSet::new();
         for entry in
             second.trace.iter().filter(|entry| is_a("answer", entry) || is_a("approval", entry))
@@ -80,7 +83,7 @@ async fn reuse_after_an_edit_ends_and_never_carries_an_approval_past_a_change() 
         }
     }
     println!("{reused} results reused, {carried} approvals carried, {asked_again} asked again");
-    assert!(reused > 50 && carried > 10 && asked_again > 10);
+    assert!(reused > 50 && carried > 10 && asked_again > 10 && later_turns > 100);
 }
 
 #[tokio::test(flavor = "multi_thread")]

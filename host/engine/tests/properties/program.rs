@@ -7,14 +7,28 @@ use fastrand::Rng;
 const PRELUDE: &str = r#"export const meta = { name: "random", description: "A generated script" };
 const trace = [];
 let made = 0;
-async function track(start, prompt = "") {
+async function track(start, prompt = "", after = null) {
   const label = `c${made++}`, seen = trace.map((entry) => entry.value);
   const value = await start(label).catch((error) => error.code);
-  trace.push({ label, prompt, value, seen });
+  trace.push({ label, prompt, value, seen, after });
   log(`${label}: ${value}`);
   return value;
 }
 const ask = (prompt) => track((label) => agent(prompt, { label }), prompt);
+async function talk(steps) {
+  const turns = [];
+  let last;
+  for (const [op, prompt, waits] of steps) {
+    const after = last;
+    turns.push(track((label) => {
+      const handle = after ? after.handle[op](prompt, { label }) : agent(prompt, { label });
+      if (!after || op === "queue") last = { handle, label };
+      return handle;
+    }, prompt, after?.label));
+    if (waits) await turns.at(-1);
+  }
+  await Promise.all(turns);
+}
 const use = (step) => track((label) => tool("test.step", { step }, { label }));
 const approve = (question) => track(() => checkpoint(question));
 "#;
@@ -32,7 +46,22 @@ pub enum Node {
     Tool(u32),
     /// Its prompt says what to do to which file, and no other call has the same.
     Work(String),
+    /// An agent, and then its follow-ups and forks. Many conversations begin alike.
+    Talk(Vec<Step>),
     Group(Combinator, Vec<Node>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    is_fork: bool,
+    prompt: u32,
+    is_awaited: bool,
+}
+
+impl Step {
+    fn random(rng: &mut Rng) -> Self {
+        Self { is_fork: rng.u32(..3) == 0, prompt: rng.u32(..2), is_awaited: rng.bool() }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +95,7 @@ impl Node {
             1..4 => Self::Checkpoint(rng.u32(..2)),
             4..6 => Self::AskAboutLatest,
             6..8 => Self::Tool(rng.u32(..2)),
+            8..11 => Self::Talk((0..rng.usize(2..5)).map(|_| Step::random(rng)).collect()),
             _ => Self::Ask(rng.u32(..6)),
         }
     }
@@ -102,7 +132,14 @@ impl Node {
 
     /// Inserts, removes or swaps calls somewhere.
     pub fn edit(&mut self, rng: &mut Rng) {
-        let Self::Group(_, children) = self else { return *self = Self::leaf(rng) };
+        let children = match self {
+            Self::Group(_, children) => children,
+            Self::Talk(steps) => {
+                let place = rng.usize(..steps.len());
+                return steps[place].prompt += 1;
+            }
+            _ => return *self = Self::leaf(rng),
+        };
         let (one, other) = (rng.usize(..children.len()), rng.usize(..children.len()));
         match rng.u32(..5) {
             0 => children.insert(one, Self::leaf(rng)),
@@ -124,6 +161,13 @@ impl Node {
             Self::Checkpoint(n) => format!("approve('question {n}')"),
             Self::Work(prompt) => format!("ask('{prompt}')"),
             Self::Tool(n) => format!("use({n})"),
+            Self::Talk(steps) => {
+                let step = |Step { is_fork, prompt, is_awaited }: &Step| {
+                    let op = if *is_fork { "fork" } else { "queue" };
+                    format!("['{op}', 'say {prompt}', {is_awaited}]")
+                };
+                format!("talk([{}])", steps.iter().map(step).collect::<Vec<_>>().join(", "))
+            }
             Self::Group(combinator, children) => {
                 let each = |before: &str, between: &str| {
                     children
