@@ -9,11 +9,11 @@
 // An agent's result is typed from its `schema` if that is written in the call, or is marked
 // `/** @type {const} */ ({ … })`. Any other schema gives `any`.
 
-/** Runs a task in a new agent session, and gives its answer, or `null` after a recoverable failure. */
+/** Runs a task in a new session, or in its `thread`, and gives its answer, or `null` after a recoverable failure. */
 declare function agent<const S extends Workflow.Schema | undefined = undefined>(
   prompt: string,
   options?: Workflow.AgentOptions<S>,
-): Promise<Workflow.Answer<S> | null>;
+): Workflow.Handle<Workflow.Answer<S> | null>;
 
 /** Starts every function, and gives their results in the same order. One that throws gives `null`. */
 declare function parallel<T extends readonly (() => unknown)[] | []>(
@@ -223,14 +223,48 @@ declare namespace Workflow {
     reuse?: boolean;
   }
 
-  /** The options of `agent()`. */
-  interface AgentOptions<S = Schema> {
+  /**
+   * The promise of a turn's answer, through which its session goes on. `await`, an async function
+   * and `parallel()` give only the answer, so keep the handle in a variable or inside an object.
+   */
+  interface Handle<T> extends Promise<T> {
+    /** Adds a turn to the session, after those already queued. It gives text unless it has a `schema`. */
+    queue<const S extends Schema | undefined = undefined>(prompt: string, options?: TurnOptions<S>): Handle<Answer<S> | null>;
+    /** Takes a turn in a copy of the session, made after the turns queued so far. It throws if the agent cannot fork. */
+    fork<const S extends Schema | undefined = undefined>(prompt: string, options?: TurnOptions<S>): Handle<Answer<S> | null>;
+    /**
+     * Ends this turn, which gives `null`, and resolves once the agent has stopped. On the handle of
+     * `agent()` or `fork()`, it ends whichever turn the session is at.
+     */
+    cancel(): Promise<"cancelled" | "idle">;
+  }
+
+  /** The options of `queue()` and `fork()`. Their time limits and `retries` default to the first turn's. */
+  interface TurnOptions<S = Schema> {
     /** The call's name. Default: `<phase> agent <n>`. */
     label?: string;
     /** The phase of this call alone. */
     phase?: string;
     /** A JSON Schema for the answer. */
     schema?: S;
+    /** `false`: never take an earlier run's result. */
+    reuse?: boolean;
+    /** Extra attempts after a recoverable failure, 0 to 3. A first turn's default is the run's. */
+    retries?: number;
+    /** The longest that one attempt may take. */
+    timeoutMs?: number | null;
+    /** The longest that the agent may be silent. */
+    stallMs?: number | null;
+    /** Images to send with the prompt. An agent that takes none fails the call. */
+    images?: readonly Image[];
+    /** The ACP `_meta` of this turn's prompts. */
+    promptMeta?: object;
+  }
+
+  /** The options of `agent()`: those of a turn, and those that hold for its whole session. */
+  interface AgentOptions<S = Schema> extends TurnOptions<S> {
+    /** Calls with the same name share a session, in order. A later one may repeat the first's options below, or omit them. */
+    thread?: string | number;
     /** A backend, a model, or both, as in `claude/opus`. */
     model?: string;
     /** A name in the tiers file, which gives the model. */
@@ -247,24 +281,12 @@ declare namespace Workflow {
     cwd?: string;
     /** Work in a fresh Git worktree of `HEAD`. Edits are kept on a branch. */
     isolation?: "worktree";
-    /** `false`: never take an earlier run's result. */
-    reuse?: boolean;
-    /** Extra attempts after a recoverable failure, 0 to 3. Default: the run's. */
-    retries?: number;
-    /** The longest that one attempt may take. */
-    timeoutMs?: number | null;
-    /** The longest that the agent may be silent. */
-    stallMs?: number | null;
-    /** Images to send with the prompt. An agent that takes none fails the call. */
-    images?: readonly Image[];
     /** MCP servers for the agent. They need the user's approval. */
     mcpServers?: readonly (StdioServer | RemoteServer)[];
     /** Tools, or whole plugins, to offer the agent. */
     hostTools?: readonly string[];
     /** The ACP `_meta` of the session. */
     meta?: object;
-    /** The ACP `_meta` of each prompt. */
-    promptMeta?: object;
   }
 
   /** An entry of `images`. */
@@ -426,6 +448,8 @@ declare namespace Workflow {
     recoverable: boolean;
     /** The label of the call. */
     agentLabel?: string;
+    /** All that its agent said, up to 1 MiB. */
+    output?: string;
   }
 
   /** A stage of `pipeline()`. The first stage's `previous` is the item. */
