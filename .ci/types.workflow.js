@@ -79,3 +79,9 @@ log((await tool("other.tool", { any: 1 })).anything);
 // @ts-expect-error The command is an array.
 await tool("workspace.run", { command: "ls" });
 await agent("a", { hostTools: ["workspace"], mcpServers: [{ name: "a", command: "a", permissions: { network: false } }] });
+
+const author = agent("a", { thread: "t", schema: { type: "integer" } });
+typeOf(await author.queue("b")).is(orNull(string));
+typeOf(await author.fork("c", { schema: { type: "boolean" } }).queue("d", { schema: { type: "number" } })).is(orNull(number));
+// @ts-expect-error: the model is the session's
+await author.queue("b", { model: "other" });

@@ -210,7 +210,8 @@ fn a_comparison_retells_the_conversation_and_leaves_its_session_alone() {
     let world = World::new().with_agent_state();
     world.run("const h = agent('walrus'); await h; return h.queue('@recall walrus', { label: 'ask' })").completed();
     world.forget_prompts();
-    let report = world.on_latest("isolate", &["--call", "ask", "--model", "test/large"]);
+    let report = world
+        .on_latest("isolate", &["--call", "ask", "--model", "test/large", "--allow-changed-files"]);
     assert_eq!(report.code, Some(0), "{}", report.stderr);
     assert_eq!((world.received("session/resume").len(), world.prompts().len()), (0, 2));
     assert!(!report.stdout.contains("unseen"), "{}", report.stdout);
@@ -246,7 +247,7 @@ fn the_turns_of_a_session_add_to_one_worktree() {
 
 #[test]
 fn two_hundred_idle_handles_hold_no_session_and_no_more_processes_than_the_concurrency() {
-    let world = World::new().with_agent_state().env("AGENTPRISM_ACP_POOL_SIZE", 200);
+    let world = World::new().with_agent_state();
     let body = "const all = Array.from({ length: 200 }, (_, n) => agent(`number ${n}.`));
         await Promise.all(all); await agent('@wait go'); return all[0].queue('@recall number 0.')";
     let run = world.start(body, &["--concurrency", "4"]);
@@ -271,4 +272,24 @@ fn a_repl_forks_and_takes_a_schema_for_each_turn() {
     let later =
         "[await left.queue('@recall pelican', text), await h.queue('@recall pelican', text)]";
     assert_eq!(McpClient::connect(&world).json(later), json!(["seen", "unseen"]));
+}
+
+#[test]
+#[ignore = "a load test"]
+fn two_hundred_idle_handles_of_a_repl_hold_no_process() {
+    let world = World::new().with_agent_state();
+    let mut server = McpClient::connect(&world);
+    server.value("const all = Array.from({ length: 200 }, (_, n) => agent(`number ${n}.`)); await Promise.all(all); 0");
+    wait_until("no agent is left", || world.living_agents() == 0);
+    assert_eq!(server.value("await all[0].queue('@recall number 0.')"), "seen");
+}
+
+#[test]
+fn a_run_that_began_when_thread_was_ignored_still_resumes() {
+    let world = World::new();
+    let body = "const both = [await agent('a', { ______: 't' }), await agent('b', { ______: 't' })]; await checkpoint('Go on?'); return both";
+    world.run(body).paused("checkpoint_required");
+    world.sql("UPDATE admissions SET script = replace(script, '______', 'thread')");
+    assert_eq!(world.resume(&["--answer", "2=true"]).result(), json!(["ok", "ok"]));
+    assert_eq!(world.prompts().len(), 2);
 }

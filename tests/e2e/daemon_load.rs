@@ -77,7 +77,8 @@ fn fifty_clients_with_two_hundred_runs_finish_and_leave_nothing_behind() {
     assert_eq!(world.shim().run("return agent('a')")["result"], "ok");
     wait_for_quiet(&world);
     let pid = world.daemon()["pid"].take();
-    let files = open_files(&pid);
+    // The store opens up to three more readers, each with two files, and keeps them.
+    let files = open_files(&pid) + 6;
     println!("before: {files} files, {} KiB", resident_kib(&pid));
 
     let most_threads = threads(&pid) + 4;

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::support::gauges::{children, open_files, resident_kib, threads};
 use crate::support::{DaemonWorld, META, McpClient, PATIENCE, World, wait_until};
 
-/// Each round adds an idle REPL session until there are 8, which must be before the middle.
+/// Each round adds an idle REPL session until there are `limits.sessions`, which must be before the middle.
 const LEAST_ROUNDS: usize = 20;
 const NAMES: [&str; 5] = ["memory (KiB)", "open files", "child processes", "threads", "WAL (KiB)"];
 /// What each may gain beyond a tenth. A short soak is still warming up, and SQLite lets the WAL
@@ -51,6 +51,7 @@ fn what_a_busy_daemon_holds_levels_off() {
     let minutes: u64 =
         std::env::var("AGENTPRISM_TEST_SOAK_MINUTES").map_or(0, |count| count.parse().unwrap());
     let world = World::new().env("AGENTPRISM_DAEMON_IDLE_TTL_MS", PATIENCE.as_millis());
+    let world = world.with_config("limits.sessions = 8");
     let (world, start) =
         (DaemonWorld::of(world.lasting(Duration::from_secs(60 * minutes))), Instant::now());
     let mut resident = world.shim();

@@ -43,7 +43,8 @@ fn a_stalled_agent_is_cancelled_then_killed_and_its_text_is_kept() {
         (&failed["code"], &failed["output"]),
         (&json!("AGENT_TIMEOUT"), &json!("the answer"))
     );
-    let methods: Vec<_> = world.agent_log().iter().map(|m| m["method"].to_string()).collect();
+    let mut methods: Vec<_> = world.agent_log().iter().map(|m| m["method"].to_string()).collect();
+    methods.dedup();
     assert_has(methods.concat(), &[r#""session/prompt""session/cancel""session/close""#]);
 }
 

@@ -8,6 +8,7 @@ use agentprism_core::agent::{
     AgentSession, CallError, CallObserver, CloseReason, LoadedTurn, Opening, Prompt, SessionPlan,
     SessionStatus, Setup, Steering, TurnRequest,
 };
+use agentprism_core::approval::{Decision, quoted};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_sandbox::backend::{self as wit, Cut, Failure, FailureKind, Opened};
 use async_trait::async_trait;
@@ -261,7 +262,12 @@ impl AgentSession for AcpSession {
         state.turns += 1;
         let is_continued = matches!(state.opening, Opening::Continue { .. });
         ledger.begin_turn(&request.setup.label, observer, is_continued);
-        match self.persist(&mut state, request).await {
+        let result = self.persist(&mut state, request).await;
+        if let Err(Stop::Cut(Cut::Forbidden(what))) = &result {
+            let subject = format!("a request of backend {}", quoted(&self.cleared.backend.name));
+            ledger.observer().decided(Decision::denial(subject, format!("its plugin {what}")));
+        }
+        match result {
             Ok(value) => Ok(value),
             Err(stop) => Err(self.explain(stop).await),
         }

@@ -153,6 +153,10 @@ impl Backend {
         self.pools.each_ref().map(|pool| pool.recycle()).contains(&true)
     }
 
+    pub fn loaded_plugin(&self) -> Option<&BackendPlugin> {
+        self.plugin.get()
+    }
+
     pub async fn plugin(&self) -> Result<&BackendPlugin, WorkflowError> {
         let load = || async {
             match self.shared.plugins.load(&self.origin.clone()?).await? {

@@ -46,6 +46,13 @@ pub struct Scope {
     confined: Mutex<BTreeMap<String, Arc<Backend>>>,
 }
 
+struct Checked {
+    backend: Arc<Backend>,
+    /// With its MCP servers as they will be started.
+    setup: Setup,
+    denied_modes: Vec<String>,
+}
+
 /// A session whose later prompts must pass the policy too.
 pub(crate) struct ScopedSession {
     pub acp: AcpSession,
@@ -175,11 +182,31 @@ impl Scope {
         plan: SessionPlan,
         observer: Arc<dyn CallObserver>,
     ) -> Result<ScopedSession, CallError> {
-        let (scope, setup, its_plan) = (self.clone(), first.setup.clone(), plan.clone());
-        let prompt = Prompt { meta: first.prompt.meta.clone(), ..Prompt::default() };
-        let its_observer = observer.clone();
-        let checked = blocking(move || scope.check(setup, &prompt, &its_plan, &*its_observer));
-        let (backend, mut setup, denied_modes) = checked.await?;
+        let Checked { backend, mut setup, denied_modes } = loop {
+            let (scope, setup, its_plan) = (self.clone(), first.setup.clone(), plan.clone());
+            let prompt = Prompt { meta: first.prompt.meta.clone(), ..Prompt::default() };
+            let observer = observer.clone();
+            // Once the plugin is loaded, a call makes only one trip to a thread that may block.
+            let step = blocking(move || {
+                let backend = scope.backend(&setup, its_plan.worktree.as_ref(), &*observer);
+                let backend =
+                    backend.map_err(|error| wait_for_backend(error, &its_plan.opening))?;
+                Ok::<_, CallError>(match backend.loaded_plugin() {
+                    Some(plugin) => {
+                        let asked = (setup, &prompt, &its_plan);
+                        Ok(scope.check(&backend, plugin.descriptor(), asked, &*observer)?)
+                    }
+                    None => Err(backend),
+                })
+            });
+            match step.await? {
+                Ok(checked) => break checked,
+                Err(unloaded) => {
+                    let loaded = unloaded.plugin().await;
+                    loaded.map_err(|error| wait_for_backend(error.into(), &plan.opening))?;
+                }
+            }
+        };
         let ledger =
             Ledger::new(backend.name.clone(), setup.label.clone(), &plan.opening, observer);
         let (ledger, mut host_tools) = (Arc::new(ledger), None);
@@ -198,24 +225,21 @@ impl Scope {
         })
     }
 
-    /// The part of `clear` that reads files. Returns the backend, the setup with its MCP servers as
-    /// they will be started, and the modes that the session must not come to set.
+    /// The part of `clear` that reads files.
     fn check(
         &self,
-        mut setup: Setup,
-        prompt: &Prompt,
-        SessionPlan { opening, worktree, .. }: &SessionPlan,
+        backend: &Arc<Backend>,
+        descriptor: &Descriptor,
+        (mut setup, prompt, plan): (Setup, &Prompt, &SessionPlan),
         observer: &dyn CallObserver,
-    ) -> Result<(Arc<Backend>, Setup, Vec<String>), CallError> {
-        let (missing, deny) =
-            (|error| wait_for_backend(error, opening), |denial| observer.denied(denial));
-        let backend = self.backend(&setup, worktree.as_ref(), observer).map_err(missing)?;
-        let plugin = tokio::runtime::Handle::current().block_on(backend.plugin());
-        let descriptor = plugin.map_err(|error| missing(error.into()))?.descriptor();
+    ) -> Result<Checked, CallError> {
+        let (SessionPlan { opening, worktree, .. }, deny) =
+            (plan, |denial| observer.denied(denial));
         let (place, policy) = (self.place(worktree.as_ref()), &self.consent.policy);
         if !matches!(opening, Opening::Fresh) {
             let found = backend.find_program(descriptor);
-            found.map_err(|problem| missing(backend.unusable(&problem).into()))?;
+            found
+                .map_err(|problem| wait_for_backend(backend.unusable(&problem).into(), opening))?;
         }
         let denied_modes = self.check_modes(&setup, descriptor).map_err(deny)?;
         if backend.is_confined() {
@@ -242,14 +266,14 @@ impl Scope {
             let mut terms;
             (terms, setup.mcp_servers) =
                 servers.into_iter().map(|s| (s.terms, s.server)).unzip::<_, _, Vec<_>, _>();
-            terms.extend(approval::meta_terms(&backend, descriptor, policy, &setup, Some(prompt))?);
+            terms.extend(approval::meta_terms(backend, descriptor, policy, &setup, Some(prompt))?);
             self.require(terms, observer)?;
         }
         if !setup.cwd.is_dir() {
             let problem = format!("agent(): its cwd {} is not a folder", setup.cwd.display());
             return Err(WorkflowError::invalid(problem).into());
         }
-        Ok((backend, setup, denied_modes))
+        Ok(Checked { backend: backend.clone(), setup, denied_modes })
     }
 
     /// As much of the check as starts nothing. What would need approval is a warning.

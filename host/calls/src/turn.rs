@@ -66,6 +66,14 @@ struct TurnTask<'a> {
     lost: Option<Lost>,
 }
 
+/// A session holds its observer, which is the tracker. So if the task is aborted or panics, the
+/// tracker must let go of the session, or neither would ever be dropped.
+impl Drop for TurnTask<'_> {
+    fn drop(&mut self) {
+        self.tracker.take_session();
+    }
+}
+
 impl TurnTask<'_> {
     /// A made-up answer needs no history, so in a mock run every turn is a first one.
     fn relation(&self) -> Relation {

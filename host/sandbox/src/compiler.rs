@@ -37,7 +37,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new(cache_dir: PathBuf) -> Self {
-        // Release 0.2 uses `compiled`, and deletes any file there that it does not know.
+        // Release 0.1 uses `compiled`, and deletes any file there that it does not know.
         let cache = Arc::new(Cache::new(cache_dir.join("components")));
         Self { cache, clock: Arc::default() }
     }

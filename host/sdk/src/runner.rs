@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use agentprism_core::agent::{
@@ -207,18 +208,22 @@ impl<T: AgentRunner> AgentHost for Hook<T> {
         let earlier = match plan.opening {
             Opening::Fresh => None,
             Opening::Continue { session, is_later_turn: false } => Some(session),
-            _ => {
-                let problem = "the program's own runner holds no conversations";
-                return Err(CallError::SessionLost(WorkflowError::invalid(problem)));
-            }
+            _ => return Err(no_conversations()),
         };
-        Ok(Box::new(OneTurn { runner: self, earlier }))
+        Ok(Box::new(OneTurn { runner: self, earlier, is_used: AtomicBool::new(false) }))
     }
 }
 
 struct OneTurn<T> {
     runner: Arc<Hook<T>>,
     earlier: Option<SessionRef>,
+    is_used: AtomicBool,
+}
+
+fn no_conversations() -> CallError {
+    CallError::SessionLost(WorkflowError::invalid(
+        "the program's own runner holds no conversations",
+    ))
 }
 
 #[async_trait]
@@ -228,6 +233,9 @@ impl<T: AgentRunner> AgentSession for OneTurn<T> {
         asked: &TurnRequest,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
+        if self.is_used.swap(true, Ordering::Relaxed) {
+            return Err(no_conversations());
+        }
         observer.activity(Activity::Turn);
         let schema = asked.setup.schema.as_ref().and_then(|schema| schema.get().parse().ok());
         let call = Call { asked: asked.clone(), schema, earlier: self.earlier.clone(), observer };

@@ -38,9 +38,7 @@ use crate::lease::Lease;
 use crate::writer::Queue;
 
 /// How many reads may run at once, each on a connection of its own.
-const MOST_READERS: usize = 8;
-/// Each connection keeps a cache of pages and statements, so only a few are kept.
-const MOST_IDLE_READERS: usize = 2;
+const MOST_READERS: usize = 4;
 
 #[derive(Clone)]
 pub struct Store {
@@ -158,10 +156,7 @@ impl Store {
             let (_slot, kept) = (slot, idle.lock().pop());
             let mut connection = kept.map_or_else(|| schema::connect(&root), Ok)?;
             let done = work(&mut connection);
-            let mut idle = idle.lock();
-            if idle.len() < MOST_IDLE_READERS {
-                idle.push(connection);
-            }
+            idle.lock().push(connection);
             done
         })
         .await

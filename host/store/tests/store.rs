@@ -4,7 +4,6 @@ use std::sync::mpsc;
 
 use agentprism_core::CallIndex;
 use agentprism_core::call::{CallInfo, CallKind, CallState, Source};
-use agentprism_core::dialect::Dialect;
 use agentprism_core::run::{Control, Ending, RunLimits};
 use agentprism_store::*;
 use serde_json::json;
@@ -27,7 +26,7 @@ impl Run {
             project_dir: "/project".to_owned(),
             earlier_places: Vec::new(),
             mock: false,
-            dialect: Dialect::default(),
+            dialect: serde_json::from_value(json!("agentprism")).unwrap(),
             limits: RunLimits::default(),
             settings: Default::default(),
             files: None,

@@ -129,7 +129,7 @@ fn six_turns_run_at_once_and_a_session_that_was_closed_opens_again() {
     assert_eq!(server.value("agents().map((row) => row.state[0]).join('')"), "rrrrrrqqqqqq");
     world.write("go", "");
     server.value("await Promise.all(all)");
-    wait_until("only eight agents are left", || world.living_agents() == 8);
+    wait_until("no agent is left", || world.living_agents() == 0);
     let turns = server.json("(await Promise.all(all.map((h) => h.queue('@state')))).map((state) => JSON.parse(state).prompts.length)");
     assert_eq!((turns, world.received("session/new").len()), (json!(vec![2; 12]), 12));
 }

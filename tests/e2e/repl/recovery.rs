@@ -43,7 +43,7 @@ fn everything_survives_a_killed_daemon_and_no_finished_call_is_sent_again() {
 
     let mut host = world.shim();
     assert_eq!(host.value("checkpoint.answer('c4', 'yes'); const state = JSON.parse(await q); [next(), done, said, answer]"), "[41, 'done', 'first', 'yes']");
-    assert_eq!(host.json("state.prompts.at(-2)"), "@wait go\n@echo first");
+    assert_eq!(host.json("state.prompts[0]"), "@wait go\n@echo first");
     let reconcile = host.json("workspace().diagnostics.reconcile");
     assert_eq!(
         [&reconcile["reissued"], &reconcile["requeuedCheckpoints"], &reconcile["leftPending"]],

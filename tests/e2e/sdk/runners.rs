@@ -78,3 +78,15 @@ async fn the_policy_and_the_caps_hold_for_it() {
     let outcome = capped.run().await.unwrap();
     assert_eq!((outcome.reason.as_deref(), outcome.usage.cost), (Some("budget"), 1.0));
 }
+
+#[tokio::test]
+async fn its_answers_are_checked_and_it_is_given_no_later_turn() {
+    let world = World::new();
+    let client = world.client().runner(Scripted).build().unwrap();
+    let body = "const first = agent('quota'); await first;
+        return [await agent('a', { schema: { type: 'object' } }).catch((error) => error.code), await first.queue('b')]";
+    let paused = client.workflow(script(body)).run().await.unwrap();
+    let outcome = client.resume(paused.run_id).run().await.unwrap();
+    assert_eq!(outcome.result, json!(["SCHEMA_NONCOMPLIANCE", null]));
+    assert_has(format!("{:?}", outcome.failed_calls), &["holds no conversations"]);
+}

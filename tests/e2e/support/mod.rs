@@ -92,7 +92,7 @@ impl World {
     /// Lets the test agent reopen its sessions in another process.
     pub fn with_agent_state(self) -> Self {
         let folder = self.path("agent-state");
-        fs::create_dir(&folder).unwrap();
+        fs::create_dir_all(&folder).unwrap();
         self.env("TEST_AGENT_STATE", folder.display())
     }
 

@@ -215,9 +215,11 @@ impl Intake {
         }
         let recorded = self.recorded.remove(&request.id);
         let program = self.programs.get(&request.program).ok_or_else(|| diverged(request.id))?;
+        // A run of 0.1 ignored `thread`, and each of its calls that is on record had a new session.
+        let is_first_turn = recorded.as_ref().is_some_and(|old| old.info.follows.is_none());
         let made = match request.kind {
             RequestKind::Agent => options::agent(&request.input)
-                .and_then(|parsed| self.agent(program, request, parsed)),
+                .and_then(|parsed| self.agent(program, request, parsed, is_first_turn)),
             RequestKind::Control => match serde_json::from_str(&request.input) {
                 Ok(Control { op: Operation::Cancel, of }) => return Ok(self.cancel(of)),
                 Ok(Control { op, of }) => self.follow(program, request, of, op == Operation::Fork),
@@ -331,10 +333,11 @@ impl Intake {
         program: &Program,
         request: &Request,
         mut parsed: Parsed<AgentOptions>,
+        is_first_turn: bool,
     ) -> Result<Made, String> {
         let thread = parsed.options.thread.take();
         let thread = thread.map(|name| (name, options::of_session(&request.input)));
-        if let Some((name, options)) = &thread
+        if let Some((name, options)) = thread.as_ref().filter(|_| !is_first_turn)
             && let Some(session) =
                 self.conversations.of_thread(&(request.program, name.clone()), options)?
         {

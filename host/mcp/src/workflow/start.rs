@@ -58,7 +58,7 @@ impl Caller<'_> {
         mut manner: Manner,
     ) -> Replied {
         let Some(answer) = answer.filter(forms::is_accepted) else {
-            manner.warnings.push(self.service.choose_for_person(&mut request.job).await?);
+            manner.warnings.push(self.service.choose_for_person(&mut request.job).await?.into());
             return Box::pin(self.run(request, manner)).await;
         };
         let specs = forms::model_answers(sites.len(), &answer).ok_or_else(|| {

@@ -91,6 +91,10 @@ export type Call = {
   phase?: string;
   backendId?: string;
   model?: string;
+  /** For a follow-up or a fork: the turn whose session it goes on from. */
+  follows?: CallIndex;
+  /** It works in a copy of that session. */
+  isFork?: boolean;
   state: CallState;
   startedAt: Timestamp | null;
   endedAt: Timestamp | null;
@@ -211,7 +215,7 @@ export type LogTail = {
   redactedLines: number;
 };
 
-export type PauseReason = "auth_required" | "usage_limit" | "checkpoint_required" | "approval_required" | "budget" | "requested" | "persistence_error" | "backend_missing" | "failing" | "interrupted";
+export type PauseReason = "auth_required" | "usage_limit" | "checkpoint_required" | "approval_required" | "budget" | "requested" | "persistence_error" | "backend_missing" | "host_fault" | "failing" | "interrupted";
 
 /** A request that waits for its answer. It is whole, but for its secrets, unless it is huge. */
 export type PendingPermission = {
@@ -309,7 +313,7 @@ export type ShownRequest = {
 };
 
 /** Who gave an outcome. One that is reused keeps its source. */
-export type Source = "agent" | "tool" | "engine" | "live" | "injected" | "headless-default";
+export type Source = "agent" | "tool" | "engine" | "script" | "live" | "injected" | "headless-default";
 
 /** A place in a script. Lines and columns count from 1, and columns count characters. */
 export type SourceLocation = {

@@ -97,6 +97,11 @@ pub struct CallView {
     pub model: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend_id: Option<String>,
+    /// For a follow-up or a fork: the turn whose session it goes on from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follows: Option<CallIndex>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_fork: bool,
     /// Who gave its outcome.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
@@ -351,6 +356,8 @@ impl CallView {
         Ok(Self {
             index: call.info.index,
             kind: call.info.kind,
+            follows: call.info.follows,
+            is_fork: call.info.is_fork,
             label: short(&call.info.label),
             phase: call.info.phase.as_deref().map(short),
             model: call.info.model.as_deref().map(short),
