@@ -86,7 +86,7 @@ fn a_follow_up_that_is_written_wrongly_is_refused_before_any_prompt() {
     for (call, parts) in [
         (
             "h.queue('x', { model: 'test/large' })",
-            &["queue(): there is no option `model`", "schema"][..],
+            &["queue(): option `model` holds for a whole session"][..],
         ),
         ("h.fork(' ')", &["fork(): the prompt is blank"]),
         ("h.queue(h)", &["queue() takes a string", "await missing"]),
@@ -292,4 +292,90 @@ fn a_run_that_began_when_thread_was_ignored_still_resumes() {
     world.sql("UPDATE admissions SET script = replace(script, '______', 'thread')");
     assert_eq!(world.resume(&["--answer", "2=true"]).result(), json!(["ok", "ok"]));
     assert_eq!(world.prompts().len(), 2);
+}
+
+#[test]
+fn an_edited_follow_up_starts_from_the_files_that_the_turn_before_it_left() {
+    let (world, repository) = worktrees::project();
+    let body = |second: &str| {
+        format!(
+            "const h = agent('@write first', {{ isolation: 'worktree' }}); await h; return h.queue('{second}')"
+        )
+    };
+    world.run(&body("@write replaced")).completed();
+    assert_has(
+        &reusing(&world, &body(r"@write second\n@try ls first replaced"))["result"],
+        &["first", "refused"],
+    );
+    let files = |tree| {
+        ["first", "replaced", "second"]
+            .map(|name| worktrees::file_on(&repository, tree, name).is_some())
+    };
+    let trees = worktrees::listed(&world);
+    let mut all: Vec<_> = trees.as_array().unwrap().iter().map(files).collect();
+    all.sort();
+    assert_eq!(all, [[true, false, true], [true, true, false]]);
+}
+
+#[test]
+fn a_fork_that_waits_for_its_worktree_can_be_cancelled() {
+    let world = worktrees::project().0.with_forks();
+    let body = r"const h = agent('a', { isolation: 'worktree' }); await h;
+        const busy = h.fork('@write ../../../begun\n@wait never'); await agent('@wait begun');
+        const waiting = h.fork('b'); await agent('c');
+        return [await waiting.cancel(), await busy.cancel()]";
+    assert_eq!(world.run(body).result(), json!(["cancelled", "cancelled"]));
+}
+
+#[test]
+fn a_follow_up_that_was_denied_is_asked_again_though_its_agent_calls_it_complete() {
+    let offers = json!({"agentCapabilities": {"loadSession": true}, "_meta": {"loadedTurn": {"supported": true}}});
+    let world =
+        World::new().with_agent_state().offering(offers).env("TEST_AGENT_LOADED_TURN", "completed");
+    assert_eq!(world.run("return agent('a').queue('@permission')").partial_result(), "no");
+    assert_eq!(world.resume(&["--retry-failed", "--permissions", "allow"]).result(), "yes");
+}
+
+#[test]
+fn a_session_that_never_got_its_first_prompt_takes_no_follow_up() {
+    let world = World::new().with_agent_state();
+    let body = "const ready = agent('@wait go'); await Promise.race([ready, new Promise((go) => setTimeout(go, 2000))]);
+        const h = agent('first', { timeoutMs: 500 }); await h; await checkpoint('Go on?'); return h.queue('second')";
+    let run = world.start(body, &[]);
+    world.wait_for_prompts(1);
+    // The time runs out while the session's id waits to be stored.
+    let other = rusqlite::Connection::open(world.database()).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    wait_until("the session has closed", || !world.received("session/close").is_empty());
+    drop(other);
+    world.write("go", "");
+    run.finish().paused("checkpoint_required");
+    let outcome = world.resume(&["--answer", "2=true"]).with_failures();
+    assert_has(&outcome["failedCalls"][1], &["its session never opened"]);
+    assert_eq!(world.tasks(), ["@wait go"]);
+}
+
+#[test]
+fn what_follows_a_turn_that_the_script_cancels_again_is_reused() {
+    let world = World::new().with_agent_state();
+    let body = "const h = agent('first'); await h; const extra = h.queue('unwanted'); if (args) await extra; else extra.cancel(); return h.queue('@recall unwanted')";
+    assert_eq!(world.run(body).completed()["failedCalls"], json!([]));
+    assert_eq!((&reusing(&world, body)["result"], world.prompts().len()), (&json!("unseen"), 0));
+    let awaited = world.run_with(body, &["--args", "1", "--reuse", &world.latest_run()]);
+    assert_eq!(awaited.result(), "seen");
+}
+
+#[test]
+fn a_follow_up_has_the_earlier_work_though_its_branch_was_pruned() {
+    let world = worktrees::project().0;
+    let body = "const h = agent('@write first', { isolation: 'worktree' }); await h; await checkpoint('Go on?'); return h.queue('@try test -e first')";
+    world.run(body).paused("checkpoint_required");
+    assert_eq!(world.cli(&["worktrees", "prune", "--force", &world.latest_run()]).code, Some(0));
+    assert_eq!(world.resume(&["--answer", "1=true"]).result(), "ok");
+}
+
+#[test]
+fn a_follow_up_that_is_never_awaited_is_a_failure() {
+    let outcome = World::new().run("const h = agent('a'); h.queue('b'); return h").with_failures();
+    assert_has(&outcome["failures"]["summary"], &["did not wait"]);
 }

@@ -74,6 +74,14 @@ impl AcpSession {
         loaded_turn::outcome(&self.cleared.backend, conversation).await
     }
 
+    /// Asks the agent to end its turn, which may be that of a loaded session, and does not wait.
+    pub fn ask_to_stop(&self) {
+        if let Some((agent, inbox)) = self.live().filter(|(_, inbox)| inbox.is_in_turn()) {
+            inbox.id.get().inspect(|id| agent.cancel(id));
+            inbox.withdraw_questions();
+        }
+    }
+
     async fn explain(&self, stop: Stop) -> CallError {
         let backend = &self.cleared.backend;
         match backend.plugin().await {
@@ -278,8 +286,7 @@ impl AgentSession for AcpSession {
         let Some(open) = state.conversation.as_ref().filter(|open| open.inbox.is_in_turn()) else {
             return;
         };
-        open.inbox.id.get().inspect(|id| open.agent().cancel(id));
-        open.inbox.withdraw_questions();
+        self.ask_to_stop();
         if !open.agent().outwait_turn(&open.inbox).await {
             self.disconnect(&mut state).await;
         }

@@ -13,7 +13,8 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::acp_session::ended;
-use crate::scope::{Scope, ScopedSession};
+use crate::scope::Scope;
+use crate::scoped_session::ScopedSession;
 use crate::supervised::SupervisedSession;
 
 /// Longer than an agent that ignores a cancel lasts. It matters only to a program that cancels a turn
@@ -123,6 +124,7 @@ impl HeldSession {
     /// Ends the turn that is running. If the agent ignores that, the session is closed.
     pub async fn cancel(&self) {
         self.cancelled.lock().cancel();
+        let _ = self.sessions().map(|open| open.scoped.acp.ask_to_stop());
         drop(tokio::time::timeout(CANCEL_WAIT, self.turn.lock()).await);
     }
 

@@ -28,6 +28,7 @@ mod registry;
 mod relay;
 mod schema;
 mod scope;
+mod scoped_session;
 mod script_servers;
 mod secrets;
 mod settings;

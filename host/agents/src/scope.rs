@@ -1,36 +1,28 @@
-//! The agents of one run. Every call and session passes the policy here, before anything starts.
+//! The agents of one run, under its policy: which backend a call gets, and what it needs approval for.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use agentprism_core::agent::{
-    AgentHost, AgentSession, CallError, CallObserver, CloseReason, Opening, OptionValue, Prompt,
-    SessionPlan, SessionStatus, Setup, Steering, TurnRequest,
-};
-use agentprism_core::approval::{Decision, Terms, quoted};
+use agentprism_core::agent::{CallError, CallObserver, OptionValue, Setup, TurnRequest};
+use agentprism_core::approval::{Decision, Terms};
 use agentprism_core::consent::{Consent, Withheld};
-use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::pause::Pause;
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::worktree::Worktree;
-use agentprism_core::{ErrorCode, WorkflowError, paths};
-use agentprism_process::confine::{self, Place, Roots};
+use agentprism_core::{WorkflowError, paths};
+use agentprism_process::confine::Place;
 use agentprism_sandbox::backend::Descriptor;
-use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::acp_session::AcpSession;
 use crate::agents::Agents;
 use crate::approval;
 use crate::backend::Backend;
-use crate::conversation::Cleared;
 use crate::declared::{self, Declared};
 use crate::host_tools::HostTools;
 use crate::registry::Registry;
 use crate::script_servers::{self, ScriptServer};
-use crate::shared::blocking;
-use crate::transport::Ledger;
 
 /// Its confined processes end when it is dropped.
 pub struct Scope {
@@ -44,20 +36,6 @@ pub struct Scope {
     declared: BTreeMap<String, Declared>,
     tools: Option<Arc<dyn ToolRunner>>,
     confined: Mutex<BTreeMap<String, Arc<Backend>>>,
-}
-
-struct Checked {
-    backend: Arc<Backend>,
-    /// With its MCP servers as they will be started.
-    setup: Setup,
-    denied_modes: Vec<String>,
-}
-
-/// A session whose later prompts must pass the policy too.
-pub(crate) struct ScopedSession {
-    pub acp: AcpSession,
-    scope: Arc<Scope>,
-    _host_tools: Option<HostTools>,
 }
 
 impl Agents {
@@ -121,11 +99,15 @@ impl Scope {
         self.declared.iter().map(allowed).collect()
     }
 
+    pub fn backends(&self) -> Vec<String> {
+        self.registry.names().into_iter().chain(self.declared.keys().cloned()).collect()
+    }
+
     pub fn declares(&self, backend: &str) -> bool {
         self.declared.contains_key(backend)
     }
 
-    fn place(&self, worktree: Option<&Worktree>) -> Place {
+    pub(crate) fn place(&self, worktree: Option<&Worktree>) -> Place {
         Place { project: Some(self.project.clone()), worktree: worktree.cloned() }
     }
 
@@ -164,7 +146,11 @@ impl Scope {
         })
     }
 
-    fn require(&self, terms: Vec<Terms>, observer: &dyn CallObserver) -> Result<(), CallError> {
+    pub(crate) fn require(
+        &self,
+        terms: Vec<Terms>,
+        observer: &dyn CallObserver,
+    ) -> Result<(), CallError> {
         match self.consent.check(terms) {
             Ok(grants) => {
                 grants.into_iter().for_each(|grant| observer.decided(grant));
@@ -173,107 +159,6 @@ impl Scope {
             Err(Withheld::Denied(denial)) => Err(observer.denied(denial).into()),
             Err(Withheld::Unapproved(terms)) => Err(CallError::Paused(Pause::for_approval(terms))),
         }
-    }
-
-    /// Checks a session against the policy, and gives it what it was granted.
-    pub(crate) async fn clear(
-        self: Arc<Self>,
-        first: &TurnRequest,
-        plan: SessionPlan,
-        observer: Arc<dyn CallObserver>,
-    ) -> Result<ScopedSession, CallError> {
-        let Checked { backend, mut setup, denied_modes } = loop {
-            let (scope, setup, its_plan) = (self.clone(), first.setup.clone(), plan.clone());
-            let prompt = Prompt { meta: first.prompt.meta.clone(), ..Prompt::default() };
-            let observer = observer.clone();
-            // Once the plugin is loaded, a call makes only one trip to a thread that may block.
-            let step = blocking(move || {
-                let backend = scope.backend(&setup, its_plan.worktree.as_ref(), &*observer);
-                let backend =
-                    backend.map_err(|error| wait_for_backend(error, &its_plan.opening))?;
-                Ok::<_, CallError>(match backend.loaded_plugin() {
-                    Some(plugin) => {
-                        let asked = (setup, &prompt, &its_plan);
-                        Ok(scope.check(&backend, plugin.descriptor(), asked, &*observer)?)
-                    }
-                    None => Err(backend),
-                })
-            });
-            match step.await? {
-                Ok(checked) => break checked,
-                Err(unloaded) => {
-                    let loaded = unloaded.plugin().await;
-                    loaded.map_err(|error| wait_for_backend(error.into(), &plan.opening))?;
-                }
-            }
-        };
-        let ledger =
-            Ledger::new(backend.name.clone(), setup.label.clone(), &plan.opening, observer);
-        let (ledger, mut host_tools) = (Arc::new(ledger), None);
-        if !setup.host_tools.is_empty() {
-            let (tools, worktree) = (self.tools()?, plan.worktree.clone());
-            let served = HostTools::serve(&backend, tools, &mut setup, worktree, ledger.clone());
-            host_tools = Some(served.await?);
-        }
-        let own_tools = host_tools.iter().flat_map(|tools| tools.names.clone()).collect();
-        let run = first.run().cloned();
-        let cleared = Cleared { backend, setup, run, ledger, own_tools, denied_modes };
-        Ok(ScopedSession {
-            acp: AcpSession::new(cleared, plan),
-            scope: self,
-            _host_tools: host_tools,
-        })
-    }
-
-    /// The part of `clear` that reads files.
-    fn check(
-        &self,
-        backend: &Arc<Backend>,
-        descriptor: &Descriptor,
-        (mut setup, prompt, plan): (Setup, &Prompt, &SessionPlan),
-        observer: &dyn CallObserver,
-    ) -> Result<Checked, CallError> {
-        let (SessionPlan { opening, worktree, .. }, deny) =
-            (plan, |denial| observer.denied(denial));
-        let (place, policy) = (self.place(worktree.as_ref()), &self.consent.policy);
-        if !matches!(opening, Opening::Fresh) {
-            let found = backend.find_program(descriptor);
-            found
-                .map_err(|problem| wait_for_backend(backend.unusable(&problem).into(), opening))?;
-        }
-        let denied_modes = self.check_modes(&setup, descriptor).map_err(deny)?;
-        if backend.is_confined() {
-            let (permissions, config) = (backend.permissions(descriptor), &backend.shared.config);
-            let subject = format!("backend {}", quoted(&backend.name));
-            let roots = Roots::new(&permissions.read, &permissions.write, &place, config);
-            let cwd = paths::resolve(&setup.cwd);
-            if cwd != self.project && roots.check_read(&cwd).is_err() {
-                observer.warn(&format!(
-                    "{subject} is confined, and its `permissions` do not cover the cwd {}",
-                    quoted(cwd)
-                ));
-            }
-            if !self.declares(&backend.name) {
-                observer.decided(Decision::grant(
-                    subject,
-                    confine::describe(&permissions, &place, config).map_err(deny)?,
-                ));
-            }
-        }
-        if !self.is_trusted {
-            let servers = self.servers(&setup, &place, backend.is_confined());
-            let servers = servers.inspect_err(|error| note_denial(error, observer))?;
-            let mut terms;
-            (terms, setup.mcp_servers) =
-                servers.into_iter().map(|s| (s.terms, s.server)).unzip::<_, _, Vec<_>, _>();
-            terms.extend(approval::meta_terms(backend, descriptor, policy, &setup, Some(prompt))?);
-            self.require(terms, observer)?;
-        }
-        if !setup.cwd.is_dir() {
-            let problem = format!("agent(): its cwd {} is not a folder", setup.cwd.display());
-            return Err(WorkflowError::invalid(problem).into());
-        }
-        Ok(Checked { backend: backend.clone(), setup, denied_modes })
     }
 
     /// As much of the check as starts nothing. What would need approval is a warning.
@@ -318,7 +203,7 @@ impl Scope {
         }
     }
 
-    fn servers(
+    pub(crate) fn servers(
         &self,
         setup: &Setup,
         place: &Place,
@@ -330,7 +215,7 @@ impl Scope {
         setup.mcp_servers.iter().map(prepare).collect()
     }
 
-    fn tools(&self) -> Result<Arc<dyn ToolRunner>, WorkflowError> {
+    pub(crate) fn tools(&self) -> Result<Arc<dyn ToolRunner>, WorkflowError> {
         self.tools
             .clone()
             .ok_or_else(|| WorkflowError::invalid("only a run or a REPL can have `hostTools`"))
@@ -338,7 +223,11 @@ impl Scope {
 
     /// Only the agent knows which of its options set the mode. So this returns the values of
     /// options that must not turn out to.
-    fn check_modes(&self, setup: &Setup, descriptor: &Descriptor) -> Result<Vec<String>, Decision> {
+    pub(crate) fn check_modes(
+        &self,
+        setup: &Setup,
+        descriptor: &Descriptor,
+    ) -> Result<Vec<String>, Decision> {
         let check =
             |mode: &String| self.consent.policy.check_mode(mode, &descriptor.full_access_modes);
         let text = |value: &OptionValue| match value {
@@ -353,98 +242,5 @@ impl Scope {
             .filter_map(text)
             .filter(|value| check(value).is_err())
             .collect())
-    }
-}
-
-fn note_denial(error: &WorkflowError, observer: &dyn CallObserver) {
-    if error.code == ErrorCode::PolicyDenied {
-        observer.decided(Decision::denial("mcpServers", &error.message));
-    }
-}
-
-/// Failing a call that has a session would throw away the work that is in it.
-fn wait_for_backend(error: CallError, opening: &Opening) -> CallError {
-    match error {
-        CallError::Failed(error)
-            if error.code != ErrorCode::PolicyDenied && !matches!(opening, Opening::Fresh) =>
-        {
-            CallError::Paused(Pause::new(PauseReason::BackendMissing, error.message))
-        }
-        other => other,
-    }
-}
-
-#[async_trait]
-impl AgentHost for Scope {
-    fn backends(&self) -> Vec<String> {
-        self.registry.names().into_iter().chain(self.declared.keys().cloned()).collect()
-    }
-
-    fn checks_schemas(&self) -> bool {
-        true
-    }
-
-    async fn open(
-        self: Arc<Self>,
-        first: &TurnRequest,
-        plan: SessionPlan,
-        observer: Arc<dyn CallObserver>,
-    ) -> Result<Box<dyn AgentSession>, CallError> {
-        Ok(Box::new(self.clear(first, plan, observer).await?))
-    }
-}
-
-impl ScopedSession {
-    async fn clear_prompt(
-        &self,
-        prompt: &Prompt,
-        observer: &dyn CallObserver,
-    ) -> Result<(), CallError> {
-        let (Cleared { backend, setup, .. }, scope) = (&self.acp.cleared, &self.scope);
-        if scope.is_trusted || prompt.meta.is_empty() {
-            return Ok(());
-        }
-        let plugin = backend.plugin().await?;
-        let policy = &scope.consent.policy;
-        let terms =
-            approval::meta_terms(backend, plugin.descriptor(), policy, setup, Some(prompt))?;
-        scope.require(Vec::from_iter(terms), observer)
-    }
-}
-
-#[async_trait]
-impl AgentSession for ScopedSession {
-    async fn turn(
-        &self,
-        request: &TurnRequest,
-        observer: Arc<dyn CallObserver>,
-    ) -> Result<Value, CallError> {
-        self.clear_prompt(&request.prompt, &*observer).await?;
-        self.acp.turn(request, observer).await
-    }
-
-    async fn interrupt(&self) {
-        self.acp.interrupt().await
-    }
-
-    async fn close(&self, reason: CloseReason) {
-        self.acp.close(reason).await
-    }
-
-    async fn steer(&self, prompt: &Prompt) -> Result<Steering, CallError> {
-        self.clear_prompt(prompt, &*self.acp.cleared.ledger.observer()).await?;
-        self.acp.steer(prompt).await
-    }
-
-    async fn salvage(&self) -> Option<Value> {
-        self.acp.salvage().await
-    }
-
-    fn said(&self) -> String {
-        self.acp.said()
-    }
-
-    fn status(&self) -> SessionStatus {
-        self.acp.status()
     }
 }

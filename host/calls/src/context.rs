@@ -68,15 +68,25 @@ pub trait Records: Send + Sync {
         usage: TokenUsage,
     ) -> Result<(), StoreError>;
 
-    /// Asks to go on from the session of the turn `from`, or to copy it. If that session has had
-    /// turns since that are no part of this conversation, this returns the turns that are.
+    /// The edits that a stored answer speaks of are gone.
+    async fn forget_answer(&self, call: CallIndex) -> Result<(), StoreError>;
+
+    /// Asks to go on from the session of the turn `from`, or to copy it. This returns something if
+    /// that session or its worktree has since had turns that are no part of the owner's script.
     async fn take_session(
         &self,
         _from: CallIndex,
         _is_fork: bool,
-    ) -> Result<Option<Vec<Exchange>>, StoreError> {
+    ) -> Result<Option<Retelling>, StoreError> {
         Ok(None)
     }
+}
+
+/// What a turn starts from, when it cannot go on where the turn before it ended.
+pub struct Retelling {
+    pub turns: Vec<Exchange>,
+    /// The commit for a new worktree, if the old one has other edits.
+    pub base: Option<String>,
 }
 
 pub struct Context {

@@ -48,7 +48,8 @@ pub enum Woken<T> {
 pub struct Executor<T> {
     context: Arc<Context>,
     scheduler: Scheduler,
-    waiting: HashMap<CallIndex, T>,
+    /// Boxed, since a table of ten thousand has much room to spare.
+    waiting: HashMap<CallIndex, Box<T>>,
     /// Of those, the ones that their script cancelled.
     cancelled_by_script: HashSet<CallIndex>,
     /// Calls that were cancelled while they waited, and are about to be started.
@@ -94,13 +95,20 @@ impl<T> Executor<T> {
     }
 
     pub fn enqueue(&mut self, ticket: Ticket, call: T) {
-        self.waiting.insert(ticket.index, call);
+        self.waiting.insert(ticket.index, call.into());
         self.scheduler.enqueue(ticket);
     }
 
     /// The checkpoints that would start next.
     pub fn checkpoints(&self) -> impl Iterator<Item = &T> {
-        self.scheduler.checkpoints().filter_map(|index| self.waiting.get(&index))
+        self.scheduler
+            .checkpoints()
+            .filter_map(|index| self.waiting.get(&index).map(|call| &**call))
+    }
+
+    /// The calls that have yet to start, in no order.
+    pub fn waiting(&self) -> impl Iterator<Item = &T> {
+        self.waiting.values().map(|call| &**call)
     }
 
     pub fn would_start_turn(&self, slots: Slots) -> bool {
@@ -112,7 +120,7 @@ impl<T> Executor<T> {
     pub fn take_startable(&mut self, slots: Option<Slots>) -> Vec<T> {
         let take = |(index, is_cancelled): (CallIndex, bool)| {
             self.starting_cancelled.extend(is_cancelled.then_some(index));
-            self.waiting.remove(&index)
+            self.waiting.remove(&index).map(|call| *call)
         };
         self.scheduler.start(slots).into_iter().filter_map(take).collect()
     }

@@ -81,6 +81,8 @@ struct State {
     /// That of the session which has been given the turn.
     session: Option<SessionRef>,
     has_session_news: bool,
+    /// The prompt has been sent to that session.
+    is_prompted: bool,
     has_own_session: bool,
     is_stand_in: bool,
     /// The session is being prepared, and is not yet the turn's.
@@ -140,6 +142,12 @@ impl Tracker {
         self.halt.get()?.clone()
     }
 
+    /// For a wait before the call's work begins.
+    pub async fn before_halt<T>(&self, wait: impl Future<Output = T>) -> Result<T, Halt> {
+        let waited = self.halted.run_until_cancelled(wait).await;
+        waited.ok_or_else(|| self.halt_reason().unwrap_or(Halt::Abandoned))
+    }
+
     /// An answer that comes in the same moment as a halt is paid for, so it stands.
     pub async fn unless_halted(&self, work: impl Future<Output = CallEnd>) -> CallEnd {
         let end = self.halted.run_until_cancelled(work).await;
@@ -163,6 +171,10 @@ impl Tracker {
         self.state.lock().session.clone()
     }
 
+    pub fn is_prompted(&self) -> bool {
+        self.state.lock().is_prompted
+    }
+
     /// Whether it is a fork that needs its parent no more.
     pub fn has_own_session(&self) -> bool {
         self.state.lock().has_own_session
@@ -178,6 +190,10 @@ impl Tracker {
     pub fn note_stand_in(&self, event: Event) {
         self.state.lock().is_stand_in = true;
         self.questions.emit(event);
+    }
+
+    pub fn is_off_record(&self) -> bool {
+        self.state.lock().is_off_record
     }
 
     pub fn set_off_record(&self, is_off: bool) {
@@ -316,7 +332,7 @@ impl CallObserver for Tracker {
             if state.is_off_record {
                 return;
             }
-            state.has_session_news = false;
+            (state.has_session_news, state.is_prompted) = (false, false);
             SessionRef { is_stand_in: state.is_stand_in, ..session }
         };
         self.observe(Observation::Session(self.info.index, &session.id));
@@ -341,7 +357,7 @@ impl CallObserver for Tracker {
     fn activity(&self, activity: Activity) {
         let mut state = self.state.lock();
         match activity {
-            Activity::Turn => state.turns += 1,
+            Activity::Turn => (state.turns, state.is_prompted) = (state.turns + 1, true),
             Activity::Other => {}
             Activity::Text { chunk, starts_message } => {
                 state.write(EntryKind::Text, chunk, starts_message)

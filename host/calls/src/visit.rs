@@ -40,15 +40,14 @@ impl Visit {
         Self::enter(context, turn, tree, false, lock).await
     }
 
-    /// Enters one that is on record, once no other turn is in it. If no agent has been there
-    /// (`is_used`), what is there may be half made, and is made again.
+    /// Enters one that is on record, with its lock. If no agent has been there (`is_used`), what is there may be half made, and is made again.
     pub async fn again(
         context: &Context,
         turn: TurnId,
         id: &str,
         is_used: bool,
+        lock: OwnedMutexGuard<()>,
     ) -> Result<Option<Self>, CallError> {
-        let lock = context.lock_worktree(id).await;
         let Some(tree) = recorded(context, id).await.map_err(unstored)? else { return Ok(None) };
         Self::enter(context, turn, tree, is_used, lock).await.map(Some)
     }

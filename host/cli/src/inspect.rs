@@ -178,6 +178,9 @@ fn call_row(call: &CallView) -> [String; 4] {
                 call.activity.clone().unwrap_or_default(),
             )
         }
+        (None, Some(_)) if call.source == Some(Source::Script) => {
+            ("cancelled".to_owned(), String::new())
+        }
         (None, Some(code)) => ("failed".to_owned(), code.to_string()),
         (None, None) => {
             let state = match call.source {

@@ -23,6 +23,9 @@ pub struct Worktree {
     pub git_dir: PathBuf,
     /// The commit that it started from.
     pub base: String,
+    /// The commit that the last turn in it left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tip: Option<String>,
     pub changed_files: usize,
 }
 

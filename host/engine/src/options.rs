@@ -421,6 +421,14 @@ impl Keys {
             if self.supported.contains(&key) {
                 continue;
             }
+            if self.supported.starts_with(REPL_TURN_KEYS)
+                && AGENT.supported.contains(&key)
+                && !QUEUE.supported.contains(&key)
+            {
+                return Err(format!(
+                    "option `{key}` holds for a whole session, so only agent() takes it"
+                ));
+            }
             if self.is_closed {
                 return Err(format!(
                     "there is no option `{key}`. The options are {}",

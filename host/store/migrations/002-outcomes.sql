@@ -33,13 +33,16 @@ WHERE pins LIKE '%"customCapabilities"%' AND json_valid(pins)
 -- A turn's id is `attempt/call` of the call that took it. A call that reuses its result keeps that id
 -- here, so that a follow-up is matched only to one of the same conversation.
 ALTER TABLE calls ADD COLUMN turn TEXT;
+-- The commit that the call left in its worktree.
+ALTER TABLE calls ADD COLUMN tip TEXT;
 
--- For each agent call among an attempt's candidates: its turn, and the one that it went on from.
+-- For each agent call among an attempt's candidates: its turn, the one that it went on from, and its tip.
 CREATE TABLE candidate_turns (
     attempt INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
     call    INTEGER NOT NULL,
     turn    TEXT NOT NULL,
     follows TEXT,
+    tip     TEXT,
     PRIMARY KEY (attempt, call)
 ) STRICT, WITHOUT ROWID;
 
@@ -50,7 +53,7 @@ CREATE TABLE continued_turns (
     attempt INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
--- An answer that had to wait for its call's clean-up, such as a commit, before it could be journaled.
+-- An answer that waits for its call's clean-up, such as a commit, until it is journaled.
 CREATE TABLE answers (
     attempt INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
     call    INTEGER NOT NULL,

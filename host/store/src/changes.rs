@@ -80,8 +80,12 @@ pub enum Change {
     /// It will start again when the run is resumed. Until the run has paused, the text is its activity.
     CallUnfinished(CallIndex, Option<String>),
     CallSession(CallIndex, SessionRef),
+    /// Its session never got the prompt, so no turn may go on from it.
+    ForgetSession(CallIndex),
     /// The call's answer, as JSON, before it can be journaled.
     CallAnswer(CallIndex, String),
+    /// That answer no longer holds.
+    ForgetAnswer(CallIndex),
     /// This attempt takes the call's session further, unless another already has.
     ContinueTurn(CallIndex),
     /// Its agent was denied this request, because nobody could be asked.
@@ -229,15 +233,16 @@ impl<'a> Target<'a> {
                 )
             }
             Change::CallQueued(call) => self.queue(call),
-            Change::CallPlanned(call, CallPlan { reuse, base, worktree, session, turn }) => execute(
+            Change::CallPlanned(call, CallPlan { reuse, base, worktree, session, turn, tip }) => execute(
                 db,
-                "UPDATE calls SET reuse = ?, base = ?, worktree = ?, session = ?, turn = ? WHERE attempt = ? AND call = ?",
+                "UPDATE calls SET reuse = ?, base = ?, worktree = ?, session = ?, turn = ?, tip = ? WHERE attempt = ? AND call = ?",
                 params![
                     reuse.map(Name),
                     base,
                     worktree,
                     session.as_ref().map(Json),
                     turn,
+                    tip,
                     attempt,
                     call.0
                 ],
@@ -266,11 +271,17 @@ impl<'a> Target<'a> {
                 "UPDATE calls SET session = ? WHERE attempt = ? AND call = ?",
                 params![Json(session), attempt, call.0],
             ),
+            Change::ForgetSession(call) => execute(
+                db,
+                "UPDATE calls SET session = NULL WHERE attempt = ? AND call = ?",
+                params![attempt, call.0],
+            ),
             Change::CallAnswer(call, json) => execute(
                 db,
                 "INSERT OR REPLACE INTO answers VALUES (?, ?, ?)",
                 params![attempt, call.0, json],
             ),
+            Change::ForgetAnswer(call) => self.forget_answer(Some(call.0)),
             Change::ContinueTurn(call) => execute(
                 db,
                 "INSERT OR IGNORE INTO continued_turns
@@ -289,8 +300,8 @@ impl<'a> Target<'a> {
             ),
             Change::Worktree(call, worktree) => {
                 save_worktree(db, worktree)?;
-                let sql = "UPDATE calls SET worktree = ? WHERE attempt = ? AND call = ?";
-                execute(db, sql, params![worktree.id, attempt, call.0])
+                let sql = "UPDATE calls SET worktree = ?, tip = ? WHERE attempt = ? AND call = ?";
+                execute(db, sql, params![worktree.id, worktree.tip, attempt, call.0])
             }
             Change::Source(source) => {
                 let SourceRecord { number, target, name, meta, script } = &**source;
@@ -350,10 +361,16 @@ impl<'a> Target<'a> {
         execute(self.db, "INSERT INTO call_inputs VALUES (?, ?, ?, ?, ?)", input)
     }
 
+    fn forget_answer(&self, call: Option<u32>) -> rusqlite::Result<()> {
+        let sql = "DELETE FROM answers WHERE attempt = ? AND call = ?";
+        execute(self.db, sql, params![self.attempt, call])
+    }
+
     fn journal(&self, entry: &JournalEntry) -> rusqlite::Result<()> {
         let JournalEntry { seq, request, source, reused, .. } = entry;
         let (call, error) = (entry.call.map(|call| call.0), entry.error.as_ref().map(Json));
         let state = if error.is_some() { CallState::Failed } else { CallState::Done };
+        self.forget_answer(call)?;
         execute(
             self.db,
             "INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

@@ -178,6 +178,8 @@ pub struct CallPlan {
     pub session: Option<SessionRef>,
     /// The id of the turn whose result it reuses.
     pub turn: Option<String>,
+    /// The commit that it left in its worktree.
+    pub tip: Option<String>,
 }
 
 /// One thing that the script is given.
@@ -219,6 +221,8 @@ pub struct Candidate {
     pub decision: Option<Value>,
     /// That was its default, since nobody answered it.
     pub took_default: bool,
+    /// By its own script.
+    pub was_cancelled: bool,
     /// For a follow-up or a fork, the id of the turn that it went on from. Its own is in `plan`.
     pub follows: Option<String>,
     pub plan: CallPlan,

@@ -71,6 +71,7 @@ pub enum WorkspaceChange {
     Worktree(String, Box<Worktree>),
     Lost(String, String),
     Outcome(String, String),
+    ForgetOutcome(String),
     Close(String),
     /// For a call that nobody will ask about. Any that have its name and then a `.` go with it.
     Forget(String),
@@ -115,6 +116,7 @@ impl WorkspaceChange {
             Self::Worktree(name, tree) => save_worktree(db, tree).and_then(|()| set("worktree", name, &tree.id)),
             Self::Lost(name, reason) => set("lost", name, reason),
             Self::Outcome(name, json) => set("outcome", name, json),
+            Self::ForgetOutcome(name) => set("outcome", name, &None::<String>),
             Self::Close(name) => set("is_open", name, &false),
             Self::Forget(name) => execute(db, "DELETE FROM workspace_calls WHERE workspace = ?1 AND name >= ?2 AND name < ?2 || '/'", params![key, name]),
             Self::SetAside(reason) => execute(db, "UPDATE workspaces SET set_aside = ? WHERE key = ?", params![reason, key]),

@@ -22,9 +22,9 @@ export function notText(prompt) {
  * @returns {(handle: Handle) => (prompt: unknown, options?: unknown) => Promise<unknown>}
  */
 const goOn = (op) => (handle) => (prompt, options) => {
-  const { turns, session } = handle;
+  const { turns, session, refusal: rejected } = handle;
   if (typeof prompt !== "string") return refused(turns, Promise.reject(refusal(`${op}() takes a string, ${notText(prompt)}`)));
-  if (session === undefined) return refused(turns, handle.promise.then(() => {}));
+  if (session === undefined) return refused(turns, Promise.resolve(rejected).then(() => {}));
   const { id, promise } = turns.start(op, session, prompt, options);
   return asHandle(turns, promise, id, op === "queue" && id !== undefined ? session : id);
 };
@@ -56,7 +56,7 @@ const HANDLE = create(Promise.prototype, {
  * @returns {Promise<unknown>}
  */
 export function asHandle(turns, promise, id, session = id) {
-  handles.set(promise, { turns, promise, id, session });
+  handles.set(promise, id === undefined ? { turns, refusal: promise } : { turns, id, session });
   return setPrototypeOf(promise, HANDLE);
 }
 

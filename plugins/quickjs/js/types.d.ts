@@ -27,10 +27,11 @@ export interface Turns {
 
 export interface Handle {
   turns: Turns;
-  promise: Promise<unknown>;
-  id: TurnId | undefined;
+  id?: TurnId;
   /** The id of its session's first turn. */
-  session: TurnId | undefined;
+  session?: TurnId;
+  /** In place of those two, if its call never reached the host: its own rejected promise. */
+  refusal?: Promise<unknown>;
 }
 
 export interface Fault {

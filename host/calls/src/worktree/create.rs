@@ -56,6 +56,7 @@ pub fn plan(
         path: root.join(Worktree::FOLDER).join(&id),
         git_dir: repository.commondir().components().collect(),
         base,
+        tip: None,
         changed_files: 0,
         id,
     };
@@ -76,10 +77,11 @@ pub fn ensure(tree: &Worktree, is_used: bool) -> Result<bool, GitError> {
     std::fs::write(tree.path.with_file_name(".gitignore"), "*\n")?;
 
     let repository = open(&tree.git_dir)?;
+    // A branch that has been pruned starts again from the work of the last turn in it.
     let branch = match repository.find_branch(&tree.branch, BranchType::Local) {
         Err(error) if error.code() == ErrorCode::NotFound => repository.branch(
             &tree.branch,
-            &repository.find_commit(Oid::from_str(&tree.base)?)?,
+            &repository.find_commit(Oid::from_str(tree.tip.as_ref().unwrap_or(&tree.base))?)?,
             false,
         )?,
         found => found?,

@@ -16,6 +16,7 @@ pub fn conclude(tree: &mut Worktree, is_final: bool) -> Result<Option<String>, G
     snapshot::check_settled(&repository)?;
     let Snapshot { mut index, mut left_out } = snapshot::take(&repository, tree)?;
     let tip = commit(&repository, tree, index.write_tree()?)?;
+    tree.tip = Some(tip.to_string());
     if let Err(error) = index.write() {
         left_out.push(format!("its index ({})", error.message()));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use agentprism_core::ErrorCode;
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::event::{AgentEnd, CallOutcome, Event};
 use agentprism_core::run::TokenUsage;
@@ -122,6 +123,13 @@ impl Board {
         let Some(error) = &end.error else {
             return Some(format!("   {}   {} {figures}", styled("done").green(), running.title));
         };
+        if error.error_code == ErrorCode::AgentCancelled {
+            return Some(format!(
+                "   {} {} {figures}",
+                styled("cancelled").yellow(),
+                running.title
+            ));
+        }
         let reason = inert(&error.error).replace('\n', "\n          ");
         Some(format!(
             "   {} {} {figures}\n          {reason}",

@@ -63,7 +63,14 @@ impl Run {
             let calls = counted(open, "call");
             let message = format!("the script returned without waiting for {calls}, now cancelled");
             // The loser of a race was made before the winner's outcome came, and is no failure.
-            match self.fresh.values().any(|call| call.after == self.delivered) {
+            // A follow-up that never got to start was in no race.
+            let is_forgotten = self.fresh.values().any(|call| call.after == self.delivered)
+                || (self.fresh.values().chain(self.executor.waiting())).any(|call| {
+                    call.info.follows.is_some()
+                        && !call.info.is_fork
+                        && !self.to_cancel.contains(&call.info.index)
+                });
+            match is_forgotten {
                 true => self.recorder.lapse(LapseKind::NotAwaited, message),
                 false => self.recorder.warn(message),
             }

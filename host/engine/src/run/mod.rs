@@ -10,6 +10,7 @@ mod calls;
 mod control;
 mod conversations;
 mod ending;
+mod execution;
 mod identity;
 mod intake;
 mod outcomes;
@@ -26,7 +27,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use agentprism_calls::{Context, Executor, Owner, OwnerKind, Workers};
+use agentprism_calls::{Executor, Workers};
 use agentprism_core::agent::PermissionResolver;
 use agentprism_core::call::Source as Giver;
 use agentprism_core::checkpoint::CheckpointHandler;
@@ -36,13 +37,13 @@ use agentprism_core::isolation::Divergence;
 use agentprism_core::lapse::{Lapse, LapseKind};
 use agentprism_core::observe::Observer;
 use agentprism_core::pause::Pause;
-use agentprism_core::run::{Control, Ending};
+use agentprism_core::run::Control;
 use agentprism_core::{CallIndex, ErrorCode, ErrorKind, WorkflowError, text};
 use agentprism_sandbox::script::{
     Budget, Completion, Effect, Failure, Fault, Halted, Position, Request, RequestKind,
     ScriptRuntime, Workflow,
 };
-use agentprism_store::{Change, Durability, JournalEntry, RunRecord, Store, StoreError};
+use agentprism_store::{Durability, JournalEntry, RunRecord, Store, StoreError};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -52,17 +53,14 @@ use self::calls::Call;
 use self::conversations::may_use_handles;
 use self::intake::{Intake, Taken};
 use self::recorder::Recorder;
-use self::records::RunRecords;
+use self::reuse::ReusePolicy;
 pub use self::reuse::{Comparison, LiveCall};
-use self::reuse::{Matcher, ReusePolicy};
 use self::sources::{Sources, Target};
 use self::streaks::Streaks;
 use self::timers::Timers;
 use crate::files::Files;
-use crate::places::Places;
-use crate::routing::{Meta, Router};
-use crate::script::Source;
-use crate::{Admitted, Grant, script_limits};
+use crate::routing::Meta;
+use crate::script_limits;
 
 /// How a run reaches whoever started it.
 #[derive(Clone)]
@@ -131,129 +129,6 @@ impl From<WorkflowError> for Break {
 impl From<StoreError> for Break {
     fn from(error: StoreError) -> Self {
         Self::Paused(error.into())
-    }
-}
-
-impl Admitted {
-    /// Runs the script until it ends or pauses. An error means that not even that is on record.
-    pub async fn execute(self, links: RunLinks) -> Result<(), StoreError> {
-        let writer = self.writer.clone();
-        tokio::select! {
-            biased;
-            ended = self.run_to_its_end(&links) => ended,
-            never = records::watch_for_delays(&writer, &links) => never,
-        }
-    }
-
-    async fn run_to_its_end(self, links: &RunLinks) -> Result<(), StoreError> {
-        let Self {
-            record,
-            store,
-            writer,
-            runtime,
-            grant,
-            limits,
-            denials,
-            warnings,
-            comparison,
-            files,
-        } = self;
-        let Grant { agents, tools, policy, approvals, warnings: of_grant, .. } = grant;
-        let run = record.clone();
-        let (admission, mut history) =
-            store.read(move |reader| Ok((reader.admission(&run)?, reader.history(&run)?))).await?;
-        let mut recorder = Recorder::new(writer.clone(), links, limits, &record, &history);
-        of_grant.into_iter().chain(warnings).for_each(|warning| recorder.warn(warning));
-        approvals.into_iter().for_each(|approval| recorder.change(Change::Approval(approval)));
-        for denial in denials {
-            recorder.warn(denial.error().message);
-            recorder.decided(denial);
-        }
-        let is_strict = policy.is_strict();
-        let source = Source::new(&admission.script_name, &admission.script);
-        let workflow = Workflow {
-            source: source.text.clone(),
-            args: admission.args,
-            cwd: record.project_dir.clone(),
-            dialect: record.dialect.to_string(),
-            budget: Budget { total: admission.pins.budget, spent: 0 },
-        };
-        let (project, places) = (record.project_dir.clone().into(), Places::of(&record));
-        let folders = admission.pins.workflow_folders.iter();
-        let folders = folders.map(|folder| places.current_path(folder)).collect();
-        let mut sources = Sources::new(source, project, folders, runtime.clone(), limits);
-        let added =
-            std::mem::take(&mut history.sources).iter().try_for_each(|child| sources.add(child));
-        let meta = match added.and_then(|()| Meta::new(&admission.pins.meta)) {
-            Ok(meta) => meta,
-            Err(error) => return recorder.end(Ending::Failed(error), history.usage).await,
-        };
-        let router = Router { pins: admission.pins, dialect: record.dialect };
-
-        let is_comparison = comparison.is_some();
-        let records =
-            RunRecords { run: record.clone(), store: store.clone(), writer, is_comparison };
-        let owner = Owner {
-            kind: if record.mock { OwnerKind::MockRun } else { OwnerKind::Run },
-            id: record.id.clone(),
-            attempt: record.attempt,
-            project: record.project_dir.clone().into(),
-            store: store.clone(),
-            records: Arc::new(records),
-            checkpoints: links.checkpoints.clone(),
-            observer: links.observer.clone(),
-            most_idle_sessions: limits.sessions.get(),
-        };
-        let (requests, controls) = mpsc::channel(64);
-        let stopped = control::watch(store.clone(), record.id.clone(), requests);
-        let candidates = std::mem::take(&mut history.candidates);
-        let changed_files = files.as_ref().is_some_and(Files::earlier_changed_files);
-        let can_ask = links.checkpoints.is_some();
-        let reuse: Box<dyn ReusePolicy> = match comparison {
-            Some(comparison) => Box::new(comparison),
-            None => {
-                let plan = record.reuse.as_ref();
-                Box::new(Matcher::new(&record.id, plan, candidates, can_ask, changed_files))
-            }
-        };
-        let mut run = Run {
-            reuse,
-            streaks: Streaks::default(),
-            files,
-            executor: Executor::new(Context::new(owner, history.usage)),
-            workers: Workers { agents, tools, policy, permissions: links.permissions.clone() }
-                .into(),
-            can_ask,
-            timers: Timers::new(record.mock || is_comparison, std::mem::take(&mut history.timers)),
-            to_cancel: Vec::new(),
-            cancels: HashMap::new(),
-            ended_cancels: Vec::new(),
-            unloaded: Vec::new(),
-            replay_length: history.journal_entries,
-            intake: Intake::new(router, &record, history, is_strict),
-            fresh: BTreeMap::new(),
-            refused: Vec::new(),
-            refusal_rounds: 0,
-            delivered: 0,
-            pause: None,
-            record,
-            store,
-            limits,
-            sources,
-            recorder,
-            controls,
-        };
-        let ending = tokio::select! {
-            biased;
-            () = links.shutdown.cancelled() => Ending::Paused(Pause::interrupted()),
-            () = stopped => Ending::Stopped,
-            result = run.drive(&runtime, workflow, meta) => match result {
-                Ok(result) => Ending::Completed(result),
-                Err(Break::Failed(error)) => Ending::Failed(error),
-                Err(Break::Paused(pause)) => Ending::Paused(pause),
-            },
-        };
-        run.finish(ending).await
     }
 }
 

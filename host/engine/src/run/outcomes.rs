@@ -9,7 +9,7 @@
 //! A pause lets the running calls finish. Their outcomes go into the journal, and the script gets
 //! them when it is resumed.
 
-use agentprism_calls::{CallEnd, Finished, Slots, Woken, pause_for};
+use agentprism_calls::{CallEnd, Finished, Lost, Slots, Woken, pause_for};
 use agentprism_core::call::{CallKind, Reuse, Source};
 use agentprism_core::checkpoint::Headless;
 use agentprism_core::pause::{Pause, PauseReason};
@@ -307,6 +307,11 @@ impl Run {
                 return None;
             }
         };
+        let left = call.link().and_then(|link| link.end()).map(|end| end.session);
+        if let Some(Err(Lost::SessionOpenFailed | Lost::FoundingTurnCancelledBeforeSession)) = left
+        {
+            self.recorder.change(Change::ForgetSession(call.info.index));
+        }
         self.recorder.spent(self.executor.usage().budgeted());
         let mut entry = call.entry(source);
         match result {

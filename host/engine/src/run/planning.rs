@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use agentprism_calls::worktree;
+use agentprism_store::CallPlan;
 
 use super::Run;
 use super::calls::Call;
@@ -11,8 +12,18 @@ impl Run {
     pub(super) async fn plan_fresh_calls(&mut self) {
         self.check_files().await;
         let mut calls: Vec<Call> = std::mem::take(&mut self.fresh).into_values().collect();
-        let stored: HashMap<_, _> =
-            calls.iter().map(|call| (call.request, call.plan.clone())).collect();
+        let unplanned = CallPlan::default();
+        let stored = calls.iter().filter(|call| call.plan != unplanned);
+        let stored: HashMap<_, _> = stored.map(|call| (call.request, call.plan.clone())).collect();
+        // What becomes of a call can depend on whether the turn before it is cancelled.
+        let mut to_cancel = std::mem::take(&mut self.to_cancel);
+        to_cancel.retain(|index| {
+            let is_fresh = calls.iter().any(|call| call.info.index == *index);
+            if is_fresh || self.executor.cancel(*index, true) {
+                self.reuse.note_cancelled(*index);
+            }
+            is_fresh
+        });
         let mut heads = worktree::Heads::default();
         for call in calls.iter_mut().filter(|call| call.plan.base.is_none()) {
             if let Some(cwd) = call.worktree_origin() {
@@ -20,12 +31,12 @@ impl Run {
             }
         }
         for call in self.reuse.plan(calls) {
-            if call.plan != stored[&call.request] {
+            if call.plan != *stored.get(&call.request).unwrap_or(&unplanned) {
                 self.recorder.planned(&call);
             }
             self.executor.enqueue(call.ticket(), call.guarded());
         }
-        for index in std::mem::take(&mut self.to_cancel) {
+        for index in to_cancel {
             self.executor.cancel(index, true);
         }
     }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use agentprism_calls::{Records, TurnId};
+use agentprism_calls::{Records, Retelling, TurnId};
 use agentprism_core::CallIndex;
 use agentprism_core::agent::SessionRef;
 use agentprism_core::event::Event;
 use agentprism_core::run::TokenUsage;
 use agentprism_core::worktree::Worktree;
 use agentprism_store::{
-    Change, Durability, Exchange, Patience, Presence, RunRecord, RunWriter, Store, StoreError,
+    Change, Durability, Patience, Presence, RunRecord, RunWriter, Store, StoreError,
 };
 use async_trait::async_trait;
 use serde_json::Value;
@@ -50,11 +50,15 @@ impl Records for RunRecords {
         self.writer.write(&mut changes, Durability::Synced).await
     }
 
+    async fn forget_answer(&self, call: CallIndex) -> Result<(), StoreError> {
+        self.writer.write(&mut vec![Change::ForgetAnswer(call)], Durability::Synced).await
+    }
+
     async fn take_session(
         &self,
         from: CallIndex,
         is_fork: bool,
-    ) -> Result<Option<Vec<Exchange>>, StoreError> {
+    ) -> Result<Option<Retelling>, StoreError> {
         let (run, is_comparison) = (self.run.clone(), self.is_comparison);
         // Even with no change, this waits for the rows that are read next.
         let mut claim =
@@ -62,8 +66,11 @@ impl Records for RunRecords {
         self.writer.write(&mut claim, Durability::Written).await?;
         self.store
             .read(move |reader| {
-                let has_moved_on = is_comparison || reader.is_continued_elsewhere(&run, from)?;
-                has_moved_on.then(|| reader.conversation(&run, from)).transpose()
+                let base = reader.tip_before_other_edits(&run, from)?;
+                let has_moved_on =
+                    is_comparison || base.is_some() || reader.is_continued_elsewhere(&run, from)?;
+                let turns = has_moved_on.then(|| reader.conversation(&run, from)).transpose()?;
+                Ok(turns.map(|turns| Retelling { turns, base }))
             })
             .await
     }

@@ -368,6 +368,8 @@ export type Worktree = {
   gitDir: string;
   /** The commit that it started from. */
   base: string;
+  /** The commit that the last turn in it left. */
+  tip?: string;
   changedFiles: number;
 };
 

@@ -51,13 +51,18 @@ impl Rows {
 impl Records for Rows {
     async fn save_session(&self, turn: TurnId, session: &SessionRef) -> Result<(), StoreError> {
         let stored = json!([self.backends.lock().get(&turn.call), session.id]).to_string();
-        let change = WorkspaceChange::Session(ask::name(turn.session), stored);
-        self.write(vec![change], Durability::Written).await
+        // On a later turn's own row, it says that the prompt may have been sent.
+        let save = |call| WorkspaceChange::Session(ask::name(call), stored.clone());
+        self.write(vec![save(turn.session), save(turn.call)], Durability::Written).await
     }
 
     async fn save_worktree(&self, turn: TurnId, tree: &Worktree) -> Result<(), StoreError> {
         let change = WorkspaceChange::Worktree(ask::name(turn.session), tree.clone().into());
         self.write(vec![change], Durability::Written).await
+    }
+
+    async fn forget_answer(&self, call: CallIndex) -> Result<(), StoreError> {
+        self.write(vec![WorkspaceChange::ForgetOutcome(ask::name(call))], Durability::Synced).await
     }
 
     async fn save_answer(

@@ -201,7 +201,7 @@ impl Calls {
     async fn earlier(&self, call: &WorkspaceCall, link: &TurnLink) -> Result<Earlier, Rejection> {
         let answer = call.outcome.as_deref().and_then(|stored| outcome::decode(stored).ok());
         let founder = match link.relation {
-            Relation::Next if call.is_begun || answer.is_some() => {
+            Relation::Next if call.is_begun || call.session.is_some() => {
                 &self.rows.get(link.id.session).await?
             }
             Relation::Next => return Ok(Earlier::default()),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use agentprism_core::approval::Terms;
-use agentprism_core::call::{CallKind, CallState, Source};
+use agentprism_core::call::{CallKind, Source};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::pause::{AuthContext, Pause, PauseReason};
@@ -262,7 +262,7 @@ impl From<&WorkflowError> for Cause {
 
 impl FailedCall {
     pub(super) fn of(call: &CallRecord) -> Option<Self> {
-        let error = call.error.as_ref().filter(|_| call.state == CallState::Failed)?;
+        let error = call.error.as_ref().filter(|_| call.has_failed())?;
         let (index, label) = (call.info.index, call.info.label.clone());
         let output = error.output.as_deref().map(|said| redact(said).into_owned());
         let reason = redact(&error.message).into_owned();

@@ -339,11 +339,13 @@ impl std::fmt::Display for CallCounts {
 impl CallCounts {
     pub(super) fn of(calls: &[CallRecord]) -> Self {
         let count = |state| calls.iter().filter(|call| call.state == state).count();
+        // A call that its script cancelled has ended as the script meant it to.
+        let failed = calls.iter().filter(|call| call.has_failed()).count();
         Self {
             queued: count(CallState::Queued),
             running: count(CallState::Running),
-            done: count(CallState::Done),
-            failed: count(CallState::Failed),
+            done: count(CallState::Done) + count(CallState::Failed) - failed,
+            failed,
             unfinished: count(CallState::Unfinished),
         }
     }

@@ -90,8 +90,7 @@ impl Reader<'_> {
         let key = [run.attempt_key];
         let timers = "SELECT request, left_ms FROM timers WHERE attempt = ?";
         let journaled = "SELECT request FROM journal WHERE attempt = ? AND call IS NULL";
-        let answers = "SELECT call, value FROM answers JOIN calls USING (attempt, call)
-                       WHERE attempt = ? AND journal IS NULL";
+        let answers = "SELECT call, value FROM answers WHERE attempt = ? AND call >= 0";
         Ok(History {
             answers: self.rows(answers, key, |row| Ok((CallIndex(row.get(0)?), json(row, 1)?)))?,
             calls: self.calls(run)?,
@@ -159,7 +158,7 @@ impl Reader<'_> {
         let sql = "SELECT seq, call, after, kind, label, identity, state, base, worktree, session,
                        iif(kind = 'checkpoint', value, NULL),
                        seq IN (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL),
-                       source IS 'headless-default', turn, follows
+                       source IS 'headless-default', turn, follows, tip, source IS 'script'
                    FROM candidates LEFT JOIN candidate_turns USING (attempt, call) WHERE attempt = ?1 ORDER BY call";
         self.rows(sql, [run.attempt_key], |row| {
             Ok(Candidate {
@@ -173,12 +172,14 @@ impl Reader<'_> {
                 took_default: row.get(12)?,
                 is_used: row.get(11)?,
                 follows: row.get(14)?,
+                was_cancelled: row.get(16)?,
                 plan: CallPlan {
                     reuse: None,
                     base: row.get(7)?,
                     worktree: row.get(8)?,
                     session: optional_json(row, 9)?,
                     turn: row.get(13)?,
+                    tip: row.get(15)?,
                 },
             })
         })

@@ -35,6 +35,10 @@ pub struct Matcher {
     identity_of_label: HashMap<String, String>,
     /// For each call that reuses a turn's result, that turn's id.
     reused_turns: HashMap<CallIndex, String>,
+    /// For each live call that the earlier script cancelled, that turn's id. If this script cancels it
+    /// too, the conversation is still the same.
+    cancelled_before: HashMap<CallIndex, String>,
+    cancelled_now: HashSet<CallIndex>,
     /// The ids of the turns that another went on from.
     followed_turns: HashSet<String>,
     /// Matched calls that wait for their turn, by their candidate's `seq`.
@@ -52,6 +56,22 @@ pub struct Matcher {
     made_after: HashMap<usize, usize>,
     /// The most of those numbers, among the results that have been given.
     latest_made_after: usize,
+}
+
+/// The turns that come before one which reached a session, however many cancelled ones lie between.
+fn followed_turns(candidates: &[Candidate]) -> HashSet<String> {
+    let before: HashMap<_, _> = candidates
+        .iter()
+        .filter_map(|old| old.plan.turn.as_ref().zip(old.follows.as_ref()))
+        .collect();
+    let mut followed = HashSet::new();
+    for old in candidates.iter().filter(|old| old.plan.session.is_some()) {
+        let mut turn = old.follows.as_ref();
+        while let Some(id) = turn.filter(|id| followed.insert((*id).clone())) {
+            turn = before.get(id).copied();
+        }
+    }
+    followed
 }
 
 impl Matcher {
@@ -73,10 +93,9 @@ impl Matcher {
                 .map(|glob| LabelGlob::new(glob))
                 .collect(),
             reused_turns: HashMap::new(),
-            followed_turns: (candidates.iter())
-                .filter(|old| old.plan.session.is_some())
-                .filter_map(|old| old.follows.clone())
-                .collect(),
+            cancelled_before: HashMap::new(),
+            cancelled_now: HashSet::new(),
+            followed_turns: followed_turns(&candidates),
             results: HashMap::new(),
             others: HashMap::new(),
             identity_of_label: HashMap::new(),
@@ -135,10 +154,17 @@ impl Matcher {
         call.lineage != Lineage::Live && self.calls_before(old.seq) < self.latest_made_after
     }
 
+    /// The id of the earlier turn that this call stands for, in its conversation.
+    fn turn_of(&self, call: CallIndex) -> Option<&String> {
+        let cancelled =
+            || self.cancelled_before.get(&call).filter(|_| self.cancelled_now.contains(&call));
+        self.reused_turns.get(&call).or_else(cancelled)
+    }
+
     /// Whether both are first turns, or go on from the same result.
     fn is_same_conversation(&self, call: &Call, old: &Candidate) -> bool {
         call.info.follows.is_none_or(|before| {
-            old.follows.is_some() && self.reused_turns.get(&before) == old.follows.as_ref()
+            old.follows.is_some() && self.turn_of(before) == old.follows.as_ref()
         })
     }
 
@@ -225,15 +251,19 @@ impl Matcher {
         if let Some(old) =
             found.and_then(|at| Some(self.others.get_mut(&call.identity)?.remove(at)))
         {
+            let cancelled = old.plan.turn.clone().filter(|_| old.was_cancelled);
+            self.cancelled_before.extend(cancelled.map(|turn| (call.info.index, turn)));
             let has_failed = old.state == CallState::Failed;
             let is_last =
                 old.plan.turn.as_ref().is_some_and(|id| !self.followed_turns.contains(id));
             if self.is_retry && (!has_failed || old.follows.is_some() && is_last) {
                 call.plan = CallPlan { turn: None, ..old.plan };
+                // An agent that can say what became of its last turn must not give that answer again.
+                call.plan.session.iter_mut().for_each(|session| session.has_task &= !has_failed);
             }
             return if has_failed { Reuse::FailedBefore } else { Reuse::UnfinishedBefore };
         }
-        if call.info.follows.is_some_and(|before| !self.reused_turns.contains_key(&before)) {
+        if call.info.follows.is_some_and(|before| self.turn_of(before).is_none()) {
             return Reuse::EarlierChange;
         }
         match (self.results.get(&call.identity), self.identity_of_label.get(&call.info.label)) {
@@ -276,6 +306,10 @@ impl ReusePolicy for Matcher {
         // An earlier execution of this attempt may have matched it.
         self.reused_turns.extend(call.plan.turn.clone().map(|turn| (call.info.index, turn)));
         Ok(None)
+    }
+
+    fn note_cancelled(&mut self, call: CallIndex) {
+        self.cancelled_now.insert(call);
     }
 
     fn note_delivered(&mut self, entry: &JournalEntry) {

@@ -9,6 +9,7 @@ mod matcher;
 #[cfg(test)]
 mod tests;
 
+use agentprism_core::CallIndex;
 use agentprism_core::event::Event;
 use agentprism_core::isolation::Divergence;
 use agentprism_store::{JournalEntry, RunRecord};
@@ -69,6 +70,9 @@ pub trait ReusePolicy: Send + Sync {
     fn note_new_child(&self, _name: &str) -> Result<(), Divergence> {
         Ok(())
     }
+
+    /// The script has cancelled this call, which may have yet to be planned.
+    fn note_cancelled(&mut self, _call: CallIndex) {}
 
     /// The script has been given this.
     fn note_delivered(&mut self, _entry: &JournalEntry) {}

@@ -13,7 +13,8 @@ use super::{Due, Matcher, ReusePolicy, Waits};
 use crate::run::calls::{AgentWork, Call, Lineage, Work};
 
 /// Each word is a call: its prompt, then `:LABEL`, `<N` if it goes on from call N, and last `!` if it
-/// failed or `?` if it never finished. A call's label is its prompt unless it has another.
+/// failed or `?` if it never finished. The prompt `unsent` never reached a session.
+/// A call's label is its prompt unless it has another.
 fn calls(script: &str) -> Vec<(Call, CallState)> {
     let mut made: Vec<(Call, CallState)> = Vec::new();
     for (index, word) in (0..).map(CallIndex).zip(script.split(' ')) {
@@ -64,16 +65,17 @@ fn check_in(run: &str, rerun: &[&str], before: &str, now: &str, expected: &str) 
         seq: info.index.0 as usize,
         after: 0,
         kind: info.kind,
-        label: info.label,
+        label: info.label.clone(),
         identity,
         state,
         is_used: false,
         decision: None,
         took_default: false,
+        was_cancelled: false,
         follows: info.follows.map(|call| call.to_string()),
         plan: CallPlan {
             turn: Some(info.index.to_string()),
-            session: Some(info.index.to_string().as_str().into()),
+            session: (info.label != "unsent").then(|| info.index.to_string().as_str().into()),
             ..CallPlan::default()
         },
     };
@@ -147,5 +149,6 @@ fn a_retry_goes_on_in_a_session_only_if_nothing_has_followed_there() {
     check_retry("a? b!", "a b", "unfinished-before@0 failed-before");
     check_retry("a b<0!", "a b<0", "0 failed-before@1");
     check_retry("a b<0! c<1", "a b<0 c<1", "0 failed-before earlier-change");
+    check_retry("a b<0! unsent<1! c<2", "a b<0", "0 failed-before");
     check_retry("a! b<0?", "a b<0", "failed-before earlier-change");
 }

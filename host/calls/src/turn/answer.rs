@@ -1,0 +1,174 @@
+//! How a turn gets its answer: its tries, its route, and the session that it takes them in.
+
+use std::sync::Arc;
+
+use agentprism_core::agent::{
+    AgentSession, CallError, CallObserver, CloseReason, Opening, Route, SessionPlan, TurnKey,
+    TurnRequest, model_spec,
+};
+use agentprism_core::call::Source;
+use agentprism_core::event::Event;
+use agentprism_store::Exchange;
+use serde_json::Value;
+
+use super::TurnTask;
+use crate::call::CallEnd;
+use crate::context::{OwnerKind, Retelling};
+use crate::conversation::{Lost, Relation};
+
+const RETELL: &str = include_str!("../../prompts/retell.md");
+
+impl TurnTask<'_> {
+    /// A first turn is tried again in a new session, and a later one in its own.
+    pub(super) async fn retry_until_answered(&mut self) -> CallEnd {
+        let (mut request, retries) = (TurnRequest::clone(&self.turn.request), self.turn.retries);
+        self.visit.as_ref().inspect(|visit| request.setup.cwd.clone_from(&visit.tree.path));
+        let owner = &self.context.owner;
+        let (attempt, index, mut try_number) = (owner.attempt, self.turn.link.id.call, 0);
+        loop {
+            request.key = Some(TurnKey { run: owner.id.clone(), attempt, index, try_number });
+            match self.try_on_either_route(&mut request).await {
+                Ok(value) => return CallEnd::Settled(Source::Agent, Ok(value)),
+                Err(CallError::Failed(error)) if error.recoverable && try_number < retries => {
+                    try_number += 1;
+                    let label = &request.setup.label;
+                    self.tracker.warn(&format!(
+                        "\"{label}\" is on retry {try_number} of {retries}, after: {error}"
+                    ));
+                    if self.relation() == Relation::First {
+                        self.own = None;
+                        self.close_session(CloseReason::Idle).await;
+                    }
+                }
+                Err(CallError::SessionLost(cause)) if self.lost.is_none() => {
+                    return self
+                        .lost
+                        .insert(Lost::SessionReattachFailed)
+                        .error(Some(&cause.message))
+                        .into();
+                }
+                Err(error) => return error.into(),
+            }
+        }
+    }
+
+    /// Only the agent can say whether it has a model, and each owner asks it once. A session stays
+    /// on the route that it was opened on.
+    async fn try_on_either_route(&mut self, request: &mut TurnRequest) -> Result<Value, CallError> {
+        let Some(Route { backend, model }) = self.turn.fallback.clone() else {
+            return self.try_once(request).await;
+        };
+        let asked = &self.turn.request.setup;
+        let wanted = (asked.backend.clone(), asked.model.clone().unwrap_or_default());
+        let session = self.own.clone().or_else(|| self.before()?.session.ok());
+        let is_lacking = self.context.lacking.lock().contains(&wanted);
+        if !session.as_ref().map_or(is_lacking, |session| session.is_stand_in) {
+            match self.try_once(request).await {
+                Err(CallError::NoSuchModel(_)) if self.relation() == Relation::First => {
+                    self.context.lacking.lock().insert(wanted.clone());
+                    self.close_session(CloseReason::Idle).await;
+                }
+                result => return result,
+            }
+        }
+        let stand_in =
+            model.as_ref().map_or(format!("the default model of \"{backend}\""), |model| {
+                format!("{backend}/{model}")
+            });
+        self.tracker.warn(&format!(
+            "backend \"{}\" has no model \"{}\", so {stand_in} stands in",
+            wanted.0, wanted.1
+        ));
+        self.tracker.note_stand_in(Event::StandIn {
+            call_index: self.turn.link.id.call,
+            model: model_spec(&backend, model.as_deref()),
+        });
+        (request.setup.backend, request.setup.model) = (backend, model);
+        self.try_once(request).await
+    }
+
+    async fn try_once(&mut self, request: &TurnRequest) -> Result<Value, CallError> {
+        let session = match self.tracker.session() {
+            Some(session) => session,
+            None => self.find_session(request).await?,
+        };
+        session.turn(request, self.tracker.clone()).await
+    }
+
+    /// It never gives a later turn a blank session.
+    async fn find_session(
+        &mut self,
+        request: &TurnRequest,
+    ) -> Result<Arc<dyn AgentSession>, CallError> {
+        let (tracker, relation) = (self.tracker, self.relation());
+        if let Some(session) = self.own.clone() {
+            tracker.note_own_session();
+            let is_later_turn = relation != Relation::First;
+            return self.open(request, Opening::Continue { session, is_later_turn }).await;
+        }
+        if relation == Relation::First {
+            return self.open(request, Opening::Fresh).await;
+        }
+        if let Some(Retelling { turns, .. }) = &self.retelling {
+            return self.retell(request, turns).await;
+        }
+        let session = self.before().and_then(|end| end.session.ok());
+        let session =
+            session.ok_or_else(|| self.lost.insert(Lost::SessionOpenFailed).error(None))?;
+        if relation == Relation::Fork {
+            return self.open(request, Opening::Fork(session)).await;
+        }
+        match self.idle.take(self.turn.link.id.session, &tracker.workers) {
+            Some(open) => Ok(tracker.set_session(open)),
+            None => self.open(request, Opening::Resume(session)).await,
+        }
+    }
+
+    async fn open(
+        &self,
+        request: &TurnRequest,
+        opening: Opening,
+    ) -> Result<Arc<dyn AgentSession>, CallError> {
+        let worktree = self.visit.as_ref().map(|visit| visit.tree.clone());
+        let is_alone = self.context.owner.kind == OwnerKind::Workspace;
+        let (plan, agents) =
+            (SessionPlan { opening, worktree, is_alone }, self.tracker.workers.agents.clone());
+        let session = agents.open(request, plan, self.tracker.clone()).await?;
+        Ok(self.tracker.set_session(session.into()))
+    }
+
+    /// No agent can take a session back to an earlier turn. So a new one is told the turns that the
+    /// script has seen, and is on record only once it has had them.
+    async fn retell(
+        &self,
+        request: &TurnRequest,
+        turns: &[Exchange],
+    ) -> Result<Arc<dyn AgentSession>, CallError> {
+        self.tracker.warn(&format!(
+            "\"{}\" got a new session, which was told its conversation's prompts and answers, since the \
+             old one has other turns in it. Its agent has to read any files again",
+            request.setup.label
+        ));
+        let quote = |text: &str| format!("> {}", text.replace('\n', "\n> "));
+        let tell = |Exchange { prompt, answer }: &Exchange| {
+            let answer = answer.as_deref().map_or("That turn failed.".to_owned(), |json| {
+                let text = serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
+                format!("You answered:\n{}", quote(&text))
+            });
+            format!("You were asked:\n{}\n\n{answer}", quote(prompt))
+        };
+        let turns = turns.iter().map(tell).collect::<Vec<_>>().join("\n\n");
+        let mut story = request.clone();
+        (story.setup.schema, story.preamble) = (None, Vec::new());
+        story.prompt = RETELL.trim_end().replace("{turns}", &turns).as_str().into();
+
+        let session = self.open(request, Opening::Fresh).await?;
+        self.tracker.set_off_record(true);
+        if let Err(error) = session.turn(&story, self.tracker.clone()).await {
+            self.close_session(CloseReason::Cancelled).await;
+            return Err(error);
+        }
+        self.tracker.set_off_record(false);
+        Ok(session)
+    }
+}

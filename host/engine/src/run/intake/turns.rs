@@ -1,0 +1,143 @@
+//! Makes the call for an `agent()`, and for a later turn that a handle or a `thread` asks for.
+
+use std::sync::Arc;
+
+use agentprism_calls::TurnLink;
+use agentprism_core::CallIndex;
+use agentprism_core::agent::{Routing, Setup, TurnRequest};
+use agentprism_core::call::{CallInfo, CallKind};
+use agentprism_core::run::RunLimits;
+use agentprism_sandbox::script::Request;
+
+use super::{Intake, Made, Program};
+use crate::options::{self, AgentOptions, Parsed};
+use crate::routing::Routed;
+use crate::run::calls::{AgentWork, Work};
+use crate::run::conversations::Session;
+
+impl Intake {
+    /// The next call's index, label and phase.
+    fn name(&self, program: &Program, options: &mut AgentOptions) -> CallInfo {
+        let phase = options.phase.clone().or_else(|| program.phase.clone());
+        let label = options.label.take().unwrap_or_else(|| match &phase {
+            Some(phase) => format!("{phase} agent {}", self.calls + 1),
+            None => format!("agent {}", self.calls + 1),
+        });
+        CallInfo { phase, ..CallInfo::new(CallIndex(self.calls), CallKind::Agent, label) }
+    }
+
+    pub(super) fn agent(
+        &self,
+        program: &Program,
+        request: &Request,
+        mut parsed: Parsed<AgentOptions>,
+        is_first_turn: bool,
+    ) -> Result<Made, String> {
+        let thread = parsed.options.thread.take();
+        let thread = thread.map(|name| (name, options::of_session(&request.input)));
+        if let Some((name, options)) = thread.as_ref().filter(|_| !is_first_turn)
+            && let Some(session) =
+                self.conversations.of_thread(&(request.program, name.clone()), options)?
+        {
+            return Ok(self.later_turn(program, session, parsed, false));
+        }
+        let Parsed { prompt, mut options, mut warnings } = parsed;
+        let info = self.name(program, &mut options);
+        let site = request.site.map(|at| format!("{}:{}:{}", at.source, at.line, at.column));
+        let routed =
+            self.router.route(&options, &program.meta, info.phase.as_deref(), site.as_deref());
+        let Routed { route, spec, fallback, definition, warnings: of_routing, slip } =
+            routed.map_err(|problem| format!("agent(): {problem}"))?;
+        warnings.extend(of_routing);
+        let in_worktree = options.isolation.is_some() || definition.in_worktree;
+        let role = Some(definition.role).filter(|role| !role.is_empty());
+        let (has_role, preamble) = (role.is_some(), preamble(role, &info, in_worktree));
+        let (tier, retries, may_reuse) = (options.tier.take(), retries(&options), options.reuse);
+        let (setup, prompt) = options.into_request(prompt, info.label.clone(), &route, &self.cwd);
+        let setup = Setup { tools: definition.tools, ..setup };
+        let first = spec.as_deref().and_then(|spec| spec.trim().split('/').next());
+        let uses_default = !first.is_some_and(|first| first.eq_ignore_ascii_case(&route.backend));
+        let phase = info.phase.clone();
+        let routing = Routing { uses_default, site, phase, tier, spec, fallback: fallback.clone() };
+        let work = AgentWork {
+            request: Arc::new(TurnRequest { key: None, setup, preamble, prompt, routing }),
+            link: TurnLink::first(info.index),
+            after: None,
+            may_be_followed: program.uses_handles || thread.is_some(),
+            in_worktree,
+            has_role,
+            fallback,
+            retries: retries.unwrap_or(self.limits.agent_retries),
+            may_reuse: may_reuse.unwrap_or(true),
+        };
+        let info = CallInfo { backend: Some(route.backend), model: route.model, ..info };
+        Ok(Made { info, work: Work::Agent(work), warnings, objection: slip, thread })
+    }
+
+    /// A handle's `queue()` or `fork()`.
+    pub(super) fn follow(
+        &self,
+        program: &Program,
+        request: &Request,
+        of: u32,
+        is_fork: bool,
+    ) -> Result<Made, String> {
+        let parsed = options::later_turn(&request.input, is_fork, false)?;
+        let name = if is_fork { "fork" } else { "queue" };
+        let session =
+            self.conversations.of_request(of).ok_or_else(|| match program.uses_handles {
+                true => format!("{name}(): the call that it goes on from was refused"),
+                false => format!(
+                    "{name}(): no session was kept, since the script never spells out `.{name}`"
+                ),
+            })?;
+        Ok(self.later_turn(program, session, parsed, is_fork))
+    }
+
+    fn later_turn(
+        &self,
+        program: &Program,
+        Session { founding, last: (previous, after), .. }: &Session,
+        Parsed { prompt, mut options, warnings }: Parsed<AgentOptions>,
+        is_fork: bool,
+    ) -> Made {
+        let info = CallInfo {
+            backend: Some(founding.setup.backend.clone()),
+            model: founding.setup.model.clone(),
+            follows: Some(previous.id.call),
+            is_fork,
+            ..self.name(program, &mut options)
+        };
+        let (retries, may_reuse) = (retries(&options), options.reuse);
+        let (setup, prompt) =
+            options.into_later_request(prompt, info.label.clone(), &founding.setup);
+        let routing = Routing { phase: info.phase.clone(), ..founding.routing.clone() };
+        let preamble = preamble(None, &info, false);
+        let work = AgentWork {
+            request: Arc::new(TurnRequest { key: None, setup, preamble, prompt, routing }),
+            link: previous.followed_by(info.index, is_fork),
+            after: Some(after.clone()),
+            may_be_followed: true,
+            in_worktree: founding.in_worktree,
+            has_role: false,
+            fallback: founding.fallback.clone(),
+            retries: retries.unwrap_or(founding.retries),
+            may_reuse: may_reuse.unwrap_or(true),
+        };
+        Made { info, work: Work::Agent(work), warnings, objection: None, thread: None }
+    }
+}
+
+fn preamble(role: Option<String>, call: &CallInfo, in_worktree: bool) -> Vec<String> {
+    let paragraphs = [
+        role,
+        call.phase.as_ref().map(|phase| format!("Workflow phase: {phase}")),
+        in_worktree.then(|| "Requested isolation: worktree".to_owned()),
+        Some(format!("Task label: {}", call.label)),
+    ];
+    paragraphs.into_iter().flatten().collect()
+}
+
+fn retries(options: &AgentOptions) -> Option<u32> {
+    options.retries.map(|retries| (retries as u32).min(RunLimits::MOST_RETRIES))
+}
