@@ -23,6 +23,7 @@ use crate::declared::{self, Declared};
 use crate::host_tools::HostTools;
 use crate::registry::Registry;
 use crate::script_servers::{self, ScriptServer};
+use crate::shared::blocking;
 
 /// Its confined processes end when it is dropped.
 pub struct Scope {
@@ -34,6 +35,8 @@ pub struct Scope {
     /// The real project, if `project` only stands in for it.
     avoided: Option<PathBuf>,
     declared: BTreeMap<String, Declared>,
+    /// The names of those and of the user's own, as they were when it was made.
+    backends: Vec<String>,
     tools: Option<Arc<dyn ToolRunner>>,
     confined: Mutex<BTreeMap<String, Arc<Backend>>>,
 }
@@ -48,6 +51,7 @@ impl Agents {
         tools: Option<Arc<dyn ToolRunner>>,
     ) -> Result<Scope, WorkflowError> {
         let declared = declared::read(meta, &project, &self.registry)?;
+        let backends = self.registry.names().into_iter().chain(declared.keys().cloned()).collect();
         let (registry, confined) = (self.registry.clone(), Mutex::default());
         Ok(Scope {
             consent,
@@ -56,6 +60,7 @@ impl Agents {
             project,
             avoided: None,
             declared,
+            backends,
             tools,
             confined,
         })
@@ -100,7 +105,7 @@ impl Scope {
     }
 
     pub fn backends(&self) -> Vec<String> {
-        self.registry.names().into_iter().chain(self.declared.keys().cloned()).collect()
+        self.backends.clone()
     }
 
     pub fn declares(&self, backend: &str) -> bool {
@@ -163,17 +168,29 @@ impl Scope {
 
     /// As much of the check as starts nothing. What would need approval is a warning.
     pub(crate) async fn rehearse(
-        &self,
+        self: &Arc<Self>,
         TurnRequest { setup, prompt, .. }: &TurnRequest,
         observer: &dyn CallObserver,
     ) -> Result<(), WorkflowError> {
-        self.check_call(setup, None).map_err(|denial| observer.denied(denial))?;
         let policy = &self.consent.policy;
         let has_meta = !(setup.meta.is_empty() && prompt.meta.is_empty());
-        if (policy.is_strict() || policy.modes.is_some() || has_meta)
-            && !self.declares(&setup.backend)
-        {
-            let backend = self.registry.backend(&setup.backend)?;
+        let needs_plugin = policy.is_strict() || policy.modes.is_some() || has_meta;
+        // Most calls have nothing that a file could decide, and a rehearsal makes thousands.
+        let (allowed, backend, terms) = if needs_plugin || !setup.mcp_servers.is_empty() {
+            let (scope, setup) = (self.clone(), setup.clone());
+            let read = blocking(move || {
+                let is_ours = needs_plugin && !scope.declares(&setup.backend);
+                let backend = is_ours.then(|| scope.registry.backend(&setup.backend));
+                let servers = scope.servers(&setup, &scope.place(None), false);
+                let terms = servers.map(|all| all.into_iter().map(|server| server.terms).collect());
+                (scope.check_call(&setup, None), backend, terms)
+            });
+            read.await
+        } else {
+            (policy.check_backend(&setup.backend), None, Ok(Vec::new()))
+        };
+        allowed.map_err(|denial| observer.denied(denial))?;
+        if let Some(backend) = backend.transpose()? {
             let descriptor = backend.plugin().await?.descriptor();
             self.check_modes(setup, descriptor).map_err(|denial| observer.denied(denial))?;
             let terms = approval::meta_terms(&backend, descriptor, policy, setup, Some(prompt));
@@ -182,9 +199,6 @@ impl Scope {
         if !setup.host_tools.is_empty() {
             HostTools::list(&*self.tools()?, &setup.host_tools).await?;
         }
-        let terms = self
-            .servers(setup, &self.place(None), false)
-            .map(|all| all.into_iter().map(|server| server.terms).collect());
         self.foresee(terms).inspect(|warning| observer.warn(warning));
         Ok(())
     }

@@ -10,7 +10,6 @@ use agentprism_core::agent::{
     AgentHost, CallError, CallObserver, Opening, Route, Setup, TurnRequest,
 };
 use agentprism_core::config::{Environment, Policy};
-use agentprism_core::consent::Consent;
 use agentprism_core::observe::Observer;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::{Admitted, resolve};
@@ -90,18 +89,23 @@ impl Service {
     }
 
     /// Fills in the backend, the model and the real `cwd`, which counts as the project.
-    fn route(&self, spec: &str, setup: &mut Setup) -> Result<Scope, CallError> {
+    async fn route(&self, spec: &str, setup: &mut Setup) -> Result<Scope, CallError> {
         let invalid = |error: ServiceError| {
             error.rejection().unwrap_or_else(|| WorkflowError::invalid(error.to_string()))
         };
-        setup.cwd = self.project(&setup.cwd).map_err(invalid)?;
-        let policy = self.policy(&setup.cwd).map_err(invalid)?;
-        let route = resolve(spec, &self.backends(), &self.default_backend(&policy));
+        let folder = self.config.environment.cwd.join(&setup.cwd);
+        let found = async {
+            let project =
+                tokio::task::spawn_blocking(move || input::project_dir(&folder)).await??;
+            Ok((self.scope(&project, &Value::Null, Vec::new(), false).await?.0, project))
+        };
+        let mut scope;
+        (scope, setup.cwd) = found.await.map_err(invalid)?;
+        let own = self.embedding.runner.as_ref().map(|runner| runner.backends());
+        let backends = own.unwrap_or_else(|| scope.backends());
+        let route = resolve(spec, &backends, &self.default_backend(&scope.consent.policy));
         Route { backend: setup.backend, model: setup.model } =
             route.map_err(WorkflowError::invalid)?;
-        let consent =
-            Consent { policy, trusts_scripts: self.config.trusts_scripts, given: Vec::new() };
-        let mut scope = self.agents.scope(setup.cwd.clone(), consent, &Value::Null, None)?;
         scope.is_trusted = true;
         Ok(scope)
     }
@@ -113,7 +117,7 @@ impl Service {
         mut request: TurnRequest,
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        let scope = self.route(spec, &mut request.setup)?;
+        let scope = self.route(spec, &mut request.setup).await?;
         ask_once(self.agent_host(scope, &request.setup.cwd), &request, observer).await
     }
 
@@ -130,7 +134,7 @@ impl Service {
             )
             .into());
         }
-        let scope = Arc::new(self.route(spec, &mut setup)?);
+        let scope = Arc::new(self.route(spec, &mut setup).await?);
         let observer = match &self.embedding.tap {
             Some(tap) => {
                 tap(&TurnRequest { setup: setup.clone(), ..TurnRequest::default() }, observer)

@@ -113,7 +113,7 @@ impl Service {
             self.refuse_agent("start a run")?;
         }
         let mut spec = self.spec(job, mock).await?;
-        self.check_advance_answers(&answers, &spec.library.project)?;
+        self.check_advance_answers(&answers, &spec.library.project).await?;
         spec.settings = RunSettings { answers, ..RunSettings::default() }.with(attendant.settings);
         spec.reuse = self.reuse_spec(reuse, rerun, allows_changed_files, mock).await?;
         let meta = self.engine.inspect(&spec.script).await.map_err(ServiceError::Rejected)?;
@@ -156,14 +156,14 @@ impl Service {
         .await
     }
 
-    fn check_advance_answers(
+    async fn check_advance_answers(
         &self,
         answers: &BTreeMap<String, AdvanceAnswer>,
         project: &Path,
     ) -> Result<(), ServiceError> {
         check_size(answers.values().map(|answer| &answer.value))?;
         let is_from_model = answers.values().any(|answer| answer.channel == AnswerChannel::Tool);
-        if is_from_model && self.policy(project)?.is_strict() {
+        if is_from_model && self.policy(project).await?.is_strict() {
             return Err(ServiceError::Input(
                 "under the strict profile, only a person may answer a checkpoint. Leave out `checkpointReplies`".to_owned(),
             ));
@@ -196,7 +196,7 @@ impl Service {
             Ok::<_, ServiceError>((script.read(&cwd, &library, most_bytes)?, library))
         });
         let (script, library) = files.await??;
-        let policy = self.policy(&library.project)?;
+        let policy = self.policy(&library.project).await?;
         // A sequence of answers must meet the calls in their order.
         limits.concurrency = mock_answers.as_ref().map(|_| 1).or(limits.concurrency);
         Ok(RunSpec {

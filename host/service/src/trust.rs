@@ -6,7 +6,7 @@ use std::sync::Arc;
 use agentprism_agents::{MockAnswers, MockHost, Scope};
 use agentprism_core::agent::{AgentHost, AnswerChannel};
 use agentprism_core::approval::{Approval, Approver, Decision, Terms};
-use agentprism_core::config::Policy;
+use agentprism_core::config::{Config, Policy};
 use agentprism_core::consent::{Consent, Withheld};
 use agentprism_core::event::Event;
 use agentprism_core::run::Control;
@@ -29,15 +29,9 @@ pub(crate) enum Answerer<'a> {
 }
 
 impl Service {
-    pub(crate) fn policy(&self, project: &Path) -> Result<Policy, ServiceError> {
-        let policy = self
-            .config
-            .policy_for(project)
-            .map_err(|error| ServiceError::Input(error.to_string()))?;
-        policy
-            .check_project(project, &self.config.home)
-            .map_err(|denial| ServiceError::Rejected(denial.error()))?;
-        Ok(policy)
+    pub(crate) async fn policy(&self, project: &Path) -> Result<Policy, ServiceError> {
+        let (config, project) = (self.config.clone(), project.to_owned());
+        tokio::task::spawn_blocking(move || read_policy(&config, &project)).await?
     }
 
     /// The agents and the tools of a project, under its policy.
@@ -48,22 +42,24 @@ impl Service {
         given: Vec<Approval>,
         mock: bool,
     ) -> Result<(Scope, Arc<Tools>), ServiceError> {
-        let policy = self.policy(project)?;
-        let tools = Arc::new(Tools {
-            toolbox: self.toolbox.clone(),
-            checker: self.agents.checker(),
-            project: project.to_owned(),
-            policy: policy.clone(),
-            most_result_bytes: self.config.limits.result_bytes.get(),
-            mock,
-        });
-        let consent = Consent { policy, trusts_scripts: self.config.trusts_scripts, given };
-        let (agents, project, literal, its_tools) =
-            (self.agents.clone(), project.to_owned(), meta.clone(), tools.clone());
-        let scope = tokio::task::spawn_blocking(move || {
-            agents.scope(project, consent, &literal, Some(its_tools))
-        });
-        Ok((scope.await?.map_err(ServiceError::Rejected)?, tools))
+        let (config, agents, toolbox) =
+            (self.config.clone(), self.agents.clone(), self.toolbox.clone());
+        let (project, meta) = (project.to_owned(), meta.clone());
+        let read = move || {
+            let policy = read_policy(&config, &project)?;
+            let tools = Arc::new(Tools {
+                toolbox,
+                checker: agents.checker(),
+                project: project.clone(),
+                policy: policy.clone(),
+                most_result_bytes: config.limits.result_bytes.get(),
+                mock,
+            });
+            let consent = Consent { policy, trusts_scripts: config.trusts_scripts, given };
+            let scope = agents.scope(project, consent, &meta, Some(tools.clone()));
+            Ok((scope.map_err(ServiceError::Rejected)?, tools))
+        };
+        tokio::task::spawn_blocking(read).await?
     }
 
     /// Fails unless every backend in the script's `meta` is approved, or the answers are mock.
@@ -134,7 +130,7 @@ impl Service {
             ),
             _ => return Ok(()),
         };
-        if !self.policy(run.project_dir.as_ref())?.is_strict() {
+        if !self.policy(run.project_dir.as_ref()).await?.is_strict() {
             return Ok(());
         }
         let reason = format!("under the strict profile, only a person may do that. {advice}");
@@ -153,6 +149,14 @@ impl Service {
         }
         Err(error)
     }
+}
+
+fn read_policy(config: &Config, project: &Path) -> Result<Policy, ServiceError> {
+    let policy =
+        config.policy_for(project).map_err(|error| ServiceError::Input(error.to_string()))?;
+    let allowed = policy.check_project(project, &config.home);
+    allowed.map_err(|denial| ServiceError::Rejected(denial.error()))?;
+    Ok(policy)
 }
 
 /// Asks about each in turn, until one is declined.

@@ -84,10 +84,9 @@ impl TurnTask<'_> {
 
     async fn get_outcome(&mut self, mut answer: Option<Value>) -> CallEnd {
         // A call that was cancelled while it waited starts out of order, so it must touch nothing,
-        // unless an earlier owner left it edits to commit.
-        if let Some(halt) =
-            self.tracker.halt_reason().filter(|_| self.turn.earlier.worktree.is_none())
-        {
+        // unless an earlier owner left it an answer, or edits to commit.
+        let has_nothing = self.turn.earlier.worktree.is_none() && answer.is_none();
+        if let Some(halt) = self.tracker.halt_reason().filter(|_| has_nothing) {
             return halt.into();
         }
         self.turn.link.wait_for_session().await;

@@ -21,6 +21,10 @@ impl Run {
             Ending::Failed(_) | Ending::Stopped => Halt::Stopped,
             Ending::Paused(_) => Halt::Suspended(None),
         };
+        if is_final {
+            // The calls that the script has cancelled are no loose ends.
+            let _ = self.start(None).await;
+        }
         // A call that has just finished is paid for, though the script will not see it now. Its
         // answer must not wait for the others to stop. If a write fails, so does the last.
         self.executor.halt(halt);
@@ -68,7 +72,7 @@ impl Run {
                 || (self.fresh.values().chain(self.executor.waiting())).any(|call| {
                     call.info.follows.is_some()
                         && !call.info.is_fork
-                        && !self.to_cancel.contains(&call.info.index)
+                        && !self.cancels.contains_key(&call.request)
                 });
             match is_forgotten {
                 true => self.recorder.lapse(LapseKind::NotAwaited, message),

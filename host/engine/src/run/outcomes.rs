@@ -18,7 +18,7 @@ use agentprism_core::run::Control;
 use agentprism_core::text::truncate;
 use agentprism_core::worktree::WorktreeState;
 use agentprism_core::{ErrorCode, WorkflowError};
-use agentprism_store::{Change, Durability, JournalEntry};
+use agentprism_store::{Change, Durability, JournalEntry, StoreError};
 use serde_json::{Value, json};
 
 use super::calls::{Call, Work};
@@ -245,7 +245,12 @@ impl Run {
         {
             self.set_pause(Pause::new(PauseReason::Budget, cap));
         }
-        let starting = self.executor.take_startable(self.pause.is_none().then_some(slots));
+        Ok(self.start(self.pause.is_none().then_some(slots)).await?)
+    }
+
+    /// With no `slots`, only the calls that were cancelled start, so as to get their outcomes.
+    pub(super) async fn start(&mut self, slots: Option<Slots>) -> Result<(), StoreError> {
+        let starting = self.executor.take_startable(slots);
         let starts: Vec<_> = starting.iter().map(|call| self.recorder.started(call)).collect();
         // A made-up answer changes no file.
         if let Some(files) = self.files.as_mut().filter(|_| !self.record.mock) {
