@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
-use std::sync::{Once, mpsc};
+use std::sync::{Arc, Once, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -45,9 +45,12 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        // Tests share one compile cache. Filling it first saves each from compiling at once.
-        static WARM: Once = Once::new();
-        WARM.call_once(|| {
+        static PREPARED: Once = Once::new();
+        PREPARED.call_once(|| {
+            // Under `nohup`, children would inherit an ignored SIGHUP. They inherit no handler.
+            let always = Arc::new(true.into());
+            signal_hook::flag::register_conditional_default(libc::SIGHUP, always).unwrap();
+            // Tests share one compile cache. Filling it first saves each from compiling at once.
             let body = "for (const model of ['test', 'claude', 'codex', 'opencode', 'pi']) await agent('a', { model })";
             drop(Self::cold().run(body))
         });
