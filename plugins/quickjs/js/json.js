@@ -49,6 +49,16 @@ function step(key, holder) {
  * @returns {string | undefined}
  */
 export function encode(root, name, onNonFinite) {
+  // Every prompt comes this way, and a string needs no check.
+  const text = typeof root === "string" ? stringify(root) : stringifyChecked(root, name, onNonFinite);
+  // `slice` can cut an emoji in half, and UTF-8 has no form for the half.
+  return text?.includes("\\ud")
+    ? text.replace(/\\(?:\\|ud[89a-f]..)/g, (escape) => (escape === "\\\\" ? escape : "\ufffd"))
+    : text;
+}
+
+/** @type {typeof encode} */
+function stringifyChecked(root, name, onNonFinite) {
   /** @type {{ original: unknown, value: unknown, key: string }[]} */
   const parents = [];
 
@@ -87,11 +97,7 @@ export function encode(root, name, onNonFinite) {
     return value;
   }
 
-  const text = /** @type {string | undefined} */ (stringify(root, check));
-  // `slice` can cut an emoji in half, and UTF-8 has no form for the half.
-  return text?.includes("\\ud")
-    ? text.replace(/\\(?:\\|ud[89a-f]..)/g, (escape) => (escape === "\\\\" ? escape : "\ufffd"))
-    : text;
+  return stringify(root, check);
 }
 
 /**

@@ -5,7 +5,7 @@ import { WorkflowError } from "./faults.js";
 import { encode, show } from "./json.js";
 
 const { parse } = JSON;
-const { entries } = Object;
+const { keys } = Object;
 
 /** @type {Map<number, PromiseWithResolvers<unknown> & { site: Place }>} */
 const waiting = new Map();
@@ -29,7 +29,11 @@ export function warnOfNull(host, place) {
  */
 export function inputOf(host, fields, site) {
   const warn = warnOfNull(host, site);
-  return `{${entries(fields).map(([name, value]) => `"${name}":${encode(value ?? {}, name, warn) ?? "{}"}`).join(",")}}`;
+  const members = keys(fields).map((name) => {
+    const value = fields[name] ?? null;
+    return `"${name}":${value === null ? "{}" : encode(value, name, warn) ?? "{}"}`;
+  });
+  return `{${members.join(",")}}`;
 }
 
 /**
@@ -80,6 +84,6 @@ export function resolve(id, json) {
  */
 export function reject(id, code, message, recoverable, agentLabel, json) {
   const [entry, { output, ...rest }] = [take(id), parse(json ?? "{}")];
-  const details = entries(rest).length > 0 || (json !== undefined && output === undefined) ? rest : undefined;
+  const details = keys(rest).length > 0 || (json !== undefined && output === undefined) ? rest : undefined;
   entry.reject(new WorkflowError({ code, message, recoverable, agentLabel, details, output }, entry.site));
 }
