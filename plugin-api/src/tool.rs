@@ -37,7 +37,7 @@ use std::marker::PhantomData;
 use serde_json::Value;
 
 pub use self::bindings::agentprism::tool::description::{Descriptor, Needs, Tool};
-pub use self::bindings::agentprism::tool::machine;
+pub use self::bindings::agentprism::tool::{commands, machine};
 use self::bindings::exports::agentprism::tool::tools::Guest;
 use crate::owned;
 

@@ -5,19 +5,23 @@ use walkdir::WalkDir;
 use crate::workspace::{members, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 18] = [
+const LAYERS: [(&str, &[&str]); 19] = [
     ("core", &[]),
     ("sandbox", &["core"]),
     ("process", &["core"]),
     ("store", &["core"]),
-    ("calls", &["core", "store"]),
-    ("engine", &["core", "sandbox", "store", "calls"]),
+    ("git", &["core"]),
+    ("calls", &["core", "git", "store"]),
+    ("engine", &["core", "git", "sandbox", "store", "calls"]),
     ("repl", &["core", "sandbox", "store", "calls", "engine"]),
     ("agents", &["core", "sandbox", "process"]),
-    ("tools", &["core", "sandbox", "process"]),
+    ("tools", &["core", "git", "sandbox", "process"]),
     (
         "service",
-        &["core", "sandbox", "process", "store", "calls", "engine", "repl", "agents", "tools"],
+        &[
+            "core", "git", "sandbox", "process", "store", "calls", "engine", "repl", "agents",
+            "tools",
+        ],
     ),
     ("monitor", &["core", "service"]),
     ("otel", &["core", "service"]),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use agentprism_core::agent::{McpServer, Setup};
-use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
+use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec, WRITE_TOOL};
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{ErrorKind, WorkflowError};
 use rmcp::model::{
@@ -40,7 +40,10 @@ impl HostTools {
                 kind: Some(ErrorKind::BadCall),
                 ..error
             })?;
-            offered.extend(specs.into_iter().map(|spec| (spec.name.replace('.', "_"), spec)));
+            // These need no permission, so the one that writes is offered only by its full name.
+            let specs =
+                specs.into_iter().filter(|spec| spec.name != WRITE_TOOL || name == WRITE_TOOL);
+            offered.extend(specs.map(|spec| (spec.name.replace('.', "_"), spec)));
         }
         Ok(offered)
     }

@@ -47,7 +47,7 @@ pub fn prepare(
         WorkflowError::invalid(format!("agent(): {subject}: {problem}")).of_kind(ErrorKind::BadCall)
     };
     let env: Vec<_> = env.iter().map(|pair| (pair.name.clone(), pair.value.clone())).collect();
-    let cwd = place.folder().unwrap_or(project).to_owned();
+    let cwd = place.folder().unwrap_or(project.to_owned());
     let Command { program, lines: mut details, .. } =
         describe_command(command.as_ref(), args, &env, project, &cwd, config).map_err(invalid)?;
     let permissions = permissions.clone().unwrap_or_else(Permissions::usual);

@@ -13,14 +13,17 @@ use agentprism_core::run::TokenUsage;
 use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::tool::{ToolCall, ToolRunner};
 use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_git::Worktrees;
 use serde_json::Value;
 
-use crate::conversation::TurnLink;
+use crate::conversation::{Lost, TurnLink};
+use crate::worktree::{Access, Stay, Step};
 
 /// Who does a call, and what they may do.
 pub struct Workers {
     pub agents: Arc<dyn AgentHost>,
     pub tools: Arc<dyn ToolRunner>,
+    pub worktrees: Worktrees,
     pub policy: Policy,
     pub permissions: Arc<dyn PermissionResolver>,
 }
@@ -29,6 +32,8 @@ pub struct Workers {
 pub struct Job {
     pub info: CallInfo,
     pub work: Work,
+    pub access: Access,
+    pub earlier: Earlier,
     pub workers: Arc<Workers>,
     /// By earlier owners, who left it unfinished.
     pub used_before: TokenUsage,
@@ -39,6 +44,7 @@ pub struct Job {
 pub enum Work {
     Turn(Box<Turn>),
     Tool(Arc<ToolCall>),
+    Worktree(Arc<Step>),
     /// With the answer, if its label was answered before the script reached it.
     Checkpoint(Arc<Checkpoint>, Option<Box<AdvanceAnswer>>),
 }
@@ -46,24 +52,35 @@ pub enum Work {
 pub struct Turn {
     pub request: Arc<TurnRequest>,
     pub link: Arc<TurnLink>,
-    pub in_worktree: bool,
     /// Where it goes if its agent lacks the model.
     pub fallback: Option<Route>,
     pub retries: u32,
     /// More turns may follow, so its session stays open if it could not be opened again.
     pub may_be_followed: bool,
-    pub earlier: Earlier,
 }
 
-/// How far an earlier owner got with a turn.
+/// How far an earlier owner got with a call.
 #[derive(Default)]
 pub struct Earlier {
     pub session: Option<SessionRef>,
-    /// The commit that its worktree starts from.
-    pub base: Option<String>,
-    pub worktree: Option<String>,
-    /// The turn had ended, so only its clean-up is left.
+    /// It had entered its worktree.
+    pub has_entered: bool,
+    /// Its work had ended, so only its clean-up is left.
     pub answer: Option<Value>,
+}
+
+/// How a call ended, and what it leaves beside its outcome.
+pub(crate) struct Ended {
+    pub end: CallEnd,
+    pub stay: Option<Stay>,
+    /// Set if the turn failed because its session is lost, or lost it in failing.
+    pub lost: Option<Lost>,
+}
+
+impl From<CallEnd> for Ended {
+    fn from(end: CallEnd) -> Self {
+        Self { end, stay: None, lost: None }
+    }
 }
 
 pub enum CallEnd {

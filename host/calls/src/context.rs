@@ -8,7 +8,7 @@ use agentprism_core::agent::SessionRef;
 use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::observe::Observer;
 use agentprism_core::run::TokenUsage;
-use agentprism_core::worktree::Worktree;
+use agentprism_core::worktree::{Leftover, Worktree};
 use agentprism_core::{CallIndex, RunId};
 use agentprism_store::{Exchange, Store, StoreError};
 use async_trait::async_trait;
@@ -25,6 +25,8 @@ pub struct Owner {
     pub id: RunId,
     pub attempt: u32,
     pub project: PathBuf,
+    /// The script and the like, which are no part of the project's files.
+    pub own_files: Vec<PathBuf>,
     pub store: Store,
     pub records: Arc<dyn Records>,
     /// With none, a checkpoint's `headless` mode applies.
@@ -32,6 +34,7 @@ pub struct Owner {
     pub observer: Option<Observer>,
     /// How many idle sessions may stay open because they could not be opened again.
     pub most_idle_sessions: usize,
+    pub most_result_bytes: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,8 +60,13 @@ pub trait Records: Send + Sync {
     /// Before the session gets the turn's prompt.
     async fn save_session(&self, turn: TurnId, session: &SessionRef) -> Result<(), StoreError>;
 
-    /// Before the worktree is made, and after each change to it.
-    async fn save_worktree(&self, turn: TurnId, tree: &Worktree) -> Result<(), StoreError>;
+    /// Before each step that changes a worktree, and after it. With a call, the same write notes that
+    /// this is the call's worktree, and the commit and anything else that the call has left there.
+    async fn save_worktree(
+        &self,
+        tree: &Worktree,
+        call: Option<(TurnId, Option<Leftover>)>,
+    ) -> Result<(), StoreError>;
 
     /// Before any clean-up that the outcome would have to wait for. `usage` is all of the call's.
     async fn save_answer(
@@ -71,22 +79,18 @@ pub trait Records: Send + Sync {
     /// The edits that a stored answer speaks of are gone.
     async fn forget_answer(&self, call: CallIndex) -> Result<(), StoreError>;
 
-    /// Asks to go on from the session of the turn `from`, or to copy it. This returns something if
-    /// that session or its worktree has since had turns that are no part of the owner's script.
+    /// Asks to go on from the session of the turn `from`, or to copy it. This returns the turns to tell
+    /// a new session instead, if that one has since had turns that are no part of the owner's script.
+    /// It does so too if the session `is_elsewhere`, since an agent would go on editing the files by
+    /// the paths that it remembers.
     async fn take_session(
         &self,
         _from: CallIndex,
         _is_fork: bool,
-    ) -> Result<Option<Retelling>, StoreError> {
+        _is_elsewhere: bool,
+    ) -> Result<Option<Vec<Exchange>>, StoreError> {
         Ok(None)
     }
-}
-
-/// What a turn starts from, when it cannot go on where the turn before it ended.
-pub struct Retelling {
-    pub turns: Vec<Exchange>,
-    /// The commit for a new worktree, if the old one has other edits.
-    pub base: Option<String>,
 }
 
 pub struct Context {
@@ -101,16 +105,18 @@ pub struct Context {
     pub(crate) granted: Mutex<HashSet<(String, Vec<String>)>>,
     /// A call has news that must not wait for the next report.
     pub(crate) urgent_news: Notify,
-    /// The tasks that close sessions whose turns have ended.
+    /// The tasks that close sessions whose turns have ended, and those that run Git.
     pub(crate) closings: TaskTracker,
     /// Those of these tasks, which belong to no call.
     pub(crate) warnings: Mutex<Vec<String>>,
+    /// The checkouts whose uncommitted files have been warned of.
+    pub(crate) surveyed: Mutex<HashSet<PathBuf>>,
     worktree_locks: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Context {
     pub fn new(owner: Owner, usage: TokenUsage) -> Self {
-        let (pausing, lacking, granted, urgent_news, closings, warnings, worktree_locks) =
+        let (pausing, lacking, granted, urgent_news, closings, warnings, surveyed, worktree_locks) =
             Default::default();
         let usage = Mutex::new(usage);
         Self {
@@ -122,11 +128,12 @@ impl Context {
             urgent_news,
             closings,
             warnings,
+            surveyed,
             worktree_locks,
         }
     }
 
-    /// A session shares its worktree with its forks, and they take turns in it.
+    /// The scheduler keeps calls apart in a worktree. This also keeps out the tasks that belong to none.
     pub(crate) async fn lock_worktree(&self, id: &str) -> OwnedMutexGuard<()> {
         let lock = {
             let mut locks = self.worktree_locks.lock();

@@ -26,7 +26,6 @@ pub enum Relation {
 pub struct TurnEnd {
     pub call: CallIndex,
     pub session: Result<SessionRef, Lost>,
-    pub worktree: Option<String>,
 }
 
 /// Why a session takes no more turns. Scripts see these names.
@@ -92,12 +91,7 @@ impl TurnLink {
 
     /// Records how the turn ended, whether it ran here or its outcome was on record. A later turn
     /// that never reached its session leaves that as it was.
-    pub fn note_end(
-        &self,
-        session: Option<SessionRef>,
-        worktree: Option<String>,
-        error: Option<&WorkflowError>,
-    ) {
+    pub fn note_end(&self, session: Option<SessionRef>, error: Option<&WorkflowError>) {
         let session = match (session, error) {
             (Some(session), _) => Ok(session),
             (None, _) if self.relation == Relation::Next => return,
@@ -107,7 +101,7 @@ impl TurnLink {
             (None, Some(_)) => Err(Lost::SessionOpenFailed),
             (None, None) => Err(Lost::SessionReattachFailed),
         };
-        self.set_end(TurnEnd { call: self.id.call, session, worktree });
+        self.set_end(TurnEnd { call: self.id.call, session });
     }
 
     pub fn set_end(&self, end: TurnEnd) {

@@ -7,20 +7,20 @@ use std::time::Duration;
 use agentprism_core::agent::{AgentSession, AnswerChannel, Permission};
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::run::TokenUsage;
-use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
 use serde_json::Value;
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use crate::call::{CallEnd, Halt, Job, Work};
+use crate::call::{CallEnd, Ended, Halt, Job, Work, Workers};
 use crate::checkpoint;
-use crate::context::Context;
+use crate::context::{Context, OwnerKind};
 use crate::conversation::{Lost, Relation, TurnLink};
 use crate::idle::IdleSessions;
-use crate::scheduler::{Scheduler, Slots, Ticket};
+use crate::scheduler::{Claim, Lane, Scheduler, Slots, Ticket};
 use crate::tracker::{News, Tracker};
-use crate::turn::{self, Ended};
+use crate::turn;
+use crate::worktree::{self, Access, Keeper, Stay};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long an owner that is leaving waits for its idle sessions to close.
@@ -30,8 +30,8 @@ pub struct Finished<T> {
     pub call: T,
     pub end: CallEnd,
     pub news: News,
-    /// Its worktree, once its edits have been committed.
-    pub worktree: Option<Worktree>,
+    /// What it left in its worktree, once that has been committed.
+    pub stay: Option<Stay>,
     /// Set if the turn failed because its session is lost, or lost it in failing.
     pub lost: Option<Lost>,
     /// For a checkpoint that a person answered.
@@ -62,15 +62,14 @@ pub struct Executor<T> {
 
 impl Ticket {
     /// Only a turn has a link.
-    pub fn new(index: CallIndex, kind: CallKind, link: Option<&TurnLink>) -> Self {
+    pub fn new(index: CallIndex, kind: CallKind, link: Option<&TurnLink>, access: &Access) -> Self {
         let parent =
             link.filter(|link| link.relation == Relation::Fork).and_then(|link| link.previous);
-        Self {
-            index,
-            kind,
-            session: link.map(|link| link.id.session),
-            copies: parent.map(|turn| turn.session),
-        }
+        let own = link.map(|link| Lane::Session(link.id.session));
+        let own = own.into_iter().chain(access.maker(index).map(Lane::Worktree));
+        let read = access.source_trees().map(|tree| Lane::Worktree(tree.maker));
+        let read = read.chain(parent.map(|turn| Lane::Session(turn.session)));
+        Self { index, kind, claims: own.map(Claim::Alone).chain(read.map(Claim::Shared)).collect() }
     }
 }
 
@@ -92,6 +91,11 @@ impl<T> Executor<T> {
             tasks: JoinSet::new(),
             progress,
         }
+    }
+
+    /// For the owner's own work on its worktrees.
+    pub fn keeper(&self, workers: &Workers) -> Keeper {
+        Keeper::new(self.context.clone(), workers.worktrees.clone())
     }
 
     pub fn enqueue(&mut self, ticket: Ticket, call: T) {
@@ -142,7 +146,7 @@ impl<T> Executor<T> {
         if self.starting_cancelled.remove(&index) {
             tracker.halt(Halt::Cancelled { by_script: self.cancelled_by_script.remove(&index) });
         }
-        let task = self.tasks.spawn(run(job.work, tracker.clone(), self.idle.clone()));
+        let task = self.tasks.spawn(run(job, tracker.clone(), self.idle.clone()));
         self.running.insert(task.id(), (call, tracker));
     }
 
@@ -267,14 +271,14 @@ impl<T> Executor<T> {
     }
 
     fn collect(&mut self, joined: Result<(Id, Ended), JoinError>) -> Option<Finished<T>> {
-        let (id, Ended { end, worktree, lost }) = joined.unwrap_or_else(|panic| {
+        let (id, Ended { end, stay, lost }) = joined.unwrap_or_else(|panic| {
             let error = WorkflowError::fatal(ErrorCode::Unknown, panic.to_string());
             (panic.id(), CallEnd::Settled(Source::Engine, Err(error)).into())
         });
         let (call, tracker) = self.running.remove(&id)?;
         self.scheduler.finish(tracker.info.index);
         let (news, channel) = (tracker.take(), tracker.questions.decided_through());
-        Some(Finished { call, end, news, worktree, lost, channel })
+        Some(Finished { call, end, news, stay, lost, channel })
     }
 
     /// Of all the owner's calls.
@@ -283,17 +287,15 @@ impl<T> Executor<T> {
     }
 }
 
-async fn run(work: Work, tracker: Arc<Tracker>, idle: Arc<IdleSessions>) -> Ended {
-    match work {
-        Work::Turn(turn) => Box::pin(turn::run(*turn, tracker, idle)).await,
+async fn run(job: Job, tracker: Arc<Tracker>, idle: Arc<IdleSessions>) -> Ended {
+    let (Job { work, access, earlier, .. }, kind) = (job, tracker.context.owner.kind);
+    let ended = match work {
+        Work::Turn(turn) => Box::pin(turn::run((&turn, &access), earlier, tracker, idle)).await,
         Work::Tool(call) => {
-            let called = tracker.workers.tools.call(&call, tracker.clone());
-            let end =
-                tracker.unless_halted(async { CallEnd::Settled(Source::Tool, called.await) }).await;
-            if let CallEnd::Settled(_, Ok(answer)) = &end {
-                tracker.save_answer(answer, false).await;
-            }
-            end.into()
+            Box::pin(worktree::run_tool(&call, &access, earlier.answer, tracker)).await
+        }
+        Work::Worktree(step) => {
+            Box::pin(worktree::run_step(&step, &access, earlier.answer, tracker)).await
         }
         Work::Checkpoint(_, Some(given)) => {
             tracker.questions.note_decided(given.channel);
@@ -302,5 +304,9 @@ async fn run(work: Work, tracker: Arc<Tracker>, idle: Arc<IdleSessions>) -> Ende
         Work::Checkpoint(asked, None) => {
             tracker.unless_halted(checkpoint::ask(&asked, &tracker)).await.into()
         }
+    };
+    match kind {
+        OwnerKind::Workspace => Ended { end: ended.end.without_pause(), ..ended },
+        OwnerKind::Run | OwnerKind::MockRun => ended,
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::call::Workers;
 use crate::context::{Context, TurnId};
-use crate::visit::Visit;
+use crate::worktree::Keeper;
 
 pub struct IdleSession {
     pub last_turn: TurnId,
@@ -71,14 +71,14 @@ impl IdleSessions {
         sessions.drain(..surplus).for_each(|idle| self.close(idle));
     }
 
-    fn close(&self, IdleSession { last_turn, session, worktree, .. }: IdleSession) {
+    fn close(&self, IdleSession { session, workers, worktree, .. }: IdleSession) {
         let context = self.context.clone();
         self.context.closings.spawn(async move {
             session.close(CloseReason::Idle).await;
-            if let Some(id) = worktree
-                && let Some(warning) = Visit::tidy(&context, last_turn, &id).await
-            {
-                context.warnings.lock().push(warning);
+            if let Some(id) = worktree {
+                let warnings =
+                    Keeper::new(context.clone(), workers.worktrees.clone()).tidy(&id).await;
+                context.warnings.lock().extend(warnings);
             }
         });
     }

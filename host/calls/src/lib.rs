@@ -15,12 +15,11 @@ mod questions;
 mod scheduler;
 mod tracker;
 mod turn;
-mod visit;
 pub mod worktree;
 
 pub use crate::call::{CallEnd, Earlier, Halt, Job, Turn, Work, Workers};
 pub use crate::checkpoint::pause_for;
-pub use crate::context::{Context, Owner, OwnerKind, Records, Retelling, TurnId};
+pub use crate::context::{Context, Owner, OwnerKind, Records, TurnId};
 pub use crate::conversation::{Lost, Relation, TurnEnd, TurnLink};
 pub use crate::executor::{Executor, Finished, Woken};
 pub use crate::scheduler::{Slots, Ticket};

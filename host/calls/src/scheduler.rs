@@ -1,23 +1,52 @@
 //! Decides which calls start. It holds no task and reads no clock.
 //!
 //! Calls start oldest first, a limited number at a time. Tools have slots of their own, and
-//! checkpoints take none. A session takes one turn at a time, in order. A fork waits for the turns
-//! that were queued before it, and holds back those after it only until its copy has been made.
+//! checkpoints take none. A call also waits for the older calls in each *lane* that it claims:
+//!
+//! - A session takes one turn at a time. A fork waits for the turns that were queued before it, and
+//!   holds back those after it only until its copy has been made.
+//! - A worktree takes one call at a time. Calls that only read its commit go together.
+//!
+//! The oldest call is first in all of its lanes, so no calls can wait for each other in a circle.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 
 use agentprism_core::CallIndex;
 use agentprism_core::call::CallKind;
 
 /// All that the scheduler knows of a call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Ticket {
     pub index: CallIndex,
     pub kind: CallKind,
-    /// For a turn: the first call of its session.
-    pub session: Option<CallIndex>,
-    /// For a fork: the first call of the session that it copies.
-    pub copies: Option<CallIndex>,
+    pub(crate) claims: Vec<Claim>,
+}
+
+/// Each is named by its first call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Lane {
+    Session(CallIndex),
+    Worktree(CallIndex),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Claim {
+    Alone(Lane),
+    Shared(Lane),
+}
+
+impl Claim {
+    fn lane(self) -> Lane {
+        let (Self::Alone(lane) | Self::Shared(lane)) = self;
+        lane
+    }
+}
+
+/// The calls that claim one lane, and have not ended.
+#[derive(Default)]
+struct Queue {
+    all: BTreeSet<CallIndex>,
+    alone: BTreeSet<CallIndex>,
 }
 
 /// How many calls of each kind may run at once.
@@ -38,8 +67,7 @@ enum Stage {
 #[derive(Default)]
 pub struct Scheduler {
     calls: HashMap<CallIndex, (Ticket, Stage)>,
-    /// For each session, its turns and its forks that have not ended, oldest first.
-    sessions: HashMap<CallIndex, VecDeque<CallIndex>>,
+    lanes: HashMap<Lane, Queue>,
     /// These wait only for a slot.
     ready_turns: BTreeSet<CallIndex>,
     ready_tools: BTreeSet<CallIndex>,
@@ -50,40 +78,44 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn enqueue(&mut self, ticket: Ticket) {
-        self.calls.insert(ticket.index, (ticket, Stage::Waiting));
-        for session in ticket.session.into_iter().chain(ticket.copies) {
-            self.sessions.entry(session).or_default().push_back(ticket.index);
+        let index = ticket.index;
+        for claim in &ticket.claims {
+            let queue = self.lanes.entry(claim.lane()).or_default();
+            queue.all.insert(index);
+            queue.alone.extend(matches!(claim, Claim::Alone(_)).then_some(index));
         }
-        match ticket.kind {
-            CallKind::Agent => ticket.copies.or(ticket.session).map_or((), |s| self.admit(s)),
-            CallKind::Tool => drop(self.ready_tools.insert(ticket.index)),
-            CallKind::Checkpoint => drop(self.unlimited.insert(ticket.index)),
+        self.calls.insert(index, (ticket, Stage::Waiting));
+        self.admit(index);
+    }
+
+    /// Marks the call as ready, if no older one is in its way.
+    fn admit(&mut self, index: CallIndex) {
+        let (ticket, stage) = &self.calls[&index];
+        let is_free = |claim: &Claim| {
+            let Queue { all, alone } = &self.lanes[&claim.lane()];
+            let rivals = if matches!(claim, Claim::Alone(_)) { all } else { alone };
+            rivals.first().is_none_or(|first| *first >= index)
+        };
+        if *stage == Stage::Waiting && ticket.claims.iter().all(is_free) {
+            let ready = match ticket.kind {
+                CallKind::Agent => &mut self.ready_turns,
+                CallKind::Tool => &mut self.ready_tools,
+                CallKind::Checkpoint => &mut self.unlimited,
+            };
+            ready.insert(index);
         }
     }
 
-    /// Marks as ready the session's first turn, or else all the forks that come before any turn.
-    fn admit(&mut self, session: CallIndex) {
-        for (place, index) in self.sessions.get(&session).into_iter().flatten().enumerate() {
-            let (ticket, stage) = self.calls[index];
-            let is_copy = ticket.copies == Some(session);
-            // A fork is first in its own session too, but it is its parent that lets it through.
-            if stage == Stage::Waiting && (is_copy || place == 0 && ticket.copies.is_none()) {
-                self.ready_turns.insert(*index);
-            }
-            if !is_copy {
-                break;
-            }
+    fn leave(&mut self, lane: Lane, index: CallIndex) {
+        let Some(queue) = self.lanes.get_mut(&lane) else { return };
+        queue.all.remove(&index);
+        let was_alone = queue.alone.remove(&index);
+        let sharing = queue.all.iter().take_while(|next| was_alone && !queue.alone.contains(next));
+        let freed: Vec<_> = queue.all.first().into_iter().chain(sharing).copied().collect();
+        if freed.is_empty() {
+            self.lanes.remove(&lane);
         }
-    }
-
-    fn leave(&mut self, session: CallIndex, index: CallIndex) {
-        let Some(queue) = self.sessions.get_mut(&session) else { return };
-        let place = queue.iter().position(|queued| *queued == index);
-        place.and_then(|place| queue.remove(place));
-        if queue.is_empty() {
-            self.sessions.remove(&session);
-        }
-        self.admit(session);
+        freed.into_iter().for_each(|next| self.admit(next));
     }
 
     pub fn would_start_turn(&self, slots: Slots) -> bool {
@@ -131,23 +163,26 @@ impl Scheduler {
 
     /// The fork has a session of its own, so its parent may go on.
     pub fn note_copied(&mut self, index: CallIndex) {
-        let parent = self.calls.get_mut(&index).and_then(|(ticket, _)| ticket.copies.take());
-        parent.inspect(|parent| self.leave(*parent, index));
+        let Some((ticket, _)) = self.calls.get_mut(&index) else { return };
+        let is_parent = |claim: &mut Claim| matches!(claim, Claim::Shared(Lane::Session(_)));
+        let parent = ticket.claims.extract_if(.., is_parent).next();
+        parent.inspect(|parent| self.leave(parent.lane(), index));
     }
 
     /// For a call that has started.
     pub fn finish(&mut self, index: CallIndex) {
-        self.note_copied(index);
         let Some((ticket, _)) = self.calls.remove(&index) else { return };
         self.running.turns -= usize::from(ticket.kind == CallKind::Agent);
         self.running.tools -= usize::from(ticket.kind == CallKind::Tool);
-        ticket.session.inspect(|session| self.leave(*session, index));
+        ticket.claims.iter().for_each(|claim| self.leave(claim.lane(), index));
     }
 
     /// The session's turns that have not ended, in order.
     pub fn turns_of(&self, session: CallIndex) -> impl Iterator<Item = CallIndex> {
-        let queue = self.sessions.get(&session).into_iter().flatten().copied();
-        queue.filter(move |index| self.calls[index].0.session == Some(session))
+        self.lanes
+            .get(&Lane::Session(session))
+            .into_iter()
+            .flat_map(|queue| queue.alone.iter().copied())
     }
 
     /// No turn or tool call runs, or waits to.
@@ -161,7 +196,8 @@ mod tests {
     use super::*;
 
     /// Calls are numbered from 0 as they are made: `a` opens a session, `qN` is a turn of session N,
-    /// `fN` a fork of it, `t` a tool and `k` a checkpoint. Then `-N` ends a call, `xN` cancels it and
+    /// `fN` a fork of it, `t` a tool and `k` a checkpoint. `wN` is an agent in worktree N, and `rN` reads
+    /// that one's commit. Then `-N` ends a call, `xN` cancels it and
     /// `cN` is a fork's copy being made. Each `|` starts what it can with two slots, and `/` does so
     /// in a pause. The result lists what each started, with `!` for a call that was cancelled.
     #[track_caller]
@@ -169,16 +205,19 @@ mod tests {
         let (mut scheduler, mut made, mut started) = (Scheduler::default(), 0, Vec::new());
         for step in steps.split(' ') {
             let (named, index) = (CallIndex(step[1..].parse().unwrap_or(0)), CallIndex(made));
-            let mut make = |kind, session, copies| {
+            let mut make = |kind, claims: &[Claim]| {
                 made += 1;
-                scheduler.enqueue(Ticket { index, kind, session, copies })
+                scheduler.enqueue(Ticket { index, kind, claims: claims.to_vec() })
             };
+            let (own, tree) = (Claim::Alone(Lane::Session(index)), Lane::Worktree(named));
             match &step[..1] {
-                "a" => make(CallKind::Agent, Some(index), None),
-                "q" => make(CallKind::Agent, Some(named), None),
-                "f" => make(CallKind::Agent, Some(index), Some(named)),
-                "t" => make(CallKind::Tool, None, None),
-                "k" => make(CallKind::Checkpoint, None, None),
+                "a" => make(CallKind::Agent, &[own]),
+                "q" => make(CallKind::Agent, &[Claim::Alone(Lane::Session(named))]),
+                "f" => make(CallKind::Agent, &[own, Claim::Shared(Lane::Session(named))]),
+                "t" => make(CallKind::Tool, &[]),
+                "k" => make(CallKind::Checkpoint, &[]),
+                "w" => make(CallKind::Agent, &[own, Claim::Alone(tree)]),
+                "r" => make(CallKind::Tool, &[Claim::Shared(tree)]),
                 "-" => scheduler.finish(named),
                 "x" => drop(scheduler.cancel(named)),
                 "c" => scheduler.note_copied(named),
@@ -233,6 +272,17 @@ mod tests {
     fn a_cancelled_call_ends_at_once_and_lets_no_later_turn_overtake() {
         check("a q0 q0 | x1 | -1 | -0 |", "0|1!||2");
         check("a a a | x2 / x0 /", "01|2!|");
+    }
+
+    #[test]
+    fn a_worktree_takes_one_call_at_a_time_and_one_that_waits_holds_no_slot() {
+        check("w0 w0 w0 a | -0 | -1 |", "03|1|2");
+    }
+
+    #[test]
+    fn readers_of_a_worktree_go_together_between_its_calls() {
+        check("w0 r0 r0 w0 r0 | -0 | -1 | -2 | -3 |", "0|12||3|4");
+        check("w0 w0 r0 | x1 | -1 | -0 |", "0|1!||2");
     }
 
     #[test]

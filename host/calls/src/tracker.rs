@@ -34,6 +34,7 @@ use crate::call::{CallEnd, Halt, Job, Work, Workers};
 use crate::context::{Context, OwnerKind, TurnId};
 use crate::conversation::Relation;
 use crate::questions::Questions;
+use crate::worktree::Keeper;
 
 const MOST_WARNINGS: usize = 16;
 const MOST_TEXT_BYTES: usize = 1024;
@@ -62,7 +63,7 @@ pub struct Tracker {
     pub workers: Arc<Workers>,
     pub info: CallInfo,
     pub questions: Questions,
-    turn: TurnId,
+    pub turn: TurnId,
     is_fork: bool,
     used_before: TokenUsage,
     /// The `seq` of the call's `agentStart` event.
@@ -85,6 +86,8 @@ struct State {
     is_prompted: bool,
     has_own_session: bool,
     is_stand_in: bool,
+    /// The id of the one that the turn works in.
+    worktree: Option<String>,
     /// The session is being prepared, and is not yet the turn's.
     is_off_record: bool,
     is_urgent: bool,
@@ -142,7 +145,16 @@ impl Tracker {
         self.halt.get()?.clone()
     }
 
-    /// For a wait before the call's work begins.
+    pub fn keeper(&self) -> Keeper {
+        Keeper::new(self.context.clone(), self.workers.worktrees.clone())
+    }
+
+    /// From now on, a halt has no effect. Returns the one that came first, if any did.
+    pub fn note_work_ended(&self) -> Option<Halt> {
+        self.halt.get_or_init(|| None).clone()
+    }
+
+    /// For a wait after which the call has more to do.
     pub async fn before_halt<T>(&self, wait: impl Future<Output = T>) -> Result<T, Halt> {
         let waited = self.halted.run_until_cancelled(wait).await;
         waited.ok_or_else(|| self.halt_reason().unwrap_or(Halt::Abandoned))
@@ -151,7 +163,7 @@ impl Tracker {
     /// An answer that comes in the same moment as a halt is paid for, so it stands.
     pub async fn unless_halted(&self, work: impl Future<Output = CallEnd>) -> CallEnd {
         let end = self.halted.run_until_cancelled(work).await;
-        let halt = self.halt.get_or_init(|| None).clone();
+        let halt = self.note_work_ended();
         end.unwrap_or_else(|| halt.unwrap_or(Halt::Abandoned).into())
     }
 
@@ -190,6 +202,10 @@ impl Tracker {
     pub fn note_stand_in(&self, event: Event) {
         self.state.lock().is_stand_in = true;
         self.questions.emit(event);
+    }
+
+    pub fn note_worktree(&self, id: &str) {
+        self.state.lock().worktree = Some(id.to_owned());
     }
 
     pub fn is_off_record(&self) -> bool {
@@ -299,6 +315,11 @@ impl Tracker {
 }
 
 impl State {
+    /// The agent's reference, with what only the call knows of its session.
+    fn placed(&self, session: SessionRef) -> SessionRef {
+        SessionRef { is_stand_in: self.is_stand_in, worktree: self.worktree.clone(), ..session }
+    }
+
     /// An entry keeps the start of its text.
     fn write(&mut self, kind: EntryKind, text: &str, is_new: bool) {
         let continued = self.latest.take_if(|latest| !is_new && latest.kind == kind);
@@ -333,7 +354,7 @@ impl CallObserver for Tracker {
                 return;
             }
             (state.has_session_news, state.is_prompted) = (false, false);
-            SessionRef { is_stand_in: state.is_stand_in, ..session }
+            state.placed(session)
         };
         self.observe(Observation::Session(self.info.index, &session.id));
         self.state.lock().session = Some(session.clone());
@@ -348,7 +369,7 @@ impl CallObserver for Tracker {
         let mut state = self.state.lock();
         state.usage += usage;
         if let Some(session) = session.filter(|_| !state.is_off_record) {
-            state.session = Some(SessionRef { is_stand_in: state.is_stand_in, ..session });
+            state.session = Some(state.placed(session));
             state.has_session_news = true;
         }
         state.has_news = true;

@@ -7,7 +7,7 @@ use agentprism_core::lapse::LapseKind;
 use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::counted;
-use agentprism_core::worktree::WorktreeState;
+use agentprism_core::worktree::{Worktree, WorktreeState};
 use agentprism_service::view::{Outcome, Rejection};
 use serde_json::Value;
 
@@ -99,7 +99,8 @@ pub fn details(outcome: &Outcome) -> Vec<String> {
         lines
             .extend(reuse.cautions.iter().map(|caution| format!("warning: {}", one_line(caution))));
     }
-    for tree in &outcome.worktrees {
+    let has_work = |tree: &&Worktree| tree.state == WorktreeState::Open || tree.changed_files > 0;
+    for tree in outcome.worktrees.iter().filter(has_work) {
         lines.push(match tree.state {
             WorktreeState::Open if outcome.status == RunStatus::Completed => {
                 format!("what \"{}\" left is in {}", tree.label, tree.path.display())
@@ -181,10 +182,13 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
             Some(format!("to compare: agentprism isolate {id} --report"))
         }
         RunStatus::Completed => {
-            outcome.failures.as_ref().map(|failures| match failures.can_retry() {
+            let mend = outcome.failures.as_ref().map(|failures| match failures.can_retry() {
                 true => format!("to run the failed calls again: {}\n{edit}", failures.retry),
                 false => edit,
-            })
+            });
+            let merge =
+                outcome.merge_command.as_ref().map(|command| format!("to merge it: {command}"));
+            mend.into_iter().chain(merge).reduce(|first, last| format!("{first}\n{last}"))
         }
         RunStatus::Failed if outcome.agent_count == 0 => None,
         RunStatus::Failed => Some(format!("to try again: agentprism resume {id}\n{edit}")),

@@ -1,10 +1,11 @@
 //! `agentprism worktrees`.
 
-use agentprism_core::worktree::{Worktree, WorktreeState};
-use agentprism_service::{Service, WorktreeFate};
+use agentprism_core::text::some_of;
+use agentprism_core::worktree::WorktreeState;
+use agentprism_service::{Service, WorktreeFate, WorktreeListing};
 
 use crate::Exit;
-use crate::terminal::{self, print, print_json, table};
+use crate::terminal::{self, inert, print, print_json, table};
 
 /// List, show and remove the worktrees that hold agents' edits
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ enum WorktreesCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Print their changes as a patch
+    /// Print what merging them would bring, as a patch
     Diff {
         /// A worktree's id or branch, or a run's id
         #[arg(required = true)]
@@ -43,11 +44,17 @@ enum WorktreesCommand {
 
 pub async fn worktrees(service: &Service, args: WorktreesArgs) -> anyhow::Result<Exit> {
     match args.command.unwrap_or(WorktreesCommand::List { which: Vec::new(), json: args.json }) {
-        WorktreesCommand::List { which, json } => list(&service.worktrees(&which).await?, json)?,
-        WorktreesCommand::Diff { which } => {
+        WorktreesCommand::List { which, json } => {
+            let mut listings = Vec::new();
             for tree in service.worktrees(&which).await? {
-                terminal::write(&service.worktree_diff(tree).await?)?;
+                listings.push(service.inspect_worktree(tree).await?);
             }
+            list(&listings, json)?
+        }
+        WorktreesCommand::Diff { which } => {
+            let diff = service.worktree_diff(&which).await?;
+            terminal::write(&diff.patch)?;
+            diff.notes.iter().for_each(|note| terminal::line(&inert(note)));
         }
         WorktreesCommand::Prune { which, force } => {
             return prune_worktrees(service, &which, force).await;
@@ -56,15 +63,18 @@ pub async fn worktrees(service: &Service, args: WorktreesArgs) -> anyhow::Result
     Ok(Exit::Success)
 }
 
-fn list(trees: &[Worktree], json: bool) -> anyhow::Result<()> {
-    let row = |tree: &Worktree| {
-        let files = if tree.state == WorktreeState::Open {
-            "?".to_owned()
-        } else {
-            tree.changed_files.to_string()
+fn list(trees: &[WorktreeListing], json: bool) -> anyhow::Result<()> {
+    let row = |WorktreeListing { tree, bytes, uncommitted }: &WorktreeListing| {
+        let size =
+            if *bytes == 0 { "-".to_owned() } else { indicatif::DecimalBytes(*bytes).to_string() };
+        let uncommitted = match uncommitted.as_deref() {
+            None => "?".to_owned(),
+            Some([]) => "-".to_owned(),
+            Some(names) => some_of(names, 2),
         };
-        let repository = tree.git_dir.parent().unwrap_or(&tree.git_dir).display().to_string();
-        [tree.branch.clone(), tree.state.to_string(), files, tree.label.clone(), repository]
+        let (state, files) = (tree.state.to_string(), tree.changed_files.to_string());
+        let repository = tree.origin().display().to_string();
+        [tree.branch.clone(), state, files, size, uncommitted, tree.label.clone(), repository]
     };
     if json {
         print_json(&trees)
@@ -72,13 +82,17 @@ fn list(trees: &[Worktree], json: bool) -> anyhow::Result<()> {
         terminal::line("there are no worktrees");
         Ok(())
     } else {
-        print(&table(["BRANCH", "STATE", "FILES", "LABEL", "REPOSITORY"], trees.iter().map(row)))
+        print(&table(
+            ["BRANCH", "STATE", "FILES", "SIZE", "UNCOMMITTED", "LABEL", "REPOSITORY"],
+            trees.iter().map(row),
+        ))
     }
 }
 
 async fn prune_worktrees(service: &Service, which: &[String], force: bool) -> anyhow::Result<Exit> {
     let mut exit = Exit::Success;
-    for mut tree in service.worktrees(which).await? {
+    // The newest first, since one of store format 1 may lie inside an older one.
+    for mut tree in service.worktrees(which).await?.into_iter().rev() {
         let fate = match service.prune_worktree(&mut tree, force).await? {
             WorktreeFate::Pruned { ignored_files } => {
                 let with = ignored_files.map(|files| format!(", with ignored files ({files})"));

@@ -11,6 +11,9 @@ use crate::WorkflowError;
 use crate::agent::CallObserver;
 use crate::worktree::Worktree;
 
+pub const RUN_TOOL: &str = "workspace.run";
+pub const WRITE_TOOL: &str = "workspace.write";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolSpec {
@@ -30,7 +33,7 @@ pub struct ToolCall {
     pub label: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<NonZeroU64>,
-    /// It stands in for the project, when an agent that works in one makes the call.
+    /// It stands in for the project.
     #[serde(skip)]
     pub worktree: Option<Worktree>,
     /// A confined agent makes the call, so what it runs is confined too.
@@ -39,6 +42,15 @@ pub struct ToolCall {
     /// An agent makes the call, and not the script.
     #[serde(skip)]
     pub is_for_agent: bool,
+}
+
+impl ToolCall {
+    /// As a script would make it, with no options.
+    pub fn new(name: String, input: Value) -> Self {
+        let (label, (timeout_ms, worktree, is_confined, is_for_agent)) =
+            (name.clone(), Default::default());
+        Self { name, input, label, timeout_ms, worktree, is_confined, is_for_agent }
+    }
 }
 
 /// The tools of one run.

@@ -1,4 +1,4 @@
-//! The record of a Git worktree that was made for one call.
+//! The record of a Git worktree that a run or a REPL has made.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ pub struct Worktree {
     /// Also the name of its folder, and its name in Git.
     pub id: String,
     pub run_id: RunId,
+    /// The call that made it.
     pub call_index: CallIndex,
     pub label: String,
     pub state: WorktreeState,
@@ -23,27 +24,59 @@ pub struct Worktree {
     pub git_dir: PathBuf,
     /// The commit that it started from.
     pub base: String,
-    /// The commit that the last turn in it left.
+    /// The commit that the last call in it left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tip: Option<String>,
     pub changed_files: usize,
+    #[serde(default)]
+    pub kind: WorktreeKind,
+    /// The top of the checkout that it was made from. A record of store format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<PathBuf>,
+    /// The command that prepares a new folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<String>,
+    /// The id of the first run's worktree whose results it reuses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<String>,
+    /// A step that was begun, and that a kill may have left half done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<PendingStep>,
+    /// Its folder was pruned with edits that no commit holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lost_edits: bool,
 }
 
 impl Worktree {
-    /// Where they are made, from the top of a repository.
-    pub const FOLDER: &str = ".agentprism/worktrees";
+    /// Where those of store format 1 lie, from the top of their repository.
+    pub const FOLDER_IN_PROJECT: &str = ".agentprism/worktrees";
 
     /// The top of the checkout that it was made from.
     pub fn origin(&self) -> &Path {
-        let depth = Path::new(Self::FOLDER).components().count() + 1;
-        self.path.ancestors().nth(depth).unwrap_or(&self.path)
+        let depth = Path::new(Self::FOLDER_IN_PROJECT).components().count() + 1;
+        self.origin.as_deref().or(self.path.ancestors().nth(depth)).unwrap_or(&self.path)
+    }
+
+    /// Where a path of that checkout lies in this worktree.
+    pub fn counterpart(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.path.join(path.strip_prefix(self.origin()).ok()?).components().collect())
+    }
+
+    /// The commit that the next call in it starts from.
+    pub fn commit(&self) -> &str {
+        self.tip.as_deref().unwrap_or(&self.base)
+    }
+
+    /// It is the same for a worktree and for its copies in the runs that reuse it.
+    pub fn family(&self) -> &str {
+        self.copy_of.as_deref().unwrap_or(&self.id)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum WorktreeState {
-    /// Its call has not finished, or its edits could not be committed.
+    /// A call in it has not finished, or its branch lacks some of its work.
     Open,
     /// Its work is on its branch, and its folder is still there.
     Kept,
@@ -56,4 +89,38 @@ impl fmt::Display for WorktreeState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum WorktreeKind {
+    /// Of `isolation: "worktree"`. It is removed if its session changes nothing.
+    #[default]
+    Session,
+    /// The script has been given it, so it stays until it is pruned.
+    Held,
+    /// Of `merge()`.
+    Merge,
+}
+
+/// While one of these is on record, what the folder holds is nobody's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PendingStep {
+    Make,
+    /// The files are being changed to those of `tip`.
+    Move,
+    /// A tool or `setup` is running. If it is cut short, its changes are undone and it runs again.
+    Command,
+    Remove,
+}
+
+/// What a call left in its worktree beside its commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Leftover {
+    /// Files that Git ignores, such as installed packages.
+    Ignored,
+    /// Edits that the commit could not hold.
+    Uncommitted,
 }

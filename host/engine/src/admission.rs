@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use agentprism_calls::worktree;
 use agentprism_core::dialect::Dialect;
 use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunLimits;
@@ -16,8 +15,10 @@ use futures::future::OptionFuture;
 use serde_json::Value;
 
 use crate::files::{self, Drift, Earlier, Files};
+use crate::isolation::git_state;
 use crate::library::Library;
 use crate::places::Places;
+use crate::resume::move_worktrees;
 use crate::routing::Meta;
 use crate::script::{Script, Source};
 use crate::{Admitted, Engine, Grant, options, script_limits};
@@ -97,13 +98,13 @@ impl Engine {
         let (library, backends) = (spec.library.clone(), grant.agents.backends());
         let (default_backend, site_models) =
             (spec.default_backend.to_lowercase(), std::mem::take(&mut spec.site_models));
-        let mock_answers = spec.mock_answers.take();
+        let (mock_answers, git) = (spec.mock_answers.take(), grant.worktrees.git.clone());
         let pins = tokio::task::spawn_blocking(move || {
             Ok::<_, Unreadable>(Pins {
                 meta: literal,
                 default_backend,
                 backends,
-                git: (!spec.mock).then(|| worktree::git_state(&library.project)).flatten(),
+                git: (!spec.mock).then(|| git_state(&git, &library.project)).flatten(),
                 site_models,
                 tiers: library.tiers()?,
                 definitions: library.definitions()?,
@@ -124,6 +125,9 @@ impl Engine {
         let warnings = spec.reuse.as_ref().map(|reuse| reuse.judge(&drift)).transpose()?;
         let drops_unreached = files.as_mut().is_some_and(|files| files.begin_attempt(&drift));
 
+        if let Some(ReuseSpec { from, .. }) = spec.reuse.as_ref().filter(|_| !spec.mock) {
+            move_worktrees(store, from, project_dir.as_ref()).await?;
+        }
         let id = RunId::generate();
         let Script { name: script_name, text: script, .. } = spec.script;
         let earlier_places = spec.reuse.as_ref().map(|r| Places::before(&r.from, &project_dir));

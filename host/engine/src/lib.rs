@@ -13,6 +13,7 @@ mod routing;
 mod run;
 mod script;
 pub mod session;
+pub mod worktrees;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ use agentprism_core::approval::{Approval, Decision};
 use agentprism_core::config::{Limits, Policy};
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
+use agentprism_git::Worktrees;
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use agentprism_sandbox::script::ScriptRuntime;
 use agentprism_sandbox::{GuestLimits, Sandbox, SandboxError};
@@ -50,6 +52,7 @@ pub struct Engine {
 pub struct Grant {
     pub agents: Arc<dyn AgentHost>,
     pub tools: Arc<dyn ToolRunner>,
+    pub worktrees: Worktrees,
     pub policy: Policy,
     /// The store, the cache and the configuration, which are no part of any project's files.
     pub private_paths: Vec<PathBuf>,

@@ -8,8 +8,8 @@ use agentprism_core::agent::{Effort, Image, McpServer, OptionValue, Prompt, Rout
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind, Headless};
 use agentprism_core::text::{self, near_miss, truncate};
 use agentprism_core::tool::ToolCall;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
@@ -17,13 +17,13 @@ const MOST_NAME_BYTES: usize = 512;
 const MOST_IMAGE_BYTES: usize = 8 << 20;
 
 /// The options of one function.
-struct Keys {
-    function: &'static str,
-    supported: &'static [&'static str],
+pub struct Keys {
+    pub function: &'static str,
+    pub supported: &'static [&'static str],
     /// An unknown key is an error, and not a warning.
-    is_closed: bool,
+    pub is_closed: bool,
     /// Parsed JSON takes many times the memory of its text.
-    most_bytes: usize,
+    pub most_bytes: usize,
 }
 
 const AGENT: Keys = Keys {
@@ -38,6 +38,7 @@ const AGENT: Keys = Keys {
         "configOptions",
         "cwd",
         "isolation",
+        "worktree",
         "retries",
         "reuse",
         "images",
@@ -86,6 +87,7 @@ const SESSION: Keys = Keys {
         "configOptions",
         "cwd",
         "isolation",
+        "worktree",
         "images",
         "hostTools",
         "timeoutMs",
@@ -94,8 +96,10 @@ const SESSION: Keys = Keys {
     is_closed: true,
     ..AGENT
 };
-const SESSION_WITH_SPEC: Keys =
-    Keys { supported: &["schema", "cwd", "mode", "configOptions", "isolation"], ..SESSION };
+const SESSION_WITH_SPEC: Keys = Keys {
+    supported: &["schema", "cwd", "mode", "configOptions", "isolation", "worktree"],
+    ..SESSION
+};
 
 const CHECKPOINT: Keys = Keys {
     function: "checkpoint()",
@@ -106,7 +110,7 @@ const CHECKPOINT: Keys = Keys {
 
 const TOOL: Keys = Keys {
     function: "tool()",
-    supported: &["label", "phase", "timeoutMs", "reuse"],
+    supported: &["label", "phase", "timeoutMs", "reuse", "worktree"],
     is_closed: false,
     most_bytes: 64 << 10,
 };
@@ -119,6 +123,14 @@ pub struct ToolOptions {
     pub phase: Option<String>,
     pub timeout_ms: Option<Millis>,
     pub reuse: Option<bool>,
+    #[serde(deserialize_with = "even_if_null")]
+    pub worktree: Option<Value>,
+}
+
+/// A worktree that could not be made is `null` in a fan-out. A call that was meant for it must not
+/// go to the project instead.
+fn even_if_null<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(given).map(Some)
 }
 
 #[derive(Deserialize)]
@@ -141,6 +153,8 @@ pub struct AgentOptions {
     pub config_options: BTreeMap<String, OptionValue>,
     pub cwd: Option<String>,
     pub isolation: Option<Isolation>,
+    #[serde(deserialize_with = "even_if_null")]
+    pub worktree: Option<Value>,
     pub retries: Option<f64>,
     pub reuse: Option<bool>,
     pub images: Vec<Image>,
@@ -338,14 +352,11 @@ pub fn tool(request: &str) -> Result<(Parsed<ToolOptions>, ToolCall), String> {
     }
     let mut parsed = TOOL.parse(request, |_: &ToolOptions| Ok(()))?;
     parsed.options.phase = parsed.options.phase.as_deref().and_then(name);
+    let call = ToolCall::new(given.name, given.input.into());
     let call = ToolCall {
-        label: parsed.options.label.as_deref().and_then(name).unwrap_or_else(|| given.name.clone()),
-        name: given.name,
-        input: given.input.into(),
+        label: parsed.options.label.as_deref().and_then(name).unwrap_or(call.label),
         timeout_ms: parsed.options.timeout_ms.and_then(|limit| limit.0),
-        worktree: None,
-        is_confined: false,
-        is_for_agent: false,
+        ..call
     };
     Ok((parsed, call))
 }
@@ -378,6 +389,12 @@ pub fn name(text: &str) -> Option<String> {
 }
 
 impl Keys {
+    /// For a function that takes nothing but options, and is closed.
+    pub fn read<T: DeserializeOwned>(&self, options: Value) -> Result<T, String> {
+        let input = serde_json::json!({"prompt": self.function, "options": options});
+        Ok(self.parse(&input.to_string(), |_| Ok(()))?.options)
+    }
+
     fn parse<T: DeserializeOwned>(
         &self,
         input: &str,
@@ -397,9 +414,13 @@ impl Keys {
             }
             let mut given: Map<_, _> =
                 serde_json::from_str(options.get()).map_err(|_| "the options must be an object")?;
-            given.retain(|_, value| !value.is_null());
+            given.retain(|key, value| {
+                !value.is_null() || key == "worktree" && self.supported.contains(&"worktree")
+            });
             // These come of `isolation: edits && "worktree"` and `label: index`.
-            given.retain(|key, value| key != "isolation" || *value != false);
+            given.retain(|key, value| {
+                !["isolation", "worktree"].contains(&&**key) || *value != false
+            });
             for key in ["label", "thread"] {
                 if let Some(name) = given.get_mut(key).filter(|name| name.is_number()) {
                     *name = name.to_string().into();

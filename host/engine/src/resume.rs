@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use agentprism_calls::worktree;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::event::Event;
 use agentprism_core::pause::{Pause, PauseReason};
@@ -157,14 +156,24 @@ impl Engine {
     }
 }
 
-/// The run's worktrees lie in its project, so they have moved with it.
 async fn move_project(store: &Store, run: &RunRecord, to: &Path) -> Result<Change, ResumeError> {
     let not_text = || ResumeError::Mismatch("the project's path is not UTF-8".to_owned());
     let project_dir = to.to_str().ok_or_else(not_text)?.to_owned();
+    move_worktrees(store, run, to).await?;
+    Ok(Change::Moved { earlier_places: Places::before(run, &project_dir), project_dir })
+}
+
+/// Links the run's worktrees to their repository again, if that has moved with the project.
+pub(crate) async fn move_worktrees(
+    store: &Store,
+    run: &RunRecord,
+    to: &Path,
+) -> Result<(), WorkflowError> {
     let (record, to) = (run.clone(), to.to_owned());
     let trees = store.read(move |reader| {
         let follow = |mut tree| {
-            let has_moved = worktree::follow_move(&mut tree, record.project_dir.as_ref(), &to);
+            let has_moved =
+                agentprism_git::follow_move(&mut tree, record.project_dir.as_ref(), &to);
             has_moved.map(|has_moved| has_moved.then_some(tree)).transpose()
         };
         Ok(Vec::from_iter(reader.run_worktrees(&record)?.into_iter().filter_map(follow)))
@@ -178,5 +187,5 @@ async fn move_project(store: &Store, run: &RunRecord, to: &Path) -> Result<Chang
         };
         store.save_worktree(tree.map_err(unmoved)?).await?;
     }
-    Ok(Change::Moved { earlier_places: Places::before(run, &project_dir), project_dir })
+    Ok(())
 }

@@ -3,18 +3,20 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use agentprism_calls::worktree::Access;
 use agentprism_core::agent::{Prompt, Setup, find_backend};
 use agentprism_core::text::truncate;
 use agentprism_core::tool::ToolCall;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::worktrees::KnownTrees;
 use crate::{options, routing};
 
 pub struct SessionWork {
     pub setup: Setup,
     pub prompt: Prompt,
-    pub in_worktree: bool,
+    pub access: Access,
 }
 
 /// A `spec` must name its backend, and stands for the option `model`. `id` is the usual label.
@@ -22,7 +24,7 @@ pub fn agent(
     input: &str,
     id: &str,
     spec: Option<&str>,
-    project: &Path,
+    (known, project): (&KnownTrees, &Path),
     backends: &[String],
     default_backend: &String,
 ) -> Result<SessionWork, String> {
@@ -44,14 +46,24 @@ pub fn agent(
         default_backend,
     );
     let route = route.map_err(|problem| format!("agent(): {problem}"))?;
-    let (in_worktree, label) =
-        (options.isolation.is_some(), options.label.take().unwrap_or_else(|| id.to_owned()));
-    let (setup, prompt) = options.into_request(prompt, label, &route, project);
-    Ok(SessionWork { setup, prompt, in_worktree })
+    let label = options.label.take().unwrap_or_else(|| id.to_owned());
+    let (named, isolated) = (options.worktree.take(), options.isolation.map(|_| label.clone()));
+    let (mut setup, prompt) = options.into_request(prompt, label, &route, project);
+    let access = known.place_agent((named.as_ref(), isolated.as_deref()), &mut setup.cwd, project);
+    Ok(SessionWork {
+        setup,
+        prompt,
+        access: access.map_err(|problem| format!("agent(): {problem}"))?,
+    })
 }
 
-pub fn tool(input: &str) -> Result<ToolCall, String> {
-    options::tool(input).map(|(_, call)| call)
+pub fn tool(
+    input: &str,
+    (known, project): (&KnownTrees, &Path),
+) -> Result<(ToolCall, Access), String> {
+    let (parsed, call) = options::tool(input)?;
+    let access = known.place_tool(parsed.options.worktree.as_ref(), &call.input, project);
+    Ok((call, access.map_err(|problem| format!("tool(): {problem}"))?))
 }
 
 /// A `queue()` or a `fork()` of a session that was opened with `first`. It has the schema of that,

@@ -77,7 +77,8 @@ impl Monitor {
                 Reply::Result(RunResult { text: service.readable_result(&run_id).await? })
             }
             View::Diff { worktree } => {
-                Reply::Diff(Diff { text: service.readable_diff(worktree).await? })
+                let (text, notes) = service.readable_diff(worktree).await?;
+                Reply::Diff(Diff { text, notes })
             }
         })
     }

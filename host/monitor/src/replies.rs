@@ -34,5 +34,8 @@ pub struct RunResult {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Diff {
+    /// What a merge would bring.
     pub text: Preview,
+    /// What it would not.
+    pub notes: Vec<String>,
 }

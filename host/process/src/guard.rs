@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub(super) const VARIABLE: &str = "AGENTPRISM_GUARD";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Briefing {
-    pub takes_input: bool,
+    pub input_bytes: Option<u64>,
     pub orders: Option<Orders>,
 }
 
@@ -45,7 +45,7 @@ pub fn serve_guard(command: Vec<OsString>) -> ExitCode {
 async fn supervise(command: &[OsString]) -> io::Result<u8> {
     let (program, args) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let briefing = std::env::var(VARIABLE).map_err(io::Error::other)?;
-    let Briefing { takes_input, orders } = serde_json::from_str(&briefing)?;
+    let Briefing { input_bytes, orders } = serde_json::from_str(&briefing)?;
     // Out of the terminal's reach, so that Ctrl-C is the owner's alone to handle. It fails only if
     // the owner has put the guard in a group of its own, which does as well.
     let _ = rustix::process::setsid();
@@ -56,9 +56,9 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
     let (hung_up, owner_gone) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().spawn(|| {
         wait_for_hangup();
-        std::thread::sleep(GRACE);
         hung_up.send(())
     })?;
+    let input = input_bytes.map_or(Ok(Stdio::inherit()), read_input)?;
     let null = File::open("/dev/null")?;
 
     let (_prepared, launcher) = orders.map(Prepared::new).transpose()?.unzip();
@@ -69,7 +69,6 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
         }
         None => Command::new(program),
     };
-    let input = if takes_input { Stdio::inherit() } else { Stdio::null() };
     process.args(args).env_remove(VARIABLE).stdin(input).process_group(0);
     let child = Pid::from_child(&process.spawn()?);
     // The owner must see the end of the output when the process closes it.
@@ -82,16 +81,35 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
             exits.recv().await;
         }
     };
+    let abandoned = async {
+        let _ = owner_gone.await;
+        // A command cannot see the pipe close. Left to go on, it would race with its own resume.
+        if input_bytes.is_some() {
+            let _ = kill_process_group(child, Signal::TERM);
+        }
+        tokio::time::sleep(GRACE).await;
+    };
     let code = tokio::select! {
         code = exited => Some(code),
         () = terminated => None,
-        _ = owner_gone => None,
+        () = abandoned => None,
     };
     if code.is_none() {
         let _ = kill_process_group(child, Signal::KILL);
     }
     os::kill_descendants(child);
     Ok(code.unwrap_or(128 + Signal::KILL.as_raw() as u8))
+}
+
+fn read_input(bytes: u64) -> io::Result<Stdio> {
+    if bytes == 0 {
+        return Ok(Stdio::null());
+    }
+    let mut file = tempfile::tempfile()?;
+    if io::copy(&mut io::stdin().take(bytes), &mut file)? < bytes {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    file.rewind().map(|()| file.into())
 }
 
 /// With no events asked for, `poll` reports a hang-up and ignores data.

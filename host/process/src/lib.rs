@@ -1,7 +1,7 @@
 //! Starts processes that cannot outlive their owner, and confines them. This is not a public API.
 //!
 //! Each runs under a guard: this same binary in a helper mode. The guard shares the process's
-//! stdin and never reads it. When the pipe hangs up, because the owner closed it or died, the
+//! stdin, and reads at most a command's input. When the pipe hangs up, because the owner closed it or died, the
 //! guard gives the process a moment to exit and then kills it and all of its descendants.
 
 pub mod confine;
@@ -78,8 +78,9 @@ pub struct Launch {
     pub args: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
-    /// If not, it reads the end of its input at once.
-    pub takes_input: bool,
+    /// For a command: how many bytes of input its owner will send, after which it reads the end. With
+    /// none, the process shares the pipe for as long as it lives.
+    pub input_bytes: Option<u64>,
     pub confinement: Option<Confinement>,
 }
 
@@ -90,7 +91,7 @@ impl Launch {
         env: BTreeMap<OsString, OsString>,
         cwd: PathBuf,
     ) -> Self {
-        Self { program, args, env, cwd, takes_input: true, confinement: None }
+        Self { program, args, env, cwd, input_bytes: None, confinement: None }
     }
 
     /// This binary, in one of its helper modes.
@@ -100,7 +101,7 @@ impl Launch {
 
     /// The arguments and the variables with which this binary is the process's guard.
     pub fn through_guard(&self) -> io::Result<(Vec<OsString>, BTreeMap<OsString, OsString>)> {
-        let briefing = Briefing { takes_input: self.takes_input, orders: Orders::of(self) };
+        let briefing = Briefing { input_bytes: self.input_bytes, orders: Orders::of(self) };
         let mut env = if briefing.orders.is_some() { BTreeMap::new() } else { self.env.clone() };
         env.insert(VARIABLE.into(), serde_json::to_string(&briefing)?.into());
         Ok(([&[GUARD_MODE.into(), self.program.clone().into()], &self.args[..]].concat(), env))

@@ -1,7 +1,5 @@
 //! Reads the requests that a workspace's code makes.
 
-use std::path::Path;
-
 use agentprism_calls::{Lost, TurnEnd};
 use agentprism_core::CallIndex;
 use agentprism_core::agent::{Prompt, SessionRef};
@@ -13,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::Resources;
+use crate::calls::Rows;
 use crate::outcome::Rejection;
 
 pub const AGENT: &str = "agent";
@@ -32,13 +31,26 @@ pub enum Ask {
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 pub enum Control {
-    Queue { of: String },
-    Fork { of: String },
+    Queue {
+        of: String,
+    },
+    Fork {
+        of: String,
+    },
     Steer(Addition),
-    Cancel { of: String },
-    Permit { of: String, allow: Value },
-    Recall { of: String },
+    Cancel {
+        of: String,
+    },
+    Permit {
+        of: String,
+        allow: Value,
+    },
+    Recall {
+        of: String,
+    },
     Reset,
+    /// A step of `worktree()`, `diff()` or `merge()`.
+    Worktree,
 }
 
 /// More text for the running turn of the session that the call `of` opened.
@@ -125,7 +137,9 @@ impl Ask {
     pub fn is_work(&self) -> bool {
         matches!(
             self,
-            Self::Agent | Self::Tool | Self::Control(Control::Queue { .. } | Control::Fork { .. })
+            Self::Agent
+                | Self::Tool
+                | Self::Control(Control::Queue { .. } | Control::Fork { .. } | Control::Worktree)
         )
     }
 }
@@ -146,13 +160,13 @@ pub fn stored_end(founder: &WorkspaceCall, call: CallIndex) -> TurnEnd {
         Some(lost) => Err(lost.unwrap_or(Lost::SessionEnded)),
         None => stored_session(founder).ok_or(Lost::FoundingTurnCancelledBeforeSession),
     };
-    TurnEnd { call, session, worktree: founder.worktree.clone() }
+    TurnEnd { call, session }
 }
 
 /// A call that named no backend stays with the one that it got.
-pub fn founding(
+pub async fn founding(
     founder: &WorkspaceCall,
-    project: &Path,
+    rows: &Rows,
     resources: &Resources,
 ) -> Result<SessionWork, Rejection> {
     let default = session_of(founder)
@@ -162,7 +176,7 @@ pub fn founding(
         &founder.input,
         &founder.name,
         spec.as_deref(),
-        project,
+        (&rows.trees_named_in(founder).await?, &rows.project),
         &resources.workers.agents.backends(),
         &default,
     )

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use wasmtime::Store;
 use wasmtime::component::{Component, HasSelf};
 
-use self::bindings::agentprism::tool::{description, machine};
+use self::bindings::agentprism::tool::{commands, description, machine};
+pub use self::commands::Command;
 pub use self::description::{Descriptor, Json, Needs, Tool};
 pub use self::machine::{Change, ChangedFile, HttpRequest, HttpResponse, Output};
 use crate::limits::enter;
@@ -36,7 +37,7 @@ pub enum Fault {
     Trapped(#[from] Trap),
 }
 
-/// The host's side of one call. The WIT interface of the same name describes each method.
+/// The host's side of one call. The WIT interfaces `machine` and `commands` describe each method.
 #[async_trait]
 pub trait Machine: Send + Sync {
     async fn read_file(&self, path: String) -> Result<Vec<u8>, Fault>;
@@ -44,7 +45,7 @@ pub trait Machine: Send + Sync {
     async fn list_files(&self, folder: String) -> Result<Vec<String>, Fault>;
     async fn changed_files(&self, base: String) -> Result<Vec<ChangedFile>, Fault>;
     async fn http(&self, request: HttpRequest) -> Result<HttpResponse, Fault>;
-    async fn run(&self, command: Vec<String>, cwd: String) -> Result<Output, Fault>;
+    async fn run(&self, command: Command) -> Result<Output, Fault>;
 }
 
 /// A compiled tool plugin, and what it says of itself.
@@ -146,7 +147,14 @@ impl machine::Host for State {
         tell(self.machine()?.http(request).await)
     }
 
-    async fn run(&mut self, command: Vec<String>, cwd: String) -> Told<Output> {
-        tell(self.machine()?.run(command, cwd).await)
+    async fn run(&mut self, words: Vec<String>, cwd: String) -> Told<Output> {
+        let (stdin, env) = Default::default();
+        commands::Host::run(self, Command { words, cwd, stdin, env }).await
+    }
+}
+
+impl commands::Host for State {
+    async fn run(&mut self, command: Command) -> Told<Output> {
+        tell(self.machine()?.run(command).await)
     }
 }

@@ -59,6 +59,9 @@ pub struct Outcome {
     pub approvals: Vec<Terms>,
     /// Those that hold agents' edits.
     pub worktrees: Vec<Worktree>,
+    /// The Git command that merges the work of a run that has completed.
+    #[serde(default)]
+    pub merge_command: Option<String>,
     /// What went amiss on the way.
     pub warnings: Vec<String>,
     /// The script's log.
@@ -165,11 +168,11 @@ pub struct PendingCheckpoint {
     pub checkpoint: Checkpoint,
 }
 
-/// The Git worktree of one call.
+/// A Git worktree that a run has worked in.
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Worktree {
-    /// The call's label.
+    /// The label that the script gave it, or its first call.
     pub label: String,
     /// The branch that holds its edits.
     pub branch: String,

@@ -1,12 +1,12 @@
 //! Why an operation did not happen.
 
-use agentprism_calls::worktree::GitError;
 use agentprism_core::approval::Terms;
 use agentprism_core::file::Unreadable;
 use agentprism_core::isolation::Refusal;
 use agentprism_core::run::RunStatus;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::{AdmitError, ResumeError};
+use agentprism_git::GitError;
 use agentprism_repl::ReplError;
 use agentprism_store::StoreError;
 

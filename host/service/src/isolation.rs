@@ -6,6 +6,7 @@ use agentprism_core::RunId;
 use agentprism_core::isolation::{Refusal, Target};
 use agentprism_core::settings::RunSettings;
 use agentprism_engine::IsolationPlan;
+use agentprism_git::Git;
 
 use crate::trust::Answerer;
 use crate::view::IsolationReport;
@@ -26,10 +27,11 @@ impl Service {
     ) -> Result<Started, ServiceError> {
         self.refuse_agent("start a run")?;
         let IsolationRequest { baseline, targets, allows_changed_files } = request;
-        let backends = self.backends();
+        let (backends, git) = (self.backends(), Git::new(&self.config.environment, None));
         let planned = self.view(&baseline, None, move |reader, run| {
-            let plan = IsolationPlan::new(reader, run, &targets, &backends, allows_changed_files)
-                .map_err(ServiceError::NotIsolated)?;
+            let plan =
+                IsolationPlan::new(reader, run, &targets, (&backends, &git), allows_changed_files)
+                    .map_err(ServiceError::NotIsolated)?;
             Ok((plan, reader.approvals(run)?))
         });
         let (plan, approvals) = planned.await.map_err(|error| match error {

@@ -22,6 +22,7 @@ mod trust;
 mod twins;
 mod validate;
 pub mod view;
+mod worktrees;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -47,12 +48,13 @@ pub use crate::control::Effect;
 use crate::embedding::Embedding;
 pub use crate::error::ServiceError;
 pub use crate::execution::{Started, StartedRun};
-pub use crate::housekeeping::{Pruned, WorktreeFate};
+pub use crate::housekeeping::Pruned;
 pub use crate::input::ScriptInput;
 pub use crate::isolation::IsolationRequest;
 pub use crate::queries::EventCursor;
 pub use crate::runs::{Job, ResumeRequest, RunRequest};
 pub use crate::validate::{Depth, ValidateRequest};
+pub use crate::worktrees::{WorktreeDiff, WorktreeFate, WorktreeListing};
 
 /// Call this at the top of `main`. The service starts its own binary as a helper, and this serves
 /// that mode and returns its exit code. In any other process it returns nothing.

@@ -7,7 +7,7 @@ use agentprism_core::run::RunStatus;
 use agentprism_core::{CallIndex, RunId};
 
 use crate::view::{Board, CallDetail, RunCard, readable};
-use crate::{Service, ServiceError, input};
+use crate::{Service, ServiceError, WorktreeDiff, input};
 
 impl Service {
     /// The active runs, and then the newest. They are those of the anchor's project, and include
@@ -61,11 +61,12 @@ impl Service {
         .await
     }
 
-    pub async fn readable_diff(&self, worktree: String) -> Result<Preview, ServiceError> {
-        let mut patch = Vec::new();
-        for tree in self.worktrees(&[worktree]).await? {
-            patch.extend(self.worktree_diff(tree).await?);
-        }
-        Ok(readable::text(&String::from_utf8_lossy(&patch)))
+    /// The patch, and the notes on what it leaves out.
+    pub async fn readable_diff(
+        &self,
+        worktree: String,
+    ) -> Result<(Preview, Vec<String>), ServiceError> {
+        let WorktreeDiff { patch, notes } = self.worktree_diff(&[worktree]).await?;
+        Ok((readable::text(&String::from_utf8_lossy(&patch)), notes))
     }
 }

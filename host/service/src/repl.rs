@@ -35,6 +35,7 @@ impl Service {
             default_backend: chosen.unwrap_or(policy.usual_backend(DEFAULT_BACKEND)).to_owned(),
             workers: Workers {
                 agents: self.agent_host(scope, &project),
+                worktrees: tools.worktrees.clone(),
                 tools,
                 policy,
                 permissions,

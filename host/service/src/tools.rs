@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use agentprism_agents::{Checker, mock_value};
 use agentprism_core::agent::CallObserver;
-use agentprism_core::approval::{quoted, quoted_all};
+use agentprism_core::approval::{Decision, quoted, quoted_all};
 use agentprism_core::config::{CommandPattern, Policy};
 use agentprism_core::secrets::{self, REDACTED};
 use agentprism_core::text::{self, truncate};
-use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
+use agentprism_core::tool::{RUN_TOOL, ToolCall, ToolRunner, ToolSpec, WRITE_TOOL};
 use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, json};
+use agentprism_git::Worktrees;
 use agentprism_process::confine::Place;
 use agentprism_tools::{Caller, Loaded, Toolbox, Unavailable};
 use async_trait::async_trait;
@@ -25,6 +26,7 @@ pub struct Tools {
     pub checker: Arc<Checker>,
     pub project: PathBuf,
     pub policy: Policy,
+    pub worktrees: Worktrees,
     pub most_result_bytes: usize,
     /// Nothing is run, and results are made from the schemas.
     pub mock: bool,
@@ -88,7 +90,7 @@ impl ToolRunner for Tools {
     fn foresee_denial(&self, name: &str, input: &Value) -> Option<String> {
         let command = Vec::<String>::deserialize(&input["command"]).ok()?;
         let is_allowed = self.policy.commands.iter().any(|pattern| pattern.matches(&command));
-        (name == "workspace.run" && !is_allowed).then(|| {
+        (name == RUN_TOOL && !is_allowed).then(|| {
             format!(
                 "a real run would be denied the command {}: {}",
                 quoted_all(&command),
@@ -124,11 +126,16 @@ impl ToolRunner for Tools {
                 .clone()
                 .map_or(Value::Null, |schema| mock_value(&schema.into())));
         }
+        if name == WRITE_TOOL && self.policy.modes.is_some() && worktree.is_none() {
+            let reason = "the policy limits the modes of agents, which may be to keep them from writing, so a tool writes only in a worktree";
+            return Err(observer.denied(Decision::denial(WRITE_TOOL, reason)));
+        }
         let place = Place { project: Some(self.project.clone()), worktree: worktree.clone() };
         let policy =
             Policy { confine: self.policy.confine || call.is_confined, ..self.policy.clone() };
+        let git = self.worktrees.git.clone();
         let caller =
-            Caller { place, policy, observer: observer.clone(), is_agent: call.is_for_agent };
+            Caller { place, policy, git, observer: observer.clone(), is_agent: call.is_for_agent };
         let input = input.to_string();
         let failed = |problem: String| {
             WorkflowError::recoverable(ErrorCode::ToolError, format!("{name}: {problem}"))

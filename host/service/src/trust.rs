@@ -8,10 +8,13 @@ use agentprism_core::agent::{AgentHost, AnswerChannel};
 use agentprism_core::approval::{Approval, Approver, Decision, Terms};
 use agentprism_core::config::{Config, Policy};
 use agentprism_core::consent::{Consent, Withheld};
+use agentprism_core::dialect::OWN_FOLDER;
 use agentprism_core::event::Event;
 use agentprism_core::run::Control;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_engine::Grant;
+use agentprism_git::{Git, Worktrees};
+use agentprism_process::confine::PROJECT_SETTINGS;
 use agentprism_store::{Change, RunRecord};
 use serde_json::Value;
 
@@ -52,6 +55,7 @@ impl Service {
                 checker: agents.checker(),
                 project: project.clone(),
                 policy: policy.clone(),
+                worktrees: worktrees_of(&config, &project, may_confine(&config, &policy, &meta)),
                 most_result_bytes: config.limits.result_bytes.get(),
                 mock,
             });
@@ -111,7 +115,8 @@ impl Service {
             }
         };
         let private_paths = self.config.private_paths();
-        Ok(Grant { agents, tools, policy, private_paths, approvals, warnings })
+        let worktrees = tools.worktrees.clone();
+        Ok(Grant { agents, tools, worktrees, policy, private_paths, approvals, warnings })
     }
 
     /// The MCP tool's caller may be a model, which under `strict` decides nothing for the user.
@@ -148,6 +153,27 @@ impl Service {
             Err(_) => store.request(run.id.clone(), Control::Denied(denial)).await?,
         }
         Err(error)
+    }
+}
+
+fn may_confine(config: &Config, policy: &Policy, meta: &Value) -> bool {
+    policy.confines()
+        || meta["backends"].as_object().is_some_and(|declared| !declared.is_empty())
+        || config.backends.values().any(|backend| backend.confine || backend.permissions.is_some())
+}
+
+/// Where agents are confined, Git must not run for them what they have written in the project.
+pub(crate) fn worktrees_of(config: &Config, project: &Path, may_confine: bool) -> Worktrees {
+    let names = PROJECT_SETTINGS.iter().map(|name| name.trim_end_matches('/'));
+    Worktrees {
+        git: Git::new(&config.environment, may_confine.then_some(project)),
+        folder: config.worktrees.folder.clone(),
+        setup: config.worktrees.setup.clone(),
+        agent_settings: names
+            .filter(|name| ![".git", OWN_FOLDER].contains(name))
+            .map(str::to_owned)
+            .collect(),
+        project: project.to_owned(),
     }
 }
 

@@ -35,14 +35,18 @@ WHERE pins LIKE '%"customCapabilities"%' AND json_valid(pins)
 ALTER TABLE calls ADD COLUMN turn TEXT;
 -- The commit that the call left in its worktree.
 ALTER TABLE calls ADD COLUMN tip TEXT;
+-- What it left there that the commit does not hold: `ignored` files, or `uncommitted` edits.
+ALTER TABLE calls ADD COLUMN leftover TEXT;
 
--- For each agent call among an attempt's candidates: its turn, the one that it went on from, and its tip.
+-- For each of an attempt's candidates that is an agent call or worked in a worktree: its turn, the
+-- one that it went on from, and what it left.
 CREATE TABLE candidate_turns (
-    attempt INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
-    call    INTEGER NOT NULL,
-    turn    TEXT NOT NULL,
-    follows TEXT,
-    tip     TEXT,
+    attempt  INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
+    call     INTEGER NOT NULL,
+    turn     TEXT NOT NULL,
+    follows  TEXT,
+    tip      TEXT,
+    leftover TEXT,
     PRIMARY KEY (attempt, call)
 ) STRICT, WITHOUT ROWID;
 

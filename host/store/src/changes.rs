@@ -8,7 +8,7 @@ use agentprism_core::event::Event;
 use agentprism_core::run::{Ending, RunLimits, RunStatus, TokenUsage};
 use agentprism_core::settings::RunSettings;
 use agentprism_core::time::Timestamp;
-use agentprism_core::worktree::Worktree;
+use agentprism_core::worktree::{Leftover, Worktree};
 use agentprism_core::{CallIndex, RunId};
 use rusqlite::{Connection, Params, params};
 
@@ -95,8 +95,14 @@ pub enum Change {
         usage: TokenUsage,
         presence: Presence,
     },
-    /// Also makes it the call's worktree.
-    Worktree(CallIndex, Box<Worktree>),
+    Worktree(Box<Worktree>),
+    /// The call's worktree, and what the call has left there.
+    CallStay {
+        call: CallIndex,
+        worktree: String,
+        tip: String,
+        leftover: Option<Leftover>,
+    },
     Source(Box<SourceRecord>),
     Approval(Approval),
     /// A timer, by its request, and the milliseconds that it has left.
@@ -233,9 +239,9 @@ impl<'a> Target<'a> {
                 )
             }
             Change::CallQueued(call) => self.queue(call),
-            Change::CallPlanned(call, CallPlan { reuse, base, worktree, session, turn, tip }) => execute(
+            Change::CallPlanned(call, CallPlan { reuse, base, worktree, session, turn, tip, leftover }) => execute(
                 db,
-                "UPDATE calls SET reuse = ?, base = ?, worktree = ?, session = ?, turn = ?, tip = ? WHERE attempt = ? AND call = ?",
+                "UPDATE calls SET reuse = ?, base = ?, worktree = ?, session = ?, turn = ?, tip = ?, leftover = ? WHERE attempt = ? AND call = ?",
                 params![
                     reuse.map(Name),
                     base,
@@ -243,6 +249,7 @@ impl<'a> Target<'a> {
                     session.as_ref().map(Json),
                     turn,
                     tip,
+                    leftover.map(Name),
                     attempt,
                     call.0
                 ],
@@ -298,11 +305,12 @@ impl<'a> Target<'a> {
                 "UPDATE calls SET usage = ?, presence = ? WHERE attempt = ? AND call = ?",
                 params![Json(usage), Json(presence), attempt, call.0],
             ),
-            Change::Worktree(call, worktree) => {
-                save_worktree(db, worktree)?;
-                let sql = "UPDATE calls SET worktree = ?, tip = ? WHERE attempt = ? AND call = ?";
-                execute(db, sql, params![worktree.id, worktree.tip, attempt, call.0])
-            }
+            Change::Worktree(worktree) => save_worktree(db, worktree),
+            Change::CallStay { call, worktree, tip, leftover } => execute(
+                db,
+                "UPDATE calls SET worktree = ?, tip = ?, leftover = ? WHERE attempt = ? AND call = ?",
+                params![worktree, tip, leftover.map(Name), attempt, call.0],
+            ),
             Change::Source(source) => {
                 let SourceRecord { number, target, name, meta, script } = &**source;
                 let row = params![run, number, target, name, Json(meta), script];

@@ -9,22 +9,26 @@ INSERT INTO candidates
 SELECT ?1, coalesce(j.seq, size.entries + c.call), c.call, c.after, c.info ->> 'kind',
        c.info ->> 'label', c.identity,
        CASE WHEN j.seq IS NULL THEN 'unfinished' WHEN c.denied IS NULL THEN c.state ELSE 'failed' END,
-       c.base, c.worktree, c.session, j.source, j.spent, iif(c.state = 'done', j.value, NULL)
+       c.base, c.worktree, c.session, j.source, j.spent,
+       -- An answer that was stored, and whose clean-up was cut short, goes with its unfinished call.
+       iif(c.state = 'done', j.value, (SELECT value FROM answers WHERE attempt = ?2 AND call = c.call))
 FROM size, calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
 WHERE c.attempt = ?2
 UNION ALL
 -- If it was cut short, the results that it had inherited and not yet reached. A person's answer is
 -- no longer one to reuse, but its checkpoint must still be put to a person.
 SELECT ?1, size.entries + size.calls + old.seq, size.calls + old.call, old.after, old.kind,
-       old.label, old.identity, iif(old.kind = 'agent', 'done', 'unfinished'), old.base,
+       old.label, old.identity, iif(old.kind = 'checkpoint', 'unfinished', 'done'), old.base,
        old.worktree, old.session, old.source, old.spent, old.value
 FROM size, candidates old
 WHERE old.attempt = ?2
-  AND iif(old.kind = 'agent', old.state = 'done' AND NOT ?3, old.source IN ('live', 'injected'))
+  -- A call that has a `base` saw only commits, whatever became of the project's files.
+  AND iif(old.kind = 'checkpoint', old.source IN ('live', 'injected'),
+          old.state = 'done' AND (old.base IS NOT NULL OR old.kind = 'agent' AND NOT ?3))
   AND (SELECT status FROM attempts WHERE key = ?2) != 'completed'
   AND old.seq NOT IN (SELECT reused FROM journal WHERE attempt = ?2 AND reused IS NOT NULL)
   -- A result that it was told to replace stays replaced, whether or not it got that far.
   AND old.identity NOT IN (SELECT identity FROM calls WHERE attempt = ?2 AND reuse = 'rerun')
   AND NOT EXISTS (SELECT 1 FROM attempts, json_each(attempts.reuse, '$.rerun') AS pattern
-                  WHERE attempts.key = ?2 AND old.kind = 'agent'
+                  WHERE attempts.key = ?2 AND old.kind != 'checkpoint'
                     AND old.label GLOB replace(pattern.value, '[', '[[]'))

@@ -13,6 +13,7 @@ use agentprism_core::pause::Pause;
 use agentprism_core::run::{Budget, RunLimits, RunStatus, TokenUsage};
 use agentprism_core::settings::RunSettings;
 use agentprism_core::time::Timestamp;
+use agentprism_core::worktree::Leftover;
 use agentprism_core::{CallIndex, RunId, WorkflowError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -173,6 +174,7 @@ pub struct Presence {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CallPlan {
     pub reuse: Option<Reuse>,
+    /// The commits that it starts from and reads, with spaces between them.
     pub base: Option<String>,
     pub worktree: Option<String>,
     pub session: Option<SessionRef>,
@@ -180,6 +182,7 @@ pub struct CallPlan {
     pub turn: Option<String>,
     /// The commit that it left in its worktree.
     pub tip: Option<String>,
+    pub leftover: Option<Leftover>,
 }
 
 /// One thing that the script is given.
@@ -219,6 +222,8 @@ pub struct Candidate {
     pub is_used: bool,
     /// What a checkpoint gave the script.
     pub decision: Option<Value>,
+    /// Of an unfinished call: the answer that it had stored.
+    pub answer: Option<Value>,
     /// That was its default, since nobody answered it.
     pub took_default: bool,
     /// By its own script.

@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 use agentprism_core::config::{Config, Permissions};
 use agentprism_process::confine::{self, Extras, find_program};
 use agentprism_process::{Guarded, Launch};
-use agentprism_sandbox::tool::{Fault, Output};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use agentprism_sandbox::tool::{Command, Fault, Output};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use crate::Caller;
+use crate::{Caller, variables};
 
 const TAIL_BYTES: usize = 1 << 20;
 
-/// `command` has at least its program.
+/// The command has at least its program.
 pub fn prepare(
-    command: &[String],
+    Command { words: command, stdin, env: added, .. }: &Command,
     cwd: PathBuf,
     caller: &Caller,
     config: &Config,
@@ -24,14 +24,16 @@ pub fn prepare(
     if !cwd.is_dir() {
         return Err(Fault::Failed(format!("the cwd {} is not a folder", cwd.display())));
     }
+    variables::check(added)?;
     let policy = &caller.policy;
     let permissions = policy
         .confines()
         .then(|| policy.command_permissions.clone().unwrap_or_else(Permissions::usual));
-    let env = match &permissions {
+    let mut env = match &permissions {
         Some(permissions) => confine::visible(&config.environment, permissions).variables,
         None => config.environment.variables.clone(),
     };
+    env.extend(added.iter().map(|(name, value)| (name.into(), value.into())));
     // A bare name is not looked for in the project, even if PATH has a relative entry.
     let base = if command[0].contains('/') { &cwd } else { Path::new("/") };
     let program =
@@ -39,7 +41,8 @@ pub fn prepare(
             Fault::Failed(format!("`{}` was not found, or is not executable", command[0]))
         })?;
     let args = command[1..].iter().map(Into::into).collect();
-    let mut launch = Launch { takes_input: false, ..Launch::new(program, args, env, cwd) };
+    let input_bytes = Some(stdin.len() as u64);
+    let mut launch = Launch { input_bytes, ..Launch::new(program, args, env, cwd) };
     if let Some(permissions) = &permissions {
         let confined = launch.confine(permissions, Extras::default(), &caller.place, config);
         confined.map_err(|denial| Fault::Denied {
@@ -53,9 +56,11 @@ pub fn prepare(
     Ok(launch)
 }
 
-pub async fn run(launch: &Launch) -> io::Result<Output> {
+pub async fn run(launch: &Launch, input: &[u8]) -> io::Result<Output> {
     // The guard ends the command if its stdin closes, so that stays open.
     let (mut process, mut pipes) = Guarded::spawn(launch)?;
+    // If the guard has failed, its own message says why.
+    let _ = pipes.stdin.write_all(input).await;
     let ((stdout, is_cut), (stderr, is_also_cut), status) =
         tokio::try_join!(tail(&mut pipes.stdout), tail(&mut pipes.stderr), process.wait())?;
     Ok(Output {

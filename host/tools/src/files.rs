@@ -82,10 +82,10 @@ pub fn list(folder: &Path, left_out: Vec<PathBuf>) -> io::Result<Vec<String>> {
     }
     let is_wanted = move |entry: &ignore::DirEntry| {
         entry.file_name() != ".git"
-            && !entry.path().ends_with(Worktree::FOLDER)
+            && !entry.path().ends_with(Worktree::FOLDER_IN_PROJECT)
             && left_out.iter().all(|path| path != entry.path())
     };
-    // A worktree lies in a folder that its repository ignores, so nothing above counts.
+    // A worktree lies in a folder that ignores all of it, so nothing above counts.
     let mut walk = ignore::WalkBuilder::new(folder);
     walk.standard_filters(false)
         .git_ignore(true)

@@ -1,12 +1,12 @@
 //! Finds tool plugins and runs their tools, within what each was granted. This is not a public API.
 
-mod changes;
 mod commands;
 mod files;
 mod http;
 mod machine;
 mod native;
 mod specs;
+mod variables;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use agentprism_core::config::{Config, Policy};
 use agentprism_core::text::near_miss;
 use agentprism_core::tool::ToolSpec;
 use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_git::Git;
 use agentprism_process::confine::Place;
 use agentprism_sandbox::Sandbox;
 use agentprism_sandbox::plugins::{Grant, Origin, Plugin, Plugins, World};
@@ -49,6 +50,7 @@ enum Code {
 pub struct Caller {
     pub place: Place,
     pub policy: Policy,
+    pub git: Git,
     pub observer: Arc<dyn CallObserver>,
     /// An agent makes the call, so what it starts is the agent's.
     pub is_agent: bool,

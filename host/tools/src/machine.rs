@@ -1,20 +1,21 @@
 //! Holds each thing that a tool plugin asks of the machine against its grant.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_core::approval::{Decision, quoted, quoted_all};
 use agentprism_core::config::{CommandPattern, Config};
 use agentprism_core::paths;
+use agentprism_git::{self as git, Repository};
 use agentprism_process::confine::Roots;
 use agentprism_sandbox::tool::{
-    ChangedFile, Fault, HttpRequest, HttpResponse, Machine, Needs, Output,
+    Change, ChangedFile, Command, Fault, HttpRequest, HttpResponse, Machine, Needs, Output,
 };
 use async_trait::async_trait;
 use url::{Origin, Url};
 
-use crate::{Caller, changes, commands, files, http};
+use crate::{Caller, commands, files, http};
 
 pub struct Granted {
     needs: Needs,
@@ -72,7 +73,7 @@ async fn perform<T: Send + 'static>(
 impl Host {
     pub fn new(granted: Arc<Granted>, caller: Caller, config: Arc<Config>) -> Self {
         let roots = Roots::new(&granted.needs.read, &granted.needs.write, &caller.place, &config);
-        let folder = paths::resolve(caller.place.folder().unwrap_or(Path::new("/")));
+        let folder = paths::resolve(&caller.place.folder().unwrap_or("/".into()));
         Self { granted, caller, config, folder, roots }
     }
 
@@ -115,10 +116,24 @@ impl Machine for Host {
     }
 
     async fn changed_files(&self, base: String) -> Result<Vec<ChangedFile>, Fault> {
-        let folder = self.readable(".")?;
+        let (folder, git) = (self.readable(".")?, self.caller.git.clone());
+        let worktree = self.caller.place.own_worktree().cloned();
         perform(format!("compare the project with {base}"), move || {
-            changes::since(&folder, &base)
-                .map_err(|error| io::Error::other(error.message().to_owned()))
+            let checkout = worktree
+                .map_or_else(|| git.repository(&folder), |tree| Repository::inside(&git, &tree));
+            let checkout = checkout.map_err(io::Error::other)?;
+            let (top, changes) = (paths::resolve(&checkout.top), checkout.changes_since(&base));
+            let describe = |(path, change): (PathBuf, git::Change)| {
+                let path =
+                    top.join(path).strip_prefix(&folder).ok()?.to_string_lossy().into_owned();
+                let change = match change {
+                    git::Change::Added => Change::Added,
+                    git::Change::Modified => Change::Modified,
+                    git::Change::Deleted => Change::Deleted,
+                };
+                Some(ChangedFile { path, change })
+            };
+            Ok(changes.map_err(io::Error::other)?.into_iter().filter_map(describe).collect())
         })
         .await
     }
@@ -145,30 +160,31 @@ impl Machine for Host {
         .await
     }
 
-    async fn run(&self, command: Vec<String>, cwd: String) -> Result<Output, Fault> {
-        let (subject, policy) = (format!("running {}", quoted_all(&command)), &self.caller.policy);
+    async fn run(&self, asked: Command) -> Result<Output, Fault> {
+        let Command { words: command, cwd, stdin, .. } = &asked;
+        let (subject, policy) = (format!("running {}", quoted_all(command)), &self.caller.policy);
         let of_policy = policy.commands.iter().filter(|_| self.granted.needs.policy_commands);
         let mut allowed = self.granted.commands.iter().chain(of_policy);
-        let Some(pattern) = allowed.find(|pattern| pattern.matches(&command)) else {
+        let Some(pattern) = allowed.find(|pattern| pattern.matches(command)) else {
             return Err(denied(
                 subject,
                 match self.granted.needs.policy_commands {
-                    true => CommandPattern::how_to_allow(&command),
+                    true => CommandPattern::how_to_allow(command),
                     false => format!("the plugin was granted {:?}", self.granted.needs.commands),
                 },
             ));
         };
-        let folder = self.resolve(&cwd);
-        if !folder.starts_with(&self.folder) {
+        let folder = self.resolve(cwd);
+        if !self.caller.place.top().is_some_and(|top| folder.starts_with(paths::resolve(top))) {
             return Err(denied(subject, format!("its cwd {} is outside the project", quoted(cwd))));
         }
-        let launch = commands::prepare(&command, folder, &self.caller, &self.config)?;
+        let launch = commands::prepare(&asked, folder, &self.caller, &self.config)?;
         let rights = if policy.confines() { "confined" } else { "with the user's rights" };
         let pattern = quoted(String::from(pattern.clone()));
         self.caller
             .observer
             .decided(Decision::grant(format!("running {pattern}"), vec![rights.to_owned()]));
-        commands::run(&launch)
+        commands::run(&launch, stdin)
             .await
             .map_err(|error| Fault::Failed(format!("cannot run {}: {error}", command[0])))
     }

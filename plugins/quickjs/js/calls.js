@@ -1,11 +1,12 @@
 // The globals that each workflow has its own of, so that the host knows whose a call is.
 
-/** @import { Agent, Body, Host, Mark, Marks, Parallel, Turns } from "./types.js" */
+/** @import { Agent, Body, Host, Mark, Marks, Parallel, Place, Turns } from "./types.js" */
 import { WorkflowError, here, messageOf, refusal, threw, unpacked } from "./faults.js";
 import { panels } from "./helpers.js";
 import { encode, show } from "./json.js";
 import { inputOf, request, warnOfNull } from "./requests.js";
 import { asHandle, notText, refused } from "./turns.js";
+import { worktrees } from "./worktrees.js";
 
 const { parse } = JSON;
 
@@ -51,10 +52,10 @@ export function ownGlobals(host, parallel, program, args) {
    * @param {"agent" | "checkpoint" | "control" | "tool"} kind
    * @param {Record<string, unknown>} fields
    * @param {string} [name] What a message calls it.
+   * @param {Place} [site]
    * @returns {{ id?: number, promise: Promise<unknown> }}
    */
-  function ask(kind, fields, name = kind) {
-    const site = here();
+  function ask(kind, fields, name = kind, site = here()) {
     try {
       return request(host[kind], program, inputOf(host, fields, site), site);
     } catch (error) {
@@ -62,10 +63,13 @@ export function ownGlobals(host, parallel, program, args) {
     }
   }
 
+  const { ofSession, ...trees } = worktrees(host, (caller, step, site) => ask("control", { op: "worktree", step }, caller, site).promise);
+
   /** @type {Turns} */
   const turns = {
     start: (op, of, prompt, options) => ask("control", { op, of, prompt, options }, op),
     cancel: (of) => ask("control", { op: "cancel", of }).promise,
+    worktree: ofSession,
   };
 
   /** @type {Agent} */
@@ -81,6 +85,7 @@ export function ownGlobals(host, parallel, program, args) {
     args: args === undefined ? undefined : parse(args),
     agent,
     ...panels(agent, parallel),
+    ...trees,
 
     /**
      * @param {unknown} text

@@ -1,12 +1,13 @@
 // A REPL's calls. Each has an id such as `c1`, and its promise is a handle.
 
 /** @import { Call, Host, Turns } from "./types.js" */
-import { current } from "./cells.js";
+import { current, owned } from "./cells.js";
 import { here, messageOf, refusal } from "./faults.js";
 import { encode, show } from "./json.js";
 import { cut, render } from "./render.js";
 import { forget, inputOf, request, resolve, warnOfNull } from "./requests.js";
 import { asHandle } from "./turns.js";
+import { worktrees } from "./worktrees.js";
 
 const { defineProperties, entries, fromEntries } = Object;
 
@@ -81,6 +82,8 @@ export function calls(host) {
     return { id: callOf.get(promise)?.id, promise };
   }
 
+  const { ofSession, ...trees } = worktrees(host, (caller, step) => start("control", caller, { op: "worktree", step }, { task: caller }), owned);
+
   /**
    * @param {string} modelSpec
    * @returns {Turns}
@@ -88,9 +91,12 @@ export function calls(host) {
   const turnsOn = (modelSpec) => ({
     start: (op, of, prompt, options) => turn("control", op, { op, of, prompt, options }, modelSpec, op === "queue" ? of : undefined),
     cancel: (id) => control("cancel", id),
+    worktree: ofSession,
   });
 
   return {
+    ...trees,
+
     /** @param {unknown[]} parameters */
     agent(...parameters) {
       const [spec, prompt, options] = typeof parameters[1] === "string" ? parameters : [undefined, ...parameters];

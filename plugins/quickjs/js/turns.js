@@ -46,6 +46,7 @@ const HANDLE = create(Promise.prototype, {
   queue: member(goOn("queue")),
   fork: member(goOn("fork")),
   cancel: member(({ turns, id }) => () => (id === undefined ? Promise.resolve("idle") : turns.cancel(id))),
+  worktree: member((handle) => (handle.worktree ??= handle.session === undefined ? handle.refusal : handle.turns.worktree(handle.session))),
 });
 
 /**

@@ -23,6 +23,22 @@ export interface Turns {
   /** There is no id if the request could not be made, and its promise is then rejected. */
   start(op: "queue" | "fork", session: TurnId, prompt: string, options: unknown): { id?: TurnId; promise: Promise<unknown> };
   cancel(id: TurnId): Promise<unknown>;
+  worktree(session: TurnId): Promise<unknown>;
+}
+
+/** Asks the host for one step on worktrees. `caller` is the global that a message names. */
+export type Step = (caller: string, step: Record<string, unknown>, site?: Place) => Promise<unknown>;
+
+export interface Worktree {
+  path: string;
+  branch: string;
+  base: string;
+}
+
+/** The answer to a step of a merge. With a `reason`, the branch is left out. */
+export interface MergeProgress {
+  conflict?: { files: string[]; message: string };
+  reason?: string;
 }
 
 export interface Handle {
@@ -32,6 +48,8 @@ export interface Handle {
   session?: TurnId;
   /** In place of those two, if its call never reached the host: its own rejected promise. */
   refusal?: Promise<unknown>;
+  /** Set once the script has asked for it. */
+  worktree?: Promise<unknown>;
 }
 
 export interface Fault {

@@ -16,8 +16,7 @@ pub struct Workflow {
 }
 
 /// The globals that a child workflow has its own of.
-const CHILD_GLOBALS: &str =
-    "{agent,args,checkpoint,completenessCheck,judgePanel,phase,tool,verify,workflow}";
+const CHILD_GLOBALS: &str = "{agent,args,checkpoint,completenessCheck,judgePanel,merge,phase,tool,verify,workflow,worktree}";
 
 /// Any `number` but 0 is that of a child.
 pub fn workflow(number: u32, source: &str) -> Result<Workflow, Fault> {

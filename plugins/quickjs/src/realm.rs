@@ -30,6 +30,7 @@ const LIBRARY: &Modules = &[
     ("faults.js", include_str!("../js/faults.js")),
     ("requests.js", include_str!("../js/requests.js")),
     ("turns.js", include_str!("../js/turns.js")),
+    ("worktrees.js", include_str!("../js/worktrees.js")),
     ("combinators.js", include_str!("../js/combinators.js")),
     ("collation.js", include_str!("../js/collation.js")),
     ("numbers.js", include_str!("../js/numbers.js")),

@@ -1,5 +1,6 @@
-//! Steps that need no model: read a file, find files, list what has changed, and run a command.
+//! Steps that need no model: read or write a file, find files, list what has changed, and run a command.
 
+use agentprism_plugin_api::tool::commands::{self, Command};
 use agentprism_plugin_api::tool::machine::{self, Change};
 use agentprism_plugin_api::tool::{Descriptor, Tool, Tools};
 use serde_json::{Value, json};
@@ -19,6 +20,11 @@ impl Tools for Workspace {
         let input = object(json!({"path": text("From the project")}), &["path"]);
         let read = Tool::new("read", "Reads a text file of the project.", input);
 
+        let input =
+            json!({"path": text("From the project"), "content": text("The whole new text")});
+        let about = "Writes a text file of the project, and makes the folders above it.";
+        let write = Tool::new("write", about, object(input, &["path", "content"]));
+
         let input = object(json!({"pattern": text("Such as src/**/*.{js,ts}")}), &["pattern"]);
         let about = "Lists the project's files that match a pattern, less those that Git ignores.";
         let glob = Tool::new("glob", about, input);
@@ -30,8 +36,9 @@ impl Tools for Workspace {
         let changed = Tool::new("changed", about, input);
 
         let words = json!({"type": "array", "items": string, "minItems": 1, "description": "The program, then each argument"});
-        let input =
-            object(json!({"command": words, "cwd": text("From the project")}), &["command"]);
+        let env = json!({"type": "object", "additionalProperties": string, "description": "Variables to add"});
+        let input = json!({"command": words, "cwd": text("From the project"), "stdin": text("Its input"), "env": env});
+        let input = object(input, &["command"]);
         let run =
             Tool::new("run", "Runs a command that the user's policy allows, with no shell.", input);
         let output = json!({
@@ -42,9 +49,10 @@ impl Tools for Workspace {
         });
 
         Descriptor::new("workspace")
-            .reads(&["."])
+            .writes(&["."])
             .policy_commands()
             .tool(read.returns(string.clone()))
+            .tool(write.returns(object(json!({"bytes": {"type": "integer"}}), &["bytes"])))
             .tool(glob.returns(list(string)))
             .tool(changed.returns(list(object(change, &["path", "change"]))))
             .tool(run.returns(object(output, &["exitCode", "stdout", "stderr", "truncated"])))
@@ -54,9 +62,10 @@ impl Tools for Workspace {
         let text = |key: &str, usual| input[key].as_str().unwrap_or(usual);
         match name {
             "read" => read(text("path", "")),
+            "write" => write(text("path", ""), text("content", "")),
             "glob" => glob(text("pattern", "")),
             "changed" => changed(text("base", "HEAD")),
-            _ => run(&input["command"], text("cwd", ".")),
+            _ => run(&input, text("cwd", "."), text("stdin", "")),
         }
     }
 }
@@ -64,6 +73,11 @@ impl Tools for Workspace {
 fn read(path: &str) -> Result<Value, String> {
     let text = String::from_utf8(machine::read_file(path)?);
     Ok(text.map_err(|_| format!("{path} is not UTF-8 text"))?.trim_start_matches('\u{feff}').into())
+}
+
+fn write(path: &str, content: &str) -> Result<Value, String> {
+    machine::write_file(path, content.as_bytes())?;
+    Ok(json!({"bytes": content.len()}))
 }
 
 fn glob(pattern: &str) -> Result<Value, String> {
@@ -87,9 +101,17 @@ fn changed(base: &str) -> Result<Value, String> {
     Ok(files.collect())
 }
 
-fn run(command: &Value, cwd: &str) -> Result<Value, String> {
-    let words = command.as_array().into_iter().flatten().filter_map(Value::as_str);
-    let output = machine::run(&words.map(str::to_owned).collect::<Vec<_>>(), cwd)?;
+fn run(input: &Value, cwd: &str, stdin: &str) -> Result<Value, String> {
+    let words = input["command"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let env = input["env"].as_object().into_iter().flatten();
+    let output = commands::run(&Command {
+        words: words.map(str::to_owned).collect(),
+        cwd: cwd.to_owned(),
+        stdin: stdin.into(),
+        env: env
+            .filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned())))
+            .collect(),
+    })?;
     Ok(json!({
         "exitCode": output.exit_code,
         "stdout": String::from_utf8_lossy(&output.stdout),

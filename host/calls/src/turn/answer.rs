@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::TurnTask;
 use crate::call::CallEnd;
-use crate::context::{OwnerKind, Retelling};
+use crate::context::OwnerKind;
 use crate::conversation::{Lost, Relation};
 
 const RETELL: &str = include_str!("../../prompts/retell.md");
@@ -22,7 +22,12 @@ impl TurnTask<'_> {
     /// A first turn is tried again in a new session, and a later one in its own.
     pub(super) async fn retry_until_answered(&mut self) -> CallEnd {
         let (mut request, retries) = (TurnRequest::clone(&self.turn.request), self.turn.retries);
-        self.visit.as_ref().inspect(|visit| request.setup.cwd.clone_from(&visit.tree.path));
+        if let Some(visit) = &self.visit {
+            match visit.folder_for(&request.setup.cwd).await {
+                Ok(folder) => request.setup.cwd = folder,
+                Err(error) => return error.into(),
+            }
+        }
         let owner = &self.context.owner;
         let (attempt, index, mut try_number) = (owner.attempt, self.turn.link.id.call, 0);
         loop {
@@ -109,7 +114,7 @@ impl TurnTask<'_> {
         if relation == Relation::First {
             return self.open(request, Opening::Fresh).await;
         }
-        if let Some(Retelling { turns, .. }) = &self.retelling {
+        if let Some(turns) = &self.retelling {
             return self.retell(request, turns).await;
         }
         let session = self.before().and_then(|end| end.session.ok());
@@ -129,7 +134,7 @@ impl TurnTask<'_> {
         request: &TurnRequest,
         opening: Opening,
     ) -> Result<Arc<dyn AgentSession>, CallError> {
-        let worktree = self.visit.as_ref().map(|visit| visit.tree.clone());
+        let worktree = self.visit.as_ref().and_then(|visit| visit.real().cloned());
         let is_alone = self.context.owner.kind == OwnerKind::Workspace;
         let (plan, agents) =
             (SessionPlan { opening, worktree, is_alone }, self.tracker.workers.agents.clone());
@@ -146,7 +151,7 @@ impl TurnTask<'_> {
     ) -> Result<Arc<dyn AgentSession>, CallError> {
         self.tracker.warn(&format!(
             "\"{}\" got a new session, which was told its conversation's prompts and answers, since the \
-             old one has other turns in it. Its agent has to read any files again",
+             old one has other turns in it or worked in another folder. Its agent has to read any files again",
             request.setup.label
         ));
         let quote = |text: &str| format!("> {}", text.replace('\n', "\n> "));

@@ -5,62 +5,52 @@ mod answer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_core::agent::{CallError, CallObserver, CloseReason, SessionRef};
+use agentprism_core::agent::{CallObserver, CloseReason, SessionRef};
 use agentprism_core::call::Source;
-use agentprism_core::worktree::Worktree;
-use agentprism_store::StoreError;
+use agentprism_store::{Exchange, StoreError};
 use serde_json::Value;
 
-use crate::call::{CallEnd, Halt, Turn};
-use crate::context::{Context, OwnerKind, Retelling};
+use crate::call::{CallEnd, Earlier, Ended, Halt, Turn};
+use crate::context::{Context, OwnerKind};
 use crate::conversation::{Lost, Relation, TurnEnd};
 use crate::idle::{IdleSession, IdleSessions};
 use crate::tracker::Tracker;
-use crate::visit::{self, Visit};
-use crate::worktree;
+use crate::worktree::{Access, Entry, Visit};
 
 /// How long an outcome is held back, so that the next call can have its session's process.
 const HANDOVER_WAIT: Duration = Duration::from_millis(250);
 
-/// How a call ended, and what it leaves beside its outcome.
-pub struct Ended {
-    pub end: CallEnd,
-    pub worktree: Option<Worktree>,
-    /// Set if the turn failed because its session is lost, or lost it in failing.
-    pub lost: Option<Lost>,
-}
-
-impl From<CallEnd> for Ended {
-    fn from(end: CallEnd) -> Self {
-        Self { end, worktree: None, lost: None }
-    }
-}
-
-pub async fn run(mut turn: Turn, tracker: Arc<Tracker>, idle: Arc<IdleSessions>) -> Ended {
-    let answer = turn.earlier.answer.take();
-    let (own, context) = (turn.earlier.session.take(), &*tracker.context);
+pub async fn run(
+    (turn, access): (&Turn, &Access),
+    Earlier { session, has_entered, answer }: Earlier,
+    tracker: Arc<Tracker>,
+    idle: Arc<IdleSessions>,
+) -> Ended {
     let mut task = TurnTask {
-        turn: &turn,
+        turn,
+        access,
         tracker: &tracker,
         idle: &idle,
-        context,
-        own,
+        context: &tracker.context,
+        own: session,
         retelling: None,
         visit: None,
         lost: None,
     };
-    let end = task.get_outcome(answer).await;
+    let end = task.get_outcome(answer, has_entered).await;
     task.finish(end).await
 }
 
 struct TurnTask<'a> {
     turn: &'a Turn,
+    access: &'a Access,
     tracker: &'a Arc<Tracker>,
     idle: &'a IdleSessions,
     context: &'a Context,
     /// The session in which an earlier owner began this turn.
     own: Option<SessionRef>,
-    retelling: Option<Retelling>,
+    /// What a new session is told, if the turn cannot go on in the one before.
+    retelling: Option<Vec<Exchange>>,
     visit: Option<Visit>,
     lost: Option<Lost>,
 }
@@ -82,10 +72,10 @@ impl TurnTask<'_> {
         }
     }
 
-    async fn get_outcome(&mut self, mut answer: Option<Value>) -> CallEnd {
+    async fn get_outcome(&mut self, mut answer: Option<Value>, has_entered: bool) -> CallEnd {
         // A call that was cancelled while it waited starts out of order, so it must touch nothing,
         // unless an earlier owner left it an answer, or edits to commit.
-        let has_nothing = self.turn.earlier.worktree.is_none() && answer.is_none();
+        let has_nothing = !has_entered && answer.is_none();
         if let Some(halt) = self.tracker.halt_reason().filter(|_| has_nothing) {
             return halt.into();
         }
@@ -112,15 +102,18 @@ impl TurnTask<'_> {
     async fn prepare(&mut self, answer: &mut Option<Value>) -> Result<(), CallEnd> {
         let (records, link) = (&self.context.owner.records, &self.turn.link);
         let unstored = |error: StoreError| CallEnd::Unfinished(Some(error.into()));
-        if let Some(before) = self.before().filter(|_| self.own.is_none() && answer.is_none()) {
-            if let Err(reason) = before.session {
-                return Err(self.lost.insert(reason).error(None).into());
-            }
-            let taken = records.take_session(before.call, link.relation == Relation::Fork);
-            self.retelling = taken.await.map_err(unstored)?;
+        let before = self.before().filter(|_| self.own.is_none() && answer.is_none());
+        if let Some(TurnEnd { session: Err(reason), .. }) = before {
+            return Err(self.lost.insert(reason).error(None).into());
         }
-        if self.turn.in_worktree {
-            self.enter_worktree(answer.is_some()).await?;
+        let entry = if answer.is_some() { Entry::ToFinish } else { Entry::ToWork };
+        self.visit = Visit::enter(self.tracker, self.access, entry).await?;
+        let worktree = self.worktree();
+        worktree.as_ref().inspect(|id| self.tracker.note_worktree(id));
+        if let Some(TurnEnd { call, session: Ok(session) }) = before {
+            let is_fork = link.relation == Relation::Fork;
+            let taken = records.take_session(call, is_fork, session.worktree != worktree);
+            self.retelling = taken.await.map_err(unstored)?;
         }
         if self.visit.as_ref().is_some_and(|visit| visit.has_lost_edits)
             && (answer.take().is_some() || self.own.is_some())
@@ -141,44 +134,8 @@ impl TurnTask<'_> {
         self.turn.link.end().filter(|_| self.relation() != Relation::First)
     }
 
-    async fn enter_worktree(&mut self, is_answered: bool) -> Result<(), CallEnd> {
-        let (Turn { request, link, earlier, .. }, context) = (self.turn, self.context);
-        let (workers, cwd) = (self.tracker.workers.clone(), request.setup.cwd.clone());
-        let project = context.owner.project.clone();
-        let allowed = tokio::task::spawn_blocking(move || workers.policy.check_cwd(&cwd, &project));
-        let allowed =
-            allowed.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-        allowed.map_err(|denial| CallError::from(self.tracker.denied(denial)))?;
-
-        let new_base = self.retelling.as_ref().and_then(|retelling| retelling.base.clone());
-        let inherited = self.before().and_then(|end| end.worktree).filter(|_| new_base.is_none());
-        let is_used = is_answered || self.own.is_some() || inherited.is_some();
-        if let Some(id) = earlier.worktree.clone().or(inherited) {
-            let lock = match earlier.worktree {
-                // Its own edits must be committed, however it ends.
-                Some(_) => context.lock_worktree(&id).await,
-                None => self.tracker.before_halt(context.lock_worktree(&id)).await?,
-            };
-            self.visit = Visit::again(context, link.id, &id, is_used, lock).await?;
-        }
-        if self.visit.is_none() {
-            let purpose = visit::purpose(context, link.id, &request.setup.label);
-            match worktree::plan(purpose, &request.setup.cwd, new_base.or(earlier.base.clone()))
-                .await
-            {
-                Ok((tree, warning)) => {
-                    warning.inspect(|warning| self.tracker.warn(warning));
-                    if context.owner.kind != OwnerKind::MockRun {
-                        self.visit = Some(Visit::first(context, link.id, tree).await?);
-                    }
-                }
-                Err(error) if context.owner.kind == OwnerKind::MockRun => {
-                    self.tracker.warn(&format!("a real run would fail here: {error}"))
-                }
-                Err(error) => return Err(CallError::from(error).into()),
-            }
-        }
-        Ok(())
+    fn worktree(&self) -> Option<String> {
+        Some(self.visit.as_ref()?.real()?.id.clone())
     }
 
     async fn close_session(&self, reason: CloseReason) {
@@ -189,7 +146,7 @@ impl TurnTask<'_> {
 
     /// Returns when the agent has stopped, and its edits are on their branch.
     async fn finish(mut self, mut end: CallEnd) -> Ended {
-        let (Turn { link, earlier, .. }, context) = (self.turn, self.context);
+        let (Turn { link, .. }, context) = (self.turn, self.context);
         if context.owner.kind == OwnerKind::Workspace {
             end = end.without_pause();
         }
@@ -205,8 +162,6 @@ impl TurnTask<'_> {
             _ => {}
         }
 
-        let worktree = self.visit.as_ref().map(|visit| visit.tree.id.clone());
-        let worktree = worktree.or(earlier.worktree.clone());
         // A session is on record before it gets its prompt. Without that, a new one would be blank.
         let holds_turn = |session: &SessionRef| {
             end.error().is_none()
@@ -216,7 +171,7 @@ impl TurnTask<'_> {
         };
         let session = self.tracker.session_ref().or(self.own.clone()).filter(holds_turn);
         let has_session = session.is_some();
-        link.note_end(session, worktree.clone(), end.error());
+        link.note_end(session, end.error());
         let mut stays_open = false;
         if let Some(session) = self.tracker.take_session() {
             let status = session.status();
@@ -227,11 +182,10 @@ impl TurnTask<'_> {
             if status.is_transient && !status.is_open && has_session {
                 let reason =
                     if is_cancelled { Lost::CancellationNotHonored } else { Lost::SessionEnded };
-                let worktree = worktree.clone();
-                link.set_end(TurnEnd { call: link.id.call, session: Err(reason), worktree });
+                link.set_end(TurnEnd { call: link.id.call, session: Err(reason) });
             }
             if stays_open {
-                let workers = self.tracker.workers.clone();
+                let (workers, worktree) = (self.tracker.workers.clone(), self.worktree());
                 self.idle.keep(IdleSession { last_turn: link.id, session, workers, worktree });
             } else {
                 let closed = link.closing();
@@ -250,13 +204,9 @@ impl TurnTask<'_> {
         // A turn that a resume will continue leaves its worktree as it is.
         let goes_on =
             matches!(end, CallEnd::Unfinished(_)) && !matches!(halt, Some(Halt::Abandoned));
-        let mut worktree = None;
-        if let Some(visit) = self.visit.take().filter(|_| !goes_on) {
-            let (tree, warning) = visit.leave(context, stays_open).await;
-            warning.inspect(|warning| self.tracker.warn(warning));
-            worktree = Some(tree);
-        }
+        let stay = self.visit.take().filter(|_| !goes_on).map(|visit| visit.leave(stays_open));
+        let stay = futures::future::OptionFuture::from(stay).await;
         let lost = self.lost.or(link.end().and_then(|end| end.session.err()));
-        Ended { lost: lost.filter(|_| end.error().is_some() && !is_cancelled), end, worktree }
+        Ended { lost: lost.filter(|_| end.error().is_some() && !is_cancelled), end, stay }
     }
 }

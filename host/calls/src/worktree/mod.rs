@@ -1,153 +1,123 @@
-//! A Git worktree and a branch for each isolated call, through libgit2.
+//! The calls that work in Git worktrees, or on them.
 //!
-//! An agent may do anything inside its worktree, so one is always opened by the Git folder on
-//! record, and never by the `.git` file that is found there.
+//! A call in a worktree takes one commit to another. Its owner says which commit it starts from, and
+//! the scheduler lets one such call at a time into each worktree.
 
-mod create;
-mod faithful;
-mod keep;
-mod manage;
-mod snapshot;
-mod state;
+mod keeper;
+mod making;
+mod reuse;
+mod steps;
+mod tool;
+mod visit;
 
-use std::collections::HashMap;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::num::NonZeroU64;
+use std::path::PathBuf;
 
-use agentprism_core::worktree::{Worktree, WorktreeState};
-use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
-use git2::{Repository, RepositoryOpenFlags};
+use agentprism_core::CallIndex;
+use agentprism_core::worktree::{Leftover, Worktree, WorktreeKind};
 
-pub use self::faithful::SUBMODULE_MODE;
-pub use self::manage::follow_move;
-pub use self::manage::{Pruning, diff, prune, refresh};
-pub use self::state::git_state;
+pub use self::keeper::Keeper;
+pub use self::reuse::Reused;
+pub(crate) use self::steps::run as run_step;
+pub use self::steps::{Step, Verdict};
+pub(crate) use self::tool::run as run_tool;
+pub(crate) use self::visit::{Entry, Visit};
 
-const BRANCH_PREFIX: &str = "agentprism/wf/";
+/// The name of the base that stands for the project with its uncommitted changes.
+pub const WORKING: &str = "working";
 
-#[derive(Debug, thiserror::Error)]
-pub enum GitError {
-    #[error("{}", .0.message())]
-    Git(#[from] git2::Error),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error("{0}")]
-    Unusable(String),
+/// What a call needs of worktrees.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub site: Site,
+    /// The commits that it reads. For a new worktree, it starts from what they have in common.
+    pub sources: Vec<Source>,
 }
 
-/// The `HEAD` of each folder's repository, read once.
-#[derive(Default)]
-pub struct Heads(HashMap<PathBuf, Option<String>>);
-
-impl Heads {
-    /// With no repository or no commit, the call's own `plan` says so.
-    pub async fn of(&mut self, folder: &Path) -> Option<String> {
-        if !self.0.contains_key(folder) {
-            let owned = folder.to_owned();
-            let head = blocking(move || create::head(&create::discover(&owned)?)).await;
-            self.0.insert(folder.to_owned(), head.ok());
-        }
-        self.0[folder].clone()
-    }
+/// The worktree that a call works in.
+#[derive(Clone, Debug, Default)]
+pub enum Site {
+    #[default]
+    Nowhere,
+    New(NewTree),
+    In(TreeRef),
 }
 
-/// The call that a worktree is for.
-pub struct Purpose {
-    pub run: RunId,
-    pub attempt: u32,
-    pub index: CallIndex,
+#[derive(Clone, Debug)]
+pub struct NewTree {
     pub label: String,
+    /// A folder of the checkout that it is made from.
+    pub folder: PathBuf,
+    pub kind: WorktreeKind,
+    /// With none, the user's default applies.
+    pub setup: Option<Vec<String>>,
+    pub setup_timeout_ms: Option<NonZeroU64>,
 }
 
-/// Names a new worktree. It makes nothing, and may come with a warning.
-pub async fn plan(
-    purpose: Purpose,
-    folder: &Path,
-    base: Option<String>,
-) -> Result<(Worktree, Option<String>), WorkflowError> {
-    let folder = folder.to_owned();
-    blocking(move || create::plan(purpose, &folder, base)).await.map_err(unavailable)
+#[derive(Clone, Debug, PartialEq)]
+pub struct TreeRef {
+    /// The call that asked for it, by which its owner knows it.
+    pub maker: CallIndex,
+    /// There is none until that call has made it.
+    pub id: Option<String>,
+    /// The commit that the calls before this one left. With none, it is taken as it is.
+    pub tip: Option<String>,
 }
 
-/// Makes the worktree, unless an agent has already worked in it and it is still there. Returns
-/// whether it made one.
-pub async fn ensure(tree: &Worktree, is_used: bool) -> Result<bool, WorkflowError> {
-    let tree = tree.clone();
-    blocking(move || create::ensure(&tree, is_used)).await.map_err(unavailable)
+#[derive(Clone, Debug)]
+pub enum Source {
+    Tree(TreeRef),
+    /// With its commit, once the owner has looked that up.
+    Revision {
+        name: String,
+        commit: Option<String>,
+    },
 }
 
-/// Puts the work on the branch. If there is none and no more will come, it removes the worktree.
-/// Returns a warning if something is left out. Whatever fails, the folder stays.
-pub async fn conclude(tree: &mut Worktree, is_final: bool) -> Option<String> {
-    let mut changed = tree.clone();
-    match blocking(move || Ok((keep::conclude(&mut changed, is_final)?, changed))).await {
-        Ok((warning, changed)) => {
-            *tree = changed;
-            warning
-        }
-        Err(error) => {
-            tree.state = WorktreeState::Open;
-            let (label, path) = (&tree.label, tree.path.display());
-            Some(format!(
-                "the edits of \"{label}\" could not be committed, and are in {path}: {error}"
-            ))
-        }
+/// What a call left in its worktree.
+#[derive(Clone, Debug)]
+pub struct Stay {
+    pub tree: Worktree,
+    pub leftover: Option<Leftover>,
+}
+
+impl TreeRef {
+    pub fn made_by(maker: CallIndex) -> Self {
+        Self { maker, id: None, tip: None }
     }
 }
 
-fn unavailable(error: GitError) -> WorkflowError {
-    WorkflowError::fatal(ErrorCode::WorktreeError, format!("cannot make a worktree: {error}"))
+impl Source {
+    pub fn revision(name: &str) -> Self {
+        Self::Revision { name: name.to_owned(), commit: None }
+    }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, GitError> + Send + 'static,
-) -> Result<T, GitError> {
-    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)?
-}
+impl Access {
+    pub fn within(tree: TreeRef) -> Self {
+        Self { site: Site::In(tree), sources: Vec::new() }
+    }
 
-/// libgit2 reads every worktree of a repository when it adds one or deletes a branch, and fails
-/// on one that is half made. So those take turns, across processes too.
-fn take_turn(tree: &Worktree) -> Result<File, GitError> {
-    let turn = File::open(&tree.git_dir)?;
-    turn.lock()?;
-    Ok(turn)
-}
-
-fn open(git_dir: &Path) -> Result<Repository, GitError> {
-    let exactly =
-        RepositoryOpenFlags::NO_SEARCH | RepositoryOpenFlags::NO_DOTGIT | RepositoryOpenFlags::BARE;
-    Ok(Repository::open_ext(git_dir, exactly, [""; 0])?)
-}
-
-/// Where Git keeps the worktree's own `HEAD` and index.
-fn admin_dir(tree: &Worktree) -> PathBuf {
-    tree.git_dir.join("worktrees").join(&tree.id)
-}
-
-fn open_worktree(tree: &Worktree) -> Result<Repository, GitError> {
-    let repository = open(&admin_dir(tree))?;
-    repository.set_workdir(&tree.path, false)?;
-    Ok(repository)
-}
-
-fn branch_ref(tree: &Worktree) -> String {
-    format!("refs/heads/{}", tree.branch)
-}
-
-/// Removes the folder and Git's record of it, and leaves the branch.
-fn remove_folder(tree: &Worktree) -> Result<(), GitError> {
-    for folder in [&tree.path, &admin_dir(tree)] {
-        match std::fs::remove_dir_all(folder) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error.into()),
-            _ => {}
+    /// The maker of the worktree that the call with this index works in.
+    pub fn maker(&self, call: CallIndex) -> Option<CallIndex> {
+        match &self.site {
+            Site::Nowhere => None,
+            Site::New(_) => Some(call),
+            Site::In(tree) => Some(tree.maker),
         }
     }
-    Ok(())
-}
 
-fn remove_branch(tree: &Worktree) -> Result<(), GitError> {
-    match open(&tree.git_dir)?.find_branch(&tree.branch, git2::BranchType::Local) {
-        Err(error) if error.code() == git2::ErrorCode::NotFound => Ok(()),
-        found => Ok(found?.delete()?),
+    pub fn source_trees(&self) -> impl Iterator<Item = &TreeRef> {
+        self.sources.iter().filter_map(|source| match source {
+            Source::Tree(tree) => Some(tree),
+            Source::Revision { .. } => None,
+        })
+    }
+
+    /// For a call that an earlier owner had let into its worktree: it goes on from where it got to.
+    pub fn continue_in(&mut self, call: CallIndex, id: String, tip: Option<String>) {
+        if let Some(maker) = self.maker(call) {
+            self.site = Site::In(TreeRef { maker, id: Some(id), tip });
+        }
     }
 }

@@ -37,7 +37,7 @@ pub trait AgentHost: Send + Sync {
 #[derive(Clone, Debug, Default)]
 pub struct SessionPlan {
     pub opening: Opening,
-    /// The one that the request's `cwd` is, if the host made it. A confined agent may write there.
+    /// The one that the request's `cwd` is in, if the host made it. A confined agent may write there.
     pub worktree: Option<Worktree>,
     /// It gets an agent process that no other session shares.
     pub is_alone: bool,
@@ -70,6 +70,9 @@ pub struct SessionRef {
     /// It is on the call's fallback route, since the first agent lacked the model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_stand_in: bool,
+    /// The id of the worktree whose paths its agent knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<String>,
 }
 
 impl From<&str> for SessionRef {

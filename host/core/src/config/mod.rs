@@ -6,6 +6,7 @@ mod limits;
 mod native;
 mod policy;
 mod server;
+mod worktrees;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -19,8 +20,10 @@ pub use limits::Limits;
 pub use native::NativeTool;
 pub use policy::{CommandPattern, Policy, Profile, Protection};
 pub use server::{DaemonConfig, McpConfig, ToolSchema};
+pub use worktrees::WorktreesConfig;
 
 use self::policy::Narrowing;
+use self::worktrees::WorktreesTable;
 use crate::dialect::OWN_FOLDER;
 use crate::file::{self, Unreadable};
 use crate::text::without_bom;
@@ -58,6 +61,7 @@ pub struct Config {
     pub limits: Limits,
     pub mcp: McpConfig,
     pub daemon: DaemonConfig,
+    pub worktrees: WorktreesConfig,
     pub native_tools: BTreeMap<String, NativeTool>,
     /// The user's own. A run goes by [`Config::policy_for`] its project.
     pub policy: Policy,
@@ -73,6 +77,7 @@ struct ConfigFile {
     limits: Limits,
     mcp: McpConfig,
     daemon: DaemonConfig,
+    worktrees: WorktreesTable,
     native_tools: BTreeMap<String, NativeTool>,
     policy: Policy,
 }
@@ -111,6 +116,7 @@ impl Config {
             limits: file.limits.with_environment(&environment)?,
             mcp: file.mcp,
             daemon: file.daemon.with_environment(&environment)?,
+            worktrees: file.worktrees.resolve(&environment, &home).map_err(in_file)?,
             native_tools: file.native_tools,
             policy: file.policy.narrowed(Narrowing::default()),
             trusts_scripts: environment.flag(approval::VARIABLE)?,

@@ -12,11 +12,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER};
+use agentprism_git::SUBMODULE_MODE;
 use git2::{IndexEntry, ObjectType, Oid, Repository};
 use ignore::WalkBuilder;
 use serde::{Deserialize, Serialize};
-
-use agentprism_calls::worktree::SUBMODULE_MODE;
 
 /// A folder with more files than this that Git does not track, such as a home, has no state.
 pub const MOST_UNTRACKED: usize = 50_000;

@@ -30,6 +30,8 @@ pub enum Sight<'a> {
     Folder(&'a Path),
     /// An agent works on a copy of the commit that this folder's repository is at.
     Worktree(&'a Path),
+    /// The call sees only commits, which its match to an earlier call compares.
+    Commits,
     /// A tool works in the project.
     Tool,
 }
@@ -141,6 +143,7 @@ impl Files {
         match sight {
             Sight::Folder(cwd) => is_changed(self.resolved.get(cwd).map_or(cwd, PathBuf::as_path)),
             Sight::Worktree(_) => self.record.has_moved_head,
+            Sight::Commits => false,
             Sight::Tool => self.record.earlier_tools_are_stale || is_changed(&self.project),
         }
     }
@@ -168,7 +171,7 @@ impl Files {
     pub fn note_start(&mut self, call: CallIndex, sight: Sight) {
         let folder = match sight {
             Sight::Folder(cwd) => self.resolved.get(cwd).cloned(),
-            Sight::Worktree(_) => None,
+            Sight::Worktree(_) | Sight::Commits => None,
             Sight::Tool => Some(self.project.clone()),
         };
         self.live.insert(call, LiveCall { folder, has_ended: false });
@@ -219,6 +222,11 @@ impl Files {
         let keys: Vec<_> = changed.iter().map(|folder| self.key_of(folder)).collect();
         self.record.changed_folders.extend(keys);
         !changed.is_empty()
+    }
+
+    /// The script and the like.
+    pub fn own_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.record.own_files.iter().map(|file| self.project.join(file))
     }
 
     /// For a child workflow, which is a part of the script.

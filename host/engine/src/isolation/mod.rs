@@ -5,11 +5,11 @@ mod targets;
 
 use std::path::Path;
 
-use agentprism_calls::worktree;
 use agentprism_core::isolation::{Baseline, Refusal, Target};
 use agentprism_core::run::RunStatus;
 use agentprism_core::settings::RunSettings;
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
+use agentprism_git::Git;
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use agentprism_store::{
     Admission, Change, Durability, GitState, NewRun, Reader, RunRecord, SourceRecord, Store,
@@ -37,7 +37,7 @@ impl IsolationPlan {
         reader: &Reader,
         run: &RunRecord,
         targets: &[Target],
-        backends: &[String],
+        (backends, git): (&[String], &Git),
         allows_changed_files: bool,
     ) -> Result<Self, Refusal> {
         let mut admission = reader.admission(run).map_err(damaged)?;
@@ -51,7 +51,7 @@ impl IsolationPlan {
                 .calls
                 .iter()
                 .any(|call| call.after > 0 && live.contains_key(&call.record.info.index));
-        let notes = match check_files(run, admission.pins.git.as_ref(), follows_edits) {
+        let notes = match check_files(git, run, admission.pins.git.as_ref(), follows_edits) {
             Err(refusal) if allows_changed_files => vec![refusal.detail],
             Err(refusal) => {
                 let advice = "To compare all the same, allow changed files (--allow-changed-files)";
@@ -100,7 +100,14 @@ fn check_baseline(reader: &Reader, run: &RunRecord, admission: &Admission) -> Re
     Ok(())
 }
 
+/// Nothing, outside a repository that Git can read.
+pub(crate) fn git_state(git: &Git, project: &Path) -> Option<GitState> {
+    let (head, dirty) = git.repository(project).ok()?.fingerprint().ok()??;
+    Some(GitState { head, dirty })
+}
+
 fn check_files(
+    git: &Git,
     run: &RunRecord,
     then: Option<&GitState>,
     follows_edits: bool,
@@ -112,7 +119,7 @@ fn check_files(
         );
         return Err(Refusal::of_baseline("no-environment-identity", detail));
     };
-    let change = match worktree::git_state(project.as_ref()) {
+    let change = match git_state(git, project.as_ref()) {
         Some(now) if now == *then && !follows_edits => return Ok(()),
         Some(now) if now == *then => {
             "lacks the edits that a target may have seen, since it is as it was".to_owned()

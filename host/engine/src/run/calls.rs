@@ -1,8 +1,9 @@
 //! One call that the script has made.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use agentprism_calls::worktree::{self, Access, Site, Step};
 use agentprism_calls::{self as calls, Earlier, Job, Ticket, Turn, TurnLink, Workers};
 use agentprism_core::WorkflowError;
 use agentprism_core::agent::{Route, TurnRequest};
@@ -13,7 +14,7 @@ use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::tool::ToolCall;
 use agentprism_store::{CallPlan, JournalEntry};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::files::Sight;
 
@@ -33,6 +34,9 @@ pub struct Call {
     pub request: u32,
     pub info: CallInfo,
     pub work: Work,
+    pub access: Access,
+    /// Of the worktree that it works in, once that is known.
+    pub family: Option<String>,
     pub identity: String,
     /// How many outcomes the script had been given when it made this call, and of what kind.
     pub after: usize,
@@ -44,7 +48,7 @@ pub struct Call {
     pub sees_other_files: bool,
     /// For a checkpoint whose label was answered before the script reached it.
     pub advance_answer: Option<Box<AdvanceAnswer>>,
-    /// Its agent's, if the last execution died between that and the journal.
+    /// Its own, if the last execution died between that and the journal.
     pub answer: Option<Box<Value>>,
 }
 
@@ -53,6 +57,36 @@ pub enum Work {
     Agent(AgentWork),
     Checkpoint(Arc<Checkpoint>),
     Tool(ToolWork),
+    Worktree(TreeWork),
+}
+
+#[derive(Clone)]
+pub struct TreeWork {
+    pub step: Arc<Step>,
+    /// For a new worktree: how many with its label the script had asked for before.
+    pub ordinal: usize,
+}
+
+impl TreeWork {
+    /// It is listed as a tool of this name.
+    pub fn name(&self) -> &'static str {
+        match *self.step {
+            Step::Make => "worktree",
+            Step::Diff { .. } => "worktree.diff",
+            Step::Merge { .. } => "worktree.merge",
+            Step::Conclude { .. } => "worktree.conclude",
+        }
+    }
+
+    /// All that decides its result, apart from its commits.
+    pub fn input(&self, access: &Access) -> Value {
+        match &access.site {
+            Site::New(new) => {
+                json!({"kind": new.kind, "label": new.label, "ordinal": self.ordinal, "setup": new.setup})
+            }
+            site => json!({"step": self.step, "inWorktree": matches!(site, Site::In(_))}),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -70,7 +104,6 @@ pub struct AgentWork {
     pub after: Option<String>,
     /// Its script may ask for more turns in its session.
     pub may_be_followed: bool,
-    pub in_worktree: bool,
     /// The first paragraph of its preamble is the role from its definition.
     pub has_role: bool,
     pub fallback: Option<Route>,
@@ -79,21 +112,25 @@ pub struct AgentWork {
 }
 
 impl Call {
-    /// The folder whose repository a worktree call works in.
-    pub fn worktree_origin(&self) -> Option<&Path> {
-        match &self.work {
-            Work::Agent(work) if work.in_worktree => Some(&work.request.setup.cwd),
-            _ => None,
-        }
+    pub fn sees_only_commits(&self) -> bool {
+        !matches!(self.access.site, Site::Nowhere) || matches!(self.work, Work::Worktree(_))
+    }
+
+    /// Whether it makes a worktree whose base is not another one.
+    pub fn starts_from_revisions(&self) -> bool {
+        matches!(self.access.site, Site::New(_)) && self.access.source_trees().next().is_none()
     }
 
     /// A checkpoint depends on no files.
     pub fn sight(&self) -> Option<Sight<'_>> {
         match &self.work {
-            Work::Agent(work) if work.in_worktree => Some(Sight::Worktree(&work.request.setup.cwd)),
+            Work::Agent(work) if self.starts_from_revisions() => {
+                Some(Sight::Worktree(&work.request.setup.cwd))
+            }
+            _ if self.sees_only_commits() => Some(Sight::Commits),
             Work::Agent(work) => Some(Sight::Folder(&work.request.setup.cwd)),
             Work::Tool(_) => Some(Sight::Tool),
-            Work::Checkpoint(_) => None,
+            Work::Checkpoint(_) | Work::Worktree(_) => None,
         }
     }
 
@@ -119,52 +156,59 @@ impl Call {
     pub fn link(&self) -> Option<&Arc<TurnLink>> {
         match &self.work {
             Work::Agent(work) => Some(&work.link),
-            Work::Tool(_) | Work::Checkpoint(_) => None,
+            Work::Tool(_) | Work::Checkpoint(_) | Work::Worktree(_) => None,
         }
     }
 
     pub fn ticket(&self) -> Ticket {
-        Ticket::new(self.info.index, self.info.kind, self.link().map(|link| &**link))
+        Ticket::new(self.info.index, self.info.kind, self.link().map(|link| &**link), &self.access)
     }
 
     /// For a turn whose outcome is on record, so that a live one can go on from its session.
     pub fn note_recorded_end(&self, error: Option<&WorkflowError>) {
-        let CallPlan { session, worktree, .. } = &self.plan;
-        self.link().inspect(|link| link.note_end(session.clone(), worktree.clone(), error));
+        self.link().inspect(|link| link.note_end(self.plan.session.clone(), error));
+    }
+
+    /// The id of its worktree and the commit that it left there, as they are on record.
+    pub fn left(&self) -> (Option<String>, Option<String>) {
+        (self.plan.worktree.clone(), self.plan.tip.clone())
     }
 
     pub fn job(&mut self, workers: Arc<Workers>, start_seq: u64) -> Job {
-        let CallPlan { session, base, worktree, .. } = self.plan.clone();
+        let CallPlan { session, base, worktree, tip, .. } = self.plan.clone();
         let work = match &self.work {
             Work::Agent(work) => calls::Work::Turn(Box::new(Turn {
                 request: work.request.clone(),
                 link: work.link.clone(),
-                in_worktree: work.in_worktree,
                 fallback: work.fallback.clone(),
                 retries: work.retries,
                 may_be_followed: work.may_be_followed,
-                earlier: Earlier {
-                    session,
-                    base,
-                    worktree,
-                    answer: self.answer.take().map(|a| *a),
-                },
             })),
             Work::Tool(work) => calls::Work::Tool(work.call.clone()),
+            Work::Worktree(work) => calls::Work::Worktree(work.step.clone()),
             Work::Checkpoint(asked) => {
                 calls::Work::Checkpoint(asked.clone(), self.advance_answer.clone())
             }
         };
-        Job { info: self.info.clone(), work, workers, used_before: self.used_before, start_seq }
+        let mut access = self.access.clone();
+        // A revision stays where it pointed when the call was first made.
+        if let (Site::New(_), [worktree::Source::Revision { commit, .. }]) =
+            (&access.site, &mut access.sources[..])
+        {
+            *commit = base;
+        }
+        let answer = self.answer.take().map(|answer| *answer);
+        let earlier = Earlier { session, has_entered: worktree.is_some(), answer };
+        worktree.into_iter().for_each(|id| access.continue_in(self.info.index, id, tip.clone()));
+        let (info, used_before) = (self.info.clone(), self.used_before);
+        Job { info, work, access, earlier, workers, used_before, start_seq }
     }
 
     /// Its journal entry, with no outcome or place yet.
     pub fn entry(&self, source: Source) -> JournalEntry {
         JournalEntry::new(self.request, Some(self.info.index), source)
     }
-}
 
-impl Work {
     /// What the store keeps of it.
     pub fn to_json(&self) -> String {
         #[derive(Serialize)]
@@ -173,13 +217,16 @@ impl Work {
             options: T,
             isolation: Option<&'static str>,
         }
-        let json = match self {
-            Self::Checkpoint(checkpoint) => serde_json::to_string(&**checkpoint),
-            Self::Tool(work) => serde_json::to_string(&*work.call),
-            Self::Agent(work) => serde_json::to_string(&Stored {
-                options: work.request.as_options(),
-                isolation: work.in_worktree.then_some("worktree"),
-            }),
+        let isolation = self.access.maker(self.info.index).map(|_| "worktree");
+        let json = match &self.work {
+            Work::Checkpoint(checkpoint) => serde_json::to_string(&**checkpoint),
+            Work::Tool(work) => serde_json::to_string(&*work.call),
+            Work::Worktree(work) => {
+                Ok(json!({"name": work.name(), "input": work.input(&self.access)}).to_string())
+            }
+            Work::Agent(work) => {
+                serde_json::to_string(&Stored { options: work.request.as_options(), isolation })
+            }
         };
         json.expect("every path and key in a call is UTF-8")
     }

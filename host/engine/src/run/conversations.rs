@@ -14,7 +14,8 @@ use super::calls::AgentWork;
 pub struct Founding {
     pub setup: Setup,
     pub routing: Routing,
-    pub in_worktree: bool,
+    /// The maker of its worktree.
+    pub worktree: Option<CallIndex>,
     pub fallback: Option<Route>,
     pub retries: u32,
 }
@@ -54,7 +55,13 @@ pub fn may_use_handles(script: &str) -> bool {
 
 impl Conversations {
     /// Takes a turn that the script has asked for, and that may be followed.
-    pub fn add(&mut self, request: u32, work: &AgentWork, identity: &str) {
+    pub fn add(
+        &mut self,
+        request: u32,
+        work: &AgentWork,
+        identity: &str,
+        worktree: Option<CallIndex>,
+    ) {
         let (link, last) = (&work.link, (work.link.clone(), identity.to_owned()));
         self.turns.insert(request, (link.id.session, link.relation != Relation::Next));
         let earlier = link.previous.and_then(|turn| self.sessions.get_mut(&turn.session));
@@ -67,7 +74,7 @@ impl Conversations {
             None => Arc::new(Founding {
                 setup: Setup { schema: None, ..work.request.setup.clone() },
                 routing: work.request.routing.clone(),
-                in_worktree: work.in_worktree,
+                worktree,
                 fallback: work.fallback.clone(),
                 retries: work.retries,
             }),

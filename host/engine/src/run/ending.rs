@@ -7,10 +7,19 @@ use agentprism_core::run::Ending;
 use agentprism_core::text::counted;
 use agentprism_store::{Change, Durability, StoreError};
 
-use super::Run;
+use super::{Break, Run, reuse};
+
+impl From<Break> for Ending {
+    fn from(cause: Break) -> Self {
+        match cause {
+            Break::Failed(error) => Self::Failed(error),
+            Break::Paused(pause) => Self::Paused(pause),
+        }
+    }
+}
 
 impl Run {
-    pub(super) async fn finish(mut self, ending: Ending) -> Result<(), StoreError> {
+    pub(super) async fn finish(mut self, mut ending: Ending) -> Result<(), StoreError> {
         let is_final = matches!(ending, Ending::Completed(_));
         self.timers.freeze();
         for (request, left_ms) in self.timers.left().filter(|_| !is_final) {
@@ -33,6 +42,12 @@ impl Run {
             let _ = self.recorder.save(Durability::Queued).await;
         }
         self.executor.close(matches!(ending, Ending::Paused(_))).await;
+        if is_final
+            && matches!(self.reuse.source(), reuse::Source::Candidates { .. })
+            && let Err(cause) = self.deliver_reused_work().await
+        {
+            ending = cause.into();
+        }
         self.executor.take_warnings().into_iter().for_each(|warning| self.recorder.warn(warning));
         if is_final {
             self.report_loose_ends();

@@ -1,6 +1,7 @@
 //! Sets an execution up from what its run has on record, and sees it to its end.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
 use agentprism_calls::{Context, Executor, Owner, OwnerKind, Workers};
@@ -13,11 +14,12 @@ use tokio::sync::mpsc;
 use super::intake::Intake;
 use super::recorder::Recorder;
 use super::records::{self, RunRecords};
-use super::reuse::{Matcher, ReusePolicy};
+use super::reuse::{Matcher, ReusePolicy, vet};
 use super::sources::Sources;
 use super::streaks::Streaks;
 use super::timers::Timers;
-use super::{Break, Run, RunLinks, control};
+use super::trees::Trees;
+use super::{Run, RunLinks, control};
 use crate::files::Files;
 use crate::places::Places;
 use crate::routing::{Meta, Router};
@@ -48,10 +50,20 @@ impl Admitted {
             comparison,
             files,
         } = self;
-        let Grant { agents, tools, policy, approvals, warnings: of_grant, .. } = grant;
-        let run = record.clone();
-        let (admission, mut history) =
-            store.read(move |reader| Ok((reader.admission(&run)?, reader.history(&run)?))).await?;
+        let Grant { agents, tools, worktrees, policy, approvals, warnings: of_grant, .. } = grant;
+        let (run, git) = (record.clone(), worktrees.git.clone());
+        let baseline = comparison.as_ref().map(|comparison| comparison.baseline.clone());
+        let read = store.read(move |reader| {
+            let (mut history, earlier) = (reader.history(&run)?, reader.candidate_worktrees(&run)?);
+            let is_retry = run.reuse.as_ref().is_some_and(|plan| plan.from == run.id);
+            let vetted =
+                vet(&mut history.candidates, &earlier, (&git, &Places::of(&run)), is_retry);
+            let mut trees = Trees::default();
+            let own = reader.run_worktrees(baseline.as_ref().unwrap_or(&run))?;
+            earlier.into_iter().chain(own).for_each(|tree| trees.add_record(tree));
+            Ok((reader.admission(&run)?, history, trees, vetted))
+        });
+        let (admission, mut history, trees, vetted) = read.await?;
         let mut recorder = Recorder::new(writer.clone(), links, limits, &record, &history);
         of_grant.into_iter().chain(warnings).for_each(|warning| recorder.warn(warning));
         approvals.into_iter().for_each(|approval| recorder.change(Change::Approval(approval)));
@@ -83,16 +95,19 @@ impl Admitted {
         let is_comparison = comparison.is_some();
         let records =
             RunRecords { run: record.clone(), store: store.clone(), writer, is_comparison };
+        let script_file = Path::new(&record.project_dir).join(&admission.script_name);
         let owner = Owner {
             kind: if record.mock { OwnerKind::MockRun } else { OwnerKind::Run },
             id: record.id.clone(),
             attempt: record.attempt,
             project: record.project_dir.clone().into(),
+            own_files: files.iter().flat_map(Files::own_files).chain([script_file]).collect(),
             store: store.clone(),
             records: Arc::new(records),
             checkpoints: links.checkpoints.clone(),
             observer: links.observer.clone(),
             most_idle_sessions: limits.sessions.get(),
+            most_result_bytes: limits.result_bytes.get(),
         };
         let (requests, controls) = mpsc::channel(64);
         let stopped = control::watch(store.clone(), record.id.clone(), requests);
@@ -103,7 +118,13 @@ impl Admitted {
             Some(comparison) => Box::new(comparison),
             None => {
                 let plan = record.reuse.as_ref();
-                Box::new(Matcher::new(&record.id, plan, candidates, can_ask, changed_files))
+                Box::new(Matcher::new(
+                    &record.id,
+                    plan,
+                    (candidates, vetted),
+                    can_ask,
+                    changed_files,
+                ))
             }
         };
         let mut run = Run {
@@ -111,8 +132,14 @@ impl Admitted {
             streaks: Streaks::default(),
             files,
             executor: Executor::new(Context::new(owner, history.usage)),
-            workers: Workers { agents, tools, policy, permissions: links.permissions.clone() }
-                .into(),
+            workers: Workers {
+                agents,
+                tools,
+                worktrees,
+                policy,
+                permissions: links.permissions.clone(),
+            }
+            .into(),
             can_ask,
             timers: Timers::new(record.mock || is_comparison, std::mem::take(&mut history.timers)),
             to_cancel: Vec::new(),
@@ -120,7 +147,7 @@ impl Admitted {
             ended_cancels: Vec::new(),
             unloaded: Vec::new(),
             replay_length: history.journal_entries,
-            intake: Intake::new(router, &record, history, is_strict),
+            intake: Intake::new(router, &record, history, trees, is_strict),
             fresh: BTreeMap::new(),
             refused: Vec::new(),
             refusal_rounds: 0,
@@ -137,11 +164,9 @@ impl Admitted {
             biased;
             () = links.shutdown.cancelled() => Ending::Paused(Pause::interrupted()),
             () = stopped => Ending::Stopped,
-            result = run.drive(&runtime, workflow, meta) => match result {
-                Ok(result) => Ending::Completed(result),
-                Err(Break::Failed(error)) => Ending::Failed(error),
-                Err(Break::Paused(pause)) => Ending::Paused(pause),
-            },
+            result = run.drive(&runtime, workflow, meta) => {
+                result.map_or_else(Ending::from, Ending::Completed)
+            }
         };
         run.finish(ending).await
     }

@@ -9,6 +9,7 @@
 use std::path::Path;
 
 use agentprism_calls::Relation;
+use agentprism_calls::worktree::{Access, Site};
 use agentprism_core::agent::{Prompt, Setup, ToolLists, TurnRequest};
 use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::tool::ToolCall;
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::calls::{AgentWork, ToolWork, Work};
+use super::trees::Trees;
 use crate::places::Places;
 
 struct Parts<'a> {
@@ -25,7 +27,9 @@ struct Parts<'a> {
     meta: Option<Value>,
 }
 
-pub fn of(work: &Work, places: &Places) -> String {
+/// The commits that a call sees in worktrees are known only later, so they are compared apart.
+pub fn of((work, access): (&Work, &Access), places: &Places, trees: &Trees) -> String {
+    let own = if let Site::In(tree) = &access.site { Some(tree.maker) } else { None };
     let Parts { prompt, mut rest, cwd, mut meta } = match work {
         Work::Checkpoint(asked) => {
             let Checkpoint {
@@ -50,16 +54,24 @@ pub fn of(work: &Work, places: &Places) -> String {
                 is_confined: _,
                 is_for_agent: _,
             } = &**call;
-            Parts { prompt: name, rest: json!({"input": input}), cwd: Some(project), meta: None }
+            let mut rest = json!({"input": input});
+            if own.is_some() {
+                rest["worktree"] = true.into();
+            }
+            Parts { prompt: name, rest, cwd: Some(project), meta: None }
         }
-        Work::Agent(work) => of_turn(work),
+        Work::Worktree(work) => {
+            let cwd = if let Site::New(new) = &access.site { Some(&*new.folder) } else { None };
+            Parts { prompt: work.name(), rest: work.input(access), cwd, meta: None }
+        }
+        Work::Agent(work) => of_turn(work, &access.site),
     };
     places.make_original(&mut rest);
     if let Some(cwd) = cwd {
         rest["cwd"] = places.original_path(cwd).to_string_lossy().into();
     }
     meta.iter_mut().for_each(|meta| places.make_original(meta));
-    let hash = |text: &str| hex::encode(&Sha256::digest(text)[..16]);
+    let hash = |text: &str| hex::encode(&Sha256::digest(&*trees.mask(text, own))[..16]);
     let hashes = [rest].into_iter().chain(meta).map(|mut value| {
         value.sort_all_objects();
         format!(".{}", hash(&value.to_string()))
@@ -67,12 +79,11 @@ pub fn of(work: &Work, places: &Places) -> String {
     hash(&places.original_text(prompt)) + &hashes.collect::<String>()
 }
 
-fn of_turn(work: &AgentWork) -> Parts<'_> {
+fn of_turn<'a>(work: &'a AgentWork, site: &Site) -> Parts<'a> {
     let AgentWork {
         request,
         link,
         after,
-        in_worktree,
         has_role,
         fallback,
         retries: _,
@@ -106,7 +117,11 @@ fn of_turn(work: &AgentWork) -> Parts<'_> {
         "effort": effort,
         "configOptions": config_options,
         "schema": schema.as_ref().and_then(|schema| schema.get().parse::<Value>().ok()),
-        "worktree": in_worktree,
+        "worktree": match site {
+            Site::Nowhere => json!(false),
+            Site::New(_) => json!(true),
+            Site::In(_) => json!("existing"),
+        },
     });
     let stand_in =
         fallback.iter().filter(|route| route.model.is_some() || route.backend != *backend);

@@ -6,6 +6,7 @@
 //!
 //! This file acts on what the script does. `outcomes.rs` decides what it is given next.
 
+mod bringing;
 mod calls;
 mod control;
 mod conversations;
@@ -22,6 +23,7 @@ mod reuse;
 mod sources;
 mod streaks;
 mod timers;
+mod trees;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
@@ -92,7 +94,8 @@ struct Run {
     streaks: Streaks,
     recorder: Recorder,
     controls: mpsc::Receiver<Control>,
-    /// The calls that the script has made and that have no plan yet, by request.
+    /// The calls that the script has made and that have no plan yet, by request. One that may be
+    /// reused stays here until the commits that it sees are known.
     fresh: BTreeMap<u32, Call>,
     /// The child workflows that the script waits for, each with its request.
     unloaded: Vec<(u32, Target, Option<Position>)>,
@@ -157,6 +160,9 @@ impl Run {
             };
             let waiting = self.intake.settle(entry.request)?;
             self.fresh.remove(&entry.request);
+            if entry.error.is_none() {
+                self.intake.trees.note_answered(entry.request);
+            }
             self.reuse.note_delivered(&entry);
             let cancels = self.cancels.remove(&entry.request).unwrap_or_default().into_iter();
             self.ended_cancels

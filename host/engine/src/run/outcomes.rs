@@ -9,6 +9,7 @@
 //! A pause lets the running calls finish. Their outcomes go into the journal, and the script gets
 //! them when it is resumed.
 
+use agentprism_calls::worktree::Stay;
 use agentprism_calls::{CallEnd, Finished, Lost, Slots, Woken, pause_for};
 use agentprism_core::call::{CallKind, Reuse, Source};
 use agentprism_core::checkpoint::Headless;
@@ -156,7 +157,7 @@ impl Run {
                 (Some(seq), self.timers.clear(request).then(|| self.timer_entry(request)))
             }
             Due::Live(seq, entry) => (Some(seq), Some(entry)),
-            Due::Earlier(seq, call) => (None, Some(self.reuse_outcome(seq, &call).await?)),
+            Due::Earlier(seq, mut call) => (None, Some(self.reuse_outcome(seq, &mut call).await?)),
         };
         if let Some((seq, entry)) = seq.zip(entry.as_mut()) {
             entry.budget = self.earlier_entry(seq).await?.budget;
@@ -166,9 +167,13 @@ impl Run {
         Ok(entry)
     }
 
-    async fn reuse_outcome(&mut self, seq: usize, call: &Call) -> Result<JournalEntry, Break> {
+    async fn reuse_outcome(&mut self, seq: usize, call: &mut Call) -> Result<JournalEntry, Break> {
         let JournalEntry { source, value, error, budget, .. } = self.earlier_entry(seq).await?;
         let mut entry = JournalEntry { reused: Some(seq), value, error, ..call.entry(source) };
+        if matches!(self.reuse.source(), reuse::Source::Candidates { .. }) {
+            self.bring_along(call, &mut entry).await?;
+        }
+        self.intake.trees.note_end(call.request, call.left(), true);
         // A retry must take the path that it took before, for as long as it can.
         if matches!(self.reuse.source(), reuse::Source::Candidates { is_retry: true }) {
             self.recorder.spent(budget.spent);
@@ -250,7 +255,12 @@ impl Run {
 
     /// With no `slots`, only the calls that were cancelled start, so as to get their outcomes.
     pub(super) async fn start(&mut self, slots: Option<Slots>) -> Result<(), StoreError> {
-        let starting = self.executor.take_startable(slots);
+        let mut starting = self.executor.take_startable(slots);
+        for call in &mut starting {
+            if self.locate(call) {
+                self.recorder.planned(call);
+            }
+        }
         let starts: Vec<_> = starting.iter().map(|call| self.recorder.started(call)).collect();
         // A made-up answer changes no file.
         if let Some(files) = self.files.as_mut().filter(|_| !self.record.mock) {
@@ -271,7 +281,7 @@ impl Run {
             Control::Pause => {
                 self.set_pause(Pause::new(PauseReason::Requested, "a pause was requested"))
             }
-            Control::Cancel(index) => drop(self.executor.cancel(index, false)),
+            Control::Cancel(index) => self.cancel(index),
             Control::Answer { permission_id, permission, channel } => {
                 self.executor.answer(&permission_id, &permission, channel);
             }
@@ -292,9 +302,18 @@ impl Run {
 
     /// Records how a call ended. An agent's recoverable failure gives the script `null`. Any other is thrown.
     pub(super) fn conclude(&mut self, finished: Finished<Call>) -> Option<JournalEntry> {
-        let Finished { mut call, end, news, worktree, channel, lost: _ } = finished;
-        let branch =
-            worktree.filter(|tree| tree.state == WorktreeState::Kept).map(|tree| tree.branch);
+        let Finished { mut call, end, news, stay, channel, lost: _ } = finished;
+        let mut branch = None;
+        if let Some(Stay { tree, .. }) = &stay {
+            let has_work = tree.state == WorktreeState::Kept && tree.changed_files > 0;
+            branch = has_work.then(|| tree.branch.clone());
+            (call.plan.worktree, call.plan.tip) =
+                (Some(tree.id.clone()), Some(tree.commit().to_owned()));
+            self.intake.trees.add_record(tree.clone());
+        }
+        if stay.is_some() || matches!(end, CallEnd::Settled(..)) {
+            self.intake.trees.note_end(call.request, call.left(), false);
+        }
         let usage = news.usage;
         self.recorder.progressed(news);
         self.files.iter_mut().for_each(|files| files.note_end(call.info.index));

@@ -2,21 +2,29 @@
 
 use std::collections::HashMap;
 
-use agentprism_calls::worktree;
-use agentprism_store::CallPlan;
+use agentprism_calls::worktree::{Site, Source};
+use agentprism_core::CallIndex;
+use agentprism_store::{CallPlan, Change};
 
-use super::Run;
 use super::calls::Call;
+use super::{Run, trees};
+use crate::files::Sight;
 
 impl Run {
     pub(super) async fn plan_fresh_calls(&mut self) {
         self.check_files().await;
-        let mut calls: Vec<Call> = std::mem::take(&mut self.fresh).into_values().collect();
+        let mut to_cancel = std::mem::take(&mut self.to_cancel);
+        let is_due = |_: &u32, call: &mut Call| {
+            !self.reuse.compares_commits()
+                || self.intake.trees.locate(call.info.index, &mut call.access)
+                || to_cancel.contains(&call.info.index)
+        };
+        let mut calls: Vec<Call> =
+            self.fresh.extract_if(.., is_due).map(|(_, call)| call).collect();
         let unplanned = CallPlan::default();
         let stored = calls.iter().filter(|call| call.plan != unplanned);
         let stored: HashMap<_, _> = stored.map(|call| (call.request, call.plan.clone())).collect();
         // What becomes of a call can depend on whether the turn before it is cancelled.
-        let mut to_cancel = std::mem::take(&mut self.to_cancel);
         to_cancel.retain(|index| {
             let is_fresh = calls.iter().any(|call| call.info.index == *index);
             if is_fresh || self.executor.cancel(*index, true) {
@@ -24,21 +32,73 @@ impl Run {
             }
             is_fresh
         });
-        let mut heads = worktree::Heads::default();
-        for call in calls.iter_mut().filter(|call| call.plan.base.is_none()) {
-            if let Some(cwd) = call.worktree_origin() {
-                call.plan.base = heads.of(cwd).await;
-            }
+        self.resolve_revisions(&mut calls).await;
+        for call in &mut calls {
+            self.locate(call);
         }
         for call in self.reuse.plan(calls) {
             if call.plan != *stored.get(&call.request).unwrap_or(&unplanned) {
                 self.recorder.planned(&call);
+                if let Some(answer) = &call.answer {
+                    self.recorder.change(Change::CallAnswer(call.info.index, answer.to_string()));
+                }
             }
             self.executor.enqueue(call.ticket(), call.guarded());
         }
         for index in to_cancel {
             self.executor.cancel(index, true);
         }
+    }
+
+    /// Calls that are made together get the same commit for `HEAD`. A revision that names none is left
+    /// for the call itself to report.
+    async fn resolve_revisions(&self, calls: &mut [Call]) {
+        let (keeper, mut found) = (self.executor.keeper(&self.workers), HashMap::new());
+        for Call { access, .. } in calls.iter_mut().filter(|call| call.plan.base.is_none()) {
+            let folder = match &access.site {
+                Site::New(new) => Some(&*new.folder),
+                Site::In(tree) => {
+                    tree.id.as_ref().and_then(|id| Some(self.intake.trees.record(id)?.origin()))
+                }
+                Site::Nowhere => None,
+            };
+            for source in &mut access.sources {
+                if let (Some(folder), Source::Revision { name, commit: commit @ None }) =
+                    (folder, source)
+                {
+                    let key = (folder.to_owned(), name.clone());
+                    if !found.contains_key(&key) {
+                        found.insert(key.clone(), keeper.resolve(folder, name).await.ok());
+                    }
+                    commit.clone_from(&found[&key]);
+                }
+            }
+        }
+    }
+
+    /// Finds the commits that the call sees, if the calls before it have ended. Returns whether that has
+    /// changed its plan.
+    pub(super) fn locate(&self, call: &mut Call) -> bool {
+        let trees = &self.intake.trees;
+        if !call.sees_only_commits() || !trees.locate(call.info.index, &mut call.access) {
+            return false;
+        }
+        if let Site::In(tree) = &call.access.site {
+            call.family =
+                tree.id.as_ref().and_then(|id| Some(trees.record(id)?.family().to_owned()));
+        }
+        let is_settled = call.plan.base.is_some()
+            && (call.starts_from_revisions() || call.plan.worktree.is_some());
+        let base = if is_settled { call.plan.base.clone() } else { trees::commits(&call.access) };
+        std::mem::replace(&mut call.plan.base, base) != call.plan.base
+    }
+
+    /// For a cancel from outside, which may come while the call waits for its commits.
+    pub(super) fn cancel(&mut self, index: CallIndex) {
+        for (_, call) in self.fresh.extract_if(.., |_, call| call.info.index == index) {
+            self.executor.enqueue(call.ticket(), call);
+        }
+        self.executor.cancel(index, false);
     }
 
     /// Marks the fresh calls whose earlier results are about other files. It looks at the files
@@ -49,7 +109,9 @@ impl Run {
         for call in self.fresh.values() {
             let Some(sight) = call.sight() else { continue };
             has_news |= files.follow(sight).await;
-            is_at_stake |= self.reuse.has_result_for(call) && !files.are_changed_for(sight);
+            is_at_stake |= !matches!(sight, Sight::Commits)
+                && self.reuse.has_result_for(call)
+                && !files.are_changed_for(sight);
         }
         has_news |= is_at_stake && files.look().await;
         if has_news {

@@ -179,7 +179,7 @@ impl Recorder {
             after: call.after,
             identity: call.identity.clone(),
             site: site.map(|at| (at.line, at.column)),
-            input: call.work.to_json(),
+            input: call.to_json(),
         })));
         self.emit(Event::CallQueued { call_index: call.info.index });
     }
@@ -203,6 +203,10 @@ impl Recorder {
                 let input = &work.call.input;
                 self.emit(Event::ToolStart { call: info, input: Preview::of_value(input) });
                 self.observe(Observation::Input(index, &input.to_string()));
+            }
+            Work::Worktree(work) => {
+                let input = Preview::of_value(&work.input(&call.access));
+                self.emit(Event::ToolStart { call: info, input });
             }
             Work::Checkpoint(_) => {}
         }

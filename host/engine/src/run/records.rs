@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use agentprism_calls::{Records, Retelling, TurnId};
+use agentprism_calls::{Records, TurnId};
 use agentprism_core::CallIndex;
 use agentprism_core::agent::SessionRef;
 use agentprism_core::event::Event;
 use agentprism_core::run::TokenUsage;
-use agentprism_core::worktree::Worktree;
+use agentprism_core::worktree::{Leftover, Worktree};
 use agentprism_store::{
-    Change, Durability, Patience, Presence, RunRecord, RunWriter, Store, StoreError,
+    Change, Durability, Exchange, Patience, Presence, RunRecord, RunWriter, Store, StoreError,
 };
 use async_trait::async_trait;
 use serde_json::Value;
@@ -34,9 +34,20 @@ impl Records for RunRecords {
         self.writer.write(&mut vec![change], Durability::Written).await
     }
 
-    async fn save_worktree(&self, turn: TurnId, tree: &Worktree) -> Result<(), StoreError> {
-        let change = Change::Worktree(turn.call, tree.clone().into());
-        self.writer.write(&mut vec![change], Durability::Written).await
+    async fn save_worktree(
+        &self,
+        tree: &Worktree,
+        call: Option<(TurnId, Option<Leftover>)>,
+    ) -> Result<(), StoreError> {
+        let (worktree, tip) = (tree.id.clone(), tree.commit().to_owned());
+        let stay = call.map(|(turn, leftover)| Change::CallStay {
+            call: turn.call,
+            worktree,
+            tip,
+            leftover,
+        });
+        let mut changes = [Change::Worktree(tree.clone().into())].into_iter().chain(stay).collect();
+        self.writer.write(&mut changes, Durability::Written).await
     }
 
     async fn save_answer(
@@ -58,19 +69,17 @@ impl Records for RunRecords {
         &self,
         from: CallIndex,
         is_fork: bool,
-    ) -> Result<Option<Retelling>, StoreError> {
-        let (run, is_comparison) = (self.run.clone(), self.is_comparison);
+        is_elsewhere: bool,
+    ) -> Result<Option<Vec<Exchange>>, StoreError> {
+        let (run, must_retell) = (self.run.clone(), self.is_comparison || is_elsewhere);
         // Even with no change, this waits for the rows that are read next.
         let mut claim =
-            Vec::from_iter((!is_fork && !is_comparison).then_some(Change::ContinueTurn(from)));
+            Vec::from_iter((!is_fork && !must_retell).then_some(Change::ContinueTurn(from)));
         self.writer.write(&mut claim, Durability::Written).await?;
         self.store
             .read(move |reader| {
-                let base = reader.tip_before_other_edits(&run, from)?;
-                let has_moved_on =
-                    is_comparison || base.is_some() || reader.is_continued_elsewhere(&run, from)?;
-                let turns = has_moved_on.then(|| reader.conversation(&run, from)).transpose()?;
-                Ok(turns.map(|turns| Retelling { turns, base }))
+                let has_moved_on = must_retell || reader.is_continued_elsewhere(&run, from)?;
+                has_moved_on.then(|| reader.conversation(&run, from)).transpose()
             })
             .await
     }

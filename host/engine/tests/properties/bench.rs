@@ -11,13 +11,14 @@ use agentprism_core::agent::{
     SessionPlan, TurnRequest,
 };
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
-use agentprism_core::config::Limits;
+use agentprism_core::config::{Environment, Limits};
 use agentprism_core::run::{RunLimits, RunStatus};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_engine::{
     AdmitError, Admitted, Engine, Grant, Library, ResumeSpec, ReuseSpec, RunLinks, RunSpec, Script,
 };
+use agentprism_git::{Git, Worktrees};
 use agentprism_sandbox::Sandbox;
 use agentprism_store::{NoteKind, RunRecord, Store};
 use async_trait::async_trait;
@@ -135,6 +136,16 @@ impl Bench {
         Grant {
             agents: self.answerer.clone(),
             tools: self.answerer.clone(),
+            worktrees: Worktrees {
+                git: Git::new(
+                    &Environment { variables: Default::default(), cwd: self.project() },
+                    None,
+                ),
+                folder: self.folder.path().join("worktrees"),
+                setup: Vec::new(),
+                agent_settings: Vec::new(),
+                project: self.project(),
+            },
             policy,
             private_paths,
             approvals,

@@ -295,6 +295,10 @@ fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
         failures.take(MOST_LISTED).map(|line| truncate(&line, MOST_LINE_BYTES).into_owned()),
     );
     lines.extend(warning_lines(&outcome.warnings));
+    let merge = outcome.merge_command.iter();
+    lines.extend(
+        merge.map(|command| format!("To merge the result, if the user wants it: {command}")),
+    );
     lines
 }
 

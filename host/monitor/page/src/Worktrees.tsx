@@ -12,7 +12,7 @@ export function Worktrees({ board }: View) {
   if (board.worktrees.length === 0) {
     return (
       <Empty title="No worktrees">
-        A call with <code>isolation: "worktree"</code> leaves its edits on a branch, which is listed here.
+        Calls in a <code>worktree()</code>, or with <code>isolation: "worktree"</code>, leave their edits on a branch, which is listed here.
       </Empty>
     );
   }
@@ -33,12 +33,15 @@ export function Changes({ tree }: { tree: Worktree }) {
 
 function Diff({ tree }: { tree: Worktree }) {
   const [turn, setTurn] = useState(0);
-  const diff = useFetched<Diff>("workflow-view", { of: "diff", worktree: tree.id }, `${tree.state} ${turn}`);
+  const diff = useFetched<Diff>("workflow-view", { of: "diff", worktree: tree.id }, `${tree.state} ${tree.tip ?? ""} ${turn}`);
   return (
     <Loaded from={diff}>
-      {({ text }) => (
+      {({ text, notes }) => (
         <>
-          {text.preview ? <Patch text={text.preview} /> : <p class="muted">Nothing has changed.</p>}
+          {text.preview ? <Patch text={text.preview} /> : <p class="muted">A merge would bring nothing.</p>}
+          {notes.map((note) => (
+            <p key={note} class="muted">{note}</p>
+          ))}
           <Caveats of={text} />
           {tree.state === "open" && <button onClick={() => setTurn(turn + 1)}>Refresh</button>}
         </>

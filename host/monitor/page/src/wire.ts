@@ -139,7 +139,10 @@ export type CallState = "queued" | "running" | "done" | "failed" | "unfinished";
 export type CheckpointKind = "confirm" | "input" | "select";
 
 export type Diff = {
+  /** What a merge would bring. */
   text: Preview;
+  /** What it would not. */
+  notes: string[];
 };
 
 export type ErrorCode = "AGENT_CANCELLED" | "AGENT_EMPTY_OUTPUT" | "AGENT_EXECUTION_ERROR" | "AGENT_LIMIT_EXCEEDED" | "AGENT_TIMEOUT" | "APPROVAL_REQUIRED" | "AUTH_REQUIRED" | "BUDGET_EXCEEDED" | "CHECKPOINT_REQUIRED" | "PAUSE_REQUESTED" | "PERMISSION_DENIED" | "PERSISTENCE_ERROR" | "POLICY_DENIED" | "PROVIDER_USAGE_LIMIT" | "RECORDING_UNUSABLE" | "REPLAY_DIVERGENCE" | "REPLAY_TARGET_INVALID" | "SCHEMA_NONCOMPLIANCE" | "SCRIPT_ERROR" | "SCRIPT_VALIDATION_ERROR" | "TOOL_ERROR" | "WORKFLOW_ABORTED" | "WORKTREE_ERROR" | "UNKNOWN";
@@ -229,6 +232,9 @@ export type PendingPermission = {
   requestTruncated: boolean;
   requestRedacted: boolean;
 };
+
+/** While one of these is on record, what the folder holds is nobody's work. */
+export type PendingStep = "make" | "remove" | "move" | "command";
 
 export type PermissionOption = {
   optionId: string;
@@ -359,6 +365,7 @@ export type Worktree = {
   /** Also the name of its folder, and its name in Git. */
   id: string;
   runId: RunId;
+  /** The call that made it. */
   callIndex: CallIndex;
   label: string;
   state: WorktreeState;
@@ -368,9 +375,22 @@ export type Worktree = {
   gitDir: string;
   /** The commit that it started from. */
   base: string;
-  /** The commit that the last turn in it left. */
+  /** The commit that the last call in it left. */
   tip?: string;
   changedFiles: number;
+  kind: WorktreeKind;
+  /** The top of the checkout that it was made from. A record of store format 1 has none. */
+  origin?: string;
+  /** The command that prepares a new folder. */
+  setup?: string[];
+  /** The id of the first run's worktree whose results it reuses. */
+  copyOf?: string;
+  /** A step that was begun, and that a kill may have left half done. */
+  pending?: PendingStep;
+  /** Its folder was pruned with edits that no commit holds. */
+  hasLostEdits?: boolean;
 };
+
+export type WorktreeKind = "session" | "held" | "merge";
 
 export type WorktreeState = "removed" | "open" | "kept" | "branch-only";

@@ -121,8 +121,11 @@ impl Launch {
         }
         // Git gives up if it finds a file there and cannot read it.
         self.env.entry("GIT_CONFIG_GLOBAL".into()).or_insert("/dev/null".into());
-        let folder = place.folder().map(paths::resolve);
-        let settings = extras.settings.iter().map(|given| {
+        let (top, folder) = (place.top().map(paths::resolve), place.folder());
+        // The guard looks for these at the top of a worktree, and the project may lie below that.
+        let of_project = PROJECT_SETTINGS.into_iter().filter(|name| name.ends_with('/'));
+        let of_project = of_project.filter(|_| folder.as_deref() != place.top());
+        let settings = extras.settings.iter().map(String::as_str).chain(of_project).map(|given| {
             let mut path =
                 paths::expand(given, folder.as_deref().unwrap_or(&config.home), &config.home);
             if given.ends_with('/') {
@@ -134,7 +137,7 @@ impl Launch {
             read,
             write: roots.write,
             settings: settings.chain(roots.repository.hooks.map(|hooks| hooks.join(""))).collect(),
-            project: folder,
+            project: top,
             network: permissions.network,
             port: extras.port,
             is_nested: extras.is_nested,

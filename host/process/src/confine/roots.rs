@@ -35,15 +35,23 @@ impl Place {
     }
 
     /// The worktree, if it is a copy of what the project holds or is part of.
-    fn own_worktree(&self) -> Option<&Worktree> {
+    pub fn own_worktree(&self) -> Option<&Worktree> {
         let project = self.project.as_ref()?;
         self.worktree
             .as_ref()
             .filter(|tree| project.starts_with(tree.origin()) || tree.origin().starts_with(project))
     }
 
-    /// Where the work is done.
-    pub fn folder(&self) -> Option<&Path> {
+    /// Where relative paths start: the project, or the same folder in the worktree.
+    pub fn folder(&self) -> Option<PathBuf> {
+        let project = self.project.as_ref()?;
+        let inside =
+            |tree: &Worktree| tree.counterpart(project).unwrap_or_else(|| tree.path.clone());
+        Some(self.own_worktree().map_or_else(|| project.clone(), inside))
+    }
+
+    /// The folder that holds all of the work: the project, or the whole worktree.
+    pub fn top(&self) -> Option<&Path> {
         self.own_worktree().map(|tree| &*tree.path).or(self.project.as_deref())
     }
 }

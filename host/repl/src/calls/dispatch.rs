@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use agentprism_calls::{Lost, Ticket};
+use agentprism_calls::Lost;
 use agentprism_core::CallIndex;
 use agentprism_core::agent::{AnswerChannel, Permission};
 use agentprism_core::approval::quoted;
-use agentprism_core::call::CallKind;
-use agentprism_engine::session;
 use agentprism_store::{StoreError, WorkspaceCall, WorkspaceChange};
 use serde_json::{Value, json};
 
@@ -65,14 +63,12 @@ impl Calls {
             resources: resources.clone(),
             is_recovered: origin == Origin::Store && call.outcome.is_none(),
             turn: None,
+            access: Default::default(),
         };
         let started = match ask {
             Err(rejection) => Err(rejection),
             Ok(Ask::Agent) => self.turn(pending, &call, None).await,
-            Ok(Ask::Tool) => session::tool(&call.input).map_err(Rejection::invalid).map(|_| {
-                self.executor.enqueue(Ticket::new(pending.index, CallKind::Tool, None), pending);
-                None
-            }),
+            Ok(Ask::Tool) => self.enqueue_tool(pending, &call).await.map(|()| None),
             Ok(Ask::Checkpoint) => Ok(None),
             Ok(Ask::Timer { due }) => {
                 self.timers.insert((due, request));
@@ -145,6 +141,7 @@ impl Calls {
                 "permit() takes the id of a request, and then true or false",
             )),
             Control::Recall { of } => self.recall(&of).await?.map(Some),
+            Control::Worktree => self.enqueue_tool(pending, call).await.map(|()| None),
             Control::Reset => {
                 self.wants_reset = true;
                 Ok(None)

@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod rows;
+mod tools;
 mod turns;
 mod view;
 
@@ -73,11 +74,13 @@ impl Calls {
             // Ids start again after a reset, and the branches of the earlier ones stay.
             attempt: (rows.key % 1_000_000) as u32,
             project: rows.project.clone(),
+            own_files: Vec::new(),
             store: rows.store.clone(),
             records: rows.clone(),
             checkpoints: None,
             observer: None,
             most_idle_sessions: resources.limits.sessions.get(),
+            most_result_bytes: resources.limits.result_bytes.get(),
         };
         Self {
             rows,

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use agentprism_calls::{Records, TurnId};
 use agentprism_core::agent::SessionRef;
 use agentprism_core::run::TokenUsage;
-use agentprism_core::worktree::Worktree;
+use agentprism_core::worktree::{Leftover, Worktree};
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
+use agentprism_engine::worktrees::KnownTrees;
 use agentprism_store::{Durability, Patience, Store, StoreError, WorkspaceCall, WorkspaceChange};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -38,6 +39,17 @@ impl Rows {
         Ok(self.find(&ask::name(call)).await?.ok_or(missing)?)
     }
 
+    /// The workspace's worktrees that a call's input mentions.
+    pub async fn trees_named_in(&self, call: &WorkspaceCall) -> Result<KnownTrees, StoreError> {
+        let mut known = KnownTrees::default();
+        if call.input.contains(self.owner.as_str()) {
+            let (owner, input) = (self.owner.clone(), call.input.clone());
+            let trees = self.store.read(move |reader| reader.worktrees_named_in(&owner, &input));
+            trees.await?.into_iter().for_each(|tree| known.add(tree.call_index, tree));
+        }
+        Ok(known)
+    }
+
     pub async fn write(
         &self,
         changes: Vec<WorkspaceChange>,
@@ -56,9 +68,15 @@ impl Records for Rows {
         self.write(vec![save(turn.session), save(turn.call)], Durability::Written).await
     }
 
-    async fn save_worktree(&self, turn: TurnId, tree: &Worktree) -> Result<(), StoreError> {
-        let change = WorkspaceChange::Worktree(ask::name(turn.session), tree.clone().into());
-        self.write(vec![change], Durability::Written).await
+    async fn save_worktree(
+        &self,
+        tree: &Worktree,
+        call: Option<(TurnId, Option<Leftover>)>,
+    ) -> Result<(), StoreError> {
+        let stay = call
+            .map(|(turn, _)| WorkspaceChange::WorksIn(ask::name(turn.session), tree.id.clone()));
+        let changes = [WorkspaceChange::Worktree(tree.clone().into())].into_iter().chain(stay);
+        self.write(changes.collect(), Durability::Written).await
     }
 
     async fn forget_answer(&self, call: CallIndex) -> Result<(), StoreError> {

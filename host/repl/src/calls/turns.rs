@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use agentprism_calls::worktree::{Access, Site, TreeRef};
 use agentprism_calls::{
     CallEnd, Earlier, Finished, Job, Lost, News, Relation, Slots, Ticket, Turn, TurnLink, Work,
 };
@@ -41,12 +42,24 @@ pub struct Pending {
     pub is_recovered: bool,
     /// A tool call has none.
     pub turn: Option<(Arc<Founding>, Arc<TurnLink>)>,
+    pub access: Access,
 }
 
 /// What an `agent()` call decides for all turns that follow it, in its forks too.
 pub struct Founding {
     setup: Setup,
-    in_worktree: bool,
+    worktree: Option<TreeRef>,
+}
+
+impl Founding {
+    fn new(first: CallIndex, setup: Setup, access: &Access) -> Arc<Self> {
+        let worktree = match &access.site {
+            Site::In(tree) => Some(tree.clone()),
+            Site::New(_) => Some(TreeRef::made_by(first)),
+            Site::Nowhere => None,
+        };
+        Arc::new(Self { setup, worktree })
+    }
 }
 
 pub struct OpenTurn {
@@ -62,6 +75,13 @@ pub struct Session {
     task: String,
 }
 
+impl Session {
+    /// That of each turn after its first.
+    pub(super) fn later_access(&self) -> Access {
+        self.founding.worktree.clone().map(Access::within).unwrap_or_default()
+    }
+}
+
 impl Calls {
     /// `of` is the call that opened the session which it goes on from, and whether it is a fork.
     pub(super) async fn enqueue_turn(
@@ -73,12 +93,15 @@ impl Calls {
         let index = pending.index;
         let (founding, link, prompt) = match of {
             None => {
-                let SessionWork { setup, prompt, in_worktree } =
-                    ask::founding(call, &self.rows.project, &pending.resources)?;
-                (Arc::new(Founding { setup, in_worktree }), TurnLink::first(index), prompt)
+                let SessionWork { setup, prompt, access } =
+                    ask::founding(call, &self.rows, &pending.resources).await?;
+                pending.access = access;
+                (Founding::new(index, setup, &pending.access), TurnLink::first(index), prompt)
             }
             Some((of, is_fork)) => {
-                let Session { founding, last, .. } = self.session(of, &pending.resources).await?;
+                let session = self.session(of, &pending.resources).await?;
+                let Session { founding, last, .. } = session;
+                pending.access = session.later_access();
                 let (_, prompt) = later_turn(call, is_fork, founding)?;
                 (founding.clone(), last.followed_by(index, is_fork), prompt)
             }
@@ -91,14 +114,18 @@ impl Calls {
         });
         session.last = link.clone();
         self.open_turns.insert(index, OpenTurn { session: link.id.session, task });
-        let ticket = Ticket::new(index, CallKind::Agent, Some(&link));
+        let ticket = Ticket::new(index, CallKind::Agent, Some(&link), &pending.access);
         pending.turn = Some((founding, link));
         self.executor.enqueue(ticket, pending);
         Ok(())
     }
 
     /// Reads it from the store if it has had no turn lately.
-    async fn session(&mut self, name: &str, resources: &Resources) -> Result<&Session, Rejection> {
+    pub(super) async fn session(
+        &mut self,
+        name: &str,
+        resources: &Resources,
+    ) -> Result<&Session, Rejection> {
         let unknown = || Rejection::invalid(format!("{} is not a call of agent()", quoted(name)));
         let index = ask::index(name).ok_or_else(unknown)?;
         if !self.sessions.contains_key(&index) {
@@ -112,10 +139,10 @@ impl Calls {
             if root.kind != ask::AGENT {
                 return Err(unknown());
             }
-            let SessionWork { setup, prompt, in_worktree } =
-                ask::founding(&root, &self.rows.project, resources)?;
-            let (founding, last) =
-                (Arc::new(Founding { setup, in_worktree }), TurnLink::first(index));
+            let SessionWork { setup, prompt, access } =
+                ask::founding(&root, &self.rows, resources).await?;
+            let first = ask::index(&root.name).ok_or_else(unknown)?;
+            let (founding, last) = (Founding::new(first, setup, &access), TurnLink::first(index));
             last.set_end(ask::stored_end(&founder, index));
             self.sessions.insert(index, Session { founding, last, task: summary(&prompt) });
         }
@@ -143,11 +170,7 @@ impl Calls {
                 Err(rejection) => {
                     self.executor.skip(pending.index);
                     if let Some((_, link)) = &pending.turn {
-                        link.note_end(
-                            None,
-                            None,
-                            Some(&WorkflowError::invalid(&rejection.message)),
-                        );
+                        link.note_end(None, Some(&WorkflowError::invalid(&rejection.message)));
                     }
                     self.conclude(&pending, Err(rejection));
                 }
@@ -158,19 +181,19 @@ impl Calls {
     async fn job(&mut self, pending: &Pending, spent: &mut Spent) -> Result<Job, Rejection> {
         let (Pending { index, resources, .. }, call) =
             (pending, self.rows.get(pending.index).await?);
+        let earlier = self.earlier(&call, pending.turn.as_ref().map(|(_, link)| &**link)).await?;
         let (info, work) = match &pending.turn {
             None => {
-                let tool = session::tool(&call.input).map_err(Rejection::invalid)?;
-                (CallInfo::new(*index, CallKind::Tool, tool.label.clone()), Work::Tool(tool.into()))
+                let (label, work, _) = self.read_tool(&call, resources).await?;
+                (CallInfo::new(*index, CallKind::Tool, label), work)
             }
             Some((founding, link)) => {
-                let earlier = self.earlier(&call, link).await?;
                 if earlier.session.is_none() && !self.executor.is_cancelled(*index) {
                     count_turn(resources, spent)?;
                 }
                 let (setup, prompt) = match link.relation {
                     Relation::First => {
-                        let work = ask::founding(&call, &self.rows.project, resources)?;
+                        let work = ask::founding(&call, &self.rows, resources).await?;
                         (work.setup, work.prompt)
                     }
                     relation => later_turn(&call, relation == Relation::Fork, founding)?,
@@ -181,11 +204,9 @@ impl Calls {
                 let turn = Turn {
                     request: Arc::new(TurnRequest { setup, prompt, ..TurnRequest::default() }),
                     link: link.clone(),
-                    in_worktree: founding.in_worktree,
                     fallback: None,
                     retries: 0,
                     may_be_followed: true,
-                    earlier,
                 };
                 (info, Work::Turn(turn.into()))
             }
@@ -194,22 +215,34 @@ impl Calls {
             self.overview.lock().recovered(&call.name, Recovery::Reissued);
         }
         let (workers, used_before) = (resources.workers.clone(), TokenUsage::default());
-        Ok(Job { info, work, workers, used_before, start_seq: 0 })
+        let mut access = pending.access.clone();
+        match (&mut access.site, call.worktree) {
+            (Site::In(tree), _) if tree.id.is_none() => {
+                tree.id = self.rows.get(tree.maker).await?.worktree
+            }
+            (Site::New(_), Some(id)) => access.continue_in(*index, id, None),
+            _ => {}
+        }
+        Ok(Job { info, work, access, earlier, workers, used_before, start_seq: 0 })
     }
 
     /// The session and the worktree are on the row of the call that opened the session.
-    async fn earlier(&self, call: &WorkspaceCall, link: &TurnLink) -> Result<Earlier, Rejection> {
+    async fn earlier(
+        &self,
+        call: &WorkspaceCall,
+        link: Option<&TurnLink>,
+    ) -> Result<Earlier, Rejection> {
         let answer = call.outcome.as_deref().and_then(|stored| outcome::decode(stored).ok());
-        let founder = match link.relation {
-            Relation::Next if call.is_begun || call.session.is_some() => {
+        let founder = match link.filter(|link| link.relation == Relation::Next) {
+            Some(link) if call.is_begun || call.session.is_some() => {
                 &self.rows.get(link.id.session).await?
             }
-            Relation::Next => return Ok(Earlier::default()),
-            Relation::First | Relation::Fork => call,
+            Some(_) => return Ok(Earlier::default()),
+            None => call,
         };
         let session = ask::stored_session(founder);
         let session = session.map(|session| SessionRef { has_task: call.is_begun, ..session });
-        Ok(Earlier { session, base: None, worktree: founder.worktree.clone(), answer })
+        Ok(Earlier { session, has_entered: founder.worktree.is_some(), answer })
     }
 
     pub(super) fn take_news(&mut self, news: News, state: &mut State) {
@@ -240,10 +273,13 @@ impl Calls {
     }
 
     pub(super) fn take_finished(&mut self, finished: Finished<Pending>, state: &mut State) {
-        let Finished { call: pending, end, news, worktree, lost, .. } = finished;
+        let Finished { call: pending, end, news, stay, lost, .. } = finished;
         let (name, was_prompted) = (ask::name(pending.index), news.prompts > 0);
         self.take_news(news, state);
-        if let Some(tree) = worktree.filter(|tree| tree.state == WorktreeState::Kept) {
+        let tree = stay.map(|stay| stay.tree).filter(|_| pending.turn.is_some());
+        if let Some(tree) =
+            tree.filter(|tree| tree.state == WorktreeState::Kept && tree.changed_files > 0)
+        {
             let session = ask::name(self.session_of(pending.index).unwrap_or(pending.index));
             let files = counted(tree.changed_files, "file");
             state.say(&format!("{session} changed {files}, on the branch {}", tree.branch));

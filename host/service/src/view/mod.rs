@@ -16,6 +16,7 @@ pub(crate) mod readable;
 mod reuse;
 mod snapshot;
 mod validation;
+mod worktrees;
 
 pub use self::board::Board;
 pub use self::call_detail::CallDetail;

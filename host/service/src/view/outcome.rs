@@ -10,7 +10,7 @@ use agentprism_core::pause::{AuthContext, Pause, PauseReason};
 use agentprism_core::redact::redact;
 use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
-use agentprism_core::worktree::{Worktree, WorktreeState};
+use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, ErrorCode, RunId, SourceLocation, WorkflowError};
 use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use schemars::JsonSchema;
@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Failures, LogTail, ReuseReport};
+use super::{Failures, LogTail, ReuseReport, worktrees};
 
 const TAIL_LINES: usize = 20;
 
@@ -46,8 +46,11 @@ pub struct Outcome {
     pub cause: Cause,
     pub failed_calls: Vec<FailedCall>,
     pub warnings: Vec<String>,
-    /// Those that hold work, or whose calls are unfinished.
+    /// Those that hold work, that the script was given, or whose calls are unfinished.
     pub worktrees: Vec<Worktree>,
+    /// For a shell in the project: it merges the work of a run that has completed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merge_command: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reuse: Option<ReuseReport>,
     /// The first of `pendingCheckpoints`.
@@ -149,8 +152,7 @@ impl Outcome {
         let mut phases = reader.notes(run, NoteKind::Phase, usize::MAX)?;
         let mut seen = HashSet::new();
         phases.retain(|title| seen.insert(title.clone()));
-        let mut worktrees = reader.run_worktrees(run)?;
-        worktrees.retain(|tree| tree.state != WorktreeState::Removed);
+        let worktrees = worktrees::listed(reader, run)?;
         let reuse = ReuseReport::of(run, calls);
         let mut warnings = reader.notes(run, NoteKind::Warning, usize::MAX)?;
         warnings.splice(0..0, reuse.iter().flat_map(|reuse| reuse.cautions.clone()));
@@ -168,6 +170,7 @@ impl Outcome {
             cause: Cause::of(run),
             failed_calls: calls.iter().filter_map(FailedCall::of).collect(),
             warnings,
+            merge_command: worktrees::merge_command(reader, run, calls, &worktrees)?,
             worktrees,
             reuse,
             checkpoint_context: None,

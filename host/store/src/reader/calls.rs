@@ -1,11 +1,11 @@
 //! The queries about a run's calls.
 
-use agentprism_core::CallIndex;
 use agentprism_core::call::CallState;
 use agentprism_core::event::Event;
 use agentprism_core::run::{RunStatus, TokenUsage};
 use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::Worktree;
+use agentprism_core::{CallIndex, RunId};
 use rusqlite::params;
 use serde::de::DeserializeOwned;
 
@@ -16,7 +16,7 @@ impl Reader<'_> {
     /// In the order of their indexes.
     pub fn calls(&self, run: &RunRecord) -> Result<Vec<CallRecord>, StoreError> {
         let sql = "SELECT info, c.request, identity, state, reuse, base, worktree, session, usage,
-                       presence, j.source, j.error, started_at, ended_at, denied, turn, tip
+                       presence, j.source, j.error, started_at, ended_at, denied, turn, tip, leftover
                    FROM calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
                    WHERE c.attempt = ? ORDER BY c.call";
         self.rows(sql, [run.attempt_key], |row| {
@@ -35,6 +35,7 @@ impl Reader<'_> {
                     session: optional_json(row, 7)?,
                     turn: row.get(15)?,
                     tip: row.get(16)?,
+                    leftover: optional_name(row, 17)?,
                 },
                 usage: optional_json(row, 8)?.unwrap_or_default(),
                 presence: optional_json(row, 9)?.filter(|_| !abandoned).unwrap_or_default(),
@@ -90,21 +91,6 @@ impl Reader<'_> {
                    JOIN continued_turns t ON t.turn = coalesce(c.turn, c.attempt || '/' || c.call)
                    WHERE c.attempt = ? AND c.call = ? AND t.attempt != c.attempt";
         Ok(self.number(sql, params![run.attempt_key, call.0])? > 0)
-    }
-
-    /// If the call's worktree has commits that are not of this attempt's calls: the last that is.
-    pub fn tip_before_other_edits(
-        &self,
-        run: &RunRecord,
-        call: CallIndex,
-    ) -> Result<Option<String>, StoreError> {
-        let sql = "WITH ours AS (
-                       SELECT tip, journal, worktree FROM calls WHERE attempt = ?1 AND tip IS NOT NULL
-                         AND worktree = (SELECT worktree FROM calls WHERE attempt = ?1 AND call = ?2)
-                   )
-                   SELECT tip FROM ours JOIN worktrees ON id = worktree
-                   WHERE record ->> 'tip' NOT IN (SELECT tip FROM ours) ORDER BY journal DESC LIMIT 1";
-        self.row(sql, params![run.attempt_key, call.0], |row| row.get(0))
     }
 
     /// The turns of the call's conversation, from the first up to the call itself. Those that never
@@ -178,6 +164,22 @@ impl Reader<'_> {
                         WHERE run = ? AND number <= ?)
                    ORDER BY record ->> 'callIndex', rowid";
         self.rows(sql, params![run.key, run.attempt], |row| json(row, 0))
+    }
+
+    /// Those of the calls that its latest attempt may reuse.
+    pub fn candidate_worktrees(&self, run: &RunRecord) -> Result<Vec<Worktree>, StoreError> {
+        let sql = "SELECT record FROM worktrees WHERE id IN (SELECT worktree FROM candidates WHERE attempt = ?)";
+        self.rows(sql, [run.attempt_key], |row| json(row, 0))
+    }
+
+    /// Those of this owner whose ids the text has in it.
+    pub fn worktrees_named_in(
+        &self,
+        owner: &RunId,
+        text: &str,
+    ) -> Result<Vec<Worktree>, StoreError> {
+        let sql = "SELECT record FROM worktrees WHERE id > ?1 || '-' AND id < ?1 || '.' AND instr(?2, id)";
+        self.rows(sql, [owner.as_str(), text], |row| json(row, 0))
     }
 
     pub fn worktree(&self, id: &str) -> Result<Option<Worktree>, StoreError> {

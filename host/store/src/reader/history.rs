@@ -9,7 +9,7 @@ use agentprism_core::{CallIndex, WorkflowError};
 use rusqlite::params;
 use serde_json::Value;
 
-use super::{Reader, json, limit, name, optional_json};
+use super::{Reader, json, limit, name, optional_json, optional_name};
 use crate::{
     Admission, CallPlan, CallRecord, Candidate, JournalEntry, NoteKind, RunRecord, SourceRecord,
     StoreError,
@@ -158,7 +158,8 @@ impl Reader<'_> {
         let sql = "SELECT seq, call, after, kind, label, identity, state, base, worktree, session,
                        iif(kind = 'checkpoint', value, NULL),
                        seq IN (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL),
-                       source IS 'headless-default', turn, follows, tip, source IS 'script'
+                       source IS 'headless-default', turn, follows, tip, source IS 'script',
+                       leftover, iif(state = 'unfinished' AND source IS NULL, value, NULL)
                    FROM candidates LEFT JOIN candidate_turns USING (attempt, call) WHERE attempt = ?1 ORDER BY call";
         self.rows(sql, [run.attempt_key], |row| {
             Ok(Candidate {
@@ -173,6 +174,7 @@ impl Reader<'_> {
                 is_used: row.get(11)?,
                 follows: row.get(14)?,
                 was_cancelled: row.get(16)?,
+                answer: optional_json(row, 18)?,
                 plan: CallPlan {
                     reuse: None,
                     base: row.get(7)?,
@@ -180,6 +182,7 @@ impl Reader<'_> {
                     session: optional_json(row, 9)?,
                     turn: row.get(13)?,
                     tip: row.get(15)?,
+                    leftover: optional_name(row, 17)?,
                 },
             })
         })

@@ -58,11 +58,8 @@ impl Native {
     }
 
     pub async fn call(&self, name: &str, input: &str, place: &Place) -> Reply {
-        self.ask(
-            Some((name.to_owned(), input.to_owned())),
-            place.folder().unwrap_or(Path::new("/")),
-        )
-        .await
+        self.ask(Some((name.to_owned(), input.to_owned())), &place.folder().unwrap_or("/".into()))
+            .await
     }
 
     async fn ask(&self, call: Option<(String, String)>, cwd: &Path) -> Reply {

@@ -1,29 +1,31 @@
 //! Turns the script's requests into calls: checks, numbers, labels and routes them. In a replay,
 //! it also checks that they are the calls on record.
 
+mod tools;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::call::{CallInfo, CallKind};
+use agentprism_calls::worktree::{Access, Site};
+use agentprism_core::call::{CallInfo, CallKind, Reuse};
 use agentprism_core::checkpoint::{Checkpoint, Headless};
 use agentprism_core::run::RunLimits;
 use agentprism_core::settings::AdvanceAnswer;
-use agentprism_core::tool::ToolCall;
 use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
 use agentprism_sandbox::script::{Request, RequestKind};
 use agentprism_store::{CallRecord, History, RunRecord};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::calls::{Call, Lineage, ToolWork, Work};
+use super::calls::{Call, Lineage, Work};
 use super::conversations::Conversations;
 use super::identity::{self, is_recorded_as};
 use super::refusal;
 use super::sources::Target;
-use crate::options::{self, Parsed, ToolOptions};
+use super::trees::Trees;
+use crate::options::{self, Parsed};
 use crate::places::Places;
 use crate::routing::{Meta, Router};
 
@@ -64,6 +66,7 @@ pub struct Waiting {
 struct Made {
     info: CallInfo,
     work: Work,
+    access: Access,
     warnings: Vec<String>,
     /// A fault that refuses a new call. One that is on record has been made, and must replay.
     objection: Option<String>,
@@ -71,19 +74,14 @@ struct Made {
     thread: Option<(String, Map<String, Value>)>,
 }
 
-/// A member of a handle. `of` is the request that made the handle.
+/// A member of a handle, where `of` is the request that made the handle. Or a step on worktrees.
 #[derive(Deserialize)]
-struct Control {
-    op: Operation,
-    of: u32,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Operation {
-    Queue,
-    Fork,
-    Cancel,
+#[serde(tag = "op", rename_all = "lowercase")]
+enum Control {
+    Queue { of: u32 },
+    Fork { of: u32 },
+    Cancel { of: u32 },
+    Worktree,
 }
 
 /// The run's script, or one start of a child workflow.
@@ -95,6 +93,9 @@ struct Program {
 
 pub struct Intake {
     conversations: Conversations,
+    pub trees: Trees,
+    /// How many worktrees the script has asked for, by their label.
+    trees_asked: HashMap<String, usize>,
     /// Those that were given, and not yet journaled, when the last execution died.
     answers: HashMap<CallIndex, Value>,
     router: Router,
@@ -119,10 +120,18 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(router: Router, run: &RunRecord, history: History, is_strict: bool) -> Self {
+    pub fn new(
+        router: Router,
+        run: &RunRecord,
+        history: History,
+        trees: Trees,
+        is_strict: bool,
+    ) -> Self {
         Self {
             programs: HashMap::new(),
             conversations: Conversations::default(),
+            trees,
+            trees_asked: HashMap::new(),
             answers: history.answers.into_iter().collect(),
             router,
             cwd: run.project_dir.clone().into(),
@@ -217,32 +226,33 @@ impl Intake {
         let program = self.programs.get(&request.program).ok_or_else(|| diverged(request.id))?;
         // A run of 0.1 ignored `thread`, and each of its calls that is on record had a new session.
         let is_first_turn = recorded.as_ref().is_some_and(|old| old.info.follows.is_none());
-        let made = match request.kind {
-            RequestKind::Agent => options::agent(&request.input)
-                .and_then(|parsed| self.agent(program, request, parsed, is_first_turn)),
-            RequestKind::Control => match serde_json::from_str(&request.input) {
-                Ok(Control { op: Operation::Cancel, of }) => return Ok(self.cancel(of)),
-                Ok(Control { op, of }) => self.follow(program, request, of, op == Operation::Fork),
-                Err(error) => Err(format!("the request cannot be read: {error}")),
-            },
-            RequestKind::Checkpoint => {
-                options::checkpoint(&request.input).map(|parsed| self.checkpoint(program, parsed))
-            }
-            RequestKind::Tool => {
-                options::tool(&request.input).map(|(parsed, call)| self.tool(program, parsed, call))
-            }
-            _ => match not_a_call(request) {
-                Ok(taken) if recorded.is_none() => return Ok(taken),
-                other => Err(other.err().unwrap_or_default()),
-            },
-        };
-        let is_tool = matches!(request.kind, RequestKind::Tool);
+        let made =
+            match request.kind {
+                RequestKind::Agent => options::agent(&request.input)
+                    .and_then(|parsed| self.agent(program, request, parsed, is_first_turn)),
+                RequestKind::Control => match serde_json::from_str(&request.input) {
+                    Ok(Control::Cancel { of }) => return Ok(self.cancel(of)),
+                    Ok(Control::Queue { of }) => self.follow(program, request, of, false),
+                    Ok(Control::Fork { of }) => self.follow(program, request, of, true),
+                    Ok(Control::Worktree) => self.step(program, request),
+                    Err(error) => Err(format!("the request cannot be read: {error}")),
+                },
+                RequestKind::Checkpoint => options::checkpoint(&request.input)
+                    .map(|parsed| self.checkpoint(program, parsed)),
+                RequestKind::Tool => options::tool(&request.input)
+                    .map(|(parsed, call)| self.tool(program, parsed, call)),
+                _ => match not_a_call(request) {
+                    Ok(taken) if recorded.is_none() => return Ok(taken),
+                    other => Err(other.err().unwrap_or_default()),
+                },
+            };
+        let is_tool = made.as_ref().is_ok_and(|made| made.info.kind == CallKind::Tool);
         let is_full = !is_tool && self.calls - self.tool_calls >= self.limits.max_agents;
         let made = made.and_then(|made| match &made.objection {
             Some(objection) if recorded.is_none() => Err(objection.clone()),
             _ => Ok(made),
         });
-        let Made { info, work, mut warnings, thread, .. } = match made {
+        let Made { info, work, access, mut warnings, thread, .. } = match made {
             Err(_) if recorded.is_some() => return Err(diverged(request.id)),
             Err(problem) => return Ok(Taken::Refused(refusal::of(request, problem))),
             Ok(_) if recorded.is_none() && is_full => {
@@ -259,7 +269,7 @@ impl Intake {
         };
         self.calls += 1;
         self.tool_calls += u32::from(is_tool);
-        let identity = identity::of(&work, &self.places);
+        let identity = identity::of((&work, &access), &self.places, &self.trees);
         if recorded.as_ref().is_some_and(|old| {
             !is_recorded_as(&identity, &old.identity) || old.info.index != info.index
         }) {
@@ -268,7 +278,11 @@ impl Intake {
         if let Work::Agent(work) = &work
             && work.may_be_followed
         {
-            self.conversations.add(request.id, work, &identity);
+            self.conversations.add(request.id, work, &identity, access.maker(info.index));
+        }
+        self.trees.note_call(request.id, info.index, &access);
+        if let (Work::Worktree(_), Site::New(new)) = (&work, &access.site) {
+            *self.trees_asked.entry(new.label.clone()).or_default() += 1;
         }
         if let Some((name, options)) = thread {
             self.conversations.begin_thread((request.program, name), info.index, options);
@@ -282,6 +296,8 @@ impl Intake {
             request: request.id,
             info,
             work,
+            access,
+            family: None,
             identity,
             after,
             lineage,
@@ -290,7 +306,14 @@ impl Intake {
             sees_other_files: false,
             advance_answer: None,
         };
-        settled.inspect(|error| call.note_recorded_end(error.as_ref()));
+        if let Some(error) = settled {
+            call.note_recorded_end(error.as_ref());
+            self.trees.note_end(
+                request.id,
+                call.left(),
+                call.plan.reuse.is_some_and(Reuse::is_reused),
+            );
+        }
         warnings.extend(self.answer_in_advance(&mut call).err());
         Ok(Taken::Call { call: Box::new(call), is_new, warnings })
     }
@@ -333,21 +356,7 @@ impl Intake {
         let headless =
             if self.is_strict || objection.is_some() { Headless::Pause } else { options.headless };
         let work = Work::Checkpoint(Arc::new(Checkpoint { headless, ..options }));
-        Made { info, work, warnings, objection, thread: None }
-    }
-
-    fn tool(
-        &self,
-        program: &Program,
-        Parsed { options, warnings, .. }: Parsed<ToolOptions>,
-        call: ToolCall,
-    ) -> Made {
-        let info = CallInfo::new(CallIndex(self.calls), CallKind::Tool, call.label.clone());
-        let info = CallInfo { phase: options.phase.or_else(|| program.phase.clone()), ..info };
-        let call = Arc::new(call);
-        let work =
-            ToolWork { call, project: self.cwd.clone(), may_reuse: options.reuse.unwrap_or(true) };
-        Made { info, work: Work::Tool(work), warnings, objection: None, thread: None }
+        Made { info, work, access: Access::default(), warnings, objection, thread: None }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use agentprism_calls::TurnLink;
+use agentprism_calls::worktree::{Access, Site, TreeRef};
 use agentprism_core::CallIndex;
 use agentprism_core::agent::{Routing, Setup, TurnRequest};
 use agentprism_core::call::{CallInfo, CallKind};
@@ -49,12 +50,22 @@ impl Intake {
         let Routed { route, spec, fallback, definition, warnings: of_routing, slip } =
             routed.map_err(|problem| format!("agent(): {problem}"))?;
         warnings.extend(of_routing);
-        let in_worktree = options.isolation.is_some() || definition.in_worktree;
-        let role = Some(definition.role).filter(|role| !role.is_empty());
-        let (has_role, preamble) = (role.is_some(), preamble(role, &info, in_worktree));
+        let isolated =
+            (options.isolation.is_some() || definition.in_worktree).then_some(&*info.label);
         let (tier, retries, may_reuse) = (options.tier.take(), retries(&options), options.reuse);
+        let named = options.worktree.take();
         let (setup, prompt) = options.into_request(prompt, info.label.clone(), &route, &self.cwd);
-        let setup = Setup { tools: definition.tools, ..setup };
+        let mut setup = Setup { tools: definition.tools, ..setup };
+        let mut place =
+            |named| self.trees.known.place_agent((named, isolated), &mut setup.cwd, &self.cwd);
+        // A run of 0.1 ignored the option `worktree`.
+        let (access, misplaced) = match place(named.as_ref()) {
+            Ok(access) => (access, None),
+            Err(problem) => (place(None).unwrap_or_default(), Some(format!("agent(): {problem}"))),
+        };
+        let role = Some(definition.role).filter(|role| !role.is_empty());
+        let is_isolated = matches!(access.site, Site::New(_));
+        let (has_role, preamble) = (role.is_some(), preamble(role, &info, is_isolated));
         let first = spec.as_deref().and_then(|spec| spec.trim().split('/').next());
         let uses_default = !first.is_some_and(|first| first.eq_ignore_ascii_case(&route.backend));
         let phase = info.phase.clone();
@@ -64,14 +75,20 @@ impl Intake {
             link: TurnLink::first(info.index),
             after: None,
             may_be_followed: program.uses_handles || thread.is_some(),
-            in_worktree,
             has_role,
             fallback,
             retries: retries.unwrap_or(self.limits.agent_retries),
             may_reuse: may_reuse.unwrap_or(true),
         };
         let info = CallInfo { backend: Some(route.backend), model: route.model, ..info };
-        Ok(Made { info, work: Work::Agent(work), warnings, objection: slip, thread })
+        Ok(Made {
+            info,
+            work: Work::Agent(work),
+            access,
+            warnings,
+            objection: slip.or(misplaced),
+            thread,
+        })
     }
 
     /// A handle's `queue()` or `fork()`.
@@ -118,21 +135,22 @@ impl Intake {
             link: previous.followed_by(info.index, is_fork),
             after: Some(after.clone()),
             may_be_followed: true,
-            in_worktree: founding.in_worktree,
             has_role: false,
             fallback: founding.fallback.clone(),
             retries: retries.unwrap_or(founding.retries),
             may_reuse: may_reuse.unwrap_or(true),
         };
-        Made { info, work: Work::Agent(work), warnings, objection: None, thread: None }
+        let access =
+            founding.worktree.map(TreeRef::made_by).map(Access::within).unwrap_or_default();
+        Made { info, work: Work::Agent(work), access, warnings, objection: None, thread: None }
     }
 }
 
-fn preamble(role: Option<String>, call: &CallInfo, in_worktree: bool) -> Vec<String> {
+fn preamble(role: Option<String>, call: &CallInfo, is_isolated: bool) -> Vec<String> {
     let paragraphs = [
         role,
         call.phase.as_ref().map(|phase| format!("Workflow phase: {phase}")),
-        in_worktree.then(|| "Requested isolation: worktree".to_owned()),
+        is_isolated.then(|| "Requested isolation: worktree".to_owned()),
         Some(format!("Task label: {}", call.label)),
     ];
     paragraphs.into_iter().flatten().collect()

@@ -13,13 +13,14 @@ use agentprism_core::agent::Route;
 use agentprism_core::call::Reuse;
 use agentprism_core::event::Event;
 use agentprism_core::isolation::{Divergence, DivergenceKind as Kind, Mode};
-use agentprism_store::{JournalEntry, Recording, RunRecord};
+use agentprism_store::{CallPlan, JournalEntry, Recording, RunRecord};
 use serde_json::Value;
 
 use super::{Due, ReusePolicy, Site, Source, Waits};
 use crate::places::Places;
 use crate::run::calls::{Call, Work};
 use crate::run::identity;
+use crate::run::trees::Trees;
 
 pub struct LiveCall {
     /// All that the baseline asked.
@@ -28,7 +29,7 @@ pub struct LiveCall {
 }
 
 pub struct Comparison {
-    baseline: RunRecord,
+    pub baseline: RunRecord,
     recording: Recording,
     targets: HashMap<CallIndex, LiveCall>,
     /// The indexes of the recorded calls that nothing has matched, by identity and oldest first.
@@ -125,7 +126,7 @@ impl Comparison {
             (old.record.info.index, old.record.identity == call.identity);
         let (mode, slot) = match self.targets.get(&recorded_index) {
             Some(LiveCall { input, route }) => {
-                if !call.work.to_json().parse().is_ok_and(|asked: Value| asked == *input) {
+                if !call.to_json().parse().is_ok_and(|asked: Value| asked == *input) {
                     return Err((
                         Kind::TargetInputsDrift,
                         "is a target, and its label, phase or options have changed",
@@ -137,7 +138,8 @@ impl Comparison {
             None => {
                 call.plan.reuse =
                     Some(if hash_matched { Reuse::Reused } else { Reuse::ReusedAfterLive });
-                call.plan.session.clone_from(&old.record.plan.session);
+                let CallPlan { session, worktree, tip, .. } = old.record.plan.clone();
+                call.plan = CallPlan { session, worktree, tip, ..call.plan.clone() };
                 (Mode::Served, Slot::Served(Box::new(call.clone())))
             }
         };
@@ -155,7 +157,7 @@ fn reroute(call: &mut Call, Route { backend, model }: &Route, places: &Places) {
         (asked.routing.fallback, work.fallback) = (None, None);
     }
     (call.info.backend, call.info.model) = (Some(backend.clone()), model.clone());
-    call.identity = identity::of(&call.work, places);
+    call.identity = identity::of((&call.work, &call.access), places, &Trees::default());
 }
 
 impl ReusePolicy for Comparison {

@@ -5,16 +5,19 @@
 //!
 //! Two conversations can ask the same things and get different answers. So a follow-up or a fork is
 //! matched only if the turn before it has been given the very result that its candidate went on from.
+//!
+//! A call in a worktree sees only commits. So it is matched by those, whatever else has changed.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
+use agentprism_calls::worktree::Site as Place;
 use agentprism_core::call::{CallKind, CallState, Reuse};
 use agentprism_core::event::Event;
 use agentprism_core::isolation::Divergence;
 use agentprism_core::{CallIndex, LabelGlob, RunId};
 use agentprism_store::{CallPlan, Candidate, JournalEntry, ReusePlan};
 
-use super::{Due, ReusePolicy, Site, Source, Waits};
+use super::{Due, ReusePolicy, Site, Source, Vetted, Waits};
 use crate::places::Places;
 use crate::run::calls::{AgentWork, Call, Lineage, ToolWork, Work};
 use crate::run::identity::have_same_prompt;
@@ -28,6 +31,7 @@ pub struct Matcher {
     /// There is someone to put checkpoints to.
     can_ask: bool,
     rerun: Vec<LabelGlob>,
+    vetted: Vetted,
     /// The unused results by identity, oldest call first.
     results: HashMap<String, VecDeque<Candidate>>,
     /// Calls with no result by identity, for their reasons and their sessions.
@@ -78,7 +82,7 @@ impl Matcher {
     pub fn new(
         run: &RunId,
         plan: Option<&ReusePlan>,
-        candidates: Vec<Candidate>,
+        (candidates, vetted): (Vec<Candidate>, Vetted),
         can_ask: bool,
         changed_files: bool,
     ) -> Self {
@@ -86,6 +90,7 @@ impl Matcher {
             is_reusing: plan.is_some(),
             is_retry: plan.is_some_and(|plan| plan.from == *run),
             can_ask,
+            vetted,
             seqs: candidates.iter().map(|candidate| candidate.seq).collect(),
             rerun: plan
                 .iter()
@@ -151,7 +156,9 @@ impl Matcher {
     /// changed files: "test, implement" has become "implement, test". Once a live call has
     /// delayed a part of the script, the order proves nothing.
     fn is_overtaken(&self, call: &Call, old: &Candidate) -> bool {
-        call.lineage != Lineage::Live && self.calls_before(old.seq) < self.latest_made_after
+        call.lineage != Lineage::Live
+            && !call.sees_only_commits()
+            && self.calls_before(old.seq) < self.latest_made_after
     }
 
     /// The id of the earlier turn that this call stands for, in its conversation.
@@ -166,6 +173,17 @@ impl Matcher {
         call.info.follows.is_none_or(|before| {
             old.follows.is_some() && self.turn_of(before) == old.follows.as_ref()
         })
+    }
+
+    /// Whether the earlier call worked in the worktree that this one's stands for, or in none.
+    fn is_same_tree(&self, call: &Call, old: &Candidate) -> bool {
+        let family = old.plan.worktree.as_ref().and_then(|id| self.vetted.families.get(id));
+        !matches!(call.access.site, Place::In(_)) || family == call.family.as_ref()
+    }
+
+    /// A retry ignores where a revision now points, since the run's own later steps may have moved it.
+    fn has_same_commits(&self, call: &Call, old: &Candidate) -> bool {
+        old.plan.base == call.plan.base || self.is_retry && call.starts_from_revisions()
     }
 
     fn claim(&mut self, call: &mut Call, by_label: bool) -> Option<usize> {
@@ -190,18 +208,27 @@ impl Matcher {
                 comes_to_the_same && call.lineage == Lineage::Same(old.after)
             }
             // A tool costs nothing, and may read what is not followed, such as ignored files.
-            Work::Tool(_) => call.lineage == Lineage::Same(old.after),
-            // A retry ignores the base, since the run's own later steps may have moved it.
+            Work::Tool(_) if !call.sees_only_commits() => call.lineage == Lineage::Same(old.after),
+            // Another worktree may have had another setup.
+            Work::Tool(_) | Work::Worktree(_) => {
+                self.has_same_commits(call, old) && self.is_same_tree(call, old)
+            }
             Work::Agent(_) => {
-                (self.is_retry || old.plan.base == call.plan.base)
+                self.has_same_commits(call, old)
+                    && (!self.is_retry || self.is_same_tree(call, old))
                     && old.after <= latest
                     && self.is_same_conversation(call, old)
                     && !self.is_overtaken(call, old)
             }
         };
-        let mut results = self.results.get(&call.identity).into_iter().flatten();
-        let position =
-            results.position(|old| (!by_label || old.label == call.info.label) && fits(old));
+        let results = self.results.get(&call.identity).into_iter().flatten().enumerate();
+        let mut fitting = results.filter(|(_, old)| {
+            (!by_label || old.label == call.info.label)
+                && !self.vetted.gone.contains(&old.seq)
+                && fits(old)
+        });
+        let best = fitting.clone().find(|(_, old)| self.is_same_tree(call, old));
+        let position = best.or_else(|| fitting.next()).map(|(at, _)| at);
         let found = position.and_then(|at| self.results.get_mut(&call.identity)?.remove(at));
         // A forced call still takes its own result, so that no equal call does.
         if let Some(reason) = forced {
@@ -247,7 +274,9 @@ impl Matcher {
     fn explain(&mut self, call: &mut Call) -> Reuse {
         let others = self.others.get(&call.identity).into_iter().flatten().enumerate();
         let others = others.filter(|(_, old)| self.is_same_conversation(call, old));
-        let found = others.min_by_key(|(_, old)| old.label != call.info.label).map(|(at, _)| at);
+        let found = others
+            .min_by_key(|(_, old)| (!self.is_same_tree(call, old), old.label != call.info.label))
+            .map(|(at, _)| at);
         if let Some(old) =
             found.and_then(|at| Some(self.others.get_mut(&call.identity)?.remove(at)))
         {
@@ -256,8 +285,16 @@ impl Matcher {
             let has_failed = old.state == CallState::Failed;
             let is_last =
                 old.plan.turn.as_ref().is_some_and(|id| !self.followed_turns.contains(id));
-            if self.is_retry && (!has_failed || old.follows.is_some() && is_last) {
-                call.plan = CallPlan { turn: None, ..old.plan };
+            let is_in_place = match &call.access.site {
+                Place::In(tree) => {
+                    tree.id == old.plan.worktree && self.has_same_commits(call, &old)
+                }
+                Place::New(_) | Place::Nowhere => self.has_same_commits(call, &old),
+            };
+            if self.is_retry && is_in_place && (!has_failed || old.follows.is_some() && is_last) {
+                let base = old.plan.base.or(call.plan.base.take());
+                call.plan = CallPlan { turn: None, base, ..old.plan };
+                call.answer = old.answer.map(Box::new);
                 // An agent that can say what became of its last turn must not give that answer again.
                 call.plan.session.iter_mut().for_each(|session| session.has_task &= !has_failed);
             }
@@ -268,6 +305,13 @@ impl Matcher {
         }
         match (self.results.get(&call.identity), self.identity_of_label.get(&call.info.label)) {
             (Some(results), _) if results.is_empty() => Reuse::AlreadyUsed,
+            (Some(results), _)
+                if results.iter().any(|old| {
+                    self.vetted.gone.contains(&old.seq) && self.has_same_commits(call, old)
+                }) =>
+            {
+                Reuse::WorkGone
+            }
             (Some(results), _) if results.iter().all(|old| old.took_default) => {
                 Reuse::UnansweredBefore
             }
@@ -279,7 +323,7 @@ impl Matcher {
                 Reuse::FilesChanged
             }
             (Some(results), _)
-                if call.info.kind != CallKind::Agent
+                if call.info.kind != CallKind::Agent && !call.sees_only_commits()
                     || !results.iter().any(|old| self.is_same_conversation(call, old)) =>
             {
                 Reuse::EarlierChange
@@ -332,6 +376,10 @@ impl ReusePolicy for Matcher {
             false if self.reach == self.reused && !self.is_reordered => Lineage::Same(self.reused),
             false => Lineage::Altered,
         }
+    }
+
+    fn compares_commits(&self) -> bool {
+        self.is_reusing
     }
 
     fn has_result_for(&self, call: &Call) -> bool {

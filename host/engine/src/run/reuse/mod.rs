@@ -8,6 +8,7 @@ mod comparison;
 mod matcher;
 #[cfg(test)]
 mod tests;
+mod vetting;
 
 use agentprism_core::CallIndex;
 use agentprism_core::event::Event;
@@ -16,6 +17,7 @@ use agentprism_store::{JournalEntry, RunRecord};
 
 pub use self::comparison::{Comparison, LiveCall};
 pub use self::matcher::Matcher;
+pub use self::vetting::{Vetted, vet};
 use super::calls::{Call, Lineage};
 use crate::places::Places;
 
@@ -80,6 +82,11 @@ pub trait ReusePolicy: Send + Sync {
     /// For the calls that the script makes now.
     fn lineage(&self) -> Lineage {
         Lineage::Live
+    }
+
+    /// Whether a call in a worktree can be planned only once its commits are known.
+    fn compares_commits(&self) -> bool {
+        false
     }
 
     /// Whether the state of the call's files could decide if it is reused.

@@ -32,7 +32,6 @@ fn calls(script: &str) -> Vec<(Call, CallState)> {
             link: TurnLink::first(index),
             after: None,
             may_be_followed: true,
-            in_worktree: false,
             has_role: false,
             fallback: None,
             retries: 0,
@@ -44,6 +43,8 @@ fn calls(script: &str) -> Vec<(Call, CallState)> {
             info: CallInfo { follows: before.map(|call| call.info.index), ..info },
             work: Work::Agent(work),
             identity: format!("{prompt}.{}", before.map_or("", |call| &call.identity)),
+            access: Default::default(),
+            family: None,
             after: 0,
             lineage: Lineage::Same(0),
             plan: CallPlan::default(),
@@ -70,6 +71,7 @@ fn check_in(run: &str, rerun: &[&str], before: &str, now: &str, expected: &str) 
         state,
         is_used: false,
         decision: None,
+        answer: None,
         took_default: false,
         was_cancelled: false,
         follows: info.follows.map(|call| call.to_string()),
@@ -83,7 +85,13 @@ fn check_in(run: &str, rerun: &[&str], before: &str, now: &str, expected: &str) 
     let plan =
         ReusePlan { from: "a-a".parse().unwrap(), attempt: 1, rerun, drops_unreached: false };
     let candidates = calls(before).into_iter().map(candidate).collect();
-    let mut matcher = Matcher::new(&run.parse().unwrap(), Some(&plan), candidates, false, false);
+    let mut matcher = Matcher::new(
+        &run.parse().unwrap(),
+        Some(&plan),
+        (candidates, Default::default()),
+        false,
+        false,
+    );
 
     let mut found = HashMap::new();
     for Call { info, plan, .. } in

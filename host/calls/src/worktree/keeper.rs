@@ -1,0 +1,172 @@
+//! Does an owner's Git work off the async threads, and keeps the records of its worktrees.
+
+use std::sync::Arc;
+
+use agentprism_core::agent::CallError;
+use agentprism_core::worktree::{Leftover, Worktree};
+use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_git::{Checkout, GitError, Worktrees};
+use tokio::runtime::Handle;
+use tokio::sync::OwnedMutexGuard;
+
+use super::{Source, TreeRef};
+use crate::context::{Context, OwnerKind, TurnId};
+
+/// Of the commit that holds what somebody else did in a worktree.
+pub(super) const BETWEEN_CALLS: &str = "Edits made between calls\n";
+
+#[derive(Clone)]
+pub struct Keeper {
+    pub(super) context: Arc<Context>,
+    pub(super) worktrees: Worktrees,
+}
+
+/// The call whose row a worktree's record is saved with.
+#[derive(Clone)]
+pub(super) struct Visitor {
+    pub turn: TurnId,
+    /// Until the worktree is at this commit, the call has not entered it.
+    pub start: Option<String>,
+    pub leftover: Option<Leftover>,
+}
+
+pub(super) fn failure(problem: impl ToString) -> CallError {
+    WorkflowError::fatal(ErrorCode::WorktreeError, problem.to_string()).into()
+}
+
+/// `action` is what could not be done, as in "make a worktree".
+pub(super) fn failed_to(action: &str, error: GitError) -> CallError {
+    match error {
+        GitError::Unrecorded(pause) => CallError::Paused(*pause),
+        error => failure(format!("cannot {action}: {error}")),
+    }
+}
+
+impl Keeper {
+    pub(crate) fn new(context: Arc<Context>, worktrees: Worktrees) -> Self {
+        Self { context, worktrees }
+    }
+
+    /// A rehearsal names worktrees and makes none.
+    pub(super) fn is_rehearsal(&self) -> bool {
+        self.context.owner.kind == OwnerKind::MockRun
+    }
+
+    /// Otherwise it is an earlier run's, which is never changed.
+    pub(super) fn owns(&self, tree: &Worktree) -> bool {
+        tree.run_id == self.context.owner.id
+    }
+
+    pub(super) async fn stored(&self, id: &str) -> Result<Option<Worktree>, CallError> {
+        let id = id.to_owned();
+        let read = self.context.owner.store.read(move |reader| reader.worktree(&id));
+        read.await.map_err(|error| CallError::Paused(error.into()))
+    }
+
+    /// Its record, which nothing else of this owner changes until the guard is dropped.
+    pub(super) async fn locked(
+        &self,
+        tree: &TreeRef,
+    ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
+        let never_made = || failure("its worktree was never made");
+        let id = tree.id.as_ref().ok_or_else(never_made)?;
+        let lock = self.context.lock_worktree(id).await;
+        Ok((self.stored(id).await?.ok_or_else(never_made)?, lock))
+    }
+
+    /// The owner waits for this before it lets go of its records, even if the caller is dropped.
+    pub(super) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let keeper = self.clone();
+        match self.context.closings.spawn_blocking(move || work(&keeper)).await {
+            Ok(value) => value,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down.
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// `tree` and `warnings` are brought up to date whether or not the work succeeds.
+    pub(super) async fn with_checkout<T: Send + 'static>(
+        &self,
+        tree: &mut Worktree,
+        (visitor, warnings): (Option<Visitor>, &mut Vec<String>),
+        work: impl FnOnce(&mut Checkout) -> Result<T, GitError> + Send + 'static,
+    ) -> Result<T, GitError> {
+        let (mut changed, runtime) = (tree.clone(), Handle::current());
+        let (done, changed, new_warnings) = self
+            .blocking(move |keeper| {
+                let save = |tree: &Worktree| runtime.block_on(keeper.save(tree, visitor.as_ref()));
+                let mut warnings = Vec::new();
+                let done = Checkout::lock(&keeper.worktrees, &mut changed, &mut warnings, &save)
+                    .and_then(|mut checkout| work(&mut checkout));
+                (done, changed, warnings)
+            })
+            .await;
+        *tree = changed;
+        warnings.extend(new_warnings);
+        done
+    }
+
+    pub(super) async fn save(
+        &self,
+        tree: &Worktree,
+        visitor: Option<&Visitor>,
+    ) -> Result<(), GitError> {
+        let has_entered =
+            |visitor: &&Visitor| visitor.start.as_ref().is_none_or(|s| s == tree.commit());
+        let stay = visitor.filter(has_entered).map(|visitor| (visitor.turn, visitor.leftover));
+        let saved = self.context.owner.records.save_worktree(tree, stay).await;
+        saved.map_err(|error| GitError::Unrecorded(Box::new(error.into())))
+    }
+
+    /// The commit of a worktree that a call reads, with any edits that a person has made there since
+    /// the last call. The inner error says why no commit holds all of its work.
+    pub(super) async fn read(
+        &self,
+        source: &TreeRef,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Worktree, Result<String, String>), CallError> {
+        let (mut tree, _lock) = self.locked(source).await?;
+        let tip = source.tip.clone().unwrap_or_else(|| tree.commit().to_owned());
+        if self.is_rehearsal()
+            || !self.owns(&tree)
+            || tree.pending.is_some()
+            || tip != tree.commit()
+        {
+            return Ok((tree, Ok(tip)));
+        }
+        let read = self.with_checkout(&mut tree, (None, warnings), |checkout| {
+            if !checkout.has_folder() {
+                return Ok(Ok(checkout.origin.branch_tip(checkout.tree)?.unwrap_or(tip)));
+            }
+            let path = checkout.tree.path.display().to_string();
+            Ok(match checkout.commit(BETWEEN_CALLS) {
+                Ok(committed) => committed.left_out.map_or(Ok(committed.tip), |names| {
+                    Err(format!("its branch lacks work that is in {path}: {names}"))
+                }),
+                Err(error) => Err(format!("its edits in {path} cannot be committed: {error}")),
+            })
+        });
+        let commit = read.await.map_err(|error| failed_to("read a worktree", error))?;
+        Ok((tree, commit))
+    }
+
+    /// The same for any source. A revision is looked up in the repository at `folder`.
+    pub(super) async fn commit_of(
+        &self,
+        source: &Source,
+        folder: &std::path::Path,
+        warnings: &mut Vec<String>,
+    ) -> Result<Result<String, String>, CallError> {
+        match source {
+            Source::Tree(tree) => Ok(self.read(tree, warnings).await?.1),
+            Source::Revision { commit: Some(commit), .. } => Ok(Ok(commit.clone())),
+            Source::Revision { name, .. } => {
+                self.resolve(folder, name).await.map(Ok).map_err(failure)
+            }
+        }
+    }
+}

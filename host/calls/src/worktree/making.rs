@@ -1,0 +1,161 @@
+//! Names a new worktree, and finds the commit that it starts from. Nothing here makes its folder.
+
+use std::path::{Path, PathBuf};
+
+use agentprism_core::agent::CallError;
+use agentprism_core::dialect::OWN_FOLDER;
+use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
+use agentprism_core::{CallIndex, paths};
+use agentprism_git::{BRANCH_PREFIX, GitError, Repository, some_of};
+
+use super::keeper::{Keeper, failed_to, failure};
+use super::{NewTree, Source, WORKING};
+
+const MOST_LABEL_CHARS: usize = 24;
+const MAKE: &str = "make a worktree";
+
+impl Keeper {
+    /// A call gets the same one each time that it is started. Only letters and digits of the label
+    /// are used, so none can become an option or a path.
+    pub(super) fn id(&self, maker: CallIndex, label: &str) -> String {
+        let (run, attempt) = (&self.context.owner.id, self.context.owner.attempt);
+        let words =
+            label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let slug: String = words.flat_map(|word| ["-", word]).collect::<String>().to_lowercase();
+        let attempt = if attempt > 1 { format!("r{attempt}") } else { String::new() };
+        format!("{run}-{maker}{attempt}{slug:.MOST_LABEL_CHARS$}").trim_end_matches('-').to_owned()
+    }
+
+    /// The record of a worktree that is yet to be made.
+    fn named(&self, maker: CallIndex, new: &NewTree, base: String, git_dir: PathBuf) -> Worktree {
+        let id = self.id(maker, &new.label);
+        Worktree {
+            run_id: self.context.owner.id.clone(),
+            call_index: maker,
+            label: new.label.clone(),
+            state: if self.is_rehearsal() { WorktreeState::Removed } else { WorktreeState::Open },
+            branch: format!("{BRANCH_PREFIX}{id}"),
+            path: paths::resolve(&self.worktrees.folder).join(&id),
+            git_dir,
+            tip: Some(base.clone()),
+            base,
+            changed_files: 0,
+            kind: new.kind,
+            origin: Some(new.folder.clone()),
+            setup: new.setup.clone().unwrap_or_else(|| self.worktrees.setup.clone()),
+            copy_of: None,
+            pending: (!self.is_rehearsal()).then_some(PendingStep::Make),
+            has_lost_edits: false,
+            id,
+        }
+    }
+
+    /// This run's own, in place of an earlier run's whose results it has reused up to `tip`.
+    pub(super) fn copy_of(
+        &self,
+        earlier: &Worktree,
+        maker: CallIndex,
+        tip: Option<String>,
+    ) -> Worktree {
+        let Worktree { label, kind, base, git_dir, setup, .. } = earlier.clone();
+        let (folder, setup) = (earlier.origin().to_owned(), Some(setup));
+        let new = NewTree { label, folder, kind, setup, setup_timeout_ms: None };
+        Worktree {
+            copy_of: Some(earlier.family().to_owned()),
+            tip: tip.or_else(|| Some(earlier.commit().to_owned())),
+            ..self.named(maker, &new, base, git_dir)
+        }
+    }
+
+    /// A rehearsal goes on where a real run would fail, with a warning.
+    pub(super) async fn plan(
+        &self,
+        maker: CallIndex,
+        (new, sources): (&NewTree, &[Source]),
+        warnings: &mut Vec<String>,
+    ) -> Result<Worktree, CallError> {
+        match self.start_of(new, sources, warnings).await {
+            Ok((Repository { top, git_dir, .. }, base)) => {
+                Ok(Worktree { origin: Some(top), ..self.named(maker, new, base, git_dir) })
+            }
+            Err(CallError::Failed(error)) if self.is_rehearsal() => {
+                warnings.push(format!("a real run would fail here: {error}"));
+                Ok(self.named(maker, new, "0".repeat(40), new.folder.join(".git")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn start_of(
+        &self,
+        new: &NewTree,
+        sources: &[Source],
+        warnings: &mut Vec<String>,
+    ) -> Result<(Repository, String), CallError> {
+        let (mut commits, folder) = (Vec::new(), new.folder.clone());
+        for source in sources {
+            let commit =
+                self.commit_of(source, &folder, warnings).await.map_err(|error| match error {
+                    CallError::Failed(error) => failure(format!("cannot {MAKE}: {error}")),
+                    other => other,
+                })?;
+            commits.push(
+                commit.map_err(|why| failure(format!("cannot start from a worktree: {why}")))?,
+            );
+        }
+        let is_head = matches!(sources, [Source::Revision { name, .. }] if name == "HEAD");
+        let warns = is_head && new.kind != WorktreeKind::Merge;
+        let found = self.blocking(move |keeper| {
+            let repository = keeper.worktrees.git.repository(&folder)?;
+            let base = match &commits[..] {
+                [commit] => commit.clone(),
+                all => repository.common_base(all)?,
+            };
+            let warning = warns.then(|| keeper.warn_of_uncommitted(&repository)).flatten();
+            Ok((repository, base, warning))
+        });
+        let (repository, base, warning) = found.await.map_err(|error| failed_to(MAKE, error))?;
+        warnings.extend(warning);
+        Ok((repository, base))
+    }
+
+    /// Once for each checkout.
+    fn warn_of_uncommitted(&self, repository: &Repository) -> Option<String> {
+        if !self.context.surveyed.lock().insert(repository.top.clone()) {
+            return None;
+        }
+        let mut files = repository.uncommitted().ok()?;
+        let is_project_file = self.is_project_file(&repository.top);
+        files.retain(|path| is_project_file(path));
+        Some(format!(
+            "worktrees start from HEAD, so they lack your uncommitted changes to {}. To include those, use worktree({{ base: \"{WORKING}\" }})",
+            some_of(&files)?
+        ))
+    }
+
+    /// The script is no part of the project, and the settings of agents are copied and not committed.
+    fn is_project_file(&self, top: &Path) -> impl Fn(&Path) -> bool + use<> {
+        let own =
+            self.context.owner.own_files.iter().filter_map(|file| file.strip_prefix(top).ok());
+        let others: Vec<_> =
+            own.map(Path::to_owned).chain(self.worktrees.agent_settings_in(top)).collect();
+        move |path| {
+            !(path.iter().any(|part| part == OWN_FOLDER)
+                || others.iter().any(|other| path.starts_with(other)))
+        }
+    }
+
+    /// The commit that a revision, or `working`, names in the repository at `folder`.
+    pub async fn resolve(&self, folder: &Path, name: &str) -> Result<String, GitError> {
+        let (folder, name) = (folder.to_owned(), name.to_owned());
+        self.blocking(move |keeper| {
+            let repository = keeper.worktrees.git.repository(&folder)?;
+            match &*name {
+                WORKING => repository
+                    .snapshot(keeper.is_project_file(&repository.top), !keeper.is_rehearsal()),
+                _ => repository.resolve(&name),
+            }
+        })
+        .await
+    }
+}

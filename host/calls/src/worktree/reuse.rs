@@ -1,0 +1,110 @@
+//! Brings along the commits of calls whose results are reused.
+//!
+//! An earlier run's worktree is never changed. A run that reuses a session's results may go on listing
+//! it, but makes a copy of its own as soon as its script holds it or a call works there.
+
+use agentprism_core::agent::CallError;
+use agentprism_core::tool::ToolCall;
+use agentprism_core::worktree::{Worktree, WorktreeKind, WorktreeState};
+use agentprism_git::{Checkout, GitError, Repository};
+use serde_json::json;
+
+use super::TreeRef;
+use super::keeper::{Keeper, failed_to};
+
+const BRING: &str = "bring back the work of a reused call";
+
+/// A call whose result is reused.
+pub struct Reused<'a> {
+    /// Its worktree, with the commit that it left.
+    pub tree: TreeRef,
+    /// The id of the worktree that it really ran in.
+    pub ran_in: &'a str,
+    /// It gives the script the worktree.
+    pub is_held: bool,
+    /// Its tool, if that left files which Git ignores.
+    pub owed: Option<&'a ToolCall>,
+}
+
+impl Keeper {
+    pub async fn bring(
+        &self,
+        reused: Reused<'_>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Worktree, CallError> {
+        let Reused { tree: at, ran_in, is_held, owed } = reused;
+        let (mut tree, _lock) =
+            if is_held { self.own(&at).await? } else { self.locked(&at).await? };
+        let Some(tip) = at.tip.filter(|_| self.owns(&tree) && !self.is_rehearsal()) else {
+            return Ok(tree);
+        };
+        let ran_here = tree.id == ran_in;
+        let owed =
+            owed.filter(|_| !ran_here).map(|call| json!([call.name, call.input]).to_string());
+        let brought = self.with_checkout(&mut tree, (None, warnings), move |checkout| {
+            // In a new attempt the folder is mostly ahead, and may hold the edits of an unfinished call.
+            let is_behind = || checkout.origin.reaches(&tip, checkout.tree.commit());
+            if ran_here
+                && !(checkout.tree.state == WorktreeState::Kept
+                    && checkout.has_folder()
+                    && is_behind()?)
+            {
+                return Ok(());
+            }
+            if is_held && checkout.tree.kind == WorktreeKind::Session {
+                checkout.tree.kind = WorktreeKind::Held;
+            }
+            put_at(checkout, &tip, false)?;
+            let mut all = checkout.owed();
+            all.extend(owed.filter(|command| !all.contains(command)));
+            checkout.set_owed(&all)
+        });
+        brought.await.map_err(|error| failed_to(BRING, error))?;
+        Ok(tree)
+    }
+
+    /// For a run that has completed: sees to it that a branch holds just the work that its script was
+    /// told of. Returns the worktree's record, if that has changed.
+    pub async fn deliver(
+        &self,
+        at: &TreeRef,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Worktree>, CallError> {
+        let Some(tip) = at.tip.clone().filter(|_| !self.is_rehearsal()) else { return Ok(None) };
+        let (found, lock) = self.locked(at).await?;
+        let wanted = tip.clone();
+        let is_in_place = self.blocking(move |keeper| {
+            let repository = Repository::of(&keeper.worktrees.git, &found)?;
+            Ok(match repository.branch_tip(&found)? {
+                // A person may have added to it.
+                Some(now) if found.tip.as_ref().is_none_or(|left| *left == wanted) => {
+                    repository.reaches(&now, &wanted)? || keeper.owns(&found)
+                }
+                Some(_) => false,
+                None => wanted == found.base || repository.is_merged(&wanted)?,
+            })
+        });
+        if is_in_place.await.map_err(|error| failed_to(BRING, error))? {
+            return Ok(None);
+        }
+        drop(lock);
+        let (mut tree, _lock) = self.own(at).await?;
+        let brought = self.with_checkout(&mut tree, (None, warnings), move |checkout| {
+            put_at(checkout, &tip, true)?;
+            let is_unused =
+                checkout.tree.kind == WorktreeKind::Session && tip == checkout.tree.base;
+            if is_unused { checkout.remove(true) } else { Ok(()) }
+        });
+        brought.await.map_err(|error| failed_to(BRING, error))?;
+        Ok(Some(tree))
+    }
+}
+
+fn put_at(checkout: &mut Checkout, tip: &str, keeps_tip: bool) -> Result<(), GitError> {
+    checkout.restore()?;
+    if checkout.tree.commit() != tip {
+        checkout.move_to(tip, keeps_tip)?;
+    }
+    checkout.note_kept()?;
+    checkout.save()
+}

@@ -1,0 +1,49 @@
+//! The task of a tool call, in a worktree or in the project.
+
+use std::sync::Arc;
+
+use agentprism_core::call::Source;
+use agentprism_core::tool::ToolCall;
+use serde_json::Value;
+
+use super::{Access, Entry, Visit};
+use crate::call::{CallEnd, Ended, Halt};
+use crate::tracker::Tracker;
+
+/// `answer` is the one that an earlier owner stored. A tool that was cut short in a worktree has had
+/// its changes undone, so they are made once.
+pub async fn run(
+    call: &ToolCall,
+    access: &Access,
+    answer: Option<Value>,
+    tracker: Arc<Tracker>,
+) -> Ended {
+    if let Some(halt) = tracker.halt_reason().filter(|_| answer.is_none()) {
+        return CallEnd::from(halt).into();
+    }
+    let entry = if answer.is_some() { Entry::ToFinish } else { Entry::ToWork };
+    let mut visit = match Visit::enter(&tracker, access, entry).await {
+        Ok(visit) => visit,
+        Err(end) => return end.into(),
+    };
+    let result = match (answer, &mut visit) {
+        (Some(answer), visit) if !visit.as_ref().is_some_and(|it| it.has_lost_edits) => {
+            Ok(Ok(answer))
+        }
+        (_, Some(visit)) => match visit.run_command(call.clone()).await {
+            Ok(result) => result,
+            Err(error) => return CallEnd::from(error).into(),
+        },
+        (_, None) => tracker.before_halt(tracker.workers.tools.call(call, tracker.clone())).await,
+    };
+    tracker.note_work_ended();
+    let goes_on = matches!(result, Err(Halt::Suspended(_) | Halt::Stopped));
+    let end = result.map_or_else(CallEnd::from, |result| CallEnd::Settled(Source::Tool, result));
+    if let CallEnd::Settled(_, Ok(answer)) = &end {
+        tracker.save_answer(answer, visit.is_some()).await;
+    }
+    match visit.filter(|_| !goes_on) {
+        Some(visit) => Ended { end, stay: Some(visit.leave(false).await), lost: None },
+        None => end.into(),
+    }
+}

@@ -1,0 +1,113 @@
+//! Copies into a worktree the files of the user's checkout that no commit has, and that work there
+//! needs: those that `.worktreeinclude` lists, and the settings of agents. None is ever committed.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use agentprism_core::{file, paths};
+
+use super::Checkout;
+use super::notes::Note;
+use crate::program::{joined, literal};
+use crate::{GitError, Result};
+
+const INCLUDE_FILE: &str = ".worktreeinclude";
+const MOST_INCLUDE_BYTES: usize = 1 << 20;
+
+impl Checkout<'_> {
+    pub(super) fn copy_local_files(&mut self) -> Result<()> {
+        let mut copied = BTreeSet::new();
+        for path in self.included()? {
+            // The commit may have a file of that name.
+            if paths::is_missing(&self.tree.path.join(&path)) && self.copy(&path)? {
+                copied.insert(path);
+            }
+        }
+        for path in self.agent_settings()? {
+            if self.copy(&path)? {
+                copied.insert(path);
+            }
+        }
+        if copied.is_empty() {
+            return Ok(());
+        }
+        Note::Copied.write(self.tree, joined(copied))?;
+        self.note_ignored()
+    }
+
+    /// A checkout may have replaced some.
+    pub(super) fn restore_local_files(&mut self) -> Result<()> {
+        let copied = Note::Copied.paths(self.tree);
+        if copied.is_empty() {
+            return Ok(());
+        }
+        let tracked = self.inside()?.runner.paths(&["ls-files", "-z"])?;
+        let mut replaced = tracked.iter().filter(|path| copied.contains(*path)).peekable();
+        if replaced.peek().is_some() {
+            replaced.try_for_each(|path| self.copy(path).map(drop))?;
+            Note::Copied.write(self.tree, joined(&copied))?;
+        }
+        Ok(())
+    }
+
+    fn included(&self) -> Result<Vec<PathBuf>> {
+        let list = self.origin.top.join(INCLUDE_FILE);
+        if paths::is_missing(&list) {
+            return Ok(Vec::new());
+        }
+        // Git would take a file in UTF-16 for one that lists nothing.
+        file::read(&list, MOST_INCLUDE_BYTES).map_err(|error| GitError::Failed(error.0))?;
+        let args = ["ls-files", "-z", "--others", "--ignored", "--exclude-from", INCLUDE_FILE];
+        let listed = self.origin.runner.paths(&args)?;
+        if listed.is_empty() { Ok(listed) } else { self.origin.ignored_among(&listed) }
+    }
+
+    /// Those that are ignored, untracked or changed.
+    fn agent_settings(&self) -> Result<Vec<PathBuf>> {
+        let top = &self.origin.top;
+        let places = self.worktrees.agent_settings_in(top).filter(|path| top.join(path).exists());
+        let places: Vec<_> = places.map(|path| literal(&path)).collect();
+        if places.is_empty() {
+            return Ok(Vec::new());
+        }
+        let options = ["ls-files", "-z", "--others", "--exclude=node_modules/", "--"];
+        let list = |options: &[&str]| {
+            let args: Vec<_> = options.iter().map(OsString::from).chain(places.clone()).collect();
+            self.origin.runner.paths(&args)
+        };
+        let changed = ["diff-index", "-z", "--name-only", "--ignore-submodules", "HEAD", "--"];
+        let mut changed = list(&changed)?;
+        // That also lists a file which was only touched.
+        changed.retain(|path| {
+            fs::read(top.join(path)).ok() != fs::read(self.tree.path.join(path)).ok()
+        });
+        Ok([list(&options)?, changed].concat())
+    }
+
+    /// Returns whether there was a file to copy. A link stays a link, so that a confined agent gets
+    /// nothing by it that it could not read before.
+    fn copy(&self, path: &Path) -> Result<bool> {
+        let (from, to) = (self.origin.top.join(path), self.tree.path.join(path));
+        let folder = to.with_file_name("");
+        // The commit may have a link where the user has a folder.
+        let is_inside = paths::resolve(&folder).starts_with(paths::resolve(&self.tree.path));
+        if !is_inside || !(from.is_symlink() || from.is_file()) {
+            return Ok(false);
+        }
+        let copy = || {
+            fs::create_dir_all(&folder)?;
+            super::remove(&to)?;
+            match from.is_symlink() {
+                true => std::os::unix::fs::symlink(paths::resolve(&from), &to),
+                false => fs::copy(&from, &to).map(drop),
+            }
+        };
+        copy().map_err(|error| {
+            io::Error::other(format!("cannot copy {}: {error}", from.display()))
+        })?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,75 @@
+//! What we note about a folder in its Git folder. So a note goes when its folder does, and is out of a
+//! confined agent's reach.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+
+use agentprism_core::worktree::Worktree;
+
+use super::{Checkout, admin_dir};
+use crate::Result;
+use crate::program::{fields, joined, line, path};
+use crate::status::Status;
+
+#[derive(Clone, Copy)]
+pub(super) enum Note {
+    /// The files that were copied from the user's checkout.
+    Copied,
+    /// The ignored files that were there before any call.
+    Ignored,
+    /// It exists once `setup` has run.
+    SetUp,
+    /// The commands whose ignored files the folder lacks, because their results were reused.
+    Owed,
+}
+
+impl Note {
+    pub fn file(self, tree: &Worktree) -> PathBuf {
+        admin_dir(tree).join(match self {
+            Self::Copied => "agentprism-copied",
+            Self::Ignored => "agentprism-ignored",
+            Self::SetUp => "agentprism-set-up",
+            Self::Owed => "agentprism-owed",
+        })
+    }
+
+    pub fn paths(self, tree: &Worktree) -> BTreeSet<PathBuf> {
+        fields(&fs::read(self.file(tree)).unwrap_or_default()).map(path).collect()
+    }
+
+    pub fn write(self, tree: &Worktree, contents: Vec<u8>) -> Result<()> {
+        let draft = self.file(tree).with_extension("new");
+        fs::write(&draft, contents)?;
+        Ok(fs::rename(draft, self.file(tree))?)
+    }
+}
+
+impl Checkout<'_> {
+    /// The files that are ignored now are no call's work.
+    pub(super) fn note_ignored(&mut self) -> Result<()> {
+        let inside = self.inside()?.runner;
+        let mut status = Status::read(&inside)?;
+        status.drop_false_changes(&inside, &self.origin.runner)?;
+        Note::Ignored.write(self.tree, joined(status.ignored))
+    }
+
+    pub fn needs_setup(&self) -> bool {
+        !self.tree.setup.is_empty() && !Note::SetUp.file(self.tree).exists()
+    }
+
+    pub fn note_set_up(&mut self) -> Result<()> {
+        self.note_ignored()?;
+        Note::SetUp.write(self.tree, Vec::new())
+    }
+
+    /// In the order that they ran. Each is one line of text.
+    pub fn owed(&self) -> Vec<String> {
+        let noted = line(&fs::read(Note::Owed.file(self.tree)).unwrap_or_default());
+        noted.lines().map(str::to_owned).collect()
+    }
+
+    pub fn set_owed(&self, commands: &[String]) -> Result<()> {
+        Note::Owed.write(self.tree, commands.join("\n").into_bytes())
+    }
+}

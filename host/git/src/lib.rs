@@ -1,0 +1,71 @@
+//! Worktrees, commits and merges, through the user's own `git` program. This is not a public API.
+//!
+//! Everything here blocks. An agent may have written anything in a worktree, so Git is always told
+//! the Git folder on record and never reads the `.git` file there. It runs no hook, and only those
+//! filters and other programs that `settings` lets through.
+
+mod checkout;
+mod manage;
+mod merge;
+mod program;
+mod project;
+mod repository;
+mod settings;
+mod status;
+
+use std::path::{Path, PathBuf};
+
+use agentprism_core::pause::Pause;
+
+pub use crate::checkout::{Checkout, Committed};
+pub use crate::manage::{Pruning, follow_move, size};
+pub use crate::merge::{Conflict, Merged};
+pub use crate::program::Git;
+pub use crate::project::Change;
+pub use crate::repository::Repository;
+
+pub const BRANCH_PREFIX: &str = "agentprism/wf/";
+/// The mode of a submodule's entry in a tree or an index.
+pub const SUBMODULE_MODE: u32 = 0o160_000;
+const MOST_NAMED: usize = 5;
+
+#[derive(Debug, thiserror::Error)]
+pub enum GitError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// Git's own message, or why it was not asked.
+    #[error("{0}")]
+    Failed(String),
+    /// A step could not be put on record, so it was not taken.
+    #[error("{}", .0.message)]
+    Unrecorded(Box<Pause>),
+}
+
+type Result<T, E = GitError> = std::result::Result<T, E>;
+
+/// How the worktrees of a run or a REPL are made.
+#[derive(Clone)]
+pub struct Worktrees {
+    pub git: Git,
+    /// Where new ones go.
+    pub folder: PathBuf,
+    /// The command for those whose script gives none.
+    pub setup: Vec<String>,
+    /// The names of the files and folders that hold a project's settings for agents.
+    pub agent_settings: Vec<String>,
+    pub project: PathBuf,
+}
+
+impl Worktrees {
+    /// Where those may be, as paths from the top of a checkout: there, and down to the project.
+    pub fn agent_settings_in<'a>(&'a self, top: &Path) -> impl Iterator<Item = PathBuf> + use<'a> {
+        let folders = self.project.strip_prefix(top).unwrap_or(Path::new("")).ancestors();
+        folders.flat_map(|folder| self.agent_settings.iter().map(|name| folder.join(name)))
+    }
+}
+
+/// Names the first few, if there are any.
+pub fn some_of(names: &[impl AsRef<Path>]) -> Option<String> {
+    let names: Vec<_> = names.iter().map(|name| name.as_ref().to_string_lossy()).collect();
+    (!names.is_empty()).then(|| agentprism_core::text::some_of(&names, MOST_NAMED))
+}

@@ -1,0 +1,63 @@
+//! The worktrees that an outcome lists, and the command that merges its result.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use agentprism_core::run::RunStatus;
+use agentprism_core::worktree::{Worktree, WorktreeKind, WorktreeState};
+use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
+
+/// An earlier run's worktree is left out once the run has a copy of its own.
+pub fn listed(reader: &Reader, run: &RunRecord) -> Result<Vec<Worktree>, StoreError> {
+    let mut trees = reader.run_worktrees(run)?;
+    let own = trees.iter().filter(|tree| tree.run_id == run.id);
+    let copied: HashSet<_> = own.map(|tree| tree.family().to_owned()).collect();
+    trees.retain(|tree| {
+        tree.state != WorktreeState::Removed
+            && (tree.run_id == run.id || !copied.contains(tree.family()))
+    });
+    Ok(trees)
+}
+
+/// The result is the last merge whose branch the script returned, or else its last merge, or else the
+/// only branch that it returned, or else all of its branches.
+pub fn merge_command(
+    reader: &Reader,
+    run: &RunRecord,
+    calls: &[CallRecord],
+    trees: &[Worktree],
+) -> Result<Option<String>, StoreError> {
+    if run.status != RunStatus::Completed
+        || run.mock
+        || trees.is_empty()
+        || reader.baseline_of(run)?.is_some()
+    {
+        return Ok(None);
+    }
+    let of_attempt: HashSet<_> =
+        calls.iter().filter_map(|call| call.plan.worktree.as_ref()).collect();
+    let trees: Vec<_> = trees.iter().filter(|tree| of_attempt.contains(&tree.id)).collect();
+    let result = reader.result_json(run)?;
+    let result = result.as_ref().map_or("", |json| json.get());
+    let returned: Vec<_> =
+        trees.iter().copied().filter(|tree| result.contains(&tree.branch)).collect();
+    let last_merge =
+        |among: &[&Worktree]| among.iter().rposition(|tree| tree.kind == WorktreeKind::Merge);
+    let chosen = match (last_merge(&returned), last_merge(&trees)) {
+        (Some(place), _) => &returned[place..=place],
+        (None, None) if returned.len() == 1 => &returned,
+        (None, Some(place)) => &trees[place..=place],
+        (None, None) => &trees,
+    };
+    let chosen: Vec<_> = chosen.iter().filter(|tree| tree.changed_files > 0).collect();
+    let is_whole =
+        |tree: &&&Worktree| tree.state != WorktreeState::Open && tree.git_dir == chosen[0].git_dir;
+    let Some(first) = chosen.first().filter(|_| chosen.iter().all(|tree| is_whole(&tree))) else {
+        return Ok(None);
+    };
+    let origin = first.origin().to_string_lossy();
+    let place =
+        if Path::new(&run.project_dir).starts_with(&*origin) { &[][..] } else { &["-C", &origin] };
+    let words = [&["git"], place, &["merge"]].concat();
+    Ok(shlex::try_join(words.into_iter().chain(chosen.iter().map(|tree| &*tree.branch))).ok())
+}

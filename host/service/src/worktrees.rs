@@ -1,0 +1,175 @@
+//! Shows and removes the worktrees that runs have left.
+
+use agentprism_core::run::RunStatus;
+use agentprism_core::worktree::{Worktree, WorktreeKind, WorktreeState};
+use agentprism_git::{Git, GitError, Pruning, Repository, Worktrees, some_of};
+use agentprism_store::StoreError;
+use serde::Serialize;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+
+use crate::trust::worktrees_of;
+use crate::{Service, ServiceError};
+
+#[derive(Debug)]
+pub enum WorktreeFate {
+    /// Its state says what is left of it. These files, which Git ignores, went with its folder.
+    Pruned {
+        ignored_files: Option<String>,
+    },
+    /// Nothing was touched, for this reason.
+    Held(String),
+    Failed(ServiceError),
+}
+
+/// A worktree, and what its folder holds now.
+#[derive(Serialize)]
+pub struct WorktreeListing {
+    #[serde(flatten)]
+    pub tree: Worktree,
+    /// Its size on disk.
+    pub bytes: u64,
+    /// The edits that its branch lacks. Null if Git cannot tell.
+    pub uncommitted: Option<Vec<String>>,
+}
+
+#[derive(Default)]
+pub struct WorktreeDiff {
+    /// What merging the branches would bring.
+    pub patch: Vec<u8>,
+    /// What that leaves out, in sentences.
+    pub notes: Vec<String>,
+}
+
+impl Service {
+    fn git_for(&self, tree: &Worktree) -> Worktrees {
+        worktrees_of(&self.config, tree.origin(), self.config.policy.confines())
+    }
+
+    /// Those that are not removed, oldest first. Each selector is a worktree's id or branch, or a
+    /// run's id. With none, all are chosen.
+    pub async fn worktrees(&self, selectors: &[String]) -> Result<Vec<Worktree>, ServiceError> {
+        let selects = |tree: &Worktree, name: &String| {
+            [&tree.id, &tree.branch, tree.run_id.as_str()].contains(&name.as_str())
+        };
+        let mut trees = self.store().await?.read(|reader| reader.worktrees()).await?;
+        trees.retain(|tree| {
+            let is_chosen =
+                selectors.is_empty() || selectors.iter().any(|name| selects(tree, name));
+            is_chosen && tree.state != WorktreeState::Removed
+        });
+        let trees: Vec<_> = trees.into_iter().map(|tree| (self.git_for(&tree).git, tree)).collect();
+        let refresh = |(git, mut tree): (Git, _)| {
+            git.refresh(&mut tree);
+            Some(tree).filter(|tree| tree.state != WorktreeState::Removed)
+        };
+        let trees: Vec<_> =
+            spawn_blocking(move || trees.into_iter().filter_map(refresh).collect()).await?;
+        match selectors.iter().find(|name| !trees.iter().any(|tree| selects(tree, name))) {
+            Some(name) => {
+                Err(ServiceError::Input(format!("no worktree has the id, branch or run {name}")))
+            }
+            None => Ok(trees),
+        }
+    }
+
+    pub async fn inspect_worktree(&self, tree: Worktree) -> Result<WorktreeListing, ServiceError> {
+        let git = self.git_for(&tree).git;
+        let inspect = move || {
+            let (bytes, uncommitted) = (agentprism_git::size(&tree), git.uncommitted(&tree).ok());
+            WorktreeListing { tree, bytes, uncommitted }
+        };
+        Ok(spawn_blocking(inspect).await?)
+    }
+
+    /// A branch that another of them holds is not shown twice.
+    pub async fn worktree_diff(&self, selectors: &[String]) -> Result<WorktreeDiff, ServiceError> {
+        let trees = self.worktrees(selectors).await?;
+        let trees: Vec<_> = trees.into_iter().map(|tree| (self.git_for(&tree).git, tree)).collect();
+        let compare = move || {
+            let (mut diff, mut branches) = (WorktreeDiff::default(), Vec::new());
+            let failed =
+                |tree: &Worktree, cause| ServiceError::Worktree { id: tree.id.clone(), cause };
+            for (git, tree) in &trees {
+                let read = || {
+                    let repository = Repository::of(git, tree)?;
+                    Ok((repository.branch_tip(tree)?, git.uncommitted(tree)?, repository))
+                };
+                let (tip, uncommitted, repository) = read().map_err(|cause| failed(tree, cause))?;
+                diff.notes.extend(some_of(&uncommitted).map(|names| {
+                    format!(
+                        "not on {}, so a merge would lack it: {names} in {}",
+                        tree.branch,
+                        tree.path.display()
+                    )
+                }));
+                branches
+                    .extend(tip.filter(|tip| *tip != tree.base).map(|tip| (tree, tip, repository)));
+            }
+            for (place, (tree, tip, repository)) in branches.iter().enumerate() {
+                let holds =
+                    |(at, (other, its_tip, _)): &(usize, &(&Worktree, String, Repository))| {
+                        (its_tip != tip || *at > place)
+                            && other.git_dir == tree.git_dir
+                            && repository.reaches(its_tip, tip).unwrap_or(false)
+                    };
+                if let Some((_, (other, ..))) = branches.iter().enumerate().rfind(holds) {
+                    diff.notes
+                        .push(format!("{} is shown as a part of {}", tree.branch, other.branch));
+                    continue;
+                }
+                let patch = repository.incoming(tip).map_err(|cause| failed(tree, cause))?;
+                diff.notes.extend(
+                    patch
+                        .is_empty()
+                        .then(|| format!("{} has nothing that HEAD lacks", tree.branch)),
+                );
+                diff.patch.extend(patch);
+            }
+            Ok(diff)
+        };
+        spawn_blocking(compare).await?
+    }
+
+    /// Removes the folder, and the branch if it is merged. With `force`, work that is not merged
+    /// or not finished goes too.
+    pub async fn prune_worktree(
+        &self,
+        tree: &mut Worktree,
+        force: bool,
+    ) -> Result<WorktreeFate, ServiceError> {
+        let store = self.store().await?.clone();
+        let in_use = || Ok(WorktreeFate::Held("its run has not finished with it".to_owned()));
+        // Owning the run keeps it from being resumed meanwhile.
+        let Ok(_owner) = store.claim(&tree.run_id).await? else { return in_use() };
+        let (run, id) = (tree.run_id.clone(), tree.id.clone());
+        let (run, stored) =
+            store.read(move |reader| Ok((reader.run(&run, None)?, reader.worktree(&id)?))).await?;
+        let mut pruned = stored.unwrap_or_else(|| tree.clone());
+        let is_needed = match run.map(|run| run.status) {
+            None | Some(RunStatus::Completed) => false,
+            Some(RunStatus::Paused) if pruned.kind != WorktreeKind::Session => true,
+            Some(_) => pruned.state == WorktreeState::Open,
+        };
+        if is_needed && !force {
+            return in_use();
+        }
+        let (worktrees, runtime) = (self.git_for(tree), Handle::current());
+        let prune = move || {
+            let unrecorded = |error: StoreError| GitError::Unrecorded(Box::new(error.into()));
+            let save = |tree: &Worktree| {
+                runtime.block_on(store.save_worktree(tree.clone())).map_err(unrecorded)
+            };
+            (worktrees.prune(&mut pruned, force, &save), pruned)
+        };
+        let result;
+        (result, *tree) = spawn_blocking(prune).await?;
+        Ok(match result {
+            Ok(Pruning::Done { ignored_files }) => WorktreeFate::Pruned { ignored_files },
+            Ok(Pruning::Held(reason)) => WorktreeFate::Held(reason),
+            Err(cause) => {
+                WorktreeFate::Failed(ServiceError::Worktree { id: tree.id.clone(), cause })
+            }
+        })
+    }
+}
