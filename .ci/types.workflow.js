@@ -85,3 +85,29 @@ typeOf(await author.queue("b")).is(orNull(string));
 typeOf(await author.fork("c", { schema: { type: "boolean" } }).queue("d", { schema: { type: "number" } })).is(orNull(number));
 // @ts-expect-error: the model is the session's
 await author.queue("b", { model: "other" });
+
+const tree = await worktree({ label: "a", base: "working", setup: ["npm", "ci"], timeoutMs: 1 });
+typeOf(await tree.diff()).is(string);
+await worktree({ base: tree });
+await agent("a", { worktree: tree });
+await agent("a", { worktree: tree.branch });
+await tool("workspace.run", { command: ["cat"], stdin: "a", env: { CI: "1" } }, { worktree: { ...tree } });
+typeOf((await tool("workspace.write", { path: "a", content: "b" }, { worktree: tree })).bytes).is(number);
+typeOf(await author.worktree).is(orNull(tree));
+// @ts-expect-error: a failed slot is no worktree
+await agent("a", { worktree: orNull(tree) });
+// @ts-expect-error: not awaited
+await agent("a", { worktree: worktree() });
+// @ts-expect-error: the worktree is the session's
+await author.queue("b", { worktree: tree });
+// @ts-expect-error: the command is an array
+await worktree({ setup: "npm ci" });
+
+const all = await merge([...(await parallel([() => tree])), "main"], {
+  resolve: ({ worktree, files }) => agent(files.join(), { worktree }),
+});
+typeOf(all.worktree).is(tree);
+typeOf(all.merged).is([string]);
+typeOf(all.conflicts[0].reason).is(string);
+// @ts-expect-error: not awaited
+await merge([worktree()]);

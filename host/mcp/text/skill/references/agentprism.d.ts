@@ -51,6 +51,15 @@ declare function tool<Name extends keyof Workflow.Tools | (string & {})>(
   options?: Workflow.ToolOptions,
 ): Promise<Name extends keyof Workflow.Tools ? Workflow.Tools[Name]["result"] : any>;
 
+/** Makes a Git worktree on a new branch, for calls to work in. It throws if that, or its `setup`, fails. */
+declare function worktree(options?: Workflow.WorktreeOptions): Promise<Workflow.Worktree>;
+
+/** Merges worktrees or revisions, in order, in a new worktree. It skips `null`, and never changes the user's checkout. */
+declare function merge(
+  trees: readonly (Workflow.WorktreeName | null | undefined)[],
+  options?: Workflow.MergeOptions,
+): Promise<Workflow.Merged>;
+
 /** Asks a person, and gives the answer, which may be any JSON. `false` declines. */
 declare function checkpoint(question: string, options?: Workflow.CheckpointOptions): Promise<any>;
 
@@ -203,10 +212,11 @@ declare namespace Workflow {
   /** The built-in tools. */
   interface Tools {
     "workspace.read": { input: { path: string }; result: string };
+    "workspace.write": { input: { path: string; content: string }; result: { bytes: number } };
     "workspace.glob": { input: { pattern: string }; result: string[] };
     "workspace.changed": { input: { base?: string }; result: { path: string; change: "added" | "modified" | "deleted" }[] };
     "workspace.run": {
-      input: { command: readonly string[]; cwd?: string };
+      input: { command: readonly string[]; cwd?: string; stdin?: string; env?: Record<string, string> };
       result: { exitCode: number; stdout: string; stderr: string; truncated: boolean };
     };
   }
@@ -221,6 +231,79 @@ declare namespace Workflow {
     timeoutMs?: number;
     /** `false`: never take an earlier run's result. */
     reuse?: boolean;
+    /** Work there, and commit what changes. `null` is refused. */
+    worktree?: WorktreeName | false;
+  }
+
+  /** A checkout with a branch of its own. Calls take turns in it, and each one's edits are committed. */
+  interface Worktree {
+    /** Its folder. */
+    readonly path: string;
+    /** Its branch. */
+    readonly branch: string;
+    /** The commit that it started from. */
+    readonly base: string;
+    /** The patch from `base` to its commit after the calls made so far. */
+    diff(): Promise<string>;
+  }
+
+  /** One of the run's worktrees: the object, its JSON, its path or its branch. */
+  type WorktreeName = Omit<Worktree, "diff"> | string;
+
+  /** The options of `worktree()`. */
+  interface WorktreeOptions {
+    /** Its name, which is part of its branch's. */
+    label?: string;
+    /** The phase of this step alone. */
+    phase?: string;
+    /** Where it starts: `"HEAD"` (the default), a revision, a worktree, or `"working"` for `HEAD` with the uncommitted changes. */
+    base?: WorktreeName;
+    /** A command that prepares it, as in `["npm", "ci"]`, which the policy must allow. `[]` is none. Default: the user's. */
+    setup?: readonly string[];
+    /** The longest that `setup` may take. */
+    timeoutMs?: number;
+    /** A folder of the repository to use. Default: the project. */
+    cwd?: string;
+  }
+
+  /** The options of `merge()`. */
+  interface MergeOptions {
+    /**
+     * Mends a conflict in the files of `conflict.worktree`, and may be async. The branch is left out if this is
+     * absent, throws, gives `null` or `false`, or leaves a marker. A file whose conflict has no markers must be
+     * changed, unless this gives `true`.
+     */
+    resolve?: (conflict: Conflict) => unknown;
+    /** The new worktree's name. Default: `merge`. */
+    label?: string;
+    /** The phase of its steps. */
+    phase?: string;
+    /** What to merge into, as for `worktree()`. Default: the common ancestor of the worktrees' bases. */
+    base?: WorktreeName;
+    /** As for `worktree()`. It runs before the first call there once no conflict is open. Default: the first worktree's. */
+    setup?: readonly string[];
+  }
+
+  /** What `resolve` is given. */
+  interface Conflict {
+    /** The merge's worktree, whose files hold the conflict. */
+    worktree: Worktree;
+    /** The branch that is being merged. */
+    branch: string;
+    /** The files in conflict, from the top of the repository. */
+    files: string[];
+    /** What Git said of them. */
+    message: string;
+  }
+
+  /** What `merge()` gives. */
+  interface Merged {
+    /** The new worktree, whose branch holds the result. */
+    worktree: Worktree;
+    /** The branches that it took in. */
+    merged: string[];
+    /** Those that it left out, and why. */
+    conflicts: { branch: string; files: string[]; reason: string }[];
   }
 
   /**
@@ -237,6 +320,8 @@ declare namespace Workflow {
      * `agent()` or `fork()`, it ends whichever turn the session is at.
      */
     cancel(): Promise<"cancelled" | "idle">;
+    /** The session's worktree after the turns queued so far, or `null` if it has none. */
+    readonly worktree: Promise<Worktree | null>;
   }
 
   /** The options of `queue()` and `fork()`. Their time limits and `retries` default to the first turn's. */
@@ -279,7 +364,9 @@ declare namespace Workflow {
     configOptions?: Record<string, string | boolean>;
     /** The agent's folder, relative to the project. */
     cwd?: string;
-    /** Work in a fresh Git worktree of `HEAD`. Edits are kept on a branch. */
+    /** Work there, and commit each turn's edits. `null` is refused. */
+    worktree?: WorktreeName | false;
+    /** Work in a fresh Git worktree of `HEAD`, which the handle's `worktree` gives. Edits are kept on a branch. */
     isolation?: "worktree";
     /** MCP servers for the agent. They need the user's approval. */
     mcpServers?: readonly (StdioServer | RemoteServer)[];
