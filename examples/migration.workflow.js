@@ -1,229 +1,125 @@
-// Carries one change through a whole repository. It makes a plan, waits for your approval, and then
-// has each batch of files migrated, reviewed and repaired. It edits your files, so commit first.
+// Carries one change through a whole repository, and leaves your files as they are. It makes a plan
+// and waits for your approval. Each batch of files is then migrated and reviewed in a Git worktree.
+// The accepted batches are merged into one branch, which is tested. Commit first: it starts from HEAD.
 //
 //   agentprism run examples/migration.workflow.js --args '{"goal": "Replace moment with date-fns"}' --permissions allow
 //
 // args, all optional:
 //   goal      the change to make (stop using deprecated APIs)
+//   test      a command whose exit code judges the merged branch, such as ["npm", "test"]. Your
+//             policy's `commands` must list it. Without one, a fresh agent runs the checks.
 //   batches   the most batches to split the files into (12)
 //   worker    a model spec for the edits; a cheaper model often does, given the plan
 //   reviewer  a model spec for the reviews
 //
-// With no terminal to ask on, the run pauses at the plan. Answer whenever you like, and the plan is
-// not made again:
+// With no terminal to ask on, the run pauses at the plan. Answer whenever you like:
 //
 //   agentprism resume RUN --answer 1=true --permissions allow
 //
-// It makes at most 3 + batches × 3 calls, and the checkpoint.
+// It makes at most 4 + batches × 5 agent calls.
 
 export const meta = {
   name: "migration",
-  description: "Plan a migration, wait for approval, then migrate and review it batch by batch",
-  phases: [
-    { title: "Plan", detail: "One agent writes the rules and splits the files, and a person approves" },
-    { title: "Prepare", detail: "One agent makes the changes that every batch needs" },
-    { title: "Migrate", detail: "Each batch is edited, reviewed, and repaired if need be" },
-    { title: "Finish", detail: "One agent runs the project's checks and looks for what was missed" },
-  ],
+  description: "Plan a migration, wait for approval, migrate it batch by batch, and merge it into one tested branch",
+  phases: [{ title: "Plan" }, { title: "Migrate" }, { title: "Merge" }],
 };
 
-const {
-  goal = "Replace each use of a deprecated API with its documented successor.",
-  batches: mostBatches = 12,
-  worker,
-  reviewer,
-} = args ?? {};
+const { goal = "Replace deprecated APIs with their successors.", test, batches = 12, worker, reviewer } = args ?? {};
+if (test && !Array.isArray(test)) throw new Error('args.test must be an array of words, such as ["npm", "test"]');
 
-/** @param {string} description */
 const text = (description) => ({ type: "string", minLength: 1, description });
-
-/** @param {string} description */
 const texts = (description) => ({ type: "array", items: text(description) });
-
-/** @param {Record<string, object>} properties */
-const record = (properties) => ({
-  type: "object",
-  properties,
-  required: Object.keys(properties),
-  additionalProperties: false,
-});
-
+const record = (properties) => ({ type: "object", properties, required: Object.keys(properties) });
+const bullets = (items) => items.map((item) => `- ${item}`).join("\n") || "- none";
+const batchSchema = record({ name: text("Two or three words"), files: texts("A file, relative to the root") });
 const planSchema = record({
-  rules: texts("One rewrite: the old form, the new form, and any difference in behaviour to allow for"),
-  preparation: texts("A change that must come before the batches, such as a new dependency or a shared helper"),
-  batches: {
-    type: "array",
-    maxItems: mostBatches,
-    items: record({
-      name: text("Two or three words"),
-      files: { ...texts("A file, relative to the root. Not a folder or a pattern."), minItems: 1 },
-    }),
-  },
+  rules: texts("One rewrite: the old form, the new form, and any difference in behaviour"),
+  preparation: texts("A change that must come before the batches, such as a new dependency"),
+  batches: { type: "array", maxItems: batches, items: batchSchema },
   check: text("The shell command that builds and tests the project"),
   risks: texts("Something that the person who approves this should know"),
 });
-
-const workSchema = record({
-  summary: text("What you changed"),
-  done: { type: "boolean", description: "Whether you did all that was asked" },
-  left: texts("Something that you left undone, and why"),
-});
-
-const reviewSchema = record({ faults: texts("The file and line, what is wrong, and what it should be") });
-
-const finishSchema = record({
-  evidence: text("How the command ended, with the lines of output that matter"),
-  passes: { type: "boolean" },
-  remaining: texts("A failure, or a use of the old form, with its file and line"),
-});
-
-/** @param {string[]} items */
-const bullets = (items) => items.map((item) => `- ${item}`).join("\n") || "- none";
-
-/**
- * One agent that refuses, or cannot answer in the right shape, should not strand the other batches
- * half done. The run's outcome still lists the call as failed.
- * @param {string} task
- * @param {Workflow.AgentOptions} options
- */
-async function ask(task, options) {
-  try {
-    return await agent(task, options);
-  } catch (error) {
-    if (["AGENT_EXECUTION_ERROR", "SCHEMA_NONCOMPLIANCE"].includes(error.code)) return null;
-    throw error;
-  }
-}
+const schema = record({ feedback: text("What you did or saw, and what is still wrong"), ok: { type: "boolean" } });
+const failed = (error) => ({ ok: false, feedback: error?.message ?? "The agent gave no answer." });
 
 const plan = await agent(
-  `Plan a migration of this repository. Do not change any file.
-
-Goal: ${goal}
-
-Search for every place that must change, tests and docs included, but not generated or vendored files.
-Read enough of them to know each form that occurs. Write rules so exact that people who never speak to
-each other would make the same edits. Then split the files into at most ${mostBatches} batches, which will be
-edited at the same time: no file may be in two, and files that must change together belong in one.
-If nothing needs to change, give no batches.`,
-  { label: "plan", schema: planSchema },
+  `Plan a migration of this repository, and change no file. Goal: ${goal}
+Find every place that must change, tests and docs included. Write rules so exact that people who never speak would
+make the same edits. Put each file in one batch, with the files that must change with it. If nothing must change, give
+no batches.`,
+  { label: "plan", isolation: "worktree", schema: planSchema },
 );
 if (!plan) throw new Error("the planning failed, so nothing was changed");
-
-// The batches share one working tree, so a file that the plan lists twice goes to the first alone.
-const unclaimed = new Set(plan.batches.flatMap((batch) => batch.files));
-const batches = plan.batches
-  .map(({ name, files }) => ({ name, files: files.filter((file) => unclaimed.delete(file)) }))
-  .filter(({ files }) => files.length > 0);
-if (batches.length === 0) return { status: "nothing to migrate", plan };
+if (plan.batches.length === 0) return { status: "nothing to migrate", plan };
 
 const brief = `Goal: ${goal}\n\nRules:\n${bullets(plan.rules)}`;
+const command = test?.join(" ") ?? plan.check;
+const question = `${brief}\n\nFirst:\n${bullets(plan.preparation)}\n
+Batches:\n${bullets(plan.batches.map(({ name, files }) => `${name}: ${files.join(", ")}`))}\n
+Risks:\n${bullets(plan.risks)}\n\nChecked with: ${command}\n\nMigrate these files on a new branch?`;
+if (!(await checkpoint(question, { headless: "pause" }))) return { status: "declined", plan };
 
-const approved = await checkpoint(
-  `${brief}
+const edit = (tree, label, task) =>
+  agent(`${brief}\n\n${task}\nSay ok only if you did all of it.`, { label, model: worker, worktree: tree, schema });
 
-First:
-${bullets(plan.preparation)}
-
-Batches:
-${bullets(batches.map(({ name, files }) => `${name}: ${files.join(", ")}`))}
-
-Risks:
-${bullets(plan.risks)}
-
-Checked with: ${plan.check}
-
-Edit these files?`,
-  { headless: "pause" },
-);
-if (!approved) return { status: "declined", plan };
-
-phase("Prepare");
-if (plan.preparation.length > 0) {
-  const prepared = await ask(
-    `Prepare this repository for a migration. Others will apply the rules after you.
-
-${brief}
-
-Make these changes and no others, and do not commit:
-${bullets(plan.preparation)}`,
-    { label: "prepare", model: worker, schema: workSchema },
-  );
-  if (!prepared?.done) return { status: "the preparation failed", prepared, plan };
+/** Asks a fresh agent. What it edits is committed to the branch, so an edit voids its verdict. */
+async function check(tree, label, task) {
+  const diff = await tree.diff();
+  const prompt = `${brief}\n\n${task}\nChange no file. The changes so far:\n\n${diff}`;
+  const verdict = await agent(prompt, { label, model: reviewer, worktree: tree, schema });
+  if ((await tree.diff()) !== diff) return { ok: false, feedback: "The reviewer edited files, which need a review." };
+  return verdict ?? failed();
 }
 
-const assignment = (batch) => `${brief}
+async function migrate({ name, files }) {
+  const tree = await worktree({ label: name, base });
+  const scope = `only these files:\n${bullets(files)}\nOther batches are done apart, so the project may not build.`;
+  const author = edit(tree, `migrate ${name}`, `Apply the rules to ${scope} Where no rule fits, report it.`);
+  const review = `Review the migration of ${scope} Say ok only if no old form is left, and each edit obeys a rule.`;
+  const { verdict } = await gate(
+    (feedback, round) => (round ? author.queue(`Not yet:\n${feedback}`, { label: `repair ${name}`, schema }) : author),
+    (work) => (work?.ok ? check(tree, `review ${name}`, review) : (work ?? failed())),
+    { attempts: 2 },
+  ).catch((error) => ({ verdict: failed(error) }));
+  return { ...verdict, tree };
+}
 
-Files:
-${bullets(batch.files)}
-
-Others are editing other files in this same folder, so the project may not build just now. Do not run
-a formatter over the project, or a git command that changes anything.`;
+async function testMerged(tree) {
+  if (!test) return check(tree, "test", `Install what it needs. Run: ${command}\nSay ok only if it ran and passed.`);
+  const { exitCode, stdout, stderr } = await tool("workspace.run", { command: test }, { worktree: tree });
+  return { ok: exitCode === 0, feedback: `Exit code ${exitCode}\n${stdout.slice(-2000)}${stderr.slice(-2000)}` };
+}
 
 phase("Migrate");
-const results = await pipeline(
-  batches,
-  (batch) =>
-    ask(
-      `Migrate one batch of files, and edit no others.
+const base = await worktree({ label: "prepare" });
+if (plan.preparation.length > 0) {
+  const task = `Others will apply the rules. Make only these changes:\n${bullets(plan.preparation)}`;
+  const prepared = await edit(base, "prepare", task);
+  if (!prepared?.ok) return { status: "the preparation failed", prepared, plan };
+}
+const results = await parallel(plan.batches.map((batch) => () => migrate(batch)));
 
-${assignment(batch)}
+phase("Merge");
+const { worktree: tree, merged, conflicts } = await merge(results.map((batch) => (batch?.ok ? batch.tree : null)), {
+  base,
+  resolve: ({ worktree, files }) =>
+    agent(`Resolve the conflict in ${files}, and keep both edits.`, { label: "resolve", model: worker, worktree }),
+});
+const mend = `The batches are merged. Run: ${command}\nMend what they broke or missed, and skip or loosen no test.`;
+// With a batch missing, this agent would redo that batch, and nobody would review it.
+const finish = merged.length < results.length ? null : ((await edit(tree, "finish", mend).catch(failed)) ?? failed());
+const tests = await testMerged(tree).catch(failed);
 
-Apply the rules wherever they fit, keep the behaviour as it is, and improve nothing else. Where no rule
-fits, do not guess: leave the code alone and report it.`,
-      { label: `migrate ${batch.name}`, model: worker, schema: workSchema },
-    ),
-  async (work, batch) => {
-    if (!work) return null;
-    const review = await ask(
-      `Review one batch of a migration. Do not change any file.
-
-${assignment(batch)}
-
-Read the files, and their \`git diff HEAD\`. Report each old form that was missed, each rule that was
-misapplied, each change of behaviour, and each edit that the rules do not call for. No faults is a good
-answer for sound work. These were left on purpose:
-${bullets(work.left)}`,
-      { label: `review ${batch.name}`, model: reviewer, schema: reviewSchema },
-    );
-    return { work, review };
-  },
-  async (previous, batch) => {
-    if (!previous) return null;
-    const { work, review } = previous;
-    if (!review) return { state: "not reviewed", left: work.left };
-    if (review.faults.length === 0) return { state: work.done ? "migrated" : "partly migrated", left: work.left };
-    const repair = await ask(
-      `A reviewer found faults in one batch of a migration. Mend them, and edit no other files.
-
-${assignment(batch)}
-
-Faults:
-${bullets(review.faults)}
-
-Confirm each fault before you act on it. If the reviewer is wrong, leave the code alone and say why.`,
-      { label: `repair ${batch.name}`, model: worker, schema: workSchema },
-    );
-    const state = work.done && repair?.done ? "repaired" : "partly migrated";
-    return { state, left: [...work.left, ...(repair?.left ?? review.faults)] };
-  },
-);
-
-phase("Finish");
-const finish = await ask(
-  `This repository has just been migrated in separate batches, and nobody has checked the whole.
-
-${brief}
-
-Run: ${plan.check}
-
-Mend the failures that the migration caused, without skipping or loosening a test, and run it again.
-Then search the whole repository for the old forms, and report any that remain. Do not commit.`,
-  { label: "finish", schema: finishSchema },
-);
-
-const everyBatchIsDone = results.every((result) => result?.state === "migrated" || result?.state === "repaired");
 return {
-  status: everyBatchIsDone && finish?.passes && finish.remaining.length === 0 ? "migrated" : "needs attention",
-  batches: batches.map((batch, index) => ({ ...batch, ...(results[index] ?? { state: "failed" }) })),
-  check: finish,
+  status: finish?.ok && tests.ok ? "migrated" : "needs attention",
+  branch: tree.branch,
+  tests: { evidence: test ? "a command's exit code" : "an agent's report", passed: tests.ok, details: tests.feedback },
+  batches: results.map((result, index) => ({
+    name: plan.batches[index].name,
+    state: !result?.ok ? "not accepted" : merged.includes(result.tree.branch) ? "merged" : "in conflict",
+    details: result?.feedback ?? "Its worktree could not be made.",
+    branch: result?.tree.branch,
+  })),
+  conflicts,
+  finish,
 };
