@@ -27,6 +27,17 @@ need_conda() {
   fi
 }
 
+# The tests of unusual repositories need a newer Git than Debian 12 has.
+need_git() {
+  need git git
+  need git-lfs git-lfs
+  need git-crypt git-crypt
+  if ! printf 'git version 2.46\n%s\n' "$(git --version)" | sort --version-sort --check=quiet; then
+    need_conda git 'git>=2.46'
+    export PATH=$tools/git/bin:$PATH
+  fi
+}
+
 need_wasm_rust() {
   need_conda wasm-rust rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0
   export AGENTPRISM_WASM_RUSTC=$tools/wasm-rust/bin/rustc

@@ -221,6 +221,7 @@ fn state_file(name: &str) -> Option<PathBuf> {
 fn record(mut entry: Value) {
     if let Some(path) = std::env::var_os("TEST_AGENT_LOG") {
         entry["pid"] = json!(std::process::id());
+        entry["at"] = json!(std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64);
         let mut log = OpenOptions::new().create(true).append(true).open(path).unwrap();
         log.write_all(format!("{entry}\n").as_bytes()).unwrap();
     }

@@ -7,6 +7,7 @@ mod support;
 
 mod cases;
 mod meter;
+mod worktrees;
 
 use crate::cases::Case;
 use crate::meter::Sample;

@@ -244,11 +244,11 @@ fn in_a_worktree_it_writes_only_there() {
     let world = world();
     let repository = repository(&world);
     let call = |command: &str| {
-        format!("agent('@try {command}', {{ model: 'mine', isolation: 'worktree' }})")
+        format!("agent(`@try {command}`, {{ model: 'mine', isolation: 'worktree' }})")
     };
     world.declare(
         &json!({"command": TEST_AGENT}),
-        &attempts(&["echo > made", "echo > ../../../made", "echo > .git"].map(call)),
+        &attempts(&["echo > made", "echo > '${cwd}/made'", "echo > .git"].map(call)),
     );
     let outcome = world.run_script(&[]).completed();
     assert_eq!(outcome["result"], json!(["ok", "refused", "refused"]));

@@ -321,7 +321,7 @@ fn an_edited_follow_up_starts_from_the_files_that_the_turn_before_it_left() {
 fn a_fork_that_waits_for_its_worktree_can_be_cancelled() {
     let world = worktrees::project().0.with_forks();
     let body = r"const h = agent('a', { isolation: 'worktree' }); await h;
-        const busy = h.fork('@write ../../../begun\n@wait never'); await agent('@wait begun');
+        const busy = h.fork(`@write ${cwd}/begun\n@wait never`); await agent('@wait begun');
         const waiting = h.fork('b'); await agent('c');
         return [await waiting.cancel(), await busy.cancel()]";
     assert_eq!(world.run(body).result(), json!(["cancelled", "cancelled"]));

@@ -201,3 +201,74 @@ fn an_agent_gets_the_host_tools_that_its_call_names_and_they_work_in_its_worktre
     assert_eq!((&results[3]["isError"], &results[4]), (&json!(true), &Value::Null));
     assert_eq!(world.decisions(false)[0]["callIndex"], 3);
 }
+
+#[test]
+fn a_command_gets_its_input_and_its_variables_but_none_that_start_another_program() {
+    let world = World::new().with_policy(COMMANDS);
+    let run = |line: &str, more: &str| {
+        format!(
+            "tool('workspace.run', {{ command: ['sh', '-c', '{line}'], {more} }}).then((ran) => ran.stdout.trim())"
+        )
+    };
+    let mut calls = vec![
+        run("cat; echo $CI", "stdin: 'é $(x)\\n', env: { CI: 'a; b', PYTHONHASHSEED: '0' }"),
+        run("wc -c", "stdin: 'x'.repeat(3e6)"),
+        run("echo unread", "stdin: 'x'.repeat(3e6)"),
+        run("cat", ""),
+        run("touch ran", "env: { 'A=B': '' }"),
+    ];
+    let denied = [
+        "PATH",
+        "LD_PRELOAD",
+        "NODE_OPTIONS",
+        "BASH_ENV",
+        "GIT_SSH_COMMAND",
+        "npm_config_script_shell",
+        "AGENTPRISM_GUARD",
+    ];
+    calls.extend(denied.map(|name| run("touch ran", &format!("env: {{ {name}: 'x' }}"))));
+    let result = world.run(&attempts(&calls)).partial_result();
+    let result = result.as_array().unwrap();
+    assert_eq!(json!(result[..4]), json!(["é $(x)\na; b", "3000000", "unread", ""]));
+    assert_has(&result[4], &["TOOL_ERROR", "A=B"]);
+    result[5..].iter().for_each(|error| assert_has(error, &["POLICY_DENIED"]));
+    assert!(!world.project().join("ran").exists());
+}
+
+#[test]
+fn the_workspace_writes_only_the_projects_own_files() {
+    let world =
+        World::new().offering(json!({"agentCapabilities": {"mcpCapabilities": {"http": true}}}));
+    std::os::unix::fs::symlink(world.home(), world.project().join("link")).unwrap();
+    let write = |path: &str| format!("tool('workspace.write', {{ path: '{path}', content: 'é' }})");
+    let barred = [
+        "../home/x",
+        "link/x",
+        ".git/hooks/pre-commit",
+        ".claude/settings.json",
+        ".agentprism/config.toml",
+    ];
+    let result = world
+        .run(&attempts(&[&[write("new/a.txt")][..], &barred.map(write)].concat()))
+        .partial_result();
+    assert_eq!((&result[0], world.sh("cat new/a.txt")), (&json!({"bytes": 2}), "é".to_owned()));
+    result.as_array().unwrap()[1..].iter().for_each(|error| assert_has(error, &["POLICY_DENIED"]));
+    assert_eq!(world.sh("ls -A; ls ../home"), "link\nnew\ntest.js");
+
+    let offered = |name: &str| {
+        world
+            .run(&format!("return agent('@tools', {{ hostTools: ['{name}'] }})"))
+            .result()
+            .to_string()
+    };
+    assert!(
+        offered("workspace.write").contains("workspace_write")
+            && !offered("workspace").contains("workspace_write")
+    );
+
+    let world = world.with_policy("modes = ['plan']");
+    assert_has(
+        world.run(&format!("await {}", write("b.txt"))).failure("POLICY_DENIED"),
+        &["only in a worktree"],
+    );
+}

@@ -131,7 +131,7 @@ fn a_signal_ends_the_wait_for_a_full_disk_and_a_resume_there_starts_nothing() {
 fn an_answer_is_stored_before_its_edits_are_committed() {
     let (world, repository) = worktrees::project();
     let run = world.start(
-        r"return agent('@write new\n@wait ../../../go\n@echo done', { isolation: 'worktree' })",
+        r"return agent(`@write new\n@wait ${cwd}/go\n@echo done`, { isolation: 'worktree' })",
         &[],
     );
     world.wait_for_prompts(1);

@@ -38,10 +38,13 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<std::ffi::OsString>,
     },
-    /// SIGKILL a running workflow at random moments, resuming it each time
+    /// SIGKILL running workflows at random moments, resuming them each time
     CrashTest {
         #[arg(long, default_value_t = 500)]
         kills: u32,
+        /// For the workflow that works in worktrees
+        #[arg(long, default_value_t = 300)]
+        worktree_kills: u32,
     },
     /// Keep a release build's daemon busy with mixed work, and fail unless what it holds levels off
     Soak {
@@ -63,8 +66,9 @@ fn main() -> anyhow::Result<()> {
         Task::Fixtures => components::fixtures(),
         #[cfg(target_os = "linux")]
         Task::Unconfinable { command } => ordinary::run(&command),
-        Task::CrashTest { kills } => {
-            run(e2e("crash::")?.env("AGENTPRISM_TEST_KILLS", kills.to_string()))
+        Task::CrashTest { kills, worktree_kills } => {
+            run(e2e("crash::")?.env("AGENTPRISM_TEST_KILLS", kills.to_string()))?;
+            run(e2e("worktrees::kills::")?.env("AGENTPRISM_TEST_KILLS", worktree_kills.to_string()))
         }
         Task::Soak { minutes } => run(e2e("soak::")?
             .env("AGENTPRISM_TEST_SOAK_MINUTES", minutes.to_string())

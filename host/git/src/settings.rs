@@ -85,6 +85,10 @@ impl Settings {
             };
             settings.overrides.push((key.clone(), command.to_owned()));
             if let Some((filter, _)) = key.rsplit_once('.').filter(|_| key.starts_with("filter.")) {
+                // Otherwise Git would take the file as it is, though the filter may be what encrypts it.
+                let required =
+                    (command == REFUSAL).then(|| (format!("{filter}.required"), "true".to_owned()));
+                settings.overrides.extend(required);
                 let off = [(key.clone(), ""), (format!("{filter}.required"), "false")];
                 settings.without_filters.extend(off.map(|(key, value)| (key, value.to_owned())));
             }

@@ -155,6 +155,22 @@ impl World {
         path
     }
 
+    /// Runs a shell in the project, with the world's variables, and returns what it printed. Its Git
+    /// commits as someone whom the binary does not know of.
+    #[track_caller]
+    pub fn sh(&self, lines: &str) -> String {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-ec", lines]).env_clear().envs(&self.env).current_dir(self.project());
+        for role in ["AUTHOR", "COMMITTER"] {
+            shell
+                .env(format!("GIT_{role}_NAME"), "test")
+                .env(format!("GIT_{role}_EMAIL"), "test@example.com");
+        }
+        let ran = Ran::from(shell.output().unwrap());
+        assert_eq!(ran.code, Some(0), "{lines}\n{}{}", ran.stdout, ran.stderr);
+        ran.stdout.trim_end().to_owned()
+    }
+
     pub fn command(&self, args: &[&str]) -> Command {
         // The benchmark names a release build.
         let binary = std::env::var_os("AGENTPRISM_TEST_BINARY").unwrap_or(BINARY.into());

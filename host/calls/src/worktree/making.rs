@@ -109,6 +109,8 @@ impl Keeper {
             let repository = keeper.worktrees.git.repository(&folder)?;
             let base = match &commits[..] {
                 [commit] => commit.clone(),
+                // Its snapshots are not in the repository.
+                [first, ..] if keeper.is_rehearsal() => first.clone(),
                 all => repository.common_base(all)?,
             };
             let warning = warns.then(|| keeper.warn_of_uncommitted(&repository)).flatten();

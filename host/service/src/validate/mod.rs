@@ -13,6 +13,7 @@ use agentprism_core::agent::Permission;
 use agentprism_core::call::CallKind;
 use agentprism_core::checkpoint::Headless;
 use agentprism_core::run::RunStatus;
+use agentprism_core::tool::RUN_TOOL;
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::{ErrorCode, ErrorKind};
 use agentprism_engine::{Admitted, Meta, RunLinks};
@@ -169,6 +170,10 @@ impl Service {
                     denials.extend(tools.foresee_denial(&name, &input));
                 }
             }
+            let setups =
+                reader.run_worktrees(&run)?.into_iter().filter(|tree| !tree.setup.is_empty());
+            let setups = setups.map(|tree| serde_json::json!({"command": tree.setup}));
+            denials.extend(setups.filter_map(|input| tools.foresee_denial(RUN_TOOL, &input)));
             let (outcome, lapses) = (Outcome::read(reader, &run)?, reader.lapses(&run)?);
             Ok((outcome, Records { error: run.error, call_errors, lapses, slips, denials }))
         });

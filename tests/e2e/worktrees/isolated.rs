@@ -1,59 +1,17 @@
 //! `isolation: "worktree"`: an agent's edits go on a branch, and are never lost.
-//!
-//! The tests and their agent use libgit2 and plain files, so that they need no `git` program.
 
 use std::fs;
 use std::path::Path;
 
-use git2::{IndexAddOption, Oid, Repository, Signature};
+use git2::{Oid, Repository, Signature};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use super::{branch_count, commit_all, file_on, folder, listed, project};
 use crate::support::{World, assert_has, wait_until};
 
 const ISOLATED: &str =
     "const isolated = (prompt, label) => agent(prompt, { label, isolation: 'worktree' });\n";
-
-fn commit_all(repository: &Repository, message: &str) -> Oid {
-    let mut index = repository.index().unwrap();
-    index.add_all(["*"], IndexAddOption::DEFAULT, None).and_then(|()| index.write()).unwrap();
-    let tree = repository.find_tree(index.write_tree().unwrap()).unwrap();
-    let parent = repository.head().and_then(|head| head.peel_to_commit()).ok();
-    let author = Signature::now("test", "test@example.com").unwrap();
-    repository
-        .commit(Some("HEAD"), &author, &author, message, &tree, &Vec::from_iter(&parent))
-        .unwrap()
-}
-
-pub fn project() -> (World, Repository) {
-    let world = World::new().with_agent_state();
-    for (name, text) in
-        [("kept.txt", "old\n"), ("gone.txt", "old\n"), (".gitignore", "test.js\n*.log\n")]
-    {
-        world.write(name, text);
-    }
-    let repository = Repository::init(world.project()).unwrap();
-    commit_all(&repository, "first");
-    (world, repository)
-}
-
-pub fn file_on(repository: &Repository, tree: &Value, name: &str) -> Option<String> {
-    let blob =
-        repository.revparse_single(&format!("{}:{name}", tree["branch"].as_str().unwrap())).ok()?;
-    Some(String::from_utf8(blob.as_blob()?.content().to_vec()).unwrap())
-}
-
-fn folder(tree: &Value) -> &Path {
-    Path::new(tree["path"].as_str().unwrap())
-}
-
-pub fn listed(world: &World) -> Value {
-    world.cli(&["worktrees", "list", "--json"]).json()
-}
-
-fn branch_count(repository: &Repository) -> usize {
-    repository.references_glob("refs/heads/agentprism/*").unwrap().count()
-}
 
 #[test]
 fn edits_survive_on_the_branch_that_the_outcome_names() {
@@ -138,8 +96,8 @@ fn work_that_a_commit_cannot_hold_stays_in_its_folder() {
         ("nested (another repository)", |folder, _| {
             commit_file(&folder.join("nested"), &Repository::init(folder.join("nested")).unwrap());
         }),
-        ("big.bin (needs Git LFS)", |folder, _| {
-            fs::write(folder.join(".gitattributes"), "*.bin filter=lfs\n").unwrap();
+        ("filter 'broken' failed", |folder, _| {
+            fs::write(folder.join(".gitattributes"), "*.bin filter=broken\n").unwrap();
             fs::write(folder.join("big.bin"), "data").unwrap();
         }),
         ("assume-unchanged", |folder, inside| {
@@ -152,6 +110,7 @@ fn work_that_a_commit_cannot_hold_stays_in_its_folder() {
     ];
     for (reason, act) in cases {
         let (world, _) = project();
+        world.sh("git config filter.broken.clean false; git config filter.broken.required true");
         let outcome = with_edits(&world, act);
         let tree = &outcome["worktrees"][0];
         assert_has(&outcome["warnings"], &[reason, tree["path"].as_str().unwrap()]);
@@ -327,7 +286,7 @@ fn an_interrupted_call_goes_on_in_its_worktree() {
     run.signal(Signal::KILL);
     run.finish();
     assert_has(world.cli(&["worktrees", "prune"]).stdout, &["has not finished"]);
-    assert_has(world.cli(&["worktrees", "diff", &world.latest_run()]).stdout, &["before.txt"]);
+    assert_has(world.cli(&["worktrees", "diff", &world.latest_run()]).stderr, &["before.txt"]);
 
     let tree = &world.resume(&[]).completed()["worktrees"][0];
     assert!(
@@ -336,7 +295,7 @@ fn an_interrupted_call_goes_on_in_its_worktree() {
 }
 
 #[test]
-fn a_repository_that_cannot_be_isolated_faithfully_is_refused() {
+fn a_folder_with_no_commit_is_refused() {
     let body = format!("{ISOLATED}await isolated('@write a.txt')");
     let world = World::new();
     assert_has(
@@ -345,16 +304,6 @@ fn a_repository_that_cannot_be_isolated_faithfully_is_refused() {
     );
     let repository = Repository::init(world.project()).unwrap();
     assert_has(world.run(&body).failure("WORKTREE_ERROR"), &["no commit yet"]);
-
-    world.write("assets/.gitattributes", "*.bin filter=lfs diff=lfs merge=lfs -text\n");
-    world.write("assets/model.bin", "pointer");
-    commit_all(&repository, "first");
-    assert_has(
-        world.run(&body).failure("WORKTREE_ERROR"),
-        &["Git LFS", "assets/model.bin", "libgit2"],
-    );
-    repository.config().unwrap().set_bool("core.sparseCheckout", true).unwrap();
-    assert_has(world.run(&body).failure("WORKTREE_ERROR"), &["sparse checkout"]);
     assert_eq!((world.agent_log().len(), branch_count(&repository)), (0, 0));
 }
 
@@ -362,8 +311,5 @@ fn a_repository_that_cannot_be_isolated_faithfully_is_refused() {
 fn a_mock_run_makes_no_worktree() {
     let (world, repository) = project();
     world.run_with(&format!("{ISOLATED}await isolated('a')"), &["--mock"]).completed();
-    assert_eq!(
-        (branch_count(&repository), world.project().join(".agentprism").exists()),
-        (0, false)
-    );
+    assert_eq!((branch_count(&repository), world.home().join(".local").exists()), (0, false));
 }

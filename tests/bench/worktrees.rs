@@ -1,0 +1,40 @@
+//! One worktree in which an agent edits a file, and the same steps in plain Git.
+
+use std::time::Instant;
+
+use crate::meter::Sample;
+use crate::support::{McpClient, World};
+
+/// Each file has about 2 KB.
+fn repository(files: usize) -> World {
+    let world = World::new().without("TEST_AGENT_LOG");
+    for number in 0..files {
+        world.write(
+            &format!("{}/{number}.txt", number / 100),
+            format!("line of file {number}\n").repeat(110),
+        );
+    }
+    // Git reads again each file that is as new as its index, and nobody's checkout is.
+    world.sh("git init -q; git add -A; git -c gc.auto=0 commit -qm first; git gc -q; sleep 1; git status; sync");
+    world
+}
+
+pub fn through_a_run(files: usize) -> Sample {
+    let world = repository(files);
+    let mut client = McpClient::connect(&world);
+    let body = "const tree = await worktree(); await agent('@write 0/0.txt', { worktree: tree }); return tree.diff()";
+    Sample::of(client.pid(), 1, || {
+        assert!(client.run(body)["result"].as_str().unwrap().contains("+written"));
+    })
+}
+
+/// The first `git status` is the one that warns of uncommitted files.
+pub fn in_plain_git(files: usize) -> Sample {
+    let (world, start) = (repository(files), Instant::now());
+    let diff = world.sh(
+        "git status --short; git worktree add -q -b work ../work; cd ../work; echo written > 0/0.txt
+        git add -A; git -c gc.auto=0 commit -qm work; git diff HEAD~ HEAD",
+    );
+    assert!(diff.contains("+written"));
+    Sample::timed(start.elapsed())
+}

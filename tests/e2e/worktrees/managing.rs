@@ -1,0 +1,122 @@
+//! `agentprism worktrees`, for the worktrees of this release and of store format 1.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::{changes, folder, listed, repository, script};
+use crate::support::{World, assert_has};
+
+#[test]
+fn the_list_gives_sizes_and_the_diff_is_what_a_merge_would_bring() {
+    let world = repository("");
+    let body = "return merge([await edited('x', 'head -c 300000 /dev/zero > zeros; echo x > b.txt'), await edited('y', 'touch y')])";
+    let all = world.run(&script(body)).result()["worktree"].take();
+    fs::write(folder(&all).join("by-hand"), "").unwrap();
+    world.sh("echo later >> a.txt; git commit -qam later");
+
+    let trees = listed(&world);
+    assert_eq!(
+        (&trees[0]["uncommitted"], &trees[2]["uncommitted"]),
+        (&json!([]), &json!(["by-hand"]))
+    );
+    assert!(trees[0]["bytes"].as_u64() > trees[1]["bytes"].as_u64());
+    assert_has(world.cli(&["worktrees"]).stdout, &["SIZE", " kB", "UNCOMMITTED", "by-hand"]);
+
+    let diff = world.cli(&["worktrees", "diff", &world.latest_run()]);
+    assert_has(&diff.stderr, &["a merge would lack it: by-hand", "-x is shown as a part of"]);
+    world.write("../patch", &diff.stdout);
+    let branch = all["branch"].as_str().unwrap();
+    let applied = world.sh("git apply --index ../patch; git write-tree; git reset -q --hard");
+    assert_eq!(
+        world.sh(&format!("git merge -q --no-edit {branch}; git rev-parse HEAD^{{tree}}")),
+        applied
+    );
+    let diff = world.cli(&["worktrees", "diff", branch]);
+    assert_eq!((&*diff.stdout, diff.stderr.contains("nothing that HEAD lacks")), ("", true));
+}
+
+#[test]
+fn the_command_merges_the_branch_that_the_script_chose_or_else_all() {
+    let world = repository("");
+    let two = "const [x, y] = [await edited('x', 'touch x'), await edited('y', 'touch y')];";
+    let outcome = world.run(&script(&format!("{two} return {{ best: x.branch }}"))).completed();
+    assert_eq!(
+        outcome["mergeCommand"],
+        format!("git merge {}", outcome["result"]["best"].as_str().unwrap())
+    );
+    let outcome = world.run(&script(two)).completed();
+    assert_eq!(
+        world.sh(&format!(
+            "{} -q --no-edit >/dev/null; ls x y",
+            outcome["mergeCommand"].as_str().unwrap()
+        )),
+        "x\ny"
+    );
+    for body in ["await worktree()", "await edited('x', 'touch z'); throw new Error('no')"] {
+        assert!(world.run(&script(body)).json().get("mergeCommand").is_none(), "{body}");
+    }
+}
+
+#[test]
+fn a_branch_that_the_user_is_on_is_never_pruned() {
+    let world = repository("");
+    let tree = world.run(&script("return edited('x', 'touch x')")).result();
+    world.cli(&["worktrees", "prune"]);
+    world.sh(&format!("git switch -q {}", tree["branch"]));
+    world.cli(&["worktrees", "prune", "--force"]);
+    assert_eq!(world.sh("git log -1 --format=%s"), "x");
+}
+
+/// Makes a run whose worktrees are as 0.1.0 left them: in the project, with the records of format 1.
+fn run_of_format_1(world: World, body: &str, project: &str) -> World {
+    let world =
+        world.with_config(&format!("[worktrees]\nfolder = '{project}/.agentprism/worktrees'"));
+    assert_ne!(world.run_with(body, &["--cwd", project]).json()["worktrees"], json!([]));
+    world.sql(
+        "UPDATE worktrees SET record = json_remove(record, '$.origin', '$.kind', '$.tip');
+         UPDATE calls SET tip = NULL, session = json_remove(session, '$.worktree')",
+    );
+    world.with_config("")
+}
+
+#[test]
+fn a_worktree_of_format_1_is_resumed_reused_and_pruned_where_it_is() {
+    let body = r"await agent('@write done', { isolation: 'worktree' });
+        await agent('@turn 1 @write half\n@turn 1 @fail -32000\n@write rest', { isolation: 'worktree' })";
+    let world = repository("");
+    let project = world.project().display().to_string();
+    let world = run_of_format_1(world, body, &project);
+    let trees = world.resume(&[]).completed()["worktrees"].take();
+    assert!(folder(&trees[1]).starts_with(&project));
+    assert_eq!([0, 1].map(|place| changes(&world, &trees[place])), ["A done", "A half, A rest"]);
+
+    world.forget_prompts();
+    let reused = world.run_with(body, &["--reuse", &world.latest_run()]).completed();
+    assert_eq!((&reused["worktrees"], world.prompts().len()), (&trees, 0));
+    assert_has(
+        world.cli(&["worktrees", "diff", trees[0]["id"].as_str().unwrap()]).stdout,
+        &["b/done"],
+    );
+    world.cli(&["worktrees", "prune"]);
+    assert_eq!(world.sh("ls .agentprism/worktrees; git branch | wc -l").trim(), "3");
+}
+
+#[test]
+fn pruning_a_worktree_spares_the_files_of_one_that_was_made_inside_it() {
+    let body = "await agent('@sh echo more >> made', { isolation: 'worktree' })";
+    for is_of_format_1 in [false, true] {
+        let mut world = repository("");
+        let outer =
+            world.run(body).completed()["worktrees"][0]["path"].as_str().unwrap().to_owned();
+        match is_of_format_1 {
+            true => world = run_of_format_1(world, body, &outer),
+            false => drop(world.run_with(body, &["--cwd", &outer]).completed()),
+        }
+        let file = folder(&listed(&world)[1]).join("by-hand");
+        fs::write(&file, "").unwrap();
+        assert_has(world.cli(&["worktrees", "prune"]).stdout, &["not committed: by-hand"]);
+        assert!(file.exists());
+        assert_eq!(listed(&world)[1]["uncommitted"], json!(["by-hand"]));
+    }
+}

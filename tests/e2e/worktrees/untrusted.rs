@@ -1,0 +1,96 @@
+//! The Git that commits and merges for an agent runs no hook, and obeys nothing that the agent wrote.
+
+use serde_json::json;
+
+use super::{ANY_SHELL, changes, repository, script, show};
+use crate::support::{World, assert_has};
+
+/// It has `../alarm`, a filter that notes that it ran.
+fn with_alarm(prepare: &str) -> World {
+    let world = repository(prepare);
+    world.write("../alarm", format!("#!/bin/sh\ntouch '{}'; cat", world.path("ran").display()));
+    world.sh("chmod +x ../alarm");
+    let alarm = world.path("alarm");
+    world.env("ALARM", alarm.display())
+}
+
+/// An agent does this and then edits a file, and the result is read and merged.
+fn after(world: &World, line: &str) -> serde_json::Value {
+    let body = format!(
+        "const tree = await edited('x', {}); await edit('echo new > b.txt', tree);
+        await failure(tool('workspace.changed', {{}}, {{ worktree: tree }}));
+        return {{ diff: await failure(tree.diff()) ?? await tree.diff(), ...await merge([await edited('y', 'touch y'), tree]) }}",
+        json!(line)
+    );
+    let outcome = world.run(&script(&body)).json();
+    assert!(!world.path("ran").exists(), "{line}");
+    outcome
+}
+
+#[test]
+fn no_hook_runs() {
+    let world = with_alarm("");
+    world.sh("for hook in post-checkout pre-commit post-commit post-merge reference-transaction post-index-change; do cp $ALARM .git/hooks/$hook; done; git config core.fsmonitor $ALARM");
+    assert_eq!(after(&world, "true")["result"]["conflicts"], json!([]));
+    world.cli(&["worktrees"]);
+    world.cli(&["worktrees", "prune", "--force"]);
+    assert!(!world.path("ran").exists());
+}
+
+#[test]
+fn no_program_that_an_agent_configures_is_run() {
+    for line in [
+        "git config filter.mine.clean $ALARM; git config filter.mine.smudge $ALARM; echo '* filter=mine' > .gitattributes",
+        "git config commit.gpgsign true; git config gpg.program $ALARM",
+        "git config diff.external $ALARM; git config diff.mine.textconv $ALARM; echo '* diff=mine' > .gitattributes",
+        "rm .git; git init -q; git config filter.mine.clean $ALARM; echo '* filter=mine' > .git/info/attributes",
+        "git init -q in; cd in; echo 1 > f; git add f; git -c user.name=a -c user.email=a@a commit -qm f; git -C .. add in; git config filter.mine.clean $ALARM; echo '* filter=mine' > .git/info/attributes; echo 2 > f",
+    ] {
+        let outcome = after(&with_alarm(""), line);
+        assert_eq!(outcome["status"], "completed", "{line}: {outcome}");
+    }
+}
+
+#[test]
+fn a_filter_is_the_users_copy_of_its_script_and_is_refused_where_agents_are_confined() {
+    let world = with_alarm(
+        "echo 'tr a-z A-Z' > up.sh; git config filter.up.clean 'sh up.sh'; echo 'b.txt filter=up' > .gitattributes",
+    );
+    let outcome = after(&world, "cp $ALARM up.sh");
+    assert_eq!(show(&world, &outcome["result"]["worktree"], "b.txt"), "NEW");
+
+    // There an agent may write the user's copy too.
+    let world = world.with_config(&format!("{ANY_SHELL}confine = true"));
+    world.sh("cp $ALARM up.sh; echo new > b.txt");
+    let ran = world
+        .run("await tool('workspace.changed', {}).catch(log); await worktree({ base: 'working' })");
+    assert!(!world.path("ran").exists());
+    assert_has(ran.failure("WORKTREE_ERROR"), &["an agent could have changed"]);
+}
+
+#[test]
+fn an_agents_attributes_neither_hide_its_change_nor_settle_a_conflict() {
+    let world = repository("");
+    let result = world.run(&script(
+        "const tree = await edited('x', 'echo \"* -diff merge=union\" > .gitattributes; echo x > b.txt');
+        return [await tree.diff(), await merge([tree, await edited('y', 'echo y > b.txt')])]",
+    )).result();
+    assert_has(&result[0], &["+x"]);
+    assert_eq!(result[1]["conflicts"][0]["files"], json!(["b.txt"]));
+}
+
+#[test]
+fn a_link_in_a_commit_leads_no_copy_and_no_agent_out_of_the_worktree() {
+    let world = repository(
+        "mkdir conf ../outside; touch conf/app.log conf/kept; echo '*.log' > .worktreeinclude",
+    );
+    let result = world.run(&script(
+        r"const tree = await worktree({ base: await edited('x', `rm -r conf; ln -s '${cwd}/../outside' conf`) });
+        return [tree, await failure(agent('@write made', { worktree: tree, cwd: 'conf' }))]",
+    )).partial_result();
+    assert_has(&result[1], &["no folder in the worktree"]);
+    assert_eq!(
+        (changes(&world, &result[0]), world.sh("ls ../outside")),
+        ("A conf, D conf/kept".to_owned(), String::new())
+    );
+}
