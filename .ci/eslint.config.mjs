@@ -3,8 +3,8 @@ import globals from "globals";
 
 const WORKFLOW_GLOBALS = [
   "agent", "args", "budget", "checkpoint", "clearTimeout", "completenessCheck", "console", "cwd", "gate",
-  "judgePanel", "log", "loopUntilDry", "parallel", "phase", "pipeline", "process", "retry", "setTimeout",
-  "sleep", "tool", "verify", "workflow",
+  "judgePanel", "log", "loopUntilDry", "merge", "parallel", "phase", "pipeline", "process", "retry",
+  "setTimeout", "sleep", "tool", "verify", "workflow", "worktree",
 ];
 
 /** A workflow is the body of an async function, which no source type describes. */

@@ -212,10 +212,7 @@ fn every_example_is_valid_with_no_warning() {
     for example in examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
         let ran = world.cli(&["validate", example.to_str().unwrap(), "--json"]);
         let mut warnings = ran.json()["warnings"].as_array().unwrap().clone();
-        // A mock agent makes up the folder that it says that it worked in, and this is no repository.
-        warnings.retain(|warning| {
-            !["not a folder", "Git"].iter().any(|w| warning.to_string().contains(w))
-        });
+        warnings.retain(|warning| !warning.to_string().contains("not in a Git repository"));
         assert_eq!((ran.code, warnings), (Some(0), Vec::new()), "{}", ran.stdout);
     }
 }

@@ -19,8 +19,8 @@ use crate::conversation::{Lost, Relation, TurnLink};
 use crate::idle::IdleSessions;
 use crate::scheduler::{Claim, Lane, Scheduler, Slots, Ticket};
 use crate::tracker::{News, Tracker};
-use crate::turn;
 use crate::worktree::{self, Access, Keeper, Stay};
+use crate::{tool, turn};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long an owner that is leaving waits for its idle sessions to close.
@@ -291,9 +291,7 @@ async fn run(job: Job, tracker: Arc<Tracker>, idle: Arc<IdleSessions>) -> Ended 
     let (Job { work, access, earlier, .. }, kind) = (job, tracker.context.owner.kind);
     let ended = match work {
         Work::Turn(turn) => Box::pin(turn::run((&turn, &access), earlier, tracker, idle)).await,
-        Work::Tool(call) => {
-            Box::pin(worktree::run_tool(&call, &access, earlier.answer, tracker)).await
-        }
+        Work::Tool(call) => Box::pin(tool::run(&call, &access, earlier.answer, tracker)).await,
         Work::Worktree(step) => {
             Box::pin(worktree::run_step(&step, &access, earlier.answer, tracker)).await
         }

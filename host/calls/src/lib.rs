@@ -13,6 +13,7 @@ mod executor;
 mod idle;
 mod questions;
 mod scheduler;
+mod tool;
 mod tracker;
 mod turn;
 pub mod worktree;

@@ -76,6 +76,8 @@ impl Git {
         // So would `python -m`.
         variables.insert("PYTHONSAFEPATH".into(), "1".into());
         variables.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
+        // Outside the terminal's process group, an ssh that asked there would be stopped for good.
+        variables.insert("SSH_ASKPASS_REQUIRE".into(), "force".into());
         // Otherwise `git status` would write to the user's index.
         variables.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
         let (program, layouts, programs) = Default::default();

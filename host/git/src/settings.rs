@@ -3,12 +3,14 @@
 //! Git starts filters, merge drivers and signers for us, with the user's rights. An agent must not
 //! be able to choose one, by `git config` or by editing a script that one of them names. So:
 //!
-//! - A program counts as it was configured when the run first used the repository.
+//! - A program counts as it was configured when the run first used the repository, and is refused if
+//!   a script in the checkout that it names has changed since.
 //! - A relative path in its command means the file in the user's checkout, not a worktree's copy.
 //! - Where agents are confined, a command is refused if a file of the project names or holds it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use agentprism_core::paths;
@@ -27,8 +29,15 @@ const LFS_COMMANDS: [&str; 3] =
 const REFUSAL: &str =
     "echo agentprism does not run this program, which an agent could have changed >&2; exit 2 #";
 
-/// Commands by their keys.
-pub(crate) type Programs = BTreeMap<String, String>;
+/// By their keys.
+pub(crate) type Programs = BTreeMap<String, Program>;
+
+#[derive(Clone)]
+pub(crate) struct Program {
+    command: String,
+    /// The files of the user's checkout that it names, each with when it last changed.
+    scripts: Vec<(PathBuf, Option<(i64, i64)>)>,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
@@ -65,23 +74,30 @@ impl Settings {
                 "core.sparsecheckout" => settings.is_sparse = is_on,
                 "checkout.workers" => sets_workers = true,
                 _ => {
-                    let command = match anchored(value, top, is_distrusted) {
-                        _ if LFS_COMMANDS.contains(&value) => value.to_owned(),
-                        Some(command) if !file.is_some_and(|file| is_distrusted(&file)) => command,
-                        _ => REFUSAL.to_owned(),
-                    };
-                    programs.insert(key.to_owned(), command);
+                    let mut program = Program::new(key, value, top);
+                    let mut files = file.iter().chain(program.scripts.iter().map(|(file, _)| file));
+                    if !LFS_COMMANDS.contains(&value) && files.any(|file| is_distrusted(file)) {
+                        program.command = REFUSAL.to_owned();
+                    }
+                    programs.insert(key.to_owned(), program);
                 }
             }
         }
         let mut known = runner.git.0.programs.lock();
         let first = known.entry(git_dir.to_owned()).or_insert_with(|| programs.clone());
-        for (key, now) in &programs {
-            let command = match first.get(key) {
+        for (key, now) in
+            first.iter().chain(programs.iter().filter(|(key, _)| !first.contains_key(*key)))
+        {
+            let is_unchanged = now.scripts.iter().all(|(file, then)| changed_at(file) == *then);
+            let command = match &*now.command {
                 _ if key.starts_with("hook.") => "true",
-                Some(command) => command,
-                None if LFS_COMMANDS.contains(&&**now) => now,
-                None => REFUSAL,
+                command
+                    if first.contains_key(key) && is_unchanged
+                        || LFS_COMMANDS.contains(&command) =>
+                {
+                    command
+                }
+                _ => REFUSAL,
             };
             settings.overrides.push((key.clone(), command.to_owned()));
             if let Some((filter, _)) = key.rsplit_once('.').filter(|_| key.starts_with("filter.")) {
@@ -101,22 +117,31 @@ impl Settings {
     }
 }
 
-/// The command, with each word that names a file of `top` made absolute. Returns nothing if it
-/// names a file that is distrusted.
-fn anchored(command: &str, top: &Path, is_distrusted: impl Fn(&Path) -> bool) -> Option<String> {
-    static WORD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"'[^']*'|"[^"]*"|[^\s'";|&<>()]+"#).expect("the pattern is valid")
-    });
-    let mut is_refused = false;
-    let anchored = WORD.replace_all(command, |word: &Captures| {
-        let name = word[0].trim_matches(['\'', '"']);
-        let file = top.join(name);
-        let is_file = name.contains(['/', '.']) && file.is_file();
-        is_refused |= is_file && is_distrusted(&file);
-        match is_file && Path::new(name).is_relative() {
-            true => format!("'{}'", file.to_string_lossy().replace('\'', r"'\''")),
-            false => word[0].to_owned(),
-        }
-    });
-    (!is_refused).then(|| anchored.into_owned())
+impl Program {
+    /// Each word that names a file of `top` is made absolute.
+    fn new(key: &str, command: &str, top: &Path) -> Self {
+        static WORD: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"'[^']*'|"[^"]*"|[^\s'";|&<>()]+"#).expect("the pattern is valid")
+        });
+        let mut scripts = Vec::new();
+        let anchored = WORD.replace_all(command, |word: &Captures| {
+            let name = word[0].trim_matches(['\'', '"']);
+            let file = top.join(name);
+            if !(name.contains(['/', '.'])
+                && file.is_file()
+                && paths::resolve(&file).starts_with(top))
+            {
+                return word[0].to_owned();
+            }
+            scripts.push((file.clone(), changed_at(&file)));
+            format!("'{}'", file.to_string_lossy().replace('\'', r"'\''"))
+        });
+        // No shell reads a signer's name, and commits are signed in the user's checkout.
+        let command = if key.starts_with("gpg.") { command.into() } else { anchored };
+        Self { command: command.into_owned(), scripts }
+    }
+}
+
+fn changed_at(file: &Path) -> Option<(i64, i64)> {
+    file.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()))
 }

@@ -128,6 +128,22 @@ fn the_listed_ignored_files_are_copied_in_and_never_committed() {
 }
 
 #[test]
+fn a_copied_link_leads_to_the_worktrees_own_code() {
+    let world = repository(
+        "echo deps/ > .worktreeinclude; mkdir deps; echo far > ../far; ln -s ../b.txt deps/own; ln -s ../../far deps/far",
+    );
+    let body =
+        "return (await sh('cat deps/own deps/far', await edited('x', 'echo new > b.txt'))).stdout";
+    assert_eq!(world.run(&script(body)).result(), "new\nfar\n");
+}
+
+#[test]
+fn a_loop_of_worktrees_meets_a_limit() {
+    let ran = World::new().run_with("for (;;) await worktree()", &["--mock"]);
+    assert_has(ran.failure("SCRIPT_VALIDATION_ERROR"), &["at most 1000 worktrees"]);
+}
+
+#[test]
 fn no_link_to_an_ignored_path_is_committed() {
     let world = repository(
         "echo .venv/ >> .gitignore; mkdir .venv deps ../elsewhere; touch .venv/python deps/d .env",

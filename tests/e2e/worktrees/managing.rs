@@ -53,6 +53,9 @@ fn the_command_merges_the_branch_that_the_script_chose_or_else_all() {
         )),
         "x\ny"
     );
+    let outcome =
+        world.run(&script("await merge([], { base: await edited('z', 'touch z') })")).completed();
+    assert_has(&outcome["mergeCommand"], &["-merge"]);
     for body in ["await worktree()", "await edited('x', 'touch z'); throw new Error('no')"] {
         assert!(world.run(&script(body)).json().get("mergeCommand").is_none(), "{body}");
     }

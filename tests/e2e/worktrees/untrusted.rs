@@ -56,8 +56,12 @@ fn a_filter_is_the_users_copy_of_its_script_and_is_refused_where_agents_are_conf
     let world = with_alarm(
         "echo 'tr a-z A-Z' > up.sh; git config filter.up.clean 'sh up.sh'; echo 'b.txt filter=up' > .gitattributes",
     );
-    let outcome = after(&world, "cp $ALARM up.sh");
-    assert_eq!(show(&world, &outcome["result"]["worktree"], "b.txt"), "NEW");
+    for line in ["cp $ALARM up.sh", "git config --unset filter.up.clean"] {
+        assert_eq!(show(&world, &after(&world, line)["result"]["worktree"], "b.txt"), "NEW");
+    }
+    world.sh("git config filter.up.clean 'sh up.sh'");
+    let rewritten = after(&world, &format!("cp $ALARM '{}/up.sh'", world.project().display()));
+    assert_has(&rewritten["warnings"], &["an agent could have changed"]);
 
     // There an agent may write the user's copy too.
     let world = world.with_config(&format!("{ANY_SHELL}confine = true"));
@@ -93,4 +97,23 @@ fn a_link_in_a_commit_leads_no_copy_and_no_agent_out_of_the_worktree() {
         (changes(&world, &result[0]), world.sh("ls ../outside")),
         ("A conf, D conf/kept".to_owned(), String::new())
     );
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn under_strict_a_fleet_merges_and_writes_only_in_its_own_worktrees() {
+    let world = repository("mkdir app; touch app/kept")
+        .with_policy("profile = 'strict'\ncommands = ['sh -c *']");
+    let body = script(
+        r"const setup = ['sh', '-c', 'mkdir deps; touch deps/d'];
+        const [x, y] = [await edited('x', 'touch x', { setup }), await edited('y', 'touch y', { setup })];
+        const attempts = [`touch '${y.path}/in'`, `touch '${cwd}/in'`, 'touch ../.git', 'touch .claude/settings.json', 'mkdir ../.claude/a'];
+        const refusals = await parallel(attempts.map((line) => async () => [
+            (await agent(`@try ${line}`, { worktree: x })).endsWith('refused'), (await sh(line, x)).exitCode > 0]));
+        const all = await merge([x, y]);
+        return [all.worktree, refusals.flat(), (await sh('ls deps; git log --oneline | wc -l', all.worktree)).stdout]",
+    );
+    let result = world.run_with(&body, &["--cwd", "app"]).result();
+    assert_eq!((&result[1], &result[2]), (&json!([true; 10].to_vec()), &json!("d\n4\n")));
+    assert_eq!(changes(&world, &result[0]), "A app/x, A app/y");
 }

@@ -1,9 +1,10 @@
 //! Does an owner's Git work off the async threads, and keeps the records of its worktrees.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use agentprism_core::agent::CallError;
-use agentprism_core::worktree::{Leftover, Worktree};
+use agentprism_core::worktree::{Leftover, Worktree, WorktreeKind, WorktreeState};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_git::{Checkout, GitError, Worktrees};
 use tokio::runtime::Handle;
@@ -158,7 +159,7 @@ impl Keeper {
     pub(super) async fn commit_of(
         &self,
         source: &Source,
-        folder: &std::path::Path,
+        folder: &Path,
         warnings: &mut Vec<String>,
     ) -> Result<Result<String, String>, CallError> {
         match source {
@@ -168,5 +169,31 @@ impl Keeper {
                 self.resolve(folder, name).await.map(Ok).map_err(failure)
             }
         }
+    }
+
+    /// For the worktree of a session that stayed open, and has now closed. Returns any warnings.
+    pub(crate) async fn tidy(&self, id: &str) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let _lock = self.context.lock_worktree(id).await;
+        let found = self.stored(id).await.ok().flatten();
+        let is_due = |tree: &Worktree| {
+            (tree.kind, tree.state, tree.pending)
+                == (WorktreeKind::Session, WorktreeState::Open, None)
+        };
+        if let Some(mut tree) = found.filter(is_due) {
+            let tidied = self.with_checkout(&mut tree, (None, &mut warnings), |checkout| {
+                let (label, tip) = (checkout.tree.label.clone(), checkout.tree.tip.clone());
+                let committed = checkout.keep(&label, BETWEEN_CALLS);
+                // Only a call moves that on.
+                checkout.tree.tip = tip;
+                checkout.save()?;
+                committed.map_or(Ok(()), |committed| checkout.remove_if_unused(&committed))
+            });
+            let failure = tidied.await.err();
+            warnings.extend(
+                failure.map(|error| format!("cannot tidy {}: {error}", tree.path.display())),
+            );
+        }
+        warnings
     }
 }

@@ -7,9 +7,10 @@ use agentprism_core::dialect::OWN_FOLDER;
 use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
 use agentprism_core::{CallIndex, paths};
 use agentprism_git::{BRANCH_PREFIX, GitError, Repository, some_of};
+use tokio::sync::OwnedMutexGuard;
 
 use super::keeper::{Keeper, failed_to, failure};
-use super::{NewTree, Source, WORKING};
+use super::{NewTree, Source, TreeRef, WORKING};
 
 const MOST_LABEL_CHARS: usize = 24;
 const MAKE: &str = "make a worktree";
@@ -17,7 +18,7 @@ const MAKE: &str = "make a worktree";
 impl Keeper {
     /// A call gets the same one each time that it is started. Only letters and digits of the label
     /// are used, so none can become an option or a path.
-    pub(super) fn id(&self, maker: CallIndex, label: &str) -> String {
+    fn id(&self, maker: CallIndex, label: &str) -> String {
         let (run, attempt) = (&self.context.owner.id, self.context.owner.attempt);
         let words =
             label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
@@ -51,12 +52,7 @@ impl Keeper {
     }
 
     /// This run's own, in place of an earlier run's whose results it has reused up to `tip`.
-    pub(super) fn copy_of(
-        &self,
-        earlier: &Worktree,
-        maker: CallIndex,
-        tip: Option<String>,
-    ) -> Worktree {
+    fn copy_of(&self, earlier: &Worktree, maker: CallIndex, tip: Option<String>) -> Worktree {
         let Worktree { label, kind, base, git_dir, setup, .. } = earlier.clone();
         let (folder, setup) = (earlier.origin().to_owned(), Some(setup));
         let new = NewTree { label, folder, kind, setup, setup_timeout_ms: None };
@@ -64,6 +60,26 @@ impl Keeper {
             copy_of: Some(earlier.family().to_owned()),
             tip: tip.or_else(|| Some(earlier.commit().to_owned())),
             ..self.named(maker, &new, base, git_dir)
+        }
+    }
+
+    /// An earlier owner may have begun to make this very worktree.
+    pub(super) async fn adopt(
+        &self,
+        new: Worktree,
+    ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
+        let lock = self.context.lock_worktree(&new.id).await;
+        Ok((self.stored(&new.id).await?.unwrap_or(new), lock))
+    }
+
+    /// In place of an earlier run's worktree, this gives a copy. A rehearsal changes neither.
+    pub(super) async fn own(
+        &self,
+        tree: &TreeRef,
+    ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
+        match self.locked(tree).await? {
+            (found, lock) if self.owns(&found) || self.is_rehearsal() => Ok((found, lock)),
+            (earlier, _) => self.adopt(self.copy_of(&earlier, tree.maker, tree.tip.clone())).await,
         }
     }
 

@@ -3,11 +3,12 @@
 //! A call in a worktree takes one commit to another. Its owner says which commit it starts from, and
 //! the scheduler lets one such call at a time into each worktree.
 
+mod commands;
 mod keeper;
 mod making;
+mod merging;
 mod reuse;
 mod steps;
-mod tool;
 mod visit;
 
 use std::num::NonZeroU64;
@@ -17,10 +18,10 @@ use agentprism_core::CallIndex;
 use agentprism_core::worktree::{Leftover, Worktree, WorktreeKind};
 
 pub use self::keeper::Keeper;
+pub use self::merging::{MergeAction, Verdict};
 pub use self::reuse::Reused;
+pub use self::steps::Step;
 pub(crate) use self::steps::run as run_step;
-pub use self::steps::{Step, Verdict};
-pub(crate) use self::tool::run as run_tool;
 pub(crate) use self::visit::{Entry, Visit};
 
 /// The name of the base that stands for the project with its uncommitted changes.

@@ -4,26 +4,19 @@
 //! outcome is given. Each step can be repeated after a kill.
 
 use std::collections::BTreeSet;
-use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agentprism_core::agent::{CallError, CallObserver};
-use agentprism_core::approval::quoted_all;
-use agentprism_core::tool::{RUN_TOOL, ToolCall};
+use agentprism_core::paths;
 use agentprism_core::worktree::{Leftover, PendingStep, Worktree, WorktreeKind, WorktreeState};
-use agentprism_core::{WorkflowError, paths};
 use agentprism_git::{Checkout, GitError};
-use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 
-use super::keeper::{BETWEEN_CALLS, Keeper, Visitor, failed_to, failure};
-use super::{Access, Site, Stay, TreeRef};
-use crate::call::{CallEnd, Halt};
+use super::keeper::{Keeper, Visitor, failed_to, failure};
+use super::{Access, Site, Stay};
+use crate::call::CallEnd;
 use crate::tracker::Tracker;
-
-/// Of the output of a `setup` that failed.
-const MOST_SHOWN_BYTES: usize = 3000;
 
 /// Why a call enters.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,8 +38,8 @@ pub struct Visit {
     pub(super) leftover: Option<Leftover>,
     pub(super) keeper: Keeper,
     /// The ignored files that calls before this one made, as far as is known.
-    ignored_before: BTreeSet<PathBuf>,
-    tracker: Arc<Tracker>,
+    pub(super) ignored_before: BTreeSet<PathBuf>,
+    pub(super) tracker: Arc<Tracker>,
     start: Option<String>,
     _lock: OwnedMutexGuard<()>,
 }
@@ -135,85 +128,6 @@ impl Visit {
         (self.is_pristine, self.has_lost_edits, needs_setup, owed) = ready.await?;
         self.start = None;
         Ok((needs_setup, owed))
-    }
-
-    async fn set_up(&mut self, timeout_ms: Option<NonZeroU64>) -> Result<(), CallEnd> {
-        let (command, label) = (quoted_all(&self.tree.setup), self.tree.label.clone());
-        let call = ToolCall::new(RUN_TOOL.to_owned(), json!({"command": self.tree.setup}));
-        let problem = match self.run_command(ToolCall { timeout_ms, ..call }).await? {
-            Ok(Ok(output)) if output["exitCode"] == 0 => None,
-            Ok(Ok(output)) => {
-                Some(Ok(format!("it exited with {}:\n{}", output["exitCode"], tail(&output))))
-            }
-            Ok(Err(error)) => Some(Ok(error.message)),
-            Err(halt) => Some(Err(halt)),
-        };
-        if let Some(problem) = problem {
-            // The command's own failure is the one to tell.
-            let _ = self.git("undo a setup", undo_setup).await;
-            let problem = problem?;
-            return Err(
-                failure(format!("the setup of \"{label}\", {command}, failed: {problem}")).into()
-            );
-        }
-        let finish = self.git("finish a setup", move |checkout| {
-            let before = checkout.tree.commit().to_owned();
-            let tip = checkout.commit(&format!("Set up with {command}\n"))?.tip;
-            if let Some(files) =
-                agentprism_git::some_of(&checkout.origin.changed_files(&before, &tip)?)
-            {
-                let warning =
-                    format!("the setup {command} changed files, which are committed: {files}");
-                checkout.warnings.push(warning);
-            }
-            (checkout.tree.tip, checkout.tree.pending) = (Some(tip), None);
-            checkout.save().and_then(|()| checkout.note_set_up())
-        });
-        Ok(finish.await.map(drop)?)
-    }
-
-    /// A reused result brings its commit along, but not the ignored files that its tool made, such as
-    /// installed packages. So the tool runs again, once a call comes that may need them.
-    async fn run_owed(&mut self, mut owed: Vec<String>) -> Result<(), CallEnd> {
-        while !owed.is_empty() {
-            let Ok((name, input)) = serde_json::from_str(&owed.remove(0)) else { continue };
-            let call = ToolCall::new(name, input);
-            let mut warning = format!(
-                "a reused call of {} ran again in \"{}\", to make the ignored files that it had left",
-                call.name, self.tree.label
-            );
-            if let Err(error) = self.run_command(call).await?? {
-                warning += &format!(", and failed: {error}");
-            }
-            self.tracker.warn(&warning);
-            let left = owed.clone();
-            let undo = move |checkout: &mut Checkout| {
-                checkout.restore().and_then(|_| checkout.set_owed(&left))
-            };
-            self.git("undo a command", undo).await?;
-        }
-        Ok(())
-    }
-
-    /// Runs a tool in the worktree. Until the caller ends the pending step, its changes can be undone.
-    pub(super) async fn run_command(
-        &mut self,
-        call: ToolCall,
-    ) -> Result<Result<Result<Value, WorkflowError>, Halt>, CallError> {
-        let is_pristine = std::mem::take(&mut self.is_pristine);
-        let begin = self.git("start a command", move |checkout| {
-            let mut ignored = BTreeSet::new();
-            if !is_pristine {
-                // Undoing would also take away any edits that cannot be committed.
-                let Ok(committed) = checkout.commit(BETWEEN_CALLS) else { return Ok(ignored) };
-                (checkout.tree.tip, ignored) = (Some(committed.tip), committed.ignored);
-            }
-            checkout.begin(PendingStep::Command).map(|()| ignored)
-        });
-        self.ignored_before = begin.await?;
-        let call = ToolCall { worktree: self.real().cloned(), ..call };
-        let tracker = &self.tracker;
-        Ok(tracker.before_halt(tracker.workers.tools.call(&call, tracker.clone())).await)
     }
 
     /// Under a rehearsal there is no folder.
@@ -310,70 +224,4 @@ impl Visit {
     pub(super) fn into_stay(self) -> Stay {
         Stay { tree: self.tree, leftover: self.leftover }
     }
-}
-
-impl Keeper {
-    /// An earlier owner may have begun to make this very worktree.
-    pub(super) async fn adopt(
-        &self,
-        new: Worktree,
-    ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
-        let lock = self.context.lock_worktree(&new.id).await;
-        Ok((self.stored(&new.id).await?.unwrap_or(new), lock))
-    }
-
-    /// In place of an earlier run's worktree, this gives a copy. A rehearsal changes neither.
-    pub(super) async fn own(
-        &self,
-        tree: &TreeRef,
-    ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
-        match self.locked(tree).await? {
-            (found, lock) if self.owns(&found) || self.is_rehearsal() => Ok((found, lock)),
-            (earlier, _) => self.adopt(self.copy_of(&earlier, tree.maker, tree.tip.clone())).await,
-        }
-    }
-
-    /// For the worktree of a session that stayed open, and has now closed. Returns any warnings.
-    pub(crate) async fn tidy(&self, id: &str) -> Vec<String> {
-        let mut warnings = Vec::new();
-        let _lock = self.context.lock_worktree(id).await;
-        let found = self.stored(id).await.ok().flatten();
-        let is_due = |tree: &Worktree| {
-            (tree.kind, tree.state, tree.pending)
-                == (WorktreeKind::Session, WorktreeState::Open, None)
-        };
-        if let Some(mut tree) = found.filter(is_due) {
-            let tidied = self.with_checkout(&mut tree, (None, &mut warnings), |checkout| {
-                let (label, tip) = (checkout.tree.label.clone(), checkout.tree.tip.clone());
-                let committed = checkout.keep(&label, BETWEEN_CALLS);
-                // Only a call moves that on.
-                checkout.tree.tip = tip;
-                checkout.save()?;
-                committed.map_or(Ok(()), |committed| checkout.remove_if_unused(&committed))
-            });
-            let failure = tidied.await.err();
-            warnings.extend(
-                failure.map(|error| format!("cannot tidy {}: {error}", tree.path.display())),
-            );
-        }
-        warnings
-    }
-}
-
-/// A worktree that holds no work goes, so that the next try starts clean.
-fn undo_setup(checkout: &mut Checkout) -> Result<(), GitError> {
-    let is_empty = checkout.tree.pending.is_some() && checkout.tree.commit() == checkout.tree.base;
-    if is_empty {
-        return checkout.remove(true);
-    }
-    checkout.restore().and_then(|_| checkout.note_kept()).and_then(|()| checkout.save())
-}
-
-/// The end of what a command printed.
-fn tail(output: &Value) -> String {
-    let end = |name| {
-        let text = output[name].as_str().unwrap_or_default().trim_end();
-        &text[text.ceil_char_boundary(text.len().saturating_sub(MOST_SHOWN_BYTES))..]
-    };
-    [end("stdout"), end("stderr")].join("\n").trim().to_owned()
 }

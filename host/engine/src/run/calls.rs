@@ -74,7 +74,6 @@ impl TreeWork {
             Step::Make => "worktree",
             Step::Diff { .. } => "worktree.diff",
             Step::Merge { .. } => "worktree.merge",
-            Step::Conclude { .. } => "worktree.conclude",
         }
     }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use agentprism_calls::worktree::{Access, NewTree, Site, Source, Step, TreeRef, Verdict, WORKING};
+use agentprism_calls::worktree::{
+    Access, MergeAction, NewTree, Site, Source, Step, TreeRef, Verdict, WORKING,
+};
 use agentprism_core::worktree::WorktreeKind;
 use agentprism_git::Conflict;
 use serde::Deserialize;
@@ -133,7 +135,11 @@ pub fn read_step(
             let access =
                 Access { sources: vec![from.source()], ..Access::within(into.reference()) };
             let name = from.name().to_owned();
-            Ok(work(format!("merge {name}"), Step::Merge { name, keeps_conflict }, access))
+            Ok(work(
+                format!("merge {name}"),
+                Step::Merge { name, action: MergeAction::Take { keeps_conflict } },
+                access,
+            ))
         }
         Asked::Conclude { into, from, conflict, verdict } => {
             let (into, from) =
@@ -147,7 +153,7 @@ pub fn read_step(
             let label = format!("conclude {name}");
             Ok(work(
                 label,
-                Step::Conclude { name, conflict, verdict },
+                Step::Merge { name, action: MergeAction::Conclude { conflict, verdict } },
                 Access::within(into.reference()),
             ))
         }

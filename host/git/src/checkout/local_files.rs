@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 use std::io;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use agentprism_core::{file, paths};
@@ -34,6 +35,7 @@ impl Checkout<'_> {
         if copied.is_empty() {
             return Ok(());
         }
+        copied.iter().try_for_each(|path| self.point_link_inside(path))?;
         Note::Copied.write(self.tree, joined(copied))?;
         self.note_ignored()
     }
@@ -87,6 +89,16 @@ impl Checkout<'_> {
         Ok([list(&options)?, changed].concat())
     }
 
+    /// A link among installed packages may lead to the project's own code. Tests must get the worktree's.
+    fn point_link_inside(&self, path: &Path) -> io::Result<()> {
+        let link = self.tree.path.join(path);
+        let inside = link.read_link().ok().and_then(|target| self.tree.counterpart(&target));
+        match inside.filter(|target| target.exists()) {
+            Some(target) => fs::remove_file(&link).and_then(|()| symlink(target, link)),
+            None => Ok(()),
+        }
+    }
+
     /// Returns whether there was a file to copy. A link stays a link, so that a confined agent gets
     /// nothing by it that it could not read before.
     fn copy(&self, path: &Path) -> Result<bool> {
@@ -101,7 +113,7 @@ impl Checkout<'_> {
             fs::create_dir_all(&folder)?;
             super::remove(&to)?;
             match from.is_symlink() {
-                true => std::os::unix::fs::symlink(paths::resolve(&from), &to),
+                true => symlink(paths::resolve(&from), &to),
                 false => fs::copy(&from, &to).map(drop),
             }
         };

@@ -49,7 +49,13 @@ pub fn merge_command(
         (None, Some(place)) => &trees[place..=place],
         (None, None) => &trees,
     };
-    let chosen: Vec<_> = chosen.iter().filter(|tree| tree.changed_files > 0).collect();
+    // Its work may all be in the worktree that it started from.
+    let has_work = |tree: &&&Worktree| {
+        trees
+            .iter()
+            .any(|it| it.changed_files > 0 && (it.id == tree.id || it.commit() == tree.base))
+    };
+    let chosen: Vec<_> = chosen.iter().filter(has_work).collect();
     let is_whole =
         |tree: &&&Worktree| tree.state != WorktreeState::Open && tree.git_dir == chosen[0].git_dir;
     let Some(first) = chosen.first().filter(|_| chosen.iter().all(|tree| is_whole(&tree))) else {

@@ -14,6 +14,9 @@ use crate::options::{Parsed, ToolOptions};
 use crate::run::calls::{ToolWork, TreeWork, Work};
 use crate::worktrees::{StepWork, read_step};
 
+/// They cost no tokens, but a loop of them would fill the disk.
+const MOST_WORKTREES: usize = 1000;
+
 impl Intake {
     fn name_tool(&self, program: &Program, label: String, phase: Option<String>) -> CallInfo {
         let info = CallInfo::new(CallIndex(self.calls), CallKind::Tool, label);
@@ -38,6 +41,14 @@ impl Intake {
         let session = |of: &Value| self.trees.of_request(of.as_u64()?.try_into().ok()?);
         let StepWork { label, phase, step, access } =
             read_step(&request.input, (&self.trees.known, &self.cwd), session)?;
+        let most = MOST_WORKTREES.max(self.limits.max_agents as usize);
+        let is_full =
+            matches!(access.site, Site::New(_)) && self.trees_asked.values().sum::<usize>() >= most;
+        let objection = is_full.then(|| {
+            format!(
+                "the run may make at most {most} worktrees. A maxAgents above that allows as many"
+            )
+        });
         let ordinal = match &access.site {
             Site::New(new) => self.trees_asked.get(&new.label).copied().unwrap_or(0),
             Site::In(_) | Site::Nowhere => 0,
@@ -49,7 +60,7 @@ impl Intake {
             work: Work::Worktree(work),
             access,
             warnings: Vec::new(),
-            objection: None,
+            objection,
             thread: None,
         })
     }

@@ -6,9 +6,9 @@ use agentprism_core::call::Source;
 use agentprism_core::tool::ToolCall;
 use serde_json::Value;
 
-use super::{Access, Entry, Visit};
 use crate::call::{CallEnd, Ended, Halt};
 use crate::tracker::Tracker;
+use crate::worktree::{Access, Entry, Visit};
 
 /// `answer` is the one that an earlier owner stored. A tool that was cut short in a worktree has had
 /// its changes undone, so they are made once.

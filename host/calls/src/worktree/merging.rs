@@ -1,0 +1,164 @@
+//! Takes one branch into the worktree of a `merge()`.
+//!
+//! A step first works out its commit, which touches no file, and stores that as its answer. Only then
+//! does it move the worktree there. So a kill never finds a merge half done.
+
+use std::sync::Arc;
+
+use agentprism_core::agent::{CallError, CallObserver};
+use agentprism_core::worktree::Leftover;
+use agentprism_git::{Checkout, Conflict, GitError, Merged};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::keeper::{BETWEEN_CALLS, failure};
+use super::{Access, Entry, Source, Stay, Visit};
+use crate::call::CallEnd;
+use crate::tracker::Tracker;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum MergeAction {
+    /// Merges the call's one source. It may leave a conflict in the files, for a `Conclude` to follow.
+    Take {
+        keeps_conflict: bool,
+    },
+    Conclude {
+        conflict: Conflict,
+        verdict: Verdict,
+    },
+}
+
+/// What the script's `resolve` made of a conflict.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    Returned,
+    /// It returned `true`.
+    Vouched,
+    Failed(String),
+}
+
+/// The answer of a step of a merge.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    /// Where the merge's worktree now stands.
+    commit: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    conflict: Option<Conflict>,
+    /// Why the branch is left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
+/// `answer` is the one that an earlier owner stored.
+pub async fn advance(
+    (name, action): (&str, &MergeAction),
+    access: &Access,
+    answer: Option<Value>,
+    tracker: &Arc<Tracker>,
+) -> Result<(Value, Option<Stay>), CallEnd> {
+    let visit = Visit::enter(tracker, access, Entry::ToMerge).await?;
+    let mut visit = visit.ok_or_else(|| failure("a merge has no worktree"))?;
+    let progress = match answer.and_then(|answer| serde_json::from_value(answer).ok()) {
+        Some(progress) => progress,
+        None => {
+            let progress = work_out(name.to_owned(), action.clone(), access, &mut visit).await?;
+            tracker.save_answer(&json!(progress), true).await;
+            progress
+        }
+    };
+    // What a resolver did in vain is still somebody's work.
+    let keeps_tip = matches!(action, MergeAction::Conclude { conflict, .. }
+        if progress.reason.is_some() && visit.tree.commit() != conflict.commit);
+    let target = progress.commit.clone();
+    let moved = visit.git("merge", move |checkout| {
+        checkout.move_to(&target, keeps_tip)?;
+        checkout.note_kept().and_then(|()| checkout.save())
+    });
+    moved.await?;
+    Ok((json!(progress), Some(visit.into_stay())))
+}
+
+async fn work_out(
+    name: String,
+    action: MergeAction,
+    access: &Access,
+    visit: &mut Visit,
+) -> Result<Progress, CallError> {
+    match action {
+        _ if visit.real().is_none() => Ok(Progress::default()),
+        MergeAction::Take { keeps_conflict } => {
+            let source = access.sources.first().ok_or_else(|| failure("a merge has no branch"))?;
+            let theirs = theirs(source, visit).await?;
+            visit.git("merge", move |checkout| merge(checkout, theirs, &name, keeps_conflict)).await
+        }
+        MergeAction::Conclude { conflict, verdict } => {
+            visit.git("merge", move |checkout| conclude(checkout, &name, &conflict, verdict)).await
+        }
+    }
+}
+
+/// The inner error says why the branch cannot be merged as it is.
+async fn theirs(source: &Source, visit: &mut Visit) -> Result<Result<String, String>, CallError> {
+    let mut warnings = Vec::new();
+    let commit = visit.keeper.commit_of(source, visit.tree.origin(), &mut warnings).await?;
+    warnings.iter().for_each(|warning| visit.tracker.warn(warning));
+    // Once its edits can be committed, the same step has another result.
+    visit.leftover = commit.is_err().then_some(Leftover::Uncommitted);
+    Ok(commit)
+}
+
+fn merge(
+    checkout: &mut Checkout,
+    theirs: Result<String, String>,
+    name: &str,
+    keeps_conflict: bool,
+) -> Result<Progress, GitError> {
+    let ours = checkout.commit(BETWEEN_CALLS)?.tip;
+    let theirs = match theirs {
+        Ok(theirs) => theirs,
+        Err(reason) => return Ok(Progress { commit: ours, conflict: None, reason: Some(reason) }),
+    };
+    Ok(match checkout.origin.merge([&ours, &theirs], &message(name), checkout.warnings)? {
+        Merged::Clean(commit) => Progress { commit, ..Progress::default() },
+        Merged::Conflict(conflict) if keeps_conflict => {
+            Progress { commit: conflict.commit.clone(), conflict: Some(conflict), reason: None }
+        }
+        Merged::Conflict(conflict) => {
+            let reason = Some("it conflicts, and merge() was given no `resolve`".to_owned());
+            Progress { commit: ours, conflict: Some(conflict), reason }
+        }
+    })
+}
+
+fn conclude(
+    checkout: &mut Checkout,
+    name: &str,
+    conflict: &Conflict,
+    verdict: Verdict,
+) -> Result<Progress, GitError> {
+    let concluded = match (checkout.commit(BETWEEN_CALLS), verdict) {
+        (_, Verdict::Failed(reason)) => Err(reason),
+        (Err(error), _) => Err(format!("its resolution cannot be committed: {error}")),
+        (Ok(resolved), verdict) => match resolved.left_out {
+            Some(names) => Err(format!("its resolution has work that no commit can hold: {names}")),
+            None => {
+                checkout.tree.tip = Some(resolved.tip.clone());
+                checkout.save()?;
+                let resolved = (&*resolved.tip, matches!(verdict, Verdict::Vouched));
+                checkout.origin.conclude(conflict, resolved, &message(name), checkout.warnings)?
+            }
+        },
+    };
+    Ok(match concluded {
+        Ok(commit) => Progress { commit, ..Progress::default() },
+        Err(reason) => {
+            Progress { commit: conflict.ours.clone(), conflict: None, reason: Some(reason) }
+        }
+    })
+}
+
+fn message(name: &str) -> String {
+    format!("Merge {}\n", name.replace(char::is_control, " "))
+}
