@@ -67,6 +67,13 @@ impl Worktree {
         self.tip.as_deref().unwrap_or(&self.base)
     }
 
+    /// The script has it now, so it stays even if nothing in it changes.
+    pub fn hold(&mut self) {
+        if self.kind == WorktreeKind::Session {
+            self.kind = WorktreeKind::Held;
+        }
+    }
+
     /// It is the same for a worktree and for its copies in the runs that reuse it.
     pub fn family(&self) -> &str {
         self.copy_of.as_deref().unwrap_or(&self.id)

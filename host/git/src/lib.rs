@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 use agentprism_core::pause::Pause;
 
-pub use crate::checkout::{Checkout, Committed};
+pub use crate::checkout::{Checkout, Committed, INCLUDE_FILE};
 pub use crate::manage::{Pruning, follow_move, size};
 pub use crate::merge::{Conflict, Merged};
 pub use crate::program::Git;

@@ -5,14 +5,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use agentprism_core::paths::{self, rebase};
-use agentprism_core::worktree::{PendingStep, Worktree, WorktreeState};
+use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
 use walkdir::WalkDir;
 
 use crate::checkout::{
     Checkout, Survey, admin_dir, aside_refs, branch_ref, is_whole, remove_folder,
 };
 use crate::program::{Git, line};
-use crate::repository::Repository;
+use crate::repository::{Repository, if_moved};
 use crate::{BRANCH_PREFIX, GitError, Result, Worktrees, some_of};
 
 pub enum Pruning {
@@ -126,8 +126,9 @@ impl Worktrees {
         if !tree.git_dir.exists() {
             if !force {
                 return held(format!(
-                    "{} is not there. --force forgets it",
-                    tree.git_dir.display()
+                    "{} is not there. {}. Otherwise --force forgets it",
+                    tree.git_dir.display(),
+                    if_moved(tree)
                 ));
             }
             remove_folder(tree)?;
@@ -180,8 +181,11 @@ impl Worktrees {
             return unusable("it is on no branch".to_owned());
         }
         let Some(head) = &status.head else { return unusable("its branch is gone".to_owned()) };
-        if checkout.tree.state == WorktreeState::Open {
-            left_out.extend(checkout.strays(head)?);
+        left_out.extend(checkout.strays(head)?);
+        if checkout.tree.kind == WorktreeKind::Merge
+            && checkout.origin.is_unresolved(&checkout.tree.base, head)?
+        {
+            return unusable("its merge has a conflict that is not resolved yet".to_owned());
         }
         if let Some(left_out) = some_of(&left_out) {
             return unusable(format!("its branch lacks {left_out}"));

@@ -18,6 +18,7 @@ const PATHS_AT_ONCE: usize = 500;
 pub enum Merged {
     Clean(String),
     Conflict(Conflict),
+    Unrelated,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub struct Conflict {
     /// It has both as its parents, and the conflicts in its files.
     pub commit: String,
     pub files: Vec<String>,
+    /// The paths that each conflict is about, such as the three of a file that both have renamed.
+    groups: Vec<Vec<PathBuf>>,
     /// Git's account of them.
     pub message: String,
 }
@@ -45,7 +48,12 @@ impl Repository {
             return Ok(Merged::Clean(theirs.to_owned()));
         }
         let args = ["merge-tree", "--write-tree", "--name-only", "-z", ours, theirs];
-        let (is_clean, printed) = self.runner.ask(&args, b"")?;
+        let (is_clean, printed) = match self.runner.ask(&args, b"") {
+            Err(_) if !self.runner.ask(&["merge-base", ours, theirs], b"")?.0 => {
+                return Ok(Merged::Unrelated);
+            }
+            answer => answer?,
+        };
         // The tree, the files in conflict, an empty field, and then the notes.
         let mut printed = printed.split(|byte| *byte == 0).map(line);
         let tree = printed.next().unwrap_or_default();
@@ -53,20 +61,28 @@ impl Repository {
             return self.commit(&tree, &[ours, theirs], message, warnings).map(Merged::Clean);
         }
         let mut files: Vec<_> = printed.by_ref().take_while(|file| !file.is_empty()).collect();
-        let (mut notes, has_files) = (Vec::new(), !files.is_empty());
+        let (mut notes, mut groups, has_files) = (Vec::new(), Vec::new(), !files.is_empty());
         // Each note is a count, that many paths, a kind and a text.
         while let Some(Ok(count)) = printed.next().map(|count| count.parse()) {
             let paths: Vec<_> = printed.by_ref().take(count).collect();
             let (kind, text) = (printed.next().unwrap_or_default(), printed.next());
             if kind.starts_with("CONFLICT") {
                 notes.extend(text);
+                groups.push(paths.iter().map(PathBuf::from).collect());
                 files.extend(paths.into_iter().filter(|_| !has_files));
             }
         }
         let commit =
             self.commit(&tree, &[ours, theirs], &format!("{UNRESOLVED}{message}"), warnings)?;
         let (ours, theirs) = (ours.to_owned(), theirs.to_owned());
-        Ok(Merged::Conflict(Conflict { ours, theirs, commit, files, message: notes.join("\n") }))
+        Ok(Merged::Conflict(Conflict {
+            ours,
+            theirs,
+            commit,
+            files,
+            groups,
+            message: notes.join("\n"),
+        }))
     }
 
     /// Makes the merge commit with the files of `resolved`, or says why they do not resolve it.
@@ -80,9 +96,18 @@ impl Repository {
         message: &str,
         warnings: &mut Vec<String>,
     ) -> Result<Result<String, String>> {
-        let Conflict { ours, theirs, commit, files, .. } = conflict;
-        let changed = self.changed_files(commit, resolved)?;
+        let Conflict { ours, theirs, commit, files, groups, .. } = conflict;
         let files: Vec<_> = files.iter().map(PathBuf::from).collect();
+        let brought = self.changed_files(ours, commit)?;
+        let is_undone = brought.iter().any(|file| !files.contains(file))
+            && self.changed_files(ours, resolved)?.is_empty();
+        if is_undone && !vouches
+            || !self.reaches(resolved, ours)?
+            || !self.reaches(resolved, theirs)?
+        {
+            return Ok(Err("the merge was undone, and not resolved".to_owned()));
+        }
+        let changed = self.changed_files(commit, resolved)?;
         let all: Vec<_> =
             files.iter().chain(&changed).collect::<BTreeSet<_>>().into_iter().collect();
         // A file may hold such lines on purpose, as a heading or a test case.
@@ -96,7 +121,9 @@ impl Repository {
         if let Some(names) = some_of(&Vec::from_iter(marked.collect::<BTreeSet<_>>())) {
             return Ok(Err(format!("conflict markers are left in {names}")));
         }
-        let untouched: Vec<_> = files.iter().filter(|file| !changed.contains(file)).collect();
+        let handled = groups.iter().filter(|group| group.iter().any(|path| changed.contains(path)));
+        let handled: BTreeSet<_> = handled.flatten().chain(&changed).collect();
+        let untouched: Vec<_> = files.iter().filter(|file| !handled.contains(file)).collect();
         if let Some(names) = some_of(&untouched).filter(|_| !vouches) {
             return Ok(Err(format!(
                 "nothing was done about {names}, whose conflict has no markers. To keep such a file as it is, have `resolve` return true"

@@ -111,13 +111,11 @@ impl Repository {
         status.take_nested();
         status.stage(&runner)?;
         let files = runner.line(&["write-tree"])?;
-        let args = ["rev-list", "--max-count=1", "--no-commit-header", "--format=%T %cI", &head];
-        let described = runner.line(&args)?;
-        let Some((_, date)) = described.split_once(' ').filter(|(tree, _)| *tree != files) else {
+        if files == runner.line(&["rev-parse", &format!("{head}^{{tree}}")])? {
             return Ok(head);
-        };
+        }
+        let runner = Self { runner, ..self.clone() }.dated_as(&head)?;
         let author = Self { runner, ..self.clone() }.with_author();
-        let author = author.with("GIT_AUTHOR_DATE", date).with("GIT_COMMITTER_DATE", date);
         let args = ["commit-tree", &files, "-p", &head, "--no-gpg-sign"];
         Ok(line(&author.feed(&args, SNAPSHOT_MESSAGE.as_bytes())?))
     }

@@ -46,9 +46,11 @@ impl Repository {
             Ok(found) if git_dir.canonicalize().is_ok_and(|path| path == found.git_dir) => {
                 Ok(found)
             }
-            _ if !git_dir.exists() => {
-                Err(GitError::Failed(format!("its repository {} is gone", git_dir.display())))
-            }
+            _ if !git_dir.exists() => Err(GitError::Failed(format!(
+                "its repository {} is gone. {}",
+                git_dir.display(),
+                if_moved(tree)
+            ))),
             _ => {
                 let runner = Runner::new(git, &git_dir).with("GIT_DIR", &git_dir);
                 Self::new(runner, &git_dir, git_dir.clone(), git_dir.clone())
@@ -175,6 +177,13 @@ impl Repository {
         )
     }
 
+    /// Its commits have the time of that one.
+    pub(crate) fn dated_as(&self, commit: &str) -> Result<Runner> {
+        let date =
+            self.runner.line(&["rev-list", "-1", "--no-commit-header", "--format=%cI", commit])?;
+        Ok(self.runner.clone().with("GIT_AUTHOR_DATE", &date).with("GIT_COMMITTER_DATE", &date))
+    }
+
     /// Those of these untracked paths that Git ignores.
     pub(crate) fn ignored_among(&self, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         // Without the dot, a name that starts with a colon would be read as a pathspec.
@@ -182,6 +191,10 @@ impl Repository {
         let (_, printed) = self.runner.ask(&["check-ignore", "-z", "--stdin"], &input)?;
         Ok(fields(&printed).map(|name| path(name.strip_prefix(b"./").unwrap_or(name))).collect())
     }
+}
+
+pub(crate) fn if_moved(tree: &Worktree) -> String {
+    format!("If the project has moved, run: agentprism resume {} --cwd NEW_PLACE", tree.run_id)
 }
 
 /// The top of the checkout, its own Git folder, and the repository's.

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use crate::trust::worktrees_of;
-use crate::{Service, ServiceError};
+use crate::{Service, ServiceError, view};
 
 #[derive(Debug)]
 pub enum WorktreeFate {
@@ -82,9 +82,33 @@ impl Service {
         Ok(spawn_blocking(inspect).await?)
     }
 
+    /// Adds, for each run, the worktrees of other runs that its outcome lists.
+    async fn with_reused(&self, selectors: &[String]) -> Result<Vec<String>, ServiceError> {
+        let selectors = selectors.to_owned();
+        let expand = self.store().await?.read(move |reader| {
+            let mut all = Vec::new();
+            for name in selectors {
+                let run = name.parse().ok().map(|id| reader.run(&id, None)).transpose()?.flatten();
+                let trees = run
+                    .map(|run| view::listed_worktrees(reader, &run))
+                    .transpose()?
+                    .unwrap_or_default();
+                let reused = trees
+                    .iter()
+                    .filter(|tree| tree.run_id.as_str() != name)
+                    .map(|tree| tree.id.clone());
+                let reused: Vec<_> = reused.collect();
+                all.extend((reused.is_empty() || reused.len() < trees.len()).then_some(name));
+                all.extend(reused);
+            }
+            Ok(all)
+        });
+        Ok(expand.await?)
+    }
+
     /// A branch that another of them holds is not shown twice.
     pub async fn worktree_diff(&self, selectors: &[String]) -> Result<WorktreeDiff, ServiceError> {
-        let trees = self.worktrees(selectors).await?;
+        let trees = self.worktrees(&self.with_reused(selectors).await?).await?;
         let trees: Vec<_> = trees.into_iter().map(|tree| (self.git_for(&tree).git, tree)).collect();
         let compare = move || {
             let (mut diff, mut branches) = (WorktreeDiff::default(), Vec::new());
@@ -103,6 +127,13 @@ impl Service {
                         tree.path.display()
                     )
                 }));
+                if tree.kind == WorktreeKind::Merge && tree.state == WorktreeState::Open {
+                    diff.notes.push(format!(
+                        "{} is left out, since its merge has not finished",
+                        tree.branch
+                    ));
+                    continue;
+                }
                 branches
                     .extend(tip.filter(|tip| *tip != tree.base).map(|tip| (tree, tip, repository)));
             }

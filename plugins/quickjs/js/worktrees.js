@@ -1,7 +1,7 @@
 // `worktree()` and `merge()`, in a workflow and in a REPL. Each step of Git's is a call of the host's.
 
 /** @import { Host, MergeProgress, Place, Step, Worktree } from "./types.js" */
-import { describe, here, messageOf, refusal } from "./faults.js";
+import { WorkflowError, describe, here, messageOf, refusal } from "./faults.js";
 import { show } from "./json.js";
 
 const { defineProperty, freeze } = Object;
@@ -21,6 +21,21 @@ export function worktrees(host, step, owned = (callback) => callback) {
     const tree = /** @type {Worktree | null} */ (await made);
     const diff = () => step("diff", { name: "diff", tree });
     return /** @type {Worktree} */ (tree && freeze(defineProperty(tree, "diff", { value: diff })));
+  }
+
+  /**
+   * A new worktree. If its base is another, that one's edits are committed first.
+   * @param {string} caller
+   * @param {{ name: string, trees?: unknown[], options: unknown }} request
+   * @param {Place} site
+   */
+  async function make(caller, request, site) {
+    const { base, phase } = Object(request.options);
+    const committed = base && base !== "HEAD" && base !== "working" && step(caller, { name: "commit", tree: base, phase }, site);
+    const [lack, tree] = await Promise.all([committed, hold(step(caller, request, site))]);
+    if (!lack) return tree;
+    const message = `${caller}(): cannot start from that worktree, since ${show(lack)}`;
+    throw new WorkflowError({ code: "WORKTREE_ERROR", message, recoverable: false }, site);
   }
 
   /**
@@ -56,12 +71,14 @@ export function worktrees(host, step, owned = (callback) => callback) {
     const sources = [...new Set(trees)].filter((tree) => tree !== null && tree !== undefined);
     /** @param {Record<string, unknown>} fields */
     const ask = (fields) => /** @type {Promise<MergeProgress>} */ (step("merge", { ...fields, phase }, site));
-    const into = await hold(step("merge", { name: "start", trees: sources, options: rest }, site));
+    const into = await make("merge", { name: "start", trees: sources, options: rest }, site);
 
     const [merged, conflicts] = [/** @type {string[]} */ ([]), /** @type {object[]} */ ([])];
     for (const from of sources) {
       const branch = show(from.branch ?? from);
-      const { conflict, reason: refused } = await ask({ name: "merge", into, from, keepsConflict: Boolean(resolver) });
+      const lack = await step("merge", { name: "commit", tree: from, phase }, site);
+      /** @type {MergeProgress} */
+      const { conflict, reason: refused } = lack ? { reason: show(lack) } : await ask({ name: "merge", into, from, keepsConflict: Boolean(resolver) });
       const { files = [], message = "" } = conflict ?? {};
       let reason = refused;
       if (conflict && resolver) {
@@ -80,7 +97,7 @@ export function worktrees(host, step, owned = (callback) => callback) {
 
   return {
     merge,
-    worktree: (/** @type {unknown} */ options) => hold(step("worktree", { name: "make", options: options ?? {} })),
+    worktree: (/** @type {unknown} */ options) => make("worktree", { name: "make", options: options ?? {} }, here()),
     ofSession: (/** @type {unknown} */ of) => hold(step("worktree", { name: "hold", of })),
   };
 }

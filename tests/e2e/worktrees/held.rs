@@ -324,7 +324,7 @@ fn a_rehearsal_creates_nothing() {
         return [all.merged.length, all.conflicts, (await all.worktree.diff()).startsWith('diff --git')]",
     );
     world.run_with(&body, &["--mock"]).paused("checkpoint_required");
-    let outcome = world.resume(&["--answer", "4=true"]).completed();
+    let outcome = world.resume(&["--answer", "5=true"]).completed();
     assert_eq!((&outcome["result"], &outcome["worktrees"]), (&json!([3, [], true]), &json!([])));
     assert_has(
         &outcome["warnings"],
@@ -368,4 +368,21 @@ fn a_repl_does_the_same_across_a_restart() {
     );
     assert_eq!(show(&world, &all["worktree"], "b.txt"), "xy");
     assert_eq!(client.rejection("worktree({ base: 'nowhere' })")["code"], "WORKTREE_ERROR");
+}
+
+#[test]
+fn work_that_an_agent_steps_away_from_beside_its_edits_is_named_and_kept() {
+    let world = repository(
+        "echo .env > .worktreeinclude; touch .env; git config user.name a; git config user.email a@a",
+    );
+    let outcome = world.run(&script(
+        "const tree = await edited('x', 'touch x; git add x; git commit -qm x; git commit -q --amend -m amended');
+        await edit('echo stashed > a.txt; git stash -q; echo KEY > .env', tree);
+        await edit('git switch -q --detach; echo stray > a.txt; git commit -qam stray; git switch -q -', tree)",
+    )).completed();
+    assert_has(&outcome["warnings"], &["left a stash", "left a commit", "not committed: .env"]);
+    assert_eq!(outcome["warnings"].as_array().unwrap().len(), 3);
+    world.cli(&["worktrees", "prune"]);
+    let kept = "for commit in $(git for-each-ref --format='%(refname)' refs/agentprism); do git show $commit:a.txt; done | sort";
+    assert_eq!(world.sh(kept), "stashed\nstray");
 }

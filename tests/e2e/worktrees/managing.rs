@@ -56,7 +56,10 @@ fn the_command_merges_the_branch_that_the_script_chose_or_else_all() {
     let outcome =
         world.run(&script("await merge([], { base: await edited('z', 'touch z') })")).completed();
     assert_has(&outcome["mergeCommand"], &["-merge"]);
-    for body in ["await worktree()", "await edited('x', 'touch z'); throw new Error('no')"] {
+    let forgotten = "const tree = await worktree(); agent(`@sh touch half '${cwd}/../begun'\\n@wait never`, { worktree: tree }); await agent('@wait ../begun')";
+    for body in
+        ["await worktree()", forgotten, "await edited('x', 'touch z'); throw new Error('no')"]
+    {
         assert!(world.run(&script(body)).json().get("mergeCommand").is_none(), "{body}");
     }
 }
@@ -122,4 +125,33 @@ fn pruning_a_worktree_spares_the_files_of_one_that_was_made_inside_it() {
         assert!(file.exists());
         assert_eq!(listed(&world)[1]["uncommitted"], json!(["by-hand"]));
     }
+}
+
+#[test]
+fn a_run_of_format_1_commits_what_a_new_call_does_through_cwd() {
+    let body = r"const { cwd } = JSON.parse(await agent('@write first\n@state', { isolation: 'worktree' }));
+        await checkpoint('?'); await agent('@write second', { cwd })";
+    let world = repository("");
+    let project = world.project().display().to_string();
+    let world = run_of_format_1(world, body, &project);
+    let outcome = world.resume(&["--answer", "1=true"]).completed();
+    assert_eq!(changes(&world, &outcome["worktrees"][0]), "A first, A second");
+}
+
+#[test]
+fn a_merge_that_waits_in_a_conflict_is_neither_shown_nor_pruned() {
+    let world = repository("");
+    let body = "await merge([await edited('x', 'echo x > b.txt'), await edited('y', 'echo y > b.txt')], { resolve: () => checkpoint('?') })";
+    world.run(&script(body)).paused("checkpoint_required");
+    let diff = world.cli(&["worktrees", "diff", &world.latest_run()]);
+    assert!(
+        diff.stdout.contains("+y")
+            && !diff.stdout.contains("<<<<<<<")
+            && diff.stderr.contains("has not finished")
+    );
+    world.on_latest("prune", &[]);
+    assert_has(
+        world.cli(&["worktrees", "prune"]).stdout,
+        &["-merge: kept, because its merge has a conflict"],
+    );
 }

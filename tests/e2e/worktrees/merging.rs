@@ -75,6 +75,8 @@ fn a_branch_that_stays_in_conflict_is_left_out_and_listed() {
     for (resolve, reason) in [
         ("undefined", "no `resolve`"),
         ("() => {}", "markers are left in a.txt"),
+        ("(c) => edit('git reset -q --hard HEAD^', c.worktree)", "the merge was undone"),
+        ("(c) => edit('git restore --source HEAD^ .', c.worktree)", "the merge was undone"),
         ("() => true", "markers are left in a.txt"),
         (r"(c) => edit(`sed -i.log '/^[<>]/d' a.txt`, c.worktree)", "markers are left in a.txt"),
         ("(c) => edit('cp a.txt copy; echo both > a.txt', c.worktree)", "markers are left in copy"),
@@ -132,7 +134,8 @@ fn a_worktree_whose_branch_lacks_some_of_its_work_is_left_out() {
     let world = repository("");
     let outcome =
         merge(&world, ["touch x", "touch y; git init -q nested"], "undefined").completed();
-    assert_left_out(&world, &outcome, "nested (another repository)");
+    assert_left_out(&world, &outcome, "cannot be committed");
+    assert_has(&outcome["warnings"], &["nested (another repository)"]);
 }
 
 #[test]
@@ -169,4 +172,29 @@ fn worktrees_of_the_working_files_merge_without_a_conflict_over_those() {
         return merge([await from('x', 'sed -i.log s/1/x/ new.txt'), await sleep(1100).then(() => from('y', 'sed -i.log s/4/y/ new.txt'))])",
     )).result();
     assert_eq!(show(&world, &result["worktree"], "new.txt"), "x\n2\n3\ny");
+}
+
+#[test]
+fn a_file_that_both_renamed_is_resolved_by_deleting_one_name() {
+    let world = repository("");
+    let result =
+        merge(&world, ["mv a.txt x", "mv a.txt y"], "(c) => edit('rm y', c.worktree)").result();
+    assert_eq!(
+        (changes(&world, &result["worktree"]), &result["conflicts"]),
+        ("D a.txt, A x, A z".to_owned(), &json!([]))
+    );
+}
+
+#[test]
+fn an_agent_that_amends_the_users_commit_still_has_all_of_its_edits_merged() {
+    let world = repository("");
+    let amend = "git rm -q b.txt; git -c user.name=a -c user.email=a@a commit -q --amend --no-edit";
+    let result = merge(&world, [amend, "touch y"], "undefined").result();
+    assert_eq!(changes(&world, &result["worktree"]), "D b.txt, A y, A z");
+
+    world.sh("git branch apart $(git commit-tree HEAD^{tree} -m apart)");
+    assert_has(
+        &world.run("return merge(['apart'])").result()["conflicts"],
+        &["no commit in common"],
+    );
 }

@@ -131,7 +131,7 @@ fn submodules_are_filled_and_an_edit_in_one_is_not_taken_for_merged() {
     let result = world
         .run(&script("return merge([await edited('x', 'echo fix >> vendor/inner/inner.c')])"))
         .result();
-    assert_has(&result["conflicts"][0]["reason"], &["vendor (another repository)"]);
+    assert_has(&result["conflicts"][0]["reason"], &["cannot be committed"]);
     assert_has(
         world.cli(&["worktrees", "prune"]).stdout,
         &["-x: kept, because its branch lacks vendor"],

@@ -159,6 +159,7 @@ fn a_reused_session_lists_just_the_work_that_its_script_still_asks_for() {
         outcome["worktrees"],
         "no copy is made without need"
     );
+    assert_has(world.cli(&["worktrees", "diff", &world.latest_run()]).stdout, &["b/a"]);
 }
 
 #[test]
@@ -230,4 +231,48 @@ fn a_comparison_serves_the_calls_in_worktrees_and_makes_none() {
     let ran = world.cli(&["isolate", &baseline, "--call", "judge"]);
     assert_eq!((ran.code, listed(&world)), (Some(0), before), "{}", ran.stderr);
     assert_has(world.cli(&["isolate", &baseline, "--call", "x"]).stderr, &["worked in a worktree"]);
+}
+
+#[test]
+fn edits_that_no_call_in_the_worktree_made_are_brought_along_and_never_overwritten() {
+    let world = repository("");
+    let body = |text: &str, review: &str| {
+        script(&format!(
+        "const tree = await worktree(); await agent(`@sh echo {text} > ${{tree.path}}/made`, {{ label: 'outside' }});
+        await tree.diff(); await edit('{review}', tree, 'review');
+        await agent(`@sh cp ${{tree.path}}/made ${{tree.path}}/copy`, {{ label: 'copy' }}); return (await merge([tree])).worktree"
+    ))
+    };
+    world.run(&body("one", "true")).completed();
+    let outcome = reusing(&world, &body("one", "true; true"), &[]);
+    assert_eq!(
+        (changes(&world, &outcome["result"]), paid(&world)),
+        ("A copy, A made".to_owned(), "review".to_owned())
+    );
+    let outcome = reusing(&world, &body("two", "true; true"), &[]);
+    assert_eq!(
+        (show(&world, &outcome["result"], "copy"), &outcome["warnings"]),
+        ("two".to_owned(), &json!([]))
+    );
+}
+
+#[test]
+fn a_reused_tool_also_adds_again_to_what_setup_made_and_changes_no_tracked_file_twice() {
+    let world = repository("");
+    let body = |label: &str, last: &str| {
+        script(&format!(
+        "const tree = await worktree({{ label: '{label}', setup: ['sh', '-c', 'mkdir -p deps/deep; echo locked > lock'] }});
+        await edit('touch x', tree, 'x'); await sh('echo added > deps/deep/d; echo once >> b.txt', tree);
+        return (await sh('{last}', tree)).stdout"
+    ))
+    };
+    world.run(&body("a", "true")).completed();
+    let outcome = reusing(&world, &body("a", "cat deps/deep/d b.txt"), &[]);
+    assert_eq!(
+        (&outcome["result"], world.sh("git for-each-ref refs/agentprism")),
+        (&json!("added\nold\nonce\n"), String::new())
+    );
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    reusing(&world, &body("renamed", "true"), &[]);
+    assert_eq!(paid(&world), "", "the same setup gives the same commit a second later");
 }

@@ -1,13 +1,11 @@
 //! Runs a tool or a `setup` in a worktree, so that its changes are made once or not at all.
 
-use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 
 use agentprism_core::WorkflowError;
 use agentprism_core::agent::{CallError, CallObserver};
 use agentprism_core::approval::quoted_all;
 use agentprism_core::tool::{RUN_TOOL, ToolCall};
-use agentprism_core::worktree::PendingStep;
 use agentprism_git::{Checkout, GitError};
 use serde_json::{Value, json};
 
@@ -27,6 +25,9 @@ impl Visit {
             Ok(Ok(output)) => {
                 Some(Ok(format!("it exited with {}:\n{}", output["exitCode"], tail(&output))))
             }
+            Ok(Err(_)) if matches!(&self.tree.setup[..], [line] if line.contains(' ')) => Some(Ok(
+                r#"no shell reads it. Give each word apart, as in ["npm", "ci"]"#.to_owned(),
+            )),
             Ok(Err(error)) => Some(Ok(error.message)),
             Err(halt) => Some(Err(halt)),
         };
@@ -40,6 +41,7 @@ impl Visit {
         }
         let finish = self.git("finish a setup", move |checkout| {
             let before = checkout.tree.commit().to_owned();
+            checkout.date_commits_as(&before)?;
             let tip = checkout.commit(&format!("Set up with {command}\n"))?.tip;
             if let Some(files) =
                 agentprism_git::some_of(&checkout.origin.changed_files(&before, &tip)?)
@@ -70,7 +72,7 @@ impl Visit {
             self.tracker.warn(&warning);
             let left = owed.clone();
             let undo = move |checkout: &mut Checkout| {
-                checkout.restore().and_then(|_| checkout.set_owed(&left))
+                checkout.discard_command().and_then(|()| checkout.set_owed(&left))
             };
             self.git("undo a command", undo).await?;
         }
@@ -84,15 +86,14 @@ impl Visit {
     ) -> Result<Result<Result<Value, WorkflowError>, Halt>, CallError> {
         let is_pristine = std::mem::take(&mut self.is_pristine);
         let begin = self.git("start a command", move |checkout| {
-            let mut ignored = BTreeSet::new();
             if !is_pristine {
                 // Undoing would also take away any edits that cannot be committed.
-                let Ok(committed) = checkout.commit(BETWEEN_CALLS) else { return Ok(ignored) };
-                (checkout.tree.tip, ignored) = (Some(committed.tip), committed.ignored);
+                let Ok(committed) = checkout.commit(BETWEEN_CALLS) else { return Ok(()) };
+                checkout.tree.tip = Some(committed.tip);
             }
-            checkout.begin(PendingStep::Command).map(|()| ignored)
+            checkout.begin_command()
         });
-        self.ignored_before = begin.await?;
+        begin.await?;
         let call = ToolCall { worktree: self.real().cloned(), ..call };
         let tracker = &self.tracker;
         Ok(tracker.before_halt(tracker.workers.tools.call(&call, tracker.clone())).await)
@@ -105,7 +106,7 @@ fn undo_setup(checkout: &mut Checkout) -> Result<(), GitError> {
     if is_empty {
         return checkout.remove(true);
     }
-    checkout.restore().and_then(|_| checkout.note_kept()).and_then(|()| checkout.save())
+    checkout.discard_command().and_then(|()| checkout.note_kept()).and_then(|()| checkout.save())
 }
 
 /// The end of what a command printed.

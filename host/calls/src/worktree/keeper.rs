@@ -123,51 +123,17 @@ impl Keeper {
         saved.map_err(|error| GitError::Unrecorded(Box::new(error.into())))
     }
 
-    /// The commit of a worktree that a call reads, with any edits that a person has made there since
-    /// the last call. The inner error says why no commit holds all of its work.
-    pub(super) async fn read(
-        &self,
-        source: &TreeRef,
-        warnings: &mut Vec<String>,
-    ) -> Result<(Worktree, Result<String, String>), CallError> {
-        let (mut tree, _lock) = self.locked(source).await?;
-        let tip = source.tip.clone().unwrap_or_else(|| tree.commit().to_owned());
-        if self.is_rehearsal()
-            || !self.owns(&tree)
-            || tree.pending.is_some()
-            || tip != tree.commit()
-        {
-            return Ok((tree, Ok(tip)));
-        }
-        let read = self.with_checkout(&mut tree, (None, warnings), |checkout| {
-            if !checkout.has_folder() {
-                return Ok(Ok(checkout.origin.branch_tip(checkout.tree)?.unwrap_or(tip)));
-            }
-            let path = checkout.tree.path.display().to_string();
-            Ok(match checkout.commit(BETWEEN_CALLS) {
-                Ok(committed) => committed.left_out.map_or(Ok(committed.tip), |names| {
-                    Err(format!("its branch lacks work that is in {path}: {names}"))
-                }),
-                Err(error) => Err(format!("its edits in {path} cannot be committed: {error}")),
-            })
-        });
-        let commit = read.await.map_err(|error| failed_to("read a worktree", error))?;
-        Ok((tree, commit))
-    }
-
-    /// The same for any source. A revision is looked up in the repository at `folder`.
+    /// A revision is looked up in the repository at `folder`.
     pub(super) async fn commit_of(
         &self,
         source: &Source,
         folder: &Path,
-        warnings: &mut Vec<String>,
-    ) -> Result<Result<String, String>, CallError> {
+    ) -> Result<String, CallError> {
         match source {
-            Source::Tree(tree) => Ok(self.read(tree, warnings).await?.1),
-            Source::Revision { commit: Some(commit), .. } => Ok(Ok(commit.clone())),
-            Source::Revision { name, .. } => {
-                self.resolve(folder, name).await.map(Ok).map_err(failure)
-            }
+            Source::Tree(TreeRef { tip: Some(commit), .. })
+            | Source::Revision { commit: Some(commit), .. } => Ok(commit.clone()),
+            Source::Tree(tree) => Ok(self.locked(tree).await?.0.commit().to_owned()),
+            Source::Revision { name, .. } => self.resolve(folder, name).await.map_err(failure),
         }
     }
 

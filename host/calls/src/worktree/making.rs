@@ -6,7 +6,7 @@ use agentprism_core::agent::CallError;
 use agentprism_core::dialect::OWN_FOLDER;
 use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
 use agentprism_core::{CallIndex, paths};
-use agentprism_git::{BRANCH_PREFIX, GitError, Repository, some_of};
+use agentprism_git::{BRANCH_PREFIX, GitError, INCLUDE_FILE, Repository, some_of};
 use tokio::sync::OwnedMutexGuard;
 
 use super::keeper::{Keeper, failed_to, failure};
@@ -110,14 +110,10 @@ impl Keeper {
     ) -> Result<(Repository, String), CallError> {
         let (mut commits, folder) = (Vec::new(), new.folder.clone());
         for source in sources {
-            let commit =
-                self.commit_of(source, &folder, warnings).await.map_err(|error| match error {
-                    CallError::Failed(error) => failure(format!("cannot {MAKE}: {error}")),
-                    other => other,
-                })?;
-            commits.push(
-                commit.map_err(|why| failure(format!("cannot start from a worktree: {why}")))?,
-            );
+            commits.push(self.commit_of(source, &folder).await.map_err(|error| match error {
+                CallError::Failed(error) => failure(format!("cannot {MAKE}: {error}")),
+                other => other,
+            })?);
         }
         let is_head = matches!(sources, [Source::Revision { name, .. }] if name == "HEAD");
         let warns = is_head && new.kind != WorktreeKind::Merge;
@@ -144,7 +140,7 @@ impl Keeper {
         }
         let mut files = repository.uncommitted().ok()?;
         let is_project_file = self.is_project_file(&repository.top);
-        files.retain(|path| is_project_file(path));
+        files.retain(|path| is_project_file(path) && path != INCLUDE_FILE);
         Some(format!(
             "worktrees start from HEAD, so they lack your uncommitted changes to {}. To include those, use worktree({{ base: \"{WORKING}\" }})",
             some_of(&files)?

@@ -5,14 +5,13 @@
 
 use std::sync::Arc;
 
-use agentprism_core::agent::{CallError, CallObserver};
-use agentprism_core::worktree::Leftover;
+use agentprism_core::agent::CallError;
 use agentprism_git::{Checkout, Conflict, GitError, Merged};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::keeper::{BETWEEN_CALLS, failure};
-use super::{Access, Entry, Source, Stay, Visit};
+use super::{Access, Entry, Stay, Visit};
 use crate::call::CallEnd;
 use crate::tracker::Tracker;
 
@@ -57,7 +56,7 @@ pub async fn advance(
     access: &Access,
     answer: Option<Value>,
     tracker: &Arc<Tracker>,
-) -> Result<(Value, Option<Stay>), CallEnd> {
+) -> Result<(Value, Stay), CallEnd> {
     let visit = Visit::enter(tracker, access, Entry::ToMerge).await?;
     let mut visit = visit.ok_or_else(|| failure("a merge has no worktree"))?;
     let progress = match answer.and_then(|answer| serde_json::from_value(answer).ok()) {
@@ -77,7 +76,7 @@ pub async fn advance(
         checkout.note_kept().and_then(|()| checkout.save())
     });
     moved.await?;
-    Ok((json!(progress), Some(visit.into_stay())))
+    Ok((json!(progress), visit.into_stay()))
 }
 
 async fn work_out(
@@ -90,8 +89,10 @@ async fn work_out(
         _ if visit.real().is_none() => Ok(Progress::default()),
         MergeAction::Take { keeps_conflict } => {
             let source = access.sources.first().ok_or_else(|| failure("a merge has no branch"))?;
-            let theirs = theirs(source, visit).await?;
-            visit.git("merge", move |checkout| merge(checkout, theirs, &name, keeps_conflict)).await
+            let theirs = visit.keeper.commit_of(source, visit.tree.origin()).await?;
+            visit
+                .git("merge", move |checkout| merge(checkout, &theirs, &name, keeps_conflict))
+                .await
         }
         MergeAction::Conclude { conflict, verdict } => {
             visit.git("merge", move |checkout| conclude(checkout, &name, &conflict, verdict)).await
@@ -99,28 +100,18 @@ async fn work_out(
     }
 }
 
-/// The inner error says why the branch cannot be merged as it is.
-async fn theirs(source: &Source, visit: &mut Visit) -> Result<Result<String, String>, CallError> {
-    let mut warnings = Vec::new();
-    let commit = visit.keeper.commit_of(source, visit.tree.origin(), &mut warnings).await?;
-    warnings.iter().for_each(|warning| visit.tracker.warn(warning));
-    // Once its edits can be committed, the same step has another result.
-    visit.leftover = commit.is_err().then_some(Leftover::Uncommitted);
-    Ok(commit)
-}
-
 fn merge(
     checkout: &mut Checkout,
-    theirs: Result<String, String>,
+    theirs: &str,
     name: &str,
     keeps_conflict: bool,
 ) -> Result<Progress, GitError> {
     let ours = checkout.commit(BETWEEN_CALLS)?.tip;
-    let theirs = match theirs {
-        Ok(theirs) => theirs,
-        Err(reason) => return Ok(Progress { commit: ours, conflict: None, reason: Some(reason) }),
-    };
-    Ok(match checkout.origin.merge([&ours, &theirs], &message(name), checkout.warnings)? {
+    Ok(match checkout.origin.merge([&ours, theirs], &message(name), checkout.warnings)? {
+        Merged::Unrelated => {
+            let reason = Some("it has no commit in common with the others".to_owned());
+            Progress { commit: ours, conflict: None, reason }
+        }
         Merged::Clean(commit) => Progress { commit, ..Progress::default() },
         Merged::Conflict(conflict) if keeps_conflict => {
             Progress { commit: conflict.commit.clone(), conflict: Some(conflict), reason: None }

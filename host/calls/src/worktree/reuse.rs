@@ -51,8 +51,8 @@ impl Keeper {
             {
                 return Ok(());
             }
-            if is_held && checkout.tree.kind == WorktreeKind::Session {
-                checkout.tree.kind = WorktreeKind::Held;
+            if is_held {
+                checkout.tree.hold();
             }
             put_at(checkout, &tip, false)?;
             let mut all = checkout.owed();
@@ -61,6 +61,24 @@ impl Keeper {
         });
         brought.await.map_err(|error| failed_to(BRING, error))?;
         Ok(tree)
+    }
+
+    /// Whether the worktree is at that commit, and has since been changed by no call, as by a person.
+    /// An earlier result would not speak of those edits, and bringing its commit would undo them.
+    pub async fn is_disturbed(&self, at: &TreeRef) -> bool {
+        let Ok((tree, _lock)) = self.locked(at).await else { return false };
+        let is_there = self.owns(&tree)
+            && at.tip.as_deref() == Some(tree.commit())
+            && tree.state == WorktreeState::Kept;
+        let look = move |keeper: &Self| {
+            let git = &keeper.worktrees.git;
+            let on_branch = Repository::of(git, &tree)?.branch_tip(&tree)?;
+            Ok::<_, GitError>(
+                on_branch.is_some_and(|tip| tip != tree.commit())
+                    || !git.uncommitted(&tree)?.is_empty(),
+            )
+        };
+        is_there && self.blocking(look).await.unwrap_or(true)
     }
 
     /// For a run that has completed: sees to it that a branch holds just the work that its script was

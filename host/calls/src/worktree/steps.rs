@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use agentprism_core::agent::CallObserver;
+use agentprism_core::agent::{CallError, CallObserver};
 use agentprism_core::call::Source as Giver;
-use agentprism_core::worktree::{Worktree, WorktreeKind};
+use agentprism_core::worktree::{Leftover, Worktree, WorktreeKind};
 use agentprism_core::{secrets, text};
 use agentprism_git::Repository;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::keeper::{failed_to, failure};
+use super::keeper::{BETWEEN_CALLS, failed_to, failure};
 use super::merging::{self, MergeAction};
 use super::{Access, Entry, Site, Stay, Visit};
 use crate::call::{CallEnd, Ended};
@@ -24,7 +24,10 @@ const REHEARSED_DIFF: &str =
 pub enum Step {
     /// Gives the script a worktree: a new one, or a session's.
     Make,
-    /// Of its one source, from this commit.
+    /// Commits what was changed in a worktree by no call, as by a person. It gives `null`, or why
+    /// the branch still lacks some of the work.
+    Commit,
+    /// Does the same, and gives the patch from this commit.
     Diff { since: String },
     Merge {
         /// What the commit's message calls the branch.
@@ -46,35 +49,43 @@ pub async fn run(
     }
     let done = match step {
         Step::Make => make(access, &tracker).await,
-        Step::Diff { since } => {
-            diff(since, access, &tracker).await.map(|patch| (patch.into(), None))
-        }
+        Step::Commit => commit(access, &tracker)
+            .await
+            .map(|stay| (Ok(json!(stay.as_ref().and_then(lack))), stay)),
+        Step::Diff { since } => match commit(access, &tracker).await {
+            Ok(stay) => Ok((diff(since, stay.as_ref(), &tracker).await, stay)),
+            Err(end) => Err(end),
+        },
         Step::Merge { name, action } => {
-            merging::advance((name, action), access, answer, &tracker).await
+            let advanced = merging::advance((name, action), access, answer, &tracker).await;
+            advanced.map(|(value, stay)| (Ok(value), Some(stay)))
         }
     };
     tracker.note_work_ended();
-    match done {
-        Ok((value, stay)) => {
-            Ended { end: CallEnd::Settled(Giver::Tool, Ok(value)), stay, lost: None }
-        }
-        Err(CallEnd::Settled(Giver::Agent, failed)) => CallEnd::Settled(Giver::Tool, failed).into(),
-        Err(end) => end.into(),
-    }
+    let (end, stay) = match done {
+        Ok((Ok(value), stay)) => (CallEnd::Settled(Giver::Tool, Ok(value)), stay),
+        Ok((Err(error), stay)) => (error.into(), stay),
+        Err(end) => (end, None),
+    };
+    let end = match end {
+        CallEnd::Settled(Giver::Agent, failed) => CallEnd::Settled(Giver::Tool, failed),
+        end => end,
+    };
+    Ended { end, stay, lost: None }
 }
 
+type Done = (Result<Value, CallError>, Option<Stay>);
+
 /// A session that has no worktree gives `null`.
-async fn make(access: &Access, tracker: &Arc<Tracker>) -> Result<(Value, Option<Stay>), CallEnd> {
+async fn make(access: &Access, tracker: &Arc<Tracker>) -> Result<Done, CallEnd> {
     let is_for_merge = matches!(&access.site, Site::New(new) if new.kind == WorktreeKind::Merge);
     let entry = if is_for_merge { Entry::ToMerge } else { Entry::ToWork };
     let Some(mut visit) = Visit::enter(tracker, access, entry).await? else {
-        return Ok((Value::Null, None));
+        return Ok((Ok(Value::Null), None));
     };
-    if visit.tree.kind == WorktreeKind::Session {
-        visit.tree.kind = WorktreeKind::Held;
-    }
+    visit.tree.hold();
     let Worktree { path, branch, base, .. } = &visit.tree;
-    let value = json!({"path": path, "branch": branch, "base": base});
+    let value = Ok(json!({"path": path, "branch": branch, "base": base}));
     if !visit.is_pristine {
         return Ok((value, Some(visit.leave(false).await)));
     }
@@ -84,18 +95,37 @@ async fn make(access: &Access, tracker: &Arc<Tracker>) -> Result<(Value, Option<
     Ok((value, Some(visit.into_stay())))
 }
 
-async fn diff(since: &str, access: &Access, tracker: &Arc<Tracker>) -> Result<String, CallEnd> {
-    let (keeper, mut warnings) = (tracker.keeper(), Vec::new());
-    let Some(source) = access.source_trees().next().filter(|_| !keeper.is_rehearsal()) else {
-        return Ok(REHEARSED_DIFF.to_owned());
+async fn commit(access: &Access, tracker: &Arc<Tracker>) -> Result<Option<Stay>, CallEnd> {
+    let Some(mut visit) = Visit::enter(tracker, access, Entry::ToMerge).await? else {
+        return Ok(None);
     };
-    let (tree, commit) = keeper.read(source, &mut warnings).await?;
-    warnings.iter().for_each(|warning| tracker.warn(warning));
-    let action = format!("give the diff of \"{}\"", tree.label);
-    let commit = commit.map_err(|why| failure(format!("cannot {action}: {why}")))?;
+    BETWEEN_CALLS.clone_into(&mut visit.message);
+    visit.tree.hold();
+    Ok(Some(visit.leave(false).await))
+}
+
+/// Why the worktree's branch is not all of its work.
+fn lack(Stay { tree, leftover }: &Stay) -> Option<String> {
+    let path = tree.path.display();
+    (*leftover == Some(Leftover::Uncommitted)).then(|| {
+        format!(
+            "its branch lacks work that is in {path} and cannot be committed. A warning says why"
+        )
+    })
+}
+
+async fn diff(since: &str, stay: Option<&Stay>, tracker: &Tracker) -> Result<Value, CallError> {
+    let keeper = tracker.keeper();
+    let Some(stay) = stay.filter(|_| !keeper.is_rehearsal()) else {
+        return Ok(REHEARSED_DIFF.into());
+    };
+    let (action, tree) = (format!("give the diff of \"{}\"", stay.tree.label), stay.tree.clone());
+    if let Some(why) = lack(stay) {
+        return Err(failure(format!("cannot {action}: {why}")));
+    }
     let (since, most) = (since.to_owned(), tracker.context.owner.most_result_bytes);
     let patch = keeper.blocking(move |keeper| {
-        Repository::of(&keeper.worktrees.git, &tree)?.diff(&since, &commit, most)
+        Repository::of(&keeper.worktrees.git, &tree)?.diff(&since, tree.commit(), most)
     });
     let patch = patch.await.map_err(|error| failed_to(&action, error))?.ok_or_else(|| {
         failure(format!(
@@ -108,5 +138,5 @@ async fn diff(since: &str, access: &Access, tracker: &Arc<Tracker>) -> Result<St
     if shown != patch {
         tracker.warn(&format!("a secret in a diff is hidden as {}", secrets::REDACTED));
     }
-    Ok(shown.into_owned())
+    Ok(shown.into())
 }

@@ -3,7 +3,6 @@
 //! The worktree is on record before it exists, and the call's edits are on its branch before the
 //! outcome is given. Each step can be repeated after a kill.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -37,8 +36,8 @@ pub struct Visit {
     pub(super) is_pristine: bool,
     pub(super) leftover: Option<Leftover>,
     pub(super) keeper: Keeper,
-    /// The ignored files that calls before this one made, as far as is known.
-    pub(super) ignored_before: BTreeSet<PathBuf>,
+    /// For the commit of its edits.
+    pub(super) message: String,
     pub(super) tracker: Arc<Tracker>,
     start: Option<String>,
     _lock: OwnedMutexGuard<()>,
@@ -71,13 +70,17 @@ impl Visit {
             Site::In(tree) => (keeper.own(tree).await?, tree.tip.clone()),
         };
         let ((tree, _lock), tracker) = (found, tracker.clone());
-        let (has_lost_edits, is_pristine, leftover, ignored_before) = Default::default();
+        let (has_lost_edits, is_pristine, leftover) = Default::default();
+        let (title, index) =
+            (tracker.info.label.replace(char::is_control, " "), tracker.info.index);
+        let message =
+            format!("{title}\n\nCall {index} of agentprism run {}.\n", keeper.context.owner.id);
         let mut visit = Self {
             tree,
             has_lost_edits,
             is_pristine,
             leftover,
-            ignored_before,
+            message,
             keeper,
             tracker,
             start,
@@ -106,11 +109,11 @@ impl Visit {
                 checkout.tree.state == WorktreeState::Open && checkout.tree.pending.is_none();
             let was_emptied = checkout.tree.has_lost_edits;
             checkout.tree.state = WorktreeState::Open;
-            checkout
-                .tree
-                .pending
-                .take_if(|step| *step == PendingStep::Command && entry == Entry::ToFinish);
-            let is_new = checkout.restore()?;
+            // The command has ended, so what it left is to be committed.
+            let has_ended =
+                entry == Entry::ToFinish && checkout.tree.pending == Some(PendingStep::Command);
+            let was_open = was_open || has_ended;
+            let is_new = !(has_ended && checkout.has_folder()) && checkout.restore()?;
             match start.filter(|start| start != checkout.tree.commit()) {
                 Some(start) => checkout.move_to(&start, true)?,
                 None => checkout.save()?,
@@ -138,6 +141,10 @@ impl Visit {
     /// Where a folder of the user's checkout lies in the worktree.
     pub async fn folder_for(&self, cwd: &Path) -> Result<PathBuf, CallError> {
         let Some(tree) = self.real().cloned() else { return Ok(cwd.to_owned()) };
+        // 0.1 started each agent at the top, and this one goes on where it began.
+        if tree.origin.is_none() && tree.call_index == self.tracker.info.index {
+            return Ok(tree.path);
+        }
         let cwd = cwd.to_owned();
         let find = move |_: &Keeper| {
             let inside = tree.counterpart(&paths::resolve(&cwd)).map(|path| paths::resolve(&path));
@@ -185,25 +192,24 @@ impl Visit {
     /// Commits the call's edits. If its session has changed nothing, and does not stay open there, the
     /// worktree is removed. Whatever fails, the folder stays, with a warning.
     pub async fn leave(mut self, stays_open: bool) -> Stay {
-        let (label, owner) = (self.tracker.info.label.clone(), &self.keeper.context.owner.id);
-        let (title, index) = (label.replace(char::is_control, " "), self.tracker.info.index);
-        let message = format!("{title}\n\nCall {index} of agentprism run {owner}.\n");
+        let (label, message) = (self.tracker.info.label.clone(), self.message.clone());
         let left = async {
             let keep = move |checkout: &mut Checkout| {
-                checkout.tree.pending = None;
-                Ok(checkout.keep(&label, &message))
+                let ran_command = checkout.tree.pending.take() == Some(PendingStep::Command);
+                let committed = checkout.keep(&label, &message);
+                let leftover = match &committed {
+                    Some(kept) if kept.left_out.is_none() => (ran_command
+                        && checkout.has_changed_ignored(kept))
+                    .then_some(Leftover::Ignored),
+                    _ => Some(Leftover::Uncommitted),
+                };
+                Ok((committed, leftover))
             };
-            let committed = self.git("commit", keep).await?;
-            self.leftover = match &committed {
-                _ if self.keeper.is_rehearsal() => None,
-                Some(kept) if kept.left_out.is_none() => {
-                    (!kept.ignored.is_subset(&self.ignored_before)).then_some(Leftover::Ignored)
-                }
-                _ => Some(Leftover::Uncommitted),
-            };
+            let committed;
+            (committed, self.leftover) = self.git("commit", keep).await?;
             let is_unused =
                 self.tree.kind == WorktreeKind::Session && self.tree.commit() == self.tree.base;
-            if is_unused && stays_open {
+            if is_unused && stays_open && self.real().is_some() {
                 self.tree.state = WorktreeState::Open;
             }
             self.save().await?;

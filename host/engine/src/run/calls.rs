@@ -72,6 +72,7 @@ impl TreeWork {
     pub fn name(&self) -> &'static str {
         match *self.step {
             Step::Make => "worktree",
+            Step::Commit => "worktree.commit",
             Step::Diff { .. } => "worktree.diff",
             Step::Merge { .. } => "worktree.merge",
         }

@@ -6,7 +6,7 @@ use agentprism_calls::worktree::{Site, Source};
 use agentprism_core::CallIndex;
 use agentprism_store::{CallPlan, Change};
 
-use super::calls::Call;
+use super::calls::{Call, Lineage};
 use super::{Run, trees};
 use crate::files::Sight;
 
@@ -35,6 +35,15 @@ impl Run {
         self.resolve_revisions(&mut calls).await;
         for call in &mut calls {
             self.locate(call);
+            // Nobody has had the time to edit a worktree, until the run has waited for something.
+            if let Site::In(tree) = &call.access.site
+                && (call.lineage == Lineage::Live || self.record.resumed_at.is_some())
+                && call.plan.reuse.is_none()
+                && self.reuse.has_result_for(call)
+            {
+                call.sees_other_files =
+                    self.executor.keeper(&self.workers).is_disturbed(tree).await;
+            }
         }
         for call in self.reuse.plan(calls) {
             if call.plan != *stored.get(&call.request).unwrap_or(&unplanned) {

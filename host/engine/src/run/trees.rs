@@ -113,7 +113,8 @@ impl Trees {
     /// The commit of the call's `own` is compared apart.
     pub fn mask<'a>(&self, text: &'a str, own: Option<CallIndex>) -> Cow<'a, str> {
         self.replace_ids(text, |id| {
-            let (maker, tree) = self.known.get(id)?;
+            // The identities of store format 1 have the paths of its worktrees in them.
+            let (maker, tree) = self.known.get(id).filter(|(_, tree)| tree.origin.is_some())?;
             Some(format!("<worktree {}>", if Some(maker) == own { "" } else { tree.commit() }))
         })
     }

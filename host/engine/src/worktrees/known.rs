@@ -28,6 +28,12 @@ impl Known<'_> {
         project.starts_with(self.tree.origin()) || self.tree.origin().starts_with(project)
     }
 
+    /// What another worktree of its repository is made from. A policy may allow nothing above the project.
+    pub fn source_folder(self, project: &Path) -> PathBuf {
+        if project.starts_with(self.tree.origin()) { project } else { self.tree.origin() }
+            .to_owned()
+    }
+
     /// The place in the user's checkout that a path in the worktree stands for.
     pub fn original(self, path: &Path) -> PathBuf {
         let inside = path.strip_prefix(&self.tree.path).unwrap_or(Path::new(""));
@@ -36,12 +42,8 @@ impl Known<'_> {
 }
 
 impl KnownTrees {
-    /// The calls of store format 1 were recorded as working in a plain folder where they named one of
-    /// its worktrees. They must replay as that, so those stay unknown.
     pub fn add(&mut self, maker: CallIndex, tree: Worktree) {
-        if tree.origin.is_some() {
-            self.0.insert(tree.id.clone(), (maker, tree));
-        }
+        self.0.insert(tree.id.clone(), (maker, tree));
     }
 
     pub fn get(&self, id: &str) -> Option<(CallIndex, &Worktree)> {
@@ -115,7 +117,9 @@ impl KnownTrees {
             Err(_) => return Err(format!("its cwd {} lies outside its worktree", path.display())),
         };
         Ok(match isolated.filter(|_| named.is_none()) {
-            Some(label) => new(label, origin, Source::Tree(meant.reference())),
+            Some(label) => {
+                new(label, &meant.source_folder(project), Source::Tree(meant.reference()))
+            }
             None => Access::within(meant.reference()),
         })
     }

@@ -59,6 +59,10 @@ enum Asked {
     Diff {
         tree: Value,
     },
+    /// Before a worktree is merged, or is the base of another. A revision has nothing to commit.
+    Commit {
+        tree: Value,
+    },
     /// The worktree in which `merge()` works.
     Start {
         trees: Vec<Value>,
@@ -120,14 +124,15 @@ pub fn read_step(
             session(&of).map(Access::within).unwrap_or_default(),
         )),
         Asked::Diff { tree } => {
-            let source = known.named(&tree).map_err(|problem| format!("diff(): {problem}"))?;
-            let access =
-                Access { site: Site::Nowhere, sources: vec![Source::Tree(source.reference())] };
-            Ok(work(
-                format!("diff {}", source.tree.label),
-                Step::Diff { since: source.tree.base.clone() },
-                access,
-            ))
+            let known = known.named(&tree).map_err(|problem| format!("diff(): {problem}"))?;
+            let step = Step::Diff { since: known.tree.base.clone() };
+            Ok(work(format!("diff {}", known.tree.label), step, Access::within(known.reference())))
+        }
+        Asked::Commit { tree } => {
+            let given = Given::of(&tree, known).ok();
+            let access = given.and_then(Given::tree).map(|known| Access::within(known.reference()));
+            let label = format!("commit {}", given.map_or("", Given::name));
+            Ok(work(label, Step::Commit, access.unwrap_or_default()))
         }
         Asked::Merge { into, from, keeps_conflict } => {
             let (into, from) =
@@ -229,7 +234,7 @@ fn make(options: Options, known: &KnownTrees, project: &Path) -> Result<StepWork
     let cwd = without_dots(&project.join(options.cwd.as_deref().unwrap_or_default()));
     let holding = known.holding(&cwd);
     let base = options.base(known)?.or(holding.map(Given::Tree)).unwrap_or(Given::Revision("HEAD"));
-    let folder = base.tree().or(holding).map_or(cwd, |known| known.tree.origin().to_owned());
+    let folder = base.tree().or(holding).map_or(cwd, |known| known.source_folder(project));
     let sources = vec![base.source()];
     Ok(options.into_work(WorktreeKind::Held, folder, sources))
 }
@@ -246,11 +251,11 @@ fn start(
         return Err(format!("\"{WORKING}\" is no branch. Give it as the option `base`"));
     }
     let base = options.base(known)?;
-    let mut ours = all.iter().chain(&base).filter_map(|given| given.tree()).map(|known| known.tree);
-    let first = ours.next();
-    if let Some((first, other)) =
-        first.and_then(|first| Some((first, ours.find(|t| t.git_dir != first.git_dir)?)))
+    let ours: Vec<_> = all.iter().chain(&base).filter_map(|given| given.tree()).collect();
+    if let Some(Known { tree: other, .. }) =
+        ours.iter().find(|it| it.tree.git_dir != ours[0].tree.git_dir)
     {
+        let first = ours[0].tree;
         return Err(format!(
             "\"{}\" is a worktree of {}, and \"{}\" is one of another repository, {}",
             first.label,
@@ -268,10 +273,8 @@ fn start(
         None if bases.is_empty() => vec![Source::revision("HEAD")],
         None => bases.into_iter().map(known_commit).collect(),
     };
-    let (folder, setup) = (
-        first.map_or(project, |tree| tree.origin()).to_owned(),
-        first.map(|tree| tree.setup.clone()),
-    );
-    options.setup = options.setup.or(setup.map(Setup::Words));
+    let folder = ours.first().map_or(project.to_owned(), |first| first.source_folder(project));
+    let usual = ours.first().map(|first| Setup::Words(first.tree.setup.clone()));
+    options.setup = options.setup.or(usual);
     Ok(options.into_work(WorktreeKind::Merge, folder, sources))
 }

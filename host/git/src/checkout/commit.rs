@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use agentprism_core::worktree::{WorktreeKind, WorktreeState};
 
-use super::{Checkout, Survey, branch_ref};
+use super::{Checkout, Survey, aside_ref, branch_ref};
 use crate::program::{fields, joined, line, literal, path};
 use crate::{GitError, Result, some_of};
 
@@ -85,10 +85,18 @@ impl Checkout<'_> {
         if !is_on_branch {
             inside.runner.run(&["symbolic-ref", "HEAD", &branch_ref(self.tree)])?;
         }
-        if tip == self.tree.base {
-            survey.left_out.extend(self.strays(&tip)?);
-        }
+        survey.left_out.extend(self.strays(&tip)?);
+        self.warnings.extend(some_of(&survey.edited_copies).map(|names| {
+            let path = self.tree.path.display();
+            format!("these files were copied from your checkout, so their edits stay in {path} and are not committed: {names}")
+        }));
         Ok(Committed { tip, left_out: some_of(&survey.left_out), ignored: survey.status.ignored })
+    }
+
+    /// From now on, the same files give the same commit, so that what follows it can be reused.
+    pub fn date_commits_as(&mut self, commit: &str) -> Result<()> {
+        self.origin.runner = self.origin.dated_as(commit)?;
+        Ok(())
     }
 
     /// A commit of the files, whatever state Git is in. No branch is moved.
@@ -105,6 +113,9 @@ impl Checkout<'_> {
                 "an agent's own commits in \"{}\" held files that were copied from your checkout, so they were replaced by one without those",
                 self.tree.label
             ));
+            parent = before;
+        } else if parent != before && !self.origin.reaches(&parent, &self.tree.base)? {
+            // The agent has rewritten the base. A merge would not take that for a change to the user's commit.
             parent = before;
         } else if survey.status.paths().next().is_none() && survey.indexed_copies.is_empty() {
             return Ok(parent);
@@ -132,21 +143,38 @@ impl Checkout<'_> {
         Ok(fields(&origin.feed(&args, &commits)?).any(|name| survey.copied.contains(&path(name))))
     }
 
-    /// Work that an agent committed or stashed and then stepped away from.
+    /// Work that an agent committed or stashed and then stepped away from. Beside other work it may be a
+    /// mere experiment, so it is set aside with a warning. If it is all that there is, this returns it.
     pub(crate) fn strays(&mut self, tip: &str) -> Result<Vec<String>> {
-        let options = ["log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs"];
+        let options = ["log", "--walk-reflogs", "--no-show-signature", "--format=%gD %H %gs"];
         let args = [&options[..], &["--ignore-missing", "HEAD", "refs/stash", "--"]].concat();
-        let mut found = Vec::new();
-        for entry in line(&self.inside()?.runner.run(&args)?).lines() {
-            let (id, what) = entry.split_once(' ').unwrap_or((entry, ""));
-            if what.starts_with("commit") && !self.origin.reaches(tip, id)? {
-                found.push(format!("commit {id:.12}"));
+        let (log, branch) =
+            (line(&self.inside()?.runner.run(&args)?), format!("{}:", self.tree.branch));
+        let (mut found, mut was_left) = (Vec::new(), false);
+        // The newest comes first. A commit that was amended or rebased was not left.
+        for entry in log.lines().map(|entry| entry.splitn(3, ' ').collect::<Vec<_>>()) {
+            let [place, id, what] = entry[..] else { continue };
+            if !place.starts_with("HEAD") {
+                let stashed_on = what.strip_prefix("WIP on ").or(what.strip_prefix("On "));
+                found
+                    .extend(stashed_on.filter(|on| on.starts_with(&branch)).map(|_| ("stash", id)));
+                continue;
             }
-            let stashed_on = what.strip_prefix("WIP on ").or(what.strip_prefix("On "));
-            if stashed_on.is_some_and(|rest| rest.starts_with(&format!("{}:", self.tree.branch))) {
-                found.push(format!("stash {id:.12}"));
+            if was_left && what.starts_with("commit") && !self.origin.reaches(tip, id)? {
+                found.push(("commit", id));
+            }
+            was_left = what.starts_with("checkout:") || what.starts_with("reset:");
+        }
+        if tip == self.tree.base {
+            return Ok(found.iter().map(|(kind, id)| format!("{kind} {id:.12}")).collect());
+        }
+        for (kind, id) in found {
+            let (name, label) = (aside_ref(self.tree, id), &self.tree.label);
+            if self.origin.find(&name)?.is_none() {
+                self.origin.runner.run(&["update-ref", &name, id])?;
+                self.warnings.push(format!("an agent in \"{label}\" left a {kind} that is not on its branch. It is kept as {name}"));
             }
         }
-        Ok(found)
+        Ok(Vec::new())
     }
 }

@@ -15,7 +15,7 @@ use super::notes::Note;
 use crate::program::{joined, literal};
 use crate::{GitError, Result};
 
-const INCLUDE_FILE: &str = ".worktreeinclude";
+pub const INCLUDE_FILE: &str = ".worktreeinclude";
 const MOST_INCLUDE_BYTES: usize = 1 << 20;
 
 impl Checkout<'_> {

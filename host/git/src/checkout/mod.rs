@@ -20,6 +20,7 @@ use std::time::Duration;
 use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
 
 pub use self::commit::Committed;
+pub use self::local_files::INCLUDE_FILE;
 pub(crate) use self::survey::Survey;
 use crate::repository::Repository;
 use crate::{Result, Worktrees};
@@ -76,7 +77,7 @@ impl<'a> Checkout<'a> {
         is_whole(self.tree)
     }
 
-    pub fn begin(&mut self, step: PendingStep) -> Result<()> {
+    fn begin(&mut self, step: PendingStep) -> Result<()> {
         self.tree.pending = Some(step);
         self.save()
     }
@@ -86,7 +87,11 @@ impl<'a> Checkout<'a> {
             return Ok(inside.clone());
         }
         let mut inside = Repository::inside(&self.worktrees.git, self.tree)?;
-        inside.runner = inside.runner.holding(&self.lock).with("GIT_OPTIONAL_LOCKS", "1");
+        inside.runner = inside
+            .runner
+            .holding(&self.lock)
+            .with("GIT_OPTIONAL_LOCKS", "1")
+            .with("GIT_REFLOG_ACTION", "agentprism");
         Ok(self.inside.insert(inside).clone())
     }
 
@@ -175,8 +180,18 @@ impl<'a> Checkout<'a> {
         self.check_out()
     }
 
+    /// Undoes what the pending command has changed.
+    pub fn discard_command(&mut self) -> Result<()> {
+        if self.tree.pending != Some(PendingStep::Command) {
+            return Ok(());
+        }
+        // A reset takes away only the files that the index has.
+        self.commit_as_it_is()?;
+        self.check_out()
+    }
+
     fn set_aside(&mut self, commit: &str) -> Result<()> {
-        let name = format!("{}{commit:.12}", aside_refs(self.tree));
+        let name = aside_ref(self.tree, commit);
         self.origin.runner.run(&["update-ref", &name, commit])?;
         let what = match self.tree.pending {
             Some(PendingStep::Command) => "the changes of a command that was cut short",
@@ -244,6 +259,10 @@ pub(crate) fn aside_refs(tree: &Worktree) -> String {
     format!("refs/agentprism/aside/{}/", tree.id)
 }
 
+fn aside_ref(tree: &Worktree, commit: &str) -> String {
+    format!("{}{commit:.12}", aside_refs(tree))
+}
+
 /// Whether its folder is there, and was fully made.
 pub(crate) fn is_whole(tree: &Worktree) -> bool {
     !matches!(tree.pending, Some(PendingStep::Make | PendingStep::Remove))
@@ -258,7 +277,7 @@ fn beside(folder: &Path, ending: &str) -> PathBuf {
 
 fn lock_beside(folder: &Path) -> io::Result<File> {
     let parent = folder.with_file_name("");
-    if !parent.exists() {
+    if parent.read_dir().map_or(true, |mut entries| entries.next().is_none()) {
         // Worktrees hold copies of private code, and of files such as `.env`.
         DirBuilder::new().recursive(true).mode(0o700).create(&parent)?;
         // A home folder may be a repository too.

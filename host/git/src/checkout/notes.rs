@@ -3,11 +3,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use agentprism_core::worktree::Worktree;
+use agentprism_core::worktree::{PendingStep, Worktree};
+use walkdir::WalkDir;
 
-use super::{Checkout, admin_dir};
+use super::{Checkout, Committed, admin_dir};
 use crate::Result;
 use crate::program::{fields, joined, line, path};
 use crate::status::Status;
@@ -22,6 +24,8 @@ pub(super) enum Note {
     SetUp,
     /// The commands whose ignored files the folder lacks, because their results were reused.
     Owed,
+    /// It is written when a command starts, for its time.
+    CommandBegan,
 }
 
 impl Note {
@@ -30,6 +34,7 @@ impl Note {
             Self::Copied => "agentprism-copied",
             Self::Ignored => "agentprism-ignored",
             Self::SetUp => "agentprism-set-up",
+            Self::CommandBegan => "agentprism-command",
             Self::Owed => "agentprism-owed",
         })
     }
@@ -52,6 +57,22 @@ impl Checkout<'_> {
         let mut status = Status::read(&inside)?;
         status.drop_false_changes(&inside, &self.origin.runner)?;
         Note::Ignored.write(self.tree, joined(status.ignored))
+    }
+
+    pub fn begin_command(&mut self) -> Result<()> {
+        Note::CommandBegan.write(self.tree, Vec::new())?;
+        self.begin(PendingStep::Command)
+    }
+
+    /// Whether the last command has made or changed any file that Git ignores.
+    pub fn has_changed_ignored(&self, committed: &Committed) -> bool {
+        let changed_at =
+            |path: &Path| path.symlink_metadata().ok().map(|it| (it.ctime(), it.ctime_nsec()));
+        let began = changed_at(&Note::CommandBegan.file(self.tree));
+        let ignored =
+            Note::Ignored.paths(self.tree).into_iter().chain(committed.ignored.iter().cloned());
+        let walk = |path| WalkDir::new(self.tree.path.join(path)).follow_root_links(false);
+        ignored.flat_map(walk).flatten().any(|file| changed_at(file.path()) >= began)
     }
 
     pub fn needs_setup(&self) -> bool {

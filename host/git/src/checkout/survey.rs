@@ -22,6 +22,8 @@ pub(crate) struct Survey {
     pub(super) copied: BTreeSet<PathBuf>,
     /// The copied files that the index has.
     pub(super) indexed_copies: Vec<PathBuf>,
+    /// Those that no commit has, and that have been changed here.
+    pub(super) edited_copies: Vec<PathBuf>,
 }
 
 impl Survey {
@@ -44,7 +46,8 @@ impl Survey {
         let is_tracked =
             |path: &&PathBuf| indexed_copies.contains(path) && !baseline.contains(*path);
         let (tracked, untracked): (Vec<_>, Vec<_>) = edited.partition(is_tracked);
-        status.ignored.extend(untracked.into_iter().cloned());
+        let edited_copies: Vec<_> = untracked.into_iter().cloned().collect();
+        status.ignored.extend(edited_copies.clone());
 
         let explain =
             |reason: &'static str| move |path: &PathBuf| format!("{} ({reason})", path.display());
@@ -60,7 +63,7 @@ impl Survey {
             let is_busy = OPERATIONS.iter().any(|name| admin_dir(tree).join(name).exists());
             is_busy.then_some("a merge, rebase or the like is under way in it")
         };
-        Ok(Self { status, left_out, unsettled, copied, indexed_copies })
+        Ok(Self { status, left_out, unsettled, copied, indexed_copies, edited_copies })
     }
 }
 

@@ -23,6 +23,7 @@ pub use self::call_detail::CallDetail;
 pub use self::catalog::{HarnessModels, HarnessOptions, ModelFilter, choices};
 pub use self::checkup::{Checkup, Safeguards};
 pub use self::validation::{CallGroup, DryRun, Parse, SeenCall, SeenCheckpoint, Validation};
+pub(crate) use self::worktrees::listed as listed_worktrees;
 pub use events::{EventLine, EventPage};
 pub use failures::Failures;
 pub use finding::{Finding, FindingKind};

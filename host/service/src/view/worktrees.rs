@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use agentprism_core::call::CallState;
 use agentprism_core::run::RunStatus;
 use agentprism_core::worktree::{Worktree, WorktreeKind, WorktreeState};
 use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
@@ -36,6 +37,9 @@ pub fn merge_command(
     }
     let of_attempt: HashSet<_> =
         calls.iter().filter_map(|call| call.plan.worktree.as_ref()).collect();
+    // The script returned without such a call, which may have left a file half written.
+    let unfinished = calls.iter().filter(|call| call.state == CallState::Unfinished);
+    let cut_short: HashSet<_> = unfinished.filter_map(|call| call.plan.worktree.as_ref()).collect();
     let trees: Vec<_> = trees.iter().filter(|tree| of_attempt.contains(&tree.id)).collect();
     let result = reader.result_json(run)?;
     let result = result.as_ref().map_or("", |json| json.get());
@@ -55,7 +59,8 @@ pub fn merge_command(
             .iter()
             .any(|it| it.changed_files > 0 && (it.id == tree.id || it.commit() == tree.base))
     };
-    let chosen: Vec<_> = chosen.iter().filter(has_work).collect();
+    let chosen: Vec<_> =
+        chosen.iter().filter(has_work).filter(|tree| !cut_short.contains(&tree.id)).collect();
     let is_whole =
         |tree: &&&Worktree| tree.state != WorktreeState::Open && tree.git_dir == chosen[0].git_dir;
     let Some(first) = chosen.first().filter(|_| chosen.iter().all(|tree| is_whole(&tree))) else {

@@ -85,6 +85,7 @@ enum Control {
 }
 
 /// The run's script, or one start of a child workflow.
+#[derive(Clone)]
 struct Program {
     meta: Arc<Meta>,
     phase: Option<String>,
@@ -223,29 +224,44 @@ impl Intake {
             return Ok(Taken::Journaled);
         }
         let recorded = self.recorded.remove(&request.id);
-        let program = self.programs.get(&request.program).ok_or_else(|| diverged(request.id))?;
+        let program =
+            self.programs.get(&request.program).cloned().ok_or_else(|| diverged(request.id))?;
         // A run of 0.1 ignored `thread`, and each of its calls that is on record had a new session.
         let is_first_turn = recorded.as_ref().is_some_and(|old| old.info.follows.is_none());
-        let made =
-            match request.kind {
-                RequestKind::Agent => options::agent(&request.input)
-                    .and_then(|parsed| self.agent(program, request, parsed, is_first_turn)),
-                RequestKind::Control => match serde_json::from_str(&request.input) {
-                    Ok(Control::Cancel { of }) => return Ok(self.cancel(of)),
-                    Ok(Control::Queue { of }) => self.follow(program, request, of, false),
-                    Ok(Control::Fork { of }) => self.follow(program, request, of, true),
-                    Ok(Control::Worktree) => self.step(program, request),
-                    Err(error) => Err(format!("the request cannot be read: {error}")),
-                },
-                RequestKind::Checkpoint => options::checkpoint(&request.input)
-                    .map(|parsed| self.checkpoint(program, parsed)),
-                RequestKind::Tool => options::tool(&request.input)
-                    .map(|(parsed, call)| self.tool(program, parsed, call)),
-                _ => match not_a_call(request) {
-                    Ok(taken) if recorded.is_none() => return Ok(taken),
-                    other => Err(other.err().unwrap_or_default()),
-                },
-            };
+        let work = |intake: &Self| match request.kind {
+            RequestKind::Tool => options::tool(&request.input)
+                .map(|(parsed, call)| intake.tool(&program, parsed, call)),
+            _ => options::agent(&request.input)
+                .and_then(|parsed| intake.agent(&program, request, parsed, is_first_turn)),
+        };
+        let made = match request.kind {
+            RequestKind::Agent | RequestKind::Tool => match (work(self), &recorded) {
+                // In a run of 0.1, a `cwd` in a worktree was a folder like any other.
+                (Ok(made), Some(old))
+                    if matches!(made.access.site, Site::In(_)) && !self.is_recorded(&made, old) =>
+                {
+                    let known = std::mem::take(&mut self.trees.known);
+                    let made = work(self);
+                    self.trees.known = known;
+                    made
+                }
+                (made, _) => made,
+            },
+            RequestKind::Control => match serde_json::from_str(&request.input) {
+                Ok(Control::Cancel { of }) => return Ok(self.cancel(of)),
+                Ok(Control::Queue { of }) => self.follow(&program, request, of, false),
+                Ok(Control::Fork { of }) => self.follow(&program, request, of, true),
+                Ok(Control::Worktree) => self.step(&program, request),
+                Err(error) => Err(format!("the request cannot be read: {error}")),
+            },
+            RequestKind::Checkpoint => {
+                options::checkpoint(&request.input).map(|parsed| self.checkpoint(&program, parsed))
+            }
+            _ => match not_a_call(request) {
+                Ok(taken) if recorded.is_none() => return Ok(taken),
+                other => Err(other.err().unwrap_or_default()),
+            },
+        };
         let is_tool = made.as_ref().is_ok_and(|made| made.info.kind == CallKind::Tool);
         let is_full = !is_tool && self.calls - self.tool_calls >= self.limits.max_agents;
         let made = made.and_then(|made| match &made.objection {
@@ -316,6 +332,10 @@ impl Intake {
         }
         warnings.extend(self.answer_in_advance(&mut call).err());
         Ok(Taken::Call { call: Box::new(call), is_new, warnings })
+    }
+
+    fn is_recorded(&self, Made { work, access, .. }: &Made, old: &CallRecord) -> bool {
+        is_recorded_as(&identity::of((work, access), &self.places, &self.trees), &old.identity)
     }
 
     /// If the answer does not fit the checkpoint, it is asked, and takes no default either.
