@@ -15,13 +15,15 @@ fn repository(files: usize) -> World {
         );
     }
     // Git reads again each file that is as new as its index, and nobody's checkout is.
-    world.sh("git init -q; git add -A; git -c gc.auto=0 commit -qm first; git gc -q; sleep 1; git status; sync");
+    world.sh("git init -q; git config user.name a; git config user.email a@example.com; git add -A; git -c gc.auto=0 commit -qm first; git gc -q; sleep 1; git status; sync");
     world
 }
 
 pub fn through_a_run(files: usize) -> Sample {
     let world = repository(files);
     let mut client = McpClient::connect(&world);
+    // What starting costs is another case.
+    assert_eq!(client.run("return agent('a')")["result"], "ok");
     let body = "const tree = await worktree(); await agent('@write 0/0.txt', { worktree: tree }); return tree.diff()";
     Sample::of(client.pid(), 1, || {
         assert!(client.run(body)["result"].as_str().unwrap().contains("+written"));

@@ -21,7 +21,7 @@ pub async fn run(
     if let Some(halt) = tracker.halt_reason().filter(|_| answer.is_none()) {
         return CallEnd::from(halt).into();
     }
-    let entry = if answer.is_some() { Entry::ToFinish } else { Entry::ToWork };
+    let entry = if answer.is_some() { Entry::Finish } else { Entry::Work };
     let mut visit = match Visit::enter(&tracker, access, entry).await {
         Ok(visit) => visit,
         Err(end) => return end.into(),

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::repository::Repository;
-use crate::settings::Programs;
+use crate::settings::{Listing, Programs};
 use crate::{GitError, Result};
 
 /// Where programs are looked for if `PATH` is not set.
@@ -56,10 +56,13 @@ pub struct Git(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     variables: BTreeMap<OsString, OsString>,
     program: OnceLock<Option<PathBuf>>,
+    pub home: PathBuf,
     /// A project that confined agents may write to.
     pub distrusted: Option<PathBuf>,
     /// By the folder that was asked about.
     pub layouts: Mutex<HashMap<PathBuf, [PathBuf; 3]>>,
+    /// By the Git folder of each checkout.
+    pub listings: Mutex<HashMap<PathBuf, Listing>>,
     /// By Git folder, as they were when it was first used.
     pub programs: Mutex<HashMap<PathBuf, Programs>>,
 }
@@ -80,9 +83,10 @@ impl Git {
         variables.insert("SSH_ASKPASS_REQUIRE".into(), "force".into());
         // Otherwise `git status` would write to the user's index.
         variables.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
-        let (program, layouts, programs) = Default::default();
+        let (program, layouts, listings, programs) = Default::default();
+        let home = environment.get("HOME").unwrap_or_default().into();
         let distrusted = distrusted.map(Path::to_owned);
-        Self(Arc::new(Shared { variables, program, distrusted, layouts, programs }))
+        Self(Arc::new(Shared { variables, program, home, distrusted, layouts, listings, programs }))
     }
 
     /// The repository that holds a folder.

@@ -72,7 +72,7 @@ impl Repository {
         own_git_dir: PathBuf,
         git_dir: PathBuf,
     ) -> Result<Self> {
-        let settings = Settings::read(&runner, &git_dir, users)?;
+        let settings = Settings::read(&runner, [&git_dir, &own_git_dir], users)?;
         let runner = runner.with_settings(settings.overrides.clone());
         Ok(Self { top: runner.cwd.clone(), git_dir, own_git_dir, runner, settings })
     }

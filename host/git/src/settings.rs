@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use agentprism_core::paths;
 use regex::{Captures, Regex};
@@ -21,6 +22,8 @@ use crate::program::{Runner, fields, line, path};
 
 const PROGRAM_KEYS: &str = r"filter\..*\.(clean|smudge|process)|merge\..*\.driver|hook\..*\.command|gpg\.(.*\.)?(program|defaultkeycommand)|core\.(sshcommand|askpass|gitproxy)|lfs\.(extension\..*\.(clean|smudge)|customtransfer\..*\.path)";
 const OTHER_KEYS: &str = r"commit\.gpgsign|core\.sparsecheckout|checkout\.workers";
+
+const LISTING_LIFE: Duration = Duration::from_millis(500);
 
 /// What `git lfs install` writes, which an agent may well run.
 const LFS_COMMANDS: [&str; 3] =
@@ -51,10 +54,8 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// `runner` is in any checkout of the repository at `git_dir`. `top` is the user's own.
-    pub fn read(runner: &Runner, git_dir: &Path, top: &Path) -> Result<Self> {
-        let pattern = format!("^({PROGRAM_KEYS}|{OTHER_KEYS})$");
-        let (_, printed) =
-            runner.ask(&["config", "-z", "--show-origin", "--get-regexp", &pattern], b"")?;
+    pub fn read(runner: &Runner, [git_dir, own_git_dir]: [&Path; 2], top: &Path) -> Result<Self> {
+        let printed = Listing::of(runner, [git_dir, own_git_dir])?;
         let distrusted = runner.git.0.distrusted.as_deref();
         let is_distrusted = |file: &Path| {
             let file = paths::resolve(file);
@@ -114,6 +115,42 @@ impl Settings {
             settings.overrides.push(("checkout.workers".to_owned(), "0".to_owned()));
         }
         Ok(settings)
+    }
+}
+
+/// What `git config` printed for one checkout. Steps come in bursts, and need not each ask again.
+pub(crate) struct Listing {
+    printed: Vec<u8>,
+    at: Instant,
+    /// Of the files that `git config` writes to. It replaces a file, which so gets a new inode.
+    stamps: [Option<(u64, i64, i64)>; 3],
+}
+
+impl Listing {
+    fn of(runner: &Runner, [git_dir, own_git_dir]: [&Path; 2]) -> Result<Vec<u8>> {
+        let shared = &runner.git.0;
+        let files = [
+            git_dir.join("config"),
+            own_git_dir.join("config.worktree"),
+            shared.home.join(".gitconfig"),
+        ];
+        let stamps = files
+            .map(|file| file.metadata().ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec())));
+        let mut listings = shared.listings.lock();
+        listings.retain(|_, listing| listing.at.elapsed() < LISTING_LIFE);
+        if let Some(listing) = listings.get(own_git_dir).filter(|listing| listing.stamps == stamps)
+        {
+            return Ok(listing.printed.clone());
+        }
+        drop(listings);
+        let (at, pattern) = (Instant::now(), format!("^({PROGRAM_KEYS}|{OTHER_KEYS})$"));
+        let (_, printed) =
+            runner.ask(&["config", "-z", "--show-origin", "--get-regexp", &pattern], b"")?;
+        shared
+            .listings
+            .lock()
+            .insert(own_git_dir.to_owned(), Self { printed: printed.clone(), at, stamps });
+        Ok(printed)
     }
 }
 

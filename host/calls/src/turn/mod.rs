@@ -106,7 +106,7 @@ impl TurnTask<'_> {
         if let Some(TurnEnd { session: Err(reason), .. }) = before {
             return Err(self.lost.insert(reason).error(None).into());
         }
-        let entry = if answer.is_some() { Entry::ToFinish } else { Entry::ToWork };
+        let entry = if answer.is_some() { Entry::Finish } else { Entry::Work };
         self.visit = Visit::enter(self.tracker, self.access, entry).await?;
         let worktree = self.worktree();
         worktree.as_ref().inspect(|id| self.tracker.note_worktree(id));

@@ -57,7 +57,7 @@ pub async fn advance(
     answer: Option<Value>,
     tracker: &Arc<Tracker>,
 ) -> Result<(Value, Stay), CallEnd> {
-    let visit = Visit::enter(tracker, access, Entry::ToMerge).await?;
+    let visit = Visit::enter(tracker, access, Entry::Git).await?;
     let mut visit = visit.ok_or_else(|| failure("a merge has no worktree"))?;
     let progress = match answer.and_then(|answer| serde_json::from_value(answer).ok()) {
         Some(progress) => progress,

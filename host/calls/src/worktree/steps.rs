@@ -79,7 +79,7 @@ type Done = (Result<Value, CallError>, Option<Stay>);
 /// A session that has no worktree gives `null`.
 async fn make(access: &Access, tracker: &Arc<Tracker>) -> Result<Done, CallEnd> {
     let is_for_merge = matches!(&access.site, Site::New(new) if new.kind == WorktreeKind::Merge);
-    let entry = if is_for_merge { Entry::ToMerge } else { Entry::ToWork };
+    let entry = if is_for_merge { Entry::Git } else { Entry::Work };
     let Some(mut visit) = Visit::enter(tracker, access, entry).await? else {
         return Ok((Ok(Value::Null), None));
     };
@@ -96,7 +96,7 @@ async fn make(access: &Access, tracker: &Arc<Tracker>) -> Result<Done, CallEnd> 
 }
 
 async fn commit(access: &Access, tracker: &Arc<Tracker>) -> Result<Option<Stay>, CallEnd> {
-    let Some(mut visit) = Visit::enter(tracker, access, Entry::ToMerge).await? else {
+    let Some(mut visit) = Visit::enter(tracker, access, Entry::Git).await? else {
         return Ok(None);
     };
     BETWEEN_CALLS.clone_into(&mut visit.message);

@@ -21,11 +21,11 @@ use crate::tracker::Tracker;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Entry {
     /// To run an agent or a tool, which may need what `setup` installs.
-    ToWork,
+    Work,
     /// For a step of Git's alone.
-    ToMerge,
+    Git,
     /// Its answer is on record, and only the commit is left.
-    ToFinish,
+    Finish,
 }
 
 pub struct Visit {
@@ -111,7 +111,7 @@ impl Visit {
             checkout.tree.state = WorktreeState::Open;
             // The command has ended, so what it left is to be committed.
             let has_ended =
-                entry == Entry::ToFinish && checkout.tree.pending == Some(PendingStep::Command);
+                entry == Entry::Finish && checkout.tree.pending == Some(PendingStep::Command);
             let was_open = was_open || has_ended;
             let is_new = !(has_ended && checkout.has_folder()) && checkout.restore()?;
             match start.filter(|start| start != checkout.tree.commit()) {
@@ -121,7 +121,7 @@ impl Visit {
             let has_lost_edits = is_new && (was_open || was_emptied);
             let Worktree { kind, base, .. } = &*checkout.tree;
             // Conflicts may be in the very files that `setup` reads.
-            let prepares = (entry == Entry::ToWork || entry == Entry::ToFinish && has_lost_edits)
+            let prepares = (entry == Entry::Work || entry == Entry::Finish && has_lost_edits)
                 && !(*kind == WorktreeKind::Merge
                     && checkout.origin.is_unresolved(base, checkout.tree.commit())?);
             let owed = if prepares { checkout.owed() } else { Vec::new() };

@@ -12,12 +12,14 @@ mod survey;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
+use walkdir::WalkDir;
 
 pub use self::commit::Committed;
 pub use self::local_files::INCLUDE_FILE;
@@ -111,10 +113,10 @@ impl<'a> Checkout<'a> {
     /// Makes the folder if it is not there, and finishes any step that was cut short. Returns
     /// whether the folder is new.
     pub fn restore(&mut self) -> Result<bool> {
-        let is_new = !is_whole(self.tree);
+        let (is_new, tip) = (!is_whole(self.tree), self.tree.commit().to_owned());
         match self.tree.pending {
             _ if is_new => self.make()?,
-            Some(PendingStep::Command) => self.move_to(&self.tree.commit().to_owned(), false)?,
+            Some(PendingStep::Command) => self.move_to(&tip, false)?,
             Some(_) => self.check_out()?,
             None => {}
         }
@@ -157,6 +159,7 @@ impl<'a> Checkout<'a> {
             std::os::unix::fs::symlink("../../git-crypt", admin_dir(self.tree).join("git-crypt"))?;
         }
         self.inside()?.runner.run(&["reset", "--quiet", "--hard"])?;
+        backdate_newest_files(self.tree)?;
         self.fill_submodules()?;
         self.copy_local_files()
     }
@@ -268,6 +271,20 @@ pub(crate) fn is_whole(tree: &Worktree) -> bool {
     !matches!(tree.pending, Some(PendingStep::Make | PendingStep::Remove))
         && tree.path.is_dir()
         && admin_dir(tree).join("index").exists()
+}
+
+/// Git compares times in whole seconds, so each of its commands reads again every file that is as
+/// new as the index. Once those are older, only the first command has to.
+fn backdate_newest_files(tree: &Worktree) -> io::Result<()> {
+    let newest = admin_dir(tree).join("index").metadata()?.mtime();
+    let earlier = Timespec { tv_sec: newest - 1, tv_nsec: 0 };
+    let times = Timestamps { last_access: earlier, last_modification: earlier };
+    for file in WalkDir::new(&tree.path).into_iter().flatten() {
+        if file.file_type().is_file() && file.metadata()?.mtime() >= newest {
+            utimensat(CWD, file.path(), &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+    }
+    Ok(())
 }
 
 /// A hidden file of ours, next to a worktree's folder.

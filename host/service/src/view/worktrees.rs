@@ -63,7 +63,7 @@ pub fn merge_command(
         chosen.iter().filter(has_work).filter(|tree| !cut_short.contains(&tree.id)).collect();
     let is_whole =
         |tree: &&&Worktree| tree.state != WorktreeState::Open && tree.git_dir == chosen[0].git_dir;
-    let Some(first) = chosen.first().filter(|_| chosen.iter().all(|tree| is_whole(&tree))) else {
+    let Some(first) = chosen.first().filter(|_| chosen.iter().all(is_whole)) else {
         return Ok(None);
     };
     let origin = first.origin().to_string_lossy();
