@@ -53,6 +53,9 @@ fn the_command_merges_the_branch_that_the_script_chose_or_else_all() {
         )),
         "x\ny"
     );
+    let failed = "await agent('@write half\\n@stop refusal', { isolation: 'worktree' }).catch(() => {}); await edited('w', 'touch w')";
+    let command = world.run(&script(failed)).json()["mergeCommand"].to_string();
+    assert!(command.ends_with("-w\"") && command.split(' ').count() == 3, "{command}");
     let outcome =
         world.run(&script("await merge([], { base: await edited('z', 'touch z') })")).completed();
     assert_has(&outcome["mergeCommand"], &["-merge"]);

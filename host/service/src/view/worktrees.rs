@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use agentprism_core::call::CallState;
+use agentprism_core::call::{CallKind, CallState};
 use agentprism_core::run::RunStatus;
 use agentprism_core::worktree::{Worktree, WorktreeKind, WorktreeState};
 use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
@@ -21,7 +21,7 @@ pub fn listed(reader: &Reader, run: &RunRecord) -> Result<Vec<Worktree>, StoreEr
 }
 
 /// The result is the last merge whose branch the script returned, or else its last merge, or else the
-/// only branch that it returned, or else all of its branches.
+/// only branch that it returned, or else all of its branches in which the last agent did not fail.
 pub fn merge_command(
     reader: &Reader,
     run: &RunRecord,
@@ -45,13 +45,20 @@ pub fn merge_command(
     let result = result.as_ref().map_or("", |json| json.get());
     let returned: Vec<_> =
         trees.iter().copied().filter(|tree| result.contains(&tree.branch)).collect();
+    let ended_well = |tree: &&Worktree| {
+        let is_in_it = |call: &&CallRecord| {
+            call.info.kind == CallKind::Agent && call.plan.worktree.as_ref() == Some(&tree.id)
+        };
+        calls.iter().rfind(is_in_it).is_none_or(|call| call.state != CallState::Failed)
+    };
+    let finished: Vec<_> = trees.iter().copied().filter(ended_well).collect();
     let last_merge =
         |among: &[&Worktree]| among.iter().rposition(|tree| tree.kind == WorktreeKind::Merge);
     let chosen = match (last_merge(&returned), last_merge(&trees)) {
         (Some(place), _) => &returned[place..=place],
         (None, None) if returned.len() == 1 => &returned,
         (None, Some(place)) => &trees[place..=place],
-        (None, None) => &trees,
+        (None, None) => &finished,
     };
     // Its work may all be in the worktree that it started from.
     let has_work = |tree: &&&Worktree| {
