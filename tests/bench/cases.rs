@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::meter::Sample;
 use crate::support::{META, McpClient, TEST_AGENT, World};
-use crate::worktrees::{in_plain_git, through_a_run};
+use crate::worktrees::{in_plain_git, through_a_run, without_a_worktree};
 
 const WIDE: usize = 16;
 /// 1,000 strings of 20 KB that share nothing.
@@ -26,7 +26,7 @@ const fn case(name: &'static str, measure: fn() -> Sample, floor: fn() -> Sample
 
 const ONE_CALL: fn() -> Sample = || floor(1, 8, 1);
 
-pub const ALL: [Case; 12] = [
+pub const ALL: [Case; 14] = [
     case("Start, and list the tools", startup, ONE_CALL),
     case("The first run ever, which compiles the components", first_ever, ONE_CALL),
     case("1,000 calls in parallel", || calls(1000, 8, WIDE), || floor(1000, 8, WIDE)),
@@ -41,8 +41,10 @@ pub const ALL: [Case; 12] = [
     case("A REPL's first cell", || cells(None, 1), ONE_CALL),
     case("Each later small cell", || cells(Some("0"), 30), ONE_CALL),
     case("Each small cell, with 20 MB in variables", || cells(Some(LARGE_STATE), 10), ONE_CALL),
-    case("A worktree of 2,000 files", || through_a_run(2000), || in_plain_git(2000)),
-    case("A worktree of 20,000 files", || through_a_run(20_000), || in_plain_git(20_000)),
+    case("2,000 files, with a worktree", || through_a_run(2000), || in_plain_git(2000)),
+    case("2,000 files, with no worktree", || without_a_worktree(2000), ONE_CALL),
+    case("20,000 files, with a worktree", || through_a_run(20_000), || in_plain_git(20_000)),
+    case("20,000 files, with no worktree", || without_a_worktree(20_000), ONE_CALL),
 ];
 
 fn world() -> World {

@@ -19,15 +19,24 @@ fn repository(files: usize) -> World {
     world
 }
 
-pub fn through_a_run(files: usize) -> Sample {
+fn time_of(body: &str, expected: &str, files: usize) -> Sample {
     let world = repository(files);
     let mut client = McpClient::connect(&world);
     // What starting costs is another case.
     assert_eq!(client.run("return agent('a')")["result"], "ok");
-    let body = "const tree = await worktree(); await agent('@write 0/0.txt', { worktree: tree }); return tree.diff()";
     Sample::of(client.pid(), 1, || {
-        assert!(client.run(body)["result"].as_str().unwrap().contains("+written"));
+        assert!(client.run(body)["result"].as_str().unwrap().contains(expected));
     })
+}
+
+pub fn through_a_run(files: usize) -> Sample {
+    let body = "const tree = await worktree(); await agent('@write 0/0.txt', { worktree: tree }); return tree.diff()";
+    time_of(body, "+written", files)
+}
+
+/// The part of that run which plain Git has no step for.
+pub fn without_a_worktree(files: usize) -> Sample {
+    time_of("return agent('a')", "ok", files)
 }
 
 /// The first `git status` is the one that warns of uncommitted files.
