@@ -16,8 +16,8 @@ use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_git::Worktrees;
 use serde_json::Value;
 
+use crate::access::{Access, Stay, Step};
 use crate::conversation::{Lost, TurnLink};
-use crate::worktree::{Access, Stay, Step};
 
 /// Who does a call, and what they may do.
 pub struct Workers {

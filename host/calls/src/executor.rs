@@ -12,15 +12,16 @@ use serde_json::Value;
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
+use crate::access::{Access, Stay};
 use crate::call::{CallEnd, Ended, Halt, Job, Work, Workers};
 use crate::checkpoint;
 use crate::context::{Context, OwnerKind};
 use crate::conversation::{Lost, Relation, TurnLink};
 use crate::idle::IdleSessions;
+use crate::keeper::Keeper;
 use crate::scheduler::{Claim, Lane, Scheduler, Slots, Ticket};
 use crate::tracker::{News, Tracker};
-use crate::worktree::{self, Access, Keeper, Stay};
-use crate::{tool, turn};
+use crate::{tool, turn, worktree};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long an owner that is leaving waits for its idle sessions to close.

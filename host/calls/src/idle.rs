@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::call::Workers;
 use crate::context::{Context, TurnId};
-use crate::worktree::Keeper;
+use crate::keeper::Keeper;
 
 pub struct IdleSession {
     pub last_turn: TurnId,

@@ -5,12 +5,14 @@
 //! It queues each call in an [`Executor`], starts those that the scheduler lets through, and waits
 //! for their news. What must be stored while a call runs reaches the owner through [`Records`].
 
+mod access;
 mod call;
 mod checkpoint;
 mod context;
 mod conversation;
 mod executor;
 mod idle;
+mod keeper;
 mod questions;
 mod scheduler;
 mod tool;

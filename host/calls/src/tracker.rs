@@ -33,8 +33,8 @@ use tokio_util::sync::CancellationToken;
 use crate::call::{CallEnd, Halt, Job, Work, Workers};
 use crate::context::{Context, OwnerKind, TurnId};
 use crate::conversation::Relation;
+use crate::keeper::Keeper;
 use crate::questions::Questions;
-use crate::worktree::Keeper;
 
 const MOST_WARNINGS: usize = 16;
 const MOST_TEXT_BYTES: usize = 1024;

@@ -10,8 +10,8 @@ use agentprism_git::{Checkout, GitError};
 use serde_json::{Value, json};
 
 use super::Visit;
-use super::keeper::{BETWEEN_CALLS, failure};
 use crate::call::{CallEnd, Halt};
+use crate::keeper::{BETWEEN_CALLS, failure};
 
 /// Of the output of a `setup` that failed.
 const MOST_SHOWN_BYTES: usize = 3000;

@@ -10,33 +10,11 @@ use agentprism_git::{Checkout, Conflict, GitError, Merged};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::keeper::{BETWEEN_CALLS, failure};
-use super::{Access, Entry, Stay, Visit};
+use super::{Entry, Visit};
+use crate::access::{Access, MergeAction, Stay, Verdict};
 use crate::call::CallEnd;
+use crate::keeper::{BETWEEN_CALLS, failure};
 use crate::tracker::Tracker;
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum MergeAction {
-    /// Merges the call's one source. It may leave a conflict in the files, for a `Conclude` to follow.
-    Take {
-        keeps_conflict: bool,
-    },
-    Conclude {
-        conflict: Conflict,
-        verdict: Verdict,
-    },
-}
-
-/// What the script's `resolve` made of a conflict.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Verdict {
-    Returned,
-    /// It returned `true`.
-    Vouched,
-    Failed(String),
-}
 
 /// The answer of a step of a merge.
 #[derive(Default, Serialize, Deserialize)]

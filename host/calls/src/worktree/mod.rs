@@ -4,121 +4,13 @@
 //! the scheduler lets one such call at a time into each worktree.
 
 mod commands;
-mod keeper;
-mod making;
 mod merging;
-mod reuse;
 mod steps;
 mod visit;
 
-use std::num::NonZeroU64;
-use std::path::PathBuf;
-
-use agentprism_core::CallIndex;
-use agentprism_core::worktree::{Leftover, Worktree, WorktreeKind};
-
-pub use self::keeper::Keeper;
-pub use self::merging::{MergeAction, Verdict};
-pub use self::reuse::Reused;
-pub use self::steps::Step;
 pub(crate) use self::steps::run as run_step;
 pub(crate) use self::visit::{Entry, Visit};
-
-/// The name of the base that stands for the project with its uncommitted changes.
-pub const WORKING: &str = "working";
-
-/// What a call needs of worktrees.
-#[derive(Clone, Debug, Default)]
-pub struct Access {
-    pub site: Site,
-    /// The commits that it reads. For a new worktree, it starts from what they have in common.
-    pub sources: Vec<Source>,
-}
-
-/// The worktree that a call works in.
-#[derive(Clone, Debug, Default)]
-pub enum Site {
-    #[default]
-    Nowhere,
-    New(NewTree),
-    In(TreeRef),
-}
-
-#[derive(Clone, Debug)]
-pub struct NewTree {
-    pub label: String,
-    /// A folder of the checkout that it is made from.
-    pub folder: PathBuf,
-    pub kind: WorktreeKind,
-    /// With none, the user's default applies.
-    pub setup: Option<Vec<String>>,
-    pub setup_timeout_ms: Option<NonZeroU64>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct TreeRef {
-    /// The call that asked for it, by which its owner knows it.
-    pub maker: CallIndex,
-    /// There is none until that call has made it.
-    pub id: Option<String>,
-    /// The commit that the calls before this one left. With none, it is taken as it is.
-    pub tip: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Source {
-    Tree(TreeRef),
-    /// With its commit, once the owner has looked that up.
-    Revision {
-        name: String,
-        commit: Option<String>,
-    },
-}
-
-/// What a call left in its worktree.
-#[derive(Clone, Debug)]
-pub struct Stay {
-    pub tree: Worktree,
-    pub leftover: Option<Leftover>,
-}
-
-impl TreeRef {
-    pub fn made_by(maker: CallIndex) -> Self {
-        Self { maker, id: None, tip: None }
-    }
-}
-
-impl Source {
-    pub fn revision(name: &str) -> Self {
-        Self::Revision { name: name.to_owned(), commit: None }
-    }
-}
-
-impl Access {
-    pub fn within(tree: TreeRef) -> Self {
-        Self { site: Site::In(tree), sources: Vec::new() }
-    }
-
-    /// The maker of the worktree that the call with this index works in.
-    pub fn maker(&self, call: CallIndex) -> Option<CallIndex> {
-        match &self.site {
-            Site::Nowhere => None,
-            Site::New(_) => Some(call),
-            Site::In(tree) => Some(tree.maker),
-        }
-    }
-
-    pub fn source_trees(&self) -> impl Iterator<Item = &TreeRef> {
-        self.sources.iter().filter_map(|source| match source {
-            Source::Tree(tree) => Some(tree),
-            Source::Revision { .. } => None,
-        })
-    }
-
-    /// For a call that an earlier owner had let into its worktree: it goes on from where it got to.
-    pub fn continue_in(&mut self, call: CallIndex, id: String, tip: Option<String>) {
-        if let Some(maker) = self.maker(call) {
-            self.site = Site::In(TreeRef { maker, id: Some(id), tip });
-        }
-    }
-}
+pub use crate::access::{
+    Access, MergeAction, NewTree, Site, Source, Stay, Step, TreeRef, Verdict, WORKING,
+};
+pub use crate::keeper::{Keeper, Reused};

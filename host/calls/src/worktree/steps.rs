@@ -7,35 +7,16 @@ use agentprism_core::call::Source as Giver;
 use agentprism_core::worktree::{Leftover, Worktree, WorktreeKind};
 use agentprism_core::{secrets, text};
 use agentprism_git::Repository;
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::keeper::{BETWEEN_CALLS, failed_to, failure};
-use super::merging::{self, MergeAction};
-use super::{Access, Entry, Site, Stay, Visit};
+use super::{Entry, Visit, merging};
+use crate::access::{Access, Site, Stay, Step};
 use crate::call::{CallEnd, Ended};
+use crate::keeper::{BETWEEN_CALLS, failed_to, failure};
 use crate::tracker::Tracker;
 
 const REHEARSED_DIFF: &str =
     "diff --git a/mock b/mock\n--- a/mock\n+++ b/mock\n@@ -1 +1 @@\n-mock\n+mock change\n";
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Step {
-    /// Gives the script a worktree: a new one, or a session's.
-    Make,
-    /// Commits what was changed in a worktree by no call, as by a person. It gives `null`, or why
-    /// the branch still lacks some of the work.
-    Commit,
-    /// Does the same, and gives the patch from this commit.
-    Diff { since: String },
-    Merge {
-        /// What the commit's message calls the branch.
-        #[serde(skip)]
-        name: String,
-        action: MergeAction,
-    },
-}
 
 /// `answer` is the one that an earlier owner stored.
 pub async fn run(

@@ -12,9 +12,9 @@ use agentprism_core::worktree::{Leftover, PendingStep, Worktree, WorktreeKind, W
 use agentprism_git::{Checkout, GitError};
 use tokio::sync::OwnedMutexGuard;
 
-use super::keeper::{Keeper, Visitor, failed_to, failure};
-use super::{Access, Site, Stay};
+use crate::access::{Access, Site, Stay};
 use crate::call::CallEnd;
+use crate::keeper::{Keeper, Visitor, failed_to, failure};
 use crate::tracker::Tracker;
 
 /// Why a call enters.

@@ -1,5 +1,8 @@
 //! Does an owner's Git work off the async threads, and keeps the records of its worktrees.
 
+mod making;
+mod reuse;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,33 +13,34 @@ use agentprism_git::{Checkout, GitError, Worktrees};
 use tokio::runtime::Handle;
 use tokio::sync::OwnedMutexGuard;
 
-use super::{Source, TreeRef};
+pub use self::reuse::Reused;
+use crate::access::{Source, TreeRef};
 use crate::context::{Context, OwnerKind, TurnId};
 
 /// Of the commit that holds what somebody else did in a worktree.
-pub(super) const BETWEEN_CALLS: &str = "Edits made between calls\n";
+pub(crate) const BETWEEN_CALLS: &str = "Edits made between calls\n";
 
 #[derive(Clone)]
 pub struct Keeper {
-    pub(super) context: Arc<Context>,
-    pub(super) worktrees: Worktrees,
+    pub(crate) context: Arc<Context>,
+    pub(crate) worktrees: Worktrees,
 }
 
 /// The call whose row a worktree's record is saved with.
 #[derive(Clone)]
-pub(super) struct Visitor {
+pub(crate) struct Visitor {
     pub turn: TurnId,
     /// Until the worktree is at this commit, the call has not entered it.
     pub start: Option<String>,
     pub leftover: Option<Leftover>,
 }
 
-pub(super) fn failure(problem: impl ToString) -> CallError {
+pub(crate) fn failure(problem: impl ToString) -> CallError {
     WorkflowError::fatal(ErrorCode::WorktreeError, problem.to_string()).into()
 }
 
 /// `action` is what could not be done, as in "make a worktree".
-pub(super) fn failed_to(action: &str, error: GitError) -> CallError {
+pub(crate) fn failed_to(action: &str, error: GitError) -> CallError {
     match error {
         GitError::Unrecorded(pause) => CallError::Paused(*pause),
         error => failure(format!("cannot {action}: {error}")),
@@ -49,23 +53,23 @@ impl Keeper {
     }
 
     /// A rehearsal names worktrees and makes none.
-    pub(super) fn is_rehearsal(&self) -> bool {
+    pub(crate) fn is_rehearsal(&self) -> bool {
         self.context.owner.kind == OwnerKind::MockRun
     }
 
     /// Otherwise it is an earlier run's, which is never changed.
-    pub(super) fn owns(&self, tree: &Worktree) -> bool {
+    pub(crate) fn owns(&self, tree: &Worktree) -> bool {
         tree.run_id == self.context.owner.id
     }
 
-    pub(super) async fn stored(&self, id: &str) -> Result<Option<Worktree>, CallError> {
+    pub(crate) async fn stored(&self, id: &str) -> Result<Option<Worktree>, CallError> {
         let id = id.to_owned();
         let read = self.context.owner.store.read(move |reader| reader.worktree(&id));
         read.await.map_err(|error| CallError::Paused(error.into()))
     }
 
     /// Its record, which nothing else of this owner changes until the guard is dropped.
-    pub(super) async fn locked(
+    pub(crate) async fn locked(
         &self,
         tree: &TreeRef,
     ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
@@ -76,7 +80,7 @@ impl Keeper {
     }
 
     /// The owner waits for this before it lets go of its records, even if the caller is dropped.
-    pub(super) async fn blocking<T: Send + 'static>(
+    pub(crate) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
@@ -90,7 +94,7 @@ impl Keeper {
     }
 
     /// `tree` and `warnings` are brought up to date whether or not the work succeeds.
-    pub(super) async fn with_checkout<T: Send + 'static>(
+    pub(crate) async fn with_checkout<T: Send + 'static>(
         &self,
         tree: &mut Worktree,
         (visitor, warnings): (Option<Visitor>, &mut Vec<String>),
@@ -111,7 +115,7 @@ impl Keeper {
         done
     }
 
-    pub(super) async fn save(
+    pub(crate) async fn save(
         &self,
         tree: &Worktree,
         visitor: Option<&Visitor>,
@@ -124,7 +128,7 @@ impl Keeper {
     }
 
     /// A revision is looked up in the repository at `folder`.
-    pub(super) async fn commit_of(
+    pub(crate) async fn commit_of(
         &self,
         source: &Source,
         folder: &Path,

@@ -9,8 +9,8 @@ use agentprism_core::{CallIndex, paths};
 use agentprism_git::{BRANCH_PREFIX, GitError, INCLUDE_FILE, Repository, some_of};
 use tokio::sync::OwnedMutexGuard;
 
-use super::keeper::{Keeper, failed_to, failure};
-use super::{NewTree, Source, TreeRef, WORKING};
+use super::{Keeper, failed_to, failure};
+use crate::access::{NewTree, Source, TreeRef, WORKING};
 
 const MOST_LABEL_CHARS: usize = 24;
 const MAKE: &str = "make a worktree";
@@ -64,7 +64,7 @@ impl Keeper {
     }
 
     /// An earlier owner may have begun to make this very worktree.
-    pub(super) async fn adopt(
+    pub(crate) async fn adopt(
         &self,
         new: Worktree,
     ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
@@ -73,7 +73,7 @@ impl Keeper {
     }
 
     /// In place of an earlier run's worktree, this gives a copy. A rehearsal changes neither.
-    pub(super) async fn own(
+    pub(crate) async fn own(
         &self,
         tree: &TreeRef,
     ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
@@ -84,7 +84,7 @@ impl Keeper {
     }
 
     /// A rehearsal goes on where a real run would fail, with a warning.
-    pub(super) async fn plan(
+    pub(crate) async fn plan(
         &self,
         maker: CallIndex,
         (new, sources): (&NewTree, &[Source]),

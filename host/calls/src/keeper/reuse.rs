@@ -9,8 +9,8 @@ use agentprism_core::worktree::{Worktree, WorktreeKind, WorktreeState};
 use agentprism_git::{Checkout, GitError, Repository};
 use serde_json::json;
 
-use super::TreeRef;
-use super::keeper::{Keeper, failed_to};
+use super::{Keeper, failed_to};
+use crate::access::TreeRef;
 
 const BRING: &str = "bring back the work of a reused call";
 
