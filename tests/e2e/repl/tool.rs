@@ -68,6 +68,7 @@ fn the_output_of_a_cancelled_request_is_in_the_next_reply() {
 #[test]
 fn the_examples_of_the_guide_run() {
     let world = World::new();
+    world.sh("git init -q; git commit -q --allow-empty -m first");
     let mut server = McpClient::connect(&world);
     let read = server.request(
         "resources/read",
@@ -80,5 +81,7 @@ fn the_examples_of_the_guide_run() {
     let answer = "\\n@echo {\\\"files\\\": [\\\"a\\\", \\\"b\\\"]}";
     let results: Vec<_> =
         cells.map(|cell| server.value(&cell.replace("read the clock.", answer))).collect();
-    assert_eq!(results, ["['c1', 'c2']", "2", "ok"]);
+    assert_eq!(results[..3], ["['c1', 'c2']", "2", "ok"]);
+    let branch = world.sh("git branch --list '*-merge' --format='%(refname:short)'");
+    assert_eq!(results[3..], [format!("['{branch}', []]")]);
 }
