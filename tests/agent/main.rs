@@ -192,8 +192,13 @@ fn begin_turn(params: &Value) -> Session {
     session.clone()
 }
 
+/// In one step, since the process may end while a turn's thread is writing.
 fn save(id: &str, state: &Value) {
-    state_file(id).inspect(|file| fs::write(file, state.to_string()).unwrap());
+    let Some(file) = state_file(id) else { return };
+    let number = IDS.fetch_add(1, Ordering::Relaxed);
+    let draft = file.parent().unwrap().with_extension(format!("{}-{number}", std::process::id()));
+    fs::write(&draft, state.to_string()).unwrap();
+    fs::rename(draft, file).unwrap();
 }
 
 fn saved(id: &str) -> Option<Value> {
