@@ -186,7 +186,7 @@ test("doctor and config see all four, and send no prompt", async (t) => {
   const world = await createWorld(t);
   const { ok, backends } = await world.json("agentprism", ["doctor", "--json"]);
   assert.ok(ok, JSON.stringify(backends));
-  assert.deepEqual(backends.map(({ version }) => version), ["0.101.0", "2.13.0", "1.19.5", "1.10.0"]);
+  assert.deepEqual(backends.map(({ version }) => version), ["0.117.1", "2.13.0", "1.19.5", "1.11.0"]);
   const { harnessModels } = await world.json("agentprism", ["config", "--models=/^(sonnet|gpt-5.5|fake.two)$/", "--json"]);
   assert.deepEqual(harnessModels.map(({ matches }) => matches), Object.values(BACKENDS).map(({ model }) => [model]));
 

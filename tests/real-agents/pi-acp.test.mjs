@@ -9,7 +9,7 @@ import { networkInterfaces, tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { startFakeModel } from "./fake-model.mjs";
+import { startFakeModel } from "./fake-model/server.mjs";
 
 assert.ok(
   process.getuid() === 65534 && Object.keys(networkInterfaces()).join() === "lo",

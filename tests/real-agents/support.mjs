@@ -9,7 +9,7 @@ import { json as readJson } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 
-import { startFakeModel } from "./fake-model.mjs";
+import { startFakeModel } from "./fake-model/server.mjs";
 import { LOGINS } from "./logins.mjs";
 
 assert.ok(

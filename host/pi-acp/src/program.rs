@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::process::Command;
 
 const PACKAGE: &str = "@earendil-works/pi-coding-agent";
-const PINNED_VERSION: &str = "1.10.0";
+const PINNED_VERSION: &str = "1.11.0";
 const FETCH_WAIT: Duration = Duration::from_secs(300);
 
 pub struct Program {

@@ -1,0 +1,72 @@
+// Chooses the fake model's reply from the directives in a conversation.
+
+const DIRECTIVE = /@fake (say|call|cut|filter|fail|hang|tools|recall|repeat)\b[ \t]*([^\n]*)/g;
+const RETELLING = "We are going on with a conversation that you had in another session.";
+
+const texts = (content) =>
+  typeof content === "string" ? [content] : (content ?? []).flatMap((part) => part.text ?? []);
+
+/** Reduces any API's messages to user texts and one marker per model reply. */
+function timeline(items) {
+  const events = [];
+  for (const item of items) {
+    if (item.role === "user" && texts(item.content).length > 0) {
+      events.push(...texts(item.content).map((text) => ({ text })));
+    } else if (item.role === "assistant" || item.type?.endsWith("_call")) {
+      if (!events.at(-1)?.reply) events.push({ reply: true });
+    } else if (item.role !== "system" && item.role !== "developer") {
+      events.push({}); // A tool result: it separates two replies.
+    }
+  }
+  return events;
+}
+
+/** The text of each tool result in one message, in any API. */
+function toolResults(item) {
+  if (item.role === "tool") return texts(item.content);
+  if (item.type?.endsWith("_call_output")) return texts(item.output);
+  const parts = Array.isArray(item.content) ? item.content : [];
+  return parts.filter((part) => part.type === "tool_result").flatMap((part) => texts(part.content));
+}
+
+export function chooseReply({ items, tools, schema }) {
+  // Agents ask for titles and summaries on the side, quoting the prompt. That is not the script.
+  if (schema?.properties?.title) return { text: JSON.stringify({ title: "Fake title" }) };
+  if (tools.length === 0) return { text: "Fake title" };
+  // In its "agent" mode, Codex has a model review an action instead of asking the client.
+  if (schema?.properties?.outcome && schema.properties.risk_level) {
+    const outcome = JSON.stringify(items).includes("@fake-deny") ? "deny" : "allow";
+    return { text: JSON.stringify({ outcome, risk_level: "low", user_authorization: "high", rationale: "scripted" }) };
+  }
+
+  const events = timeline(items);
+  const directivesOf = ({ text = "" }) => (text.includes(RETELLING) ? [] : [...text.matchAll(DIRECTIVE)]);
+  const start = events.findLastIndex((event) => directivesOf(event).length > 0);
+  if (start < 0) return { text: "ok" };
+  const step = events.slice(start).filter((event) => event.reply).length;
+  const [, verb, rest] = directivesOf(events[start])[step] ?? [null, "say", "ok"];
+  const argument = rest.trim();
+
+  switch (verb) {
+    case "call": {
+      const [, wanted, json] = argument.match(/^(\S*)\s*(.*)$/);
+      const tool = tools.find((t) => t.name === wanted) ?? tools.find((t) => t.name.endsWith(wanted));
+      return tool ? { tool, json: json || "{}" } : { text: `no such tool: ${wanted}` };
+    }
+    case "fail":
+      return argument === "drop" ? { text: "partial", drop: true } : { fail: argument };
+    case "cut":
+    case "filter":
+      return { text: argument, stop: verb };
+    case "hang":
+      return { text: "working", hang: true };
+    case "tools":
+      return { text: tools.map((t) => (t.namespace ? `${t.namespace}.${t.name}` : t.name)).join(" ") };
+    case "recall":
+      return { text: events.slice(0, start).some((e) => e.text?.includes(argument)) ? "seen" : "unseen" };
+    case "repeat":
+      return { text: items.map(toolResults).findLast((results) => results.length > 0)?.join("\n") ?? "no tool result" };
+    default:
+      return { text: argument };
+  }
+}

@@ -1,0 +1,122 @@
+#!/usr/bin/env node
+// A scripted stand-in for a model provider, so that real coding agents run offline.
+//
+//   node server.mjs [--port N] [--log FILE]
+//
+// It listens on 127.0.0.1 only and prints its base URL as its first line. It streams
+// Anthropic Messages (/v1/messages), OpenAI Responses (/v1/responses) and OpenAI Chat
+// Completions (/v1/chat/completions). --log appends one JSON line per request.
+//
+// The prompt is the script. Each "@fake" line is one model reply, used in order:
+//
+//   @fake say TEXT          reply with TEXT, which ends the turn
+//   @fake call TOOL JSON    call the offered tool named TOOL, or whose name ends in TOOL
+//   @fake cut TEXT          reply with TEXT, which meets the limit on output tokens
+//   @fake filter TEXT       reply with TEXT, which a content filter stops
+//   @fake fail WHAT         an HTTP status, or: quota, usage-limit, overflow, no-model, drop
+//   @fake hang              send a few words, then keep the stream open
+//   @fake tools             reply with the names of the tools on offer
+//   @fake recall TEXT       reply "seen" if TEXT is earlier in the conversation, else "unseen"
+//   @fake repeat            reply with what the last tool gave
+//
+// When a new session is told an old conversation, the directives quoted in it are not obeyed.
+//
+// Codex's automatic approval review gets "allow", or "deny" once a prompt has "@fake-deny".
+//
+// POST /heal makes every later "fail" and "hang" answer "healed", as when a limit resets or a
+// person logs in. POST /break undoes that. POST /slow?ms=N makes every later reply take that long.
+//
+// The server keeps no other state. It takes the newest user text that has directives and counts
+// the model replies after it. So a retried request gets the same answer, and a prompt that
+// follows a "fail" or "hang" needs a directive of its own. Past the script's end, it says "ok".
+//
+// An API is an object. read() extracts what chooseReply needs. stream() returns the events that
+// carry the content and those that finish the reply. whole(), if it has one, returns the body of
+// a reply that is not streamed. failure() returns [status, body, headers].
+
+import { appendFileSync, realpathSync } from "node:fs";
+import { createServer } from "node:http";
+import { setTimeout } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import { parseArgs } from "node:util";
+
+import { anthropic } from "./anthropic.mjs";
+import { TOKENS } from "./common.mjs";
+import { chat, responses } from "./openai.mjs";
+import { chooseReply } from "./script.mjs";
+
+const ROUTES = { "/v1/messages": anthropic, "/v1/responses": responses, "/v1/chat/completions": chat };
+
+function sendJson(res, status, body, headers = {}) {
+  res.writeHead(status, { "content-type": "application/json", ...headers });
+  res.end(JSON.stringify(body));
+}
+
+function frame(event) {
+  if (typeof event === "string") return `data: ${event}\n\n`;
+  return `${event.type ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`;
+}
+
+async function handle(req, res, onRequest, state) {
+  const { pathname: path, searchParams } = new URL(req.url, "http://127.0.0.1");
+  const raw = Buffer.concat(await req.toArray()).toString();
+  if (path === "/heal" || path === "/break") {
+    state.healed = path === "/heal";
+    return sendJson(res, 200, state);
+  }
+  if (path === "/slow") {
+    state.delay = Number(searchParams.get("ms"));
+    return sendJson(res, 200, state);
+  }
+  const api = req.method === "POST" ? ROUTES[path] : undefined;
+  if (!api) {
+    onRequest({ method: req.method, path });
+    if (path === "/v1/messages/count_tokens") return sendJson(res, 200, { input_tokens: TOKENS.input });
+    return sendJson(res, 404, { error: { type: "not_found_error", message: `no route for ${path}` } });
+  }
+
+  const body = JSON.parse(raw);
+  const scripted = chooseReply(api.read(body));
+  const faulty = scripted.fail !== undefined || scripted.hang || scripted.drop;
+  const reply = state.healed && faulty ? { text: "healed" } : scripted;
+  const entry = { method: req.method, path, body, reply };
+  onRequest(entry);
+  if (state.delay) await setTimeout(state.delay);
+  if (reply.fail !== undefined && !api.failsInStream?.(reply.fail)) return sendJson(res, ...api.failure(reply.fail));
+  if (!body.stream && !api.whole) return sendJson(res, ...api.failure("400"));
+  // Its tokens count only if the whole reply went out.
+  entry.isServed = !(reply.fail !== undefined || reply.hang || reply.drop || res.destroyed);
+  if (!body.stream) {
+    if (reply.drop) return void res.destroy();
+    return reply.hang ? undefined : sendJson(res, 200, api.whole(reply, body.model));
+  }
+
+  const { content, finish } = api.stream(reply, body.model);
+  res.writeHead(200, { "content-type": "text/event-stream", "cache-control": "no-cache" });
+  res.write(content.map(frame).join(""), () => reply.drop && res.destroy());
+  if (!reply.hang && !reply.drop) res.end(finish.map(frame).join(""));
+}
+
+/** Starts the server and resolves to { url, close }. */
+export async function startFakeModel({ port = 0, onRequest = () => {} } = {}) {
+  const state = { healed: false };
+  const server = createServer((req, res) =>
+    handle(req, res, onRequest, state).catch((error) => {
+      if (res.headersSent) res.destroy();
+      else sendJson(res, 400, { error: { type: "invalid_request_error", message: `fake model: ${error.message}` } });
+    }));
+  await new Promise((resolve, reject) => server.once("error", reject).listen(port, "127.0.0.1", resolve));
+  return {
+    url: `http://127.0.0.1:${server.address().port}`,
+    close() {
+      server.close();
+      server.closeAllConnections();
+    },
+  };
+}
+
+if (process.argv[1] && realpathSync(process.argv[1]) === fileURLToPath(import.meta.url)) {
+  const { values } = parseArgs({ options: { port: { type: "string", default: "0" }, log: { type: "string" } } });
+  const onRequest = (entry) => values.log && appendFileSync(values.log, `${JSON.stringify(entry)}\n`);
+  console.log((await startFakeModel({ port: Number(values.port), onRequest })).url);
+}
