@@ -3,6 +3,14 @@
 const DIRECTIVE = /@fake (say|call|cut|filter|fail|hang|tools|recall|repeat)\b[ \t]*([^\n]*)/g;
 const RETELLING = "We are going on with a conversation that you had in another session.";
 
+/** Answers to Gemini CLI's side requests. Each is known by its first key, which the request's schema has. */
+const SIDE_ANSWERS = [
+  { complexity_score: 1, complexity_reasoning: "scripted" },
+  { model_choice: "flash", reasoning: "scripted" },
+  { next_speaker: "user", reasoning: "scripted" },
+  { unproductive_state_confidence: 0, unproductive_state_analysis: "scripted" },
+];
+
 const texts = (content) =>
   typeof content === "string" ? [content] : (content ?? []).flatMap((part) => part.text ?? []);
 
@@ -32,6 +40,8 @@ function toolResults(item) {
 export function chooseReply({ items, tools, schema }) {
   // Agents ask for titles and summaries on the side, quoting the prompt. That is not the script.
   if (schema?.properties?.title) return { text: JSON.stringify({ title: "Fake title" }) };
+  const sideAnswer = SIDE_ANSWERS.find((answer) => schema?.properties?.[Object.keys(answer)[0]]);
+  if (sideAnswer) return { text: JSON.stringify(sideAnswer) };
   if (tools.length === 0) return { text: "Fake title" };
   // In its "agent" mode, Codex has a model review an action instead of asking the client.
   if (schema?.properties?.outcome && schema.properties.risk_level) {

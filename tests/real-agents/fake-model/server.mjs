@@ -4,8 +4,9 @@
 //   node server.mjs [--port N] [--log FILE]
 //
 // It listens on 127.0.0.1 only and prints its base URL as its first line. It streams
-// Anthropic Messages (/v1/messages), OpenAI Responses (/v1/responses) and OpenAI Chat
-// Completions (/v1/chat/completions). --log appends one JSON line per request.
+// Anthropic Messages (/v1/messages), OpenAI Responses (/v1/responses), OpenAI Chat
+// Completions (/v1/chat/completions) and Gemini (/v1beta/models/MODEL:streamGenerateContent).
+// --log appends one JSON line per request. A Gemini request's body gains `model` and `stream`.
 //
 // The prompt is the script. Each "@fake" line is one model reply, used in order:
 //
@@ -13,7 +14,8 @@
 //   @fake call TOOL JSON    call the offered tool named TOOL, or whose name ends in TOOL
 //   @fake cut TEXT          reply with TEXT, which meets the limit on output tokens
 //   @fake filter TEXT       reply with TEXT, which a content filter stops
-//   @fake fail WHAT         an HTTP status, or: quota, usage-limit, overflow, no-model, drop
+//   @fake fail WHAT         an HTTP status, or: quota, usage-limit, overflow, no-model, drop,
+//                           bad-key (Gemini answers a wrong key with a 400)
 //   @fake hang              send a few words, then keep the stream open
 //   @fake tools             reply with the names of the tools on offer
 //   @fake recall TEXT       reply "seen" if TEXT is earlier in the conversation, else "unseen"
@@ -42,6 +44,7 @@ import { parseArgs } from "node:util";
 
 import { anthropic } from "./anthropic.mjs";
 import { TOKENS } from "./common.mjs";
+import { gemini } from "./gemini.mjs";
 import { chat, responses } from "./openai.mjs";
 import { chooseReply } from "./script.mjs";
 
@@ -68,14 +71,16 @@ async function handle(req, res, onRequest, state) {
     state.delay = Number(searchParams.get("ms"));
     return sendJson(res, 200, state);
   }
-  const api = req.method === "POST" ? ROUTES[path] : undefined;
-  if (!api) {
+  const geminiFields = gemini.readPath(path);
+  const api = geminiFields ? gemini : ROUTES[path];
+  if (req.method !== "POST" || !api) {
     onRequest({ method: req.method, path });
     if (path === "/v1/messages/count_tokens") return sendJson(res, 200, { input_tokens: TOKENS.input });
+    if (path.endsWith(":countTokens")) return sendJson(res, 200, { totalTokens: TOKENS.input });
     return sendJson(res, 404, { error: { type: "not_found_error", message: `no route for ${path}` } });
   }
 
-  const body = JSON.parse(raw);
+  const body = { ...JSON.parse(raw), ...geminiFields };
   const scripted = chooseReply(api.read(body));
   const faulty = scripted.fail !== undefined || scripted.hang || scripted.drop;
   const reply = state.healed && faulty ? { text: "healed" } : scripted;
