@@ -1,0 +1,67 @@
+// The parts of Bun and OpenCode that the bridge uses, so that it is checked with neither installed.
+
+declare module "node:fs" {
+  export function readFileSync(path: URL, encoding: "utf8"): string;
+}
+
+declare module "node:process" {
+  const process: {
+    argv: string[];
+    execArgv: string[];
+    env: Record<string, string | undefined>;
+    stdout: { write(chunk: string | Uint8Array, ...rest: unknown[]): boolean };
+  };
+  export default process;
+}
+
+declare module "node:worker_threads" {
+  export const isMainThread: boolean;
+}
+
+/** The contents of `limits.json`, in OpenCode's permission names. A name may end in `*`. */
+interface Limits {
+  allow: string[] | null;
+  deny: string[];
+}
+
+/** Sends a request to OpenCode's server, about one folder. It rejects unless the server accepts it. */
+type Api = (method: string, path: string, body?: object) => Promise<any>;
+
+interface Session {
+  id: string;
+  parentID?: string;
+  permission?: { permission: string }[];
+}
+
+interface Message {
+  id: string;
+  role: "user" | "assistant";
+  providerID: string;
+  modelID: string;
+  /** On an assistant's message, this marks a compaction. */
+  summary?: boolean;
+  time: { completed?: number };
+}
+
+interface Tokens {
+  input: number;
+  output: number;
+  reasoning: number;
+  cache: { read: number; write: number };
+}
+
+type Part = { sessionID: string; messageID: string } & (
+  | { type: "step-finish"; reason: string; tokens: Tokens; cost: number }
+  | { type: "tool"; tool: string; state: { status: string; metadata?: { sessionId?: string } } }
+);
+
+type Status = { type: "idle" | "busy" } | { type: "retry"; attempt: number; message: string; next: number };
+
+type ServerEvent =
+  | { type: "session.created" | "session.updated"; properties: { info: Session } }
+  | { type: "session.status"; properties: { sessionID: string; status: Status } }
+  | { type: "session.error"; properties: { sessionID?: string; error?: { name: string; data?: { statusCode?: number } } } }
+  | { type: "message.updated"; properties: { info: Message } }
+  | { type: "message.part.updated"; properties: { part: Part } }
+  | { type: "message.part.delta"; properties: { messageID: string } }
+  | { type: "permission.asked"; properties: { id: string; sessionID: string; permission: string } };
