@@ -12,7 +12,7 @@ fn config_lists_every_backends_options() {
     let names: Vec<_> = all.iter().map(|harness| harness["backendId"].as_str().unwrap()).collect();
     assert_eq!(
         (&report["ok"], names),
-        (&json!(true), vec!["claude", "codex", "opencode", "pi", "test"])
+        (&json!(true), vec!["claude", "codex", "copilot", "gemini", "opencode", "pi", "test"])
     );
     assert_eq!(
         (&all[0]["defaultModeId"], &all[0]["options"][3]["id"]),
@@ -54,7 +54,7 @@ fn config_fails_for_a_probe_that_fails_and_refuses_bad_input() {
     assert_has(&ran.json()["harnessOptions"][1]["error"], &["small, large"]);
     assert_has(
         world.cli(&["config", "nope"]).usage_error(),
-        &["claude, codex, opencode, pi, test"],
+        &["claude, codex, copilot, gemini, opencode, pi, test"],
     );
     assert_has(world.cli(&["config", "--models=/(/"]).usage_error(), &["unclosed group"]);
     assert_has(world.cli(&["doctor", "--cwd", "missing"]).usage_error(), &["missing"]);

@@ -1,7 +1,7 @@
 //! What agents ask in mid-turn: permission to use a tool, and forms.
 
 use agentprism_agents::handlers::Handlers;
-use agentprism_core::agent::{Opening, Setup, ToolLists};
+use agentprism_core::agent::{Opening, Setup, StandingAnswers};
 use serde_json::{Value, json};
 
 use crate::support::{Observer, Terminal, World, assert_has, hold, wait_until};
@@ -109,15 +109,13 @@ fn a_pause_withdraws_a_request_and_the_resume_asks_again() {
 }
 
 #[tokio::test]
-async fn tool_lists_come_before_the_resolver_and_only_the_users_can_allow() {
+async fn standing_answers_come_before_the_resolver() {
     let world = World::new();
     let agents = world.agents(Handlers::default());
     let tool = || vec!["delete the build folder".to_owned()];
-    for (denied, may_allow, choice) in
-        [(vec![], true, "yes"), (tool(), true, "no"), (vec![], false, "no")]
-    {
+    for (denied, choice) in [(vec![], "yes"), (tool(), "no")] {
         let setup = Setup {
-            tools: ToolLists { allowed: tool(), denied, may_allow },
+            standing_answers: StandingAnswers { allowed: tool(), denied },
             ..world.setup("test")
         };
         let session = hold(&agents, setup, Opening::Fresh, Observer::new()).await.unwrap();

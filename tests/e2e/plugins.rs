@@ -156,7 +156,18 @@ fn what_is_no_plugin_for_this_host_is_refused_with_the_reason() {
 fn the_conformance_check_passes_sound_backends_and_names_what_another_gets_wrong() {
     let world = World::new();
     let (planner, probe) = (world.copy_plugin("planner", &[]), world.copy_plugin("probe", &[]));
-    for plugin in ["claude", "codex", "opencode", "pi", "generic", "workspace", &planner, &probe] {
+    for plugin in [
+        "claude",
+        "codex",
+        "copilot",
+        "gemini",
+        "opencode",
+        "pi",
+        "generic",
+        "workspace",
+        &planner,
+        &probe,
+    ] {
         let ran = world.cli(&["plugin", "test", plugin]);
         assert_eq!(ran.code, Some(0), "{plugin}: {ran:?}");
     }

@@ -36,7 +36,8 @@ const LAYERS: [(&str, &[&str]); 19] = [
     ),
 ];
 const DOORS: [&str; 5] = ["acp-server", "cli", "mcp", "pi-acp", "sdk"];
-const VENDORS: [&str; 6] = ["anthropic", "claude", "codex", "openai", "opencode", "pi"];
+const VENDORS: [&str; 8] =
+    ["anthropic", "claude", "codex", "copilot", "gemini", "openai", "opencode", "pi"];
 const MAY_NAME_VENDORS: [&str; 3] = [
     "host/sandbox/src/builtin.rs",
     "host/process/src/confine/project_settings.rs",

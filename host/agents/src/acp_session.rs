@@ -77,8 +77,7 @@ impl AcpSession {
     /// Asks the agent to end its turn, which may be that of a loaded session, and does not wait.
     pub fn ask_to_stop(&self) {
         if let Some((agent, inbox)) = self.live().filter(|(_, inbox)| inbox.is_in_turn()) {
-            inbox.id.get().inspect(|id| agent.cancel(id));
-            inbox.withdraw_questions();
+            agent.cancel(&inbox);
         }
     }
 
@@ -283,11 +282,8 @@ impl AgentSession for AcpSession {
 
     async fn interrupt(&self) {
         let mut state = self.state.lock().await;
-        let Some(open) = state.conversation.as_ref().filter(|open| open.inbox.is_in_turn()) else {
-            return;
-        };
-        self.ask_to_stop();
-        if !open.agent().outwait_turn(&open.inbox).await {
+        let Some(open) = &mut state.conversation else { return };
+        if !open.interrupt().await {
             self.disconnect(&mut state).await;
         }
     }
@@ -322,7 +318,7 @@ impl AgentSession for AcpSession {
             Some("promptRequired") => Ok(Steering::Idle),
             // The turn ended first, and nobody would receive the answer of the new one.
             Some("startedNewTurn") => {
-                agent.cancel(id);
+                agent.send_cancel(id);
                 Ok(Steering::Idle)
             }
             _ => {

@@ -1,13 +1,14 @@
 //! One named backend: its plugin, its configuration and its agent's processes.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use agentprism_core::agent::CallError;
-use agentprism_core::config::{BackendConfig, Permissions};
+use agentprism_core::config::{BackendConfig, Permissions, Price, Prices, Rate};
 use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, paths};
+use agentprism_process::Launch;
 use agentprism_process::confine::{self, Extras, Place};
-use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Sharing};
+use agentprism_sandbox::backend::{self, BackendPlugin, Descriptor, Facts, Process, Sharing};
 use agentprism_sandbox::plugins::{Origin, Plugin, file_sha256};
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -16,10 +17,12 @@ use tokio::sync::OnceCell;
 
 use crate::credentials::Credentials;
 use crate::failure::{self, Stop, cannot};
-use crate::launch::{self, Found, Surroundings};
+use crate::launch::{self, Found, Surroundings, Variables};
 use crate::pool::{Lane, Lease, Pool, Starting};
+use crate::records::{PRIVATE, Records};
+use crate::restraint::{self, Restraint};
 use crate::shared::{Shared, blocking};
-use crate::transport::{Agent, Endpoint, Supervision};
+use crate::transport::{Agent, Endpoint, Supervision, Tariff};
 
 /// An agent that must be fetched first gets this many times as long for its handshake.
 const DOWNLOAD_FACTOR: u32 = 10;
@@ -49,6 +52,13 @@ pub enum Prompter {
     Client,
 }
 
+pub struct Spawned {
+    pub endpoint: Endpoint,
+    records: Records,
+    /// How many times as long as usual its handshake may take.
+    pub slowness: u32,
+}
+
 pub struct Backend {
     pub name: String,
     pub config: BackendConfig,
@@ -61,6 +71,10 @@ pub struct Backend {
     place: Option<Place>,
     /// Its processes start here, and not in the folder of its configuration.
     start_folder: Option<PathBuf>,
+    /// With none, its processes are for calls with no limits.
+    restraint: Option<Restraint>,
+    usual_plan: OnceCell<Process>,
+    prices: OnceLock<Arc<Prices>>,
     /// Of agents that were not told that forms can be answered, and of those that were.
     pools: [Arc<Pool>; 2],
     initialized: Mutex<Option<Arc<Value>>>,
@@ -91,6 +105,9 @@ impl Backend {
             plugin: Arc::default(),
             place: is_confined.then(Place::default),
             start_folder: None,
+            restraint: None,
+            usual_plan: OnceCell::new(),
+            prices: OnceLock::new(),
             pools: pools(shared),
             initialized: Mutex::default(),
         })
@@ -98,6 +115,41 @@ impl Backend {
 
     pub fn confined_to(&self, place: Place) -> Arc<Self> {
         Arc::new(Self { place: Some(place), ..self.twin() })
+    }
+
+    pub fn restrained(&self, restraint: Restraint) -> Arc<Self> {
+        Arc::new(Self { restraint: Some(restraint), ..self.twin() })
+    }
+
+    pub fn is_restrained_by(&self, restraint: &Restraint) -> bool {
+        self.restraint.as_ref() == Some(restraint)
+    }
+
+    /// Those that its plugin may set in place of a call's own.
+    pub fn narrower_modes(&self) -> &[String] {
+        self.restraint.as_ref().map_or(&[], |restraint| &restraint.process.modes)
+    }
+
+    pub async fn usual_plan(&self) -> Result<&Process, WorkflowError> {
+        self.usual_plan.get_or_try_init(|| self.plan(None)).await
+    }
+
+    pub fn tariff(&self, facts: &Facts, model: Option<String>) -> Tariff {
+        let price = |given: &backend::Price| {
+            let rate = |rate| Rate::try_from(rate).ok();
+            let (input, output) = (rate(given.input)?, rate(given.output)?);
+            let (cache_read, cache_write) = (rate(given.cache_read), rate(given.cache_write));
+            Some((given.model.clone(), Price { input, output, cache_read, cache_write }))
+        };
+        let listed = || Prices(facts.prices.iter().filter_map(price).collect()).into();
+        Tariff {
+            backend: self.name.clone(),
+            model,
+            is_free: matches!(self.program, Program::InProcess(_)),
+            may_report_cost: facts.may_report_cost,
+            users_prices: self.shared.config.prices.clone(),
+            plugins_prices: self.prices.get_or_init(listed).clone(),
+        }
     }
 
     /// An agent loads a project's plugins from the folder that it starts in too.
@@ -123,6 +175,9 @@ impl Backend {
             plugin: self.plugin.clone(),
             place: self.place.clone(),
             start_folder: self.start_folder.clone(),
+            restraint: self.restraint.clone(),
+            usual_plan: OnceCell::new(),
+            prices: self.prices.clone(),
             pools: pools(&self.shared),
             initialized: Mutex::default(),
         }
@@ -168,39 +223,75 @@ impl Backend {
     }
 
     pub fn find_program(&self, descriptor: &Descriptor) -> Result<Found, String> {
+        self.surrounded(descriptor, |around| {
+            launch::find(&self.name, &self.config, descriptor, around)
+        })
+    }
+
+    /// Those that its agent starts with.
+    pub fn variables(&self, descriptor: &Descriptor) -> Variables {
+        self.surrounded(descriptor, |around| launch::variables(&self.config, descriptor, around))
+    }
+
+    fn surrounded<T>(&self, descriptor: &Descriptor, act: impl FnOnce(&Surroundings) -> T) -> T {
         let all = &self.shared.config.environment;
         let visible =
             self.is_confined().then(|| confine::visible(all, &self.permissions(descriptor)));
         let inherited = visible.as_ref().unwrap_or(all);
-        let surroundings = Surroundings {
+        act(&Surroundings {
             inherited,
             for_templates: if matches!(self.program, Program::Declared) { inherited } else { all },
             may_download: !self.is_confined(),
-        };
-        launch::find(&self.name, &self.config, descriptor, &surroundings)
+        })
     }
 
-    /// Also returns how many times as long as usual its handshake may take.
+    /// A plugin from a project's own files was granted none.
+    fn records(&self, launch: Option<&Launch>) -> Records {
+        let (config, is_granted) =
+            (&self.shared.config, !matches!(self.origin, Ok(Origin::File { .. })));
+        let is_ours = |path: &PathBuf| {
+            let path = paths::resolve(path);
+            config
+                .private_paths()
+                .iter()
+                .any(|ours| ours.starts_with(&path) || path.starts_with(ours))
+        };
+        let locate = |name: &String| {
+            let launch = launch.filter(|_| is_granted);
+            let folder = launch.and_then(|launch| launch::locate(name, &launch.env, &config.home));
+            (name.clone(), folder.filter(|folder| !is_ours(folder)))
+        };
+        let declared = self.loaded_plugin().into_iter().flat_map(|plugin| &plugin.facts().records);
+        let private = (PRIVATE.to_owned(), launch.and_then(|launch| launch.scratch.clone()));
+        Records(declared.map(locate).chain([private]).collect())
+    }
+
     pub async fn spawn(
         self: &Arc<Self>,
         descriptor: &Descriptor,
         prompter: Prompter,
-    ) -> Result<(Endpoint, u32), String> {
+    ) -> Result<Spawned, String> {
         let port = match self.place {
             Some(_) => Some(self.shared.listener.port().await.map_err(|error| error.message)?),
             None => None,
         };
+        let plan = match (&self.restraint, prompter) {
+            (_, Prompter::Client) => None,
+            (Some(restraint), _) => Some(restraint.process.clone()),
+            (None, _) => Some(self.usual_plan().await.map_err(|error| error.message)?.clone()),
+        };
         let (backend, descriptor) = (self.clone(), descriptor.clone());
-        blocking(move || backend.spawn_blocking(&descriptor, prompter, port)).await
+        blocking(move || backend.spawn_blocking(&descriptor, plan.as_ref(), port)).await
     }
 
-    /// `port` is the listener's, which a confined agent must be able to reach.
+    /// Only an agent that the host prompts has a `plan`. `port` is the listener's, which a confined
+    /// agent must be able to reach.
     fn spawn_blocking(
         &self,
         descriptor: &Descriptor,
-        prompter: Prompter,
+        plan: Option<&Process>,
         port: Option<u16>,
-    ) -> Result<(Endpoint, u32), String> {
+    ) -> Result<Spawned, String> {
         let Found { mut launch, name, downloads, requires } = self.find_program(descriptor)?;
         launch.cwd = self.start_folder.clone().unwrap_or(launch.cwd);
         for (file, hash) in &self.config.pinned {
@@ -220,11 +311,21 @@ impl Backend {
             confined.map_err(|denial| denial.error().message)?;
         }
         self.credentials.supply(&mut launch);
-        if prompter == Prompter::Host {
-            launch.mark_as_agent();
+        if let Some(seal) = self.restraint.as_ref().and_then(|restraint| restraint.seal.as_ref()) {
+            launch.seal(seal);
         }
-        let endpoint = Endpoint::spawn(&launch, name, self.credentials.secrets.clone())?;
-        Ok((endpoint, if downloads { DOWNLOAD_FACTOR } else { 1 }))
+        if let Some(plan) = plan {
+            launch.mark_as_agent();
+            let temporary = self.shared.config.environment.get("TMPDIR").map(Path::new);
+            let temporary = temporary.filter(|folder| folder.is_absolute());
+            restraint::apply(plan, &mut launch, temporary.unwrap_or("/tmp".as_ref()))
+                .map_err(|error| format!("its private folder cannot be made: {error}"))?;
+        }
+        Ok(Spawned {
+            endpoint: Endpoint::spawn(&launch, name, self.credentials.secrets.clone())?,
+            records: self.records(Some(&launch)),
+            slowness: if downloads { DOWNLOAD_FACTOR } else { 1 },
+        })
     }
 
     /// An agent that has finished its handshake.
@@ -284,16 +385,27 @@ impl Backend {
             let handlers =
                 if backend.is_confined() { Arc::default() } else { shared.handlers.clone() };
             let capabilities = handlers.advertise(capabilities, takes_forms);
-            let (endpoint, factor) = match backend.program {
-                Program::InProcess(start) => (start(&descriptor, &shared.supervision), 1),
+            let Spawned { endpoint, records, slowness } = match backend.program {
+                Program::InProcess(start) => Spawned {
+                    endpoint: start(&descriptor, &shared.supervision),
+                    records: backend.records(None),
+                    slowness: 1,
+                },
                 Program::Configured | Program::Declared => {
                     backend.spawn(&descriptor, Prompter::Host).await?
                 }
             };
             let (limits, owner) = (&shared.config.limits, &shared.supervision);
-            let handshake = limits.handshake().saturating_mul(factor);
-            let agent =
-                Agent::connect(endpoint, capabilities, handshake, handlers, limits, owner).await?;
+            let handshake = limits.handshake().saturating_mul(slowness);
+            let agent = Agent::connect(
+                (endpoint, records),
+                capabilities,
+                handshake,
+                handlers,
+                limits,
+                owner,
+            )
+            .await?;
             credentials.replay(&agent).await?;
             Ok(agent)
         }

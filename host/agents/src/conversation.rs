@@ -10,8 +10,9 @@ use agentprism_core::text::{self, truncate};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_sandbox::Trap;
 use agentprism_sandbox::backend::{
-    Answer, Cut, Driver, Failure, FailureKind, Opened, Opening, Sharing, Turn,
+    Answer, Cut, Driver, Failure, FailureKind, Limits, Opened, Opening, Sharing, Turn,
 };
+use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -22,6 +23,7 @@ use crate::failure::Stop;
 use crate::handlers::SessionContext;
 use crate::output_tool::{self, OutputTool};
 use crate::pool::{Lane, Lease};
+use crate::prompting::Prompting;
 use crate::schema::{Schema, Verdict};
 use crate::settings;
 use crate::transport::{self, Agent, Inbox, Ledger, Rules};
@@ -39,6 +41,8 @@ const HTTP_MCP: &str = "/mcpCapabilities/http";
 pub struct Cleared {
     pub backend: Arc<Backend>,
     pub setup: Setup,
+    /// As its plugin is told them.
+    pub limits: Option<Limits>,
     pub run: Option<RunId>,
     pub ledger: Arc<Ledger>,
     /// What agents call the tools that the host serves, which need no permission.
@@ -56,8 +60,8 @@ impl Cleared {
         observer: Arc<dyn CallObserver>,
     ) -> Self {
         let ledger = Ledger::new(backend.name.clone(), setup.label.clone(), opening, observer);
-        let (run, own_tools, denied_modes) = Default::default();
-        Self { backend, setup, run, ledger: ledger.into(), own_tools, denied_modes }
+        let (limits, run, own_tools, denied_modes) = Default::default();
+        Self { backend, setup, limits, run, ledger: ledger.into(), own_tools, denied_modes }
     }
 }
 
@@ -74,6 +78,8 @@ pub struct Conversation {
     /// None after a prompt that was abandoned, since an instance cannot be entered again then.
     /// It is never contended: the lock only lets the rest be shared between threads.
     driver: Mutex<Option<Driver>>,
+    /// The prompt that has the driver, until it has ended or been cancelled.
+    prompting: Mutex<Option<Prompting>>,
     tool: Option<OutputTool>,
     stall: Option<Duration>,
 }
@@ -110,7 +116,9 @@ impl Conversation {
                 cwd: setup.cwd.clone(),
                 run: run.clone(),
             },
-            tools: setup.tools.clone(),
+            limits: setup.limits.clone(),
+            standing_answers: setup.standing_answers.clone(),
+            servers: setup.mcp_servers.iter().map(|server| server.name().to_owned()).collect(),
             own_tool: output_names.chain(own_tools.clone()).collect(),
         };
         let (secrets, most_bytes) =
@@ -128,6 +136,7 @@ impl Conversation {
             backend: backend.clone(),
             ledger: ledger.clone(),
             driver: Mutex::default(),
+            prompting: Mutex::default(),
             tool,
             stall: stall_limit(setup),
         };
@@ -137,17 +146,30 @@ impl Conversation {
 
     async fn start_driver(
         &mut self,
-        Cleared { backend, run, denied_modes, .. }: &Cleared,
+        Cleared { backend, limits, run, denied_modes, .. }: &Cleared,
         setup: &Setup,
         opening: Opening,
     ) -> Result<Opened, Stop> {
         let (plugin, schema, tool) =
             (backend.plugin().await?, self.schema.as_deref(), self.tool.as_ref());
         let settings = settings::settings(backend, setup, run.as_ref(), opening, schema, tool);
-        let gate = settings::gate(plugin.descriptor(), setup, denied_modes, &settings);
+        let gate = settings::gate(
+            (plugin.descriptor(), backend.narrower_modes()),
+            setup,
+            denied_modes,
+            &settings,
+        );
         let connection = Box::new(GatedConnection::new(self.attachment.clone(), gate));
         let mut driver = plugin.instantiate(connection).await.map_err(no_room)?;
+        if let Some(limits) = limits
+            && !driver.hold(limits).await?
+            && limits.max_turns.is_some()
+        {
+            self.ledger.warn("`maxTurns` has no effect: the agent has no such limit");
+        }
         let opened = driver.open(&settings).await?.map_err(Stop::Failed)?;
+        let model = setup.model.clone().or_else(|| self.attachment.model());
+        self.ledger.set_tariff(backend.tariff(plugin.facts(), model));
         *self.driver.get_mut() = Some(driver);
         Ok(opened)
     }
@@ -165,6 +187,7 @@ impl Conversation {
     /// when it starts, so a new schema takes a new instance. The agent has already listed the
     /// output tool with the old one, so the answer then comes as text.
     pub async fn prepare(&mut self, cleared: &Cleared, setup: &Setup) -> Result<(), Stop> {
+        self.interrupt().await;
         self.stall = stall_limit(setup);
         if !self.has_schema_of(setup) {
             self.schema = self.backend.shared.checker.accept_any(setup.schema.as_deref()).await?;
@@ -177,9 +200,24 @@ impl Conversation {
         Ok(())
     }
 
+    /// Ends a turn that is still running. Returns false if the agent has ignored that.
+    pub async fn interrupt(&mut self) -> bool {
+        let agent = self.agent().clone();
+        match self.prompting.get_mut().take() {
+            Some(prompting) => drop(prompting.cancel(&agent).await),
+            None if self.inbox.is_in_turn() && agent.takes_sessions() => {
+                agent.cancel(&self.inbox);
+                agent.outwait_turn(&self.inbox).await;
+            }
+            None => {}
+        }
+        !self.inbox.is_in_turn() || !agent.is_connected()
+    }
+
     /// Returns when the session has closed. If its agent is still at work then, and has no other
     /// session, this waits for its process to be killed.
-    pub async fn close(self) {
+    pub async fn close(mut self) {
+        self.interrupt().await;
         let (inbox, agent, exit) =
             (self.inbox.clone(), Arc::downgrade(self.agent()), self.agent().exit());
         drop(self);
@@ -250,10 +288,28 @@ impl Conversation {
         let takes_images = self.agent().offers("/promptCapabilities/image");
         let content = settings::content(prompt, &self.backend.name, takes_images)?.to_string();
         let turn = Turn { content, meta: json!(prompt.meta).to_string() };
-        let mut driver = self.driver.get_mut().take().expect("it has been opened or prepared");
-        let Self { inbox, tool, stall, ledger, .. } = &*self;
-        let result = tokio::select! {
-            result = driver.prompt(&turn) => result.map_err(|cut| blame_size(cut, &turn))?,
+        let (agent, observer, bytes) =
+            (self.agent().clone(), self.ledger.observer(), turn.content.len());
+        let Self { inbox, tool, stall, ledger, driver, prompting, .. } = self;
+        let (caps, pricing) = (observer.caps(), ledger.pricing());
+        // A turn that could not be continued is stopped only before it has cost anything.
+        let can_stop = agent.stores_sessions();
+        if let Some(caps) = caps.filter(|_| can_stop || !ledger.has_begun())
+            && let Some(pause) = caps.exhausted(&pricing).now_or_never()
+        {
+            return Err(CallError::Paused(pause).into());
+        }
+        let at_cap = async {
+            let pause = caps.filter(|_| can_stop)?.exhausted(&pricing).await;
+            inbox.good_time_to_stop().await;
+            Some(pause)
+        };
+        let instance = driver.get_mut().take().expect("it has been opened or prepared");
+        let running = prompting.get_mut().insert(Prompting::new(instance, turn, inbox.clone()));
+        let ended = tokio::select! {
+            biased;
+            ended = running.ended() => Ok(ended),
+            Some(pause) = at_cap => Err(pause),
             Some(limit) = async { inbox.stalled((*stall)?).await; *stall } => {
                 let message = format!("the agent was silent for {limit:?} (stallMs)");
                 return Err(WorkflowError::recoverable(ErrorCode::AgentTimeout, message).into());
@@ -262,6 +318,22 @@ impl Conversation {
                 ledger.note_said(&missed.input, true);
                 return Err(noncompliance(missed.count, &missed.problem, &missed.input).into());
             }
+        };
+        let running = prompting.get_mut().take().expect("it has just been put there");
+        let (instance, result) = match ended {
+            Ok((instance, prompted)) => (instance, prompted.map_err(|cut| blame_size(cut, bytes))?),
+            Err(pause) => match running.cancel(&agent).await {
+                // An answer that was complete before the cancel came is paid for, so it stands.
+                Some((instance, Ok(Ok(answer))))
+                    if answer.value.is_some() || inbox.ends_in_message() =>
+                {
+                    (instance, Ok(answer))
+                }
+                Some((instance, Ok(_))) if tool.as_ref().is_some_and(OutputTool::has_answer) => {
+                    (instance, Ok(Answer { text: String::new(), value: None }))
+                }
+                _ => return Err(CallError::Paused(pause).into()),
+            },
         };
         let result = match (result, tool.as_ref().map(OutputTool::take).unwrap_or_default()) {
             (Ok(answer), (value, _)) => Ok(Answer { value: value.or(answer.value), ..answer }),
@@ -273,7 +345,7 @@ impl Conversation {
             }
             (failed, _) => failed,
         };
-        *self.driver.get_mut() = Some(driver);
+        *driver.get_mut() = Some(instance);
         self.judge(result)
     }
 
@@ -287,7 +359,9 @@ impl Conversation {
             let message = format!("the agent stopped when it was denied permission for: {tool}");
             return Err(WorkflowError::recoverable(ErrorCode::PermissionDenied, message).into());
         }
-        let answer = result.map_err(Stop::Failed)?;
+        let mut answer = result.map_err(Stop::Failed)?;
+        // A plugin may have joined pieces of text, each of which held only a part of a secret.
+        answer.text = self.backend.credentials.secrets.hide(answer.text);
         let most = self.backend.shared.config.limits.result_bytes.get();
         if answer.text.len().max(answer.value.as_ref().map_or(0, String::len)) > most {
             return Err(Inbox::too_large(most).into());
@@ -325,10 +399,10 @@ fn no_room(cut: Cut) -> CallError {
 }
 
 /// A prompt that is too large for its plugin would be so on every try.
-fn blame_size(cut: Cut, Turn { content, .. }: &Turn) -> Stop {
+fn blame_size(cut: Cut, bytes: usize) -> Stop {
     match cut {
-        Cut::Trapped(Trap::Memory(limit)) if content.len() > limit / PROMPT_COPIES => {
-            let (size, limit) = (text::bytes(content.len()), text::bytes(limit));
+        Cut::Trapped(Trap::Memory(limit)) if bytes > limit / PROMPT_COPIES => {
+            let (size, limit) = (text::bytes(bytes), text::bytes(limit));
             let message = format!(
                 "the prompt is too large to send: its {size} do not fit in the {limit} that its \
                  backend's plugin may use (limits.plugin_memory_bytes). Put the text in a file, and name that"

@@ -106,9 +106,6 @@ impl Stop {
             FailureKind::Refusal | FailureKind::Truncated => {
                 WorkflowError::fatal(ErrorCode::AgentExecutionError, message).into()
             }
-            FailureKind::Cancelled => {
-                WorkflowError::fatal(ErrorCode::WorkflowAborted, message).into()
-            }
             FailureKind::NoSuchModel => CallError::NoSuchModel(WorkflowError::recoverable(
                 ErrorCode::AgentExecutionError,
                 message,
@@ -118,7 +115,7 @@ impl Stop {
                 let message = format!("the task does not fit in the model's context. {message}");
                 WorkflowError::recoverable(ErrorCode::AgentExecutionError, message).into()
             }
-            FailureKind::Crash | FailureKind::Other => {
+            FailureKind::Cancelled | FailureKind::Crash | FailureKind::Other => {
                 WorkflowError::recoverable(ErrorCode::AgentExecutionError, message).into()
             }
         }

@@ -52,6 +52,7 @@ impl Gate {
                 Ok(Purpose::Open)
             }
             "session/set_mode"
+            | "session/set_model"
             | "session/set_config_option"
             | "session/set_title"
             | "session/prompt" => {

@@ -1,7 +1,9 @@
 //! Offers tool plugins to an agent, as an MCP server.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use agentprism_core::agent::{McpServer, Setup};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec, WRITE_TOOL};
@@ -9,7 +11,7 @@ use agentprism_core::worktree::Worktree;
 use agentprism_core::{ErrorKind, WorkflowError};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
-    PaginatedRequestParams, ServerConfig, Tool,
+    PaginatedRequestParams, ProgressNotificationParam, ServerConfig, Tool, ToolAnnotations,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -19,6 +21,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::backend::Backend;
 use crate::listener::{self, Served};
 use crate::transport::Ledger;
+
+const BETWEEN_PROGRESS: Duration = Duration::from_secs(10);
 
 /// Dropping it ends the calls that are running.
 pub struct HostTools {
@@ -64,6 +68,7 @@ impl HostTools {
             ledger,
             worktree,
             is_confined: backend.is_confined(),
+            is_read_only: setup.limits.read_only,
             ended: ended.clone(),
         };
         let served = backend
@@ -84,6 +89,7 @@ struct Handler {
     ledger: Arc<Ledger>,
     worktree: Option<Worktree>,
     is_confined: bool,
+    is_read_only: bool,
     ended: CancellationToken,
 }
 
@@ -98,7 +104,12 @@ impl ServerHandler for Handler {
         _context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let tool = |(name, spec): (&String, &ToolSpec)| {
-            Tool::new(name.clone(), spec.description.clone(), spec.input_schema.clone())
+            let tool = Tool::new(name.clone(), spec.description.clone(), spec.input_schema.clone());
+            // An agent that is held to reading refuses any tool that does not say this.
+            match self.is_read_only {
+                true => tool.annotate(ToolAnnotations::new().read_only(true)),
+                false => tool,
+            }
         };
         Ok(ListToolsResult::with_all_items(self.offered.iter().map(tool).collect()))
     }
@@ -106,7 +117,7 @@ impl ServerHandler for Handler {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        _context: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let Some(ToolSpec { name, .. }) = self.offered.get(&*request.name) else {
             let known = Vec::from_iter(self.offered.keys().map(String::as_str)).join(", ");
@@ -120,9 +131,13 @@ impl ServerHandler for Handler {
             worktree: self.worktree.clone(),
             is_confined: self.is_confined,
             is_for_agent: true,
+            is_read_only: self.is_read_only,
         };
-        let result =
-            self.ended.run_until_cancelled(self.runner.call(&call, self.ledger.observer())).await;
+        let result = tokio::select! {
+            result = self.runner.call(&call, self.ledger.observer()) => Some(result),
+            () = self.ended.cancelled() => None,
+            never = keep_waiting(&context) => match never {},
+        };
         let content = |text: String| vec![ContentBlock::text(text)];
         Ok(match result.ok_or_else(|| ErrorData::internal_error("the call has ended", None))? {
             Ok(Value::String(text)) => CallToolResult::success(content(text)),
@@ -130,5 +145,22 @@ impl ServerHandler for Handler {
             Err(error) => CallToolResult::error(content(error.message)),
         }
         .into())
+    }
+}
+
+/// Some agents give up on a tool that has shown no progress for a minute.
+async fn keep_waiting(context: &RequestContext<RoleServer>) -> Infallible {
+    let Some(token) = context.meta.get_progress_token() else {
+        return std::future::pending().await;
+    };
+    let mut progress = 0.0;
+    loop {
+        tokio::time::sleep(BETWEEN_PROGRESS).await;
+        progress += BETWEEN_PROGRESS.as_secs_f64();
+        // If the agent has gone, the call ends with its session.
+        let _ = context
+            .peer
+            .notify_progress(ProgressNotificationParam::new(token.clone(), progress))
+            .await;
     }
 }

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use agentprism_core::config::{BackendConfig, Environment};
+use agentprism_core::paths;
 use agentprism_process::confine::find_program;
 use agentprism_process::{Launch, helper_program};
 use agentprism_sandbox::backend::Descriptor;
@@ -13,7 +14,7 @@ use agentprism_sandbox::backend::Descriptor;
 const NEUTRAL_FOLDER: &str = "/";
 const OWN_COMMAND: &str = "agentprism";
 
-type Variables = BTreeMap<OsString, OsString>;
+pub type Variables = BTreeMap<OsString, OsString>;
 
 pub struct Found {
     pub launch: Launch,
@@ -99,7 +100,7 @@ pub fn find(
     ))
 }
 
-fn variables(
+pub fn variables(
     config: &BackendConfig,
     descriptor: &Descriptor,
     surroundings: &Surroundings,
@@ -114,6 +115,19 @@ fn variables(
     }
     env.extend(config.env.iter().map(|(name, value)| (name.into(), value.into())));
     env
+}
+
+/// Where a path of a plugin's leads, which starts with `/`, `~` or `$NAME`.
+pub fn locate(path: &str, variables: &Variables, home: &Path) -> Option<PathBuf> {
+    let located = match path.strip_prefix('$') {
+        Some(rest) => {
+            let (name, rest) = rest.split_once('/').unwrap_or((rest, ""));
+            let start = variables.get(OsStr::new(name)).filter(|start| !start.is_empty())?;
+            Path::new(start).join(rest)
+        }
+        None => paths::expand(path, Path::new(""), home),
+    };
+    Some(located).filter(|path| path.is_absolute())
 }
 
 /// Returns nothing if the template names a variable that is not set.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use agentprism_core::agent::{
     AgentHost, AgentSession, CallError, CallObserver, Opening, SessionPlan, Setup, TurnRequest,
 };
-use agentprism_core::run::TokenUsage;
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::{ErrorCode, WorkflowError};
 use async_trait::async_trait;
 use serde_json::Value;
@@ -79,10 +79,9 @@ impl AgentSession for MockHost {
         };
         if let Some(value) = value {
             let each = TOKENS_EACH_WAY;
-            observer.used(
-                TokenUsage { input: each, output: each, total: 2 * each, ..TokenUsage::default() },
-                None,
-            );
+            let usage =
+                TokenUsage { input: each, output: each, total: 2 * each, ..TokenUsage::default() };
+            observer.used(&Spend::of(&backend, call.setup.model.as_deref(), usage));
             return Ok(value);
         }
         let setup = Setup { label, backend, schema, cwd, ..Setup::default() };

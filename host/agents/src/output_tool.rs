@@ -21,7 +21,7 @@ use crate::listener::{self, Served};
 use crate::schema::{Schema, Verdict};
 
 pub const NAME: &str = "StructuredOutput";
-const SERVER_NAME: &str = "structured_output";
+pub const SERVER_NAME: &str = "structured_output";
 const DESCRIPTION: &str = "Gives your final answer. Call it once, when the task is done.";
 /// Invalid inputs for one answer.
 const MOST_MISSES: usize = 15;
@@ -59,6 +59,10 @@ impl OutputTool {
     /// Before each new task.
     pub fn reset(&self) {
         self.received.send_replace(Received::default());
+    }
+
+    pub fn has_answer(&self) -> bool {
+        self.received.borrow().is_valid
     }
 
     /// The turn's input, and whether it is valid.

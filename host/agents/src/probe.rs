@@ -13,7 +13,7 @@ use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_process::confine::PROJECT_SETTINGS;
 use agentprism_sandbox::backend as wit;
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::agents::Agents;
 use crate::conversation::{Cleared, Conversation};
@@ -47,6 +47,10 @@ pub struct Probe {
     pub is_denied: bool,
     /// ACP's `agentInfo`, once the agent has answered the handshake.
     pub agent: Option<Value>,
+    /// The version of it that the plugin was tested with.
+    pub tested_version: Option<String>,
+    /// The date of the plugin's prices, if it has any.
+    pub priced_on: Option<String>,
     pub has_session: bool,
     pub lacks_model: bool,
     /// The project has agents' settings that the session did not read, so it may offer more there.
@@ -95,7 +99,10 @@ impl Agents {
         let mut scope = Arc::new(self.scope_of(request.project)?);
         let backend = scope.backend(&setup, None, &Nobody)?;
         probe.is_confined = backend.is_confined();
-        let descriptor = backend.plugin().await?.descriptor();
+        let plugin = backend.plugin().await?;
+        let descriptor = plugin.descriptor();
+        probe.tested_version.clone_from(&plugin.facts().tested_version);
+        probe.priced_on.clone_from(&plugin.facts().priced_on);
         probe.default_mode.clone_from(&descriptor.default_mode);
         probe.fix =
             descriptor.install.as_ref().map(|command| format!("To install it, run `{command}`"));
@@ -139,6 +146,9 @@ impl Agents {
             Value::Object(std::mem::take(&mut conversation.attachment.catalog.lock()));
         probe.modes = catalog["modes"].take();
         probe.options = serde_json::from_value(catalog["configOptions"].take()).unwrap_or_default();
+        if !probe.options.iter().any(|it| it["id"] == "model" || it["category"] == "model") {
+            probe.options.extend(model_option(&catalog["models"]));
+        }
         let agent = Some(conversation.agent()).filter(|agent| agent.offers("/_meta/authStatus"));
         if let Some(agent) = agent.filter(|_| request.checks_login) {
             probe.is_logged_in = agent.is_logged_in(LOGIN_STATUS_WAIT).await;
@@ -150,6 +160,16 @@ impl Agents {
         }
         Ok(())
     }
+}
+
+/// The models that `session/set_model` takes, in the form of a config option.
+fn model_option(models: &Value) -> Option<Value> {
+    let choice = |model: &Value| json!({"value": model["modelId"], "name": model["name"]});
+    let choices: Value = models["availableModels"].as_array()?.iter().map(choice).collect();
+    Some(json!({
+        "id": "model", "name": "Model", "category": "model", "type": "select",
+        "currentValue": models["currentModelId"], "options": choices,
+    }))
 }
 
 fn has_agent_settings(project: &Path, own: &[String]) -> bool {

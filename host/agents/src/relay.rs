@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::agents::Agents;
-use crate::backend::Prompter;
+use crate::backend::{Prompter, Spawned};
 use crate::probe::Nobody;
 use crate::scope::Scope;
 use crate::transport::{Endpoint, wire};
@@ -55,7 +55,8 @@ impl Agents {
                 .into());
         }
         let spawned = backend.spawn(descriptor, Prompter::Client).await;
-        let (endpoint, factor) = spawned.map_err(|problem| backend.unusable(&problem))?;
+        let Spawned { endpoint, slowness, .. } =
+            spawned.map_err(|problem| backend.unusable(&problem))?;
         let (limits, supervision) = (&backend.shared.config.limits, &backend.shared.supervision);
         let (input, to_agent) = mpsc::channel(MOST_WAITING_MESSAGES);
         let (from_agent, output) = mpsc::channel(MOST_WAITING_MESSAGES);
@@ -68,7 +69,7 @@ impl Agents {
             supervision.stopping(),
         );
         supervision.spawn(async move { drop(ended.send(carried.await)) });
-        Ok(Relay { input, output, ending, handshake: limits.handshake().saturating_mul(factor) })
+        Ok(Relay { input, output, ending, handshake: limits.handshake().saturating_mul(slowness) })
     }
 }
 

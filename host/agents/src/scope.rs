@@ -12,7 +12,7 @@ use agentprism_core::tool::ToolRunner;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{WorkflowError, paths};
 use agentprism_process::confine::Place;
-use agentprism_sandbox::backend::Descriptor;
+use agentprism_sandbox::backend::{Descriptor, Limits};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -22,8 +22,12 @@ use crate::backend::Backend;
 use crate::declared::{self, Declared};
 use crate::host_tools::HostTools;
 use crate::registry::Registry;
+use crate::restraint;
 use crate::script_servers::{self, ScriptServer};
 use crate::shared::blocking;
+
+/// How many sets of limits keep their idle processes.
+const MOST_RESTRAINED: usize = 8;
 
 /// Its confined processes end when it is dropped.
 pub struct Scope {
@@ -39,6 +43,8 @@ pub struct Scope {
     backends: Vec<String>,
     tools: Option<Arc<dyn ToolRunner>>,
     confined: Mutex<BTreeMap<String, Arc<Backend>>>,
+    /// Each with the backend that it was made from. The latest to be used is last.
+    restrained: Mutex<Vec<(Arc<Backend>, Arc<Backend>)>>,
 }
 
 impl Agents {
@@ -63,6 +69,7 @@ impl Agents {
             backends,
             tools,
             confined,
+            restrained: Mutex::default(),
         })
     }
 
@@ -151,6 +158,33 @@ impl Scope {
         })
     }
 
+    /// The backend whose processes hold a session to these limits.
+    pub(crate) async fn restrain(
+        &self,
+        backend: Arc<Backend>,
+        limits: &Limits,
+        cwd: &Path,
+        worktree: Option<&Worktree>,
+    ) -> Result<Arc<Backend>, WorkflowError> {
+        let Some(restraint) = backend.restraint(limits, cwd, self.place(worktree)).await? else {
+            return Ok(backend);
+        };
+        if backend.is_confined() && worktree.is_some() {
+            return Ok(backend.restrained(restraint));
+        }
+        let mut known = self.restrained.lock();
+        let same = known.iter().position(|(origin, restrained)| {
+            Arc::ptr_eq(origin, &backend) && restrained.is_restrained_by(&restraint)
+        });
+        let restrained =
+            same.map_or_else(|| backend.restrained(restraint), |at| known.remove(at).1);
+        known.push((backend, restrained.clone()));
+        if known.len() > MOST_RESTRAINED {
+            known.remove(0);
+        }
+        Ok(restrained)
+    }
+
     pub(crate) fn require(
         &self,
         terms: Vec<Terms>,
@@ -195,6 +229,12 @@ impl Scope {
             self.check_modes(setup, descriptor).map_err(|denial| observer.denied(denial))?;
             let terms = approval::meta_terms(&backend, descriptor, policy, setup, Some(prompt));
             self.foresee(terms.map(Vec::from_iter)).inspect(|warning| observer.warn(warning));
+        }
+        if let Some(limits) =
+            restraint::limits_of(setup).await.filter(|_| !self.declares(&setup.backend))
+        {
+            let (scope, name) = (self.clone(), setup.backend.clone());
+            blocking(move || scope.registry.backend(&name)).await?.plan(Some(&limits)).await?;
         }
         if !setup.host_tools.is_empty() {
             HostTools::list(&*self.tools()?, &setup.host_tools).await?;

@@ -20,6 +20,7 @@ use crate::approval;
 use crate::backend::Backend;
 use crate::conversation::Cleared;
 use crate::host_tools::HostTools;
+use crate::restraint;
 use crate::scope::Scope;
 use crate::shared::blocking;
 use crate::transport::Ledger;
@@ -46,7 +47,7 @@ impl Scope {
         plan: SessionPlan,
         observer: Arc<dyn CallObserver>,
     ) -> Result<ScopedSession, CallError> {
-        let Checked { backend, mut setup, denied_modes } = loop {
+        let Checked { mut backend, mut setup, denied_modes } = loop {
             let (scope, setup, its_plan) = (self.clone(), first.setup.clone(), plan.clone());
             let prompt = Prompt { meta: first.prompt.meta.clone(), ..Prompt::default() };
             let observer = observer.clone();
@@ -71,6 +72,10 @@ impl Scope {
                 }
             }
         };
+        let limits = restraint::limits_of(&setup).await;
+        if let Some(limits) = &limits {
+            backend = self.restrain(backend, limits, &setup.cwd, plan.worktree.as_ref()).await?;
+        }
         let ledger =
             Ledger::new(backend.name.clone(), setup.label.clone(), &plan.opening, observer);
         let (ledger, mut host_tools) = (Arc::new(ledger), None);
@@ -81,7 +86,7 @@ impl Scope {
         }
         let own_tools = host_tools.iter().flat_map(|tools| tools.names.clone()).collect();
         let run = first.run().cloned();
-        let cleared = Cleared { backend, setup, run, ledger, own_tools, denied_modes };
+        let cleared = Cleared { backend, setup, limits, run, ledger, own_tools, denied_modes };
         Ok(ScopedSession {
             acp: AcpSession::new(cleared, plan),
             scope: self,

@@ -1,5 +1,7 @@
 //! Turns what is asked of an agent into what its plugin is given, and what the gate holds it to.
 
+use std::borrow::Cow;
+
 use agentprism_core::agent::{OptionValue, Prompt, Setup};
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_sandbox::backend::{self, AnswerSchema, Descriptor, Opening, Settings};
@@ -84,7 +86,7 @@ fn merge(under: &mut Map<String, Value>, over: &Map<String, Value>) {
 }
 
 pub fn gate(
-    descriptor: &Descriptor,
+    (descriptor, narrower_modes): (&Descriptor, &[String]),
     setup: &Setup,
     denied_modes: &[String],
     settings: &Settings,
@@ -107,7 +109,7 @@ pub fn gate(
         mcp_servers: [settings.mcp_servers.parse().unwrap_or_default(), json!(setup.mcp_servers)],
         reopen,
         may_fork: matches!(settings.opening, Opening::Forked(_)),
-        modes: mode.into_iter().chain(from_options).cloned().collect(),
+        modes: mode.into_iter().chain(from_options).chain(narrower_modes).cloned().collect(),
         mode_options: vec!["mode".to_owned()],
     }
 }
@@ -122,5 +124,12 @@ pub fn content(prompt: &Prompt, backend: &str, takes_images: bool) -> Result<Val
         block["type"] = json!("image");
         block
     });
-    Ok([json!({"type": "text", "text": prompt.text})].into_iter().chain(images).collect())
+    Ok([json!({"type": "text", "text": as_text(&prompt.text)})].into_iter().chain(images).collect())
+}
+
+/// Agents take a prompt that starts with `/`, `$` or `!` for a command, such as `/logout`, and most trim
+/// white space first. A zero-width space is not trimmed, and means nothing to a model.
+fn as_text(text: &str) -> Cow<'_, str> {
+    let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    if start.starts_with(['/', '$', '!']) { format!("\u{200b}{text}").into() } else { text.into() }
 }

@@ -3,18 +3,19 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use agentprism_core::agent::{
-    Activity, AgentHost, AgentSession, CallError, CallObserver, CloseReason, PermissionResolver,
-    Prompt, SessionPlan, SessionRef, SessionStatus, Steering, TurnRequest,
+    Activity, AgentHost, AgentSession, CallError, CallObserver, Caps, CloseReason,
+    PermissionResolver, Pricing, Prompt, SessionPlan, SessionRef, SessionStatus, Steering,
+    TurnRequest,
 };
 use agentprism_core::approval::Decision;
-use agentprism_core::config::Policy;
-use agentprism_core::run::TokenUsage;
+use agentprism_core::config::{Policy, Price};
+use agentprism_core::usage::{ModelUsage, Spend, TokenUsage};
 use agentprism_core::{ErrorCode, WorkflowError};
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::agents::Agents;
@@ -176,15 +177,29 @@ impl AgentSession for SupervisedSession {
         }
         let schema = self.shared.checker.accept_any(unchecked).await?;
         let _slot = self.shared.turn_slots.acquire().await;
-        let meter = Arc::new(Meter { observer, has_tokens: AtomicBool::new(false) });
+        let (backend, model) = (&request.setup.backend, request.setup.model.as_deref());
+        // The host's own agents know their prices better.
+        let is_foreign = self.host.as_ref().is_some_and(|host| !host.host.checks_schemas());
+        let price = is_foreign.then(|| self.shared.config.prices.find(backend, model)).flatten();
+        if let Some(caps) = observer.caps().filter(|_| is_foreign) {
+            let pricing =
+                Pricing { model: None, has_price: price.is_some(), may_report_cost: true };
+            caps.check_pricing(&pricing).map_err(CallError::Paused)?;
+        }
+        let meter = Arc::new(Meter { observer, price, seen: Mutex::default() });
         let value = match self.within_time(request, meter.clone()).await {
             Ok(value) => value,
             Err(error) => self.wind_down(error, request, &*meter).await?,
         };
-        if !meter.has_tokens.load(Ordering::Relaxed) {
+        let seen = meter.seen.lock().clone();
+        if seen.total().total == 0 {
             let bytes = request.prompt.text.len() + value.to_string().len();
             let total = bytes.div_ceil(BYTES_PER_TOKEN) as u64;
-            meter.used(TokenUsage { total, ..TokenUsage::default() }, None);
+            let is_cost_partial = seen.total().cost == 0.0;
+            let guess =
+                TokenUsage { total, is_partial: true, is_cost_partial, ..Default::default() };
+            let model = seen.models().first().map_or(model, |part| part.model.as_deref());
+            meter.observer.used(&Spend::of(backend, model, guess));
         }
         match schema {
             Some(schema) => self.check(&schema, value, &*meter).await,
@@ -209,10 +224,11 @@ impl AgentSession for SupervisedSession {
     }
 }
 
-/// Passes everything on, and notes whether any tokens were reported.
+/// Passes everything on, notes what was reported, and prices what has no cost.
 struct Meter {
     observer: Arc<dyn CallObserver>,
-    has_tokens: AtomicBool,
+    price: Option<Price>,
+    seen: Mutex<Spend>,
 }
 
 #[async_trait]
@@ -221,9 +237,26 @@ impl CallObserver for Meter {
         self.observer.begin(session).await
     }
 
-    fn used(&self, usage: TokenUsage, session: Option<SessionRef>) {
-        self.has_tokens.fetch_or(usage.total > 0, Ordering::Relaxed);
-        self.observer.used(usage, session)
+    fn session_changed(&self, session: SessionRef) {
+        self.observer.session_changed(session)
+    }
+
+    fn using(&self, spend: &Spend) {
+        self.observer.using(spend)
+    }
+
+    fn used(&self, spend: &Spend) {
+        *self.seen.lock() += spend;
+        let priced =
+            |part: &ModelUsage| match self.price.filter(|_| part.usage.known_cost().is_none()) {
+                Some(price) => ModelUsage { usage: price.apply(part.usage), ..part.clone() },
+                None => part.clone(),
+            };
+        self.observer.used(&spend.models().iter().map(priced).collect())
+    }
+
+    fn caps(&self) -> Option<&dyn Caps> {
+        self.observer.caps()
     }
 
     fn activity(&self, activity: Activity) {

@@ -9,9 +9,9 @@ use agentprism_core::call::{CallInfo, Source};
 use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::config::Policy;
 use agentprism_core::pause::Pause;
-use agentprism_core::run::TokenUsage;
 use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::tool::{ToolCall, ToolRunner};
+use agentprism_core::usage::Spend;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_git::Worktrees;
 use serde_json::Value;
@@ -36,7 +36,7 @@ pub struct Job {
     pub earlier: Earlier,
     pub workers: Arc<Workers>,
     /// By earlier owners, who left it unfinished.
-    pub used_before: TokenUsage,
+    pub used_before: Spend,
     /// The `seq` of its start event, which its later events refer to.
     pub start_seq: u64,
 }
@@ -54,6 +54,8 @@ pub struct Turn {
     pub link: Arc<TurnLink>,
     /// Where it goes if its agent lacks the model.
     pub fallback: Option<Route>,
+    /// Where it goes, in turn, if a quota is spent or a login is missing.
+    pub alternatives: Vec<Route>,
     pub retries: u32,
     /// More turns may follow, so its session stays open if it could not be opened again.
     pub may_be_followed: bool,

@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use agentprism_core::agent::SessionRef;
+use agentprism_core::agent::{Route, SessionRef};
 use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::observe::Observer;
-use agentprism_core::run::TokenUsage;
+use agentprism_core::pause::Pause;
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::worktree::{Leftover, Worktree};
 use agentprism_core::{CallIndex, RunId};
 use agentprism_store::{Exchange, Store, StoreError};
@@ -15,8 +16,11 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Notify, OwnedMutexGuard};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+
+use crate::spending::Spending;
 
 /// The run or the workspace that the calls belong to.
 pub struct Owner {
@@ -68,12 +72,12 @@ pub trait Records: Send + Sync {
         call: Option<(TurnId, Option<Leftover>)>,
     ) -> Result<(), StoreError>;
 
-    /// Before any clean-up that the outcome would have to wait for. `usage` is all of the call's.
+    /// Before any clean-up that the outcome would have to wait for. `spend` is all of the call's.
     async fn save_answer(
         &self,
         call: CallIndex,
         answer: &Value,
-        usage: TokenUsage,
+        spend: Spend,
     ) -> Result<(), StoreError>;
 
     /// The edits that a stored answer speaks of are gone.
@@ -95,12 +99,13 @@ pub trait Records: Send + Sync {
 
 pub struct Context {
     pub owner: Owner,
-    /// Of all the owner's calls, those of its earlier processes included.
-    pub usage: Mutex<TokenUsage>,
+    pub spending: Spending,
     /// From now on, a call that would have to wait is unfinished.
     pub(crate) pausing: CancellationToken,
     /// Each backend and model that an agent has refused.
-    pub(crate) lacking: Mutex<HashSet<(String, String)>>,
+    pub(crate) lacking: Mutex<HashSet<Route>>,
+    /// Each route that had a spent quota or no login, and until when that is taken to hold.
+    pub(crate) walls: Mutex<HashMap<Route, (Instant, Pause)>>,
     /// A grant is reported only once.
     pub(crate) granted: Mutex<HashSet<(String, Vec<String>)>>,
     /// A call has news that must not wait for the next report.
@@ -116,20 +121,18 @@ pub struct Context {
 
 impl Context {
     pub fn new(owner: Owner, usage: TokenUsage) -> Self {
-        let (pausing, lacking, granted, urgent_news, closings, warnings, surveyed, worktree_locks) =
-            Default::default();
-        let usage = Mutex::new(usage);
         Self {
             owner,
-            usage,
-            pausing,
-            lacking,
-            granted,
-            urgent_news,
-            closings,
-            warnings,
-            surveyed,
-            worktree_locks,
+            spending: Spending::new(usage),
+            pausing: CancellationToken::new(),
+            lacking: Mutex::default(),
+            walls: Mutex::default(),
+            granted: Mutex::default(),
+            urgent_news: Notify::new(),
+            closings: TaskTracker::new(),
+            warnings: Mutex::default(),
+            surveyed: Mutex::default(),
+            worktree_locks: Mutex::default(),
         }
     }
 

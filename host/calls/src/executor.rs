@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use agentprism_core::agent::{AgentSession, AnswerChannel, Permission};
 use agentprism_core::call::{CallKind, Source};
-use agentprism_core::run::TokenUsage;
+use agentprism_core::run::RunLimits;
+use agentprism_core::usage::TokenUsage;
 use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
 use serde_json::Value;
 use tokio::task::{Id, JoinError, JoinSet};
@@ -278,13 +279,18 @@ impl<T> Executor<T> {
         });
         let (call, tracker) = self.running.remove(&id)?;
         self.scheduler.finish(tracker.info.index);
+        tracker.settle();
         let (news, channel) = (tracker.take(), tracker.questions.decided_through());
         Some(Finished { call, end, news, stay, lost, channel })
     }
 
     /// Of all the owner's calls.
     pub fn usage(&self) -> TokenUsage {
-        *self.context.usage.lock()
+        self.context.spending.total()
+    }
+
+    pub fn set_limits(&self, limits: RunLimits) {
+        self.context.spending.set_limits(limits);
     }
 }
 

@@ -15,6 +15,7 @@ mod idle;
 mod keeper;
 mod questions;
 mod scheduler;
+mod spending;
 mod tool;
 mod tracker;
 mod turn;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use agentprism_core::CallIndex;
 use agentprism_core::agent::{
-    Activity, AgentSession, AnswerChannel, CallObserver, Elicitation, Permission,
-    PermissionRequest, PermissionResolver, SessionRef,
+    Activity, AgentSession, AnswerChannel, CallObserver, Caps, Elicitation, Permission,
+    PermissionRequest, PermissionResolver, Pricing, Route, SessionRef,
 };
 use agentprism_core::approval::Decision;
 use agentprism_core::call::CallInfo;
@@ -19,9 +19,9 @@ use agentprism_core::observe::Observation;
 use agentprism_core::pause::Pause;
 use agentprism_core::preview::Preview;
 use agentprism_core::redact::redact;
-use agentprism_core::run::TokenUsage;
 use agentprism_core::text::truncate;
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_store::Presence;
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -47,7 +47,8 @@ pub struct News {
     pub index: CallIndex,
     /// Since this owner started it.
     pub usage: TokenUsage,
-    pub used_before: TokenUsage,
+    /// That, and what earlier owners left.
+    pub spend: Spend,
     /// How many prompts its agent has been sent since then.
     pub prompts: u32,
     pub presence: Presence,
@@ -65,7 +66,7 @@ pub struct Tracker {
     pub questions: Questions,
     pub turn: TurnId,
     is_fork: bool,
-    used_before: TokenUsage,
+    used_before: Spend,
     /// The `seq` of the call's `agentStart` event.
     start_seq: u64,
     /// Set to `None` if the call's work ends before any halt.
@@ -78,7 +79,11 @@ pub struct Tracker {
 
 #[derive(Default)]
 struct State {
-    usage: TokenUsage,
+    used: Spend,
+    /// By the prompt that is running.
+    using: Spend,
+    route: Option<Route>,
+    alternative: usize,
     /// That of the session which has been given the turn.
     session: Option<SessionRef>,
     has_session_news: bool,
@@ -123,7 +128,7 @@ impl Tracker {
             questions,
             turn: link.map_or(TurnId { call: index, session: index }, |link| link.id),
             is_fork: link.is_some_and(|link| link.relation == Relation::Fork),
-            used_before: job.used_before,
+            used_before: job.used_before.clone(),
             start_seq: job.start_seq,
             halt,
             halted,
@@ -199,9 +204,48 @@ impl Tracker {
         }
     }
 
-    pub fn note_stand_in(&self, event: Event) {
-        self.state.lock().is_stand_in = true;
-        self.questions.emit(event);
+    /// `alternative` is the route's place in the call's list of models.
+    pub fn note_route(&self, route: &Route, alternative: usize, is_stand_in: bool) {
+        let mut state = self.state.lock();
+        state.route = Some(route.clone());
+        (state.alternative, state.is_stand_in) = (alternative, is_stand_in);
+    }
+
+    pub fn alternative(&self) -> usize {
+        self.state.lock().alternative
+    }
+
+    /// Puts a session that the call had left on record again.
+    pub fn restore_session(&self, session: SessionRef) {
+        let mut state = self.state.lock();
+        (state.session, state.has_session_news) = (Some(session), true);
+    }
+
+    /// Tells the owner whether this call's route has a cost.
+    pub fn note_answered(&self) {
+        let state = self.state.lock();
+        let Some(route) = state.route.clone() else { return };
+        let on_route = state.used.models().iter().filter(|part| part.backend == route.backend);
+        let usage = on_route.map(|part| part.usage).sum();
+        self.context.spending.note_answered(route, &usage, false);
+    }
+
+    /// Nothing will correct the figures of a prompt that never ended.
+    pub fn settle(&self) {
+        let unsettled = self.state.lock().using.clone();
+        self.used(&unsettled);
+    }
+
+    fn spend(&self, state: &State) -> Spend {
+        let mut spend = self.used_before.clone();
+        spend += &state.used;
+        spend += &state.using;
+        spend
+    }
+
+    fn route(&self) -> Route {
+        let route = self.state.lock().route.clone();
+        route.expect("a turn notes its route before it opens a session")
     }
 
     pub fn note_worktree(&self, id: &str) {
@@ -221,9 +265,8 @@ impl Tracker {
     pub async fn save_answer(&self, answer: &Value, has_clean_up: bool) {
         let owner = &self.context.owner;
         if has_clean_up || owner.kind == OwnerKind::Workspace {
-            let mut usage = self.used_before;
-            usage += self.state.lock().usage;
-            let _ = owner.records.save_answer(self.info.index, answer, usage).await;
+            let spend = self.spend(&self.state.lock());
+            let _ = owner.records.save_answer(self.info.index, answer, spend).await;
         }
     }
 
@@ -301,8 +344,8 @@ impl Tracker {
         News {
             events,
             index: self.info.index,
-            usage: state.usage,
-            used_before: self.used_before,
+            usage: [&state.used, &state.using].map(Spend::total).into_iter().sum(),
+            spend: self.spend(&state),
             presence: Presence { activity: None, active_at: state.active_at, permissions },
             prompts: state.turns,
             session: std::mem::take(&mut state.has_session_news)
@@ -317,7 +360,8 @@ impl Tracker {
 impl State {
     /// The agent's reference, with what only the call knows of its session.
     fn placed(&self, session: SessionRef) -> SessionRef {
-        SessionRef { is_stand_in: self.is_stand_in, worktree: self.worktree.clone(), ..session }
+        let Self { is_stand_in, alternative, .. } = *self;
+        SessionRef { is_stand_in, alternative, worktree: self.worktree.clone(), ..session }
     }
 
     /// An entry keeps the start of its text.
@@ -364,15 +408,29 @@ impl CallObserver for Tracker {
         self.note_own_session();
     }
 
-    fn used(&self, usage: TokenUsage, session: Option<SessionRef>) {
-        *self.context.usage.lock() += usage;
+    fn session_changed(&self, session: SessionRef) {
         let mut state = self.state.lock();
-        state.usage += usage;
-        if let Some(session) = session.filter(|_| !state.is_off_record) {
+        if !state.is_off_record {
             state.session = Some(state.placed(session));
-            state.has_session_news = true;
+            (state.has_session_news, state.has_news) = (true, true);
         }
-        state.has_news = true;
+    }
+
+    fn using(&self, spend: &Spend) {
+        let mut state = self.state.lock();
+        self.context.spending.note(self.info.index, TokenUsage::default(), spend.total());
+        (state.using, state.has_news) = (spend.clone(), true);
+    }
+
+    fn used(&self, spend: &Spend) {
+        let mut state = self.state.lock();
+        self.context.spending.note(self.info.index, spend.total(), TokenUsage::default());
+        state.used += spend;
+        (state.using, state.has_news) = (Spend::default(), true);
+    }
+
+    fn caps(&self) -> Option<&dyn Caps> {
+        (self.context.owner.kind != OwnerKind::MockRun).then_some(self)
     }
 
     fn activity(&self, activity: Activity) {
@@ -416,6 +474,17 @@ impl CallObserver for Tracker {
 
     fn resolver(&self) -> &dyn PermissionResolver {
         self
+    }
+}
+
+#[async_trait]
+impl Caps for Tracker {
+    fn check_pricing(&self, pricing: &Pricing) -> Result<(), Pause> {
+        self.context.spending.check_pricing(&self.route(), pricing)
+    }
+
+    async fn exhausted(&self, pricing: &Pricing) -> Pause {
+        self.context.spending.exhausted(&self.route(), pricing).await
     }
 }
 

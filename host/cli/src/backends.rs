@@ -6,7 +6,7 @@ use agentprism_core::approval;
 use agentprism_core::config::Protection;
 use agentprism_core::text::counted;
 use agentprism_service::view::{
-    Checkup, HarnessModels, HarnessOptions, ModelFilter, Safeguards, choices,
+    Age, Checkup, HarnessModels, HarnessOptions, ModelFilter, Safeguards, choices,
 };
 use agentprism_service::{Service, ServiceError};
 use serde_json::{Value, json};
@@ -118,10 +118,22 @@ fn checkup_lines(checkup: &Checkup) -> Vec<String> {
         (true, _) => "opens",
         (false, _) => "does not open",
     };
+    let version = checkup.version.as_ref().map(|version| {
+        let Some((age, tested)) = checkup.version_is.zip(checkup.tested_version.as_ref()) else {
+            return version.clone();
+        };
+        let age = match age {
+            Age::Newer => "newer",
+            Age::Older => "older",
+        };
+        format!("{version}, which is {age} than the tested {tested}")
+    });
+    let prices = checkup.priced_on.as_ref().map(|date| format!("as listed on {date}"));
     let facts = [
         ("command", checkup.command.as_deref()),
         ("confined", checkup.confined.then_some("yes")),
-        ("version", checkup.version.as_deref()),
+        ("version", version.as_deref()),
+        ("prices", prices.as_deref().filter(|_| checkup.ok)),
         ("session", Some(session).filter(|_| checkup.installed || checkup.session_opens)),
         ("problem", checkup.problem.as_deref()),
         ("fix", checkup.fix.as_deref()),

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use agentprism_core::RunId;
 use agentprism_core::isolation::{Answer, Mode, Selector, Target};
-use agentprism_core::run::TokenUsage;
 use agentprism_core::settings::GivenSettings;
 use agentprism_core::text::{counted, truncate};
+use agentprism_core::usage::TokenUsage;
 use agentprism_service::view::{Comparison, IsolationReport, IsolationStatus, answer_text};
 use agentprism_service::{IsolationRequest, Service, ServiceError};
 use comfy_table::{ContentArrangement, Table, presets};
@@ -116,11 +116,12 @@ fn describe(report: &IsolationReport) -> String {
 
 fn compare(Comparison { target, live, diff }: &Comparison) -> String {
     let column = |answer: &Answer| {
-        let TokenUsage { input, output, total, cost, .. } = answer.usage;
+        let TokenUsage { input, output, total, is_partial, .. } = answer.usage;
+        let partial = if is_partial { ", partial" } else { "" };
         [
             one_line(&answer.model),
-            format!("{total} ({input} in, {output} out)"),
-            if cost > 0.0 { format!("${cost:.4}") } else { "none reported".to_owned() },
+            format!("{total} ({input} in, {output} out{partial})"),
+            answer.usage.cost_text(),
             terminal::duration(Duration::from_millis(answer.duration_ms)),
             inert(&truncate(&answer_text(answer), MOST_SHOWN_BYTES)).replace('\t', "    "),
         ]

@@ -7,8 +7,9 @@ use agentprism_core::lapse::LapseKind;
 use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::counted;
+use agentprism_core::usage::Spend;
 use agentprism_core::worktree::{Worktree, WorktreeState};
-use agentprism_service::view::{Outcome, Rejection};
+use agentprism_service::view::{Cap, Outcome, Rejection};
 use serde_json::Value;
 
 use crate::Exit;
@@ -87,8 +88,16 @@ fn conclude(outcome: &Outcome, Tolerance { allow_failures }: Tolerance) -> Exit 
         outcome.token_usage,
         if outcome.mock { " (mock answers)" } else { "" },
     ));
+    if !outcome.mock {
+        by_model(&outcome.usage_by_model).for_each(|line| terminal::line(&line));
+    }
     next_step(outcome).inspect(|step| terminal::line(&inert(step)));
     exit
+}
+
+/// A line for each backend and model, to go below the total.
+pub fn by_model(spend: &Spend) -> impl Iterator<Item = String> {
+    spend.models().iter().map(|part| format!("  {}", one_line(&part.to_string())))
 }
 
 /// What a person should know of a run that is not running.
@@ -143,6 +152,7 @@ pub fn details(outcome: &Outcome) -> Vec<String> {
         _ => {}
     }
     lines.extend(cause.reset_hint.map(|time| format!("the quota resets at {time}")));
+    lines.extend(cause.resumes_at.map(|time| format!("it will resume by itself at {time}")));
     for asked in &outcome.pending_checkpoints {
         let (index, question) = (asked.call_index, &asked.checkpoint);
         let label = question.label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
@@ -164,10 +174,10 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
         .map(|asked| format!(" --answer {}=ANSWER", asked.call_index));
     let approvals = outcome.cause.approvals.iter().map(|terms| format!(" --approve {}", terms.id));
     let mut flags: String = answers.chain(approvals).collect();
-    if outcome.cause.pause_reason == Some(PauseReason::Budget) {
-        let is_cost = outcome.limits.max_cost.is_some_and(|cap| outcome.token_usage.cost >= cap);
-        flags += if is_cost { " --max-cost DOLLARS" } else { " --max-tokens N" };
-    }
+    flags.extend(outcome.reached_cap().map(|cap| match cap {
+        Cap::Cost => " --max-cost DOLLARS",
+        Cap::Tokens => " --max-tokens N",
+    }));
     let edit = format!(
         "after an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
     );

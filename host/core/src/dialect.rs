@@ -80,6 +80,7 @@ pub fn kind_of_tool(name: &str) -> Option<&'static str> {
     match name.to_lowercase().as_str() {
         "bash" => Some("execute"),
         "edit" | "multiedit" | "notebookedit" | "write" => Some("edit"),
+        "read" => Some("read"),
         "glob" | "grep" => Some("search"),
         "webfetch" | "websearch" => Some("fetch"),
         _ => None,

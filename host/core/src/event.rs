@@ -10,7 +10,8 @@ use crate::isolation::{Divergence, Mode};
 use crate::pause::Pause;
 use crate::permission::{AnswerChannel, PendingPermission, PermissionOption};
 use crate::preview::Preview;
-use crate::run::{RunStatus, TokenUsage};
+use crate::run::RunStatus;
+use crate::usage::TokenUsage;
 use crate::{CallIndex, ErrorCode};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

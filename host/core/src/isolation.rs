@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::run::TokenUsage;
+use crate::usage::TokenUsage;
 use crate::{CallIndex, ErrorCode, RunId};
 
 /// A call to run live.

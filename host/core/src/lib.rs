@@ -29,6 +29,7 @@ pub mod settings;
 pub mod text;
 pub mod time;
 pub mod tool;
+pub mod usage;
 pub mod worktree;
 
 pub use error::{ErrorCode, ErrorKind, MOST_OUTPUT_BYTES, SourceLocation, WorkflowError};

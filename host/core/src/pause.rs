@@ -58,6 +58,9 @@ pub struct Pause {
     /// When the quota resets, if the agent says.
     #[serde(rename = "resetHint", default, skip_serializing_if = "Option::is_none")]
     pub resets_at: Option<Timestamp>,
+    /// When the run will try again by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumes_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auth_context: Option<Box<AuthContext>>,
     /// What must be approved first.
@@ -67,8 +70,8 @@ pub struct Pause {
 
 impl Pause {
     pub fn new(reason: PauseReason, message: impl Into<String>) -> Self {
-        let (resets_at, auth_context, approvals) = Default::default();
-        Self { reason, message: message.into(), resets_at, auth_context, approvals }
+        let (resets_at, resumes_at, auth_context, approvals) = Default::default();
+        Self { reason, message: message.into(), resets_at, resumes_at, auth_context, approvals }
     }
 
     /// For a call that is already under way.

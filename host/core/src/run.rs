@@ -1,7 +1,6 @@
 //! The states and limits of a run.
 
 use std::fmt;
-use std::ops::AddAssign;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::approval::Decision;
 use crate::pause::Pause;
 use crate::permission::{AnswerChannel, Permission};
+use crate::usage::{TokenUsage, dollars};
 use crate::{CallIndex, WorkflowError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -92,7 +92,7 @@ impl RunLimits {
     /// Says how much was spent, and how far past its cap, if a cap has been reached.
     pub fn reached_cap(&self, spent: &TokenUsage) -> Option<String> {
         let cost = self.max_cost.filter(|cap| spent.cost >= *cap).map(|cap| {
-            let (spent, over, cap) = (dollars(spent.cost), dollars(spent.cost - cap), dollars(cap));
+            let (spent, over, cap) = (spent.cost_text(), dollars(spent.cost - cap), dollars(cap));
             format!("the run has spent {spent}, which is {over} over its cap of {cap} (maxCost)")
         });
         cost.or_else(|| {
@@ -115,62 +115,11 @@ pub struct GivenLimits {
     pub max_tokens: Option<u64>,
 }
 
-/// What agents reported. `input` leaves out cached tokens, and `cost` is in US dollars.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct TokenUsage {
-    pub input: u64,
-    pub output: u64,
-    pub total: u64,
-    pub cost: f64,
-    pub cache_read: u64,
-    pub cache_write: u64,
-}
-
-impl TokenUsage {
-    /// What `maxTokens` and a script's `budget` count: output, and whatever has no other kind.
-    pub fn budgeted(&self) -> u64 {
-        let read = [self.input, self.cache_read, self.cache_write];
-        read.into_iter().fold(self.total, u64::saturating_sub).max(self.output)
-    }
-}
-
 /// What a script's `budget` shows.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Budget {
     pub total: Option<u64>,
     pub spent: u64,
-}
-
-impl AddAssign for TokenUsage {
-    fn add_assign(&mut self, other: Self) {
-        self.input = self.input.saturating_add(other.input);
-        self.output = self.output.saturating_add(other.output);
-        self.total = self.total.saturating_add(other.total);
-        self.cache_read = self.cache_read.saturating_add(other.cache_read);
-        self.cache_write = self.cache_write.saturating_add(other.cache_write);
-        // Rounded, so that sums of cents do not show the noise of binary fractions.
-        self.cost = ((self.cost + other.cost).min(1e15) * 1e9).round() / 1e9;
-    }
-}
-
-impl fmt::Display for TokenUsage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.total {
-            0..10_000 => write!(f, "{} tokens", self.total)?,
-            10_000..1_000_000 => write!(f, "{:.1}k tokens", self.total as f64 / 1e3)?,
-            _ => write!(f, "{:.2}M tokens", self.total as f64 / 1e6)?,
-        }
-        if self.cost > 0.0 { write!(f, ", {}", dollars(self.cost)) } else { Ok(()) }
-    }
-}
-
-fn dollars(amount: f64) -> String {
-    if (0.00005..0.00995).contains(&amount) {
-        format!("${amount:.4}")
-    } else {
-        format!("${amount:.2}")
-    }
 }
 
 /// What any process may ask of a run's owner.

@@ -12,7 +12,7 @@ use crate::permission::AnswerChannel;
 pub struct RunSettings {
     /// With none, each door does what it usually does.
     pub permissions: Option<PermissionMode>,
-    /// Wait out a quota whose reset time is known, and resume.
+    /// Wait out a spent quota, and resume.
     pub auto_resume: bool,
     /// For the checkpoints that the script has yet to reach, by label.
     pub answers: BTreeMap<String, AdvanceAnswer>,

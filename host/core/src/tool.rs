@@ -42,14 +42,17 @@ pub struct ToolCall {
     /// An agent makes the call, and not the script.
     #[serde(skip)]
     pub is_for_agent: bool,
+    /// It may change no file, and neither may what it runs.
+    #[serde(skip)]
+    pub is_read_only: bool,
 }
 
 impl ToolCall {
     /// As a script would make it, with no options.
     pub fn new(name: String, input: Value) -> Self {
-        let (label, (timeout_ms, worktree, is_confined, is_for_agent)) =
+        let (label, (timeout_ms, worktree, is_confined, is_for_agent, is_read_only)) =
             (name.clone(), Default::default());
-        Self { name, input, label, timeout_ms, worktree, is_confined, is_for_agent }
+        Self { name, input, label, timeout_ms, worktree, is_confined, is_for_agent, is_read_only }
     }
 }
 

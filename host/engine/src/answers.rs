@@ -33,7 +33,7 @@ pub fn take(
     answers: BTreeMap<String, Value>,
     channel: AnswerChannel,
 ) -> Result<Answered, ResumeError> {
-    let budget = Budget { total, spent: reader.usage(run)?.budgeted() };
+    let budget = Budget { total, spent: reader.spend(run)?.total().budgeted() };
     let mut seq = reader.check_journal(run)?;
     let mut checkpoints = if answers.is_empty() { Vec::new() } else { reader.calls(run)? };
     checkpoints.retain(|call| call.info.kind == CallKind::Checkpoint);

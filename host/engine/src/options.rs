@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU64;
 use std::path::Path;
 
-use agentprism_core::agent::{Effort, Image, McpServer, OptionValue, Prompt, Route, Setup};
+use agentprism_core::agent::{
+    Effort, Image, McpServer, Models, OptionValue, Prompt, Route, Setup, ToolLimits, ToolNames,
+};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind, Headless};
 use agentprism_core::text::{self, near_miss, truncate};
 use agentprism_core::tool::ToolCall;
@@ -14,6 +16,15 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 const MOST_NAME_BYTES: usize = 512;
+const MOST_TOOL_NAMES: usize = 256;
+const LIMIT_KEYS: [&str; 3] = ["readOnly", "tools", "disallowedTools"];
+/// Limits in other tools' words. To ignore one would be to run the call with no limit.
+const FOREIGN_LIMITS: [(&str, &str); 4] = [
+    ("allowedTools", "Use `tools`"),
+    ("deniedTools", "Use `disallowedTools`"),
+    ("maxTurns", "Give it in an agent definition"),
+    ("bashCommandClamp", "Use `readOnly`, or leave Bash out with `tools` or `disallowedTools`"),
+];
 const MOST_IMAGE_BYTES: usize = 8 << 20;
 
 /// The options of one function.
@@ -51,6 +62,9 @@ const AGENT: Keys = Keys {
         "tier",
         "agentType",
         "thread",
+        "readOnly",
+        "tools",
+        "disallowedTools",
     ],
     is_closed: false,
     most_bytes: 1 << 20,
@@ -92,12 +106,25 @@ const SESSION: Keys = Keys {
         "hostTools",
         "timeoutMs",
         "stallMs",
+        "readOnly",
+        "tools",
+        "disallowedTools",
     ],
     is_closed: true,
     ..AGENT
 };
 const SESSION_WITH_SPEC: Keys = Keys {
-    supported: &["schema", "cwd", "mode", "configOptions", "isolation", "worktree"],
+    supported: &[
+        "schema",
+        "cwd",
+        "mode",
+        "configOptions",
+        "isolation",
+        "worktree",
+        "readOnly",
+        "tools",
+        "disallowedTools",
+    ],
     ..SESSION
 };
 
@@ -147,7 +174,7 @@ pub struct AgentOptions {
     pub label: Option<String>,
     pub phase: Option<String>,
     pub schema: Option<Map<String, Value>>,
-    pub model: Option<String>,
+    pub model: Option<Models>,
     pub mode: Option<String>,
     pub effort: Option<Effort>,
     pub config_options: BTreeMap<String, OptionValue>,
@@ -167,6 +194,9 @@ pub struct AgentOptions {
     pub tier: Option<String>,
     pub agent_type: Option<String>,
     pub thread: Option<String>,
+    read_only: bool,
+    tools: Option<ToolNames>,
+    disallowed_tools: Option<ToolNames>,
 }
 
 impl AgentOptions {
@@ -190,6 +220,14 @@ impl AgentOptions {
             mcp_servers: self.mcp_servers,
             host_tools: self.host_tools,
             meta: self.meta,
+            limits: ToolLimits {
+                read_only: self.read_only,
+                tools: self.tools.and_then(ToolNames::into_allowed),
+                disallowed_tools: self
+                    .disallowed_tools
+                    .map(ToolNames::into_names)
+                    .unwrap_or_default(),
+            },
             timeout_ms: self.timeout_ms.and_then(|limit| limit.0),
             stall_ms: self.stall_ms.and_then(|limit| limit.0),
             ..Setup::default()
@@ -241,6 +279,15 @@ pub fn agent(input: &str) -> Result<Parsed<AgentOptions>, String> {
     agent_with(&AGENT, input)
 }
 
+/// The same request with no limit among its options, if it has any.
+pub fn without_limits(input: &str) -> Option<String> {
+    let mut input: Value = input.parse().ok()?;
+    let options = input.get_mut("options")?.as_object_mut()?;
+    let keys = LIMIT_KEYS.into_iter().chain(FOREIGN_LIMITS.map(|(key, _)| key));
+    let removed = keys.filter_map(|key| options.shift_remove(key)).count();
+    (removed > 0).then(|| input.to_string())
+}
+
 pub fn session(input: &str, has_spec: bool) -> Result<Parsed<AgentOptions>, String> {
     agent_with(if has_spec { &SESSION_WITH_SPEC } else { &SESSION }, input)
 }
@@ -284,8 +331,16 @@ fn agent_with(keys: &Keys, input: &str) -> Result<Parsed<AgentOptions>, String> 
         {
             return Err(format!("option `mcpServers` names \"{name}\" twice"));
         }
-        if options.model.as_ref().is_some_and(|model| model.len() > MOST_NAME_BYTES) {
+        let specs = options.model.as_ref().map_or(&[][..], Models::specs);
+        if specs.iter().any(|spec| spec.len() > MOST_NAME_BYTES) {
             return Err(format!("option `model` is longer than {}", text::bytes(MOST_NAME_BYTES)));
+        }
+        for (key, names) in
+            [("tools", &options.tools), ("disallowedTools", &options.disallowed_tools)]
+        {
+            if matches!(names, Some(ToolNames::Listed(names)) if names.len() > MOST_TOOL_NAMES) {
+                return Err(format!("option `{key}` has more than {MOST_TOOL_NAMES} names"));
+            }
         }
         Ok(())
     })?;
@@ -295,7 +350,7 @@ fn agent_with(keys: &Keys, input: &str) -> Result<Parsed<AgentOptions>, String> 
     options.thread = options.thread.take().filter(|thread| !thread.is_empty());
     options.tier = options.tier.as_deref().and_then(name);
     options.agent_type = options.agent_type.as_deref().and_then(name);
-    options.model.take_if(|model| matches!(model.trim(), "" | "inherit"));
+    options.model.take_if(|model| model.is_inherited());
     Ok(parsed)
 }
 
@@ -449,6 +504,10 @@ impl Keys {
                 return Err(format!(
                     "option `{key}` holds for a whole session, so only agent() takes it"
                 ));
+            }
+            let foreign = FOREIGN_LIMITS.iter().find(|(foreign, _)| *foreign == key);
+            if let Some((_, advice)) = foreign.filter(|_| self.supported.contains(&"tools")) {
+                return Err(format!("the limit `{key}` cannot be enforced. {advice}"));
             }
             if self.is_closed {
                 return Err(format!(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use agentprism_core::WorkflowError;
-use agentprism_core::agent::Route;
+use agentprism_core::agent::{Models, Route};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::text::near_miss;
 use agentprism_store::{Definition, Pins};
@@ -16,12 +16,13 @@ use crate::options::AgentOptions;
 
 /// A shorter name is one slip away from too many providers' names.
 const LEAST_GUESSED_BYTES: usize = 4;
+const MOST_MODELS: usize = 8;
 
 /// The parts of a script's `meta` that the engine acts on. The runtime has checked its shape.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Meta {
     pub name: String,
-    pub model: Option<String>,
+    pub model: Option<Models>,
     pub phases: Option<Vec<Phase>>,
     pub backends: Option<BTreeMap<String, IgnoredAny>>,
 }
@@ -29,7 +30,7 @@ pub struct Meta {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Phase {
     pub title: String,
-    pub model: Option<String>,
+    pub model: Option<Models>,
 }
 
 impl Meta {
@@ -42,10 +43,10 @@ impl Meta {
         self.phases.iter().flatten().map(|phase| phase.title.trim())
     }
 
-    fn model_in(&self, phase: Option<&str>) -> Option<&str> {
+    fn model_in(&self, phase: Option<&str>) -> Option<&Models> {
         let declared =
             self.phases.iter().flatten().find(|declared| Some(declared.title.trim()) == phase);
-        declared.and_then(|phase| phase.model.as_deref()).or(self.model.as_deref())
+        declared.and_then(|phase| phase.model.as_ref()).or(self.model.as_ref())
     }
 }
 
@@ -59,6 +60,8 @@ pub struct Routed {
     pub spec: Option<String>,
     /// Where to go if the backend lacks the model.
     pub fallback: Option<Route>,
+    /// The rest of a list of models.
+    pub alternatives: Vec<Route>,
     pub definition: Definition,
     pub warnings: Vec<String>,
     /// A tier or an `agentType` that is so like a known one that it must be a slip.
@@ -78,10 +81,11 @@ impl Router {
         let definition = options.agent_type.as_deref();
         let definition = definition.map(|name| self.definition(name, &mut warnings, &mut slip));
         let definition = definition.transpose()?.unwrap_or_default();
-        let spec = match (options.model.as_deref().or(definition.model.as_deref()), &options.tier) {
-            (Some(spec), _) => Some(spec),
+        warnings.extend_from_slice(&definition.warnings);
+        let specs = match (options.model.as_ref().or(definition.model.as_ref()), &options.tier) {
+            (Some(models), _) => Some(models.specs()),
             (None, Some(tier)) => {
-                let spec = self.pins.tiers.get(tier).map(String::as_str);
+                let spec = self.pins.tiers.get(tier).map(std::slice::from_ref);
                 if spec.is_none() {
                     let known = self.pins.tiers.keys().map(String::as_str);
                     slip = slip.or(slip_for("tier", tier, known));
@@ -91,18 +95,22 @@ impl Router {
                 }
                 spec
             }
-            (None, None) => meta.model_in(phase).filter(|_| self.dialect.routes_by_meta()),
+            (None, None) => {
+                meta.model_in(phase).filter(|_| self.dialect.routes_by_meta()).map(Models::specs)
+            }
         };
-        let spec =
-            spec.or(site.and_then(|site| self.pins.site_models.get(site)).map(String::as_str));
-        let route = self.resolve(spec.unwrap_or_default())?;
+        let of_site = site.and_then(|site| self.pins.site_models.get(site));
+        let specs = specs.or(of_site.map(std::slice::from_ref));
+        let (route, alternatives) =
+            resolve_all(specs, &self.pins.backends, &self.pins.default_backend)?;
         let tier = route.model.as_deref().and_then(|model| self.dialect.tier_for(model));
         let fallback = tier.map(|tier| match self.pins.tiers.get(tier) {
             Some(spec) => self.resolve(spec),
             None => Ok(Route { backend: route.backend.clone(), model: None }),
         });
         Ok(Routed {
-            spec: spec.map(str::to_owned),
+            spec: specs.and_then(<[_]>::first).cloned(),
+            alternatives,
             fallback: fallback.transpose()?,
             route,
             definition,
@@ -139,6 +147,28 @@ impl Router {
 
     fn resolve(&self, spec: &str) -> Result<Route, String> {
         resolve(spec, &self.pins.backends, &self.pins.default_backend)
+    }
+}
+
+/// The first route, and those to fall back on. With no specs, a call goes to the default backend.
+pub fn resolve_all(
+    specs: Option<&[String]>,
+    backends: &[String],
+    default_backend: &String,
+) -> Result<(Route, Vec<Route>), String> {
+    let resolve = |spec: &str| resolve(spec, backends, default_backend);
+    match specs {
+        None => Ok((resolve("")?, Vec::new())),
+        Some([]) => Err("the list of models is empty".to_owned()),
+        Some(specs) if specs.len() > MOST_MODELS => {
+            Err(format!("the list of models is longer than {MOST_MODELS}"))
+        }
+        Some(specs) if specs.iter().any(|spec| spec.trim().is_empty()) && specs.len() > 1 => {
+            Err("the list of models has a blank one".to_owned())
+        }
+        Some([first, rest @ ..]) => {
+            Ok((resolve(first)?, rest.iter().map(|spec| resolve(spec)).collect::<Result<_, _>>()?))
+        }
     }
 }
 

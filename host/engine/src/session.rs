@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use agentprism_calls::worktree::Access;
-use agentprism_core::agent::{Prompt, Setup, find_backend};
+use agentprism_core::agent::{Models, Prompt, Route, Setup, find_backend};
 use agentprism_core::text::truncate;
 use agentprism_core::tool::ToolCall;
 use serde::Deserialize;
@@ -15,6 +15,8 @@ use crate::{options, routing};
 
 pub struct SessionWork {
     pub setup: Setup,
+    /// The rest of its list of models.
+    pub alternatives: Vec<Route>,
     pub prompt: Prompt,
     pub access: Access,
 }
@@ -40,18 +42,21 @@ pub fn agent(
             "agent(): \"{prompt}\" is a model spec, so a string must follow it as the task"
         ));
     }
-    let route = routing::resolve(
-        spec.or(options.model.as_deref()).unwrap_or_default(),
-        backends,
-        default_backend,
-    );
-    let route = route.map_err(|problem| format!("agent(): {problem}"))?;
+    let models = spec.map(|spec| Models::One(spec.to_owned())).or(options.model.take());
+    let specs = models.as_ref().map(Models::specs);
+    // A workspace outlives its default backend, and remembers only that of a session's first model.
+    for spec in specs.into_iter().flatten().skip(1) {
+        backend_of(spec.trim()).map_err(|problem| format!("agent(): {problem}"))?;
+    }
+    let routes = routing::resolve_all(specs, backends, default_backend);
+    let (route, alternatives) = routes.map_err(|problem| format!("agent(): {problem}"))?;
     let label = options.label.take().unwrap_or_else(|| id.to_owned());
     let (named, isolated) = (options.worktree.take(), options.isolation.map(|_| label.clone()));
     let (mut setup, prompt) = options.into_request(prompt, label, &route, project);
     let access = known.place_agent((named.as_ref(), isolated.as_deref()), &mut setup.cwd, project);
     Ok(SessionWork {
         setup,
+        alternatives,
         prompt,
         access: access.map_err(|problem| format!("agent(): {problem}"))?,
     })

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use agentprism_core::CallIndex;
 use agentprism_core::event::{AgentEnd, Event};
-use agentprism_core::run::TokenUsage;
+use agentprism_core::usage::TokenUsage;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, Meter};
 

@@ -246,8 +246,15 @@ impl Call {
             span.set_attributes([
                 KeyValue::new("gen_ai.response.model", short(&info.model_spec())),
                 ours("tokens", count(usage.total)),
-                ours("cost", usage.cost),
             ]);
+            span.set_attributes(usage.known_cost().map(|cost| ours("cost", cost)));
+            let marks = [
+                ("tokens_partial", usage.is_partial),
+                ("cost_estimated", usage.is_cost_estimated),
+                ("cost_partial", usage.is_cost_partial),
+            ];
+            let marks = marks.into_iter().filter(|(_, holds)| *holds);
+            span.set_attributes(marks.map(|(name, _)| ours(name, true)));
         }
         span.set_attributes(branch.clone().map(|branch| ours("worktree", branch)));
         span.set_attributes(reuse.filter(|reuse| reuse.is_reused()).map(|_| ours("reused", true)));

@@ -29,7 +29,11 @@ pub fn describe(program: &Program) -> Value {
             },
         },
         "authMethods": [{ "id": LOGIN, "name": "Log in with pi", "description": HOW_TO_LOG_IN }],
-        "_meta": { "steering": { "supported": true }, "loadedTurn": { "supported": true } },
+        "_meta": {
+            "steering": { "supported": true },
+            "loadedTurn": { "supported": true },
+            "toolLists": { "supported": true },
+        },
     })
 }
 

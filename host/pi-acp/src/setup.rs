@@ -1,6 +1,7 @@
 //! What a client asks of a session when it opens one, checked and put in pi's terms.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use agent_client_protocol as acp;
@@ -19,11 +20,58 @@ pub struct Request {
     cwd: PathBuf,
     mcp_servers: Option<Vec<McpServer>>,
     system_prompt: Option<SystemPrompt>,
+    #[serde(rename = "_meta")]
+    meta: Option<Meta>,
+}
+
+#[derive(Deserialize)]
+struct Meta {
+    pi: Option<ToolLists>,
+}
+
+/// As for pi's `--tools` and `--exclude-tools`.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ToolLists {
+    tools: Option<Vec<String>>,
+    exclude_tools: Vec<String>,
+}
+
+impl ToolLists {
+    /// pi takes the last of a flag. So these come after the user's own arguments, and keep what
+    /// those exclude.
+    pub fn args(&self, users: &[OsString]) -> Vec<String> {
+        let last = |flags: [&str; 2]| {
+            let pair = users.windows(2).rfind(|pair| flags.iter().any(|flag| pair[0] == *flag))?;
+            Some(pair[1].to_string_lossy().into_owned())
+        };
+        let mut args = match (&self.tools, last(["--tools", "-t"])) {
+            (None, _) => Vec::new(),
+            (Some(tools), users) => {
+                let is_users = |name: &&String| {
+                    name.starts_with("mcp__")
+                        || users
+                            .as_ref()
+                            .is_none_or(|list| list.split(',').any(|it| it.trim() == *name))
+                };
+                match tools.iter().filter(is_users).cloned().collect::<Vec<_>>() {
+                    none if none.is_empty() => vec!["--no-tools".to_owned()],
+                    tools => vec!["--tools".to_owned(), tools.join(",")],
+                }
+            }
+        };
+        if !self.exclude_tools.is_empty() {
+            let all = self.exclude_tools.iter().cloned().chain(last(["--exclude-tools", "-xt"]));
+            args.extend(["--exclude-tools".to_owned(), all.collect::<Vec<_>>().join(",")]);
+        }
+        args
+    }
 }
 
 #[derive(PartialEq)]
 pub struct Setup {
     pub cwd: PathBuf,
+    pub tools: ToolLists,
     pub extension: ExtensionSetup,
 }
 
@@ -72,7 +120,8 @@ impl Request {
             }
         }
         let system_prompt = self.system_prompt.map(instructions).transpose()?;
-        Ok(Setup { cwd: self.cwd, extension: ExtensionSetup { mcp_servers, system_prompt } })
+        let tools = self.meta.and_then(|meta| meta.pi).unwrap_or_default();
+        Ok(Setup { cwd: self.cwd, tools, extension: ExtensionSetup { mcp_servers, system_prompt } })
     }
 }
 

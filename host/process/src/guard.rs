@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
@@ -26,6 +27,15 @@ pub(super) const VARIABLE: &str = "AGENTPRISM_GUARD";
 pub(super) struct Briefing {
     pub input_bytes: Option<u64>,
     pub orders: Option<Orders>,
+    pub scratch: Option<PathBuf>,
+}
+
+struct RemovedAtEnd(PathBuf);
+
+impl Drop for RemovedAtEnd {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
 }
 
 /// The slowest known agent takes 2.1 s to exit after its stdin closes.
@@ -45,7 +55,8 @@ pub fn serve_guard(command: Vec<OsString>) -> ExitCode {
 async fn supervise(command: &[OsString]) -> io::Result<u8> {
     let (program, args) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let briefing = std::env::var(VARIABLE).map_err(io::Error::other)?;
-    let Briefing { input_bytes, orders } = serde_json::from_str(&briefing)?;
+    let Briefing { input_bytes, orders, scratch } = serde_json::from_str(&briefing)?;
+    let _scratch = scratch.map(RemovedAtEnd);
     // Out of the terminal's reach, so that Ctrl-C is the owner's alone to handle. It fails only if
     // the owner has put the guard in a group of its own, which does as well.
     let _ = rustix::process::setsid();

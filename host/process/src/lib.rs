@@ -82,6 +82,8 @@ pub struct Launch {
     /// none, the process shares the pipe for as long as it lives.
     pub input_bytes: Option<u64>,
     pub confinement: Option<Confinement>,
+    /// A folder that was made for the process, and that its guard removes.
+    pub scratch: Option<PathBuf>,
 }
 
 impl Launch {
@@ -91,7 +93,7 @@ impl Launch {
         env: BTreeMap<OsString, OsString>,
         cwd: PathBuf,
     ) -> Self {
-        Self { program, args, env, cwd, input_bytes: None, confinement: None }
+        Self { program, args, env, cwd, input_bytes: None, confinement: None, scratch: None }
     }
 
     /// This binary, in one of its helper modes.
@@ -101,7 +103,8 @@ impl Launch {
 
     /// The arguments and the variables with which this binary is the process's guard.
     pub fn through_guard(&self) -> io::Result<(Vec<OsString>, BTreeMap<OsString, OsString>)> {
-        let briefing = Briefing { input_bytes: self.input_bytes, orders: Orders::of(self) };
+        let (orders, scratch) = (Orders::of(self), self.scratch.clone());
+        let briefing = Briefing { input_bytes: self.input_bytes, orders, scratch };
         let mut env = if briefing.orders.is_some() { BTreeMap::new() } else { self.env.clone() };
         env.insert(VARIABLE.into(), serde_json::to_string(&briefing)?.into());
         Ok(([&[GUARD_MODE.into(), self.program.clone().into()], &self.args[..]].concat(), env))

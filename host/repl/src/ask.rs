@@ -144,14 +144,19 @@ impl Ask {
     }
 }
 
-/// The backend and the id of the session that an `agent()` or a `fork()` has opened.
-fn session_of(founder: &WorkspaceCall) -> Option<(String, String)> {
+/// The backend of a call's first model, its session's id, and the place of that session's model in
+/// the call's list.
+#[derive(Deserialize)]
+struct StoredSession(String, String, #[serde(default)] usize);
+
+/// Of the session that an `agent()` or a `fork()` has opened.
+fn session_of(founder: &WorkspaceCall) -> Option<StoredSession> {
     serde_json::from_str(founder.session.as_deref()?).ok()
 }
 
 pub fn stored_session(founder: &WorkspaceCall) -> Option<SessionRef> {
-    let (_, id) = session_of(founder)?;
-    Some(SessionRef { id, cost: founder.cost.unwrap_or(0.0), ..SessionRef::default() })
+    let StoredSession(_, id, alternative) = session_of(founder)?;
+    Some(SessionRef { id, alternative, cost: founder.cost.unwrap_or(0.0), ..SessionRef::default() })
 }
 
 /// What the turns of the session that this call opened have left of it, so far.
@@ -170,7 +175,7 @@ pub async fn founding(
     resources: &Resources,
 ) -> Result<SessionWork, Rejection> {
     let default = session_of(founder)
-        .map_or_else(|| resources.default_backend.clone(), |(backend, _)| backend);
+        .map_or_else(|| resources.default_backend.clone(), |StoredSession(backend, ..)| backend);
     let spec = envelope(&founder.input).spec;
     session::agent(
         &founder.input,

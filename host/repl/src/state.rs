@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use agentprism_core::run::TokenUsage;
+use agentprism_core::usage::TokenUsage;
 use agentprism_store::WorkspaceChange;
 use serde::{Deserialize, Serialize};
 

@@ -7,6 +7,9 @@ use sha2::{Digest, Sha256};
 /// The backend of a run that names none.
 pub const DEFAULT_BACKEND: &str = "claude";
 
+/// Where a default backend is looked for, these come last.
+pub const LAST_RESORTS: [&str; 2] = ["copilot", "gemini"];
+
 pub static SCRIPT_RUNTIME: Builtin =
     Builtin::new("quickjs", include_bytes!("../components/quickjs.wasm"));
 
@@ -14,9 +17,11 @@ pub static SCRIPT_RUNTIME: Builtin =
 pub static GENERIC: Builtin = Builtin::new("generic", include_bytes!("../components/generic.wasm"));
 
 /// Each is also a backend of the same name.
-pub static VENDORS: [Builtin; 4] = [
+pub static VENDORS: [Builtin; 6] = [
     Builtin::new("claude", include_bytes!("../components/claude.wasm")),
     Builtin::new("codex", include_bytes!("../components/codex.wasm")),
+    Builtin::new("copilot", include_bytes!("../components/copilot.wasm")),
+    Builtin::new("gemini", include_bytes!("../components/gemini.wasm")),
     Builtin::new("opencode", include_bytes!("../components/opencode.wasm")),
     Builtin::new("pi", include_bytes!("../components/pi.wasm")),
 ];

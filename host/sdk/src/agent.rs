@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agentprism_core::agent::{self, Opening, Setup, TurnRequest};
+use agentprism_core::agent::{self, Opening, Setup, ToolNames, TurnRequest};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -147,20 +147,35 @@ impl<T> Agent<T> {
         })
     }
 
+    /// The agent can change no file, whatever the resolver allows. A backend that cannot see to that
+    /// refuses the call.
+    pub fn read_only(self) -> Self {
+        self.with(|setup| setup.limits.read_only = true)
+    }
+
+    /// Takes all other tools away from the agent, as a script's option `tools` does.
+    pub fn tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        let names = ToolNames::Listed(names.into_iter().map(Into::into).collect());
+        self.with(|setup| setup.limits.tools = names.into_allowed())
+    }
+
+    /// Takes these tools away from the agent, as a script's option `disallowedTools` does.
+    pub fn disallowed_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        let names = ToolNames::Listed(names.into_iter().map(Into::into).collect());
+        self.with(|setup| setup.limits.disallowed_tools.extend(names.into_names()))
+    }
+
     /// Allows these tools when the agent asks, and refuses those that are clearly others. Names ignore case.
     ///
     /// A request whose name or title only resembles one of them goes to the resolver, as all do
     /// while the list is empty. Set a resolver that denies, to allow nothing else.
     pub fn allowed_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.with(|setup| {
-            setup.tools.allowed.extend(names.into_iter().map(Into::into));
-            setup.tools.may_allow = true;
-        })
+        self.with(|setup| setup.standing_answers.allowed.extend(names.into_iter().map(Into::into)))
     }
 
     /// Refuses these tools when the agent asks.
     pub fn denied_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.with(|setup| setup.tools.denied.extend(names.into_iter().map(Into::into)))
+        self.with(|setup| setup.standing_answers.denied.extend(names.into_iter().map(Into::into)))
     }
 
     /// Sets a key of the ACP session's `_meta`.

@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use agentprism_core::agent::{Activity, CallObserver, PermissionResolver, SessionRef, TurnRequest};
+use agentprism_core::agent::{
+    Activity, CallObserver, Caps, PermissionResolver, SessionRef, TurnRequest,
+};
 use agentprism_core::approval::Decision;
-use agentprism_core::run::TokenUsage;
+use agentprism_core::usage::Spend;
 use agentprism_service::embedding::Tap;
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
@@ -153,11 +155,23 @@ impl CallObserver for Tapped {
         self.send(AgentEventKind::Session { id });
     }
 
-    fn used(&self, usage: TokenUsage, session: Option<SessionRef>) {
-        if usage != TokenUsage::default() {
-            self.send(AgentEventKind::Usage(Usage::of(usage)));
+    fn session_changed(&self, session: SessionRef) {
+        self.inner.session_changed(session);
+    }
+
+    fn using(&self, spend: &Spend) {
+        self.inner.using(spend);
+    }
+
+    fn used(&self, spend: &Spend) {
+        if !spend.models().is_empty() {
+            self.send(AgentEventKind::Usage(Usage::of(spend.total())));
         }
-        self.inner.used(usage, session);
+        self.inner.used(spend);
+    }
+
+    fn caps(&self) -> Option<&dyn Caps> {
+        self.inner.caps()
     }
 
     fn activity(&self, activity: Activity) {

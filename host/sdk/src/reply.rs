@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::agent::{self, CallError, CallObserver, SessionRef};
-use agentprism_core::run::TokenUsage;
+use agentprism_core::usage::{Spend, TokenUsage};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::convert::typed;
@@ -45,8 +45,19 @@ pub struct Usage {
     pub cache_write: u64,
     /// All tokens.
     pub total: u64,
-    /// In US dollars. It is 0 if the agent reports none.
+    /// In US dollars: as much of it as is known. See `cost_partial`.
+    #[serde(deserialize_with = "zero_if_null")]
     pub cost: f64,
+    /// More tokens were used than were reported.
+    pub partial: bool,
+    /// Some of the cost was worked out from tokens and a price list.
+    pub cost_estimated: bool,
+    /// The cost leaves some tokens out. If it is 0, it is unknown.
+    pub cost_partial: bool,
+}
+
+fn zero_if_null<'de, D: Deserializer<'de>>(given: D) -> Result<f64, D::Error> {
+    Option::deserialize(given).map(Option::unwrap_or_default)
 }
 
 impl Usage {
@@ -55,10 +66,19 @@ impl Usage {
         Self { input, output, cost, total: input.saturating_add(output), ..Self::default() }
     }
 
-    pub(crate) fn of(
-        TokenUsage { input, output, total, cost, cache_read, cache_write }: TokenUsage,
-    ) -> Self {
-        Self { input, output, cache_read, cache_write, total, cost }
+    pub(crate) fn of(usage: TokenUsage) -> Self {
+        let TokenUsage { input, output, total, cost, cache_read, cache_write, .. } = usage;
+        Self {
+            input,
+            output,
+            cache_read,
+            cache_write,
+            total,
+            cost,
+            partial: usage.is_partial,
+            cost_estimated: usage.is_cost_estimated,
+            cost_partial: usage.is_cost_partial,
+        }
     }
 }
 
@@ -97,8 +117,8 @@ impl CallObserver for Tally {
         *self.session_id.lock() = Some(session.id);
     }
 
-    fn used(&self, usage: TokenUsage, _session: Option<SessionRef>) {
-        self.since_reply.lock().0 += usage;
+    fn used(&self, spend: &Spend) {
+        self.since_reply.lock().0 += spend.total();
     }
 
     fn warn(&self, message: &str) {

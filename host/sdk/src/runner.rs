@@ -10,7 +10,7 @@ use agentprism_core::agent::{
     SessionRef, TurnRequest,
 };
 use agentprism_core::pause::{Pause, PauseReason};
-use agentprism_core::run::TokenUsage;
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::{ErrorCode, WorkflowError};
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -121,14 +121,22 @@ impl Call {
     }
 
     /// Adds to what the call has used, which counts against the run's caps.
-    pub fn report_usage(
-        &self,
-        Usage { input, output, cache_read, cache_write, total, cost }: Usage,
-    ) {
-        self.observer.used(
-            TokenUsage { input, output, total, cost: cost.max(0.0), cache_read, cache_write },
-            None,
-        );
+    /// A cost of 0 counts as unknown, and is estimated if the configuration has a price.
+    pub fn report_usage(&self, usage: Usage) {
+        let Usage { input, output, cache_read, cache_write, total, .. } = usage;
+        let (cost, setup) = (usage.cost.max(0.0), &self.asked.setup);
+        let usage = TokenUsage {
+            input,
+            output,
+            total,
+            cost,
+            cache_read,
+            cache_write,
+            is_partial: usage.partial,
+            is_cost_estimated: usage.cost_estimated,
+            is_cost_partial: usage.cost_partial || (cost == 0.0 && total > 0),
+        };
+        self.observer.used(&Spend::of(&setup.backend, setup.model.as_deref(), usage));
     }
 
     /// Adds to the outcome's warnings.

@@ -8,7 +8,7 @@ use agentprism_core::agent::find_backend;
 use agentprism_core::config::{Config, Protection};
 use agentprism_core::text::truncate;
 use agentprism_process::confine;
-use agentprism_sandbox::builtin::DEFAULT_BACKEND;
+use agentprism_sandbox::builtin::{DEFAULT_BACKEND, LAST_RESORTS};
 
 use crate::view::{Checkup, HarnessOptions, Safeguards, choices};
 use crate::{Service, ServiceError, input};
@@ -54,7 +54,7 @@ impl Service {
         let find = || async {
             let (mut ready, mut problems) = (Vec::new(), Vec::new());
             let mut names = self.agents.backends();
-            names.sort_by_key(|name| name != DEFAULT_BACKEND);
+            names.sort_by_key(|name| (name != DEFAULT_BACKEND, LAST_RESORTS.contains(&&**name)));
             for backend in &names {
                 let request = ProbeRequest {
                     backend,

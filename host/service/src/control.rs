@@ -81,7 +81,7 @@ impl Service {
         let run = self.record(id).await?;
         let effect = match run.status {
             RunStatus::Running => Effect::Pending,
-            RunStatus::Paused if run.pause.is_some_and(|p| p.resets_at.is_some()) => Effect::Done,
+            RunStatus::Paused if run.pause.is_some_and(|p| p.resumes_at.is_some()) => Effect::Done,
             _ => return Ok(Effect::Needless),
         };
         self.store().await?.request(id.clone(), Control::Pause).await?;

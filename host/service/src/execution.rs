@@ -20,9 +20,9 @@ use crate::view::Outcome;
 use crate::{Attendant, ResumeRequest, Service, ServiceError};
 
 const MOST_WAITING_EVENTS: usize = 1024;
-/// The wait past a quota's reset time. It doubles while that time is already past.
-const FIRST_MARGIN: Duration = Duration::from_secs(1);
-const LONGEST_MARGIN: Duration = Duration::from_secs(600);
+/// The wait for a quota whose reset time is unknown or past. It doubles until a call gets an answer.
+const FIRST_WAIT: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(900);
 /// The wall clock is read this often, since a machine may sleep through a timer.
 const RESET_POLL: Duration = Duration::from_millis(500);
 
@@ -60,6 +60,7 @@ impl Service {
         let (sender, events) = mpsc::channel(MOST_WAITING_EVENTS);
         let Attendant { asker, checkpoints, approver, .. } = attendant;
         let links = RunLinks {
+            quota_wait: None,
             events: sender,
             permissions: asker.resolver(run.settings.permissions),
             checkpoints,
@@ -89,19 +90,30 @@ impl Service {
         approver: Option<Arc<dyn Approver>>,
     ) -> Result<Option<Pause>, ServiceError> {
         let (id, auto_resume) = (admitted.record.id.clone(), admitted.record.settings.auto_resume);
-        let mut margin = FIRST_MARGIN;
+        let (mut wait, mut answered, mut waking) = (FIRST_WAIT, None, None);
         loop {
             tracing::debug!(run = %id, attempt = admitted.record.attempt, "a run is starting");
             let observer = self.observer(&mut admitted);
-            if let Err(error) = admitted.execute(RunLinks { observer, ..links.clone() }).await {
+            if auto_resume && waking.is_none() {
+                waking = self.store().await?.claim_waking(&id).await?;
+            }
+            let quota_wait = auto_resume.then_some(wait);
+            let execution = admitted.execute(RunLinks { observer, quota_wait, ..links.clone() });
+            if let Err(error) = execution.await {
                 return Ok(Some(error.into()));
+            }
+            if auto_resume {
+                let now =
+                    self.view(&id, None, |reader, run| Ok(reader.check_journal(run)?)).await?;
+                let has_got_on = answered.replace(now).is_some_and(|before| before < now);
+                wait = if has_got_on { FIRST_WAIT } else { (wait * 2).min(LONGEST_WAIT) };
             }
             let mut request = ResumeRequest::of(id.clone(), AnswerChannel::Library);
             let may_go_on = async {
                 let wanted =
                     self.record(&id).await?.pause.map(|pause| pause.approvals).unwrap_or_default();
                 if wanted.is_empty() {
-                    return Ok(auto_resume && self.wait_for_reset(&id, &mut margin, &links).await?);
+                    return Ok(auto_resume && self.wait_for_reset(&id, &links).await?);
                 }
                 request.approvals =
                     obtain(wanted.into(), approver.as_deref()).await.unwrap_or_default();
@@ -126,21 +138,13 @@ impl Service {
         }
     }
 
-    /// Returns true when the quota that paused the run has reset, unless someone else has
+    /// Returns true when it is time to try the quota that paused the run again, unless someone else has
     /// resumed, paused or stopped the run meanwhile.
-    async fn wait_for_reset(
-        &self,
-        id: &RunId,
-        margin: &mut Duration,
-        links: &RunLinks,
-    ) -> Result<bool, ServiceError> {
+    async fn wait_for_reset(&self, id: &RunId, links: &RunLinks) -> Result<bool, ServiceError> {
         let paused = self.record(id).await?;
-        let Some(resets_at) = paused.pause.as_ref().and_then(|pause| pause.resets_at) else {
+        let Some(due) = paused.pause.as_ref().and_then(|pause| pause.resumes_at) else {
             return Ok(false);
         };
-        let now = Timestamp::now();
-        *margin = if resets_at > now { FIRST_MARGIN } else { (*margin * 2).min(LONGEST_MARGIN) };
-        let due = Timestamp(resets_at.max(now).0.saturating_add(margin.as_millis() as u64));
         let _ = links.events.try_send(Event::Warning {
             message: format!("the quota is spent. The run will resume at {due}"),
         });

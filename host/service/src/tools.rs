@@ -134,8 +134,14 @@ impl ToolRunner for Tools {
         let policy =
             Policy { confine: self.policy.confine || call.is_confined, ..self.policy.clone() };
         let git = self.worktrees.git.clone();
-        let caller =
-            Caller { place, policy, git, observer: observer.clone(), is_agent: call.is_for_agent };
+        let caller = Caller {
+            place,
+            policy,
+            git,
+            observer: observer.clone(),
+            is_agent: call.is_for_agent,
+            is_read_only: call.is_read_only,
+        };
         let input = input.to_string();
         let failed = |problem: String| {
             WorkflowError::recoverable(ErrorCode::ToolError, format!("{name}: {problem}"))

@@ -30,6 +30,10 @@ SET pins = json_set(pins, '$.meta.backends', json((
 WHERE pins LIKE '%"customCapabilities"%' AND json_valid(pins)
   AND json_type(pins, '$.meta.backends') = 'object';
 
+-- A definition's empty list of tools is now written as one.
+UPDATE admissions SET pins = replace(pins, '"tools":["(none)"]', '"tools":[]')
+WHERE pins LIKE '%(none)%';
+
 -- A turn's id is `attempt/call` of the call that took it. A call that reuses its result keeps that id
 -- here, so that a follow-up is matched only to one of the same conversation.
 ALTER TABLE calls ADD COLUMN turn TEXT;

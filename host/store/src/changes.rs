@@ -5,9 +5,10 @@ use agentprism_core::approval::Approval;
 use agentprism_core::call::{CallInfo, CallState};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::event::Event;
-use agentprism_core::run::{Ending, RunLimits, RunStatus, TokenUsage};
+use agentprism_core::run::{Ending, RunLimits, RunStatus};
 use agentprism_core::settings::RunSettings;
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::Spend;
 use agentprism_core::worktree::{Leftover, Worktree};
 use agentprism_core::{CallIndex, RunId};
 use rusqlite::{Connection, Params, params};
@@ -16,6 +17,7 @@ use crate::column::{Json, Name};
 use crate::records::{
     Admission, CallPlan, JournalEntry, NoteKind, Presence, ReusePlan, SourceRecord,
 };
+use crate::usage::StoredUsage;
 
 pub struct NewRun {
     pub id: RunId,
@@ -92,7 +94,7 @@ pub enum Change {
     CallDenied(CallIndex, String),
     CallProgress {
         call: CallIndex,
-        usage: TokenUsage,
+        spend: Spend,
         presence: Presence,
     },
     Worktree(Box<Worktree>),
@@ -300,10 +302,10 @@ impl<'a> Target<'a> {
                 "UPDATE calls SET denied = coalesce(denied, ?) WHERE attempt = ? AND call = ?",
                 params![title, attempt, call.0],
             ),
-            Change::CallProgress { call, usage, presence } => execute(
+            Change::CallProgress { call, spend, presence } => execute(
                 db,
                 "UPDATE calls SET usage = ?, presence = ? WHERE attempt = ? AND call = ?",
-                params![Json(usage), Json(presence), attempt, call.0],
+                params![Json(StoredUsage::of(spend)), Json(presence), attempt, call.0],
             ),
             Change::Worktree(worktree) => save_worktree(db, worktree),
             Change::CallStay { call, worktree, tip, leftover } => execute(

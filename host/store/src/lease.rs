@@ -34,13 +34,27 @@ impl std::fmt::Display for Owner {
     }
 }
 
-fn path(root: &Path, run: &RunId) -> PathBuf {
-    root.join(FOLDER).join(run.as_str())
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Running,
+    /// Waiting to resume the run when it has paused. Anyone else may still do that first.
+    Waking,
+}
+
+fn path(root: &Path, run: &RunId, purpose: Purpose) -> PathBuf {
+    root.join(FOLDER).join(match purpose {
+        Purpose::Running => run.to_string(),
+        Purpose::Waking => format!("{run}.waking"),
+    })
 }
 
 impl Lease {
-    pub fn acquire(root: &Path, run: &RunId) -> io::Result<Result<Self, Owner>> {
-        let path = path(root, run);
+    pub(crate) fn acquire(
+        root: &Path,
+        run: &RunId,
+        purpose: Purpose,
+    ) -> io::Result<Result<Self, Owner>> {
+        let path = path(root, run, purpose);
         for _ in 0..TRIES {
             let mut file =
                 OpenOptions::new().write(true).create(true).truncate(false).open(&path)?;
@@ -70,8 +84,8 @@ impl Drop for Lease {
     }
 }
 
-pub fn is_held(root: &Path, run: &RunId) -> io::Result<bool> {
-    match File::open(path(root, run)).map(|file| file.try_lock_shared()) {
+pub fn is_held(root: &Path, run: &RunId, purpose: Purpose) -> io::Result<bool> {
+    match File::open(path(root, run, purpose)).map(|file| file.try_lock_shared()) {
         Ok(Ok(())) => Ok(false),
         Ok(Err(TryLockError::WouldBlock)) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),

@@ -10,6 +10,7 @@ mod lease;
 mod reader;
 mod records;
 mod schema;
+mod usage;
 mod workspaces;
 mod writer;
 
@@ -26,7 +27,7 @@ use tokio::sync::Semaphore;
 
 pub use changes::{Change, NewCall, NewRun};
 pub use error::StoreError;
-pub use lease::Owner;
+pub use lease::{Lease, Owner};
 pub use reader::{History, Reader, RecordedCall, Recording};
 pub use records::*;
 pub use workspaces::{WorkspaceCall, WorkspaceChange, WorkspaceRecord};
@@ -34,7 +35,7 @@ pub use writer::{Durability, Patience, RunWriter};
 
 use crate::column::Json;
 use crate::error::Problem;
-use crate::lease::Lease;
+use crate::lease::Purpose;
 use crate::writer::Queue;
 
 /// How many reads may run at once, each on a connection of its own.
@@ -94,8 +95,16 @@ impl Store {
     /// Takes ownership of a run, unless it has an owner.
     pub async fn claim(&self, id: &RunId) -> Result<Result<RunWriter, Owner>, StoreError> {
         let (root, claimed) = (self.root.clone(), id.clone());
-        let lease = blocking(&self.root, move || Ok(Lease::acquire(&root, &claimed)?)).await?;
+        let lease =
+            blocking(&self.root, move || Ok(Lease::acquire(&root, &claimed, Purpose::Running)?))
+                .await?;
         Ok(lease.map(|lease| RunWriter::new(self.queue.clone(), id.clone(), lease)))
+    }
+
+    /// While this is held, readers are told when the paused run will resume by itself.
+    pub async fn claim_waking(&self, id: &RunId) -> Result<Option<Lease>, StoreError> {
+        let (root, id) = (self.root.clone(), id.clone());
+        blocking(&self.root, move || Ok(Lease::acquire(&root, &id, Purpose::Waking)?.ok())).await
     }
 
     /// Leaves a request for the run's owner.

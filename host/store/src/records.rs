@@ -1,18 +1,20 @@
 //! The rows of the store, as types.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::agent::{PendingPermission, SessionRef, ToolLists};
+use agentprism_core::agent::{Effort, Models, PendingPermission, SessionRef, ToolLimits};
 use agentprism_core::call::{CallInfo, CallKind, CallState, Reuse, Source};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::event::Projection;
 use agentprism_core::isolation::Baseline;
 use agentprism_core::pause::Pause;
-use agentprism_core::run::{Budget, RunLimits, RunStatus, TokenUsage};
+use agentprism_core::run::{Budget, RunLimits, RunStatus};
 use agentprism_core::settings::RunSettings;
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::Spend;
 use agentprism_core::worktree::Leftover;
 use agentprism_core::{CallIndex, RunId, WorkflowError};
 use serde::{Deserialize, Serialize};
@@ -88,11 +90,28 @@ pub struct Pins {
 pub struct Definition {
     pub name: String,
     pub role: String,
-    pub model: Option<String>,
-    pub tools: ToolLists,
+    pub model: Option<Models>,
+    pub tools: DefinedTools,
     pub in_worktree: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_turns: Option<NonZeroU32>,
+    /// For each call that uses it: what its file asks for in vain.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Its file could not be read, so a call that needs it is refused with this.
     pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DefinedTools {
+    #[serde(flatten)]
+    pub limits: ToolLimits,
+    /// The file is the user's own, so the tools that it lists need no other permission.
+    #[serde(rename = "toolsMayAllow", skip_serializing_if = "std::ops::Not::not")]
+    pub may_allow: bool,
 }
 
 /// A child workflow.
@@ -132,7 +151,7 @@ pub struct CallRecord {
     pub identity: String,
     pub state: CallState,
     pub plan: CallPlan,
-    pub usage: TokenUsage,
+    pub spend: Spend,
     /// Empty unless it is running, or has made a run pause that is still running.
     pub presence: Presence,
     /// Of its journal entry, once it has one.

@@ -54,6 +54,8 @@ pub struct Caller {
     pub observer: Arc<dyn CallObserver>,
     /// An agent makes the call, so what it starts is the agent's.
     pub is_agent: bool,
+    /// It may change no file, and neither may what it starts.
+    pub is_read_only: bool,
 }
 
 /// Fails if what the plugin says of itself cannot be used.
@@ -128,6 +130,11 @@ impl Toolbox {
             observer.decided(Decision::grant(format!("plugin {}", quoted(&plugin.name)), details))
         };
         let result = match &plugin.code {
+            Code::Native(_) if caller.is_read_only => Err(Fault::Denied {
+                subject: format!("plugin {}", quoted(&plugin.name)),
+                reason: "the call is read-only, and nothing keeps a native tool from writing"
+                    .into(),
+            }),
             Code::Native(native) => {
                 grant(vec!["it is native, and has the user's rights".to_owned()]);
                 native.call(own_name, input, &caller.place).await.map_err(Fault::Failed)

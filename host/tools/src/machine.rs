@@ -8,7 +8,7 @@ use agentprism_core::approval::{Decision, quoted, quoted_all};
 use agentprism_core::config::{CommandPattern, Config};
 use agentprism_core::paths;
 use agentprism_git::{self as git, Repository};
-use agentprism_process::confine::Roots;
+use agentprism_process::confine::{Roots, Seal};
 use agentprism_sandbox::tool::{
     Change, ChangedFile, Command, Fault, HttpRequest, HttpResponse, Machine, Needs, Output,
 };
@@ -16,6 +16,8 @@ use async_trait::async_trait;
 use url::{Origin, Url};
 
 use crate::{Caller, commands, files, http};
+
+const READ_ONLY: &str = "the call is read-only";
 
 pub struct Granted {
     needs: Needs,
@@ -104,8 +106,9 @@ impl Machine for Host {
 
     async fn write_file(&self, path: String, contents: Vec<u8>) -> Result<(), Fault> {
         let resolved = self.resolve(&path);
-        self.roots
-            .check_write(&resolved)
+        let writable = if self.caller.is_read_only { Err(READ_ONLY) } else { Ok(()) };
+        writable
+            .and_then(|()| self.roots.check_write(&resolved))
             .map_err(|why| denied(format!("writing {}", quoted(&path)), why))?;
         perform(format!("write {path}"), move || files::write(&resolved, &contents)).await
     }
@@ -178,7 +181,15 @@ impl Machine for Host {
         if !self.caller.place.top().is_some_and(|top| folder.starts_with(paths::resolve(top))) {
             return Err(denied(subject, format!("its cwd {} is outside the project", quoted(cwd))));
         }
-        let launch = commands::prepare(&asked, folder, &self.caller, &self.config)?;
+        let mut launch = commands::prepare(&asked, folder, &self.caller, &self.config)?;
+        if self.caller.is_read_only {
+            if !Seal::is_possible().await {
+                let reason =
+                    format!("{READ_ONLY}, and this system cannot keep a command from writing");
+                return Err(denied(subject, reason));
+            }
+            launch.seal(&Seal::default());
+        }
         let rights = if policy.confines() { "confined" } else { "with the user's rights" };
         let pattern = quoted(String::from(pattern.clone()));
         self.caller

@@ -6,6 +6,7 @@ use serde_json::Value;
 #[derive(Debug, Default)]
 pub(super) struct Catalog {
     modes: Value,
+    models: Value,
     options: Vec<Value>,
 }
 
@@ -21,6 +22,9 @@ impl Catalog {
     pub fn update(&mut self, response: &Value) {
         if response["modes"].is_object() {
             self.modes = response["modes"].clone();
+        }
+        if response["models"].is_object() {
+            self.models = response["models"].clone();
         }
         if let Some(options) = response["configOptions"].as_array() {
             self.options.clone_from(options);
@@ -44,6 +48,11 @@ impl Catalog {
     /// The modes that `session/set_mode` takes.
     pub fn modes(&self) -> Vec<String> {
         items(&self.modes["availableModes"]).filter_map(|mode| text(&mode["id"])).collect()
+    }
+
+    /// The models that `session/set_model` takes.
+    pub fn models(&self) -> Vec<String> {
+        items(&self.models["availableModels"]).filter_map(|model| text(&model["modelId"])).collect()
     }
 
     pub fn option_ids(&self) -> Vec<String> {

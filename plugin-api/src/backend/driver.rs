@@ -6,11 +6,16 @@ use std::marker::PhantomData;
 use serde_json::{Value, json};
 
 use super::bindings::exports::agentprism::backend::driver::{self, Guest, Opened, Opening, Turn};
+use super::bindings::exports::agentprism::backend::{limiter, profile};
 use super::catalog::Catalog;
 use super::session::{parse, request};
-use super::{Backend, Descriptor, Failure, FailureKind, Session, Settings, agent, standard, warn};
+use super::{
+    Backend, Descriptor, Facts, Failure, FailureKind, Limits, Process, Session, Settings,
+    Surroundings, agent, standard, warn,
+};
 
 thread_local! {
+    static LIMITS: RefCell<Option<Limits>> = const { RefCell::new(None) };
     static SESSION: RefCell<Option<Session>> = const { RefCell::new(None) };
     /// Instructions that must go in the first prompt, since the agent takes no system prompt.
     static PREFACE: RefCell<Option<String>> = const { RefCell::new(None) };
@@ -18,6 +23,29 @@ thread_local! {
 
 /// What `export_backend!` exports.
 pub struct Driver<B>(PhantomData<B>);
+
+impl<B: Backend> profile::Guest for Driver<B> {
+    fn describe() -> Facts {
+        B::facts()
+    }
+}
+
+impl<B: Backend> limiter::Guest for Driver<B> {
+    fn plan(
+        limits: Limits,
+        variables: Vec<(String, String)>,
+        salt: String,
+    ) -> Result<Process, String> {
+        B::plan(&limits, &Surroundings { variables, salt })
+    }
+
+    fn hold(limits: Limits) {
+        if limits.max_turns.is_some() && !B::limits_turns() {
+            warn("`maxTurns` has no effect: the agent has no such limit");
+        }
+        LIMITS.set(Some(limits));
+    }
+}
 
 impl<B: Backend> Guest for Driver<B> {
     fn describe() -> Descriptor {
@@ -27,7 +55,7 @@ impl<B: Backend> Guest for Driver<B> {
     fn open(mut raw: driver::Settings) -> Result<Opened, Failure> {
         let mut params = json!({"cwd": raw.cwd, "mcpServers": parse(&raw.mcp_servers)});
         let opening = std::mem::replace(&mut raw.opening, Opening::Fresh);
-        let mut settings = Settings::from(raw);
+        let mut settings = Settings { limits: LIMITS.take().unwrap_or_default(), ..raw.into() };
         let had_tool = settings.output_tool.is_some();
         B::adapt(&mut settings);
         if had_tool && settings.output_tool.is_none() {
@@ -67,7 +95,7 @@ impl<B: Backend> Guest for Driver<B> {
             }
             B::prepare_prompt(&session.settings, &mut params);
             drop_empty_meta(&mut params);
-            let answer = B::answer(&session.settings, session.prompt(params))?;
+            let answer = B::take_turn(session, params)?;
             Ok(driver::Answer { text: answer.text, value: answer.value.map(|v| v.to_string()) })
         })
     }
@@ -84,7 +112,9 @@ fn instruct(settings: &Settings, params: &mut Value) -> Option<String> {
         warn("the agent cannot replace its own instructions, so the base instructions add to them");
     }
     if !offered.is_object() {
-        return Some(text);
+        // An agent would take these for a command.
+        let guard = if text.trim_start().starts_with(['/', '$', '!']) { "\u{200b}" } else { "" };
+        return Some(format!("{guard}{text}"));
     }
     let mode = if replaces { "override" } else { "append" };
     params["systemPrompt"] = json!({"mode": mode, "content": [{"type": "text", "text": text}]});

@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::OptionValue;
-use super::Settings;
 use super::bindings::agentprism::backend::connection;
 use super::catalog::Catalog;
+use super::{OptionValue, Selector, Settings, Turn};
 
 /// The agent's answer to `initialize`. It is not there yet in [`Backend::describe`](super::Backend::describe).
 pub fn agent() -> Value {
@@ -46,6 +45,10 @@ pub struct Reply {
     pub notifications: Vec<(String, Value)>,
     /// The `name`, `title`, `kind` and `rawInput` of the last tool call.
     pub last_tool: Option<Value>,
+    /// For a turn that was followed: how many of its first messages did not fit in `messages`.
+    pub lost_messages: usize,
+    /// For a turn that was followed: the host asked the agent to stop.
+    pub was_cancelled: bool,
 }
 
 /// The answer of one turn.
@@ -90,28 +93,53 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn prompt(&self, params: Value) -> Reply {
-        let response = self.request("session/prompt", params);
-        let transcript = connection::take_transcript();
-        let notifications = transcript.notifications.into_iter();
-        Reply {
-            response,
-            messages: transcript.messages,
-            last_tool: transcript.last_tool.as_deref().map(parse),
-            notifications: notifications.map(|note| (note.method, parse(&note.params))).collect(),
-        }
+    /// The agent's id of it.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The modes that it offers.
+    pub fn modes(&self) -> Vec<String> {
+        self.catalog.select("mode").map_or_else(|| self.catalog.modes(), |select| select.values)
+    }
+
+    /// Runs a turn to its end.
+    pub fn prompt(&self, params: Value) -> Reply {
+        reply(self.request("session/prompt", params), connection::take_transcript())
+    }
+
+    /// Starts a turn, and gives the notifications that are selected as they come.
+    pub fn follow(&self, mut params: Value, selectors: &[Selector]) -> Turn {
+        params["sessionId"] = json!(self.id);
+        Turn::start(&params, selectors)
+    }
+}
+
+pub(super) fn reply(
+    response: Result<Value, RpcError>,
+    transcript: connection::Transcript,
+) -> Reply {
+    let notifications = transcript.notifications.into_iter();
+    Reply {
+        response,
+        messages: transcript.messages,
+        last_tool: transcript.last_tool.as_deref().map(parse),
+        notifications: notifications.map(|note| (note.method, parse(&note.params))).collect(),
+        lost_messages: 0,
+        was_cancelled: false,
     }
 }
 
 pub(super) fn request(method: &str, params: &Value) -> Result<Value, RpcError> {
-    match connection::request(method, &params.to_string()) {
-        Ok(result) => Ok(parse(&result)),
-        Err(error) => Err(RpcError {
-            code: error.code,
-            message: error.message,
-            data: error.data.as_deref().map(parse).unwrap_or_default(),
-        }),
-    }
+    response_of(connection::request(method, &params.to_string()))
+}
+
+pub(super) fn response_of(raw: Result<String, connection::RpcError>) -> Result<Value, RpcError> {
+    raw.map(|result| parse(&result)).map_err(|error| RpcError {
+        code: error.code,
+        message: error.message,
+        data: error.data.as_deref().map(parse).unwrap_or_default(),
+    })
 }
 
 pub(super) fn parse(json: &str) -> Value {

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::OptionValue;
 use super::bindings::exports::agentprism::backend::driver;
 use super::session::parse;
+use super::{Limits, OptionValue};
 
 /// What the host asks of a session.
 #[derive(Debug)]
@@ -30,6 +30,8 @@ pub struct Settings {
     pub developer_instructions: Option<String>,
     /// The object for the session's `_meta`.
     pub meta: Value,
+    /// What the agent may not do.
+    pub limits: Limits,
 }
 
 /// The JSON Schema of an answer.
@@ -73,6 +75,7 @@ impl From<driver::Settings> for Settings {
             base_instructions: settings.base_instructions,
             developer_instructions: settings.developer_instructions,
             meta: parse(&settings.meta),
+            limits: Limits::default(),
         }
     }
 }

@@ -2,31 +2,73 @@
 
 use serde_json::{Value, json};
 
+pub use super::wording::{classify_status, classify_words};
 use super::{Answer, Backend, Failure, FailureKind, OptionValue, Reply, RpcError, Session};
-use super::{Settings, agent, warn};
+use super::{Limits, Process, Settings, agent, warn};
 
 const AUTH_REQUIRED: i32 = -32000;
+const METHOD_NOT_FOUND: i32 = -32601;
 const EFFORTS: [&str; 9] =
     ["off", "none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"];
 const MOST_LISTED: usize = 24;
 
+/// Accepts the limits that the host enforces by itself, and no others.
+pub fn plan(limits: &Limits) -> Result<Process, String> {
+    if limits.tools.is_some() || !limits.disallowed_tools.is_empty() {
+        return Err(
+            "its plugin cannot take tools away from the agent. `readOnly` needs no plugin".into()
+        );
+    }
+    if limits.is_closed() {
+        return Err("its plugin cannot keep the agent from writing, and neither can this system, \
+                    which has no user namespaces"
+            .into());
+    }
+    Ok(Process::default())
+}
+
 /// Applies the model first, since the other options depend on it.
 pub fn configure<B: Backend>(session: &mut Session) -> Result<(), Failure> {
-    if let Some(model) = session.settings.model.clone() {
-        let id = session.catalog.select("model").map_or("model".to_owned(), |select| select.id);
-        set_option::<B>(session, &id, &OptionValue::Text(model)).map_err(
-            |failure| match failure.kind {
-                FailureKind::Other => Failure { kind: FailureKind::NoSuchModel, ..failure },
-                _ => failure,
-            },
-        )?;
-    }
-    set_mode::<B>(session)?;
-    set_effort::<B>(session)?;
-    for (id, value) in session.settings.options.clone() {
-        set_option::<B>(session, &id, &value)?;
-    }
-    // An agent whose session has no title pays a model to make one up. A refusal costs only that.
+    B::set_model(session)?;
+    B::set_mode(session)?;
+    B::set_effort(session)?;
+    B::set_options(session)?;
+    B::set_title(session)
+}
+
+/// Uses the config option for the model, or else `session/set_model`.
+pub fn set_model<B: Backend>(session: &mut Session) -> Result<(), Failure> {
+    let Some(model) = session.settings.model.clone() else { return Ok(()) };
+    let (option, listed) = (session.catalog.select("model"), session.catalog.models());
+    let set = match option {
+        Some(select) => set_option::<B>(session, &select.id, &OptionValue::Text(model)),
+        None => match session.request("session/set_model", json!({"modelId": model})) {
+            Err(error) if error.code == METHOD_NOT_FOUND => {
+                set_option::<B>(session, "model", &OptionValue::Text(model))
+            }
+            response => response.map(drop).map_err(|error| {
+                let message = format!(
+                    "the agent refused model \"{model}\": {error}. It offers {}",
+                    list(&listed)
+                );
+                Failure::new(B::classify(&error), message)
+            }),
+        },
+    };
+    set.map_err(|failure| match failure.kind {
+        FailureKind::Other => Failure { kind: FailureKind::NoSuchModel, ..failure },
+        _ => failure,
+    })
+}
+
+/// Applies each of the call's config options, in order.
+pub fn set_options<B: Backend>(session: &mut Session) -> Result<(), Failure> {
+    let options = session.settings.options.clone();
+    options.iter().try_for_each(|(id, value)| set_option::<B>(session, id, value))
+}
+
+/// An agent whose session has no title pays a model to make one up. A refusal costs only that.
+pub fn set_title(session: &mut Session) -> Result<(), Failure> {
     if agent()["agentCapabilities"]["sessionCapabilities"]["title"].is_object() {
         let _ = session.request("session/set_title", json!({"title": session.settings.label}));
     }
@@ -52,8 +94,16 @@ fn set_option<B: Backend>(
     })
 }
 
-fn set_mode<B: Backend>(session: &mut Session) -> Result<(), Failure> {
-    let named = session.settings.mode.clone();
+/// Applies the call's mode, which the agent must offer, or else the default one.
+pub fn set_mode<B: Backend>(session: &mut Session) -> Result<(), Failure> {
+    switch_mode::<B>(session, session.settings.mode.clone())
+}
+
+/// As [`set_mode`], with this mode in place of the call's.
+pub fn switch_mode<B: Backend>(
+    session: &mut Session,
+    named: Option<String>,
+) -> Result<(), Failure> {
     let Some(mode) = named.clone().or(B::describe().default_mode) else { return Ok(()) };
     let offered = match session.catalog.select("mode") {
         Some(select) if select.current.as_ref() == Some(&mode) => return Ok(()),
@@ -77,7 +127,8 @@ fn set_mode<B: Backend>(session: &mut Session) -> Result<(), Failure> {
     Ok(())
 }
 
-fn set_effort<B: Backend>(session: &mut Session) -> Result<(), Failure> {
+/// Applies the level that is nearest to the call's effort, or warns that there are none.
+pub fn set_effort<B: Backend>(session: &mut Session) -> Result<(), Failure> {
     let Some(effort) = session.settings.effort.clone() else { return Ok(()) };
     let choice = session.catalog.select("thought_level").and_then(|select| {
         let level = nearest_effort(&effort, &select.values)?.clone();
@@ -163,7 +214,8 @@ pub fn classify(error: &RpcError) -> FailureKind {
     if error.code == AUTH_REQUIRED { FailureKind::Login } else { FailureKind::Other }
 }
 
-pub(super) fn failure<B: Backend>(error: &RpcError) -> Failure {
+/// The failure that an error stands for.
+pub fn failure<B: Backend>(error: &RpcError) -> Failure {
     Failure::new(B::classify(error), error.to_string())
 }
 

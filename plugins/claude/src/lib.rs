@@ -3,11 +3,37 @@
 //! Claude takes its schema when the session opens, and gives the model a `StructuredOutput` tool
 //! for it. ACP has no field for the value, so it arrives in a raw message of the Claude SDK.
 
+mod limits;
+mod turn;
+
 use agentprism_plugin_api::backend::standard::{self, object_at};
 use agentprism_plugin_api::backend::{
-    Answer, Backend, Descriptor, Failure, FailureKind, Launch, Reply, RpcError, Settings,
+    Answer, Backend, Descriptor, Facts, Failure, FailureKind, Launch, Limits, Process, Reply,
+    RpcError, Session, Settings, Surroundings,
 };
 use serde_json::{Value, json};
+
+const VERSION: &str = "0.117.1";
+/// Claude gives a turn's cost when the turn ends. These price it until then.
+const PRICES: [(&str, [f64; 4]); 10] = [
+    ("*claude-fable-*", [10.0, 50.0, 0.25, 12.5]),
+    ("*claude-fable-5-2*", [8.0, 40.0, 0.2, 10.0]),
+    ("*claude-haiku-*", [1.0, 5.0, 0.1, 1.25]),
+    ("*claude-haiku-5-*", [0.1, 0.5, 0.01, 0.125]),
+    ("*claude-opus-*", [5.0, 25.0, 0.5, 6.25]),
+    ("*claude-opus-5-*", [4.0, 20.0, 0.2, 5.0]),
+    ("*claude-sonnet-*", [3.0, 15.0, 0.3, 3.75]),
+    ("*claude-sonnet-5*", [2.0, 10.0, 0.2, 2.5]),
+    ("*claude-sonnet-5-*", [2.0, 10.0, 0.1, 2.5]),
+    ("*claude-*", [5.0, 25.0, 0.5, 6.25]),
+];
+/// Background work would be killed with the session, a filtered reply would be left out of the answer
+/// in silence, and `@path` in a prompt would be replaced by that file.
+const TURNED_OFF: [&str; 3] = [
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+    "CLAUDE_CODE_DISABLE_REFUSAL_RETRY",
+    "CLAUDE_CODE_DISABLE_FILE_MENTIONS",
+];
 
 struct Claude;
 
@@ -15,7 +41,7 @@ impl Backend for Claude {
     fn describe() -> Descriptor {
         Descriptor::new("claude")
             .launch("claude-agent-acp", &[])
-            .launch_with(Launch::npx("@agentclientprotocol/claude-agent-acp@0.101.0"))
+            .launch_with(Launch::npx(&format!("@agentclientprotocol/claude-agent-acp@{VERSION}")))
             .install("npm install -g @agentclientprotocol/claude-agent-acp")
             .default_mode("auto")
             .full_access_modes(&["bypassPermissions"])
@@ -46,20 +72,41 @@ impl Backend for Claude {
             ])
     }
 
+    fn facts() -> Facts {
+        Facts::default()
+            .tested_with(VERSION)
+            .prices("2026-12-21", &PRICES)
+            .state(&["$CLAUDE_CONFIG_DIR"])
+    }
+
+    fn plan(limits: &Limits, _surroundings: &Surroundings) -> Result<Process, String> {
+        limits::check(limits).map(|()| Process::default())
+    }
+
+    fn limits_turns() -> bool {
+        true
+    }
+
     fn prepare_session(settings: &Settings, params: &mut Value) {
         let mut servers = params["mcpServers"].as_array().into_iter().flatten();
         let has_host_tools = servers.any(|server| server["name"] == "host_tools");
         let claude = object_at(&mut params["_meta"], "claudeCode");
-        claude["emitRawSDKMessages"] = json!([{"type": "result"}, {"type": "rate_limit_event"}]);
+        claude["emitRawSDKMessages"] = json!(turn::RAW_TYPES.map(|kind| json!({"type": kind})));
         let options = object_at(claude, "options");
         // Otherwise Claude pays a model for a title and for suggestions that nobody sees.
         options["title"] = json!(settings.label);
         options["promptSuggestions"] = json!(false);
         if has_host_tools {
             // Otherwise its auto mode pays a model to review each use.
-            let given = options["allowedTools"].as_array().cloned().unwrap_or_default();
-            options["allowedTools"] = given.into_iter().chain([json!("mcp__host_tools")]).collect();
+            limits::extend(&mut options["allowedTools"], ["mcp__host_tools".to_owned()]);
         }
+        // The user's settings override `env`, but not the variables in `settings`, which may be a path.
+        let holder = match options["settings"].is_string() {
+            true => &mut *options,
+            false => object_at(options, "settings"),
+        };
+        TURNED_OFF.iter().for_each(|name| object_at(holder, "env")[name] = json!("1"));
+        limits::apply(&settings.limits, options);
         if let Some(schema) = &settings.schema {
             options["outputFormat"] = json!({"type": "json_schema", "schema": schema.as_object});
         }
@@ -69,6 +116,16 @@ impl Backend for Claude {
         if settings.schema.is_some() {
             standard::append_text(params, "Give your answer through the StructuredOutput tool.");
         }
+    }
+
+    fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
+        let too_large = || {
+            Failure::new(
+                FailureKind::Truncated,
+                "the answer's parts are too large (limits.result_bytes)",
+            )
+        };
+        Self::answer(session.settings(), turn::run(session, params).ok_or_else(too_large)?)
     }
 
     fn answer(_settings: &Settings, reply: Reply) -> Result<Answer, Failure> {
@@ -86,6 +143,7 @@ impl Backend for Claude {
         let resets_at = quota_reset(&reply);
         let is_at_limit =
             result["subtype"] == "error_max_turns" || result["subtype"] == "error_max_budget_usd";
+        let is_overflow = result["terminal_reason"] == "prompt_too_long";
         match standard::answer::<Self>(reply) {
             Ok(mut answer) => {
                 answer.value = value;
@@ -95,6 +153,9 @@ impl Backend for Claude {
                 Err(Failure { kind: FailureKind::Quota, resets_at, ..failure })
             }
             Err(failure) if is_at_limit => Err(Failure { kind: FailureKind::Truncated, ..failure }),
+            Err(failure) if is_overflow => {
+                Err(Failure { kind: FailureKind::ContextOverflow, ..failure })
+            }
             Err(failure) => Err(failure),
         }
     }
@@ -127,12 +188,13 @@ impl Backend for Claude {
 /// A spent subscription and a passing 429 are the same error. Only the first has a reset time.
 fn quota_reset(reply: &Reply) -> Option<u64> {
     let limit = &sdk_message(reply, "rate_limit_event")["rate_limit_info"];
-    limit["resetsAt"].as_u64().filter(|_| limit["status"] == "rejected")
+    let in_error = reply.response.as_ref().err().and_then(|error| error.data["resetsAt"].as_u64());
+    limit["resetsAt"].as_u64().filter(|_| limit["status"] == "rejected").or(in_error)
 }
 
 /// The last raw message of this type, or null.
 fn sdk_message<'a>(reply: &'a Reply, kind: &str) -> &'a Value {
-    let raw = reply.notifications.iter().filter(|(method, _)| method == "_claude/sdkMessage");
+    let raw = reply.notifications.iter().filter(|(method, _)| method == turn::RAW_MESSAGE);
     raw.map(|(_, params)| &params["message"])
         .rfind(|message| message["type"] == kind)
         .unwrap_or(&Value::Null)

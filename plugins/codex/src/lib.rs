@@ -3,17 +3,38 @@
 //! The stock adapter takes no schema, so answers come through the host's tool. The AgentPrism fork
 //! of it does take one, in the strict form. Either ends most failed turns with `end_turn`.
 
+mod limits;
+mod rollouts;
 mod strict;
+mod turn;
 
 use agentprism_plugin_api::backend::{
-    Answer, Backend, Descriptor, Failure, FailureKind, Launch, Reply, RpcError, Settings, agent,
-    standard,
+    Answer, Backend, Descriptor, Facts, Failure, FailureKind, Launch, Limits, Process, Reply,
+    RpcError, Session, Settings, Surroundings, agent, standard,
 };
 use serde_json::{Value, json};
 
 const FORK: &str = "@automatalabs/codex-acp";
 /// Otherwise the model must search for the host's tools, and write code to call them.
 const LIST_OUTPUT_TOOL: &str = r#"{"features":{"code_mode":{"direct_only_tool_namespaces":["mcp__structured_output","mcp__host_tools"]}}}"#;
+
+const VERSION: &str = "2.13.0";
+const PRICES: [(&str, [f64; 4]); 14] = [
+    ("gpt-5.3-codex", [1.75, 14.0, 0.175, 1.75]),
+    ("gpt-5.4-nano", [0.2, 1.25, 0.02, 0.2]),
+    ("gpt-5.5", [5.0, 30.0, 0.5, 5.0]),
+    ("gpt-5.6-luna", [0.2, 1.2, 0.02, 0.25]),
+    ("gpt-5.6-sol", [4.0, 20.0, 0.4, 5.0]),
+    ("gpt-5.6-terra", [2.0, 12.0, 0.2, 2.5]),
+    ("gpt-6-astra", [10.0, 50.0, 1.0, 12.5]),
+    ("gpt-6-luna", [0.1, 0.5, 0.01, 0.125]),
+    ("gpt-6-sol", [2.0, 10.0, 0.2, 2.5]),
+    ("gpt-6.1-sol", [2.0, 10.0, 0.1, 2.5]),
+    ("gpt-6.1-terra", [1.0, 5.0, 0.05, 1.25]),
+    ("gpt-6.2-astra", [8.0, 40.0, 0.4, 10.0]),
+    ("gpt-6.2-sol", [2.0, 10.0, 0.1, 2.5]),
+    ("gpt-6.3-astra", [8.0, 40.0, 0.4, 10.0]),
+];
 
 struct Codex;
 
@@ -24,7 +45,7 @@ impl Backend for Codex {
         Descriptor::new("codex")
             .launch("node", &["${AGENTPRISM_CODEX_ACP_BIN}"])
             .launch("codex-acp", &[])
-            .launch_with(Launch::npx("@agentclientprotocol/codex-acp@2.13.0"))
+            .launch_with(Launch::npx(&format!("@agentclientprotocol/codex-acp@{VERSION}")))
             .install("npm install -g @agentclientprotocol/codex-acp")
             .env("CODEX_CONFIG", LIST_OUTPUT_TOOL)
             // Asking for typed failures turns these on, and each sends the whole conversation again.
@@ -46,8 +67,33 @@ impl Backend for Codex {
             ])
     }
 
+    fn facts() -> Facts {
+        Facts::default()
+            .tested_with(VERSION)
+            .reporting_no_cost()
+            .prices("2026-12-21", &PRICES)
+            .changing(&limits::VARIABLES)
+            .records(&rollouts::FOLDERS)
+            .state(&["$CODEX_HOME"])
+    }
+
+    fn plan(limits: &Limits, surroundings: &Surroundings) -> Result<Process, String> {
+        limits::plan(limits, surroundings)
+    }
+
+    fn set_mode(session: &mut Session) -> Result<(), Failure> {
+        limits::set_mode::<Self>(session)
+    }
+
+    fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
+        Self::answer(session.settings(), turn::run(session, params))
+    }
+
     /// The fork takes instructions in `_meta`, and the stock adapter as a system prompt.
     fn adapt(settings: &mut Settings) {
+        if limits::keeps_mode(&settings.limits) {
+            settings.options.retain(|(id, _)| id != "mode");
+        }
         let is_fork = is_fork();
         if is_fork {
             settings.output_tool = None;
@@ -118,9 +164,7 @@ fn reported_failure(reply: &Reply) -> Option<Failure> {
             typed["actions"].as_array().is_some_and(|all| all.contains(&action.into()))
         };
         let kind = match typed["category"].as_str().unwrap_or_default() {
-            _ if is_rejected_request(typed["title"].as_str().unwrap_or_default()) => {
-                FailureKind::Other
-            }
+            _ if let Some(kind) = lasting(typed["title"].as_str().unwrap_or_default()) => kind,
             "access" if offers("login") => FailureKind::Login,
             "limit" | "service" | "connection" if offers("retry") => FailureKind::Passing,
             "limit" if offers("new_session") => FailureKind::ContextOverflow,
@@ -143,12 +187,23 @@ fn reported_failure(reply: &Reply) -> Option<Failure> {
     })
 }
 
-/// Codex offers a retry of these too, though it can never succeed.
-fn is_rejected_request(title: &str) -> bool {
+/// Codex offers a retry of these too, though it can never succeed. Only their words tell them apart.
+fn lasting(title: &str) -> Option<FailureKind> {
     let status = title.strip_prefix("unexpected status ").and_then(|rest| rest.get(..3));
-    status.is_some_and(|status| {
-        status.starts_with('4') && !["401", "408", "409", "429"].contains(&status)
-    }) || (title.contains("invalid_request_error") && !title.contains("context"))
+    let is_rejected =
+        |status: &str| status.starts_with('4') && !["401", "408", "409", "429"].contains(&status);
+    // The body of a 400 is passed on as it is.
+    let is_rejected = status.is_some_and(is_rejected)
+        || title.starts_with('{')
+        || title.contains("invalid_request_error");
+    Some(match standard::classify_words(title) {
+        _ if title.contains("Missing environment variable") => FailureKind::Login,
+        _ if title.contains("reason: max_output_tokens") => FailureKind::Truncated,
+        _ if title.contains("reason: content_filter") => FailureKind::Refusal,
+        _ if !is_rejected => return None,
+        kind @ (FailureKind::ContextOverflow | FailureKind::Quota) => kind,
+        _ => FailureKind::Other,
+    })
 }
 
 agentprism_plugin_api::export_backend!(Codex);

@@ -1,41 +1,33 @@
 //! The backend for OpenCode, through `opencode acp`.
 //!
-//! OpenCode passes on a provider's error without its status, so only the words tell one from another.
+//! ACP gets the usage of a turn's last request alone, and no sign of a reply that was cut short or of a
+//! subagent's questions. So the scripts in `js/` run inside OpenCode, where they report those and take
+//! tools away.
 
 use agentprism_plugin_api::backend::{
-    Backend, Descriptor, FailureKind, RpcError, Sharing, standard,
+    Answer, Backend, Descriptor, Facts, Failure, FailureKind, Limits, McpName, PRIVATE, Process,
+    Progress, RpcError, Selector, Session, Sharing, Surroundings, Tally, Tokens, Tool, agent,
+    standard,
 };
+use serde_json::{Value, json};
 
-/// In order, since a spent quota may also be called a rate limit.
-const PHRASES: [(FailureKind, &[&str]); 4] = [
-    (
-        FailureKind::Quota,
-        &["usage limit", "current quota", "insufficient", "credit balance", "billing"],
-    ),
-    (FailureKind::ContextOverflow, &["context window", "context length", "prompt is too long"]),
-    (FailureKind::Login, &["401", "unauthorized", "api key", "api-key", "authentication"]),
-    (
-        FailureKind::Passing,
-        &[
-            "429",
-            "500",
-            "502",
-            "503",
-            "504",
-            "529",
-            "rate limit",
-            "too many requests",
-            "overloaded",
-            "exhausted",
-            "unavailable",
-            "server error",
-            "gateway",
-            "connection",
-            "connect to",
-            "timed out",
-        ],
-    ),
+/// By the names of their permissions. `edit` is that of every tool that writes.
+const TOOLS: [Tool; 12] = [
+    Tool::harmless("read", &[]),
+    Tool::harmless("grep", &[]),
+    Tool::harmless("glob", &[]),
+    Tool::harmless("list", &["Glob"]),
+    Tool::writing("edit", &["Write"]),
+    Tool::running("bash", &[]),
+    Tool::harmless("webfetch", &[]),
+    Tool::harmless("websearch", &[]),
+    Tool::harmless("codesearch", &["WebSearch"]),
+    Tool::harmless("task", &["Agent"]),
+    Tool::harmless("todowrite", &[]),
+    Tool::harmless("skill", &[]),
 ];
+const STEP: &str = "_agentprism/step";
+const ERROR: &str = "_agentprism/error";
 
 struct OpenCode;
 
@@ -47,8 +39,6 @@ impl Backend for OpenCode {
             .env("XDG_DATA_HOME", "${AGENTPRISM_OPENCODE_DATA_ROOT}/data")
             .env("XDG_STATE_HOME", "${AGENTPRISM_OPENCODE_DATA_ROOT}/state")
             .env("XDG_CACHE_HOME", "${AGENTPRISM_OPENCODE_DATA_ROOT}/cache")
-            // Otherwise it pays a model to name each session.
-            .env("OPENCODE_CONFIG_CONTENT", r#"{"agent":{"title":{"disable":true}}}"#)
             .default_mode("build")
             .auth_method("opencode-login", None, "run `opencode auth login`")
             // A session's MCP servers reach every session in its folder, even after it has closed.
@@ -71,28 +61,112 @@ impl Backend for OpenCode {
             ])
     }
 
+    fn facts() -> Facts {
+        Facts::default().tested_with("1.19.5").changing(&["BUN_INSPECT_PRELOAD"]).state(&[
+            "$XDG_DATA_HOME/opencode",
+            "$XDG_STATE_HOME/opencode",
+            "$XDG_CACHE_HOME/opencode",
+            "$XDG_CONFIG_HOME/opencode",
+        ])
+    }
+
+    fn plan(limits: &Limits, _surroundings: &Surroundings) -> Result<Process, String> {
+        limits.check_names(&TOOLS)?;
+        let (mut allowed, mut removed) = limits.divide(&TOOLS);
+        // A file that a subagent's prompt mentions is read for it.
+        if removed.contains(&"read") {
+            allowed.retain(|name| *name != "task");
+            removed.push("task");
+        }
+        let with_mcp = |names: Vec<&str>, mcp: Vec<McpName>| -> Vec<_> {
+            let of_mcp = |McpName { server, tool }| {
+                format!("{server}_{}", tool.unwrap_or("*")).replace('.', "_")
+            };
+            names.into_iter().map(str::to_owned).chain(mcp.into_iter().map(of_mcp)).collect()
+        };
+        let file = json!({
+            "allow": limits.is_closed().then(|| with_mcp(allowed, limits.allowed_mcp())),
+            "deny": with_mcp(removed, limits.denied_mcp()),
+        });
+        Ok(Process::default()
+            .file("bridge.js", include_str!("../js/bridge.js"))
+            .file("events.js", include_str!("../js/events.js"))
+            .file("limits.js", include_str!("../js/limits.js"))
+            .file("limits.json", file.to_string())
+            .env("BUN_INSPECT_PRELOAD", format!("{PRIVATE}/bridge.js")))
+    }
+
+    fn configure(session: &mut Session) -> Result<(), Failure> {
+        if session.settings().limits.need_the_agent() && !has_bridge() {
+            let message = "the call's limits did not reach OpenCode. Its command must pass on BUN_INSPECT_PRELOAD";
+            return Err(Failure::new(FailureKind::Unsupported, message));
+        }
+        standard::configure::<Self>(session)
+    }
+
+    fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
+        let mut turn =
+            session.follow(params, &[STEP, ERROR].map(|it| Selector::method(it).in_outline()));
+        let (mut tally, mut last_reason, mut status) = (Tally::default(), Value::Null, None);
+        for progress in &mut turn {
+            let Progress::Notified { method, mut params, .. } = progress else { continue };
+            if method == ERROR {
+                status = params["status"].as_u64();
+                continue;
+            }
+            let tokens =
+                Tokens::read(&params["tokens"], ["input", "output", "cacheRead", "cacheWrite"]);
+            tally.add(params["model"].as_str(), tokens, params["cost"].as_f64());
+            tally.report(false);
+            if params["isSubagent"] != true && params["isCompaction"] != true {
+                last_reason = params["reason"].take();
+            }
+        }
+        let reply = turn.finish();
+        let was_cancelled = reply.was_cancelled;
+        if !has_bridge()
+            && let Ok(response) = &reply.response
+        {
+            tally.add(None, Tokens::of_acp(&response["usage"]), None);
+            tally.report(reply.last_tool.is_some());
+        } else if was_cancelled {
+            // A request is reported only when its tools have ended.
+            tally.report(true);
+        }
+        match (standard::answer::<Self>(reply), status) {
+            (Ok(_), _) if last_reason == "length" => Err(Failure::new(
+                FailureKind::Truncated,
+                "the reply was cut off at the model's token limit",
+            )),
+            // A cancel while it waits to retry a request ends the turn as if it had gone well.
+            (Ok(_), _) if was_cancelled && last_reason != "stop" => {
+                Err(Failure::new(FailureKind::Cancelled, "the turn was cancelled"))
+            }
+            (Err(failure), Some(status))
+                if !matches!(failure.kind, FailureKind::ContextOverflow) =>
+            {
+                Err(Failure {
+                    kind: standard::classify_status(status, &failure.message),
+                    ..failure
+                })
+            }
+            (answer, _) => answer,
+        }
+    }
+
     fn classify(error: &RpcError) -> FailureKind {
         match error.data["errorName"].as_str() {
             Some("ProviderAuthError") => FailureKind::Login,
             Some("ContextOverflowError") => FailureKind::ContextOverflow,
             Some("MessageOutputLengthError") => FailureKind::Truncated,
-            Some("APIError") => {
-                let message = error.message.to_lowercase();
-                let found =
-                    PHRASES.iter().find(|(_, all)| all.iter().any(|phrase| says(&message, phrase)));
-                found.map_or(FailureKind::Other, |(kind, _)| *kind)
-            }
+            Some("APIError") => standard::classify_words(&error.message),
             _ => standard::classify(error),
         }
     }
 }
 
-/// Not inside a longer word or number, as 500 is in "at most 15000 tokens".
-fn says(message: &str, phrase: &str) -> bool {
-    message.match_indices(phrase).any(|(at, _)| {
-        !message[..at].ends_with(char::is_alphanumeric)
-            && !message[at + phrase.len()..].starts_with(char::is_numeric)
-    })
+fn has_bridge() -> bool {
+    agent()["_meta"]["agentprism"]["bridge"] == true
 }
 
 agentprism_plugin_api::export_backend!(OpenCode);

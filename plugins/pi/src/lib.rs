@@ -1,8 +1,22 @@
 //! The backend for pi, through `agentprism pi-acp`.
 
 use agentprism_plugin_api::backend::{
-    Answer, Backend, Descriptor, Failure, FailureKind, Launch, Reply, RpcError, Settings, standard,
+    Answer, Backend, Descriptor, Facts, Failure, FailureKind, Launch, Limits, McpName, Process,
+    Progress, Reply, RpcError, Selector, Session, Settings, Surroundings, Tally, Tokens, Tool,
+    agent, standard,
 };
+use serde_json::{Value, json};
+
+const TOOLS: [Tool; 8] = [
+    Tool::harmless("read", &[]),
+    Tool::harmless("grep", &[]),
+    Tool::harmless("find", &["Glob"]),
+    Tool::harmless("ls", &["Glob"]),
+    Tool::writing("edit", &[]),
+    Tool::writing("write", &[]),
+    Tool::running("bash", &[]),
+    Tool::running("powershell", &["Bash"]),
+];
 
 struct Pi;
 
@@ -19,6 +33,60 @@ impl Backend for Pi {
             .with_output_tool()
             .needs(&["~/.pi"], &["PI_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_*"])
             .settings(&["~/.pi/agent/settings.json", "~/.pi/agent/extensions/"])
+    }
+
+    fn facts() -> Facts {
+        Facts::default()
+            .tested_with("1.11.0")
+            .state(&["$PI_CODING_AGENT_DIR", "$PI_CODING_AGENT_SESSION_DIR"])
+    }
+
+    fn plan(limits: &Limits, _surroundings: &Surroundings) -> Result<Process, String> {
+        limits.check_names(&TOOLS).map(|()| Process::default())
+    }
+
+    fn prepare_session(Settings { limits, .. }: &Settings, params: &mut Value) {
+        if !limits.are_any() {
+            return;
+        }
+        let with_mcp = |names: Vec<&str>, mcp: Vec<McpName>| -> Vec<_> {
+            let of_mcp = |McpName { server, tool }| {
+                format!("mcp__{server}__{}", tool.unwrap_or("*")).replace(['-', '.'], "_")
+            };
+            names.into_iter().map(str::to_owned).chain(mcp.into_iter().map(of_mcp)).collect()
+        };
+        let (allowed, removed) = limits.divide(&TOOLS);
+        params["_meta"]["pi"] = json!({
+            "tools": limits.is_closed().then(|| with_mcp(allowed, limits.allowed_mcp())),
+            "excludeTools": with_mcp(removed, limits.denied_mcp()),
+        });
+    }
+
+    fn configure(session: &mut Session) -> Result<(), Failure> {
+        if session.settings().limits.need_the_agent()
+            && agent()["_meta"]["toolLists"]["supported"] != true
+        {
+            let message = "only `agentprism pi-acp` can hold pi to the call's limits";
+            return Err(Failure::new(FailureKind::Unsupported, message));
+        }
+        standard::configure::<Self>(session)
+    }
+
+    fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
+        let so_far = "/update/_meta/turnUsage";
+        let mut turn = session.follow(params, &[Selector::update("usage_update").having(so_far)]);
+        let mut tally = Tally::default();
+        for progress in &mut turn {
+            let Progress::Notified { params, .. } = progress else { continue };
+            tally = Tally::default();
+            tally.add(None, params.pointer(so_far).map(Tokens::of_acp).unwrap_or_default(), None);
+            tally.report(false);
+        }
+        let reply = turn.finish();
+        if reply.was_cancelled && !tally.is_empty() {
+            tally.report(true);
+        }
+        Self::answer(session.settings(), reply)
     }
 
     fn answer(_settings: &Settings, reply: Reply) -> Result<Answer, Failure> {

@@ -103,7 +103,7 @@ export function calls(host) {
       if (typeof prompt !== "string" || (spec !== undefined && typeof spec !== "string")) {
         return Promise.reject(refusal("agent() takes (spec, task, options) or (task, options), with strings for the spec and the task"));
       }
-      const modelSpec = spec ?? Object(options).model ?? "default";
+      const modelSpec = spec ?? [Object(options).model].flat()[0] ?? "default";
       const fields = spec === undefined ? { prompt, options } : { spec, prompt, options };
       const { id, promise } = turn("agent", "agent", fields, modelSpec);
       return asHandle(turnsOn(modelSpec), promise, id);

@@ -103,10 +103,10 @@ export function panels(agent, parallel) {
   return {
     /**
      * @param {unknown} item
-     * @param {{ reviewers?: number, threshold?: number, lens?: string | string[] } | null} [options]
+     * @param {{ reviewers?: number, threshold?: number, lens?: string | string[], readOnly?: boolean } | null} [options]
      */
     async verify(item, options) {
-      const { reviewers = 2, threshold = 0.5, lens } = options ?? {};
+      const { reviewers = 2, threshold = 0.5, lens, readOnly = true } = options ?? {};
       const lenses = [lens ?? []].flat();
       const schema = record("real", { real: { type: "boolean" }, reason });
       const votes = await poll(reviewers, (index) => {
@@ -115,7 +115,7 @@ export function panels(agent, parallel) {
           `Try to prove the claim below wrong. Check it against the evidence yourself, and change nothing.${angle} ` +
           "Set `real` to true only if it holds up. If you are unsure, set it to false. Give your reason.\n\n" +
           `The claim:\n${asText(item)}`;
-        return /** @type {Promise<{ real: boolean } | null>} */ (agent(prompt, { label: `verify ${index + 1}`, schema }));
+        return /** @type {Promise<{ real: boolean } | null>} */ (agent(prompt, { label: `verify ${index + 1}`, schema, readOnly }));
       });
       const [realCount, total] = [votes.filter((vote) => vote.real).length, votes.length];
       return { real: total > 0 && realCount / total >= threshold, realCount, total, votes };
@@ -123,11 +123,11 @@ export function panels(agent, parallel) {
 
     /**
      * @param {unknown[]} candidates
-     * @param {{ judges?: number, rubric?: string } | null} [options]
+     * @param {{ judges?: number, rubric?: string, readOnly?: boolean } | null} [options]
      */
     async judgePanel(candidates, options) {
       if (!Array.isArray(candidates)) throw new TypeError("judgePanel() takes an array of candidates");
-      const { judges = 3, rubric = "overall quality and correctness" } = options ?? {};
+      const { judges = 3, rubric = "overall quality and correctness", readOnly = true } = options ?? {};
       const schema = record("score", { score: { type: "number" }, reason });
       const judged = await Promise.all(
         Array.from(candidates, async (attempt, index) => {
@@ -135,7 +135,7 @@ export function panels(agent, parallel) {
             "Score the candidate below from 0, which is worthless, to 1, which could not be better. " +
             `Change nothing, and give your reason. Judge it by: ${asText(rubric)}\n\nThe candidate:\n${asText(attempt)}`;
           const judgments = await poll(judges, (judge) =>
-            /** @type {Promise<{ score: number } | null>} */ (agent(prompt, { label: `judge ${index + 1}.${judge + 1}`, schema })));
+            /** @type {Promise<{ score: number } | null>} */ (agent(prompt, { label: `judge ${index + 1}.${judge + 1}`, schema, readOnly })));
           const score = judgments.reduce((sum, judgment) => sum + judgment.score, 0) / (judgments.length || 1);
           return { index, attempt, score, judgments };
         }),
@@ -146,14 +146,16 @@ export function panels(agent, parallel) {
     /**
      * @param {unknown} task
      * @param {unknown} results
+     * @param {{ readOnly?: boolean } | null} [options]
      */
-    completenessCheck(task, results) {
+    completenessCheck(task, results, options) {
       const prompt =
         "Compare a task with its results so far. List in `missing` each part of the task that they do not " +
         "cover, and set `complete` to true only if there is none. Do not do the work yourself.\n\n" +
         `The task:\n${asText(task)}\n\nThe results:\n${String(stringify(results))}`;
       const missing = { type: "array", items: { type: "string" } };
-      return agent(prompt, { label: "completeness critic", schema: record("complete", { complete: { type: "boolean" }, missing }) });
+      const schema = record("complete", { complete: { type: "boolean" }, missing });
+      return agent(prompt, { label: "completeness critic", schema, readOnly: options?.readOnly ?? true });
     },
   };
 }

@@ -96,7 +96,7 @@ fn literal(expression: &Expression, depth: usize) -> Result<Value, Problem> {
 fn check_fields(meta: &ObjectExpression) -> Result<(), Problem> {
     require_text(meta, "meta", "name")?;
     require_text(meta, "meta", "description")?;
-    allow_text(meta, "meta", "model")?;
+    allow_models(meta, "meta")?;
     let Some(phases) = field(meta, "phases") else { return Ok(()) };
     let wrong_phases = |span: Span| {
         Problem::new(
@@ -113,7 +113,7 @@ fn check_fields(meta: &ObjectExpression) -> Result<(), Problem> {
         };
         let path = format!("meta.phases[{index}]");
         require_text(phase, &path, "title")?;
-        allow_text(phase, &path, "model")?;
+        allow_models(phase, &path)?;
     }
     Ok(())
 }
@@ -127,10 +127,22 @@ fn require_text(object: &ObjectExpression, path: &str, key: &str) -> Result<(), 
     Err(Problem::new(span.start, format!("{path}.{key} must be a string that is not blank")))
 }
 
-fn allow_text(object: &ObjectExpression, path: &str, key: &str) -> Result<(), Problem> {
-    match field(object, key) {
+fn allow_models(object: &ObjectExpression, path: &str) -> Result<(), Problem> {
+    match field(object, "model") {
         None | Some(Expression::NullLiteral(_)) => Ok(()),
-        Some(_) => require_text(object, path, key),
+        Some(Expression::ArrayExpression(list)) => {
+            let mut specs = list.elements.iter().map(|spec| spec.as_expression().and_then(string));
+            match !list.elements.is_empty()
+                && specs.all(|spec| spec.is_some_and(|s| !s.trim().is_empty()))
+            {
+                true => Ok(()),
+                false => {
+                    let problem = format!("{path}.model must list strings that are not blank");
+                    Err(Problem::new(list.span.start, problem))
+                }
+            }
+        }
+        Some(_) => require_text(object, path, "model"),
     }
 }
 

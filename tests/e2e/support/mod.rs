@@ -51,7 +51,7 @@ impl World {
             let always = Arc::new(true.into());
             signal_hook::flag::register_conditional_default(libc::SIGHUP, always).unwrap();
             // Tests share one compile cache. Filling it first saves each from compiling at once.
-            let body = "for (const model of ['test', 'claude', 'codex', 'opencode', 'pi']) await agent('a', { model })";
+            let body = "for (const model of ['test', 'claude', 'codex', 'copilot', 'gemini', 'opencode', 'pi']) await agent('a', { model })";
             drop(Self::cold().run(body))
         });
         Self::cold()
@@ -65,7 +65,7 @@ impl World {
         }
         let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache");
         let (home, log) = (world.home(), world.path("agent.log"));
-        let names = ["CLAUDE", "CODEX", "OPENCODE", "PI"];
+        let names = ["CLAUDE", "CODEX", "COPILOT", "GEMINI", "OPENCODE", "PI"];
         let world = names
             .iter()
             .fold(world, |w, name| w.env(&format!("AGENTPRISM_{name}_ACP_CMD"), TEST_AGENT));

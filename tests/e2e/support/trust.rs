@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Ran, SCRIPT, TEST_AGENT, World, repository_file};
 
 pub const TRUST: &str = "AGENTPRISM_ALLOW_SCRIPT_BACKENDS";
-const BACKENDS: [&str; 5] = ["test", "claude", "codex", "opencode", "pi"];
+const BACKENDS: [&str; 7] = ["test", "claude", "codex", "copilot", "gemini", "opencode", "pi"];
 
 /// A plugin that was built for an earlier host, or this one.
 pub fn fixture(name: &str) -> PathBuf {

@@ -50,10 +50,7 @@ impl Drop for OpenSession {
         let Some(agent) = self.agent.upgrade() else { return };
         let (id, inbox, held) =
             (std::mem::take(&mut self.id), self.inbox.clone(), self.held.take());
-        if inbox.is_in_turn() {
-            agent.cancel(&id);
-        }
-        inbox.withdraw_questions();
+        agent.cancel(&inbox);
         let supervision = agent.link.supervision.clone();
         supervision.spawn(async move {
             if !agent.quarantined.load(Ordering::Relaxed) {
@@ -66,6 +63,7 @@ impl Drop for OpenSession {
                 }
             }
             agent.link.sessions.remove(&id);
+            inbox.ledger.settle();
             drop((agent, held));
             drop(released);
         });

@@ -5,18 +5,24 @@ use std::time::Duration;
 
 use agentprism_core::agent::Activity;
 use agentprism_core::text;
-use agentprism_sandbox::backend::{Cut, Notification, Transcript};
+use agentprism_sandbox::backend::{Cut, Notification, Transcript, Usage};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::turn::{Overflow, Turn};
-use super::{Ledger, Response, Rules};
+use super::{Follower, Ledger, Response, Rules};
 use crate::secrets::{Ending, Secrets};
 
 const LOADED_TURN_ENDED: &str = "_session/loaded_turn/ended";
+
+/// In a warning or an error. Whoever decides on a request is shown all of it.
+const MOST_TITLE_BYTES: usize = 500;
+/// How long a turn that must stop gets to finish a tool call, or what may be its last message.
+const TOOL_WAIT: Duration = Duration::from_secs(10);
+const MESSAGE_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Inbox {
     /// Once the session is open.
@@ -30,6 +36,8 @@ pub struct Inbox {
     state: Mutex<State>,
     phase: watch::Sender<Phase>,
     overflow: CancellationToken,
+    /// A tool call has begun or ended, or a request to the model was reported.
+    stepped: Notify,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +62,10 @@ struct State {
     withheld: Ending,
     withheld_thought: Ending,
     active_at: Instant,
+    /// A plugin has sent a prompt and has not returned, so it may still report what that used.
+    is_prompted: bool,
+    follower: Option<Follower>,
+    was_cancelled: bool,
     /// Each request of the agent's that waits for its answer holds a clone.
     questions: Arc<CancellationToken>,
 }
@@ -61,11 +73,22 @@ struct State {
 impl Inbox {
     pub fn new(ledger: Arc<Ledger>, rules: Rules, secrets: Secrets, most_bytes: usize) -> Self {
         let (turn, asked, withheld, withheld_thought, questions) = Default::default();
-        let state =
-            State { turn, asked, withheld, withheld_thought, active_at: Instant::now(), questions };
-        let (id, released, overflow) = Default::default();
+        let (is_prompted, follower, was_cancelled) = Default::default();
+        let active_at = Instant::now();
+        let state = State {
+            turn,
+            asked,
+            withheld,
+            withheld_thought,
+            active_at,
+            is_prompted,
+            follower,
+            was_cancelled,
+            questions,
+        };
+        let (id, released, overflow, stepped) = Default::default();
         let (state, phase) = (Mutex::new(state), watch::Sender::new(Phase::Idle));
-        Self { id, released, ledger, rules, secrets, most_bytes, state, phase, overflow }
+        Self { id, released, ledger, rules, secrets, most_bytes, state, phase, overflow, stepped }
     }
 
     pub fn too_large(most_bytes: usize) -> Cut {
@@ -73,19 +96,82 @@ impl Inbox {
         Cut::Misbehaved(format!("the agent's answer is larger than {limit} (limits.result_bytes)"))
     }
 
-    pub(super) async fn begin_turn(&self) {
+    /// Returns when the prompt may be sent.
+    pub async fn begin_turn(&self, follower: Option<Follower>) {
+        self.ledger.settle();
         self.ledger.prompting(self.id.get().map_or("", String::as_str)).await;
         let mut state = self.state.lock();
         (state.turn, state.questions) = Default::default();
-        state.active_at = Instant::now();
+        (state.active_at, state.is_prompted, state.follower) = (Instant::now(), true, follower);
         self.phase.send_replace(Phase::Prompting);
     }
 
     pub(super) fn end_turn(&self, response: &Response) {
         let used = response.as_ref().map_or_else(|error| error.data.as_ref(), Some);
-        used.inspect(|used| self.ledger.count_turn(&used["usage"]));
+        self.ledger.count_response(&used.unwrap_or(&Value::Null)["usage"]);
         self.withdraw_questions();
         self.phase.send_replace(Phase::Idle);
+        if !self.has_been_prompted() {
+            self.ledger.settle();
+        }
+    }
+
+    pub fn has_been_prompted(&self) -> bool {
+        self.state.lock().is_prompted
+    }
+
+    /// The plugin has returned from `prompt`, or has been dropped.
+    pub fn end_prompting(&self) {
+        let mut state = self.state.lock();
+        (state.is_prompted, state.follower, state.was_cancelled) = Default::default();
+        if !self.is_in_turn() {
+            self.ledger.settle();
+        }
+    }
+
+    pub(super) fn note_cancelled(&self) {
+        let mut state = self.state.lock();
+        state.was_cancelled = state.is_prompted;
+        state.questions.cancel();
+    }
+
+    pub fn was_cancelled(&self) -> bool {
+        self.state.lock().was_cancelled
+    }
+
+    pub fn count_report(&self, so_far: Vec<Usage>, is_partial: bool) {
+        let mut state = self.state.lock();
+        state.active_at = Instant::now();
+        if self.ledger.count_report(so_far, is_partial) {
+            state.turn.note_request();
+            self.stepped.notify_waiters();
+        }
+    }
+
+    /// Returns when a cancel would waste little: not in the middle of a tool call that costs nothing,
+    /// and not just as the answer is complete.
+    pub async fn good_time_to_stop(&self) {
+        let (began, requests) = (Instant::now(), self.state.lock().turn.requests);
+        loop {
+            let stepped = self.stepped.notified();
+            let wait = match &self.state.lock().turn {
+                turn if turn.is_in_tool() && turn.requests == requests => TOOL_WAIT,
+                turn if turn.may_be_ending() => MESSAGE_WAIT,
+                _ => return,
+            };
+            if tokio::time::timeout_at(began + wait, stepped).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    pub fn ends_in_message(&self) -> bool {
+        self.state.lock().turn.ends_in_message()
+    }
+
+    pub fn lost_messages(&self) -> u32 {
+        let turn = &self.state.lock().turn;
+        turn.messages_begun.saturating_sub(turn.messages.len() as u32)
     }
 
     pub fn is_in_turn(&self) -> bool {
@@ -136,7 +222,7 @@ impl Inbox {
     }
 
     /// Until the next turn, the agent's requests are answered as cancelled.
-    pub fn withdraw_questions(&self) {
+    fn withdraw_questions(&self) {
         self.state.lock().questions.cancel();
     }
 
@@ -154,6 +240,17 @@ impl Inbox {
         if is_content && phase == (Phase::Loaded { is_live: false }) {
             self.phase.send_replace(Phase::Loaded { is_live: true });
         }
+        if phase == Phase::Prompting {
+            if is_content {
+                self.ledger.note_at_work();
+            }
+            let begun = state.turn.messages_begun;
+            match state.follower.as_ref().map(|follower| follower.offer(&method, &params, begun)) {
+                Some(Err(Overflow)) => return self.overflow.cancel(),
+                Some(Ok(false)) => return,
+                Some(Ok(true)) | None => {}
+            }
+        }
         let report = |update: &Value, activity| {
             if phase != Phase::Replaying {
                 self.ledger.updated(update);
@@ -161,7 +258,16 @@ impl Inbox {
             }
         };
         let kept = match kind {
-            Some("usage_update") => return self.ledger.count_cost(&update["cost"]),
+            Some("usage_update") => {
+                if self.ledger.count_cost(&update["cost"]) {
+                    state.turn.note_request();
+                    self.stepped.notify_waiters();
+                }
+                if !state.is_prompted && phase != Phase::Prompting {
+                    self.ledger.settle();
+                }
+                return;
+            }
             Some("notice") if update["severity"] != "info" && phase != Phase::Replaying => {
                 let parts = ["title", "description"].map(|field| update[field].as_str());
                 return self.warn(&parts.into_iter().flatten().collect::<Vec<_>>().join(": "));
@@ -196,6 +302,7 @@ impl Inbox {
             Some(kind @ ("tool_call" | "tool_call_update")) => {
                 let is_new = kind == "tool_call";
                 state.turn.note_tool(update, is_new);
+                self.stepped.notify_waiters();
                 let title = update["title"].as_str();
                 return report(
                     update,
@@ -227,6 +334,12 @@ impl Inbox {
             notifications: std::mem::take(&mut turn.notifications).into(),
             last_tool: turn.last_tool.take().map(|(_, tool)| Value::Object(tool).to_string()),
         }
+    }
+
+    pub fn note_denied(&self, title: &str) {
+        let title = text::truncate(title, MOST_TITLE_BYTES).into_owned();
+        self.ledger.denied(&title);
+        self.with_turn(|turn| (turn.denied, turn.has_spoken_since_denial) = (Some(title), false));
     }
 
     /// What was last denied in the latest turn, and whether the agent has spoken since.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::MOST_OUTPUT_BYTES;
-use agentprism_core::agent::{Activity, CallObserver, Opening, SessionRef};
-use agentprism_core::run::TokenUsage;
+use agentprism_core::agent::{Activity, CallObserver, Opening, Pricing, SessionRef};
+use agentprism_sandbox::backend::Usage;
 use parking_lot::Mutex;
 use serde_json::Value;
+
+use super::account::{Account, Tariff};
 
 pub struct Ledger {
     backend: String,
@@ -26,6 +28,9 @@ struct State {
     has_begun: bool,
     tool_calls: usize,
     said: String,
+    tariff: Tariff,
+    /// Of the latest prompt, until it is settled.
+    account: Account,
 }
 
 impl Ledger {
@@ -100,34 +105,66 @@ impl Ledger {
         self.state.lock().said.clone()
     }
 
-    /// Takes the `cost` of a `usage_update`.
-    pub(super) fn count_cost(&self, cost: &Value) {
-        let Some(total) = cost["amount"].as_f64().filter(|total| *total >= 0.0) else { return };
+    pub fn set_tariff(&self, tariff: Tariff) {
+        self.state.lock().tariff = tariff;
+    }
+
+    pub fn pricing(&self) -> Pricing {
+        self.state.lock().tariff.pricing()
+    }
+
+    /// Takes the `cost` of a `usage_update`. Returns whether it shows another request to the model.
+    pub(super) fn count_cost(&self, cost: &Value) -> bool {
+        let Some(total) = cost["amount"].as_f64().filter(|total| *total >= 0.0) else {
+            return false;
+        };
         if cost["currency"] != "USD" {
-            return self.warn(&format!("its cost is in {}, and is left out", cost["currency"]));
+            self.warn(&format!("its cost is in {}, and is left out", cost["currency"]));
+            return false;
         }
         let mut state = self.state.lock();
         let has_begun = state.has_begun;
         // Before the first prompt, a reopened session may be replaying old totals.
-        let Some(session) = state.session.as_mut().filter(|_| has_begun) else { return };
+        let Some(session) = state.session.as_mut().filter(|_| has_begun) else { return false };
         let earlier = std::mem::replace(&mut session.cost, total);
+        self.observer().session_changed(session.clone());
         // A total that falls has started again from nothing.
-        let cost = if total >= earlier { total - earlier } else { total };
-        self.observer().used(TokenUsage { cost, ..TokenUsage::default() }, Some(session.clone()));
+        let is_request =
+            state.account.count_cost(if total >= earlier { total - earlier } else { total });
+        self.show(&state);
+        is_request
     }
 
     /// Takes the `usage` of a prompt's response, or of its error.
-    pub(super) fn count_turn(&self, usage: &Value) {
-        if !usage.is_object() {
-            return;
+    pub(super) fn count_response(&self, usage: &Value) {
+        let mut state = self.state.lock();
+        state.account.count_response(usage);
+        self.show(&state);
+    }
+
+    /// Takes a plugin's figures. Returns whether they show another request to the model.
+    pub(super) fn count_report(&self, so_far: Vec<Usage>, is_partial: bool) -> bool {
+        let mut state = self.state.lock();
+        let is_request = state.account.count_report(so_far, is_partial);
+        self.show(&state);
+        is_request
+    }
+
+    fn show(&self, state: &State) {
+        self.observer().using(&state.account.spend(&state.tariff, false));
+    }
+
+    /// The latest prompt's figures are final.
+    pub(super) fn settle(&self) {
+        let mut state = self.state.lock();
+        let spend = std::mem::take(&mut state.account).spend(&state.tariff, true);
+        if !spend.models().is_empty() {
+            self.observer().used(&spend);
         }
-        let parts = ["inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens"];
-        let parts = parts.map(|field| usage[field].as_u64().unwrap_or(0));
-        let total =
-            usage["totalTokens"].as_u64().unwrap_or(parts.into_iter().fold(0, u64::saturating_add));
-        let [input, output, cache_read, cache_write] = parts;
-        self.observer()
-            .used(TokenUsage { input, output, total, cache_read, cache_write, cost: 0.0 }, None);
+    }
+
+    pub(super) fn note_at_work(&self) {
+        self.state.lock().account.is_unfinished = true;
     }
 
     /// An agent that speaks or uses a tool has its task.
@@ -138,7 +175,7 @@ impl Ledger {
             && let Some(session) = self.state.lock().session.as_mut().filter(|s| !s.has_task)
         {
             session.has_task = true;
-            self.observer().used(TokenUsage::default(), Some(session.clone()));
+            self.observer().session_changed(session.clone());
         }
         self.observer().activity(activity);
     }

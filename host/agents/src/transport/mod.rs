@@ -5,15 +5,18 @@
 //! of its text is there. For the same reason nothing in a handler may wait, and the agent's own
 //! requests are answered from tasks.
 
+mod account;
 mod backlog;
 mod closing;
 mod connection;
 mod endpoint;
+mod follower;
 mod inbox;
 mod ledger;
 mod permission;
 mod pump;
 mod requests;
+mod rules;
 mod salvage;
 mod sessions;
 mod turn;
@@ -31,14 +34,17 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
+pub use self::account::Tariff;
 pub use self::closing::OpenSession;
 use self::connection::Link;
 pub use self::connection::Supervision;
 pub use self::endpoint::Endpoint;
+pub use self::follower::{Events, Follower};
 pub use self::inbox::Inbox;
 pub use self::ledger::Ledger;
-pub use self::permission::Rules;
+pub use self::rules::Rules;
 use crate::handlers::Handlers;
+use crate::records::Records;
 
 type Peer = ConnectionTo<acp::Agent>;
 
@@ -50,6 +56,7 @@ const PATIENCE_FACTOR: u32 = 5;
 
 /// An initialized agent. Its process is closed when this is dropped.
 pub struct Agent {
+    pub records: Arc<Records>,
     link: Link,
     initialized: Arc<Value>,
     patience: Duration,
@@ -59,7 +66,7 @@ pub struct Agent {
 
 impl Agent {
     pub async fn connect(
-        endpoint: Endpoint,
+        (endpoint, records): (Endpoint, Records),
         capabilities: Value,
         handshake: Duration,
         handlers: Arc<Handlers>,
@@ -72,6 +79,7 @@ impl Agent {
             "clientInfo": {"name": "agentprism", "version": env!("CARGO_PKG_VERSION")},
         });
         let mut agent = Self {
+            records: records.into(),
             link: Link::start(endpoint, handlers, limits.message_bytes.get(), owner).await?,
             initialized: Arc::default(),
             patience: limits.handshake().saturating_mul(PATIENCE_FACTOR),
@@ -180,9 +188,12 @@ impl Agent {
         self.in_time(method, self.exchange(method, params, register)).await
     }
 
-    /// Runs one turn, which `inbox` sees to its end even if this is dropped.
-    pub async fn prompt(&self, inbox: &Arc<Inbox>, params: Value) -> Result<Response, Cut> {
-        inbox.begin_turn().await;
+    /// Runs the turn that `inbox` has begun, and that it sees to its end even if this is dropped.
+    pub async fn prompt(
+        self: Arc<Self>,
+        inbox: Arc<Inbox>,
+        params: Value,
+    ) -> Result<Response, Cut> {
         let ending = inbox.clone();
         let response = self.exchange("session/prompt", params, move |response| {
             ending.end_turn(&response);
@@ -191,7 +202,15 @@ impl Agent {
         inbox.unless_overflowing(response).await
     }
 
-    pub fn cancel(&self, session: &str) {
+    /// Asks the agent to end the session's turn, if it is in one that has not been cancelled.
+    pub fn cancel(&self, inbox: &Inbox) {
+        if let Some(id) = inbox.id.get().filter(|_| inbox.is_in_turn() && !inbox.was_cancelled()) {
+            self.send_cancel(id);
+        }
+        inbox.note_cancelled();
+    }
+
+    pub fn send_cancel(&self, session: &str) {
         let params = json!({"sessionId": session});
         let cancel = UntypedMessage { method: "session/cancel".to_owned(), params };
         // It fails only when the connection is gone, and the turn with it.

@@ -22,6 +22,11 @@ pub struct Turn {
     /// The title of the last request that was denied.
     pub denied: Option<String>,
     pub has_spoken_since_denial: bool,
+    /// Those that were dropped included.
+    pub messages_begun: u32,
+    /// How many requests to its model the agent has reported, in all and since it last spoke.
+    pub requests: u32,
+    requests_since_text: u32,
 }
 
 /// The newest item alone is larger than the bound.
@@ -36,12 +41,14 @@ impl Turn {
         most_bytes: usize,
     ) -> Result<bool, Overflow> {
         self.has_spoken_since_denial |= !text.trim().is_empty();
+        self.requests_since_text = 0;
         let continues = self.growing.as_ref().is_some_and(|last| id.is_null() || id == last);
         match self.messages.back_mut().filter(|_| continues) {
             Some(message) => message.push_str(text),
             None => {
                 self.messages.push_back(text.to_owned());
                 self.growing = Some(id.clone());
+                self.messages_begun = self.messages_begun.saturating_add(1);
             }
         }
         trim(&mut self.messages, most_bytes, String::len).map(|()| !continues)
@@ -93,6 +100,20 @@ impl Turn {
                 && tool.get("rawInput").and_then(Value::as_object).is_some_and(Map::is_empty)
         };
         !self.open_tools.values().all(is_unwritten)
+    }
+
+    pub fn note_request(&mut self) {
+        self.requests = self.requests.saturating_add(1);
+        self.requests_since_text = self.requests_since_text.saturating_add(1);
+    }
+
+    /// Whether the agent's latest request to its model may have been the turn's last.
+    pub fn may_be_ending(&self) -> bool {
+        self.growing.is_some() && self.requests_since_text <= 1
+    }
+
+    pub fn ends_in_message(&self) -> bool {
+        self.growing.is_some()
     }
 
     /// The last thing that the agent sent, if that was a message.

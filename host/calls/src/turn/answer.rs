@@ -1,13 +1,11 @@
-//! How a turn gets its answer: its tries, its route, and the session that it takes them in.
+//! How a turn gets its answer: its tries, and the session that it takes them in.
 
 use std::sync::Arc;
 
 use agentprism_core::agent::{
-    AgentSession, CallError, CallObserver, CloseReason, Opening, Route, SessionPlan, TurnKey,
-    TurnRequest, model_spec,
+    AgentSession, CallError, CallObserver, CloseReason, Opening, SessionPlan, TurnKey, TurnRequest,
 };
 use agentprism_core::call::Source;
-use agentprism_core::event::Event;
 use agentprism_store::Exchange;
 use serde_json::Value;
 
@@ -32,8 +30,11 @@ impl TurnTask<'_> {
         let (attempt, index, mut try_number) = (owner.attempt, self.turn.link.id.call, 0);
         loop {
             request.key = Some(TurnKey { run: owner.id.clone(), attempt, index, try_number });
-            match self.try_on_either_route(&mut request).await {
-                Ok(value) => return CallEnd::Settled(Source::Agent, Ok(value)),
+            match self.try_listed_routes(&mut request).await {
+                Ok(value) => {
+                    self.tracker.note_answered();
+                    return CallEnd::Settled(Source::Agent, Ok(value));
+                }
                 Err(CallError::Failed(error)) if error.recoverable && try_number < retries => {
                     try_number += 1;
                     let label = &request.setup.label;
@@ -57,42 +58,7 @@ impl TurnTask<'_> {
         }
     }
 
-    /// Only the agent can say whether it has a model, and each owner asks it once. A session stays
-    /// on the route that it was opened on.
-    async fn try_on_either_route(&mut self, request: &mut TurnRequest) -> Result<Value, CallError> {
-        let Some(Route { backend, model }) = self.turn.fallback.clone() else {
-            return self.try_once(request).await;
-        };
-        let asked = &self.turn.request.setup;
-        let wanted = (asked.backend.clone(), asked.model.clone().unwrap_or_default());
-        let session = self.own.clone().or_else(|| self.before()?.session.ok());
-        let is_lacking = self.context.lacking.lock().contains(&wanted);
-        if !session.as_ref().map_or(is_lacking, |session| session.is_stand_in) {
-            match self.try_once(request).await {
-                Err(CallError::NoSuchModel(_)) if self.relation() == Relation::First => {
-                    self.context.lacking.lock().insert(wanted.clone());
-                    self.close_session(CloseReason::Idle).await;
-                }
-                result => return result,
-            }
-        }
-        let stand_in =
-            model.as_ref().map_or(format!("the default model of \"{backend}\""), |model| {
-                format!("{backend}/{model}")
-            });
-        self.tracker.warn(&format!(
-            "backend \"{}\" has no model \"{}\", so {stand_in} stands in",
-            wanted.0, wanted.1
-        ));
-        self.tracker.note_stand_in(Event::StandIn {
-            call_index: self.turn.link.id.call,
-            model: model_spec(&backend, model.as_deref()),
-        });
-        (request.setup.backend, request.setup.model) = (backend, model);
-        self.try_once(request).await
-    }
-
-    async fn try_once(&mut self, request: &TurnRequest) -> Result<Value, CallError> {
+    pub(super) async fn try_once(&mut self, request: &TurnRequest) -> Result<Value, CallError> {
         let session = match self.tracker.session() {
             Some(session) => session,
             None => self.find_session(request).await?,

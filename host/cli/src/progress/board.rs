@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use agentprism_core::ErrorCode;
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::event::{AgentEnd, CallOutcome, Event};
-use agentprism_core::run::TokenUsage;
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::TokenUsage;
 use agentprism_core::{CallIndex, RunId};
 use console::truncate_str;
 

@@ -1,5 +1,6 @@
 //! Where the calls of a run or a REPL meet the agents. Neither side knows the other's crate.
 
+mod limits;
 mod mcp_server;
 mod request;
 mod session;
@@ -10,15 +11,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
+pub use self::limits::{StandingAnswers, ToolLimits, ToolNames};
 pub use self::mcp_server::{McpServer, Pair};
-pub use self::request::{
-    Effort, Image, OptionValue, Prompt, Routing, Setup, ToolLists, TurnKey, TurnRequest,
-};
+pub use self::request::{Effort, Image, OptionValue, Prompt, Routing, Setup, TurnKey, TurnRequest};
 pub use self::session::{
     AgentHost, AgentSession, CloseReason, LoadedTurn, Opening, SessionPlan, SessionRef,
     SessionStatus, Steering,
 };
-pub use self::spec::{Route, find_backend, model_spec};
+pub use self::spec::{Models, Route, find_backend, model_spec};
 use crate::WorkflowError;
 use crate::approval::Decision;
 use crate::pause::Pause;
@@ -26,7 +26,7 @@ pub use crate::permission::{
     AnswerChannel, Elicitation, NobodyToAsk, PendingPermission, Permission, PermissionOption,
     PermissionRequest, PermissionResolver, ShownRequest, Unattended,
 };
-use crate::run::TokenUsage;
+use crate::usage::Spend;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
@@ -50,8 +50,19 @@ pub trait CallObserver: Send + Sync {
     /// Returns when the session is on record, so that the turn's prompt may be sent.
     async fn begin(&self, _session: SessionRef) {}
 
-    /// What the call has used since the last report, and its session as it now is.
-    fn used(&self, _usage: TokenUsage, _session: Option<SessionRef>) {}
+    /// What it takes to find the session again has changed.
+    fn session_changed(&self, _session: SessionRef) {}
+
+    /// What the running prompt has used so far. It stands until the next report of either kind.
+    fn using(&self, _spend: &Spend) {}
+
+    /// What the call has used since the last report of this kind.
+    fn used(&self, _spend: &Spend) {}
+
+    /// What holds the call's spending, if anything does.
+    fn caps(&self) -> Option<&dyn Caps> {
+        None
+    }
 
     fn activity(&self, _activity: Activity) {}
 
@@ -74,6 +85,25 @@ pub trait CallObserver: Send + Sync {
 
     /// Answers what the agent asks.
     fn resolver(&self) -> &dyn PermissionResolver;
+}
+
+/// The caps of a call's run.
+#[async_trait]
+pub trait Caps: Send + Sync {
+    /// Fails if there is a cap on cost, and the turn's cost would not be known.
+    fn check_pricing(&self, pricing: &Pricing) -> Result<(), Pause>;
+
+    /// Returns when the turn should spend no more.
+    async fn exhausted(&self, pricing: &Pricing) -> Pause;
+}
+
+/// How the cost of a turn could come to be known.
+#[derive(Clone, Debug)]
+pub struct Pricing {
+    /// The one that the agent says it will use.
+    pub model: Option<String>,
+    pub has_price: bool,
+    pub may_report_cost: bool,
 }
 
 /// What an agent is doing now.

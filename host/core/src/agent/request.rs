@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
 use base64::Engine;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{McpServer, Route};
+use super::{McpServer, Route, StandingAnswers, ToolLimits};
 use crate::{CallIndex, RunId};
 
 /// All that is asked in one turn. It is plain data, and grants nothing: what the agent may do is
@@ -95,7 +95,12 @@ pub struct Setup {
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub meta: Map<String, Value>,
     #[serde(flatten)]
-    pub tools: ToolLists,
+    pub limits: ToolLimits,
+    #[serde(skip_serializing_if = "StandingAnswers::is_empty")]
+    pub standing_answers: StandingAnswers,
+    /// The most requests to its model that the agent may make for one prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_turns: Option<NonZeroU32>,
     /// These replace the agent's own instructions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base_instructions: Option<String>,
@@ -111,6 +116,10 @@ pub struct Setup {
 }
 
 impl Setup {
+    pub fn route(&self) -> Route {
+        Route { backend: self.backend.clone(), model: self.model.clone() }
+    }
+
     /// This session's options, with those that each turn chooses for itself taken from `turn`.
     pub fn for_turn(&self, turn: &Self) -> Self {
         Self {
@@ -121,20 +130,6 @@ impl Setup {
             ..self.clone()
         }
     }
-}
-
-/// Which tools the agent is given permission for, when it asks. Names ignore case.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ToolLists {
-    /// With none, any.
-    #[serde(rename = "tools", skip_serializing_if = "Vec::is_empty")]
-    pub allowed: Vec<String>,
-    #[serde(rename = "disallowedTools", skip_serializing_if = "Vec::is_empty")]
-    pub denied: Vec<String>,
-    /// The lists are the user's own. Otherwise they can only narrow what the resolver would allow.
-    #[serde(rename = "toolsMayAllow", skip_serializing_if = "std::ops::Not::not")]
-    pub may_allow: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -233,7 +228,8 @@ mod tests {
                     {"type": "http", "name": "far", "url": "http://127.0.0.1:1", "headers": []},
                 ],
                 "hostTools": ["workspace"], "meta": {"a": 1}, "tools": ["Read"],
-                "disallowedTools": ["Bash"], "timeoutMs": 5, "stallMs": 6,
+                "disallowedTools": ["Bash"], "readOnly": true, "maxTurns": 3,
+                "standingAnswers": {"allowed": ["Read"], "denied": []}, "timeoutMs": 5, "stallMs": 6,
             },
             "preamble": ["Task label: fix"],
             "prompt": {

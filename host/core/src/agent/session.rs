@@ -70,9 +70,16 @@ pub struct SessionRef {
     /// It is on the call's fallback route, since the first agent lacked the model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_stand_in: bool,
+    /// The place of its model in the call's list of them.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub alternative: usize,
     /// The id of the worktree whose paths its agent knows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<String>,
+}
+
+fn is_first(place: &usize) -> bool {
+    *place == 0
 }
 
 impl From<&str> for SessionRef {

@@ -1,5 +1,7 @@
 //! Backends and models by name.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// A backend, then any `/` and model.
@@ -15,10 +17,38 @@ pub fn find_backend<'a>(name: &str, known: &'a [String]) -> Result<&'a String, S
     })
 }
 
+/// A model spec, or several to fall back on in turn.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a model spec, or a list of them")]
+pub enum Models {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Models {
+    pub fn specs(&self) -> &[String] {
+        match self {
+            Self::One(spec) => std::slice::from_ref(spec),
+            Self::Several(specs) => specs,
+        }
+    }
+
+    /// Whether it leaves the choice to whatever would decide without it.
+    pub fn is_inherited(&self) -> bool {
+        matches!(self, Self::One(spec) if spec.trim().is_empty() || spec.trim().eq_ignore_ascii_case("inherit"))
+    }
+}
+
 /// Where a call goes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Route {
     pub backend: String,
     /// With none, the backend's own default.
     pub model: Option<String>,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&model_spec(&self.backend, self.model.as_deref()))
+    }
 }

@@ -5,11 +5,13 @@ mod environment;
 mod limits;
 mod native;
 mod policy;
+mod prices;
 mod server;
 mod worktrees;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -19,6 +21,7 @@ pub use environment::Environment;
 pub use limits::Limits;
 pub use native::NativeTool;
 pub use policy::{CommandPattern, Policy, Profile, Protection};
+pub use prices::{Price, Prices, Rate};
 pub use server::{DaemonConfig, McpConfig, ToolSchema};
 pub use worktrees::WorktreesConfig;
 
@@ -59,6 +62,7 @@ pub struct Config {
     /// By name, in lower case.
     pub backends: BTreeMap<String, BackendConfig>,
     pub limits: Limits,
+    pub prices: Arc<Prices>,
     pub mcp: McpConfig,
     pub daemon: DaemonConfig,
     pub worktrees: WorktreesConfig,
@@ -75,6 +79,7 @@ struct ConfigFile {
     default_backend: Option<String>,
     backends: BTreeMap<String, BackendConfig>,
     limits: Limits,
+    prices: Prices,
     mcp: McpConfig,
     daemon: DaemonConfig,
     worktrees: WorktreesTable,
@@ -114,6 +119,7 @@ impl Config {
             default_backend: default_backend.or(file.default_backend).map(|n| n.to_lowercase()),
             backends,
             limits: file.limits.with_environment(&environment)?,
+            prices: file.prices.into(),
             mcp: file.mcp,
             daemon: file.daemon.with_environment(&environment)?,
             worktrees: file.worktrees.resolve(&environment, &home).map_err(in_file)?,

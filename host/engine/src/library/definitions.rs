@@ -2,15 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use agentprism_core::agent::ToolLists;
+use agentprism_core::agent::ToolLimits;
 use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER};
 use agentprism_core::file::{self, Unreadable};
-use agentprism_store::Definition;
+use agentprism_core::text;
+use agentprism_store::{DefinedTools, Definition};
 use walkdir::WalkDir;
 
 use super::{Library, front_matter, is_absent};
 
 const MOST_BYTES: usize = 128 << 10;
+/// With its skills.
+const MOST_ROLE_BYTES: usize = 256 << 10;
 const MOST_FILES: usize = 1000;
 
 impl Library {
@@ -20,7 +23,7 @@ impl Library {
         for (tool, depth) in [(OWN_FOLDER, 1), (OTHER_FOLDER, 8)] {
             for root in self.levels() {
                 let found = match files_in(&root.join(tool).join("agents"), depth) {
-                    Ok(paths) => paths.iter().map(|path| read(path)).collect(),
+                    Ok(paths) => paths.iter().map(|path| self.definition(path)).collect(),
                     Err(Unreadable(problem)) => vec![broken(String::new(), problem)],
                 };
                 for mut definition in found {
@@ -34,6 +37,29 @@ impl Library {
         }
         Ok(all)
     }
+
+    fn definition(&self, path: &Path) -> Definition {
+        let (mut definition, skills) = match read(path) {
+            Ok(read) => read,
+            Err((name, problem)) => return broken(name, problem),
+        };
+        for skill in skills {
+            let name = &definition.name;
+            let problem = match self.skill(&skill) {
+                Ok(Some(text)) if definition.role.len() + text.len() <= MOST_ROLE_BYTES => {
+                    definition.role.extend(["\n\n", &text]);
+                    continue;
+                }
+                Ok(Some(_)) => format!("its role would pass {}", text::bytes(MOST_ROLE_BYTES)),
+                Ok(None) => format!("there is no {OTHER_FOLDER}/skills/{skill}/SKILL.md"),
+                Err(Unreadable(problem)) => problem,
+            };
+            let warning =
+                format!("the definition \"{name}\" lacks its skill \"{skill}\": {problem}");
+            definition.warnings.push(warning);
+        }
+        definition
+    }
 }
 
 pub const BUILT_IN: [&str; 3] = ["general-purpose", "Explore", "Plan"];
@@ -46,9 +72,8 @@ pub fn built_in(name: &str) -> Option<Definition> {
         "plan" => include_str!("../../prompts/plan.md"),
         _ => return None,
     };
-    let denied =
-        ["Edit", "MultiEdit", "NotebookEdit", "Write", "delete", "move"].map(str::to_owned);
-    let tools = ToolLists { denied: denied.to_vec(), ..ToolLists::default() };
+    let limits = ToolLimits { read_only: true, ..ToolLimits::default() };
+    let tools = DefinedTools { limits, may_allow: false };
     Some(Definition { role: role.trim_end().to_owned(), tools, ..Definition::default() })
 }
 
@@ -88,15 +113,14 @@ fn broken(name: String, problem: String) -> Definition {
     Definition { name, problem: Some(problem), ..Definition::default() }
 }
 
-fn read(path: &Path) -> Definition {
+/// An error has the name that the definition would have had.
+fn read(path: &Path) -> Result<(Definition, Vec<String>), (String, String)> {
     if path.metadata().is_ok_and(|file| !file.is_file()) {
-        return broken(stem(path), format!("{} is not a file", path.display()));
+        return Err((stem(path), format!("{} is not a file", path.display())));
     }
-    match file::read(path, MOST_BYTES) {
-        Err(Unreadable(problem)) => broken(stem(path), problem),
-        Ok(text) => front_matter::parse(&stem(path), &text).unwrap_or_else(|(line, problem)| {
-            let name = front_matter::likely_name(&text).unwrap_or_else(|| stem(path));
-            broken(name, format!("{}:{line}: {problem}", path.display()))
-        }),
-    }
+    let text = file::read(path, MOST_BYTES).map_err(|Unreadable(problem)| (stem(path), problem))?;
+    front_matter::parse(&stem(path), &text).map_err(|(line, problem)| {
+        let name = front_matter::likely_name(&text).unwrap_or_else(|| stem(path));
+        (name, format!("{}:{line}: {problem}", path.display()))
+    })
 }

@@ -3,6 +3,7 @@
 pub mod definitions;
 mod front_matter;
 pub mod saved;
+mod skills;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -9,9 +9,9 @@ use agentprism_core::WorkflowError;
 use agentprism_core::agent::{Route, TurnRequest};
 use agentprism_core::call::{CallInfo, Reuse, Source};
 use agentprism_core::checkpoint::{Checkpoint, Headless};
-use agentprism_core::run::TokenUsage;
 use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::tool::ToolCall;
+use agentprism_core::usage::Spend;
 use agentprism_store::{CallPlan, JournalEntry};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -43,7 +43,7 @@ pub struct Call {
     pub lineage: Lineage,
     pub plan: CallPlan,
     /// In earlier executions of this attempt.
-    pub used_before: TokenUsage,
+    pub used_before: Spend,
     /// An earlier result of this call would be about other files.
     pub sees_other_files: bool,
     /// For a checkpoint whose label was answered before the script reached it.
@@ -107,6 +107,8 @@ pub struct AgentWork {
     /// The first paragraph of its preamble is the role from its definition.
     pub has_role: bool,
     pub fallback: Option<Route>,
+    /// The rest of its list of models.
+    pub alternatives: Vec<Route>,
     pub retries: u32,
     pub may_reuse: bool,
 }
@@ -181,6 +183,7 @@ impl Call {
                 request: work.request.clone(),
                 link: work.link.clone(),
                 fallback: work.fallback.clone(),
+                alternatives: work.alternatives.clone(),
                 retries: work.retries,
                 may_be_followed: work.may_be_followed,
             })),
@@ -200,7 +203,7 @@ impl Call {
         let answer = self.answer.take().map(|answer| *answer);
         let earlier = Earlier { session, has_entered: worktree.is_some(), answer };
         worktree.into_iter().for_each(|id| access.continue_in(self.info.index, id, tip.clone()));
-        let (info, used_before) = (self.info.clone(), self.used_before);
+        let (info, used_before) = (self.info.clone(), self.used_before.clone());
         Job { info, work, access, earlier, workers, used_before, start_seq }
     }
 

@@ -17,6 +17,7 @@ pub struct Founding {
     /// The maker of its worktree.
     pub worktree: Option<CallIndex>,
     pub fallback: Option<Route>,
+    pub alternatives: Vec<Route>,
     pub retries: u32,
 }
 
@@ -76,6 +77,7 @@ impl Conversations {
                 routing: work.request.routing.clone(),
                 worktree,
                 fallback: work.fallback.clone(),
+                alternatives: work.alternatives.clone(),
                 retries: work.retries,
             }),
         };

@@ -1,10 +1,13 @@
 //! Winds an execution down, and records how it ended.
 
+use std::time::Duration;
+
 use agentprism_calls::Halt;
 use agentprism_core::lapse::LapseKind;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::Ending;
 use agentprism_core::text::counted;
+use agentprism_core::time::Timestamp;
 use agentprism_store::{Change, Durability, StoreError};
 
 use super::{Break, Run, reuse};
@@ -16,6 +19,16 @@ impl From<Break> for Ending {
             Break::Paused(pause) => Self::Paused(pause),
         }
     }
+}
+
+/// A second after the quota's reset, or after the wait if no such time is to come.
+fn next_try(pause: &Pause, wait: Duration) -> Timestamp {
+    let now = Timestamp::now();
+    let (from, wait) = match pause.resets_at.filter(|time| *time > now) {
+        Some(reset) => (reset, Duration::from_secs(1)),
+        None => (now, wait),
+    };
+    Timestamp(from.0.saturating_add(wait.as_millis() as u64))
 }
 
 impl Run {
@@ -65,6 +78,10 @@ impl Run {
             // The calls that were in flight have added to what the message said.
             (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {
                 Ending::Paused(Pause { message, ..pause })
+            }
+            (Ending::Paused(pause), _) if pause.reason == PauseReason::UsageLimit => {
+                let resumes_at = self.quota_wait.map(|wait| next_try(&pause, wait));
+                Ending::Paused(Pause { resumes_at, ..pause })
             }
             (Ending::Completed(result), Some(message)) => {
                 self.recorder.warn(message);

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use agentprism_calls::{Context, Executor, Owner, OwnerKind, Workers};
+use agentprism_core::agent::Route;
+use agentprism_core::call::CallState;
 use agentprism_core::pause::Pause;
 use agentprism_core::run::Ending;
 use agentprism_sandbox::script::{Budget, Workflow};
@@ -127,11 +129,19 @@ impl Admitted {
                 ))
             }
         };
+        let context = Context::new(owner, history.usage);
+        context.spending.set_limits(record.limits);
+        for call in history.calls.iter().filter(|call| call.state == CallState::Done) {
+            let Some(backend) = call.info.backend.clone() else { continue };
+            let route = Route { backend, model: call.info.model.clone() };
+            context.spending.note_answered(route, &call.spend.total(), true);
+        }
         let mut run = Run {
             reuse,
             streaks: Streaks::default(),
             files,
-            executor: Executor::new(Context::new(owner, history.usage)),
+            executor: Executor::new(context),
+            quota_wait: links.quota_wait,
             workers: Workers {
                 agents,
                 tools,

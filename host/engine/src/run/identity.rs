@@ -10,7 +10,7 @@ use std::path::Path;
 
 use agentprism_calls::Relation;
 use agentprism_calls::worktree::{Access, Site};
-use agentprism_core::agent::{Prompt, Setup, ToolLists, TurnRequest};
+use agentprism_core::agent::{Prompt, Setup, ToolLimits, TurnRequest};
 use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::tool::ToolCall;
 use serde_json::{Value, json};
@@ -19,6 +19,10 @@ use sha2::{Digest, Sha256};
 use super::calls::{AgentWork, ToolWork, Work};
 use super::trees::Trees;
 use crate::places::Places;
+
+/// How stored identities spell `readOnly`, as a list of denied tools, and `tools: []`.
+const READ_ONLY: [&str; 6] = ["Edit", "MultiEdit", "NotebookEdit", "Write", "delete", "move"];
+const NO_TOOL: &str = "(none)";
 
 struct Parts<'a> {
     prompt: &'a str,
@@ -53,6 +57,7 @@ pub fn of((work, access): (&Work, &Access), places: &Places, trees: &Trees) -> S
                 worktree: _,
                 is_confined: _,
                 is_for_agent: _,
+                is_read_only: _,
             } = &**call;
             let mut rest = json!({"input": input});
             if own.is_some() {
@@ -86,6 +91,7 @@ fn of_turn<'a>(work: &'a AgentWork, site: &Site) -> Parts<'a> {
         after,
         has_role,
         fallback,
+        alternatives,
         retries: _,
         may_reuse: _,
         may_be_followed: _,
@@ -103,7 +109,9 @@ fn of_turn<'a>(work: &'a AgentWork, site: &Site) -> Parts<'a> {
         mcp_servers,
         host_tools,
         meta,
-        tools: ToolLists { allowed, denied, may_allow: _ },
+        limits: ToolLimits { read_only, tools, disallowed_tools },
+        max_turns,
+        standing_answers: _,
         base_instructions,
         developer_instructions,
         label: _,
@@ -125,14 +133,25 @@ fn of_turn<'a>(work: &'a AgentWork, site: &Site) -> Parts<'a> {
     });
     let stand_in =
         fallback.iter().filter(|route| route.model.is_some() || route.backend != *backend);
+    let denied = READ_ONLY.into_iter().filter(|_| *read_only);
+    let denied = denied.chain(disallowed_tools.iter().map(String::as_str));
     let is_fork = link.relation == Relation::Fork;
     for (key, list) in [
         ("images", json!(images)),
         ("mcpServers", json!(mcp_servers)),
         ("hostTools", json!(host_tools)),
         ("role", json!(preamble[..usize::from(*has_role)])),
-        ("tools", json!(allowed)),
-        ("disallowedTools", json!(denied)),
+        (
+            "tools",
+            if *tools == Some(Vec::new()) {
+                json!([NO_TOOL])
+            } else {
+                json!(tools.as_deref().unwrap_or_default())
+            },
+        ),
+        ("disallowedTools", json!(denied.collect::<Vec<_>>())),
+        ("maxTurns", json!(max_turns.as_slice())),
+        ("alternatives", json!(alternatives)),
         ("fallback", stand_in.map(|route| json!([route.backend, route.model])).collect()),
         ("baseInstructions", json!(base_instructions.as_slice())),
         ("developerInstructions", json!(developer_instructions.as_slice())),

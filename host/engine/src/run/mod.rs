@@ -28,6 +28,7 @@ mod trees;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use agentprism_calls::{Executor, Workers};
 use agentprism_core::agent::PermissionResolver;
@@ -73,6 +74,8 @@ pub struct RunLinks {
     /// With none, a checkpoint's `headless` mode applies.
     pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
     pub observer: Option<Observer>,
+    /// If the run will be resumed after a spent quota: the wait, where no reset time is known.
+    pub quota_wait: Option<Duration>,
     /// Interrupts the run.
     pub shutdown: CancellationToken,
 }
@@ -91,6 +94,7 @@ struct Run {
     workers: Arc<Workers>,
     /// There is someone to put checkpoints to.
     can_ask: bool,
+    quota_wait: Option<Duration>,
     streaks: Streaks,
     recorder: Recorder,
     controls: mpsc::Receiver<Control>,

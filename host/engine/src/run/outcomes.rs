@@ -355,13 +355,6 @@ impl Run {
         {
             self.set_pause(pause);
         }
-        let is_unpriced = source == Source::Agent && entry.error.is_none() && usage.cost == 0.0;
-        if is_unpriced && self.record.limits.max_cost.is_some() && !self.record.mock {
-            let backend = call.info.backend.as_deref().unwrap_or_default();
-            self.recorder.warn(format!(
-                "backend \"{backend}\" reports no cost, so maxCost cannot limit it. Use maxTokens"
-            ));
-        }
         self.recorder.settled(&call, &mut entry, Traces { usage, branch, channel });
         Some(entry)
     }

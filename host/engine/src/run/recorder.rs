@@ -12,7 +12,8 @@ use agentprism_core::event::{AgentEnd, CallOutcome, CallRecord, ErrorRecord, Eve
 use agentprism_core::lapse::{Lapse, LapseKind};
 use agentprism_core::observe::{Observation, Observer};
 use agentprism_core::preview::Preview;
-use agentprism_core::run::{Budget, Ending, RunStatus, TokenUsage};
+use agentprism_core::run::{Budget, Ending, RunStatus};
+use agentprism_core::usage::TokenUsage;
 use agentprism_core::{ErrorCode, WorkflowError, text};
 use agentprism_sandbox::script::Position;
 use agentprism_store::{
@@ -214,11 +215,8 @@ impl Recorder {
     }
 
     pub fn progressed(&mut self, news: News) {
-        let News {
-            index, mut usage, used_before, presence, session, denied, warnings, events, ..
-        } = news;
-        usage += used_before;
-        self.changes.push(Change::CallProgress { call: index, usage, presence });
+        let News { index, spend, presence, session, denied, warnings, events, .. } = news;
+        self.changes.push(Change::CallProgress { call: index, spend, presence });
         self.changes.extend(session.map(|session| Change::CallSession(index, session)));
         self.has_failed_call |= denied.is_some();
         self.changes.extend(denied.map(|title| Change::CallDenied(index, title)));

@@ -6,7 +6,7 @@ use agentprism_calls::{Records, TurnId};
 use agentprism_core::CallIndex;
 use agentprism_core::agent::SessionRef;
 use agentprism_core::event::Event;
-use agentprism_core::run::TokenUsage;
+use agentprism_core::usage::Spend;
 use agentprism_core::worktree::{Leftover, Worktree};
 use agentprism_store::{
     Change, Durability, Exchange, Patience, Presence, RunRecord, RunWriter, Store, StoreError,
@@ -54,9 +54,9 @@ impl Records for RunRecords {
         &self,
         call: CallIndex,
         answer: &Value,
-        usage: TokenUsage,
+        spend: Spend,
     ) -> Result<(), StoreError> {
-        let progress = Change::CallProgress { call, usage, presence: Presence::default() };
+        let progress = Change::CallProgress { call, spend, presence: Presence::default() };
         let mut changes = vec![progress, Change::CallAnswer(call, answer.to_string())];
         self.writer.write(&mut changes, Durability::Synced).await
     }

@@ -227,6 +227,7 @@ impl Bench {
     async fn execute(&self, admitted: Admitted) -> Executed {
         let id = admitted.record.id.clone();
         let links = RunLinks {
+            quota_wait: None,
             observer: None,
             events: tokio::sync::mpsc::channel(1).0,
             permissions: Arc::new(Permission::Deny),

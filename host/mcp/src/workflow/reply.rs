@@ -5,7 +5,9 @@ use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::{counted, truncate};
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
-use agentprism_service::view::{Failures, FindingKind, Outcome, Rejection, ResultPage, Snapshot};
+use agentprism_service::view::{
+    Cap, Failures, FindingKind, Outcome, Rejection, ResultPage, Snapshot,
+};
 use agentprism_service::{Effect, StartedRun};
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
@@ -263,6 +265,7 @@ fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
         }
     }));
     lines.extend(cause.reset_hint.map(|time| format!("The quota resets at {time}.")));
+    lines.extend(cause.resumes_at.map(|time| format!("The run will resume by itself at {time}.")));
     for asked in outcome.pending_checkpoints.iter().take(MOST_LISTED) {
         let question = truncate(&asked.checkpoint.prompt, MOST_QUESTION_BYTES);
         lines.push(format!(
@@ -311,13 +314,10 @@ fn next_call(outcome: &Outcome) -> Option<Value> {
         return Some(corrected_run(&outcome.run_id));
     }
     let mut call = json!({"action": "resume", "runId": outcome.run_id});
-    if outcome.cause.pause_reason == Some(PauseReason::Budget) {
-        let cap = if outcome.limits.max_cost.is_some_and(|cap| outcome.token_usage.cost >= cap) {
-            "maxCost"
-        } else {
-            "maxTokens"
-        };
-        call[cap] = json!("<a higher cap>");
+    match outcome.reached_cap() {
+        Some(Cap::Cost) => call["maxCost"] = json!("<a higher cap>"),
+        Some(Cap::Tokens) => call["maxTokens"] = json!("<a higher cap>"),
+        None => {}
     }
     if outcome.cause.pause_reason == Some(PauseReason::Failing) {
         call["retryFailed"] = json!(true);

@@ -2,7 +2,7 @@
 
 import { useEffect, useRef } from "preact/hooks";
 
-import { clock, dollars, duration, idleMs, number, timeTaken, workerOf } from "./format.ts";
+import { clock, costOf, duration, idleMs, number, timeTaken, tokensOf, workerOf } from "./format.ts";
 import { DangerButton, Loaded, Quote, Sign } from "./parts.tsx";
 import { useFetched } from "./poll.ts";
 import type { View } from "./Run.tsx";
@@ -52,7 +52,7 @@ export function CallPanel({ call, onClose, ...view }: View & { call: Call; onClo
 function Facts({ board, stateOf, open, call, detail }: View & { call: Call; detail?: CallDetail }) {
   const before = board.calls.find((other) => other.callIndex === detail?.follows);
   const isAgent = call.kind === "agent";
-  const split = detail && call.tokens > 0 ? ` (${number(detail.usage.input)} in, ${number(detail.usage.output)} out)` : "";
+  const split = detail && call.usage.total > 0 ? ` (${number(detail.usage.input)} in, ${number(detail.usage.output)} out)` : "";
   const facts = {
     State: stateOf(call),
     Phase: call.phase,
@@ -60,8 +60,8 @@ function Facts({ board, stateOf, open, call, detail }: View & { call: Call; deta
     Started: call.startedAt && clock(call.startedAt),
     Time: timeTaken(call, board.now),
     Idle: isAgent && call.state === "running" && duration(idleMs(call, board.now)),
-    Tokens: isAgent && number(call.tokens) + split,
-    Cost: isAgent && (call.cost > 0 ? dollars(call.cost) : "None reported"),
+    Tokens: isAgent && tokensOf(call.usage) + split,
+    Cost: isAgent && call.usage.total > 0 && costOf(call.usage),
     Replayed: call.replay ? REPLAYS[call.replay] : detail?.reuse ? `No: ${detail.reuse}` : "No",
     "Answered by": call.kind === "checkpoint" && detail?.source && (detail.source === "headless-default" ? "Nobody: it took its default" : "A person or a caller"),
     Session: detail?.session && <code>{detail.session.id}</code>,

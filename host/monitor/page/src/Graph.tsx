@@ -2,7 +2,7 @@
 
 import { memo } from "preact/compat";
 
-import { dollars, duration, idleMs, number, timeTaken, workerOf } from "./format.ts";
+import { costOf, totalCost, duration, idleMs, number, timeTaken, workerOf } from "./format.ts";
 import { Empty, Sign, type State, moveFocus } from "./parts.tsx";
 import type { View } from "./Run.tsx";
 import type { Call } from "./wire.ts";
@@ -37,7 +37,7 @@ function Phase({ title, calls, isAlone, ...view }: View & { title: string; calls
   const byState = Map.groupBy(calls, stateOf);
   const isCrowded = calls.length > MOST_NAMED;
   const named = isCrowded ? ATTENTION.flatMap((state) => byState.get(state) ?? []).slice(0, MOST_NAMED_OF_A_CROWD) : calls;
-  const cost = calls.reduce((sum, call) => sum + call.cost, 0);
+  const cost = totalCost(calls.map((call) => call.usage));
   const isCurrent = board.status === "running" && (byState.has("running") || byState.has("waiting"));
   const isAhead = calls.length === 0 && !board.phases.includes(title);
   return (
@@ -47,7 +47,7 @@ function Phase({ title, calls, isAlone, ...view }: View & { title: string; calls
         {calls.length > 0 && (
           <small>
             {number(byState.get("done")?.length ?? 0)}/{number(calls.length)}
-            {cost > 0 && ` · ${dollars(cost)}`}
+            {Boolean(cost.cost) && ` · ${costOf(cost)}`}
           </small>
         )}
       </h2>

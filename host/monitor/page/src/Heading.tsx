@@ -1,6 +1,6 @@
 // A run's name, its buttons and its figures.
 
-import { between, dollars, duration, folderName, number, tokens } from "./format.ts";
+import { between, costOf, dollars, duration, folderName, number, tokens, tokensOf } from "./format.ts";
 import { ActionButton, DangerButton, type State, wordFor } from "./parts.tsx";
 import type { View } from "./Run.tsx";
 
@@ -49,8 +49,8 @@ export function Heading({ board, stateOf, act, isBlocked }: View) {
       <dl class="figures">
         <Figure name="Calls done" value={number(byState.get("done")?.length ?? 0)} of={number(calls.length)} />
         <Figure name="Elapsed" value={duration(between(board.startedAt, board.endedAt ?? board.now))} />
-        <Figure name="Tokens" value={tokens(tokenUsage.total)} />
-        <Figure name="Cost" value={tokenUsage.cost || limits.maxCost ? dollars(tokenUsage.cost) : "–"} of={limits.maxCost ? dollars(limits.maxCost) : undefined} />
+        <Figure name="Tokens" value={tokensOf(tokenUsage, tokens)} />
+        <Figure name="Cost" value={tokenUsage.total > 0 || limits.maxCost ? costOf(tokenUsage) : "–"} of={limits.maxCost ? dollars(limits.maxCost) : undefined} />
       </dl>
       <div class="progress" aria-hidden="true">
         {shares.map(({ state, count }) => (

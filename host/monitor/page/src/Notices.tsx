@@ -46,6 +46,7 @@ export function Notices(view: View) {
             </>
           )}
           {board.resetHint && <p>The quota resets on {moment(board.resetHint)}.</p>}
+          {board.resumesAt && <p>The run will resume by itself on {moment(board.resumesAt)}.</p>}
           {board.pauseReason === "budget" && <NewCaps {...view} />}
         </section>
       )}

@@ -1,6 +1,6 @@
 // Numbers and times, as people read them.
 
-import type { Call, Timestamp } from "./wire.ts";
+import type { Call, Timestamp, TokenUsage } from "./wire.ts";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
@@ -13,6 +13,21 @@ export const moment = (time: Timestamp) => new Date(time).toLocaleString(undefin
 export const between = (from: Timestamp, to: Timestamp) => Math.max(0, Date.parse(to) - Date.parse(from));
 export const folderName = (path: string) => path.slice(path.lastIndexOf("/") + 1) || path;
 export const withoutCode = (error: Error) => error.message.replace(/^\[[A-Z_]+\] /, "");
+
+type Cost = Pick<TokenUsage, "cost" | "costEstimated" | "costPartial">;
+
+/** As in "about $1.20 (partial)". */
+export function costOf({ cost, costEstimated, costPartial }: Cost): string {
+  return cost === null ? "unknown" : `${costEstimated ? "about " : ""}${dollars(cost)}${costPartial ? " (partial)" : ""}`;
+}
+
+export const tokensOf = ({ total, partial }: TokenUsage, shown = number) => `${shown(total)}${partial ? " (partial)" : ""}`;
+
+export function totalCost(parts: Cost[]): Cost {
+  const cost = parts.reduce((sum, part) => sum + (part.cost ?? 0), 0);
+  const [costEstimated, costPartial] = [parts.some((part) => part.costEstimated), parts.some((part) => part.costPartial)];
+  return { cost: cost === 0 && costPartial && !costEstimated ? null : cost, costEstimated, costPartial };
+}
 
 export function duration(ms: number): string {
   const seconds = Math.floor(ms / 1000);

@@ -65,12 +65,15 @@ export type Board = {
   detail?: string;
   /** When the quota resets. */
   resetHint?: Timestamp;
+  /** When the run will try again by itself. */
+  resumesAt?: Timestamp;
   authContext?: AuthContext;
   /** What the run waits to have approved. */
   approvals?: Terms[];
   hasResult: boolean;
   limits: RunLimits;
   tokenUsage: TokenUsage;
+  usageByModel: Spend;
   /** Those that `meta` declares. */
   plannedPhases: string[] | null;
   /** Those that the script has entered. */
@@ -101,8 +104,7 @@ export type Call = {
   /** When its agent last gave a sign of life. */
   activeAt: Timestamp | null;
   activity: string | null;
-  tokens: number;
-  cost: number;
+  usage: TokenUsage;
   replay: Replay | null;
   errorCode: ErrorCode | null;
 };
@@ -216,6 +218,26 @@ export type LogTail = {
   omittedLines: number;
   truncatedLines: number;
   redactedLines: number;
+};
+
+/** What was used on one model of one backend. */
+export type ModelUsage = {
+  backendId: string;
+  /** Null if the agent did not say, and the call named none. */
+  model: string | null;
+  input: number;
+  output: number;
+  total: number;
+  /** Null if none of it is known. */
+  cost: number | null;
+  cacheRead: number;
+  cacheWrite: number;
+  /** More tokens were used than were reported. */
+  partial?: boolean;
+  /** Some of the cost was worked out from tokens and a price list. */
+  costEstimated?: boolean;
+  /** The cost leaves some tokens out. */
+  costPartial?: boolean;
 };
 
 export type PauseReason = "auth_required" | "usage_limit" | "checkpoint_required" | "approval_required" | "budget" | "requested" | "persistence_error" | "backend_missing" | "host_fault" | "failing" | "interrupted";
@@ -332,6 +354,9 @@ export type SourceLocation = {
   sourceColumn: number;
 };
 
+/** Usage by backend and model, in the order of their names. */
+export type Spend = ModelUsage[];
+
 export type Step = {
   at: Timestamp;
   kind: StepKind;
@@ -351,14 +376,21 @@ export type Terms = {
 /** Unix milliseconds. Its text and its JSON are RFC 3339, in UTC. */
 export type Timestamp = string;
 
-/** What agents reported. `input` leaves out cached tokens, and `cost` is in US dollars. */
+/** `input` leaves out cached tokens, and `cost` is in US dollars. */
 export type TokenUsage = {
   input: number;
   output: number;
   total: number;
-  cost: number;
+  /** Null if none of it is known. */
+  cost: number | null;
   cacheRead: number;
   cacheWrite: number;
+  /** More tokens were used than were reported. */
+  partial?: boolean;
+  /** Some of the cost was worked out from tokens and a price list. */
+  costEstimated?: boolean;
+  /** The cost leaves some tokens out. */
+  costPartial?: boolean;
 };
 
 export type Worktree = {

@@ -57,7 +57,10 @@ impl Launch<'_> {
             command.args(["-e", BUILT_IN_MCP]);
         }
         // Colour would hide the prefix that marks a warning on stderr.
-        command.args(self.pi_args).env_remove("FORCE_COLOR");
+        command
+            .args(self.pi_args)
+            .args(self.setup.tools.args(self.pi_args))
+            .env_remove("FORCE_COLOR");
 
         let process = Process::spawn(command, tasks);
         let mut pi = Pi::new(process.map_err(|error| other(format!("cannot start pi: {error}")))?);

@@ -118,7 +118,7 @@ impl Live {
         }
         // So that a client can hold a long turn to a budget.
         if goes_on {
-            self.report_totals(None).await;
+            self.report_totals(None, self.turn.as_ref().map(|turn| turn.tokens_before)).await;
         }
     }
 

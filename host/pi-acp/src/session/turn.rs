@@ -11,6 +11,7 @@ use agent_client_protocol::v1::schema::{
 };
 use serde::Serialize;
 use serde::de::IgnoredAny;
+use serde_json::{Map, json};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -36,7 +37,7 @@ pub struct Turn {
     steers: Vec<Prompt>,
     /// How the turn ends if the latest reply is its last.
     outcome: Option<Outcome>,
-    tokens_before: Tokens,
+    pub tokens_before: Tokens,
     /// Counted from the replies, for when pi is not there to give its totals.
     tokens_seen: Tokens,
     pub http: Option<HttpResponse>,
@@ -211,28 +212,32 @@ impl Live {
         }
     }
 
-    /// Tells the client the context's size and the session's cost, and returns the session's tokens.
-    pub async fn report_totals(&mut self, compacted_to: Option<u64>) -> Option<Tokens> {
+    /// Tells the client the context's size and the session's cost. Given the session's tokens before a
+    /// turn, it also tells and returns that turn's share of them, in which compactions count.
+    pub async fn report_totals(
+        &mut self,
+        compacted_to: Option<u64>,
+        before: Option<Tokens>,
+    ) -> Option<Usage> {
         let stats: Stats = self.pi.call(Command::GetSessionStats).await.ok()?;
         let context = stats.context_usage.unwrap_or_default();
         let used = context.tokens.or(compacted_to).unwrap_or_default();
         let cost = stats.cost.map(|amount| Cost::new(amount, "USD"));
-        let update = UsageUpdate::new(used, context.context_window).cost(cost);
+        let of_turn = before.map(|before| usage(stats.tokens.combine(before, u64::saturating_sub)));
+        let meta =
+            of_turn.as_ref().map(|usage| Map::from_iter([("turnUsage".to_owned(), json!(usage))]));
+        let update = UsageUpdate::new(used, context.context_window).cost(cost).meta(meta);
         self.client.update(SessionUpdate::UsageUpdate(update)).await;
-        Some(stats.tokens)
+        of_turn
     }
 
-    /// The turn's share of the session's tokens. Compactions count.
     async fn account(&mut self, turn: &Turn) -> Usage {
-        let tokens = match self.report_totals(turn.compacted_to).await {
-            Some(totals) => totals.combine(turn.tokens_before, u64::saturating_sub),
-            None => turn.tokens_seen,
-        };
-        let Tokens { input, output, cache_read, cache_write } = tokens;
-        let total =
-            [input, output, cache_read, cache_write].into_iter().fold(0, u64::saturating_add);
-        Usage::new(total, input, output)
-            .cached_read_tokens(cache_read)
-            .cached_write_tokens(cache_write)
+        let reported = self.report_totals(turn.compacted_to, Some(turn.tokens_before)).await;
+        reported.unwrap_or_else(|| usage(turn.tokens_seen))
     }
+}
+
+fn usage(Tokens { input, output, cache_read, cache_write }: Tokens) -> Usage {
+    let total = [input, output, cache_read, cache_write].into_iter().fold(0, u64::saturating_add);
+    Usage::new(total, input, output).cached_read_tokens(cache_read).cached_write_tokens(cache_write)
 }

@@ -40,10 +40,12 @@ impl Prepared {
             std::fs::create_dir_all(root)
                 .map_err(|error| io::Error::other(format!("{}: {error}", root.display())))?;
         }
-        let settings =
-            if confinement.is_nested { Settings::default() } else { Settings::hold(confinement)? };
+        let settings = match confinement.is_nested || confinement.is_only_sealed {
+            true => Settings::default(),
+            false => Settings::hold(confinement)?,
+        };
         confinement.write.push(private.path().to_owned());
-        orders.read_only.clone_from(&settings.paths);
+        orders.read_only = [&settings.paths[..], &confinement.protected].concat();
         let folder = private.path().to_string_lossy();
         orders.env.insert("TMPDIR".to_owned(), folder.to_string());
         orders.env.entry("HOME".to_owned()).or_insert(folder.to_string());
@@ -93,19 +95,7 @@ pub async fn survey() -> io::Result<Lacking> {
 }
 
 pub fn serve_survey() -> ExitCode {
-    let (read, write, project, settings, port, may_lack, temporary) = Default::default();
-    let nothing = super::Confinement {
-        read,
-        write,
-        project,
-        settings,
-        network: false,
-        port,
-        is_nested: false,
-        may_lack,
-        temporary,
-    };
-    let lacking = os::restrict(&nothing, &[]).unwrap_or_else(|error| {
+    let lacking = os::restrict(&super::Confinement::default(), &[]).unwrap_or_else(|error| {
         Protection::ALL.map(|protection| (protection, error.to_string())).into()
     });
     println!("{}", serde_json::json!(lacking));

@@ -15,6 +15,7 @@ mod programs;
 mod project_settings;
 mod repository;
 mod roots;
+mod seal;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,19 +32,24 @@ pub use self::launcher::{LAUNCHER_MODE, SURVEY_MODE, serve_launcher, serve_surve
 pub use self::programs::find_program;
 pub use self::project_settings::PROJECT_SETTINGS;
 pub use self::roots::{Place, Roots};
+pub use self::seal::Seal;
 use crate::{Launch, helper_path};
 
 const USUAL_VARIABLES: [&str; 8] =
     ["LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TERM", "TZ", "USER"];
 
 /// All paths are resolved. One that has become a link since is refused.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confinement {
     read: Vec<PathBuf>,
     write: Vec<PathBuf>,
     project: Option<PathBuf>,
     /// Beyond those that any project has. A folder's path ends in `/`.
     settings: Vec<PathBuf>,
+    /// These stay read-only inside the writable folders.
+    protected: Vec<PathBuf>,
+    /// Only its mounts hold it, so it reads and reaches all that its user does.
+    is_only_sealed: bool,
     network: bool,
     port: Option<u16>,
     /// It is started by a confined process, whose mounts it shares.
@@ -138,6 +144,8 @@ impl Launch {
             write: roots.write,
             settings: settings.chain(roots.repository.hooks.map(|hooks| hooks.join(""))).collect(),
             project: top,
+            protected: Vec::new(),
+            is_only_sealed: false,
             network: permissions.network,
             port: extras.port,
             is_nested: extras.is_nested,
@@ -168,6 +176,8 @@ impl Orders {
             (name.to_string_lossy().into(), value.to_string_lossy().into())
         };
         let (env, cwd) = (launch.env.iter().map(text).collect(), launch.cwd.clone());
-        Some(Self { confinement: launch.confinement.clone()?, env, cwd, read_only: Vec::new() })
+        let mut confinement = launch.confinement.clone()?;
+        confinement.write.extend(launch.scratch.clone());
+        Some(Self { confinement, env, cwd, read_only: Vec::new() })
     }
 }

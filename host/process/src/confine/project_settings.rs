@@ -1,11 +1,12 @@
 //! The files and folders of a project that no confined process may change.
 
 /// What in a project can make Git, this program or an agent start a program. A folder ends in `/`.
-pub const PROJECT_SETTINGS: [&str; 9] = [
+pub const PROJECT_SETTINGS: [&str; 10] = [
     ".git/",
     ".agentprism/",
     ".claude/",
     ".codex/",
+    ".gemini/",
     ".opencode/",
     ".pi/",
     ".mcp.json",

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use agentprism_calls::{Records, TurnId};
 use agentprism_core::agent::SessionRef;
-use agentprism_core::run::TokenUsage;
+use agentprism_core::usage::Spend;
 use agentprism_core::worktree::{Leftover, Worktree};
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use agentprism_engine::worktrees::KnownTrees;
@@ -62,7 +62,9 @@ impl Rows {
 #[async_trait]
 impl Records for Rows {
     async fn save_session(&self, turn: TurnId, session: &SessionRef) -> Result<(), StoreError> {
-        let stored = json!([self.backends.lock().get(&turn.call), session.id]).to_string();
+        let mut stored = vec![json!(self.backends.lock().get(&turn.call)), json!(session.id)];
+        stored.extend((session.alternative > 0).then(|| json!(session.alternative)));
+        let stored = Value::from(stored).to_string();
         // On a later turn's own row, it says that the prompt may have been sent.
         let save = |call| WorkspaceChange::Session(ask::name(call), stored.clone());
         self.write(vec![save(turn.session), save(turn.call)], Durability::Written).await
@@ -87,7 +89,7 @@ impl Records for Rows {
         &self,
         call: CallIndex,
         answer: &Value,
-        _: TokenUsage,
+        _: Spend,
     ) -> Result<(), StoreError> {
         let change =
             WorkspaceChange::Outcome(ask::name(call), outcome::encode(&Ok(answer.clone())));

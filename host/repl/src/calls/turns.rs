@@ -8,13 +8,14 @@ use agentprism_calls::worktree::{Access, Site, TreeRef};
 use agentprism_calls::{
     CallEnd, Earlier, Finished, Job, Lost, News, Relation, Slots, Ticket, Turn, TurnLink, Work,
 };
-use agentprism_core::agent::{Prompt, SessionRef, Setup, TurnRequest, model_spec};
+use agentprism_core::agent::{Prompt, Route, SessionRef, Setup, TurnRequest, model_spec};
 use agentprism_core::approval::quoted;
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::event::Event;
 use agentprism_core::redact::redact;
-use agentprism_core::run::{RunLimits, TokenUsage};
+use agentprism_core::run::RunLimits;
 use agentprism_core::text::counted;
+use agentprism_core::usage::Spend;
 use agentprism_core::worktree::WorktreeState;
 use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
 use agentprism_engine::session::{self, SessionWork};
@@ -48,17 +49,22 @@ pub struct Pending {
 /// What an `agent()` call decides for all turns that follow it, in its forks too.
 pub struct Founding {
     setup: Setup,
+    alternatives: Vec<Route>,
     worktree: Option<TreeRef>,
 }
 
 impl Founding {
-    fn new(first: CallIndex, setup: Setup, access: &Access) -> Arc<Self> {
+    fn new(
+        first: CallIndex,
+        (setup, alternatives): (Setup, Vec<Route>),
+        access: &Access,
+    ) -> Arc<Self> {
         let worktree = match &access.site {
             Site::In(tree) => Some(tree.clone()),
             Site::New(_) => Some(TreeRef::made_by(first)),
             Site::Nowhere => None,
         };
-        Arc::new(Self { setup, worktree })
+        Arc::new(Self { setup, alternatives, worktree })
     }
 }
 
@@ -93,10 +99,14 @@ impl Calls {
         let index = pending.index;
         let (founding, link, prompt) = match of {
             None => {
-                let SessionWork { setup, prompt, access } =
+                let SessionWork { setup, alternatives, prompt, access } =
                     ask::founding(call, &self.rows, &pending.resources).await?;
                 pending.access = access;
-                (Founding::new(index, setup, &pending.access), TurnLink::first(index), prompt)
+                (
+                    Founding::new(index, (setup, alternatives), &pending.access),
+                    TurnLink::first(index),
+                    prompt,
+                )
             }
             Some((of, is_fork)) => {
                 let session = self.session(of, &pending.resources).await?;
@@ -139,10 +149,11 @@ impl Calls {
             if root.kind != ask::AGENT {
                 return Err(unknown());
             }
-            let SessionWork { setup, prompt, access } =
+            let SessionWork { setup, alternatives, prompt, access } =
                 ask::founding(&root, &self.rows, resources).await?;
             let first = ask::index(&root.name).ok_or_else(unknown)?;
-            let (founding, last) = (Founding::new(first, setup, &access), TurnLink::first(index));
+            let (founding, last) =
+                (Founding::new(first, (setup, alternatives), &access), TurnLink::first(index));
             last.set_end(ask::stored_end(&founder, index));
             self.sessions.insert(index, Session { founding, last, task: summary(&prompt) });
         }
@@ -205,6 +216,7 @@ impl Calls {
                     request: Arc::new(TurnRequest { setup, prompt, ..TurnRequest::default() }),
                     link: link.clone(),
                     fallback: None,
+                    alternatives: founding.alternatives.clone(),
                     retries: 0,
                     may_be_followed: true,
                 };
@@ -214,7 +226,8 @@ impl Calls {
         if pending.is_recovered && call.outcome.is_none() {
             self.overview.lock().recovered(&call.name, Recovery::Reissued);
         }
-        let (workers, used_before) = (resources.workers.clone(), TokenUsage::default());
+        self.executor.set_limits(limits(resources));
+        let (workers, used_before) = (resources.workers.clone(), Spend::default());
         let mut access = pending.access.clone();
         match (&mut access.site, call.worktree) {
             (Site::In(tree), _) if tree.id.is_none() => {

@@ -14,6 +14,14 @@ pub struct Grant {
     /// Other programs that those start.
     pub requires: Vec<String>,
     pub sets: Vec<(String, String)>,
+    /// What a backend may change for each call: the command's arguments, and these variables.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adds_arguments: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
+    /// The agent's folders that the plugin itself reads.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub records: Vec<String>,
     pub default_mode: Option<String>,
     pub full_access_modes: Vec<String>,
     /// The `_meta` keys that need no approval, or `*`.
@@ -26,14 +34,18 @@ pub struct Grant {
     pub policy_commands: bool,
 }
 
-impl From<&backend::Descriptor> for Grant {
-    fn from(descriptor: &backend::Descriptor) -> Self {
+impl From<&backend::BackendPlugin> for Grant {
+    fn from(plugin: &backend::BackendPlugin) -> Self {
+        let (descriptor, facts) = (plugin.descriptor(), plugin.facts());
         let backend::Descriptor { launch, env, needs, default_mode, full_access_modes, .. } =
             descriptor.clone();
         Self {
             requires: launch.iter().filter_map(|way| way.requires.clone()).collect(),
             launch: launch.into_iter().map(|way| [vec![way.command], way.args].concat()).collect(),
             sets: env,
+            adds_arguments: facts.adds_arguments,
+            changes: facts.variables.clone(),
+            records: facts.records.clone(),
             default_mode,
             full_access_modes,
             harmless_meta: match &descriptor.harmless_meta {
@@ -66,8 +78,11 @@ impl Grant {
                 .iter()
                 .map(|(name, value)| format!("set: {}={}", quoted(name), quoted(value))),
         );
+        lines.extend(self.adds_arguments.then(|| "add: any arguments to that command".to_owned()));
         let lists = [
-            ("also use the programs", &self.requires[..]),
+            ("read, and set to anything, the variables", &self.changes[..]),
+            ("read the agent's records in", &self.records),
+            ("also use the programs", &self.requires),
             ("use by default the mode", self.default_mode.as_slice()),
             ("let scripts set the _meta keys", &self.harmless_meta),
             ("read", &self.read),

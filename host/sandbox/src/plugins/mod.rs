@@ -80,7 +80,7 @@ impl Plugin {
 
     pub fn grant(&self) -> Grant {
         match self {
-            Self::Backend(plugin) => plugin.descriptor().into(),
+            Self::Backend(plugin) => (&**plugin).into(),
             Self::Tool(plugin) => (&plugin.descriptor).into(),
         }
     }

@@ -145,6 +145,7 @@ impl Service {
     ) -> Result<DryRun, ServiceError> {
         let (id, shutdown) = (admitted.record.id.clone(), self.shutdown.child_token());
         let links = RunLinks {
+            quota_wait: None,
             observer: None,
             events: tokio::sync::mpsc::channel(1).0,
             permissions: Arc::new(Permission::Deny),

@@ -9,8 +9,9 @@ use agentprism_core::agent::PendingPermission;
 use agentprism_core::call::{CallInfo, CallKind, CallState};
 use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::redact::redact;
-use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
+use agentprism_core::run::{RunLimits, RunStatus};
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, ErrorCode, RunId};
 use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
@@ -50,6 +51,7 @@ pub struct Board {
     has_result: bool,
     limits: RunLimits,
     token_usage: TokenUsage,
+    usage_by_model: Spend,
     /// Those that `meta` declares.
     planned_phases: Option<Vec<String>>,
     /// Those that the script has entered.
@@ -74,8 +76,7 @@ struct Row {
     /// When its agent last gave a sign of life.
     active_at: Option<Timestamp>,
     activity: Option<String>,
-    tokens: u64,
-    cost: f64,
+    usage: TokenUsage,
     replay: Option<Replay>,
     error_code: Option<ErrorCode>,
 }
@@ -121,8 +122,16 @@ impl Board {
             RunStatus::Running => None,
             _ => Some(run.ended_at.map_or_else(|| reader.updated_at(run), Ok)?),
         };
-        let Outcome { cause, failures, phases, warnings, worktrees, token_usage, .. } =
-            Outcome::summary(reader, run, &calls)?;
+        let Outcome {
+            cause,
+            failures,
+            phases,
+            warnings,
+            worktrees,
+            token_usage,
+            usage_by_model,
+            ..
+        } = Outcome::summary(reader, run, &calls)?;
         let has_unfinished = calls.iter().any(|call| call.state == CallState::Unfinished);
         let mut permissions: Vec<_> =
             calls.iter().flat_map(|call| call.presence.permissions.iter().cloned()).collect();
@@ -148,6 +157,7 @@ impl Board {
             has_result: run.result_bytes.is_some(),
             limits: run.limits,
             token_usage,
+            usage_by_model,
             planned_phases: news.is_none().then(|| planned_phases(reader, run)).transpose()?,
             phases: phases.iter().take(MOST_PHASES).map(|title| short(title)).collect(),
             calls: calls
@@ -194,7 +204,7 @@ fn questions(
 
 impl Row {
     fn of(call: &CallRecord, run: &RunRecord, run_ended_at: Option<Timestamp>) -> Self {
-        let CallRecord { info, presence, usage, .. } = call;
+        let CallRecord { info, presence, spend, .. } = call;
         let shorten = |text: &Option<String>| text.as_deref().map(short);
         let has_begun = call.state != CallState::Queued;
         let replay = match (call.source.and(call.ended_at), run.resumed_at) {
@@ -220,8 +230,7 @@ impl Row {
             ended_at: call.ended_at.filter(|_| has_begun).or(run_ended_at),
             active_at: presence.active_at,
             activity: shorten(&presence.activity),
-            tokens: usage.total,
-            cost: usage.cost,
+            usage: spend.total(),
             replay,
             error_code: call.error.as_ref().map(|error| error.code),
         }

@@ -8,8 +8,8 @@ use agentprism_core::agent::SessionRef;
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::event::{EntryKind, Event};
 use agentprism_core::preview::Preview;
-use agentprism_core::run::TokenUsage;
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::TokenUsage;
 use agentprism_store::{Reader, RunRecord};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -86,7 +86,7 @@ impl CallDetail {
             prompt: readable::value(&input[asked]),
             result: result.map(|json| readable::json(&json)),
             error: FailedCall::of(&call),
-            usage: call.usage,
+            usage: call.spend.total(),
             source: call.source,
             reuse: call.plan.reuse.map(|reuse| reuse.explain()),
             follows: reader.call_before(run, index)?,

@@ -1,9 +1,11 @@
 //! What `doctor` shows: whether each backend is ready for calls, and what holds them in.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use agentprism_agents::Probe;
 use agentprism_core::config::{Policy, Protection};
+use semver::Version;
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
@@ -17,6 +19,14 @@ pub struct Checkup {
     pub denied: bool,
     pub command: Option<String>,
     pub version: Option<String>,
+    /// The one that its plugin was tested with.
+    pub tested_version: Option<String>,
+    /// Present if the installed version is not that one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version_is: Option<Age>,
+    /// The date of the prices that its plugin estimates costs by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priced_on: Option<String>,
     pub session_opens: bool,
     /// Null if the agent does not say.
     pub logged_in: Option<bool>,
@@ -24,8 +34,26 @@ pub struct Checkup {
     pub fix: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Age {
+    Newer,
+    Older,
+}
+
+fn age(installed: &str, tested: &str) -> Option<Age> {
+    let parse = |version: &str| Version::parse(version.trim_start_matches('v')).ok();
+    match parse(installed)?.cmp_precedence(&parse(tested)?) {
+        Ordering::Greater => Some(Age::Newer),
+        Ordering::Less => Some(Age::Older),
+        Ordering::Equal => None,
+    }
+}
+
 impl Checkup {
     pub(crate) fn new(backend: &str, probe: Probe) -> Self {
+        let version = probe.agent.and_then(|agent| agent["version"].as_str().map(str::to_owned));
+        let versions = version.as_deref().zip(probe.tested_version.as_deref());
         Self {
             backend_id: backend.to_owned(),
             ok: probe.problem.is_none(),
@@ -33,7 +61,10 @@ impl Checkup {
             denied: probe.is_denied,
             confined: probe.is_confined,
             command: probe.command,
-            version: probe.agent.and_then(|agent| agent["version"].as_str().map(str::to_owned)),
+            version_is: versions.and_then(|(installed, tested)| age(installed, tested)),
+            version,
+            tested_version: probe.tested_version,
+            priced_on: probe.priced_on,
             session_opens: probe.has_session,
             logged_in: probe.is_logged_in,
             problem: probe.problem,

@@ -3,8 +3,9 @@
 use agentprism_core::RunId;
 use agentprism_core::call::{CallKind, CallState};
 use agentprism_core::pause::PauseReason;
-use agentprism_core::run::{RunStatus, TokenUsage};
+use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::TokenUsage;
 use agentprism_store::{NoteKind, Reader, RunRecord, StoreError};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -22,6 +23,9 @@ pub struct RunSummary {
     pub has_failures: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<PauseReason>,
+    /// When it will try again by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumes_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mock: bool,
     pub attempt: u32,
@@ -43,6 +47,7 @@ impl RunSummary {
             status: run.status,
             has_failures: Failures::exist(reader, run)?,
             pause_reason: run.pause.as_ref().map(|pause| pause.reason),
+            resumes_at: run.pause.as_ref().and_then(|pause| pause.resumes_at),
             mock: run.mock,
             attempt: run.attempt,
             project_dir: run.project_dir.clone(),
@@ -50,7 +55,7 @@ impl RunSummary {
             ended_at: run.ended_at,
             has_result: run.result_bytes.is_some(),
             call_counts: CallCounts::of(&reader.calls(run)?),
-            token_usage: reader.usage(run)?,
+            token_usage: reader.spend(run)?.total(),
         })
     }
 }

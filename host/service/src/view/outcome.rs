@@ -8,8 +8,9 @@ use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::pause::{AuthContext, Pause, PauseReason};
 use agentprism_core::redact::redact;
-use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
+use agentprism_core::run::{RunLimits, RunStatus};
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, ErrorCode, RunId, SourceLocation, WorkflowError};
 use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
@@ -66,11 +67,17 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
     pub token_usage: TokenUsage,
+    pub usage_by_model: Spend,
     pub limits: RunLimits,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logs: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_tail: Option<LogTail>,
+}
+
+pub enum Cap {
+    Cost,
+    Tokens,
 }
 
 /// Why a run did not complete.
@@ -92,6 +99,9 @@ pub struct Cause {
     /// When the quota resets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reset_hint: Option<Timestamp>,
+    /// When the run will try again by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumes_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth_context: Option<Box<AuthContext>>,
     /// What the run waits to have approved.
@@ -153,7 +163,7 @@ impl Outcome {
         let mut seen = HashSet::new();
         phases.retain(|title| seen.insert(title.clone()));
         let worktrees = worktrees::listed(reader, run)?;
-        let reuse = ReuseReport::of(run, calls);
+        let (reuse, spend) = (ReuseReport::of(run, calls), reader.spend(run)?);
         let mut warnings = reader.notes(run, NoteKind::Warning, usize::MAX)?;
         warnings.splice(0..0, reuse.iter().flat_map(|reuse| reuse.cautions.clone()));
 
@@ -181,7 +191,8 @@ impl Outcome {
             duration_ms: run
                 .ended_at
                 .map(|end| end.since(run.resumed_at.unwrap_or(run.started_at)).as_millis() as u64),
-            token_usage: reader.usage(run)?,
+            token_usage: spend.total(),
+            usage_by_model: spend,
             limits: run.limits,
             logs: None,
             log_tail: None,
@@ -191,6 +202,15 @@ impl Outcome {
         }
         outcome.checkpoint_context = outcome.pending_checkpoints.first().cloned();
         Ok(outcome)
+    }
+
+    /// The cap that has paused the run, if one has.
+    pub fn reached_cap(&self) -> Option<Cap> {
+        let RunLimits { max_cost, .. } = self.limits;
+        self.limits.reached_cap(&self.token_usage)?;
+        let is_cost = max_cost.is_some_and(|cap| self.token_usage.cost >= cap);
+        let cap = if is_cost { Cap::Cost } else { Cap::Tokens };
+        (self.cause.pause_reason == Some(PauseReason::Budget)).then_some(cap)
     }
 
     fn add_checkpoint(
@@ -246,6 +266,7 @@ impl From<Pause> for Cause {
             pause_reason: Some(pause.reason),
             detail: Some(redact(&pause.message).into_owned()),
             reset_hint: pause.resets_at,
+            resumes_at: pause.resumes_at,
             auth_context: pause.auth_context,
             approvals: pause.approvals.into(),
         }

@@ -4,8 +4,9 @@ use agentprism_core::agent::PendingPermission;
 use agentprism_core::call::{CallKind, CallState, Reuse, Source};
 use agentprism_core::pause::PauseReason;
 use agentprism_core::preview::Preview;
-use agentprism_core::run::{RunLimits, RunStatus, TokenUsage};
+use agentprism_core::run::{RunLimits, RunStatus};
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::{CallIndex, ErrorCode, LabelGlob, RunId};
 use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
@@ -61,6 +62,7 @@ pub struct Snapshot {
     pub pause_reason: Option<PauseReason>,
     pub limits: RunLimits,
     pub token_usage: TokenUsage,
+    pub usage_by_model: Spend,
     pub call_counts: CallCounts,
     pub calls: Vec<CallView>,
     /// The first of those that wait for an answer.
@@ -196,6 +198,7 @@ impl Snapshot {
             attempt: run.attempt,
             limits: run.limits,
             token_usage: outcome.token_usage,
+            usage_by_model: outcome.usage_by_model.clone(),
             call_counts: CallCounts::of(&all_calls),
             calls: calls.collect::<Result<_, _>>()?,
             pending_permissions: all_calls

@@ -2,14 +2,16 @@
 
 use agentprism_core::call::CallState;
 use agentprism_core::event::Event;
-use agentprism_core::run::{RunStatus, TokenUsage};
+use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
+use agentprism_core::usage::Spend;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, RunId};
 use rusqlite::params;
 use serde::de::DeserializeOwned;
 
 use super::{Reader, json, name, optional_json, optional_name};
+use crate::usage::StoredUsage;
 use crate::{CallPlan, CallRecord, Exchange, RunRecord, StoreError};
 
 impl Reader<'_> {
@@ -23,8 +25,10 @@ impl Reader<'_> {
             let state = name(row, 3)?;
             let in_flight = matches!(state, CallState::Queued | CallState::Running);
             let abandoned = in_flight && run.status != RunStatus::Running;
+            let (info, usage) = (json(row, 0)?, optional_json::<StoredUsage>(row, 8)?);
             Ok(CallRecord {
-                info: json(row, 0)?,
+                spend: usage.map(|usage| usage.into_spend(&info, run.mock)).unwrap_or_default(),
+                info,
                 request: row.get(1)?,
                 identity: row.get(2)?,
                 state: if abandoned { CallState::Unfinished } else { state },
@@ -37,7 +41,6 @@ impl Reader<'_> {
                     tip: row.get(16)?,
                     leftover: optional_name(row, 17)?,
                 },
-                usage: optional_json(row, 8)?.unwrap_or_default(),
                 presence: optional_json(row, 9)?.filter(|_| !abandoned).unwrap_or_default(),
                 source: optional_name(row, 10)?,
                 error: optional_json(row, 11)?,
@@ -147,12 +150,13 @@ impl Reader<'_> {
     }
 
     /// Over this attempt and all before it.
-    pub fn usage(&self, run: &RunRecord) -> Result<TokenUsage, StoreError> {
-        let sql = "SELECT usage FROM attempts a JOIN calls c ON c.attempt = a.key
+    pub fn spend(&self, run: &RunRecord) -> Result<Spend, StoreError> {
+        let sql = "SELECT usage, info FROM attempts a JOIN calls c ON c.attempt = a.key
                    WHERE run = ? AND number <= ? AND usage IS NOT NULL";
-        let mut total = TokenUsage::default();
+        let mut total = Spend::default();
         self.rows(sql, params![run.key, run.attempt], |row| {
-            json(row, 0).map(|usage| total += usage)
+            total += &json::<StoredUsage>(row, 0)?.into_spend(&json(row, 1)?, run.mock);
+            Ok(())
         })?;
         Ok(total)
     }

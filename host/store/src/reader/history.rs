@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use agentprism_core::approval::Approval;
 use agentprism_core::lapse::Lapse;
-use agentprism_core::run::{Budget, TokenUsage};
+use agentprism_core::run::Budget;
+use agentprism_core::usage::TokenUsage;
 use agentprism_core::{CallIndex, WorkflowError};
 use rusqlite::params;
 use serde_json::Value;
@@ -109,7 +110,7 @@ impl Reader<'_> {
             warnings: self.notes(run, NoteKind::Warning, usize::MAX)?,
             lapses: self.lapses(run)?,
             last_event: self.last_event(run)?,
-            usage: self.usage(run)?,
+            usage: self.spend(run)?.total(),
         })
     }
 

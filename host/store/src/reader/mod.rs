@@ -22,6 +22,7 @@ pub use self::history::History;
 pub use self::recording::{RecordedCall, Recording};
 use crate::column::{Json, Name};
 use crate::error::Problem;
+use crate::lease::Purpose;
 use crate::{EventRecord, NoteKind, RunRecord, StoreError, lease};
 
 pub struct Reader<'a> {
@@ -40,11 +41,18 @@ impl<'a> Reader<'a> {
     /// ending before it lets go. So a run has lost its owner only if the lock is free both before
     /// and after the moment that this reader sees.
     pub fn run(&self, id: &RunId, attempt: Option<u32>) -> Result<Option<RunRecord>, StoreError> {
-        let is_held = || lease::is_held(self.root, id).map_err(|e| StoreError::new(self.root, e));
-        let was_held = is_held()?;
+        let is_held = |purpose| {
+            lease::is_held(self.root, id, purpose).map_err(|e| StoreError::new(self.root, e))
+        };
+        let was_held = is_held(Purpose::Running)?;
         let Some(mut run) = self.recorded_run(id, attempt)? else { return Ok(None) };
-        if run.status == RunStatus::Running && !was_held && !is_held()? {
+        if run.status == RunStatus::Running && !was_held && !is_held(Purpose::Running)? {
             (run.status, run.pause) = (RunStatus::Paused, Some(Pause::interrupted()));
+        }
+        if let Some(pause) = run.pause.as_mut().filter(|pause| pause.resumes_at.is_some())
+            && !is_held(Purpose::Waking)?
+        {
+            pause.resumes_at = None;
         }
         Ok(Some(run))
     }

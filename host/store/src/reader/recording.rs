@@ -76,7 +76,7 @@ impl Reader<'_> {
                 .error
                 .as_ref()
                 .map(|error| format!("{}: {}", error.code, redact(&error.message))),
-            usage: call.usage,
+            usage: call.spend.total(),
             duration_ms: self.number(sql, params![run.key, info.index.0])? as u64,
         })
     }

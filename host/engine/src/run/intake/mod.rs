@@ -245,6 +245,14 @@ impl Intake {
                     self.trees.known = known;
                     made
                 }
+                // A run of 0.1 ignored the options that limit tools.
+                (made, Some(old))
+                    if !made.as_ref().is_ok_and(|made| self.is_recorded(made, old))
+                        && let Some(input) = options::without_limits(&request.input) =>
+                {
+                    options::agent(&input)
+                        .and_then(|parsed| self.agent(&program, request, parsed, is_first_turn))
+                }
                 (made, _) => made,
             },
             RequestKind::Control => match serde_json::from_str(&request.input) {
@@ -306,7 +314,7 @@ impl Intake {
         let is_new = recorded.is_none();
         let settled =
             recorded.as_ref().filter(|old| old.source.is_some()).map(|old| old.error.clone());
-        let (plan, used_before) = recorded.map(|old| (old.plan, old.usage)).unwrap_or_default();
+        let (plan, used_before) = recorded.map(|old| (old.plan, old.spend)).unwrap_or_default();
         let mut call = Call {
             answer: self.answers.remove(&info.index).map(Box::new),
             request: request.id,

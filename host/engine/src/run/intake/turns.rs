@@ -7,8 +7,10 @@ use agentprism_calls::worktree::{Access, Site, TreeRef};
 use agentprism_core::CallIndex;
 use agentprism_core::agent::{Routing, Setup, TurnRequest};
 use agentprism_core::call::{CallInfo, CallKind};
+use agentprism_core::dialect::kind_of_tool;
 use agentprism_core::run::RunLimits;
 use agentprism_sandbox::script::Request;
+use agentprism_store::{DefinedTools, Definition};
 
 use super::{Intake, Made, Program};
 use crate::options::{self, AgentOptions, Parsed};
@@ -47,7 +49,7 @@ impl Intake {
         let site = request.site.map(|at| format!("{}:{}:{}", at.source, at.line, at.column));
         let routed =
             self.router.route(&options, &program.meta, info.phase.as_deref(), site.as_deref());
-        let Routed { route, spec, fallback, definition, warnings: of_routing, slip } =
+        let Routed { route, spec, fallback, alternatives, definition, warnings: of_routing, slip } =
             routed.map_err(|problem| format!("agent(): {problem}"))?;
         warnings.extend(of_routing);
         let isolated =
@@ -55,7 +57,7 @@ impl Intake {
         let (tier, retries, may_reuse) = (options.tier.take(), retries(&options), options.reuse);
         let named = options.worktree.take();
         let (setup, prompt) = options.into_request(prompt, info.label.clone(), &route, &self.cwd);
-        let mut setup = Setup { tools: definition.tools, ..setup };
+        let mut setup = defined(setup, &definition);
         let mut place =
             |named| self.trees.known.place_agent((named, isolated), &mut setup.cwd, &self.cwd);
         // A run of 0.1 ignored the option `worktree`.
@@ -77,6 +79,7 @@ impl Intake {
             may_be_followed: program.uses_handles || thread.is_some(),
             has_role,
             fallback,
+            alternatives,
             retries: retries.unwrap_or(self.limits.agent_retries),
             may_reuse: may_reuse.unwrap_or(true),
         };
@@ -137,12 +140,29 @@ impl Intake {
             may_be_followed: true,
             has_role: false,
             fallback: founding.fallback.clone(),
+            alternatives: founding.alternatives.clone(),
             retries: retries.unwrap_or(founding.retries),
             may_reuse: may_reuse.unwrap_or(true),
         };
         let access =
             founding.worktree.map(TreeRef::made_by).map(Access::within).unwrap_or_default();
         Made { info, work: Work::Agent(work), access, warnings, objection: None, thread: None }
+    }
+}
+
+/// A call's own options come before its definition's, but they can only add to its limits.
+fn defined(mut setup: Setup, definition: &Definition) -> Setup {
+    let DefinedTools { limits, may_allow } = definition.tools.clone();
+    if may_allow {
+        let names = limits.tools.iter().flatten().map(String::as_str);
+        let with_kinds = names.flat_map(|name| [Some(name), kind_of_tool(name)]).flatten();
+        setup.standing_answers.allowed = with_kinds.map(str::to_owned).collect();
+    }
+    Setup {
+        limits: limits.and(setup.limits),
+        effort: setup.effort.or(definition.effort),
+        max_turns: definition.max_turns,
+        ..setup
     }
 }
 

@@ -154,7 +154,7 @@ fn reroute(call: &mut Call, Route { backend, model }: &Route, places: &Places) {
     if let Work::Agent(work) = &mut call.work {
         let asked = Arc::make_mut(&mut work.request);
         (asked.setup.backend, asked.setup.model) = (backend.clone(), model.clone());
-        (asked.routing.fallback, work.fallback) = (None, None);
+        (asked.routing.fallback, work.fallback, work.alternatives) = Default::default();
     }
     (call.info.backend, call.info.model) = (Some(backend.clone()), model.clone());
     call.identity = identity::of((&call.work, &call.access), places, &Trees::default());

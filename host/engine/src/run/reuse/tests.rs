@@ -28,6 +28,7 @@ fn calls(script: &str) -> Vec<(Call, CallState)> {
         });
         let (prompt, label) = word.split_once(':').unwrap_or((word, word));
         let work = AgentWork {
+            alternatives: Vec::new(),
             request: Arc::default(),
             link: TurnLink::first(index),
             after: None,

@@ -33,6 +33,9 @@ pub fn restrict(confinement: &Confinement, read_only: &[PathBuf]) -> io::Result<
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     set_no_new_privs(true)?;
+    if confinement.is_only_sealed {
+        return Ok(lacking);
+    }
 
     let version = access::restrict(confinement, &devices).map_err(io::Error::other)?;
     for (protection, least, linux) in [

@@ -32,12 +32,15 @@ pub fn seal(confinement: &Confinement, read_only: &[PathBuf]) -> io::Result<()> 
     // A mount cannot be renamed, so the project cannot be moved aside for one with other settings.
     let holders =
         confinement.settings.iter().filter_map(|path| path.parent()).filter(|path| path.is_dir());
+    let holders = holders.chain(confinement.protected.iter().filter_map(|path| path.parent()));
     let above = confinement.project.as_deref().into_iter().chain(holders).flat_map(Path::ancestors);
     let above = above.filter(|path| {
         paths::resolve(path) == **path && !read_only.iter().any(|fixed| path.starts_with(fixed))
     });
     let is_writable = |path: &&Path| confinement.write.iter().any(|root| path.starts_with(root));
     let writable = confinement.write.iter().map(PathBuf::as_path).chain(above.filter(is_writable));
+    // An agent's own sandbox writes its map of users there.
+    let writable = writable.chain(confinement.is_only_sealed.then_some(Path::new("/proc")));
 
     // In the order of their paths, so that an inner one goes on top.
     let mut mounts = BTreeMap::new();

@@ -1,0 +1,158 @@
+//! How a session is held to its call's limits: by its plugin's plan for the process, and by a seal.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use agentprism_core::agent::{McpServer, Setup};
+use agentprism_core::{WorkflowError, paths};
+use agentprism_process::Launch;
+use agentprism_process::confine::{Place, Seal};
+use agentprism_sandbox::backend::{BackendPlugin, Facts, Limits, Process};
+
+use crate::backend::Backend;
+use crate::records::PRIVATE;
+use crate::shared::blocking;
+use crate::{launch, output_tool};
+
+static SALT: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
+
+/// What sets a backend's processes apart. Sessions share a process only if theirs are equal.
+#[derive(Clone, PartialEq)]
+pub struct Restraint {
+    pub process: Process,
+    pub seal: Option<Seal>,
+}
+
+/// A call's limits, as its plugin is told them. There are none if it has none.
+pub async fn limits_of(setup: &Setup) -> Option<Limits> {
+    let Setup { limits, max_turns, mcp_servers, .. } = setup;
+    if limits.is_empty() && max_turns.is_none() {
+        return None;
+    }
+    let own = [output_tool::SERVER_NAME, McpServer::HOST_TOOLS];
+    let given = mcp_servers.iter().map(McpServer::name).filter(|name| !own.contains(name));
+    Some(Limits {
+        read_only: limits.read_only,
+        is_sealed: limits.read_only && Seal::is_possible().await,
+        tools: limits.tools.clone(),
+        disallowed_tools: limits.disallowed_tools.clone(),
+        servers: own.into_iter().chain(given).map(str::to_owned).collect(),
+        max_turns: max_turns.map(Into::into),
+    })
+}
+
+impl Backend {
+    /// Fails if nothing can enforce a limit.
+    pub async fn plan(&self, limits: Option<&Limits>) -> Result<Process, WorkflowError> {
+        let none = Limits {
+            read_only: false,
+            is_sealed: false,
+            tools: None,
+            disallowed_tools: Vec::new(),
+            servers: Vec::new(),
+            max_turns: None,
+        };
+        let (plugin, limits) = (self.plugin().await?, limits.unwrap_or(&none));
+        let all = self.variables(plugin.descriptor());
+        let read =
+            |name: &String| Some((name.clone(), all.get(OsStr::new(name))?.to_str()?.into()));
+        let variables: Vec<_> = plugin.facts().variables.iter().filter_map(read).collect();
+        let planned = plugin.plan(limits, &variables, &SALT).await;
+        let planned = planned.map_err(|cut| self.unusable(&cut.to_string()))?;
+        let process = planned.unwrap_or_else(|| with_no_plugin(limits)).map_err(|problem| {
+            let name = &self.name;
+            WorkflowError::invalid(format!(
+                "backend \"{name}\" refuses the call's limits: {problem}"
+            ))
+        })?;
+        check_plan(&process, plugin.facts()).map_err(|problem| self.unusable(&problem))?;
+        Ok(process)
+    }
+
+    /// There is none if the backend's usual processes will do.
+    pub async fn restraint(
+        self: &Arc<Self>,
+        limits: &Limits,
+        cwd: &Path,
+        place: Place,
+    ) -> Result<Option<Restraint>, WorkflowError> {
+        let process = self.plan(Some(limits)).await?;
+        if !limits.is_sealed {
+            let is_usual = process == *self.usual_plan().await?;
+            return Ok((!is_usual).then_some(Restraint { process, seal: None }));
+        }
+        let (backend, cwd) = (self.clone(), cwd.to_owned());
+        let seal =
+            blocking(move || backend.loaded_plugin().map(|it| backend.seal(it, cwd, &place)));
+        Ok(Some(Restraint { process, seal: seal.await }))
+    }
+
+    /// An agent whose state could be anywhere in the home folder may write there, and so may one
+    /// that must be downloaded first.
+    fn seal(&self, plugin: &BackendPlugin, cwd: PathBuf, place: &Place) -> Seal {
+        let (descriptor, config) = (plugin.descriptor(), &self.shared.config);
+        let variables = self.variables(descriptor);
+        let locate = |path: &String| launch::locate(path, &variables, &config.home);
+        let state = descriptor.needs.write.iter().chain(&plugin.facts().state);
+        let mut writable: Vec<_> = state.filter_map(locate).collect();
+        if writable.is_empty() || self.find_program(descriptor).is_ok_and(|found| found.downloads) {
+            writable.push(config.home.clone());
+        }
+        let mut work = vec![cwd, config.worktrees.folder.clone()];
+        work.extend(config.private_paths());
+        work.extend(descriptor.needs.settings.iter().filter_map(locate));
+        Seal::new(writable, work, place)
+    }
+}
+
+fn with_no_plugin(limits: &Limits) -> Result<Process, String> {
+    if limits.tools.is_some() || !limits.disallowed_tools.is_empty() {
+        return Err(
+            "its plugin cannot take tools away from the agent. `readOnly` needs no plugin".into()
+        );
+    }
+    if limits.read_only && !limits.is_sealed {
+        return Err("its plugin cannot keep the agent from writing, and neither can this system, \
+                    which has no user namespaces"
+            .into());
+    }
+    Ok(Process { args: Vec::new(), env: Vec::new(), files: Vec::new(), modes: Vec::new() })
+}
+
+fn check_plan(Process { args, env, files, .. }: &Process, facts: &Facts) -> Result<(), String> {
+    if !args.is_empty() && !facts.adds_arguments {
+        return Err("its plugin added arguments, which it was not granted".to_owned());
+    }
+    if let Some((name, _)) = env.iter().find(|(name, _)| !facts.variables.contains(name)) {
+        return Err(format!("its plugin set {name:?}, which it was not granted"));
+    }
+    match files.iter().find(|(name, _)| Path::new(name).file_name() != Some(name.as_ref())) {
+        Some((name, _)) => Err(format!("its plugin named a file {name:?}")),
+        None => Ok(()),
+    }
+}
+
+/// Adds a plan to a process that is about to start, and makes its private folder if it needs one.
+pub fn apply(
+    Process { args, env, files, .. }: &Process,
+    launch: &mut Launch,
+    temporary: &Path,
+) -> io::Result<()> {
+    let mut texts = args.iter().chain(env.iter().map(|(_, value)| value));
+    if !files.is_empty() || texts.any(|text| text.contains(PRIVATE)) {
+        let folder =
+            paths::resolve(temporary).join(format!("agentprism-{}", uuid::Uuid::new_v4().simple()));
+        DirBuilder::new().mode(0o700).create(&folder)?;
+        files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))?;
+        launch.scratch = Some(folder);
+    }
+    let private = launch.scratch.clone().unwrap_or_default();
+    let expand = |text: &String| OsString::from(text.replace(PRIVATE, &private.to_string_lossy()));
+    launch.args.extend(args.iter().map(expand));
+    launch.env.extend(env.iter().map(|(name, value)| (name.into(), expand(value))));
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! What an owner's calls have spent, against its caps.
+
+use std::collections::HashMap;
+
+use agentprism_core::CallIndex;
+use agentprism_core::agent::{Pricing, Route, model_spec};
+use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::run::RunLimits;
+use agentprism_core::usage::TokenUsage;
+use tokio::sync::watch;
+
+pub struct Spending(watch::Sender<State>);
+
+#[derive(Default)]
+struct State {
+    limits: RunLimits,
+    /// That of earlier processes included.
+    settled: TokenUsage,
+    /// Of the prompts that are running. These figures may still be corrected.
+    running: HashMap<CallIndex, TokenUsage>,
+    costing: HashMap<Route, Costing>,
+}
+
+/// Whether the answered turns on one route have had a cost.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
+enum Costing {
+    /// A price may have been configured since.
+    UnknownEarlier,
+    Unknown,
+    Known,
+}
+
+impl State {
+    fn total(&self) -> TokenUsage {
+        self.running.values().copied().chain([self.settled]).sum()
+    }
+
+    fn reached_cap(&self) -> Option<Pause> {
+        Some(Pause::new(PauseReason::Budget, self.limits.reached_cap(&self.total())?))
+    }
+
+    fn lacks_cost(&self, route: &Route, has_price: bool) -> bool {
+        match self.costing.get(route) {
+            Some(Costing::Unknown) => true,
+            Some(Costing::UnknownEarlier) => !has_price,
+            Some(Costing::Known) | None => false,
+        }
+    }
+}
+
+impl Spending {
+    pub fn new(settled: TokenUsage) -> Self {
+        Self(watch::Sender::new(State { settled, ..State::default() }))
+    }
+
+    pub fn set_limits(&self, limits: RunLimits) {
+        self.0.send_modify(|state| state.limits = limits);
+    }
+
+    pub fn total(&self) -> TokenUsage {
+        self.0.borrow().total()
+    }
+
+    /// `running` replaces what was last given for this call.
+    pub(crate) fn note(&self, call: CallIndex, settled: TokenUsage, running: TokenUsage) {
+        self.0.send_if_modified(|state| {
+            state.settled += settled;
+            match running == TokenUsage::default() {
+                true => state.running.remove(&call),
+                false => state.running.insert(call, running),
+            };
+            state.reached_cap().is_some()
+        });
+    }
+
+    /// Takes the usage of a turn that was answered, by this process or an earlier one.
+    pub fn note_answered(&self, route: Route, usage: &TokenUsage, is_earlier: bool) {
+        let costing = match usage.known_cost() {
+            _ if usage.total == 0 => return,
+            Some(_) => Costing::Known,
+            None if is_earlier => Costing::UnknownEarlier,
+            None => Costing::Unknown,
+        };
+        self.0.send_if_modified(|state| {
+            let known = state.costing.entry(route).or_insert(costing);
+            *known = costing.max(*known);
+            *known == Costing::Unknown && state.limits.max_cost.is_some()
+        });
+    }
+
+    /// Whether a cap on cost could hold a turn on this route.
+    pub(crate) fn check_pricing(&self, route: &Route, pricing: &Pricing) -> Result<(), Pause> {
+        let state = self.0.borrow();
+        let is_unknown = !(pricing.has_price || pricing.may_report_cost)
+            || state.lacks_cost(route, pricing.has_price);
+        match is_unknown && state.limits.max_cost.is_some() {
+            true => Err(unpriced(route, pricing)),
+            false => Ok(()),
+        }
+    }
+
+    /// Returns when a turn on this route should spend no more.
+    pub(crate) async fn exhausted(&self, route: &Route, pricing: &Pricing) -> Pause {
+        let mut changes = self.0.subscribe();
+        loop {
+            let reached = changes.borrow_and_update().reached_cap();
+            if let Some(pause) = reached.or_else(|| self.check_pricing(route, pricing).err()) {
+                return pause;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+}
+
+fn unpriced(route: &Route, pricing: &Pricing) -> Pause {
+    let spec = model_spec(&route.backend, pricing.model.as_deref().or(route.model.as_deref()));
+    let message = match pricing.has_price {
+        true => format!(
+            "{spec} reports neither its cost nor its tokens, so the run's maxCost cannot hold it. \
+             Use another backend, or start the run again with no cap on cost and with --reuse"
+        ),
+        false => format!(
+            "{spec} reports no cost and has no known price, so the run's maxCost cannot hold it. Give \
+             its dollars for a million tokens under [prices] in ~/.agentprism/config.toml, and \
+             resume: {} = {{ input = 1.25, output = 10 }}",
+            serde_json::Value::from(&*spec)
+        ),
+    };
+    Pause::new(PauseReason::Budget, message)
+}

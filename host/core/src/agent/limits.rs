@@ -1,0 +1,122 @@
+//! What a call's agent may not do. No permission can lift these.
+
+use serde::{Deserialize, Serialize};
+
+/// Tools are named as in agent definitions, and names ignore case. Which ones exist, and how the
+/// others are taken away, is up to each backend.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ToolLimits {
+    /// It changes no file.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
+    /// The only tools that it has. With none, it has all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disallowed_tools: Vec<String>,
+}
+
+impl ToolLimits {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether the list has this tool, or one that it is a part of. `Bash(ls)` is a part of `Bash`, and
+    /// `mcp__docs__find` of `mcp__docs`.
+    pub fn covers(list: &[String], name: &str) -> bool {
+        let name = name.to_lowercase();
+        list.iter().any(|whole| {
+            let whole = whole.to_lowercase();
+            let rest = name.strip_prefix(whole.trim_end_matches("__*"));
+            rest.is_some_and(|rest| {
+                rest.is_empty() || rest.starts_with('(') || rest.starts_with("__")
+            })
+        })
+    }
+
+    /// What both allow.
+    pub fn and(self, other: Self) -> Self {
+        let covers = Self::covers;
+        let tools = match (self.tools, other.tools) {
+            (Some(one), Some(other)) => {
+                let mut common: Vec<_> =
+                    one.iter().filter(|name| covers(&other, name)).cloned().collect();
+                let more = other.into_iter().filter(|name| covers(&one, name));
+                let more: Vec<_> = more.filter(|name| !covers(&common, name)).collect();
+                common.extend(more);
+                Some(common)
+            }
+            (one, other) => one.or(other),
+        };
+        let disallowed_tools = [self.disallowed_tools, other.disallowed_tools].concat();
+        Self { read_only: self.read_only || other.read_only, tools, disallowed_tools }
+    }
+}
+
+/// A list of tools as people write it.
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "expected a list of tools, or their names with commas")]
+pub enum ToolNames {
+    Listed(Vec<String>),
+    Joined(String),
+}
+
+impl ToolNames {
+    /// Commas and spaces part the names, except inside the brackets of a rule such as `Bash(git log)`.
+    pub fn into_names(self) -> Vec<String> {
+        let entries = match self {
+            Self::Listed(names) => names,
+            Self::Joined(text) => vec![text],
+        };
+        let mut names = Vec::new();
+        for entry in &entries {
+            let mut depth = 0;
+            let parts = entry.split(|c: char| {
+                depth += i32::from(c == '(') - i32::from(c == ')');
+                depth <= 0 && (c == ',' || c.is_whitespace())
+            });
+            names.extend(parts.filter(|name| !name.is_empty()).map(str::to_owned));
+        }
+        names
+    }
+
+    /// As an allow list. `*` and a blank text allow all, and an empty list allows none.
+    pub fn into_allowed(self) -> Option<Vec<String>> {
+        let is_blank = matches!(&self, Self::Joined(text) if text.trim().is_empty());
+        Some(self.into_names()).filter(|names| !is_blank && !names.iter().any(|name| name == "*"))
+    }
+}
+
+/// The user's own answers to an agent's requests for permission, by the tool's name, title or kind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StandingAnswers {
+    /// If there are any, tools that are clearly others are denied.
+    pub allowed: Vec<String>,
+    pub denied: Vec<String>,
+}
+
+impl StandingAnswers {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_allow_lists_leave_what_both_allow() {
+        let only = |names: &str| ToolLimits {
+            tools: ToolNames::Joined(names.to_owned()).into_allowed(),
+            ..ToolLimits::default()
+        };
+        let both = only("Read Bash, mcp__docs__find,Grep")
+            .and(only("read, Bash(git log, ls) mcp__docs Edit"));
+        assert_eq!(both.tools.unwrap(), ["Read", "mcp__docs__find", "Bash(git log, ls)"]);
+        assert_eq!(only("Read").and(only("Write")).tools, Some(Vec::new()));
+        assert_eq!(only("*").and(only("Write")), only("Write"));
+    }
+}

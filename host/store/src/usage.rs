@@ -1,0 +1,41 @@
+//! A call's usage as its row holds it.
+
+use agentprism_core::call::CallInfo;
+use agentprism_core::usage::{Spend, TokenUsage};
+use serde::{Deserialize, Serialize};
+
+/// Format 1 has only the totals. Those are still written, since two releases may share a store.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredUsage {
+    input: u64,
+    output: u64,
+    total: u64,
+    cost: f64,
+    cache_read: u64,
+    cache_write: u64,
+    models: Option<Spend>,
+}
+
+impl StoredUsage {
+    pub fn of(spend: &Spend) -> Self {
+        let TokenUsage { input, output, total, cost, cache_read, cache_write, .. } = spend.total();
+        Self { input, output, total, cost, cache_read, cache_write, models: Some(spend.clone()) }
+    }
+
+    /// In format 1, a real agent's cost of 0 is one that it did not report.
+    pub fn into_spend(self, call: &CallInfo, is_mock: bool) -> Spend {
+        let Self { input, output, total, cost, cache_read, cache_write, models } = self;
+        models.unwrap_or_else(|| {
+            let tokens =
+                TokenUsage { input, output, total, cache_read, cache_write, ..Default::default() };
+            let is_cost_partial = cost == 0.0 && total > 0 && !is_mock;
+            let backend = call.backend.as_deref().unwrap_or_default();
+            Spend::of(
+                backend,
+                call.model.as_deref(),
+                TokenUsage { cost, is_cost_partial, ..tokens },
+            )
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! Builds the [`Facts`] of an agent, and the [`Process`] that a call needs.
+
+use super::bindings::exports::agentprism::backend::profile::Price;
+use super::{Facts, Process};
+use crate::owned;
+
+/// In a path, an argument or a variable, this stands for a folder that is one process's own.
+pub const PRIVATE: &str = "${PRIVATE}";
+
+impl Default for Facts {
+    fn default() -> Self {
+        Self {
+            tested_version: None,
+            may_report_cost: true,
+            prices: Vec::new(),
+            priced_on: None,
+            adds_arguments: false,
+            variables: Vec::new(),
+            records: Vec::new(),
+            state: Vec::new(),
+        }
+    }
+}
+
+impl Facts {
+    /// Names the `agentInfo.version` that the plugin was tested with.
+    pub fn tested_with(mut self, version: &str) -> Self {
+        self.tested_version = Some(version.to_owned());
+        self
+    }
+
+    /// Says that the agent never reports a cost.
+    pub fn reporting_no_cost(mut self) -> Self {
+        self.may_report_cost = false;
+        self
+    }
+
+    /// Gives the prices of this date. Each model has its US dollars for a million tokens of input, of
+    /// output, read from the cache and written to it. A `*` in its name matches anything.
+    pub fn prices(mut self, date: &str, models: &[(&str, [f64; 4])]) -> Self {
+        let price = |&(model, [input, output, cache_read, cache_write]): &(&str, [f64; 4])| Price {
+            model: model.to_owned(),
+            input,
+            output,
+            cache_read,
+            cache_write,
+        };
+        (self.priced_on, self.prices) = (Some(date.to_owned()), models.iter().map(price).collect());
+        self
+    }
+
+    /// Asks that [`plan`](super::Backend::plan) may add arguments to the agent's command.
+    pub fn adding_arguments(mut self) -> Self {
+        self.adds_arguments = true;
+        self
+    }
+
+    /// Asks that [`plan`](super::Backend::plan) may read and set these variables.
+    pub fn changing(mut self, variables: &[&str]) -> Self {
+        self.variables = owned(variables);
+        self
+    }
+
+    /// Asks to read the agent's [`records`](super::records) in these folders.
+    pub fn records(mut self, folders: &[&str]) -> Self {
+        self.records = owned(folders);
+        self
+    }
+
+    /// Names more places where the agent may keep its state, such as `$ACME_HOME`.
+    pub fn state(mut self, paths: &[&str]) -> Self {
+        self.state = owned(paths);
+        self
+    }
+}
+
+impl Default for Process {
+    fn default() -> Self {
+        Self { args: Vec::new(), env: Vec::new(), files: Vec::new(), modes: Vec::new() }
+    }
+}
+
+impl Process {
+    /// Adds an argument to the agent's command.
+    pub fn arg(mut self, arg: impl Into<String>) -> Self {
+        self.args.push(arg.into());
+        self
+    }
+
+    /// Sets a variable, in place of the user's value.
+    pub fn env(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.env.push((name.to_owned(), value.into()));
+        self
+    }
+
+    /// Puts a file in the [`PRIVATE`] folder.
+    pub fn file(mut self, name: &str, text: impl Into<String>) -> Self {
+        self.files.push((name.to_owned(), text.into()));
+        self
+    }
+
+    /// Names the modes that the plugin may set in place of the call's, because they allow less.
+    pub fn modes(mut self, modes: &[&str]) -> Self {
+        self.modes = owned(modes);
+        self
+    }
+}
+
+/// What [`plan`](super::Backend::plan) knows of where the agent will start.
+#[derive(Debug)]
+pub struct Surroundings {
+    pub(super) variables: Vec<(String, String)>,
+    pub(super) salt: String,
+}
+
+impl Surroundings {
+    /// The value that the agent would have for one of the variables in the [`Facts`].
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        let found = self.variables.iter().find(|(known, _)| known == name);
+        found.map(|(_, value)| value.as_str()).filter(|value| !value.is_empty())
+    }
+
+    /// Letters and digits that nothing in a project can know.
+    pub fn salt(&self) -> &str {
+        &self.salt
+    }
+}

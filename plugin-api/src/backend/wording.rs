@@ -1,0 +1,83 @@
+//! Tells what kind of failure a provider's message is of, for agents that pass on nothing else.
+
+use super::FailureKind;
+
+/// In order, since a spent quota may also be called a rate limit.
+const PHRASES: [(FailureKind, &[&str]); 4] = [
+    (
+        FailureKind::Quota,
+        &[
+            "usage limit",
+            "current quota",
+            "daily quota",
+            "quota will reset",
+            "quota exceeded",
+            "no quota",
+            "insufficient",
+            "credit balance",
+            "billing",
+        ],
+    ),
+    (
+        FailureKind::ContextOverflow,
+        &[
+            "context window",
+            "context length",
+            "prompt is too long",
+            "prompt as too long",
+            "maximum number of tokens",
+        ],
+    ),
+    (
+        FailureKind::Login,
+        &["401", "unauthorized", "api key", "api-key", "api_key", "authentication"],
+    ),
+    (
+        FailureKind::Passing,
+        &[
+            "429",
+            "500",
+            "502",
+            "503",
+            "504",
+            "529",
+            "rate limit",
+            "too many requests",
+            "overloaded",
+            "exhausted",
+            "unavailable",
+            "server error",
+            "gateway",
+            "connection",
+            "connect to",
+            "timed out",
+        ],
+    ),
+];
+
+/// Goes by the words of a provider's message, which are often all that an agent passes on.
+pub fn classify_words(message: &str) -> FailureKind {
+    let message = message.to_lowercase();
+    let found = PHRASES.iter().find(|(_, all)| all.iter().any(|phrase| says(&message, phrase)));
+    found.map_or(FailureKind::Other, |(kind, _)| *kind)
+}
+
+/// Goes by a provider's HTTP status, and by its words where that leaves a doubt.
+pub fn classify_status(status: u64, message: &str) -> FailureKind {
+    match (status, classify_words(message)) {
+        (401, _) => FailureKind::Login,
+        (402, _) | (400..=499, FailureKind::Quota) => FailureKind::Quota,
+        (408 | 409 | 429 | 500..=599, _) => FailureKind::Passing,
+        (400 | 403, FailureKind::Login) => FailureKind::Login,
+        (_, FailureKind::ContextOverflow) => FailureKind::ContextOverflow,
+        _ => FailureKind::Other,
+    }
+}
+
+/// Not inside a longer word or number, as 500 is in "at most 15000 tokens".
+fn says(message: &str, phrase: &str) -> bool {
+    message.match_indices(phrase).any(|(at, _)| {
+        !message[..at].ends_with(char::is_alphanumeric)
+            && !message[at + phrase.len()..].starts_with(char::is_numeric)
+    })
+}

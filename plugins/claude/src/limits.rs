@@ -1,0 +1,81 @@
+//! Takes tools away from Claude, by options that hold for one session and for its subagents.
+
+use agentprism_plugin_api::backend::standard::object_at;
+use agentprism_plugin_api::backend::{Limits, McpName, Tool};
+use serde_json::{Value, json};
+
+const TOOLS: [Tool; 17] = [
+    Tool::harmless("Read", &[]),
+    Tool::harmless("Grep", &[]),
+    Tool::harmless("Glob", &[]),
+    Tool::writing("Edit", &[]),
+    Tool::writing("Write", &[]),
+    Tool::writing("NotebookEdit", &[]),
+    Tool::writing("EnterWorktree", &[]),
+    Tool::writing("ExitWorktree", &[]),
+    Tool::running("Bash", &[]),
+    Tool::running("PowerShell", &["Bash"]),
+    Tool::harmless("WebFetch", &[]),
+    Tool::harmless("WebSearch", &[]),
+    Tool::harmless("Agent", &[]),
+    Tool::harmless("TodoWrite", &[]),
+    // A skill's text can have commands in it, which run as it loads.
+    Tool::running("Skill", &[]),
+    Tool::harmless("SendMessage", &[]),
+    Tool::harmless("ListAgents", &[]),
+];
+/// Their work goes on after the turn has ended, and would be killed with the session.
+const OUTLIVING: [&str; 6] =
+    ["Workflow", "Monitor", "ScheduleWakeup", "CronCreate", "CronDelete", "CronList"];
+
+/// Claude can deny a rule such as `Bash(git push:*)`. It cannot allow only what one matches.
+fn split_rule(name: &str) -> Option<(&str, &str)> {
+    name.split_once('(').filter(|(_, rest)| rest.ends_with(')'))
+}
+
+pub fn check(limits: &Limits) -> Result<(), String> {
+    let tool_of = |name: &String| split_rule(name).map_or(&**name, |(tool, _)| tool).to_owned();
+    let disallowed_tools = limits.disallowed_tools.iter().map(tool_of).collect();
+    let known: Vec<_> = OUTLIVING.map(|name| Tool::running(name, &[])).into();
+    Limits { disallowed_tools, ..limits.clone() }.check_names(&[&TOOLS[..], &known].concat())
+}
+
+/// A script's own `_meta` may have narrowed the options already.
+pub fn apply(limits: &Limits, options: &mut Value) {
+    let (allowed, removed) = limits.divide(&TOOLS);
+    let mcp_name = |McpName { server, tool }| match tool {
+        Some(tool) => format!("mcp__{server}__{tool}"),
+        None => format!("mcp__{server}"),
+    };
+    let rules = limits.disallowed_tools.iter().filter_map(|name| {
+        let (tool, rest) = split_rule(name)?;
+        let known = TOOLS.iter().find(|known| known.name.eq_ignore_ascii_case(tool));
+        Some(format!("{}({rest}", known.map_or(tool, |known| known.name)))
+    });
+    let in_worktree = limits.read_only.then_some("Agent(isolation:worktree)");
+    let denied = removed.into_iter().chain(OUTLIVING).chain(in_worktree).map(str::to_owned);
+    let denied = denied.chain(rules).chain(limits.denied_mcp().into_iter().map(mcp_name));
+    extend(&mut options["disallowedTools"], denied);
+
+    if limits.is_closed() {
+        let given = options["tools"].as_array();
+        let is_given = |name: &&str| given.is_none_or(|given| given.contains(&json!(name)));
+        options["tools"] = allowed.into_iter().filter(is_given).collect();
+        if limits.allowed_mcp().len() == limits.servers.len() {
+            options["strictMcpConfig"] = json!(true);
+        } else {
+            // The user's servers must start, so the host is asked about each tool, whatever the mode.
+            let permissions = object_at(object_at(options, "settings"), "permissions");
+            extend(&mut permissions["ask"], ["mcp__*".to_owned()]);
+        }
+    }
+    if let Some(most) = limits.max_turns {
+        options["maxTurns"] =
+            json!(options["maxTurns"].as_u64().unwrap_or(u64::MAX).min(most.into()));
+    }
+}
+
+pub fn extend(list: &mut Value, more: impl IntoIterator<Item = String>) {
+    let given = list.as_array().cloned().unwrap_or_default();
+    *list = given.into_iter().chain(more.into_iter().map(Value::from)).collect();
+}

@@ -1,0 +1,26 @@
+// The parts of Node that the script uses.
+
+declare module "node:child_process" {
+  const childProcess: {
+    spawn: (command: string, args?: string[], options?: { env?: object }) => unknown;
+    execFileSync: (command: string, args: string[], options: { env: object; encoding: "utf8" }) => string;
+  };
+  export default childProcess;
+}
+
+declare module "node:fs" {
+  export function readFileSync(path: URL, encoding: "utf8"): string;
+}
+
+declare module "node:module" {
+  export function syncBuiltinESMExports(): void;
+}
+
+declare module "node:process" {
+  const process: { env: Record<string, string | undefined> };
+  export default process;
+}
+
+declare module "node:url" {
+  export const URL: typeof globalThis.URL;
+}

@@ -1,0 +1,116 @@
+//! Holds Codex to a call's limits. It has no settings for one session, so they go to its process.
+//!
+//! Codex reads files only through its shell. So where a call may not edit, the shell stays, in a
+//! sandbox of Codex's own that lets it write nothing and reach no network.
+
+use agentprism_plugin_api::backend::{
+    Backend, Failure, FailureKind, Limits, PRIVATE, Process, Session, Surroundings, Tool, standard,
+};
+use serde_json::json;
+
+pub const VARIABLES: [&str; 1] = ["NODE_OPTIONS"];
+const SHELL: Tool = Tool::harmless("exec_command", &["Bash"]);
+const PATCH: Tool = Tool::writing("apply_patch", &["Edit", "Write"]);
+const READING: Tool = Tool::harmless("Read", &["Grep", "Glob"]);
+/// Each with the setting that removes it.
+const SWITCHED: [(Tool, &str); 3] = [
+    (Tool::harmless("spawn_agent", &["Agent"]), "agents.enabled=false"),
+    (Tool::harmless("web_search", &["WebSearch", "WebFetch"]), "web_search=\"disabled\""),
+    (Tool::harmless("view_image", &["Read"]), "features.view_image=false"),
+];
+const PROFILE_MODE: &str = "permission-profile:agentprism-";
+/// In this mode Codex asks before it writes, so it will do only in a sealed process.
+const ASKING_MODE: &str = "read-only";
+
+fn keeps_shell(limits: &Limits) -> bool {
+    limits.allow(&SHELL)
+        || (limits.allow(&READING) && !limits.deny(&SHELL) && !limits.allow(&PATCH))
+}
+
+pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
+    if !limits.are_any() {
+        return Ok(Process::default());
+    }
+    limits.check_names(&[&[SHELL, PATCH][..], &SWITCHED.map(|(tool, _)| tool)].concat())?;
+    if limits.tools.is_some()
+        && limits.allow(&READING)
+        && !limits.deny(&SHELL)
+        && !keeps_shell(limits)
+    {
+        return Err(
+            "Codex reads files only through its shell, which could write here too. Add Bash \
+                    to `tools`, or leave out Edit and Write"
+                .into(),
+        );
+    }
+    let (allowed, denied) = (limits.allowed_mcp(), limits.denied_mcp());
+    if allowed.iter().chain(&denied).any(|name| name.tool.is_some()) {
+        return Err("Codex can be held only to whole MCP servers. Name one as mcp__SERVER".into());
+    }
+    if let Some(own) =
+        denied.iter().find(|name| limits.servers.iter().any(|own| own == name.server))
+    {
+        return Err(format!("the MCP server \"{}\" is the call's own", own.server));
+    }
+
+    let removed = SWITCHED.iter().filter(|(tool, _)| !limits.allow(tool));
+    let mut settings: Vec<_> = removed.map(|(_, setting)| (*setting).to_owned()).collect();
+    settings.extend((!keeps_shell(limits)).then(|| "features.shell_tool=false".to_owned()));
+    settings.extend(limits.is_closed().then(|| "features.apps=false".to_owned()));
+    // A project could widen a profile whose name it knew. With no denied path in it, the user's
+    // rules would run commands outside the sandbox.
+    let profile = format!("agentprism-{}", around.salt());
+    settings.extend([
+        format!("permissions.{profile}={{extends=\":read-only\",filesystem={{\"/{profile}\"=\"deny\"}}}}"),
+        format!("default_permissions=\"{profile}\""),
+        "approval_policy=\"never\"".to_owned(),
+    ].into_iter().filter(|_| !limits.allow(&PATCH)));
+    // The mode that this profile gives shows that the settings have arrived.
+    settings.extend(
+        [
+            format!("permissions.{profile}={{extends=\":workspace\"}}"),
+            format!("default_permissions=\"{profile}\""),
+        ]
+        .into_iter()
+        .filter(|_| limits.allow(&PATCH)),
+    );
+
+    let users_options = around.variable("NODE_OPTIONS").unwrap_or_default();
+    let servers = |names: &[agentprism_plugin_api::backend::McpName]| {
+        json!(names.iter().map(|name| name.server).collect::<Vec<_>>())
+    };
+    let file = json!({
+        "settings": settings,
+        "servers": limits.is_closed().then(|| servers(&allowed)),
+        "deniedServers": servers(&denied),
+        "nodeOptions": users_options,
+    });
+    Ok(Process::default()
+        .file("limits.mjs", include_str!("../js/limits.js"))
+        .file("limits.json", file.to_string())
+        .env("NODE_OPTIONS", format!("{users_options} --import \"{PRIVATE}/limits.mjs\""))
+        .modes(&[&format!("{PROFILE_MODE}{}", around.salt()), ASKING_MODE]))
+}
+
+pub fn set_mode<B: Backend>(session: &mut Session) -> Result<(), Failure> {
+    let limits = &session.settings().limits;
+    let profile = session.modes().into_iter().find(|mode| mode.starts_with(PROFILE_MODE));
+    match profile {
+        _ if !limits.are_any() => standard::set_mode::<B>(session),
+        Some(_) if limits.allow(&PATCH) => standard::set_mode::<B>(session),
+        Some(mode) => standard::switch_mode::<B>(session, Some(mode)),
+        None if limits.need_the_agent() => Err(Failure::new(
+            FailureKind::Unsupported,
+            "the call's limits did not reach Codex. Its command must be `codex-acp`, with NODE_OPTIONS passed on",
+        )),
+        None if session.modes().iter().any(|mode| mode == ASKING_MODE) => {
+            standard::switch_mode::<B>(session, Some(ASKING_MODE.to_owned()))
+        }
+        None => standard::set_mode::<B>(session),
+    }
+}
+
+/// An option would otherwise set the mode again, after the one that holds the limits.
+pub fn keeps_mode(limits: &Limits) -> bool {
+    !limits.allow(&PATCH)
+}

@@ -1,0 +1,153 @@
+//! Follows a turn through Copilot's own events.
+//!
+//! Over ACP alone, a failed turn ends as if it had gone well, and the text of subagents and Copilot's
+//! own notices come as if they were the answer.
+
+use agentprism_plugin_api::backend::{
+    Failure, FailureKind, Progress, Reply, Selector, Session, Tally, Tokens, denied, standard,
+};
+use serde_json::Value;
+
+const EVENT: &str = "github.com/copilot/sessionEvent";
+pub const EVENTS: [&str; 6] = [
+    "abort",
+    "assistant.message_delta",
+    "assistant.turn_retry",
+    "assistant.usage",
+    "session.compaction_complete",
+    "session.error",
+];
+const NOTICES: [&str; 3] = ["Info: ", "Warning: ", "Error: "];
+
+#[derive(Default)]
+struct Followed {
+    has_events: bool,
+    tally: Tally,
+    /// The main agent's latest message, with the parts before it that met the limit on output.
+    text: String,
+    message_id: Value,
+    /// Where in `text` the latest part starts.
+    part_start: usize,
+    /// Why the main agent's latest reply ended.
+    reason: Value,
+    /// Whether the next chunk of text is a subagent's, if an event has announced it.
+    next_is_subagents: Option<bool>,
+    was_aborted: bool,
+    error: Option<Failure>,
+}
+
+pub fn run(session: &Session, params: Value) -> Result<Reply, Failure> {
+    let selectors = [Selector::method(EVENT).in_outline(), Selector::update("agent_message_chunk")];
+    let (mut turn, mut followed) = (session.follow(params, &selectors), Followed::default());
+    for progress in &mut turn {
+        match progress {
+            Progress::Notified { method, params, .. } if method == EVENT => {
+                followed.note_event(&params)
+            }
+            Progress::Notified { params, .. } => {
+                followed.note_text(&params["update"]["content"]["text"])
+            }
+            _ => {}
+        }
+    }
+    let mut reply = turn.finish();
+    if reply.was_cancelled {
+        followed.tally.report(true);
+    }
+    let failure = |kind, message: &str| Err(Failure::new(kind, message));
+    match followed.error {
+        Some(error) => Err(error),
+        None if !followed.has_events || reply.response.is_err() => Ok(reply),
+        None if followed.was_aborted => {
+            if let Some(title) = reply.last_tool.as_ref().and_then(|tool| tool["title"].as_str())
+                && !reply.was_cancelled
+            {
+                // Its notice of the cancel would otherwise count as the agent going on.
+                denied(title);
+            }
+            failure(FailureKind::Cancelled, "the agent cancelled its turn")
+        }
+        None if followed.reason == "length" => {
+            failure(FailureKind::Truncated, "the reply was cut off at the model's token limit")
+        }
+        None if followed.reason == "content_filter" => {
+            failure(FailureKind::Refusal, "the reply was stopped by a content filter")
+        }
+        None => {
+            reply.messages = vec![followed.text];
+            Ok(reply)
+        }
+    }
+}
+
+impl Followed {
+    fn note_event(&mut self, event: &Value) {
+        let (data, is_main) = (&event["data"], event["agentId"].is_null());
+        self.has_events = true;
+        match event["type"].as_str().unwrap_or_default() {
+            "assistant.usage" => {
+                self.count(data);
+                if is_main {
+                    self.reason = data["finishReason"].clone();
+                }
+            }
+            "session.compaction_complete" => self.count(&data["compactionTokensUsed"]),
+            "assistant.message_delta" => {
+                self.next_is_subagents = Some(!is_main);
+                // The data of a very large piece is left out.
+                let id = &data["messageId"];
+                let is_new =
+                    if id.is_null() { !self.reason.is_null() } else { *id != self.message_id };
+                if is_main && is_new {
+                    if std::mem::take(&mut self.reason) != "length" {
+                        self.text.clear();
+                    }
+                    (self.message_id, self.part_start) = (id.clone(), self.text.len());
+                }
+            }
+            "assistant.turn_retry" if is_main && self.reason.is_null() => {
+                self.text.truncate(self.part_start);
+                self.reason = (self.part_start > 0).then_some("length").into();
+                self.message_id = Value::Null;
+            }
+            "session.error" if is_main => self.error = Some(failure_of(data)),
+            "abort" => self.was_aborted |= is_main,
+            _ => {}
+        }
+    }
+
+    /// Copilot drops events when its client falls behind, so text with no event is kept too.
+    fn note_text(&mut self, text: &Value) {
+        let text = text.as_str().unwrap_or_default();
+        let is_notice = || NOTICES.iter().any(|start| text.starts_with(start));
+        if !self.next_is_subagents.take().unwrap_or_else(is_notice) {
+            self.text.push_str(text);
+        }
+    }
+
+    fn count(&mut self, usage: &Value) {
+        let fields = ["inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens"];
+        self.tally.add(
+            usage["model"].as_str(),
+            Tokens::read(usage, fields).with_cache_apart(),
+            None,
+        );
+        self.tally.report(false);
+    }
+}
+
+fn failure_of(error: &Value) -> Failure {
+    let message = error["message"].as_str().unwrap_or("the turn failed");
+    let kind = match (error["errorType"].as_str().unwrap_or_default(), error["statusCode"].as_u64())
+    {
+        ("authentication", _) => FailureKind::Login,
+        ("quota", _) => FailureKind::Quota,
+        ("context_limit", _) => FailureKind::ContextOverflow,
+        (_, Some(404)) => FailureKind::NoSuchModel,
+        (_, Some(status)) => standard::classify_status(status, message),
+        ("rate_limit", None) => FailureKind::Passing,
+        (_, None) if message.contains("HTTP request") => FailureKind::Passing,
+        (_, None) => standard::classify_words(message),
+    };
+    Failure::new(kind, message)
+}

@@ -1,0 +1,183 @@
+//! The backend for Gemini CLI, through `gemini --acp`.
+//!
+//! ACP gets neither the usage of subagents nor the reason that a reply ended. Both are in the record of
+//! responses that Gemini writes if asked. That names no session, so each has a process of its own.
+
+mod limits;
+
+use agentprism_plugin_api::backend::records::Log;
+use agentprism_plugin_api::backend::{
+    Answer, Backend, Descriptor, Facts, Failure, FailureKind, Launch, Limits, PRIVATE, Process,
+    RpcError, Selector, Session, Sharing, Surroundings, Tally, Tokens, standard,
+};
+use serde_json::Value;
+
+const VERSION: &str = "0.72.0";
+const WAKE_MS: u32 = 100;
+/// `auto` chooses among them for each turn, and is priced as the dearest that it chooses.
+const PRICES: [(&str, [f64; 4]); 17] = [
+    ("auto*", [2.0, 12.0, 0.2, 2.0]),
+    ("gemini-2.5-flash", [0.3, 2.5, 0.03, 0.3]),
+    ("gemini-2.5-flash-lite", [0.1, 0.4, 0.01, 0.1]),
+    ("gemini-2.5-pro", [1.5, 7.5, 0.15, 1.5]),
+    ("gemini-3-flash-preview", [0.5, 3.0, 0.05, 0.5]),
+    ("gemini-3.1-flash-lite*", [0.25, 1.5, 0.025, 0.25]),
+    ("gemini-3.1-pro*", [2.0, 12.0, 0.2, 2.0]),
+    ("gemini-3.5-flash", [1.5, 9.0, 0.15, 1.5]),
+    ("gemini-3.5-flash-lite", [0.3, 2.5, 0.03, 0.3]),
+    ("gemini-3.6-flash", [1.5, 7.5, 0.15, 1.5]),
+    ("gemini-3.7-flash", [1.5, 7.5, 0.15, 1.5]),
+    ("gemini-3.8-flash", [1.5, 7.5, 0.15, 1.5]),
+    ("gemini-4-argon", [4.0, 20.0, 0.2, 4.0]),
+    ("gemini-4-carbon", [4.0, 20.0, 0.2, 4.0]),
+    ("gemini-4-hydrogen", [1.5, 7.5, 0.075, 1.5]),
+    ("gemini-4-neon", [3.0, 15.0, 0.15, 3.0]),
+    ("gemini-helium", [1.5, 7.5, 0.075, 1.5]),
+];
+
+struct Gemini;
+
+impl Backend for Gemini {
+    fn describe() -> Descriptor {
+        let package = format!("@google/gemini-cli@{VERSION}");
+        Descriptor::new("gemini")
+            .launch("gemini", &["--acp"])
+            .launch_with(Launch::new("npx", &["--yes", &package, "--acp"]).downloading())
+            .install("npm install -g @google/gemini-cli")
+            // Otherwise it starts itself a second time.
+            .env("GEMINI_CLI_NO_RELAUNCH", "1")
+            .full_access_modes(&["yolo"])
+            .auth_method("oauth-personal", None, "run `gemini` and sign in")
+            .auth_method("gemini-api-key", Some("GEMINI_API_KEY"), "set GEMINI_API_KEY")
+            .sharing(Sharing::Exclusive)
+            .with_output_tool()
+            .needs(&["~/.gemini"], &["GEMINI_*", "GOOGLE_*"])
+            .settings(&[
+                "~/.gemini/settings.json",
+                "~/.gemini/.env",
+                "~/.gemini/GEMINI.md",
+                "~/.gemini/agents/",
+                "~/.gemini/commands/",
+                "~/.gemini/extensions/",
+                "~/.gemini/policies/",
+                "~/.gemini/skills/",
+            ])
+    }
+
+    fn facts() -> Facts {
+        Facts::default()
+            .tested_with(VERSION)
+            .reporting_no_cost()
+            .prices("2026-12-21", &PRICES)
+            .adding_arguments()
+            .changing(&["NODE_OPTIONS"])
+            .records(&limits::SYSTEM_POLICIES)
+            .state(&["$GEMINI_CLI_HOME/.gemini"])
+    }
+
+    fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
+        let users_options = around.variable("NODE_OPTIONS").unwrap_or_default();
+        // In a folder that it does not trust, Gemini drops the session's MCP servers in silence.
+        let process = Process::default()
+            .arg("--skip-trust")
+            .arg(format!("--record-responses={}", responses()))
+            .file("login.mjs", include_str!("../js/login.js"))
+            .env("NODE_OPTIONS", format!("{users_options} --import \"{PRIVATE}/login.mjs\""));
+        limits::add_to(process, limits)
+    }
+
+    fn configure(session: &mut Session) -> Result<(), Failure> {
+        limits::check_in_force(&session.settings().limits)?;
+        standard::configure::<Self>(session)
+    }
+
+    fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
+        let (mut log, mut recorded) = (Log::from_end(responses()), Recorded::default());
+        let selectors = [Selector::update("usage_update")];
+        let mut turn = session.follow(params, &selectors).waking_every(WAKE_MS);
+        turn.by_ref().for_each(|_| recorded.read(&mut log));
+        let reply = turn.finish();
+        recorded.read(&mut log);
+        if recorded.tally.is_empty()
+            && let Ok(response) = &reply.response
+        {
+            // The record is missing, so only the main agent's tokens are known.
+            recorded.tally.add(None, Tokens::of_acp(&response["usage"]).with_cache_apart(), None);
+            recorded.tally.report(true);
+        } else if reply.was_cancelled {
+            recorded.tally.report(true);
+        }
+        // This is its reason for a prompt that it will not send.
+        if reply.response.as_ref().is_ok_and(|response| response["stopReason"] == "max_tokens") {
+            return Err(Failure::new(FailureKind::ContextOverflow, "the prompt is too large"));
+        }
+        let answer = standard::answer::<Self>(reply)?;
+        let (kind, problem) = match recorded.last_reason.as_deref() {
+            None | Some("STOP") => return Ok(answer),
+            Some("MAX_TOKENS") => {
+                (FailureKind::Truncated, "was cut off at the model's token limit")
+            }
+            Some("SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII") => {
+                (FailureKind::Refusal, "was stopped by a content filter")
+            }
+            Some(_) => (FailureKind::Other, "did not finish"),
+        };
+        Err(Failure::new(
+            kind,
+            format!("the reply {problem} ({})", recorded.last_reason.unwrap_or_default()),
+        ))
+    }
+
+    /// Its code is the provider's status, or 500 for any other fault.
+    fn classify(error: &RpcError) -> FailureKind {
+        match u64::try_from(error.code) {
+            Ok(_) if error.message.contains("is not found for API version") => {
+                FailureKind::NoSuchModel
+            }
+            Ok(404) => FailureKind::NoSuchModel,
+            Ok(status) => standard::classify_status(status, &error.message),
+            Err(_) => standard::classify(error),
+        }
+    }
+}
+
+fn responses() -> String {
+    format!("{PRIVATE}/responses.jsonl")
+}
+
+#[derive(Default)]
+struct Recorded {
+    tally: Tally,
+    /// Why the latest streamed reply ended. The turn's last is the main agent's.
+    last_reason: Option<String>,
+}
+
+impl Recorded {
+    fn read(&mut self, log: &mut Log) {
+        log.read_new(|line| {
+            let response =
+                serde_json::from_slice::<Value>(line).unwrap_or_default()["response"].take();
+            let chunks = response.as_array().map_or(std::slice::from_ref(&response), Vec::as_slice);
+            if response.is_array() {
+                let mut reasons =
+                    chunks.iter().filter_map(|it| it["candidates"][0]["finishReason"].as_str());
+                self.last_reason = reasons.next_back().map(str::to_owned);
+            }
+            let mut usages = chunks.iter().map(|chunk| &chunk["usageMetadata"]);
+            let Some(usage) = usages.rfind(|usage| usage["promptTokenCount"].is_u64()) else {
+                return;
+            };
+            let count = |field: &str| usage[field].as_u64().unwrap_or(0);
+            let tokens = Tokens {
+                input: count("promptTokenCount").saturating_add(count("toolUsePromptTokenCount")),
+                output: count("candidatesTokenCount").saturating_add(count("thoughtsTokenCount")),
+                cache_read: count("cachedContentTokenCount"),
+                cache_write: 0,
+            };
+            self.tally.add(None, tokens.with_cache_apart(), None);
+            self.tally.report(false);
+        });
+    }
+}
+
+agentprism_plugin_api::export_backend!(Gemini);
