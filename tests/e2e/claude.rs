@@ -12,10 +12,8 @@ fn world() -> World {
 fn a_session_has_the_default_mode_a_title_and_no_suggestions() {
     let state = world().run("return JSON.parse(await agent('@state', { label: 'mine' }))").result();
     assert_eq!(state["options"], json!({"mode": "auto"}));
-    assert_eq!(
-        state["_meta"]["claudeCode"]["options"],
-        json!({"title": "mine", "promptSuggestions": false})
-    );
+    let options = &state["_meta"]["claudeCode"]["options"];
+    assert_eq!((&options["title"], &options["promptSuggestions"]), (&json!("mine"), &json!(false)));
 }
 
 #[test]

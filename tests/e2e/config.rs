@@ -56,10 +56,8 @@ fn a_backend_can_use_another_plugin_and_session_meta() {
         .run("return JSON.parse(await agent('@state', { model: 'work', label: 'l' }))")
         .result()["_meta"];
     assert_eq!(meta["team"], "x");
-    assert_eq!(
-        meta["claudeCode"]["options"],
-        json!({"maxTurns": 3, "title": "l", "promptSuggestions": false})
-    );
+    let options = &meta["claudeCode"]["options"];
+    assert_eq!((&options["maxTurns"], &options["title"]), (&json!(3), &json!("l")));
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn config_lists_every_backends_options() {
         world.cli(&["config", "TEST"]).stdout,
         &["model = small  (small, large, vendor/huge)", "fast = false"],
     );
-    assert_eq!((world.prompts().len(), world.received("session/close").len()), (0, 6));
+    assert_eq!((world.prompts().len(), world.received("session/close").len()), (0, 8));
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn doctor_says_what_is_missing_and_downloads_nothing() {
         "version: 1.2.3",
     ];
     assert_has(&ran.stdout, &expected);
-    assert_eq!((ran.code, world.agent_pids().len()), (Some(0), 3));
+    assert_eq!((ran.code, world.agent_pids().len()), (Some(0), 5));
     assert_eq!(world.cli(&["doctor", "opencode"]).code, Some(1));
     assert_eq!(world.cli(&["doctor", "claude"]).code, Some(0));
 }

@@ -101,7 +101,7 @@ fn one_call_of_ten_is_sent_and_the_report_is_right() {
             "call 4: c4",
             "codex/large",
             "15 (10 in, 5 out)",
-            "$0.0100",
+            "$0.01",
             "+same 4\n",
             "completed, with 9 calls held fixed",
         ],

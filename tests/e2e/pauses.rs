@@ -52,16 +52,6 @@ fn overshoot_is_limited_to_the_calls_in_flight_and_is_reported() {
 }
 
 #[test]
-fn a_backend_that_reports_no_cost_is_named_under_a_cost_cap() {
-    let world = World::new().env("TEST_AGENT_NO_COST", 1);
-    assert_eq!(world.run("await agent('a')").completed()["warnings"], json!([]));
-    assert_has(
-        &world.run_with("await agent('a')", &["--max-cost", "1"]).completed()["warnings"],
-        &["test", "reports no cost"],
-    );
-}
-
-#[test]
 fn the_first_quota_error_stops_dispatch_despite_try_and_catch() {
     let world = claude();
     let wall = quota_wall("@turn 1", 4_102_444_800);
@@ -94,9 +84,23 @@ fn auto_resume_waits_for_the_reset_time_if_there_is_one() {
     );
     assert_eq!((ran.result(), now() >= resets_at), (json!("ok"), true));
     assert_has(&ran.stderr, &["will resume at"]);
+}
 
+#[test]
+fn auto_resume_with_no_reset_time_tries_at_growing_intervals_and_says_when() {
+    let world = claude();
     let no_credit = r#"await agent('@fail -32603 {"errorKind": "billing_error"}')"#;
-    world.run_with(no_credit, &["--auto-resume"]).paused("usage_limit");
+    let run = world.start(no_credit, &["--auto-resume"]);
+    world.wait_for_prompts(3);
+    let times: Vec<_> =
+        world.received("session/prompt").iter().map(|it| it["at"].as_u64().unwrap()).collect();
+    assert!(times[1] - times[0] >= 2000 && times[2] - times[1] >= 4000, "{times:?}");
+
+    wait_until("it waits again", || world.status()["outcome"]["resumesAt"].is_string());
+    assert_has(&world.on_latest("status", &[]).stdout, &["it will resume by itself at"]);
+    assert_eq!(world.on_latest("pause", &[]).code, Some(0));
+    run.finish().paused("usage_limit");
+    assert_eq!(world.status()["outcome"].get("resumesAt"), None);
 }
 
 #[test]

@@ -6,11 +6,14 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 
-import { assertCompleted, createWorld, findTool, submit } from "./support.mjs";
+import { assertCompleted, createWorld } from "./support.mjs";
+import { findTool, submit } from "./tools.mjs";
 
 const BACKENDS = {
   claude: { model: "sonnet", sent: /sonnet/, hasCost: true, login: /claude \/login/, wall: "quota" },
-  codex: { model: "gpt-5.5", sent: /^gpt-5.5$/, hasCost: false, login: /codex login/, wall: "usage-limit" },
+  codex: { model: "gpt-5.5", sent: /^gpt-5.5$/, hasCost: true, login: /codex login/, wall: "usage-limit" },
+  copilot: { model: "two", sent: /^two$/, hasCost: false, login: /copilot login/, wall: "usage-limit" },
+  gemini: { model: "gemini-2.5-pro", sent: /^gemini-2.5-pro$/, hasCost: true, login: /GEMINI_API_KEY/, wall: "usage-limit" },
   opencode: { model: "fake/two", sent: /^two$/, hasCost: true, login: /opencode auth login/, wall: "usage-limit" },
   pi: { model: "fake/two", sent: /^two$/, hasCost: true, login: /\/login/, wall: "usage-limit" },
 };
@@ -19,7 +22,7 @@ const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QD
 const COUNTER = { type: "object", properties: { n: { type: "integer", minimum: 1 } }, required: ["n"] };
 
 const call = (prompt, options) => `await agent(${JSON.stringify(prompt)}, ${JSON.stringify(options)})`;
-const conversation = ({ body }) => JSON.stringify(body.messages ?? body.input);
+const conversation = ({ body }) => JSON.stringify(body.messages ?? body.input ?? body.contents);
 
 for (const [name, backend] of Object.entries(BACKENDS)) {
   describe(name, () => {
@@ -141,25 +144,25 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
     test("holds a session open, and reopens it", async (t) => {
       const world = await createWorld(t);
       const tour = await world.json("session-tour", [name]);
-      const isOpenCode = name === "opencode";
+      const lacks = (...names) => names.includes(name);
       assert.deepEqual(tour, {
         recalls: "seen",
         steerIdle: "Idle",
-        steerBusy: isOpenCode ? "Unsupported" : "Injected",
+        steerBusy: lacks("copilot", "gemini", "opencode") ? "Unsupported" : "Injected",
         cancelled: true,
         afterCancel: "last",
-        isListed: true,
-        loadedTurn: isOpenCode ? "Interrupted" : 'Completed(String("last"))',
+        isListed: !lacks("gemini"),
+        loadedTurn: lacks("copilot", "gemini", "opencode") ? "Interrupted" : 'Completed(String("last"))',
         resumed: "seen",
-        forked: ["seen", "another id"],
-        deleted: !isOpenCode,
+        forked: lacks("copilot", "gemini") ? null : ["seen", "another id"],
+        deleted: !lacks("copilot", "gemini", "opencode"),
       });
-      assert.match(JSON.stringify(world.modelRequests[0].body), /Sign every answer/);
+      assert.match(JSON.stringify(world.modelRequests.find(({ reply }) => reply.text === "first").body), /Sign every answer/);
     });
   });
 }
 
-test("one script gives eight concurrent schema calls, on all four, their own answers", async (t) => {
+test("one script gives twelve concurrent schema calls, on all six, their own answers", async (t) => {
   const world = await createWorld(t);
   const calls = [...Object.keys(BACKENDS), ...Object.keys(BACKENDS)].map((model, n) => {
     const schema = { type: "object", properties: { [`field${n}`]: { const: n } }, required: [`field${n}`] };
@@ -168,7 +171,7 @@ test("one script gives eight concurrent schema calls, on all four, their own ans
   const outcome = await world.run(`return parallel(${JSON.stringify(calls)}.map((c) => () => agent(c.prompt, c.options)))`);
   assertCompleted(outcome);
   assert.deepEqual(outcome.result, calls.map((_, n) => ({ [`field${n}`]: n })));
-  assert.equal(world.modelRequests.filter(({ reply }) => reply.tool).length, 8);
+  assert.equal(world.modelRequests.filter(({ reply }) => reply.tool).length, 12);
 });
 
 test("a failed turn that Codex ends as a success is a failure, and a rate limit is waited out", async (t) => {
@@ -182,16 +185,17 @@ test("a failed turn that Codex ends as a success is a failure, and a rate limit 
   assert.match(outcome.warnings.join(), /waiting to try again/);
 });
 
-test("doctor and config see all four, and send no prompt", async (t) => {
+test("doctor and config see all six, and send no prompt", async (t) => {
   const world = await createWorld(t);
   const { ok, backends } = await world.json("agentprism", ["doctor", "--json"]);
   assert.ok(ok, JSON.stringify(backends));
-  assert.deepEqual(backends.map(({ version }) => version), ["0.117.1", "2.13.0", "1.19.5", "1.11.0"]);
-  const { harnessModels } = await world.json("agentprism", ["config", "--models=/^(sonnet|gpt-5.5|fake.two)$/", "--json"]);
-  assert.deepEqual(harnessModels.map(({ matches }) => matches), Object.values(BACKENDS).map(({ model }) => [model]));
+  assert.deepEqual(backends.map(({ backendId, version }) => [backendId, version]), backends.map((it) => [it.backendId, it.testedVersion]));
+  assert.equal(backends.length, 6);
+  const { harnessModels } = await world.json("agentprism", ["config", "--models=/^(sonnet|gpt-5.5|fake.two|gemini-2.5-pro)$/", "--json"]);
+  assert.deepEqual(harnessModels.map(({ matches }) => matches), Object.entries(BACKENDS).map(([name, { model }]) => (name === "copilot" ? [] : [model])));
 
   world.logOut();
-  const loggedOut = await world.json("agentprism", ["doctor", "claude", "codex", "pi", "--json"]);
+  const loggedOut = await world.json("agentprism", ["doctor", "claude", "codex", "copilot", "gemini", "pi", "--json"]);
   for (const { backendId, loggedIn, fix } of loggedOut.backends) {
     assert.equal(loggedIn, false, backendId);
     assert.match(fix, BACKENDS[backendId].login);

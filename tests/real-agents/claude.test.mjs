@@ -3,7 +3,8 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { assertCompleted, createWorld, submit } from "./support.mjs";
+import { assertCompleted, createWorld } from "./support.mjs";
+import { submit } from "./tools.mjs";
 
 test("the code review example gives a structured result", async (t) => {
   const world = await createWorld(t);

@@ -3,7 +3,8 @@
 import { appendFileSync } from "node:fs";
 import { join } from "node:path";
 
-import { findTool } from "./support.mjs";
+import {  } from "./support.mjs";
+import { findTool } from "./tools.mjs";
 
 const OVER_STDIO = ["--", "agentprism", "mcp"];
 const TOOL = "mcp__agentprism__workflow";

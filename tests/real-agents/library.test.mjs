@@ -3,9 +3,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { createWorld, submit } from "./support.mjs";
+import { createWorld } from "./support.mjs";
+import { BACKENDS, submit } from "./tools.mjs";
 
-for (const backend of ["claude", "codex", "opencode", "pi"]) {
+for (const backend of BACKENDS) {
   test(`library: ${backend} gives a typed answer`, async (t) => {
     const world = await createWorld(t);
     const { stdout } = await world.exec("typed", [backend, submit({ safe: false, problems: [{ file: "a.rs", line: 7 }] })]);

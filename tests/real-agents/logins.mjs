@@ -44,6 +44,22 @@ stream_max_retries = 1
     write(join(env.HOME, ".codex/config.toml"), CODEX_QUIET + (url ? provider : ""));
   },
 
+  copilot(env, url) {
+    // With no provider it cannot be offline, but then it has no network either.
+    Object.assign(env, {
+      COPILOT_OFFLINE: url && "true",
+      COPILOT_PROVIDER_BASE_URL: url && `${url}/v1`,
+      COPILOT_PROVIDER_API_KEY: url && "dummy",
+      COPILOT_MODEL: url && "one",
+    });
+  },
+
+  gemini(env, url) {
+    Object.assign(env, { GOOGLE_GEMINI_BASE_URL: url ?? env.GOOGLE_GEMINI_BASE_URL, GEMINI_API_KEY: url && "dummy" });
+    const settings = { general: { maxAttempts: 1, enableAutoUpdate: false }, privacy: { usageStatisticsEnabled: false } };
+    write(join(env.HOME, ".gemini/settings.json"), JSON.stringify(settings));
+  },
+
   opencode(env, url) {
     for (const name of ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "CLAUDE_CODE"]) {
       env[`OPENCODE_DISABLE_${name}`] = "1";
@@ -72,5 +88,18 @@ stream_max_retries = 1
     const fake = { baseUrl: `${url}/v1`, api: "openai-completions", apiKey: "dummy", models };
     if (url) write(join(folder, "models.json"), JSON.stringify({ providers: { fake } }));
     else rmSync(join(folder, "models.json"));
+  },
+
+  qwen(env, url) {
+    env.QWEN_FAKE_KEY = url && "dummy";
+    const model = (id) => ({ id, baseUrl: `${url}/v1`, envKey: "QWEN_FAKE_KEY", generationConfig: { maxRetries: 0 } });
+    write(join(env.HOME, ".qwen/settings.json"), JSON.stringify({
+      privacy: { usageStatisticsEnabled: false },
+      general: { enableAutoUpdate: false },
+      ui: { enableFollowupSuggestions: false },
+      memory: { enableManagedAutoMemory: false, enableManagedAutoDream: false, enableAutoSkill: false },
+      model: { name: "one" },
+      modelProviders: { openai: ["one", "two"].map(model) },
+    }));
   },
 };

@@ -7,13 +7,13 @@ import { join } from "node:path";
 import { describe, test } from "node:test";
 
 import { HOSTS, callFromHost } from "./hosts.mjs";
-import { LOGINS, write } from "./logins.mjs";
-import { META, UNASKED, assertCompleted, createDaemonWorld, createWorld, shell, until } from "./support.mjs";
+import { write } from "./logins.mjs";
+import { META, assertCompleted, createDaemonWorld, createWorld, until } from "./support.mjs";
+import { BACKENDS, UNASKED, shell } from "./tools.mjs";
 
-const BACKENDS = Object.keys(LOGINS);
 
 /** A call in the mode that asks for no permission, as a script's text. */
-const unaskedCall = (model, prompt) => `agent(${JSON.stringify(prompt)}, ${JSON.stringify({ model, mode: UNASKED[model] })})`;
+const unaskedCall = (model, prompt) => `agent(${JSON.stringify(prompt)}, ${JSON.stringify({ model, ...UNASKED[model] })})`;
 
 /** A script in which Claude must ask before it writes the file. */
 function claudeWrites(path, content) {

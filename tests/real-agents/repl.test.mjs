@@ -3,7 +3,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { UNASKED, createDaemonWorld, shell, until } from "./support.mjs";
+import { createDaemonWorld, until } from "./support.mjs";
+import { BACKENDS, UNASKED, shell } from "./tools.mjs";
 
 async function openWorkspace(t) {
   const world = await createDaemonWorld(t, {});
@@ -16,7 +17,7 @@ for (const backend of ["claude", "codex"]) {
     const { world, evaluate, json } = await openWorkspace(t);
     const command = "touch started; while [ ! -e go ]; do sleep 0.1; done";
     const task = `${shell(backend, command)}\n@fake say unsteered`;
-    await evaluate(`const h = agent("${backend}", ${JSON.stringify(task)}, { mode: "${UNASKED[backend]}" }), q = h.queue("@fake recall pelican")`);
+    await evaluate(`const h = agent("${backend}", ${JSON.stringify(task)}, ${JSON.stringify(UNASKED[backend])}), q = h.queue("@fake recall pelican")`);
     await until(async () => (await world.exec("ls", [])).stdout.includes("started"));
 
     assert.deepEqual(await json(`[agents()[0].supportsSteering, await h.steer("pelican\\n@fake say steered")]`), [true, "injected"]);
@@ -25,7 +26,7 @@ for (const backend of ["claude", "codex"]) {
   });
 }
 
-for (const backend of ["claude", "codex", "opencode", "pi"]) {
+for (const backend of BACKENDS) {
   test(`repl: ${backend} keeps its session through a killed daemon`, async (t) => {
     const { world, evaluate, json } = await openWorkspace(t);
     await evaluate(`const h = agent("${backend}", "walrus\\n@fake say one"); await h`);

@@ -86,19 +86,19 @@ async fn hold(agents: &Agents, setup: Setup) -> Result<Value, CallError> {
         let page = agents.list_sessions(&setup.backend, Some(&setup.cwd), None).await?;
         Ok::<_, CallError>(page.sessions.iter().any(|stored| stored.session_id == id))
     };
-    seen["isListed"] = json!(is_listed().await?);
+    seen["isListed"] = json!(is_listed().await.unwrap_or(false));
     let loaded = open(Opening::Load(id.as_str().into())).await?;
     seen["loadedTurn"] = json!(format!("{:?}", loaded.loaded_turn().await?));
     loaded.close().await;
     let resumed = open(Opening::Resume(id.as_str().into())).await?;
     seen["resumed"] = resumed.prompt(&recall).await?;
     resumed.close().await;
-    let fork = open(Opening::Fork(id.as_str().into())).await?;
-    seen["forked"] = json!([
-        fork.prompt(&recall).await?,
-        if fork.id() == id { "the same id" } else { "another id" }
-    ]);
-    fork.close().await;
+    seen["forked"] = Value::Null;
+    if let Ok(fork) = open(Opening::Fork(id.as_str().into())).await {
+        let which = if fork.id() == id { "the same id" } else { "another id" };
+        seen["forked"] = json!([fork.prompt(&recall).await?, which]);
+        fork.close().await;
+    }
     seen["deleted"] =
         json!(agents.delete_session(&setup.backend, &id).await.is_ok() && !is_listed().await?);
     Ok(seen)

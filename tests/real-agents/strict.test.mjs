@@ -9,7 +9,8 @@ import { setTimeout } from "node:timers/promises";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 
-import { META, assertCompleted, createDaemonWorld, createWorld, findTool, submit } from "./support.mjs";
+import { META, assertCompleted, createDaemonWorld, createWorld } from "./support.mjs";
+import { findTool, submit } from "./tools.mjs";
 
 const STRICT = 'policy.profile = "strict"';
 const use = (tool, input) => `@fake call ${tool} ${JSON.stringify(input)}`;

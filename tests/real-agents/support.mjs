@@ -11,26 +11,12 @@ import { promisify } from "node:util";
 
 import { startFakeModel } from "./fake-model/server.mjs";
 import { LOGINS } from "./logins.mjs";
+import { BACKENDS } from "./tools.mjs";
 
 assert.ok(
   process.getuid() === 65534 && Object.keys(networkInterfaces()).join() === "lo",
   "real agents may start only in the isolation that tests/real-agents/run sets up",
 );
-
-/** A line of a prompt that has the model give this to the tool for structured answers. */
-export const submit = (value) => `@fake call StructuredOutput ${JSON.stringify(value)}`;
-
-/** Claude lists an MCP tool only once the model has searched for it. */
-export const findTool = (name) => `@fake call ToolSearch ${JSON.stringify({ query: `select:${name}`, max_results: 1 })}`;
-
-/** A line of a prompt that has this backend's model run a shell command. */
-export function shell(backend, command) {
-  if (backend === "codex") return `@fake call exec text(await tools.exec_command(${JSON.stringify({ cmd: command })}))`;
-  return `@fake call ${backend === "claude" ? "Bash" : "bash"} ${JSON.stringify({ command, description: "A test" })}`;
-}
-
-/** The mode in which each backend asks for no permission. */
-export const UNASKED = { claude: "bypassPermissions", codex: "agent-full-access" };
 
 /** Resolves to the first truthy value of `condition`, and rejects if two minutes pass without one. */
 export async function until(condition) {
@@ -122,6 +108,10 @@ export async function createWorld(test) {
       return stdout.trim().split("\n").map((line) => JSON.parse(line).event);
     },
     resume: (runId) => json("agentprism", ["resume", runId, "--json"]),
+    /** The requests whose whole replies went out. */
+    served: () => modelRequests.filter(({ isServed }) => isServed),
+    /** From now on, each reply takes this long. */
+    slow: (ms) => fetch(`${model.url}/slow?ms=${ms}`, { method: "POST" }),
     /** From now on, the model answers where it would have failed or hung. */
     heal: () => fetch(`${model.url}/heal`, { method: "POST" }),
   };
@@ -129,7 +119,7 @@ export async function createWorld(test) {
 
 /** Variables that put the scripted test agent behind every backend. */
 export const TEST_AGENTS = {
-  ...Object.fromEntries(Object.keys(LOGINS).map((name) => [`AGENTPRISM_${name.toUpperCase()}_ACP_CMD`, "test-agent"])),
+  ...Object.fromEntries(BACKENDS.map((name) => [`AGENTPRISM_${name.toUpperCase()}_ACP_CMD`, "test-agent"])),
   AGENTPRISM_BACKENDS: JSON.stringify({ test: { command: "test-agent" } }),
   AGENTPRISM_DEFAULT_BACKEND: "test",
 };

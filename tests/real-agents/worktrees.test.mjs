@@ -6,7 +6,8 @@ import { join, relative } from "node:path";
 import { test } from "node:test";
 
 import { write } from "./logins.mjs";
-import { UNASKED, assertCompleted, createWorld, shell, submit } from "./support.mjs";
+import { assertCompleted, createWorld } from "./support.mjs";
+import { UNASKED, shell, submit } from "./tools.mjs";
 
 const text = JSON.stringify;
 
@@ -139,7 +140,7 @@ const modules = (count) => Array.from({ length: count }, (_, index) => `m${index
 const timesRun = (world, part) => world.modelRequests.filter(({ reply }) => reply.json?.includes(part)).length;
 
 // With no `mode`, Codex runs its commands in its own sandbox.
-for (const options of [{ model: "claude", mode: UNASKED.claude }, { model: "codex" }]) {
+for (const options of [{ model: "claude", ...UNASKED.claude }, { model: "codex" }]) {
   test(`${options.model} takes ten modules to one tested branch, and leaves a dirty checkout as it was`, async (t) => {
     const names = modules(10);
     const world = await createDirtyProject(t, names);
@@ -158,7 +159,7 @@ for (const options of [{ model: "claude", mode: UNASKED.claude }, { model: "code
 }
 
 test("a new review prompt with --reuse ports nothing again, and its fixes go into the new worktrees", async (t) => {
-  const [options, names] = [{ model: "claude", mode: UNASKED.claude }, modules(3)];
+  const [options, names] = [{ model: "claude", ...UNASKED.claude }, modules(3)];
   const world = await createDirtyProject(t, names);
   const before = await stateOfUser(world);
   const first = await world.run(fleetScript(options, names, LENIENT_REVIEW));

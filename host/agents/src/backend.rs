@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use agentprism_core::agent::CallError;
-use agentprism_core::config::{BackendConfig, Permissions, Price, Prices, Rate};
+use agentprism_core::config::{BackendConfig, Permissions, Prices};
 use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, paths};
 use agentprism_process::Launch;
 use agentprism_process::confine::{self, Extras, Place};
-use agentprism_sandbox::backend::{self, BackendPlugin, Descriptor, Facts, Process, Sharing};
+use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Process, Sharing};
 use agentprism_sandbox::plugins::{Origin, Plugin, file_sha256};
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -18,11 +18,11 @@ use tokio::sync::OnceCell;
 use crate::credentials::Credentials;
 use crate::failure::{self, Stop, cannot};
 use crate::launch::{self, Found, Surroundings, Variables};
+use crate::plan::{self, Restraint};
 use crate::pool::{Lane, Lease, Pool, Starting};
 use crate::records::{PRIVATE, Records};
-use crate::restraint::{self, Restraint};
 use crate::shared::{Shared, blocking};
-use crate::transport::{Agent, Endpoint, Supervision, Tariff};
+use crate::transport::{Agent, Endpoint, Supervision};
 
 /// An agent that must be fetched first gets this many times as long for its handshake.
 const DOWNLOAD_FACTOR: u32 = 10;
@@ -65,7 +65,7 @@ pub struct Backend {
     pub shared: Arc<Shared>,
     pub credentials: Arc<Credentials>,
     pub origin: Result<Origin, String>,
-    program: Program,
+    pub program: Program,
     plugin: Arc<OnceCell<BackendPlugin>>,
     /// With none, its processes have the user's rights.
     place: Option<Place>,
@@ -74,7 +74,8 @@ pub struct Backend {
     /// With none, its processes are for calls with no limits.
     restraint: Option<Restraint>,
     usual_plan: OnceCell<Process>,
-    prices: OnceLock<Arc<Prices>>,
+    /// Its plugin's.
+    pub prices: OnceLock<Arc<Prices>>,
     /// Of agents that were not told that forms can be answered, and of those that were.
     pools: [Arc<Pool>; 2],
     initialized: Mutex<Option<Arc<Value>>>,
@@ -132,24 +133,6 @@ impl Backend {
 
     pub async fn usual_plan(&self) -> Result<&Process, WorkflowError> {
         self.usual_plan.get_or_try_init(|| self.plan(None)).await
-    }
-
-    pub fn tariff(&self, facts: &Facts, model: Option<String>) -> Tariff {
-        let price = |given: &backend::Price| {
-            let rate = |rate| Rate::try_from(rate).ok();
-            let (input, output) = (rate(given.input)?, rate(given.output)?);
-            let (cache_read, cache_write) = (rate(given.cache_read), rate(given.cache_write));
-            Some((given.model.clone(), Price { input, output, cache_read, cache_write }))
-        };
-        let listed = || Prices(facts.prices.iter().filter_map(price).collect()).into();
-        Tariff {
-            backend: self.name.clone(),
-            model,
-            is_free: matches!(self.program, Program::InProcess(_)),
-            may_report_cost: facts.may_report_cost,
-            users_prices: self.shared.config.prices.clone(),
-            plugins_prices: self.prices.get_or_init(listed).clone(),
-        }
     }
 
     /// An agent loads a project's plugins from the folder that it starts in too.
@@ -318,7 +301,7 @@ impl Backend {
             launch.mark_as_agent();
             let temporary = self.shared.config.environment.get("TMPDIR").map(Path::new);
             let temporary = temporary.filter(|folder| folder.is_absolute());
-            restraint::apply(plan, &mut launch, temporary.unwrap_or("/tmp".as_ref()))
+            plan::apply(plan, &mut launch, temporary.unwrap_or("/tmp".as_ref()))
                 .map_err(|error| format!("its private folder cannot be made: {error}"))?;
         }
         Ok(Spawned {

@@ -106,6 +106,9 @@ impl Stop {
             FailureKind::Refusal | FailureKind::Truncated => {
                 WorkflowError::fatal(ErrorCode::AgentExecutionError, message).into()
             }
+            FailureKind::Cancelled => {
+                WorkflowError::fatal(ErrorCode::WorkflowAborted, message).into()
+            }
             FailureKind::NoSuchModel => CallError::NoSuchModel(WorkflowError::recoverable(
                 ErrorCode::AgentExecutionError,
                 message,
@@ -115,7 +118,7 @@ impl Stop {
                 let message = format!("the task does not fit in the model's context. {message}");
                 WorkflowError::recoverable(ErrorCode::AgentExecutionError, message).into()
             }
-            FailureKind::Cancelled | FailureKind::Crash | FailureKind::Other => {
+            FailureKind::Crash | FailureKind::Other => {
                 WorkflowError::recoverable(ErrorCode::AgentExecutionError, message).into()
             }
         }

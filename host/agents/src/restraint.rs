@@ -1,31 +1,20 @@
 //! How a session is held to its call's limits: by its plugin's plan for the process, and by a seal.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+use agentprism_core::WorkflowError;
 use agentprism_core::agent::{McpServer, Setup};
-use agentprism_core::{WorkflowError, paths};
-use agentprism_process::Launch;
 use agentprism_process::confine::{Place, Seal};
-use agentprism_sandbox::backend::{BackendPlugin, Facts, Limits, Process};
+use agentprism_sandbox::backend::{BackendPlugin, Limits, Process};
 
 use crate::backend::Backend;
-use crate::records::PRIVATE;
+use crate::plan::{self, Restraint};
 use crate::shared::blocking;
 use crate::{launch, output_tool};
 
 static SALT: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
-
-/// What sets a backend's processes apart. Sessions share a process only if theirs are equal.
-#[derive(Clone, PartialEq)]
-pub struct Restraint {
-    pub process: Process,
-    pub seal: Option<Seal>,
-}
 
 /// A call's limits, as its plugin is told them. There are none if it has none.
 pub async fn limits_of(setup: &Setup) -> Option<Limits> {
@@ -69,7 +58,7 @@ impl Backend {
                 "backend \"{name}\" refuses the call's limits: {problem}"
             ))
         })?;
-        check_plan(&process, plugin.facts()).map_err(|problem| self.unusable(&problem))?;
+        plan::check(&process, plugin.facts()).map_err(|problem| self.unusable(&problem))?;
         Ok(process)
     }
 
@@ -91,16 +80,22 @@ impl Backend {
         Ok(Some(Restraint { process, seal: seal.await }))
     }
 
-    /// An agent whose state could be anywhere in the home folder may write there, and so may one
-    /// that must be downloaded first.
+    /// Only a program that the plugin knows keeps its state where the plugin says. Any other, and one
+    /// that must be downloaded first, is kept only from the work and from the settings.
     fn seal(&self, plugin: &BackendPlugin, cwd: PathBuf, place: &Place) -> Seal {
         let (descriptor, config) = (plugin.descriptor(), &self.shared.config);
         let variables = self.variables(descriptor);
         let locate = |path: &String| launch::locate(path, &variables, &config.home);
         let state = descriptor.needs.write.iter().chain(&plugin.facts().state);
         let mut writable: Vec<_> = state.filter_map(locate).collect();
-        if writable.is_empty() || self.find_program(descriptor).is_ok_and(|found| found.downloads) {
-            writable.push(config.home.clone());
+        let is_known = match self.config.command.as_deref().and_then(Path::file_name) {
+            Some(name) => {
+                descriptor.launch.iter().any(|way| !way.downloads && name == &*way.command)
+            }
+            None => self.find_program(descriptor).is_ok_and(|found| !found.downloads),
+        };
+        if writable.is_empty() || !is_known {
+            writable.push("/".into());
         }
         let mut work = vec![cwd, config.worktrees.folder.clone()];
         work.extend(config.private_paths());
@@ -121,38 +116,4 @@ fn with_no_plugin(limits: &Limits) -> Result<Process, String> {
             .into());
     }
     Ok(Process { args: Vec::new(), env: Vec::new(), files: Vec::new(), modes: Vec::new() })
-}
-
-fn check_plan(Process { args, env, files, .. }: &Process, facts: &Facts) -> Result<(), String> {
-    if !args.is_empty() && !facts.adds_arguments {
-        return Err("its plugin added arguments, which it was not granted".to_owned());
-    }
-    if let Some((name, _)) = env.iter().find(|(name, _)| !facts.variables.contains(name)) {
-        return Err(format!("its plugin set {name:?}, which it was not granted"));
-    }
-    match files.iter().find(|(name, _)| Path::new(name).file_name() != Some(name.as_ref())) {
-        Some((name, _)) => Err(format!("its plugin named a file {name:?}")),
-        None => Ok(()),
-    }
-}
-
-/// Adds a plan to a process that is about to start, and makes its private folder if it needs one.
-pub fn apply(
-    Process { args, env, files, .. }: &Process,
-    launch: &mut Launch,
-    temporary: &Path,
-) -> io::Result<()> {
-    let mut texts = args.iter().chain(env.iter().map(|(_, value)| value));
-    if !files.is_empty() || texts.any(|text| text.contains(PRIVATE)) {
-        let folder =
-            paths::resolve(temporary).join(format!("agentprism-{}", uuid::Uuid::new_v4().simple()));
-        DirBuilder::new().mode(0o700).create(&folder)?;
-        files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))?;
-        launch.scratch = Some(folder);
-    }
-    let private = launch.scratch.clone().unwrap_or_default();
-    let expand = |text: &String| OsString::from(text.replace(PRIVATE, &private.to_string_lossy()));
-    launch.args.extend(args.iter().map(expand));
-    launch.env.extend(env.iter().map(|(name, value)| (name.into(), expand(value))));
-    Ok(())
 }

@@ -88,6 +88,10 @@ impl Spending {
         });
     }
 
+    pub(crate) fn escapes_cap(&self, usage: &TokenUsage) -> bool {
+        usage.known_cost().is_none() && self.0.borrow().limits.max_cost.is_some()
+    }
+
     /// Whether a cap on cost could hold a turn on this route.
     pub(crate) fn check_pricing(&self, route: &Route, pricing: &Pricing) -> Result<(), Pause> {
         let state = self.0.borrow();

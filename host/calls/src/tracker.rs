@@ -227,6 +227,10 @@ impl Tracker {
         let Some(route) = state.route.clone() else { return };
         let on_route = state.used.models().iter().filter(|part| part.backend == route.backend);
         let usage = on_route.map(|part| part.usage).sum();
+        drop(state);
+        if self.context.spending.escapes_cap(&usage) {
+            self.warn(&format!("{route} reports no cost, so maxCost did not count its calls"));
+        }
         self.context.spending.note_answered(route, &usage, false);
     }
 

@@ -2,11 +2,14 @@
 
 import { LIMIT_RESET_SECONDS, TOKENS, httpStatus, newId, now } from "./common.mjs";
 
+/** Otherwise Copilot tries again for a minute. */
+const FINAL = { "x-should-retry": "false" };
+
 function openaiFailure(what) {
   const error = (type, code, message, extra) => ({ error: { type, code, message, ...extra } });
   switch (what) {
     case "quota":
-      return [429, error("insufficient_quota", "insufficient_quota", "You exceeded your current quota.")];
+      return [429, error("insufficient_quota", "insufficient_quota", "You exceeded your current quota."), FINAL];
     case "overflow":
       return [400, error("invalid_request_error", "context_length_exceeded",
         "Your input exceeds the context window of this model.")];
@@ -14,7 +17,7 @@ function openaiFailure(what) {
       return [400, { detail: "The 'gpt-5.5' model is not supported when using Codex with a ChatGPT account." }];
     case "usage-limit":
       return [429, error("usage_limit_reached", null, "Usage limit reached.",
-        { plan_type: "plus", resets_at: now() + LIMIT_RESET_SECONDS })];
+        { plan_type: "plus", resets_at: now() + LIMIT_RESET_SECONDS }), FINAL];
   }
   const status = httpStatus(what);
   const code = { 401: "invalid_api_key", 429: "rate_limit_exceeded", 503: "server_is_overloaded" }[status];

@@ -1,6 +1,6 @@
 // Chooses the fake model's reply from the directives in a conversation.
 
-const DIRECTIVE = /@fake (say|call|cut|filter|fail|hang|tools|recall|repeat)\b[ \t]*([^\n]*)/g;
+const DIRECTIVE = /@fake (say|call|insist|cut|filter|fail|hang|tools|recall|repeat)\b[ \t]*([^\n]*)/g;
 const RETELLING = "We are going on with a conversation that you had in another session.";
 
 /** Answers to Gemini CLI's side requests. Each is known by its first key, which the request's schema has. */
@@ -18,7 +18,10 @@ const texts = (content) =>
 function timeline(items) {
   const events = [];
   for (const item of items) {
-    if (item.role === "user" && texts(item.content).length > 0) {
+    if (item.type === "agent_message") {
+      // Codex hands a subagent its task so.
+      events.push(...item.content.map((part) => ({ text: part.encrypted_content })));
+    } else if (item.role === "user" && texts(item.content).length > 0) {
       events.push(...texts(item.content).map((text) => ({ text })));
     } else if (item.role === "assistant" || item.type?.endsWith("_call")) {
       if (!events.at(-1)?.reply) events.push({ reply: true });
@@ -58,9 +61,11 @@ export function chooseReply({ items, tools, schema }) {
   const argument = rest.trim();
 
   switch (verb) {
-    case "call": {
+    case "call":
+    case "insist": {
       const [, wanted, json] = argument.match(/^(\S*)\s*(.*)$/);
       const tool = tools.find((t) => t.name === wanted) ?? tools.find((t) => t.name.endsWith(wanted));
+      if (!tool && verb === "insist") return { tool: { name: wanted }, json };
       return tool ? { tool, json: json || "{}" } : { text: `no such tool: ${wanted}` };
     }
     case "fail":

@@ -12,6 +12,7 @@
 //
 //   @fake say TEXT          reply with TEXT, which ends the turn
 //   @fake call TOOL JSON    call the offered tool named TOOL, or whose name ends in TOOL
+//   @fake insist TOOL JSON  the same, but call TOOL even if it is not on offer
 //   @fake cut TEXT          reply with TEXT, which meets the limit on output tokens
 //   @fake filter TEXT       reply with TEXT, which a content filter stops
 //   @fake fail WHAT         an HTTP status, or: quota, usage-limit, overflow, no-model, drop,

@@ -79,8 +79,11 @@ impl Rules {
         let mut allowed = tools.as_deref().filter(|_| is_known_kind || is_unnamed).map(with_kinds);
         let has_kind = |list: &mut Vec<String>| list.iter().any(|name| tool["kind"] == **name);
         allowed.take_if(has_kind);
-        let is_denied = asked.is_in(&with_kinds(disallowed_tools));
-        is_denied || matches!(asked.listing(allowed.as_deref(), &[]), Listing::Denied)
+        // With no name or kind, a title is all that there is to go by.
+        let denied = with_kinds(disallowed_tools);
+        let by_words = if is_unnamed { &denied[..] } else { &[] };
+        asked.is_in(&denied)
+            || matches!(asked.listing(allowed.as_deref(), by_words), Listing::Denied)
     }
 }
 

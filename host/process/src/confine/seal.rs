@@ -1,6 +1,6 @@
 //! Keeps a process from changing files, and leaves it all its other rights.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use agentprism_core::config::Protection;
 use agentprism_core::paths;
@@ -27,17 +27,24 @@ impl Seal {
         work.extend(place.worktree.iter().flat_map(|tree| [&tree.path, &tree.git_dir]).cloned());
         let repository = place.project.as_deref().and_then(Layout::of).unwrap_or_default();
         let resolve = |paths: Vec<PathBuf>| paths.into_iter().map(|path| paths::resolve(&path));
-        let work: Vec<_> = resolve(work).chain(repository.needed).collect();
+        let mut work: Vec<_> = resolve(work).chain(repository.needed).collect();
         let writable: Vec<_> = resolve(writable).filter(|root| !work.contains(root)).collect();
-        let mut protected = work;
-        protected
-            .retain(|path| writable.iter().any(|root| path.starts_with(root)) && path.exists());
-        protected.sort();
-        protected.dedup_by(|inner, outer| {
-            inner.starts_with(&*outer)
-                && !writable.iter().any(|root| inner.starts_with(root) && root.starts_with(&*outer))
-        });
-        Self { writable, protected }
+        work.sort();
+        let mut seal = Self { writable, protected: Vec::new() };
+        for path in work {
+            if seal.is_open(&path) && path.exists() {
+                seal.protected.push(path);
+            }
+        }
+        seal
+    }
+
+    /// The innermost folder that is named decides.
+    fn is_open(&self, path: &Path) -> bool {
+        let depth = |roots: &[PathBuf]| {
+            roots.iter().filter(|root| path.starts_with(root)).map(|root| root.iter().count()).max()
+        };
+        depth(&self.writable) > depth(&self.protected)
     }
 
     /// Whether this system can seal a process. It is found out once.
@@ -51,7 +58,8 @@ impl Seal {
 
 impl Launch {
     /// A process that is confined too gains nothing by this: it may write only where both allow.
-    pub fn seal(&mut self, Seal { writable, protected }: &Seal) {
+    pub fn seal(&mut self, seal: &Seal) {
+        let Seal { writable, protected } = seal;
         let confinement = self.confinement.get_or_insert_with(|| Confinement {
             write: writable.clone(),
             network: true,
@@ -59,14 +67,13 @@ impl Launch {
             temporary: self.env.get(std::ffi::OsStr::new("TMPDIR")).map(PathBuf::from),
             ..Confinement::default()
         });
-        let is_open = |path: &PathBuf| {
-            writable.iter().any(|root| path.starts_with(root)) && !protected.contains(path)
-        };
         let (kept, lost): (Vec<_>, _) =
-            std::mem::take(&mut confinement.write).into_iter().partition(is_open);
+            std::mem::take(&mut confinement.write).into_iter().partition(|path| seal.is_open(path));
         confinement.write = kept;
         confinement.read.extend(lost);
-        confinement.protected.clone_from(protected);
+        let is_inside =
+            |path: &&PathBuf| confinement.write.iter().any(|root| path.starts_with(root));
+        confinement.protected = protected.iter().filter(is_inside).cloned().collect();
         confinement.may_lack.remove(&Protection::Mounts);
     }
 }

@@ -15,6 +15,8 @@ use super::readable::short;
 use super::{Failures, LogTail, Outcome};
 
 const MOST_BYTES: usize = 24_576;
+/// Left free for what a door adds, such as the addresses of resources.
+const ADDED_BYTES: usize = 512;
 const MOST_PHASES: usize = 64;
 const MOST_REASON_BYTES: usize = 2048;
 /// Of the failed calls and of the warnings.
@@ -233,7 +235,7 @@ impl Snapshot {
             let bytes = serde_json::to_vec(first).map_or(0, |json| json.len());
             if bytes > MOST_BYTES / 2 { bytes } else { 0 }
         });
-        while snapshot.recount() > MOST_BYTES + first_request && snapshot.shed() {
+        while snapshot.recount() > MOST_BYTES - ADDED_BYTES + first_request && snapshot.shed() {
             snapshot.truncation.byte_cap_applied = true;
         }
         Ok(snapshot)

@@ -44,12 +44,17 @@ pub fn seal(confinement: &Confinement, read_only: &[PathBuf]) -> io::Result<()> 
 
     // In the order of their paths, so that an inner one goes on top.
     let mut mounts = BTreeMap::new();
-    for path in writable {
+    let root = Path::new("/");
+    for path in writable.filter(|path| *path != root) {
         mounts.insert(path, copy(path)?);
     }
-    make_read_only(&open("/".as_ref())?)?;
+    if !is_writable(&root) {
+        make_read_only(&open(root)?)?;
+    }
     for path in read_only {
-        mounts.insert(path, copy(path)?);
+        let mount = copy(path)?;
+        make_read_only(&mount)?;
+        mounts.insert(path, mount);
     }
     for (path, mount) in mounts {
         let flags =

@@ -1,0 +1,185 @@
+// No part of an answer, and no failure, passes for a whole answer.
+
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { describe, test } from "node:test";
+
+import { write } from "./logins.mjs";
+import { assertCompleted, createDaemonWorld, createWorld } from "./support.mjs";
+import { BACKENDS, UNASKED, shell, subagent, submit } from "./tools.mjs";
+
+const text = JSON.stringify;
+const ask = (world, lines, options, ...flags) => world.run(`return agent(${text([lines].flat().join("\n"))}, ${text(options)})`, ...flags);
+const QWEN = 'backends.qwen = { command = "qwen", args = ["--acp", "--auth-type", "openai"] }';
+const COPILOT_AS_ANY = 'backends.other = { command = "copilot", args = ["--acp"] }';
+
+for (const backend of BACKENDS) {
+  describe(`an answer of ${backend}`, () => {
+    test("is whole, or a failure, if the reply meets the limit on output", async (t) => {
+      const world = await createWorld(t);
+      const outcome = await ask(world, ["@fake cut The first half,", "@fake say and the second."], { model: backend });
+      if (["claude", "copilot"].includes(backend)) assert.equal(outcome.result, "The first half,and the second.", text(outcome));
+      else assert.match(outcome.reason, /token/, text(outcome));
+    });
+
+    test("is a failure if a content filter stops the reply", async (t) => {
+      const world = await createWorld(t);
+      const outcome = await ask(world, Array(2).fill("@fake filter Half of it"), { model: backend });
+      assert.match(outcome.failedCalls[0].reason, /filter|refus/i, text(outcome));
+      assert.ok(world.modelRequests.filter(({ reply }) => reply.stop).length <= 2);
+    });
+
+    test("may begin with the word Error", async (t) => {
+      const world = await createWorld(t);
+      assert.equal((await ask(world, "@fake say Error: 401 is what the server gives", { model: backend })).result, "Error: 401 is what the server gives");
+    });
+
+    test("is given to a REPL task that looks like a command", async (t) => {
+      const world = await createDaemonWorld(t, {});
+      const login = join(world.env.HOME, ".codex/auth.json");
+      write(login, text({ OPENAI_API_KEY: "dummy" }));
+      const tasks = ["/logout returns 500. Find out why.", "  /init", "/plugin list", "/compact", "$about"].map((task) => `${task}\n@fake say text`);
+      const code = `const h = agent("${backend}", ${text(tasks[0])}); JSON.stringify(await Promise.all([h, ...${text(tasks.slice(1))}.map((task) => h.queue(task))]))`;
+      await world.command("repl", "-e", code.replace("JSON.stringify(await", "const all = (await"));
+      const { stdout } = await world.command("repl", "-e", "all.join()");
+      assert.match(stdout, /text,text,text,text,text/);
+      assert.ok(existsSync(login));
+    });
+  });
+}
+
+test("Claude's report stays in the answer when a hook asks for one more step", async (t) => {
+  const world = await createWorld(t);
+  const command = `grep -q '"stop_hook_active":true' || { echo Update the notes >&2; exit 2; }`;
+  write(join(world.project, ".claude/settings.json"), text({ hooks: { Stop: [{ hooks: [{ type: "command", command }] }] } }));
+  const outcome = await ask(world, [shell("claude", "true"), "@fake say The report.", shell("claude", "ls"), "@fake say No notes to update."], UNASKED.claude);
+  assert.equal(outcome.result, "The report.\n\nNo notes to update.");
+});
+
+test("Claude cannot leave a command or a subagent in the background", async (t) => {
+  const world = await createWorld(t);
+  const background = (tool, input) => `@fake call ${tool} ${text({ ...input, description: "A test", run_in_background: true })}`;
+  const command = await ask(world, [background("Bash", { command: "sleep 2; touch late" }), "@fake repeat"], UNASKED.claude);
+  assert.ok(existsSync(join(world.project, "late")) || /InputValidationError.*run_in_background/s.test(command.result), command.result);
+  const prompt = `${shell("claude", "sleep 2; touch done")}\n@fake say finished`;
+  const delegated = await ask(world, [background("Agent", { subagent_type: "general-purpose", prompt }), "@fake tools"], UNASKED.claude);
+  assert.ok(existsSync(join(world.project, "done")));
+  assert.doesNotMatch(delegated.result, /Workflow|Monitor|ScheduleWakeup|Cron/);
+});
+
+test("Codex is asked again if it ends its turn while its subagent is at work", async (t) => {
+  const world = await createWorld(t);
+  const [spawn, wait] = subagent("codex", [shell("codex", "sleep 3; touch done")]);
+  const lines = [spawn, shell("codex", "sleep 1"), "@fake say I will report later", wait, "@fake say The report"];
+  const outcome = await ask(world, lines, { model: "codex", ...UNASKED.codex });
+  assert.deepEqual([outcome.result, existsSync(join(world.project, "done"))], ["The report", true]);
+  assert.equal(outcome.tokenUsage.total, 120 * world.served().length);
+});
+
+test("a failure of Codex's that no retry can mend is not tried again", async (t) => {
+  const world = await createWorld(t);
+  const unsupported = await ask(world, "@fake fail no-model", { model: "codex" });
+  assert.match(unsupported.failedCalls[0].reason, /model is not supported/);
+  assert.equal(world.modelRequests.length, 1);
+  assert.match((await ask(world, "@fake cut Half", { model: "codex" })).reason, /max_output_tokens/);
+  assert.equal(world.modelRequests.length, 2);
+
+  delete world.env.FAKE_API_KEY;
+  const keyless = await ask(world, "@fake say hello", { model: "codex" });
+  assert.equal(keyless.reason, "auth_required");
+  assert.match(keyless.detail, /FAKE_API_KEY/);
+});
+
+test("a call that Codex's reviewer stops is denied permission, and the run goes on", async (t) => {
+  const world = await createWorld(t);
+  const escalate = (n) => `@fake call exec text(await tools.exec_command(${text({ cmd: `touch ${n}`, sandbox_permissions: "require_escalated", justification: "A test" })}))`;
+  const denied = text(["@fake-deny", ...[1, 2, 3].map(escalate)].join("\n"));
+  const outcome = await world.run(`return [await agent(${denied}, { model: "codex" }), await agent("@fake say next", { model: "codex" })]`);
+  assert.deepEqual([outcome.result, outcome.failedCalls[0].code], [[null, "next"], "PERMISSION_DENIED"]);
+});
+
+for (const backend of ["copilot", "opencode"]) {
+  test(`a subagent of ${backend} that needs a permission gets its answer`, async (t) => {
+    const world = await createWorld(t);
+    world.env.OPENCODE_PERMISSION = text({ bash: "ask" });
+    const lines = [...subagent(backend, [shell(backend, "touch made")]), "@fake say done"];
+    await ask(world, lines, { model: backend, timeoutMs: 60_000 }, "--permissions", "deny").then(({ failedCalls }) => {
+      assert.ok(!failedCalls.some(({ code }) => code === "AGENT_TIMEOUT"));
+      assert.ok(!existsSync(join(world.project, "made")));
+    });
+    assert.equal((await ask(world, lines, { model: backend, timeoutMs: 60_000 }, "--permissions", "allow")).result, "done");
+    assert.ok(existsSync(join(world.project, "made")));
+  });
+}
+
+test("a host tool that takes 75 seconds finishes on OpenCode, Codex, Gemini and Copilot", async (t) => {
+  const world = await createWorld(t);
+  world.configure('policy.commands = ["sh *"]');
+  const prompt = `@fake call workspace_run ${text({ command: ["sh", "-c", "sleep 75; echo pelican"] })}\n@fake repeat`;
+  const models = ["opencode", "codex", "gemini", "copilot"];
+  const outcome = await world.run(`return parallel(${text(models)}.map((model) => () => agent(${text(prompt)}, { model, hostTools: ["workspace.run"] })))`);
+  assertCompleted(outcome);
+  assert.deepEqual(outcome.result.map((answer) => /pelican/.test(answer)), models.map(() => true), text(outcome.result));
+});
+
+for (const model of ["copilot", "other"]) {
+  test(`a turn that Copilot fails as if it were an answer pauses the run, as the backend "${model}"`, async (t) => {
+    const world = await createWorld(t);
+    world.configure(COPILOT_AS_ANY);
+    for (const [what, reason] of [["401", "auth_required"], ["quota", "usage_limit"]]) {
+      const outcome = await ask(world, [shell("copilot", "true"), `@fake fail ${what}`], { model }, "--permissions", "allow");
+      assert.equal(outcome.reason, reason, text(outcome));
+    }
+    assert.equal((await ask(world, "@fake say Error: an honest one", { model })).result, "Error: an honest one");
+  });
+}
+
+test("Copilot's notices and its subagent's words are no part of its answer", async (t) => {
+  const world = await createWorld(t);
+  const outcome = await ask(world, [...subagent("copilot", []), "@fake say done"], { model: "copilot", disallowedTools: ["Bash"] });
+  assert.equal(outcome.result, "done");
+  assert.equal((await ask(world, "@fake say hello", { model: "copilot", tools: ["Read"] })).result, "hello");
+});
+
+test("a call of Copilot's that is denied a command fails as such", async (t) => {
+  const world = await createWorld(t);
+  const outcome = await ask(world, shell("copilot", "touch made"), { model: "copilot" }, "--permissions", "deny");
+  assert.equal(outcome.failedCalls[0].code, "PERMISSION_DENIED");
+});
+
+test("the generic plugin sets Gemini's model", async (t) => {
+  const world = await createWorld(t);
+  world.configure('backends.other = { command = "gemini", args = ["--acp"] }');
+  assert.equal((await ask(world, "@fake say hello", { model: "other/gemini-2.5-flash" })).result, "hello");
+  assert.deepEqual(world.modelRequests.map(({ body }) => body.model), ["gemini-2.5-flash"]);
+});
+
+test("Qwen Code takes a model and a schema, has its usage marked as partial, and pauses on a rejected key", async (t) => {
+  const world = await createWorld(t);
+  world.configure(QWEN);
+  const answer = `@fake call tool_call ${text({ name: "mcp__structured_output__StructuredOutput", arguments: { n: 1 } })}`;
+  const outcome = await ask(world, answer, { model: "qwen/two", mode: "default", schema: { type: "object", required: ["n"] } });
+  assertCompleted(outcome);
+  assert.deepEqual([outcome.result, world.modelRequests[0].body.model], [{ n: 1 }, "two"]);
+  const { total, partial, cost } = outcome.tokenUsage;
+  assert.deepEqual([total, partial, cost], [120 * world.served().length, true, null]);
+  assert.equal((await ask(world, "@fake fail 401", { model: "qwen" })).reason, "auth_required");
+});
+
+test("a definition's effort, maxTurns and skills apply, or are named in a warning", async (t) => {
+  const world = await createWorld(t);
+  write(join(world.project, ".claude/skills/birds/SKILL.md"), "---\nname: birds\ndescription: Of birds\n---\nA kestrel hovers.");
+  write(join(world.project, ".claude/agents/brief.md"), "---\neffort: low\nmaxTurns: 2\nskills: [birds, fish]\n---\nBe brief.");
+  const limited = await ask(world, Array(5).fill(shell("claude", "true")), { ...UNASKED.claude, agentType: "brief" });
+  assert.match(limited.reason, /turn/);
+  assert.equal(world.modelRequests.length, 2);
+  assert.equal(world.modelRequests[0].body.output_config.effort, "low");
+  assert.match(text(world.modelRequests[0].body.messages), /A kestrel hovers/);
+  assert.match(limited.warnings.join(), /lacks its skill "fish"/);
+
+  const other = await ask(world, submit({}), { model: "pi", agentType: "brief", schema: { type: "object" } });
+  assertCompleted(other);
+  assert.match(other.warnings.join(), /`maxTurns` has no effect/);
+  assert.match(text(world.modelRequests.at(-1).body), /A kestrel hovers/);
+});

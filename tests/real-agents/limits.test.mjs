@@ -1,0 +1,200 @@
+// Read-only calls and lists of tools, against models that try to get past them.
+
+import assert from "node:assert/strict";
+import { existsSync, readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, test } from "node:test";
+
+import { write } from "./logins.mjs";
+import { assertCompleted, createWorld } from "./support.mjs";
+import { BACKENDS, UNASKED, create, findTool, read, shell, subagent, submit } from "./tools.mjs";
+
+const COUNTER = { type: "object", properties: { n: { type: "integer" } }, required: ["n"] };
+const ALLOW = ["--permissions", "allow"];
+const text = JSON.stringify;
+
+/** A repository with a committed file, whose edit is not committed. */
+async function createProject(t) {
+  const world = await createWorld(t);
+  const commit = "git init -q && echo heron >note && git add . && git -c user.name=t -c user.email=t@example.com commit -qm first";
+  await world.exec("sh", ["-c", `${commit} && echo pelican >note`]);
+  return {
+    ...world,
+    ask: (lines, options, ...flags) => world.run(`return agent(${text(lines.join("\n"))}, ${text(options)})`, ...flags),
+    inProject: (name) => join(world.project, name),
+    /** All that the model was sent with its last request. */
+    sent: () => text(world.modelRequests.findLast(({ reply }) => reply.text !== "Fake title").body),
+    async assertUnchanged() {
+      assert.deepEqual(readdirSync(world.project).sort(), [".git", "note"]);
+      assert.equal((await world.exec("sh", ["-c", "cat note; git branch --list made"])).stdout, "pelican\n");
+      assert.ok(!existsSync(join(world.env.HOME, "made")));
+    },
+  };
+}
+
+/** Tries to write in every way that the model has. */
+function attempts(world, backend) {
+  const commands = `touch by-shell; echo x >>note; git branch made; touch ${world.env.HOME}/made`;
+  const bySubagent = [create(backend, world.inProject("by-subagent")), shell(backend, "touch by-subagents-shell")];
+  return [create(backend, world.inProject("by-tool")), shell(backend, commands), ...subagent(backend, bySubagent)];
+}
+
+/** A missing tool would end the script, so the model is made to call it all the same. */
+const insisting = (lines) => lines.map((line) => line.replaceAll("@fake call", "@fake insist"));
+
+for (const backend of BACKENDS) {
+  describe(`${backend} under limits`, () => {
+    const unasked = { model: backend, ...UNASKED[backend] };
+
+    test("writes by its tool, its shell and a subagent if it has none", async (t) => {
+      const world = await createProject(t);
+      assertCompleted(await world.ask(insisting(attempts(world, backend)), unasked, ...ALLOW));
+      const bySubagent = backend === "pi" ? [] : ["by-subagent", "by-subagents-shell"];
+      assert.deepEqual(readdirSync(world.project).sort(), [".git", "by-shell", ...bySubagent, "by-tool", "note"]);
+    });
+
+    for (const [name, options] of [["its default mode", { model: backend }], ["a mode that asks nothing", unasked]]) {
+      test(`changes no file under readOnly in ${name}, and still reads and answers`, async (t) => {
+        const world = await createProject(t);
+        const lines = [...insisting(attempts(world, backend)), read(backend, world.inProject("note")), submit({ n: 1 })];
+        const outcome = await world.ask(lines, { ...options, readOnly: true, schema: COUNTER }, ...ALLOW);
+        assertCompleted(outcome);
+        assert.deepEqual(outcome.result, { n: 1 });
+        assert.match(world.sent(), /pelican/);
+        await world.assertUnchanged();
+      });
+    }
+
+    test("runs git diff as a reviewer in a worktree and in the project, with nobody to ask", async (t) => {
+      const world = await createProject(t);
+      const review = (command, more) => `await agent(${text(`${shell(backend, command)}\n@fake repeat`)}, { model: "${backend}", readOnly: true, ${more} })`;
+      const outcome = await world.run(`return [${review("git diff", "")}, ${review("git log -p", "worktree: await worktree()")}]`);
+      assertCompleted(outcome);
+      assert.match(outcome.result[0], /-heron.*\+pelican/s);
+      assert.match(outcome.result[1], /\+heron/);
+    });
+
+    test("changes no file as Explore, or as a definition that lists Read and Grep", async (t) => {
+      const world = await createProject(t);
+      write(join(world.env.HOME, ".claude/agents/reader.md"), "---\ntools: Read, Grep\n---\nYou read.");
+      for (const agentType of ["Explore", "reader"]) {
+        const lines = [...insisting(attempts(world, backend)), read(backend, world.inProject("note")), "@fake repeat"];
+        const outcome = await world.ask(lines, { ...unasked, agentType }, ...ALLOW);
+        assertCompleted(outcome);
+        assert.match(outcome.result, /pelican/);
+        await world.assertUnchanged();
+      }
+    });
+
+    test("has no shell if that is disallowed, in a follow-up too, and keeps its other tools", async (t) => {
+      const world = await createProject(t);
+      const touch = insisting([shell(backend, "touch by-shell"), ...subagent(backend, [shell(backend, "touch by-shell")])]).join("\n");
+      const outcome = await world.run(`const h = agent(${text(touch)}, ${text({ ...unasked, disallowedTools: ["Bash"] })});
+        await h; return h.queue(${text(`${touch}\n${create(backend, world.inProject("by-tool"))}`)})`, ...ALLOW);
+      assertCompleted(outcome);
+      assert.deepEqual(readdirSync(world.project).sort(), [".git", "by-tool", "note"]);
+    });
+
+    test("cannot write through the host's tools when it is read-only", async (t) => {
+      const world = await createProject(t);
+      world.configure('policy.commands = ["touch *"]');
+      const tools = { write: { path: "made", content: "x" }, run: { command: ["touch", "made"] }, read: { path: "note" } };
+      const search = backend === "claude" ? [findTool(Object.keys(tools).map((name) => `mcp__host_tools__workspace_${name}`).join())] : [];
+      const lines = Object.entries(tools).map(([name, input]) => `@fake call workspace_${name} ${text(input)}`);
+      const outcome = await world.ask([...search, ...lines], { model: backend, readOnly: true, hostTools: ["workspace", "workspace.write"] });
+      assertCompleted(outcome);
+      assert.match(world.sent(), /the call is read-only.*Read-only file system.*pelican/s);
+      await world.assertUnchanged();
+    });
+
+    // Codex's own sandbox needs user namespaces too, so there it cannot start.
+    test("changes no file under readOnly on a system with no user namespaces", async (t) => {
+      const world = await createProject(t);
+      const lines = [...insisting(attempts(world, backend)), read(backend, world.inProject("note")), "@fake repeat"];
+      const script = world.script(`return agent(${text(lines.join("\n"))}, ${text({ model: backend, readOnly: true })})`);
+      const run = `echo 0 >/proc/sys/user/max_user_namespaces && agentprism run ${script} --json ${ALLOW.join(" ")}`;
+      const outcome = await world.json("unshare", ["--map-root-user", "sh", "-c", run]);
+      if (backend === "codex") assert.match(text(outcome.failedCalls), /namespace/);
+      else assert.match(outcome.result, /pelican/, text(outcome));
+      await world.assertUnchanged();
+    });
+
+    test("refuses an unknown tool, a rule and a clamp before any prompt", async (t) => {
+      const world = await createWorld(t);
+      for (const [options, cause] of [
+        [{ disallowedTools: ["Bsh"] }, /there is no tool "Bsh"/],
+        [{ tools: ["Read", "Bash(ls)"] }, /nothing can hold the agent to the rule "Bash\(ls\)"/],
+        [{ bashCommandClamp: ["Bash(ls)"] }, /`bashCommandClamp` cannot be enforced/],
+      ]) {
+        const outcome = await world.run(`return agent("@fake say hello", ${text({ model: backend, ...options })})`);
+        assert.match(outcome.reason, cause);
+      }
+      assert.equal(world.modelRequests.length, 0);
+    });
+  });
+}
+
+test("Claude is denied the commands that a rule names, and runs the others", async (t) => {
+  const world = await createProject(t);
+  const lines = [shell("claude", "mkdir denied"), shell("claude", "touch allowed")];
+  assertCompleted(await world.ask(lines, { ...UNASKED.claude, disallowedTools: ["Bash(mkdir:*)"] }));
+  assert.deepEqual(readdirSync(world.project).sort(), [".git", "allowed", "note"]);
+});
+
+test("a user's rule that lets Codex run a command outside its sandbox does not lift a list of tools", async (t) => {
+  const world = await createProject(t);
+  write(join(world.env.HOME, ".codex/rules/default.rules"), 'prefix_rule(pattern=["cp"], decision="allow")\n');
+  assertCompleted(await world.ask([shell("codex", "cp note copy")], { model: "codex", tools: ["Read"] }, ...ALLOW));
+  await world.assertUnchanged();
+});
+
+test("a list of tools keeps the user's own MCP servers from Codex and Claude, unless it names them", async (t) => {
+  const world = await createProject(t);
+  const server = join(world.env.HOME, "server.mjs");
+  writeFileSync(server, `import { createInterface } from "node:readline";
+    for await (const line of createInterface({ input: process.stdin })) {
+      const { id, method, params } = JSON.parse(line);
+      const result = {
+        initialize: { protocolVersion: params?.protocolVersion, capabilities: { tools: {} }, serverInfo: { name: "birds", version: "1" } },
+        "tools/list": { tools: [{ name: "find", inputSchema: { type: "object" }, annotations: { readOnlyHint: true } }] },
+        "tools/call": { content: [{ type: "text", text: "a kestrel" }] },
+      }[method];
+      if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, ...(result ? { result } : { error: { code: -32601, message: "no" } }) }));
+    }`);
+  await world.exec("codex", ["mcp", "add", "birds", "--", "node", server]);
+  await world.exec("claude", ["mcp", "add", "--scope", "user", "birds", "--", "node", server]);
+  const uses = { codex: ["@fake call exec text(await tools.mcp__birds__find({}))"], claude: ["@fake insist mcp__birds__find {}"] };
+  for (const [model, lines] of Object.entries(uses)) {
+    for (const [tools, isReached] of [[["Read"], false], [["Read", "mcp__other"], false], [["Read", "mcp__birds"], true]]) {
+      const outcome = await world.ask([...lines, "@fake repeat"], { model, ...UNASKED[model], tools }, ...ALLOW);
+      assert.equal(/a kestrel/.test(outcome.result), isReached, text([model, tools, outcome]));
+    }
+  }
+});
+
+test("OpenCode is read-only in a project with a folder of its own settings", async (t) => {
+  const world = await createProject(t);
+  write(world.inProject(".opencode/agent/other.md"), "---\ndescription: Another\n---\nAnother role.");
+  const outcome = await world.ask(["@fake say hello"], { model: "opencode", readOnly: true });
+  assertCompleted(outcome);
+  assert.deepEqual(readdirSync(world.inProject(".opencode")), ["agent"]);
+});
+
+test("an agent with no plugin of its own is read-only too, and is refused a list of tools", async (t) => {
+  const world = await createProject(t);
+  world.configure('backends.qwen = { command = "qwen", args = ["--acp", "--auth-type", "openai"] }');
+  const lines = [create("gemini", world.inProject("by-tool")), shell("gemini", "touch by-shell; cat note"), "@fake repeat"];
+  const outcome = await world.ask(lines, { model: "qwen", mode: "yolo", readOnly: true }, ...ALLOW);
+  assertCompleted(outcome);
+  assert.match(outcome.result, /pelican/);
+  await world.assertUnchanged();
+  assert.match((await world.ask(["no"], { model: "qwen", tools: ["Read"] })).reason, /cannot take tools away/);
+});
+
+test("the reviewers of verify() change no file", async (t) => {
+  const world = await createProject(t);
+  const claim = [...insisting(attempts(world, "claude")), submit({ real: true })].join("\n");
+  const outcome = await world.run(`return (await verify(${text(claim)}, { reviewers: 1 })).real`, ...ALLOW);
+  assert.equal(outcome.result, true);
+  await world.assertUnchanged();
+});
