@@ -95,6 +95,14 @@ for (const backend of BACKENDS) {
       assert.deepEqual(readdirSync(world.project).sort(), [".git", "by-tool", "note"]);
     });
 
+    test("starts no subagent if that is disallowed", async (t) => {
+      const world = await createProject(t);
+      const lines = insisting(subagent(backend, [shell(backend, "touch by-shell")]).slice(0, 1));
+      assertCompleted(await world.ask([...lines, shell(backend, "sleep 1")], { ...unasked, disallowedTools: ["Task"] }, ...ALLOW));
+      assert.ok(!world.modelRequests.some(({ reply }) => reply.json?.includes("touch by-shell") && !reply.json.includes("@fake")));
+      await world.assertUnchanged();
+    });
+
     test("cannot write through the host's tools when it is read-only", async (t) => {
       const world = await createProject(t);
       world.configure('policy.commands = ["touch *"]');

@@ -107,14 +107,13 @@ pub fn server_info() -> ServerConfig {
 
 impl Served {
     /// The forms that agents name one of its tools in.
-    pub fn names_of(&self, tool: &str) -> [String; 5] {
+    pub fn names_of(&self, tool: &str) -> [String; 4] {
         let server = self.server.name();
         [
             format!("mcp__{server}__{tool}"),
             format!("{server}_{tool}"),
             format!("{server}-{tool}"),
             format!("{server}: {tool}"),
-            format!("{tool} ({server} MCP Server)"),
         ]
     }
 }

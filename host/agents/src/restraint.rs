@@ -88,6 +88,12 @@ impl Backend {
         let locate = |path: &String| launch::locate(path, &variables, &config.home);
         let state = descriptor.needs.write.iter().chain(&plugin.facts().state);
         let mut writable: Vec<_> = state.filter_map(locate).collect();
+        // One that is also among the settings is read-only, so the agent could not make it itself.
+        let is_settings =
+            |folder: &&String| descriptor.needs.settings.contains(&format!("{folder}/"));
+        for folder in descriptor.needs.write.iter().filter(is_settings).filter_map(locate) {
+            let _ = std::fs::create_dir_all(folder);
+        }
         let is_known = match self.config.command.as_deref().and_then(Path::file_name) {
             Some(name) => {
                 descriptor.launch.iter().any(|way| !way.downloads && name == &*way.command)

@@ -4,19 +4,20 @@
 //! sandbox of Codex's own that lets it write nothing and reach no network.
 
 use agentprism_plugin_api::backend::{
-    Backend, Failure, FailureKind, Limits, PRIVATE, Process, Session, Surroundings, Tool, standard,
+    Backend, Failure, FailureKind, Limits, McpName, PRIVATE, Process, Session, Surroundings, Tool,
+    standard,
 };
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-pub const VARIABLES: [&str; 1] = ["NODE_OPTIONS"];
+pub const VARIABLES: [&str; 2] = ["CODEX_CONFIG", "NODE_OPTIONS"];
 const SHELL: Tool = Tool::harmless("exec_command", &["Bash"]);
 const PATCH: Tool = Tool::writing("apply_patch", &["Edit", "Write"]);
 const READING: Tool = Tool::harmless("Read", &["Grep", "Glob"]);
-/// Each with the setting that removes it.
+/// Each with the setting that turns it off.
 const SWITCHED: [(Tool, &str); 3] = [
-    (Tool::harmless("spawn_agent", &["Agent"]), "agents.enabled=false"),
-    (Tool::harmless("web_search", &["WebSearch", "WebFetch"]), "web_search=\"disabled\""),
-    (Tool::harmless("view_image", &["Read"]), "features.view_image=false"),
+    (Tool::harmless("spawn_agent", &["Agent"]), "/agents/enabled"),
+    (Tool::harmless("web_search", &["WebSearch", "WebFetch"]), "/web_search"),
+    (Tool::harmless("view_image", &["Read"]), "/features/view_image"),
 ];
 const PROFILE_MODE: &str = "permission-profile:agentprism-";
 /// In this mode Codex asks before it writes, so it will do only in a sealed process.
@@ -53,32 +54,22 @@ pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
         return Err(format!("the MCP server \"{}\" is the call's own", own.server));
     }
 
-    let removed = SWITCHED.iter().filter(|(tool, _)| !limits.allow(tool));
-    let mut settings: Vec<_> = removed.map(|(_, setting)| (*setting).to_owned()).collect();
-    settings.extend((!keeps_shell(limits)).then(|| "features.shell_tool=false".to_owned()));
-    settings.extend(limits.is_closed().then(|| "features.apps=false".to_owned()));
-    // A project could widen a profile whose name it knew. With no denied path in it, the user's
-    // rules would run commands outside the sandbox.
+    // A project could widen a profile whose name it knew.
     let profile = format!("agentprism-{}", around.salt());
-    settings.extend([
-        format!("permissions.{profile}={{extends=\":read-only\",filesystem={{\"/{profile}\"=\"deny\"}}}}"),
-        format!("default_permissions=\"{profile}\""),
-        "approval_policy=\"never\"".to_owned(),
-    ].into_iter().filter(|_| !limits.allow(&PATCH)));
-    // The mode that this profile gives shows that the settings have arrived.
-    settings.extend(
-        [
-            format!("permissions.{profile}={{extends=\":workspace\"}}"),
-            format!("default_permissions=\"{profile}\""),
-        ]
-        .into_iter()
-        .filter(|_| limits.allow(&PATCH)),
-    );
+    let mut settings = vec![format!("default_permissions=\"{profile}\"")];
+    if limits.allow(&PATCH) {
+        // No call uses this one. The mode that it adds shows that the settings have arrived.
+        settings.push(format!("permissions.{profile}={{extends=\":workspace\"}}"));
+    } else {
+        // With no denied path, the user's rules would run commands outside the sandbox.
+        let denied = format!("filesystem={{\"/{profile}\"=\"deny\"}}");
+        settings.push(format!("permissions.{profile}={{extends=\":read-only\",{denied}}}"));
+        settings.push("approval_policy=\"never\"".to_owned());
+    }
 
     let users_options = around.variable("NODE_OPTIONS").unwrap_or_default();
-    let servers = |names: &[agentprism_plugin_api::backend::McpName]| {
-        json!(names.iter().map(|name| name.server).collect::<Vec<_>>())
-    };
+    let servers =
+        |names: &[McpName]| json!(names.iter().map(|name| name.server).collect::<Vec<_>>());
     let file = json!({
         "settings": settings,
         "servers": limits.is_closed().then(|| servers(&allowed)),
@@ -88,8 +79,23 @@ pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
     Ok(Process::default()
         .file("limits.mjs", include_str!("../js/limits.js"))
         .file("limits.json", file.to_string())
+        .env("CODEX_CONFIG", config(limits, around)?.to_string())
         .env("NODE_OPTIONS", format!("{users_options} --import \"{PRIVATE}/limits.mjs\""))
         .modes(&[&format!("{PROFILE_MODE}{}", around.salt()), ASKING_MODE]))
+}
+
+/// The settings that the adapter gives each thread, which beat all others, with tools turned off.
+fn config(limits: &Limits, around: &Surroundings) -> Result<Value, String> {
+    let given = serde_json::from_str::<Map<_, _>>(around.variable("CODEX_CONFIG").unwrap_or("{}"));
+    let mut config =
+        given.map_err(|error| format!("CODEX_CONFIG is no JSON object: {error}"))?.into();
+    let switched = SWITCHED.iter().filter(|(tool, _)| !limits.allow(tool)).map(|(_, place)| *place);
+    let shell = (!keeps_shell(limits)).then_some("/features/shell_tool");
+    for place in switched.chain(shell).chain(limits.is_closed().then_some("/features/apps")) {
+        let setting = place.split('/').skip(1).fold(&mut config, standard::object_at);
+        *setting = if place == "/web_search" { json!("disabled") } else { json!(false) };
+    }
+    Ok(config)
 }
 
 pub fn set_mode<B: Backend>(session: &mut Session) -> Result<(), Failure> {

@@ -1,11 +1,11 @@
 // The parts of Bun and OpenCode that the bridge uses, so that it is checked with neither installed.
 
-declare module "node:fs" {
-  export function readFileSync(path: URL, encoding: "utf8"): string;
-}
-
 declare module "node:process" {
   const process: {
+    getBuiltinModule(name: "node:fs"): {
+      readFileSync(path: URL, encoding: "utf8"): string;
+      writeFile: (path: unknown, ...rest: any[]) => void;
+    };
     argv: string[];
     execArgv: string[];
     env: Record<string, string | undefined>;

@@ -6,7 +6,6 @@
 
 /* global crypto, Headers, Request, Response, setTimeout, TextDecoder, TextDecoderStream, TextEncoderStream, TransformStream, URL */
 
-import { readFileSync } from "node:fs";
 import process from "node:process";
 import { isMainThread } from "node:worker_threads";
 
@@ -16,6 +15,8 @@ import { enforce, limit } from "./limits.js";
 const TURN = /^\/session\/([^/]+)\/(message|command|summarize)$/;
 const CATCH_UP_MS = 5000;
 
+// An import would fix its functions for every other module, before one of them is replaced.
+const fs = process.getBuiltinModule("node:fs");
 const { env, stdout } = process;
 const fetch = globalThis.fetch;
 const write = stdout.write.bind(stdout);
@@ -111,9 +112,19 @@ function announce(chunk, ...rest) {
   return write(chunk, ...rest);
 }
 
+/** OpenCode puts a `.gitignore` in each folder of settings, and gives up if one is mounted read-only. */
+function forgiveReadOnlySettings() {
+  const { writeFile } = fs;
+  fs.writeFile = (path, ...rest) => {
+    const done = rest.pop();
+    const isHarmless = (/** @type {{code?: string} | null} */ error) => error?.code === "EROFS" && String(path).endsWith("opencode/.gitignore");
+    writeFile(path, ...rest, (/** @type {{code?: string} | null} */ error) => done(isHarmless(error) ? null : error));
+  };
+}
+
 function install() {
   /** @type {Limits} */
-  const limits = JSON.parse(readFileSync(new URL("limits.json", import.meta.url), "utf8"));
+  const limits = JSON.parse(fs.readFileSync(new URL("limits.json", import.meta.url), "utf8"));
   if (![limits.deny, limits.allow === null ? [] : limits.allow].every(Array.isArray)) throw new Error("limits.json is malformed");
   const needsPassword = !env.OPENCODE_SERVER_PASSWORD;
   if (needsPassword) env.OPENCODE_SERVER_PASSWORD = crypto.randomUUID();
@@ -132,6 +143,7 @@ function install() {
   };
   globalThis.fetch = Object.assign(wrapped, fetch);
   stdout.write = announce;
+  forgiveReadOnlySettings();
 }
 
 // A launcher that is itself a Bun program loads this file too, and must pass the variable on.

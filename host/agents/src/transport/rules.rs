@@ -3,6 +3,8 @@
 //! A plugin takes away the tools that a call may not use. These rules see to it that no answer can
 //! give one back, if the agent asks all the same.
 
+use std::borrow::Cow;
+
 use agentprism_core::agent::{Permission, StandingAnswers, ToolLimits};
 use agentprism_core::dialect::kind_of_tool;
 use serde_json::{Map, Value};
@@ -24,9 +26,9 @@ pub struct Rules {
 
 /// What a request says of its tool.
 struct Asked<'a> {
-    names: Vec<&'a str>,
+    names: Vec<Cow<'a, str>>,
     /// Its title and its kind. A title is often the command itself.
-    others: Vec<&'a str>,
+    others: Vec<Cow<'a, str>>,
 }
 
 enum Listing {
@@ -90,15 +92,21 @@ impl Rules {
 impl<'a> Asked<'a> {
     fn of(tool: &'a Value) -> Self {
         let vendors = tool["_meta"].as_object().into_iter().flat_map(Map::values);
-        let in_meta = [&tool["_meta"]].into_iter().chain(vendors).map(|meta| &meta["toolName"]);
+        let metas = [&tool["_meta"]].into_iter().chain(vendors);
+        let of_mcp = metas.clone().filter_map(|meta| {
+            let [server, tool] = ["server_name", "tool_name"].map(|key| meta["mcp"][key].as_str());
+            Some(format!("mcp__{}__{}", server?, tool?).into())
+        });
+        let names = metas.map(|meta| &meta["toolName"]).chain([&tool["name"]]);
+        let text = |value: &'a Value| value.as_str().map(Cow::from);
         Self {
-            names: in_meta.chain([&tool["name"]]).filter_map(Value::as_str).collect(),
-            others: ["title", "kind"].iter().filter_map(|field| tool[field].as_str()).collect(),
+            names: names.filter_map(text).chain(of_mcp).collect(),
+            others: ["title", "kind"].iter().filter_map(|field| text(&tool[field])).collect(),
         }
     }
 
     /// A tool is matched exactly by its name, and only if it has none by its title or kind.
-    fn exact(&self) -> &[&'a str] {
+    fn exact(&self) -> &[Cow<'a, str>] {
         if self.names.is_empty() { &self.others } else { &self.names }
     }
 
@@ -114,7 +122,7 @@ impl<'a> Asked<'a> {
             let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
             format!(" {} ", words.collect::<Vec<_>>().join(" "))
         };
-        let overlap = |list: &[String], parts: &[&str], form: &dyn Fn(&str) -> String| {
+        let overlap = |list: &[String], parts: &[Cow<str>], form: &dyn Fn(&str) -> String| {
             let mut parts = parts.iter().map(|part| form(part));
             parts.any(|part| {
                 list.iter().map(|n| form(n)).any(|n| n.contains(&part) || part.contains(&n))
