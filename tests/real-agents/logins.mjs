@@ -55,7 +55,7 @@ stream_max_retries = 1
   },
 
   gemini(env, url) {
-    Object.assign(env, { GOOGLE_GEMINI_BASE_URL: url ?? env.GOOGLE_GEMINI_BASE_URL, GEMINI_API_KEY: url && "dummy" });
+    Object.assign(env, { GOOGLE_GEMINI_BASE_URL: url, GEMINI_API_KEY: url && "dummy" });
     const settings = { general: { maxAttempts: 1, enableAutoUpdate: false }, privacy: { usageStatisticsEnabled: false } };
     write(join(env.HOME, ".gemini/settings.json"), JSON.stringify(settings));
   },

@@ -115,6 +115,7 @@ test("a list of models falls back on a missing login and a spent quota, and says
   const world = await createWorld(t);
   delete world.env.ANTHROPIC_API_KEY;
   delete world.env.GEMINI_API_KEY;
+  delete world.env.GOOGLE_GEMINI_BASE_URL;
   const outcome = await world.run(`const h = agent("walrus\\n@fake say one", { model: ["claude", "gemini", "pi/fake/two"] });
     return [await h, await h.queue("@fake recall walrus")]`);
   assertCompleted(outcome);

@@ -5,6 +5,8 @@
 
 mod limits;
 
+use std::cell::RefCell;
+
 use agentprism_plugin_api::backend::records::Log;
 use agentprism_plugin_api::backend::{
     Answer, Backend, Descriptor, Facts, Failure, FailureKind, Launch, Limits, PRIVATE, Process,
@@ -34,6 +36,11 @@ const PRICES: [(&str, [f64; 4]); 17] = [
     ("gemini-4-neon", [3.0, 15.0, 0.15, 3.0]),
     ("gemini-helium", [1.5, 7.5, 0.075, 1.5]),
 ];
+
+thread_local! {
+    /// A prompt whose first request failed. Gemini drops it, so the next prompt must bring it along.
+    static DROPPED: RefCell<Vec<Value>> = const { RefCell::new(Vec::new()) };
+}
 
 struct Gemini;
 
@@ -81,8 +88,8 @@ impl Backend for Gemini {
         let process = Process::default()
             .arg("--skip-trust")
             .arg(format!("--record-responses={}", responses()))
-            .file("login.mjs", include_str!("../js/login.js"))
-            .env("NODE_OPTIONS", format!("{users_options} --import \"{PRIVATE}/login.mjs\""));
+            .file("preload.mjs", include_str!("../js/preload.js"))
+            .env("NODE_OPTIONS", format!("{users_options} --import \"{PRIVATE}/preload.mjs\""));
         limits::add_to(process, limits)
     }
 
@@ -91,13 +98,24 @@ impl Backend for Gemini {
         standard::configure::<Self>(session)
     }
 
-    fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
+    fn take_turn(session: &Session, mut params: Value) -> Result<Answer, Failure> {
+        let mut first = DROPPED.take();
+        if let Some(prompt) = params["prompt"].as_array_mut() {
+            if first.is_empty() {
+                first.clone_from(prompt);
+            } else if first != *prompt {
+                prompt.splice(..0, first.clone());
+            }
+        }
         let (mut log, mut recorded) = (Log::from_end(responses()), Recorded::default());
         let selectors = [Selector::update("usage_update")];
         let mut turn = session.follow(params, &selectors).waking_every(WAKE_MS);
         turn.by_ref().for_each(|_| recorded.read(&mut log));
         let reply = turn.finish();
         recorded.read(&mut log);
+        if reply.response.is_err() && recorded.last_reason.is_none() {
+            DROPPED.set(first);
+        }
         if recorded.tally.is_empty()
             && let Ok(response) = &reply.response
         {
