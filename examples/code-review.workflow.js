@@ -9,7 +9,7 @@
 //   findings  the most findings to take from one area (5)
 //   verifier  a model spec for the second look; another vendor's model makes a good one
 //
-// It makes at most 1 + areas × (1 + findings) calls.
+// Every agent is read-only. It makes at most 1 + areas × (1 + findings) calls.
 
 export const meta = {
   name: "code-review",
@@ -70,7 +70,7 @@ const verdictSchema = record({
 });
 
 const groundRules = [
-  "Do not change any file.",
+  "You cannot write files, so do not try to build the code or run its tests.",
   base
     ? `Only the changes since ${base} are under review, uncommitted ones included. Use git to ` +
       "see them, and read as much of the code around them as you need."
@@ -86,7 +86,7 @@ const groundRules = [
  */
 async function ask(task, options) {
   try {
-    return await agent(`${task}\n\n${groundRules}`, options);
+    return await agent(`${task}\n\n${groundRules}`, { ...options, readOnly: true });
   } catch (error) {
     if (error.code === "SCHEMA_NONCOMPLIANCE" || /stop reason/.test(error.message)) return null;
     throw error;

@@ -9,7 +9,7 @@
 //   focus      what to look at hardest, such as "concurrency"
 //   findings   the most findings to take from one reviewer (6)
 //
-// With n reviewers, it makes at most n + 1 + n × findings × (n - 1) calls.
+// Every agent is read-only. With n reviewers, it makes at most n + 1 + n × findings × (n - 1) calls.
 
 export const meta = {
   name: "cross-review",
@@ -74,7 +74,8 @@ const scope = base
  */
 async function ask(task, options) {
   try {
-    return await agent(`${task}\n\nDo not change any file.`, options);
+    const prompt = `${task}\n\nYou cannot write files, so do not try to build the code or run its tests.`;
+    return await agent(prompt, { ...options, readOnly: true });
   } catch (error) {
     if (["AGENT_EXECUTION_ERROR", "SCHEMA_NONCOMPLIANCE"].includes(error.code)) return null;
     throw error;

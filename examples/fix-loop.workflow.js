@@ -37,7 +37,10 @@ const diagnosisSchema = record({
 const schema = record({ feedback: text("How each command ended, and what must change"), ok: { type: "boolean" } });
 const failed = (feedback) => ({ ok: false, feedback });
 
-/** Asks a fresh agent. What it edits is committed to the branch, so an edit voids its verdict. */
+/**
+ * Asks a fresh agent, which is not `readOnly` because builds and tests write files. What it edits is
+ * committed to the branch, so an edit voids its verdict.
+ */
 async function check(tree, label, task) {
   const diff = await tree.diff();
   const prompt = `${task}\nChange no file. If you cannot run a check, it is not ok. The changes so far:\n\n${diff}`;

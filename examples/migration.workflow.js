@@ -43,11 +43,11 @@ const schema = record({ feedback: text("What you did or saw, and what is still w
 const failed = (error) => ({ ok: false, feedback: error?.message ?? "The agent gave no answer." });
 
 const plan = await agent(
-  `Plan a migration of this repository, and change no file. Goal: ${goal}
+  `Plan a migration of this repository. You cannot write files, so build nothing. Goal: ${goal}
 Find every place that must change, tests and docs included. Write rules so exact that people who never speak would
 make the same edits. Put each file in one batch, with the files that must change with it. If nothing must change, give
 no batches.`,
-  { label: "plan", isolation: "worktree", schema: planSchema },
+  { label: "plan", isolation: "worktree", readOnly: true, schema: planSchema },
 );
 if (!plan) throw new Error("the planning failed, so nothing was changed");
 if (plan.batches.length === 0) return { status: "nothing to migrate", plan };
@@ -62,12 +62,20 @@ if (!(await checkpoint(question, { headless: "pause" }))) return { status: "decl
 const edit = (tree, label, task) =>
   agent(`${brief}\n\n${task}\nSay ok only if you did all of it.`, { label, model: worker, worktree: tree, schema });
 
-/** Asks a fresh agent. What it edits is committed to the branch, so an edit voids its verdict. */
 async function check(tree, label, task) {
+  const prompt = `${brief}\n\n${task}\nYou cannot write files. The changes so far:\n\n${await tree.diff()}`;
+  return (await agent(prompt, { label, model: reviewer, worktree: tree, readOnly: true, schema })) ?? failed();
+}
+
+/**
+ * This agent is not `readOnly`, because builds and tests write files. What it edits is committed to the
+ * branch, so an edit voids its verdict.
+ */
+async function testByAgent(tree) {
   const diff = await tree.diff();
-  const prompt = `${brief}\n\n${task}\nChange no file. The changes so far:\n\n${diff}`;
-  const verdict = await agent(prompt, { label, model: reviewer, worktree: tree, schema });
-  if ((await tree.diff()) !== diff) return { ok: false, feedback: "The reviewer edited files, which need a review." };
+  const prompt = `Install what this project needs, and edit no file. Run: ${command}\nSay ok only if it ran and passed.`;
+  const verdict = await agent(prompt, { label: "test", model: reviewer, worktree: tree, schema });
+  if ((await tree.diff()) !== diff) return { ok: false, feedback: "The tester edited files, which need a review." };
   return verdict ?? failed();
 }
 
@@ -85,7 +93,7 @@ async function migrate({ name, files }) {
 }
 
 async function testMerged(tree) {
-  if (!test) return check(tree, "test", `Install what it needs. Run: ${command}\nSay ok only if it ran and passed.`);
+  if (!test) return testByAgent(tree);
   const { exitCode, stdout, stderr } = await tool("workspace.run", { command: test }, { worktree: tree });
   return { ok: exitCode === 0, feedback: `Exit code ${exitCode}\n${stdout.slice(-2000)}${stderr.slice(-2000)}` };
 }

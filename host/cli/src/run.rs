@@ -81,7 +81,8 @@ struct Execution {
     /// Pause once the run has used this many output tokens
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     max_tokens: Option<u64>,
-    /// When a quota is spent, wait for its reset time and go on
+    /// When a quota is spent, wait for its reset and go on. With no known reset time, try again at
+    /// growing intervals
     #[arg(long)]
     auto_resume: bool,
     /// Turn --auto-resume off, for a run that was started with it

@@ -196,7 +196,8 @@ impl Workflow {
         self
     }
 
-    /// When a quota is spent, waits for its reset time and goes on.
+    /// When a quota is spent, waits for its reset and goes on. With no known reset time, tries
+    /// again at growing intervals.
     pub fn auto_resume(self, auto_resume: bool) -> Self {
         Self { auto_resume: Some(auto_resume), ..self }
     }
@@ -288,7 +289,8 @@ impl Resume {
         self
     }
 
-    /// When a quota is spent, waits for its reset time and goes on. By default, as the run did before.
+    /// When a quota is spent, waits for its reset and goes on. With no known reset time, tries
+    /// again at growing intervals. By default, as the run did before.
     pub fn auto_resume(self, auto_resume: bool) -> Self {
         Self { auto_resume: Some(auto_resume), ..self }
     }

@@ -68,7 +68,7 @@ pub struct Input {
     pub max_tokens: Option<u64>,
     /// run, resume: reply at once with the runId, and follow it with `status`.
     pub background: Option<bool>,
-    /// run, resume: when a quota is spent, wait for its reset and go on.
+    /// run, resume: wait out a spent quota, reset time known or not.
     pub auto_resume: Option<bool>,
     /// run: the runId whose results to reuse.
     #[schemars(with = "Option<String>")]

@@ -110,10 +110,10 @@ declare function gate<T, V extends Workflow.Verdict | Promise<Workflow.Verdict>>
   options?: Workflow.GateOptions,
 ): Promise<Workflow.GateResult<Awaited<T>, Awaited<V>>>;
 
-/** Has several agents try to disprove a claim, and counts their votes. */
+/** Has several read-only agents try to disprove a claim, and counts their votes. */
 declare function verify(claim: unknown, options?: Workflow.VerifyOptions): Promise<Workflow.Verification>;
 
-/** Has several agents score each candidate, and gives the best, or `undefined` if there is none. */
+/** Has several read-only agents score each candidate, and gives the best, or `undefined` if there is none. */
 declare function judgePanel<T>(
   candidates: readonly T[],
   options?: Workflow.JudgeOptions,
@@ -122,8 +122,12 @@ declare function judgePanel<T>(
 /** Runs rounds until they stop finding new items, and gives all that they found. */
 declare function loopUntilDry<T>(options: Workflow.LoopOptions<T>): Promise<NonNullable<T>[]>;
 
-/** Has one agent say what the results leave out of the task. */
-declare function completenessCheck(task: unknown, results: unknown): Promise<Workflow.Completeness | null>;
+/** Has one read-only agent say what the results leave out of the task. */
+declare function completenessCheck(
+  task: unknown,
+  results: unknown,
+  options?: Workflow.CompletenessOptions,
+): Promise<Workflow.Completeness | null>;
 
 /** The run's tokens. */
 declare const budget: {
@@ -157,8 +161,8 @@ declare namespace Workflow {
     name: string;
     /** What it does, in a line. */
     description: string;
-    /** The model spec of calls that have no other. */
-    model?: string;
+    /** The model spec of calls that have no other, or a list to fall back on. */
+    model?: Models;
     /** Its phases. The run starts in the first. */
     phases?: readonly Phase[];
     /** When to choose this workflow. Its presence selects the `claude` dialect. */
@@ -169,14 +173,26 @@ declare namespace Workflow {
     [field: string]: unknown;
   }
 
+  /**
+   * A model spec, or a list of 1 to 8. A session's first turn goes to the next in the list when one has no login
+   * or has spent its quota. The built-in backends are `claude`, `codex`, `opencode`, `pi`, `gemini` and `copilot`.
+   */
+  type Models = string | readonly string[];
+
+  /**
+   * Tools, as a list or as one string with commas. A name is Claude Code's, such as `Read` or `Bash`, which works
+   * on every built-in backend; the agent's own; `mcp__SERVER`; or `mcp__SERVER__TOOL`. An unknown name is refused.
+   */
+  type ToolNames = string | readonly string[];
+
   /** An entry of `meta.phases`. */
   interface Phase {
     /** The name that `phase()` and the `phase` option use. */
     title: string;
     /** What happens in it. */
     detail?: string;
-    /** The model spec of its calls that have none of their own. */
-    model?: string;
+    /** The model spec of its calls that have none of their own, or a list to fall back on. */
+    model?: Models;
   }
 
   /** An entry of `meta.backends`. */
@@ -350,12 +366,21 @@ declare namespace Workflow {
   interface AgentOptions<S = Schema> extends TurnOptions<S> {
     /** Calls with the same name share a session, in order. A later one may repeat the first's options below, or omit them. */
     thread?: string | number;
-    /** A backend, a model, or both, as in `claude/opus`. */
-    model?: string;
+    /** A backend, a model, or both, as in `claude/opus`, or a list to fall back on. */
+    model?: Models;
     /** A name in the tiers file, which gives the model. */
     tier?: "small" | "medium" | "big" | (string & {});
-    /** The name of an agent definition, which gives a role, a model and tool lists. */
+    /** The name of an agent definition, which gives a role, a model and limits on tools. */
     agentType?: "general-purpose" | "Explore" | "Plan" | (string & {});
+    /**
+     * The agent changes no file, whatever its mode and permissions, so it cannot run builds or tests that write.
+     * It can run commands such as `git diff` where the system can sandbox its shell.
+     */
+    readOnly?: boolean;
+    /** The only tools that the agent has. `[]` is none. A backend that cannot enforce this refuses the call. */
+    tools?: ToolNames;
+    /** Tools to take from the agent. A backend that cannot enforce this refuses the call. */
+    disallowedTools?: ToolNames;
     /** One of the agent's mode ids. */
     mode?: string;
     /** How hard to think. The model's nearest level is used. */
@@ -471,6 +496,8 @@ declare namespace Workflow {
     threshold?: number;
     /** What to look at. The reviewers take those of an array in turn. */
     lens?: string | readonly string[];
+    /** `false` lets the reviewers write, as builds and tests do. Default: `true`. */
+    readOnly?: boolean;
   }
 
   /** What `verify()` gives. */
@@ -491,6 +518,8 @@ declare namespace Workflow {
     judges?: number;
     /** What to score. Default: overall quality and correctness. */
     rubric?: string;
+    /** `false` lets the judges write, as builds and tests do. Default: `true`. */
+    readOnly?: boolean;
   }
 
   /** What `judgePanel()` gives. */
@@ -515,6 +544,12 @@ declare namespace Workflow {
     consecutiveEmpty?: number;
     /** The most rounds. Default: 50. */
     maxRounds?: number;
+  }
+
+  /** The options of `completenessCheck()`. */
+  interface CompletenessOptions {
+    /** `false` lets the agent write, as builds and tests do. Default: `true`. */
+    readOnly?: boolean;
   }
 
   /** What `completenessCheck()` gives. */
