@@ -73,8 +73,10 @@ fn mock_starts_no_agent_and_says_that_it_is_mock() {
 #[test]
 fn the_code_review_example_runs_with_mock() {
     let example = repository_file("examples/code-review.workflow.js");
-    let outcome =
-        World::new().cli(&["run", example.to_str().unwrap(), "--mock", "--json"]).completed();
+    let outcome = World::new()
+        .with_read_only_default()
+        .cli(&["run", example.to_str().unwrap(), "--mock", "--json"])
+        .completed();
     assert_eq!(outcome["phases"], json!(["Survey", "Review", "Verify"]));
     assert_eq!(outcome["result"]["confirmed"][0]["evidence"], "mock-evidence");
     assert_eq!((&outcome["agentCount"], &outcome["warnings"]), (&json!(3), &json!([])));

@@ -10,7 +10,7 @@ fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
 }
 
 fn assert_runs(script: &str, args: &str) {
-    let world = World::new();
+    let world = World::new().with_read_only_default();
     world.write(SCRIPT, script);
     let outcome = world.cli(&["run", SCRIPT, "--mock", "--json", "--args", args]).json();
     assert!(

@@ -61,6 +61,15 @@ fn config_fails_for_a_probe_that_fails_and_refuses_bad_input() {
 }
 
 #[test]
+fn doctor_says_when_an_agent_is_not_the_tested_version() {
+    for (version, age) in [("0.9.0", "older"), ("0.1000.0", "newer")] {
+        let world = World::new().offering(json!({"agentInfo": {"version": version}}));
+        let said = world.cli(&["doctor", "gemini"]).stdout;
+        assert_has(said, &[&format!("{version}, which is {age} than the tested")]);
+    }
+}
+
+#[test]
 fn doctor_says_what_is_missing_and_downloads_nothing() {
     let world =
         World::new().without("AGENTPRISM_CLAUDE_ACP_CMD").without("AGENTPRISM_OPENCODE_ACP_CMD");

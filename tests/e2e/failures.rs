@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{World, repository_file};
+use crate::support::{World, assert_has, repository_file};
 
 /// What became of a call whose first turn went like this, and whose second would succeed.
 fn class(world: &World, backend: &str, first_turn: &str) -> String {
@@ -28,12 +28,22 @@ fn world() -> World {
     World::new().with_agent_state().with_config("limits.backoff_ms = 30000")
 }
 
-#[track_caller]
-fn check(recording: &str, cases: &[(&str, &str)]) {
+/// A recording's name begins with the backend that it is played to.
+fn playing(recording: &str) -> (World, &str) {
     let world = world();
     let path = repository_file(&format!("tests/e2e/recordings/{recording}.json"));
     world.write("recording", std::fs::read(path).unwrap());
-    let backend = recording.split('-').next().unwrap();
+    (world, recording.split('-').next().unwrap())
+}
+
+fn outcome(recording: &str, case: &str) -> Value {
+    let (world, backend) = playing(recording);
+    world.run(&format!("return agent('@replay recording {case}', {{ model: '{backend}' }})")).json()
+}
+
+#[track_caller]
+fn check(recording: &str, cases: &[(&str, &str)]) {
+    let (world, backend) = playing(recording);
     for (case, expected) in cases {
         assert_eq!(
             class(&world, backend, &format!("@replay recording {case}")),
@@ -80,6 +90,34 @@ fn opencode() {
         "opencode-retried",
         &[("429", "passing"), ("529", "passing"), ("quota", "quota"), ("usage-limit", "quota")],
     );
+}
+
+#[test]
+fn copilot_with_its_plugin_and_without() {
+    check("copilot", &[("401", "login"), ("quota", "quota")]);
+    check("test-copilot", &[("401", "login"), ("quota", "quota")]);
+}
+
+#[test]
+fn gemini_and_qwen() {
+    check("gemini", &[("401", "login"), ("quota", "quota"), ("overflow", "overflow")]);
+    check("test-qwen", &[("401", "login")]);
+}
+
+#[test]
+fn claudes_answer_is_whole_after_a_cut_or_a_hook_and_its_subagent_counts() {
+    assert_eq!(outcome("claude-turns", "continued")["result"], "The first half,and the second.");
+    assert_eq!(outcome("claude-turns", "hook")["result"], "The report.\n\nNo notes to update.");
+    assert_eq!(outcome("claude-turns", "subagent")["tokenUsage"]["total"], 480);
+}
+
+#[test]
+fn what_no_retry_can_mend_is_not_retried() {
+    check("codex-turns", &[("no-key", "login")]);
+    assert_has(&outcome("codex-turns", "no-model")["failedCalls"], &["model is not supported"]);
+    assert_has(&outcome("codex-turns", "cut")["reason"], &["max_output_tokens"]);
+    assert_eq!(outcome("codex-turns", "denied")["failedCalls"][0]["code"], "PERMISSION_DENIED");
+    assert_has(&outcome("opencode-turns", "cut")["reason"], &["token limit"]);
 }
 
 #[test]

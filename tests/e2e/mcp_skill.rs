@@ -8,7 +8,7 @@ use crate::support::{McpClient, World, assert_has};
 
 #[test]
 fn every_script_in_the_guide_is_valid() {
-    let world = World::new();
+    let world = World::new().with_read_only_default();
     let mut server = McpClient::connect(&world);
     let guide = world.cli(&["skill"]).stdout;
     let scripts: Vec<_> =

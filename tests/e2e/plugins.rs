@@ -23,6 +23,22 @@ fn an_installed_backend_runs_a_workflow() {
 }
 
 #[test]
+fn an_installed_backend_overrides_single_steps_and_has_the_powers_of_a_built_in_one() {
+    let world = World::new().with_agent_named("chooser").env("TEST_AGENT_NO_COST", 1);
+    let asking = world.cli(&["plugin", "install", &world.copy_plugin("chooser", &[])]);
+    assert_has(asking.stdout + &asking.stderr, &["CHOOSER_TOOLS"]);
+    let body = "const model = 'chooser/huge';
+        return [JSON.parse(await agent('@state', { model })).options, await agent('@env CHOOSER_TOOLS', { model }),
+                await agent('@env CHOOSER_TOOLS', { model, disallowedTools: ['Write'] })]";
+    let outcome = world.with_plugin("chooser", &[]).run(body).completed();
+    assert_eq!(
+        outcome["result"],
+        json!([{"model": "vendor/huge", "mode": "plan"}, "look,put", "look"])
+    );
+    assert_eq!(outcome["tokenUsage"]["cost"], 0.045);
+}
+
+#[test]
 fn a_plugin_that_an_earlier_release_installed_still_runs() {
     let world = World::new().with_agent_named("opencode");
     for file in ["planner.wasm", "planner.json"] {

@@ -207,7 +207,7 @@ fn a_mock_run_takes_answers_too_and_keeps_its_place_in_them_through_a_pause() {
 
 #[test]
 fn every_example_is_valid_with_no_warning() {
-    let world = World::new();
+    let world = World::new().with_read_only_default();
     let examples = std::fs::read_dir(crate::support::repository_file("examples")).unwrap();
     for example in examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
         let ran = world.cli(&["validate", example.to_str().unwrap(), "--json"]);

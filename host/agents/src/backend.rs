@@ -298,7 +298,10 @@ impl Backend {
             launch.seal(seal);
         }
         if let Some(plan) = plan {
-            launch.mark_as_agent();
+            match self.restraint.as_ref().and_then(|restraint| restraint.run.as_ref()) {
+                Some(run) => launch.mark_as_agent_of(run.as_str()),
+                None => launch.mark_as_agent(),
+            }
             let temporary = self.shared.config.environment.get("TMPDIR").map(Path::new);
             let temporary = temporary.filter(|folder| folder.is_absolute());
             plan::apply(plan, &mut launch, temporary.unwrap_or("/tmp".as_ref()))

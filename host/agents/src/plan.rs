@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use agentprism_core::paths;
+use agentprism_core::{RunId, paths};
 use agentprism_process::Launch;
 use agentprism_process::confine::Seal;
 use agentprism_sandbox::backend::{Facts, Process};
@@ -18,6 +18,8 @@ use crate::records::PRIVATE;
 pub struct Restraint {
     pub process: Process,
     pub seal: Option<Seal>,
+    /// The run within which they may start runs.
+    pub run: Option<RunId>,
 }
 
 /// Holds it to what the plugin was granted.

@@ -72,12 +72,12 @@ impl Backend {
         let process = self.plan(Some(limits)).await?;
         if !limits.is_sealed {
             let is_usual = process == *self.usual_plan().await?;
-            return Ok((!is_usual).then_some(Restraint { process, seal: None }));
+            return Ok((!is_usual).then_some(Restraint { process, seal: None, run: None }));
         }
         let (backend, cwd) = (self.clone(), cwd.to_owned());
         let seal =
             blocking(move || backend.loaded_plugin().map(|it| backend.seal(it, cwd, &place)));
-        Ok(Some(Restraint { process, seal: seal.await }))
+        Ok(Some(Restraint { process, seal: seal.await, run: None }))
     }
 
     /// Only a program that the plugin knows keeps its state where the plugin says. Any other, and one

@@ -10,7 +10,7 @@ use agentprism_core::consent::{Consent, Withheld};
 use agentprism_core::pause::Pause;
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::worktree::Worktree;
-use agentprism_core::{WorkflowError, paths};
+use agentprism_core::{RunId, WorkflowError, paths};
 use agentprism_process::confine::Place;
 use agentprism_sandbox::backend::{Descriptor, Limits};
 use parking_lot::Mutex;
@@ -21,6 +21,7 @@ use crate::approval;
 use crate::backend::Backend;
 use crate::declared::{self, Declared};
 use crate::host_tools::HostTools;
+use crate::plan::Restraint;
 use crate::registry::Registry;
 use crate::restraint;
 use crate::script_servers::{self, ScriptServer};
@@ -158,17 +159,23 @@ impl Scope {
         })
     }
 
-    /// The backend whose processes hold a session to these limits.
+    /// The backend whose processes hold a session to its limits. One with none may be let start runs.
     pub(crate) async fn restrain(
         &self,
         backend: Arc<Backend>,
-        limits: &Limits,
+        (limits, run): (Option<&Limits>, Option<&RunId>),
         cwd: &Path,
         worktree: Option<&Worktree>,
     ) -> Result<Arc<Backend>, WorkflowError> {
-        let Some(restraint) = backend.restraint(limits, cwd, self.place(worktree)).await? else {
-            return Ok(backend);
+        let restraint = match (limits, run.filter(|_| self.consent.policy.nested_runs)) {
+            (Some(limits), _) => backend.restraint(limits, cwd, self.place(worktree)).await?,
+            (None, Some(run)) => {
+                let process = backend.usual_plan().await?.clone();
+                Some(Restraint { process, seal: None, run: Some(run.clone()) })
+            }
+            (None, None) => None,
         };
+        let Some(restraint) = restraint else { return Ok(backend) };
         if backend.is_confined() && worktree.is_some() {
             return Ok(backend.restrained(restraint));
         }

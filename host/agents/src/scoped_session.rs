@@ -47,7 +47,7 @@ impl Scope {
         plan: SessionPlan,
         observer: Arc<dyn CallObserver>,
     ) -> Result<ScopedSession, CallError> {
-        let Checked { mut backend, mut setup, denied_modes } = loop {
+        let Checked { backend, mut setup, denied_modes } = loop {
             let (scope, setup, its_plan) = (self.clone(), first.setup.clone(), plan.clone());
             let prompt = Prompt { meta: first.prompt.meta.clone(), ..Prompt::default() };
             let observer = observer.clone();
@@ -73,9 +73,9 @@ impl Scope {
             }
         };
         let limits = restraint::limits_of(&setup).await;
-        if let Some(limits) = &limits {
-            backend = self.restrain(backend, limits, &setup.cwd, plan.worktree.as_ref()).await?;
-        }
+        let (run, worktree) = (first.run().cloned(), plan.worktree.as_ref());
+        let backend =
+            self.restrain(backend, (limits.as_ref(), run.as_ref()), &setup.cwd, worktree).await?;
         let ledger =
             Ledger::new(backend.name.clone(), setup.label.clone(), &plan.opening, observer);
         let (ledger, mut host_tools) = (Arc::new(ledger), None);
@@ -85,7 +85,6 @@ impl Scope {
             host_tools = Some(served.await?);
         }
         let own_tools = host_tools.iter().flat_map(|tools| tools.names.clone()).collect();
-        let run = first.run().cloned();
         let cleared = Cleared { backend, setup, limits, run, ledger, own_tools, denied_modes };
         Ok(ScopedSession {
             acp: AcpSession::new(cleared, plan),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use agentprism_core::agent::{AgentSession, AnswerChannel, Permission};
 use agentprism_core::call::{CallKind, Source};
+use agentprism_core::pause::Pause;
 use agentprism_core::run::RunLimits;
 use agentprism_core::usage::TokenUsage;
 use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
@@ -287,6 +288,10 @@ impl<T> Executor<T> {
     /// Of all the owner's calls.
     pub fn usage(&self) -> TokenUsage {
         self.context.spending.total()
+    }
+
+    pub fn reached_cap(&self) -> Option<Pause> {
+        self.context.spending.reached_cap()
     }
 
     pub fn set_limits(&self, limits: RunLimits) {

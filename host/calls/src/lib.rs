@@ -27,4 +27,5 @@ pub use crate::context::{Context, Owner, OwnerKind, Records, TurnId};
 pub use crate::conversation::{Lost, Relation, TurnEnd, TurnLink};
 pub use crate::executor::{Executor, Finished, Woken};
 pub use crate::scheduler::{Slots, Ticket};
+pub use crate::spending::{Nest, Spending};
 pub use crate::tracker::News;

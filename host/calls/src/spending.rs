@@ -9,6 +9,7 @@ use agentprism_core::run::RunLimits;
 use agentprism_core::usage::TokenUsage;
 use tokio::sync::watch;
 
+#[derive(Clone)]
 pub struct Spending(watch::Sender<State>);
 
 #[derive(Default)]
@@ -19,6 +20,15 @@ struct State {
     /// Of the prompts that are running. These figures may still be corrected.
     running: HashMap<CallIndex, TokenUsage>,
     costing: HashMap<Route, Costing>,
+    nest: Option<Nest>,
+}
+
+/// The runs that share the caps of the outermost one.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Nest {
+    pub limits: RunLimits,
+    /// What the others have spent.
+    pub others: TokenUsage,
 }
 
 /// Whether the answered turns on one route have had a cost.
@@ -36,7 +46,17 @@ impl State {
     }
 
     fn reached_cap(&self) -> Option<Pause> {
-        Some(Pause::new(PauseReason::Budget, self.limits.reached_cap(&self.total())?))
+        let shared = || {
+            let Nest { limits, others } = self.nest?;
+            let message = limits.reached_cap(&[others, self.total()].into_iter().sum())?;
+            Some(format!("counting the runs that agents started within it, {message}"))
+        };
+        let message = self.limits.reached_cap(&self.total()).or_else(shared)?;
+        Some(Pause::new(PauseReason::Budget, message))
+    }
+
+    fn caps_cost(&self) -> bool {
+        self.limits.max_cost.or(self.nest.and_then(|nest| nest.limits.max_cost)).is_some()
     }
 
     fn lacks_cost(&self, route: &Route, has_price: bool) -> bool {
@@ -55,6 +75,14 @@ impl Spending {
 
     pub fn set_limits(&self, limits: RunLimits) {
         self.0.send_modify(|state| state.limits = limits);
+    }
+
+    pub fn set_nest(&self, nest: Option<Nest>) {
+        self.0.send_if_modified(|state| std::mem::replace(&mut state.nest, nest) != nest);
+    }
+
+    pub fn reached_cap(&self) -> Option<Pause> {
+        self.0.borrow().reached_cap()
     }
 
     pub fn total(&self) -> TokenUsage {
@@ -84,12 +112,12 @@ impl Spending {
         self.0.send_if_modified(|state| {
             let known = state.costing.entry(route).or_insert(costing);
             *known = costing.max(*known);
-            *known == Costing::Unknown && state.limits.max_cost.is_some()
+            *known == Costing::Unknown && state.caps_cost()
         });
     }
 
     pub(crate) fn escapes_cap(&self, usage: &TokenUsage) -> bool {
-        usage.known_cost().is_none() && self.0.borrow().limits.max_cost.is_some()
+        usage.known_cost().is_none() && self.0.borrow().caps_cost()
     }
 
     /// Whether a cap on cost could hold a turn on this route.
@@ -97,7 +125,7 @@ impl Spending {
         let state = self.0.borrow();
         let is_unknown = !(pricing.has_price || pricing.may_report_cost)
             || state.lacks_cost(route, pricing.has_price);
-        match is_unknown && state.limits.max_cost.is_some() {
+        match is_unknown && state.caps_cost() {
             true => Err(unpriced(route, pricing)),
             false => Ok(()),
         }

@@ -91,6 +91,12 @@ fn conclude(outcome: &Outcome, Tolerance { allow_failures }: Tolerance) -> Exit 
     if !outcome.mock {
         by_model(&outcome.usage_by_model).for_each(|line| terminal::line(&line));
     }
+    for run in &outcome.nested_runs {
+        terminal::line(&format!(
+            "  and in run {}, which an agent started: {}",
+            run.run_id, run.token_usage
+        ));
+    }
     next_step(outcome).inspect(|step| terminal::line(&inert(step)));
     exit
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::RunId;
 use crate::permission::AnswerChannel;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +17,9 @@ pub struct RunSettings {
     pub auto_resume: bool,
     /// For the checkpoints that the script has yet to reach, by label.
     pub answers: BTreeMap<String, AdvanceAnswer>,
+    /// If an agent started this run: the outermost run, whose caps it counts against.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within: Option<RunId>,
 }
 
 /// What happens when an agent asks for permission.

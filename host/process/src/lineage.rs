@@ -17,6 +17,11 @@ impl Launch {
         self.env.insert(AGENT_VARIABLE.into(), "1".into());
     }
 
+    /// It is an agent that may start runs within this one.
+    pub fn mark_as_agent_of(&mut self, run: &str) {
+        self.env.insert(AGENT_VARIABLE.into(), run.into());
+    }
+
     pub(super) fn guard_name(&self) -> &'static str {
         match self.env.contains_key(std::ffi::OsStr::new(AGENT_VARIABLE)) {
             true => AGENT_GUARD,

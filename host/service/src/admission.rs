@@ -31,7 +31,7 @@ impl Service {
         can_ask: bool,
     ) -> Result<Admission, ServiceError> {
         if !request.mock {
-            self.refuse_agent("start a run")?;
+            self.enclosing_run().await?;
         }
         let job = &mut request.job;
         let mut report = self.rehearse(job.clone()).await?;

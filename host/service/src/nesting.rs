@@ -1,9 +1,11 @@
-//! Keeps a run's agents from starting runs of their own, which no cap of that run would hold, and
-//! from answering its questions.
+//! Keeps a run's agents from starting runs that no cap of that run would hold, and from answering its
+//! questions.
 
 use std::sync::LazyLock;
 
+use agentprism_core::RunId;
 use agentprism_core::config::Environment;
+use agentprism_core::run::RunStatus;
 use agentprism_process::AGENT_VARIABLE;
 pub use agentprism_process::{is_agents_socket, is_under_agent};
 
@@ -33,6 +35,20 @@ impl Service {
         let mut config = self.config.clone();
         config.environment.variables.insert(AGENT_VARIABLE.into(), "1".into());
         self.sibling(config)
+    }
+
+    /// If this is an agent, the outermost run that one which it starts must count against.
+    pub(crate) async fn enclosing_run(&self) -> Result<Option<RunId>, ServiceError> {
+        let Err(refusal) = self.refuse_agent("start a run") else { return Ok(None) };
+        let named = self.config.environment.get(AGENT_VARIABLE).and_then(|id| id.to_str());
+        let named = named.filter(|_| self.config.policy.nested_runs);
+        let Some(id) = named.and_then(|id| id.parse::<RunId>().ok()) else { return Err(refusal) };
+        match self.view(&id, None, |_, run| Ok(run.clone())).await {
+            Ok(run) if run.status == RunStatus::Running => {
+                Ok(Some(run.settings.within.unwrap_or(run.id)))
+            }
+            _ => Err(refusal),
+        }
     }
 
     pub(crate) fn refuse_agent(&self, action: &str) -> Result<(), ServiceError> {

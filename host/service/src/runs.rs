@@ -109,12 +109,11 @@ impl Service {
             request;
         let (mocked, limits) = (mock_answers(job.mock_answers.as_ref())?, job.limits);
         let mock = mock || mocked.is_some();
-        if !mock {
-            self.refuse_agent("start a run")?;
-        }
+        let within = if mock { None } else { self.enclosing_run().await? };
         let mut spec = self.spec(job, mock).await?;
         self.check_advance_answers(&answers, &spec.library.project).await?;
-        spec.settings = RunSettings { answers, ..RunSettings::default() }.with(attendant.settings);
+        spec.settings =
+            RunSettings { answers, within, ..RunSettings::default() }.with(attendant.settings);
         spec.reuse = self.reuse_spec(reuse, rerun, allows_changed_files, mock).await?;
         let meta = self.engine.inspect(&spec.script).await.map_err(ServiceError::Rejected)?;
         let twin = self.paused_twin(&spec).await?;

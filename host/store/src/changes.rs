@@ -14,6 +14,7 @@ use agentprism_core::{CallIndex, RunId};
 use rusqlite::{Connection, Params, params};
 
 use crate::column::{Json, Name};
+use crate::reader::{json, optional_json};
 use crate::records::{
     Admission, CallPlan, JournalEntry, NoteKind, Presence, ReusePlan, SourceRecord,
 };
@@ -342,6 +343,7 @@ impl<'a> Target<'a> {
         execute(self.db, sql, [self.run, last_request])?;
         let sql = "DELETE FROM answers WHERE call = -1 AND attempt IN (SELECT key FROM attempts WHERE run = ?)";
         execute(self.db, sql, [self.run])?;
+        self.mark_usage_of_cut_calls()?;
         self.set_open_calls(CallState::Queued)?;
         execute(
             self.db,
@@ -424,6 +426,21 @@ impl<'a> Target<'a> {
             "UPDATE attempts SET status = ?, error = ?, pause = ?, ended_at = ? WHERE key = ?",
             params![Name(status), error, pause, Timestamp::now().0, self.attempt],
         )
+    }
+
+    fn mark_usage_of_cut_calls(&self) -> rusqlite::Result<()> {
+        let sql = "SELECT call, usage, info FROM calls
+                   WHERE attempt = ? AND state = 'running' AND session IS NOT NULL";
+        let read = |row: &rusqlite::Row| {
+            let spend = StoredUsage::cut_short(optional_json(row, 1)?, &json(row, 2)?);
+            Ok((row.get::<_, i64>(0)?, StoredUsage::of(&spend)))
+        };
+        let cut: rusqlite::Result<Vec<_>> =
+            self.db.prepare(sql)?.query_map([self.attempt], read)?.collect();
+        cut?.into_iter().try_for_each(|(call, usage)| {
+            let sql = "UPDATE calls SET usage = ? WHERE attempt = ? AND call = ?";
+            execute(self.db, sql, params![Json(usage), self.attempt, call])
+        })
     }
 
     fn set_open_calls(&self, state: CallState) -> rusqlite::Result<()> {

@@ -45,6 +45,11 @@ impl World {
         world.env("PATH", "/usr/bin:/bin").with_config(&format!("{backends}[policy]\n{policy}"))
     }
 
+    /// Its default backend takes `readOnly` even on a system that cannot confine.
+    pub fn with_read_only_default(self) -> Self {
+        self.env("AGENTPRISM_DEFAULT_BACKEND", "copilot")
+    }
+
     /// Makes the test agent the only program on `PATH`, under this name.
     pub fn with_agent_named(self, name: &str) -> Self {
         let folder = self.path("programs");

@@ -55,6 +55,8 @@ pub struct Policy {
     pub max_cost: Option<Dollars>,
     pub max_tokens: Option<NonZeroU64>,
     pub confine: bool,
+    /// A run's agents may start runs, which count against its caps.
+    pub nested_runs: bool,
     /// What tools may run.
     pub commands: Vec<CommandPattern>,
     pub command_permissions: Option<Permissions>,

@@ -74,7 +74,7 @@ impl Run {
             self.recorder.change(files.change(true).await);
         }
         let usage = self.executor.usage();
-        let ending = match (ending, self.record.limits.reached_cap(&usage)) {
+        let ending = match (ending, self.executor.reached_cap().map(|cap| cap.message)) {
             // The calls that were in flight have added to what the message said.
             (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {
                 Ending::Paused(Pause { message, ..pause })

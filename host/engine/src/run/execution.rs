@@ -21,7 +21,7 @@ use super::sources::Sources;
 use super::streaks::Streaks;
 use super::timers::Timers;
 use super::trees::Trees;
-use super::{Run, RunLinks, control};
+use super::{Run, RunLinks, control, nest};
 use crate::files::Files;
 use crate::places::Places;
 use crate::routing::{Meta, Router};
@@ -136,6 +136,7 @@ impl Admitted {
             let route = Route { backend, model: call.info.model.clone() };
             context.spending.note_answered(route, &call.spend.total(), true);
         }
+        let nest = nest::watch(&store, &record, &context.spending, policy.nested_runs).await;
         let mut run = Run {
             reuse,
             streaks: Streaks::default(),
@@ -174,6 +175,7 @@ impl Admitted {
             biased;
             () = links.shutdown.cancelled() => Ending::Paused(Pause::interrupted()),
             () = stopped => Ending::Stopped,
+            never = nest => match never {},
             result = run.drive(&runtime, workflow, meta) => {
                 result.map_or_else(Ending::from, Ending::Completed)
             }

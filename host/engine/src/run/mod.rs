@@ -14,6 +14,7 @@ mod ending;
 mod execution;
 mod identity;
 mod intake;
+mod nest;
 mod outcomes;
 mod planning;
 mod recorder;

@@ -246,9 +246,9 @@ impl Run {
         let slots = Slots { turns: concurrency, tools: concurrency };
         // A run that has nothing more to start may finish, whatever it has spent.
         if self.executor.would_start_turn(slots)
-            && let Some(cap) = self.record.limits.reached_cap(&self.executor.usage())
+            && let Some(pause) = self.executor.reached_cap()
         {
-            self.set_pause(Pause::new(PauseReason::Budget, cap));
+            self.set_pause(pause);
         }
         Ok(self.start(self.pause.is_none().then_some(slots)).await?)
     }

@@ -68,6 +68,9 @@ pub struct Outcome {
     pub duration_ms: Option<u64>,
     pub token_usage: TokenUsage,
     pub usage_by_model: Spend,
+    /// Their usage counts against this run's caps, and is not in `token_usage`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nested_runs: Vec<NestedRun>,
     pub limits: RunLimits,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logs: Option<Vec<String>>,
@@ -142,6 +145,14 @@ pub struct FailedCall {
     pub output: Option<String>,
 }
 
+/// A run that an agent started.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NestedRun {
+    pub run_id: RunId,
+    pub token_usage: TokenUsage,
+}
+
 impl Outcome {
     pub(crate) fn read(reader: &Reader, run: &RunRecord) -> Result<Self, StoreError> {
         let mut outcome = Self::summary(reader, run, &reader.calls(run)?)?;
@@ -193,6 +204,9 @@ impl Outcome {
                 .map(|end| end.since(run.resumed_at.unwrap_or(run.started_at)).as_millis() as u64),
             token_usage: spend.total(),
             usage_by_model: spend,
+            nested_runs: (reader.nested_runs(&run.id)?.into_iter())
+                .map(|(run_id, token_usage)| NestedRun { run_id, token_usage })
+                .collect(),
             limits: run.limits,
             logs: None,
             log_tail: None,
@@ -207,8 +221,10 @@ impl Outcome {
     /// The cap that has paused the run, if one has.
     pub fn reached_cap(&self) -> Option<Cap> {
         let RunLimits { max_cost, .. } = self.limits;
-        self.limits.reached_cap(&self.token_usage)?;
-        let is_cost = max_cost.is_some_and(|cap| self.token_usage.cost >= cap);
+        let nested = self.nested_runs.iter().map(|run| run.token_usage);
+        let spent: TokenUsage = nested.chain([self.token_usage]).sum();
+        self.limits.reached_cap(&spent)?;
+        let is_cost = max_cost.is_some_and(|cap| spent.cost >= cap);
         let cap = if is_cost { Cap::Cost } else { Cap::Tokens };
         (self.cause.pause_reason == Some(PauseReason::Budget)).then_some(cap)
     }

@@ -4,7 +4,7 @@ use agentprism_core::call::CallState;
 use agentprism_core::event::Event;
 use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
-use agentprism_core::usage::Spend;
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, RunId};
 use rusqlite::params;
@@ -151,14 +151,33 @@ impl Reader<'_> {
 
     /// Over this attempt and all before it.
     pub fn spend(&self, run: &RunRecord) -> Result<Spend, StoreError> {
-        let sql = "SELECT usage, info FROM attempts a JOIN calls c ON c.attempt = a.key
-                   WHERE run = ? AND number <= ? AND usage IS NOT NULL";
+        let sql = "SELECT usage, info,
+                       state = 'running' AND session IS NOT NULL AND (?3 OR number < ?2) AS is_cut
+                   FROM attempts a JOIN calls c ON c.attempt = a.key
+                   WHERE run = ?1 AND number <= ?2 AND (usage IS NOT NULL OR is_cut)";
         let mut total = Spend::default();
-        self.rows(sql, params![run.key, run.attempt], |row| {
-            total += &json::<StoredUsage>(row, 0)?.into_spend(&json(row, 1)?, run.mock);
+        let has_no_owner = run.status != RunStatus::Running;
+        self.rows(sql, params![run.key, run.attempt, has_no_owner], |row| {
+            total += &match row.get(2)? {
+                true => StoredUsage::cut_short(optional_json(row, 0)?, &json(row, 1)?),
+                false => json::<StoredUsage>(row, 0)?.into_spend(&json(row, 1)?, run.mock),
+            };
             Ok(())
         })?;
         Ok(total)
+    }
+
+    /// The runs that agents started within this one, oldest first, each with what it has spent.
+    pub fn nested_runs(&self, run: &RunId) -> Result<Vec<(RunId, TokenUsage)>, StoreError> {
+        let sql = "SELECT id FROM run_settings s JOIN runs r ON r.key = s.run
+                   WHERE settings ->> 'within' = ? ORDER BY r.key";
+        let mut nested = Vec::new();
+        for id in self.rows(sql, params![run.as_str()], |row| name(row, 0))? {
+            if let Some(run) = self.recorded_run(&id, None)? {
+                nested.push((id, self.spend(&run)?.total()));
+            }
+        }
+        Ok(nested)
     }
 
     /// Those that its calls made or reused, in this attempt and all before it.

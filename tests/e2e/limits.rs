@@ -1,0 +1,51 @@
+//! `readOnly` and the lists of tools. What each real agent does under them is tested on that agent.
+
+use serde_json::json;
+
+use crate::support::{World, assert_has};
+
+#[test]
+fn a_limit_that_cannot_hold_is_refused_before_any_prompt() {
+    for (options, cause) in [
+        ("model: 'claude', tools: ['Raed']", "Raed"),
+        ("model: 'gemini', disallowedTools: ['Bsah']", "Bsah"),
+        ("model: 'claude', tools: ['Bash(ls)']", "Bash(ls)"),
+        ("model: 'codex', disallowedTools: ['Bash(rm:*)']", "Bash(rm:*)"),
+        ("model: 'claude', bashCommandClamp: ['Bash(ls)']", "bashCommandClamp"),
+        ("model: 'test', tools: ['Read']", "cannot take tools away"),
+        ("readOnly: 'yes'", "readOnly"),
+        ("tools: 7", "tools"),
+    ] {
+        let world = World::new();
+        let ran = world.run(&format!("return agent('@write made', {{ {options} }})"));
+        assert_ne!(ran.code, Some(0), "{options}");
+        assert_has(format!("{}{}", ran.stdout, ran.stderr), &[cause]);
+        assert_eq!(world.prompts().len(), 0, "{options}");
+    }
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn a_read_only_agent_reads_the_project_and_cannot_write_there_while_the_next_can() {
+    let world = World::new().env("PATH", "/usr/bin:/bin");
+    world.write("note", "a heron");
+    let body = "const readOnly = true;
+        return [await agent('@try cat note', { readOnly }), await agent('@try touch made', { readOnly }),
+                await agent('@try rm note', { readOnly }), await agent('@try touch free')]";
+    let said = world.run_with(body, &["--permissions", "allow"]).result();
+    assert_has(&said[0], &["a heron"]);
+    let files = ["note", "made", "free"].map(|name| world.project().join(name).exists());
+    assert_eq!(files, [true, false, true], "{said}");
+}
+
+#[test]
+fn a_task_that_looks_like_a_command_reaches_the_agent_as_text() {
+    let world = World::new();
+    for task in ["/logout fails", "  /init", "$skill", "!ls"] {
+        world.forget_prompts();
+        world.cli(&["repl", "-e", &format!("await agent('codex', {})", json!(task))]);
+        let [prompt] = &world.prompts()[..] else { panic!("{:?}", world.prompts()) };
+        assert!(prompt.contains(task.trim()), "{prompt}");
+        assert!(!prompt.trim_start().starts_with(['/', '$', '!']), "{prompt}");
+    }
+}
