@@ -84,7 +84,8 @@ fn doctor_says_what_is_missing_and_downloads_nothing() {
         "version: 1.2.3",
     ];
     assert_has(&ran.stdout, &expected);
-    assert_eq!((ran.code, world.agent_pids().len()), (Some(0), 5));
+    // Gemini, whose sessions share no process, starts twice.
+    assert_eq!((ran.code, world.agent_pids().len()), (Some(0), 6));
     assert_eq!(world.cli(&["doctor", "opencode"]).code, Some(1));
     assert_eq!(world.cli(&["doctor", "claude"]).code, Some(0));
 }

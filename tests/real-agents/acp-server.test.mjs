@@ -83,15 +83,16 @@ for (const transport of ["stdio", "http", "websocket"]) {
   }
 }
 
-test("acp-server: discovery opens a session on each of the four, and prompts none", async (t) => {
+test("acp-server: discovery opens a session on each of the six, and prompts none", async (t) => {
   const world = await createWorld(t);
   const { agent } = await connect(t, world, "websocket");
   const { agentCapabilities } = await agent.request("initialize", negotiating({ mode: "discovery" }));
   const { probeBackends } = agentCapabilities._meta[NAMESPACE].acpRouter.methods;
   const { backends } = await agent.request(probeBackends, { cwd: world.project, mcpServers: [] });
   assert.deepEqual(
-    backends.map(({ id, error, configOptions }) => [id, error ?? configOptions.some((option) => option.id === "model")]),
-    ["claude", "codex", "opencode", "pi"].map((id) => [id, true]),
+    backends.map(({ id, error, configOptions }) => [id, error ?? configOptions?.some((option) => option.id === "model") ?? "no options"]),
+    // With a custom provider, Copilot lists no models.
+    Object.entries({ claude: true, codex: true, copilot: false, gemini: "no options", opencode: true, pi: true }),
   );
   assert.deepEqual(world.modelRequests, []);
 });

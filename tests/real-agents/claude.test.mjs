@@ -31,10 +31,11 @@ test("the code review example gives a structured result", async (t) => {
 
 test("a warning of Claude's own is no part of the answer, and effort is set", async (t) => {
   const world = await createWorld(t);
-  const outcome = await world.run('return agent("@fake say hello", { model: "claude/sonnet", effort: "low" })');
+  const outcome = await world.run(`await agent("@fake say hello", { model: "claude/sonnet", effort: "low" });
+    return agent("@fake say hello", { model: "claude/haiku" })`);
   assertCompleted(outcome);
   assert.equal(outcome.result, "hello");
-  assert.match(outcome.warnings.join(), /backend "claude": .*auto mode/);
+  assert.match(outcome.warnings.join(), /backend "claude": .*auto mode/i);
   assert.equal(world.modelRequests[0].body.output_config.effort, "low");
 });
 

@@ -221,7 +221,7 @@ test("a person raises a cap, types an answer and retries a failed call", async (
   await answer('a "name"', "completed with failures");
   assert.deepEqual(await resultOf(world), [null, 'a "name"']);
   await tab(page, "Totals");
-  assert.deepEqual(await page.getByRole("rowheader").allInnerTexts(), ["test", "claude", "Total"]);
+  assert.deepEqual(await page.getByRole("rowheader").allInnerTexts(), ["claude/small", "test/small", "Total", "test", "claude", "Total"]);
 
   await button(page, "Retry failed").click();
   await page.getByText("attempt 2").waitFor();

@@ -92,7 +92,9 @@ test("keys that an agent prints and repeats reach neither the store nor the even
   assertCompleted(outcome);
 
   const repeated = world.modelRequests.map(({ reply }) => leaksIn(reply.text ?? "")).filter((leaks) => leaks.length > 0);
-  assert.deepEqual(repeated, BACKENDS.map(() => keys), "each model must have said every key");
+  // Copilot keeps the providers' keys from its shell.
+  const counts = BACKENDS.map((backend) => (backend === "copilot" ? 1 : keys.length));
+  assert.deepEqual(repeated.map((leaks) => leaks.length).sort(), counts.toSorted(), "each model must have said its keys");
 
   const store = join(world.env.HOME, ".agentprism");
   const files = readdirSync(store, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile());
@@ -106,7 +108,7 @@ test("keys that an agent prints and repeats reach neither the store nor the even
     },
     { store: [], events: [], outcome: [] },
   );
-  assert.deepEqual(outcome.result.map((answer) => answer.split("[REDACTED]").length - 1), BACKENDS.map(() => keys.length));
+  assert.deepEqual(outcome.result.map((answer) => answer.split("[REDACTED]").length - 1), counts);
 });
 
 describe("an agent of a run cannot start another", () => {

@@ -74,6 +74,7 @@ impl Facts {
     }
 }
 
+#[allow(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Process {
     fn default() -> Self {
         Self { args: Vec::new(), env: Vec::new(), files: Vec::new(), modes: Vec::new() }

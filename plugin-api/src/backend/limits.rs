@@ -115,6 +115,7 @@ impl<'a> McpName<'a> {
     }
 }
 
+#[allow(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Limits {
     fn default() -> Self {
         Self {

@@ -48,7 +48,9 @@ export const responses = {
       const content = [{ type: "output_text", text, annotations: [] }];
       item = { type: "message", id: newId("msg"), role: "assistant", content };
     } else if (tool.type === "custom") {
-      item = { type: "custom_tool_call", ...call, input: json }; // Free-form text, not JSON.
+      // Its input is free-form text. Unless told to wait, Codex stops waiting for `exec` after 30 s.
+      const pragma = tool.name === "exec" ? '// @exec: {"yield_time_ms": 300000}\n' : "";
+      item = { type: "custom_tool_call", ...call, input: pragma + json };
     } else if (tool.type === "tool_search") {
       item = { type: "tool_search_call", call_id: call.call_id, execution: "client", arguments: JSON.parse(json) };
     } else {

@@ -14,6 +14,7 @@ use agentprism_store::{Change, StoreError};
 use tokio::sync::mpsc;
 
 use super::intake::Intake;
+use super::nest::{self, NestWatch};
 use super::recorder::Recorder;
 use super::records::{self, RunRecords};
 use super::reuse::{Matcher, ReusePolicy, vet};
@@ -21,7 +22,7 @@ use super::sources::Sources;
 use super::streaks::Streaks;
 use super::timers::Timers;
 use super::trees::Trees;
-use super::{Run, RunLinks, control, nest};
+use super::{Run, RunLinks, control};
 use crate::files::Files;
 use crate::places::Places;
 use crate::routing::{Meta, Router};
@@ -136,9 +137,10 @@ impl Admitted {
             let route = Route { backend, model: call.info.model.clone() };
             context.spending.note_answered(route, &call.spend.total(), true);
         }
-        let nest = nest::watch(&store, &record, &context.spending, policy.nested_runs).await;
+        let nest = NestWatch::start(&store, &record, &context.spending, policy.nested_runs).await;
         let mut run = Run {
             reuse,
+            nest: nest.clone(),
             streaks: Streaks::default(),
             files,
             executor: Executor::new(context),
@@ -175,7 +177,7 @@ impl Admitted {
             biased;
             () = links.shutdown.cancelled() => Ending::Paused(Pause::interrupted()),
             () = stopped => Ending::Stopped,
-            never = nest => match never {},
+            never = nest::keep_fresh(nest) => match never {},
             result = run.drive(&runtime, workflow, meta) => {
                 result.map_or_else(Ending::from, Ending::Completed)
             }

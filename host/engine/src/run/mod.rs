@@ -56,6 +56,7 @@ use tokio_util::sync::CancellationToken;
 use self::calls::Call;
 use self::conversations::may_use_handles;
 use self::intake::{Intake, Taken};
+use self::nest::NestWatch;
 use self::recorder::Recorder;
 use self::reuse::ReusePolicy;
 pub use self::reuse::{Comparison, LiveCall};
@@ -99,6 +100,7 @@ struct Run {
     streaks: Streaks,
     recorder: Recorder,
     controls: mpsc::Receiver<Control>,
+    nest: Option<NestWatch>,
     /// The calls that the script has made and that have no plan yet, by request. One that may be
     /// reused stays here until the commits that it sees are known.
     fresh: BTreeMap<u32, Call>,

@@ -10,39 +10,46 @@ use agentprism_store::{Reader, RunRecord, Store, StoreError};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
-/// Tells `spending` what the others have spent so far. The future that it returns keeps that fresh.
-pub async fn watch(
-    store: &Store,
-    run: &RunRecord,
-    spending: &Spending,
-    may_nest: bool,
-) -> impl Future<Output = Infallible> + use<> {
-    let (store, spending, own) = (store.clone(), spending.clone(), run.id.clone());
-    let within = run.settings.within.clone();
-    let has_caps = run.limits.max_cost.is_some() || run.limits.max_tokens.is_some();
-    let (matters, may_change) = (has_caps || within.is_some(), may_nest || within.is_some());
-    let outermost = within.unwrap_or_else(|| own.clone());
-    let refresh = move || {
-        let (store, spending) = (store.clone(), spending.clone());
-        let (outermost, own) = (outermost.clone(), own.clone());
-        async move {
-            // A store that cannot be read will fail the run's own next write.
-            if let Ok(nest) = store.read(move |reader| read(reader, &outermost, &own)).await {
-                spending.set_nest(nest);
-            }
+#[derive(Clone)]
+pub struct NestWatch {
+    store: Store,
+    spending: Spending,
+    own: RunId,
+    outermost: RunId,
+}
+
+impl NestWatch {
+    /// Tells `spending` what the others have spent so far. There is no watch if that cannot change.
+    pub async fn start(
+        store: &Store,
+        run: &RunRecord,
+        spending: &Spending,
+        may_nest: bool,
+    ) -> Option<Self> {
+        let within = run.settings.within.as_ref();
+        if within.is_none() && run.limits.max_cost.is_none() && run.limits.max_tokens.is_none() {
+            return None;
         }
-    };
-    if matters {
-        refresh().await;
+        let (own, outermost) = (run.id.clone(), within.unwrap_or(&run.id).clone());
+        let watch = Self { store: store.clone(), spending: spending.clone(), own, outermost };
+        watch.refresh().await;
+        (may_nest || within.is_some()).then_some(watch)
     }
-    async move {
-        if !(matters && may_change) {
-            return std::future::pending().await;
+
+    pub async fn refresh(&self) {
+        let (outermost, own) = (self.outermost.clone(), self.own.clone());
+        // A store that cannot be read will fail the run's own next write.
+        if let Ok(nest) = self.store.read(move |reader| read(reader, &outermost, &own)).await {
+            self.spending.set_nest(nest);
         }
-        loop {
-            tokio::time::sleep(INTERVAL).await;
-            refresh().await;
-        }
+    }
+}
+
+pub async fn keep_fresh(watch: Option<NestWatch>) -> Infallible {
+    let Some(watch) = watch else { return std::future::pending().await };
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        watch.refresh().await;
     }
 }
 

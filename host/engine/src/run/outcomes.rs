@@ -225,6 +225,9 @@ impl Run {
                         all.into_iter().filter_map(|f| self.conclude(f)).collect();
                     self.recorder.used(self.executor.usage());
                     self.recorder.write(Durability::Synced).await?;
+                    if let Some(nest) = &self.nest {
+                        nest.refresh().await;
+                    }
                     if self.pause.is_none() && !entries.is_empty() {
                         return Ok(entries);
                     }
