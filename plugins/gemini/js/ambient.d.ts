@@ -1,8 +1,16 @@
 // The parts of Node that the script uses.
 
 declare module "node:fs" {
-  export function existsSync(path: string): boolean;
-  export function readFileSync(path: string, encoding: "utf8"): string;
+  const fs: {
+    existsSync(path: string): boolean;
+    readFileSync(path: string, encoding: "utf8"): string;
+    appendFileSync(file: string, data: unknown, options?: unknown): void;
+  };
+  export default fs;
+}
+
+declare module "node:module" {
+  export function syncBuiltinESMExports(): void;
 }
 
 declare module "node:os" {
