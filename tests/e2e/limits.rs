@@ -49,3 +49,14 @@ fn a_task_that_looks_like_a_command_reaches_the_agent_as_text() {
         assert!(!prompt.trim_start().starts_with(['/', '$', '!']), "{prompt}");
     }
 }
+
+#[test]
+fn a_run_that_began_when_limits_were_ignored_still_resumes() {
+    let world = World::new();
+    let body =
+        "const said = await agent('a', { _____: ['Raed'] }); await checkpoint('Go?'); return said";
+    world.run(body).paused("checkpoint_required");
+    world.sql("UPDATE admissions SET script = replace(script, '_____', 'tools')");
+    assert_eq!(world.resume(&["--answer", "1=true"]).result(), "ok");
+    assert_eq!(world.prompts().len(), 1);
+}

@@ -1,4 +1,4 @@
-//! The ids of runs and calls.
+//! The ids of runs, calls and models.
 
 use std::fmt;
 use std::str::FromStr;
@@ -69,6 +69,11 @@ impl fmt::Display for CallIndex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
+}
+
+/// A backend, then any `/` and model.
+pub fn model_spec(backend: &str, model: Option<&str>) -> String {
+    model.map_or_else(|| backend.to_owned(), |model| format!("{backend}/{model}"))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::ops::{AddAssign, Not};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::agent::model_spec;
+use crate::ids::model_spec;
 
 /// Agents name the models, so any beyond this many are counted together.
 const MOST_MODELS: usize = 64;

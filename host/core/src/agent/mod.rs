@@ -18,9 +18,10 @@ pub use self::session::{
     AgentHost, AgentSession, CloseReason, LoadedTurn, Opening, SessionPlan, SessionRef,
     SessionStatus, Steering,
 };
-pub use self::spec::{Models, Route, find_backend, model_spec};
+pub use self::spec::{Models, Route, find_backend};
 use crate::WorkflowError;
 use crate::approval::Decision;
+pub use crate::ids::model_spec;
 use crate::pause::Pause;
 pub use crate::permission::{
     AnswerChannel, Elicitation, NobodyToAsk, PendingPermission, Permission, PermissionOption,

@@ -4,10 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A backend, then any `/` and model.
-pub fn model_spec(backend: &str, model: Option<&str>) -> String {
-    model.map_or_else(|| backend.to_owned(), |model| format!("{backend}/{model}"))
-}
+use crate::ids::model_spec;
 
 /// Returns the name in its own case.
 pub fn find_backend<'a>(name: &str, known: &'a [String]) -> Result<&'a String, String> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::LabelGlob;
-use crate::agent::model_spec;
+use crate::ids::model_spec;
 use crate::usage::TokenUsage;
 
 /// In US dollars for a million tokens.
