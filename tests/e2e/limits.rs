@@ -13,6 +13,7 @@ fn a_limit_that_cannot_hold_is_refused_before_any_prompt() {
         ("model: 'codex', disallowedTools: ['Bash(rm:*)']", "Bash(rm:*)"),
         ("model: 'claude', bashCommandClamp: ['Bash(ls)']", "bashCommandClamp"),
         ("model: 'test', tools: ['Read']", "cannot take tools away"),
+        ("model: ['claude', 'test'], tools: ['Read']", "cannot take tools away"),
         ("readOnly: 'yes'", "readOnly"),
         ("tools: 7", "tools"),
     ] {

@@ -99,16 +99,27 @@ fn a_run_that_an_agent_starts_counts_against_the_caps_of_its_own() {
     assert_eq!((&inner["reason"], &inner["tokenUsage"]["cost"]), (&json!("budget"), &json!(0.03)));
     assert_eq!(
         outer["nestedRuns"],
-        json!([{"runId": inner["runId"], "tokenUsage": inner["tokenUsage"]}])
+        json!([{"runId": inner["runId"], "status": "paused", "tokenUsage": inner["tokenUsage"]}])
     );
     assert!(!world.prompts().iter().any(|prompt| prompt.contains("@echo last")));
 
     let resume = |run: &Value, flags: &[&str]| {
         world.cli(&[&["resume", run["runId"].as_str().unwrap(), "--json"], flags].concat())
     };
-    resume(&inner, &[]).paused("budget");
+    let held = resume(&inner, &["--max-cost", "9"]).paused("budget");
+    assert_has(&held["detail"], &[outer["runId"].as_str().unwrap()]);
     assert_eq!(resume(&outer, &["--max-cost", "1"]).result(), "last");
     resume(&inner, &[]).completed();
+}
+
+#[test]
+fn a_nested_run_that_is_left_paused_is_named_and_its_user_can_finish_it() {
+    let (world, body) = nesting("nested_runs = true");
+    let body = body.replace("return agent('@echo last')", "");
+    let outer = world.run_with(&body, &["--max-cost", "0.035"]).completed();
+    let inner = outer["nestedRuns"][0]["runId"].as_str().unwrap();
+    assert_has(&outer["warnings"], &[inner, "has not completed"]);
+    world.cli(&["resume", inner, "--json"]).completed();
 }
 
 #[test]

@@ -32,6 +32,10 @@ impl AgentHost for MockHost {
         self.scope.backends()
     }
 
+    async fn check_limits(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {
+        self.scope.clone().plan_for(setup).await
+    }
+
     async fn open(
         self: Arc<Self>,
         _first: &TurnRequest,

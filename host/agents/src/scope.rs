@@ -237,16 +237,22 @@ impl Scope {
             let terms = approval::meta_terms(&backend, descriptor, policy, setup, Some(prompt));
             self.foresee(terms.map(Vec::from_iter)).inspect(|warning| observer.warn(warning));
         }
-        if let Some(limits) =
-            restraint::limits_of(setup).await.filter(|_| !self.declares(&setup.backend))
-        {
-            let (scope, name) = (self.clone(), setup.backend.clone());
-            blocking(move || scope.registry.backend(&name)).await?.plan(Some(&limits)).await?;
-        }
+        self.clone().plan_for(setup).await?;
         if !setup.host_tools.is_empty() {
             HostTools::list(&*self.tools()?, &setup.host_tools).await?;
         }
         self.foresee(terms).inspect(|warning| observer.warn(warning));
+        Ok(())
+    }
+
+    /// Has the plugin plan for a call's limits, only to see whether it refuses them.
+    pub(crate) async fn plan_for(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {
+        if let Some(limits) =
+            restraint::limits_of(setup).await.filter(|_| !self.declares(&setup.backend))
+        {
+            let name = setup.backend.clone();
+            blocking(move || self.registry.backend(&name)).await?.plan(Some(&limits)).await?;
+        }
         Ok(())
     }
 

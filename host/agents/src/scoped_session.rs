@@ -173,6 +173,10 @@ impl AgentHost for Scope {
         true
     }
 
+    async fn check_limits(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {
+        self.plan_for(setup).await
+    }
+
     async fn open(
         self: Arc<Self>,
         first: &TurnRequest,

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use agentprism_core::CallIndex;
 use agentprism_core::agent::{Pricing, Route, model_spec};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::RunLimits;
 use agentprism_core::usage::TokenUsage;
+use agentprism_core::{CallIndex, RunId};
 use tokio::sync::watch;
 
 #[derive(Clone)]
@@ -24,8 +24,10 @@ struct State {
 }
 
 /// The runs that share the caps of the outermost one.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Nest {
+    /// None if that is the owner itself.
+    pub outermost: Option<RunId>,
     pub limits: RunLimits,
     /// What the others have spent.
     pub others: TokenUsage,
@@ -47,16 +49,21 @@ impl State {
 
     fn reached_cap(&self) -> Option<Pause> {
         let shared = || {
-            let Nest { limits, others } = self.nest?;
-            let message = limits.reached_cap(&[others, self.total()].into_iter().sum())?;
-            Some(format!("counting the runs that agents started within it, {message}"))
+            let Nest { outermost, limits, others } = self.nest.as_ref()?;
+            let message = limits.reached_cap(&[*others, self.total()].into_iter().sum())?;
+            Some(match outermost {
+                None => format!("counting the runs that agents started within it, {message}"),
+                Some(id) => format!(
+                    "it counts against run {id}, and there {message}. Unless that run has completed, resume it with a higher cap first"
+                ),
+            })
         };
         let message = self.limits.reached_cap(&self.total()).or_else(shared)?;
         Some(Pause::new(PauseReason::Budget, message))
     }
 
     fn caps_cost(&self) -> bool {
-        self.limits.max_cost.or(self.nest.and_then(|nest| nest.limits.max_cost)).is_some()
+        self.limits.max_cost.or(self.nest.as_ref().and_then(|nest| nest.limits.max_cost)).is_some()
     }
 
     fn lacks_cost(&self, route: &Route, has_price: bool) -> bool {
@@ -78,7 +85,7 @@ impl Spending {
     }
 
     pub fn set_nest(&self, nest: Option<Nest>) {
-        self.0.send_if_modified(|state| std::mem::replace(&mut state.nest, nest) != nest);
+        self.0.send_if_modified(|state| std::mem::replace(&mut state.nest, nest) != state.nest);
     }
 
     pub fn reached_cap(&self) -> Option<Pause> {

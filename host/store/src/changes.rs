@@ -343,7 +343,6 @@ impl<'a> Target<'a> {
         execute(self.db, sql, [self.run, last_request])?;
         let sql = "DELETE FROM answers WHERE call = -1 AND attempt IN (SELECT key FROM attempts WHERE run = ?)";
         execute(self.db, sql, [self.run])?;
-        self.mark_usage_of_cut_calls()?;
         self.set_open_calls(CallState::Queued)?;
         execute(
             self.db,
@@ -444,6 +443,7 @@ impl<'a> Target<'a> {
     }
 
     fn set_open_calls(&self, state: CallState) -> rusqlite::Result<()> {
+        self.mark_usage_of_cut_calls()?;
         let sql =
             "UPDATE calls SET state = ?, presence = NULL WHERE attempt = ? AND journal IS NULL";
         execute(self.db, sql, params![Name(state), self.attempt])

@@ -122,7 +122,8 @@ impl Backend for Gemini {
             // The record is missing, so only the main agent's tokens are known.
             recorded.tally.add(None, Tokens::of_acp(&response["usage"]).with_cache_apart(), None);
             recorded.tally.report(true);
-        } else if reply.was_cancelled {
+        } else if reply.was_cancelled || (reply.response.is_err() && !reply.messages.is_empty()) {
+            // A reply that breaks off is not recorded.
             recorded.tally.report(true);
         }
         // This is its reason for a prompt that it will not send.

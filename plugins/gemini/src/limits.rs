@@ -11,7 +11,7 @@ pub const SYSTEM_POLICIES: [&str; 2] =
     ["/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies"];
 const OWN_SERVERS: [&str; 2] = ["structured_output", "host_tools"];
 const SHELL: Tool = Tool::running("run_shell_command", &["Bash"]);
-const TOOLS: [Tool; 22] = [
+const TOOLS: [Tool; 23] = [
     Tool::harmless("read_file", &["Read"]),
     Tool::harmless("read_many_files", &["Read"]),
     Tool::harmless("read_mcp_resource", &["Read"]),
@@ -30,6 +30,7 @@ const TOOLS: [Tool; 22] = [
     Tool::harmless("write_todos", &["TodoWrite"]),
     Tool::harmless("tracker_create_task", &["TodoWrite"]),
     Tool::harmless("tracker_update_task", &["TodoWrite"]),
+    Tool::harmless("update_topic", &["TodoWrite"]),
     Tool::harmless("activate_skill", &["Skill"]),
     Tool::harmless("ask_user", &["AskUserQuestion"]),
     Tool::writing("enter_plan_mode", &["EnterPlanMode"]),

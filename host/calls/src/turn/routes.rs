@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use agentprism_core::agent::{
-    CallError, CallObserver, CloseReason, Route, SessionRef, TurnRequest,
+    CallError, CallObserver, CloseReason, Route, SessionRef, Setup, TurnRequest,
 };
 use agentprism_core::event::Event;
 use agentprism_core::pause::{Pause, PauseReason};
@@ -27,6 +27,11 @@ impl TurnTask<'_> {
         &mut self,
         request: &mut TurnRequest,
     ) -> Result<Value, CallError> {
+        // A refusal would otherwise show only when a quota runs out, perhaps hours from now.
+        for route in self.turn.alternatives.iter().filter(|_| !request.setup.limits.is_empty()) {
+            let setup = Setup { backend: route.backend.clone(), ..request.setup.clone() };
+            self.tracker.workers.agents.clone().check_limits(&setup).await?;
+        }
         let first = self.turn.request.setup.route();
         let routes: Vec<_> = [&first].into_iter().chain(&self.turn.alternatives).collect();
         let begun = self.earlier_session().map(|session| session.alternative);

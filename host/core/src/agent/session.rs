@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CallError, CallObserver, Prompt, TurnRequest};
+use super::{CallError, CallObserver, Prompt, Setup, TurnRequest};
 use crate::WorkflowError;
 use crate::worktree::Worktree;
 
@@ -21,6 +21,11 @@ pub trait AgentHost: Send + Sync {
     /// Whether it refuses bad schemas and checks answers itself, as it must to have them repaired.
     fn checks_schemas(&self) -> bool {
         false
+    }
+
+    /// Fails if it is known beforehand that the setup's backend cannot enforce its limits.
+    async fn check_limits(self: Arc<Self>, _setup: &Setup) -> Result<(), WorkflowError> {
+        Ok(())
     }
 
     /// Makes a session for `first`, the request of the turn that it will take first. No agent is

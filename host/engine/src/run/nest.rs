@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use agentprism_calls::{Nest, Spending};
-use agentprism_core::RunId;
+use agentprism_core::run::RunStatus;
+use agentprism_core::usage::TokenUsage;
 use agentprism_store::{Reader, RunRecord, Store, StoreError};
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -14,8 +15,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 pub struct NestWatch {
     store: Store,
     spending: Spending,
-    own: RunId,
-    outermost: RunId,
+    own: RunRecord,
 }
 
 impl NestWatch {
@@ -30,16 +30,15 @@ impl NestWatch {
         if within.is_none() && run.limits.max_cost.is_none() && run.limits.max_tokens.is_none() {
             return None;
         }
-        let (own, outermost) = (run.id.clone(), within.unwrap_or(&run.id).clone());
-        let watch = Self { store: store.clone(), spending: spending.clone(), own, outermost };
+        let watch = Self { store: store.clone(), spending: spending.clone(), own: run.clone() };
         watch.refresh().await;
         (may_nest || within.is_some()).then_some(watch)
     }
 
     pub async fn refresh(&self) {
-        let (outermost, own) = (self.outermost.clone(), self.own.clone());
+        let own = self.own.clone();
         // A store that cannot be read will fail the run's own next write.
-        if let Ok(nest) = self.store.read(move |reader| read(reader, &outermost, &own)).await {
+        if let Ok(nest) = self.store.read(move |reader| read(reader, &own)).await {
             self.spending.set_nest(nest);
         }
     }
@@ -53,12 +52,16 @@ pub async fn keep_fresh(watch: Option<NestWatch>) -> Infallible {
     }
 }
 
-fn read(reader: &Reader, outermost: &RunId, own: &RunId) -> Result<Option<Nest>, StoreError> {
+fn read(reader: &Reader, own: &RunRecord) -> Result<Option<Nest>, StoreError> {
+    let outermost = own.settings.within.as_ref().unwrap_or(&own.id);
     let Some(run) = reader.run(outermost, None)? else { return Ok(None) };
-    let mut all = reader.nested_runs(outermost)?;
-    if outermost != own {
-        all.push((run.id.clone(), reader.spend(&run)?.total()));
+    // No agent may resume a run, so the user has, and can no longer raise the outermost one's caps.
+    if run.status == RunStatus::Completed && own.resumed_at.is_some() && !own.settings.auto_resume {
+        return Ok(None);
     }
-    let others = all.into_iter().filter(|(id, _)| id != own).map(|(_, usage)| usage).sum();
-    Ok(Some(Nest { limits: run.limits, others }))
+    let (limits, mut others) = (run.limits, TokenUsage::default());
+    for other in reader.nested_runs(outermost)?.iter().chain([&run]).filter(|it| it.id != own.id) {
+        others += reader.spend(other)?.total();
+    }
+    Ok(Some(Nest { outermost: own.settings.within.clone(), limits, others }))
 }

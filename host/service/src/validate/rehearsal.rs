@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use agentprism_agents::MockAnswers;
+use agentprism_core::WorkflowError;
 use agentprism_core::agent::{
-    AgentHost, AgentSession, CallError, CallObserver, SessionPlan, TurnRequest,
+    AgentHost, AgentSession, CallError, CallObserver, SessionPlan, Setup, TurnRequest,
 };
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler, CheckpointKind};
 use agentprism_core::preview::Preview;
@@ -55,6 +56,10 @@ impl Rehearsal {
 impl AgentHost for Rehearsal {
     fn backends(&self) -> Vec<String> {
         self.mock.backends()
+    }
+
+    async fn check_limits(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {
+        self.mock.clone().check_limits(setup).await
     }
 
     /// A mock run opens a session for each turn, so this sees them all.

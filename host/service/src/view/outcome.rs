@@ -150,7 +150,18 @@ pub struct FailedCall {
 #[serde(rename_all = "camelCase")]
 pub struct NestedRun {
     pub run_id: RunId,
+    pub status: RunStatus,
     pub token_usage: TokenUsage,
+}
+
+impl NestedRun {
+    fn all(reader: &Reader, run: &RunRecord) -> Result<Vec<Self>, StoreError> {
+        let read = |run: RunRecord| {
+            let token_usage = reader.spend(&run)?.total();
+            Ok(Self { run_id: run.id, status: run.status, token_usage })
+        };
+        reader.nested_runs(&run.id)?.into_iter().map(read).collect()
+    }
 }
 
 impl Outcome {
@@ -177,6 +188,11 @@ impl Outcome {
         let (reuse, spend) = (ReuseReport::of(run, calls), reader.spend(run)?);
         let mut warnings = reader.notes(run, NoteKind::Warning, usize::MAX)?;
         warnings.splice(0..0, reuse.iter().flat_map(|reuse| reuse.cautions.clone()));
+        let nested_runs = NestedRun::all(reader, run)?;
+        let unfinished = nested_runs.iter().filter(|run| run.status != RunStatus::Completed);
+        warnings.extend(unfinished.map(|NestedRun { run_id, status, .. }| {
+            format!("run {run_id}, which an agent started, has not completed ({status})")
+        }));
 
         let mut outcome = Self {
             run_id: run.id.clone(),
@@ -204,9 +220,7 @@ impl Outcome {
                 .map(|end| end.since(run.resumed_at.unwrap_or(run.started_at)).as_millis() as u64),
             token_usage: spend.total(),
             usage_by_model: spend,
-            nested_runs: (reader.nested_runs(&run.id)?.into_iter())
-                .map(|(run_id, token_usage)| NestedRun { run_id, token_usage })
-                .collect(),
+            nested_runs,
             limits: run.limits,
             logs: None,
             log_tail: None,

@@ -4,7 +4,7 @@ use agentprism_core::call::CallState;
 use agentprism_core::event::Event;
 use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
-use agentprism_core::usage::{Spend, TokenUsage};
+use agentprism_core::usage::Spend;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, RunId};
 use rusqlite::params;
@@ -167,17 +167,12 @@ impl Reader<'_> {
         Ok(total)
     }
 
-    /// The runs that agents started within this one, oldest first, each with what it has spent.
-    pub fn nested_runs(&self, run: &RunId) -> Result<Vec<(RunId, TokenUsage)>, StoreError> {
+    /// The runs that agents started within this one, oldest first.
+    pub fn nested_runs(&self, run: &RunId) -> Result<Vec<RunRecord>, StoreError> {
         let sql = "SELECT id FROM run_settings s JOIN runs r ON r.key = s.run
                    WHERE settings ->> 'within' = ? ORDER BY r.key";
-        let mut nested = Vec::new();
-        for id in self.rows(sql, params![run.as_str()], |row| name(row, 0))? {
-            if let Some(run) = self.recorded_run(&id, None)? {
-                nested.push((id, self.spend(&run)?.total()));
-            }
-        }
-        Ok(nested)
+        let ids: Vec<RunId> = self.rows(sql, params![run.as_str()], |row| name(row, 0))?;
+        ids.iter().filter_map(|id| self.run(id, None).transpose()).collect()
     }
 
     /// Those that its calls made or reused, in this attempt and all before it.
