@@ -235,7 +235,7 @@ fn a_projects_files_cannot_widen_the_policy_or_start_a_process() {
     );
     assert_eq!(
         world
-            .run("return agent('@permission', { agentType: 'helper', model: 'pi' })")
+            .run("return agent('@permission', { agentType: 'helper', model: 'copilot' })")
             .partial_result(),
         "no"
     );

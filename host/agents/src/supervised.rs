@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use agentprism_core::agent::{
     Activity, AgentHost, AgentSession, CallError, CallObserver, Caps, CloseReason,
-    PermissionResolver, Pricing, Prompt, SessionPlan, SessionRef, SessionStatus, Steering,
+    PermissionResolver, Pricing, Prompt, SessionPlan, SessionRef, SessionStatus, Setup, Steering,
     TurnRequest,
 };
 use agentprism_core::approval::Decision;
@@ -60,6 +60,10 @@ impl AgentHost for Supervised {
 
     fn checks_schemas(&self) -> bool {
         true
+    }
+
+    async fn check_limits(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {
+        self.host.clone().check_limits(setup).await
     }
 
     async fn open(
