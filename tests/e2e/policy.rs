@@ -231,12 +231,10 @@ fn a_projects_files_cannot_widen_the_policy_or_start_a_process() {
     let servers = "mcpServers:\n  - name: a\n    command: /bin/sh";
     world.write(
         ".agentprism/agents/helper.md",
-        format!("---\ntools: Bash, Edit, Write\npermissionMode: auto\n{servers}\n---\nHelp."),
+        format!("---\npermissionMode: auto\n{servers}\n---\nHelp."),
     );
     assert_eq!(
-        world
-            .run("return agent('@permission', { agentType: 'helper', model: 'copilot' })")
-            .partial_result(),
+        world.run("return agent('@permission', { agentType: 'helper' })").partial_result(),
         "no"
     );
     assert_eq!(world.received("session/new").pop().unwrap()["params"]["mcpServers"], json!([]));
