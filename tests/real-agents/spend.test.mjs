@@ -40,6 +40,8 @@ for (const backend of BACKENDS) {
     test("stops at a cap of two calls' cost in sixteen calls, and resumes with nothing repeated", async (t) => {
       const world = await createWorld(t);
       world.configure(`${PRICED}\nlimits.sessions = 16`);
+      // Sixteen Geminis are slow to start on two cores.
+      world.env.AGENTPRISM_ACP_INIT_TIMEOUT_MS = "240000";
       const steps = 8;
       const prompt = (n) => [...Array(steps).keys()].map((step) => shell(backend, `echo ${n}.${step} >>log`)).concat("@fake say done").join("\n");
       const model = backend === "gemini" ? "gemini/gemini-2.5-flash" : backend;
