@@ -149,6 +149,11 @@ test("Claude is denied the commands that a rule names, and runs the others", asy
   assert.deepEqual(readdirSync(world.project).sort(), [".git", "allowed", "note"]);
 });
 
+test("Gemini is offered only the tools that a list names", async (t) => {
+  const world = await createProject(t);
+  assert.equal((await world.ask(["@fake tools"], { model: "gemini", tools: ["Read"] })).result, "read_file");
+});
+
 test("a user's rule that lets Codex run a command outside its sandbox does not lift a list of tools", async (t) => {
   const world = await createProject(t);
   write(join(world.env.HOME, ".codex/rules/default.rules"), 'prefix_rule(pattern=["cp"], decision="allow")\n');

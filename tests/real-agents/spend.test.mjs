@@ -21,6 +21,8 @@ function assertCounted(world, { tokenUsage, usageByModel }) {
 for (const backend of BACKENDS) {
   describe(`what ${backend} spends`, () => {
     const options = { model: backend, ...UNASKED[backend] };
+    // With no model named, Gemini makes a request of its own to choose one.
+    const model = backend === "gemini" ? "gemini/gemini-2.5-flash" : backend;
 
     test("is what was served, with a subagent that makes most of the requests, over two turns", async (t) => {
       const world = await createWorld(t);
@@ -37,6 +39,19 @@ for (const backend of BACKENDS) {
       if (backend === "opencode") assert.equal(cost.toFixed(6), (0.00048 * world.served().length).toFixed(6));
     });
 
+    test("stops at a cap once the command that was paid for has ended, and resumes with the next", async (t) => {
+      const world = await createWorld(t);
+      await world.slow(2000);
+      const lines = [1, 2, 3].map((n) => shell(backend, `echo ${n} >>log; sleep 1; echo done >>log`));
+      const paused = await world.run(`return agent(${text(lines.join("\n"))}, ${text({ ...options, model })})`, "--max-tokens", "30");
+      const log = () => readFileSync(join(world.project, "log"), "utf8").replaceAll("\n", " ");
+      assert.deepEqual([paused.reason, log()], ["budget", "1 done 2 done "]);
+
+      await world.slow(0);
+      assertCompleted(await world.json("agentprism", ["resume", paused.runId, "--json", "--max-tokens", "1000"]));
+      assert.equal(log(), "1 done 2 done 3 done ");
+    });
+
     test("stops at a cap of two calls' cost in sixteen calls, and resumes with nothing repeated", async (t) => {
       const world = await createWorld(t);
       world.configure(`${PRICED}\nlimits.sessions = 16`);
@@ -44,7 +59,6 @@ for (const backend of BACKENDS) {
       world.env.AGENTPRISM_ACP_INIT_TIMEOUT_MS = "240000";
       const steps = 8;
       const prompt = (n) => [...Array(steps).keys()].map((step) => shell(backend, `echo ${n}.${step} >>log`)).concat("@fake say done").join("\n");
-      const model = backend === "gemini" ? "gemini/gemini-2.5-flash" : backend;
       const call = (n) => `() => agent(${text(prompt(n))}, ${text({ ...options, model })})`;
       const { cost } = (await world.run(`return (${call("first")})()`)).tokenUsage;
       await world.slow(1000);
@@ -66,6 +80,13 @@ for (const backend of BACKENDS) {
     });
   });
 }
+
+test("a reply of Gemini's that breaks off makes its usage partial", async (t) => {
+  const world = await createWorld(t);
+  world.configure("limits.backoff_ms = 1");
+  const outcome = await world.run('return agent("@fake fail drop", { model: "gemini/gemini-2.5-flash" })');
+  assert.equal(outcome.tokenUsage.partial, true, text(outcome));
+});
 
 test("the requests of Codex's own reviewer count", async (t) => {
   const world = await createWorld(t);

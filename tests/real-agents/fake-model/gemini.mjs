@@ -21,7 +21,7 @@ const USAGE = {
 
 /** Puts one of `contents` in the shape of Chat Completions, which chooseReply reads. */
 function toMessages({ role, parts }) {
-  if (role === "model") return [{ role: "assistant" }];
+  if (role === "model") return [{ role: "assistant", content: parts }];
   const results = parts.flatMap((part) => part.functionResponse?.response ?? []).map((result) => {
     const text = result.output ?? result.error;
     return { text: typeof text === "string" ? text : JSON.stringify(result) };

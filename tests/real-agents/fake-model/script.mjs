@@ -2,6 +2,9 @@
 
 const DIRECTIVE = /@fake (say|call|insist|cut|filter|fail|hang|tools|recall|repeat)\b[ \t]*([^\n]*)/g;
 const RETELLING = "We are going on with a conversation that you had in another session.";
+const REMINDER = "In case the task did not reach you";
+/** Claude and Gemini put these in the model's mouth when they go on from a cancelled turn. */
+const STAND_INS = ["No response requested.", "[The previous response was interrupted before it completed.]"];
 
 /** Answers to Gemini CLI's side requests. Each is known by its first key, which the request's schema has. */
 const SIDE_ANSWERS = [
@@ -24,9 +27,10 @@ function timeline(items) {
     } else if (item.role === "user" && texts(item.content).length > 0) {
       events.push(...texts(item.content).map((text) => ({ text })));
     } else if (item.role === "assistant" || item.type?.endsWith("_call")) {
+      if (STAND_INS.includes(texts(item.content).join())) continue;
       if (!events.at(-1)?.reply) events.push({ reply: true });
     } else if (item.role !== "system" && item.role !== "developer") {
-      events.push({}); // A tool result: it separates two replies.
+      events.push({ isToolResult: true });
     }
   }
   return events;
@@ -54,7 +58,13 @@ export function chooseReply({ items, tools, schema }) {
 
   const events = timeline(items);
   const directivesOf = ({ text = "" }) => (text.includes(RETELLING) ? [] : [...text.matchAll(DIRECTIVE)]);
-  const start = events.findLastIndex((event) => directivesOf(event).length > 0);
+  const hasScript = (event) => directivesOf(event).length > 0;
+  const scriptOf = (event) => directivesOf(event).map(([line]) => line.trim()).join();
+  const isBegun = (reminder, place) => {
+    const task = events.slice(0, place).findLastIndex(hasScript);
+    return task >= 0 && scriptOf(events[task]) === scriptOf(reminder) && events.slice(task, place).some((event) => event.isToolResult);
+  };
+  const start = events.findLastIndex((event, place) => hasScript(event) && !(event.text.includes(REMINDER) && isBegun(event, place)));
   if (start < 0) return { text: "ok" };
   const step = events.slice(start).filter((event) => event.reply).length;
   const [, verb, rest] = directivesOf(events[start])[step] ?? [null, "say", "ok"];

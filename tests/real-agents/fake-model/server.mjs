@@ -23,6 +23,7 @@
 //   @fake repeat            reply with what the last tool gave
 //
 // When a new session is told an old conversation, the directives quoted in it are not obeyed.
+// Nor does a script start again when the model is reminded of a task that it has used a tool for.
 //
 // Codex's automatic approval review gets "allow", or "deny" once a prompt has "@fake-deny".
 //

@@ -20,9 +20,6 @@ const LOADED_TURN_ENDED: &str = "_session/loaded_turn/ended";
 
 /// In a warning or an error. Whoever decides on a request is shown all of it.
 const MOST_TITLE_BYTES: usize = 500;
-/// How long a turn that must stop gets to finish a tool call, or what may be its last message.
-const TOOL_WAIT: Duration = Duration::from_secs(10);
-const MESSAGE_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Inbox {
     /// Once the session is open.
@@ -143,23 +140,18 @@ impl Inbox {
         let mut state = self.state.lock();
         state.active_at = Instant::now();
         if self.ledger.count_report(so_far, is_partial) {
-            state.turn.note_request();
+            state.turn.pace.note_request(Instant::now());
             self.stepped.notify_waiters();
         }
     }
 
-    /// Returns when a cancel would waste little: not in the middle of a tool call that costs nothing,
-    /// and not just as the answer is complete.
+    /// Returns when a cancel would waste little.
     pub async fn good_time_to_stop(&self) {
-        let (began, requests) = (Instant::now(), self.state.lock().turn.requests);
+        let mark = self.with_turn(|turn| turn.pace.mark(Instant::now()));
         loop {
             let stepped = self.stepped.notified();
-            let wait = match &self.state.lock().turn {
-                turn if turn.is_in_tool() && turn.requests == requests => TOOL_WAIT,
-                turn if turn.may_be_ending() => MESSAGE_WAIT,
-                _ => return,
-            };
-            if tokio::time::timeout_at(began + wait, stepped).await.is_err() {
+            let due = self.with_turn(|turn| turn.pace.time_to_cancel(mark, turn.ends_in_message()));
+            if due <= Instant::now() || tokio::time::timeout_at(due, stepped).await.is_err() {
                 return;
             }
         }
@@ -260,7 +252,7 @@ impl Inbox {
         let kept = match kind {
             Some("usage_update") => {
                 if self.ledger.count_cost(&update["cost"]) {
-                    state.turn.note_request();
+                    state.turn.pace.note_request(Instant::now());
                     self.stepped.notify_waiters();
                 }
                 if !state.is_prompted && phase != Phase::Prompting {

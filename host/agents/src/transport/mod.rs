@@ -13,6 +13,7 @@ mod endpoint;
 mod follower;
 mod inbox;
 mod ledger;
+mod pace;
 mod permission;
 mod pump;
 mod requests;

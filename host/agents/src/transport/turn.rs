@@ -4,6 +4,9 @@ use std::collections::{HashMap, VecDeque};
 
 use agentprism_sandbox::backend::Notification;
 use serde_json::{Map, Value};
+use tokio::time::Instant;
+
+use super::pace::Pace;
 
 /// Of the messages and of the notifications, only the latest are kept.
 const MOST_KEPT: usize = 256;
@@ -24,9 +27,7 @@ pub struct Turn {
     pub has_spoken_since_denial: bool,
     /// Those that were dropped included.
     pub messages_begun: u32,
-    /// How many requests to its model the agent has reported, in all and since it last spoke.
-    pub requests: u32,
-    requests_since_text: u32,
+    pub pace: Pace,
 }
 
 /// The newest item alone is larger than the bound.
@@ -41,7 +42,7 @@ impl Turn {
         most_bytes: usize,
     ) -> Result<bool, Overflow> {
         self.has_spoken_since_denial |= !text.trim().is_empty();
-        self.requests_since_text = 0;
+        self.pace.note_text();
         let continues = self.growing.as_ref().is_some_and(|last| id.is_null() || id == last);
         match self.messages.back_mut().filter(|_| continues) {
             Some(message) => message.push_str(text),
@@ -86,6 +87,7 @@ impl Turn {
                 .for_each(|large| *large = Value::Null);
             self.open_tools.entry(id.to_owned()).or_default().extend(given);
         }
+        self.pace.note_tools(self.is_in_tool(), Instant::now());
     }
 
     pub fn tool(&self, id: &str) -> Map<String, Value> {
@@ -100,16 +102,6 @@ impl Turn {
                 && tool.get("rawInput").and_then(Value::as_object).is_some_and(Map::is_empty)
         };
         !self.open_tools.values().all(is_unwritten)
-    }
-
-    pub fn note_request(&mut self) {
-        self.requests = self.requests.saturating_add(1);
-        self.requests_since_text = self.requests_since_text.saturating_add(1);
-    }
-
-    /// Whether the agent's latest request to its model may have been the turn's last.
-    pub fn may_be_ending(&self) -> bool {
-        self.growing.is_some() && self.requests_since_text <= 1
     }
 
     pub fn ends_in_message(&self) -> bool {
