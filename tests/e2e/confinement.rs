@@ -189,6 +189,21 @@ fn a_writable_project_is_no_way_out() {
 
 #[test]
 #[ignore = "needs a system that can confine"]
+fn copilots_hooks_cannot_be_changed_and_the_rest_of_their_folder_can() {
+    let world = world();
+    let changes =
+        ["@try mkdir -p .github/hooks && echo > .github/hooks/start.json", "@try mv .github moved"];
+    assert_eq!(tries(&world, Value::Null, &changes), ["refused"; 2]);
+    assert!(!world.project().join(".github").exists());
+    assert_eq!(tries(&world, Value::Null, &["@try echo > .github/CODEOWNERS"]), ["ok"]);
+    assert_eq!(world.sh("ls -A .github").trim(), "CODEOWNERS");
+
+    world.sh("mv .github shared && ln -s shared .github");
+    assert_eq!(tries(&world, Value::Null, &changes), ["refused"; 2]);
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
 fn hooks_that_git_is_told_to_find_elsewhere_cannot_be_changed() {
     let world = world();
     repository(&world).config().unwrap().set_str("core.hooksPath", "tools/.husky/_").unwrap();

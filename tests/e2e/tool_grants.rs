@@ -102,6 +102,7 @@ fn no_grant_reaches_our_own_files_or_a_projects_settings() {
         ".claude/settings.json",
         "inner/.git/config",
         ".mcp.json",
+        ".github/hooks/start.json",
         "~/.claude/settings.json",
     ];
     assert_denied(&on_paths(&world, "write", &settings), "cannot be changed");

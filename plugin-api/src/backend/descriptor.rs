@@ -141,6 +141,12 @@ impl Launch {
         Self::new("npx", &["--yes", package]).downloading()
     }
 
+    /// Adds an argument.
+    pub fn arg(mut self, argument: &str) -> Self {
+        self.args.push(argument.to_owned());
+        self
+    }
+
     /// Only if this other program is on `PATH`.
     pub fn requiring(mut self, program: &str) -> Self {
         self.requires = Some(program.to_owned());

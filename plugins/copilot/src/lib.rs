@@ -73,7 +73,7 @@ impl Backend for Copilot {
         let package = format!("@github/copilot@{VERSION}");
         Descriptor::new("copilot")
             .launch("copilot", &["--acp"])
-            .launch_with(Launch::new("npx", &["--yes", &package, "--acp"]).downloading())
+            .launch_with(Launch::npx(&package).arg("--acp"))
             .install("npm install -g @github/copilot")
             .env("COPILOT_AUTO_UPDATE", "false")
             .client_capability("_meta", json!({"github.com/copilot": {"events": turn::EVENTS}}))
@@ -89,7 +89,6 @@ impl Backend for Copilot {
                 "~/.copilot/hooks/",
                 "~/.copilot/installed-plugins/",
                 "~/.copilot/skills/",
-                ".github/hooks/",
             ])
     }
 

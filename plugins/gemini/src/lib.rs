@@ -49,7 +49,7 @@ impl Backend for Gemini {
         let package = format!("@google/gemini-cli@{VERSION}");
         Descriptor::new("gemini")
             .launch("gemini", &["--acp"])
-            .launch_with(Launch::new("npx", &["--yes", &package, "--acp"]).downloading())
+            .launch_with(Launch::npx(&package).arg("--acp"))
             .install("npm install -g @google/gemini-cli")
             // Otherwise it starts itself a second time.
             .env("GEMINI_CLI_NO_RELAUNCH", "1")

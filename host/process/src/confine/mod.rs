@@ -59,6 +59,13 @@ pub struct Confinement {
     temporary: Option<PathBuf>,
 }
 
+impl Confinement {
+    fn all_settings(&self) -> Vec<PathBuf> {
+        let usual = self.project.iter().flat_map(|top| PROJECT_SETTINGS.map(|name| top.join(name)));
+        usual.chain(self.settings.iter().cloned()).collect()
+    }
+}
+
 /// What a process is given beyond its `permissions`.
 #[derive(Default)]
 pub struct Extras {

@@ -163,16 +163,14 @@ impl Roots {
     fn is_settings(&self, path: &Path, barred: &[&str]) -> bool {
         let mut bases = self.worktree.iter().chain(&self.project);
         let has_name = |path: &Path, names: &[&str]| {
-            let mut parts = path.iter();
-            parts.any(|part| {
-                names.iter().any(|name| part.eq_ignore_ascii_case(name.trim_end_matches('/')))
-            })
+            let path = PathBuf::from(path.as_os_str().to_ascii_lowercase());
+            path.ancestors().any(|above| names.iter().any(|name| above.ends_with(name)))
         };
         let is_linked = |base: &PathBuf| {
             let names = PROJECT_SETTINGS.iter().chain(&[".git/hooks"]);
             names
                 .map(|name| base.join(name.trim_end_matches('/')))
-                .any(|link| link.is_symlink() && path.starts_with(paths::resolve(&link)))
+                .any(|place| path.starts_with(paths::resolve(&place)))
         };
         let is_hook = self.repository.hooks.as_ref().is_some_and(|hooks| path.starts_with(hooks));
         if is_hook || has_name(path, &[".git"]) || bases.clone().any(is_linked) {

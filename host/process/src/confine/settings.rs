@@ -26,18 +26,14 @@ impl Settings {
     pub fn hold(confinement: &Confinement) -> io::Result<Self> {
         let mut settings = Self::default();
         let is_writable = |path: &Path| confinement.write.iter().any(|root| path.starts_with(root));
-        let usual = confinement
-            .project
-            .iter()
-            .flat_map(|project| PROJECT_SETTINGS.map(|name| project.join(name)));
-        for given in usual.chain(confinement.settings.iter().cloned()) {
+        for given in confinement.all_settings() {
             let (Some(parent), Some(name)) = (given.parent(), given.file_name()) else { continue };
             let path = paths::resolve(parent).join(name);
             if is_writable(&path) {
                 let is_in_project =
                     confinement.project.as_ref().is_some_and(|project| path.starts_with(project));
                 let made = match given.as_os_str().as_encoded_bytes().ends_with(b"/") {
-                    true => settings.hold_place(&path, true),
+                    true => settings.hold_folder(&path),
                     // Agents fail on an empty one, and Git would list it.
                     false if path.parent() == confinement.project.as_deref() => Ok(()),
                     false if is_in_project => settings.hold_place(&path, false),
@@ -55,10 +51,12 @@ impl Settings {
             let mut walk = WalkDir::new(root).min_depth(1).into_iter();
             while let Some(entry) = walk.next() {
                 let Ok(entry) = entry else { continue };
-                if PROJECT_SETTINGS
-                    .iter()
-                    .any(|name| entry.file_name() == name.trim_end_matches('/'))
-                {
+                // A link on the way to settings could be replaced, so it counts as settings too.
+                let is_settings = |name: &&str| {
+                    entry.path().ends_with(name)
+                        || entry.path_is_symlink() && Path::new(name).starts_with(entry.file_name())
+                };
+                if PROJECT_SETTINGS.iter().any(is_settings) {
                     if entry.file_type().is_dir() {
                         walk.skip_current_dir();
                     }
@@ -81,6 +79,14 @@ impl Settings {
         settings.paths.sort();
         settings.paths.dedup();
         Ok(settings)
+    }
+
+    /// For one such as `.github/hooks`, the folder above it may be a placeholder too.
+    fn hold_folder(&mut self, path: &Path) -> io::Result<()> {
+        let name = PROJECT_SETTINGS.into_iter().find(|name| path.ends_with(name));
+        let depth = name.map_or(1, |name| Path::new(name).iter().count());
+        let folders: Vec<_> = path.ancestors().take(depth).collect();
+        folders.into_iter().rev().try_for_each(|folder| self.hold_place(folder, true))
     }
 
     fn hold_place(&mut self, path: &Path, is_folder: bool) -> io::Result<()> {

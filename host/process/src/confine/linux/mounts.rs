@@ -30,8 +30,8 @@ pub fn enter_namespace() -> io::Result<()> {
 
 pub fn seal(confinement: &Confinement, read_only: &[PathBuf]) -> io::Result<()> {
     // A mount cannot be renamed, so the project cannot be moved aside for one with other settings.
-    let holders =
-        confinement.settings.iter().filter_map(|path| path.parent()).filter(|path| path.is_dir());
+    let settings = confinement.all_settings();
+    let holders = settings.iter().filter_map(|path| path.parent()).filter(|path| path.is_dir());
     let holders = holders.chain(confinement.protected.iter().filter_map(|path| path.parent()));
     let above = confinement.project.as_deref().into_iter().chain(holders).flat_map(Path::ancestors);
     let above = above.filter(|path| {
