@@ -80,6 +80,14 @@ log((await tool("other.tool", { any: 1 })).anything);
 await tool("workspace.run", { command: "ls" });
 await agent("a", { hostTools: ["workspace"], mcpServers: [{ name: "a", command: "a", permissions: { network: false } }] });
 
+await agent("a", { model: ["claude", "codex"], readOnly: true, tools: ["Read"], disallowedTools: "Bash, Edit" });
+await verify("a", { readOnly: false });
+await completenessCheck("a", [], { readOnly: false });
+// @ts-expect-error: not a boolean
+await agent("a", { readOnly: "yes" });
+// @ts-expect-error: the limits are the session's
+await agent("a").queue("b", { readOnly: true });
+
 const author = agent("a", { thread: "t", schema: { type: "integer" } });
 typeOf(await author.queue("b")).is(orNull(string));
 typeOf(await author.fork("c", { schema: { type: "boolean" } }).queue("d", { schema: { type: "number" } })).is(orNull(number));

@@ -26,6 +26,9 @@ impl TurnTask<'_> {
                 Err(error) => return error.into(),
             }
         }
+        if let Err(error) = self.check_listed_routes(&request.setup).await {
+            return error.into();
+        }
         let owner = &self.context.owner;
         let (attempt, index, mut try_number) = (owner.attempt, self.turn.link.id.call, 0);
         loop {

@@ -21,17 +21,22 @@ const TAKEN_OVER: &str = include_str!("../../prompts/taken-over.md");
 const PASSED_OVER_FOR: Duration = Duration::from_secs(300);
 
 impl TurnTask<'_> {
+    /// A backend further down the list may refuse the call's limits. Unchecked, that would show only
+    /// when a quota runs out, perhaps hours from now.
+    pub(super) async fn check_listed_routes(&self, setup: &Setup) -> Result<(), CallError> {
+        for route in self.turn.alternatives.iter().filter(|_| !setup.limits.is_empty()) {
+            let setup = Setup { backend: route.backend.clone(), ..setup.clone() };
+            self.tracker.workers.agents.clone().check_limits(&setup).await?;
+        }
+        Ok(())
+    }
+
     /// Goes down the call's list of models, for as long as each has a spent quota or no login. A turn
     /// that was begun earlier is first tried where its session is.
     pub(super) async fn try_listed_routes(
         &mut self,
         request: &mut TurnRequest,
     ) -> Result<Value, CallError> {
-        // A refusal would otherwise show only when a quota runs out, perhaps hours from now.
-        for route in self.turn.alternatives.iter().filter(|_| !request.setup.limits.is_empty()) {
-            let setup = Setup { backend: route.backend.clone(), ..request.setup.clone() };
-            self.tracker.workers.agents.clone().check_limits(&setup).await?;
-        }
         let first = self.turn.request.setup.route();
         let routes: Vec<_> = [&first].into_iter().chain(&self.turn.alternatives).collect();
         let begun = self.earlier_session().map(|session| session.alternative);
