@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, META, World, assert_has};
+use crate::support::{BINARY, META, Ui, World, assert_has};
 
 /// Its agent reports 10 tokens of input and 5 of output for a turn, and no cost.
 fn costless() -> World {
@@ -54,14 +54,24 @@ fn a_cap_on_cost_pauses_a_run_once_its_agent_proves_to_report_none() {
 }
 
 #[test]
-fn a_turn_that_passes_the_cap_is_suspended_and_then_continued() {
+fn a_turn_that_passes_the_cap_finishes_its_tool_and_is_suspended_and_then_continued() {
     let world = World::new().with_agent_state();
     let update = json!({"update": {"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": {"amount": 2, "currency": "USD"}}});
-    let prompt =
-        format!("@turn 1 @notify session/update {update}\n@turn 1 @wait never\n@echo done");
+    let report = format!("@notify session/update {update}");
+    let first_turn = [
+        &report,
+        "@sleep 50",
+        "@tool Build",
+        "@sleep 50",
+        "@write built",
+        "@tool-done",
+        "@wait never",
+    ];
+    let prompt = first_turn.map(|line| format!("@turn 1 {line}\n")).concat() + "@echo done";
     world
         .run_with(&format!("return agent({})", json!(prompt)), &["--max-cost", "1"])
         .paused("budget");
+    assert!(world.project().join("built").exists());
     assert_eq!(world.resume(&["--max-cost", "9"]).result(), "done");
     assert_eq!(world.received("session/new").len(), 1);
 }
@@ -75,6 +85,8 @@ fn the_usage_of_a_turn_that_a_kill_cut_short_is_partial() {
     running.signal(Signal::KILL);
     running.finish();
     assert_eq!(world.status()["tokenUsage"]["partial"], true);
+    let board = Ui::start(&world).board(&world.latest_run(), &Value::Null);
+    assert_eq!(board["calls"][0]["usage"]["partial"], true);
     let usage = world.resume(&[]).completed()["tokenUsage"].take();
     assert_eq!((&usage["total"], &usage["partial"]), (&json!(15), &json!(true)));
 }
@@ -119,6 +131,8 @@ fn a_nested_run_that_is_left_paused_is_named_and_its_user_can_finish_it() {
     let outer = world.run_with(&body, &["--max-cost", "0.035"]).completed();
     let inner = outer["nestedRuns"][0]["runId"].as_str().unwrap();
     assert_has(&outer["warnings"], &[inner, "has not completed"]);
+    let status = world.cli(&["status", outer["runId"].as_str().unwrap()]).stdout;
+    assert_has(status, &[&format!("and in run {inner}, which an agent started")]);
     world.cli(&["resume", inner, "--json"]).completed();
 }
 

@@ -132,6 +132,7 @@ pub async fn status(service: &Service, args: StatusArgs) -> anyhow::Result<Exit>
     lines.extend(run.current_phase.as_ref().map(|phase| format!("phase: {phase}")));
     lines.push(format!("calls: {}; {}", run.call_counts, run.token_usage));
     lines.extend(report::by_model(&run.usage_by_model));
+    lines.extend(report::nested_usage(&run.nested_runs));
     if !run.calls.is_empty() {
         lines.push(format!(
             "\n{}",

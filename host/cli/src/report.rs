@@ -9,7 +9,7 @@ use agentprism_core::run::RunStatus;
 use agentprism_core::text::counted;
 use agentprism_core::usage::Spend;
 use agentprism_core::worktree::{Worktree, WorktreeState};
-use agentprism_service::view::{Cap, Outcome, Rejection};
+use agentprism_service::view::{Cap, NestedRun, Outcome, Rejection};
 use serde_json::Value;
 
 use crate::Exit;
@@ -91,12 +91,7 @@ fn conclude(outcome: &Outcome, Tolerance { allow_failures }: Tolerance) -> Exit 
     if !outcome.mock {
         by_model(&outcome.usage_by_model).for_each(|line| terminal::line(&line));
     }
-    for run in &outcome.nested_runs {
-        terminal::line(&format!(
-            "  and in run {}, which an agent started: {}",
-            run.run_id, run.token_usage
-        ));
-    }
+    nested_usage(&outcome.nested_runs).for_each(|line| terminal::line(&line));
     next_step(outcome).inspect(|step| terminal::line(&inert(step)));
     exit
 }
@@ -104,6 +99,13 @@ fn conclude(outcome: &Outcome, Tolerance { allow_failures }: Tolerance) -> Exit 
 /// A line for each backend and model, to go below the total.
 pub fn by_model(spend: &Spend) -> impl Iterator<Item = String> {
     spend.models().iter().map(|part| format!("  {}", one_line(&part.to_string())))
+}
+
+/// A line for each run that an agent started, to go below those.
+pub fn nested_usage(runs: &[NestedRun]) -> impl Iterator<Item = String> {
+    runs.iter().map(|NestedRun { run_id, token_usage, .. }| {
+        format!("  and in run {run_id}, which an agent started: {token_usage}")
+    })
 }
 
 /// What a person should know of a run that is not running.

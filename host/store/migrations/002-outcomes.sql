@@ -9,6 +9,9 @@ CREATE TABLE run_settings (
     settings TEXT NOT NULL -- JSON
 ) STRICT;
 
+-- Finds the runs that agents started within a run.
+CREATE INDEX run_settings_within ON run_settings (settings ->> 'within');
+
 -- Where a run's project was before it came to `runs.project_dir`.
 CREATE TABLE run_places (
     run     INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,

@@ -431,7 +431,7 @@ impl<'a> Target<'a> {
         let sql = "SELECT call, usage, info FROM calls
                    WHERE attempt = ? AND state = 'running' AND session IS NOT NULL";
         let read = |row: &rusqlite::Row| {
-            let spend = StoredUsage::cut_short(optional_json(row, 1)?, &json(row, 2)?);
+            let spend = StoredUsage::spend(optional_json(row, 1)?, &json(row, 2)?, false, true);
             Ok((row.get::<_, i64>(0)?, StoredUsage::of(&spend)))
         };
         let cut: rusqlite::Result<Vec<_>> =

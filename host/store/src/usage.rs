@@ -23,17 +23,21 @@ impl StoredUsage {
         Self { input, output, total, cost, cache_read, cache_write, models: Some(spend.clone()) }
     }
 
-    /// Its owner died while its agent was at work, so that nobody counted the last request.
-    pub fn cut_short(stored: Option<Self>, call: &CallInfo) -> Spend {
-        let mut spend = stored.map(|usage| usage.into_spend(call, false)).unwrap_or_default();
-        let model = spend.models().first().map_or(&call.model, |part| &part.model).clone();
-        let unknown = TokenUsage { is_partial: true, is_cost_partial: true, ..Default::default() };
-        spend += &Spend::of(call.backend.as_deref().unwrap_or_default(), model.as_deref(), unknown);
+    /// A call `is_cut` if its owner died while its agent was at work, so that nobody counted the
+    /// last request.
+    pub fn spend(stored: Option<Self>, call: &CallInfo, is_mock: bool, is_cut: bool) -> Spend {
+        let mut spend = stored.map(|usage| usage.into_spend(call, is_mock)).unwrap_or_default();
+        if is_cut {
+            let backend = call.backend.as_deref().unwrap_or_default();
+            let model = spend.models().first().map_or(&call.model, |part| &part.model).clone();
+            let rest = TokenUsage { is_partial: true, is_cost_partial: true, ..Default::default() };
+            spend += &Spend::of(backend, model.as_deref(), rest);
+        }
         spend
     }
 
     /// In format 1, a real agent's cost of 0 is one that it did not report.
-    pub fn into_spend(self, call: &CallInfo, is_mock: bool) -> Spend {
+    fn into_spend(self, call: &CallInfo, is_mock: bool) -> Spend {
         let Self { input, output, total, cost, cache_read, cache_write, models } = self;
         models.unwrap_or_else(|| {
             let tokens =

@@ -30,7 +30,7 @@ pub use finding::{Finding, FindingKind};
 pub use isolation::{Comparison, IsolationReport, IsolationStatus, answer_text};
 pub use listing::{RunCard, RunSummary};
 pub use log_tail::LogTail;
-pub use outcome::{Cap, FailedCall, Outcome, PendingCheckpoint, Rejection};
+pub use outcome::{Cap, FailedCall, NestedRun, Outcome, PendingCheckpoint, Rejection};
 pub use page::ResultPage;
 pub use reuse::ReuseReport;
 pub use snapshot::{CallCounts, CallView, Snapshot, SnapshotFilter};

@@ -146,7 +146,7 @@ pub struct FailedCall {
 }
 
 /// A run that an agent started.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NestedRun {
     pub run_id: RunId,

@@ -12,7 +12,7 @@ use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
 
 use super::readable::short;
-use super::{Failures, LogTail, Outcome};
+use super::{Failures, LogTail, NestedRun, Outcome};
 
 const MOST_BYTES: usize = 24_576;
 /// Left free for what a door adds, such as the addresses of resources.
@@ -65,6 +65,8 @@ pub struct Snapshot {
     pub limits: RunLimits,
     pub token_usage: TokenUsage,
     pub usage_by_model: Spend,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nested_runs: Vec<NestedRun>,
     pub call_counts: CallCounts,
     pub calls: Vec<CallView>,
     /// The first of those that wait for an answer.
@@ -201,6 +203,7 @@ impl Snapshot {
             limits: run.limits,
             token_usage: outcome.token_usage,
             usage_by_model: outcome.usage_by_model.clone(),
+            nested_runs: outcome.nested_runs.clone(),
             call_counts: CallCounts::of(&all_calls),
             calls: calls.collect::<Result<_, _>>()?,
             pending_permissions: all_calls
@@ -292,6 +295,7 @@ impl Outcome {
             cause.detail.take().map(|detail| Preview::within(&detail, MOST_REASON_BYTES).text);
         self.phases.truncate(MOST_LISTED);
         self.worktrees.truncate(MOST_LISTED);
+        self.nested_runs.truncate(MOST_LISTED);
         self.pending_checkpoints.truncate(MOST_LISTED);
         self.checkpoints_taken.truncate(MOST_LISTED);
         for taken in &mut self.checkpoints_taken {

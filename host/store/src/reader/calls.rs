@@ -25,9 +25,10 @@ impl Reader<'_> {
             let state = name(row, 3)?;
             let in_flight = matches!(state, CallState::Queued | CallState::Running);
             let abandoned = in_flight && run.status != RunStatus::Running;
-            let (info, usage) = (json(row, 0)?, optional_json::<StoredUsage>(row, 8)?);
+            let (info, session) = (json(row, 0)?, optional_json(row, 7)?);
+            let is_cut = abandoned && state == CallState::Running && session.is_some();
             Ok(CallRecord {
-                spend: usage.map(|usage| usage.into_spend(&info, run.mock)).unwrap_or_default(),
+                spend: StoredUsage::spend(optional_json(row, 8)?, &info, run.mock, is_cut),
                 info,
                 request: row.get(1)?,
                 identity: row.get(2)?,
@@ -36,7 +37,7 @@ impl Reader<'_> {
                     reuse: optional_name(row, 4)?,
                     base: row.get(5)?,
                     worktree: row.get(6)?,
-                    session: optional_json(row, 7)?,
+                    session,
                     turn: row.get(15)?,
                     tip: row.get(16)?,
                     leftover: optional_name(row, 17)?,
@@ -158,10 +159,8 @@ impl Reader<'_> {
         let mut total = Spend::default();
         let has_no_owner = run.status != RunStatus::Running;
         self.rows(sql, params![run.key, run.attempt, has_no_owner], |row| {
-            total += &match row.get(2)? {
-                true => StoredUsage::cut_short(optional_json(row, 0)?, &json(row, 1)?),
-                false => json::<StoredUsage>(row, 0)?.into_spend(&json(row, 1)?, run.mock),
-            };
+            let (stored, call) = (optional_json(row, 0)?, json(row, 1)?);
+            total += &StoredUsage::spend(stored, &call, run.mock, row.get(2)?);
             Ok(())
         })?;
         Ok(total)
