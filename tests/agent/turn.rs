@@ -8,6 +8,7 @@
 //! | `@state`, `@env NAME` | Say the session's state, or a variable |
 //! | `@recall TEXT` | Say `seen` if an earlier prompt of the session has TEXT, or else `unseen` |
 //! | `@linger COMMAND` | Wait for a cancel, and then run a command before the turn ends |
+//! | `@until-cancel` | Wait for a cancel, and go on as if there had been none |
 //! | `@silent` | Say nothing, not even "ok" |
 //! | `@tool TITLE`, `@tool-done` | Report a tool call, or its end |
 //! | `@submit JSON`, `@tools` | Call the last MCP server's tool; say what the server lists |
@@ -111,6 +112,7 @@ impl Turn<'_> {
                 self.obey(&format!("@sh {argument}"));
                 return ending;
             }
+            "@until-cancel" => drop(self.wait(|| false)),
             "@silent" => self.said = Some(String::new()),
             "@tool-done" => self.update(json!({"sessionUpdate": "tool_call_update", "toolCallId": "t", "status": "completed"})),
             "@submit" => {

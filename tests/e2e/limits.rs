@@ -14,15 +14,41 @@ fn a_limit_that_cannot_hold_is_refused_before_any_prompt() {
         ("model: 'claude', bashCommandClamp: ['Bash(ls)']", "bashCommandClamp"),
         ("model: 'test', tools: ['Read']", "cannot take tools away"),
         ("model: ['claude', 'test'], tools: ['Read']", "cannot take tools away"),
+        ("model: 'test', tools: [].join()", "cannot take tools away"),
+        ("model: 'claude', agentType: 'reader', tools: ['Read', 'Bsh']", "Bsh"),
+        ("model: 'test', agentType: 'singular'", "cannot take tools away"),
+        ("model: 'test', agentType: 'misspelt'", "Did you mean `tools`"),
+        ("model: 'test', agentType: 'denying'", "cannot take tools away"),
         ("readOnly: 'yes'", "readOnly"),
         ("tools: 7", "tools"),
     ] {
         let world = World::new();
+        for (name, line) in [
+            ("reader", "tools: Read"),
+            ("singular", "tool: Read"),
+            ("denying", "deniedTools: Bash"),
+            ("misspelt", "toosl: Read"),
+        ] {
+            world.write(&format!(".claude/agents/{name}.md"), format!("---\n{line}\n---\nA role."));
+        }
         let ran = world.run(&format!("return agent('@write made', {{ {options} }})"));
         assert_ne!(ran.code, Some(0), "{options}");
         assert_has(format!("{}{}", ran.stdout, ran.stderr), &[cause]);
         assert_eq!(world.prompts().len(), 0, "{options}");
     }
+}
+
+#[test]
+fn a_call_and_its_definition_may_have_other_names_for_a_tool() {
+    let world = World::new();
+    world.write(".agentprism/agents/a.md", "---\ntools: Read, Task, fetch\n---\nA role.");
+    let tools = "['Read', 'Agent', 'WebFetch', 'Edit']";
+    world
+        .run(&format!("await agent('a', {{ model: 'claude', agentType: 'a', tools: {tools} }})"))
+        .completed();
+    let opened = world.received("session/new").pop().unwrap();
+    let options = &opened["params"]["_meta"]["claudeCode"]["options"];
+    assert_eq!(options["tools"], json!(["Read", "WebFetch", "Agent"]), "{opened}");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::{Ran, World, assert_has, wait_until};
@@ -159,6 +160,25 @@ fn a_resume_that_cannot_find_the_agent_keeps_its_sessions() {
     assert_has(&ran.paused("backend_missing")["detail"], &["no-such-agent"]);
     assert_eq!(world.resume(&[]).result(), "ok");
     assert_eq!(world.received("session/new").len(), 1);
+}
+
+#[test]
+fn whoever_resumes_a_waiting_run_takes_over_the_wait() {
+    let world = claude();
+    let body = format!("await agent(`{}`)", quota_wall("", 4_102_444_800));
+    let first = world.start(&body, &["--auto-resume"]);
+    let is_waiting = || world.status()["outcome"]["resumesAt"].is_string();
+    world.wait_for_prompts(1);
+    wait_until("the first process waits", is_waiting);
+    // It keeps its claim for as long as it cannot see that the run has gone on.
+    first.signal(Signal::STOP);
+    let second = world.spawn(&["resume", &world.latest_run(), "--json"]);
+    world.wait_for_prompts(2);
+    first.signal(Signal::CONT);
+    first.finish();
+    wait_until("the second process waits", is_waiting);
+    assert_has(world.on_latest("pause", &[]).stdout, &["will not resume by itself"]);
+    second.finish().paused("usage_limit");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, META, Ui, World, assert_has};
+use crate::support::{BINARY, META, Ui, World, assert_has, wait_until};
 
 /// Its agent reports 10 tokens of input and 5 of output for a turn, and no cost.
 fn costless() -> World {
@@ -53,27 +53,65 @@ fn a_cap_on_cost_pauses_a_run_once_its_agent_proves_to_report_none() {
     assert_eq!(world.prompts().len(), 2);
 }
 
+/// Runs a call that reports a cost of $2 and then obeys these lines, under a cap of $1. Only its first
+/// turn does either, and a later one says "done".
+fn past_the_cap(world: &World, lines: &[&str]) -> Value {
+    let update = json!({"update": {"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": {"amount": 2, "currency": "USD"}}});
+    let report = format!("@notify session/update {update}");
+    let lines = [&*report].into_iter().chain(lines.iter().copied());
+    let first_turn: String = lines.map(|line| format!("@turn 1 {line}\n")).collect();
+    let body = format!("return agent({})", json!(first_turn + "@turn 2 @echo done"));
+    world.run_with(&body, &["--max-cost", "1"]).paused("budget")
+}
+
 #[test]
 fn a_turn_that_passes_the_cap_finishes_its_tool_and_is_suspended_and_then_continued() {
     let world = World::new().with_agent_state();
-    let update = json!({"update": {"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": {"amount": 2, "currency": "USD"}}});
-    let report = format!("@notify session/update {update}");
-    let first_turn = [
-        &report,
-        "@sleep 50",
-        "@tool Build",
-        "@sleep 50",
-        "@write built",
-        "@tool-done",
-        "@wait never",
-    ];
-    let prompt = first_turn.map(|line| format!("@turn 1 {line}\n")).concat() + "@echo done";
-    world
-        .run_with(&format!("return agent({})", json!(prompt)), &["--max-cost", "1"])
-        .paused("budget");
+    let tool = ["@sleep 50", "@tool Build", "@sleep 50", "@write built", "@tool-done"];
+    past_the_cap(&world, &[&tool[..], &["@wait never"]].concat());
     assert!(world.project().join("built").exists());
     assert_eq!(world.resume(&["--max-cost", "9"]).result(), "done");
     assert_eq!(world.received("session/new").len(), 1);
+}
+
+#[test]
+fn a_message_that_the_cap_cuts_short_is_no_answer_though_its_agent_says_it_ended_well() {
+    let world = World::new().with_agent_state();
+    past_the_cap(&world, &["@echo The three faults are: 1.", "@until-cancel"]);
+    assert_eq!(world.resume(&["--max-cost", "9"]).result(), "done");
+}
+
+#[test]
+#[ignore = "kills, or waits for a kill"]
+fn a_turn_that_ignores_the_cancel_at_a_cap_is_counted_once_and_as_partial() {
+    let paused = past_the_cap(&World::new().with_agent_state(), &["@echo Working", "@hang"]);
+    assert_has(&paused["detail"], &["has spent $2.00 (partial)"]);
+    assert_eq!(paused["tokenUsage"]["partial"], true);
+}
+
+#[test]
+#[ignore = "kills, or waits for a kill"]
+fn an_answer_that_is_found_in_its_session_does_not_show_that_its_agent_has_no_cost() {
+    let offers = json!({"agentCapabilities": {"loadSession": true}, "_meta": {"loadedTurn": {"supported": true}}});
+    let world =
+        World::new().with_agent_state().offering(offers).env("TEST_AGENT_LOADED_TURN", "running");
+    let body = "await agent('@echo begun\\n@hang'); return agent('@echo next')";
+    let running = world.start(body, &["--max-cost", "5"]);
+    world.wait_for_prompts(1);
+    wait_until("it has spoken", || world.on_latest("events", &[]).stdout.contains("\"begun\""));
+    running.signal(Signal::KILL);
+    running.finish();
+    assert_eq!(world.resume(&[]).result(), "next");
+    assert_eq!(world.prompts().len(), 2);
+}
+
+#[test]
+fn a_resume_does_not_blame_the_first_of_a_list_of_models_for_the_cost_that_another_lacked() {
+    let world = costless();
+    let body = "await agent('@once walled @fail -32000', { model: ['pi', 'opencode'] });
+        await checkpoint('Go?'); return agent('@echo a', { model: 'pi' })";
+    world.run(body).paused("checkpoint_required");
+    assert_eq!(world.resume(&["--answer", "1=true", "--max-cost", "1"]).result(), "a");
 }
 
 #[test]

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { describe, test } from "node:test";
 
 import { write } from "./logins.mjs";
-import { assertCompleted, createDaemonWorld, createWorld } from "./support.mjs";
+import { assertCompleted, createDaemonWorld, createWorld, until } from "./support.mjs";
 import { BACKENDS, UNASKED, shell, subagent, submit } from "./tools.mjs";
 
 const text = JSON.stringify;
@@ -29,6 +29,21 @@ for (const backend of BACKENDS) {
       assert.match(outcome.failedCalls[0].reason, /filter|refus/i, text(outcome));
       assert.ok(world.modelRequests.filter(({ reply }) => reply.stop).length <= 2);
     });
+
+    for (const how of ["end", "drop"]) {
+      test(`is not pieced together from a stream that ${how}s early and its retry`, async (t) => {
+        const world = await createWorld(t);
+        world.configure("limits.backoff_ms = 5000");
+        await world.slow(500);
+        const model = backend === "gemini" ? "gemini/gemini-2.5-flash" : backend;
+        const running = world.start(`return agent("@fake fail ${how}\\n@fake say healed", { model: "${model}" })`);
+        await until(() => world.modelRequests.some(({ reply }) => reply.drop));
+        await world.heal();
+        assert.equal((await running.outcome()).result, "healed");
+        const last = text(world.modelRequests.findLast(({ reply }) => reply.text === "healed").body);
+        assert.ok(!last.includes('"partial"') || last.includes("give your complete final answer"), "the model only went on");
+      });
+    }
 
     test("may begin with the word Error", async (t) => {
       const world = await createWorld(t);
@@ -55,6 +70,53 @@ test("Claude's report stays in the answer when a hook asks for one more step", a
   write(join(world.project, ".claude/settings.json"), text({ hooks: { Stop: [{ hooks: [{ type: "command", command }] }] } }));
   const outcome = await ask(world, [shell("claude", "true"), "@fake say The report.", shell("claude", "ls"), "@fake say No notes to update."], UNASKED.claude);
   assert.equal(outcome.result, "The report.\n\nNo notes to update.");
+});
+
+test("the answer of Gemini and of Copilot keeps what came before a hook asked for more", async (t) => {
+  const world = await createWorld(t);
+  const command = "test -e asked || { touch asked; echo Update the notes >&2; exit 2; }";
+  write(join(world.project, ".gemini/settings.json"), text({ hooks: { AfterAgent: [{ hooks: [{ type: "command", command }] }] } }));
+  const bash = `test -e once || { touch once; echo '${text({ decision: "block", reason: "Update the notes" })}'; }`;
+  write(join(world.env.HOME, ".copilot/hooks/notes.json"), text({ version: 1, hooks: { agentStop: [{ type: "command", bash }] } }));
+  for (const model of ["gemini", "copilot"]) {
+    const lines = [shell(model, "true"), "@fake say The report.", shell(model, "ls"), "@fake say No notes to update."];
+    assert.equal((await ask(world, lines, { model, ...UNASKED[model] })).result, "The report.\n\nNo notes to update.", model);
+  }
+});
+
+test("Copilot's answer has both halves of a long reply, though it used a tool between them", async (t) => {
+  const world = await createWorld(t);
+  const lines = ["@fake cut The first half,", shell("copilot", "true"), "@fake say and the second."];
+  assert.equal((await ask(world, lines, { model: "copilot", ...UNASKED.copilot })).result, "The first half,and the second.");
+});
+
+test("Gemini's answer leaves out a stream that it gave up and asked for again by itself", async (t) => {
+  const world = await createWorld(t);
+  write(join(world.env.HOME, ".gemini/settings.json"), text({ privacy: { usageStatisticsEnabled: false } }));
+  const running = world.start('return agent("@fake fail end", { model: "gemini/gemini-2.5-flash" })');
+  await until(() => world.modelRequests.length > 0);
+  await world.heal();
+  const { result, warnings, tokenUsage } = await running.outcome();
+  assert.deepEqual([result, warnings, tokenUsage.partial], ["healed", [], true]);
+});
+
+test("Gemini keeps a suspended task when npx has started it", async (t) => {
+  const world = await createWorld(t);
+  world.configure(`backends.gemini = { command = "npx", args = ${text(["--prefix", import.meta.dirname, "gemini", "--acp"])} }`);
+  await world.slow(2000);
+  const lines = [shell("gemini", "true"), shell("gemini", "true"), "@fake say done"];
+  const paused = await ask(world, lines, { model: "gemini/gemini-2.5-flash", ...UNASKED.gemini }, "--max-tokens", "10");
+  assert.equal(paused.reason, "budget", text(paused));
+  await world.slow(0);
+  assert.equal((await world.json("agentprism", ["resume", paused.runId, "--json", "--max-tokens", "1000"])).result, "done");
+});
+
+test("a call fails if Codex leaves a subagent at work even when it is asked again", async (t) => {
+  const world = await createWorld(t);
+  const [spawn] = subagent("codex", ["@fake hang"]);
+  const lines = [spawn, `@fake call wait_agent ${text({ timeout_ms: 10000 })}`, "@fake say I will report later", "@fake say Later still"];
+  const outcome = await ask(world, lines, { model: "codex" });
+  assert.match(outcome.failedCalls[0].reason, /subagent/, text(outcome));
 });
 
 test("Claude cannot leave a command or a subagent in the background", async (t) => {

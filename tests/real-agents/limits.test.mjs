@@ -149,6 +149,31 @@ test("Claude is denied the commands that a rule names, and runs the others", asy
   assert.deepEqual(readdirSync(world.project).sort(), [".git", "allowed", "note"]);
 });
 
+test("Claude loses its tools for planning and for stopping tasks if they are disallowed", async (t) => {
+  const world = await createProject(t);
+  world.env.ENABLE_TOOL_SEARCH = "false";
+  const names = ["EnterPlanMode", "ExitPlanMode", "TaskStop"];
+  const offered = async (options) => (await world.ask(["@fake tools"], { model: "claude", ...options })).result.split(" ").filter((name) => names.includes(name));
+  assert.deepEqual([(await offered({})).sort(), await offered({ disallowedTools: names })], [names, []]);
+});
+
+test("a script's settings file is not dropped for the sake of Claude's list of tools", async (t) => {
+  const world = await createProject(t);
+  const settings = join(world.env.HOME, "settings.json");
+  write(settings, text({ permissions: { deny: ["Bash(touch:*)"] } }));
+  const options = { model: "claude", ...UNASKED.claude, tools: ["Bash", "mcp__birds"], meta: { claudeCode: { options: { settings } } } };
+  const { runId, approvals } = await world.ask([shell("claude", "touch made")], options);
+  const outcome = await world.json("agentprism", ["resume", runId, "--json", "--approve", approvals[0].id]);
+  assert.match(outcome.reason, /Give the settings as an object/, text(outcome));
+  await world.assertUnchanged();
+});
+
+test("Gemini can use a tool that a list names by Gemini's own name", async (t) => {
+  const world = await createProject(t);
+  assertCompleted(await world.ask([shell("gemini", "touch made")], { model: "gemini", tools: ["run_shell_command"] }, ...ALLOW));
+  assert.ok(existsSync(world.inProject("made")));
+});
+
 test("Gemini is offered only the tools that a list names", async (t) => {
   const world = await createProject(t);
   assert.equal((await world.ask(["@fake tools"], { model: "gemini", tools: ["Read"] })).result, "read_file");

@@ -74,7 +74,7 @@ pub struct Backend {
     /// With none, its processes are for calls with no limits.
     restraint: Option<Restraint>,
     usual_plan: OnceCell<Process>,
-    /// Its plugin's.
+    /// The list of prices in its plugin.
     pub prices: OnceLock<Arc<Prices>>,
     /// Of agents that were not told that forms can be answered, and of those that were.
     pools: [Arc<Pool>; 2],
@@ -126,7 +126,7 @@ impl Backend {
         self.restraint.as_ref() == Some(restraint)
     }
 
-    /// Those that its plugin may set in place of a call's own.
+    /// The modes that its plugin may set in place of a call's own, because they allow less.
     pub fn narrower_modes(&self) -> &[String] {
         self.restraint.as_ref().map_or(&[], |restraint| &restraint.process.modes)
     }
@@ -228,7 +228,7 @@ impl Backend {
         })
     }
 
-    /// A plugin from a project's own files was granted none.
+    /// The agent's folders that its plugin may read. A plugin that was never installed has no grant.
     fn records(&self, launch: Option<&Launch>) -> Records {
         let (config, is_granted) =
             (&self.shared.config, !matches!(self.origin, Ok(Origin::File { .. })));

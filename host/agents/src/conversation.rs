@@ -323,10 +323,9 @@ impl Conversation {
         let (instance, result) = match ended {
             Ok((instance, prompted)) => (instance, prompted.map_err(|cut| blame_size(cut, bytes))?),
             Err(pause) => match running.cancel(&agent).await {
-                // An answer that was complete before the cancel came is paid for, so it stands.
-                Some((instance, Ok(Ok(answer))))
-                    if answer.value.is_some() || inbox.ends_in_message() =>
-                {
+                // A value is paid for and whole, so it stands. A text may have been cut short, since
+                // some agents end a cancelled turn as if it had gone well.
+                Some((instance, Ok(Ok(answer)))) if answer.value.is_some() => {
                     (instance, Ok(answer))
                 }
                 Some((instance, Ok(_))) if tool.as_ref().is_some_and(OutputTool::has_answer) => {

@@ -22,7 +22,7 @@ pub struct Restraint {
     pub run: Option<RunId>,
 }
 
-/// Holds it to what the plugin was granted.
+/// Fails if a plan changes more of the agent's process than its plugin's grant allows.
 pub fn check(Process { args, env, files, .. }: &Process, facts: &Facts) -> Result<(), String> {
     if !args.is_empty() && !facts.adds_arguments {
         return Err("its plugin added arguments, which it was not granted".to_owned());

@@ -27,7 +27,7 @@ pub async fn limits_of(setup: &Setup) -> Option<Limits> {
     Some(Limits {
         read_only: limits.read_only,
         is_sealed: limits.read_only && Seal::is_possible().await,
-        tools: limits.tools.clone(),
+        tool_lists: limits.tool_lists().to_vec(),
         disallowed_tools: limits.disallowed_tools.clone(),
         servers: own.into_iter().chain(given).map(str::to_owned).collect(),
         max_turns: max_turns.map(Into::into),
@@ -40,7 +40,7 @@ impl Backend {
         let none = Limits {
             read_only: false,
             is_sealed: false,
-            tools: None,
+            tool_lists: Vec::new(),
             disallowed_tools: Vec::new(),
             servers: Vec::new(),
             max_turns: None,
@@ -111,7 +111,7 @@ impl Backend {
 }
 
 fn with_no_plugin(limits: &Limits) -> Result<Process, String> {
-    if limits.tools.is_some() || !limits.disallowed_tools.is_empty() {
+    if !limits.tool_lists.is_empty() || !limits.disallowed_tools.is_empty() {
         return Err(
             "its plugin cannot take tools away from the agent. `readOnly` needs no plugin".into()
         );

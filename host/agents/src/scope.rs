@@ -159,7 +159,8 @@ impl Scope {
         })
     }
 
-    /// The backend whose processes hold a session to its limits. One with none may be let start runs.
+    /// The backend whose processes hold a session to its limits. Only a session with no limits is told
+    /// its run's id, which lets its agent start runs within that one.
     pub(crate) async fn restrain(
         &self,
         backend: Arc<Backend>,

@@ -169,8 +169,8 @@ impl AgentHost for Scope {
         Scope::backends(self)
     }
 
-    fn checks_schemas(&self) -> bool {
-        true
+    fn is_foreign(&self) -> bool {
+        false
     }
 
     async fn check_limits(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {

@@ -58,8 +58,8 @@ impl AgentHost for Supervised {
         self.host.backends()
     }
 
-    fn checks_schemas(&self) -> bool {
-        true
+    fn is_foreign(&self) -> bool {
+        false
     }
 
     async fn check_limits(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {
@@ -174,16 +174,14 @@ impl AgentSession for SupervisedSession {
         request: &TurnRequest,
         mut observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
-        let mut unchecked = None;
         if let Some(host) = &self.host {
             observer = host.tapped(request, observer);
-            unchecked = request.setup.schema.as_deref().filter(|_| !host.host.checks_schemas());
         }
+        let is_foreign = self.host.as_ref().is_some_and(|host| host.host.is_foreign());
+        let unchecked = request.setup.schema.as_deref().filter(|_| is_foreign);
         let schema = self.shared.checker.accept_any(unchecked).await?;
         let _slot = self.shared.turn_slots.acquire().await;
         let (backend, model) = (&request.setup.backend, request.setup.model.as_deref());
-        // The host's own agents know their prices better.
-        let is_foreign = self.host.as_ref().is_some_and(|host| !host.host.checks_schemas());
         let price = is_foreign.then(|| self.shared.config.prices.find(backend, model)).flatten();
         if let Some(caps) = observer.caps().filter(|_| is_foreign) {
             let pricing =

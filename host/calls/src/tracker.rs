@@ -21,7 +21,7 @@ use agentprism_core::preview::Preview;
 use agentprism_core::redact::redact;
 use agentprism_core::text::truncate;
 use agentprism_core::time::Timestamp;
-use agentprism_core::usage::{Spend, TokenUsage};
+use agentprism_core::usage::{ModelUsage, Spend, TokenUsage};
 use agentprism_store::Presence;
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -47,9 +47,9 @@ pub struct News {
     pub index: CallIndex,
     /// Since this owner started it.
     pub usage: TokenUsage,
-    /// That, and what earlier owners left.
+    /// The whole call's, with what it used under earlier owners.
     pub spend: Spend,
-    /// How many prompts its agent has been sent since then.
+    /// How many prompts its agent has been sent by this owner.
     pub prompts: u32,
     pub presence: Presence,
     pub session: Option<SessionRef>,
@@ -82,6 +82,7 @@ struct State {
     used: Spend,
     /// By the prompt that is running.
     using: Spend,
+    is_settled: bool,
     route: Option<Route>,
     alternative: usize,
     /// That of the session which has been given the turn.
@@ -221,12 +222,12 @@ impl Tracker {
         (state.session, state.has_session_news) = (Some(session), true);
     }
 
-    /// Tells the owner whether this call's route has a cost.
+    /// Tells the owner whether this call's route has a cost. An answer that was found in its session,
+    /// with no prompt, shows nothing either way.
     pub fn note_answered(&self) {
         let state = self.state.lock();
-        let Some(route) = state.route.clone() else { return };
-        let on_route = state.used.models().iter().filter(|part| part.backend == route.backend);
-        let usage = on_route.map(|part| part.usage).sum();
+        let Some(route) = state.route.clone().filter(|_| state.turns > 0) else { return };
+        let usage = state.used.of_backend(&route.backend);
         drop(state);
         if self.context.spending.escapes_cap(&usage) {
             self.warn(&format!("{route} reports no cost, so maxCost did not count its calls"));
@@ -234,10 +235,25 @@ impl Tracker {
         self.context.spending.note_answered(route, &usage, false);
     }
 
-    /// Nothing will correct the figures of a prompt that never ended.
+    /// Counts what a prompt that never ended had used by then. Its session may still report the same
+    /// figures as it closes, so later ones are ignored.
     pub fn settle(&self) {
-        let unsettled = self.state.lock().using.clone();
-        self.used(&unsettled);
+        let mut state = self.state.lock();
+        let partial = |part: &ModelUsage| ModelUsage {
+            usage: TokenUsage { is_partial: true, is_cost_partial: true, ..part.usage },
+            ..part.clone()
+        };
+        let unsettled: Spend = state.using.models().iter().map(partial).collect();
+        self.count(&mut state, &unsettled);
+        state.is_settled = !unsettled.models().is_empty();
+    }
+
+    fn count(&self, state: &mut State, spend: &Spend) {
+        if !state.is_settled {
+            self.context.spending.note(self.info.index, spend.total(), TokenUsage::default());
+            state.used += spend;
+            (state.using, state.has_news) = (Spend::default(), true);
+        }
     }
 
     fn spend(&self, state: &State) -> Spend {
@@ -422,15 +438,14 @@ impl CallObserver for Tracker {
 
     fn using(&self, spend: &Spend) {
         let mut state = self.state.lock();
-        self.context.spending.note(self.info.index, TokenUsage::default(), spend.total());
-        (state.using, state.has_news) = (spend.clone(), true);
+        if !state.is_settled {
+            self.context.spending.note(self.info.index, TokenUsage::default(), spend.total());
+            (state.using, state.has_news) = (spend.clone(), true);
+        }
     }
 
     fn used(&self, spend: &Spend) {
-        let mut state = self.state.lock();
-        self.context.spending.note(self.info.index, spend.total(), TokenUsage::default());
-        state.used += spend;
-        (state.using, state.has_news) = (Spend::default(), true);
+        self.count(&mut self.state.lock(), spend);
     }
 
     fn caps(&self) -> Option<&dyn Caps> {

@@ -191,6 +191,10 @@ impl Spend {
         self.0.iter().map(|part| part.usage).sum()
     }
 
+    pub fn of_backend(&self, backend: &str) -> TokenUsage {
+        self.0.iter().filter(|part| part.backend == backend).map(|part| part.usage).sum()
+    }
+
     fn add(&mut self, part: &ModelUsage) {
         let key = (&part.backend, &part.model);
         match self.0.binary_search_by(|known| (&known.backend, &known.model).cmp(&key)) {

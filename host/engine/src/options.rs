@@ -227,6 +227,7 @@ impl AgentOptions {
                     .disallowed_tools
                     .map(ToolNames::into_names)
                     .unwrap_or_default(),
+                combined_lists: Vec::new(),
             },
             timeout_ms: self.timeout_ms.and_then(|limit| limit.0),
             stall_ms: self.stall_ms.and_then(|limit| limit.0),

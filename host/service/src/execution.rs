@@ -1,7 +1,7 @@
 //! Sees a run through in this process, and resumes it after an approval or a quota's reset.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use agentprism_core::RunId;
 use agentprism_core::agent::AnswerChannel;
@@ -25,6 +25,7 @@ const FIRST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
 /// The wall clock is read this often, since a machine may sleep through a timer.
 const RESET_POLL: Duration = Duration::from_millis(500);
+const HANDOVER_WAIT: Duration = Duration::from_secs(5);
 
 /// The run goes on if this is dropped.
 pub struct StartedRun {
@@ -103,6 +104,11 @@ impl Service {
                 return Ok(Some(error.into()));
             }
             if auto_resume {
+                // A process that was waiting to resume the run lets go when it sees that it has gone on.
+                let deadline = Instant::now() + HANDOVER_WAIT;
+                while waking.is_none() && Instant::now() < deadline {
+                    waking = self.store().await?.claim_waking(&id).await?;
+                }
                 let now =
                     self.view(&id, None, |reader, run| Ok(reader.check_journal(run)?)).await?;
                 let has_got_on = answered.replace(now).is_some_and(|before| before < now);

@@ -121,7 +121,7 @@ impl Default for Limits {
         Self {
             read_only: false,
             is_sealed: false,
-            tools: None,
+            tool_lists: Vec::new(),
             disallowed_tools: Vec::new(),
             servers: Vec::new(),
             max_turns: None,
@@ -132,7 +132,7 @@ impl Default for Limits {
 impl Limits {
     /// Whether any tool is taken away.
     pub fn are_any(&self) -> bool {
-        self.read_only || self.tools.is_some() || !self.disallowed_tools.is_empty()
+        self.read_only || !self.tool_lists.is_empty() || !self.disallowed_tools.is_empty()
     }
 
     /// Whether the host's seal cannot enforce them alone.
@@ -142,13 +142,13 @@ impl Limits {
 
     /// Whether tools that the plugin does not know must go too, such as the user's MCP servers.
     pub fn is_closed(&self) -> bool {
-        self.tools.is_some() || (self.read_only && !self.is_sealed)
+        !self.tool_lists.is_empty() || (self.read_only && !self.is_sealed)
     }
 
     /// Fails on a name that is neither a common one, nor one of these tools, nor that of an MCP server
     /// or its tool.
     pub fn check_names(&self, known: &[Tool]) -> Result<(), String> {
-        for given in self.tools.iter().flatten().chain(&self.disallowed_tools) {
+        for given in self.tool_lists.iter().flatten().chain(&self.disallowed_tools) {
             let others = ALIASES.iter().map(|(alias, _)| *alias).chain(WRITING_KINDS);
             let mut names = COMMON.into_iter().chain(others).chain(known.iter().map(|it| it.name));
             if names.any(|name| name.eq_ignore_ascii_case(given)) || McpName::of(given).is_some() {
@@ -179,7 +179,7 @@ impl Limits {
             Effect::Runs => self.read_only && !self.is_sealed,
         };
         let is_listed = |names: &Vec<String>| names.iter().any(|name| tool.is_named(name));
-        !is_barred && !self.deny(tool) && self.tools.as_ref().is_none_or(is_listed)
+        !is_barred && !self.deny(tool) && self.tool_lists.iter().all(is_listed)
     }
 
     /// Whether the list of disallowed tools has this one.
@@ -202,7 +202,20 @@ impl Limits {
     /// what `tools` names.
     pub fn allowed_mcp(&self) -> Vec<McpName<'_>> {
         let own = self.servers.iter().map(|server| McpName { server, tool: None });
-        own.chain(self.tools.iter().flatten().filter_map(|name| McpName::of(name))).collect()
+        let is_in_all = |name: &McpName| {
+            let covers = |it: McpName| it == *name || it == McpName { tool: None, ..*name };
+            let has = |list: &Vec<String>| list.iter().filter_map(|it| McpName::of(it)).any(covers);
+            self.tool_lists.iter().all(has)
+        };
+        let named = self.tool_lists.iter().flatten().filter_map(|name| McpName::of(name));
+        own.chain(named.filter(is_in_all)).collect()
+    }
+
+    /// The commands that this shell may run with no question, so that a sealed reviewer can work
+    /// with nobody to ask.
+    pub fn unasked_commands(&self, shell: &Tool) -> &'static [&'static str] {
+        let reviewing = &["git diff", "git log", "git show", "git status", "git blame"];
+        if self.is_sealed && self.allow(shell) { reviewing } else { &[] }
     }
 
     /// What `disallowedTools` names of MCP.
@@ -224,7 +237,15 @@ mod tests {
     ];
 
     fn limits(tools: Option<&[&str]>, disallowed: &[&str]) -> Limits {
-        Limits { tools: tools.map(owned), disallowed_tools: owned(disallowed), ..Limits::default() }
+        let tool_lists = tools.into_iter().map(owned).collect();
+        Limits { tool_lists, disallowed_tools: owned(disallowed), ..Limits::default() }
+    }
+
+    #[test]
+    fn two_lists_leave_the_mcp_tools_that_both_name() {
+        let tool_lists = vec![owned(&["mcp__a", "mcp__b__x"]), owned(&["mcp__a__y", "mcp__b__z"])];
+        let limits = Limits { tool_lists, ..Limits::default() };
+        assert_eq!(limits.allowed_mcp(), [McpName { server: "a", tool: Some("y") }]);
     }
 
     #[test]

@@ -14,7 +14,7 @@ const MOST_LISTED: usize = 24;
 
 /// Accepts the limits that the host enforces by itself, and no others.
 pub fn plan(limits: &Limits) -> Result<Process, String> {
-    if limits.tools.is_some() || !limits.disallowed_tools.is_empty() {
+    if !limits.tool_lists.is_empty() || !limits.disallowed_tools.is_empty() {
         return Err(
             "its plugin cannot take tools away from the agent. `readOnly` needs no plugin".into()
         );

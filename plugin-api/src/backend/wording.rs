@@ -13,7 +13,11 @@ const PHRASES: [(FailureKind, &[&str]); 4] = [
             "quota will reset",
             "quota exceeded",
             "no quota",
-            "insufficient",
+            "insufficient_quota",
+            "insufficient quota",
+            "insufficient balance",
+            "insufficient credit",
+            "insufficient funds",
             "credit balance",
             "billing",
         ],
@@ -80,4 +84,16 @@ fn says(message: &str, phrase: &str) -> bool {
         !message[..at].ends_with(char::is_alphanumeric)
             && !message[at + phrase.len()..].starts_with(char::is_numeric)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn missing_rights_are_no_spent_quota() {
+        let scopes = classify_status(403, "Request had insufficient authentication scopes.");
+        assert!(matches!(scopes, FailureKind::Login));
+        assert!(matches!(classify_status(400, "Insufficient Balance"), FailureKind::Quota));
+    }
 }

@@ -112,6 +112,11 @@ impl Backend for Claude {
         }
     }
 
+    fn configure(session: &mut Session) -> Result<(), Failure> {
+        limits::check_settings(session.settings())?;
+        standard::configure::<Self>(session)
+    }
+
     fn prepare_prompt(settings: &Settings, params: &mut Value) {
         if settings.schema.is_some() {
             standard::append_text(params, "Give your answer through the StructuredOutput tool.");

@@ -1,10 +1,10 @@
 //! Takes tools away from Claude, by options that hold for one session and for its subagents.
 
 use agentprism_plugin_api::backend::standard::object_at;
-use agentprism_plugin_api::backend::{Limits, McpName, Tool};
+use agentprism_plugin_api::backend::{Failure, FailureKind, Limits, McpName, Settings, Tool};
 use serde_json::{Value, json};
 
-const TOOLS: [Tool; 17] = [
+const TOOLS: [Tool; 21] = [
     Tool::harmless("Read", &[]),
     Tool::harmless("Grep", &[]),
     Tool::harmless("Glob", &[]),
@@ -23,6 +23,10 @@ const TOOLS: [Tool; 17] = [
     Tool::running("Skill", &[]),
     Tool::harmless("SendMessage", &[]),
     Tool::harmless("ListAgents", &[]),
+    Tool::harmless("TaskStop", &[]),
+    Tool::harmless("AskUserQuestion", &[]),
+    Tool::harmless("EnterPlanMode", &[]),
+    Tool::harmless("ExitPlanMode", &[]),
 ];
 /// Their work goes on after the turn has ended, and would be killed with the session.
 const OUTLIVING: [&str; 6] =
@@ -61,9 +65,9 @@ pub fn apply(limits: &Limits, options: &mut Value) {
         let given = options["tools"].as_array();
         let is_given = |name: &&str| given.is_none_or(|given| given.contains(&json!(name)));
         options["tools"] = allowed.into_iter().filter(is_given).collect();
-        if limits.allowed_mcp().len() == limits.servers.len() {
+        if !name_users_servers(limits) {
             options["strictMcpConfig"] = json!(true);
-        } else {
+        } else if !options["settings"].is_string() {
             // The user's servers must start, so the host is asked about each tool, whatever the mode.
             let permissions = object_at(object_at(options, "settings"), "permissions");
             extend(&mut permissions["ask"], ["mcp__*".to_owned()]);
@@ -73,6 +77,21 @@ pub fn apply(limits: &Limits, options: &mut Value) {
         options["maxTurns"] =
             json!(options["maxTurns"].as_u64().unwrap_or(u64::MAX).min(most.into()));
     }
+}
+
+fn name_users_servers(limits: &Limits) -> bool {
+    limits.allowed_mcp().len() > limits.servers.len()
+}
+
+/// Claude takes its settings either as a file or as values, and some limits need values.
+pub fn check_settings(settings: &Settings) -> Result<(), Failure> {
+    let is_file = settings.meta["claudeCode"]["options"]["settings"].is_string();
+    if is_file && name_users_servers(&settings.limits) {
+        let message = "`tools` cannot name an MCP server while `meta` gives Claude's settings as a \
+                       file. Give the settings as an object";
+        return Err(Failure::new(FailureKind::Unsupported, message));
+    }
+    Ok(())
 }
 
 pub fn extend(list: &mut Value, more: impl IntoIterator<Item = String>) {

@@ -24,7 +24,7 @@ struct Followed {
     answers: Vec<usize>,
 }
 
-/// Its last message is the whole answer. There is none if a part of that did not fit in the transcript.
+/// The reply's one message is the whole answer. It is `None` if a part did not fit in the transcript.
 pub fn run(session: &Session, params: Value) -> Option<Reply> {
     let raw = |kind| Selector::method(RAW_MESSAGE).with("/message/type", kind);
     let selectors = [

@@ -86,12 +86,12 @@ impl Backend for Codex {
     }
 
     fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
-        Self::answer(session.settings(), turn::run(session, params))
+        Self::answer(session.settings(), turn::run(session, params)?)
     }
 
     /// The fork takes instructions in `_meta`, and the stock adapter as a system prompt.
     fn adapt(settings: &mut Settings) {
-        if limits::keeps_mode(&settings.limits) {
+        if limits::choose_the_mode(&settings.limits) {
             settings.options.retain(|(id, _)| id != "mode");
         }
         let is_fork = is_fork();

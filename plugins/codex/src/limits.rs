@@ -33,7 +33,7 @@ pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
         return Ok(Process::default());
     }
     limits.check_names(&[&[SHELL, PATCH][..], &SWITCHED.map(|(tool, _)| tool)].concat())?;
-    if limits.tools.is_some()
+    if !limits.tool_lists.is_empty()
         && limits.allow(&READING)
         && !limits.deny(&SHELL)
         && !keeps_shell(limits)
@@ -58,7 +58,7 @@ pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
     let profile = format!("agentprism-{}", around.salt());
     let mut settings = vec![format!("default_permissions=\"{profile}\"")];
     if limits.allow(&PATCH) {
-        // No call uses this one. The mode that it adds shows that the settings have arrived.
+        // This profile is never used. Codex offers a mode for it, which proves that the settings arrived.
         settings.push(format!("permissions.{profile}={{extends=\":workspace\"}}"));
     } else {
         // With no denied path, the user's rules would run commands outside the sandbox.
@@ -116,7 +116,7 @@ pub fn set_mode<B: Backend>(session: &mut Session) -> Result<(), Failure> {
     }
 }
 
-/// An option would otherwise set the mode again, after the one that holds the limits.
-pub fn keeps_mode(limits: &Limits) -> bool {
+/// Whether the limits choose the mode, so that the call's option `mode` must not set it again.
+pub fn choose_the_mode(limits: &Limits) -> bool {
     !limits.allow(&PATCH)
 }

@@ -24,8 +24,6 @@ pub struct Rollouts {
     pub tally: Tally,
     /// Of the main thread.
     pub own_tokens: u64,
-    /// The main thread has started a subagent, and has not waited for one since.
-    has_left_subagent: bool,
 }
 
 struct Thread {
@@ -40,8 +38,7 @@ impl Rollouts {
     pub fn from_now(root: &str) -> Self {
         let (seen, threads, tally) = Default::default();
         let root = root.to_owned();
-        let mut rollouts =
-            Self { root, seen, threads, tally, own_tokens: 0, has_left_subagent: false };
+        let mut rollouts = Self { root, seen, threads, tally, own_tokens: 0 };
         rollouts.add_files(Log::from_end);
         rollouts
     }
@@ -52,10 +49,6 @@ impl Rollouts {
 
     pub fn has_subagent_at_work(&self) -> bool {
         self.threads.iter().any(|thread| thread.id != self.root && thread.is_at_work)
-    }
-
-    pub fn has_left_subagent(&self) -> bool {
-        self.has_left_subagent
     }
 
     pub fn find_new_threads(&mut self) {
@@ -118,12 +111,6 @@ impl Rollouts {
                     *model = payload()["model"].as_str().map(str::to_owned);
                 } else if is("task_started") || is("task_complete") || is("turn_aborted") {
                     *is_at_work = is("task_started");
-                } else if is("function_call") && *id == self.root {
-                    match payload()["name"].as_str() {
-                        Some("spawn_agent") => self.has_left_subagent = true,
-                        Some("wait_agent" | "interrupt_agent") => self.has_left_subagent = false,
-                        _ => {}
-                    }
                 } else if is("token_usage_record") {
                     let record = payload();
                     // A copy of another thread's history has that thread's records too.

@@ -1,6 +1,8 @@
 //! Follows a turn: what it uses, what Codex's own reviewer denies, and the subagents that it leaves.
 
-use agentprism_plugin_api::backend::{Progress, Reply, Selector, Session, Tally, Tokens, denied};
+use agentprism_plugin_api::backend::{
+    Failure, FailureKind, Progress, Reply, Selector, Session, Tally, Tokens, denied,
+};
 use serde_json::{Value, json};
 
 use crate::rollouts::Rollouts;
@@ -12,21 +14,30 @@ const WAIT_FOR_SUBAGENTS: &str = "A subagent that you started is still at work, 
     when you end your turn. Wait for it or interrupt it, and then give your complete final answer.";
 
 /// A turn that leaves a subagent at work has not given its answer, so it is asked once more.
-pub fn run(session: &Session, params: Value) -> Reply {
+pub fn run(session: &Session, params: Value) -> Result<Reply, Failure> {
     let mut rollouts = Rollouts::from_now(session.id());
     let meta = params.get("_meta").cloned();
     let reply = follow(session, params, &mut rollouts);
-    let has_ended_well = reply.response.as_ref().is_ok_and(|it| it["stopReason"] == "end_turn");
-    let is_waiting = rollouts.has_left_subagent() && rollouts.has_subagent_at_work();
-    if !is_waiting || !has_ended_well || reply.was_cancelled {
-        return reply;
+    if !has_left_subagent(&reply, &rollouts) {
+        return Ok(reply);
     }
     // The next prompt counts the rest.
     rollouts.tally.report(false);
     (rollouts.tally, rollouts.own_tokens) = Default::default();
     let mut params = json!({"prompt": [{"type": "text", "text": WAIT_FOR_SUBAGENTS}]});
     meta.into_iter().for_each(|meta| params["_meta"] = meta);
-    follow(session, params, &mut rollouts)
+    let reply = follow(session, params, &mut rollouts);
+    if has_left_subagent(&reply, &rollouts) {
+        let message = "the agent twice ended its turn while a subagent was still at work";
+        return Err(Failure::new(FailureKind::Other, message));
+    }
+    Ok(reply)
+}
+
+fn has_left_subagent(reply: &Reply, rollouts: &Rollouts) -> bool {
+    let has_ended_well = reply.response.as_ref().is_ok_and(|it| it["stopReason"] == "end_turn");
+    let has_failed = crate::reported_failure(reply).is_some();
+    has_ended_well && !has_failed && !reply.was_cancelled && rollouts.has_subagent_at_work()
 }
 
 fn follow(session: &Session, params: Value, rollouts: &mut Rollouts) -> Reply {

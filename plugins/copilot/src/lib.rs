@@ -32,8 +32,6 @@ const TOOLS: [Tool; 18] = [
     Tool::harmless("skill", &[]),
     Tool::harmless("sql", &["TodoWrite"]),
 ];
-/// A sealed reviewer runs these with no question.
-const REVIEWING: [&str; 5] = ["git diff", "git log", "git show", "git status", "git blame"];
 const PRICES: [(&str, [f64; 4]); 29] = [
     ("claude-fable-5.1", [10.0, 50.0, 0.25, 12.5]),
     ("claude-fable-5.2", [8.0, 40.0, 0.2, 10.0]),
@@ -127,9 +125,8 @@ impl Backend for Copilot {
                 tool.map(|tool| format!("({tool})")).unwrap_or_default()
             )
         }));
-        if limits.is_sealed && limits.allow(&SHELL) {
-            args.extend(REVIEWING.map(|command| format!("--allow-tool=shell({command}:*)")));
-        }
+        let unasked = limits.unasked_commands(&SHELL).iter();
+        args.extend(unasked.map(|command| format!("--allow-tool=shell({command}:*)")));
         Ok(Process { args, ..Process::default() })
     }
 

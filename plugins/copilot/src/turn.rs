@@ -9,13 +9,14 @@ use agentprism_plugin_api::backend::{
 use serde_json::Value;
 
 const EVENT: &str = "github.com/copilot/sessionEvent";
-pub const EVENTS: [&str; 6] = [
+pub const EVENTS: [&str; 7] = [
     "abort",
     "assistant.message_delta",
     "assistant.turn_retry",
     "assistant.usage",
     "session.compaction_complete",
     "session.error",
+    "user.message",
 ];
 const NOTICES: [&str; 3] = ["Info: ", "Warning: ", "Error: "];
 
@@ -23,11 +24,15 @@ const NOTICES: [&str; 3] = ["Info: ", "Warning: ", "Error: "];
 struct Followed {
     has_events: bool,
     tally: Tally,
-    /// The main agent's latest message, with the parts before it that met the limit on output.
+    /// The main agent's earlier messages that are a part of its answer.
+    kept: String,
+    /// Its latest message.
     text: String,
     message_id: Value,
-    /// Where in `text` the latest part starts.
-    part_start: usize,
+    /// The next message goes on from one that met the limit on output.
+    is_continued: bool,
+    /// The latest message is one that did so, and stays even if another follows.
+    is_continuation: bool,
     /// Why the main agent's latest reply ended.
     reason: Value,
     /// Whether the next chunk of text is a subagent's, if an event has announced it.
@@ -55,7 +60,7 @@ pub fn run(session: &Session, params: Value) -> Result<Reply, Failure> {
         followed.tally.report(true);
     }
     let failure = |kind, message: &str| Err(Failure::new(kind, message));
-    match followed.error {
+    match followed.error.take() {
         Some(error) => Err(error),
         None if !followed.has_events || reply.response.is_err() => Ok(reply),
         None if followed.was_aborted => {
@@ -74,7 +79,7 @@ pub fn run(session: &Session, params: Value) -> Result<Reply, Failure> {
             failure(FailureKind::Refusal, "the reply was stopped by a content filter")
         }
         None => {
-            reply.messages = vec![followed.text];
+            reply.messages = vec![followed.answer()];
             Ok(reply)
         }
     }
@@ -89,6 +94,10 @@ impl Followed {
                 self.count(data);
                 if is_main {
                     self.reason = data["finishReason"].clone();
+                    if self.reason == "length" && !self.text.is_empty() {
+                        self.keep_text();
+                        self.is_continued = true;
+                    }
                 }
             }
             "session.compaction_complete" => self.count(&data["compactionTokensUsed"]),
@@ -99,21 +108,34 @@ impl Followed {
                 let is_new =
                     if id.is_null() { !self.reason.is_null() } else { *id != self.message_id };
                 if is_main && is_new {
-                    if std::mem::take(&mut self.reason) != "length" {
-                        self.text.clear();
+                    if self.is_continuation {
+                        self.keep_text();
                     }
-                    (self.message_id, self.part_start) = (id.clone(), self.text.len());
+                    self.text.clear();
+                    (self.message_id, self.reason) = (id.clone(), Value::Null);
+                    self.is_continuation = std::mem::take(&mut self.is_continued);
                 }
             }
             "assistant.turn_retry" if is_main && self.reason.is_null() => {
-                self.text.truncate(self.part_start);
-                self.reason = (self.part_start > 0).then_some("length").into();
-                self.message_id = Value::Null;
+                self.is_continued |= std::mem::take(&mut self.is_continuation);
+                (self.text, self.message_id) = Default::default();
             }
+            // A hook has asked for more, after what was the answer.
+            "user.message" if is_main && self.reason == "stop" => self.keep_text(),
             "session.error" if is_main => self.error = Some(failure_of(data)),
             "abort" => self.was_aborted |= is_main,
             _ => {}
         }
+    }
+
+    fn keep_text(&mut self) {
+        self.kept = self.answer();
+        (self.text, self.is_continuation) = Default::default();
+    }
+
+    fn answer(&self) -> String {
+        let is_joined = self.is_continuation || self.kept.is_empty() || self.text.is_empty();
+        [&*self.kept, &self.text].join(if is_joined { "" } else { "\n\n" })
     }
 
     /// Copilot drops events when its client falls behind, so text with no event is kept too.

@@ -4,6 +4,7 @@ declare module "node:fs" {
   const fs: {
     existsSync(path: string): boolean;
     readFileSync(path: string, encoding: "utf8"): string;
+    realpathSync(path: string): string;
     appendFileSync(file: string, data: unknown, options?: unknown): void;
   };
   export default fs;
@@ -18,6 +19,6 @@ declare module "node:os" {
 }
 
 declare module "node:process" {
-  const process: { env: Record<string, string | undefined> };
+  const process: { argv: string[]; env: Record<string, string | undefined> };
   export default process;
 }

@@ -25,5 +25,8 @@ function keepCancelledTurns() {
 
 selectTheKey();
 keepCancelledTurns();
-// The agent's commands get the user's own options.
-env.NODE_OPTIONS = env.NODE_OPTIONS?.replace(/ ?--import "[^"]*"$/, "");
+// Gemini's commands get the user's own options. A launcher such as npx must pass this one on.
+const [, program] = process.argv;
+if (program && fs.existsSync(program) && fs.realpathSync(program).includes("/gemini-cli/")) {
+  env.NODE_OPTIONS = env.NODE_OPTIONS?.replace(/ ?--import "[^"]*"$/, "");
+}

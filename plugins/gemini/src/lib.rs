@@ -4,15 +4,18 @@
 //! responses that Gemini writes if asked. That names no session, so each has a process of its own.
 
 mod limits;
+mod responses;
 
 use std::cell::RefCell;
 
 use agentprism_plugin_api::backend::records::Log;
 use agentprism_plugin_api::backend::{
     Answer, Backend, Descriptor, Facts, Failure, FailureKind, Launch, Limits, PRIVATE, Process,
-    RpcError, Selector, Session, Sharing, Surroundings, Tally, Tokens, standard,
+    RpcError, Selector, Session, Sharing, Surroundings, Tokens, standard,
 };
 use serde_json::Value;
+
+use crate::responses::Recorded;
 
 const VERSION: &str = "0.72.0";
 const WAKE_MS: u32 = 100;
@@ -87,7 +90,7 @@ impl Backend for Gemini {
         // In a folder that it does not trust, Gemini drops the session's MCP servers in silence.
         let process = Process::default()
             .arg("--skip-trust")
-            .arg(format!("--record-responses={}", responses()))
+            .arg(format!("--record-responses={}", responses::path()))
             .file("preload.mjs", include_str!("../js/preload.js"))
             .env("NODE_OPTIONS", format!("{users_options} --import \"{PRIVATE}/preload.mjs\""));
         limits::add_to(process, limits)
@@ -107,13 +110,13 @@ impl Backend for Gemini {
                 prompt.splice(..0, first.clone());
             }
         }
-        let (mut log, mut recorded) = (Log::from_end(responses()), Recorded::default());
+        let (mut log, mut recorded) = (Log::from_end(responses::path()), Recorded::default());
         let selectors = [Selector::update("usage_update")];
         let mut turn = session.follow(params, &selectors).waking_every(WAKE_MS);
         turn.by_ref().for_each(|_| recorded.read(&mut log));
-        let reply = turn.finish();
+        let mut reply = turn.finish();
         recorded.read(&mut log);
-        if reply.response.is_err() && recorded.last_reason.is_none() {
+        if (reply.response.is_err() || recorded.has_broken_off) && !recorded.has_whole_reply {
             DROPPED.set(first);
         }
         if recorded.tally.is_empty()
@@ -122,16 +125,24 @@ impl Backend for Gemini {
             // The record is missing, so only the main agent's tokens are known.
             recorded.tally.add(None, Tokens::of_acp(&response["usage"]).with_cache_apart(), None);
             recorded.tally.report(true);
-        } else if reply.was_cancelled || (reply.response.is_err() && !reply.messages.is_empty()) {
-            // A reply that breaks off is not recorded.
+        } else if reply.was_cancelled
+            || recorded.has_broken_off
+            || (reply.response.is_err() && !reply.messages.is_empty())
+        {
+            // The tokens of a reply that breaks off are not recorded.
             recorded.tally.report(true);
         }
-        // This is its reason for a prompt that it will not send.
+        // Gemini gives `max_tokens` only for a prompt that is too large to send.
         if reply.response.as_ref().is_ok_and(|response| response["stopReason"] == "max_tokens") {
             return Err(Failure::new(FailureKind::ContextOverflow, "the prompt is too large"));
         }
+        let whole = recorded.answer(&reply.messages);
+        reply.messages.extend(whole);
         let answer = standard::answer::<Self>(reply)?;
         let (kind, problem) = match recorded.last_reason.as_deref() {
+            None if recorded.has_broken_off => {
+                return Err(Failure::new(FailureKind::Passing, "a reply of the model broke off"));
+            }
             None | Some("STOP") => return Ok(answer),
             Some("MAX_TOKENS") => {
                 (FailureKind::Truncated, "was cut off at the model's token limit")
@@ -157,45 +168,6 @@ impl Backend for Gemini {
             Ok(status) => standard::classify_status(status, &error.message),
             Err(_) => standard::classify(error),
         }
-    }
-}
-
-fn responses() -> String {
-    format!("{PRIVATE}/responses.jsonl")
-}
-
-#[derive(Default)]
-struct Recorded {
-    tally: Tally,
-    /// Why the latest streamed reply ended. The turn's last is the main agent's.
-    last_reason: Option<String>,
-}
-
-impl Recorded {
-    fn read(&mut self, log: &mut Log) {
-        log.read_new(|line| {
-            let response =
-                serde_json::from_slice::<Value>(line).unwrap_or_default()["response"].take();
-            let chunks = response.as_array().map_or(std::slice::from_ref(&response), Vec::as_slice);
-            if response.is_array() {
-                let mut reasons =
-                    chunks.iter().filter_map(|it| it["candidates"][0]["finishReason"].as_str());
-                self.last_reason = reasons.next_back().map(str::to_owned);
-            }
-            let mut usages = chunks.iter().map(|chunk| &chunk["usageMetadata"]);
-            let Some(usage) = usages.rfind(|usage| usage["promptTokenCount"].is_u64()) else {
-                return;
-            };
-            let count = |field: &str| usage[field].as_u64().unwrap_or(0);
-            let tokens = Tokens {
-                input: count("promptTokenCount").saturating_add(count("toolUsePromptTokenCount")),
-                output: count("candidatesTokenCount").saturating_add(count("thoughtsTokenCount")),
-                cache_read: count("cachedContentTokenCount"),
-                cache_write: 0,
-            };
-            self.tally.add(None, tokens.with_cache_apart(), None);
-            self.tally.report(false);
-        });
     }
 }
 

@@ -36,8 +36,6 @@ const TOOLS: [Tool; 23] = [
     Tool::writing("enter_plan_mode", &["EnterPlanMode"]),
     Tool::writing("exit_plan_mode", &["ExitPlanMode"]),
 ];
-/// A sealed reviewer runs these with no question.
-const REVIEWING: [&str; 5] = ["git diff", "git log", "git show", "git status", "git blame"];
 
 pub fn add_to(mut process: Process, limits: &Limits) -> Result<Process, String> {
     if !limits.are_any() {
@@ -68,8 +66,9 @@ pub fn add_to(mut process: Process, limits: &Limits) -> Result<Process, String> 
         let servers: Vec<_> = allowed.iter().map(|name| name.server).collect();
         process = process.arg(format!("--allowed-mcp-server-names={}", servers.join(",")));
     }
-    if limits.is_sealed && limits.allow(&SHELL) {
-        let allowed = REVIEWING.map(|command| format!("{}({command})", SHELL.name));
+    let unasked = limits.unasked_commands(&SHELL).iter();
+    let allowed: Vec<_> = unasked.map(|command| format!("{}({command})", SHELL.name)).collect();
+    if !allowed.is_empty() {
         process = process.arg(format!("--allowed-tools={}", allowed.join(",")));
     }
     Ok(process.file("limits.toml", policy).arg(format!("--admin-policy={PRIVATE}/limits.toml")))

@@ -76,7 +76,9 @@ impl Backend for Generic {
 fn failure_of(error: &Value) -> Failure {
     let message = error["message"].as_str().unwrap_or("the turn failed");
     let kind = match (error["errorType"].as_str(), error["statusCode"].as_u64()) {
+        (Some("authentication"), _) => FailureKind::Login,
         (Some("quota"), _) => FailureKind::Quota,
+        (Some("context_limit"), _) => FailureKind::ContextOverflow,
         (_, Some(status)) => standard::classify_status(status, message),
         _ => standard::classify_words(message),
     };

@@ -55,13 +55,13 @@ type Part = { sessionID: string; messageID: string } & (
   | { type: "tool"; tool: string; state: { status: string; metadata?: { sessionId?: string } } }
 );
 
-type Status = { type: "idle" | "busy" } | { type: "retry"; attempt: number; message: string; next: number };
+type Status = { type: "idle" | "busy" | "retry" };
 
 type ServerEvent =
   | { type: "session.created" | "session.updated"; properties: { info: Session } }
   | { type: "session.status"; properties: { sessionID: string; status: Status } }
-  | { type: "session.error"; properties: { sessionID?: string; error?: { name: string; data?: { statusCode?: number } } } }
+  | { type: "session.error"; properties: { sessionID?: string; error?: { data?: { statusCode?: number } } } }
   | { type: "message.updated"; properties: { info: Message } }
   | { type: "message.part.updated"; properties: { part: Part } }
-  | { type: "message.part.delta"; properties: { messageID: string } }
+  | { type: "message.part.delta"; properties: { sessionID: string; messageID: string } }
   | { type: "permission.asked"; properties: { id: string; sessionID: string; permission: string } };

@@ -10,6 +10,8 @@ const roots = new Map();
 const started = new Set();
 /** The assistants' messages that are still being written. @type {Map<string, Message>} */
 const messages = new Map();
+/** The sessions whose current request has sent text. @type {Set<string>} */
+const speaking = new Set();
 
 /** @param {string} id */
 const rootOf = (id) => roots.get(id) ?? id;
@@ -29,12 +31,14 @@ export function report({ type, properties }) {
     const { id, parentID } = properties.info;
     if (parentID && !roots.has(id)) roots.set(id, rootOf(parentID));
   } else if (type === "session.status") {
-    const { sessionID, status } = properties;
-    started.add(sessionID);
-    if (status.type === "retry") notify("retry", sessionID, { attempt: status.attempt, message: status.message, next: status.next });
+    const { sessionID: id, status } = properties;
+    started.add(id);
+    const wasSpeaking = status.type !== "busy" && speaking.delete(id);
+    // The text of the next try is added to what this one had sent.
+    if (wasSpeaking && status.type === "retry" && rootOf(id) === id) notify("broken", id, {});
   } else if (type === "session.error") {
     const { sessionID: id, error } = properties;
-    if (id && rootOf(id) === id) notify("error", id, { status: error?.data?.statusCode ?? null, name: error?.name ?? "UnknownError" });
+    if (id && rootOf(id) === id) notify("error", id, { status: error?.data?.statusCode ?? null });
   } else if (type === "message.updated" && properties.info.role === "assistant") {
     if (properties.info.time.completed) messages.delete(properties.info.id);
     else messages.set(properties.info.id, properties.info);
@@ -42,6 +46,7 @@ export function report({ type, properties }) {
     // A fork announces the parts that it copies, but it has not started by then.
     reportPart(properties.part);
   } else if (type === "message.part.delta") {
+    speaking.add(properties.sessionID);
     return !messages.get(properties.messageID)?.summary;
   } else if (type === "permission.asked") {
     // The ACP side ignores the questions of a session that it did not open.
@@ -58,6 +63,7 @@ function reportPart(part) {
 
   const message = messages.get(part.messageID);
   if (part.type !== "step-finish" || !message) return;
+  speaking.delete(part.sessionID);
   const { input, output, reasoning, cache } = part.tokens;
   notify("step", part.sessionID, {
     model: `${message.providerID}/${message.modelID}`,
@@ -65,6 +71,5 @@ function reportPart(part) {
     cost: part.cost,
     reason: part.reason,
     isCompaction: message.summary === true,
-    messageId: message.id,
   });
 }

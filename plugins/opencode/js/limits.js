@@ -13,12 +13,12 @@ const UNNAMED = ["write", "apply_patch", "invalid"];
 /** OpenCode replaces every other character in the name of an MCP tool. */
 const CHARACTERS = [..."abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"];
 /** A denial of no real tool. A session that has it got its rules from this process. */
-const SEAL = `agentprism-${crypto.randomUUID()}`;
+const MARK = `agentprism-${crypto.randomUUID()}`;
 
 /** The sessions whose earlier subagents have the rules. @type {Set<string>} */
 const prepared = new Set();
-/** @type {Set<string>} */
-const sealed = new Set();
+/** The sessions that have the mark. @type {Set<string>} */
+const marked = new Set();
 
 /** @param {string[]} list @param {string} name */
 const covers = (list, name) => list.some((one) => (one.endsWith("*") ? name.startsWith(one.slice(0, -1)) : one === name));
@@ -53,7 +53,7 @@ const isLimited = ({ allow, deny }) => allow !== null || deny.length > 0;
  * @param {Limits} limits @param {Api} api @param {string} sessionId @param {string} action @param {object} body
  */
 export async function limit(limits, api, sessionId, action, body) {
-  const denied = [SEAL, ...limits.deny, ...(limits.allow ? await unlisted([...limits.allow, ...OURS], api) : [])];
+  const denied = [MARK, ...limits.deny, ...(limits.allow ? await unlisted([...limits.allow, ...OURS], api) : [])];
   const permission = denied.map((name) => ({ permission: name, pattern: "*", action: "deny" }));
 
   if (isLimited(limits) && !prepared.has(sessionId)) {
@@ -89,10 +89,10 @@ export const subagentOf = (part) => (part.type === "tool" && part.tool === "task
  */
 export function enforce(limits, api, { type, properties }) {
   if (type === "session.created" || type === "session.updated") {
-    if (properties.info.permission?.some((rule) => rule.permission === SEAL)) sealed.add(properties.info.id);
+    if (properties.info.permission?.some((rule) => rule.permission === MARK)) marked.add(properties.info.id);
   } else if (type === "session.status" && properties.status.type === "busy") {
     // The model can name any stored session as the subagent to continue, and a plugin can start its own.
-    if (isLimited(limits) && !sealed.has(properties.sessionID)) api("POST", `/session/${properties.sessionID}/abort`).catch(() => {});
+    if (isLimited(limits) && !marked.has(properties.sessionID)) api("POST", `/session/${properties.sessionID}/abort`).catch(() => {});
   } else if (type === "permission.asked" && covers(OURS, properties.permission)) {
     // A subagent inherits no rule that allows.
     api("POST", `/permission/${properties.id}/reply`, { reply: "once" }).catch(() => {});

@@ -28,6 +28,7 @@ const TOOLS: [Tool; 12] = [
 ];
 const STEP: &str = "_agentprism/step";
 const ERROR: &str = "_agentprism/error";
+const BROKEN: &str = "_agentprism/broken";
 
 struct OpenCode;
 
@@ -105,13 +106,17 @@ impl Backend for OpenCode {
     }
 
     fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
-        let mut turn =
-            session.follow(params, &[STEP, ERROR].map(|it| Selector::method(it).in_outline()));
+        let mut turn = session
+            .follow(params, &[STEP, ERROR, BROKEN].map(|it| Selector::method(it).in_outline()));
         let (mut tally, mut last_reason, mut status) = (Tally::default(), Value::Null, None);
+        let mut has_broken_off = false;
         for progress in &mut turn {
             let Progress::Notified { method, mut params, .. } = progress else { continue };
             if method == ERROR {
                 status = params["status"].as_u64();
+                continue;
+            } else if method == BROKEN {
+                has_broken_off = true;
                 continue;
             }
             let tokens =
@@ -119,6 +124,7 @@ impl Backend for OpenCode {
             tally.add(params["model"].as_str(), tokens, params["cost"].as_f64());
             tally.report(false);
             if params["isSubagent"] != true && params["isCompaction"] != true {
+                has_broken_off |= last_reason == "unknown";
                 last_reason = params["reason"].take();
             }
         }
@@ -129,8 +135,8 @@ impl Backend for OpenCode {
         {
             tally.add(None, Tokens::of_acp(&response["usage"]), None);
             tally.report(reply.last_tool.is_some());
-        } else if was_cancelled {
-            // A request is reported only when its tools have ended.
+        } else if was_cancelled || has_broken_off {
+            // A request is reported only when its tools have ended, and with no tokens if it broke off.
             tally.report(true);
         }
         match (standard::answer::<Self>(reply), status) {
@@ -138,9 +144,9 @@ impl Backend for OpenCode {
                 FailureKind::Truncated,
                 "the reply was cut off at the model's token limit",
             )),
-            // A cancel while it waits to retry a request ends the turn as if it had gone well.
-            (Ok(_), _) if was_cancelled && last_reason != "stop" => {
-                Err(Failure::new(FailureKind::Cancelled, "the turn was cancelled"))
+            // Its last message may be only the rest of the broken reply, or begin with that.
+            (Ok(_), _) if has_broken_off => {
+                Err(Failure::new(FailureKind::Passing, "a reply of the model broke off"))
             }
             (Err(failure), Some(status))
                 if !matches!(failure.kind, FailureKind::ContextOverflow) =>

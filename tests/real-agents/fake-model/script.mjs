@@ -79,7 +79,7 @@ export function chooseReply({ items, tools, schema }) {
       return tool ? { tool, json: json || "{}" } : { text: `no such tool: ${wanted}` };
     }
     case "fail":
-      return argument === "drop" ? { text: "partial", drop: true } : { fail: argument };
+      return ["drop", "end"].includes(argument) ? { text: "partial", drop: argument } : { fail: argument };
     case "cut":
     case "filter":
       return { text: argument, stop: verb };

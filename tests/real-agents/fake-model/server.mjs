@@ -15,8 +15,9 @@
 //   @fake insist TOOL JSON  the same, but call TOOL even if it is not on offer
 //   @fake cut TEXT          reply with TEXT, which meets the limit on output tokens
 //   @fake filter TEXT       reply with TEXT, which a content filter stops
-//   @fake fail WHAT         an HTTP status, or: quota, usage-limit, overflow, no-model, drop,
-//                           bad-key (Gemini answers a wrong key with a 400)
+//   @fake fail WHAT         an HTTP status, or: quota, usage-limit, overflow, no-model,
+//                           bad-key (Gemini answers a wrong key with a 400), drop (the connection
+//                           breaks in mid-reply) and end (the stream ends there, with no error)
 //   @fake hang              send a few words, then keep the stream open
 //   @fake tools             reply with the names of the tools on offer
 //   @fake recall TEXT       reply "seen" if TEXT is earlier in the conversation, else "unseen"
@@ -100,7 +101,7 @@ async function handle(req, res, onRequest, state) {
 
   const { content, finish } = api.stream(reply, body.model);
   res.writeHead(200, { "content-type": "text/event-stream", "cache-control": "no-cache" });
-  res.write(content.map(frame).join(""), () => reply.drop && res.destroy());
+  res.write(content.map(frame).join(""), () => reply.drop && (reply.drop === "end" ? res.end() : res.destroy()));
   if (!reply.hang && !reply.drop) res.end(finish.map(frame).join(""));
 }
 

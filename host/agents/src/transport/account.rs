@@ -105,12 +105,15 @@ impl Account {
             let usage = TokenUsage { cost, is_partial, is_cost_partial, ..all };
             return Spend::from_iter([named(&None, usage)]);
         }
+        // A subagent on a model with no price would otherwise get past a cap on cost.
+        let models = [&tariff.model].into_iter().chain(self.parts.iter().map(|(model, _)| model));
+        let main_price = models.flatten().find_map(|model| tariff.price(Some(model)));
         let priced =
             self.parts.iter().filter(|(_, usage)| usage.total > 0).map(|(model, usage)| {
                 let usage = TokenUsage { is_partial, is_cost_partial: is_partial, ..*usage };
                 let share = shared_cost * usage.total as f64 / all.total as f64;
                 let price = tariff.price(model.as_deref().or(tariff.model.as_deref()));
-                let usage = match price {
+                let usage = match price.or(main_price) {
                     _ if usage.cost + share > 0.0 || tariff.is_free => {
                         TokenUsage { cost: usage.cost + share, ..usage }
                     }
@@ -126,4 +129,24 @@ impl Account {
 fn tokens(counts @ [input, output, cache_read, cache_write]: [u64; 4]) -> TokenUsage {
     let total = counts.into_iter().fold(0, u64::saturating_add);
     TokenUsage { input, output, total, cache_read, cache_write, ..TokenUsage::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subagents_model_with_no_price_is_priced_as_the_main_one() {
+        let prices = serde_json::json!({"main": {"input": 1e6, "output": 0}});
+        let users_prices = Arc::new(serde_json::from_value(prices).unwrap());
+        let tariff = Tariff { users_prices, ..Tariff::default() };
+        let used = |model: &str, input| {
+            let model = Some(model.to_owned());
+            Usage { model, input, output: 0, cache_read: 0, cache_write: 0, cost: None }
+        };
+        let mut account = Account::default();
+        account.count_report(vec![used("main", 1), used("other", 20)], false);
+        let total = account.spend(&tariff, true).total();
+        assert_eq!((total.cost, total.is_cost_estimated), (21.0, true));
+    }
 }

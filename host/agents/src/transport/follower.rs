@@ -45,7 +45,6 @@ impl Follower {
         let selector = self.selectors.iter().find(|selector| selector.places.iter().all(has));
         let Some(treatment) = selector.map(|selector| selector.treatment) else { return Ok(true) };
         let params = match treatment {
-            Treatment::Discard => return Ok(false),
             Treatment::Copy => params.to_string(),
             Treatment::Outline => outline(params).to_string(),
         };

@@ -157,10 +157,6 @@ impl Inbox {
         }
     }
 
-    pub fn ends_in_message(&self) -> bool {
-        self.state.lock().turn.ends_in_message()
-    }
-
     pub fn lost_messages(&self) -> u32 {
         let turn = &self.state.lock().turn;
         turn.messages_begun.saturating_sub(turn.messages.len() as u32)

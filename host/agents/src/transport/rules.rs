@@ -12,6 +12,8 @@ use serde_json::{Map, Value};
 use crate::handlers::SessionContext;
 
 const WRITING_KINDS: [&str; 3] = ["edit", "delete", "move"];
+const TOOLS_OF_KINDS: [(&str, &[&str]); 3] =
+    [("edit", &["Edit", "Write"]), ("execute", &["Bash"]), ("fetch", &["WebFetch", "WebSearch"])];
 
 #[derive(Default)]
 pub struct Rules {
@@ -52,6 +54,11 @@ impl Rules {
             return Some(Permission::Deny);
         }
         let StandingAnswers { allowed, denied } = &self.standing_answers;
+        // With a list of tools, `allowed` is a definition's grant. The limits have denied the rest.
+        if self.limits.tools.is_some() && denied.is_empty() {
+            let is_covered = asked.mcp_name().is_some_and(|it| ToolLimits::covers(allowed, it));
+            return (is_covered || asked.is_in(allowed)).then_some(Permission::Allow);
+        }
         match asked.listing((!allowed.is_empty()).then_some(allowed), denied) {
             Listing::Allowed => Some(Permission::Allow),
             Listing::Denied => Some(Permission::Deny),
@@ -59,33 +66,39 @@ impl Rules {
         }
     }
 
+    /// Agents have their own names for tools, and some give only a kind. So this denies a request only
+    /// where the limits cannot have left its tool.
     fn is_past_limits(&self, asked: &Asked, tool: &Value) -> bool {
-        let ToolLimits { read_only, tools, disallowed_tools } = &self.limits;
-        if *read_only && WRITING_KINDS.iter().any(|kind| tool["kind"] == *kind) {
+        let (lists, disallowed) = (self.limits.tool_lists(), &self.limits.disallowed_tools);
+        let kind = tool["kind"].as_str();
+        if self.limits.read_only && kind.is_some_and(|kind| WRITING_KINDS.contains(&kind)) {
             return true;
         }
-        if let Some(name) = asked.names.iter().find(|name| name.starts_with("mcp__")) {
-            let servers = self.servers.iter().map(|server| format!("mcp__{server}"));
-            let allowed =
-                tools.clone().map(|tools| tools.into_iter().chain(servers).collect::<Vec<_>>());
-            let is_in = |list: &[String]| ToolLimits::covers(list, name);
-            return is_in(disallowed_tools) || allowed.is_some_and(|list| !is_in(&list));
+        if let Some(name) = asked.mcp_name() {
+            let is_in = |list: &Vec<String>| ToolLimits::covers(list, name);
+            let servers = self.servers.iter().map(|server| format!("mcp__{server}")).collect();
+            return is_in(disallowed) || !(is_in(&servers) || lists.iter().all(is_in));
         }
-        let with_kinds = |names: &[String]| {
-            let kinds = names.iter().filter_map(|name| kind_of_tool(name)).map(str::to_owned);
-            names.iter().cloned().chain(kinds).collect::<Vec<_>>()
+        let Some(kind) = kind else {
+            // With no name either, a title is all that there is to go by.
+            let with_kinds = |names: &[String]| {
+                let kinds = names.iter().filter_map(|name| kind_of_tool(name)).map(str::to_owned);
+                names.iter().cloned().chain(kinds).collect::<Vec<_>>()
+            };
+            let allowed = self.limits.tools.as_deref().map(with_kinds);
+            let by_title = asked.listing(allowed.as_deref(), &with_kinds(disallowed));
+            return asked.is_in(disallowed)
+                || (asked.names.is_empty() && matches!(by_title, Listing::Denied));
         };
-        // Agents have their own names for tools, so only the kind says that one is none of these.
-        let is_known_kind = ["edit", "execute", "fetch"].iter().any(|kind| tool["kind"] == *kind);
-        let is_unnamed = asked.names.is_empty() && tool["kind"].is_null();
-        let mut allowed = tools.as_deref().filter(|_| is_known_kind || is_unnamed).map(with_kinds);
-        let has_kind = |list: &mut Vec<String>| list.iter().any(|name| tool["kind"] == **name);
-        allowed.take_if(has_kind);
-        // With no name or kind, a title is all that there is to go by.
-        let denied = with_kinds(disallowed_tools);
-        let by_words = if is_unnamed { &denied[..] } else { &[] };
-        asked.is_in(&denied)
-            || matches!(asked.listing(allowed.as_deref(), by_words), Listing::Denied)
+        let of_kind = TOOLS_OF_KINDS.iter().find(|(known, _)| *known == kind);
+        let is_kind_gone = of_kind.is_some_and(|(_, tools)| {
+            let is_of_another_kind = |name: &String| {
+                name.starts_with("mcp__") || kind_of_tool(name).is_some_and(|other| other != kind)
+            };
+            tools.iter().all(|name| ToolLimits::covers(disallowed, name))
+                || lists.iter().any(|list| list.iter().all(is_of_another_kind))
+        });
+        asked.is_in(disallowed) || is_kind_gone
     }
 }
 
@@ -103,6 +116,10 @@ impl<'a> Asked<'a> {
             names: names.filter_map(text).chain(of_mcp).collect(),
             others: ["title", "kind"].iter().filter_map(|field| text(&tool[field])).collect(),
         }
+    }
+
+    fn mcp_name(&self) -> Option<&str> {
+        self.names.iter().map(|name| &**name).find(|name| name.starts_with("mcp__"))
     }
 
     /// A tool is matched exactly by its name, and only if it has none by its title or kind.
@@ -190,6 +207,7 @@ mod tests {
             read_only: true,
             tools: Some(owned(&["Read", "Bash", "Edit", "mcp__docs"])),
             disallowed_tools: owned(&["mcp__docs__erase"]),
+            combined_lists: Vec::new(),
         };
         let rules = Rules { limits, servers: owned(&["given"]), ..Rules::default() };
         let is_denied =
@@ -209,5 +227,36 @@ mod tests {
         ] {
             assert_eq!(is_denied(asked.clone()), None, "{asked}");
         }
+    }
+
+    #[test]
+    fn a_limit_denies_no_tool_that_it_leaves() {
+        let decide = |tools: Option<&[&str]>, disallowed: &[&str], tool| {
+            let (tools, disallowed_tools) = (tools.map(owned), owned(disallowed));
+            let limits = ToolLimits { tools, disallowed_tools, ..ToolLimits::default() };
+            Rules { limits, ..Rules::default() }.decide(&tool, &Value::Null)
+        };
+        let of_kind = |kind| json!({"title": "A step", "kind": kind});
+        assert_eq!(decide(None, &["NotebookEdit"], json!({"name": "Edit", "kind": "edit"})), None);
+        assert_eq!(decide(None, &["WebSearch"], of_kind("fetch")), None);
+        assert_eq!(decide(Some(&["run_shell_command"]), &[], of_kind("execute")), None);
+        let denied = Some(Permission::Deny);
+        assert_eq!(decide(None, &["WebSearch", "WebFetch"], of_kind("fetch")), denied);
+        assert_eq!(decide(None, &["Bash"], of_kind("execute")), denied);
+    }
+
+    #[test]
+    fn a_definition_of_the_users_own_allows_what_it_names_and_leaves_the_rest_to_its_limits() {
+        let names = owned(&["run_shell_command", "mcp__docs"]);
+        let rules = Rules {
+            limits: ToolLimits { tools: Some(names.clone()), ..ToolLimits::default() },
+            standing_answers: StandingAnswers { allowed: names, denied: Vec::new() },
+            servers: owned(&["given"]),
+            ..Rules::default()
+        };
+        let decide = |tool| rules.decide(&tool, &Value::Null);
+        assert_eq!(decide(json!({"name": "mcp__docs__find"})), Some(Permission::Allow));
+        assert_eq!(decide(json!({"name": "mcp__given__find"})), None);
+        assert_eq!(decide(json!({"title": "ls", "kind": "execute"})), None);
     }
 }

@@ -15,11 +15,20 @@ pub struct ToolLimits {
     pub tools: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disallowed_tools: Vec<String>,
+    /// The lists that `tools` is the common part of, if there were two. Only a backend knows which
+    /// of their names mean the same tool, and which mean none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub combined_lists: Vec<Vec<String>>,
 }
 
 impl ToolLimits {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// A tool stays only if each of these names it.
+    pub fn tool_lists(&self) -> &[Vec<String>] {
+        if self.combined_lists.is_empty() { self.tools.as_slice() } else { &self.combined_lists }
     }
 
     /// Whether the list has this tool, or one that it is a part of. `Bash(ls)` is a part of `Bash`, and
@@ -38,6 +47,8 @@ impl ToolLimits {
     /// What both allow.
     pub fn and(self, other: Self) -> Self {
         let covers = Self::covers;
+        let lists = [self.tool_lists(), other.tool_lists()].concat();
+        let combined_lists = if lists.len() > 1 { lists } else { Vec::new() };
         let tools = match (self.tools, other.tools) {
             (Some(one), Some(other)) => {
                 let mut common: Vec<_> =
@@ -50,7 +61,8 @@ impl ToolLimits {
             (one, other) => one.or(other),
         };
         let disallowed_tools = [self.disallowed_tools, other.disallowed_tools].concat();
-        Self { read_only: self.read_only || other.read_only, tools, disallowed_tools }
+        let read_only = self.read_only || other.read_only;
+        Self { read_only, tools, disallowed_tools, combined_lists }
     }
 }
 
@@ -81,10 +93,13 @@ impl ToolNames {
         names
     }
 
-    /// As an allow list. `*` and a blank text allow all, and an empty list allows none.
+    pub fn is_blank_text(&self) -> bool {
+        matches!(self, Self::Joined(text) if text.trim().is_empty())
+    }
+
+    /// As an allow list. `*` allows all.
     pub fn into_allowed(self) -> Option<Vec<String>> {
-        let is_blank = matches!(&self, Self::Joined(text) if text.trim().is_empty());
-        Some(self.into_names()).filter(|names| !is_blank && !names.iter().any(|name| name == "*"))
+        Some(self.into_names()).filter(|names| !names.iter().any(|name| name == "*"))
     }
 }
 

@@ -18,9 +18,9 @@ pub trait AgentHost: Send + Sync {
     /// The names that the first segment of a model spec may have.
     fn backends(&self) -> Vec<String>;
 
-    /// Whether it refuses bad schemas and checks answers itself, as it must to have them repaired.
-    fn checks_schemas(&self) -> bool {
-        false
+    /// Whether it leaves it to its supervisor to check schemas and answers, and to price tokens.
+    fn is_foreign(&self) -> bool {
+        true
     }
 
     /// Fails if it is known beforehand that the setup's backend cannot enforce its limits.

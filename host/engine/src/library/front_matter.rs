@@ -9,9 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// A slip in one of these would lift a limit.
-const LIMIT_KEYS: [&str; 2] = ["disallowedTools", "readOnly"];
-const OTHER_KEYS: [&str; 7] =
-    ["name", "model", "tools", "isolation", "effort", "maxTurns", "skills"];
+const LIMIT_KEYS: [&str; 3] = ["disallowedTools", "readOnly", "tools"];
+const OTHER_KEYS: [&str; 6] = ["name", "model", "isolation", "effort", "maxTurns", "skills"];
 /// Other tools act on these, so a user would expect an effect.
 const UNAPPLIED_KEYS: [&str; 4] = ["hooks", "mcpServers", "memory", "permissionMode"];
 
@@ -86,8 +85,10 @@ pub fn parse(stem: &str, text: &str) -> Result<(Definition, Vec<String>), (usize
     });
     let limits = ToolLimits {
         read_only: parsed.read_only.unwrap_or_default(),
-        tools: parsed.tools.and_then(ToolNames::into_allowed),
+        // Definitions leave the key blank to mean all tools.
+        tools: parsed.tools.filter(|it| !it.is_blank_text()).and_then(ToolNames::into_allowed),
         disallowed_tools: parsed.disallowed_tools.map(ToolNames::into_names).unwrap_or_default(),
+        combined_lists: Vec::new(),
     };
     let definition = Definition {
         name,
@@ -120,7 +121,11 @@ fn used_lines(front: &[String]) -> Result<Vec<String>, (usize, String)> {
             return Ok(if is_used { line.clone() } else { String::new() });
         };
         let folded = key.replace(['-', '_'], "").to_lowercase();
-        let folded = if folded == "allowedtools" { "tools" } else { &folded };
+        let folded = match &*folded {
+            "allowedtools" | "tool" => "tools",
+            "deniedtools" => "disallowedtools",
+            other => other,
+        };
         let mut keys = LIMIT_KEYS.into_iter().chain(OTHER_KEYS);
         let known = keys.find(|known| known.eq_ignore_ascii_case(folded));
         if let (None, Some(meant)) = (known, near_miss(key, LIMIT_KEYS)) {

@@ -134,8 +134,9 @@ impl Admitted {
         context.spending.set_limits(record.limits);
         for call in history.calls.iter().filter(|call| call.state == CallState::Done) {
             let Some(backend) = call.info.backend.clone() else { continue };
+            let usage = call.spend.of_backend(&backend);
             let route = Route { backend, model: call.info.model.clone() };
-            context.spending.note_answered(route, &call.spend.total(), true);
+            context.spending.note_answered(route, &usage, true);
         }
         let nest = NestWatch::start(&store, &record, &context.spending, policy.nested_runs).await;
         let mut run = Run {

@@ -293,8 +293,8 @@ impl AgentHost for Answerer {
         vec!["test".to_owned()]
     }
 
-    fn checks_schemas(&self) -> bool {
-        true
+    fn is_foreign(&self) -> bool {
+        false
     }
 
     async fn open(
