@@ -115,7 +115,7 @@ async fn standing_answers_come_before_the_resolver() {
     let tool = || vec!["delete the build folder".to_owned()];
     for (denied, choice) in [(vec![], "yes"), (tool(), "no")] {
         let setup = Setup {
-            standing_answers: StandingAnswers { allowed: tool(), denied },
+            standing_answers: StandingAnswers { allowed: tool(), denied, granted: Vec::new() },
             ..world.setup("test")
         };
         let session = hold(&agents, setup, Opening::Fresh, Observer::new()).await.unwrap();

@@ -53,16 +53,13 @@ impl Rules {
         if self.is_past_limits(&asked, tool) {
             return Some(Permission::Deny);
         }
-        let StandingAnswers { allowed, denied } = &self.standing_answers;
-        // With a list of tools, `allowed` is a definition's grant. The limits have denied the rest.
-        if self.limits.tools.is_some() && denied.is_empty() {
-            let is_covered = asked.mcp_name().is_some_and(|it| ToolLimits::covers(allowed, it));
-            return (is_covered || asked.is_in(allowed)).then_some(Permission::Allow);
-        }
+        let StandingAnswers { allowed, denied, granted } = &self.standing_answers;
+        let is_granted = asked.is_in(granted)
+            || asked.mcp_name().is_some_and(|name| ToolLimits::covers(granted, name));
         match asked.listing((!allowed.is_empty()).then_some(allowed), denied) {
             Listing::Allowed => Some(Permission::Allow),
             Listing::Denied => Some(Permission::Deny),
-            Listing::Unclear => None,
+            Listing::Unclear => is_granted.then_some(Permission::Allow),
         }
     }
 
@@ -170,7 +167,8 @@ mod tests {
     }
 
     fn decide(allowed: &[&str], denied: &[&str], tool: Value) -> Option<Permission> {
-        let standing_answers = StandingAnswers { allowed: owned(allowed), denied: owned(denied) };
+        let standing_answers =
+            StandingAnswers { allowed: owned(allowed), denied: owned(denied), granted: Vec::new() };
         Rules { standing_answers, own_tool: owned(&["server_Tool"]), ..Rules::default() }
             .decide(&tool, &Value::Null)
     }
@@ -250,7 +248,7 @@ mod tests {
         let names = owned(&["run_shell_command", "mcp__docs"]);
         let rules = Rules {
             limits: ToolLimits { tools: Some(names.clone()), ..ToolLimits::default() },
-            standing_answers: StandingAnswers { allowed: names, denied: Vec::new() },
+            standing_answers: StandingAnswers { granted: names, ..StandingAnswers::default() },
             servers: owned(&["given"]),
             ..Rules::default()
         };

@@ -110,6 +110,9 @@ pub struct StandingAnswers {
     /// If there are any, tools that are clearly others are denied.
     pub allowed: Vec<String>,
     pub denied: Vec<String>,
+    /// What a definition of the user's own lists. These are allowed, and others are not denied.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub granted: Vec<String>,
 }
 
 impl StandingAnswers {

@@ -156,7 +156,7 @@ fn defined(mut setup: Setup, definition: &Definition) -> Setup {
     if may_allow {
         let names = limits.tools.iter().flatten().map(String::as_str);
         let with_kinds = names.flat_map(|name| [Some(name), kind_of_tool(name)]).flatten();
-        setup.standing_answers.allowed = with_kinds.map(str::to_owned).collect();
+        setup.standing_answers.granted = with_kinds.map(str::to_owned).collect();
     }
     Setup {
         limits: limits.and(setup.limits),
