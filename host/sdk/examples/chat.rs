@@ -28,6 +28,7 @@ async fn chat(model: String) -> Outcome {
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = lines.next_line().await? {
         let mut turn = std::pin::pin!(session.prompt(line));
+        let mut ended = None;
         let reply = loop {
             tokio::select! {
                 biased;
@@ -36,7 +37,9 @@ async fn chat(model: String) -> Outcome {
                     AgentEventKind::Tool { title, is_new: true, .. } => println!("[{title}]"),
                     _ => {}
                 },
-                reply = &mut turn => break reply,
+                reply = &mut turn, if ended.is_none() => ended = Some(reply),
+                // A turn's last events may come in the same moment as its reply, so they are shown first.
+                Some(reply) = async { ended.take() } => break reply,
             }
         };
         match reply {
