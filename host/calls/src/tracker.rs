@@ -82,6 +82,7 @@ struct State {
     used: Spend,
     /// By the prompt that is running.
     using: Spend,
+    /// The call ended in the middle of a prompt, whose figures have been counted.
     is_settled: bool,
     route: Option<Route>,
     alternative: usize,

@@ -101,7 +101,7 @@ pub fn by_model(spend: &Spend) -> impl Iterator<Item = String> {
     spend.models().iter().map(|part| format!("  {}", one_line(&part.to_string())))
 }
 
-/// A line for each run that an agent started, to go below those.
+/// A line for each run that an agent started, to go below the lines of `by_model`.
 pub fn nested_usage(runs: &[NestedRun]) -> impl Iterator<Item = String> {
     runs.iter().map(|NestedRun { run_id, token_usage, .. }| {
         format!("  and in run {run_id}, which an agent started: {token_usage}")

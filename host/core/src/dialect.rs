@@ -86,3 +86,9 @@ pub fn kind_of_tool(name: &str) -> Option<&'static str> {
         _ => None,
     }
 }
+
+/// These tools' names, and their kinds, for agents whose requests name no tool.
+pub fn with_kinds(names: &[String]) -> Vec<String> {
+    let kinds = names.iter().filter_map(|name| kind_of_tool(name)).map(str::to_owned);
+    names.iter().cloned().chain(kinds).collect()
+}

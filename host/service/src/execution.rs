@@ -25,6 +25,7 @@ const FIRST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
 /// The wall clock is read this often, since a machine may sleep through a timer.
 const RESET_POLL: Duration = Duration::from_millis(500);
+/// How long to wait for another process to give up its claim to wake the run.
 const HANDOVER_WAIT: Duration = Duration::from_secs(5);
 
 /// The run goes on if this is dropped.

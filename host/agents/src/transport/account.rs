@@ -106,19 +106,21 @@ impl Account {
             return Spend::from_iter([named(&None, usage)]);
         }
         // A subagent on a model with no price would otherwise get past a cap on cost.
-        let models = [&tariff.model].into_iter().chain(self.parts.iter().map(|(model, _)| model));
-        let main_price = models.flatten().find_map(|model| tariff.price(Some(model)));
+        let main_price = || {
+            let used = self.parts.iter().filter_map(|(model, _)| model.as_ref());
+            tariff.model.iter().chain(used).find_map(|model| tariff.price(Some(model)))
+        };
         let priced =
             self.parts.iter().filter(|(_, usage)| usage.total > 0).map(|(model, usage)| {
                 let usage = TokenUsage { is_partial, is_cost_partial: is_partial, ..*usage };
                 let share = shared_cost * usage.total as f64 / all.total as f64;
-                let price = tariff.price(model.as_deref().or(tariff.model.as_deref()));
-                let usage = match price.or(main_price) {
-                    _ if usage.cost + share > 0.0 || tariff.is_free => {
-                        TokenUsage { cost: usage.cost + share, ..usage }
-                    }
-                    Some(price) => price.apply(usage),
-                    None => TokenUsage { is_cost_partial: true, ..usage },
+                let price = || tariff.price(model.as_deref().or(tariff.model.as_deref()));
+                let usage = if usage.cost + share > 0.0 || tariff.is_free {
+                    TokenUsage { cost: usage.cost + share, ..usage }
+                } else if let Some(price) = price().or_else(main_price) {
+                    price.apply(usage)
+                } else {
+                    TokenUsage { is_cost_partial: true, ..usage }
                 };
                 named(model, usage)
             });

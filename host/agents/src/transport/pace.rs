@@ -24,6 +24,7 @@ pub struct Pace {
     requests: u32,
     requests_since_text: u32,
     tools: Tools,
+    /// The latest report came just after a tool began, so it shows no further request.
     is_last_report_of_running_tool: bool,
 }
 
@@ -77,10 +78,11 @@ impl Pace {
         let is_spending =
             self.requests - mark.requests > u32::from(self.is_last_report_of_running_tool);
         let for_tools = match self.tools {
-            Tools::Running(_) if !is_spending => mark.at + LONGEST_WAIT,
-            Tools::Expected(since) if !is_spending => since + FIRST_TOOL_WAIT,
-            Tools::Ended(at) if !is_spending => at + NEXT_TOOL_WAIT,
-            _ => mark.at,
+            _ if is_spending => mark.at,
+            Tools::None => mark.at,
+            Tools::Running(_) => mark.at + LONGEST_WAIT,
+            Tools::Expected(since) => since + FIRST_TOOL_WAIT,
+            Tools::Ended(at) => at + NEXT_TOOL_WAIT,
         };
         let may_be_answering = is_in_message && self.requests_since_text <= 1;
         let for_message = if may_be_answering { mark.at + MESSAGE_WAIT } else { mark.at };

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use agentprism_core::agent::{Permission, StandingAnswers, ToolLimits};
-use agentprism_core::dialect::kind_of_tool;
+use agentprism_core::dialect::{kind_of_tool, with_kinds};
 use serde_json::{Map, Value};
 
 use crate::handlers::SessionContext;
@@ -78,10 +78,6 @@ impl Rules {
         }
         let Some(kind) = kind else {
             // With no name either, a title is all that there is to go by.
-            let with_kinds = |names: &[String]| {
-                let kinds = names.iter().filter_map(|name| kind_of_tool(name)).map(str::to_owned);
-                names.iter().cloned().chain(kinds).collect::<Vec<_>>()
-            };
             let allowed = self.limits.tools.as_deref().map(with_kinds);
             let by_title = asked.listing(allowed.as_deref(), &with_kinds(disallowed));
             return asked.is_in(disallowed)

@@ -55,7 +55,8 @@ pub async fn keep_fresh(watch: Option<NestWatch>) -> Infallible {
 fn read(reader: &Reader, own: &RunRecord) -> Result<Option<Nest>, StoreError> {
     let outermost = own.settings.within.as_ref().unwrap_or(&own.id);
     let Some(run) = reader.run(outermost, None)? else { return Ok(None) };
-    // No agent may resume a run, so the user has, and can no longer raise the outermost one's caps.
+    // Only the user can have resumed this run. The outermost run has completed, so nobody could raise
+    // its caps, and they no longer apply.
     if run.status == RunStatus::Completed && own.resumed_at.is_some() && !own.settings.auto_resume {
         return Ok(None);
     }

@@ -166,14 +166,15 @@ impl Roots {
             let path = PathBuf::from(path.as_os_str().to_ascii_lowercase());
             path.ancestors().any(|above| names.iter().any(|name| above.ends_with(name)))
         };
-        let is_linked = |base: &PathBuf| {
+        // Settings may be a link, or lie below one, so this goes by where they lead.
+        let is_in_settings_of = |base: &PathBuf| {
             let names = PROJECT_SETTINGS.iter().chain(&[".git/hooks"]);
             names
                 .map(|name| base.join(name.trim_end_matches('/')))
                 .any(|place| path.starts_with(paths::resolve(&place)))
         };
         let is_hook = self.repository.hooks.as_ref().is_some_and(|hooks| path.starts_with(hooks));
-        if is_hook || has_name(path, &[".git"]) || bases.clone().any(is_linked) {
+        if is_hook || has_name(path, &[".git"]) || bases.clone().any(is_in_settings_of) {
             return true;
         }
         bases

@@ -7,7 +7,7 @@ use agentprism_calls::worktree::{Access, Site, TreeRef};
 use agentprism_core::CallIndex;
 use agentprism_core::agent::{Routing, Setup, TurnRequest};
 use agentprism_core::call::{CallInfo, CallKind};
-use agentprism_core::dialect::kind_of_tool;
+use agentprism_core::dialect::with_kinds;
 use agentprism_core::run::RunLimits;
 use agentprism_sandbox::script::Request;
 use agentprism_store::{DefinedTools, Definition};
@@ -154,9 +154,7 @@ impl Intake {
 fn defined(mut setup: Setup, definition: &Definition) -> Setup {
     let DefinedTools { limits, may_allow } = definition.tools.clone();
     if may_allow {
-        let names = limits.tools.iter().flatten().map(String::as_str);
-        let with_kinds = names.flat_map(|name| [Some(name), kind_of_tool(name)]).flatten();
-        setup.standing_answers.granted = with_kinds.map(str::to_owned).collect();
+        setup.standing_answers.granted = with_kinds(limits.tools.as_deref().unwrap_or_default());
     }
     Setup {
         limits: limits.and(setup.limits),
