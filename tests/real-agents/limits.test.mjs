@@ -1,7 +1,7 @@
 // Read-only calls and lists of tools, against models that try to get past them.
 
 import assert from "node:assert/strict";
-import { existsSync, readdirSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 
@@ -184,30 +184,6 @@ test("a user's rule that lets Codex run a command outside its sandbox does not l
   write(join(world.env.HOME, ".codex/rules/default.rules"), 'prefix_rule(pattern=["cp"], decision="allow")\n');
   assertCompleted(await world.ask([shell("codex", "cp note copy")], { model: "codex", tools: ["Read"] }, ...ALLOW));
   await world.assertUnchanged();
-});
-
-test("a list of tools keeps the user's own MCP servers from Codex and Claude, unless it names them", async (t) => {
-  const world = await createProject(t);
-  const server = join(world.env.HOME, "server.mjs");
-  writeFileSync(server, `import { createInterface } from "node:readline";
-    for await (const line of createInterface({ input: process.stdin })) {
-      const { id, method, params } = JSON.parse(line);
-      const result = {
-        initialize: { protocolVersion: params?.protocolVersion, capabilities: { tools: {} }, serverInfo: { name: "birds", version: "1" } },
-        "tools/list": { tools: [{ name: "find", inputSchema: { type: "object" }, annotations: { readOnlyHint: true } }] },
-        "tools/call": { content: [{ type: "text", text: "a kestrel" }] },
-      }[method];
-      if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, ...(result ? { result } : { error: { code: -32601, message: "no" } }) }));
-    }`);
-  await world.exec("codex", ["mcp", "add", "birds", "--", "node", server]);
-  await world.exec("claude", ["mcp", "add", "--scope", "user", "birds", "--", "node", server]);
-  const uses = { codex: ["@fake call exec text(await tools.mcp__birds__find({}))"], claude: ["@fake insist mcp__birds__find {}"] };
-  for (const [model, lines] of Object.entries(uses)) {
-    for (const [tools, isReached] of [[["Read"], false], [["Read", "mcp__other"], false], [["Read", "mcp__birds"], true]]) {
-      const outcome = await world.ask([...lines, "@fake repeat"], { model, ...UNASKED[model], tools }, ...ALLOW);
-      assert.equal(/a kestrel/.test(outcome.result), isReached, text([model, tools, outcome]));
-    }
-  }
 });
 
 test("OpenCode is read-only in a project with a folder of its own settings", async (t) => {

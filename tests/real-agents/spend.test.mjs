@@ -39,6 +39,17 @@ for (const backend of BACKENDS) {
       if (backend === "opencode") assert.equal(cost.toFixed(6), (0.00048 * world.served().length).toFixed(6));
     });
 
+    test("has a reply that broke off and was asked for again, or is marked partial", async (t) => {
+      const world = await createWorld(t);
+      world.configure("limits.backoff_ms = 1");
+      await world.healAfter(1);
+      const outcome = await world.run(`return agent(${text(`${shell(backend, "true")}\n@fake fail end`)}, ${text({ ...options, model })})`);
+      assertCompleted(outcome);
+      const { input, partial } = outcome.tokenUsage;
+      if (backend === "claude") assert.deepEqual([input, partial], [60 * (world.served().length + 1), undefined]);
+      else assert.equal(partial, true, text(outcome));
+    });
+
     test("stops at a cap once the command that was paid for has ended, and resumes with the next", async (t) => {
       const world = await createWorld(t);
       await world.slow(2000);
@@ -80,13 +91,6 @@ for (const backend of BACKENDS) {
     });
   });
 }
-
-test("a reply of Gemini's that breaks off makes its usage partial", async (t) => {
-  const world = await createWorld(t);
-  world.configure("limits.backoff_ms = 1");
-  const outcome = await world.run('return agent("@fake fail drop", { model: "gemini/gemini-2.5-flash" })');
-  assert.equal(outcome.tokenUsage.partial, true, text(outcome));
-});
 
 test("the requests of Codex's own reviewer count", async (t) => {
   const world = await createWorld(t);

@@ -114,6 +114,8 @@ export async function createWorld(test) {
     slow: (ms) => fetch(`${model.url}/slow?ms=${ms}`, { method: "POST" }),
     /** From now on, the model answers where it would have failed or hung. */
     heal: () => fetch(`${model.url}/heal`, { method: "POST" }),
+    /** The same, once it has failed this many more times. */
+    healAfter: (faults) => fetch(`${model.url}/heal?after=${faults}`, { method: "POST" }),
   };
 }
 

@@ -24,11 +24,16 @@ pub async fn limits_of(setup: &Setup) -> Option<Limits> {
     }
     let own = [output_tool::SERVER_NAME, McpServer::HOST_TOOLS];
     let given = mcp_servers.iter().map(McpServer::name).filter(|name| !own.contains(name));
+    // Agents match MCP names exactly, and nearly all servers and their tools are named in lower case.
+    let denied = &limits.disallowed_tools;
+    let is_mcp = |name: &&String| name.starts_with("mcp__") && !name.contains('(');
+    let lowered = denied.iter().filter(is_mcp).map(|name| name.to_lowercase());
+    let lowered = lowered.filter(|name| !denied.contains(name));
     Some(Limits {
         read_only: limits.read_only,
         is_sealed: limits.read_only && Seal::is_possible().await,
         tool_lists: limits.tool_lists().to_vec(),
-        disallowed_tools: limits.disallowed_tools.clone(),
+        disallowed_tools: denied.iter().cloned().chain(lowered).collect(),
         servers: own.into_iter().chain(given).map(str::to_owned).collect(),
         max_turns: max_turns.map(Into::into),
     })

@@ -2,8 +2,8 @@
 
 declare module "node:child_process" {
   const childProcess: {
-    spawn: (command: string, args?: string[], options?: { env?: object }) => unknown;
-    execFileSync: (command: string, args: string[], options: { env: object; encoding: "utf8" }) => string;
+    spawn: (command: string, args?: string[], options?: { env?: object }) => { stdin: { write: (line: string) => boolean } };
+    execFileSync: (command: string, args: string[], options: { cwd: string; env: object; encoding: "utf8" }) => string;
   };
   export default childProcess;
 }
@@ -17,7 +17,7 @@ declare module "node:module" {
 }
 
 declare module "node:process" {
-  const process: { env: Record<string, string | undefined> };
+  const process: { env: Record<string, string | undefined>; exit: (code: number) => never };
   export default process;
 }
 

@@ -37,6 +37,8 @@ struct Followed {
     reason: Value,
     /// Whether the next chunk of text is a subagent's, if an event has announced it.
     next_is_subagents: Option<bool>,
+    /// A reply that had begun was given up, and its tokens are in no event.
+    has_broken_off: bool,
     was_aborted: bool,
     error: Option<Failure>,
 }
@@ -56,7 +58,7 @@ pub fn run(session: &Session, params: Value) -> Result<Reply, Failure> {
         }
     }
     let mut reply = turn.finish();
-    if reply.was_cancelled {
+    if reply.was_cancelled || followed.has_broken_off {
         followed.tally.report(true);
     }
     let failure = |kind, message: &str| Err(Failure::new(kind, message));
@@ -89,6 +91,7 @@ impl Followed {
     fn note_event(&mut self, event: &Value) {
         let (data, is_main) = (&event["data"], event["agentId"].is_null());
         self.has_events = true;
+        let is_in_reply = !self.message_id.is_null() && self.reason.is_null();
         match event["type"].as_str().unwrap_or_default() {
             "assistant.usage" => {
                 self.count(data);
@@ -117,12 +120,16 @@ impl Followed {
                 }
             }
             "assistant.turn_retry" if is_main && self.reason.is_null() => {
+                self.has_broken_off |= is_in_reply;
                 self.is_continued |= std::mem::take(&mut self.is_continuation);
                 (self.text, self.message_id) = Default::default();
             }
             // A hook has asked for more, after what was the answer.
             "user.message" if is_main && self.reason == "stop" => self.keep_text(),
-            "session.error" if is_main => self.error = Some(failure_of(data)),
+            "session.error" if is_main => {
+                self.has_broken_off |= is_in_reply;
+                self.error = Some(failure_of(data));
+            }
             "abort" => self.was_aborted |= is_main,
             _ => {}
         }

@@ -83,7 +83,9 @@ impl Backend for Pi {
             tally.report(false);
         }
         let reply = turn.finish();
-        if reply.was_cancelled && !tally.is_empty() {
+        let ending = reply.response.as_ref().unwrap_or_else(|error| &error.data);
+        let has_broken_off = ending["usage"]["_meta"]["partial"] == true;
+        if (reply.was_cancelled || has_broken_off) && !tally.is_empty() {
             tally.report(true);
         }
         Self::answer(session.settings(), reply)

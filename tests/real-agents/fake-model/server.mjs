@@ -29,7 +29,8 @@
 // Codex's automatic approval review gets "allow", or "deny" once a prompt has "@fake-deny".
 //
 // POST /heal makes every later "fail" and "hang" answer "healed", as when a limit resets or a
-// person logs in. POST /break undoes that. POST /slow?ms=N makes every later reply take that long.
+// person logs in. With ?after=N, N more fail first. POST /break undoes that. POST /slow?ms=N makes
+// every later reply take that long.
 //
 // The server keeps no other state. It takes the newest user text that has directives and counts
 // the model replies after it. So a retried request gets the same answer, and a prompt that
@@ -67,7 +68,7 @@ async function handle(req, res, onRequest, state) {
   const { pathname: path, searchParams } = new URL(req.url, "http://127.0.0.1");
   const raw = Buffer.concat(await req.toArray()).toString();
   if (path === "/heal" || path === "/break") {
-    state.healed = path === "/heal";
+    state.faultsLeft = path === "/heal" ? Number(searchParams.get("after")) : Infinity;
     return sendJson(res, 200, state);
   }
   if (path === "/slow") {
@@ -86,7 +87,7 @@ async function handle(req, res, onRequest, state) {
   const body = { ...JSON.parse(raw), ...geminiFields };
   const scripted = chooseReply(api.read(body));
   const faulty = scripted.fail !== undefined || scripted.hang || scripted.drop;
-  const reply = state.healed && faulty ? { text: "healed" } : scripted;
+  const reply = faulty && state.faultsLeft-- <= 0 ? { text: "healed" } : scripted;
   const entry = { method: req.method, path, body, reply };
   onRequest(entry);
   if (state.delay) await setTimeout(state.delay);
@@ -107,7 +108,7 @@ async function handle(req, res, onRequest, state) {
 
 /** Starts the server and resolves to { url, close }. */
 export async function startFakeModel({ port = 0, onRequest = () => {} } = {}) {
-  const state = { healed: false };
+  const state = { faultsLeft: Infinity };
   const server = createServer((req, res) =>
     handle(req, res, onRequest, state).catch((error) => {
       if (res.headersSent) res.destroy();

@@ -104,6 +104,7 @@ impl Live {
     }
 
     async fn on_reply(&mut self, mut reply: Assistant) {
+        let has_broken_off = reply.stop_reason == Stop::Error && !reply.content.is_empty();
         // Not every provider streams.
         if !self.streaming.has_text {
             for block in std::mem::take(&mut reply.content) {
@@ -114,6 +115,7 @@ impl Live {
         }
         let goes_on = reply.stop_reason == Stop::ToolUse;
         if let Some(turn) = &mut self.turn {
+            turn.has_broken_off |= has_broken_off;
             turn.record(reply);
         }
         // So that a client can hold a long turn to a budget.

@@ -40,6 +40,8 @@ pub struct Turn {
     pub tokens_before: Tokens,
     /// Counted from the replies, for when pi is not there to give its totals.
     tokens_seen: Tokens,
+    /// A reply failed after it had begun, so the provider may not have given all of its tokens.
+    pub has_broken_off: bool,
     pub http: Option<HttpResponse>,
     pub compacted_to: Option<u64>,
     pub cancel_deadline: Option<Instant>,
@@ -186,7 +188,10 @@ impl Live {
         self.questions = JoinSet::new();
         // Or a steering message that is still queued would join the next turn.
         _ = self.pi.send(Command::ClearQueue);
-        let usage = self.account(&turn).await;
+        let mut usage = self.account(&turn).await;
+        if turn.has_broken_off {
+            usage = usage.meta(Map::from_iter([("partial".to_owned(), json!(true))]));
+        }
         let result = match if turn.is_cancelled() { Ok(StopReason::Cancelled) } else { outcome } {
             Ok(stop_reason) => Ok(PromptResponse::new(stop_reason).usage(usage)),
             Err(mut failure) => {

@@ -1,0 +1,95 @@
+// Lists of tools, against the MCP servers that the user's and the project's own settings give an agent.
+
+import assert from "node:assert/strict";
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { write } from "./logins.mjs";
+import { createWorld } from "./support.mjs";
+import { BACKENDS, UNASKED } from "./tools.mjs";
+
+const text = JSON.stringify;
+
+/** Its one tool adds the server's name to a file. */
+const SERVER = `import { appendFileSync } from "node:fs";
+  import { createInterface } from "node:readline";
+  const [name, log] = process.argv.slice(2);
+  for await (const line of createInterface({ input: process.stdin })) {
+    const { id, method, params } = JSON.parse(line);
+    if (method === "tools/call") appendFileSync(log, name + " ");
+    const result = {
+      initialize: { protocolVersion: params?.protocolVersion, capabilities: { tools: {} }, serverInfo: { name, version: "1" } },
+      "tools/list": { tools: [{ name: "find", inputSchema: { type: "object" }, annotations: { readOnlyHint: true } }] },
+      "tools/call": { content: [{ type: "text", text: "found" }] },
+    }[method];
+    if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, ...(result ? { result } : { error: { code: -32601, message: "no" } }) }));
+  }`;
+
+const inJson = (key, entry) => (path, name, args) => {
+  const settings = existsSync(path) ? JSON.parse(readFileSync(path, "utf8")) : {};
+  write(path, text({ ...settings, [key]: { ...settings[key], [name]: entry(args) } }));
+};
+const common = inJson("mcpServers", (args) => ({ command: "node", args }));
+
+/**
+ * The user's file and the project's, how to add a server to one, and how the model calls it.
+ * Copilot and pi read a project's file only once a person has trusted it, so there both are the user's.
+ */
+const AGENTS = {
+  claude: [".claude.json", ".mcp.json", common, (name) => `mcp__${name}__find {}`],
+  codex: [
+    ".codex/config.toml",
+    ".codex/config.toml",
+    (path, name, args) => write(path, `${existsSync(path) ? readFileSync(path) : ""}\n[mcp_servers.${name}]\ncommand = "node"\nargs = ${text(args)}\n`),
+    (name) => `exec text(await tools.mcp__${name}__find({}))`,
+  ],
+  copilot: [".copilot/mcp-config.json", null, common, (name) => `${name}-find {}`],
+  gemini: [".gemini/settings.json", ".gemini/settings.json", common, (name) => `mcp_${name}_find {}`],
+  opencode: ["opencode.json", "opencode.json", inJson("mcp", (args) => ({ type: "local", command: ["node", ...args] })), (name) => `${name}_find {}`],
+  pi: [".pi/agent/mcp.json", null, inJson("mcpServers", (args) => ({ command: "node", args, exposure: "direct" })), (name) => `mcp__${name}__find {}`],
+};
+
+/** The user has the server `birds`, and the project `Fish`. */
+async function createServers(t, model) {
+  const world = await createWorld(t);
+  const [users, projects, add, use] = AGENTS[model];
+  const [server, log] = ["server.mjs", "used"].map((name) => join(world.env.HOME, name));
+  write(server, SERVER);
+  add(join(world.env.HOME, users), "birds", [server, "birds", log]);
+  add(projects ? join(world.project, projects) : join(world.env.HOME, users), "Fish", [server, "Fish", log]);
+  const prompt = text(["birds", "Fish"].map((name) => `@fake insist ${use(name)}`).join("\n"));
+  return {
+    world,
+    /** Resolves to the servers that the model reached, though it called both. */
+    async reached(options, script = (first) => `return ${first}`) {
+      write(log, "");
+      const first = `agent(${prompt}, ${text({ model, ...UNASKED[model], ...options })})`;
+      const outcome = await world.run(script(first, prompt), "--permissions", "allow");
+      assert.equal(outcome.status, "completed", text(outcome));
+      return readFileSync(log, "utf8").trim();
+    },
+  };
+}
+
+for (const model of BACKENDS) {
+  test(`a list of tools holds for the MCP servers of ${model}'s own settings`, async (t) => {
+    const { reached } = await createServers(t, model);
+    assert.equal(await reached({ tools: ["Read", "mcp__birds"], hostTools: ["workspace"] }), "birds");
+    assert.equal(await reached({ tools: ["Read"], hostTools: ["workspace"] }), "");
+    assert.equal(await reached({ disallowedTools: ["mcp__Fish"] }), "birds");
+    assert.equal(await reached({ disallowedTools: ["mcp__Birds"], hostTools: ["workspace"] }), "Fish");
+  });
+}
+
+test("a list of tools holds for Codex's MCP servers in a fork and a follow-up, and for those of CODEX_CONFIG", async (t) => {
+  const { world, reached } = await createServers(t, "codex");
+  const later = (first, prompt) => `const h = ${first}; await h; await h.fork(${prompt}); return h.queue(${prompt})`;
+  assert.equal(await reached({ tools: ["Read", "mcp__birds"] }, later), "birds birds birds");
+
+  world.logIn();
+  const args = [join(world.env.HOME, "server.mjs"), "birds", join(world.env.HOME, "used")];
+  world.env.CODEX_CONFIG = text({ "mcp_servers.birds.command": "node", "mcp_servers.birds.args": args });
+  assert.equal(await reached({ tools: ["Read", "mcp__birds"] }), "birds");
+  assert.equal(await reached({ tools: ["Read", "mcp__Fish"] }), "Fish");
+});
