@@ -64,25 +64,35 @@ for (const backend of BACKENDS) {
   });
 }
 
-test("Claude's report stays in the answer when a hook asks for one more step", async (t) => {
-  const world = await createWorld(t);
-  const command = `grep -q '"stop_hook_active":true' || { echo Update the notes >&2; exit 2; }`;
-  write(join(world.project, ".claude/settings.json"), text({ hooks: { Stop: [{ hooks: [{ type: "command", command }] }] } }));
-  const outcome = await ask(world, [shell("claude", "true"), "@fake say The report.", shell("claude", "ls"), "@fake say No notes to update."], UNASKED.claude);
-  assert.equal(outcome.result, "The report.\n\nNo notes to update.");
-});
+const ONCE = `grep -q '"stop_hook_active":true' ||`;
+const stopHook = (unless) => [{ hooks: [{ type: "command", command: `${unless} { echo Update the notes >&2; exit 2; }` }] }];
+/** Each has a hook that asks for one more step, at the model's first answer. */
+const HOOKS = {
+  claude: [".claude/settings.json", { hooks: { Stop: stopHook(ONCE) } }],
+  copilot: [
+    "../home/.copilot/hooks/notes.json",
+    { version: 1, hooks: { agentStop: [{ type: "command", bash: `${ONCE} echo '${text({ decision: "block", reason: "Update the notes" })}'` }] } },
+  ],
+  gemini: [".gemini/settings.json", { hooks: { AfterAgent: stopHook("rmdir asked 2>/dev/null || ! mkdir asked ||") } }],
+};
 
-test("the answer of Gemini and of Copilot keeps what came before a hook asked for more", async (t) => {
-  const world = await createWorld(t);
-  const command = "test -e asked || { touch asked; echo Update the notes >&2; exit 2; }";
-  write(join(world.project, ".gemini/settings.json"), text({ hooks: { AfterAgent: [{ hooks: [{ type: "command", command }] }] } }));
-  const bash = `test -e once || { touch once; echo '${text({ decision: "block", reason: "Update the notes" })}'; }`;
-  write(join(world.env.HOME, ".copilot/hooks/notes.json"), text({ version: 1, hooks: { agentStop: [{ type: "command", bash }] } }));
-  for (const model of ["gemini", "copilot"]) {
+for (const [model, [path, settings]] of Object.entries(HOOKS)) {
+  test(`the answer of ${model} keeps what came before a hook asked for more`, async (t) => {
+    const world = await createWorld(t);
+    write(join(world.project, path), text(settings));
     const lines = [shell(model, "true"), "@fake say The report.", shell(model, "ls"), "@fake say No notes to update."];
-    assert.equal((await ask(world, lines, { model, ...UNASKED[model] })).result, "The report.\n\nNo notes to update.", model);
-  }
-});
+    // Whether a hook runs is up to the agent. If its request never reaches the model, the report is the whole answer.
+    for (let tries = 0; tries < 3; tries++) {
+      const outcome = await ask(world, lines, { model, ...UNASKED[model] });
+      const wasAsked = world.modelRequests.some(({ body }) => text(body).includes("Update the notes"));
+      const evidence = text([outcome, world.modelRequests.map(({ reply }) => reply.text ?? reply.json)]);
+      assert.equal(outcome.result, wasAsked ? "The report.\n\nNo notes to update." : "The report.", evidence);
+      if (wasAsked) return;
+      t.diagnostic(`${model} passed over its hook: ${evidence}`);
+    }
+    assert.fail("the hook's request never reached the model");
+  });
+}
 
 test("Copilot's answer has both halves of a long reply, though it used a tool between them", async (t) => {
   const world = await createWorld(t);

@@ -72,7 +72,8 @@ for (const backend of BACKENDS) {
       const prompt = (n) => [...Array(steps).keys()].map((step) => shell(backend, `echo ${n}.${step} >>log`)).concat("@fake say done").join("\n");
       const call = (n) => `() => agent(${text(prompt(n))}, ${text({ ...options, model })})`;
       const { cost } = (await world.run(`return (${call("first")})()`)).tokenUsage;
-      await world.slow(1000);
+      // Sixteen agents on two cores can take over a second to obey a cancel.
+      await world.slow(3000);
       world.modelRequests.length = 0;
 
       const calls = [...Array(16).keys()].map(call);
