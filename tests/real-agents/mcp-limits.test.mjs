@@ -7,7 +7,7 @@ import { test } from "node:test";
 
 import { write } from "./logins.mjs";
 import { createWorld } from "./support.mjs";
-import { BACKENDS, UNASKED } from "./tools.mjs";
+import { BACKENDS, UNASKED, subagent } from "./tools.mjs";
 
 const text = JSON.stringify;
 
@@ -58,14 +58,15 @@ async function createServers(t, model) {
   write(server, SERVER);
   add(join(world.env.HOME, users), "birds", [server, "birds", log]);
   add(projects ? join(world.project, projects) : join(world.env.HOME, users), "Fish", [server, "Fish", log]);
-  const prompt = text(["birds", "Fish"].map((name) => `@fake insist ${use(name)}`).join("\n"));
+  const lines = ["birds", "Fish"].map((name) => `@fake insist ${use(name)}`);
   return {
     world,
     /** Resolves to the servers that the model reached, though it called both. */
-    async reached(options, script = (first) => `return ${first}`) {
+    async reached(options, { inSubagent = false, andThen = "" } = {}) {
       write(log, "");
-      const first = `agent(${prompt}, ${text({ model, ...UNASKED[model], ...options })})`;
-      const outcome = await world.run(script(first, prompt), "--permissions", "allow");
+      const prompt = (inSubagent ? subagent(model, lines) : lines).join("\n");
+      const body = `const prompt = ${text(prompt)}, h = agent(prompt, ${text({ model, ...UNASKED[model], ...options })}); await h; ${andThen}`;
+      const outcome = await world.run(body, "--permissions", "allow");
       assert.equal(outcome.status, "completed", text(outcome));
       return readFileSync(log, "utf8").trim();
     },
@@ -82,14 +83,24 @@ for (const model of BACKENDS) {
   });
 }
 
-test("a list of tools holds for Codex's MCP servers in a fork and a follow-up, and for those of CODEX_CONFIG", async (t) => {
+test("a list of tools holds for Codex's MCP servers in a fork, a follow-up and a subagent, and for those of CODEX_CONFIG", async (t) => {
   const { world, reached } = await createServers(t, "codex");
-  const later = (first, prompt) => `const h = ${first}; await h; await h.fork(${prompt}); return h.queue(${prompt})`;
-  assert.equal(await reached({ tools: ["Read", "mcp__birds"] }, later), "birds birds birds");
+  const limits = { tools: ["Read", "Agent", "mcp__birds"] };
+  assert.equal(await reached(limits, { andThen: "await h.fork(prompt); await h.queue(prompt)" }), "birds birds birds");
+  assert.equal(await reached(limits, { inSubagent: true }), "birds");
 
   world.logIn();
   const args = [join(world.env.HOME, "server.mjs"), "birds", join(world.env.HOME, "used")];
   world.env.CODEX_CONFIG = text({ "mcp_servers.birds.command": "node", "mcp_servers.birds.args": args });
   assert.equal(await reached({ tools: ["Read", "mcp__birds"] }), "birds");
   assert.equal(await reached({ tools: ["Read", "mcp__Fish"] }), "Fish");
+});
+
+test("a call with a list of tools fails before any prompt if Codex cannot list the project's MCP servers", async (t) => {
+  const world = await createWorld(t);
+  world.configure("limits.backoff_ms = 1");
+  write(join(world.project, ".codex/config.toml"), "[mcp_servers.Fish]\nargs = 1\n");
+  const outcome = await world.run('return agent("@fake say hello", { model: "codex", tools: ["Read"] })');
+  assert.match(text(outcome.failedCalls), /mcp_servers/, text(outcome));
+  assert.equal(world.modelRequests.length, 0);
 });
