@@ -7,7 +7,7 @@ import { test } from "node:test";
 
 import { write } from "./logins.mjs";
 import { createWorld } from "./support.mjs";
-import { BACKENDS, UNASKED, subagent } from "./tools.mjs";
+import { BACKENDS, UNASKED, shell, subagent } from "./tools.mjs";
 
 const text = JSON.stringify;
 
@@ -96,11 +96,17 @@ test("a list of tools holds for Codex's MCP servers in a fork, a follow-up and a
   assert.equal(await reached({ tools: ["Read", "mcp__Fish"] }), "Fish");
 });
 
-test("a call with a list of tools fails before any prompt if Codex cannot list the project's MCP servers", async (t) => {
+test("a call with a list of tools fails before any prompt if Codex cannot list its MCP servers, and other calls go on", async (t) => {
   const world = await createWorld(t);
   world.configure("limits.backoff_ms = 1");
-  write(join(world.project, ".codex/config.toml"), "[mcp_servers.Fish]\nargs = 1\n");
-  const outcome = await world.run('return agent("@fake say hello", { model: "codex", tools: ["Read"] })');
-  assert.match(text(outcome.failedCalls), /mcp_servers/, text(outcome));
-  assert.equal(world.modelRequests.length, 0);
+  write(join(world.project, "bad/.codex/config.toml"), "[mcp_servers.Fish]\nargs = 1\n");
+  const slow = `${shell("codex", "until [ -e failed ]; do sleep 0.1; done")}\n@fake say done`;
+  const outcome = await world.run(`const options = ${text({ model: "codex", ...UNASKED.codex, disallowedTools: ["mcp__Fish"] })};
+    const good = agent(${text(slow)}, options);
+    await agent("never sent", { ...options, cwd: "bad" });
+    await agent(${text(shell("codex", "touch failed"))}, options);
+    return good`);
+  assert.deepEqual([outcome.result, outcome.failedCalls.length], ["done", 1], text(outcome));
+  assert.match(outcome.failedCalls[0].reason, /mcp_servers\.Fish\.args/);
+  assert.ok(!text(world.modelRequests).includes("never sent"));
 });

@@ -93,6 +93,13 @@ for (const backend of BACKENDS) {
   });
 }
 
+test("a reply that breaks off in a subagent of Copilot makes its usage partial", async (t) => {
+  const world = await createWorld(t);
+  await world.healAfter(1);
+  const outcome = await world.run(`return agent(${text(subagent("copilot", ["@fake fail drop"]).join())}, ${text({ model: "copilot", ...UNASKED.copilot })})`);
+  assert.equal(outcome.tokenUsage.partial, true, text(outcome));
+});
+
 test("the requests of Codex's own reviewer count", async (t) => {
   const world = await createWorld(t);
   const escalated = `@fake call exec text(await tools.exec_command(${text({ cmd: "true", sandbox_permissions: "require_escalated", justification: "A test" })}))`;

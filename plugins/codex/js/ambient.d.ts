@@ -3,7 +3,12 @@
 declare module "node:child_process" {
   const childProcess: {
     spawn: (command: string, args?: string[], options?: { env?: object }) => { stdin: { write: (line: string) => boolean } };
-    execFileSync: (command: string, args: string[], options: { cwd: string; env: object; encoding: "utf8" }) => string;
+    execFile: (
+      command: string,
+      args: string[],
+      options: { cwd: string; env: object },
+      done: (error: Error | null, stdout: string, stderr: string) => void,
+    ) => void;
   };
   export default childProcess;
 }
@@ -17,7 +22,7 @@ declare module "node:module" {
 }
 
 declare module "node:process" {
-  const process: { env: Record<string, string | undefined>; exit: (code: number) => never };
+  const process: { env: Record<string, string | undefined> };
   export default process;
 }
 

@@ -12,35 +12,31 @@ import { URL } from "node:url";
 /**
  * A thread's own settings. Those of a server are in `mcp_servers`, or have keys such as `mcp_servers.NAME.url`.
  * @typedef {{ projects?: Record<string, object>, mcp_servers?: Record<string, object> } & Record<string, unknown>} Config
- * @typedef {(args: string[], cwd: string) => string} RunCodex
+ * @typedef {(args: string[], cwd: string) => Promise<string>} RunCodex
  */
 
 const OPENS_A_THREAD = ["thread/start", "thread/resume", "thread/fork"];
 
 /** @type {{ settings: string[], servers: string[] | null, deniedServers: string[], nodeOptions: string }} */
 const limits = JSON.parse(readFileSync(new URL("limits.json", import.meta.url), "utf8"));
-const { spawn, execFileSync } = childProcess;
+const { spawn, execFile } = childProcess;
 
 /**
- * The servers that a thread would have. A project's count only if the thread trusts it.
+ * The servers that a thread would have, with its project trusted.
  * @param {RunCodex} codex @param {string} cwd @param {Config} config
  */
-function serversOf(codex, cwd, config) {
-  const trusted = Object.keys(config.projects ?? {}).map((root) => `${JSON.stringify(root)}={trust_level="trusted"}`);
+async function serversOf(codex, cwd, config) {
+  const roots = new Set([cwd, ...Object.keys(config.projects ?? {})]);
+  const trusted = [...roots].map((root) => `${JSON.stringify(root)}={trust_level="trusted"}`);
   /** @type {{ name: string }[]} */
-  const listed = JSON.parse(codex(["mcp", "list", "--json", "-c", `projects={${trusted.join()}}`], cwd));
+  const listed = JSON.parse(await codex(["mcp", "list", "--json", "-c", `projects={${trusted.join()}}`], cwd));
   const dotted = Object.keys(config).flatMap((key) => /^mcp_servers\.([^.]+)/.exec(key)?.[1] ?? []);
   return [...listed.map(({ name }) => name), ...Object.keys(config.mcp_servers ?? {}), ...dotted];
 }
 
-/** Takes a line that the adapter sends to Codex. @param {RunCodex} codex @param {string} line */
-function withServersOff(codex, line) {
-  const message = JSON.parse(line);
-  // A request with no folder only follows a subagent, which has its parent's settings.
-  if (!OPENS_A_THREAD.includes(message.method) || !message.params.cwd) return line;
-  /** @type {Config} */
-  const config = (message.params.config ??= {});
-  for (const name of serversOf(codex, message.params.cwd, config)) {
+/** @param {RunCodex} codex @param {string} cwd @param {Config} config */
+async function withServersOff(codex, cwd, config) {
+  for (const name of await serversOf(codex, cwd, config)) {
     if (!limits.deniedServers.includes(name) && limits.servers?.includes(name) !== false) continue;
     // Codex applies the keys in no order, so a whole table could replace a part of it.
     const whole = /** @type {object | undefined} */ (config[`mcp_servers.${name}`]);
@@ -48,8 +44,11 @@ function withServersOff(codex, line) {
     else if (whole) Object.assign(whole, { enabled: false });
     else config[`mcp_servers.${name}.enabled`] = false;
   }
-  return `${JSON.stringify(message)}\n`;
+  return config;
 }
+
+/** Settings that Codex refuses, quoting the cause. So one thread fails, and the others go on. @param {unknown} error */
+const refusal = (error) => ({ mcp_servers: `they could not be listed, so the call's limits would not hold. ${error}` });
 
 childProcess.spawn = (command, args, options) => {
   if (!Array.isArray(args) || !args.includes("app-server")) return spawn(command, args, options);
@@ -59,16 +58,19 @@ childProcess.spawn = (command, args, options) => {
 
   const start = args.slice(0, args.indexOf("app-server"));
   /** @type {RunCodex} */
-  const codex = (more, cwd) => execFileSync(command, [...start, ...more], { cwd, env, encoding: "utf8" });
+  const codex = (more, cwd) =>
+    new Promise((resolve, reject) => {
+      execFile(command, [...start, ...more], { cwd, env }, (error, stdout, stderr) => (error ? reject(stderr || error) : resolve(stdout)));
+    });
   const write = child.stdin.write.bind(child.stdin);
   child.stdin.write = (line) => {
-    try {
-      return write(withServersOff(codex, line));
-    } catch (error) {
-      // The adapter ignores a failed write, and would wait for ever.
-      globalThis.console.error(`Codex's MCP servers could not be turned off: ${error}`);
-      return process.exit(1);
-    }
+    const { method, params, ...rest } = JSON.parse(line);
+    // A request with no folder goes back to a thread that is open already.
+    if (!OPENS_A_THREAD.includes(method) || !params.cwd) return write(line);
+    withServersOff(codex, params.cwd, params.config ?? {})
+      .catch(refusal)
+      .then((config) => write(`${JSON.stringify({ ...rest, method, params: { ...params, config } })}\n`));
+    return true;
   };
   return child;
 };

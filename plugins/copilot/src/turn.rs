@@ -91,7 +91,8 @@ impl Followed {
     fn note_event(&mut self, event: &Value) {
         let (data, is_main) = (&event["data"], event["agentId"].is_null());
         self.has_events = true;
-        let is_in_reply = !self.message_id.is_null() && self.reason.is_null();
+        self.has_broken_off |=
+            event["type"] == "assistant.turn_retry" && data["reason"] == "streaming_error";
         match event["type"].as_str().unwrap_or_default() {
             "assistant.usage" => {
                 self.count(data);
@@ -120,16 +121,12 @@ impl Followed {
                 }
             }
             "assistant.turn_retry" if is_main && self.reason.is_null() => {
-                self.has_broken_off |= is_in_reply;
                 self.is_continued |= std::mem::take(&mut self.is_continuation);
                 (self.text, self.message_id) = Default::default();
             }
             // A hook has asked for more, after what was the answer.
             "user.message" if is_main && self.reason == "stop" => self.keep_text(),
-            "session.error" if is_main => {
-                self.has_broken_off |= is_in_reply;
-                self.error = Some(failure_of(data));
-            }
+            "session.error" if is_main => self.error = Some(failure_of(data)),
             "abort" => self.was_aborted |= is_main,
             _ => {}
         }
