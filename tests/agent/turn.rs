@@ -17,6 +17,7 @@
 //! | `@glue TEXT` | Write that to stdout with no line end, in front of whatever comes next |
 //! | `@glue-end TEXT` | The same, in front of the response that ends the turn |
 //! | `@flood N LINE` | Stop reading stdin, send the line N times with `$SESSION` and `$N` filled in, and hang |
+//! | `@update JSON`, `@pour N BYTES JSON` | Send a session update; or N of them, with `$N` and that many bytes for `$TEXT` filled in |
 //! | `@permission` | Ask for permission and say the choice. `@permission stop` gives up if denied |
 //! | `@request METHOD [JSON]` | Send a request, and say its result or its error code. `@ask` says nothing |
 //! | `@sleep MS`, `@wait FILE` | Wait for that long, or for a file in `cwd`, or for a cancel |
@@ -138,6 +139,13 @@ impl Turn<'_> {
                 let mut params: Value = rest.parse().unwrap();
                 params["sessionId"] = json!(self.id);
                 send(json!({"method": first, "params": params}));
+            }
+            "@update" => self.update(argument.parse().unwrap()),
+            "@pour" => {
+                let (bytes, update) = split(rest);
+                let (text, id) = ("0123456789abcdefghijklmnopqrstuvwxyz ".repeat(bytes.parse::<usize>().unwrap() / 37), self.id);
+                let line = format!(r#"{{"jsonrpc":"2.0","method":"session/update","params":{{"sessionId":"{id}","update":{update}}}}}"#);
+                (0..first.parse().unwrap()).for_each(|n: u64| write_line(&line.replace("$N", &n.to_string()).replace("$TEXT", &text)));
             }
             "@raw" => write_line(&argument.replace("$SESSION", self.id)),
             "@glue" => write(argument),

@@ -46,6 +46,13 @@ fn type_of(schema: &Value, indent: &str) -> String {
 }
 
 fn alternatives(schema: &Value, indent: &str) -> Vec<String> {
+    // The fields of a flattened or tagged enum stand beside those of its variants.
+    if let Some(key) = ["$ref", "oneOf"].into_iter().find(|key| schema.get(key).is_some())
+        && schema.get("properties").is_some()
+    {
+        let rest = type_of(&serde_json::json!({key: schema[key]}), indent);
+        return vec![format!("({} & ({rest}))", object(schema, indent))];
+    }
     if let Some(reference) = schema["$ref"].as_str() {
         return vec![reference.trim_start_matches("#/$defs/").to_owned()];
     }

@@ -211,6 +211,11 @@ fn the_spans_form_a_tree_and_the_totals_are_the_runs() {
         json!({"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "reader", "gen_ai.request.model": "test", "phase": "Read", "tokens": 15}),
     );
     assert_attributes(
+        &spans[1],
+        json!({"gen_ai.provider.name": "test", "gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 5, "error.type": null}),
+    );
+    assert_attributes(&spans[4], json!({"error.type": "AGENT_EMPTY_OUTPUT"}));
+    assert_attributes(
         &spans[2],
         json!({"gen_ai.tool.name": "Read notes", "gen_ai.tool.call.id": "a", "tool_kind": "read", "tool_status": "completed", "backend_id": "test", "label": "reader"}),
     );

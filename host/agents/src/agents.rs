@@ -13,7 +13,7 @@ use crate::handlers::Handlers;
 use crate::listener::Listener;
 use crate::registry::Registry;
 use crate::schema::Checker;
-use crate::shared::Shared;
+use crate::shared::{Shared, blocking};
 use crate::transport::Supervision;
 
 /// The agents of one configuration, and their processes.
@@ -61,6 +61,19 @@ impl Agents {
 
     pub fn checker(&self) -> Arc<Checker> {
         self.registry.shared.checker.clone()
+    }
+
+    /// Fails unless the backend is known here, and its agent's program is found.
+    pub async fn check_installed(&self, name: &str) -> Result<(), WorkflowError> {
+        let backend = self.backend(name)?;
+        let descriptor = backend.plugin().await?.descriptor().clone();
+        blocking(move || {
+            backend
+                .find_program(&descriptor)
+                .map(drop)
+                .map_err(|problem| backend.unusable(&problem))
+        })
+        .await
     }
 
     /// Lets the backend's processes end, once their sessions have.

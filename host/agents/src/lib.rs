@@ -40,6 +40,7 @@ mod settings;
 mod shared;
 mod stored;
 mod supervised;
+mod terminal;
 mod transport;
 
 pub use crate::agents::Agents;

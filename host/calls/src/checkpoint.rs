@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use agentprism_core::call::Source;
 use agentprism_core::checkpoint::{Checkpoint, Headless};
+use agentprism_core::event::Event;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::text::truncate;
 use agentprism_core::{ErrorCode, WorkflowError};
@@ -17,8 +18,12 @@ pub async fn ask(checkpoint: &Checkpoint, tracker: &Tracker) -> CallEnd {
     let (context, pause) = (&tracker.context, || CallEnd::Unfinished(Some(pause_for(checkpoint))));
     if let Some(handler) = &context.owner.checkpoints {
         let limit = checkpoint.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
-        let answer =
-            tokio::time::timeout(limit, tracker.questions.decision(checkpoint, &**handler));
+        let announce = || {
+            tracker.questions.emit(Event::CheckpointPending { call_index: tracker.info.index });
+            tracker.hurry();
+        };
+        let answer = tracker.questions.decision(checkpoint, &**handler, announce);
+        let answer = tokio::time::timeout(limit, answer);
         match context.pausing.run_until_cancelled(answer).await {
             Some(Ok(Some(answer))) => return CallEnd::Settled(Source::Live, Ok(answer)),
             Some(Ok(None)) => return pause(),

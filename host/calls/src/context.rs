@@ -39,6 +39,8 @@ pub struct Owner {
     /// How many idle sessions may stay open because they could not be opened again.
     pub most_idle_sessions: usize,
     pub most_result_bytes: usize,
+    /// Of each call. With 0, none is kept.
+    pub most_transcript_bytes: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -7,10 +7,12 @@ use std::time::Duration;
 use agentprism_core::agent::{AgentSession, AnswerChannel, Permission};
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::pause::Pause;
-use agentprism_core::run::RunLimits;
+use agentprism_core::run::{ControlReply, RunLimits};
 use agentprism_core::usage::TokenUsage;
 use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
+use futures::future::{self, BoxFuture, FutureExt};
 use serde_json::Value;
+use tokio::sync::oneshot;
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
@@ -20,6 +22,7 @@ use crate::checkpoint;
 use crate::context::{Context, OwnerKind};
 use crate::conversation::{Lost, Relation, TurnLink};
 use crate::idle::IdleSessions;
+use crate::intervention::{self, Intervention};
 use crate::keeper::Keeper;
 use crate::scheduler::{Claim, Lane, Scheduler, Slots, Ticket};
 use crate::tracker::{News, Tracker};
@@ -182,6 +185,45 @@ impl<T> Executor<T> {
         }
     }
 
+    fn running_turn(&self, index: CallIndex) -> Option<&Arc<Tracker>> {
+        self.tracker(index).filter(|call| call.info.kind == CallKind::Agent && !call.has_stopped())
+    }
+
+    pub fn steer(
+        &self,
+        index: CallIndex,
+        text: String,
+        channel: AnswerChannel,
+    ) -> BoxFuture<'static, ControlReply> {
+        match self.running_turn(index) {
+            Some(tracker) => intervention::steer(tracker.clone(), text, channel).boxed(),
+            None => future::ready(ControlReply::Refused("it is not running".to_owned())).boxed(),
+        }
+    }
+
+    /// Returns whether it is a turn that is running.
+    pub fn restart(&self, index: CallIndex) -> bool {
+        self.running_turn(index)
+            .inspect(|turn| turn.interventions.add(Intervention::Restart))
+            .is_some()
+    }
+
+    /// The future returns when no turn has the agent's session with this id open.
+    pub fn release(&self, id: &str) -> BoxFuture<'static, ControlReply> {
+        let release = |tracker: &Arc<Tracker>| {
+            let (closing, closed) = oneshot::channel();
+            tracker.interventions.add(Intervention::Release(closing));
+            closed
+        };
+        let closed = self.trackers().filter(|tracker| tracker.wants_session(id)).map(release);
+        future::join_all(closed).map(|_| ControlReply::Done).boxed()
+    }
+
+    /// For the owner's own short tasks. `close` waits for them.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.context.closings.spawn(task);
+    }
+
     /// The session's turns that have not ended, in order.
     pub fn turns_of(&self, session: CallIndex) -> impl Iterator<Item = CallIndex> {
         self.scheduler.turns_of(session)
@@ -281,6 +323,7 @@ impl<T> Executor<T> {
         let (call, tracker) = self.running.remove(&id)?;
         self.scheduler.finish(tracker.info.index);
         tracker.settle();
+        tracker.note_agent_stopped();
         let (news, channel) = (tracker.take(), tracker.questions.decided_through());
         Some(Finished { call, end, news, stay, lost, channel })
     }

@@ -10,14 +10,17 @@ mod call;
 mod checkpoint;
 mod context;
 mod conversation;
+mod digest;
 mod executor;
 mod idle;
+mod intervention;
 mod keeper;
 mod questions;
 mod scheduler;
 mod spending;
 mod tool;
 mod tracker;
+mod transcript;
 mod turn;
 pub mod worktree;
 

@@ -36,12 +36,14 @@ impl Questions {
         &self,
         asked: &Checkpoint,
         handler: &dyn CheckpointHandler,
+        on_waiting: impl FnOnce(),
     ) -> Option<Value> {
         let (undecided, from_elsewhere) = oneshot::channel();
         self.0.lock().undecided = Some(undecided);
         let (answer, channel) = tokio::select! {
+            biased;
             answer = handler.ask(asked) => (answer?, handler.channel()),
-            Ok(decision) = from_elsewhere => decision,
+            Ok(decision) = async { on_waiting(); from_elsewhere.await } => decision,
         };
         self.note_decided(channel);
         Some(answer)

@@ -11,16 +11,15 @@ use agentprism_core::agent::{
     PermissionRequest, PermissionResolver, Pricing, Route, SessionRef,
 };
 use agentprism_core::approval::Decision;
-use agentprism_core::call::CallInfo;
-use agentprism_core::event::{
-    AgentProgress, EntryKind, Event, Operation, ProgressCause, TranscriptEntry,
-};
+use agentprism_core::call::{CallInfo, CallKind};
+use agentprism_core::event::{AgentProgress, EntryKind, Event, Operation, ProgressCause};
 use agentprism_core::observe::Observation;
 use agentprism_core::pause::Pause;
 use agentprism_core::preview::Preview;
 use agentprism_core::redact::redact;
 use agentprism_core::text::truncate;
 use agentprism_core::time::Timestamp;
+use agentprism_core::transcript::{Body, Entry};
 use agentprism_core::usage::{ModelUsage, Spend, TokenUsage};
 use agentprism_store::Presence;
 use async_trait::async_trait;
@@ -33,12 +32,14 @@ use tokio_util::sync::CancellationToken;
 use crate::call::{CallEnd, Halt, Job, Work, Workers};
 use crate::context::{Context, OwnerKind, TurnId};
 use crate::conversation::Relation;
+use crate::digest::Digest;
+use crate::intervention::Interventions;
 use crate::keeper::Keeper;
 use crate::questions::Questions;
+use crate::transcript::{Transcriber, Voice};
 
 const MOST_WARNINGS: usize = 16;
 const MOST_TEXT_BYTES: usize = 1024;
-const MOST_TRANSCRIPT_ENTRIES: usize = 200;
 const BETWEEN_REPORTS: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
@@ -57,6 +58,8 @@ pub struct News {
     pub denied: Option<String>,
     pub warnings: Vec<String>,
     pub events: Vec<Event>,
+    /// The entries that are new or have changed.
+    pub transcript: Vec<Entry>,
 }
 
 pub struct Tracker {
@@ -64,6 +67,7 @@ pub struct Tracker {
     pub workers: Arc<Workers>,
     pub info: CallInfo,
     pub questions: Questions,
+    pub interventions: Interventions,
     pub turn: TurnId,
     is_fork: bool,
     used_before: Spend,
@@ -100,9 +104,11 @@ struct State {
     is_urgent: bool,
     denied: Option<String>,
     warnings: Vec<String>,
-    transcript: Vec<Entry>,
-    /// It is the last of `transcript`, unless that is full.
-    latest: Option<TranscriptEntry>,
+    digest: Digest,
+    transcript: Transcriber,
+    /// The id of the session that it has open, or is about to open.
+    wanted_session: Option<String>,
+    is_attached: bool,
     turns: u32,
     updates: u64,
     active_at: Option<Timestamp>,
@@ -110,15 +116,13 @@ struct State {
     reported: Option<Instant>,
 }
 
-struct Entry {
-    entry: TranscriptEntry,
-    revision: u32,
-    is_reported: bool,
-}
-
 impl Tracker {
     pub fn new(context: Arc<Context>, job: &Job) -> Self {
-        let (halt, halted, session, state, questions) = Default::default();
+        let (halt, halted, session, questions, interventions) = Default::default();
+        let most_bytes =
+            if job.info.kind == CallKind::Agent { context.owner.most_transcript_bytes } else { 0 };
+        let state =
+            Mutex::new(State { transcript: Transcriber::new(most_bytes), ..State::default() });
         let (index, link) = match &job.work {
             Work::Turn(turn) => (job.info.index, Some(&turn.link)),
             _ => (job.info.index, None),
@@ -128,6 +132,7 @@ impl Tracker {
             workers: job.workers.clone(),
             info: job.info.clone(),
             questions,
+            interventions,
             turn: link.map_or(TurnId { call: index, session: index }, |link| link.id),
             is_fork: link.is_some_and(|link| link.relation == Relation::Fork),
             used_before: job.used_before.clone(),
@@ -150,6 +155,11 @@ impl Tracker {
 
     pub fn halt_reason(&self) -> Option<Halt> {
         self.halt.get()?.clone()
+    }
+
+    /// Its work has ended, or has been halted.
+    pub fn has_stopped(&self) -> bool {
+        self.halt.get().is_some()
     }
 
     pub fn keeper(&self) -> Keeper {
@@ -192,6 +202,48 @@ impl Tracker {
 
     pub fn is_prompted(&self) -> bool {
         self.state.lock().is_prompted
+    }
+
+    pub fn wants_session(&self, id: &str) -> bool {
+        self.state.lock().wanted_session.as_deref() == Some(id)
+    }
+
+    pub fn note_wanted_session(&self, id: &str) {
+        self.state.lock().wanted_session = Some(id.to_owned());
+    }
+
+    pub fn set_attached(&self, is_attached: bool) {
+        if std::mem::replace(&mut self.state.lock().is_attached, is_attached) == is_attached {
+            return;
+        }
+        self.note(match is_attached {
+            true => "A person has the session open in a terminal. What is said there is not recorded here.",
+            false => "The terminal has closed, and the call goes on.",
+        });
+    }
+
+    /// Adds a line of the host's to the transcript.
+    pub fn note(&self, text: &str) {
+        let mut state = self.state.lock();
+        state.transcript.write(text, |text| Body::Note { text });
+        state.has_news = true;
+    }
+
+    pub fn note_steered(&self, text: String, channel: AnswerChannel) {
+        self.state.lock().transcript.write(&text, |text| Body::Steer { text, channel });
+        self.questions.emit(Event::Steered { call_index: self.info.index, text, channel });
+        self.hurry();
+    }
+
+    /// What is new is reported at once.
+    pub fn hurry(&self) {
+        self.state.lock().is_urgent = true;
+        self.context.urgent_news.notify_one();
+    }
+
+    /// Its agent has stopped, perhaps in the middle of a tool call.
+    pub fn note_agent_stopped(&self) {
+        self.state.lock().transcript.abandon_tools();
     }
 
     /// Whether it is a fork that needs its parent no more.
@@ -317,11 +369,13 @@ impl Tracker {
             let waited = |time| state.reported.is_none_or(|at| at.elapsed() >= time);
             let cause = match state.has_news || self.questions.have_news() {
                 true if state.is_urgent || waited(BETWEEN_REPORTS) => ProgressCause::Activity,
-                false if state.latest.is_some() && waited(HEARTBEAT) => ProgressCause::Heartbeat,
+                false if state.digest.latest.is_some() && waited(HEARTBEAT) => {
+                    ProgressCause::Heartbeat
+                }
                 _ => return None,
             };
             state.reported = Some(Instant::now());
-            (cause, state.turns, state.updates, state.latest.clone())
+            (cause, state.turns, state.updates, state.digest.latest.clone())
         };
         let mut news = self.take();
         let of_kind = |kind| {
@@ -345,29 +399,28 @@ impl Tracker {
 
     /// Everything that has not been reported.
     pub fn take(&self) -> News {
+        let can_steer = self.session().is_some_and(|session| session.status().can_steer);
         let mut state = self.state.lock();
         (state.has_news, state.is_urgent) = (false, false);
-        let changed = (0..).zip(&mut state.transcript).filter(|(_, entry)| !entry.is_reported);
-        let events = changed.map(|(entry_index, entry)| {
-            (entry.is_reported, entry.revision) = (true, entry.revision + 1);
-            Event::AgentTranscript {
-                call_index: self.info.index,
-                label: self.info.label.clone(),
-                execution_start_seq: self.start_seq,
-                entry_index,
-                revision: entry.revision,
-                operation: Operation::Upsert,
-                entry: entry.entry.clone(),
-            }
-        });
-        let mut events: Vec<_> = events.collect();
+        let event = |(entry_index, revision, entry)| Event::AgentTranscript {
+            call_index: self.info.index,
+            label: self.info.label.clone(),
+            execution_start_seq: self.start_seq,
+            entry_index,
+            revision,
+            operation: Operation::Upsert,
+            entry,
+        };
+        let mut events: Vec<_> = state.digest.take().map(event).collect();
         let permissions = self.questions.report(&mut events);
+        let State { active_at, is_attached, .. } = *state;
         News {
             events,
+            transcript: state.transcript.take(),
             index: self.info.index,
             usage: [&state.used, &state.using].map(Spend::total).into_iter().sum(),
             spend: self.spend(&state),
-            presence: Presence { activity: None, active_at: state.active_at, permissions },
+            presence: Presence { activity: None, active_at, permissions, can_steer, is_attached },
             prompts: state.turns,
             session: std::mem::take(&mut state.has_session_news)
                 .then(|| state.session.clone())
@@ -382,30 +435,9 @@ impl State {
     /// The agent's reference, with what only the call knows of its session.
     fn placed(&self, session: SessionRef) -> SessionRef {
         let Self { is_stand_in, alternative, .. } = *self;
-        SessionRef { is_stand_in, alternative, worktree: self.worktree.clone(), ..session }
-    }
-
-    /// An entry keeps the start of its text.
-    fn write(&mut self, kind: EntryKind, text: &str, is_new: bool) {
-        let continued = self.latest.take_if(|latest| !is_new && latest.kind == kind);
-        let is_new = continued.is_none();
-        let mut entry = continued
-            .filter(|_| kind == EntryKind::Text)
-            .unwrap_or(TranscriptEntry { kind, text: String::new() });
-        let added =
-            &text[..text.floor_char_boundary(MOST_TEXT_BYTES.saturating_sub(entry.text.len()))];
-        entry.text.push_str(added);
-        let has_room = self.transcript.len() < MOST_TRANSCRIPT_ENTRIES;
-        match self.transcript.last_mut() {
-            _ if !has_room || (added.is_empty() && !is_new) => {}
-            Some(last) if !is_new => (last.entry, last.is_reported) = (entry.clone(), false),
-            _ => self.transcript.push(Entry {
-                entry: entry.clone(),
-                revision: 0,
-                is_reported: false,
-            }),
-        }
-        self.latest = Some(entry);
+        let other_route = self.route.as_ref().filter(|_| is_stand_in || alternative > 0);
+        let backend = other_route.map(|route| route.backend.clone());
+        SessionRef { is_stand_in, alternative, backend, worktree: self.worktree.clone(), ..session }
     }
 }
 
@@ -422,6 +454,7 @@ impl CallObserver for Tracker {
             state.placed(session)
         };
         self.observe(Observation::Session(self.info.index, &session.id));
+        self.note_wanted_session(&session.id);
         self.state.lock().session = Some(session.clone());
         if let Err(error) = self.context.owner.records.save_session(self.turn, &session).await {
             self.suspend(Some(error.into())).await
@@ -456,24 +489,36 @@ impl CallObserver for Tracker {
     fn activity(&self, activity: Activity) {
         let mut state = self.state.lock();
         match activity {
-            Activity::Turn => (state.turns, state.is_prompted) = (state.turns + 1, true),
+            Activity::Turn => {
+                (state.turns, state.is_prompted) = (state.turns + 1, true);
+                if state.turns > 1 {
+                    state
+                        .transcript
+                        .write("The agent is prompted again.", |text| Body::Note { text });
+                }
+            }
             Activity::Other => {}
             Activity::Text { chunk, starts_message } => {
-                state.write(EntryKind::Text, chunk, starts_message)
+                state.digest.write(EntryKind::Text, chunk, starts_message);
+                state.transcript.say(Voice::Message, chunk, starts_message);
             }
-            Activity::Tool { title, is_new } => state.write(EntryKind::ToolCall, title, is_new),
+            Activity::Tool { title, is_new } => {
+                state.digest.write(EntryKind::ToolCall, title, is_new)
+            }
         }
         state.updates += u64::from(!matches!(activity, Activity::Turn));
         (state.active_at, state.has_news) = (Some(Timestamp::now()), true);
     }
 
     fn updated(&self, update: &Value) {
+        self.state.lock().transcript.update(update);
         if matches!(update["sessionUpdate"].as_str(), Some("tool_call" | "tool_call_update")) {
             self.observe(Observation::ToolUpdate(self.info.index, update));
         }
     }
 
     fn warn(&self, message: &str) {
+        self.note(message);
         let mut state = self.state.lock();
         if state.warnings.len() < MOST_WARNINGS {
             state.warnings.push(truncate(message, MOST_TEXT_BYTES).into());
@@ -482,6 +527,9 @@ impl CallObserver for Tracker {
     }
 
     fn decided(&self, decision: Decision) {
+        if !decision.granted {
+            self.note(&decision.error().message);
+        }
         let key = || (decision.subject.clone(), decision.details.clone());
         if !decision.granted || self.context.granted.lock().insert(key()) {
             self.questions.emit(Event::Policy { call_index: Some(self.info.index), decision });
@@ -518,8 +566,7 @@ impl PermissionResolver for Tracker {
             Some(answer) => answer,
             None => {
                 let from_elsewhere = self.questions.park(&self.info, &id, request);
-                self.state.lock().is_urgent = true;
-                self.context.urgent_news.notify_one();
+                self.hurry();
                 self.unless_pausing(async {
                     tokio::select! {
                         answer = resolved => answer,
@@ -533,13 +580,21 @@ impl PermissionResolver for Tracker {
             let mut state = self.state.lock();
             state.denied.get_or_insert_with(|| Preview::of_text(&request.title).text);
         }
+        let option = permission.among(&request.options).cloned();
+        if channel != AnswerChannel::Policy {
+            let answer = option.as_ref().map_or("Cancelled", |option| &option.name);
+            self.note(&format!("Permission for {}: {answer}", request.title));
+        }
         self.questions.emit(Event::PermissionAnswered {
             call_index: self.info.index,
             permission_id: id,
             title: request.title.clone(),
-            option: permission.among(&request.options).cloned(),
+            option,
             channel,
         });
+        if channel != AnswerChannel::Policy {
+            self.hurry();
+        }
         permission
     }
 

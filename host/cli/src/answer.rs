@@ -2,20 +2,26 @@
 
 use agentprism_core::RunId;
 use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission};
+use agentprism_service::view::Need;
 use agentprism_service::{Effect, Service, ServiceError};
 
 use crate::Exit;
-use crate::terminal::{self, inert, one_line, print, print_json};
+use crate::names::RunName;
+use crate::terminal::{self, one_line, print, print_json};
 
 /// Answer an agent's request for permission, or list the requests that wait
 #[derive(clap::Args)]
 pub struct Args {
-    run: RunId,
+    #[command(flatten)]
+    run: RunName,
     /// allow, deny, or the id of one of the agent's options
     answer: Option<String>,
     /// The request to answer, or the start of its id, if several wait
     #[arg(long, value_name = "ID", requires = "answer")]
     request: Option<String>,
+    /// Answer this checkpoint, which a terminal or a form is asking. ANSWER is then JSON
+    #[arg(long, value_name = "INDEX_OR_LABEL", requires = "answer", conflicts_with = "request")]
+    checkpoint: Option<String>,
     /// List the requests as JSON
     #[arg(long, conflicts_with = "answer")]
     json: bool,
@@ -23,8 +29,12 @@ pub struct Args {
 
 pub async fn answer(
     service: &Service,
-    Args { run, answer, request, json }: Args,
+    Args { run, answer, request, checkpoint, json }: Args,
 ) -> anyhow::Result<Exit> {
+    let run = run.find(service).await?;
+    if let Some((checkpoint, answer)) = checkpoint.zip(answer.as_ref()) {
+        return decide(service, run, &checkpoint, answer).await;
+    }
     let all = service.pending_permissions(&run).await?;
     let listing =
         || all.iter().map(|pending| describe(&run, pending)).collect::<Vec<_>>().join("\n");
@@ -61,18 +71,35 @@ pub async fn answer(
     Ok(Exit::Success)
 }
 
+async fn decide(
+    service: &Service,
+    run: RunId,
+    checkpoint: &str,
+    answer: &str,
+) -> anyhow::Result<Exit> {
+    let not_json =
+        format!("the answer is not JSON. Write true or false, or text in quotes: '\"{answer}\"'");
+    let value = answer.parse().map_err(|_| ServiceError::Input(not_json))?;
+    let call = service.find_call(&run, None, checkpoint).await?;
+    if service.decide(&run, call, value, AnswerChannel::Command).await? == Effect::Pending {
+        let owner = service.name_owner(&run).await?;
+        return Err(ServiceError::Unanswered { id: run, owner }.into());
+    }
+    print(&format!("answered checkpoint {call}: {}", one_line(answer))).map(|()| Exit::Success)
+}
+
 /// The request, and the command that answers it.
 pub fn describe(run: &RunId, pending: &PendingPermission) -> String {
-    let PendingPermission { label, title, request, permission_id, .. } = pending;
+    let PendingPermission { label, title, request, .. } = pending;
     let input = request.input().map(|input| format!("\n  {}", one_line(&input.to_string())));
     let cut = pending.caveat().map(|caveat| format!("\n  {caveat}")).unwrap_or_default();
     let ids: Vec<_> = request.options.iter().map(|option| option.option_id.as_str()).collect();
     format!(
-        "{} asks for permission: {}{}{cut}\n  its options: {}\n  to allow it (or else deny): agentprism answer {run} --request {:.8} allow",
+        "{} asks for permission: {}{}{cut}\n  its options: {}\n  to allow it (or else deny): {}",
         one_line(label),
         one_line(title),
         input.unwrap_or_default(),
         one_line(&ids.join(", ")),
-        inert(permission_id),
+        Need::of_permission(run, pending).command,
     )
 }

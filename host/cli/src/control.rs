@@ -1,32 +1,42 @@
 //! `agentprism stop` and `agentprism pause`.
 
-use agentprism_core::{CallIndex, RunId};
-use agentprism_service::{Effect, Service};
+use agentprism_core::CallIndex;
+use agentprism_service::{Effect, Service, ServiceError};
 
 use crate::Exit;
+use crate::names::RunName;
 use crate::terminal::print;
 
 /// Stop a run now, whichever process is running it. It can be resumed
 #[derive(clap::Args)]
 pub struct StopArgs {
-    run: RunId,
+    #[command(flatten)]
+    run: RunName,
     /// Cancel only this call, which gives the script null
-    #[arg(long, value_name = "INDEX")]
-    call: Option<u32>,
+    #[arg(long, value_name = "INDEX_OR_LABEL")]
+    call: Option<String>,
 }
 
 /// Pause a run once its running calls have finished
 #[derive(clap::Args)]
 pub struct PauseArgs {
-    run: RunId,
+    #[command(flatten)]
+    run: RunName,
 }
 
 pub async fn stop(service: &Service, StopArgs { run, call }: StopArgs) -> anyhow::Result<Exit> {
-    let (effect, done) = match call.map(CallIndex) {
-        Some(call) => (
-            service.cancel(&run, call).await?,
-            format!("call {call} of run {run} is no longer in flight"),
-        ),
+    let run = run.find(service).await?;
+    let (effect, done) = match call {
+        Some(name) => {
+            let call = match name.parse() {
+                Ok(index) => CallIndex(index),
+                Err(_) => service.find_call(&run, None, &name).await?,
+            };
+            (
+                service.cancel(&run, call).await?,
+                format!("call {call} of run {run} is no longer in flight"),
+            )
+        }
         None => (service.stop(&run).await?, format!("run {run} stopped")),
     };
     match effect {
@@ -34,15 +44,14 @@ pub async fn stop(service: &Service, StopArgs { run, call }: StopArgs) -> anyhow
         Effect::Needless => print(&format!("run {run} had already ended"))?,
         Effect::Pending => {
             let owner = service.name_owner(&run).await?;
-            anyhow::bail!(
-                "run {run} belongs to {owner}, which has not yet acted. The request stands. If that process is stuck, end it: the run can then be resumed"
-            )
+            return Err(ServiceError::Unanswered { id: run, owner }.into());
         }
     }
     Ok(Exit::Success)
 }
 
 pub async fn pause(service: &Service, PauseArgs { run }: PauseArgs) -> anyhow::Result<Exit> {
+    let run = run.find(service).await?;
     print(&match service.pause(&run).await? {
         Effect::Needless => format!("run {run} is not running"),
         Effect::Done => format!("run {run} is paused, and will not resume by itself"),

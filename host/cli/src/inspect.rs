@@ -3,19 +3,19 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agentprism_core::RunId;
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::event::Event;
 use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
-use agentprism_service::view::{CallView, RunSummary, SnapshotFilter};
+use agentprism_service::view::{CallView, Need, NeedKind, RunSummary, SnapshotFilter};
 use agentprism_service::{EventCursor, Service};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
+use crate::names::RunName;
 use crate::progress::{Screen, Timed};
-use crate::terminal::{self, inert, print, print_json, table};
+use crate::terminal::{self, inert, one_line, print, print_json, table};
 use crate::{Exit, answer, report};
 
 /// Signs of life are stored about once a second.
@@ -30,6 +30,9 @@ pub struct RunsArgs {
     cwd: Option<PathBuf>,
     #[arg(long, short = 'n', value_name = "N", default_value_t = 20)]
     limit: usize,
+    /// All those that need a person, each with what it waits for and the command that answers it
+    #[arg(long, conflicts_with = "limit")]
+    waiting: bool,
     #[arg(long)]
     json: bool,
 }
@@ -37,7 +40,8 @@ pub struct RunsArgs {
 /// Show a run's state, calls and latest log lines
 #[derive(clap::Args)]
 pub struct StatusArgs {
-    run: RunId,
+    #[command(flatten)]
+    run: RunName,
     /// An earlier attempt of a run that was retried
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
@@ -54,7 +58,8 @@ pub struct StatusArgs {
 /// Print a completed run's result
 #[derive(clap::Args)]
 pub struct ResultArgs {
-    run: RunId,
+    #[command(flatten)]
+    run: RunName,
     /// An earlier attempt of a run that was retried
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
@@ -66,7 +71,8 @@ pub struct ResultArgs {
 /// Print a run's events, one JSON object a line
 #[derive(clap::Args)]
 pub struct EventsArgs {
-    run: RunId,
+    #[command(flatten)]
+    run: RunName,
     /// Start after the event with this seq
     #[arg(long, value_name = "SEQ", default_value_t = 0)]
     after: u64,
@@ -82,17 +88,27 @@ pub struct EventsArgs {
 #[derive(clap::Args)]
 #[command(after_help = report::EXIT_CODES)]
 pub struct WatchArgs {
-    run: RunId,
+    #[command(flatten)]
+    run: RunName,
     #[command(flatten)]
     tolerance: report::Tolerance,
 }
 
 pub async fn runs(service: &Service, args: RunsArgs) -> anyhow::Result<Exit> {
-    let runs = service.list(args.cwd.as_deref(), args.limit).await?;
+    let runs = match args.waiting {
+        true => service.list_waiting(args.cwd.as_deref()).await?,
+        false => service.list(args.cwd.as_deref(), args.limit).await?,
+    };
     let row = |run: &RunSummary| {
         [
             run.run_id.to_string(),
-            state(run.status, run.has_failures, run.pause_reason, run.mock),
+            state(
+                (run.status, run.has_failures),
+                run.pause_reason,
+                &run.waiting,
+                run.resumes_at,
+                run.mock,
+            ),
             run.workflow_name.clone(),
             format!("{} ago", terminal::duration(Timestamp::now().since(run.started_at))),
             run.call_counts.to_string(),
@@ -103,12 +119,24 @@ pub async fn runs(service: &Service, args: RunsArgs) -> anyhow::Result<Exit> {
     if args.json {
         print_json(&runs)?;
     } else if runs.is_empty() {
-        terminal::line("there are no runs");
+        terminal::line(if args.waiting { "no run needs anyone" } else { "there are no runs" });
+    } else if args.waiting {
+        let block = |run: &RunSummary| {
+            let RunSummary { run_id, workflow_name, project_dir, waiting, .. } = run;
+            let needs =
+                waiting.iter().map(|need| format!("\n  {}\n    {}", need.summary, need.command));
+            one_line(&format!("{run_id}  {workflow_name}  {project_dir}"))
+                + &inert(&needs.collect::<String>())
+        };
+        print(&runs.iter().map(block).collect::<Vec<_>>().join("\n\n"))?;
     } else {
         print(&table(
             ["RUN", "STATUS", "NAME", "STARTED", "CALLS", "USED", "PROJECT"],
             runs.iter().map(row),
         ))?;
+        if runs.iter().any(|run| !run.waiting.is_empty()) {
+            terminal::line("to see what they wait for: agentprism runs --waiting");
+        }
     }
     Ok(Exit::Success)
 }
@@ -119,13 +147,19 @@ pub async fn status(service: &Service, args: StatusArgs) -> anyhow::Result<Exit>
         label_glob: args.label,
         ..SnapshotFilter::default()
     };
-    let run = service.status(&args.run, args.attempt, filter).await?;
+    let run = service.status(&args.run.find(service).await?, args.attempt, filter).await?;
     if args.json {
         return print_json(&serde_json::to_value(&run)?).map(|()| Exit::Success);
     }
     let attempt =
         if run.attempt > 1 { format!(", attempt {}", run.attempt) } else { String::new() };
-    let state = state(run.status, run.has_failures, run.pause_reason, run.mock);
+    let state = state(
+        (run.status, run.has_failures),
+        run.pause_reason,
+        &run.waiting,
+        run.resumes_at,
+        run.mock,
+    );
     let mut lines = vec![format!("run {}: {}, {state}{attempt}", run.run_id, run.workflow_name)];
     let failures = run.outcome.as_ref().and_then(|outcome| outcome.failures.as_ref());
     lines.extend(failures.map(|failures| format!("failures: {}", failures.summary)));
@@ -144,6 +178,9 @@ pub async fn status(service: &Service, args: StatusArgs) -> anyhow::Result<Exit>
             .iter()
             .map(|pending| format!("\n{}", answer::describe(&run.run_id, pending))),
     );
+    let is_live = |need: &&Need| need.kind == NeedKind::Checkpoint && run.outcome.is_none();
+    let live = run.waiting.iter().filter(is_live);
+    lines.extend(live.map(|need| format!("\n{}\n  to answer it: {}", need.summary, need.command)));
     if !run.log_tail.lines.is_empty() {
         lines.push(format!("\nlog:\n  {}", run.log_tail.lines.join("\n  ")));
     }
@@ -159,13 +196,22 @@ pub async fn status(service: &Service, args: StatusArgs) -> anyhow::Result<Exit>
     Ok(Exit::Success)
 }
 
-fn state(status: RunStatus, has_failures: bool, pause: Option<PauseReason>, mock: bool) -> String {
-    let status = if has_failures { report::WITH_FAILURES.to_owned() } else { status.to_string() };
-    let notes: Vec<_> = pause
-        .map(|reason| reason.to_string())
-        .into_iter()
-        .chain(mock.then(|| "mock".to_owned()))
-        .collect();
+fn state(
+    (status, has_failures): (RunStatus, bool),
+    pause: Option<PauseReason>,
+    needs: &[Need],
+    resumes_at: Option<Timestamp>,
+    mock: bool,
+) -> String {
+    let (status, reason) = match needs.first().filter(|_| status == RunStatus::Running) {
+        Some(need) => ("waiting".to_owned(), Some(need.kind.to_string())),
+        None if has_failures => (report::WITH_FAILURES.to_owned(), None),
+        None => (status.to_string(), pause.map(|reason| reason.to_string())),
+    };
+    let wakes = resumes_at
+        .map(|time| format!("resumes in {}", terminal::duration(time.since(Timestamp::now()))));
+    let notes: Vec<_> =
+        reason.into_iter().chain(wakes).chain(mock.then(|| "mock".to_owned())).collect();
     if notes.is_empty() { status } else { format!("{status} ({})", notes.join(", ")) }
 }
 
@@ -194,14 +240,14 @@ fn call_row(call: &CallView) -> [String; 4] {
             (state.to_owned(), call.result_preview.clone())
         }
     };
-    let note = console::truncate_str(&terminal::one_line(&note), NOTE_COLUMNS, "…").into_owned();
+    let note = console::truncate_str(&one_line(&note), NOTE_COLUMNS, "…").into_owned();
     [call.index.to_string(), state, call.label.clone(), note]
 }
 
 pub async fn result(service: &Service, args: ResultArgs) -> anyhow::Result<Exit> {
-    let page = service.result(&args.run, args.attempt, 0, usize::MAX).await?;
+    let id = args.run.find(service).await?;
+    let page = service.result(&id, args.attempt, 0, usize::MAX).await?;
     if page.has_failures {
-        let id = &args.run;
         terminal::line(&format!(
             "run {id} {}. `agentprism status {id}` names them",
             report::WITH_FAILURES
@@ -215,9 +261,10 @@ pub async fn result(service: &Service, args: ResultArgs) -> anyhow::Result<Exit>
 }
 
 pub async fn events(service: &Service, args: EventsArgs) -> anyhow::Result<Exit> {
+    let run = args.run.find(service).await?;
     let mut cursor = EventCursor { after: args.after, stream_id: args.stream_id };
     loop {
-        let page = service.events(&args.run, &mut cursor, args.follow).await?;
+        let page = service.events(&run, &mut cursor, args.follow).await?;
         let mut lines = Vec::new();
         for event in &page.events {
             serde_json::to_writer(&mut lines, event)?;
@@ -234,7 +281,7 @@ pub async fn watch(
     service: &Service,
     WatchArgs { run, tolerance }: WatchArgs,
 ) -> anyhow::Result<Exit> {
-    let mut cursor = EventCursor::default();
+    let (run, mut cursor) = (run.find(service).await?, EventCursor::default());
     let mut page = service.events(&run, &mut cursor, false).await?;
     let (sender, events) = mpsc::channel(1024);
     let shown = Screen::new().follow(&run, &page.workflow_name, page.mock, false, events);

@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::Exit;
 use crate::attendance::{Permissions, attend, attendant};
+use crate::names::RunName;
 use crate::progress::Screen;
 use crate::report::WITH_FAILURES;
 use crate::terminal::{self, inert, one_line};
@@ -29,7 +30,8 @@ const MOST_SHOWN_BYTES: usize = 8 << 10;
     after_help = "Exit codes: 0 completed, 1 a call or the script failed or diverged, 3 refused or bad usage, 5 a call had a permission denied with nobody to ask"
 )]
 pub struct Args {
-    run: RunId,
+    #[command(flatten)]
+    run: RunName,
     /// A call to run live. Repeat it for more
     #[arg(long, value_name = "INDEX_OR_LABEL")]
     call: Vec<String>,
@@ -51,7 +53,8 @@ pub struct Args {
 }
 
 pub async fn isolate(service: &Arc<Service>, args: Args) -> anyhow::Result<Exit> {
-    let id = if args.report { args.run.clone() } else { execute(service, &args).await? };
+    let named = args.run.find(service).await?;
+    let id = if args.report { named } else { execute(service, named, &args).await? };
     let report = service.isolation_report(&id).await?;
     let denied = service.outcome(&id, None).await?.failures.map_or(0, |all| all.denied_calls);
     if denied > 0 {
@@ -68,11 +71,11 @@ pub async fn isolate(service: &Arc<Service>, args: Args) -> anyhow::Result<Exit>
     })
 }
 
-async fn execute(service: &Arc<Service>, args: &Args) -> anyhow::Result<RunId> {
+async fn execute(service: &Arc<Service>, baseline: RunId, args: &Args) -> anyhow::Result<RunId> {
     let target =
         |call: &String| Target { call: Selector::Typed(call.clone()), model: args.model.clone() };
     let request = IsolationRequest {
-        baseline: args.run.clone(),
+        baseline,
         targets: args.call.iter().map(target).collect(),
         allows_changed_files: args.allow_changed_files,
     };

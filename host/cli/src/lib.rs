@@ -11,6 +11,7 @@ mod inspect;
 mod isolate;
 mod job;
 mod mcp;
+mod names;
 mod person;
 mod pi_acp;
 mod plugin;
@@ -19,7 +20,9 @@ mod prune;
 mod repl;
 mod report;
 mod run;
+mod show;
 mod signals;
+mod step_in;
 mod streams;
 mod terminal;
 mod ui;
@@ -78,6 +81,7 @@ enum Command {
     Repl(repl::Args),
     Runs(inspect::RunsArgs),
     Status(inspect::StatusArgs),
+    Show(show::Args),
     Result(inspect::ResultArgs),
     Events(inspect::EventsArgs),
     Watch(inspect::WatchArgs),
@@ -85,6 +89,9 @@ enum Command {
     Stop(control::StopArgs),
     Pause(control::PauseArgs),
     Answer(answer::Args),
+    Steer(step_in::SteerArgs),
+    Attach(step_in::AttachArgs),
+    Restart(run::RestartArgs),
     Prune(prune::PruneArgs),
     Worktrees(worktrees::WorktreesArgs),
     Config(backends::ConfigArgs),
@@ -186,6 +193,10 @@ async fn execute(service: &Arc<Service>, command: Command) -> anyhow::Result<Exi
         Command::Stop(args) => control::stop(service, args).await,
         Command::Pause(args) => control::pause(service, args).await,
         Command::Answer(args) => answer::answer(service, args).await,
+        Command::Show(args) => show::show(service, args).await,
+        Command::Steer(args) => step_in::steer(service, args).await,
+        Command::Attach(args) => step_in::attach(service, args).await,
+        Command::Restart(args) => run::restart(service, args).await,
         Command::Config(args) => backends::config(service, args).await,
         Command::Doctor(args) => backends::doctor(service, args).await,
         Command::Plugin(args) => plugin::manage(service, args).await,

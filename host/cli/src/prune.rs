@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use agentprism_core::RunId;
 use agentprism_core::text::counted;
 use agentprism_service::{Pruned, Service};
 
 use crate::Exit;
+use crate::names::find_run;
 use crate::terminal::{self, print};
 
 /// Delete runs from the store. Their worktrees and branches stay
 #[derive(clap::Args)]
 pub struct PruneArgs {
     /// The runs to delete. With none, those that ended long enough ago
-    runs: Vec<RunId>,
+    runs: Vec<String>,
     /// How long ago, as in 12h or 30d
     #[arg(long, value_name = "AGE", default_value = "30d", conflicts_with = "runs", value_parser = humantime::parse_duration)]
     older_than: Duration,
@@ -24,7 +24,11 @@ pub struct PruneArgs {
 
 pub async fn prune(service: &Service, args: PruneArgs) -> anyhow::Result<Exit> {
     let verb = if args.dry_run { "would delete" } else { "deleted" };
-    for run in &args.runs {
+    let mut named = Vec::new();
+    for name in &args.runs {
+        named.push(find_run(service, name, None).await?);
+    }
+    for run in &named {
         service.prune(run, args.dry_run).await?;
         print(&format!("{verb} run {run}"))?;
     }

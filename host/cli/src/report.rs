@@ -9,7 +9,7 @@ use agentprism_core::run::RunStatus;
 use agentprism_core::text::counted;
 use agentprism_core::usage::Spend;
 use agentprism_core::worktree::{Worktree, WorktreeState};
-use agentprism_service::view::{Cap, NestedRun, Outcome, Rejection};
+use agentprism_service::view::{NestedRun, Outcome, Rejection};
 use serde_json::Value;
 
 use crate::Exit;
@@ -19,7 +19,7 @@ pub const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, stopped or reje
 pub const WITH_FAILURES: &str = "completed with failures";
 const MOST_NAMED: usize = 10;
 
-#[derive(Clone, Copy, clap::Args)]
+#[derive(Clone, Copy, Default, clap::Args)]
 pub struct Tolerance {
     /// Exit with 0, and not 5, if the run completes with failures
     #[arg(long)]
@@ -176,24 +176,13 @@ pub fn details(outcome: &Outcome) -> Vec<String> {
 /// The command that takes a run further.
 pub fn next_step(outcome: &Outcome) -> Option<String> {
     let id = &outcome.run_id;
-    let answers = outcome
-        .pending_checkpoints
-        .iter()
-        .map(|asked| format!(" --answer {}=ANSWER", asked.call_index));
-    let approvals = outcome.cause.approvals.iter().map(|terms| format!(" --approve {}", terms.id));
-    let mut flags: String = answers.chain(approvals).collect();
-    flags.extend(outcome.reached_cap().map(|cap| match cap {
-        Cap::Cost => " --max-cost DOLLARS",
-        Cap::Tokens => " --max-tokens N",
-    }));
+    let resume = outcome.resume_command.clone().unwrap_or(format!("agentprism resume {id}"));
     let edit = format!(
         "after an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
     );
     match outcome.status {
         RunStatus::Paused if outcome.cause.pause_reason == Some(PauseReason::Failing) => {
-            Some(format!(
-                "once the cause is mended: agentprism resume {id}{flags} --retry-failed\n{edit}"
-            ))
+            Some(format!("once the cause is mended: {resume}\n{edit}"))
         }
         RunStatus::Running => Some(format!("to follow it: agentprism watch {id}")),
         _ if outcome.baseline_run_id.is_some() => {
@@ -210,8 +199,6 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
         }
         RunStatus::Failed if outcome.agent_count == 0 => None,
         RunStatus::Failed => Some(format!("to try again: agentprism resume {id}\n{edit}")),
-        RunStatus::Paused | RunStatus::Aborted => {
-            Some(format!("to go on: agentprism resume {id}{flags}"))
-        }
+        RunStatus::Paused | RunStatus::Aborted => Some(format!("to go on: {resume}")),
     }
 }

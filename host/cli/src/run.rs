@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::RunId;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::Approval;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::settings::{AdvanceAnswer, GivenSettings};
 use agentprism_daemon::{DaemonError, Detached};
-use agentprism_service::{ResumeRequest, RunRequest, Service, ServiceError, Started};
+use agentprism_service::{Restart, ResumeRequest, RunRequest, Service, ServiceError, Started};
 use clap::value_parser;
 use serde_json::{Value, json};
 
 use crate::attendance::{Permissions, attend, attendant};
 use crate::daemon::{Port, client, explain};
 use crate::job::{self, JobArgs};
+use crate::names::{CallName, RunName, find_run};
 use crate::progress::Screen;
 use crate::report::{self, EXIT_CODES, Tolerance};
 use crate::{Exit, terminal};
@@ -29,7 +29,7 @@ pub struct RunArgs {
     job: JobArgs,
     /// Take the results of unchanged calls from an earlier run
     #[arg(long, value_name = "RUN")]
-    reuse: Option<RunId>,
+    reuse: Option<String>,
     /// Reuse though files have changed since that run ended. Tools run again
     #[arg(long, requires = "reuse")]
     allow_changed_files: bool,
@@ -47,7 +47,8 @@ pub struct RunArgs {
 #[derive(clap::Args)]
 #[command(after_help = EXIT_CODES)]
 pub struct ResumeArgs {
-    run: RunId,
+    #[command(flatten)]
+    run: RunName,
     /// Answer a checkpoint by its index or label, as in 3=true or 'branch="main"'
     #[arg(long, value_name = "CHECKPOINT=JSON", value_parser = answer)]
     answer: Vec<(String, Value)>,
@@ -61,7 +62,18 @@ pub struct ResumeArgs {
     execution: Execution,
 }
 
+/// Start one stuck or failed call again. The calls that are running go on
 #[derive(clap::Args)]
+#[command(after_help = "A run that is not running is resumed for it, as by `resume`")]
+pub struct RestartArgs {
+    #[command(flatten)]
+    call: CallName,
+    /// Hand a run that must be resumed to the daemon
+    #[arg(long)]
+    detach: bool,
+}
+
+#[derive(Default, clap::Args)]
 struct Execution {
     /// Run the calls whose labels match, though they could be reused
     #[arg(long, value_name = "GLOB")]
@@ -108,10 +120,15 @@ pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> 
     let (screen, limits, how) = (Screen::new(), &service.config().limits, &args.execution);
     let in_advance =
         |(label, value)| (label, AdvanceAnswer { value, channel: AnswerChannel::Command });
+    let job = args.job.read(how.limits(), limits)?;
+    let reuse = match &args.reuse {
+        Some(name) => Some(find_run(service, name, Some(&job.project_dir)).await?),
+        None => None,
+    };
     let request = RunRequest {
-        job: args.job.read(how.limits(), limits)?,
+        job,
         mock: args.mock,
-        reuse: args.reuse,
+        reuse,
         rerun: how.rerun.clone(),
         allows_changed_files: args.allow_changed_files,
         answers: each_once(args.answer)?.into_iter().map(in_advance).collect(),
@@ -127,27 +144,50 @@ pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> 
 }
 
 pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<Exit> {
-    let (screen, how) = (Screen::new(), &args.execution);
-    let (id, rerun) = (args.run.clone(), how.rerun.clone());
+    let how = &args.execution;
     let request = ResumeRequest {
-        id,
         limits: how.limits(),
         project_dir: args.cwd,
         answers: each_once(args.answer)?,
-        own_files: job::own_files([]),
         retry_failed: args.retry_failed,
-        rerun,
+        rerun: how.rerun.clone(),
         approvals: how.approvals(),
-        channel: AnswerChannel::Command,
+        ..ResumeRequest::of(args.run.find(service).await?, AnswerChannel::Command)
     };
+    take_over(service, request, how).await
+}
+
+pub async fn restart(
+    service: &Arc<Service>,
+    RestartArgs { call, detach }: RestartArgs,
+) -> anyhow::Result<Exit> {
+    let (run, call) = call.find(service, None).await?;
+    terminal::print(&match service.restart(&run, call, AnswerChannel::Command).await? {
+        Restart::Begun => format!("call {call} of run {run} is starting again"),
+        Restart::Deferred => format!("call {call} of run {run} has failed. {}", Restart::DEFERRED),
+        Restart::ByResume(request) => {
+            return take_over(service, *request, &Execution { detach, ..Execution::default() })
+                .await;
+        }
+    })?;
+    Ok(Exit::Success)
+}
+
+async fn take_over(
+    service: &Arc<Service>,
+    request: ResumeRequest,
+    how: &Execution,
+) -> anyhow::Result<Exit> {
+    let (id, screen) = (request.id.clone(), Screen::new());
+    let request = ResumeRequest { own_files: job::own_files([]), ..request };
     if how.detach {
         return detach(service, Detached::Resume(request.into()), how).await;
     }
     match service.resume(request, attendant(how.settings(), &screen)).await {
         Err(error) if let Some(why) = error.rejection() => report::rejection(&why, how.json),
         Err(error) if error.is_needless_resume() => {
-            terminal::line(&format!("run {} had already completed, so nothing was run", args.run));
-            report::outcome(&service.outcome(&args.run, None).await?, how.json, how.tolerance)
+            terminal::line(&format!("run {id} had already completed, so nothing was run"));
+            report::outcome(&service.outcome(&id, None).await?, how.json, how.tolerance)
         }
         started => follow(service, started?, screen, how).await,
     }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use agentprism_core::RunId;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::settings::GivenSettings;
 use agentprism_daemon::{Client, Detached};
@@ -13,6 +12,7 @@ use anyhow::Context;
 use async_trait::async_trait;
 
 use crate::daemon::{Port, client};
+use crate::names::find_run;
 use crate::signals::termination;
 use crate::{Exit, terminal};
 
@@ -20,7 +20,7 @@ use crate::{Exit, terminal};
 #[derive(clap::Args)]
 pub struct Args {
     /// The run to show first
-    run: Option<RunId>,
+    run: Option<String>,
     /// List only this project's runs
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
@@ -42,9 +42,10 @@ impl Resumer for Handover {
 }
 
 pub async fn serve(service: &Arc<Service>, Args { run, cwd, port }: Args) -> anyhow::Result<Exit> {
-    if let Some(run) = &run {
-        service.run_status(run).await?;
-    }
+    let run = match &run {
+        Some(name) => Some(find_run(service, name, cwd.as_deref()).await?),
+        None => None,
+    };
     let monitor = Monitor {
         service: service.clone(),
         project: cwd.map(|folder| service.project(&folder)).transpose()?,

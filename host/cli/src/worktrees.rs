@@ -2,9 +2,10 @@
 
 use agentprism_core::text::some_of;
 use agentprism_core::worktree::WorktreeState;
-use agentprism_service::{Service, WorktreeFate, WorktreeListing};
+use agentprism_service::{Service, ServiceError, WorktreeFate, WorktreeListing};
 
 use crate::Exit;
+use crate::names::find_run;
 use crate::terminal::{self, inert, print, print_json, table};
 
 /// List, show and remove the worktrees that hold agents' edits
@@ -43,7 +44,20 @@ enum WorktreesCommand {
 }
 
 pub async fn worktrees(service: &Service, args: WorktreesArgs) -> anyhow::Result<Exit> {
-    match args.command.unwrap_or(WorktreesCommand::List { which: Vec::new(), json: args.json }) {
+    let mut command =
+        args.command.unwrap_or(WorktreesCommand::List { which: Vec::new(), json: args.json });
+    let (WorktreesCommand::List { which, .. }
+    | WorktreesCommand::Diff { which }
+    | WorktreesCommand::Prune { which, .. }) = &mut command;
+    for name in which {
+        match find_run(service, name, None).await {
+            Ok(run) => *name = run.to_string(),
+            // It may be a worktree's id or branch, or the id of a run that has been pruned.
+            Err(ServiceError::UnknownRun { .. }) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    match command {
         WorktreesCommand::List { which, json } => {
             let mut listings = Vec::new();
             for tree in service.worktrees(&which).await? {

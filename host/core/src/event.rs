@@ -77,6 +77,16 @@ pub enum Event {
         option: Option<PermissionOption>,
         channel: AnswerChannel,
     },
+    /// Someone has added to a running turn.
+    Steered {
+        call_index: CallIndex,
+        text: String,
+        channel: AnswerChannel,
+    },
+    /// A checkpoint is being put to someone, and the run goes on meanwhile.
+    CheckpointPending {
+        call_index: CallIndex,
+    },
     /// A checkpoint has its answer.
     Checkpoint {
         call_index: CallIndex,

@@ -29,6 +29,7 @@ pub mod settings;
 pub mod text;
 pub mod time;
 pub mod tool;
+pub mod transcript;
 pub mod usage;
 pub mod worktree;
 

@@ -1,13 +1,14 @@
 //! Why a run is paused. A script cannot catch any of these.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ErrorCode;
 use crate::approval::Terms;
 use crate::time::Timestamp;
+use crate::{CallIndex, ErrorCode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -24,6 +25,8 @@ pub enum PauseReason {
     /// Many calls in a row on one backend have failed in the same way.
     Failing,
     Requested,
+    /// A failed call is to start again, which takes a new attempt.
+    Restarting,
     /// Its process shut down or died.
     Interrupted,
     PersistenceError,
@@ -38,7 +41,11 @@ impl PauseReason {
             Self::ApprovalRequired => Some(ErrorCode::ApprovalRequired),
             Self::Budget => Some(ErrorCode::BudgetExceeded),
             Self::Requested => Some(ErrorCode::PauseRequested),
-            Self::BackendMissing | Self::HostFault | Self::Failing | Self::Interrupted => None,
+            Self::BackendMissing
+            | Self::HostFault
+            | Self::Failing
+            | Self::Restarting
+            | Self::Interrupted => None,
             Self::PersistenceError => Some(ErrorCode::PersistenceError),
         }
     }
@@ -66,12 +73,16 @@ pub struct Pause {
     /// What must be approved first.
     #[serde(default, skip_serializing_if = "<[Terms]>::is_empty")]
     pub approvals: Box<[Terms]>,
+    /// The failed calls that the next resume starts again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarts: Option<Box<BTreeSet<CallIndex>>>,
 }
 
 impl Pause {
     pub fn new(reason: PauseReason, message: impl Into<String>) -> Self {
-        let (resets_at, resumes_at, auth_context, approvals) = Default::default();
-        Self { reason, message: message.into(), resets_at, resumes_at, auth_context, approvals }
+        let (resets_at, resumes_at, auth_context, approvals, restarts) = Default::default();
+        let message = message.into();
+        Self { reason, message, resets_at, resumes_at, auth_context, approvals, restarts }
     }
 
     /// For a call that is already under way.

@@ -142,4 +142,23 @@ pub enum Control {
     },
     /// Put on record that the policy refused this.
     Denied(Decision),
+    /// Add to a running turn. This and those below get a [`ControlReply`].
+    Steer {
+        call: CallIndex,
+        text: String,
+        channel: AnswerChannel,
+    },
+    /// Start a running or failed call again.
+    Restart(CallIndex),
+    /// Close the session with this id, if a turn has it open, since a person has attached to it.
+    Release(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ControlReply {
+    Done,
+    /// It will be done when the running calls have finished.
+    Deferred,
+    Refused(String),
 }

@@ -142,6 +142,7 @@ impl Engine {
             settings: spec.settings,
             files: OptionFuture::from(files.as_mut().map(|files| files.stored(false))).await,
             reuse: spec.reuse.map(|ReuseSpec { from, rerun, .. }| ReusePlan {
+                restarts: Default::default(),
                 from: from.id,
                 attempt: from.attempt,
                 rerun,

@@ -38,7 +38,7 @@ pub use crate::library::{Library, saved};
 pub use crate::resume::{ResumeError, ResumeSpec};
 pub use crate::routing::{Meta, resolve};
 use crate::run::Comparison;
-pub use crate::run::RunLinks;
+pub use crate::run::{Afterwards, RunLinks};
 pub use crate::script::Script;
 
 pub struct Engine {
@@ -64,6 +64,8 @@ pub struct Grant {
 /// A run that this process owns, and that is recorded as running.
 pub struct Admitted {
     pub record: RunRecord,
+    /// The `seq` of its last event so far.
+    pub last_event: u64,
     store: Store,
     writer: RunWriter,
     runtime: ScriptRuntime,
@@ -99,9 +101,14 @@ impl Engine {
         grant: Grant,
         denials: Vec<Decision>,
     ) -> Result<Admitted, StoreError> {
-        let record = store.read(move |reader| reader.owned_run(&id)).await?;
+        let read = store.read(move |reader| {
+            let record = reader.owned_run(&id)?;
+            Ok((reader.last_event(&record)?, record))
+        });
+        let (last_event, record) = read.await?;
         Ok(Admitted {
             record,
+            last_event,
             store: store.clone(),
             writer,
             runtime,

@@ -1,6 +1,6 @@
 //! Takes over a stored run: to continue its journal, or to start another attempt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use agentprism_core::agent::AnswerChannel;
@@ -8,7 +8,7 @@ use agentprism_core::event::Event;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::{Ending, GivenLimits, RunStatus};
 use agentprism_core::settings::GivenSettings;
-use agentprism_core::{ErrorCode, RunId, WorkflowError};
+use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
 use agentprism_store::{Change, Durability, Owner, RunRecord, Store, StoreError};
 use serde_json::Value;
 
@@ -28,6 +28,8 @@ pub struct ResumeSpec {
     pub answers: BTreeMap<String, Value>,
     /// Starts another attempt even if the run did not fail.
     pub retry_failed: bool,
+    /// Starts another attempt, in which these are the only failed agent calls to run again.
+    pub restarts: BTreeSet<CallIndex>,
     /// Globs of the labels that the new attempt must run again.
     pub rerun: Vec<String>,
     /// As in a `RunSpec`.
@@ -66,6 +68,7 @@ impl Engine {
             settings,
             answers,
             retry_failed,
+            mut restarts,
             rerun,
             own_files,
             channel,
@@ -94,7 +97,11 @@ impl Engine {
         }
         let Answered { mut changes, in_advance, mut warnings } = answered?;
 
-        let retries = retry_failed || !rerun.is_empty() || record.status == RunStatus::Failed;
+        restarts.extend(record.pause.iter().flat_map(|pause| pause.restarts.as_deref()).flatten());
+        let retries = retry_failed
+            || !(rerun.is_empty() && restarts.is_empty())
+            || record.status == RunStatus::Failed;
+        restarts.retain(|_| !retry_failed);
         if record.status == RunStatus::Completed && !retries {
             if project != Path::new(&record.project_dir) && project.is_dir() {
                 writer.close(vec![move_project(store, &record, &project).await?]).await?;
@@ -147,7 +154,12 @@ impl Engine {
         let (limits, denials) = grant.policy.cap(record.limits.with(limits));
         let mut settings = record.settings.with(settings);
         settings.answers.extend(in_advance);
-        changes.extend(retries.then_some(Change::Retry { limits, rerun, drops_unreached }));
+        changes.extend(retries.then_some(Change::Retry {
+            limits,
+            rerun,
+            drops_unreached,
+            restarts,
+        }));
         changes.extend([Change::Settings(settings), Change::Resume { limits, last_request }]);
         writer.write(&mut changes, Durability::Synced).await?;
 

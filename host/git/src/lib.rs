@@ -5,6 +5,7 @@
 //! filters and other programs that `settings` lets through.
 
 mod checkout;
+mod file_diffs;
 mod manage;
 mod merge;
 mod program;

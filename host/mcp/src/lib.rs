@@ -2,9 +2,11 @@
 
 mod app;
 mod arguments;
+mod channel;
 mod endpoint;
 mod lines;
 mod peer;
+mod pulse;
 mod repl;
 mod resources;
 mod server;

@@ -8,19 +8,22 @@ use agentprism_service::Service;
 use agentprism_service::repl::Client;
 use futures::FutureExt;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CompleteRequestParams, CompleteResult, CustomRequest,
-    CustomResult, ErrorCode, GetPromptRequestParams, GetPromptResponse, GetSkillRequestParams,
-    GetSkillResult, Implementation, ListPromptsResult, ListResourceTemplatesResult,
-    ListResourcesResult, ListSkillsResult, ListToolsResult, PaginatedRequestParams,
-    ReadResourceDirectoryRequestParams, ReadResourceDirectoryResult, ReadResourceRequestParams,
-    ReadResourceResponse, ServerCapabilities, ServerConfig, SubscribeRequestParams,
-    SubscriptionFilter, UnsubscribeRequestParams,
+    CallToolRequestParams, CallToolResponse, CancelTaskParams, CompleteRequestParams,
+    CompleteResult, CustomRequest, CustomResult, ErrorCode, GetPromptRequestParams,
+    GetPromptResponse, GetSkillRequestParams, GetSkillResult, GetTaskParams, GetTaskResult,
+    Implementation, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
+    ListSkillsResult, ListToolsResult, PaginatedRequestParams, ReadResourceDirectoryRequestParams,
+    ReadResourceDirectoryResult, ReadResourceRequestParams, ReadResourceResponse,
+    ServerCapabilities, ServerConfig, SubscribeRequestParams, SubscriptionFilter,
+    UnsubscribeRequestParams, UpdateTaskParams,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::channel::{self, Channel};
+use crate::pulse::Pulse;
 use crate::subscriptions::{self, Subscriptions};
 use crate::workflow::{self, Approved, Caller, Tickets};
 use crate::{app, peer, repl, resources, skill};
@@ -54,9 +57,10 @@ impl Door {
 
 pub struct Server {
     door: Arc<Door>,
-    gone: CancellationToken,
+    pub(crate) gone: CancellationToken,
     subscriptions: Subscriptions,
-    approved: Approved,
+    pub(crate) approved: Approved,
+    pub(crate) channel: Channel,
     repl: Client,
 }
 
@@ -65,6 +69,7 @@ impl Server {
     pub fn new(door: Arc<Door>, gone: CancellationToken) -> Self {
         Self {
             subscriptions: Subscriptions::new(door.service.clone()),
+            channel: Channel::new(door.service.clone()),
             door,
             gone,
             approved: Approved::default(),
@@ -90,6 +95,8 @@ impl ServerHandler for Server {
             .enable_resources()
             .enable_resources_subscribe()
             .enable_resources_list_changed()
+            .enable_tasks()
+            .enable_experimental_with([(channel::CAPABILITY.to_owned(), Default::default())].into())
             .enable_skills_with_directory_read();
         ServerConfig::new(capabilities.build())
             .with_server_info(Implementation::new("agentprism-workflow", env!("CARGO_PKG_VERSION")))
@@ -114,8 +121,9 @@ impl ServerHandler for Server {
     ) -> Reply<CallToolResponse> {
         let for_agent = peer::is_from_agent(&context).await.then(|| self.door.for_agent());
         let door = for_agent.as_ref().unwrap_or(&self.door);
+        let (pulse, waiting) = (Pulse::default(), context.clone());
         let call = match &*request.name {
-            workflow::NAME => Caller::call(door, &self.gone, &self.approved, context, request).boxed(),
+            workflow::NAME => Caller::call(door, self, &pulse, context, request).boxed(),
             // The output of a request that nobody waits for goes into the next reply.
             repl::NAME => async move {
                 tokio::select! {
@@ -135,7 +143,21 @@ impl ServerHandler for Server {
                 return Err(ErrorData::invalid_params(message, None));
             }
         };
-        Ok(self.door.calls.track_future(call).await)
+        Ok(self.door.calls.track_future(pulse.during(&waiting, call)).await)
+    }
+
+    async fn get_task(&self, request: GetTaskParams, _: Context) -> Reply<GetTaskResult> {
+        workflow::tasks::get(&self.door.service, &request.task_id).await
+    }
+
+    /// No task asks for input.
+    async fn update_task(&self, request: UpdateTaskParams, _: Context) -> Reply<()> {
+        workflow::tasks::get(&self.door.service, &request.task_id).await.map(drop)
+    }
+
+    /// The host has only stopped listening, as when it exits. The run goes on, and `stop` ends it.
+    async fn cancel_task(&self, request: CancelTaskParams, _: Context) -> Reply<()> {
+        workflow::tasks::get(&self.door.service, &request.task_id).await.map(drop)
     }
 
     async fn list_resources(&self, page: Page, context: Context) -> Reply<ListResourcesResult> {

@@ -3,7 +3,7 @@
 use agentprism_core::agent::Permission;
 use agentprism_core::approval::Approval;
 use agentprism_core::run::{GivenLimits, RunStatus};
-use agentprism_service::{Effect, ResumeRequest};
+use agentprism_service::{Effect, Restart, ResumeRequest};
 
 use crate::replies::Reply;
 use crate::requests::{Action, Control};
@@ -20,6 +20,17 @@ impl Monitor {
             Action::Stop => service.stop(&id).await,
             Action::Pause => service.pause(&id).await.map(|_| Effect::Done),
             Action::Cancel { call_index } => service.cancel(&id, call_index).await,
+            Action::Steer { call_index, text } => {
+                service.steer(&id, call_index, text, channel).await.map(|()| Effect::Done)
+            }
+            Action::Restart { call_index } => {
+                match service.restart(&id, call_index, channel).await.map_err(coded)? {
+                    Restart::Begun => {}
+                    Restart::ByResume(request) => self.resume(*request).await?,
+                    Restart::Deferred => return Ok(Reply::Done { note: Some(Restart::DEFERRED) }),
+                }
+                Ok(Effect::Done)
+            }
             Action::Permit { permission_id, option_id } => {
                 service.answer(&id, &permission_id, Permission::Select(option_id), channel).await
             }
@@ -27,12 +38,15 @@ impl Monitor {
                 if service.run_status(&id).await.map_err(coded)? == RunStatus::Running {
                     service.decide(&id, call_index, answer, channel).await
                 } else {
-                    self.resumer
-                        .resume(ResumeRequest {
-                            answers: [(call_index.to_string(), answer)].into(),
-                            ..resume
-                        })
-                        .await?;
+                    service.check_unanswered(&id, call_index, None).await.map_err(coded)?;
+                    let answers = [(call_index.to_string(), answer.clone())].into();
+                    let resumed = self.resume(ResumeRequest { answers, ..resume }).await;
+                    // Another answer may have come in the same moment.
+                    service
+                        .check_unanswered(&id, call_index, Some(&answer))
+                        .await
+                        .map_err(coded)?;
+                    resumed?;
                     Ok(Effect::Done)
                 }
             }
@@ -43,9 +57,7 @@ impl Monitor {
                     ..resume.limits
                 };
                 let approvals = approve.into_iter().map(|id| Approval { id, channel }).collect();
-                self.resumer
-                    .resume(ResumeRequest { retry_failed, limits, approvals, ..resume })
-                    .await?;
+                self.resume(ResumeRequest { retry_failed, limits, approvals, ..resume }).await?;
                 Ok(Effect::Done)
             }
         };
@@ -53,7 +65,13 @@ impl Monitor {
             Effect::Pending => {
                 Err("The process that runs it has not yet acted. The request stands.".to_owned())
             }
-            Effect::Done | Effect::Needless => Ok(Reply::Done {}),
+            Effect::Done | Effect::Needless => Ok(Reply::Done { note: None }),
         }
+    }
+
+    /// The page shows no output of the process that resumes, so it is told beforehand what would go wrong.
+    async fn resume(&self, request: ResumeRequest) -> Result<(), String> {
+        self.service.check_prospects(&request).await.map_err(coded)?;
+        self.resumer.resume(request).await
     }
 }

@@ -10,15 +10,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_core::agent::AnswerChannel;
-use agentprism_service::{EventCursor, ResumeRequest, Service, ServiceError};
+use agentprism_service::view::{CallReport, Changes};
+use agentprism_service::{
+    EventCursor, ResumeRequest, RunFilter, Service, ServiceError, TranscriptRange,
+};
 use async_trait::async_trait;
 
 pub use crate::http::Listener;
-use crate::replies::{Diff, Reply, RunList, RunResult};
+use crate::replies::{Branches, Reply, RunResult};
 use crate::requests::{Events, Request, Runs, View};
 
 /// Built from `page/` by `.ci/page`.
 pub const PAGE: &str = include_str!("../monitor.html");
+
+const TRANSCRIPT_PAGE_BYTES: usize = 512 << 10;
 
 pub struct Monitor {
     pub service: Arc<Service>,
@@ -48,11 +53,15 @@ impl Monitor {
 
     async fn runs(
         &self,
-        Runs { anchor_run_id, project_dir, limit }: Runs,
+        Runs { anchor_run_id: anchor, project_dir, query, offset, limit }: Runs,
     ) -> Result<Reply, ServiceError> {
-        let project = project_dir.as_deref().or(self.project.as_deref());
-        let runs = self.service.run_cards(anchor_run_id.as_ref(), project, limit).await?;
-        Ok(Reply::Runs(RunList { anchor_run_id, runs }))
+        let project_dir = project_dir.or(self.project.clone());
+        let mut list = self
+            .service
+            .run_cards(RunFilter { anchor, project_dir, query, offset, count: limit })
+            .await?;
+        list.projects.retain(|it| self.project.as_ref().is_none_or(|own| own == it));
+        Ok(Reply::Runs(list))
     }
 
     async fn events(
@@ -71,15 +80,25 @@ impl Monitor {
                 Reply::Board(service.board(&run_id, since).await?.into())
             }
             View::Call { run_id, call_index } => {
-                Reply::Call(service.call_detail(&run_id, call_index).await?.into())
+                Reply::Call(service.call_detail(&run_id, None, call_index).await?.into())
             }
             View::Result { run_id } => {
                 Reply::Result(RunResult { text: service.readable_result(&run_id).await? })
             }
-            View::Diff { worktree } => {
-                let (text, notes) = service.readable_diff(worktree).await?;
-                Reply::Diff(Diff { text, notes })
+            View::Transcript { run_id, call_index, from, since } => {
+                let range = TranscriptRange { from, since, most_bytes: TRANSCRIPT_PAGE_BYTES };
+                Reply::Transcript(service.transcript(&run_id, None, call_index, range).await?)
             }
+            View::Changes { run_id, call_index } => {
+                let CallReport { files, notes, .. } =
+                    service.call_report(&run_id, None, call_index).await?;
+                Reply::Changes(Changes { files, notes })
+            }
+            View::Log { run_id, before } => Reply::Log(service.log_page(&run_id, before).await?),
+            View::Branches { run_id } => {
+                Reply::Branches(Branches { branches: service.branches(&run_id).await? })
+            }
+            View::Diff { worktree } => Reply::Changes(service.branch_changes(worktree).await?),
         })
     }
 }

@@ -1,8 +1,9 @@
 //! What the page is told. `page/src/wire.ts` is generated from these types.
 
-use agentprism_core::RunId;
 use agentprism_core::preview::Preview;
-use agentprism_service::view::{Board, CallDetail, EventPage, RunCard};
+use agentprism_service::view::{
+    Board, Branch, CallDetail, Changes, EventPage, LogPage, RunList, TranscriptPage,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -14,16 +15,16 @@ pub enum Reply {
     Board(Box<Board>),
     Call(Box<CallDetail>),
     Result(RunResult),
-    Diff(Diff),
+    Transcript(TranscriptPage),
+    Changes(Changes),
+    Branches(Branches),
+    Log(LogPage),
     /// To an action that was carried out.
-    Done {},
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct RunList {
-    pub anchor_run_id: Option<RunId>,
-    pub runs: Vec<RunCard>,
+    Done {
+        /// What will happen, if that is not at once.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<&'static str>,
+    },
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -33,9 +34,6 @@ pub struct RunResult {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Diff {
-    /// What a merge would bring.
-    pub text: Preview,
-    /// What it would not.
-    pub notes: Vec<String>,
+pub struct Branches {
+    pub branches: Vec<Branch>,
 }

@@ -14,7 +14,7 @@ pub const EVENTS: &str = "workflow-events";
 pub const VIEW: &str = "workflow-view";
 pub const CONTROL: &str = "workflow-control";
 
-const MOST_RUNS: usize = 24;
+const MOST_RUNS: usize = 200;
 const MOST_EVENTS: usize = 1000;
 
 pub enum Request {
@@ -32,6 +32,12 @@ pub struct Runs {
     pub(crate) anchor_run_id: Option<RunId>,
     /// With no anchor, the project to list.
     pub(crate) project_dir: Option<PathBuf>,
+    /// Words that must each be in a run's id, name or project.
+    #[serde(default)]
+    pub(crate) query: String,
+    /// How many runs to skip.
+    #[serde(default)]
+    pub(crate) offset: usize,
     /// Default 12.
     #[serde(default = "usual::<12>")]
     #[schemars(range(min = 1, max = MOST_RUNS))]
@@ -61,10 +67,40 @@ fn usual<const N: usize>() -> usize {
 #[derive(Deserialize)]
 #[serde(tag = "of", rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
 pub enum View {
-    Board { run_id: RunId, since: Option<String> },
-    Call { run_id: RunId, call_index: CallIndex },
-    Result { run_id: RunId },
-    Diff { worktree: String },
+    Board {
+        run_id: RunId,
+        since: Option<String>,
+    },
+    Call {
+        run_id: RunId,
+        call_index: CallIndex,
+    },
+    Transcript {
+        run_id: RunId,
+        call_index: CallIndex,
+        #[serde(default)]
+        from: u32,
+        #[serde(default)]
+        since: u64,
+    },
+    /// The files that a call changed.
+    Changes {
+        run_id: RunId,
+        call_index: CallIndex,
+    },
+    Log {
+        run_id: RunId,
+        before: Option<usize>,
+    },
+    Result {
+        run_id: RunId,
+    },
+    Branches {
+        run_id: RunId,
+    },
+    Diff {
+        worktree: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -95,6 +131,13 @@ pub enum Action {
         approve: Vec<String>,
     },
     Cancel {
+        call_index: CallIndex,
+    },
+    Steer {
+        call_index: CallIndex,
+        text: String,
+    },
+    Restart {
         call_index: CallIndex,
     },
     Permit {

@@ -3,6 +3,7 @@
 //! A run only adds to bounded queues in memory. The SDK's own threads send them.
 
 mod collector;
+mod conventions;
 mod metrics;
 mod pipeline;
 mod settings;

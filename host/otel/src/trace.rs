@@ -2,17 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use agentprism_core::CallIndex;
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::event::{AgentEnd, ErrorRecord, Event};
 use agentprism_core::observe::Observation;
 use agentprism_core::preview::Preview;
 use agentprism_core::run::RunStatus;
+use agentprism_core::{CallIndex, ErrorCode};
 use agentprism_service::embedding::Execution;
 use opentelemetry::trace::{Span as _, Status, TraceContextExt, Tracer};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::trace::{SdkTracer, Span};
 use serde_json::Value;
+
+use crate::conventions::{self, count};
 
 /// Of one agent's tool calls that have not ended.
 const MOST_OPEN_TOOLS: usize = 256;
@@ -57,10 +59,6 @@ fn short(text: &str) -> String {
     Preview::of_text(text).text
 }
 
-fn count(tokens: u64) -> i64 {
-    tokens.try_into().unwrap_or(i64::MAX)
-}
-
 impl Maker {
     /// It ends when it is dropped.
     fn span(&self, name: String, parent: Option<&Span>) -> Span {
@@ -92,6 +90,7 @@ impl Maker {
     fn fail(&self, span: &mut Span, ErrorRecord { error, error_code, recoverable }: &ErrorRecord) {
         span.set_status(Status::error(self.content(error).unwrap_or(error_code.to_string())));
         span.set_attributes([
+            KeyValue::new("error.type", error_code.to_string()),
             ours("error_code", error_code.to_string()),
             ours("recoverable", *recoverable),
         ]);
@@ -206,8 +205,9 @@ impl Trace {
     }
 
     fn end(&mut self, status: RunStatus) {
-        for (_, Call { mut span, tools, .. }) in self.calls.drain() {
+        for (_, Call { mut span, info, tools, .. }) in self.calls.drain() {
             drop(tools);
+            span.set_attributes(conventions::provider(&info));
             span.set_attribute(ours("dangling", true));
         }
         self.run.set_attributes([
@@ -240,13 +240,18 @@ impl Call {
     }
 
     fn end(self, AgentEnd { usage, error, reuse, branch, .. }: &AgentEnd, maker: &Maker) {
-        let Self { mut span, info, tools, .. } = self;
+        let Self { mut span, info, session, tools } = self;
         drop(tools);
+        span.set_attributes(conventions::provider(&info));
         if info.kind == CallKind::Agent {
             span.set_attributes([
                 KeyValue::new("gen_ai.response.model", short(&info.model_spec())),
                 ours("tokens", count(usage.total)),
             ]);
+            span.set_attributes(conventions::usage(usage));
+            span.set_attributes(
+                (!session.is_empty()).then(|| KeyValue::new("gen_ai.conversation.id", session)),
+            );
             span.set_attributes(usage.known_cost().map(|cost| ours("cost", cost)));
             let marks = [
                 ("tokens_partial", usage.is_partial),
@@ -297,7 +302,10 @@ impl Drop for ToolUse {
         span.set_attribute(KeyValue::new("gen_ai.tool.name", name));
         match latest.get("tool_status").map(String::as_str) {
             Some("completed") => span.set_status(Status::Ok),
-            Some("failed") => span.set_status(Status::error("the tool call failed")),
+            Some("failed") => {
+                span.set_attribute(KeyValue::new("error.type", ErrorCode::ToolError.to_string()));
+                span.set_status(Status::error("the tool call failed"))
+            }
             _ => span.set_attribute(ours("dangling", true)),
         }
         span.set_attributes(

@@ -56,6 +56,7 @@ mod run;
 mod run_event;
 mod runner;
 mod session;
+mod transcript;
 mod validation;
 mod workflow;
 
@@ -83,6 +84,7 @@ pub use crate::run::{CallSession, PendingPermission, Run};
 pub use crate::run_event::{RunEvent, RunEventKind};
 pub use crate::runner::{AgentRunner, Call, CallFailure};
 pub use crate::session::{Session, Steering};
+pub use crate::transcript::{TranscriptEntry, TranscriptEntryKind, TranscriptPage};
 pub use crate::validation::Validation;
 pub use crate::workflow::{Limits, Resume, Script, Workflow};
 

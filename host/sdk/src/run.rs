@@ -6,7 +6,9 @@ use std::sync::Arc;
 use agentprism_core::agent::{self, AnswerChannel};
 use agentprism_core::run::RunStatus;
 use agentprism_core::{CallIndex, RunId};
-use agentprism_service::{EventCursor, Service, ServiceError, Started, StartedRun};
+use agentprism_service::{
+    EventCursor, Service, ServiceError, Started, StartedRun, TranscriptRange,
+};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
@@ -15,8 +17,10 @@ use serde_json::Value;
 use crate::convert::{convert, convert_whole};
 use crate::{
     Error, Events, IsolationReport, Outcome, Permission, PermissionOption, PermissionRequest,
-    Result, RunEvent, Status,
+    Result, RunEvent, Status, TranscriptPage,
 };
+
+const TRANSCRIPT_PAGE_BYTES: usize = 256 << 10;
 
 /// A handle on a run. The run goes on if it is dropped.
 #[derive(Clone)]
@@ -83,8 +87,22 @@ impl Run {
 
     /// The session of one call, if it had one in this run.
     pub async fn session(&self, index: u32) -> Result<Option<CallSession>> {
-        let detail = self.service.call_detail(&self.id, CallIndex(index)).await;
+        let detail = self.service.call_detail(&self.id, None, CallIndex(index)).await;
         convert(detail.map_err(Error::of_service)?.session)
+    }
+
+    /// A page of what a call's agent has said and done, from the entry with the index `from`.
+    pub async fn transcript(&self, index: u32, from: u32) -> Result<TranscriptPage> {
+        let range = TranscriptRange { from, since: 0, most_bytes: TRANSCRIPT_PAGE_BYTES };
+        let page = self.service.transcript(&self.id, None, CallIndex(index), range).await;
+        page.map(TranscriptPage::of).map_err(Error::of_service)
+    }
+
+    /// Adds to the turn that a call's agent is taking. It fails unless the agent has taken the text.
+    pub async fn steer(&self, index: u32, text: impl Into<String>) -> Result<()> {
+        let steered =
+            self.service.steer(&self.id, CallIndex(index), text.into(), AnswerChannel::Library);
+        steered.await.map_err(Error::of_service)
     }
 
     /// What its agents are waiting to be allowed, in the order of their calls.

@@ -1,15 +1,12 @@
-//! Stops, pauses and answers any run. A request goes through the store, whichever process owns the run.
+//! Stops and pauses any run. A request goes through the store, whichever process owns the run.
 
 use std::time::Duration;
 
-use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission};
 use agentprism_core::call::{CallKind, CallState};
-use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::event::Event;
 use agentprism_core::run::{Control, Ending, RunStatus};
 use agentprism_core::{CallIndex, RunId};
 use agentprism_store::Change;
-use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::queries::POLL_INTERVAL;
@@ -47,14 +44,15 @@ impl Service {
                 RunStatus::Paused => {
                     if let Ok(writer) = store.claim(id).await? {
                         let run = id.clone();
-                        let status = store.read(move |reader| reader.owned_run(&run)).await?.status;
-                        if matches!(status, RunStatus::Paused | RunStatus::Running) {
-                            writer
-                                .close(vec![
-                                    Change::Event(Event::Stopped.into()),
-                                    Change::End(Ending::Stopped),
-                                ])
-                                .await?;
+                        let run = store.read(move |reader| reader.owned_run(&run)).await?;
+                        if matches!(run.status, RunStatus::Paused | RunStatus::Running) {
+                            let ending = vec![
+                                Change::Event(Event::Stopped.into()),
+                                Change::End(Ending::Stopped),
+                            ];
+                            let mut notified = Some(self.notice_cursor(id).await?)
+                                .filter(|_| self.is_notified(&run));
+                            self.notifying(id, notified.as_mut(), writer.close(ending)).await?;
                             return Ok(Effect::Done);
                         }
                     }
@@ -118,86 +116,6 @@ impl Service {
         .await
     }
 
-    /// In the order of their calls.
-    pub async fn pending_permissions(
-        &self,
-        id: &RunId,
-    ) -> Result<Vec<PendingPermission>, ServiceError> {
-        let calls = self.view(id, None, |reader, run| Ok(reader.calls(run)?)).await?;
-        Ok(calls.into_iter().flat_map(|call| call.presence.permissions).collect())
-    }
-
-    pub async fn answer(
-        &self,
-        id: &RunId,
-        permission_id: &str,
-        permission: Permission,
-        channel: AnswerChannel,
-    ) -> Result<Effect, ServiceError> {
-        self.refuse_agent("answer a request for permission")?;
-        self.require_person(
-            &self.record(id).await?,
-            channel,
-            "answering a permission request",
-            "answer",
-        )
-        .await?;
-        let find = async || {
-            let all = self.pending_permissions(id).await?;
-            Ok::<_, ServiceError>(all.into_iter().find(|p| p.permission_id == permission_id))
-        };
-        let Some(pending) = find().await? else {
-            return Err(ServiceError::Input(format!(
-                "run {id} is not waiting on a request {permission_id}"
-            )));
-        };
-        let options = &pending.request.options;
-        if matches!(permission, Permission::Allow | Permission::Select(_))
-            && permission.among(options).is_none()
-        {
-            let ids: Vec<_> = options.iter().map(|option| option.option_id.as_str()).collect();
-            return Err(ServiceError::Input(format!(
-                "the agent has no such option. It offers {}",
-                ids.join(", ")
-            )));
-        }
-        let answer =
-            Control::Answer { permission_id: permission_id.to_owned(), permission, channel };
-        self.store().await?.request(id.clone(), answer).await?;
-        until_gone(|| async { Ok(find().await?.is_some()) }).await
-    }
-
-    /// Answers a checkpoint that the run's owner is putting to someone, as on a terminal. One that
-    /// has paused its run is answered by a resume.
-    pub async fn decide(
-        &self,
-        id: &RunId,
-        call: CallIndex,
-        answer: Value,
-        channel: AnswerChannel,
-    ) -> Result<Effect, ServiceError> {
-        self.refuse_agent("answer a checkpoint")?;
-        self.require_person(&self.record(id).await?, channel, "answering a checkpoint", "resume")
-            .await?;
-        let being_asked = || {
-            self.view(id, None, move |reader, run| {
-                let is_asked = reader.calls(run)?.iter().any(|c| {
-                    (c.info.index, c.info.kind, c.state)
-                        == (call, CallKind::Checkpoint, CallState::Running)
-                });
-                Ok(is_asked.then(|| reader.call_input::<Checkpoint>(run, call)).transpose()?)
-            })
-        };
-        let checkpoint = being_asked().await?.ok_or_else(|| {
-            ServiceError::Input(format!(
-                "call {call} of run {id} is not a checkpoint that is being asked"
-            ))
-        })?;
-        checkpoint.check_answer(&answer).map_err(ServiceError::Input)?;
-        self.store().await?.request(id.clone(), Control::Decide { call, answer, channel }).await?;
-        until_gone(|| async { Ok(being_asked().await?.is_some()) }).await
-    }
-
     async fn calls_in_flight(&self, id: &RunId) -> Result<Vec<(CallIndex, String)>, ServiceError> {
         let mut calls = self.view(id, None, |reader, run| Ok(reader.calls(run)?)).await?;
         calls.retain(|c| {
@@ -209,7 +127,7 @@ impl Service {
 }
 
 /// Waits for a run's owner to act on a request.
-async fn until_gone<F: Future<Output = Result<bool, ServiceError>>>(
+pub(crate) async fn until_gone<F: Future<Output = Result<bool, ServiceError>>>(
     is_there: impl Fn() -> F,
 ) -> Result<Effect, ServiceError> {
     let deadline = Instant::now() + PATIENCE;

@@ -26,11 +26,15 @@ pub enum ServiceError {
     #[error("{0}")]
     Plugin(String),
     #[error("No workflow run found for runId {id}.{}", list(recent))]
-    UnknownRun { id: RunId, recent: Vec<(RunId, String)> },
+    UnknownRun { id: String, recent: Vec<(RunId, String)> },
     #[error("run {id} has no result: {}", why_no_result(*status))]
     NoResult { id: RunId, status: RunStatus },
     #[error("cannot resume run {id}: {cause}")]
     NotResumed { id: RunId, cause: ResumeError },
+    #[error(
+        "run {id} belongs to {owner}, which has not yet acted. The request stands. If that process is stuck, end it: the run can then be resumed"
+    )]
+    Unanswered { id: RunId, owner: String },
     #[error("cannot isolate: {0}")]
     NotIsolated(Refusal),
     #[error("worktree {id}: {cause}")]

@@ -11,12 +11,12 @@ use agentprism_core::pause::Pause;
 use agentprism_core::run::{Control, RunLimits, RunStatus};
 use agentprism_core::settings::GivenSettings;
 use agentprism_core::time::Timestamp;
-use agentprism_engine::{Admitted, ResumeError, RunLinks};
+use agentprism_engine::{Admitted, Afterwards, ResumeError, RunLinks};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::trust::obtain;
-use crate::view::Outcome;
+use crate::view::{NoticeCursor, Outcome};
 use crate::{Attendant, ResumeRequest, Service, ServiceError};
 
 const MOST_WAITING_EVENTS: usize = 1024;
@@ -36,6 +36,8 @@ pub struct StartedRun {
     pub limits: RunLimits,
     /// Those that were known before it began. They are among its events too.
     pub warnings: Vec<String>,
+    /// The `seq` of the last event before this execution.
+    pub after_event: u64,
     /// Its value is a pause that could not be recorded.
     task: JoinHandle<Result<Option<Pause>, ServiceError>>,
     service: Arc<Service>,
@@ -59,6 +61,7 @@ impl StartedRun {
 impl Service {
     pub(crate) fn launch(self: &Arc<Self>, admitted: Admitted, attendant: Attendant) -> Started {
         let (run, warnings) = (admitted.record.clone(), admitted.warnings.clone());
+        let after_event = admitted.last_event;
         let (sender, events) = mpsc::channel(MOST_WAITING_EVENTS);
         let Attendant { asker, checkpoints, approver, .. } = attendant;
         let links = RunLinks {
@@ -78,6 +81,7 @@ impl Service {
                 mock: run.mock,
                 limits: run.limits,
                 warnings,
+                after_event,
                 task,
                 service,
             },
@@ -93,6 +97,8 @@ impl Service {
     ) -> Result<Option<Pause>, ServiceError> {
         let (id, auto_resume) = (admitted.record.id.clone(), admitted.record.settings.auto_resume);
         let (mut wait, mut answered, mut waking) = (FIRST_WAIT, None, None);
+        let mut notified =
+            self.is_notified(&admitted.record).then(|| NoticeCursor::after(admitted.last_event));
         loop {
             tracing::debug!(run = %id, attempt = admitted.record.attempt, "a run is starting");
             let observer = self.observer(&mut admitted);
@@ -101,9 +107,11 @@ impl Service {
             }
             let quota_wait = auto_resume.then_some(wait);
             let execution = admitted.execute(RunLinks { observer, quota_wait, ..links.clone() });
-            if let Err(error) = execution.await {
-                return Ok(Some(error.into()));
-            }
+            let afterwards = match self.notifying(&id, notified.as_mut(), execution).await {
+                Ok(afterwards) => afterwards,
+                Err(error) => return Ok(Some(error.into())),
+            };
+            let must_restart = matches!(afterwards, Afterwards::Restart(_));
             if auto_resume {
                 // A process that was waiting to resume the run lets go when it sees that it has gone on.
                 let deadline = Instant::now() + HANDOVER_WAIT;
@@ -117,6 +125,9 @@ impl Service {
             }
             let mut request = ResumeRequest::of(id.clone(), AnswerChannel::Library);
             let may_go_on = async {
+                if must_restart {
+                    return Ok(true);
+                }
                 let wanted =
                     self.record(&id).await?.pause.map(|pause| pause.approvals).unwrap_or_default();
                 if wanted.is_empty() {
@@ -126,7 +137,7 @@ impl Service {
                     obtain(wanted.into(), approver.as_deref()).await.unwrap_or_default();
                 Ok::<_, ServiceError>(!request.approvals.is_empty())
             };
-            let is_attended = auto_resume || approver.is_some();
+            let is_attended = must_restart || auto_resume || approver.is_some();
             if !is_attended
                 || !self.shutdown.run_until_cancelled(may_go_on).await.unwrap_or(Ok(false))?
             {

@@ -2,8 +2,11 @@
 //! to and from these. This is not a public API.
 
 mod admission;
+mod answering;
 mod attendant;
 mod backends;
+mod branches;
+mod calls;
 mod control;
 pub mod embedding;
 mod error;
@@ -11,12 +14,16 @@ mod execution;
 mod housekeeping;
 mod input;
 mod isolation;
+mod naming;
 pub mod nesting;
+mod notify;
 mod overview;
 pub mod plugins;
+mod prospects;
 mod queries;
 pub mod repl;
 mod runs;
+mod stepping_in;
 mod tools;
 mod trust;
 mod twins;
@@ -44,6 +51,7 @@ use tokio_util::task::TaskTracker;
 
 pub use crate::admission::Admission;
 pub use crate::attendant::{Asker, Attendant, ResumeOffer};
+pub use crate::calls::TranscriptRange;
 pub use crate::control::Effect;
 use crate::embedding::Embedding;
 pub use crate::error::ServiceError;
@@ -51,8 +59,11 @@ pub use crate::execution::{Started, StartedRun};
 pub use crate::housekeeping::Pruned;
 pub use crate::input::ScriptInput;
 pub use crate::isolation::IsolationRequest;
+use crate::notify::Deliveries;
+pub use crate::overview::RunFilter;
 pub use crate::queries::EventCursor;
 pub use crate::runs::{Job, ResumeRequest, RunRequest};
+pub use crate::stepping_in::{Attachment, Restart};
 pub use crate::validate::{Depth, ValidateRequest};
 pub use crate::worktrees::{WorktreeDiff, WorktreeFate, WorktreeListing};
 
@@ -83,6 +94,7 @@ pub struct Service {
     found_backend: OnceCell<String>,
     workspaces: Workspaces,
     runs: TaskTracker,
+    deliveries: Arc<Deliveries>,
     shutdown: CancellationToken,
 }
 
@@ -107,6 +119,7 @@ impl Service {
             found_backend: OnceCell::new(),
             workspaces: Workspaces::new(runs.clone(), shutdown.clone()),
             runs,
+            deliveries: Arc::default(),
             shutdown,
             embedding,
             config,
@@ -125,6 +138,7 @@ impl Service {
             found_backend: OnceCell::new(),
             workspaces: self.workspaces.clone(),
             runs: self.runs.clone(),
+            deliveries: self.deliveries.clone(),
             shutdown: self.shutdown.clone(),
             embedding: self.embedding.clone(),
             config,
@@ -152,7 +166,7 @@ impl Service {
         self.runs.wait().await;
         // The log is as durable as the main file, so a failure here loses nothing.
         let consolidated = OptionFuture::from(self.store.get().map(Store::consolidate));
-        let _ = tokio::join!(self.agents.shutdown(), consolidated);
+        let _ = tokio::join!(self.agents.shutdown(), self.deliveries.close(), consolidated);
     }
 
     async fn store(&self) -> Result<&Store, StoreError> {

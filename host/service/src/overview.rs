@@ -1,43 +1,99 @@
 //! What a person who watches runs is shown.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
+use agentprism_core::RunId;
 use agentprism_core::preview::Preview;
 use agentprism_core::run::RunStatus;
-use agentprism_core::{CallIndex, RunId};
+use agentprism_store::{Listed, Reader, RunRecord, StoreError};
 
-use crate::view::{Board, CallDetail, RunCard, readable};
-use crate::{Service, ServiceError, WorktreeDiff, input};
+use crate::view::{Board, LogPage, Need, NeedKind, RunCard, RunList, readable};
+use crate::{Service, ServiceError, input};
+
+#[derive(Default)]
+pub struct RunFilter {
+    /// List the runs of its project, and always this one.
+    pub anchor: Option<RunId>,
+    /// With no anchor, the project to list. With neither, all are listed.
+    pub project_dir: Option<PathBuf>,
+    /// Words that must each be in a run's id, name or project, in any case.
+    pub query: String,
+    pub offset: usize,
+    pub count: usize,
+}
+
+/// The order of a list.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Question,
+    Blocked,
+    Running,
+    None,
+}
+
+/// With the number of things that it waits for.
+fn urgency(reader: &Reader, run: &RunRecord) -> Result<(Urgency, usize), StoreError> {
+    let needs = Need::all(reader, run)?;
+    let urgency = match needs.first().map(|need| need.kind) {
+        Some(NeedKind::Resume) => Urgency::Blocked,
+        Some(_) => Urgency::Question,
+        None if run.status == RunStatus::Running => Urgency::Running,
+        None => Urgency::None,
+    };
+    Ok((urgency, needs.len()))
+}
 
 impl Service {
-    /// The active runs, and then the newest. They are those of the anchor's project, and include
-    /// it. With no anchor or project, they are of all projects.
-    pub async fn run_cards(
-        &self,
-        anchor: Option<&RunId>,
-        project_dir: Option<&Path>,
-        count: usize,
-    ) -> Result<Vec<RunCard>, ServiceError> {
-        let project = match (anchor, project_dir) {
+    /// The runs that wait for a person, then those that are running, and then the others. Each group has
+    /// its newest first.
+    pub async fn run_cards(&self, filter: RunFilter) -> Result<RunList, ServiceError> {
+        let RunFilter { anchor, project_dir, query, offset, count } = filter;
+        let all = self.store().await?.read(|reader| reader.all_runs()).await?;
+        let projects: BTreeSet<_> = all.iter().map(|run| run.project_dir.clone()).collect();
+        let project = match (&anchor, project_dir) {
             (Some(anchor), _) => Some(self.record(anchor).await?.project_dir),
-            (None, Some(folder)) => {
-                Some(input::project_dir(folder)?.to_string_lossy().into_owned())
-            }
             (None, None) => None,
+            // A project that is listed may have been deleted since.
+            (None, Some(folder)) => {
+                Some(match folder.to_str().and_then(|path| projects.get(path)) {
+                    Some(known) => known.clone(),
+                    None => input::project_dir(&folder)?.to_string_lossy().into_owned(),
+                })
+            }
         };
-        let store = self.store().await?;
-        let mut ids = store
-            .read(move |reader| reader.active_and_recent_runs(project.as_deref(), count))
-            .await?;
-        ids.extend(anchor.filter(|anchor| !ids.contains(anchor)).cloned());
-        let mut cards = self.view_each(ids, RunCard::read).await;
-        // Only now is it known whose owner is alive.
-        cards.sort_by_key(|card| card.status != RunStatus::Running);
-        let is_anchor = |card: &RunCard| Some(&card.run_id) == anchor;
-        let late_anchor = cards.iter().position(is_anchor).filter(|&place| place >= count);
-        late_anchor.into_iter().for_each(|place| cards.swap(place, count.saturating_sub(1)));
-        cards.truncate(count);
-        Ok(cards)
+        let query = query.to_lowercase();
+        let matches = |Listed { id, name, project_dir, .. }: &Listed| {
+            let text = format!("{id} {name} {project_dir}").to_lowercase();
+            query.split_whitespace().all(|word| text.contains(word))
+        };
+        let (mut ranked, mut waiting) = (Vec::new(), 0);
+        for run in all.iter().filter(|run| project.as_ref().is_none_or(|it| *it == run.project_dir))
+        {
+            let open = Vec::from_iter(run.is_open.then(|| run.id.clone()));
+            let (urgency, needs) =
+                self.view_each(open, urgency).await.pop().unwrap_or((Urgency::None, 0));
+            waiting += needs;
+            ranked.extend(matches(run).then(|| (urgency, run.id.clone())));
+        }
+        ranked.sort_by_key(|(urgency, _)| *urgency);
+        let total = ranked.len();
+        let mut ids: Vec<_> =
+            ranked.into_iter().skip(offset).take(count).map(|(_, id)| id).collect();
+        if let Some(anchor) =
+            anchor.clone().filter(|it| offset == 0 && query.is_empty() && !ids.contains(it))
+        {
+            ids.pop();
+            ids.push(anchor);
+        }
+        let runs = self.view_each(ids, RunCard::read).await;
+        Ok(RunList {
+            anchor_run_id: anchor,
+            runs,
+            total,
+            waiting,
+            projects: projects.into_iter().collect(),
+        })
     }
 
     /// Given the `cursor` of an earlier board, it may have only the calls that have changed.
@@ -46,12 +102,13 @@ impl Service {
             .await
     }
 
-    pub async fn call_detail(
+    /// The lines before the one with this number, or else the last ones.
+    pub async fn log_page(
         &self,
         id: &RunId,
-        call: CallIndex,
-    ) -> Result<CallDetail, ServiceError> {
-        self.view(id, None, move |reader, run| CallDetail::read(reader, run, call)).await
+        before: Option<usize>,
+    ) -> Result<LogPage, ServiceError> {
+        self.view(id, None, move |reader, run| Ok(LogPage::read(reader, run, before)?)).await
     }
 
     pub async fn readable_result(&self, id: &RunId) -> Result<Option<Preview>, ServiceError> {
@@ -59,14 +116,5 @@ impl Service {
             Ok(reader.result_json(run)?.map(|json| readable::json(json.get())))
         })
         .await
-    }
-
-    /// The patch, and the notes on what it leaves out.
-    pub async fn readable_diff(
-        &self,
-        worktree: String,
-    ) -> Result<(Preview, Vec<String>), ServiceError> {
-        let WorktreeDiff { patch, notes } = self.worktree_diff(&[worktree]).await?;
-        Ok((readable::text(&String::from_utf8_lossy(&patch)), notes))
     }
 }

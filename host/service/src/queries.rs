@@ -12,7 +12,7 @@ use agentprism_store::{Reader, RunRecord, StoreError};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
-use crate::view::{EventPage, Outcome, ResultPage, RunSummary, Snapshot, SnapshotFilter};
+use crate::view::{EventPage, Need, Outcome, ResultPage, RunSummary, Snapshot, SnapshotFilter};
 use crate::{Service, ServiceError, input};
 
 const RECENT_RUNS: usize = 5;
@@ -159,6 +159,20 @@ impl Service {
         Ok(self.view_each(ids, RunSummary::read).await)
     }
 
+    /// Those that need a person, newest first.
+    pub async fn list_waiting(
+        &self,
+        project_dir: Option<&Path>,
+    ) -> Result<Vec<RunSummary>, ServiceError> {
+        let project = project_dir.map(input::project_dir).transpose()?;
+        let mut open = self.store().await?.read(|reader| reader.all_runs()).await?;
+        open.retain(|run| run.is_open && project.as_ref().is_none_or(|it| *it == *run.project_dir));
+        let mut runs =
+            self.view_each(open.into_iter().map(|run| run.id).collect(), RunSummary::read).await;
+        runs.retain(|run| !run.waiting.is_empty());
+        Ok(runs)
+    }
+
     /// Leaves out those that have gone, or cannot be read.
     pub(crate) async fn view_each<T: Send + 'static>(
         &self,
@@ -194,6 +208,16 @@ impl Service {
         Ok(self.record(id).await?.status)
     }
 
+    /// What it needs from a person.
+    pub async fn needs(&self, id: &RunId) -> Result<Vec<Need>, ServiceError> {
+        self.view(id, None, |reader, run| Ok(Need::all(reader, run)?)).await
+    }
+
+    /// The number of its latest attempt.
+    pub async fn attempt_of(&self, id: &RunId) -> Result<u32, ServiceError> {
+        Ok(self.record(id).await?.attempt)
+    }
+
     pub(crate) async fn record(&self, id: &RunId) -> Result<RunRecord, ServiceError> {
         self.view(id, None, |_, run| Ok(run.clone())).await
     }
@@ -214,9 +238,10 @@ impl Service {
                     "the attempts of run {id} are 1 to {}",
                     run.attempt
                 )),
-                None => {
-                    ServiceError::UnknownRun { id, recent: reader.recent_runs(None, RECENT_RUNS)? }
-                }
+                None => ServiceError::UnknownRun {
+                    id: id.to_string(),
+                    recent: reader.recent_runs(None, RECENT_RUNS)?,
+                },
             }))
         });
         viewed.await?

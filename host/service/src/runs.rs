@@ -1,6 +1,6 @@
 //! Starts and resumes runs in this process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use agentprism_core::call::Source;
 use agentprism_core::dialect::Dialect;
 use agentprism_core::run::{GivenLimits, RunLimits, RunStatus};
 use agentprism_core::settings::{AdvanceAnswer, GivenSettings, RunSettings};
-use agentprism_core::{RunId, text};
+use agentprism_core::{CallIndex, RunId, text};
 use agentprism_engine::{Admitted, Library, ResumeSpec, ReuseSpec, RunSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -74,6 +74,9 @@ pub struct ResumeRequest {
     #[serde(default)]
     pub own_files: Vec<PathBuf>,
     pub retry_failed: bool,
+    /// The only failed calls to run again.
+    #[serde(default)]
+    pub restarts: BTreeSet<CallIndex>,
     pub rerun: Vec<String>,
     pub approvals: Vec<Approval>,
     /// Where the answers and the limits came from.
@@ -91,6 +94,7 @@ impl ResumeRequest {
             answers,
             own_files,
             retry_failed: false,
+            restarts: BTreeSet::new(),
             rerun,
             approvals,
             channel,
@@ -238,6 +242,7 @@ impl Service {
             answers,
             own_files,
             retry_failed,
+            restarts,
             rerun,
             mut approvals,
             channel,
@@ -257,6 +262,9 @@ impl Service {
             Some(folder) => self.project(&folder)?,
             None => PathBuf::from(&run.project_dir),
         };
+        if settings.permissions.is_some() {
+            self.require_person(&run, channel, "setting `permissions`", "resume").await?;
+        }
         if !answers.is_empty() {
             self.require_person(&run, channel, "answering a checkpoint", "resume").await?;
         }
@@ -283,6 +291,7 @@ impl Service {
             settings,
             answers,
             retry_failed,
+            restarts,
             rerun,
             own_files,
             channel,

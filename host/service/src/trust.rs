@@ -119,6 +119,16 @@ impl Service {
         Ok(Grant { agents, tools, worktrees, policy, private_paths, approvals, warnings })
     }
 
+    /// Fails under `strict`, where a model may not settle agents' requests for permission in advance.
+    pub async fn check_model_may_permit(&self, project: &Path) -> Result<(), ServiceError> {
+        match self.policy(&self.project(project)?).await?.is_strict() {
+            true => Err(ServiceError::Input(
+                "under the strict profile, only a person may answer requests for permission. Leave out `permissions`".to_owned(),
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// The MCP tool's caller may be a model, which under `strict` decides nothing for the user.
     pub(crate) async fn require_person(
         &self,
@@ -150,7 +160,7 @@ impl Service {
                     )])
                     .await?
             }
-            Err(_) => store.request(run.id.clone(), Control::Denied(denial)).await?,
+            Err(_) => drop(store.request(run.id.clone(), Control::Denied(denial)).await?),
         }
         Err(error)
     }

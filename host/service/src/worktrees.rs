@@ -42,7 +42,7 @@ pub struct WorktreeDiff {
 }
 
 impl Service {
-    fn git_for(&self, tree: &Worktree) -> Worktrees {
+    pub(crate) fn git_for(&self, tree: &Worktree) -> Worktrees {
         worktrees_of(&self.config, tree.origin(), self.config.policy.confines())
     }
 

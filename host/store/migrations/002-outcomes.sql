@@ -74,3 +74,31 @@ CREATE TABLE answers (
 
 -- Of the call that opened a REPL's session: how much of its running total of cost is counted.
 ALTER TABLE workspace_calls ADD COLUMN cost REAL;
+
+-- What each call's agent said and did, with secrets hidden. A gap in `seq` is of entries that were
+-- dropped to keep the bound.
+CREATE TABLE transcripts (
+    attempt  INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
+    call     INTEGER NOT NULL,
+    seq      INTEGER NOT NULL,
+    -- Counts the writes to this call's transcript, so that a reader can ask for what has changed.
+    revision INTEGER NOT NULL,
+    at       INTEGER NOT NULL,
+    -- What it counts for against the bound.
+    size     INTEGER NOT NULL,
+    body     BLOB NOT NULL, -- JSON, compressed with Zstandard
+    PRIMARY KEY (attempt, call, seq)
+) STRICT;
+
+-- The `seq` of the first entry of the call's latest execution.
+ALTER TABLE calls ADD COLUMN first_entry INTEGER;
+
+-- The owner's answer to a request that needs one.
+ALTER TABLE controls ADD COLUMN reply TEXT; -- JSON
+
+-- Warnings that any process may add, without owning the run.
+CREATE TABLE late_warnings (
+    run  INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    text TEXT NOT NULL,
+    UNIQUE (run, text)
+) STRICT;

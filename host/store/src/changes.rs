@@ -1,5 +1,7 @@
 //! Everything that a run's owner can write, and the SQL for it.
 
+use std::collections::BTreeSet;
+
 use agentprism_core::agent::SessionRef;
 use agentprism_core::approval::Approval;
 use agentprism_core::call::{CallInfo, CallState};
@@ -8,6 +10,7 @@ use agentprism_core::event::Event;
 use agentprism_core::run::{Ending, RunLimits, RunStatus};
 use agentprism_core::settings::RunSettings;
 use agentprism_core::time::Timestamp;
+use agentprism_core::transcript::Entry;
 use agentprism_core::usage::Spend;
 use agentprism_core::worktree::{Leftover, Worktree};
 use agentprism_core::{CallIndex, RunId};
@@ -18,6 +21,7 @@ use crate::reader::{json, optional_json};
 use crate::records::{
     Admission, CallPlan, JournalEntry, NoteKind, Presence, ReusePlan, SourceRecord,
 };
+use crate::transcripts;
 use crate::usage::StoredUsage;
 
 pub struct NewRun {
@@ -54,6 +58,7 @@ pub enum Change {
         limits: RunLimits,
         rerun: Vec<String>,
         drops_unreached: bool,
+        restarts: BTreeSet<CallIndex>,
     },
     Settings(RunSettings),
     Moved {
@@ -97,6 +102,12 @@ pub enum Change {
         call: CallIndex,
         spend: Spend,
         presence: Presence,
+    },
+    /// New and changed entries, numbered from the start of the call's latest execution.
+    Transcript {
+        call: CallIndex,
+        entries: Vec<Entry>,
+        most_bytes: usize,
     },
     Worktree(Box<Worktree>),
     /// The call's worktree, and what the call has left there.
@@ -204,12 +215,13 @@ impl<'a> Target<'a> {
     fn apply(&mut self, change: &Change) -> rusqlite::Result<()> {
         let Self { db, run, attempt, .. } = *self;
         match change {
-            Change::Retry { limits, rerun, drops_unreached } => {
+            Change::Retry { limits, rerun, drops_unreached, restarts } => {
                 let plan = ReusePlan {
                     from: self.id.clone(),
                     attempt: self.number,
                     rerun: rerun.clone(),
                     drops_unreached: *drops_unreached,
+ restarts: restarts.clone(),
                 };
                 begin_attempt(db, run, self.number + 1, *limits, Some(&plan))?;
                 *self = Self::latest(db, self.id)?;
@@ -259,7 +271,9 @@ impl<'a> Target<'a> {
             ),
             Change::CallStarted(call) => execute(
                 db,
-                "UPDATE calls SET state = ?, started_at = ?, ended_at = NULL WHERE attempt = ? AND call = ?",
+                "UPDATE calls SET state = ?1, started_at = ?2, ended_at = NULL,
+                     first_entry = (SELECT max(seq) + 1 FROM transcripts WHERE attempt = ?3 AND call = ?4)
+                 WHERE attempt = ?3 AND call = ?4",
                 params![Name(CallState::Running), Timestamp::now().0, attempt, call.0],
             ),
             Change::CallUnfinished(call, why) => {
@@ -308,6 +322,9 @@ impl<'a> Target<'a> {
                 "UPDATE calls SET usage = ?, presence = ? WHERE attempt = ? AND call = ?",
                 params![Json(StoredUsage::of(spend)), Json(presence), attempt, call.0],
             ),
+            Change::Transcript { call, entries, most_bytes } => {
+                transcripts::write(db, (attempt, *call), entries, *most_bytes)
+            }
             Change::Worktree(worktree) => save_worktree(db, worktree),
             Change::CallStay { call, worktree, tip, leftover } => execute(
                 db,

@@ -1,4 +1,4 @@
-//! A process owns a run by holding a lock on a file, which the system releases if it dies.
+//! A process owns a run, or has attached to a session, by holding a lock on a file, which the system releases if it dies.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agentprism_core::RunId;
+use sha2::{Digest, Sha256};
 
 pub const FOLDER: &str = "locks";
 
@@ -41,20 +42,20 @@ pub enum Purpose {
     Waking,
 }
 
-fn path(root: &Path, run: &RunId, purpose: Purpose) -> PathBuf {
+pub fn of_run(root: &Path, run: &RunId, purpose: Purpose) -> PathBuf {
     root.join(FOLDER).join(match purpose {
         Purpose::Running => run.to_string(),
         Purpose::Waking => format!("{run}.waking"),
     })
 }
 
+/// An agent chooses the id, so it cannot name a file.
+pub fn of_session(root: &Path, id: &str) -> PathBuf {
+    root.join(FOLDER).join(format!("{}.attached", hex::encode(Sha256::digest(id))))
+}
+
 impl Lease {
-    pub(crate) fn acquire(
-        root: &Path,
-        run: &RunId,
-        purpose: Purpose,
-    ) -> io::Result<Result<Self, Owner>> {
-        let path = path(root, run, purpose);
+    pub(crate) fn acquire(path: PathBuf) -> io::Result<Result<Self, Owner>> {
         for _ in 0..TRIES {
             let mut file =
                 OpenOptions::new().write(true).create(true).truncate(false).open(&path)?;
@@ -84,8 +85,8 @@ impl Drop for Lease {
     }
 }
 
-pub fn is_held(root: &Path, run: &RunId, purpose: Purpose) -> io::Result<bool> {
-    match File::open(path(root, run, purpose)).map(|file| file.try_lock_shared()) {
+pub fn is_held(path: &Path) -> io::Result<bool> {
+    match File::open(path).map(|file| file.try_lock_shared()) {
         Ok(Ok(())) => Ok(false),
         Ok(Err(TryLockError::WouldBlock)) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),

@@ -10,15 +10,17 @@ mod lease;
 mod reader;
 mod records;
 mod schema;
+mod transcripts;
 mod usage;
 mod workspaces;
 mod writer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use agentprism_core::RunId;
-use agentprism_core::run::Control;
+use agentprism_core::run::{Control, ControlReply};
 use agentprism_core::worktree::Worktree;
 use parking_lot::Mutex;
 use rusqlite::{Connection, params};
@@ -28,7 +30,9 @@ use tokio::sync::Semaphore;
 pub use changes::{Change, NewCall, NewRun};
 pub use error::StoreError;
 pub use lease::{Lease, Owner};
-pub use reader::{History, Reader, RecordedCall, Recording};
+pub use reader::{
+    History, Listed, Reader, RecordedCall, Recording, TranscriptPart, TranscriptRange,
+};
 pub use records::*;
 pub use workspaces::{WorkspaceCall, WorkspaceChange, WorkspaceRecord};
 pub use writer::{Durability, Patience, RunWriter};
@@ -94,25 +98,51 @@ impl Store {
 
     /// Takes ownership of a run, unless it has an owner.
     pub async fn claim(&self, id: &RunId) -> Result<Result<RunWriter, Owner>, StoreError> {
-        let (root, claimed) = (self.root.clone(), id.clone());
-        let lease =
-            blocking(&self.root, move || Ok(Lease::acquire(&root, &claimed, Purpose::Running)?))
-                .await?;
+        let lease = self.acquire(lease::of_run(&self.root, id, Purpose::Running)).await?;
         Ok(lease.map(|lease| RunWriter::new(self.queue.clone(), id.clone(), lease)))
     }
 
     /// While this is held, readers are told when the paused run will resume by itself.
     pub async fn claim_waking(&self, id: &RunId) -> Result<Option<Lease>, StoreError> {
-        let (root, id) = (self.root.clone(), id.clone());
-        blocking(&self.root, move || Ok(Lease::acquire(&root, &id, Purpose::Waking)?.ok())).await
+        Ok(self.acquire(lease::of_run(&self.root, id, Purpose::Waking)).await?.ok())
     }
 
-    /// Leaves a request for the run's owner.
-    pub async fn request(&self, id: RunId, control: Control) -> Result<(), StoreError> {
+    /// While this is held, no turn opens the agent's session with this id.
+    pub async fn claim_session(&self, id: &str) -> Result<Result<Lease, Owner>, StoreError> {
+        self.acquire(lease::of_session(&self.root, id)).await
+    }
+
+    pub async fn is_session_claimed(&self, id: &str) -> Result<bool, StoreError> {
+        let path = lease::of_session(&self.root, id);
+        blocking(&self.root, move || Ok(lease::is_held(&path)?)).await
+    }
+
+    async fn acquire(&self, path: PathBuf) -> Result<Result<Lease, Owner>, StoreError> {
+        blocking(&self.root, move || Ok(Lease::acquire(path)?)).await
+    }
+
+    /// Leaves a request for the run's owner, and returns its key.
+    pub async fn request(&self, id: RunId, control: Control) -> Result<i64, StoreError> {
         let sql = "INSERT INTO controls (run, control) SELECT key, ? FROM runs WHERE id = ?";
-        self.queue
-            .sync(move |db| changes::execute(db, sql, params![Json(&control), id.as_str()]))
-            .await
+        let key = Arc::new(AtomicI64::new(0));
+        let given = key.clone();
+        let insert = move |db: &Connection| {
+            changes::execute(db, sql, params![Json(&control), id.as_str()])
+                .map(|()| given.store(db.last_insert_rowid(), Ordering::SeqCst))
+        };
+        self.queue.sync(insert).await.map(|()| key.load(Ordering::SeqCst))
+    }
+
+    pub async fn reply(&self, request: i64, reply: ControlReply) -> Result<(), StoreError> {
+        let sql = "UPDATE controls SET reply = ? WHERE key = ?";
+        self.queue.sync(move |db| changes::execute(db, sql, params![Json(&reply), request])).await
+    }
+
+    /// Adds a warning to a run that any process may own. A run keeps each text once, and the first few.
+    pub async fn warn(&self, id: RunId, text: String) -> Result<(), StoreError> {
+        let sql = "INSERT OR IGNORE INTO late_warnings SELECT key, ? FROM runs
+                   WHERE id = ? AND (SELECT count(*) FROM late_warnings WHERE run = key) < 8";
+        self.queue.sync(move |db| changes::execute(db, sql, params![text, id.as_str()])).await
     }
 
     pub async fn mark_taken(&self, request: i64) -> Result<(), StoreError> {

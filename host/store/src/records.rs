@@ -1,6 +1,6 @@
 //! The rows of the store, as types.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -142,6 +142,9 @@ pub struct ReusePlan {
     /// That attempt changed files, so the results that it had inherited and not reached are stale.
     #[serde(default)]
     pub drops_unreached: bool,
+    /// If there are any, these are the only failed agent calls of that attempt to run again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub restarts: BTreeSet<CallIndex>,
 }
 
 #[derive(Clone, Debug)]
@@ -187,6 +190,11 @@ pub struct Presence {
     /// When it last gave a sign of life.
     pub active_at: Option<Timestamp>,
     pub permissions: Vec<PendingPermission>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub can_steer: bool,
+    /// It waits for a person who has its session open in a terminal.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_attached: bool,
 }
 
 /// How a call is to be served. It is decided once, and holds when the run is resumed.

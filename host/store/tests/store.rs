@@ -31,6 +31,7 @@ impl Run {
             settings: Default::default(),
             files: None,
             reuse: reuses.map(|from| ReusePlan {
+                restarts: Default::default(),
                 from: from.id.clone(),
                 attempt: 1,
                 rerun: Vec::new(),

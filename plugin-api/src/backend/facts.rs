@@ -18,6 +18,7 @@ impl Default for Facts {
             variables: Vec::new(),
             records: Vec::new(),
             state: Vec::new(),
+            terminal: Vec::new(),
         }
     }
 }
@@ -70,6 +71,13 @@ impl Facts {
     /// Names more places where the agent may keep its state, such as `$ACME_HOME`.
     pub fn state(mut self, paths: &[&str]) -> Self {
         self.state = owned(paths);
+        self
+    }
+
+    /// Adds a command that opens a session in the agent's own terminal program, for `agentprism attach`.
+    /// `${SESSION}` stands for the session's id. The first whose program is on PATH is used.
+    pub fn terminal(mut self, command: &[&str]) -> Self {
+        self.terminal.push(owned(command));
         self
     }
 }

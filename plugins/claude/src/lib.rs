@@ -77,6 +77,8 @@ impl Backend for Claude {
             .tested_with(VERSION)
             .prices("2026-12-21", &PRICES)
             .state(&["$CLAUDE_CONFIG_DIR"])
+            .terminal(&["claude-agent-acp", "--cli", "--resume", "${SESSION}"])
+            .terminal(&["claude", "--resume", "${SESSION}"])
     }
 
     fn plan(limits: &Limits, _surroundings: &Surroundings) -> Result<Process, String> {

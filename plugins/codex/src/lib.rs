@@ -40,8 +40,11 @@ struct Codex;
 
 impl Backend for Codex {
     fn describe() -> Descriptor {
-        let typed_failures =
-            json!({"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}});
+        // A client that asks for typed failures gets no output of commands, unless it asks for that too.
+        let extensions = json!({
+            "jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}},
+            "terminal_output_delta": true,
+        });
         Descriptor::new("codex")
             .launch("node", &["${AGENTPRISM_CODEX_ACP_BIN}"])
             .launch("codex-acp", &[])
@@ -50,7 +53,7 @@ impl Backend for Codex {
             .env("CODEX_CONFIG", LIST_OUTPUT_TOOL)
             // Asking for typed failures turns these on, and each sends the whole conversation again.
             .env("CODEX_ACP_PROMPT_SUGGESTIONS", "false")
-            .client_capability("_meta", typed_failures)
+            .client_capability("_meta", extensions)
             .default_mode("agent")
             .full_access_modes(&["agent-full-access"])
             .auth_method("chat-gpt", None, "run `codex login`")
@@ -75,6 +78,9 @@ impl Backend for Codex {
             .changing(&limits::VARIABLES)
             .records(&rollouts::FOLDERS)
             .state(&["$CODEX_HOME"])
+            // Codex's daemon would keep the session after the terminal has closed.
+            .terminal(&["codex-acp", "cli", "resume", "${SESSION}", "--no-daemon"])
+            .terminal(&["codex", "resume", "${SESSION}", "--no-daemon"])
     }
 
     fn plan(limits: &Limits, surroundings: &Surroundings) -> Result<Process, String> {

@@ -97,6 +97,7 @@ impl Backend for Copilot {
             .prices("2026-12-21", &PRICES)
             .adding_arguments()
             .state(&["$COPILOT_HOME", "$XDG_CACHE_HOME/copilot"])
+            .terminal(&["copilot", "--resume=${SESSION}"])
     }
 
     fn plan(limits: &Limits, _surroundings: &Surroundings) -> Result<Process, String> {

@@ -83,6 +83,7 @@ impl Backend for Gemini {
             .changing(&["NODE_OPTIONS"])
             .records(&limits::SYSTEM_POLICIES)
             .state(&["$GEMINI_CLI_HOME/.gemini"])
+            .terminal(&["gemini", "--resume", "${SESSION}"])
     }
 
     fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {

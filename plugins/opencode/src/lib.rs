@@ -63,12 +63,16 @@ impl Backend for OpenCode {
     }
 
     fn facts() -> Facts {
-        Facts::default().tested_with("1.19.5").changing(&["BUN_INSPECT_PRELOAD"]).state(&[
-            "$XDG_DATA_HOME/opencode",
-            "$XDG_STATE_HOME/opencode",
-            "$XDG_CACHE_HOME/opencode",
-            "$XDG_CONFIG_HOME/opencode",
-        ])
+        Facts::default()
+            .tested_with("1.19.5")
+            .changing(&["BUN_INSPECT_PRELOAD"])
+            .state(&[
+                "$XDG_DATA_HOME/opencode",
+                "$XDG_STATE_HOME/opencode",
+                "$XDG_CACHE_HOME/opencode",
+                "$XDG_CONFIG_HOME/opencode",
+            ])
+            .terminal(&["opencode", "--session", "${SESSION}"])
     }
 
     fn plan(limits: &Limits, _surroundings: &Surroundings) -> Result<Process, String> {

@@ -39,6 +39,7 @@ impl Backend for Pi {
         Facts::default()
             .tested_with("1.11.0")
             .state(&["$PI_CODING_AGENT_DIR", "$PI_CODING_AGENT_SESSION_DIR"])
+            .terminal(&["pi", "--session", "${SESSION}"])
     }
 
     fn plan(limits: &Limits, _surroundings: &Surroundings) -> Result<Process, String> {

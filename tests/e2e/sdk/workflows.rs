@@ -261,3 +261,26 @@ async fn a_client_with_no_resolver_denies_and_says_so() {
     let outcome = allowing.resume(outcome.run_id).retry_failed(true).run().await.unwrap();
     assert_eq!((&outcome.result, outcome.is_success()), (&json!("yes"), true));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_running_call_is_steered_and_its_transcript_is_read() {
+    let world = World::new().with_steering();
+    let client = world.client().build().unwrap();
+    let run =
+        client.workflow(script("return agent('@tool Build\\n@wait go')")).start().await.unwrap();
+    world.wait_for_calls("running", 1);
+    run.steer(0, "hurry").await.unwrap();
+    world.write("go", "");
+    run.outcome().await.unwrap();
+    assert_has(run.steer(0, "late").await.unwrap_err(), &["it has ended"]);
+
+    let page = run.transcript(0, 0).await.unwrap();
+    assert!(page.entries.iter().any(
+        |entry| matches!(&entry.kind, TranscriptEntryKind::Tool { title, .. } if title == "Build")
+    ));
+    assert!(page.entries.iter().any(|entry| entry.text == "steered:\n  hurry"));
+    assert_eq!(
+        (page.next, run.transcript(0, 1).await.unwrap().entries.len()),
+        (None, page.entries.len() - 1)
+    );
+}

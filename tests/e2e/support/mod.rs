@@ -106,6 +106,11 @@ impl World {
         self.with_agent_state().offering(offered)
     }
 
+    /// Lets it be steered, and it then says the text that it was given.
+    pub fn with_steering(self) -> Self {
+        self.offering(json!({"_meta": {"steering": {"supported": true}}}))
+    }
+
     /// Lays this over the test agent's answer to `initialize`.
     pub fn offering(self, offers: Value) -> Self {
         self.env("TEST_AGENT_OFFERS", offers)

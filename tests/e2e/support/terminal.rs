@@ -26,9 +26,14 @@ impl Terminal {
         Self::open(world, args, false)
     }
 
+    /// With stdout on the terminal, and no keyboard.
+    pub fn shell(world: &World, args: &[&str]) -> Self {
+        Self::open(world, args, true)
+    }
+
     /// All that the command writes to a terminal with no colours and no keyboard, stdout included.
     pub fn transcript(world: &World, args: &[&str]) -> String {
-        let Self { run, shown, reader, .. } = Self::open(world, args, true);
+        let Self { run, shown, reader, .. } = Self::shell(world, args);
         run.finish();
         reader.join().unwrap();
         String::from_utf8(shown.lock().unwrap().clone()).unwrap()

@@ -20,6 +20,10 @@ impl TurnTask<'_> {
     /// A first turn is tried again in a new session, and a later one in its own.
     pub(super) async fn retry_until_answered(&mut self) -> CallEnd {
         let (mut request, retries) = (TurnRequest::clone(&self.turn.request), self.turn.retries);
+        let (tracker, mut retried) = (self.tracker, 0);
+        if self.own.is_some() {
+            tracker.note("The call goes on in its session.");
+        }
         if let Some(visit) = &self.visit {
             match visit.folder_for(&request.setup.cwd).await {
                 Ok(folder) => request.setup.cwd = folder,
@@ -33,16 +37,25 @@ impl TurnTask<'_> {
         let (attempt, index, mut try_number) = (owner.attempt, self.turn.link.id.call, 0);
         loop {
             request.key = Some(TurnKey { run: owner.id.clone(), attempt, index, try_number });
-            match self.try_listed_routes(&mut request).await {
+            try_number += 1;
+            let tried = tokio::select! {
+                biased;
+                tried = self.try_listed_routes(&mut request) => tried,
+                intervention = tracker.interventions.next() => {
+                    self.give_way(intervention).await;
+                    continue;
+                }
+            };
+            match tried {
                 Ok(value) => {
                     self.tracker.note_answered();
                     return CallEnd::Settled(Source::Agent, Ok(value));
                 }
-                Err(CallError::Failed(error)) if error.recoverable && try_number < retries => {
-                    try_number += 1;
+                Err(CallError::Failed(error)) if error.recoverable && retried < retries => {
+                    retried += 1;
                     let label = &request.setup.label;
                     self.tracker.warn(&format!(
-                        "\"{label}\" is on retry {try_number} of {retries}, after: {error}"
+                        "\"{label}\" is on retry {retried} of {retries}, after: {error}"
                     ));
                     if self.relation() == Relation::First {
                         self.own = None;
@@ -75,6 +88,7 @@ impl TurnTask<'_> {
         request: &TurnRequest,
     ) -> Result<Arc<dyn AgentSession>, CallError> {
         let (tracker, relation) = (self.tracker, self.relation());
+        self.outwait_terminal().await;
         if let Some(session) = self.own.clone() {
             tracker.note_own_session();
             let is_later_turn = relation != Relation::First;

@@ -1,6 +1,7 @@
 //! The task of one turn: find or open its session, get the answer, make that durable, and clean up.
 
 mod answer;
+mod giving_way;
 mod routes;
 
 use std::sync::Arc;

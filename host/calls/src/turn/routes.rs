@@ -83,7 +83,7 @@ impl TurnTask<'_> {
         Err(CallError::Paused(soonest_to_clear(walls)))
     }
 
-    fn earlier_session(&self) -> Option<SessionRef> {
+    pub(super) fn earlier_session(&self) -> Option<SessionRef> {
         self.own.clone().or_else(|| self.before()?.session.ok())
     }
 

@@ -90,6 +90,19 @@ impl Board {
             Event::PermissionPending { permission } => {
                 return Some(answer::describe(self.unattended.as_ref()?, &permission));
             }
+            Event::CheckpointPending { call_index } => {
+                let run = self.unattended.as_ref()?;
+                return Some(format!(
+                    "checkpoint {call_index} waits for an answer: see `agentprism status {run}`"
+                ));
+            }
+            Event::Steered { call_index, text, .. } => {
+                return Some(format!(
+                    "   steer  {}: {}",
+                    self.running.get(&call_index)?.title,
+                    one_line(&text)
+                ));
+            }
             Event::CallQueued { .. } => self.seen += 1,
             Event::CallRecord { record } => {
                 self.settled += 1;

@@ -78,6 +78,9 @@ pub struct SessionRef {
     /// The place of its model in the call's list of them.
     #[serde(default, skip_serializing_if = "is_first")]
     pub alternative: usize,
+    /// Its backend, if it is on one of those other routes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
     /// The id of the worktree whose paths its agent knows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<String>,

@@ -3,7 +3,8 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 use super::{ConfigError, Environment};
 
@@ -17,6 +18,9 @@ pub struct Limits {
     pub result_bytes: NonZeroUsize,
     pub message_bytes: NonZeroUsize,
     pub log_bytes: NonZeroUsize,
+    /// For each call. With 0, none is kept.
+    #[serde(deserialize_with = "none_or_a_mebibyte")]
+    pub transcript_bytes: usize,
     pub journal_entries: NonZeroUsize,
     pub script_memory_bytes: NonZeroUsize,
     pub plugin_memory_bytes: NonZeroUsize,
@@ -42,6 +46,7 @@ impl Default for Limits {
             result_bytes: n(16 * MIB),
             message_bytes: n(64 * MIB),
             log_bytes: n(64 * MIB),
+            transcript_bytes: 4 * MIB,
             journal_entries: n(1_000_000),
             script_memory_bytes: n(256 * MIB),
             plugin_memory_bytes: n(64 * MIB),
@@ -119,4 +124,12 @@ impl Limits {
 
 fn duration(millis: NonZeroUsize) -> Duration {
     Duration::from_millis(millis.get() as u64)
+}
+
+/// Each half must have room for the largest entry.
+fn none_or_a_mebibyte<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    match usize::deserialize(deserializer)? {
+        1..MIB => Err(D::Error::custom(format!("write 0 for no transcripts, or at least {MIB}"))),
+        bytes => Ok(bytes),
+    }
 }

@@ -4,6 +4,7 @@ mod backends;
 mod environment;
 mod limits;
 mod native;
+mod notify;
 mod policy;
 mod prices;
 mod server;
@@ -20,6 +21,7 @@ pub use backends::{BackendConfig, Backends, Permissions, normalise};
 pub use environment::Environment;
 pub use limits::Limits;
 pub use native::NativeTool;
+pub use notify::NotifyConfig;
 pub use policy::{CommandPattern, Policy, Profile, Protection};
 pub use prices::{Price, Prices, Rate};
 pub use server::{DaemonConfig, McpConfig, ToolSchema};
@@ -65,6 +67,7 @@ pub struct Config {
     pub prices: Arc<Prices>,
     pub mcp: McpConfig,
     pub daemon: DaemonConfig,
+    pub notify: Option<NotifyConfig>,
     pub worktrees: WorktreesConfig,
     pub native_tools: BTreeMap<String, NativeTool>,
     /// The user's own. A run goes by [`Config::policy_for`] its project.
@@ -82,6 +85,7 @@ struct ConfigFile {
     prices: Prices,
     mcp: McpConfig,
     daemon: DaemonConfig,
+    notify: Option<NotifyConfig>,
     worktrees: WorktreesTable,
     native_tools: BTreeMap<String, NativeTool>,
     policy: Policy,
@@ -122,6 +126,7 @@ impl Config {
             prices: file.prices.into(),
             mcp: file.mcp,
             daemon: file.daemon.with_environment(&environment)?,
+            notify: file.notify,
             worktrees: file.worktrees.resolve(&environment, &home).map_err(in_file)?,
             native_tools: file.native_tools,
             policy: file.policy.narrowed(Narrowing::default()),

@@ -10,7 +10,7 @@ use agentprism_core::text::counted;
 use agentprism_core::time::Timestamp;
 use agentprism_store::{Change, Durability, StoreError};
 
-use super::{Break, Run, reuse};
+use super::{Afterwards, Break, Run, reuse};
 
 impl From<Break> for Ending {
     fn from(cause: Break) -> Self {
@@ -32,7 +32,7 @@ fn next_try(pause: &Pause, wait: Duration) -> Timestamp {
 }
 
 impl Run {
-    pub(super) async fn finish(mut self, mut ending: Ending) -> Result<(), StoreError> {
+    pub(super) async fn finish(mut self, mut ending: Ending) -> Result<Afterwards, StoreError> {
         let is_final = matches!(ending, Ending::Completed(_));
         self.timers.freeze();
         for (request, left_ms) in self.timers.left().filter(|_| !is_final) {
@@ -74,7 +74,7 @@ impl Run {
             self.recorder.change(files.change(true).await);
         }
         let usage = self.executor.usage();
-        let ending = match (ending, self.executor.reached_cap().map(|cap| cap.message)) {
+        let mut ending = match (ending, self.executor.reached_cap().map(|cap| cap.message)) {
             // The calls that were in flight have added to what the message said.
             (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {
                 Ending::Paused(Pause { message, ..pause })
@@ -89,7 +89,16 @@ impl Run {
             }
             (ending, _) => ending,
         };
-        self.recorder.end(ending, usage).await
+        let mut afterwards = Afterwards::AsRecorded;
+        if let Ending::Paused(pause) = &mut ending {
+            pause.restarts = (!self.restarts.is_empty()).then(|| self.restarts.into());
+            if pause.reason == PauseReason::Restarting {
+                afterwards = Afterwards::Restart(
+                    self.store.claim_waking(&self.record.id).await.ok().flatten(),
+                );
+            }
+        }
+        self.recorder.end(ending, usage).await.map(|()| afterwards)
     }
 
     /// What the script left undone when it returned.

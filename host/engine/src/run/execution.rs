@@ -1,6 +1,6 @@
 //! Sets an execution up from what its run has on record, and sees it to its end.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use super::sources::Sources;
 use super::streaks::Streaks;
 use super::timers::Timers;
 use super::trees::Trees;
-use super::{Run, RunLinks, control};
+use super::{Afterwards, Run, RunLinks, control};
 use crate::files::Files;
 use crate::places::Places;
 use crate::routing::{Meta, Router};
@@ -31,7 +31,7 @@ use crate::{Admitted, Grant};
 
 impl Admitted {
     /// Runs the script until it ends or pauses. An error means that not even that is on record.
-    pub async fn execute(self, links: RunLinks) -> Result<(), StoreError> {
+    pub async fn execute(self, links: RunLinks) -> Result<Afterwards, StoreError> {
         let writer = self.writer.clone();
         tokio::select! {
             biased;
@@ -40,7 +40,7 @@ impl Admitted {
         }
     }
 
-    async fn run_to_its_end(self, links: &RunLinks) -> Result<(), StoreError> {
+    async fn run_to_its_end(self, links: &RunLinks) -> Result<Afterwards, StoreError> {
         let Self {
             record,
             store,
@@ -52,6 +52,7 @@ impl Admitted {
             warnings,
             comparison,
             files,
+            last_event: _,
         } = self;
         let Grant { agents, tools, worktrees, policy, approvals, warnings: of_grant, .. } = grant;
         let (run, git) = (record.clone(), worktrees.git.clone());
@@ -91,7 +92,12 @@ impl Admitted {
             std::mem::take(&mut history.sources).iter().try_for_each(|child| sources.add(child));
         let meta = match added.and_then(|()| Meta::new(&admission.pins.meta)) {
             Ok(meta) => meta,
-            Err(error) => return recorder.end(Ending::Failed(error), history.usage).await,
+            Err(error) => {
+                return recorder
+                    .end(Ending::Failed(error), history.usage)
+                    .await
+                    .map(|()| Afterwards::AsRecorded);
+            }
         };
         let router = Router { pins: admission.pins, dialect: record.dialect };
 
@@ -111,6 +117,7 @@ impl Admitted {
             observer: links.observer.clone(),
             most_idle_sessions: limits.sessions.get(),
             most_result_bytes: limits.result_bytes.get(),
+            most_transcript_bytes: limits.transcript_bytes,
         };
         let (requests, controls) = mpsc::channel(64);
         let stopped = control::watch(store.clone(), record.id.clone(), requests);
@@ -167,6 +174,7 @@ impl Admitted {
             refusal_rounds: 0,
             delivered: 0,
             pause: None,
+            restarts: BTreeSet::new(),
             record,
             store,
             limits,

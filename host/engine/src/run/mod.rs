@@ -26,7 +26,7 @@ mod streaks;
 mod timers;
 mod trees;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,13 +41,12 @@ use agentprism_core::isolation::Divergence;
 use agentprism_core::lapse::{Lapse, LapseKind};
 use agentprism_core::observe::Observer;
 use agentprism_core::pause::Pause;
-use agentprism_core::run::Control;
 use agentprism_core::{CallIndex, ErrorCode, ErrorKind, WorkflowError, text};
 use agentprism_sandbox::script::{
     Budget, Completion, Effect, Failure, Fault, Halted, Position, Request, RequestKind,
     ScriptRuntime, Workflow,
 };
-use agentprism_store::{Durability, JournalEntry, RunRecord, Store, StoreError};
+use agentprism_store::{Durability, JournalEntry, Lease, RunRecord, Store, StoreError};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -82,6 +81,14 @@ pub struct RunLinks {
     pub shutdown: CancellationToken,
 }
 
+/// What follows an execution.
+pub enum Afterwards {
+    AsRecorded,
+    /// It must be resumed at once, to start failed calls again. It reads as running while the lease, or
+    /// the owner's own for waking it, is held.
+    Restart(Option<Lease>),
+}
+
 struct Run {
     record: RunRecord,
     store: Store,
@@ -99,7 +106,7 @@ struct Run {
     quota_wait: Option<Duration>,
     streaks: Streaks,
     recorder: Recorder,
-    controls: mpsc::Receiver<Control>,
+    controls: mpsc::Receiver<control::Request>,
     nest: Option<NestWatch>,
     /// The calls that the script has made and that have no plan yet, by request. One that may be
     /// reused stays here until the commits that it sees are known.
@@ -122,6 +129,8 @@ struct Run {
     delivered: usize,
     /// Once this is set, nothing starts and nothing is delivered.
     pause: Option<Pause>,
+    /// The failed calls that the next attempt is to start again.
+    restarts: BTreeSet<CallIndex>,
 }
 
 /// Why the script was not run to its end.

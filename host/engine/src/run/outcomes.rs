@@ -15,7 +15,6 @@ use agentprism_core::call::{CallKind, Reuse, Source};
 use agentprism_core::checkpoint::Headless;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::preview::Preview;
-use agentprism_core::run::Control;
 use agentprism_core::text::truncate;
 use agentprism_core::worktree::WorktreeState;
 use agentprism_core::{ErrorCode, WorkflowError};
@@ -238,12 +237,15 @@ impl Run {
 
     async fn start_calls(&mut self) -> Result<(), Break> {
         // A checkpoint that must pause the run does so first, so that nothing starts beside it.
-        let question = self.executor.checkpoints().find_map(|call| match &call.work {
-            Work::Checkpoint(asked) if asked.headless == Headless::Pause => {
-                (!self.can_ask && call.advance_answer.is_none()).then(|| pause_for(asked))
-            }
-            _ => None,
-        });
+        let question =
+            self.executor.checkpoints().filter(|_| self.restarts.is_empty()).find_map(|call| {
+                match &call.work {
+                    Work::Checkpoint(asked) if asked.headless == Headless::Pause => {
+                        (!self.can_ask && call.advance_answer.is_none()).then(|| pause_for(asked))
+                    }
+                    _ => None,
+                }
+            });
         question.into_iter().for_each(|pause| self.set_pause(pause));
         let concurrency = self.record.limits.concurrency as usize;
         let slots = Slots { turns: concurrency, tools: concurrency };
@@ -279,25 +281,9 @@ impl Run {
         Ok(())
     }
 
-    fn obey(&mut self, control: Control) {
-        match control {
-            Control::Pause => {
-                self.set_pause(Pause::new(PauseReason::Requested, "a pause was requested"))
-            }
-            Control::Cancel(index) => self.cancel(index),
-            Control::Answer { permission_id, permission, channel } => {
-                self.executor.answer(&permission_id, &permission, channel);
-            }
-            Control::Decide { call, answer, channel } => {
-                self.executor.decide(call, answer, channel)
-            }
-            Control::Denied(denial) => self.recorder.decided(denial),
-            Control::Stop => {}
-        }
-    }
-
-    /// The first reason stands.
-    fn set_pause(&mut self, pause: Pause) {
+    /// The first reason stands, unless that was a restart, after which the run would go on by itself.
+    pub(super) fn set_pause(&mut self, pause: Pause) {
+        self.pause.take_if(|first| first.reason == PauseReason::Restarting);
         self.pause.get_or_insert(pause);
         self.executor.begin_pause();
         self.timers.freeze();

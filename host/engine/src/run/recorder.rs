@@ -14,7 +14,7 @@ use agentprism_core::observe::{Observation, Observer};
 use agentprism_core::preview::Preview;
 use agentprism_core::run::{Budget, Ending, RunStatus};
 use agentprism_core::usage::TokenUsage;
-use agentprism_core::{ErrorCode, WorkflowError, text};
+use agentprism_core::{CallIndex, ErrorCode, WorkflowError, text};
 use agentprism_sandbox::script::Position;
 use agentprism_store::{
     Change, Durability, History, JournalEntry, NewCall, NoteKind, Patience, RunRecord, RunWriter,
@@ -58,8 +58,8 @@ pub struct Recorder {
     log_bytes: usize,
     warnings: HashSet<String>,
     lapses: HashSet<Lapse>,
-    /// Some call has failed, or was denied a permission because nobody could be asked.
-    has_failed_call: bool,
+    /// The calls that have failed, or were denied a permission because nobody could be asked.
+    failed_calls: HashSet<CallIndex>,
     reported_usage: TokenUsage,
     /// What the next journal entry shows the script.
     budget: Budget,
@@ -75,6 +75,7 @@ impl Recorder {
     ) -> Self {
         let (calls, usage) = (history.calls.len(), history.usage);
         let settled_calls = history.calls.iter().filter(|call| call.source.is_some()).count();
+        let failed = history.calls.iter().filter(|call| call.has_failed() || call.denied.is_some());
         let mut recorder = Self {
             observer: links.observer.clone(),
             writer,
@@ -91,7 +92,7 @@ impl Recorder {
             log_bytes: 0,
             warnings: history.warnings.iter().cloned().collect(),
             lapses: history.lapses.iter().cloned().collect(),
-            has_failed_call: history.calls.iter().any(|c| c.has_failed() || c.denied.is_some()),
+            failed_calls: failed.map(|call| call.info.index).collect(),
             reported_usage: usage,
             budget: Budget { total: run.limits.max_tokens, spent: history.spent },
         };
@@ -215,10 +216,15 @@ impl Recorder {
     }
 
     pub fn progressed(&mut self, news: News) {
-        let News { index, spend, presence, session, denied, warnings, events, .. } = news;
+        let News { index, spend, presence, session, denied, warnings, events, transcript, .. } =
+            news;
         self.changes.push(Change::CallProgress { call: index, spend, presence });
+        if !transcript.is_empty() {
+            let most_bytes = self.limits.transcript_bytes;
+            self.changes.push(Change::Transcript { call: index, entries: transcript, most_bytes });
+        }
         self.changes.extend(session.map(|session| Change::CallSession(index, session)));
-        self.has_failed_call |= denied.is_some();
+        self.failed_calls.extend(denied.is_some().then_some(index));
         self.changes.extend(denied.map(|title| Change::CallDenied(index, title)));
         warnings.into_iter().for_each(|warning| self.warn(warning));
         events.into_iter().for_each(|event| self.emit(event));
@@ -239,7 +245,8 @@ impl Recorder {
         Traces { usage, branch, channel }: Traces,
     ) {
         self.settled_calls += 1;
-        self.has_failed_call |= entry.error.is_some() && entry.source != Source::Script;
+        let has_failed = entry.error.is_some() && entry.source != Source::Script;
+        self.failed_calls.extend(has_failed.then_some(call.info.index));
         self.journal(entry);
         let (info, source) = (call.info.clone(), entry.source);
         let json = entry.value.as_deref().map_or("null", String::as_str);
@@ -317,6 +324,10 @@ impl Recorder {
         Ok(())
     }
 
+    pub fn has_failed(&self, call: CallIndex) -> bool {
+        self.failed_calls.contains(&call)
+    }
+
     /// The calls that have no outcome.
     pub fn open_calls(&self) -> usize {
         self.calls - self.settled_calls
@@ -356,7 +367,7 @@ impl Recorder {
                 let result = Preview::of_json(json.as_deref().unwrap_or("null"));
                 let summary = Summary {
                     status: RunStatus::Completed,
-                    has_failures: self.has_failed_call || !self.lapses.is_empty(),
+                    has_failures: !(self.failed_calls.is_empty() && self.lapses.is_empty()),
                     call_count: self.calls,
                     token_usage: usage,
                     result,

@@ -156,6 +156,7 @@ impl Bench {
     pub async fn resume(&self, id: &RunId) -> Executed {
         let (limits, settings, answers, rerun, own_files) = Default::default();
         let spec = ResumeSpec {
+            restarts: Default::default(),
             id: id.clone(),
             project: self.project(),
             limits,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use agentprism_core::agent::{AnswerChannel, Permission};
 use agentprism_core::run::GivenLimits;
-use agentprism_core::settings::AdvanceAnswer;
+use agentprism_core::settings::{AdvanceAnswer, GivenSettings, PermissionMode};
 use agentprism_core::{CallIndex, RunId};
 use agentprism_service::view::Finding;
 use agentprism_service::view::{ModelFilter, SnapshotFilter};
@@ -13,7 +13,7 @@ use agentprism_service::{Depth, Job, ResumeRequest, RunRequest, ScriptInput, Val
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::input::{ActionName, Input, MOST_PAGE_BYTES, MOST_SHOWN, MOST_WAIT_MS};
+use super::input::{ActionName, Input, MOST_PAGE_BYTES, MOST_SHOWN, MOST_WAIT_MS, Permissions};
 use crate::arguments::{absolute, within};
 
 const MOST_SPECS: u64 = 16;
@@ -23,21 +23,69 @@ const VALIDATION_TIME: Duration = Duration::from_secs(30);
 pub enum Action {
     Run(Box<RunRequest>, Manner),
     Resume(ResumeRequest, Manner),
-    Status { run: RunId, attempt: Option<u32>, filter: SnapshotFilter, wait: Duration },
-    Result { run: RunId, attempt: Option<u32>, offset: usize, most_bytes: usize },
-    Pause { run: RunId, filter: SnapshotFilter },
-    Stop { run: RunId, call: Option<CallIndex>, filter: SnapshotFilter },
-    Permit { run: RunId, id: String, permission: Permission, outcome: Value },
+    Status {
+        run: RunId,
+        attempt: Option<u32>,
+        filter: SnapshotFilter,
+        wait: Duration,
+        background: bool,
+    },
+    Result {
+        run: RunId,
+        attempt: Option<u32>,
+        offset: usize,
+        most_bytes: usize,
+    },
+    Transcript {
+        run: RunId,
+        attempt: Option<u32>,
+        call: CallIndex,
+        offset: usize,
+        most_bytes: usize,
+    },
+    Steer {
+        run: RunId,
+        call: CallIndex,
+        text: String,
+    },
+    Restart {
+        run: RunId,
+        call: CallIndex,
+        manner: Manner,
+    },
+    Pause {
+        run: RunId,
+        filter: SnapshotFilter,
+    },
+    Stop {
+        run: RunId,
+        call: Option<CallIndex>,
+        filter: SnapshotFilter,
+    },
+    Permit {
+        run: RunId,
+        id: String,
+        permission: Permission,
+        outcome: Value,
+    },
     Validate(Box<ValidateRequest>),
-    List { only_in: Option<PathBuf>, folder: Option<PathBuf>, count: usize },
-    Config { specs: Vec<String>, folder: PathBuf, filter: Option<ModelFilter> },
+    List {
+        only_in: Option<PathBuf>,
+        folder: Option<PathBuf>,
+        count: usize,
+    },
+    Config {
+        specs: Vec<String>,
+        folder: PathBuf,
+        filter: Option<ModelFilter>,
+    },
 }
 
 /// How to execute a run, and what to add to its reply.
 pub struct Manner {
     pub background: bool,
     pub wait: Option<Duration>,
-    pub auto_resume: Option<bool>,
+    pub settings: GivenSettings,
     pub script_source: &'static str,
     pub warnings: Vec<Finding>,
 }
@@ -49,9 +97,19 @@ impl Action {
         let folder = only_in.clone().or(usual_folder.map(Path::to_owned));
         let project = folder.clone().ok_or("`projectDir` is required over HTTP");
         let wait = within("waitMs", input.wait_ms, 0..=MOST_WAIT_MS)?.map(Duration::from_millis);
-        let (background, auto_resume) = (input.background.unwrap_or(false), input.auto_resume);
+        let permissions = input.permissions.map(|given| match given {
+            Permissions::Ask => PermissionMode::Wait,
+            Permissions::Allow => PermissionMode::Allow,
+            Permissions::Deny => PermissionMode::Deny,
+        });
+        let settings = GivenSettings { permissions, auto_resume: input.auto_resume };
+        let background = input.background.unwrap_or(false);
+        let call = input.call_index.map(CallIndex).ok_or("`callIndex` is required");
+        let offset = input.offset.unwrap_or(0) as usize;
+        let most_bytes = within("maxBytes", input.max_bytes, 4..=MOST_PAGE_BYTES)?
+            .unwrap_or(MOST_PAGE_BYTES) as usize;
         let mut manner =
-            Manner { background, wait, auto_resume, script_source: "stored", warnings: Vec::new() };
+            Manner { background, wait, settings, script_source: "stored", warnings: Vec::new() };
         let rerun = input.rerun.take().unwrap_or_default();
         let answers = input.checkpoint_replies.take().unwrap_or_default();
         Ok(match input.action {
@@ -94,23 +152,20 @@ impl Action {
                 attempt,
                 filter: input.filter()?,
                 wait: wait.unwrap_or_default(),
+                background,
             },
             ActionName::Pause => Self::Pause { run: run?, filter: input.filter()? },
-            ActionName::Stop => Self::Stop {
-                run: run?,
-                call: input.call_index.map(CallIndex),
-                filter: input.filter()?,
-            },
-            ActionName::Result => {
-                let most_bytes = within("maxBytes", input.max_bytes, 4..=MOST_PAGE_BYTES)?
-                    .unwrap_or(MOST_PAGE_BYTES) as usize;
-                Self::Result {
-                    run: run?,
-                    attempt,
-                    offset: input.offset.unwrap_or(0) as usize,
-                    most_bytes,
-                }
+            ActionName::Stop => Self::Stop { run: run?, call: call.ok(), filter: input.filter()? },
+            ActionName::Result => Self::Result { run: run?, attempt, offset, most_bytes },
+            ActionName::Transcript => {
+                Self::Transcript { run: run?, attempt, call: call?, offset, most_bytes }
             }
+            ActionName::Steer => Self::Steer {
+                run: run?,
+                call: call?,
+                text: input.text.ok_or("`text` is required")?,
+            },
+            ActionName::Restart => Self::Restart { run: run?, call: call?, manner },
             ActionName::PermissionsResponse => {
                 let mut response = Value::Object(input.response.ok_or("`response` is required")?);
                 let (id, permission) = (

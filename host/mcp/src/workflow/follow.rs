@@ -10,8 +10,7 @@ use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
 use agentprism_core::event::Event;
 use agentprism_core::pause::PauseReason;
-use agentprism_core::settings::GivenSettings;
-use agentprism_service::view::Outcome;
+use agentprism_service::view::{NoticeCursor, Outcome};
 use agentprism_service::{Attendant, ResumeRequest, ServiceError, StartedRun};
 use async_trait::async_trait;
 use rmcp::model::{ElicitResult, InputResponses};
@@ -23,7 +22,7 @@ use super::action::{Action, Manner};
 use super::approval::Sequel;
 use super::forms::{self, Form, Forms};
 use super::tickets::{Asked, Waiting};
-use super::{Caller, Replied, progress, reply};
+use super::{Caller, Replied, reply};
 
 const MOST_WAITING: usize = 256;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -57,8 +56,7 @@ impl Caller<'_> {
         }
         let is_attended = self.forms != Forms::None && !manner.background;
         let checkpoints = is_attended.then(|| Arc::new(Relay(relay)) as _);
-        let settings = GivenSettings { permissions: None, auto_resume: manner.auto_resume };
-        (Attendant { checkpoints, ..Attendant::remote(settings) }, questions)
+        (Attendant { checkpoints, ..Attendant::remote(manner.settings) }, questions)
     }
 
     pub(super) async fn resume(&self, mut request: ResumeRequest, manner: Manner) -> Replied {
@@ -106,7 +104,7 @@ impl Caller<'_> {
             }
             (
                 Asked::Checkpoint(run, call, kind),
-                Action::Run(_, manner) | Action::Resume(_, manner),
+                Action::Run(_, manner) | Action::Resume(_, manner) | Action::Restart { manner, .. },
             ) => {
                 let Some(answer) = forms::checkpoint_answer(kind, &answer) else {
                     return Ok(
@@ -120,7 +118,10 @@ impl Caller<'_> {
                 )
                 .await
             }
-            (Asked::Permission(run, id), Action::Run(_, manner) | Action::Resume(_, manner)) => {
+            (
+                Asked::Permission(run, id),
+                Action::Run(_, manner) | Action::Resume(_, manner) | Action::Restart { manner, .. },
+            ) => {
                 let Some(permission) = forms::permission_answer(&answer) else {
                     return self.leave_running(&run, &manner).await;
                 };
@@ -141,7 +142,7 @@ impl Caller<'_> {
             }
             (
                 Asked::Approval(terms, Waiting::Resume(request)),
-                Action::Run(_, manner) | Action::Resume(_, manner),
+                Action::Run(_, manner) | Action::Resume(_, manner) | Action::Restart { manner, .. },
             ) => self.after_approval(terms, Some(answer), Sequel::Resume(request), manner).await,
             _ => Err(stale()),
         }
@@ -155,7 +156,10 @@ impl Caller<'_> {
     ) -> Replied {
         manner.warnings.extend(started.warnings.iter().cloned().map(Into::into));
         if manner.background {
-            return Ok(reply::started(&started, &manner, self.forms).into());
+            let reply = reply::started(&started, &manner, self.forms);
+            return self
+                .in_background(&started.id, NoticeCursor::after(started.after_event), reply)
+                .await;
         }
         self.follow(&started.id.clone(), events, questions, started.outcome(), manner).await
     }
@@ -169,8 +173,7 @@ impl Caller<'_> {
         manner: Manner,
     ) -> Replied {
         let asks = Notify::new();
-        let ended =
-            async { tokio::join!(progress::report(id, events, &self.context, &asks), ending).1 };
+        let ended = async { tokio::join!(self.pulse.follow(id, events, &asks), ending).1 };
         let checkpoints = async {
             while let Some((checkpoint, mut answer)) = questions.recv().await {
                 let result = tokio::select! {
@@ -206,7 +209,11 @@ impl Caller<'_> {
     }
 
     async fn leave_running(&self, id: &RunId, manner: &Manner) -> Replied {
+        let cursor = self.service.notice_cursor(id).await?;
         let snapshot = self.service.status(id, None, Default::default()).await?;
+        if snapshot.outcome.is_none() {
+            self.channel.follow(&self.context, id, cursor);
+        }
         Ok(reply::still_running(&snapshot, manner, self.forms).into())
     }
 
@@ -299,14 +306,13 @@ impl Caller<'_> {
         if limit.is_zero() {
             return Ok(());
         }
-        let (sender, mut events) = mpsc::channel(MOST_WAITING);
+        let (sender, events) = mpsc::channel(MOST_WAITING);
+        let asks = Notify::new();
         let asked = async {
-            if self.service.pending_permissions(run).await?.is_empty() {
-                while events
-                    .recv()
-                    .await
-                    .is_some_and(|event| !matches!(event, Event::PermissionPending { .. }))
-                {
+            if self.service.needs(run).await?.is_empty() {
+                tokio::select! {
+                    () = self.pulse.follow(run, events, &asks) => {}
+                    () = asks.notified() => {}
                 }
             }
             Ok(())

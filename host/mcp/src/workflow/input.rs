@@ -66,8 +66,10 @@ pub struct Input {
     /// run, resume: pause when this many output tokens are used.
     #[schemars(range(min = 1))]
     pub max_tokens: Option<u64>,
-    /// run, resume: reply at once with the runId, and follow it with `status`.
+    /// run, resume: reply at once. status: also ask to be told when the run ends or needs the user.
     pub background: Option<bool>,
+    /// run, resume: the answer to all of the agents' requests. Only if the user said so. Default: ask.
+    pub permissions: Option<Permissions>,
     /// run, resume: wait out a spent quota, reset time known or not.
     pub auto_resume: Option<bool>,
     /// run: the runId whose results to reuse.
@@ -81,14 +83,16 @@ pub struct Input {
     pub retry_failed: Option<bool>,
     /// run, resume: the user's answers to checkpoints, as {"<label or callIndex>": answer}.
     pub checkpoint_replies: Option<BTreeMap<String, Value>>,
-    /// stop: cancel only this call, which gives the script null.
+    /// The call to act on. stop: cancel only it, which gives the script null.
     pub call_index: Option<u32>,
+    /// steer: what to tell the agent.
+    pub text: Option<String>,
     /// status, result: an earlier attempt of a run that was retried.
     #[schemars(range(min = 1))]
     pub attempt: Option<u32>,
     /// run: rehearse with made-up answers, starting no agent.
     pub mock: Option<bool>,
-    /// The run to act on.
+    /// The run to act on: its id, the start of that, or "last".
     #[schemars(with = "Option<String>")]
     pub run_id: Option<RunId>,
     /// status, pause, stop: how many of the latest calls to show. Default 20.
@@ -99,9 +103,9 @@ pub struct Input {
     pub log_lines: Option<u64>,
     /// status, pause, stop: show only calls whose label matches, with * and ?.
     pub label_glob: Option<String>,
-    /// result: where the page starts, in bytes. Default 0.
+    /// result, transcript: where the page starts, in bytes. Default 0.
     pub offset: Option<u64>,
-    /// result: the size of the page. Default 16384.
+    /// result, transcript: the size of the page. Default 16384.
     #[schemars(range(min = 4, max = MOST_PAGE_BYTES))]
     pub max_bytes: Option<u64>,
     /// run, resume, status: reply after this long at most, though the run goes on.
@@ -133,12 +137,23 @@ pub enum ActionName {
     Resume,
     Status,
     Result,
+    Transcript,
+    Steer,
+    Restart,
     Pause,
     Stop,
     PermissionsResponse,
     Validate,
     List,
     Config,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Permissions {
+    Ask,
+    Allow,
+    Deny,
 }
 
 impl ActionName {
@@ -153,6 +168,7 @@ impl ActionName {
             "background",
             "waitMs",
             "autoResume",
+            "permissions",
             "rerun",
             "checkpointReplies",
         ];
@@ -160,8 +176,11 @@ impl ActionName {
         match self {
             Self::Run => [&job[..], &["mock", "reuse", "allowChangedFiles"], &execution].concat(),
             Self::Resume => [&["runId", "projectDir", "retryFailed"], &execution[..]].concat(),
-            Self::Status => [&view[..], &["attempt", "waitMs"]].concat(),
+            Self::Status => [&view[..], &["attempt", "waitMs", "background"]].concat(),
             Self::Result => vec!["runId", "offset", "maxBytes", "attempt"],
+            Self::Transcript => vec!["runId", "callIndex", "offset", "maxBytes", "attempt"],
+            Self::Steer => vec!["runId", "callIndex", "text"],
+            Self::Restart => vec!["runId", "callIndex", "background", "waitMs"],
             Self::Pause => view.to_vec(),
             Self::Stop => [&view[..], &["callIndex"]].concat(),
             Self::PermissionsResponse => vec!["runId", "permissionId", "response"],

@@ -5,18 +5,22 @@ mod approval;
 mod follow;
 mod forms;
 mod input;
-mod progress;
+mod next_step;
 mod reply;
 mod reports;
 mod start;
+pub mod tasks;
 mod tickets;
 
+use std::path::{Path, PathBuf};
+
+use agentprism_core::RunId;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::config::ToolSchema;
 use agentprism_core::time::Timestamp;
-use agentprism_service::{Effect, Service, ServiceError};
+use agentprism_service::{Effect, Restart, Service, ServiceError};
 use rmcp::model::{CallToolRequestParams, CallToolResponse, ElicitResult, JsonObject, Tool};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use self::action::Action;
@@ -24,7 +28,9 @@ pub use self::approval::Approved;
 use self::forms::{Form, Forms};
 use self::input::Input;
 pub use self::tickets::Tickets;
-use crate::server::{Context, Door};
+use crate::channel::Channel;
+use crate::pulse::Pulse;
+use crate::server::{Context, Door, Server};
 
 pub const NAME: &str = "workflow";
 
@@ -38,6 +44,8 @@ pub struct Caller<'a> {
     tickets: &'a Tickets,
     gone: &'a CancellationToken,
     approved: &'a Approved,
+    channel: &'a Channel,
+    pulse: &'a Pulse,
     context: Context,
     forms: Forms,
     /// Of the arguments, which a retry must repeat.
@@ -50,22 +58,27 @@ impl<'a> Caller<'a> {
     /// Whatever goes wrong is a tool result, since a model can read that and try again.
     pub async fn call(
         door: &'a Door,
-        gone: &'a CancellationToken,
-        approved: &'a Approved,
+        Server { gone, approved, channel, .. }: &'a Server,
+        pulse: &'a Pulse,
         context: Context,
         request: CallToolRequestParams,
     ) -> CallToolResponse {
-        let arguments: JsonObject = request.arguments.unwrap_or_default();
+        let mut arguments: JsonObject = request.arguments.unwrap_or_default();
         let (forms, digest) = (Forms::of(&context), tickets::digest(&arguments));
         let caller = Self {
             service: &door.service,
             tickets: &door.tickets,
             gone,
             approved,
+            channel,
+            pulse,
             context,
             forms,
             digest,
         };
+        if let Err(error) = caller.name_runs(&mut arguments, door.folder.as_deref()).await {
+            return reply::error(error.to_string()).into();
+        }
         let action = match Input::parse(arguments, door.folder.as_deref()) {
             Ok(action) => action,
             Err(problem) => return reply::error(format!("Invalid arguments: {problem}")).into(),
@@ -80,6 +93,26 @@ impl<'a> Caller<'a> {
             Some(why) => reply::rejection(&why).into(),
             None => reply::error(error.to_string()).into(),
         })
+    }
+
+    /// Puts whole ids in the place of `last`, and of the starts of ids.
+    async fn name_runs(
+        &self,
+        arguments: &mut JsonObject,
+        usual: Option<&Path>,
+    ) -> Result<(), ServiceError> {
+        let given = arguments.get("projectDir").and_then(Value::as_str).map(PathBuf::from);
+        for field in ["runId", "reuse"] {
+            if let Some(Value::String(name)) = arguments.get_mut(field) {
+                match self.service.find_run(name, given.as_deref().or(usual)).await {
+                    Ok(id) => *name = id.to_string(),
+                    // The action says so, once its other fields have been checked.
+                    Err(ServiceError::UnknownRun { .. }) if name.parse::<RunId>().is_ok() => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Nothing if the client could not ask, cancelled its request or has gone.
@@ -104,9 +137,41 @@ impl<'a> Caller<'a> {
                     &saved.unwrap_or_default(),
                 )
             }
-            Action::Status { run, attempt, filter, wait } => {
+            Action::Status { run, attempt, filter, wait, background } => {
                 self.wait_for_news(&run, wait).await?;
-                reply::status(&service.status(&run, attempt, filter).await?, None, json!({}))
+                let cursor = service.notice_cursor(&run).await?;
+                let snapshot = service.status(&run, attempt, filter).await?;
+                let reply = reply::status(&snapshot, None, json!({}));
+                if background && tasks::goes_on(&snapshot) {
+                    return self.in_background(&run, cursor, reply).await;
+                }
+                reply
+            }
+            Action::Transcript { run, attempt, call, offset, most_bytes } => reports::transcript(
+                &service.call_report(&run, attempt, call).await?,
+                offset,
+                most_bytes,
+            ),
+            Action::Steer { run, call, text } => {
+                service.steer(&run, call, text, AnswerChannel::Tool).await?;
+                let snapshot = service.status(&run, None, Default::default()).await?;
+                reply::status(
+                    &snapshot,
+                    Some(&format!("The agent of call {call} has the text.")),
+                    json!({}),
+                )
+            }
+            Action::Restart { run, call, manner } => {
+                let note = match service.restart(&run, call, AnswerChannel::Tool).await? {
+                    Restart::Begun => format!("Call {call} is starting again."),
+                    Restart::Deferred => format!("Call {call} has failed. {}", Restart::DEFERRED),
+                    Restart::ByResume(request) => return self.resume(*request, manner).await,
+                };
+                reply::status(
+                    &service.status(&run, None, Default::default()).await?,
+                    Some(&note),
+                    json!({}),
+                )
             }
             Action::Result { run, attempt, offset, most_bytes } => {
                 reply::page(&service.result(&run, attempt, offset, most_bytes).await?)

@@ -1,13 +1,10 @@
 //! Replies: the view as structured content, and a short text that says what to do next.
 
 use agentprism_core::agent::PendingPermission;
-use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::text::{counted, truncate};
-use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
-use agentprism_service::view::{
-    Cap, Failures, FindingKind, Outcome, Rejection, ResultPage, Snapshot,
-};
+use agentprism_core::{CallIndex, RunId, WorkflowError};
+use agentprism_service::view::{Failures, FindingKind, Outcome, Rejection, ResultPage, Snapshot};
 use agentprism_service::{Effect, StartedRun};
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
@@ -15,14 +12,13 @@ use serde_json::{Value, json};
 
 use super::action::Manner;
 use super::forms::Forms;
+use super::next_step;
 use crate::resources::Part;
 
 /// With the rest of an outcome, these stay under the 25,000 tokens at which hosts cut a result.
 const MOST_RESULT_BYTES: usize = 24_576;
 const MOST_LOG_BYTES: usize = 8192;
 const MOST_OUTCOME_BYTES: usize = 49_152;
-/// Under the minute after which many hosts give up on a call.
-const SUGGESTED_WAIT_MS: u32 = 50_000;
 const MOST_TEXT_BYTES: usize = 12_288;
 const MOST_INLINE_RESULT_BYTES: usize = 4096;
 /// Of the text of all the requests for permission that a reply shows.
@@ -42,10 +38,12 @@ pub fn rejection(error: &WorkflowError) -> CallToolResult {
 }
 
 pub fn started(run: &StartedRun, manner: &Manner, forms: Forms) -> CallToolResult {
-    let mut lines =
-        vec![headline(&run.name, RunStatus::Running, None, &run.id, run.mock), follow_up(&run.id)];
+    let mut lines = vec![
+        headline(&run.name, RunStatus::Running, None, &run.id, run.mock),
+        next_step::wait(&run.id),
+    ];
     lines.extend(warning_lines(&manner.warnings));
-    let view = json!({"runId": run.id, "status": RunStatus::Running, "limits": run.limits, "mock": run.mock, "pendingPermissions": []});
+    let view = json!({"runId": run.id, "status": RunStatus::Running, "limits": run.limits, "mock": run.mock, "pendingPermissions": [], "next": next_step::wait(&run.id)});
     linked(structured(lines.join("\n"), &view, unfinished(manner, forms), false), &run.id, false)
 }
 
@@ -65,13 +63,6 @@ fn unfinished(manner: &Manner, forms: Forms) -> Value {
     json!({"scriptSource": manner.script_source, "warnings": manner.warnings, "interaction": interaction})
 }
 
-fn follow_up(id: &RunId) -> String {
-    format!(
-        "To wait for it: {}",
-        json!({"action": "status", "runId": id, "waitMs": SUGGESTED_WAIT_MS})
-    )
-}
-
 pub fn outcome(mut outcome: Outcome, manner: &Manner) -> CallToolResult {
     let lasting = manner.warnings.iter().filter(|it| it.kind != FindingKind::FailedOnMock);
     let mut more: Vec<_> = lasting.map(ToString::to_string).collect();
@@ -88,6 +79,7 @@ pub fn outcome(mut outcome: Outcome, manner: &Manner) -> CallToolResult {
     if let Some(result) = outcome.result.take_if(|result| result.get().len() > MOST_RESULT_BYTES) {
         more["resultBytes"] = json!(result.get().len());
     }
+    more["next"] = json!(next_step::of_outcome(&outcome, has_result && outcome.result.is_none()));
     if let Some(logs) = &mut outcome.logs {
         let mut room = MOST_LOG_BYTES;
         let kept = logs
@@ -117,6 +109,10 @@ pub fn status(snapshot: &Snapshot, note: Option<&str>, mut more: Value) -> CallT
         pending
     });
     more["pendingPermissions"] = pending.collect();
+    more["next"] = json!(next_step::of_snapshot(snapshot));
+    if let Some(note) = note.filter(|_| more.get("warnings").is_none()) {
+        more["note"] = json!(truncate(note, MOST_LINE_BYTES));
+    }
     let text = status_text(snapshot, note);
     let mut reply = structured(text.clone(), snapshot, more, false);
     if !snapshot.pending_permissions.is_empty() {
@@ -175,8 +171,11 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
         lines.extend(snapshot.result_bytes.map(|bytes| result_line(run_id, bytes, json)));
         lines.extend(details(outcome, calls.failed));
     } else if snapshot.pending_permissions.is_empty() {
+        lines.extend(
+            snapshot.waiting.iter().map(|need| format!("It waits for the user: {}", need.summary)),
+        );
         lines.extend(progress_lines(snapshot));
-        lines.push(follow_up(run_id));
+        lines.push(next_step::wait(run_id));
     }
     lines.join("\n")
 }
@@ -185,7 +184,7 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
 fn requests_text(Snapshot { run_id, pending_permissions, .. }: &Snapshot) -> String {
     let (mut lines, mut room) = (vec![String::new()], MOST_REQUEST_BYTES);
     for pending in pending_permissions {
-        let PendingPermission { label, title, request, permission_id, .. } = pending;
+        let PendingPermission { label, title, request, .. } = pending;
         let cut = pending.caveat().map(|caveat| format!("\n{caveat}")).unwrap_or_default();
         let input = request.input().map(|input| format!(" {input}")).unwrap_or_default();
         let mut asked = format!("{title}{input}{cut}");
@@ -203,8 +202,7 @@ fn requests_text(Snapshot { run_id, pending_permissions, .. }: &Snapshot) -> Str
             .iter()
             .map(|option| format!("{} ({})", option.option_id, option.kind))
             .collect();
-        let response = json!({"outcome": {"outcome": "selected", "optionId": "<option>"}});
-        let call = json!({"action": "permissions-response", "runId": run_id, "permissionId": permission_id, "response": response});
+        let call = next_step::permit(run_id, pending);
         lines.push(format!(
             "\"{label}\" waits for permission: {asked}\nOptions: {}. Ask the user, and then: {call}",
             options.join(", ")
@@ -241,18 +239,11 @@ fn headline(
     let Some(failures) = failures else {
         return format!("Workflow \"{name}\": {status}.{mock}\nrunId: {id}");
     };
-    let retry = match failures.can_retry() {
-        true => json!({"action": "resume", "runId": id, "retryFailed": true}),
-        false => corrected_run(id),
-    };
+    let retry = next_step::retry(id, failures);
     format!(
         "Workflow \"{name}\": completed with failures: {}. The result lacks that work, so tell the user.{mock}\nrunId: {id}\nTo retry: {retry}",
         failures.summary
     )
-}
-
-fn corrected_run(id: &RunId) -> Value {
-    json!({"action": "run", "script": "<the corrected script>", "reuse": id})
 }
 
 fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
@@ -273,11 +264,7 @@ fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
             asked.call_index
         ));
     }
-    if let Some(call) = next_call(outcome) {
-        lines.push(format!("To go on: {call}"));
-        let again = "Add the same `args`, `projectDir` and limits as before, if there were any.";
-        lines.extend((call["action"] == "run").then(|| again.to_owned()));
-    }
+    lines.extend(next_step::go_on(outcome));
     lines.extend(
         outcome
             .reuse
@@ -305,37 +292,12 @@ fn details(outcome: &Outcome, failed: usize) -> Vec<String> {
     lines
 }
 
-/// The call that continues a run which has not completed.
-fn next_call(outcome: &Outcome) -> Option<Value> {
-    // A resume would run the stored script, and meet the same fault.
-    if let Some(ErrorCode::ScriptError | ErrorCode::ScriptValidationError) =
-        outcome.cause.error_code
-    {
-        return Some(corrected_run(&outcome.run_id));
-    }
-    let mut call = json!({"action": "resume", "runId": outcome.run_id});
-    match outcome.reached_cap() {
-        Some(Cap::Cost) => call["maxCost"] = json!("<a higher cap>"),
-        Some(Cap::Tokens) => call["maxTokens"] = json!("<a higher cap>"),
-        None => {}
-    }
-    if outcome.cause.pause_reason == Some(PauseReason::Failing) {
-        call["retryFailed"] = json!(true);
-    }
-    for asked in outcome.pending_checkpoints.iter().take(MOST_LISTED) {
-        call["checkpointReplies"][asked.call_index.to_string()] =
-            json!(format!("<{}>", asked.checkpoint.answer_form()));
-    }
-    (outcome.status != RunStatus::Completed).then_some(call)
-}
-
 fn result_line(id: &RunId, bytes: usize, json: Option<&str>) -> String {
     match json.filter(|_| bytes <= MOST_INLINE_RESULT_BYTES) {
         Some(json) => format!("Result: {json}"),
-        None => format!(
-            "The result has {bytes} bytes. Read it with {}",
-            json!({"action": "result", "runId": id})
-        ),
+        None => {
+            format!("The result has {bytes} bytes. Read it with {}", next_step::read_result(id))
+        }
     }
 }
 

@@ -2,7 +2,9 @@
 
 use agentprism_core::ErrorCode;
 use agentprism_core::text::{counted, truncate};
-use agentprism_service::view::{HarnessOptions, ModelFilter, RunSummary, Validation, choices};
+use agentprism_service::view::{
+    CallReport, HarnessOptions, ModelFilter, RunSummary, Validation, choices,
+};
 use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
 
@@ -122,6 +124,9 @@ pub fn list(runs: &[RunSummary], saved: &[String]) -> CallToolResult {
     let row = |run: &RunSummary| {
         let why = run.pause_reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
         let why = if run.has_failures { " with failures".to_owned() } else { why };
+        let waits = run.waiting.first().map(|need| format!(", needs the user ({})", need.kind));
+        let wakes = run.resumes_at.map(|time| format!(", resumes at {time}"));
+        let why = why + &waits.or(wakes).unwrap_or_default();
         format!(
             "{} {}: {}{why}, {}, started {}",
             run.run_id,
@@ -151,4 +156,21 @@ pub fn list(runs: &[RunSummary], saved: &[String]) -> CallToolResult {
         json!({}),
         false,
     )
+}
+
+/// A page of the text that `agentprism show` prints.
+pub fn transcript(report: &CallReport, offset: usize, most_bytes: usize) -> CallToolResult {
+    let (text, call) = (report.text(), &report.call);
+    let start = text.floor_char_boundary(offset);
+    let end = text.floor_char_boundary(start.saturating_add(most_bytes));
+    let mut page = json!({
+        "action": "transcript", "runId": call.run_id, "callIndex": call.call_index, "state": call.state,
+        "totalBytes": text.len(), "offset": start, "endOffset": end, "hasMore": end < text.len(),
+        "chunk": &text[start..end],
+    });
+    if end < text.len() {
+        let more = json!({"action": "transcript", "runId": call.run_id, "callIndex": call.call_index, "offset": end});
+        page["next"] = json!(format!("To read on: {more}"));
+    }
+    CallToolResult::structured(page)
 }

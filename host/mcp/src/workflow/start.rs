@@ -13,6 +13,9 @@ use super::{Caller, Replied, reply, reports};
 impl Caller<'_> {
     pub(super) async fn run(&self, mut request: RunRequest, mut manner: Manner) -> Replied {
         let service = self.service;
+        if manner.settings.permissions.is_some() {
+            service.check_model_may_permit(&request.job.project_dir).await?;
+        }
         let warnings = match service.admit(&mut request, self.forms != Forms::None).await? {
             Admission::Ready { warnings } => warnings,
             Admission::Rejected(report) => return Ok(reports::rejection(*report).into()),

@@ -16,6 +16,13 @@ export type Action = {
   action: "cancel";
   callIndex: CallIndex;
 } | {
+  action: "steer";
+  callIndex: CallIndex;
+  text: string;
+} | {
+  action: "restart";
+  callIndex: CallIndex;
+} | {
   action: "permit";
   permissionId: string;
   optionId: string;
@@ -24,6 +31,9 @@ export type Action = {
   callIndex: CallIndex;
   answer: unknown;
 };
+
+/** Where an answer came from. */
+export type AnswerChannel = "environment" | "terminal" | "library" | "policy" | "command" | "elicitation" | "tool" | "ui" | "app" | "nobody";
 
 /** The ways to log in to a backend. It holds no secret. */
 export type AuthContext = {
@@ -80,10 +90,27 @@ export type Board = {
   phases: string[];
   calls: Call[];
   checkpoints: Question[];
-  permissions: PendingPermission[];
+  permissions: PermissionRequest[];
+  /** What it needs from a person, with the commands for a shell. */
+  waiting: Need[];
+  /** As they are on record. `branches` asks Git. */
   worktrees: Worktree[];
   warnings: string[];
-  log: LogTail;
+  logLines: number;
+};
+
+/** A worktree's branch, as Git has it now. */
+export type Branch = {
+  worktree: Worktree;
+  standing: Standing;
+  /** The last agent that worked in it failed. */
+  hasFailed: boolean;
+  /** It is of an earlier attempt, and no call of the latest one worked in it or reused it. */
+  isSuperseded: boolean;
+};
+
+export type Branches = {
+  branches: Branch[];
 };
 
 /** What names a call in every view of it. */
@@ -107,21 +134,39 @@ export type Call = {
   usage: TokenUsage;
   replay: Replay | null;
   errorCode: ErrorCode | null;
+  /** Its script cancelled it, so it is no failure. */
+  isCancelled: boolean;
+  /** Its agent takes text during this turn. */
+  canSteer: boolean;
+  /** It waits for a person who has its session open in a terminal. */
+  isAttached: boolean;
+  /** For a round of `merge()`: the calls that made the commits which it joins. */
+  merges: CallIndex[];
 };
 
 export type CallDetail = {
+  runId: RunId;
   callIndex: CallIndex;
+  kind: CallKind;
+  label: string;
+  state: CallState;
+  /** The backend, and any `/` and model, that the script asked for. `usageByModel` has those that answered. */
+  model: string | null;
+  startedAt: Timestamp | null;
+  endedAt: Timestamp | null;
   /** For a tool, its input. */
   prompt: Preview;
   result: Preview | null;
   error: FailedCall | null;
   usage: TokenUsage;
+  usageByModel: Spend;
   source: Source | null;
   /** In a run that reuses another: whether this was reused, or why not. */
   reuse: string | null;
+  /** For a call that was reused: the one that did the work, unless its run has been pruned. */
+  original: Original | null;
   /** The call whose outcome the script had just been given when it made this one. */
   follows: CallIndex | null;
-  steps: Step[];
   session: CallSession | null;
 };
 
@@ -138,14 +183,42 @@ export type CallSession = {
 
 export type CallState = "queued" | "running" | "done" | "failed" | "unfinished";
 
-export type CheckpointKind = "confirm" | "input" | "select";
-
-export type Diff = {
-  /** What a merge would bring. */
-  text: Preview;
-  /** What it would not. */
+export type Changes = {
+  files: FileDiff[];
+  /** What `files` leaves out, in sentences. */
   notes: string[];
 };
+
+export type CheckpointKind = "confirm" | "input" | "select";
+
+/** One thing that happened in a call. Its secrets are hidden. */
+export type Entry = ({
+  /** From 0. An entry that changes keeps its index. */
+  index: number;
+  /** When it began. */
+  at: Timestamp;
+} & ({
+  type: "message";
+  text: string;
+} | {
+  type: "thought";
+  text: string;
+} | {
+  type: "plan";
+  text: string;
+} | ({
+  type: "tool";
+} & (ToolUse)) | {
+  type: "steer";
+  text: string;
+  channel: AnswerChannel;
+} | {
+  type: "note";
+  text: string;
+} | {
+  type: "omitted";
+  count: number;
+}));
 
 export type ErrorCode = "AGENT_CANCELLED" | "AGENT_EMPTY_OUTPUT" | "AGENT_EXECUTION_ERROR" | "AGENT_LIMIT_EXCEEDED" | "AGENT_TIMEOUT" | "APPROVAL_REQUIRED" | "AUTH_REQUIRED" | "BUDGET_EXCEEDED" | "CHECKPOINT_REQUIRED" | "PAUSE_REQUESTED" | "PERMISSION_DENIED" | "PERSISTENCE_ERROR" | "POLICY_DENIED" | "PROVIDER_USAGE_LIMIT" | "RECORDING_UNUSABLE" | "REPLAY_DIVERGENCE" | "REPLAY_TARGET_INVALID" | "SCHEMA_NONCOMPLIANCE" | "SCRIPT_ERROR" | "SCRIPT_VALIDATION_ERROR" | "TOOL_ERROR" | "WORKFLOW_ABORTED" | "WORKTREE_ERROR" | "UNKNOWN";
 
@@ -201,6 +274,23 @@ export type Failures = {
   lapses: Lapse[];
 };
 
+export type FileChange = "added" | "modified" | "deleted" | "renamed";
+
+export type FileDiff = {
+  path: string;
+  /** Of a file that was renamed. */
+  oldPath?: string;
+  change: FileChange;
+  isBinary?: boolean;
+  /** In lines. */
+  added: number;
+  removed: number;
+  /** The hunks of a unified diff, from the first `@@`. */
+  patch: string;
+  /** `patch` lacks its end. */
+  isCut?: boolean;
+};
+
 /** What happens when there is nobody to ask. */
 export type Headless = "default" | "abort" | "pause";
 
@@ -212,12 +302,11 @@ export type Lapse = {
 
 export type LapseKind = "denied" | "thrown" | "script-mistake" | "refused" | "not-awaited";
 
-export type LogTail = {
+/** Lines of the log, each whole unless it is very long. */
+export type LogPage = {
+  /** The number of the first, from 0. Give it as `before` to read further back. */
+  first: number;
   lines: string[];
-  totalLines: number;
-  omittedLines: number;
-  truncatedLines: number;
-  redactedLines: number;
 };
 
 /** What was used on one model of one backend. */
@@ -240,20 +329,25 @@ export type ModelUsage = {
   costPartial?: boolean;
 };
 
-export type PauseReason = "auth_required" | "usage_limit" | "checkpoint_required" | "approval_required" | "budget" | "requested" | "persistence_error" | "backend_missing" | "host_fault" | "failing" | "interrupted";
-
-/** A request that waits for its answer. It is whole, but for its secrets, unless it is huge. */
-export type PendingPermission = {
-  permissionId: string;
-  callIndex: CallIndex;
-  label: string;
-  backendId: string;
-  requestedAt: Timestamp;
-  title: string;
-  request: ShownRequest;
-  requestTruncated: boolean;
-  requestRedacted: boolean;
+export type Need = {
+  kind: NeedKind;
+  callIndex?: CallIndex;
+  /** One line, with no control characters. */
+  summary: string;
+  /** For a shell. Where it holds an answer, that is one of those that can be given. */
+  command: string;
 };
+
+export type NeedKind = "permission" | "checkpoint" | "approval" | "resume";
+
+export type Original = {
+  runId: RunId;
+  attempt: number;
+  callIndex: CallIndex;
+  usageByModel: Spend;
+};
+
+export type PauseReason = "auth_required" | "usage_limit" | "checkpoint_required" | "approval_required" | "budget" | "requested" | "persistence_error" | "backend_missing" | "host_fault" | "failing" | "restarting" | "interrupted";
 
 /** While one of these is on record, what the folder holds is nobody's work. */
 export type PendingStep = "make" | "remove" | "move" | "command";
@@ -263,6 +357,20 @@ export type PermissionOption = {
   name: string;
   /** ACP has `allow_once`, `allow_always`, `reject_once` and `reject_always`. */
   kind: string;
+};
+
+/** A request for permission, and what it would do. */
+export type PermissionRequest = {
+  permissionId: string;
+  callIndex: CallIndex;
+  label: string;
+  backendId: string;
+  requestedAt: Timestamp;
+  title: string;
+  request: ShownRequest;
+  requestTruncated: boolean;
+  requestRedacted: boolean;
+  tool: ToolUse;
 };
 
 export type Preview = {
@@ -294,9 +402,12 @@ export type Question = {
 
 export type Replay = "reused" | "journal";
 
-export type Reply = RunList | EventPage | Board | CallDetail | RunResult | Diff | Record<string, never>;
+export type Reply = RunList | EventPage | Board | CallDetail | RunResult | TranscriptPage | Changes | Branches | LogPage | {
+  /** What will happen, if that is not at once. */
+  note?: string;
+};
 
-/** For a list that is polled, so it reads the calls only of a run that is running. */
+/** For a list that is polled, so it reads few of a run's calls. */
 export type RunCard = {
   runId: RunId;
   workflowName: string;
@@ -307,7 +418,10 @@ export type RunCard = {
   currentPhase?: string;
   projectDir: string;
   mock: boolean;
-  needsAnswer: boolean;
+  /** The first thing that it needs from a person. */
+  waiting: Need | null;
+  /** When it will try again by itself. */
+  resumesAt: Timestamp | null;
 };
 
 /** The start time in milliseconds and six random characters, both in base 36. */
@@ -326,6 +440,12 @@ export type RunLimits = {
 export type RunList = {
   anchorRunId: RunId | null;
   runs: RunCard[];
+  /** How many runs match, on all pages. */
+  total: number;
+  /** How many things wait for a person in the listed project, whatever the query. */
+  waiting: number;
+  /** The folders of all projects that have runs. */
+  projects: string[];
 };
 
 export type RunResult = {
@@ -357,13 +477,7 @@ export type SourceLocation = {
 /** Usage by backend and model, in the order of their names. */
 export type Spend = ModelUsage[];
 
-export type Step = {
-  at: Timestamp;
-  kind: StepKind;
-  text: string;
-};
-
-export type StepKind = "text" | "tool" | "note";
+export type Standing = "unmerged" | "merged" | "deleted" | "empty" | "unknown";
 
 /** One thing that a script asks for, in full. */
 export type Terms = {
@@ -391,6 +505,37 @@ export type TokenUsage = {
   costEstimated?: boolean;
   /** The cost leaves some tokens out. */
   costPartial?: boolean;
+};
+
+export type ToolStatus = "running" | "completed" | "failed" | "unfinished";
+
+export type ToolUse = {
+  title: string;
+  /** ACP's, such as `execute`, `edit` or `read`. */
+  kind: string;
+  status: ToolStatus;
+  command?: string;
+  /** The rest of its input, as indented JSON. */
+  input?: string;
+  output: string;
+  exitCode?: number;
+  /** The edits that the agent showed. They were made only if it has completed. */
+  files: FileDiff[];
+};
+
+export type TranscriptPage = {
+  runId: RunId;
+  callIndex: CallIndex;
+  /** More may come while the call is queued or running. */
+  state: CallState;
+  /** In the order of their indexes. */
+  entries: Entry[];
+  /** The `from` of the next page, if there is one. */
+  next: number | null;
+  /** Give the first page's as `since`, to read only the entries that have changed. */
+  revision: number;
+  /** No transcript was kept, so this has only the start of each message and each tool's title. */
+  isAbridged: boolean;
 };
 
 export type Worktree = {

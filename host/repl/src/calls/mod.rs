@@ -69,6 +69,7 @@ impl Calls {
     pub fn new(rows: Rows, resources: &Resources, state: &State) -> Self {
         let rows = Arc::new(rows);
         let owner = Owner {
+            most_transcript_bytes: 0,
             kind: OwnerKind::Workspace,
             id: rows.owner.clone(),
             // Ids start again after a reset, and the branches of the earlier ones stay.

@@ -151,6 +151,7 @@ impl Driver {
         let facts = match &self.profile {
             Some(profile) => profile.call_describe(enter(&mut self.store)).await,
             None => Ok(Facts {
+                terminal: Vec::new(),
                 tested_version: None,
                 may_report_cost: true,
                 prices: Vec::new(),

@@ -22,6 +22,9 @@ pub struct Grant {
     /// The agent's folders that the plugin itself reads.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub records: Vec<String>,
+    /// The commands that open a session in a terminal.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub terminal: Vec<Vec<String>>,
     pub default_mode: Option<String>,
     pub full_access_modes: Vec<String>,
     /// The `_meta` keys that need no approval, or `*`.
@@ -46,6 +49,7 @@ impl From<&backend::BackendPlugin> for Grant {
             adds_arguments: facts.adds_arguments,
             changes: facts.variables.clone(),
             records: facts.records.clone(),
+            terminal: facts.terminal.clone(),
             default_mode,
             full_access_modes,
             harmless_meta: match &descriptor.harmless_meta {
@@ -79,6 +83,8 @@ impl Grant {
                 .map(|(name, value)| format!("set: {}={}", quoted(name), quoted(value))),
         );
         lines.extend(self.adds_arguments.then(|| "add: any arguments to that command".to_owned()));
+        let attach = |words: &Vec<String>| format!("start, when you attach: {}", quoted_all(words));
+        lines.extend(self.terminal.iter().map(attach));
         let lists = [
             ("read, and set to anything, the variables", &self.changes[..]),
             ("read the agent's records in", &self.records),

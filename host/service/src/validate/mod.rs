@@ -159,7 +159,7 @@ impl Service {
         match in_time {
             Ok(ended) => ended?,
             Err(_) => execution.await?,
-        }
+        };
         let slips = std::mem::take(&mut *rehearsal.slip_warnings.lock());
         let read = store.read(move |reader| {
             let run = reader.owned_run(&id)?;

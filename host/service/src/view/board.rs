@@ -3,7 +3,7 @@
 //! Within one execution, a call changes only while it runs, as it is left unfinished, or with an
 //! event that names it. So a reader whose cursor is of this execution is sent only those calls.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use agentprism_core::agent::PendingPermission;
 use agentprism_core::call::{CallInfo, CallKind, CallState};
@@ -11,18 +11,18 @@ use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::redact::redact;
 use agentprism_core::run::{RunLimits, RunStatus};
 use agentprism_core::time::Timestamp;
+use agentprism_core::transcript::ToolUse;
 use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, ErrorCode, RunId};
-use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
+use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::outcome::Cause;
 use super::readable::short;
-use super::{Failures, LogTail, Outcome};
+use super::{Failures, Need, Outcome};
 
-const MOST_LOG_LINES: usize = 300;
 const MOST_PHASES: usize = 200;
 const MOST_QUESTIONS: usize = 20;
 
@@ -58,10 +58,13 @@ pub struct Board {
     phases: Vec<String>,
     calls: Vec<Row>,
     checkpoints: Vec<Question>,
-    permissions: Vec<PendingPermission>,
+    permissions: Vec<Request>,
+    /// What it needs from a person, with the commands for a shell.
+    waiting: Vec<Need>,
+    /// As they are on record. `branches` asks Git.
     worktrees: Vec<Worktree>,
     warnings: Vec<String>,
-    log: LogTail,
+    log_lines: usize,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -79,6 +82,29 @@ struct Row {
     usage: TokenUsage,
     replay: Option<Replay>,
     error_code: Option<ErrorCode>,
+    /// Its script cancelled it, so it is no failure.
+    is_cancelled: bool,
+    /// Its agent takes text during this turn.
+    can_steer: bool,
+    /// It waits for a person who has its session open in a terminal.
+    is_attached: bool,
+    /// For a round of `merge()`: the calls that made the commits which it joins.
+    merges: Vec<CallIndex>,
+}
+
+/// A request for permission, and what it would do.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "PermissionRequest")]
+struct Request {
+    #[serde(flatten)]
+    pending: PendingPermission,
+    tool: ToolUse,
+}
+
+impl Request {
+    fn of(pending: PendingPermission) -> Self {
+        Self { tool: ToolUse::requested(&pending.request.tool_call), pending }
+    }
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -132,6 +158,12 @@ impl Board {
             usage_by_model,
             ..
         } = Outcome::summary(reader, run, &calls)?;
+        // Of the calls that left a commit, the first made it.
+        let makers = calls
+            .iter()
+            .rev()
+            .filter_map(|call| Some((call.plan.tip.as_deref()?, call.info.index)));
+        let makers: HashMap<_, _> = makers.collect();
         let has_unfinished = calls.iter().any(|call| call.state == CallState::Unfinished);
         let mut permissions: Vec<_> =
             calls.iter().flat_map(|call| call.presence.permissions.iter().cloned()).collect();
@@ -163,13 +195,14 @@ impl Board {
             calls: calls
                 .iter()
                 .filter(has_changed)
-                .map(|call| Row::of(call, run, ended_at))
+                .map(|call| Row::of(call, run, ended_at, &makers))
                 .collect(),
             checkpoints: questions(reader, run, &calls)?,
-            permissions,
+            permissions: permissions.into_iter().map(Request::of).collect(),
+            waiting: Need::first(reader, run)?,
             worktrees,
             warnings: warnings.iter().map(|warning| short(warning)).collect(),
-            log: LogTail::read(reader, run, MOST_LOG_LINES)?,
+            log_lines: reader.note_count(run, NoteKind::Log)?,
         })
     }
 }
@@ -203,7 +236,12 @@ fn questions(
 }
 
 impl Row {
-    fn of(call: &CallRecord, run: &RunRecord, run_ended_at: Option<Timestamp>) -> Self {
+    fn of(
+        call: &CallRecord,
+        run: &RunRecord,
+        run_ended_at: Option<Timestamp>,
+        makers: &HashMap<&str, CallIndex>,
+    ) -> Self {
         let CallRecord { info, presence, spend, .. } = call;
         let shorten = |text: &Option<String>| text.as_deref().map(short);
         let has_begun = call.state != CallState::Queued;
@@ -218,7 +256,17 @@ impl Row {
             }
             _ => None,
         };
+        // A merge is the only call that reads other commits from within a worktree.
+        let commits = call.plan.base.iter().filter(|_| call.plan.worktree.is_some());
+        let joined = commits.flat_map(|commits| commits.split(' ').skip(1));
         Self {
+            is_cancelled: call.state == CallState::Failed && !call.has_failed(),
+            can_steer: presence.can_steer,
+            is_attached: presence.is_attached,
+            merges: joined
+                .filter_map(|commit| makers.get(commit).copied())
+                .filter(|it| *it < info.index)
+                .collect(),
             info: CallInfo {
                 label: short(&info.label),
                 phase: shorten(&info.phase),

@@ -1,16 +1,13 @@
-//! One call in full: what was asked, what its agent did, and what came of it.
+//! One call: what was asked, who did it, and what came of it.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use agentprism_core::CallIndex;
-use agentprism_core::agent::SessionRef;
-use agentprism_core::call::{CallKind, Source};
-use agentprism_core::event::{EntryKind, Event};
+use agentprism_core::call::{CallKind, CallState, Source};
 use agentprism_core::preview::Preview;
 use agentprism_core::time::Timestamp;
-use agentprism_core::usage::TokenUsage;
-use agentprism_store::{Reader, RunRecord};
+use agentprism_core::usage::{Spend, TokenUsage};
+use agentprism_core::{CallIndex, RunId};
+use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -18,47 +15,79 @@ use serde_json::Value;
 use super::{FailedCall, readable};
 use crate::ServiceError;
 
-const MOST_EVENTS: usize = 2000;
-
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CallDetail {
-    call_index: CallIndex,
+    pub run_id: RunId,
+    pub call_index: CallIndex,
+    pub kind: CallKind,
+    pub label: String,
+    pub state: CallState,
+    /// The backend, and any `/` and model, that the script asked for. `usageByModel` has those that answered.
+    pub model: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
     /// For a tool, its input.
-    prompt: Preview,
-    result: Option<Preview>,
-    error: Option<FailedCall>,
-    usage: TokenUsage,
+    pub prompt: Preview,
+    pub result: Option<Preview>,
+    pub error: Option<FailedCall>,
+    pub usage: TokenUsage,
+    pub usage_by_model: Spend,
     source: Option<Source>,
     /// In a run that reuses another: whether this was reused, or why not.
-    reuse: Option<&'static str>,
+    pub reuse: Option<&'static str>,
+    /// For a call that was reused: the one that did the work, unless its run has been pruned.
+    pub original: Option<Original>,
     /// The call whose outcome the script had just been given when it made this one.
     follows: Option<CallIndex>,
-    steps: Vec<Step>,
     pub session: Option<CallSession>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct CallSession {
-    backend: String,
-    id: String,
-    cwd: PathBuf,
-}
-
-#[derive(Debug, Serialize, JsonSchema)]
-struct Step {
-    at: Timestamp,
-    kind: StepKind,
-    text: String,
-}
-
-#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-enum StepKind {
-    Text,
-    Tool,
-    /// Something that the host did.
-    Note,
+pub struct Original {
+    pub run_id: RunId,
+    pub attempt: u32,
+    pub call_index: CallIndex,
+    pub usage_by_model: Spend,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct CallSession {
+    pub backend: String,
+    pub id: String,
+    pub cwd: PathBuf,
+}
+
+pub fn call(
+    reader: &Reader,
+    run: &RunRecord,
+    index: CallIndex,
+) -> Result<CallRecord, ServiceError> {
+    reader
+        .call(run, index)?
+        .ok_or_else(|| ServiceError::Input(format!("run {} has no call {index}", run.id)))
+}
+
+impl CallSession {
+    pub(crate) fn of(
+        reader: &Reader,
+        run: &RunRecord,
+        call: &CallRecord,
+    ) -> Result<Option<Self>, StoreError> {
+        let Some((session, backend)) = call.plan.session.clone().zip(call.info.backend.clone())
+        else {
+            return Ok(None);
+        };
+        let input: Value = reader.call_input(run, call.info.index)?;
+        let asked = Path::new(input["cwd"].as_str().unwrap_or(&run.project_dir));
+        let tree = session.worktree.as_ref().or(call.plan.worktree.as_ref());
+        let cwd = match tree.map(|id| reader.worktree(id)).transpose()?.flatten() {
+            Some(tree) => tree.counterpart(asked).unwrap_or(tree.path),
+            None => asked.to_owned(),
+        };
+        Ok(Some(Self { backend: session.backend.unwrap_or(backend), id: session.id, cwd }))
+    }
 }
 
 impl CallDetail {
@@ -67,62 +96,38 @@ impl CallDetail {
         run: &RunRecord,
         index: CallIndex,
     ) -> Result<Self, ServiceError> {
-        let call = reader.calls(run)?.into_iter().find(|call| call.info.index == index);
-        let call =
-            call.ok_or_else(|| ServiceError::Input(format!("run {} has no call {index}", run.id)))?;
+        let call = call(reader, run, index)?;
         let input: Value = reader.call_input(run, index)?;
         let asked = if call.info.kind == CallKind::Tool { "input" } else { "prompt" };
         let result = reader.call_json(run, index)?.filter(|_| call.error.is_none());
-        let trees = reader.run_worktrees(run)?;
-        let tree = trees.into_iter().find(|tree| Some(&tree.id) == call.plan.worktree.as_ref());
-        let session = call.plan.session.clone().zip(call.info.backend.clone());
-        let session = session.map(|(SessionRef { id, .. }, backend)| {
-            let asked = || input["cwd"].as_str().unwrap_or(&run.project_dir).into();
-            CallSession { backend, id, cwd: tree.map_or_else(asked, |tree| tree.path) }
-        });
+        let original = |(run, call_index): (RunRecord, _)| {
+            let usage_by_model = self::call(reader, &run, call_index)?.spend;
+            Ok::<_, ServiceError>(Original {
+                run_id: run.id,
+                attempt: run.attempt,
+                call_index,
+                usage_by_model,
+            })
+        };
         Ok(Self {
-            session,
+            run_id: run.id.clone(),
             call_index: index,
+            kind: call.info.kind,
+            label: readable::short(&call.info.label),
+            state: call.state,
+            model: call.info.backend.as_ref().map(|_| readable::short(&call.info.model_spec())),
+            started_at: call.started_at,
+            ended_at: call.ended_at,
             prompt: readable::value(&input[asked]),
             result: result.map(|json| readable::json(&json)),
             error: FailedCall::of(&call),
             usage: call.spend.total(),
             source: call.source,
             reuse: call.plan.reuse.map(|reuse| reuse.explain()),
+            original: reader.original(&call)?.map(original).transpose()?,
             follows: reader.call_before(run, index)?,
-            steps: steps(reader.call_events(run, index, MOST_EVENTS)?),
+            session: CallSession::of(reader, run, &call)?,
+            usage_by_model: call.spend,
         })
     }
-}
-
-fn steps(events: Vec<(Timestamp, Event)>) -> Vec<Step> {
-    let (mut steps, mut places) = (Vec::<Step>::new(), HashMap::new());
-    for (at, event) in events {
-        let (kind, text) = match event {
-            Event::AgentTranscript { execution_start_seq, entry_index, entry, .. } => {
-                let place =
-                    *places.entry((execution_start_seq, entry_index)).or_insert(steps.len());
-                if let Some(revised) = steps.get_mut(place) {
-                    revised.text = entry.text;
-                    continue;
-                }
-                (
-                    if entry.kind == EntryKind::Text { StepKind::Text } else { StepKind::Tool },
-                    entry.text,
-                )
-            }
-            Event::AgentStart { .. } if !steps.is_empty() => (StepKind::Note, "Resumed".to_owned()),
-            Event::StandIn { model, .. } => (StepKind::Note, format!("{model} stands in")),
-            Event::PermissionAnswered { title, option, .. } => {
-                let answer = option.map_or("Cancelled".to_owned(), |option| option.name);
-                (StepKind::Note, format!("Permission for {title}: {answer}"))
-            }
-            Event::Policy { decision, .. } if !decision.granted => {
-                (StepKind::Note, decision.error().message)
-            }
-            _ => continue,
-        };
-        steps.push(Step { at, kind, text });
-    }
-    steps
 }

@@ -22,7 +22,7 @@ pub struct Failures {
 }
 
 impl Failures {
-    pub(super) fn read(
+    pub(crate) fn read(
         reader: &Reader,
         run: &RunRecord,
         calls: &[CallRecord],

@@ -1,7 +1,6 @@
 //! A run as one row of a list.
 
 use agentprism_core::RunId;
-use agentprism_core::call::{CallKind, CallState};
 use agentprism_core::pause::PauseReason;
 use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
@@ -11,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::readable::short;
-use super::{CallCounts, Failures};
+use super::{CallCounts, Failures, Need};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +25,9 @@ pub struct RunSummary {
     /// When it will try again by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumes_at: Option<Timestamp>,
+    /// What it needs from a person.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<Need>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mock: bool,
     pub attempt: u32,
@@ -48,6 +50,7 @@ impl RunSummary {
             has_failures: Failures::exist(reader, run)?,
             pause_reason: run.pause.as_ref().map(|pause| pause.reason),
             resumes_at: run.pause.as_ref().and_then(|pause| pause.resumes_at),
+            waiting: Need::first(reader, run)?,
             mock: run.mock,
             attempt: run.attempt,
             project_dir: run.project_dir.clone(),
@@ -60,13 +63,26 @@ impl RunSummary {
     }
 }
 
-/// For a list that is polled, so it reads the calls only of a run that is running.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunList {
+    pub anchor_run_id: Option<RunId>,
+    pub runs: Vec<RunCard>,
+    /// How many runs match, on all pages.
+    pub total: usize,
+    /// How many things wait for a person in the listed project, whatever the query.
+    pub waiting: usize,
+    /// The folders of all projects that have runs.
+    pub projects: Vec<String>,
+}
+
+/// For a list that is polled, so it reads few of a run's calls.
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunCard {
-    pub(crate) run_id: RunId,
+    run_id: RunId,
     workflow_name: String,
-    pub(crate) status: RunStatus,
+    status: RunStatus,
     has_failures: bool,
     started_at: Timestamp,
     updated_at: Timestamp,
@@ -74,19 +90,14 @@ pub struct RunCard {
     current_phase: Option<String>,
     project_dir: String,
     mock: bool,
-    needs_answer: bool,
+    /// The first thing that it needs from a person.
+    waiting: Option<Need>,
+    /// When it will try again by itself.
+    resumes_at: Option<Timestamp>,
 }
 
 impl RunCard {
     pub(crate) fn read(reader: &Reader, run: &RunRecord) -> Result<Self, StoreError> {
-        let needs_answer = match run.pause.as_ref().map(|pause| pause.reason) {
-            Some(PauseReason::CheckpointRequired | PauseReason::ApprovalRequired) => true,
-            _ if run.status != RunStatus::Running => false,
-            _ => reader.calls(run)?.iter().any(|call| {
-                !call.presence.permissions.is_empty()
-                    || (call.info.kind, call.state) == (CallKind::Checkpoint, CallState::Running)
-            }),
-        };
         Ok(Self {
             run_id: run.id.clone(),
             workflow_name: short(&run.name),
@@ -97,7 +108,8 @@ impl RunCard {
             current_phase: reader.notes(run, NoteKind::Phase, 1)?.pop().map(|title| short(&title)),
             project_dir: run.project_dir.clone(),
             mock: run.mock,
-            needs_answer,
+            waiting: Need::all(reader, run)?.into_iter().next(),
+            resumes_at: run.pause.as_ref().and_then(|pause| pause.resumes_at),
         })
     }
 }

@@ -1,9 +1,14 @@
-//! The end of a run's log, bounded and redacted.
+//! Parts of a run's log, bounded and redacted.
 
 use agentprism_core::preview::Preview;
 use agentprism_store::{NoteKind, Reader, RunRecord, StoreError};
 use schemars::JsonSchema;
 use serde::Serialize;
+
+use super::readable;
+
+const LINES_IN_A_PAGE: usize = 300;
+const BYTES_IN_A_PAGE: usize = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -27,5 +32,36 @@ impl LogTail {
             redacted_lines: previews.iter().filter(|preview| preview.redacted).count(),
             lines: previews.into_iter().map(|preview| preview.text).collect(),
         })
+    }
+}
+
+/// Lines of the log, each whole unless it is very long.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct LogPage {
+    /// The number of the first, from 0. Give it as `before` to read further back.
+    first: usize,
+    lines: Vec<String>,
+}
+
+impl LogPage {
+    pub(crate) fn read(
+        reader: &Reader,
+        run: &RunRecord,
+        before: Option<usize>,
+    ) -> Result<Self, StoreError> {
+        let total = reader.note_count(run, NoteKind::Log)?;
+        let end = before.map_or(total, |before| before.min(total));
+        let (mut lines, mut bytes) = (Vec::new(), 0);
+        for line in
+            reader.notes_before(run, NoteKind::Log, LINES_IN_A_PAGE, total - end)?.iter().rev()
+        {
+            lines.push(readable::text(line).text);
+            bytes += line.len();
+            if bytes > BYTES_IN_A_PAGE {
+                break;
+            }
+        }
+        lines.reverse();
+        Ok(Self { first: end - lines.len(), lines })
     }
 }

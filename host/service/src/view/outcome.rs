@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Failures, LogTail, ReuseReport, worktrees};
+use super::{Cap, Failures, LogTail, ReuseReport, needs, worktrees};
 
 const TAIL_LINES: usize = 20;
 
@@ -52,6 +52,12 @@ pub struct Outcome {
     /// For a shell in the project: it merges the work of a run that has completed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merge_command: Option<String>,
+    /// For a shell: it continues a run that is paused or stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume_command: Option<String>,
+    /// The cap that has paused the run, if one has.
+    #[serde(skip)]
+    pub reached_cap: Option<Cap>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reuse: Option<ReuseReport>,
     /// The first of `pendingCheckpoints`.
@@ -76,11 +82,6 @@ pub struct Outcome {
     pub logs: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_tail: Option<LogTail>,
-}
-
-pub enum Cap {
-    Cost,
-    Tokens,
 }
 
 /// Why a run did not complete.
@@ -194,6 +195,11 @@ impl Outcome {
             format!("run {run_id}, which an agent started, has not completed ({status})")
         }));
 
+        warnings.extend(reader.late_warnings(run)?);
+        let baseline_run_id = reader.baseline_of(run)?;
+        let can_resume = matches!(run.status, RunStatus::Paused | RunStatus::Aborted)
+            && baseline_run_id.is_none();
+
         let mut outcome = Self {
             run_id: run.id.clone(),
             dialect: run.dialect,
@@ -202,12 +208,14 @@ impl Outcome {
             workflow_name: run.name.clone(),
             attempt: run.attempt,
             mock: run.mock,
-            baseline_run_id: reader.baseline_of(run)?,
+            baseline_run_id,
             result: None,
             cause: Cause::of(run),
             failed_calls: calls.iter().filter_map(FailedCall::of).collect(),
             warnings,
             merge_command: worktrees::merge_command(reader, run, calls, &worktrees)?,
+            resume_command: can_resume.then(|| needs::resume_command(reader, run)).transpose()?,
+            reached_cap: needs::reached_cap(reader, run)?.map(|(cap, _)| cap),
             worktrees,
             reuse,
             checkpoint_context: None,
@@ -230,17 +238,6 @@ impl Outcome {
         }
         outcome.checkpoint_context = outcome.pending_checkpoints.first().cloned();
         Ok(outcome)
-    }
-
-    /// The cap that has paused the run, if one has.
-    pub fn reached_cap(&self) -> Option<Cap> {
-        let RunLimits { max_cost, .. } = self.limits;
-        let nested = self.nested_runs.iter().map(|run| run.token_usage);
-        let spent: TokenUsage = nested.chain([self.token_usage]).sum();
-        self.limits.reached_cap(&spent)?;
-        let is_cost = max_cost.is_some_and(|cap| spent.cost >= cap);
-        let cap = if is_cost { Cap::Cost } else { Cap::Tokens };
-        (self.cause.pause_reason == Some(PauseReason::Budget)).then_some(cap)
     }
 
     fn add_checkpoint(

@@ -26,3 +26,8 @@ pub fn value(value: &Value) -> Preview {
 pub fn short(text: &str) -> String {
     Preview::of_text(text).text
 }
+
+/// Short, and safe to put on one line of a terminal or of a notification.
+pub fn line(text: &str) -> String {
+    short(text).replace(char::is_control, " ")
+}

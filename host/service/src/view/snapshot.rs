@@ -12,11 +12,11 @@ use agentprism_store::{CallRecord, NoteKind, Reader, RunRecord, StoreError};
 use serde::Serialize;
 
 use super::readable::short;
-use super::{Failures, LogTail, NestedRun, Outcome};
+use super::{Failures, LogTail, Need, NestedRun, Outcome};
 
 const MOST_BYTES: usize = 24_576;
 /// Left free for what a door adds, such as the addresses of resources.
-const ADDED_BYTES: usize = 512;
+const ADDED_BYTES: usize = 1536;
 const MOST_PHASES: usize = 64;
 const MOST_REASON_BYTES: usize = 2048;
 /// Of the failed calls and of the warnings.
@@ -62,6 +62,12 @@ pub struct Snapshot {
     pub error_code: Option<ErrorCode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<PauseReason>,
+    /// When it will try again by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumes_at: Option<Timestamp>,
+    /// What it needs from a person.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<Need>,
     pub limits: RunLimits,
     pub token_usage: TokenUsage,
     pub usage_by_model: Spend,
@@ -171,9 +177,9 @@ impl Snapshot {
             })
         };
         let mut matched: Vec<_> = all_calls.iter().filter(matches).collect();
-        // The queue of a large fan-out must not hide the calls that may be stuck.
+        // The queue of a large fan-out must not hide the calls that may be stuck, or have failed.
         matched.sort_by_key(|call| {
-            (call.state == CallState::Running, call.state != CallState::Queued)
+            (call.state == CallState::Running, call.has_failed(), call.state != CallState::Queued)
         });
         let mut latest = matched[matched.len().saturating_sub(filter.last_n)..].to_vec();
         latest.sort_by_key(|call| call.info.index);
@@ -199,6 +205,8 @@ impl Snapshot {
             reason: outcome.cause.reason.clone(),
             error_code: outcome.cause.error_code,
             pause_reason: outcome.cause.pause_reason,
+            resumes_at: outcome.cause.resumes_at,
+            waiting: Need::first(reader, run)?,
             attempt: run.attempt,
             limits: run.limits,
             token_usage: outcome.token_usage,
@@ -256,6 +264,7 @@ impl Snapshot {
             || oldest(&mut self.log_tail.lines)
             || oldest(&mut self.phases)
             || can_wait && self.pending_permissions.pop().is_some()
+            || self.waiting.len() > 1 && self.waiting.pop().is_some()
             || self.outcome.as_mut().is_some_and(|o| {
                 oldest(&mut o.warnings)
                     || oldest(&mut o.failed_calls)
@@ -263,7 +272,9 @@ impl Snapshot {
                     || oldest(&mut o.checkpoints_taken)
                     || oldest(&mut o.worktrees)
                     || o.pending_checkpoints.pop().is_some()
+                    || o.resume_command.take().is_some()
             })
+            || self.waiting.pop().is_some()
     }
 
     /// Brings the counts up to date, and returns the size of the JSON.

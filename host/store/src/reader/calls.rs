@@ -7,7 +7,7 @@ use agentprism_core::time::Timestamp;
 use agentprism_core::usage::Spend;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, RunId};
-use rusqlite::params;
+use rusqlite::{Params, params};
 use serde::de::DeserializeOwned;
 
 use super::{Reader, json, name, optional_json, optional_name};
@@ -17,11 +17,31 @@ use crate::{CallPlan, CallRecord, Exchange, RunRecord, StoreError};
 impl Reader<'_> {
     /// In the order of their indexes.
     pub fn calls(&self, run: &RunRecord) -> Result<Vec<CallRecord>, StoreError> {
-        let sql = "SELECT info, c.request, identity, state, reuse, base, worktree, session, usage,
+        self.calls_where(run, "1", params![run.attempt_key])
+    }
+
+    pub fn call(&self, run: &RunRecord, call: CallIndex) -> Result<Option<CallRecord>, StoreError> {
+        Ok(self.calls_where(run, "c.call = ?", params![run.attempt_key, call.0])?.pop())
+    }
+
+    /// The checkpoints that have no answer, and the calls whose agents wait for a permission.
+    pub fn asking_calls(&self, run: &RunRecord) -> Result<Vec<CallRecord>, StoreError> {
+        let asks = "c.journal IS NULL AND (info ->> 'kind' = 'checkpoint'
+                        OR json_array_length(presence, '$.permissions') > 0)";
+        self.calls_where(run, asks, params![run.attempt_key])
+    }
+
+    fn calls_where(
+        &self,
+        run: &RunRecord,
+        condition: &'static str,
+        params: impl Params,
+    ) -> Result<Vec<CallRecord>, StoreError> {
+        let sql = format!("SELECT info, c.request, identity, state, reuse, base, worktree, session, usage,
                        presence, j.source, j.error, started_at, ended_at, denied, turn, tip, leftover
                    FROM calls c LEFT JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
-                   WHERE c.attempt = ? ORDER BY c.call";
-        self.rows(sql, [run.attempt_key], |row| {
+                   WHERE c.attempt = ? AND {condition} ORDER BY c.call");
+        self.rows(&sql, params, |row| {
             let state = name(row, 3)?;
             let in_flight = matches!(state, CallState::Queued | CallState::Running);
             let abandoned = in_flight && run.status != RunStatus::Running;
@@ -148,6 +168,17 @@ impl Reader<'_> {
             })?;
         events.reverse();
         Ok(events)
+    }
+
+    /// The `permissionAnswered` event of this request, if it has been answered.
+    pub fn permission_answer(
+        &self,
+        run: &RunRecord,
+        id: &str,
+    ) -> Result<Option<Event>, StoreError> {
+        let sql = "SELECT event FROM events WHERE run = ? AND event ->> 'permissionId' = ?
+                   ORDER BY seq DESC LIMIT 1";
+        self.row(sql, params![run.key, id], |row| json(row, 0))
     }
 
     /// Over this attempt and all before it.

@@ -2,16 +2,18 @@
 
 mod calls;
 mod history;
+mod listing;
 mod recording;
+mod transcripts;
 mod workspaces;
 
 use std::path::Path;
 
 use agentprism_core::RunId;
-use agentprism_core::event::Projection;
+use agentprism_core::event::{Event, Projection};
 use agentprism_core::lapse::Lapse;
-use agentprism_core::pause::Pause;
-use agentprism_core::run::{Control, RunStatus};
+use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::run::{Control, ControlReply, RunStatus};
 use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::Worktree;
 use rusqlite::{MAIN_DB, Params, Row, Transaction, params};
@@ -19,7 +21,9 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 pub use self::history::History;
+pub use self::listing::Listed;
 pub use self::recording::{RecordedCall, Recording};
+pub use self::transcripts::{TranscriptPart, TranscriptRange};
 use crate::column::{Json, Name};
 use crate::error::Problem;
 use crate::lease::Purpose;
@@ -42,7 +46,8 @@ impl<'a> Reader<'a> {
     /// and after the moment that this reader sees.
     pub fn run(&self, id: &RunId, attempt: Option<u32>) -> Result<Option<RunRecord>, StoreError> {
         let is_held = |purpose| {
-            lease::is_held(self.root, id, purpose).map_err(|e| StoreError::new(self.root, e))
+            lease::is_held(&lease::of_run(self.root, id, purpose))
+                .map_err(|e| StoreError::new(self.root, e))
         };
         let was_held = is_held(Purpose::Running)?;
         let Some(mut run) = self.recorded_run(id, attempt)? else { return Ok(None) };
@@ -53,6 +58,13 @@ impl<'a> Reader<'a> {
             && !is_held(Purpose::Waking)?
         {
             pause.resumes_at = None;
+        }
+        // Its owner is just about to begin the next attempt.
+        if run.pause.as_ref().is_some_and(|pause| pause.reason == PauseReason::Restarting)
+            && attempt.is_none()
+            && is_held(Purpose::Waking)?
+        {
+            (run.status, run.pause, run.ended_at) = (RunStatus::Running, None, None);
         }
         Ok(Some(run))
     }
@@ -102,55 +114,10 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// The ids and names of the newest runs, newest first.
-    pub fn recent_runs(
-        &self,
-        project_dir: Option<&str>,
-        count: usize,
-    ) -> Result<Vec<(RunId, String)>, StoreError> {
-        let sql = "SELECT id, name FROM runs WHERE ?1 IS NULL OR project_dir = ?1 ORDER BY key DESC LIMIT ?2";
-        self.rows(sql, params![project_dir, limit(count)], |row| Ok((name(row, 0)?, row.get(1)?)))
-    }
-
-    /// The newest real runs of this script in this project, newest first, each with its args.
-    pub fn runs_of_script(
-        &self,
-        project_dir: &str,
-        script: &str,
-        count: usize,
-    ) -> Result<Vec<(RunId, Option<serde_json::Value>)>, StoreError> {
-        let sql = "SELECT id, args FROM runs r JOIN admissions a ON a.run = r.key
-                   WHERE project_dir = ? AND NOT mock AND script = ? AND pins ->> 'baseline' IS NULL
-                   ORDER BY key DESC LIMIT ?";
-        self.rows(sql, params![project_dir, script, limit(count)], |row| {
-            Ok((name(row, 0)?, optional_json(row, 1)?))
-        })
-    }
-
-    /// The `count` newest, and those whose owners have recorded no ending.
-    pub fn active_and_recent_runs(
-        &self,
-        project_dir: Option<&str>,
-        count: usize,
-    ) -> Result<Vec<RunId>, StoreError> {
-        let sql = "WITH own AS (SELECT key, id FROM runs WHERE ?1 IS NULL OR project_dir = ?1)
-                   SELECT id FROM own WHERE key IN (SELECT run FROM attempts WHERE ended_at IS NULL)
-                       OR key IN (SELECT key FROM own ORDER BY key DESC LIMIT ?2)
-                   ORDER BY key DESC";
-        self.rows(sql, params![project_dir, limit(count)], |row| name(row, 0))
-    }
-
     /// The time of the latest event.
     pub fn updated_at(&self, run: &RunRecord) -> Result<Timestamp, StoreError> {
         let sql = "SELECT at FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1";
         Ok(self.row(sql, [run.key], |row| row.get(0))?.map_or(run.started_at, Timestamp))
-    }
-
-    /// It changes whenever a run is added or deleted, or gets a result.
-    pub fn listing_version(&self) -> Result<(i64, i64, i64), StoreError> {
-        let sql =
-            "SELECT coalesce(max(key), 0), count(*), (SELECT count(*) FROM results) FROM runs";
-        Ok(self.row(sql, [], |row| row.try_into())?.unwrap_or_default())
     }
 
     /// The last `count` notes of a kind, oldest first.
@@ -160,9 +127,22 @@ impl<'a> Reader<'a> {
         kind: NoteKind,
         count: usize,
     ) -> Result<Vec<String>, StoreError> {
-        let sql = "SELECT text FROM notes WHERE attempt = ? AND kind = ? ORDER BY seq DESC LIMIT ?";
+        self.notes_before(run, kind, count, 0)
+    }
+
+    /// As `notes`, with the last `skipped` left out.
+    pub fn notes_before(
+        &self,
+        run: &RunRecord,
+        kind: NoteKind,
+        count: usize,
+        skipped: usize,
+    ) -> Result<Vec<String>, StoreError> {
+        let sql = "SELECT text FROM notes WHERE attempt = ? AND kind = ? ORDER BY seq DESC LIMIT ? OFFSET ?";
         let mut notes =
-            self.rows(sql, params![run.attempt_key, Name(kind), limit(count)], |row| row.get(0))?;
+            self.rows(sql, params![run.attempt_key, Name(kind), limit(count), skipped], |row| {
+                row.get(0)
+            })?;
         notes.reverse();
         Ok(notes)
     }
@@ -250,6 +230,33 @@ impl<'a> Reader<'a> {
             .rows(sql, params![after, id.as_str()], |row| Ok((row.get(0)?, json(row, 1).ok())))?;
         // A newer release may ask for something that this one cannot do.
         Ok(rows.into_iter().filter_map(|(key, control)| Some((key, control?))).collect())
+    }
+
+    /// The owner's answer to the request with this key, once it has given one.
+    pub fn reply(&self, request: i64) -> Result<Option<ControlReply>, StoreError> {
+        let sql = "SELECT reply FROM controls WHERE key = ?";
+        Ok(self.row(sql, [request], |row| optional_json(row, 0))?.flatten())
+    }
+
+    /// Oldest first.
+    pub fn late_warnings(&self, run: &RunRecord) -> Result<Vec<String>, StoreError> {
+        self.rows("SELECT text FROM late_warnings WHERE run = ? ORDER BY rowid", [run.key], |row| {
+            row.get(0)
+        })
+    }
+
+    /// The events after this one that ask for a person or end an execution, each with its `seq`.
+    pub fn alerts(
+        &self,
+        run: &RunRecord,
+        after: u64,
+    ) -> Result<Vec<(u64, Timestamp, Event)>, StoreError> {
+        let sql = "SELECT seq, at, event FROM events WHERE run = ? AND seq > ? AND event ->> 'type' IN
+                       ('permissionPending', 'checkpointPending', 'paused', 'complete', 'error', 'stopped')
+                   ORDER BY seq";
+        self.rows(sql, params![run.key, after], |row| {
+            Ok((row.get(0)?, Timestamp(row.get(1)?), json(row, 2)?))
+        })
     }
 
     pub fn has_taken_pause(&self, run: &RunRecord) -> Result<bool, StoreError> {

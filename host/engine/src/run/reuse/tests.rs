@@ -83,8 +83,13 @@ fn check_in(run: &str, rerun: &[&str], before: &str, now: &str, expected: &str) 
         },
     };
     let rerun = rerun.iter().map(|glob| (*glob).to_owned()).collect();
-    let plan =
-        ReusePlan { from: "a-a".parse().unwrap(), attempt: 1, rerun, drops_unreached: false };
+    let plan = ReusePlan {
+        from: "a-a".parse().unwrap(),
+        attempt: 1,
+        rerun,
+        drops_unreached: false,
+        restarts: Default::default(),
+    };
     let candidates = calls(before).into_iter().map(candidate).collect();
     let mut matcher = Matcher::new(
         &run.parse().unwrap(),

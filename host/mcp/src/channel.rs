@@ -1,0 +1,68 @@
+//! Tells a client with a standing connection when a run that it left going ends, or needs someone.
+//!
+//! This is Claude Code's extension for channels. Other clients ignore the notification.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::RunId;
+use agentprism_service::Service;
+use agentprism_service::view::{Notice, NoticeCursor};
+use parking_lot::Mutex;
+use rmcp::model::{CustomNotification, ServerNotification};
+use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::server::Context;
+use crate::subscriptions::is_by_listening;
+
+pub const CAPABILITY: &str = "claude/channel";
+const METHOD: &str = "notifications/claude/channel";
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const MOST_RUNS: usize = 256;
+
+/// Of one client.
+pub struct Channel {
+    service: Arc<Service>,
+    followed: Mutex<HashMap<RunId, AbortOnDropHandle<()>>>,
+}
+
+impl Channel {
+    pub fn new(service: Arc<Service>) -> Self {
+        Self { service, followed: Mutex::default() }
+    }
+
+    /// Until the run ends, or pauses and will not wake by itself.
+    pub fn follow(&self, context: &Context, id: &RunId, mut cursor: NoticeCursor) {
+        let mut followed = self.followed.lock();
+        followed.retain(|run, task| !task.is_finished() && run != id);
+        if is_by_listening(context) || followed.len() >= MOST_RUNS {
+            return;
+        }
+        let (service, peer, run) = (self.service.clone(), context.peer.clone(), id.clone());
+        let tell = async move {
+            while !cursor.is_over {
+                tokio::time::sleep(POLL_INTERVAL).await;
+                let Ok(notices) = service.notices(&run, &mut cursor).await else { return };
+                for notice in notices {
+                    if peer.send_notification(notification(&notice)).await.is_err() {
+                        return;
+                    }
+                }
+            }
+        };
+        followed.insert(id.clone(), AbortOnDropHandle::new(tokio::spawn(tell)));
+    }
+}
+
+/// The host puts the content into its model's prompt, within a tag. So what a script or an agent wrote is
+/// quoted, and cannot close that.
+fn notification(Notice { event, run_id, message, .. }: &Notice) -> ServerNotification {
+    let quoted = json!(message).to_string().replace('<', "\\u003c");
+    let look = json!({"action": "status", "runId": run_id});
+    let content =
+        format!("News of a workflow: {quoted}\nFor the details and the next step: {look}");
+    let params = json!({"content": content, "meta": {"run_id": run_id, "event": event}});
+    ServerNotification::CustomNotification(CustomNotification::new(METHOD, Some(params)))
+}

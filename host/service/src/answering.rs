@@ -1,0 +1,148 @@
+//! Answers what a running run asks, whichever process owns it. The first answer stands, and whoever
+//! comes second is told what it was.
+
+use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission, PermissionOption};
+use agentprism_core::call::{CallKind, CallState};
+use agentprism_core::checkpoint::Checkpoint;
+use agentprism_core::event::Event;
+use agentprism_core::run::Control;
+use agentprism_core::{CallIndex, RunId};
+use serde_json::Value;
+
+use crate::control::until_gone;
+use crate::view::readable::line;
+use crate::{Effect, Service, ServiceError};
+
+impl Service {
+    /// In the order of their calls.
+    pub async fn pending_permissions(
+        &self,
+        id: &RunId,
+    ) -> Result<Vec<PendingPermission>, ServiceError> {
+        let calls = self.view(id, None, |reader, run| Ok(reader.asking_calls(run)?)).await?;
+        Ok(calls.into_iter().flat_map(|call| call.presence.permissions).collect())
+    }
+
+    pub async fn answer(
+        &self,
+        id: &RunId,
+        permission_id: &str,
+        permission: Permission,
+        channel: AnswerChannel,
+    ) -> Result<Effect, ServiceError> {
+        self.refuse_agent("answer a request for permission")?;
+        self.require_person(
+            &self.record(id).await?,
+            channel,
+            "answering a permission request",
+            "answer",
+        )
+        .await?;
+        let find = async || {
+            let all = self.pending_permissions(id).await?;
+            Ok::<_, ServiceError>(all.into_iter().find(|p| p.permission_id == permission_id))
+        };
+        let Some(pending) = find().await? else {
+            self.check_open(id, permission_id, None).await?;
+            return Err(ServiceError::Input(format!(
+                "run {id} is not waiting on a request {permission_id}"
+            )));
+        };
+        let options = &pending.request.options;
+        let chosen = permission.among(options);
+        if matches!(permission, Permission::Allow | Permission::Select(_)) && chosen.is_none() {
+            let ids: Vec<_> = options.iter().map(|option| option.option_id.as_str()).collect();
+            return Err(ServiceError::Input(format!(
+                "the agent has no such option. It offers {}",
+                ids.join(", ")
+            )));
+        }
+        let answer =
+            Control::Answer { permission_id: permission_id.to_owned(), permission, channel };
+        self.store().await?.request(id.clone(), answer).await?;
+        let effect = until_gone(|| async { Ok(find().await?.is_some()) }).await?;
+        self.check_open(id, permission_id, Some(chosen)).await.map(|()| effect)
+    }
+
+    /// Answers a checkpoint that the run's owner is putting to someone, as on a terminal. One that
+    /// has paused its run is answered by a resume.
+    pub async fn decide(
+        &self,
+        id: &RunId,
+        call: CallIndex,
+        answer: Value,
+        channel: AnswerChannel,
+    ) -> Result<Effect, ServiceError> {
+        self.refuse_agent("answer a checkpoint")?;
+        self.require_person(&self.record(id).await?, channel, "answering a checkpoint", "resume")
+            .await?;
+        let being_asked = || {
+            self.view(id, None, move |reader, run| {
+                let is_asked = reader.call(run, call)?.is_some_and(|c| {
+                    (c.info.kind, c.state) == (CallKind::Checkpoint, CallState::Running)
+                });
+                Ok(is_asked.then(|| reader.call_input::<Checkpoint>(run, call)).transpose()?)
+            })
+        };
+        let Some(checkpoint) = being_asked().await? else {
+            self.check_unanswered(id, call, None).await?;
+            return Err(ServiceError::Input(format!(
+                "call {call} of run {id} is not a checkpoint that is being asked"
+            )));
+        };
+        checkpoint.check_answer(&answer).map_err(ServiceError::Input)?;
+        self.store()
+            .await?
+            .request(id.clone(), Control::Decide { call, answer: answer.clone(), channel })
+            .await?;
+        let effect = until_gone(|| async { Ok(being_asked().await?.is_some()) }).await?;
+        self.check_unanswered(id, call, Some(&answer)).await.map(|()| effect)
+    }
+
+    /// Fails if the checkpoint has an answer, unless that is `own`.
+    pub async fn check_unanswered(
+        &self,
+        id: &RunId,
+        call: CallIndex,
+        own: Option<&Value>,
+    ) -> Result<(), ServiceError> {
+        let json = self
+            .view(id, None, move |reader, run| {
+                let is_checkpoint =
+                    reader.call(run, call)?.is_some_and(|it| it.info.kind == CallKind::Checkpoint);
+                Ok(reader.call_json(run, call)?.filter(|_| is_checkpoint))
+            })
+            .await?;
+        match json.and_then(|json| json.parse::<Value>().ok()).filter(|given| Some(given) != own) {
+            None => Ok(()),
+            Some(Value::Bool(is_yes)) => Err(already_answered(if is_yes { "Yes" } else { "No" })),
+            Some(Value::String(text)) => Err(already_answered(&text)),
+            Some(other) => Err(already_answered(&other.to_string())),
+        }
+    }
+
+    /// As `check_unanswered`, for a request for permission. `own` holds nothing for a cancel.
+    async fn check_open(
+        &self,
+        id: &RunId,
+        request: &str,
+        own: Option<Option<&PermissionOption>>,
+    ) -> Result<(), ServiceError> {
+        let request = request.to_owned();
+        let read =
+            self.view(id, None, move |reader, run| Ok(reader.permission_answer(run, &request)?));
+        let id_of = |option: Option<&PermissionOption>| option.map(|it| line(&it.option_id));
+        match read.await? {
+            Some(Event::PermissionAnswered { option, .. })
+                if own.map(id_of) != Some(id_of(option.as_ref())) =>
+            {
+                Err(already_answered(option.as_ref().map_or("Cancelled", |option| &option.name)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn already_answered(answer: &str) -> ServiceError {
+    ServiceError::Input(format!("Already answered: {}", line(answer)))
+}

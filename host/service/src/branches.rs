@@ -1,0 +1,97 @@
+//! A run's branches as Git has them now, for a person to review.
+
+use std::collections::HashSet;
+
+use agentprism_core::RunId;
+use agentprism_core::call::CallKind;
+use agentprism_core::worktree::{Worktree, WorktreeState};
+use agentprism_git::{Git, GitError, Repository, some_of};
+use tokio::task::spawn_blocking;
+
+use crate::view::{self, Branch, Changes, Standing};
+use crate::{Service, ServiceError};
+
+impl Service {
+    pub async fn branches(&self, id: &RunId) -> Result<Vec<Branch>, ServiceError> {
+        let read = self.view(id, None, |reader, run| {
+            let (mut calls, mut current) = (Vec::new(), HashSet::new());
+            for attempt in 1..=run.attempt {
+                let of_attempt = reader.run(&run.id, Some(attempt))?.map(|run| reader.calls(&run));
+                let of_attempt = of_attempt.transpose()?.unwrap_or_default();
+                current = of_attempt.iter().filter_map(|call| call.plan.worktree.clone()).collect();
+                calls.extend(
+                    of_attempt.into_iter().filter(|call| call.info.kind == CallKind::Agent),
+                );
+            }
+            let branch = |worktree: Worktree| {
+                let last =
+                    calls.iter().rfind(|call| call.plan.worktree.as_ref() == Some(&worktree.id));
+                let has_failed = last.is_some_and(|call| call.has_failed());
+                let is_superseded = !current.contains(&worktree.id);
+                Branch { worktree, standing: Standing::Unknown, has_failed, is_superseded }
+            };
+            Ok(Vec::from_iter(view::listed_worktrees(reader, run)?.into_iter().map(branch)))
+        });
+        let branches =
+            read.await?.into_iter().map(|branch| (self.git_for(&branch.worktree).git, branch));
+        let branches: Vec<_> = branches.collect();
+        let look = |(git, mut branch): (Git, Branch)| {
+            git.refresh(&mut branch.worktree);
+            branch.standing =
+                standing(&git, &branch.worktree).map_or(Standing::Unknown, |(it, _)| it);
+            branch
+        };
+        Ok(spawn_blocking(move || branches.into_iter().map(look).collect()).await?)
+    }
+
+    /// What merging a worktree's branch would bring, or what it brought.
+    pub async fn branch_changes(&self, worktree: String) -> Result<Changes, ServiceError> {
+        let id = worktree.clone();
+        let tree = self.store().await?.read(move |reader| reader.worktree(&id)).await?;
+        let tree =
+            tree.ok_or_else(|| ServiceError::Input(format!("no worktree has the id {worktree}")))?;
+        let git = self.git_for(&tree).git;
+        let changes = spawn_blocking(move || changes(&git, &tree)).await?;
+        changes.map_err(|cause| ServiceError::Worktree { id: worktree, cause })
+    }
+}
+
+/// With its branch's tip, if it has one.
+fn standing(git: &Git, tree: &Worktree) -> Result<(Standing, Option<String>), GitError> {
+    let repository = Repository::of(git, tree)?;
+    let tip = repository.branch_tip(tree)?;
+    let standing = match &tip {
+        None if tree.state == WorktreeState::Open && tree.changed_files == 0 => Standing::Empty,
+        None => Standing::Deleted,
+        Some(tip) if *tip == tree.base => Standing::Empty,
+        Some(tip) if repository.is_merged(tip)? => Standing::Merged,
+        Some(_) => Standing::Unmerged,
+    };
+    Ok((standing, tip))
+}
+
+fn changes(git: &Git, tree: &Worktree) -> Result<Changes, GitError> {
+    let (repository, mut changes) = (Repository::of(git, tree)?, Changes::default());
+    changes.files = match standing(git, tree)? {
+        (Standing::Deleted, _) => {
+            return Ok(Changes {
+                notes: vec![format!("{} has been deleted", tree.branch)],
+                ..changes
+            });
+        }
+        (Standing::Unmerged, Some(tip)) => {
+            let from = repository.common_base(&[repository.resolve("HEAD")?, tip.clone()])?;
+            repository.file_diffs(&from, &tip)?
+        }
+        (Standing::Merged, Some(tip)) => repository.file_diffs(&tree.base, &tip)?,
+        _ => Vec::new(),
+    };
+    changes.notes.extend(some_of(&git.uncommitted(tree)?).map(|names| {
+        format!(
+            "not on {}, so a merge would lack it: {names} in {}",
+            tree.branch,
+            tree.path.display()
+        )
+    }));
+    Ok(changes)
+}

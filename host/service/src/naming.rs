@@ -1,0 +1,109 @@
+//! Finds the run or the call that a person means.
+
+use std::path::Path;
+
+use agentprism_core::call::CallState;
+use agentprism_core::text::{near_miss, some_of, truncate};
+use agentprism_core::{CallIndex, RunId};
+use agentprism_store::CallRecord;
+
+use crate::view::readable::line;
+use crate::{Service, ServiceError};
+
+const NEWEST: &str = "last";
+const MOST_NAMED: usize = 5;
+const MOST_NAMED_CALLS: usize = 20;
+
+impl Service {
+    /// `name` is a run's id, a start of it that no other id has, or `last`. That is the newest run of the
+    /// project at `folder`, or else of the nearest project above it that has one.
+    pub async fn find_run(&self, name: &str, folder: Option<&Path>) -> Result<RunId, ServiceError> {
+        let name = truncate(name.trim(), 200).into_owned();
+        if name == NEWEST {
+            let unplaced =
+                || ServiceError::Input("`last` needs a project. Give `projectDir`".to_owned());
+            return self.newest_run(folder.ok_or_else(unplaced)?).await;
+        }
+        let start = name.clone();
+        let read = self.store().await?.read(move |reader| {
+            Ok((
+                reader.runs_starting_with(&start, MOST_NAMED + 1)?,
+                reader.recent_runs(None, MOST_NAMED)?,
+            ))
+        });
+        let (found, recent) = read.await?;
+        match &found[..] {
+            _ if name.is_empty() => Err(ServiceError::Input(
+                "name a run: its id, the start of that, or `last`".to_owned(),
+            )),
+            [] => Err(ServiceError::UnknownRun { id: name, recent }),
+            [(id, _), others @ ..] if others.is_empty() || id.as_str() == name => Ok(id.clone()),
+            several => {
+                let runs = several
+                    .iter()
+                    .take(MOST_NAMED)
+                    .map(|(id, name)| format!("{id} ({})", line(name)));
+                let (runs, more) = (
+                    Vec::from_iter(runs).join(", "),
+                    if several.len() > MOST_NAMED { ", …" } else { "" },
+                );
+                Err(ServiceError::Input(format!(
+                    "the ids of several runs start with {name}: {runs}{more}"
+                )))
+            }
+        }
+    }
+
+    async fn newest_run(&self, folder: &Path) -> Result<RunId, ServiceError> {
+        let project = self.project(folder)?;
+        let none = format!("there is no run of {}, or of a folder above it", project.display());
+        let read = self.store().await?.read(move |reader| {
+            let newest =
+                |folder: &Path| reader.recent_runs(folder.to_str(), 1).map(|mut runs| runs.pop());
+            project.ancestors().find_map(|folder| newest(folder).transpose()).transpose()
+        });
+        read.await?.map(|(id, _)| id).ok_or(ServiceError::Input(none))
+    }
+
+    /// `name` is a call's index, or else its label. Of several calls with one label, it means the only one
+    /// that is running.
+    pub async fn find_call(
+        &self,
+        id: &RunId,
+        attempt: Option<u32>,
+        name: &str,
+    ) -> Result<CallIndex, ServiceError> {
+        let calls = self.view(id, attempt, |reader, run| Ok(reader.calls(run)?)).await?;
+        if let Some(call) = name.parse().ok().and_then(|index: usize| calls.get(index)) {
+            return Ok(call.info.index);
+        }
+        let labelled: Vec<_> = calls.iter().filter(|call| call.info.label == name).collect();
+        let running: Vec<_> =
+            labelled.iter().filter(|call| call.state == CallState::Running).collect();
+        let list = |calls: &mut dyn Iterator<Item = &CallRecord>| {
+            let named = calls.map(|call| {
+                format!("{} ({}, {})", call.info.index, line(&call.info.label), call.state)
+            });
+            some_of(&Vec::from_iter(named), MOST_NAMED_CALLS)
+        };
+        let problem = match (&labelled[..], &running[..]) {
+            (&[call], _) | (_, &[&call]) => return Ok(call.info.index),
+            ([], _) if calls.is_empty() => "has made no call".to_owned(),
+            ([], _) => match near_miss(name, calls.iter().map(|call| &*call.info.label)) {
+                Some(meant) => {
+                    format!("has no call \"{}\". Did you mean \"{}\"?", line(name), line(meant))
+                }
+                None => format!(
+                    "has no call \"{}\". Its calls are {}",
+                    line(name),
+                    list(&mut calls.iter())
+                ),
+            },
+            _ => format!(
+                "has several calls of that label, so give an index: {}",
+                list(&mut labelled.iter().copied())
+            ),
+        };
+        Err(ServiceError::Input(format!("run {id} {problem}")))
+    }
+}

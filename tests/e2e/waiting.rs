@@ -1,0 +1,93 @@
+//! A run says what it waits for, and the command that it gives really answers that.
+
+use serde_json::{Value, json};
+
+use crate::pauses::{claude, quota_wall};
+use crate::support::{BINARY, Terminal, Ui, World, assert_has, wait_until};
+
+/// The first need of the only run that has one.
+fn need(world: &World) -> Value {
+    let waiting = || world.cli(&["runs", "--waiting", "--json"]).json();
+    wait_until("a run waits", || waiting()[0].is_object());
+    assert_eq!(waiting().as_array().unwrap().len(), 1);
+    waiting()[0]["waiting"][0].take()
+}
+
+fn obey(world: &World, need: &Value) -> String {
+    world.sh(&need["command"].as_str().unwrap().replacen("agentprism", BINARY, 1))
+}
+
+#[test]
+fn a_run_that_waits_for_a_permission_is_not_listed_as_running() {
+    let world = World::new();
+    world.run("return 1").completed();
+    let run = world.start(
+        "return agent('@permission', { label: 'clean\\x1b[2J\\nup' })",
+        &["--permissions", "ask"],
+    );
+    let need = need(&world);
+    assert_has(world.cli(&["runs"]).stdout, &["waiting (permission)"]);
+    assert_has(
+        world.cli(&["status", "last"]).stdout,
+        &["waiting (permission)", need["command"].as_str().unwrap()],
+    );
+    assert_has(
+        world.cli(&["runs", "--waiting"]).stdout,
+        &["\n  clean [2J up asks for permission: Delete the build folder\n    agentprism answer"],
+    );
+    obey(&world, &need);
+    assert_eq!(run.finish().result(), "yes");
+    assert_has(world.cli(&["runs", "--waiting"]).stderr, &["no run needs anyone"]);
+}
+
+#[test]
+fn the_command_for_a_paused_run_works_as_it_is() {
+    let hostile = r#"it's "$(touch pwned)" `x` \ ;"#;
+    for (body, flags, result) in [
+        ("return checkpoint('Deploy?')".to_owned(), &[][..], "true"),
+        (
+            format!(
+                "return checkpoint('Which?', {{ kind: 'select', choices: [{}] }})",
+                json!(hostile)
+            ),
+            &[],
+            hostile,
+        ),
+        ("await agent('a'); return agent('b')".to_owned(), &["--max-cost", "0.01"], "ok"),
+    ] {
+        let world = World::new();
+        assert_eq!(world.run_with(&body, flags).code, Some(4));
+        assert_eq!(obey(&world, &need(&world)), result);
+        assert!(!world.project().join("pwned").exists());
+    }
+}
+
+#[test]
+fn a_checkpoint_on_a_terminal_can_be_answered_from_another_and_only_once() {
+    let world = World::new();
+    let terminal = Terminal::start(&world, "return checkpoint('Deploy?')");
+    let need = need(&world);
+    assert_has(world.cli(&["runs"]).stdout, &["waiting (checkpoint)"]);
+    obey(&world, &need);
+    assert_eq!(terminal.finish().result(), true);
+    assert_has(
+        world.cli(&["answer", "last", "--checkpoint", "0", "false"]).usage_error(),
+        &["Already answered: Yes"],
+    );
+}
+
+#[test]
+fn a_run_that_wakes_by_itself_says_when_and_needs_nobody() {
+    let world = claude();
+    let _run = world
+        .start(&format!("await agent(`{}`)", quota_wall("", 4_102_444_800)), &["--auto-resume"]);
+    world.wait_for_prompts(1);
+    wait_until("it waits", || world.status()["resumesAt"] == "2100-01-01T00:00:01Z");
+    assert_has(world.cli(&["runs"]).stdout, &["paused (usage_limit, resumes in "]);
+    assert_eq!(world.cli(&["runs", "--waiting", "--json"]).json(), json!([]));
+    let list = Ui::start(&world).ask("runs", json!({})).unwrap();
+    assert_eq!(
+        (&list["runs"][0]["resumesAt"], &list["waiting"]),
+        (&json!("2100-01-01T00:00:01Z"), &json!(0))
+    );
+}
