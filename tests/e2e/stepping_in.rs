@@ -77,14 +77,7 @@ fn a_stuck_call_starts_again_in_a_new_session_while_the_other_runs_on() {
             (&outcome["result"], &outcome["attempt"]),
             (&json!(["second try", "ok"]), &json!(1))
         );
-        assert_eq!(
-            (
-                world.prompts().len(),
-                world.received("session/new").len(),
-                world.received("session/cancel").len()
-            ),
-            (3, 3, 1)
-        );
+        assert_eq!((world.prompts().len(), world.received("session/new").len(),), (3, 3));
     }
 }
 

@@ -58,7 +58,7 @@ fn show_gives_the_prompt_each_step_the_files_the_session_and_the_cost() {
             "thought:\n  Hm.\n\n$ sh -c 'make test'\n  1 test failed\nFAILED\n",
             "  -two\n  +2\ncompleted\n",
             "tool: Never ends\nno end is on record\n\nagent:\n  Mended.\n\nresult:\n  Mended.\n",
-            "state: done\nmodel: test\nused: test: 15 tokens, $0.01\nsession: ",
+            "state: done\nmodel: test\nused: test/small: 15 tokens, $0.01\nsession: ",
             "files changed:\n  modified a.txt (+1 -1)\nnote:",
         ],
     );

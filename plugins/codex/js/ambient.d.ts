@@ -1,8 +1,12 @@
-// The parts of Node that the script uses.
+// The parts of Node that the scripts use.
 
 declare module "node:child_process" {
   const childProcess: {
-    spawn: (command: string, args?: string[], options?: { env?: object }) => { stdin: { write: (line: string) => boolean } };
+    spawn: (
+      command: string,
+      args?: string[],
+      options?: { env?: Record<string, string | undefined> },
+    ) => { stdin: { write: (line: string) => boolean }; stdout: import("node:stream").Transform };
     execFile: (
       command: string,
       args: string[],
@@ -24,6 +28,17 @@ declare module "node:module" {
 declare module "node:process" {
   const process: { env: Record<string, string | undefined> };
   export default process;
+}
+
+declare module "node:stream" {
+  export class Transform {
+    constructor(options: {
+      decodeStrings: false;
+      transform(text: string, encoding: string, done: (error: null, text: string) => void): void;
+    });
+    setEncoding(encoding: "utf8"): this;
+    pipe(next: Transform): Transform;
+  }
 }
 
 declare module "node:url" {

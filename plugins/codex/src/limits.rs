@@ -29,8 +29,11 @@ fn keeps_shell(limits: &Limits) -> bool {
 }
 
 pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
+    let users_options = around.variable("NODE_OPTIONS").unwrap_or_default();
+    let options = format!("{users_options} --import \"{PRIVATE}/agentprism-output.mjs\"");
+    let usual = Process::default().file("agentprism-output.mjs", include_str!("../js/output.js"));
     if !limits.are_any() {
-        return Ok(Process::default());
+        return Ok(usual.env("NODE_OPTIONS", options));
     }
     limits.check_names(&[&[SHELL, PATCH][..], &SWITCHED.map(|(tool, _)| tool)].concat())?;
     if !limits.tool_lists.is_empty()
@@ -67,7 +70,6 @@ pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
         settings.push("approval_policy=\"never\"".to_owned());
     }
 
-    let users_options = around.variable("NODE_OPTIONS").unwrap_or_default();
     let servers =
         |names: &[McpName]| json!(names.iter().map(|name| name.server).collect::<Vec<_>>());
     let file = json!({
@@ -76,11 +78,11 @@ pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
         "deniedServers": servers(&denied),
         "nodeOptions": users_options,
     });
-    Ok(Process::default()
+    Ok(usual
         .file("limits.mjs", include_str!("../js/limits.js"))
         .file("limits.json", file.to_string())
         .env("CODEX_CONFIG", config(limits, around)?.to_string())
-        .env("NODE_OPTIONS", format!("{users_options} --import \"{PRIVATE}/limits.mjs\""))
+        .env("NODE_OPTIONS", format!("{options} --import \"{PRIVATE}/limits.mjs\""))
         .modes(&[&format!("{PROFILE_MODE}{}", around.salt()), ASKING_MODE]))
 }
 

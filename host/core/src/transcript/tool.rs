@@ -191,7 +191,11 @@ impl ToolDraft {
             _ if self.is_streamed => None,
             Value::String(text) => Some(text.clone()),
             Value::Null => text_blocks(&update["content"]).filter(|_| has_begun),
-            raw => text_blocks(&update["content"]).or_else(|| Some(format!("{raw:#}"))),
+            // That of an edit only repeats its diff.
+            raw => text_blocks(&update["content"]).or_else(|| {
+                (self.tool.files.is_empty() || update["status"] == "failed")
+                    .then(|| format!("{raw:#}"))
+            }),
         };
         whole.inspect(|text| self.output = Clip::of(text, self.part_bytes));
     }
