@@ -21,11 +21,12 @@ function notice(name: string): string {
 }
 
 const script = bundle("src/main.tsx");
-// esbuild escapes `</script`, but this too changes where HTML takes the element to end.
-if (script.text.includes("<!--")) throw new Error("the script cannot be put into the page");
+// esbuild escapes `</script`, but `<!--` too changes where HTML takes the element to end. esbuild
+// writes it only within strings and regular expressions, where the escape means the same.
+const code = script.text.replaceAll("<!--", "<!\\x2d-");
 
 const page = readFileSync("src/index.html", "utf8")
   .replace("<style></style>", () => `<style>\n${bundle("src/style.css").text}</style>`)
-  .replace("<script></script>", () => `<script>\n${script.text}</script>`);
+  .replace("<script></script>", () => `<script>\n${code}</script>`);
 writeFileSync("monitor.html", page);
 writeFileSync("monitor.notices", script.packages.map(notice).join(""));

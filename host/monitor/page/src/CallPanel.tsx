@@ -1,115 +1,154 @@
-// One call in full.
+// One call in full: its facts, its conversation, its outcome, and the ways to step in.
 
-import { useEffect, useRef } from "preact/hooks";
+import type { ComponentChildren } from "preact";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 
-import { clock, costOf, duration, idleMs, number, timeTaken, tokensOf, workerOf } from "./format.ts";
-import { DangerButton, Loaded, Quote, Sign } from "./parts.tsx";
+import { useActions } from "./actions.tsx";
+import { Conversation } from "./Conversation.tsx";
+import { ChangeList } from "./Diff.tsx";
+import { useTranscript } from "./entries.ts";
+import { Facts } from "./Facts.tsx";
+import { costOf, duration, stuckMs, timeTaken, workerOf } from "./format.ts";
+import { RunStatus } from "./Heading.tsx";
+import { Caveats, Clipped, DangerButton, Loaded, Sign } from "./parts.tsx";
 import { useFetched } from "./poll.ts";
 import type { View } from "./Run.tsx";
-import type { Call, CallDetail } from "./wire.ts";
-import { Changes } from "./Worktrees.tsx";
+import { StepIn } from "./StepIn.tsx";
+import type { Call, CallDetail, Changes, Entry } from "./wire.ts";
 
-const REPLAYS = { reused: "Yes, from an earlier run or attempt", journal: "Yes, from the journal on a resume" };
 const ASKED = { agent: "Prompt", checkpoint: "Question", tool: "Input" };
+/** How near to the end counts as being there. */
+const END_PX = 24;
 
-export function CallPanel({ call, onClose, ...view }: View & { call: Call; onClose(): void }) {
-  const { board, stateOf, act, isBlocked } = view;
-  const { callIndex, state } = call;
-  const version = state === "running" ? board.lastEvent : state;
-  const detail = useFetched<CallDetail>("workflow-view", { of: "call", runId: board.runId, callIndex }, version);
+export function CallPanel({ call, ...view }: View & { call: Call }) {
+  const { board, go } = view;
+  const { callIndex, kind, state } = call;
+  const version = state === "running" ? `${call.usage.total} ${call.activeAt} ${call.startedAt}` : state;
+  const detail = useFetched<CallDetail>("workflow-view", { of: "call", runId: board.runId, callIndex }, { version });
+  const transcript = useTranscript(board.runId, call);
+
   const panel = useRef<HTMLElement>(null);
   useEffect(() => panel.current?.focus(), []);
   useEffect(() => {
-    const onKey = (event: KeyboardEvent) => event.key === "Escape" && onClose();
+    const onKey = (event: KeyboardEvent) => event.key === "Escape" && !event.isComposing && go({ call: undefined });
     addEventListener("keydown", onKey);
     return () => removeEventListener("keydown", onKey);
-  }, [onClose]);
+  }, [go]);
 
-  const tree = board.worktrees.findLast((tree) => tree.callIndex === callIndex && tree.label === call.label);
-  const canCancel = call.kind !== "checkpoint" && (state === "running" || state === "queued");
   return (
     <aside ref={panel} tabIndex={-1} aria-label={`Call ${callIndex}`}>
-      <div class="title">
-        <Sign state={stateOf(call)} />
-        <h2>{call.label}</h2>
-        <div class="buttons">
-          {canCancel && <DangerButton label="Cancel call" confirm="Cancel it now" disabled={isBlocked} onConfirm={() => act({ action: "cancel", callIndex })} />}
-          <button onClick={onClose}>Close</button>
-        </div>
-      </div>
-      <Facts {...view} call={call} detail={detail.value} />
-      <Loaded from={detail}>{(detail) => <Story call={call} detail={detail} />}</Loaded>
-      {tree && (
-        <>
-          <h3>Changes</h3>
-          <Changes tree={tree} />
-        </>
-      )}
+      <CallHeading {...view} call={call} />
+      <Follower isLive={state === "running"}>
+        <Facts {...view} call={call} detail={detail.value} />
+        <Loaded from={detail}>
+          {(detail) => (
+            <>
+              {detail.error && (
+                <section class="notice failed">
+                  <h3>Error: {detail.error.code}</h3>
+                  <pre tabIndex={0}>{[detail.error.reason, detail.error.output].filter(Boolean).join("\n\nIts agent had said:\n")}</pre>
+                </section>
+              )}
+              {kind !== "checkpoint" && <ChangedFiles runId={board.runId} call={call} />}
+              <section class="said">
+                <h3>{ASKED[kind]}</h3>
+                <Clipped text={detail.prompt.preview} />
+                <Caveats of={detail.prompt} />
+              </section>
+              <Loaded from={transcript}>{(transcript) => <Conversation transcript={transcript} folder={detail.session?.cwd} />}</Loaded>
+              <Result detail={detail} last={transcript.value?.entries.at(-1)} />
+            </>
+          )}
+        </Loaded>
+      </Follower>
+      <StepIn {...view} call={call} />
     </aside>
   );
 }
 
-function Facts({ board, stateOf, open, call, detail }: View & { call: Call; detail?: CallDetail }) {
-  const before = board.calls.find((other) => other.callIndex === detail?.follows);
-  const isAgent = call.kind === "agent";
-  const split = detail && call.usage.total > 0 ? ` (${number(detail.usage.input)} in, ${number(detail.usage.output)} out)` : "";
-  const facts = {
-    State: stateOf(call),
-    Phase: call.phase,
-    [isAgent ? "Agent" : "Kind"]: workerOf(call),
-    Started: call.startedAt && clock(call.startedAt),
-    Time: timeTaken(call, board.now),
-    Idle: isAgent && call.state === "running" && duration(idleMs(call, board.now)),
-    Tokens: isAgent && tokensOf(call.usage) + split,
-    Cost: isAgent && call.usage.total > 0 && costOf(call.usage),
-    Replayed: call.replay ? REPLAYS[call.replay] : detail?.reuse ? `No: ${detail.reuse}` : "No",
-    "Answered by": call.kind === "checkpoint" && detail?.source && (detail.source === "headless-default" ? "Nobody: it took its default" : "A person or a caller"),
-    Session: detail?.session && <code>{detail.session.id}</code>,
-    Follows: before && (
-      <button class="link" onClick={() => open(before.callIndex)}>
-        {before.label}
-      </button>
-    ),
-  };
+function CallHeading({ board, stateOf, go, call }: View & { call: Call }) {
+  const { act, isBlocked, feedback } = useActions();
+  const { callIndex, kind, state, usage } = call;
+  const canCancel = kind !== "checkpoint" && (state === "running" || state === "queued");
+  const canRestart = kind === "agent" && !call.isAttached && (state === "running" || stateOf(call) === "failed");
+  const stuck = stateOf(call) === "running" ? stuckMs(call, board.now) : 0;
   return (
-    <dl class="facts">
-      {Object.entries(facts)
-        .filter(([, value]) => value)
-        .flatMap(([name, value]) => [<dt key={name}>{name}</dt>, <dd key={`${name} is`}>{value}</dd>])}
-    </dl>
+    <header>
+      <div class="title">
+        <Sign state={stateOf(call)} />
+        <h2>{call.label}</h2>
+        <button onClick={() => go({ call: undefined })}>Close</button>
+      </div>
+      <div class="title">
+        <small>
+          {stuck > 0 && <span class="idle">idle {duration(stuck)} · </span>}
+          {[workerOf(call), timeTaken(call, board.now), usage.total > 0 && costOf(usage)].filter(Boolean).join(" · ")}
+        </small>
+        <span class="of-run">
+          <small>Run:</small> <RunStatus board={board} />
+        </span>
+        <div class="buttons">
+          {canRestart && <DangerButton label="Restart" confirm="Restart it now" disabled={isBlocked} onConfirm={() => act({ action: "restart", callIndex })} />}
+          {canCancel && <DangerButton label="Cancel call" confirm="Cancel it now" disabled={isBlocked} onConfirm={() => act({ action: "cancel", callIndex })} />}
+        </div>
+      </div>
+      {feedback}
+    </header>
   );
 }
 
-function Story({ call, detail: { prompt, steps, result, error } }: { call: Call; detail: CallDetail }) {
+/** Scrolls. It keeps the end of a live call in sight, until the person scrolls away from it. */
+function Follower({ isLive, children }: { isLive: boolean; children: ComponentChildren }) {
+  const scroller = useRef<HTMLDivElement>(null);
+  const lastTop = useRef(0);
+  const [isFollowing, setFollowing] = useState(isLive);
+  useLayoutEffect(() => {
+    if (!isFollowing) return;
+    const box = scroller.current!;
+    const observer = new ResizeObserver(() => box.scrollTo(0, box.scrollHeight));
+    for (const part of [box, box.firstElementChild!]) observer.observe(part);
+    return () => observer.disconnect();
+  }, [isFollowing]);
+
+  function onScroll() {
+    const { scrollTop, scrollHeight, clientHeight } = scroller.current!;
+    if (scrollHeight - scrollTop - clientHeight < END_PX) setFollowing(isLive || isFollowing);
+    else if (scrollTop < lastTop.current) setFollowing(false);
+    lastTop.current = scrollTop;
+  }
+
   return (
-    <>
-      {error && (
-        <section class="notice failed">
-          <h3>Error: {error.code}</h3>
-          <pre tabIndex={0}>{[error.reason, error.output].filter(Boolean).join("\n\nIts agent had said:\n")}</pre>
-        </section>
+    // What a person unfolds must stay where it is.
+    <div ref={scroller} class="story" tabIndex={0} onScroll={onScroll} onClickCapture={(event) => (event.target as Element).closest("summary, .more") && setFollowing(false)}>
+      <div>{children}</div>
+      {isLive && !isFollowing && (
+        <button class="latest" onClick={() => setFollowing(true)}>
+          Follow the latest ↓
+        </button>
       )}
-      <h3>{ASKED[call.kind]}</h3>
-      <Quote of={prompt} />
-      {result && (
-        <>
-          <h3>Result</h3>
-          <Quote of={result} />
-        </>
-      )}
-      {steps.length > 0 && (
-        <>
-          <h3>Activity</h3>
-          <ol class="steps">
-            {steps.map(({ at, kind, text }, place) => (
-              <li key={place} class={kind}>
-                <small>{clock(at)}</small>
-                <span>{text}</span>
-              </li>
-            ))}
-          </ol>
-        </>
-      )}
-    </>
+    </div>
+  );
+}
+
+function ChangedFiles({ runId, call: { callIndex, state } }: { runId: string; call: Call }) {
+  const { value } = useFetched<Changes>("workflow-view", { of: "changes", runId, callIndex }, { rate: state === "running" ? "slow" : "once", version: state });
+  if (!value?.files.length) return null;
+  return (
+    <section aria-label="Changed files">
+      <h3>Changed files</h3>
+      <ChangeList changes={value} startsOpen={false} />
+    </section>
+  );
+}
+
+function Result({ detail: { result }, last }: { detail: CallDetail; last?: Entry }) {
+  if (!result) return null;
+  if (last?.type === "message" && last.text.trim() === result.preview.trim()) return <p class="note">That message is the call's result.</p>;
+  return (
+    <section>
+      <h3>Result</h3>
+      <Clipped text={result.preview} />
+      <Caveats of={result} />
+    </section>
   );
 }

@@ -1,12 +1,31 @@
 // A run's name, its buttons and its figures.
 
-import { between, costOf, dollars, duration, folderName, number, tokens, tokensOf } from "./format.ts";
+import { useContext } from "preact/hooks";
+
+import { useActions } from "./actions.tsx";
+import { TroubleContext } from "./connection.ts";
+import { between, costOf, dollars, duration, folderName, moment, number, tokens, tokensOf } from "./format.ts";
 import { ActionButton, DangerButton, type State, wordFor } from "./parts.tsx";
 import type { View } from "./Run.tsx";
+import type { Board } from "./wire.ts";
 
-const ORDER: State[] = ["done", "failed", "running", "waiting", "unfinished", "queued"];
+const ORDER: State[] = ["done", "failed", "running", "waiting", "unfinished", "cancelled", "queued"];
 
-export function Heading({ board, stateOf, act, isBlocked }: View) {
+function standingOf({ status, isPausing, failures, waiting, resumesAt }: Board): [text: string, tone: State] {
+  if (failures) return [`${wordFor(status)} with failures`, "failed"];
+  if (status === "running" && waiting.length > 0) return ["waiting", "waiting"];
+  if (resumesAt) return [`paused until ${moment(resumesAt)}`, status];
+  return [isPausing ? "pausing" : wordFor(status), status];
+}
+
+export function RunStatus({ board }: { board: Board }) {
+  const [text, tone] = standingOf(board);
+  const isStale = useContext(TroubleContext) !== undefined;
+  return <span class={`pill ${isStale ? "queued" : tone}`}>{isStale ? `${text} when last seen` : text}</span>;
+}
+
+export function Heading({ board, stateOf }: View) {
+  const { act, isBlocked, feedback } = useActions();
   const { status, calls, tokenUsage, limits } = board;
   const byState = Map.groupBy(calls, stateOf);
   const shares = ORDER.map((state) => ({ state, count: byState.get(state)?.length ?? 0 })).filter(({ count }) => count > 0);
@@ -18,9 +37,8 @@ export function Heading({ board, stateOf, act, isBlocked }: View) {
     <header>
       <div class="title">
         <h1 tabIndex={-1}>{board.workflowName}</h1>
-        <span class={`pill ${board.failures ? "failed" : status}`} role="status">
-          {board.isPausing ? "pausing" : wordFor(status)}
-          {board.failures && " with failures"}
+        <span role="status">
+          <RunStatus board={board} />
         </span>
         {board.mock && <span class="pill paused">mock answers</span>}
         <div class="buttons">
@@ -42,6 +60,7 @@ export function Heading({ board, stateOf, act, isBlocked }: View) {
           {(isRunning || status === "paused") && <DangerButton label="Stop" confirm="Stop now" disabled={isBlocked} onConfirm={() => act({ action: "stop" })} />}
         </div>
       </div>
+      {feedback}
       <p class="muted" title={board.projectDir}>
         <code>{board.runId}</code> in {folderName(board.projectDir)}
         {board.attempt > 1 && ` · attempt ${board.attempt}`}

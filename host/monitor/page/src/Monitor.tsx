@@ -1,94 +1,94 @@
-// The whole page: the list of runs, and the one that is shown.
+// The whole page: the list of runs, the one that is shown, and a bar for what must stay in sight.
 
 import { useEffect, useState } from "preact/hooks";
 
-import { folderName, moment, withoutCode } from "./format.ts";
-import { type Subject, useLink } from "./link.ts";
-import { Empty, Sign, moveFocus, wordFor } from "./parts.tsx";
-import { isOutage, useRuns } from "./poll.ts";
-import { Outage, Run } from "./Run.tsx";
-import type { RunCard } from "./wire.ts";
+import { Feedback, type Reply } from "./actions.tsx";
+import { TroubleContext, useConnection } from "./connection.ts";
+import { withoutCode } from "./format.ts";
+import { type Link, LinkContext, Refusal, type Subject } from "./link.ts";
+import { Empty } from "./parts.tsx";
+import { usePlace } from "./place.ts";
+import { type Fetched, useRuns } from "./poll.ts";
+import { Run } from "./Run.tsx";
+import { RUNS_IN_A_PAGE, Runs } from "./Runs.tsx";
+import type { RunList } from "./wire.ts";
 
-/** In a host, the list is of the project of the tool call's run. */
-export function Monitor({ subject, isAnchored }: { subject: Subject; isAnchored: boolean }) {
-  const link = useLink();
-  const runs = useRuns(isAnchored ? subject.runId : undefined, subject.projectDir);
-  const [chosen, setChosen] = useState<string>();
-  const [latest, setLatest] = useState<string>();
-  const cards = runs.value ?? [];
-
-  // A tool call in the foreground names its run only when it returns, so until then the newest is
-  // followed. In a browser, the first that is shown stays.
-  const newest = cards.toSorted((a, b) => Date.parse(b.startedAt) - Date.parse(a.startedAt))[0]?.runId;
-  const first = cards[0]?.runId;
-  useEffect(() => setLatest((shown) => (isAnchored ? newest : (shown ?? first))), [isAnchored, newest, first]);
-
-  const shown = chosen ?? subject.runId ?? latest;
-  const choose = link.remember ?? setChosen;
-  if (!shown) {
-    return (
-      <main>
-        {isOutage(runs.error) && <Outage onRetry={runs.refresh} />}
-        {runs.error ? (
-          <Empty title="The runs cannot be listed">{withoutCode(runs.error)}</Empty>
-        ) : runs.value?.length === 0 ? (
-          <Empty title="No runs yet">
-            One appears here as soon as it starts, from <code>agentprism run</code> or from the <code>workflow</code> tool.
-          </Empty>
-        ) : (
-          <Empty title="Loading…" />
-        )}
-      </main>
-    );
-  }
+/** Only a page in an MCP host has a subject. */
+export function Monitor({ link: inner, subject }: { link: Link; subject?: Subject }) {
+  const [link, trouble] = useConnection(inner);
+  const [reply, setReply] = useState<Reply>();
   return (
-    <>
-      <RunList cards={cards} shown={shown} onChoose={choose} />
-      <Run key={shown} runId={shown} onChange={runs.refresh} />
-    </>
+    <LinkContext.Provider value={link}>
+      <TroubleContext.Provider value={trouble}>
+        <Columns subject={subject} announce={setReply} />
+        <footer>
+          {reply && <Feedback reply={reply} onDismiss={() => setReply(undefined)} />}
+          {trouble && (
+            <div class={`feedback ${trouble.isLost ? "failed" : "paused"}`} role="alert">
+              <span>
+                <strong>{trouble.isLost ? "Disconnected." : "No answer from the server."}</strong> This may be out of date. {trouble.advice}
+              </span>
+            </div>
+          )}
+        </footer>
+      </TroubleContext.Provider>
+    </LinkContext.Provider>
   );
 }
 
-const stateOf = (card: RunCard) => (card.needsAnswer ? "waiting" : card.hasFailures ? "failed" : card.status);
+function Columns({ subject, announce }: { subject?: Subject; announce(reply?: Reply): void }) {
+  const isInHost = subject !== undefined;
+  const [place, go] = usePlace(!isInHost);
+  const runs = useRuns({
+    anchorRunId: subject?.runId,
+    projectDir: subject?.projectDir ?? place.project,
+    query: place.query,
+    offset: (place.page ?? 0) * RUNS_IN_A_PAGE,
+    limit: RUNS_IN_A_PAGE,
+  });
+  const cards = runs.value?.runs ?? [];
+  const isFiltered = Boolean(place.query || place.project || place.page);
 
-function summary(card: RunCard): string {
-  if (card.needsAnswer) return "needs an answer";
-  if (card.hasFailures) return "completed with failures";
-  return (card.status === "running" && card.currentPhase) || wordFor(card.status);
+  // A tool call in the foreground names its run only when it returns, so until then a host's panel
+  // follows the newest. In a browser, the first that is shown goes into the address.
+  const [followed, setFollowed] = useState<string>();
+  const newest = cards.toSorted((a, b) => Date.parse(b.startedAt) - Date.parse(a.startedAt))[0];
+  const candidate = isInHost ? (isFiltered ? undefined : newest?.runId) : cards[0]?.runId;
+  useEffect(() => {
+    if (!candidate || place.runId) return;
+    if (isInHost) setFollowed(candidate);
+    else go({ runId: candidate }, "replace");
+  }, [isInHost, candidate, place.runId, go]);
+  const shown = place.runId ?? subject?.runId ?? followed;
+
+  const [name, setName] = useState<string>();
+  const waiting = runs.value?.waiting ?? 0;
+  useEffect(() => {
+    document.title = `${waiting > 0 ? `(${waiting}) ` : ""}${name ? `${name} · ` : ""}agentprism`;
+  }, [waiting, name]);
+
+  return (
+    <div class={place.list ? "columns listing" : "columns"}>
+      {(shown || isFiltered) && <Runs list={runs} shown={shown} place={place} go={go} hasProjects={!isInHost} />}
+      {shown ? <Run key={shown} runId={shown} place={place} go={go} announce={announce} onName={setName} onChange={runs.refresh} /> : <NoRun list={runs} isFiltered={isFiltered} />}
+    </div>
+  );
 }
 
-/** The style shows the list where there is room, and the menu where there is not. */
-function RunList({ cards, shown, onChoose }: { cards: RunCard[]; shown: string; onChoose(runId: string): void }) {
-  const hasManyProjects = new Set(cards.map((card) => card.projectDir)).size > 1;
-  const isListed = cards.some((card) => card.runId === shown);
+function NoRun({ list: { value, error }, isFiltered }: { list: Fetched<RunList>; isFiltered: boolean }) {
   return (
-    <nav aria-label="Runs">
-      <h2>agentprism</h2>
-      <select aria-label="Run" value={shown} onChange={(event) => onChoose(event.currentTarget.value)}>
-        {!isListed && <option value={shown}>{shown}</option>}
-        {cards.map((card) => (
-          <option key={card.runId} value={card.runId}>
-            {card.workflowName} · {summary(card)} · {moment(card.startedAt)}
-          </option>
-        ))}
-      </select>
-      <ul onKeyDown={moveFocus}>
-        {cards.map((card, place) => (
-          <li key={card.runId}>
-            <button
-              aria-current={card.runId === shown}
-              tabIndex={card.runId === shown || (!isListed && place === 0) ? 0 : -1}
-              title={card.projectDir}
-              onClick={() => onChoose(card.runId)}
-            >
-              <Sign state={stateOf(card)} />
-              <span class="name">{card.workflowName}</span>
-              <small>{[summary(card), card.mock && "mock", moment(card.startedAt)].filter(Boolean).join(" · ")}</small>
-              {hasManyProjects && <small>{folderName(card.projectDir)}</small>}
-            </button>
-          </li>
-        ))}
-      </ul>
-    </nav>
+    <main>
+      {error instanceof Refusal ? (
+        <Empty title="The runs cannot be listed">{withoutCode(error)}</Empty>
+      ) : value?.runs.length !== 0 ? (
+        <Empty title="Loading…" />
+      ) : isFiltered ? (
+        <Empty title="No run is chosen" />
+      ) : (
+        <Empty title="No runs yet">
+          One appears here as soon as it starts, from <code>agentprism run</code> or from the <code>workflow</code> tool.
+        </Empty>
+      )}
+    </main>
   );
 }

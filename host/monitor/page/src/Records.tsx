@@ -2,16 +2,20 @@
 
 import { useState } from "preact/hooks";
 
-import { clock, counted } from "./format.ts";
-import { Empty, Loaded, Quote } from "./parts.tsx";
+import { clock, counted, number } from "./format.ts";
+import { Caveats, Empty, Loaded } from "./parts.tsx";
 import { useFetched } from "./poll.ts";
 import type { View } from "./Run.tsx";
-import type { EventPage, RunResult } from "./wire.ts";
+import type { EventPage, LogPage, RunResult } from "./wire.ts";
 
 const EVENTS_IN_A_PAGE = 100;
 
-export function Log({ board: { log, warnings, runId } }: View) {
-  if (log.totalLines + warnings.length === 0) return <Empty title="The script has logged nothing" />;
+export function Log({ board: { logLines, warnings, runId } }: View) {
+  // Where each page ends that the person has gone back to. With none, it follows the newest.
+  const [ends, setEnds] = useState<number[]>([]);
+  const before = ends.at(-1);
+  const page = useFetched<LogPage>("workflow-view", { of: "log", runId, before }, { version: before ?? logLines });
+  if (logLines + warnings.length === 0) return <Empty title="The script has logged nothing" />;
   return (
     <>
       {warnings.map((warning) => (
@@ -19,27 +23,52 @@ export function Log({ board: { log, warnings, runId } }: View) {
           {warning}
         </p>
       ))}
-      {log.omittedLines > 0 && (
-        <p class="muted">
-          Not shown: {counted(log.omittedLines, "earlier line")}. See <code>agentprism events {runId}</code>.
-        </p>
-      )}
-      {log.lines.length > 0 && <pre tabIndex={0}>{log.lines.join("\n")}</pre>}
+      <Loaded from={page}>
+        {({ first, lines }) => (
+          <>
+            {(first > 0 || before !== undefined) && (
+              <div class="buttons">
+                <button disabled={before === undefined} onClick={() => setEnds(ends.slice(0, -1))}>
+                  Newer
+                </button>
+                <button disabled={first === 0 || first === before} onClick={() => setEnds([...ends, first])}>
+                  Older
+                </button>
+                <small>
+                  Lines {number(first + 1)}–{number(first + lines.length)} of {number(logLines)}
+                </small>
+              </div>
+            )}
+            {lines.length > 0 && <pre tabIndex={0}>{lines.join("\n")}</pre>}
+          </>
+        )}
+      </Loaded>
     </>
   );
 }
 
-export function Result({ board: { runId, status, hasResult, attempt } }: View) {
-  const result = useFetched<RunResult>("workflow-view", { of: "result", runId }, `${attempt}.${status}`);
+export function Result({ board: { runId, status, hasResult } }: View) {
+  const result = useFetched<RunResult>("workflow-view", { of: "result", runId }, { version: status });
   if (!hasResult) return <Empty title={status === "completed" ? "The script returned nothing" : "There is no result until the run completes"} />;
-  return <Loaded from={result}>{({ text }) => text && <Quote of={text} />}</Loaded>;
+  return (
+    <Loaded from={result}>
+      {({ text }) =>
+        text && (
+          <>
+            <pre tabIndex={0}>{text.preview}</pre>
+            <Caveats of={text} />
+          </>
+        )
+      }
+    </Loaded>
+  );
 }
 
 export function Events({ board: { runId, lastEvent } }: View) {
   // With no end, it follows the newest.
   const [end, setEnd] = useState<number>();
   const after = Math.max((end ?? lastEvent) - EVENTS_IN_A_PAGE, 0);
-  const page = useFetched<EventPage>("workflow-events", { runId, after, limit: EVENTS_IN_A_PAGE }, end ?? lastEvent);
+  const page = useFetched<EventPage>("workflow-events", { runId, after, limit: EVENTS_IN_A_PAGE }, { version: end ?? lastEvent });
   const newer = after + 2 * EVENTS_IN_A_PAGE;
   return (
     <>

@@ -2,25 +2,26 @@
 
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 
-import { between, counted, duration, timeTaken } from "./format.ts";
+import { between, counted, duration, stuckMs, timeTaken } from "./format.ts";
 import { Empty, Sign, moveBy } from "./parts.tsx";
 import type { View } from "./Run.tsx";
+import type { Call } from "./wire.ts";
 
 const ROW_PX = 26;
 const SPARE_ROWS = 10;
-const STATES = ["running", "waiting", "failed", "unfinished", "queued", "done"];
+const STATES = ["running", "idle", "waiting", "failed", "cancelled", "unfinished", "queued", "done"];
 
-export function Timeline({ board, stateOf, opened, open }: View) {
-  const [search, setSearch] = useState("");
-  const [state, setState] = useState("");
+export function Timeline({ board, stateOf, place: { find: search = "", state = "", call: opened }, go, open }: View) {
   const [top, setTop] = useState(0);
   const [active, setActive] = useState(0);
   const list = useRef<HTMLDivElement>(null);
 
-  const calls = useMemo(() => {
+  const idleOf = (call: Call) => (stateOf(call) === "running" ? stuckMs(call, board.now) : 0);
+  const found = useMemo(() => {
     const wanted = search.trim().toLowerCase();
-    return board.calls.filter((call) => (!state || stateOf(call) === state) && `${call.label} ${call.phase ?? ""} ${call.backendId ?? ""}`.toLowerCase().includes(wanted));
-  }, [board.calls, stateOf, search, state]);
+    return board.calls.filter((call) => `${call.label} ${call.phase ?? ""} ${call.backendId ?? ""}`.toLowerCase().includes(wanted));
+  }, [board.calls, search]);
+  const calls = state ? found.filter((call) => (state === "idle" ? idleOf(call) > 0 : stateOf(call) === state)) : found;
   useLayoutEffect(() => {
     list.current?.scrollTo(0, 0);
     setActive(0);
@@ -45,8 +46,8 @@ export function Timeline({ board, stateOf, opened, open }: View) {
   return (
     <div class="timeline">
       <div class="buttons">
-        <input type="search" aria-label="Find calls" placeholder="Find calls" title="By label, phase or backend" value={search} onInput={(event) => setSearch(event.currentTarget.value)} />
-        <select aria-label="State" value={state} onChange={(event) => setState(event.currentTarget.value)}>
+        <input type="search" aria-label="Find calls" placeholder="Find calls" title="By label, phase or backend" value={search} onInput={(event) => go({ find: event.currentTarget.value }, "replace")} />
+        <select aria-label="State" value={state} onChange={(event) => go({ state: event.currentTarget.value }, "replace")}>
           <option value="">any state</option>
           {STATES.map((name) => (
             <option key={name}>{name}</option>
@@ -99,7 +100,7 @@ export function Timeline({ board, stateOf, opened, open }: View) {
                   />
                 )}
               </span>
-              <small class="time">{call.replay ? "replayed" : timeTaken(call, board.now)}</small>
+              {idleOf(call) > 0 ? <small class="time idle">idle {duration(idleOf(call))}</small> : <small class="time">{call.replay ? "replayed" : timeTaken(call, board.now)}</small>}
             </div>
           ))}
         </div>

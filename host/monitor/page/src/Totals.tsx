@@ -1,6 +1,6 @@
 // What each backend has done, and what each model has cost.
 
-import { between, costOf, duration, number, tokensOf } from "./format.ts";
+import { between, costOf, duration, modelOf, number, tokensOf, totalCost } from "./format.ts";
 import { Empty } from "./parts.tsx";
 import type { View } from "./Run.tsx";
 import type { Call, TokenUsage } from "./wire.ts";
@@ -17,14 +17,16 @@ function Header({ names }: { names: string[] }) {
   );
 }
 
-export function Totals({ board }: View) {
+export function Totals({ board, stateOf }: View) {
   const { input, output, cacheRead, cacheWrite, costEstimated, partial, costPartial } = board.tokenUsage;
   const agents = board.calls.filter((call) => call.kind === "agent");
-  if (agents.length === 0) return <Empty title="No agent has been called" />;
+  // A backend may have cost something in an earlier attempt, and have no call in this one.
+  const backends = [...new Set([...agents, ...board.usageByModel].map(({ backendId }) => backendId))];
+  if (backends.length === 0) return <Empty title="No agent has been called" />;
   const counts = (calls: Call[]) => (
     <>
       <td>{number(calls.length)}</td>
-      <td>{number(calls.filter((call) => call.state === "failed").length)}</td>
+      <td>{number(calls.filter((call) => stateOf(call) === "failed").length)}</td>
       <td>{duration(calls.reduce((sum, call) => sum + (call.startedAt ? between(call.startedAt, call.endedAt ?? board.now) : 0), 0))}</td>
     </>
   );
@@ -39,15 +41,12 @@ export function Totals({ board }: View) {
       <table>
         <Header names={["Model", "Tokens", "Cost"]} />
         <tbody>
-          {board.usageByModel.map((part) => {
-            const name = [part.backendId, part.model].filter(Boolean).join("/");
-            return (
-              <tr key={name}>
-                <th scope="row">{name}</th>
-                {spent(part)}
-              </tr>
-            );
-          })}
+          {board.usageByModel.map((part) => (
+            <tr key={modelOf(part)}>
+              <th scope="row">{modelOf(part)}</th>
+              {spent(part)}
+            </tr>
+          ))}
         </tbody>
         <tfoot>
           <tr>
@@ -58,16 +57,18 @@ export function Totals({ board }: View) {
       </table>
       <p class="muted">
         Tokens: {number(input)} in, {number(output)} out, {number(cacheRead)} read from a cache and {number(cacheWrite)} written to one.
+        {board.attempt > 1 && " Tokens and costs are of all attempts. Calls and times are of the latest."}
         {costEstimated && " “About” marks a cost that was worked out from tokens and a price list."}
         {(partial || costPartial) && " “Partial” marks a figure that leaves out something which an agent did not report."}
       </p>
       <table>
-        <Header names={["Backend", "Calls", "Failed", "Time"]} />
+        <Header names={["Backend", "Calls", "Failed", "Time", "Cost"]} />
         <tbody>
-          {[...Map.groupBy(agents, (call) => call.backendId)].map(([backend, calls]) => (
+          {backends.map((backend) => (
             <tr key={backend}>
               <th scope="row">{backend}</th>
-              {counts(calls)}
+              {counts(agents.filter((call) => call.backendId === backend))}
+              <td>{costOf(totalCost(board.usageByModel.filter((part) => part.backendId === backend)))}</td>
             </tr>
           ))}
         </tbody>
@@ -75,6 +76,7 @@ export function Totals({ board }: View) {
           <tr>
             <th scope="row">Total</th>
             {counts(agents)}
+            <td>{costOf(board.tokenUsage)}</td>
           </tr>
         </tfoot>
       </table>

@@ -1,74 +1,70 @@
-// The worktrees that hold agents' edits, and their diffs.
+// The branches that hold agents' edits, as Git has them now, and their diffs.
 
-import { useMemo, useState } from "preact/hooks";
-
+import { ChangeList } from "./Diff.tsx";
 import { counted } from "./format.ts";
-import { Caveats, Empty, Loaded } from "./parts.tsx";
+import { Empty, Fold, Loaded } from "./parts.tsx";
 import { useFetched } from "./poll.ts";
 import type { View } from "./Run.tsx";
-import type { Diff, Worktree } from "./wire.ts";
+import type { Branch, Branches, Changes, Standing } from "./wire.ts";
 
-export function Worktrees({ board }: View) {
-  if (board.worktrees.length === 0) {
-    return (
-      <Empty title="No worktrees">
-        Calls in a <code>worktree()</code>, or with <code>isolation: "worktree"</code>, leave their edits on a branch, which is listed here.
-      </Empty>
-    );
-  }
-  return board.worktrees.map((tree) => <Changes key={tree.id} tree={tree} />);
-}
+const STANDINGS: Record<Standing, { word: string; tone: string }> = {
+  unmerged: { word: "not merged", tone: "running" },
+  merged: { word: "merged", tone: "done" },
+  empty: { word: "no commits", tone: "queued" },
+  deleted: { word: "branch deleted", tone: "queued" },
+  unknown: { word: "Git cannot read it", tone: "paused" },
+};
 
-export function Changes({ tree }: { tree: Worktree }) {
-  const [isOpen, setOpen] = useState(false);
+export function Worktrees({ board: { runId, status, worktrees } }: View) {
+  const version = [status, ...worktrees.map((tree) => `${tree.state} ${tree.tip}`)].join();
+  const branches = useFetched<Branches>("workflow-view", { of: "branches", runId }, { rate: "slow", version });
+  const rank = (branch: Branch) => (branch.standing === "deleted" ? 2 : Number(branch.isSuperseded));
   return (
-    <details class="worktree" onToggle={(event) => setOpen(event.currentTarget.open)}>
-      <summary>
-        <strong>{tree.label}</strong> <small>{tree.state === "open" ? "unfinished" : counted(tree.changedFiles, "file")}</small> <code>{tree.branch}</code>
-      </summary>
-      {isOpen && <Diff tree={tree} />}
-    </details>
-  );
-}
-
-function Diff({ tree }: { tree: Worktree }) {
-  const [turn, setTurn] = useState(0);
-  const diff = useFetched<Diff>("workflow-view", { of: "diff", worktree: tree.id }, `${tree.state} ${tree.tip ?? ""} ${turn}`);
-  return (
-    <Loaded from={diff}>
-      {({ text, notes }) => (
-        <>
-          {text.preview ? <Patch text={text.preview} /> : <p class="muted">A merge would bring nothing.</p>}
-          {notes.map((note) => (
-            <p key={note} class="muted">{note}</p>
-          ))}
-          <Caveats of={text} />
-          {tree.state === "open" && <button onClick={() => setTurn(turn + 1)}>Refresh</button>}
-        </>
-      )}
+    <Loaded from={branches}>
+      {({ branches }) =>
+        branches.length === 0 ? (
+          <Empty title="No worktrees">
+            Calls in a <code>worktree()</code>, or with <code>isolation: "worktree"</code>, leave their edits on a branch, which is listed here.
+          </Empty>
+        ) : (
+          branches.toSorted((a, b) => rank(a) - rank(b)).map((branch) => <BranchRow key={branch.worktree.id} branch={branch} />)
+        )
+      }
     </Loaded>
   );
 }
 
-const LINE_KINDS: Record<string, string> = { "+": "added", "-": "removed", "@": "hunk" };
-
-function Patch({ text }: { text: string }) {
-  const lines = useMemo(() => {
-    // Only its place tells `--- a/file` from a removed line that starts with two dashes.
-    let isInHeader = false;
-    return text.trimEnd().split("\n").map((line, place) => {
-      isInHeader = line.startsWith("diff ") || (isInHeader && !line.startsWith("@@"));
-      return (
-        <span key={place} class={isInHeader ? "file" : LINE_KINDS[line.charAt(0)]}>
-          {line}
-          {"\n"}
-        </span>
-      );
-    });
-  }, [text]);
+function BranchRow({ branch }: { branch: Branch }) {
+  const { worktree: tree, standing, hasFailed, isSuperseded } = branch;
+  const { word, tone } = STANDINGS[standing];
+  const summary = (
+    <span class="title">
+      <strong>{tree.label}</strong>
+      <span class={`pill ${tone}`}>{word}</span>
+      {hasFailed && <span class="pill failed">its agent failed</span>}
+      {isSuperseded && <span class="pill paused">earlier attempt</span>}
+      {standing !== "deleted" && <small>{tree.state === "open" ? "unfinished" : counted(tree.changedFiles, "file")}</small>}
+      <code>{tree.branch}</code>
+    </span>
+  );
   return (
-    <pre class="patch" tabIndex={0}>
-      {lines}
-    </pre>
+    <Fold class="worktree" summary={summary}>
+      <BranchChanges branch={branch} />
+    </Fold>
+  );
+}
+
+function BranchChanges({ branch: { worktree: tree, standing } }: { branch: Branch }) {
+  const version = `${standing} ${tree.state} ${tree.tip}`;
+  const changes = useFetched<Changes>("workflow-view", { of: "diff", worktree: tree.id }, { rate: tree.state === "open" ? "slow" : "once", version });
+  return (
+    <Loaded from={changes}>
+      {(changes) => (
+        <>
+          {changes.files.length === 0 && standing !== "deleted" && <p class="muted">A merge would bring nothing.</p>}
+          <ChangeList changes={changes} />
+        </>
+      )}
+    </Loaded>
   );
 }

@@ -1,7 +1,8 @@
 // Numbers and times, as people read them.
 
-import type { Call, Timestamp, TokenUsage } from "./wire.ts";
+import type { Call, ModelUsage, Timestamp, TokenUsage } from "./wire.ts";
 
+const NOTABLE_IDLE_MS = 15_000;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
 export const number = (count: number) => count.toLocaleString("en");
@@ -13,6 +14,15 @@ export const moment = (time: Timestamp) => new Date(time).toLocaleString(undefin
 export const between = (from: Timestamp, to: Timestamp) => Math.max(0, Date.parse(to) - Date.parse(from));
 export const folderName = (path: string) => path.slice(path.lastIndexOf("/") + 1) || path;
 export const withoutCode = (error: Error) => error.message.replace(/^\[[A-Z_]+\] /, "");
+export const modelOf = ({ backendId, model }: ModelUsage) => [backendId, model].filter(Boolean).join("/");
+
+/** The server's messages start in lower case. A first word that may be a name, such as `agentprism/fix`, is left so. */
+export const sentence = (text: string) => text.replace(/^[a-z](?=[a-z]*[ ,])/, (letter) => letter.toUpperCase());
+
+/** Spells out the characters that could hide or reorder a part of a command or of code. */
+export function revealed(text: string): string {
+  return text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu, (character) => `\\u{${character.charCodeAt(0).toString(16)}}`);
+}
 
 type Cost = Pick<TokenUsage, "cost" | "costEstimated" | "costPartial">;
 
@@ -21,12 +31,12 @@ export function costOf({ cost, costEstimated, costPartial }: Cost): string {
   return cost === null ? "unknown" : `${costEstimated ? "about " : ""}${dollars(cost)}${costPartial ? " (partial)" : ""}`;
 }
 
-export const tokensOf = ({ total, partial }: TokenUsage, shown = number) => `${shown(total)}${partial ? " (partial)" : ""}`;
+export const tokensOf = ({ total, partial }: Pick<TokenUsage, "total" | "partial">, shown = number) => `${shown(total)}${partial ? " (partial)" : ""}`;
 
 export function totalCost(parts: Cost[]): Cost {
   const cost = parts.reduce((sum, part) => sum + (part.cost ?? 0), 0);
   const [costEstimated, costPartial] = [parts.some((part) => part.costEstimated), parts.some((part) => part.costPartial)];
-  return { cost: cost === 0 && costPartial && !costEstimated ? null : cost, costEstimated, costPartial };
+  return { cost: cost === 0 && (parts.some((part) => part.cost === null) || (costPartial && !costEstimated)) ? null : cost, costEstimated, costPartial };
 }
 
 export function duration(ms: number): string {
@@ -35,7 +45,8 @@ export function duration(ms: number): string {
   if (seconds < 10) return `${(ms / 1000).toFixed(1)}s`;
   if (seconds < 60) return `${seconds}s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)}m ${two(seconds)}s`;
-  return `${Math.floor(seconds / 3600)}h ${two(seconds / 60)}m`;
+  if (seconds < 2 * 86_400) return `${Math.floor(seconds / 3600)}h ${two(seconds / 60)}m`;
+  return counted(Math.floor(seconds / 86_400), "day");
 }
 
 /** Nothing if it has not run. */
@@ -47,6 +58,12 @@ export function timeTaken(call: Call, now: Timestamp): string {
 export function idleMs(call: Call, now: Timestamp): number {
   const since = call.activeAt ?? call.startedAt;
   return call.state === "running" && call.kind === "agent" && since ? between(since, now) : 0;
+}
+
+/** The same, once it is long enough to point out. Until then it is 0. */
+export function stuckMs(call: Call, now: Timestamp): number {
+  const idle = idleMs(call, now);
+  return idle >= NOTABLE_IDLE_MS && !call.isAttached ? idle : 0;
 }
 
 export function workerOf(call: Call): string {

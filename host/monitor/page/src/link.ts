@@ -4,25 +4,29 @@ import { App, type McpUiHostContext } from "@modelcontextprotocol/ext-apps";
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 
-type Tool = "workflow-runs" | "workflow-events" | "workflow-view" | "workflow-control";
+export type Tool = "workflow-runs" | "workflow-events" | "workflow-view" | "workflow-control";
 
-/** The server answered, and said no. Any other error means that it was not reached. */
+/** The server answered, and said no. */
 export class Refusal extends Error {}
 
-/** What the page was opened for. With no `runId`, it follows the project's latest run. */
+/** The server was not reached. The message says what to do about it. */
+export class Outage extends Error {}
+
+/** The tool call that a host opened the page for. With no `runId`, the page follows the project's latest run. */
 export interface Subject {
   runId?: string;
   projectDir?: string;
 }
 
 export interface Link {
+  /** Rejects with a `Refusal` or an `Outage`. */
   ask<T>(tool: Tool, input: object): Promise<T>;
   /** The time between polls while there is news, and the longest while there is none. */
   pace: { busyMs: number; quietMs: number };
-  /** What to do when the server cannot be reached. */
-  advice: string;
-  /** Keeps a person's choice of run, where a reload can find it. */
-  remember?(runId: string): void;
+  /** How long the server may leave all requests unanswered, and what the page then says. */
+  silence: { limitMs: number; advice: string };
+  /** Opens a web address, where the page may not do that itself. */
+  openUrl?(url: string): void;
 }
 
 export const LinkContext = createContext<Link | null>(null);
@@ -34,24 +38,31 @@ export function useLink(): Link {
 const REQUEST_LIMIT_MS = 45_000;
 const PANEL_HEIGHT = 620;
 
-export function overHttp(onSubject: (subject: Subject) => void): Link {
+const ADVICE = {
+  silent: "agentprism ui is busy or suspended, or the network is slow.",
+  offline: "This browser is offline.",
+  unreachable: "The page keeps trying. If agentprism ui has ended, start it again and open its new address.",
+  restarted: "agentprism ui was restarted, so this address no longer works. Open the new one that it printed.",
+  host: "Check that the host is still connected to the agentprism server.",
+};
+
+export function overHttp(): Link {
   const token = new URLSearchParams(location.search).get("token");
-  const readAddress = () => onSubject({ runId: location.hash.slice(1) || undefined });
-  addEventListener("hashchange", readAddress);
-  readAddress();
   return {
-    pace: { busyMs: 1000, quietMs: 3000 },
-    advice: "If `agentprism ui` has ended, start it again and open its new address.",
-    remember: (runId) => (location.hash = runId),
+    pace: { busyMs: 1000, quietMs: 2000 },
+    silence: { limitMs: 2500, advice: ADVICE.silent },
     async ask(tool, input) {
-      const response = await fetch(`/api/${tool}`, {
-        method: "POST",
-        headers: { authorization: `Bearer ${token}` },
-        body: JSON.stringify(input),
-        signal: AbortSignal.timeout(REQUEST_LIMIT_MS),
-      });
-      if (response.ok) return response.json();
-      throw new (response.status === 400 ? Refusal : Error)(await response.text());
+      const signal = AbortSignal.timeout(REQUEST_LIMIT_MS);
+      const lost = (): never => {
+        throw new Outage(signal.aborted ? ADVICE.silent : navigator.onLine ? ADVICE.unreachable : ADVICE.offline);
+      };
+      const headers = { authorization: `Bearer ${token}` };
+      const response = await fetch(`/api/${tool}`, { method: "POST", headers, body: JSON.stringify(input), signal }).catch(lost);
+      if (response.ok) return response.json().catch(lost);
+      if (response.status === 401) throw new Outage(ADVICE.restarted);
+      // The server never gives these itself, but a proxy in front of it may.
+      if (response.status >= 500) lost();
+      throw new Refusal(await response.text().catch(lost));
     },
   };
 }
@@ -77,10 +88,13 @@ export function throughHost(onSubject: (subject: Subject) => void, onTeardown: (
   const connected = app.connect().then(() => fit(app.getHostContext()));
   return {
     pace: { busyMs: 2000, quietMs: 15_000 },
-    advice: "Check that the host is still connected to the agentprism server.",
+    silence: { limitMs: 10_000, advice: ADVICE.host },
+    // A host may decline, and the address is then still in the link's tooltip.
+    openUrl: (url) => void app.openLink({ url }).catch(() => {}),
     async ask<T>(name: Tool, input: object) {
-      await connected;
-      const result = await app.callServerTool({ name, arguments: { ...input } }, { timeout: REQUEST_LIMIT_MS });
+      const result = await connected
+        .then(() => app.callServerTool({ name, arguments: { ...input } }, { timeout: REQUEST_LIMIT_MS }))
+        .catch(() => Promise.reject(new Outage(ADVICE.host)));
       if (result.isError) throw new Refusal(result.content.map((block) => (block.type === "text" ? block.text : "")).join(""));
       return result.structuredContent as T;
     },

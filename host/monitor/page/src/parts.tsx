@@ -3,12 +3,13 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
-import { withoutCode } from "./format.ts";
+import { counted, withoutCode } from "./format.ts";
+import { Refusal } from "./link.ts";
 import type { Fetched } from "./poll.ts";
 import type { CallState, Preview, RunStatus } from "./wire.ts";
 
-/** A call that waits for a person is `waiting`. */
-export type State = CallState | RunStatus | "waiting";
+/** A call that waits for a person is `waiting`, and one that its script cancelled is `cancelled`. */
+export type State = CallState | RunStatus | "waiting" | "cancelled";
 
 /** A shape beside each colour, for those who cannot tell the colours apart. */
 const SIGNS: Record<State, string> = {
@@ -21,6 +22,7 @@ const SIGNS: Record<State, string> = {
   unfinished: "‖",
   paused: "‖",
   aborted: "■",
+  cancelled: "■",
 };
 
 export const wordFor = (state: State) => (state === "aborted" ? "stopped" : state);
@@ -42,23 +44,80 @@ export function Empty({ title, children }: { title: string; children?: Component
   );
 }
 
-export function Loaded<T>({ from, children }: { from: Fetched<T>; children: (value: T) => ComponentChildren }) {
-  if (from.value !== undefined) return <>{children(from.value)}</>;
-  return <p class={from.error ? "problem" : "muted"}>{from.error ? withoutCode(from.error) : "Loading…"}</p>;
+/** An outage is not told here, since the page's foot tells it and the request is tried again. */
+export function Loaded<T>({ from: { value, error }, children }: { from: Fetched<T>; children: (value: T) => ComponentChildren }) {
+  const isRefused = error instanceof Refusal;
+  return (
+    <>
+      {isRefused && <p class="problem">{withoutCode(error)}</p>}
+      {value === undefined ? !isRefused && <p class="muted">Loading…</p> : children(value)}
+    </>
+  );
+}
+
+interface FoldProps {
+  class?: string;
+  summary: ComponentChildren;
+  /** It holds until the person opens or closes it. */
+  startsOpen?: boolean;
+  children: ComponentChildren;
+}
+
+/** What it holds is drawn only while it is open. */
+export function Fold({ class: style, summary, startsOpen = false, children }: FoldProps) {
+  const [choice, setChoice] = useState<boolean>();
+  const isOpen = choice ?? startsOpen;
+  return (
+    <details class={style} open={isOpen} onToggle={({ currentTarget: { open } }) => open !== isOpen && setChoice(open)}>
+      <summary class="line">{summary}</summary>
+      {isOpen && <div class="folded">{children}</div>}
+    </details>
+  );
+}
+
+const CLIP = { lines: 12, characters: 1500 };
+
+/** Text as it is. Of a long one it shows one end, and a button for the whole. */
+export function Clipped({ text, keeps = "start" }: { text: string; keeps?: "start" | "end" }) {
+  const [isWhole, setWhole] = useState(false);
+  const whole = text.trimEnd();
+  const part =
+    keeps === "start"
+      ? whole.slice(0, CLIP.characters).split("\n").slice(0, CLIP.lines).join("\n")
+      : whole.slice(-CLIP.characters).split("\n").slice(-CLIP.lines).join("\n");
+  const isLong = part.length < whole.length;
+  const lines = isLong ? whole.split("\n").length : 0;
+  const toggle = isLong && (
+    <button class="link more" onClick={() => setWhole(!isWhole)}>
+      {isWhole ? "Show less" : `Show all ${lines > CLIP.lines ? counted(lines, "line") : counted(whole.length, "character")}`}
+    </button>
+  );
+  return (
+    <div class="clipped">
+      {keeps === "end" && toggle}
+      <pre>{isWhole ? whole : part}</pre>
+      {keeps === "start" && toggle}
+    </div>
+  );
+}
+
+interface TextBoxProps {
+  label: string;
+  hint?: string;
+  text: string;
+  onText(text: string): void;
+  /** On Ctrl+Enter or ⌘+Enter. */
+  onSend(): void;
+}
+
+export function TextBox({ label, hint, text, onText, onSend }: TextBoxProps) {
+  const onKeyDown = (event: KeyboardEvent) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat && onSend();
+  return <textarea aria-label={label} placeholder={hint} rows={2} value={text} onInput={(event) => onText(event.currentTarget.value)} onKeyDown={onKeyDown} />;
 }
 
 export function Caveats({ of }: { of: Preview }) {
   const notes = [of.truncated && "Only the start is shown.", of.redacted && "A credential is hidden."];
   return notes.some(Boolean) ? <p class="muted">{notes.filter(Boolean).join(" ")}</p> : null;
-}
-
-export function Quote({ of }: { of: Preview }) {
-  return (
-    <>
-      <pre tabIndex={0}>{of.preview}</pre>
-      <Caveats of={of} />
-    </>
-  );
 }
 
 interface ActionProps {
@@ -70,9 +129,13 @@ interface ActionProps {
   children: ComponentChildren;
 }
 
-/** It keeps the focus while it is disabled, and ignores the second half of a double click, which was meant for whatever stood there before. */
+/**
+ * It keeps the focus while it is disabled. A held Enter is one press, and so is a double click,
+ * whose second half was meant for whatever stood there before.
+ */
 export function ActionButton({ disabled, onPress, ...rest }: ActionProps) {
-  return <button {...rest} aria-disabled={disabled} onClick={(event) => !disabled && event.detail < 2 && onPress()} />;
+  const ignoreRepeat = (event: KeyboardEvent) => event.key === "Enter" && event.repeat && event.preventDefault();
+  return <button {...rest} aria-disabled={disabled} onKeyDown={ignoreRepeat} onClick={(event) => !disabled && event.detail < 2 && onPress()} />;
 }
 
 interface DangerProps {

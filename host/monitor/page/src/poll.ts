@@ -2,10 +2,10 @@
 
 import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 
-import { Refusal, useLink } from "./link.ts";
-import type { Board, RunCard, RunList } from "./wire.ts";
+import { Outage, useLink } from "./link.ts";
+import type { Board, RunList } from "./wire.ts";
 
-const LONGEST_BACKOFF_MS = 15_000;
+const SLOW_MS = 10_000;
 
 export interface Fetched<T> {
   /** The latest that arrived. It outlasts an error. */
@@ -17,15 +17,23 @@ export interface Polled<T> extends Fetched<T> {
   refresh(): void;
 }
 
-export function isOutage(error?: Error): boolean {
-  return error !== undefined && !(error instanceof Refusal);
+/** `busy` and `quiet` are the link's paces. `slow` is for what costs the server much. */
+type Rate = "busy" | "quiet" | "slow" | "once";
+
+interface Schedule<T> {
+  rate?: Rate | ((value: T) => Rate);
+  /** It reads again at once when this changes. */
+  version?: string | number;
+  /** Go on, slowly, while the page is hidden. */
+  whileHidden?: boolean;
 }
 
-/** One request at a time, and none while the page is hidden. `read` is given its own last value. */
-function usePoll<T>(read: (last?: T) => Promise<T>, isBusy: (value: T) => boolean): Polled<T> {
+/** One request at a time. One that fails is tried again, whatever the rate. `read` is given its own last value. */
+export function usePoll<T>(read: (last?: T) => Promise<T>, { rate = "once", version, whileHidden = false }: Schedule<T>): Polled<T> {
   const { busyMs, quietMs } = useLink().pace;
   const [state, setState] = useState<Fetched<T>>({});
-  const refresh = useRef(() => {});
+  const control = useRef({ rate, version, hurry() {} });
+  control.current.rate = rate;
 
   useEffect(() => {
     let value: T | undefined;
@@ -35,42 +43,63 @@ function usePoll<T>(read: (last?: T) => Promise<T>, isBusy: (value: T) => boolea
       [delay, isDue] = [busyMs, true];
       wake();
     };
+    /** Gives the time until the next step. */
+    const step = async (): Promise<number> => {
+      if (document.hidden && !whileHidden && value !== undefined) return Infinity;
+      try {
+        value = await read(value);
+      } catch (error) {
+        if (isLive) setState((last) => ({ value: last.value, error: error as Error }));
+        return (delay = Math.min(delay * 2, error instanceof Outage ? quietMs : SLOW_MS));
+      }
+      if (isLive) setState({ value });
+      const { rate } = control.current;
+      const wanted = typeof rate === "function" ? rate(value) : rate;
+      delay = wanted === "quiet" ? Math.min(delay * 1.5, quietMs) : busyMs;
+      if (wanted === "once") return Infinity;
+      return wanted === "slow" || document.hidden ? Math.max(delay, SLOW_MS) : delay;
+    };
     const loop = async () => {
       while (isLive) {
         isDue = false;
-        try {
-          if (!document.hidden || value === undefined) value = await read(value);
-          if (isLive) setState({ value });
-          delay = isBusy(value) ? busyMs : Math.min(delay * 1.5, quietMs);
-        } catch (error) {
-          if (isLive) setState({ value, error: error as Error });
-          delay = Math.min(delay * 2, LONGEST_BACKOFF_MS);
-        }
-        if (!isDue) await new Promise<void>((resolve) => setTimeout((wake = resolve), delay));
+        const wait = await step();
+        if (isDue) continue;
+        await new Promise<void>((resolve) => {
+          wake = resolve;
+          if (wait < Infinity) setTimeout(resolve, wait);
+        });
       }
     };
-    refresh.current = hurry;
+    control.current.hurry = hurry;
     document.addEventListener("visibilitychange", hurry);
+    addEventListener("online", hurry);
     void loop();
     return () => {
       isLive = false;
       document.removeEventListener("visibilitychange", hurry);
+      removeEventListener("online", hurry);
     };
-  }, [read, isBusy, busyMs, quietMs]);
+  }, [read, whileHidden, busyMs, quietMs]);
 
-  return { ...state, refresh: useCallback(() => refresh.current(), []) };
+  useEffect(() => {
+    if (control.current.version !== version) control.current.hurry();
+    control.current.version = version;
+  }, [version]);
+
+  return { ...state, refresh: useCallback(() => control.current.hurry(), []) };
 }
 
-const hasActiveRun = (runs: RunCard[]) => runs.length === 0 || runs.some((run) => run.status === "running");
-const isRunning = (board: Board) => board.status === "running";
-
-export function useRuns(anchorRunId?: string, projectDir?: string): Polled<RunCard[]> {
+export function useFetched<T>(tool: "workflow-runs" | "workflow-view" | "workflow-events", input: object, schedule: Schedule<T>): Polled<T> {
   const link = useLink();
-  const read = useCallback(
-    async () => (await link.ask<RunList>("workflow-runs", { anchorRunId, projectDir, limit: 24 })).runs,
-    [link, anchorRunId, projectDir],
-  );
-  return usePoll(read, hasActiveRun);
+  const request = JSON.stringify(input);
+  const read = useCallback(() => link.ask<T>(tool, JSON.parse(request)), [link, tool, request]);
+  return usePoll(read, schedule);
+}
+
+/** It goes on in a hidden tab, whose title counts what waits. */
+export function useRuns(input: object): Polled<RunList> {
+  const rate = ({ runs }: RunList) => (runs.length === 0 || runs.some((run) => run.status === "running") ? "busy" : "quiet");
+  return useFetched("workflow-runs", input, { rate, whileHidden: true });
 }
 
 /** A call that has not changed stays the same object, so that it is not drawn again. */
@@ -85,23 +114,5 @@ export function useBoard(runId: string): Polled<Board> {
     },
     [link, runId],
   );
-  return usePoll(read, isRunning);
-}
-
-/** Asks again whenever `input` or `version` changes. */
-export function useFetched<T>(tool: "workflow-view" | "workflow-events", input: object, version: string | number = 0): Fetched<T> {
-  const link = useLink();
-  const [state, setState] = useState<Fetched<T>>({});
-  const request = JSON.stringify(input);
-  const counts = useRef({ asked: 0, shown: 0 });
-  useEffect(() => {
-    const [count, turn] = [counts.current, ++counts.current.asked];
-    const show = (news: Fetched<T>) => {
-      if (turn < count.shown) return;
-      count.shown = turn;
-      setState((last) => ({ value: last.value, ...news }));
-    };
-    link.ask<T>(tool, JSON.parse(request)).then((value) => show({ value }), (error: Error) => show({ error }));
-  }, [link, tool, request, version]);
-  return state;
+  return usePoll(read, { rate: (board) => (board.status === "running" ? "busy" : "quiet") });
 }

@@ -1,0 +1,90 @@
+// An agent's Markdown. Elements are made from the parser's tokens, so no text ever becomes HTML.
+
+import markdownIt, { type Token } from "markdown-it";
+import { type ComponentChild, h } from "preact";
+import { memo } from "preact/compat";
+
+import { useLink } from "./link.ts";
+
+const parser = markdownIt({ html: false });
+// Any other link stays as it was written.
+parser.validateLink = (url) => /^https?:\/\//i.test(url);
+
+const PLAIN_TAGS = new Set(["p", "blockquote", "ul", "li", "em", "strong", "s", "thead", "tbody", "tr", "th", "td"]);
+
+export const Markdown = memo(({ text }: { text: string }) => <div class="markdown">{draw(parser.parse(text, {}))}</div>);
+
+/** Tokens come as a flat list, in which one opens an element and a later one closes it. */
+function draw(tokens: Token[]): ComponentChild[] {
+  const outer: { opening: Token; siblings: ComponentChild[] }[] = [];
+  let children: ComponentChild[] = [];
+  for (const token of tokens) {
+    if (token.nesting === 1) {
+      outer.push({ opening: token, siblings: children });
+      children = [];
+    } else if (token.nesting === -1) {
+      const { opening, siblings } = outer.pop()!;
+      siblings.push(container(opening, children));
+      children = siblings;
+    } else {
+      children.push(leaf(token));
+    }
+  }
+  return children;
+}
+
+function container(token: Token, children: ComponentChild[]): ComponentChild {
+  if (token.hidden) return children;
+  switch (token.type) {
+    case "link_open":
+      return <WebLink url={String(token.attrGet("href"))}>{children}</WebLink>;
+    // It must not pass for one of the page's own headings.
+    case "heading_open":
+      return <h4>{children}</h4>;
+    case "ordered_list_open":
+      return <ol start={Number(token.attrGet("start") ?? 1)}>{children}</ol>;
+    case "table_open":
+      return (
+        <div class="scrolls">
+          <table>{children}</table>
+        </div>
+      );
+    default:
+      return PLAIN_TAGS.has(token.tag) ? h(token.tag, null, children) : children;
+  }
+}
+
+function leaf(token: Token): ComponentChild {
+  switch (token.type) {
+    case "inline":
+      return draw(token.children ?? []);
+    case "code_inline":
+      return <code>{token.content}</code>;
+    case "code_block":
+    case "fence":
+      return <pre>{token.content}</pre>;
+    case "softbreak":
+    case "hardbreak":
+      return <br />;
+    case "hr":
+      return <hr />;
+    // Loading it would tell its server whatever the agent had put in the address.
+    case "image":
+      return `[image: ${token.content}] (${token.attrGet("src")})`;
+    default:
+      return token.content;
+  }
+}
+
+function WebLink({ url, children }: { url: string; children: ComponentChild[] }) {
+  const { openUrl } = useLink();
+  const askHost = (event: MouseEvent) => {
+    event.preventDefault();
+    openUrl?.(url);
+  };
+  return (
+    <a href={url} title={url} target="_blank" rel="noopener noreferrer" onClick={openUrl && askHost}>
+      {children}
+    </a>
+  );
+}
