@@ -155,9 +155,8 @@ impl ServerHandler for Server {
         workflow::tasks::get(&self.door.service, &request.task_id).await.map(drop)
     }
 
-    /// The host has only stopped listening, as when it exits. The run goes on, and `stop` ends it.
     async fn cancel_task(&self, request: CancelTaskParams, _: Context) -> Reply<()> {
-        workflow::tasks::get(&self.door.service, &request.task_id).await.map(drop)
+        workflow::tasks::cancel(&self.door.service, &request.task_id).await
     }
 
     async fn list_resources(&self, page: Page, context: Context) -> Reply<ListResourcesResult> {

@@ -89,3 +89,12 @@ pub async fn get(service: &Service, id: &str) -> Result<GetTaskResult, ErrorData
     let message = format!("run {}: {}{wakes}", task.0, snapshot.call_counts);
     Ok(GetTaskResult::new(DetailedTask::new(task.task(message), payload)))
 }
+
+/// Like the cancel of a request that follows a run, this pauses the run.
+pub async fn cancel(service: &Service, id: &str) -> Result<(), ErrorData> {
+    let is_working = get(service, id).await?.task.status() == TaskStatus::Working;
+    if let Some(TaskId(run, ..)) = TaskId::parse(id).filter(|_| is_working) {
+        service.pause(&run).await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+    }
+    Ok(())
+}
