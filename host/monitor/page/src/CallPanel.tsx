@@ -10,6 +10,7 @@ import { useTranscript } from "./entries.ts";
 import { Facts } from "./Facts.tsx";
 import { costOf, duration, stuckMs, timeTaken, workerOf } from "./format.ts";
 import { RunStatus } from "./Heading.tsx";
+import { Refusal } from "./link.ts";
 import { Caveats, Clipped, DangerButton, Loaded, Sign } from "./parts.tsx";
 import { useFetched } from "./poll.ts";
 import type { View } from "./Run.tsx";
@@ -131,12 +132,12 @@ function Follower({ isLive, children }: { isLive: boolean; children: ComponentCh
 }
 
 function ChangedFiles({ runId, call: { callIndex, state } }: { runId: string; call: Call }) {
-  const { value } = useFetched<Changes>("workflow-view", { of: "changes", runId, callIndex }, { rate: state === "running" ? "slow" : "once", version: state });
-  if (!value?.files.length) return null;
+  const changes = useFetched<Changes>("workflow-view", { of: "changes", runId, callIndex }, { rate: state === "running" ? "slow" : "once", version: state });
+  if (!changes.value?.files.length && !(changes.error instanceof Refusal)) return null;
   return (
     <section aria-label="Changed files">
       <h3>Changed files</h3>
-      <ChangeList changes={value} startsOpen={false} />
+      <Loaded from={changes}>{(changes) => <ChangeList changes={changes} startsOpen={false} />}</Loaded>
     </section>
   );
 }

@@ -31,7 +31,7 @@ export function Heading({ board, stateOf }: View) {
   const shares = ORDER.map((state) => ({ state, count: byState.get(state)?.length ?? 0 })).filter(({ count }) => count > 0);
   const isRunning = status === "running";
   // These pauses have a notice, whose own button resumes the run.
-  const needsMore = board.checkpoints.length > 0 || board.pauseReason === "budget" || board.approvals;
+  const needsMore = board.checkpoints.length > 0 || board.approvals;
   const hasFailures = status === "failed" || (!isRunning && byState.has("failed")) || Boolean(board.failures?.deniedCalls);
   return (
     <header>
@@ -48,7 +48,7 @@ export function Heading({ board, stateOf }: View) {
             </ActionButton>
           )}
           {(status === "paused" || status === "aborted") && !needsMore && (
-            <ActionButton class="primary" disabled={isBlocked} onPress={() => act({ action: "resume" })}>
+            <ActionButton class={board.pauseReason === "budget" ? "" : "primary"} disabled={isBlocked} onPress={() => act({ action: "resume" })}>
               Resume
             </ActionButton>
           )}

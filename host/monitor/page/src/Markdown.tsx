@@ -10,6 +10,8 @@ const parser = markdownIt({ html: false });
 // Any other link stays as it was written.
 parser.validateLink = (url) => /^https?:\/\//i.test(url);
 
+/** The parser bounds how deeply blocks nest, but not emphasis, which could overflow the stack when drawn. */
+const DEEPEST = 40;
 const PLAIN_TAGS = new Set(["p", "blockquote", "ul", "li", "em", "strong", "s", "thead", "tbody", "tr", "th", "td"]);
 
 export const Markdown = memo(({ text }: { text: string }) => <div class="markdown">{draw(parser.parse(text, {}))}</div>);
@@ -21,10 +23,10 @@ function draw(tokens: Token[]): ComponentChild[] {
   for (const token of tokens) {
     if (token.nesting === 1) {
       outer.push({ opening: token, siblings: children });
-      children = [];
+      if (outer.length <= DEEPEST) children = [];
     } else if (token.nesting === -1) {
       const { opening, siblings } = outer.pop()!;
-      siblings.push(container(opening, children));
+      if (siblings !== children) siblings.push(container(opening, children));
       children = siblings;
     } else {
       children.push(leaf(token));

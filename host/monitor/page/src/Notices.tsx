@@ -14,7 +14,7 @@ const PAUSES: Partial<Record<PauseReason, string>> = {
   auth_required: "An agent needs a login",
   usage_limit: "A quota is spent",
   approval_required: "The script needs your approval",
-  budget: "The run has reached its cap",
+  budget: "A cap has paused the run",
   backend_missing: "An agent's program is missing",
   host_fault: "This machine cannot run a call",
   failing: "Every call is failing",

@@ -49,7 +49,7 @@ function CheckpointForm({ board, checkpoint }: View & { checkpoint: Question }) 
   const { callIndex, kind, prompt, default: usual } = checkpoint;
   const { act, isBlocked, feedback } = useActions({ outlives: true });
   const [buttons, isSettled] = useIsSettled<HTMLDivElement>();
-  const [text, setText] = useDraft(`answer ${board.runId} ${board.attempt} ${callIndex}`, typeof usual === "string" ? usual : "");
+  const { text, setText } = useDraft(`answer ${board.runId} ${board.attempt} ${callIndex}`, typeof usual === "string" ? usual : "");
   const isEarly = board.status === "running" && !checkpoint.isLive;
   const decide = (answer: unknown) => act({ action: "decide", callIndex, answer });
   const isDisabled = isBlocked || isEarly || !isSettled;

@@ -96,9 +96,11 @@ function Card({ card, project }: { card: RunCard; project?: string }) {
       <span class="name" title={card.workflowName}>
         {card.workflowName}
       </span>
-      <small class={card.waiting || card.resumesAt ? `toned ${state}` : undefined} title={card.waiting?.summary}>
-        {summary(card)}
-      </small>
+      {state !== "completed" && (
+        <small class={`toned ${state}`} title={card.waiting?.summary}>
+          {summary(card)}
+        </small>
+      )}
       <small title={card.projectDir}>{[moment(card.startedAt), project, card.mock && "mock"].filter(Boolean).join(" · ")}</small>
     </>
   );

@@ -10,13 +10,13 @@ import type { Call } from "./wire.ts";
 export function StepIn({ board: { runId, attempt }, stateOf, go, call }: View & { call: Call }) {
   const { callIndex } = call;
   const { act, isBlocked, feedback } = useActions();
-  const [text, setText] = useDraft(`steer ${runId} ${attempt} ${callIndex}`);
+  const { text, setText, forget } = useDraft(`steer ${runId} ${attempt} ${callIndex}`);
   const isWorking = call.kind === "agent" && call.state === "running";
   const canSteer = isWorking && call.canSteer && !call.isAttached;
   const isDisabled = isBlocked || !canSteer || !text.trim();
 
   async function steer() {
-    if (!isDisabled && (await act({ action: "steer", callIndex, text }))) setText(undefined);
+    if (!isDisabled && (await act({ action: "steer", callIndex, text }))) forget();
   }
   function showQuestion() {
     go({ call: undefined });

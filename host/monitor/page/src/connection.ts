@@ -17,12 +17,19 @@ export const TroubleContext = createContext<Trouble | undefined>(undefined);
 export function useConnection(inner: Link): [Link, Trouble | undefined] {
   const [trouble, setTrouble] = useState<Trouble>();
   const link = useMemo(() => {
-    let answers = 0;
+    const { limitMs, advice } = inner.silence;
+    let answeredAt = -Infinity;
     async function ask<T>(tool: Tool, input: object): Promise<T> {
-      const answersBefore = answers;
-      // One slow request is no trouble while others are answered, and an action may wait for an agent.
-      const isSilent = () => answers === answersBefore && tool !== "workflow-control";
-      const timer = setTimeout(() => isSilent() && setTrouble({ isLost: false, advice: inner.silence.advice }), inner.silence.limitMs);
+      const askedAt = performance.now();
+      // One slow request is no trouble while others are answered.
+      let timer = 0;
+      const awaitSilence = () => {
+        const left = Math.max(askedAt, answeredAt) + limitMs - performance.now();
+        if (left > 0) timer = window.setTimeout(awaitSilence, left);
+        else setTrouble({ isLost: false, advice });
+      };
+      // An action may have to wait for an agent.
+      if (tool !== "workflow-control") awaitSilence();
       let outage: Outage | undefined;
       try {
         return await inner.ask<T>(tool, input);
@@ -32,9 +39,9 @@ export function useConnection(inner: Link): [Link, Trouble | undefined] {
       } finally {
         clearTimeout(timer);
         if (!outage) {
-          answers++;
+          answeredAt = performance.now();
           setTrouble(undefined);
-        } else if (answers === answersBefore) {
+        } else if (answeredAt <= askedAt) {
           setTrouble({ isLost: true, advice: outage.message });
         }
       }

@@ -14,13 +14,26 @@ function openStore(): Pick<Storage, "getItem" | "setItem" | "removeItem"> {
 
 const store = openStore();
 
-/** `key` must not change while the component is shown. Setting `undefined` forgets the draft. */
-export function useDraft(key: string, initial = ""): [string, (text?: string) => void] {
-  const [draft, setDraft] = useState(() => store.getItem(key) ?? undefined);
-  const keep = (text?: string) => {
-    setDraft(text);
-    if (text === undefined) store.removeItem(key);
-    else store.setItem(key, text);
+export interface Draft {
+  text: string;
+  setText(text: string): void;
+  /** Call it once `text` has been sent. If the person has typed on meanwhile, the draft is kept. */
+  forget(): void;
+}
+
+/** `key` must not change while the component is shown. */
+export function useDraft(key: string, initial = ""): Draft {
+  const [text, show] = useState(() => store.getItem(key) ?? initial);
+  return {
+    text,
+    setText(text) {
+      show(text);
+      store.setItem(key, text);
+    },
+    forget() {
+      if (store.getItem(key) !== text) return;
+      show(initial);
+      store.removeItem(key);
+    },
   };
-  return [draft ?? initial, keep];
 }

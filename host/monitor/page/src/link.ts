@@ -40,7 +40,6 @@ const PANEL_HEIGHT = 620;
 
 const ADVICE = {
   silent: "agentprism ui is busy or suspended, or the network is slow.",
-  offline: "This browser is offline.",
   unreachable: "The page keeps trying. If agentprism ui has ended, start it again and open its new address.",
   restarted: "agentprism ui was restarted, so this address no longer works. Open the new one that it printed.",
   host: "Check that the host is still connected to the agentprism server.",
@@ -54,7 +53,7 @@ export function overHttp(): Link {
     async ask(tool, input) {
       const signal = AbortSignal.timeout(REQUEST_LIMIT_MS);
       const lost = (): never => {
-        throw new Outage(signal.aborted ? ADVICE.silent : navigator.onLine ? ADVICE.unreachable : ADVICE.offline);
+        throw new Outage(signal.aborted ? ADVICE.silent : ADVICE.unreachable);
       };
       const headers = { authorization: `Bearer ${token}` };
       const response = await fetch(`/api/${tool}`, { method: "POST", headers, body: JSON.stringify(input), signal }).catch(lost);

@@ -95,7 +95,7 @@ export function Clipped({ text, keeps = "start" }: { text: string; keeps?: "star
   return (
     <div class="clipped">
       {keeps === "end" && toggle}
-      <pre>{isWhole ? whole : part}</pre>
+      <pre>{isWhole ? whole : part.trimEnd()}</pre>
       {keeps === "start" && toggle}
     </div>
   );
