@@ -11,8 +11,13 @@ window.showApp = async (html, toolInput) => {
   document.body.append(frame);
 
   const hostContext = { theme: "dark", containerDimensions: { maxHeight: 600, width: window.innerWidth } };
-  const bridge = new AppBridge(null, { name: "test", version: "1.0.0" }, { serverTools: {} }, { hostContext });
+  const bridge = new AppBridge(null, { name: "test", version: "1.0.0" }, { serverTools: {}, openLinks: {} }, { hostContext });
   bridge.oncalltool = (params) => window.server(params);
+  window.openedLinks = [];
+  bridge.onopenlink = async ({ url }) => {
+    window.openedLinks.push(url);
+    return {};
+  };
   bridge.onsizechange = ({ height }) => (frame.style.height = `${height}px`);
   const initialized = new Promise((resolve) => (bridge.oninitialized = resolve));
   await bridge.connect(new PostMessageTransport(frame.contentWindow, frame.contentWindow));
