@@ -57,7 +57,7 @@ fn bad_input_is_refused_with_its_cause() {
     world.run(ASKS).paused("checkpoint_required");
     let (ui, run) = (Ui::start(&world), world.latest_run());
     for (name, input, cause) in [
-        ("runs", json!({"limit": 25}), "from 1 to 24"),
+        ("runs", json!({"limit": 201}), "from 1 to 200"),
         ("events", json!({"runId": run, "limit": 0}), "from 1 to 1000"),
         ("events", json!({"runId": run, "after": 99}), "[CURSOR_AHEAD] "),
         ("events", json!({"runId": run, "streamId": "other"}), "[STREAM_MISMATCH] "),
@@ -130,7 +130,7 @@ fn a_list_has_its_anchor_and_only_that_project_with_active_runs_first() {
 }
 
 #[test]
-fn a_run_whose_owner_was_killed_does_not_stay_on_top() {
+fn a_run_whose_owner_was_killed_is_listed_as_waiting_and_not_as_running() {
     let world = World::new();
     let killed = world.start("await agent('@wait never')", &[]);
     world.wait_for_prompts(1);
@@ -138,7 +138,8 @@ fn a_run_whose_owner_was_killed_does_not_stay_on_top() {
     killed.finish();
     world.run("return 1").completed();
     let list = call(&mut app_host(&world), "runs", json!({"limit": 1})).unwrap();
-    assert_eq!(each(&list["runs"], "status"), json!(["completed"]));
+    assert_eq!(each(&list["runs"], "status"), json!(["paused"]));
+    assert_has(list["runs"][0]["waiting"].to_string(), &["agentprism resume"]);
 }
 
 #[test]

@@ -62,6 +62,26 @@ fn a_detached_run_gives_one_notice_for_each_need_and_one_at_its_end() {
 }
 
 #[test]
+fn a_run_that_cannot_go_on_by_itself_after_all_says_so() {
+    let world = recording(World::new().with_agent_state());
+    let go = world.path("go");
+    let body = format!("agent('@silent'); await agent('@wait {}')", go.display());
+    let run = world.start(&body, &[]);
+    world.wait_for_calls("failed", 1);
+    world.wait_for_prompts(2);
+    let id = world.latest_run();
+    world.cli(&["restart", &id, "0"]);
+    std::fs::rename(world.project(), world.path("moved")).unwrap();
+    std::fs::write(go, "").unwrap();
+    run.finish();
+    let told = notice(&world, 1);
+    assert_eq!((&told["event"], &told["needs"]), (&json!("paused"), &json!("resume")));
+    assert_has(&told["message"], &["cannot go on by itself", "is gone"]);
+    std::fs::rename(world.path("moved"), world.project()).unwrap();
+    assert_has(world.status().to_string(), &["cannot go on by itself"]);
+}
+
+#[test]
 fn each_ending_is_told_as_it_was_and_as_plain_text() {
     let world = recording(World::new().env("ACME_API_KEY", "acme-0123456789abcdef"));
     world.run("await agent('@silent')").with_failures();

@@ -77,10 +77,11 @@ fn code_that_speaks_of_secrets_is_shown_whole() {
     );
     world.run(&body).completed();
     let (ui, id) = (Ui::start(&world), world.latest_run());
-    let view =
-        |request| ui.ask("view", request).unwrap()["text"]["preview"].as_str().unwrap().to_owned();
-    assert_has(view(json!({"of": "diff", "worktree": listed(&world)[0]["id"]})), &lines);
-    assert_has(view(json!({"of": "result", "runId": id})), &[r#""secretsFound": 3"#]);
+    let view = |request| ui.ask("view", request).unwrap();
+    let diff = view(json!({"of": "diff", "worktree": listed(&world)[0]["id"]}));
+    assert_has(diff["files"][0]["patch"].as_str().unwrap(), &lines);
+    let result = view(json!({"of": "result", "runId": id}));
+    assert_has(result["text"]["preview"].as_str().unwrap(), &[r#""secretsFound": 3"#]);
     assert_eq!(ui.board(&id, &Value::Null)["calls"][0]["label"], "secrets: scan");
 }
 

@@ -40,6 +40,12 @@ fn steering_reaches_the_running_turn_from_another_process_and_is_on_record() {
     world.write("stop", "");
     run.finish().completed();
     assert_eq!(world.received("_session/steering").len(), 1);
+    let sql = "SELECT count(*) FROM controls WHERE control LIKE '%tabs%'";
+    assert_eq!(
+        rusqlite::Connection::open(world.database()).unwrap().query_row(sql, [], |row| row.get(0)),
+        Ok(0),
+        "it may hold a secret"
+    );
     assert_has(world.cli(&["show", "last", "fix"]).stdout, &["steered:\n  use $(tabs)"]);
     assert!(world.events().iter().any(|line| line["event"]["type"] == "steered" && line["event"]["channel"] == "command"));
 }
@@ -135,6 +141,71 @@ fn a_pause_after_a_restart_holds_and_the_resume_then_restarts() {
     assert_eq!(world.resume(&[]).partial_result()[0], json!([null, "ok", "ok"]));
 }
 
+#[test]
+fn a_restart_with_no_call_running_makes_one_attempt() {
+    let world = World::new().with_agent_state();
+    let run = world.start(
+        "const a = await agent('@once a @silent'); if (!a) await sleep(600000); return a",
+        &[],
+    );
+    world.wait_for_calls("failed", 1);
+    assert_eq!(world.cli(&["restart", "last", "0"]).code, Some(0));
+    assert_eq!((&run.finish().completed()["attempt"], world.prompts().len()), (&json!(2), 2));
+
+    let world = World::new();
+    let _run = world.start("await agent('@silent'); await sleep(600000)", &[]);
+    for attempt in 2..6 {
+        world.wait_for_calls("failed", 1);
+        assert_eq!(world.cli(&["restart", "last", "0"]).code, Some(0));
+        world.wait_for_prompts(attempt);
+        assert_eq!(
+            (world.status()["attempt"].take(), world.prompts().len()),
+            (json!(attempt), attempt)
+        );
+    }
+}
+
+#[test]
+fn of_calls_that_ask_the_same_the_one_that_is_named_starts_again() {
+    for body in [
+        "return [await ask('a'), await ask('b'), await ask('c')]",
+        "return parallel([0, 1, 2].map(() => () => ask('vote')))",
+    ] {
+        let world = World::new().with_agent_state();
+        let ask = "const ask = (label) => agent('@sh test -e fixed || rm -f broken\\n@once broken @silent', { label });";
+        world.run_with(&format!("{ask} {body}"), &["--concurrency", "1"]).with_failures();
+        world.write("fixed", "");
+        for (call, result) in [("1", json!([null, "ok", null])), ("0", json!(["ok", "ok", null]))] {
+            world.cli(&["restart", "last", call]);
+            assert_eq!(world.status()["outcome"]["result"], result, "{body}");
+        }
+        assert_eq!(world.prompts().len(), 5);
+    }
+}
+
+#[test]
+fn a_call_that_was_denied_a_permission_starts_again_only_when_it_is_named() {
+    let world = World::new().with_agent_state();
+    let body = "return [await agent('@once a @silent'), await agent('@permission')]";
+    world.run(body).with_failures();
+    assert_eq!(world.cli(&["restart", "last", "0"]).code, Some(5));
+    let outcome = world.status()["outcome"].take();
+    assert_eq!((&outcome["result"], world.prompts().len()), (&json!(["ok", "no"]), 3));
+    assert_eq!(world.cli(&["restart", "last", "1", "--permissions", "allow"]).code, Some(0));
+    assert_eq!(world.status()["outcome"]["result"], json!(["ok", "yes"]));
+}
+
+#[test]
+fn a_restart_that_waits_is_shown_and_so_is_a_stop_that_drops_it() {
+    let world = World::new().with_agent_state();
+    let run = world.start(TWO_FAIL, &[]);
+    world.wait_for_calls("failed", 2);
+    world.cli(&["restart", "last", "a"]);
+    wait_until("it says so", || world.status().to_string().contains("call 0 is to start again"));
+    world.cli(&["stop", "last"]);
+    assert_has(run.finish().stderr, &["the restart of call 0 is dropped"]);
+}
+
 /// Its `claude` says its arguments and its folder, and ends at a line of input.
 fn with_terminal_program() -> World {
     let world = World::new().with_agent_state().without("AGENTPRISM_DEFAULT_BACKEND");
@@ -179,6 +250,21 @@ fn attach_suspends_the_call_for_as_long_as_the_terminal_has_its_session() {
             (json!("finished"), 1)
         );
     }
+}
+
+#[test]
+fn attach_to_an_ended_turn_names_the_follow_up_that_it_suspends() {
+    let world = with_terminal_program();
+    let body = "return agent('plan').queue('@turn 2 @wait never\\n@echo built')";
+    let run = world.start(body, &[]);
+    world.wait_for_prompts(2);
+    let mut terminal = Terminal::command(&world, &["attach", "last", "0"]);
+    terminal.expect(&["call 1 is suspended", "opened --resume"]);
+    wait_until("it says so", || {
+        world.cli(&["status", "last"]).stdout.contains("open in a terminal")
+    });
+    terminal.type_line("exit");
+    assert_eq!(run.finish().result(), "built");
 }
 
 #[test]

@@ -198,6 +198,24 @@ fn secrets_are_hidden_even_in_pieces_and_no_text_can_act_on_a_terminal() {
 }
 
 #[test]
+fn the_start_of_a_token_is_held_back_until_it_is_known_to_be_none() {
+    let world = World::new();
+    let start = format!("ghp_{}", "Z".repeat(30));
+    let prompt = [
+        tool("a", json!({"title": "env", "_meta": {"terminal_output_delta": {"data": start}}})),
+        format!("@echo see {start}\n@wait go\n@echo ZZZZZZ and npm_config"),
+    ];
+    let run = world.start(&call(&prompt.concat()), &[]);
+    world.wait_for_prompts(1);
+    wait_until("both are on record", || types(&shown(&world)).len() == 2);
+    let steps = shown(&world)["transcript"].to_string();
+    assert!(!steps.contains("ZZ"), "{steps}");
+    world.write("go", "");
+    run.finish().completed();
+    assert_eq!(shown(&world)["transcript"][1]["text"], "see [REDACTED] and npm_config");
+}
+
+#[test]
 fn with_transcripts_off_none_is_stored_and_a_small_bound_is_refused() {
     let world = World::new().with_config("limits.transcript_bytes = 0");
     world.run(&call(&tool("a", json!({"title": "Read", "rawOutput": "private"})))).completed();

@@ -33,11 +33,42 @@ fn a_run_that_waits_for_a_permission_is_not_listed_as_running() {
     );
     assert_has(
         world.cli(&["runs", "--waiting"]).stdout,
-        &["\n  clean [2J up asks for permission: Delete the build folder\n    agentprism answer"],
+        &[
+            "\n  clean [2J up asks for permission: Delete the build folder {\"path\":\"build\"}\n    agentprism answer",
+        ],
     );
     obey(&world, &need);
     assert_eq!(run.finish().result(), "yes");
     assert_has(world.cli(&["runs", "--waiting"]).stderr, &["no run needs anyone"]);
+}
+
+#[test]
+fn a_command_allows_only_a_request_that_is_shown_whole() {
+    let ask = |command: &str| {
+        let world = World::new();
+        let asked = json!({
+            "toolCall": {"toolCallId": "t", "title": "Run the tests", "rawInput": {"command": command}},
+            "options": [{"optionId": "yes", "name": "Yes", "kind": "allow_once"}],
+        });
+        let prompt = json!(format!("@ask session/request_permission {asked}"));
+        let body = format!("return agent({prompt})");
+        let _run = world.start(&body, &["--permissions", "ask"]);
+        let need = need(&world);
+        (need["summary"].clone(), obey(&world, &need))
+    };
+    let (summary, said) = ask("npm test && git push --force");
+    assert_has(summary, &["Run the tests", "git push --force"]);
+    assert_has(said, &["answered allow"]);
+    let (_, said) = ask(&format!("npm test {} && git push --force", "-v ".repeat(300)));
+    assert_has(said, &["git push --force", "to allow it"]);
+}
+
+#[test]
+fn a_default_that_cannot_be_shown_is_not_offered_as_an_answer() {
+    let world = World::new().env("ACME_API_KEY", "acme-0123456789abcdef");
+    let body = "return checkpoint('Key?', { kind: 'input', headless: 'pause', default: 'acme-0123456789abcdef' })";
+    world.run(body).paused("checkpoint_required");
+    assert_has(&need(&world)["command"], &["YOUR ANSWER"]);
 }
 
 #[test]

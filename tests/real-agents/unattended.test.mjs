@@ -3,8 +3,8 @@
 import assert from "node:assert/strict";
 import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { DatabaseSync } from "node:sqlite";
 import { test } from "node:test";
-import { setTimeout } from "node:timers/promises";
 
 import { HOSTS } from "./hosts.mjs";
 import { assertCompleted, createDaemonWorld, createWorld, until } from "./support.mjs";
@@ -122,8 +122,9 @@ test("a background run pauses when Claude Code stops its task", async (t) => {
   await ask(findTool("TaskStop"));
   await until(() => wasSent(world, '"tool_name":"TaskStop"'));
   await ask(`@fake call TaskStop {"task_id":"${id}"}`);
-  await until(() => wasSent(world, "stopped task"));
-  await setTimeout(3000);
+  const store = new DatabaseSync(join(world.env.HOME, ".agentprism/workflows/store.db"), { readOnly: true });
+  t.after(() => store.close());
+  await until(() => store.prepare("SELECT 1 FROM controls WHERE taken").get());
   release();
   assert.equal((await ending(world)).pauseReason, "requested");
 });

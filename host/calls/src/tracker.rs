@@ -243,7 +243,7 @@ impl Tracker {
 
     /// Its agent has stopped, perhaps in the middle of a tool call.
     pub fn note_agent_stopped(&self) {
-        self.state.lock().transcript.abandon_tools();
+        self.state.lock().transcript.end_turn();
     }
 
     /// Whether it is a fork that needs its parent no more.

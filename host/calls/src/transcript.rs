@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use agentprism_core::preview::Preview;
+use agentprism_core::redact::unfinished_ending;
 use agentprism_core::time::Timestamp;
 use agentprism_core::transcript::{
     self, Body, Clip, ENTRY_OVERHEAD_BYTES, Entry, MOST_TEXT_BYTES, ToolDraft,
@@ -23,6 +24,7 @@ pub struct Transcriber {
     held: BTreeMap<u32, Held>,
     held_bytes: usize,
     next_index: u32,
+    is_speaking: bool,
     /// The indexes of the tool calls that are held, by their ids.
     tools: HashMap<String, u32>,
 }
@@ -54,12 +56,21 @@ impl Draft {
         }
     }
 
-    fn body(&self) -> Body {
+    /// With whether that is all of it. Of a speech that may go on, the start of a secret is held back.
+    fn body(&self, may_go_on: bool) -> (Body, bool) {
         match self {
-            Self::Speech { voice: Voice::Message, text } => Body::Message { text: text.text() },
-            Self::Speech { voice: Voice::Thought, text } => Body::Thought { text: text.text() },
-            Self::Tool(tool) => Body::Tool(tool.so_far().into()),
-            Self::Whole(body) => body.clone(),
+            Self::Speech { voice, text } => {
+                let mut text = text.text();
+                let held_back = unfinished_ending(&text).filter(|_| may_go_on);
+                text.truncate(held_back.unwrap_or(text.len()));
+                let body = match voice {
+                    Voice::Message => Body::Message { text },
+                    Voice::Thought => Body::Thought { text },
+                };
+                (body, held_back.is_none())
+            }
+            Self::Tool(tool) => (Body::Tool(tool.so_far().into()), true),
+            Self::Whole(body) => (body.clone(), true),
         }
     }
 }
@@ -70,6 +81,7 @@ impl Transcriber {
     }
 
     pub fn say(&mut self, voice: Voice, chunk: &str, is_new: bool) {
+        self.is_speaking = true;
         let last = self.next_index.checked_sub(1).filter(|_| !is_new);
         let goes_on = |last: &u32| {
             let draft = self.held.get(last).map(|held| &held.draft);
@@ -159,8 +171,9 @@ impl Transcriber {
             .collect();
     }
 
-    /// The turn was cut short, so the tool calls that are running will report no end.
-    pub fn abandon_tools(&mut self) {
+    /// The agent has stopped, so the tool calls that are running will report no end.
+    pub fn end_turn(&mut self) {
+        self.is_speaking = false;
         for index in std::mem::take(&mut self.tools).into_values() {
             if self.tool(index).is_some_and(ToolDraft::is_running) {
                 self.change(index, |draft| {
@@ -204,8 +217,10 @@ impl Transcriber {
     pub fn take(&mut self) -> Vec<Entry> {
         let changed = self.held.iter_mut().filter(|(_, held)| !held.is_stored);
         let entry = |(&index, held): (&u32, &mut Held)| {
-            held.is_stored = true;
-            Entry { index, at: held.at, body: held.draft.body() }
+            let body;
+            (body, held.is_stored) =
+                held.draft.body(self.is_speaking && index + 1 == self.next_index);
+            Entry { index, at: held.at, body }
         };
         let entries = changed.map(entry).collect();
         self.forget_old_tools();

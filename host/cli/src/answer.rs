@@ -100,6 +100,6 @@ pub fn describe(run: &RunId, pending: &PendingPermission) -> String {
         one_line(title),
         input.unwrap_or_default(),
         one_line(&ids.join(", ")),
-        Need::of_permission(run, pending).command,
+        Need::allowing(run, pending),
     )
 }

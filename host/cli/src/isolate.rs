@@ -53,7 +53,7 @@ pub struct Args {
 }
 
 pub async fn isolate(service: &Arc<Service>, args: Args) -> anyhow::Result<Exit> {
-    let named = args.run.find(service).await?;
+    let named = args.run.find_or_take(service).await?;
     let id = if args.report { named } else { execute(service, named, &args).await? };
     let report = service.isolation_report(&id).await?;
     let denied = service.outcome(&id, None).await?.failures.map_or(0, |all| all.denied_calls);

@@ -23,6 +23,14 @@ impl RunName {
     pub async fn find(&self, service: &Service) -> Result<RunId, ServiceError> {
         find_run(service, &self.run, None).await
     }
+
+    /// Leaves an id of no run to the command, which refuses it in its own form.
+    pub async fn find_or_take(&self, service: &Service) -> Result<RunId, ServiceError> {
+        self.find(service).await.or_else(|error| match (&error, self.run.parse()) {
+            (ServiceError::UnknownRun { .. }, Ok(id)) => Ok(id),
+            _ => Err(error),
+        })
+    }
 }
 
 impl CallName {

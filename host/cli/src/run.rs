@@ -71,6 +71,9 @@ pub struct RestartArgs {
     /// Hand a run that must be resumed to the daemon
     #[arg(long)]
     detach: bool,
+    /// For a run that must be resumed: what to do when an agent asks for permission
+    #[arg(long, value_enum)]
+    permissions: Option<Permissions>,
 }
 
 #[derive(Default, clap::Args)]
@@ -159,15 +162,19 @@ pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<
 
 pub async fn restart(
     service: &Arc<Service>,
-    RestartArgs { call, detach }: RestartArgs,
+    RestartArgs { call, detach, permissions }: RestartArgs,
 ) -> anyhow::Result<Exit> {
     let (run, call) = call.find(service, None).await?;
     terminal::print(&match service.restart(&run, call, AnswerChannel::Command).await? {
         Restart::Begun => format!("call {call} of run {run} is starting again"),
         Restart::Deferred => format!("call {call} of run {run} has failed. {}", Restart::DEFERRED),
         Restart::ByResume(request) => {
-            return take_over(service, *request, &Execution { detach, ..Execution::default() })
-                .await;
+            return take_over(
+                service,
+                *request,
+                &Execution { detach, permissions, ..Execution::default() },
+            )
+            .await;
         }
     })?;
     Ok(Exit::Success)

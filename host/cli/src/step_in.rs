@@ -42,10 +42,12 @@ pub async fn attach(service: &Service, AttachArgs { call }: AttachArgs) -> anyho
         let advice = format!("`agentprism steer {run} {call} TEXT` does not");
         return Err(ServiceError::Input(format!("attach needs a terminal. {advice}")).into());
     }
-    let Attachment { command, suspends_call, lease } = service.attach(&run, call).await?;
-    terminal::line(&match suspends_call {
-        true => format!("call {call} is suspended, and goes on when you leave its agent's program"),
-        false => {
+    let Attachment { command, suspended, lease } = service.attach(&run, call).await?;
+    terminal::line(&match suspended {
+        Some(call) => {
+            format!("call {call} is suspended, and goes on when you leave its agent's program")
+        }
+        None => {
             format!("call {call} is not running, so what you do here does not change its result")
         }
     });
@@ -55,7 +57,7 @@ pub async fn attach(service: &Service, AttachArgs { call }: AttachArgs) -> anyho
     let status =
         Command::from(command).status().await.with_context(|| format!("cannot start {program}"))?;
     drop(lease);
-    if suspends_call {
+    if let Some(call) = suspended {
         terminal::line(&format!(
             "call {call} goes on. To follow it: agentprism show {run} {call} --follow"
         ));

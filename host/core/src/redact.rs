@@ -12,24 +12,35 @@ use regex::{Captures, Regex};
 use crate::secrets::{self, REDACTED};
 
 /// A prefix that the token's issuer documents, and then at least the length that it gives.
-const TOKEN_FORMATS: [&str; 12] = [
-    r"sk-(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{32,}",
-    r"sk-[A-Za-z0-9]{32,}",
-    r"[sr]k_(?:live|test)_[A-Za-z0-9]{24,}",
-    r"gh[pousr]_[A-Za-z0-9]{36,}",
-    r"github_pat_[A-Za-z0-9_]{60,}",
-    r"glpat-[A-Za-z0-9_-]{20,}",
-    r"AIza[A-Za-z0-9_-]{35,}",
-    r"xox[abprs]-[0-9]{8,}-[A-Za-z0-9-]{16,}",
-    r"A[KS]IA[A-Z0-9]{16}\b",
-    r"npm_[A-Za-z0-9]{36,}",
-    r"hf_[A-Za-z0-9]{34,}",
-    r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{16,}",
+const TOKEN_FORMATS: [(&str, &str); 12] = [
+    ("sk-", r"(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{32,}"),
+    ("sk-", r"[A-Za-z0-9]{32,}"),
+    ("[sr]k_(?:live|test)_", r"[A-Za-z0-9]{24,}"),
+    ("gh[pousr]_", r"[A-Za-z0-9]{36,}"),
+    ("github_pat_", r"[A-Za-z0-9_]{60,}"),
+    ("glpat-", r"[A-Za-z0-9_-]{20,}"),
+    ("AIza", r"[A-Za-z0-9_-]{35,}"),
+    ("xox[abprs]-", r"[0-9]{8,}-[A-Za-z0-9-]{16,}"),
+    ("A[KS]IA", r"[A-Z0-9]{16}\b"),
+    ("npm_", r"[A-Za-z0-9]{36,}"),
+    ("hf_", r"[A-Za-z0-9]{34,}"),
+    ("eyJ", r"[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{16,}"),
 ];
 
 /// In JSON text, the letter of an escape hides the start of a word.
-static TOKEN: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!(r"(?<before>\b|\\[nrt])(?:{})", TOKEN_FORMATS.join("|"))));
+const WORD_START: &str = r"(?<before>\b|\\[nrt])";
+
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let formats = TOKEN_FORMATS.map(|(prefix, rest)| format!("{prefix}{rest}"));
+    pattern(&format!("{WORD_START}(?:{})", formats.join("|")))
+});
+
+/// A token or a line of a private key, of which more may come.
+static UNFINISHED: LazyLock<Regex> = LazyLock::new(|| {
+    let prefixes = TOKEN_FORMATS.map(|(prefix, _)| prefix).join("|");
+    let key = format!("PRIVATE KEY-----(?:{LINE_BREAK}{})*{LINE_BREAK}", regex::escape(REDACTED));
+    pattern(&format!(r"(?:{WORD_START}(?:{prefixes})|{key})(?<rest>[A-Za-z0-9_.+/=-]+)$"))
+});
 
 /// Between two lines of a key: a line end, real or escaped, and any indent or mark of a diff.
 const LINE_BREAK: &str = r"(?:\r?\n|(?:\\r)?\\n)[ \t]*[+-]?[ \t]*";
@@ -61,6 +72,12 @@ pub fn redact(text: &str) -> Cow<'_, str> {
         text = PRIVATE_KEY.replace_all(&text, hide_key).into_owned().into();
     }
     text
+}
+
+/// Where a redacted text ends in what may yet grow into a secret, if it does.
+pub fn unfinished_ending(text: &str) -> Option<usize> {
+    let token = UNFINISHED.captures(text).and_then(|found| Some(found.name("rest")?.start()));
+    token.into_iter().chain(secrets::partial_ending(text)).min()
 }
 
 fn pattern(source: &str) -> Regex {

@@ -89,8 +89,28 @@ impl Service {
         )
     }
 
+    /// Returns a pause that could not be put on record.
     async fn execute(
         self: Arc<Self>,
+        admitted: Admitted,
+        links: RunLinks,
+        approver: Option<Arc<dyn Approver>>,
+    ) -> Result<Option<Pause>, ServiceError> {
+        let run = admitted.record.clone();
+        let ended = self.execute_until_needed(admitted, links, approver).await;
+        let cause = match &ended {
+            Ok(unrecorded) => unrecorded.as_ref().map(|pause| pause.message.clone()),
+            Err(error) => Some(error.to_string()),
+        };
+        if let Some(cause) = cause {
+            self.report_stall(&run, &cause).await;
+        }
+        ended
+    }
+
+    /// Goes on through each pause that needs nobody.
+    async fn execute_until_needed(
+        self: &Arc<Self>,
         mut admitted: Admitted,
         links: RunLinks,
         approver: Option<Arc<dyn Approver>>,

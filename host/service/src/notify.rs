@@ -97,12 +97,26 @@ impl Service {
         done
     }
 
+    /// The run's owner gives up, and no event says so.
+    pub(crate) async fn report_stall(&self, run: &RunRecord, cause: &str) {
+        let problem = format!("it cannot go on by itself: {}", readable::line(cause));
+        if self.is_notified(run) {
+            self.deliver(vec![Notice::of_stall(run, problem.clone())]);
+        }
+        if let Some(store) = self.store.get() {
+            let _ = store.warn(run.id.clone(), problem).await;
+        }
+    }
+
     async fn deliver_new(&self, id: &RunId, cursor: &mut NoticeCursor) {
+        match self.notices(id, cursor).await {
+            Ok(notices) => self.deliver(notices),
+            Err(error) => tracing::warn!("the notices of run {id} cannot be read: {error}"),
+        }
+    }
+
+    fn deliver(&self, notices: Vec<Notice>) {
         let (Some(notify), Some(store)) = (&self.config.notify, self.store.get()) else { return };
-        let notices = self.notices(id, cursor).await.unwrap_or_else(|error| {
-            tracing::warn!("the notices of run {id} cannot be read: {error}");
-            Vec::new()
-        });
         for notice in notices {
             let (deliveries, store) = (self.deliveries.clone(), store.clone());
             let (command, limit) = (command(notify, &self.config), notify.timeout());

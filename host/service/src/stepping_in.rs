@@ -35,8 +35,8 @@ impl Restart {
 
 pub struct Attachment {
     pub command: Command,
-    /// A turn was running in it, and goes on afterwards.
-    pub suspends_call: bool,
+    /// The call whose turn was running in the session, and goes on afterwards.
+    pub suspended: Option<CallIndex>,
     /// No call uses the session until this is dropped.
     pub lease: Lease,
 }
@@ -76,9 +76,14 @@ impl Service {
     ) -> Result<Restart, ServiceError> {
         self.refuse_agent("restart a call")?;
         let refusal = |problem: &str| refusal("restart", id, call, problem);
+        let attempt = self.record(id).await?.attempt;
         loop {
             let (run, found) = self.agent_call("restart", id, call).await?;
-            if found.state != CallState::Running && !found.has_failed() {
+            if run.attempt != attempt {
+                return Err(refusal("its run has just begun a new attempt"));
+            }
+            let has_failed = found.has_failed() || found.denied.is_some();
+            if found.state != CallState::Running && !has_failed {
                 return Err(refusal(&format!(
                     "{}. Only a call that runs or has failed can be restarted",
                     state_of(&found)
@@ -88,7 +93,7 @@ impl Service {
                 return Err(refusal("someone is attached to it"));
             }
             let baseline = self.view(id, None, |reader, run| Ok(reader.baseline_of(run)?)).await?;
-            if baseline.is_some() && found.has_failed() {
+            if baseline.is_some() && found.state != CallState::Running {
                 return Err(refusal("its run is a comparison, which has only one attempt"));
             }
             if run.status != RunStatus::Running {
@@ -110,7 +115,7 @@ impl Service {
         self.refuse_agent("attach to a call")?;
         let refusal = |problem: &str| refusal("attach to", id, call, problem);
         let (run, found) = self.agent_call("attach to", id, call).await?;
-        let (state, store) = (found.state, self.store().await?);
+        let store = self.store().await?;
         let read = self.view(id, None, move |reader, run| {
             Ok((CallSession::of(reader, run, &found)?, reader.admission(run)?.pins.meta))
         });
@@ -130,10 +135,17 @@ impl Service {
         let lease = store.claim_session(&session).await?;
         let lease =
             lease.map_err(|owner| refusal(&format!("{owner} is attached to its session")))?;
+        let mut suspended = None;
         if self.run_status(id).await? == RunStatus::Running {
-            self.ask_owner(id, Control::Release(session)).await?;
+            self.ask_owner(id, Control::Release(session.clone())).await?;
+            let calls = self.view(id, None, |reader, run| Ok(reader.calls(run)?)).await?;
+            let is_in_it = |call: &CallRecord| {
+                call.state == CallState::Running
+                    && call.plan.session.as_ref().is_some_and(|own| own.id == session)
+            };
+            suspended = calls.into_iter().find(is_in_it).map(|call| call.info.index);
         }
-        Ok(Attachment { command, suspends_call: state == CallState::Running, lease })
+        Ok(Attachment { command, suspended, lease })
     }
 
     async fn agent_call(
@@ -166,8 +178,14 @@ impl Service {
                     run.status == RunStatus::Running && run.resumed_at == began,
                 ))
             });
-            if let (reply @ Some(_), _) | (reply, false) = read.await? {
-                return Ok(reply);
+            match read.await? {
+                (None, true) => {}
+                (None, false) => {
+                    let withdrawn = ControlReply::Refused("its run has stopped running".to_owned());
+                    self.store().await?.reply(key, withdrawn).await?;
+                    return Ok(None);
+                }
+                (reply, _) => return Ok(reply),
             }
         }
         Err(ServiceError::Unanswered { id: id.clone(), owner: self.name_owner(id).await? })

@@ -356,7 +356,8 @@ impl<'a> Target<'a> {
     }
 
     fn resume(&self, limits: RunLimits, last_request: i64) -> rusqlite::Result<()> {
-        let sql = "DELETE FROM controls WHERE run = ? AND key <= ?";
+        // Whoever asked may have yet to read a reply.
+        let sql = "DELETE FROM controls WHERE run = ? AND key <= ? AND reply IS NULL";
         execute(self.db, sql, [self.run, last_request])?;
         let sql = "DELETE FROM answers WHERE call = -1 AND attempt IN (SELECT key FROM attempts WHERE run = ?)";
         execute(self.db, sql, [self.run])?;

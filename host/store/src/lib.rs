@@ -133,8 +133,9 @@ impl Store {
         self.queue.sync(insert).await.map(|()| key.load(Ordering::SeqCst))
     }
 
+    /// The request itself is erased, since a person's text may hold a secret.
     pub async fn reply(&self, request: i64, reply: ControlReply) -> Result<(), StoreError> {
-        let sql = "UPDATE controls SET reply = ? WHERE key = ?";
+        let sql = "UPDATE controls SET reply = ?, control = 'null' WHERE key = ?";
         self.queue.sync(move |db| changes::execute(db, sql, params![Json(&reply), request])).await
     }
 

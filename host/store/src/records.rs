@@ -240,6 +240,8 @@ impl JournalEntry {
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub seq: usize,
+    /// Its place in the order that the calls were made.
+    pub call: usize,
     pub after: usize,
     pub kind: CallKind,
     pub label: String,

@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::redact::redact;
-use crate::secrets;
+use crate::redact::{redact, unfinished_ending};
 
 /// Half a secret matches no pattern. So this much on each side of a cut is held only to find the
 /// secrets that cross it, and is never shown.
@@ -72,7 +71,7 @@ impl Clip {
     /// While more may come: an ending that may be the start of a secret is held back.
     pub fn text_so_far(&self) -> String {
         let mut text = self.text();
-        text.truncate(secrets::partial_ending(&text).unwrap_or(text.len()));
+        text.truncate(unfinished_ending(&text).unwrap_or(text.len()));
         text
     }
 }

@@ -1,16 +1,13 @@
 //! The change to one file.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::Instant;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
 
 use crate::redact::redact;
-
-/// After this long, a diff is made less finely.
-const PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -68,8 +65,14 @@ impl FileDiff {
         }
     }
 
-    /// The texts may be only a part of the file, so their last lines need no line end.
-    pub fn between(path: &str, old: Option<&str>, new: Option<&str>, room: &mut usize) -> Self {
+    /// The texts may be only a part of the file, so their last lines need no line end. After the
+    /// deadline, the diff is made less finely.
+    pub fn between(
+        path: &str,
+        [old, new]: [Option<&str>; 2],
+        room: &mut usize,
+        deadline: Instant,
+    ) -> Self {
         let change = match (old, new) {
             (None, _) => FileChange::Added,
             (_, None) => FileChange::Deleted,
@@ -79,7 +82,7 @@ impl FileDiff {
             text if text.is_empty() || text.ends_with('\n') => text.to_owned(),
             text => format!("{text}\n"),
         });
-        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
+        let diff = TextDiff::configure().deadline(deadline).diff_lines(&old, &new);
         Self::new(path, change, &diff.unified_diff().to_string(), room)
     }
 }

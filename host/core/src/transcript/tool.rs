@@ -3,6 +3,8 @@
 //! ACP has no field for a command, its output or its exit code. So these are read from the places that
 //! agents commonly use: `rawInput`, `rawOutput`, and the `terminal_…` keys of `_meta`.
 
+use std::time::{Duration, Instant};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,6 +14,8 @@ use crate::preview::Preview;
 
 /// Of its command, of its input and of its output, each.
 const MOST_PART_BYTES: usize = 64 << 10;
+/// For all the diffs of an update, since the run's other calls wait meanwhile.
+const DIFF_TIME: Duration = Duration::from_millis(50);
 const MOST_FILES: usize = 100;
 /// A request is already within its own bound, and whoever answers it must see all of it.
 const WHOLE: usize = usize::MAX / 4;
@@ -143,17 +147,13 @@ impl ToolDraft {
     fn take_diffs(&mut self, content: &Value) {
         let blocks = content.as_array().into_iter().flatten();
         let most_files = if self.diff_bytes == WHOLE { WHOLE } else { MOST_FILES };
-        let mut room = self.diff_bytes;
+        let (mut room, deadline) = (self.diff_bytes, Instant::now() + DIFF_TIME);
         let file = |block: &Value| {
             let path = Preview::of_text(block["path"].as_str().unwrap_or_default()).text;
             let is_deleted = block["_meta"]["kind"] == "delete";
             let old = block["oldText"].as_str().filter(|text| is_deleted || !text.is_empty());
-            FileDiff::between(
-                &path,
-                old,
-                block["newText"].as_str().filter(|_| !is_deleted),
-                &mut room,
-            )
+            let new = block["newText"].as_str().filter(|_| !is_deleted);
+            FileDiff::between(&path, [old, new], &mut room, deadline)
         };
         let diffs = blocks.filter(|block| block["type"] == "diff");
         let files: Vec<_> = diffs.take(most_files).map(file).collect();

@@ -84,6 +84,8 @@ impl Run {
             return ControlReply::Refused("it has just ended".to_owned());
         }
         self.restarts.insert(call);
+        self.recorder
+            .remark(format!("call {call} is to start again, and until then no other starts"));
         let message = "a failed call is to start again, in a new attempt";
         self.pause.get_or_insert_with(|| Pause::new(PauseReason::Restarting, message));
         self.timers.freeze();

@@ -97,6 +97,10 @@ impl Run {
                     self.store.claim_waking(&self.record.id).await.ok().flatten(),
                 );
             }
+        } else {
+            for call in self.restarts {
+                self.recorder.warn(format!("the restart of call {call} is dropped"));
+            }
         }
         self.recorder.end(ending, usage).await.map(|()| afterwards)
     }

@@ -179,6 +179,11 @@ impl Run {
         }
         call.note_recorded_end(entry.error.as_ref());
         self.recorder.planned(call);
+        if self.record.reuse.as_ref().is_some_and(|plan| !plan.restarts.is_empty()) {
+            let run = self.record.clone();
+            let denied = self.store.read(move |reader| reader.kept_denial(&run, seq)).await?;
+            self.recorder.denied(call.info.index, denied);
+        }
         self.recorder.settled(call, &mut entry, Traces::default());
         if matches!(self.reuse.source(), reuse::Source::Baseline(_)) {
             entry.budget = budget;

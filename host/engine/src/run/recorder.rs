@@ -224,10 +224,15 @@ impl Recorder {
             self.changes.push(Change::Transcript { call: index, entries: transcript, most_bytes });
         }
         self.changes.extend(session.map(|session| Change::CallSession(index, session)));
-        self.failed_calls.extend(denied.is_some().then_some(index));
-        self.changes.extend(denied.map(|title| Change::CallDenied(index, title)));
+        self.denied(index, denied);
         warnings.into_iter().for_each(|warning| self.warn(warning));
         events.into_iter().for_each(|event| self.emit(event));
+    }
+
+    /// With the title of a request that was denied because nobody could be asked, if one was.
+    pub fn denied(&mut self, call: CallIndex, request: Option<String>) {
+        self.failed_calls.extend(request.is_some().then_some(call));
+        self.changes.extend(request.map(|title| Change::CallDenied(call, title)));
     }
 
     /// The whole run's usage.
@@ -256,11 +261,7 @@ impl Recorder {
             None => CallOutcome::Result,
             Some(_) if source == Source::Script => CallOutcome::Null,
             Some(error) if entry.value.is_some() => {
-                self.note(
-                    NoteKind::Log,
-                    false,
-                    format!("agent \"{}\" failed ({}): {error}", info.label, error.code),
-                );
+                self.remark(format!("agent \"{}\" failed ({}): {error}", info.label, error.code));
                 CallOutcome::Null
             }
             Some(_) => CallOutcome::Error,
@@ -406,6 +407,11 @@ impl Recorder {
             self.unsent.push_back(event.clone());
         }
         self.changes.push(Change::Event(Box::new(event)));
+    }
+
+    /// Adds a line of the engine's to the run's log.
+    pub fn remark(&mut self, line: String) {
+        self.note(NoteKind::Log, false, line);
     }
 
     fn note(&mut self, kind: NoteKind, from_script: bool, text: String) {

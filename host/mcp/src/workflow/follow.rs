@@ -13,6 +13,7 @@ use agentprism_core::pause::PauseReason;
 use agentprism_service::view::{NoticeCursor, Outcome};
 use agentprism_service::{Attendant, ResumeRequest, ServiceError, StartedRun};
 use async_trait::async_trait;
+use futures::FutureExt;
 use rmcp::model::{ElicitResult, InputResponses};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -62,7 +63,7 @@ impl Caller<'_> {
     pub(super) async fn resume(&self, mut request: ResumeRequest, manner: Manner) -> Replied {
         request.approvals = self.approved.all();
         let (id, (attendant, questions)) = (request.id.clone(), self.attendant(&manner));
-        match self.service.resume(request.clone(), attendant).await {
+        match self.service.resume(request.clone(), attendant).boxed().await {
             Err(ServiceError::Unapproved(terms)) => {
                 self.seek_approval(terms, Sequel::Resume(request.into()), manner).await
             }
@@ -76,7 +77,7 @@ impl Caller<'_> {
                 )
                 .into())
             }
-            started => self.follow_started(started?, questions, manner).await,
+            started => Box::pin(self.follow_started(started?, questions, manner)).await,
         }
     }
 

@@ -19,6 +19,7 @@ use agentprism_core::agent::AnswerChannel;
 use agentprism_core::config::ToolSchema;
 use agentprism_core::time::Timestamp;
 use agentprism_service::{Effect, Restart, Service, ServiceError};
+use futures::FutureExt;
 use rmcp::model::{CallToolRequestParams, CallToolResponse, ElicitResult, JsonObject, Tool};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -129,7 +130,9 @@ impl<'a> Caller<'a> {
             Action::Config { specs, folder, filter } => {
                 reports::config(service.harness_options(&specs, &folder).await?, filter.as_ref())
             }
-            Action::Validate(request) => reports::validation(service.validate(*request).await?),
+            Action::Validate(request) => {
+                reports::validation(service.validate(*request).boxed().await?)
+            }
             Action::List { only_in, folder, count } => {
                 let saved = folder.map(|folder| service.saved_workflows(&folder)).transpose()?;
                 reports::list(

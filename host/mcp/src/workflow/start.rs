@@ -2,6 +2,7 @@
 
 use agentprism_service::view::SeenCall;
 use agentprism_service::{Admission, RunRequest, ServiceError};
+use futures::FutureExt;
 use rmcp::model::ElicitResult;
 
 use super::action::Manner;
@@ -11,12 +12,13 @@ use super::tickets::Asked;
 use super::{Caller, Replied, reply, reports};
 
 impl Caller<'_> {
+    /// An answered form leads back here, so the large futures are boxed to keep the stack small.
     pub(super) async fn run(&self, mut request: RunRequest, mut manner: Manner) -> Replied {
         let service = self.service;
         if manner.settings.permissions.is_some() {
             service.check_model_may_permit(&request.job.project_dir).await?;
         }
-        let warnings = match service.admit(&mut request, self.forms != Forms::None).await? {
+        let warnings = match service.admit(&mut request, self.forms != Forms::None).boxed().await? {
             Admission::Ready { warnings } => warnings,
             Admission::Rejected(report) => return Ok(reports::rejection(*report).into()),
             Admission::NeedsModels(calls) => return self.ask_models(&calls, request, manner).await,
@@ -26,14 +28,14 @@ impl Caller<'_> {
         }
         request.approvals = self.approved.all();
         let (attendant, questions) = self.attendant(&manner);
-        match service.start(request.clone(), attendant).await {
+        match service.start(request.clone(), attendant).boxed().await {
             Err(ServiceError::Unapproved(terms)) => {
                 self.seek_approval(terms, Sequel::Start(request.into()), manner).await
             }
             started => {
                 drop(request);
                 manner.warnings.extend(warnings);
-                self.follow_started(started?, questions, manner).await
+                Box::pin(self.follow_started(started?, questions, manner)).await
             }
         }
     }

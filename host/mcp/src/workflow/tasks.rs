@@ -94,7 +94,10 @@ pub async fn get(service: &Service, id: &str) -> Result<GetTaskResult, ErrorData
 pub async fn cancel(service: &Service, id: &str) -> Result<(), ErrorData> {
     let is_working = get(service, id).await?.task.status() == TaskStatus::Working;
     if let Some(TaskId(run, ..)) = TaskId::parse(id).filter(|_| is_working) {
-        service.pause(&run).await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+        service
+            .pause(&run)
+            .await
+            .map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
     }
     Ok(())
 }

@@ -1,9 +1,12 @@
 //! What a run waits for from a person, and the command that gives it.
 
+use std::borrow::Cow;
+
 use agentprism_core::agent::PendingPermission;
 use agentprism_core::call::{CallKind, CallState};
 use agentprism_core::checkpoint::{Checkpoint, CheckpointKind};
 use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::preview::Preview;
 use agentprism_core::redact::redact;
 use agentprism_core::run::RunStatus;
 use agentprism_core::usage::TokenUsage;
@@ -74,14 +77,22 @@ impl Need {
         Ok(Self::all(reader, run)?.into_iter().take(MOST_LISTED).collect())
     }
 
-    pub fn of_permission(run: &RunId, pending: &PendingPermission) -> Self {
-        let PendingPermission { call_index, label, title, permission_id, .. } = pending;
-        Self {
-            kind: NeedKind::Permission,
-            call_index: Some(*call_index),
-            summary: line(&format!("{label} asks for permission: {title}")),
-            command: format!("agentprism answer {run} --request {permission_id:.8} allow"),
-        }
+    /// The command allows a request that the summary shows whole, and else lists it.
+    pub(crate) fn of_permission(run: &RunId, pending: &PendingPermission) -> Self {
+        let PendingPermission { call_index, label, title, request, .. } = pending;
+        let input = request.input().map(|input| format!(" {input}")).unwrap_or_default();
+        let asked = format!("{label} asks for permission: {title}{input}");
+        let command = match pending.caveat().is_none() && !Preview::of_text(&asked).truncated {
+            true => Self::allowing(run, pending),
+            false => format!("agentprism answer {run}"),
+        };
+        let call_index = Some(*call_index);
+        Self { kind: NeedKind::Permission, call_index, summary: line(&asked), command }
+    }
+
+    /// The command that allows the request.
+    pub fn allowing(run: &RunId, pending: &PendingPermission) -> String {
+        format!("agentprism answer {run} --request {:.8} allow", pending.permission_id)
     }
 
     pub(crate) fn of_live_checkpoint(
@@ -166,7 +177,8 @@ pub(crate) fn counted_usage(reader: &Reader, run: &RunRecord) -> Result<TokenUsa
 }
 
 fn possible_answer(asked: &Checkpoint) -> Value {
-    asked.default.clone().unwrap_or_else(|| match asked.kind {
+    let can_be_shown = |answer: &Value| matches!(redact(&answer.to_string()), Cow::Borrowed(_));
+    asked.default.clone().filter(can_be_shown).unwrap_or_else(|| match asked.kind {
         CheckpointKind::Confirm => json!(true),
         CheckpointKind::Input => json!("YOUR ANSWER"),
         CheckpointKind::Select => json!(asked.choices.first()),

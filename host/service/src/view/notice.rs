@@ -176,6 +176,12 @@ impl Notice {
         }
     }
 
+    pub(crate) fn of_stall(run: &RunRecord, summary: String) -> Self {
+        let command = format!("agentprism resume {}", run.id);
+        let need = Need { kind: NeedKind::Resume, call_index: None, summary, command };
+        Self::new(run, Occasion::Paused, "has paused").needing(need)
+    }
+
     fn needing(self, Need { kind, call_index, summary, command }: Need) -> Self {
         let message = format!("{}: {summary}", self.message);
         Self { message, command, needs: Some(kind), call_index, ..self }

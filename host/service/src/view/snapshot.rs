@@ -386,7 +386,10 @@ impl CallView {
             backend_id: call.info.backend.clone(),
             source: call.source,
             reuse: call.plan.reuse,
-            activity: call.presence.activity.as_deref().map(short),
+            activity: match call.presence.is_attached {
+                true => Some("its session is open in a terminal".to_owned()),
+                false => call.presence.activity.as_deref().map(short),
+            },
             idle_ms: call
                 .presence
                 .active_at

@@ -169,6 +169,7 @@ impl Reader<'_> {
         self.rows(sql, [run.attempt_key], |row| {
             Ok(Candidate {
                 seq: row.get(0)?,
+                call: row.get(1)?,
                 after: row.get(2)?,
                 kind: name(row, 3)?,
                 label: row.get(4)?,
@@ -193,18 +194,25 @@ impl Reader<'_> {
         })
     }
 
-    /// In an attempt that restarts only some calls: the `seq` of each other agent call that had failed.
-    /// Its failure is reused like a result.
+    /// In an attempt that restarts only some calls: the `seq` of each other agent call that had failed, or
+    /// been denied a permission. Its outcome is reused like a result.
     fn kept_failures(&self, run: &RunRecord) -> Result<HashSet<usize>, StoreError> {
         let Some(plan) = run.reuse.as_ref().filter(|plan| !plan.restarts.is_empty()) else {
             return Ok(HashSet::new());
         };
         let sql = "SELECT seq FROM attempts a JOIN calls c ON c.attempt = a.key
                    JOIN journal j ON j.attempt = a.key AND j.seq = c.journal
-                   WHERE run = ? AND number = ? AND info ->> 'kind' = 'agent' AND j.error IS NOT NULL
+                   WHERE run = ? AND number = ? AND info ->> 'kind' = 'agent' AND coalesce(j.error, c.denied) IS NOT NULL
                      AND source != 'script' AND c.call NOT IN (SELECT value FROM json_each(?))";
         let params = params![run.key, plan.attempt, Json(&plan.restarts)];
         Ok(self.rows(sql, params, |row| row.get(0))?.into_iter().collect())
+    }
+
+    /// Of a failure that is kept: the request that its agent was denied for lack of anyone to ask.
+    pub fn kept_denial(&self, run: &RunRecord, seq: usize) -> Result<Option<String>, StoreError> {
+        let sql = "SELECT denied FROM attempts a JOIN calls c ON c.attempt = a.key
+                   WHERE run = ? AND number = ? - 1 AND c.journal = ?";
+        Ok(self.row(sql, params![run.key, run.attempt, seq], |row| row.get(0))?.flatten())
     }
 
     /// Of a candidate that is done: its value, who gave that, and what `budget.spent()` showed with it.

@@ -225,7 +225,7 @@ impl<'a> Reader<'a> {
     /// The requests to a run's owner after the one with this key, each with its own.
     pub fn controls(&self, id: &RunId, after: i64) -> Result<Vec<(i64, Control)>, StoreError> {
         let sql = "SELECT key, control FROM controls
-                   WHERE key > ? AND run = (SELECT key FROM runs WHERE id = ?) ORDER BY key";
+                   WHERE key > ? AND reply IS NULL AND run = (SELECT key FROM runs WHERE id = ?) ORDER BY key";
         let rows = self
             .rows(sql, params![after, id.as_str()], |row| Ok((row.get(0)?, json(row, 1).ok())))?;
         // A newer release may ask for something that this one cannot do.

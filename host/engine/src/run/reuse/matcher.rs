@@ -26,6 +26,8 @@ pub struct Matcher {
     is_reusing: bool,
     /// The earlier attempt is of the same run, so its script is the same and its sessions are ours.
     is_retry: bool,
+    /// A person has named the calls that are to run again, so an equal one will not do.
+    is_restart: bool,
     /// The `seq` of every candidate, in order. Timers and the like leave gaps.
     seqs: Vec<usize>,
     /// There is someone to put checkpoints to.
@@ -89,6 +91,7 @@ impl Matcher {
         let mut matcher = Self {
             is_reusing: plan.is_some(),
             is_retry: plan.is_some_and(|plan| plan.from == *run),
+            is_restart: plan.is_some_and(|plan| !plan.restarts.is_empty()),
             can_ask,
             vetted,
             seqs: candidates.iter().map(|candidate| candidate.seq).collect(),
@@ -228,7 +231,12 @@ impl Matcher {
                 && fits(old)
         });
         let best = fitting.clone().find(|(_, old)| self.is_same_tree(call, old));
-        let position = best.or_else(|| fitting.next()).map(|(at, _)| at);
+        let best = best.or_else(|| fitting.next());
+        if forced.is_none() && self.is_restarted(call, best.map(|(_, old)| old)) {
+            call.plan.reuse = Some(self.explain(call));
+            return None;
+        }
+        let position = best.map(|(at, _)| at);
         let found = position.and_then(|at| self.results.get_mut(&call.identity)?.remove(at));
         // A forced call still takes its own result, so that no equal call does.
         if let Some(reason) = forced {
@@ -252,6 +260,19 @@ impl Matcher {
         self.reused_turns.extend(old.plan.turn.clone().map(|turn| (call.info.index, turn)));
         call.plan = CallPlan { reuse, ..old.plan };
         Some(old.seq)
+    }
+
+    /// Whether the call stands for one that has no result, and not for a later equal one that has.
+    fn is_restarted(&self, call: &Call, result: Option<&Candidate>) -> bool {
+        let is_own = |old: &Candidate| {
+            old.label == call.info.label
+                && self.is_same_conversation(call, old)
+                && self.is_same_tree(call, old)
+                && result.is_none_or(|result| old.call < result.call)
+        };
+        self.is_restart
+            && call.info.kind == CallKind::Agent
+            && self.others.get(&call.identity).into_iter().flatten().any(is_own)
     }
 
     fn forced(&self, call: &Call) -> Option<Reuse> {

@@ -65,6 +65,7 @@ fn calls(script: &str) -> Vec<(Call, CallState)> {
 fn check_in(run: &str, rerun: &[&str], before: &str, now: &str, expected: &str) {
     let candidate = |(Call { info, identity, .. }, state): (Call, CallState)| Candidate {
         seq: info.index.0 as usize,
+        call: info.index.0 as usize,
         after: 0,
         kind: info.kind,
         label: info.label.clone(),
