@@ -196,14 +196,64 @@ fn a_call_that_was_denied_a_permission_starts_again_only_when_it_is_named() {
 }
 
 #[test]
-fn a_restart_that_waits_is_shown_and_so_is_a_stop_that_drops_it() {
+fn a_restart_that_waits_is_shown_and_outlasts_its_owner() {
+    for signal in [Signal::INT, Signal::KILL] {
+        let world = World::new().with_agent_state();
+        let run = world.start(TWO_FAIL, &[]);
+        world.wait_for_calls("failed", 2);
+        world.cli(&["restart", "last", "a"]);
+        wait_until("it says so", || world.status().to_string().contains("call 0 is to start"));
+        run.signal(signal);
+        run.finish();
+        world.write("go", "");
+        assert_eq!(world.resume(&[]).partial_result()[0], json!(["ok", null, "ok"]));
+    }
+}
+
+#[test]
+fn a_denial_stays_with_a_call_that_goes_on_in_a_new_attempt() {
+    for again in [&["restart", "last", "0"], &["resume", "last", "--retry-failed"]] {
+        let world = World::new().with_agent_state();
+        let body = "return parallel(['@once a @silent', '@turn 1 @permission\\n@sh touch denied\\n@wait go'].map((prompt) => () => agent(prompt)))";
+        let run = world.start(body, &[]);
+        world.wait_for_calls("failed", 1);
+        wait_until("it is denied", || world.project().join("denied").exists());
+        run.signal(Signal::TERM);
+        run.finish();
+        world.write("go", "");
+        assert_eq!(world.cli(again).code, Some(5));
+        assert_eq!(world.status()["outcome"]["failures"]["deniedCalls"], 1);
+    }
+}
+
+#[test]
+fn equal_calls_keep_their_own_outcomes_though_a_restart_changes_their_order() {
     let world = World::new().with_agent_state();
-    let run = world.start(TWO_FAIL, &[]);
-    world.wait_for_calls("failed", 2);
-    world.cli(&["restart", "last", "a"]);
-    wait_until("it says so", || world.status().to_string().contains("call 0 is to start again"));
-    world.cli(&["stop", "last"]);
-    assert_has(run.finish().stderr, &["the restart of call 0 is dropped"]);
+    let body = "return pipeline(['@wait tested', '@once b @silent'], (prompt) => agent(prompt),
+        () => agent('@once tested @silent', { label: 'test' }))";
+    assert_eq!(world.run(body).partial_result(), json!(["ok", null]));
+    world.cli(&["restart", "last", "1"]);
+    assert_eq!(world.status()["outcome"]["result"], json!(["ok", null]));
+}
+
+#[test]
+fn failures_that_an_attempt_did_not_reach_are_kept_by_a_restart_and_by_nothing_else() {
+    for (again, prompts) in
+        [(["restart", "last", "0"], 5), (["resume", "last", "--retry-failed"], 7)]
+    {
+        let world = World::new().with_agent_state();
+        let body = "for (const prompt of ['@wait ../go\\n@silent', '@once ../b @silent', '@permission']) await agent(prompt)";
+        world.write("../go", "");
+        world.run(body).with_failures();
+        std::fs::remove_file(world.path("go")).unwrap();
+        let restarted = world.spawn(&["restart", "last", "0"]);
+        world.wait_for_prompts(4);
+        world.cli(&["pause", "last"]);
+        world.write("../go", "");
+        assert_eq!(restarted.finish().code, Some(4));
+        assert_eq!((world.cli(&again).code, world.prompts().len()), (Some(5), prompts));
+        assert_eq!(world.status()["outcome"]["failures"]["deniedCalls"], 1);
+    }
 }
 
 /// Its `claude` says its arguments and its folder, and ends at a line of input.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::pauses::{claude, quota_wall};
-use crate::support::{BINARY, Terminal, Ui, World, assert_has, wait_until};
+use crate::support::{BINARY, DaemonWorld, Terminal, Ui, World, assert_has, wait_until};
 
 /// The first need of the only run that has one.
 fn need(world: &World) -> Value {
@@ -47,7 +47,8 @@ fn a_command_allows_only_a_request_that_is_shown_whole() {
     let ask = |command: &str| {
         let world = World::new();
         let asked = json!({
-            "toolCall": {"toolCallId": "t", "title": "Run the tests", "rawInput": {"command": command}},
+            "toolCall": {"toolCallId": "t", "title": "Run the tests", "rawInput": {"command": command},
+                         "content": [{"type": "diff", "path": "a", "oldText": "one", "newText": "two"}]},
             "options": [{"optionId": "yes", "name": "Yes", "kind": "allow_once"}],
         });
         let prompt = json!(format!("@ask session/request_permission {asked}"));
@@ -60,7 +61,20 @@ fn a_command_allows_only_a_request_that_is_shown_whole() {
     assert_has(summary, &["Run the tests", "git push --force"]);
     assert_has(said, &["answered allow"]);
     let (_, said) = ask(&format!("npm test {} && git push --force", "-v ".repeat(300)));
-    assert_has(said, &["git push --force", "to allow it"]);
+    assert_has(said, &["git push --force", "\n  -one\n  +two\n", "to allow it"]);
+}
+
+#[test]
+fn a_detached_run_still_asks_for_permission_after_the_command_that_resumes_it() {
+    let world = DaemonWorld::of(World::new());
+    world.run_with("await checkpoint('Go?'); return agent('@permission')", &["--detach"]);
+    need(&world);
+    assert_has(world.cli(&["answer", "last"]).stderr, &["--answer 0=true"]);
+    let resumed = world.spawn(&["resume", "last", "--answer", "0=true", "--json"]);
+    wait_until("it asks", || world.cli(&["answer", "last", "--json"]).json()[0].is_object());
+    assert_has(world.cli(&["show", "last", "1"]).stderr, &["asks for permission"]);
+    obey(&world, &need(&world));
+    assert_eq!(resumed.finish().result(), "yes");
 }
 
 #[test]

@@ -23,6 +23,8 @@ test("a branch is a list of files with a diff each, whatever their sizes, and a 
   await shows(file(edited, "image.png"), /^image\.png\s+added, binary$/);
   await shows(file(edited, "after.txt"), /^before\.txt → after\.txt\s+renamed$/);
   await shows(file(edited, "gone.txt"), "deleted −1");
+  assert.equal(await edited.locator(".patch:visible").count(), 0, "a long list starts as an overview");
+  for (const name of ["source.js", "tall.txt", "vast.txt"]) await file(edited, name).locator("summary").click();
   const rows = file(edited, "source.js").locator(".removed, .added, .same");
   const cells = (rows) => rows.map((row) => [...row.children].map((cell) => cell.dataset.text ?? cell.textContent));
   assert.deepEqual(await rows.evaluateAll(cells), [["1", "", "−", "-- one"], ["", "1", "+", "++ one"], ["2", "2", "", "two"]]);

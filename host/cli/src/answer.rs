@@ -2,6 +2,7 @@
 
 use agentprism_core::RunId;
 use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission};
+use agentprism_core::transcript::{FileDiff, ToolUse, indented};
 use agentprism_service::view::Need;
 use agentprism_service::{Effect, Service, ServiceError};
 
@@ -41,7 +42,7 @@ pub async fn answer(
     let Some(answer) = answer else {
         match (json, all.is_empty()) {
             (true, _) => print_json(&all)?,
-            (false, true) => terminal::line(&format!("no request of run {run} is waiting")),
+            (false, true) => terminal::line(&none_waits(service, &run).await?),
             (false, false) => print(&listing())?,
         }
         return Ok(Exit::Success);
@@ -51,7 +52,7 @@ pub async fn answer(
         all.iter().filter(|pending| pending.permission_id.starts_with(&start)).collect();
     let [pending] = named[..] else {
         let problem = match named.len() {
-            _ if all.is_empty() => format!("no request of run {run} is waiting"),
+            _ if all.is_empty() => none_waits(service, &run).await?,
             0 => format!("request {start} is not waiting. These are:\n{}", listing()),
             _ => format!("several requests are waiting, so name one:\n{}", listing()),
         };
@@ -69,6 +70,12 @@ pub async fn answer(
     }
     print(&format!("answered {answer}: {}", one_line(&pending.title)))?;
     Ok(Exit::Success)
+}
+
+async fn none_waits(service: &Service, run: &RunId) -> Result<String, ServiceError> {
+    let instead = |need: &Need| format!(", but {}\n  {}", need.summary, need.command);
+    let instead = service.needs(run).await?.first().map(instead).unwrap_or_default();
+    Ok(terminal::inert(&format!("no request of run {run} is waiting{instead}")).to_string())
 }
 
 async fn decide(
@@ -92,13 +99,17 @@ async fn decide(
 pub fn describe(run: &RunId, pending: &PendingPermission) -> String {
     let PendingPermission { label, title, request, .. } = pending;
     let input = request.input().map(|input| format!("\n  {}", one_line(&input.to_string())));
+    let diff = |file: FileDiff| format!("\n{}", indented(&format!("{file}\n{}", file.patch)));
+    let diffs: String =
+        ToolUse::requested(&request.tool_call).files.into_iter().map(diff).collect();
     let cut = pending.caveat().map(|caveat| format!("\n  {caveat}")).unwrap_or_default();
     let ids: Vec<_> = request.options.iter().map(|option| option.option_id.as_str()).collect();
     format!(
-        "{} asks for permission: {}{}{cut}\n  its options: {}\n  to allow it (or else deny): {}",
+        "{} asks for permission: {}{}{}{cut}\n  its options: {}\n  to allow it (or else deny): {}",
         one_line(label),
         one_line(title),
         input.unwrap_or_default(),
+        terminal::inert(&diffs),
         one_line(&ids.join(", ")),
         Need::allowing(run, pending),
     )

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::Approval;
 use agentprism_core::run::GivenLimits;
-use agentprism_core::settings::{AdvanceAnswer, GivenSettings};
+use agentprism_core::settings::{AdvanceAnswer, GivenSettings, PermissionMode};
 use agentprism_daemon::{DaemonError, Detached};
 use agentprism_service::{Restart, ResumeRequest, RunRequest, Service, ServiceError, Started};
 use clap::value_parser;
@@ -203,7 +203,12 @@ async fn take_over(
 async fn detach(service: &Service, what: Detached, how: &Execution) -> anyhow::Result<Exit> {
     let resumed =
         if let Detached::Resume(request) = &what { Some(request.id.clone()) } else { None };
-    let started = client(service, Port::default())?.detach(what, how.settings()).await;
+    let mut settings = how.settings();
+    if resumed.is_none() {
+        // On record, so that it holds wherever the run is resumed.
+        settings.permissions.get_or_insert(PermissionMode::Wait);
+    }
+    let started = client(service, Port::default())?.detach(what, settings).await;
     let agentprism_daemon::Started { run_id, workflow_name, warnings } = match started {
         Err(DaemonError::Rejected(error)) => return report::rejection(&error, how.json),
         Err(DaemonError::NeedlessResume(message)) => {

@@ -41,7 +41,13 @@ pub async fn show(
     let report = service.call_report(&run, attempt, call).await?;
     match (follow, json) {
         (false, true) => print_json(&report)?,
-        (false, false) => print(&inert(&report.text()))?,
+        (false, false) => {
+            print(&inert(&report.text()))?;
+            let needs = service.needs(&run).await?.into_iter();
+            for need in needs.filter(|need| attempt.is_none() && need.call_index == Some(call)) {
+                terminal::line(&inert(&format!("{}\n  {}", need.summary, need.command)));
+            }
+        }
         (true, _) => {
             let mut printer = Printer { json, ..Printer::default() };
             if !json {

@@ -1,14 +1,13 @@
 //! Why a run is paused. A script cannot catch any of these.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ErrorCode;
 use crate::approval::Terms;
 use crate::time::Timestamp;
-use crate::{CallIndex, ErrorCode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -73,16 +72,13 @@ pub struct Pause {
     /// What must be approved first.
     #[serde(default, skip_serializing_if = "<[Terms]>::is_empty")]
     pub approvals: Box<[Terms]>,
-    /// The failed calls that the next resume starts again.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub restarts: Option<Box<BTreeSet<CallIndex>>>,
 }
 
 impl Pause {
     pub fn new(reason: PauseReason, message: impl Into<String>) -> Self {
-        let (resets_at, resumes_at, auth_context, approvals, restarts) = Default::default();
+        let (resets_at, resumes_at, auth_context, approvals) = Default::default();
         let message = message.into();
-        Self { reason, message, resets_at, resumes_at, auth_context, approvals, restarts }
+        Self { reason, message, resets_at, resumes_at, auth_context, approvals }
     }
 
     /// For a call that is already under way.

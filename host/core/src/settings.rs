@@ -1,12 +1,12 @@
 //! What a run keeps through every resume, beside its limits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::RunId;
 use crate::permission::AnswerChannel;
+use crate::{CallIndex, RunId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,6 +17,9 @@ pub struct RunSettings {
     pub auto_resume: bool,
     /// For the checkpoints that the script has yet to reach, by label.
     pub answers: BTreeMap<String, AdvanceAnswer>,
+    /// The failed calls that the next resume starts again.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub restarts: BTreeSet<CallIndex>,
     /// If an agent started this run: the outermost run, whose caps it counts against.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub within: Option<RunId>,

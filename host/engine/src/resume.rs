@@ -97,7 +97,8 @@ impl Engine {
         }
         let Answered { mut changes, in_advance, mut warnings } = answered?;
 
-        restarts.extend(record.pause.iter().flat_map(|pause| pause.restarts.as_deref()).flatten());
+        let mut settings = record.settings.clone().with(settings);
+        restarts.append(&mut settings.restarts);
         let retries = retry_failed
             || !(rerun.is_empty() && restarts.is_empty())
             || record.status == RunStatus::Failed;
@@ -152,7 +153,6 @@ impl Engine {
             changes.push(files.change(false).await);
         }
         let (limits, denials) = grant.policy.cap(record.limits.with(limits));
-        let mut settings = record.settings.with(settings);
         settings.answers.extend(in_advance);
         changes.extend(retries.then_some(Change::Retry {
             limits,

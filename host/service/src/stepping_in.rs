@@ -199,7 +199,7 @@ fn refusal(action: &str, id: &RunId, call: CallIndex, problem: &str) -> ServiceE
 fn state_of(call: &CallRecord) -> String {
     match call.state {
         CallState::Queued => "it has not started".to_owned(),
-        CallState::Unfinished => "its run is not running".to_owned(),
+        CallState::Unfinished => "its run is not running, and `resume` continues it".to_owned(),
         _ if call.has_failed() => "it has failed".to_owned(),
         _ => "it has ended".to_owned(),
     }

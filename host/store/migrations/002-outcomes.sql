@@ -54,6 +54,12 @@ CREATE TABLE candidate_turns (
     follows  TEXT,
     tip      TEXT,
     leftover TEXT,
+    -- As in `calls`, for one that was unfinished or whose failure is kept.
+    denied   TEXT,
+    -- An attempt that restarts only some calls keeps the others' failures, and reuses them as results.
+    is_kept  INTEGER NOT NULL,
+    value    TEXT, -- JSON: what a kept failure gave the script
+    error    TEXT, -- JSON
     PRIMARY KEY (attempt, call)
 ) STRICT, WITHOUT ROWID;
 

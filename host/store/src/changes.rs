@@ -193,9 +193,13 @@ fn begin_attempt(
     execute(
         db,
         include_str!("copy_candidates.sql"),
-        params![attempt, earlier, reuse.drops_unreached],
+        params![attempt, earlier, reuse.drops_unreached, !reuse.restarts.is_empty()],
     )?;
-    execute(db, include_str!("copy_candidate_turns.sql"), [attempt, earlier])
+    execute(
+        db,
+        include_str!("copy_candidate_turns.sql"),
+        params![attempt, earlier, Json(&reuse.restarts)],
+    )
 }
 
 pub(crate) fn apply(db: &Connection, id: &RunId, changes: &[Change]) -> rusqlite::Result<()> {
@@ -221,7 +225,7 @@ impl<'a> Target<'a> {
                     attempt: self.number,
                     rerun: rerun.clone(),
                     drops_unreached: *drops_unreached,
- restarts: restarts.clone(),
+                    restarts: restarts.clone(),
                 };
                 begin_attempt(db, run, self.number + 1, *limits, Some(&plan))?;
                 *self = Self::latest(db, self.id)?;
@@ -254,7 +258,7 @@ impl<'a> Target<'a> {
                 )
             }
             Change::CallQueued(call) => self.queue(call),
-            Change::CallPlanned(call, CallPlan { reuse, base, worktree, session, turn, tip, leftover }) => execute(
+            Change::CallPlanned(call, CallPlan { reuse, base, worktree, session, turn, tip, leftover, .. }) => execute(
                 db,
                 "UPDATE calls SET reuse = ?, base = ?, worktree = ?, session = ?, turn = ?, tip = ?, leftover = ? WHERE attempt = ? AND call = ?",
                 params![

@@ -1,4 +1,5 @@
--- Gives attempt ?1 the calls of attempt ?2 as its candidates for reuse. ?3 says that ?2 changed files.
+-- Gives attempt ?1 the calls of attempt ?2 as its candidates for reuse. ?3 says that ?2 changed files,
+-- and ?4 that ?1 keeps failures.
 WITH size (entries, calls) AS (
     SELECT (SELECT coalesce(max(seq), -1) + 1 FROM journal WHERE attempt = ?2),
            (SELECT count(*) FROM calls WHERE attempt = ?2)
@@ -18,13 +19,15 @@ UNION ALL
 -- If it was cut short, the results that it had inherited and not yet reached. A person's answer is
 -- no longer one to reuse, but its checkpoint must still be put to a person.
 SELECT ?1, size.entries + size.calls + old.seq, size.calls + old.call, old.after, old.kind,
-       old.label, old.identity, iif(old.kind = 'checkpoint', 'unfinished', 'done'), old.base,
+       old.label, old.identity, iif(old.kind = 'checkpoint', 'unfinished', old.state), old.base,
        old.worktree, old.session, old.source, old.spent, old.value
 FROM size, candidates old
 WHERE old.attempt = ?2
   -- A call that has a `base` saw only commits, whatever became of the project's files.
   AND iif(old.kind = 'checkpoint', old.source IN ('live', 'injected'),
-          old.state = 'done' AND (old.base IS NOT NULL OR old.kind = 'agent' AND NOT ?3))
+          (old.state = 'done'
+           OR ?4 AND old.call IN (SELECT call FROM candidate_turns WHERE attempt = ?2 AND is_kept))
+          AND (old.base IS NOT NULL OR old.kind = 'agent' AND NOT ?3))
   AND (SELECT status FROM attempts WHERE key = ?2) != 'completed'
   AND old.seq NOT IN (SELECT reused FROM journal WHERE attempt = ?2 AND reused IS NOT NULL)
   -- A result that it was told to replace stays replaced, whether or not it got that far.

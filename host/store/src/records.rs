@@ -210,6 +210,8 @@ pub struct CallPlan {
     /// The commit that it left in its worktree.
     pub tip: Option<String>,
     pub leftover: Option<Leftover>,
+    /// A denial for lack of anyone to ask, which it takes over with a session or an outcome.
+    pub denied: Option<Box<str>>,
 }
 
 /// One thing that the script is given.

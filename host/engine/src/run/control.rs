@@ -5,7 +5,7 @@ use std::time::Duration;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::{Control, ControlReply};
 use agentprism_core::{CallIndex, RunId};
-use agentprism_store::Store;
+use agentprism_store::{Change, Store};
 use tokio::sync::mpsc;
 
 use super::Run;
@@ -83,7 +83,8 @@ impl Run {
         if !self.recorder.has_failed(call) {
             return ControlReply::Refused("it has just ended".to_owned());
         }
-        self.restarts.insert(call);
+        self.record.settings.restarts.insert(call);
+        self.recorder.change(Change::Settings(self.record.settings.clone()));
         self.recorder
             .remark(format!("call {call} is to start again, and until then no other starts"));
         let message = "a failed call is to start again, in a new attempt";

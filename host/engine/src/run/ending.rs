@@ -74,7 +74,7 @@ impl Run {
             self.recorder.change(files.change(true).await);
         }
         let usage = self.executor.usage();
-        let mut ending = match (ending, self.executor.reached_cap().map(|cap| cap.message)) {
+        let ending = match (ending, self.executor.reached_cap().map(|cap| cap.message)) {
             // The calls that were in flight have added to what the message said.
             (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {
                 Ending::Paused(Pause { message, ..pause })
@@ -90,17 +90,9 @@ impl Run {
             (ending, _) => ending,
         };
         let mut afterwards = Afterwards::AsRecorded;
-        if let Ending::Paused(pause) = &mut ending {
-            pause.restarts = (!self.restarts.is_empty()).then(|| self.restarts.into());
-            if pause.reason == PauseReason::Restarting {
-                afterwards = Afterwards::Restart(
-                    self.store.claim_waking(&self.record.id).await.ok().flatten(),
-                );
-            }
-        } else {
-            for call in self.restarts {
-                self.recorder.warn(format!("the restart of call {call} is dropped"));
-            }
+        if matches!(&ending, Ending::Paused(pause) if pause.reason == PauseReason::Restarting) {
+            let waking = self.store.claim_waking(&self.record.id).await;
+            afterwards = Afterwards::Restart(waking.ok().flatten());
         }
         self.recorder.end(ending, usage).await.map(|()| afterwards)
     }

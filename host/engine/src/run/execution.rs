@@ -1,6 +1,6 @@
 //! Sets an execution up from what its run has on record, and sees it to its end.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -174,7 +174,6 @@ impl Admitted {
             refusal_rounds: 0,
             delivered: 0,
             pause: None,
-            restarts: BTreeSet::new(),
             record,
             store,
             limits,

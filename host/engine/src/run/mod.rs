@@ -26,7 +26,7 @@ mod streaks;
 mod timers;
 mod trees;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -129,8 +129,6 @@ struct Run {
     delivered: usize,
     /// Once this is set, nothing starts and nothing is delivered.
     pause: Option<Pause>,
-    /// The failed calls that the next attempt is to start again.
-    restarts: BTreeSet<CallIndex>,
 }
 
 /// Why the script was not run to its end.

@@ -179,11 +179,6 @@ impl Run {
         }
         call.note_recorded_end(entry.error.as_ref());
         self.recorder.planned(call);
-        if self.record.reuse.as_ref().is_some_and(|plan| !plan.restarts.is_empty()) {
-            let run = self.record.clone();
-            let denied = self.store.read(move |reader| reader.kept_denial(&run, seq)).await?;
-            self.recorder.denied(call.info.index, denied);
-        }
         self.recorder.settled(call, &mut entry, Traces::default());
         if matches!(self.reuse.source(), reuse::Source::Baseline(_)) {
             entry.budget = budget;
@@ -242,14 +237,15 @@ impl Run {
 
     async fn start_calls(&mut self) -> Result<(), Break> {
         // A checkpoint that must pause the run does so first, so that nothing starts beside it.
-        let question =
-            self.executor.checkpoints().filter(|_| self.restarts.is_empty()).find_map(|call| {
-                match &call.work {
-                    Work::Checkpoint(asked) if asked.headless == Headless::Pause => {
-                        (!self.can_ask && call.advance_answer.is_none()).then(|| pause_for(asked))
-                    }
-                    _ => None,
+        let question = self
+            .executor
+            .checkpoints()
+            .filter(|_| self.record.settings.restarts.is_empty())
+            .find_map(|call| match &call.work {
+                Work::Checkpoint(asked) if asked.headless == Headless::Pause => {
+                    (!self.can_ask && call.advance_answer.is_none()).then(|| pause_for(asked))
                 }
+                _ => None,
             });
         question.into_iter().for_each(|pause| self.set_pause(pause));
         let concurrency = self.record.limits.concurrency as usize;

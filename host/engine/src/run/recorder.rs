@@ -188,6 +188,7 @@ impl Recorder {
 
     pub fn planned(&mut self, call: &Call) {
         self.changes.push(Change::CallPlanned(call.info.index, call.plan.clone()));
+        self.denied(call.info.index, call.plan.denied.clone().map(Into::into));
     }
 
     /// Returns the `seq` of its event. From now on there may be paid answers to write.
@@ -230,7 +231,7 @@ impl Recorder {
     }
 
     /// With the title of a request that was denied because nobody could be asked, if one was.
-    pub fn denied(&mut self, call: CallIndex, request: Option<String>) {
+    fn denied(&mut self, call: CallIndex, request: Option<String>) {
         self.failed_calls.extend(request.is_some().then_some(call));
         self.changes.extend(request.map(|title| Change::CallDenied(call, title)));
     }

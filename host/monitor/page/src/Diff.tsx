@@ -11,6 +11,8 @@ import type { Changes, FileDiff } from "./wire.ts";
 const FIRST_ROWS = 60;
 const MORE_ROWS = 2000;
 const MOST_OPEN_FILES = 12;
+/** A list with more changed lines than this starts as an overview of its files. */
+const MOST_OPEN_LINES = 40;
 const MARKS: Partial<Record<Row["kind"], string>> = { added: "+", removed: "−" };
 
 interface Props {
@@ -34,9 +36,10 @@ export function FileDiffs({ files, folder, startsOpen = true }: Props) {
 }
 
 export function ChangeList({ changes: { files, notes }, startsOpen }: { changes: Changes; startsOpen?: boolean }) {
+  const isLong = files.length > 3 && files.reduce((lines, file) => lines + file.added + file.removed, 0) > MOST_OPEN_LINES;
   return (
     <>
-      <FileDiffs files={files} startsOpen={startsOpen} />
+      <FileDiffs files={files} startsOpen={startsOpen ?? !isLong} />
       {notes.map((note) => (
         <p key={note} class="muted">
           {sentence(note)}

@@ -101,7 +101,7 @@ function Card({ card, project }: { card: RunCard; project?: string }) {
           {summary(card)}
         </small>
       )}
-      <small title={card.projectDir}>{[moment(card.startedAt), project, card.mock && "mock"].filter(Boolean).join(" · ")}</small>
+      <small title={card.projectDir}>{[moment(card.startedAt), card.runId.slice(0, 8), project, card.mock && "mock"].filter(Boolean).join(" · ")}</small>
     </>
   );
 }

@@ -9,7 +9,7 @@ export const number = (count: number) => count.toLocaleString("en");
 export const tokens = (count: number) => (count < 10_000 ? number(count) : compact.format(count));
 export const counted = (count: number, noun: string) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const dollars = (amount: number) => `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
-export const clock = (time: Timestamp) => new Date(time).toLocaleTimeString(undefined, { hour12: false });
+export const clock = (time: Timestamp) => new Date(time).toLocaleTimeString();
 export const moment = (time: Timestamp) => new Date(time).toLocaleString(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
 export const between = (from: Timestamp, to: Timestamp) => Math.max(0, Date.parse(to) - Date.parse(from));
 export const folderName = (path: string) => path.slice(path.lastIndexOf("/") + 1) || path;

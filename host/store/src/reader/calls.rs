@@ -61,6 +61,7 @@ impl Reader<'_> {
                     turn: row.get(15)?,
                     tip: row.get(16)?,
                     leftover: optional_name(row, 17)?,
+                    denied: None,
                 },
                 presence: optional_json(row, 9)?.filter(|_| !abandoned).unwrap_or_default(),
                 source: optional_name(row, 10)?,

@@ -1,10 +1,8 @@
 //! The queries that executing a run needs: its admission, its journal, and what it may reuse.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use agentprism_core::approval::Approval;
-use agentprism_core::call::CallState;
 use agentprism_core::lapse::Lapse;
 use agentprism_core::run::Budget;
 use agentprism_core::usage::TokenUsage;
@@ -13,7 +11,6 @@ use rusqlite::params;
 use serde_json::Value;
 
 use super::{Reader, json, limit, name, optional_json, optional_name};
-use crate::column::Json;
 use crate::{
     Admission, CallPlan, CallRecord, Candidate, JournalEntry, NoteKind, RunRecord, SourceRecord,
     StoreError,
@@ -159,13 +156,12 @@ impl Reader<'_> {
 
     /// Oldest call first.
     fn candidates(&self, run: &RunRecord) -> Result<Vec<Candidate>, StoreError> {
-        let sql = "SELECT seq, call, after, kind, label, identity, state, base, worktree, session,
-                       iif(kind = 'checkpoint', value, NULL),
+        let sql = "SELECT seq, call, after, kind, label, identity, iif(is_kept, 'done', state), base,
+                       worktree, session, iif(kind = 'checkpoint', c.value, NULL),
                        seq IN (SELECT reused FROM journal WHERE attempt = ?1 AND reused IS NOT NULL),
                        source IS 'headless-default', turn, follows, tip, source IS 'script',
-                       leftover, iif(state = 'unfinished' AND source IS NULL, value, NULL)
-                   FROM candidates LEFT JOIN candidate_turns USING (attempt, call) WHERE attempt = ?1 ORDER BY call";
-        let kept = self.kept_failures(run)?;
+                       leftover, iif(state = 'unfinished' AND source IS NULL, c.value, NULL), denied
+                   FROM candidates c LEFT JOIN candidate_turns USING (attempt, call) WHERE attempt = ?1 ORDER BY call";
         self.rows(sql, [run.attempt_key], |row| {
             Ok(Candidate {
                 seq: row.get(0)?,
@@ -174,7 +170,7 @@ impl Reader<'_> {
                 kind: name(row, 3)?,
                 label: row.get(4)?,
                 identity: row.get(5)?,
-                state: if kept.contains(&row.get(0)?) { CallState::Done } else { name(row, 6)? },
+                state: name(row, 6)?,
                 decision: optional_json(row, 10)?,
                 took_default: row.get(12)?,
                 is_used: row.get(11)?,
@@ -189,40 +185,18 @@ impl Reader<'_> {
                     turn: row.get(13)?,
                     tip: row.get(15)?,
                     leftover: optional_name(row, 17)?,
+                    denied: row.get(19)?,
                 },
             })
         })
     }
 
-    /// In an attempt that restarts only some calls: the `seq` of each other agent call that had failed, or
-    /// been denied a permission. Its outcome is reused like a result.
-    fn kept_failures(&self, run: &RunRecord) -> Result<HashSet<usize>, StoreError> {
-        let Some(plan) = run.reuse.as_ref().filter(|plan| !plan.restarts.is_empty()) else {
-            return Ok(HashSet::new());
-        };
-        let sql = "SELECT seq FROM attempts a JOIN calls c ON c.attempt = a.key
-                   JOIN journal j ON j.attempt = a.key AND j.seq = c.journal
-                   WHERE run = ? AND number = ? AND info ->> 'kind' = 'agent' AND coalesce(j.error, c.denied) IS NOT NULL
-                     AND source != 'script' AND c.call NOT IN (SELECT value FROM json_each(?))";
-        let params = params![run.key, plan.attempt, Json(&plan.restarts)];
-        Ok(self.rows(sql, params, |row| row.get(0))?.into_iter().collect())
-    }
-
-    /// Of a failure that is kept: the request that its agent was denied for lack of anyone to ask.
-    pub fn kept_denial(&self, run: &RunRecord, seq: usize) -> Result<Option<String>, StoreError> {
-        let sql = "SELECT denied FROM attempts a JOIN calls c ON c.attempt = a.key
-                   WHERE run = ? AND number = ? - 1 AND c.journal = ?";
-        Ok(self.row(sql, params![run.key, run.attempt, seq], |row| row.get(0))?.flatten())
-    }
-
     /// Of a candidate that is done: its value, who gave that, and what `budget.spent()` showed with it.
     pub fn candidate_entry(&self, run: &RunRecord, seq: usize) -> Result<JournalEntry, StoreError> {
-        // A failure that is kept is read from the journal of the attempt before.
-        let sql = "SELECT coalesce(c.value, j.value), c.source, c.spent, j.error FROM candidates c
-                   LEFT JOIN journal j ON c.state = 'failed' AND j.seq = c.seq
-                       AND j.attempt = (SELECT key FROM attempts WHERE run = ?3 AND number = ?4 - 1)
-                   WHERE c.attempt = ?1 AND c.seq = ?2";
-        let found = self.row(sql, params![run.attempt_key, seq, run.key, run.attempt], |row| {
+        let sql = "SELECT iif(is_kept, t.value, c.value), source, spent, error
+                   FROM candidates c LEFT JOIN candidate_turns t USING (attempt, call)
+                   WHERE attempt = ? AND seq = ?";
+        let found = self.row(sql, params![run.attempt_key, seq], |row| {
             let budget = Budget { total: None, spent: row.get(2)? };
             Ok(JournalEntry {
                 value: row.get::<_, Option<String>>(0)?.map(Arc::new),

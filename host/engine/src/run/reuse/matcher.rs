@@ -52,6 +52,8 @@ pub struct Matcher {
     reused: usize,
     /// How many candidates there are, up to the latest that has been given.
     reach: usize,
+    /// How many candidates there are up to the last one given, unless a live outcome has come since.
+    last_given: Option<usize>,
     /// How many entries that are no calls have been given.
     gaps: usize,
     /// A result has been given on the other side of a timer, or the like.
@@ -110,6 +112,7 @@ impl Matcher {
             held: BTreeMap::new(),
             reused: 0,
             reach: 0,
+            last_given: Some(0),
             gaps: 0,
             is_reordered: false,
             has_live: false,
@@ -225,13 +228,12 @@ impl Matcher {
             }
         };
         let results = self.results.get(&call.identity).into_iter().flatten().enumerate();
-        let mut fitting = results.filter(|(_, old)| {
+        let fitting = results.filter(|(_, old)| {
             (!by_label || old.label == call.info.label)
                 && !self.vetted.gone.contains(&old.seq)
                 && fits(old)
         });
-        let best = fitting.clone().find(|(_, old)| self.is_same_tree(call, old));
-        let best = best.or_else(|| fitting.next());
+        let best = fitting.min_by_key(|(_, old)| self.distance(call, old));
         if forced.is_none() && self.is_restarted(call, best.map(|(_, old)| old)) {
             call.plan.reuse = Some(self.explain(call));
             return None;
@@ -262,13 +264,21 @@ impl Matcher {
         Some(old.seq)
     }
 
-    /// Whether the call stands for one that has no result, and not for a later equal one that has.
+    /// Of equal calls, the nearest is the one that a call stands for. A restart changes the order of
+    /// calls, so there it counts which outcome the script was going on from.
+    fn distance(&self, call: &Call, old: &Candidate) -> (bool, bool, usize) {
+        let has_other_cause = self.is_restart && self.last_given != Some(old.after);
+        (!self.is_same_tree(call, old), has_other_cause, old.call)
+    }
+
+    /// Whether the call stands for one that has no result, and not for an equal one that has.
     fn is_restarted(&self, call: &Call, result: Option<&Candidate>) -> bool {
         let is_own = |old: &Candidate| {
             old.label == call.info.label
                 && self.is_same_conversation(call, old)
                 && self.is_same_tree(call, old)
-                && result.is_none_or(|result| old.call < result.call)
+                && result
+                    .is_none_or(|result| self.distance(call, old) < self.distance(call, result))
         };
         self.is_restart
             && call.info.kind == CallKind::Agent
@@ -296,7 +306,13 @@ impl Matcher {
         let others = self.others.get(&call.identity).into_iter().flatten().enumerate();
         let others = others.filter(|(_, old)| self.is_same_conversation(call, old));
         let found = others
-            .min_by_key(|(_, old)| (!self.is_same_tree(call, old), old.label != call.info.label))
+            .min_by_key(|(_, old)| {
+                (
+                    !self.is_same_tree(call, old),
+                    old.label != call.info.label,
+                    self.distance(call, old),
+                )
+            })
             .map(|(at, _)| at);
         if let Some(old) =
             found.and_then(|at| Some(self.others.get_mut(&call.identity)?.remove(at)))
@@ -382,11 +398,12 @@ impl ReusePolicy for Matcher {
             Some(seq) => {
                 let before = self.calls_before(seq);
                 (self.reused, self.reach) = (self.reused + 1, self.reach.max(before + 1));
+                self.last_given = Some(before + 1);
                 self.is_reordered |= seq - before != self.gaps;
                 let made_after = self.made_after.get(&seq).copied().unwrap_or(0);
                 self.latest_made_after = self.latest_made_after.max(made_after);
             }
-            None if entry.call.is_some() => self.has_live = true,
+            None if entry.call.is_some() => (self.has_live, self.last_given) = (true, None),
             None => self.gaps += 1,
         }
     }
