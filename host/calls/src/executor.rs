@@ -22,9 +22,10 @@ use crate::checkpoint;
 use crate::context::{Context, OwnerKind};
 use crate::conversation::{Lost, Relation, TurnLink};
 use crate::idle::IdleSessions;
-use crate::intervention::{self, Intervention};
+use crate::intervention::Intervention;
 use crate::keeper::Keeper;
 use crate::scheduler::{Claim, Lane, Scheduler, Slots, Ticket};
+use crate::steering;
 use crate::tracker::{News, Tracker};
 use crate::{tool, turn, worktree};
 
@@ -196,7 +197,7 @@ impl<T> Executor<T> {
         channel: AnswerChannel,
     ) -> BoxFuture<'static, ControlReply> {
         match self.running_turn(index) {
-            Some(tracker) => intervention::steer(tracker.clone(), text, channel).boxed(),
+            Some(tracker) => steering::steer(tracker.clone(), text, channel).boxed(),
             None => future::ready(ControlReply::Refused("it is not running".to_owned())).boxed(),
         }
     }

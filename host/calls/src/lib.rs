@@ -18,6 +18,7 @@ mod keeper;
 mod questions;
 mod scheduler;
 mod spending;
+mod steering;
 mod tool;
 mod tracker;
 mod transcript;

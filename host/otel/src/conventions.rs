@@ -3,6 +3,7 @@
 use agentprism_core::call::CallInfo;
 use agentprism_core::preview::Preview;
 use agentprism_core::usage::TokenUsage;
+use agentprism_service::maker_of;
 use opentelemetry::KeyValue;
 
 pub fn count(tokens: u64) -> i64 {
@@ -12,12 +13,7 @@ pub fn count(tokens: u64) -> i64 {
 /// An agent with many providers names one in front of its model. Any other backend stands for its own.
 pub fn provider(call: &CallInfo) -> Option<KeyValue> {
     let named = call.model.as_deref().and_then(|model| model.split_once('/')).map(|(name, _)| name);
-    let name = match named.or(call.backend.as_deref())? {
-        "claude" => "anthropic",
-        "codex" => "openai",
-        "gemini" | "google" => "gcp.gemini",
-        other => other,
-    };
+    let name = maker_of(named.or(call.backend.as_deref())?);
     Some(KeyValue::new("gen_ai.provider.name", Preview::of_text(name).text))
 }
 

@@ -33,6 +33,16 @@ pub fn backends() -> impl Iterator<Item = &'static Builtin> {
     VENDORS.iter().chain([&GENERIC])
 }
 
+/// OpenTelemetry's name for the maker of the models that a backend or a provider stands for.
+pub fn maker_of(name: &str) -> &str {
+    match name {
+        "claude" => "anthropic",
+        "codex" => "openai",
+        "gemini" | "google" => "gcp.gemini",
+        other => other,
+    }
+}
+
 pub struct Builtin {
     pub name: &'static str,
     pub bytes: &'static [u8],

@@ -49,6 +49,8 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use agentprism_sandbox::builtin::maker_of;
+
 pub use crate::admission::Admission;
 pub use crate::attendant::{Asker, Attendant, ResumeOffer};
 pub use crate::calls::TranscriptRange;
