@@ -109,7 +109,7 @@ function actionTests(connect) {
     const { inputSchema } = (await client.listTools()).tools.find((tool) => tool.name === "workflow");
     assert.equal(inputSchema.oneOf, undefined);
     assert.deepEqual(inputSchema.properties.action.enum.toSorted(), [
-      "config", "list", "pause", "permissions-response", "result", "resume", "run", "status", "stop", "validate",
+      "config", "list", "pause", "permissions-response", "restart", "result", "resume", "run", "status", "steer", "stop", "transcript", "validate",
     ]);
   });
 
