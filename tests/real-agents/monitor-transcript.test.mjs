@@ -101,6 +101,8 @@ test("all of hundreds of tool calls can be read, and news is fetched alone and f
   release(world, "go");
   assert.deepEqual((await entriesIn(await news)).map(({ text }) => text), ["Nearly."]);
   await until(() => isInSight(transcript(page).getByText("Nearly.")));
+  await callPanel(page).locator(".story").evaluate((box) => box.scrollBy(0, -300));
+  await page.getByRole("button", { name: "Follow the latest" }).waitFor();
 
   await page.getByRole("button", { name: "Show earlier steps" }).click();
   await until(async () => (await steps(page).count()) === 701);

@@ -101,21 +101,29 @@ function CallHeading({ board, stateOf, go, call }: View & { call: Call }) {
 /** Scrolls. It keeps the end of a live call in sight, until the person scrolls away from it. */
 function Follower({ isLive, children }: { isLive: boolean; children: ComponentChildren }) {
   const scroller = useRef<HTMLDivElement>(null);
-  const lastTop = useRef(0);
+  const last = useRef({ top: 0, height: 0 });
   const [isFollowing, setFollowing] = useState(isLive);
   useLayoutEffect(() => {
     if (!isFollowing) return;
     const box = scroller.current!;
-    const observer = new ResizeObserver(() => box.scrollTo(0, box.scrollHeight));
+    // As the oldest step gives way, the browser would scroll back, which looks like a person's doing.
+    box.style.overflowAnchor = "none";
+    const observer = new ResizeObserver(() => {
+      box.scrollTo(0, box.scrollHeight);
+      last.current = { top: box.scrollTop, height: box.scrollHeight };
+    });
     for (const part of [box, box.firstElementChild!]) observer.observe(part);
-    return () => observer.disconnect();
+    return () => {
+      observer.disconnect();
+      box.style.overflowAnchor = "";
+    };
   }, [isFollowing]);
 
   function onScroll() {
     const { scrollTop, scrollHeight, clientHeight } = scroller.current!;
     if (scrollHeight - scrollTop - clientHeight < END_PX) setFollowing(isLive || isFollowing);
-    else if (scrollTop < lastTop.current) setFollowing(false);
-    lastTop.current = scrollTop;
+    else if (scrollTop < last.current.top && scrollHeight === last.current.height) setFollowing(false);
+    last.current = { top: scrollTop, height: scrollHeight };
   }
 
   return (
