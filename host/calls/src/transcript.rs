@@ -6,15 +6,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use agentprism_core::preview::Preview;
-use agentprism_core::redact::unfinished_ending;
 use agentprism_core::time::Timestamp;
 use agentprism_core::transcript::{
     self, Body, Clip, ENTRY_OVERHEAD_BYTES, Entry, MOST_TEXT_BYTES, ToolDraft,
 };
 use serde_json::Value;
 
-/// Some agents add to a tool call just after its end, so the latest are held whatever their status.
 const MOST_TOOLS: usize = 256;
+/// Some agents add to a tool call just after its end, so the latest are held whatever their status.
 const MOST_ENDED_TOOLS: usize = 16;
 
 #[derive(Default)]
@@ -60,14 +59,12 @@ impl Draft {
     fn body(&self, may_go_on: bool) -> (Body, bool) {
         match self {
             Self::Speech { voice, text } => {
-                let mut text = text.text();
-                let held_back = unfinished_ending(&text).filter(|_| may_go_on);
-                text.truncate(held_back.unwrap_or(text.len()));
+                let (text, is_all) = text.text_so_far(may_go_on);
                 let body = match voice {
                     Voice::Message => Body::Message { text },
                     Voice::Thought => Body::Thought { text },
                 };
-                (body, held_back.is_none())
+                (body, is_all)
             }
             Self::Tool(tool) => (Body::Tool(tool.so_far().into()), true),
             Self::Whole(body) => (body.clone(), true),

@@ -2,7 +2,7 @@
 
 use agentprism_core::RunId;
 use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission};
-use agentprism_core::transcript::{FileDiff, ToolUse, indented};
+use agentprism_core::transcript::{FileDiff, ToolUse};
 use agentprism_service::view::Need;
 use agentprism_service::{Effect, Service, ServiceError};
 
@@ -99,7 +99,7 @@ async fn decide(
 pub fn describe(run: &RunId, pending: &PendingPermission) -> String {
     let PendingPermission { label, title, request, .. } = pending;
     let input = request.input().map(|input| format!("\n  {}", one_line(&input.to_string())));
-    let diff = |file: FileDiff| format!("\n{}", indented(&format!("{file}\n{}", file.patch)));
+    let diff = |file: FileDiff| format!("\n{}", file.indented());
     let diffs: String =
         ToolUse::requested(&request.tool_call).files.into_iter().map(diff).collect();
     let cut = pending.caveat().map(|caveat| format!("\n  {caveat}")).unwrap_or_default();

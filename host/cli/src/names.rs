@@ -26,10 +26,7 @@ impl RunName {
 
     /// Leaves an id of no run to the command, which refuses it in its own form.
     pub async fn find_or_take(&self, service: &Service) -> Result<RunId, ServiceError> {
-        self.find(service).await.or_else(|error| match (&error, self.run.parse()) {
-            (ServiceError::UnknownRun { .. }, Ok(id)) => Ok(id),
-            _ => Err(error),
-        })
+        service.find_or_take_run(&self.run, Some(Path::new("."))).await
     }
 }
 

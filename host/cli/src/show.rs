@@ -83,7 +83,7 @@ impl Printer {
         service: &Service,
         (run, attempt, call): (&RunId, Option<u32>, CallIndex),
     ) -> anyhow::Result<bool> {
-        let mut range = TranscriptRange { from: 0, since: 0, most_bytes: usize::MAX };
+        let mut range = TranscriptRange::WHOLE;
         loop {
             let page = service.transcript(run, attempt, call, range).await?;
             let text: String = page.entries.iter().map(|entry| self.addition(entry)).collect();

@@ -8,9 +8,6 @@ use tokio::task::spawn_blocking;
 use crate::view::{self, CallDetail, CallReport, Changes, TranscriptPage};
 use crate::{Service, ServiceError};
 
-/// A transcript has a bound of its own.
-const WHOLE: TranscriptRange = TranscriptRange { from: 0, since: 0, most_bytes: usize::MAX };
-
 impl Service {
     pub async fn call_detail(
         &self,
@@ -44,7 +41,7 @@ impl Service {
             let record = view::call(reader, run, index)?;
             let tree =
                 record.plan.worktree.as_ref().map(|id| reader.worktree(id)).transpose()?.flatten();
-            let page = TranscriptPage::read(reader, run, &record, WHOLE)?;
+            let page = TranscriptPage::read(reader, run, &record, TranscriptRange::WHOLE)?;
             Ok((
                 CallDetail::read(reader, run, index)?,
                 page,

@@ -24,19 +24,17 @@ impl Service {
                 || ServiceError::Input("`last` needs a project. Give `projectDir`".to_owned());
             return self.newest_run(folder.ok_or_else(unplaced)?).await;
         }
-        let start = name.clone();
-        let read = self.store().await?.read(move |reader| {
-            Ok((
-                reader.runs_starting_with(&start, MOST_NAMED + 1)?,
-                reader.recent_runs(None, MOST_NAMED)?,
-            ))
-        });
-        let (found, recent) = read.await?;
+        let (store, start) = (self.store().await?, name.clone());
+        let found =
+            store.read(move |reader| reader.runs_starting_with(&start, MOST_NAMED + 1)).await?;
         match &found[..] {
             _ if name.is_empty() => Err(ServiceError::Input(
                 "name a run: its id, the start of that, or `last`".to_owned(),
             )),
-            [] => Err(ServiceError::UnknownRun { id: name, recent }),
+            [] => {
+                let recent = store.read(|reader| reader.recent_runs(None, MOST_NAMED)).await?;
+                Err(ServiceError::UnknownRun { id: name, recent })
+            }
             [(id, _), others @ ..] if others.is_empty() || id.as_str() == name => Ok(id.clone()),
             several => {
                 let runs = several
@@ -52,6 +50,18 @@ impl Service {
                 )))
             }
         }
+    }
+
+    /// As `find_run`, but a whole id of no run is given back, for a caller that refuses it in its own way.
+    pub async fn find_or_take_run(
+        &self,
+        name: &str,
+        folder: Option<&Path>,
+    ) -> Result<RunId, ServiceError> {
+        self.find_run(name, folder).await.or_else(|error| match (&error, name.parse()) {
+            (ServiceError::UnknownRun { .. }, Ok(id)) => Ok(id),
+            _ => Err(error),
+        })
     }
 
     async fn newest_run(&self, folder: &Path) -> Result<RunId, ServiceError> {

@@ -76,14 +76,13 @@ impl Service {
     ) -> Result<Restart, ServiceError> {
         self.refuse_agent("restart a call")?;
         let refusal = |problem: &str| refusal("restart", id, call, problem);
-        let attempt = self.record(id).await?.attempt;
+        let attempt = self.attempt_of(id).await?;
         loop {
             let (run, found) = self.agent_call("restart", id, call).await?;
             if run.attempt != attempt {
                 return Err(refusal("its run has just begun a new attempt"));
             }
-            let has_failed = found.has_failed() || found.denied.is_some();
-            if found.state != CallState::Running && !has_failed {
+            if found.state != CallState::Running && !found.counts_as_failed() {
                 return Err(refusal(&format!(
                     "{}. Only a call that runs or has failed can be restarted",
                     state_of(&found)

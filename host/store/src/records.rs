@@ -172,6 +172,11 @@ impl CallRecord {
     pub fn has_failed(&self) -> bool {
         self.state == CallState::Failed && self.source != Some(Source::Script)
     }
+
+    /// It has failed, or was denied a permission because nobody could be asked.
+    pub fn counts_as_failed(&self) -> bool {
+        self.has_failed() || self.denied.is_some()
+    }
 }
 
 /// One turn of a conversation, as its script saw it.

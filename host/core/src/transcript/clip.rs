@@ -68,11 +68,13 @@ impl Clip {
         format!("{head}\n[… {left_out} bytes are left out …]\n{tail}")
     }
 
-    /// While more may come: an ending that may be the start of a secret is held back.
-    pub fn text_so_far(&self) -> String {
+    /// The text, and whether that is all of it. While more may come, an ending that may be the start of
+    /// a secret is held back.
+    pub fn text_so_far(&self, may_go_on: bool) -> (String, bool) {
         let mut text = self.text();
-        text.truncate(unfinished_ending(&text).unwrap_or(text.len()));
-        text
+        let held_back = may_go_on.then(|| unfinished_ending(&text)).flatten();
+        text.truncate(held_back.unwrap_or(text.len()));
+        (text, held_back.is_none())
     }
 }
 

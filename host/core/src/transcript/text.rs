@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use super::{Body, Entry, ToolStatus, ToolUse};
+use super::{Body, Entry, FileDiff, ToolStatus, ToolUse};
 use crate::text::counted;
 
 /// Each line starts with two spaces, and the last has no line end.
@@ -31,19 +31,25 @@ impl fmt::Display for Entry {
     }
 }
 
+impl FileDiff {
+    /// Its heading and its hunks.
+    pub fn indented(&self) -> String {
+        let mut lines = vec![format!("  {self}")];
+        lines.extend((!self.patch.is_empty()).then(|| indented(&self.patch)));
+        lines.extend(self.is_cut.then(|| "  [… the rest is left out …]".to_owned()));
+        lines.join("\n")
+    }
+}
+
 impl ToolUse {
     /// What it does, with nothing of its outcome.
-    pub fn action(&self) -> String {
+    fn action(&self) -> String {
         let mut lines = vec![match &self.command {
             Some(command) => format!("$ {}", &indented(command)[2..]),
             None => format!("tool: {}", self.title.replace('\n', " ")),
         }];
         lines.extend(self.input.iter().filter(|_| self.command.is_none()).map(|it| indented(it)));
-        for file in &self.files {
-            lines.push(format!("  {file}"));
-            lines.extend((!file.patch.is_empty()).then(|| indented(&file.patch)));
-            lines.extend(file.is_cut.then(|| "  [… the rest is left out …]".to_owned()));
-        }
+        lines.extend(self.files.iter().map(FileDiff::indented));
         lines.join("\n")
     }
 }

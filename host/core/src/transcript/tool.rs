@@ -216,7 +216,7 @@ impl ToolDraft {
     }
 
     pub fn so_far(&self) -> ToolUse {
-        let output = if self.is_running() { self.output.text_so_far() } else { self.output.text() };
+        let (output, _) = self.output.text_so_far(self.is_running());
         // An edit's input only repeats its diff.
         let input = self
             .tool

@@ -75,7 +75,7 @@ impl Recorder {
     ) -> Self {
         let (calls, usage) = (history.calls.len(), history.usage);
         let settled_calls = history.calls.iter().filter(|call| call.source.is_some()).count();
-        let failed = history.calls.iter().filter(|call| call.has_failed() || call.denied.is_some());
+        let failed = history.calls.iter().filter(|call| call.counts_as_failed());
         let mut recorder = Self {
             observer: links.observer.clone(),
             writer,

@@ -14,7 +14,6 @@ mod tickets;
 
 use std::path::{Path, PathBuf};
 
-use agentprism_core::RunId;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::config::ToolSchema;
 use agentprism_core::time::Timestamp;
@@ -105,12 +104,12 @@ impl<'a> Caller<'a> {
         let given = arguments.get("projectDir").and_then(Value::as_str).map(PathBuf::from);
         for field in ["runId", "reuse"] {
             if let Some(Value::String(name)) = arguments.get_mut(field) {
-                match self.service.find_run(name, given.as_deref().or(usual)).await {
-                    Ok(id) => *name = id.to_string(),
-                    // The action says so, once its other fields have been checked.
-                    Err(ServiceError::UnknownRun { .. }) if name.parse::<RunId>().is_ok() => {}
-                    Err(error) => return Err(error),
-                }
+                // The action refuses an unknown id, once its other fields have been checked.
+                *name = self
+                    .service
+                    .find_or_take_run(name, given.as_deref().or(usual))
+                    .await?
+                    .to_string();
             }
         }
         Ok(())
@@ -142,10 +141,11 @@ impl<'a> Caller<'a> {
             }
             Action::Status { run, attempt, filter, wait, background } => {
                 self.wait_for_news(&run, wait).await?;
-                let cursor = service.notice_cursor(&run).await?;
+                let cursor =
+                    if background { Some(service.notice_cursor(&run).await?) } else { None };
                 let snapshot = service.status(&run, attempt, filter).await?;
                 let reply = reply::status(&snapshot, None, json!({}));
-                if background && tasks::goes_on(&snapshot) {
+                if let Some(cursor) = cursor.filter(|_| tasks::goes_on(&snapshot)) {
                     return self.in_background(&run, cursor, reply).await;
                 }
                 reply

@@ -20,6 +20,11 @@ pub struct TranscriptRange {
     pub most_bytes: usize,
 }
 
+impl TranscriptRange {
+    /// A transcript has a bound of its own.
+    pub const WHOLE: Self = Self { from: 0, since: 0, most_bytes: usize::MAX };
+}
+
 pub struct TranscriptPart {
     pub entries: Vec<Entry>,
     /// The `from` of the next part, if there is one.
