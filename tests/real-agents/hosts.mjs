@@ -3,7 +3,6 @@
 import { appendFileSync } from "node:fs";
 import { join } from "node:path";
 
-import {  } from "./support.mjs";
 import { findTool } from "./tools.mjs";
 
 const OVER_STDIO = ["--", "agentprism", "mcp"];

@@ -1,7 +1,7 @@
 // Seeing what a real agent did, stepping in, and being told of a run's end.
 
 import assert from "node:assert/strict";
-import { existsSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { test } from "node:test";
@@ -9,7 +9,7 @@ import { test } from "node:test";
 import { HOSTS } from "./hosts.mjs";
 import { assertCompleted, createDaemonWorld, createWorld, until } from "./support.mjs";
 import { introduceToClaude, openTerminal } from "./terminal.mjs";
-import { BACKENDS, UNASKED, create, findTool, shell } from "./tools.mjs";
+import { BACKENDS, UNASKED, create, shell } from "./tools.mjs";
 
 const call = (backend, lines) => `return agent(${JSON.stringify(lines.join("\n"))}, ${JSON.stringify({ model: backend, label: "fix", ...UNASKED[backend] })})`;
 const wasSent = (world, text) => world.modelRequests.some(({ body }) => JSON.stringify(body).includes(text));
@@ -92,14 +92,20 @@ async function backgroundRun(t) {
   const steps = [shell("pi", WAIT), "@fake say done"].map((prompt) => `await agent(${JSON.stringify(prompt)}, { model: "pi" })`);
   const scriptPath = world.script(`${steps[0]}; return "all " + ${steps[1]}`);
 
-  // Claude Code takes a first prompt before its servers have connected.
-  const terminal = openTerminal(t, world, `claude --permission-mode manual --allowedTools ${TOOL} TaskStop`);
+  // Claude Code uses tasks only if the server answers its first request within seconds.
+  await world.startDaemon();
+  world.env.ENABLE_TOOL_SEARCH = "false";
+  const log = join(world.env.TMPDIR, "claude.log");
+  const logged = () => (existsSync(log) ? readFileSync(log, "utf8") : "");
+  const terminal = openTerminal(t, world, `claude --debug-file ${log} --permission-mode manual --allowedTools ${TOOL} TaskStop`);
   await terminal.expect("❯");
-  const ask = (line) => {
+  // It takes a prompt before its servers have connected, and adds one that comes early to the turn before.
+  await until(() => /"agentprism": Connection established/.test(logged())).catch(() => assert.fail(logged()));
+  const ask = async (line) => {
     const before = world.modelRequests.length;
-    return terminal.enter(line, () => world.modelRequests.length > before);
+    await terminal.enter(line, () => world.modelRequests.length > before);
+    await terminal.expect("● ok");
   };
-  await until(() => ask(findTool(TOOL)).then(() => wasSent(world, `"tool_name":"${TOOL}"`)));
   await ask(`@fake call ${TOOL} ${JSON.stringify({ action: "run", scriptPath, background: true })}`);
   await untilWaiting(world);
   const [{ runId }] = await world.runs();
@@ -119,8 +125,6 @@ test("Claude Code's model is woken when a run that it left in the background end
 test("a background run pauses when Claude Code stops its task", async (t) => {
   const { world, ask, release } = await backgroundRun(t);
   const [, id] = /moved to the background as task (\w+)/.exec(JSON.stringify(world.modelRequests.map(({ body }) => body)));
-  await ask(findTool("TaskStop"));
-  await until(() => wasSent(world, '"tool_name":"TaskStop"'));
   await ask(`@fake call TaskStop {"task_id":"${id}"}`);
   const store = new DatabaseSync(join(world.env.HOME, ".agentprism/workflows/store.db"), { readOnly: true });
   t.after(() => store.close());
