@@ -1,0 +1,2 @@
+// The host provides these modules, so the bundler must leave their imports as they are.
+export default { external: [/^agentprism:/] };
