@@ -19,6 +19,7 @@ const asFunctionBody = {
 export default [
   js.configs.recommended,
   { files: ["tests/**/*.mjs"], languageOptions: { globals: globals.node } },
+  { files: ["host/service/scaffold/js/*.js"], languageOptions: { globals: globals.worker } },
   {
     files: ["**/*.workflow.js"],
     processor: asFunctionBody,

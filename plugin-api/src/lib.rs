@@ -11,6 +11,7 @@
 #![warn(missing_docs)]
 
 pub mod backend;
+pub mod manifest;
 /// For the built-in runtime alone. It may change in any release.
 #[doc(hidden)]
 pub mod script_runtime;

@@ -39,12 +39,18 @@ use serde_json::Value;
 pub use self::bindings::agentprism::tool::description::{Descriptor, Needs, Tool};
 pub use self::bindings::agentprism::tool::{commands, machine};
 use self::bindings::exports::agentprism::tool::tools::Guest;
+use crate::manifest::About;
 use crate::owned;
 
 /// The tools of one plugin.
 pub trait Tools {
     /// Lists the tools, and what they need to be granted.
     fn describe() -> Descriptor;
+
+    /// Declares its settings. Its version and homepage are those of its `Cargo.toml`, unless this gives others.
+    fn about() -> About {
+        About::default()
+    }
 
     /// The name is one of the descriptor's, and the input matches its schema.
     fn call(name: &str, input: Value) -> Result<Value, String>;
@@ -76,7 +82,8 @@ impl Descriptor {
         self
     }
 
-    /// Asks to send HTTP requests to these origins, such as `https://api.example.com`.
+    /// Asks to send HTTP requests to these origins, such as `https://api.example.com` or
+    /// `https://*.example.com`.
     pub fn hosts(mut self, origins: &[&str]) -> Self {
         self.needs.hosts = owned(origins);
         self
@@ -132,5 +139,6 @@ impl<T: Tools> Guest for Exported<T> {
 macro_rules! export_tools {
     ($tools:ty) => {
         $crate::export_as!(tool, $crate::tool::Exported<$tools>);
+        $crate::export_manifest!(<$tools as $crate::tool::Tools>::about());
     };
 }

@@ -10,6 +10,7 @@ use agentprism_core::agent::{
 };
 use agentprism_core::approval::{Decision, quoted};
 use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_process::confine::Attendance;
 use agentprism_sandbox::backend::{self as wit, Cut, Failure, FailureKind, Opened};
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -40,6 +41,17 @@ struct State {
     is_alone: bool,
     turns: usize,
     conversation: Option<Conversation>,
+    /// Of its confined processes, from the start of a turn until they have been looked over.
+    attendances: Vec<Attendance>,
+}
+
+impl State {
+    /// Undoes what its confined processes should not have written, before anything commits or uses it.
+    async fn look_over(&mut self) {
+        while let Some(attendance) = self.attendances.pop() {
+            attendance.finish().await;
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -54,7 +66,14 @@ impl AcpSession {
     pub fn new(cleared: Cleared, SessionPlan { opening, is_alone, .. }: SessionPlan) -> Self {
         let has_history =
             !matches!(opening, Opening::Fresh | Opening::Continue { is_later_turn: false, .. });
-        let state = State { opening, has_history, is_alone, turns: 0, conversation: None };
+        let state = State {
+            opening,
+            has_history,
+            is_alone,
+            turns: 0,
+            conversation: None,
+            attendances: Vec::new(),
+        };
         Self { cleared, state: state.into(), latest: Default::default() }
     }
 
@@ -101,6 +120,7 @@ impl AcpSession {
         let mut backoff = Backoff::new(backend.shared.config.limits.backoff());
         loop {
             let result = self.converse(state, &setup, &task, &mut backoff).await;
+            state.look_over().await;
             if result.as_ref().is_err_and(Stop::ends_session) {
                 self.disconnect(state).await;
             }
@@ -192,6 +212,10 @@ impl AcpSession {
             state.conversation = Some(conversation);
         }
         let conversation = state.conversation.as_mut().expect("it has just been opened");
+        state.attendances.clear();
+        for overseer in conversation.agent().overseer().into_iter().chain(&self.cleared.overseer) {
+            state.attendances.push(overseer.attend(self.cleared.ledger.observer()).await);
+        }
         conversation.prepare(&self.cleared, setup).await?;
         Ok(conversation)
     }
@@ -237,6 +261,7 @@ impl AcpSession {
         if let Some(conversation) = state.conversation.take() {
             conversation.close().await;
         }
+        state.look_over().await;
     }
 
     /// While a conversation is open.
@@ -286,6 +311,7 @@ impl AgentSession for AcpSession {
         if !open.interrupt().await {
             self.disconnect(&mut state).await;
         }
+        state.look_over().await;
     }
 
     async fn close(&self, reason: CloseReason) {

@@ -74,6 +74,22 @@ pub fn meta_terms(
     (!lines.is_empty()).then(|| Terms::new(subject, lines)).transpose()
 }
 
+/// Under `strict`, of the config options that the plugin does not list as harmless, if there are any.
+pub fn option_terms(
+    backend: &Backend,
+    policy: &Policy,
+    setup: &Setup,
+) -> Result<Option<Terms>, WorkflowError> {
+    let listed = backend.loaded_plugin().into_iter().flat_map(|it| &it.facts().harmless_options);
+    let harmless: Vec<_> = listed.map(String::as_str).chain(["mode", "model"]).collect();
+    let options = setup.config_options.iter().filter(|(id, _)| !harmless.contains(&id.as_str()));
+    let lines =
+        options.map(|(id, value)| format!("set: {} = {}", quoted(id), serde_json::json!(value)));
+    let lines: Vec<_> = lines.filter(|_| policy.is_strict()).collect();
+    let subject = format!("configOptions for backend {}", quoted(&backend.name));
+    (!lines.is_empty()).then(|| Terms::new(subject, lines)).transpose()
+}
+
 /// A harmless key stops being so where it would replace the user's own value.
 fn privileged(
     meta: &Map<String, Value>,

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use agentprism_core::agent::CallError;
-use agentprism_core::config::{BackendConfig, Permissions, Prices};
+use agentprism_core::approval::quoted;
+use agentprism_core::config::{BackendConfig, Policy, Prices};
 use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, paths};
 use agentprism_process::Launch;
-use agentprism_process::confine::{self, Extras, Place};
+use agentprism_process::confine::{self, Extras, Overseer, Place};
 use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Process, Sharing};
 use agentprism_sandbox::plugins::{Origin, Plugin, file_sha256};
 use futures::FutureExt;
@@ -15,11 +16,13 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+use crate::conformance::Tape;
 use crate::credentials::Credentials;
 use crate::failure::{self, Stop, cannot};
 use crate::launch::{self, Found, Surroundings, Variables};
 use crate::plan::{self, Restraint};
 use crate::pool::{Lane, Lease, Pool, Starting};
+use crate::reach::Reach;
 use crate::records::{PRIVATE, Records};
 use crate::shared::{Shared, blocking};
 use crate::transport::{Agent, Endpoint, Supervision};
@@ -68,7 +71,9 @@ pub struct Backend {
     pub program: Program,
     plugin: Arc<OnceCell<BackendPlugin>>,
     /// With none, its processes have the user's rights.
-    place: Option<Place>,
+    place: Option<(Place, Policy)>,
+    /// What its agent says is recorded on this, or is played from it.
+    tape: Option<Tape>,
     /// Its processes start here, and not in the folder of its configuration.
     start_folder: Option<PathBuf>,
     /// With none, its processes are for calls with no limits.
@@ -104,7 +109,8 @@ impl Backend {
             origin,
             program,
             plugin: Arc::default(),
-            place: is_confined.then(Place::default),
+            place: is_confined.then(|| (Place::default(), shared.config.policy.clone())),
+            tape: None,
             start_folder: None,
             restraint: None,
             usual_plan: OnceCell::new(),
@@ -114,8 +120,12 @@ impl Backend {
         })
     }
 
-    pub fn confined_to(&self, place: Place) -> Arc<Self> {
-        Arc::new(Self { place: Some(place), ..self.twin() })
+    pub fn confined_to(&self, place: Place, policy: Policy) -> Arc<Self> {
+        Arc::new(Self { place: Some((place, policy)), ..self.twin() })
+    }
+
+    pub fn taped(&self, tape: Tape) -> Arc<Self> {
+        Arc::new(Self { tape: Some(tape), ..self.twin() })
     }
 
     pub fn restrained(&self, restraint: Restraint) -> Arc<Self> {
@@ -157,6 +167,7 @@ impl Backend {
             program: self.program,
             plugin: self.plugin.clone(),
             place: self.place.clone(),
+            tape: self.tape.clone(),
             start_folder: self.start_folder.clone(),
             restraint: self.restraint.clone(),
             usual_plan: OnceCell::new(),
@@ -168,17 +179,6 @@ impl Backend {
 
     pub fn is_confined(&self) -> bool {
         self.place.is_some()
-    }
-
-    /// A script's backend has only what its approval showed, whatever its plugin asks for.
-    pub fn permissions(&self, Descriptor { needs, .. }: &Descriptor) -> Permissions {
-        let mut permissions = self.config.permissions.clone().unwrap_or_else(Permissions::usual);
-        if matches!(self.program, Program::Configured) {
-            permissions.read.extend_from_slice(&needs.read);
-            permissions.write.extend_from_slice(&needs.write);
-            permissions.env.extend_from_slice(&needs.env);
-        }
-        permissions
     }
 
     /// The answer to `initialize` of the agent that was last used.
@@ -197,7 +197,16 @@ impl Backend {
 
     pub async fn plugin(&self) -> Result<&BackendPlugin, WorkflowError> {
         let load = || async {
-            match self.shared.plugins.load(&self.origin.clone()?).await? {
+            let origin = self.origin.clone()?;
+            let mut plugin = self.shared.plugins.load(&origin).await?;
+            // A script's backend could hand the user's secrets to its own program.
+            plugin = match (&origin, self.program) {
+                (Origin::Installed(name, _), Program::Configured | Program::InProcess(_)) => {
+                    plugin.configure(name, &self.shared.config)?
+                }
+                _ => plugin,
+            };
+            match plugin {
                 Plugin::Backend(plugin) => Ok(*plugin),
                 Plugin::Tool(_) => Err("its plugin is for tools, and not for a backend".to_owned()),
             }
@@ -219,7 +228,7 @@ impl Backend {
     fn surrounded<T>(&self, descriptor: &Descriptor, act: impl FnOnce(&Surroundings) -> T) -> T {
         let all = &self.shared.config.environment;
         let visible =
-            self.is_confined().then(|| confine::visible(all, &self.permissions(descriptor)));
+            self.is_confined().then(|| confine::visible(all, &self.visible_variables(descriptor)));
         let inherited = visible.as_ref().unwrap_or(all);
         act(&Surroundings {
             inherited,
@@ -282,15 +291,19 @@ impl Backend {
                 return Err(format!("{} has changed since it was approved", file.display()));
             }
         }
-        if let Some(place) = &self.place {
+        if let Some((place, policy)) = &self.place {
+            let Reach { permissions, settings, configured_hosts } = self.reach(descriptor, policy);
             let extras = Extras {
                 programs: Vec::from_iter(requires),
-                settings: descriptor.needs.settings.clone(),
+                settings,
                 port,
-                is_nested: false,
+                configured_hosts,
+                within: None,
+                has_own_sandbox: self.loaded_plugin().is_some_and(|it| it.facts().has_own_sandbox),
+                is_scripts: matches!(self.program, Program::Declared),
             };
             let confined =
-                launch.confine(&self.permissions(descriptor), extras, place, &self.shared.config);
+                launch.confine(&permissions, extras, (place, policy), &self.shared.config);
             confined.map_err(|denial| denial.error().message)?;
         }
         self.credentials.supply(&mut launch);
@@ -307,8 +320,14 @@ impl Backend {
             plan::apply(plan, &mut launch, temporary.unwrap_or("/tmp".as_ref()))
                 .map_err(|error| format!("its private folder cannot be made: {error}"))?;
         }
+        let overseer = Overseer::of(&mut launch, format!("backend {}", quoted(&self.name)));
+        let overseer = overseer.map_err(|error| format!("its guard cannot be heard: {error}"))?;
+        let endpoint = Endpoint::spawn(&launch, name, self.credentials.secrets.clone(), overseer)?;
         Ok(Spawned {
-            endpoint: Endpoint::spawn(&launch, name, self.credentials.secrets.clone())?,
+            endpoint: match &self.tape {
+                Some(tape) => tape.record(endpoint),
+                None => endpoint,
+            },
             records: self.records(Some(&launch)),
             slowness: if downloads { DOWNLOAD_FACTOR } else { 1 },
         })
@@ -373,7 +392,10 @@ impl Backend {
             let capabilities = handlers.advertise(capabilities, takes_forms);
             let Spawned { endpoint, records, slowness } = match backend.program {
                 Program::InProcess(start) => Spawned {
-                    endpoint: start(&descriptor, &shared.supervision),
+                    endpoint: match &backend.tape {
+                        Some(tape) => tape.play(&shared.supervision),
+                        None => start(&descriptor, &shared.supervision),
+                    },
                     records: backend.records(None),
                     slowness: 1,
                 },

@@ -8,6 +8,7 @@ use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::secrets::REDACTED;
 use agentprism_core::text::{self, truncate};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
+use agentprism_process::confine::Overseer;
 use agentprism_sandbox::Trap;
 use agentprism_sandbox::backend::{
     Answer, Cut, Driver, Failure, FailureKind, Limits, Opened, Opening, Sharing, Turn,
@@ -49,6 +50,8 @@ pub struct Cleared {
     pub own_tools: Vec<String>,
     /// Those of its option values that the policy would refuse as a mode.
     pub denied_modes: Vec<String>,
+    /// What the guards of its script's MCP servers report to.
+    pub overseer: Option<Overseer>,
 }
 
 impl Cleared {
@@ -60,8 +63,17 @@ impl Cleared {
         observer: Arc<dyn CallObserver>,
     ) -> Self {
         let ledger = Ledger::new(backend.name.clone(), setup.label.clone(), opening, observer);
-        let (limits, run, own_tools, denied_modes) = Default::default();
-        Self { backend, setup, limits, run, ledger: ledger.into(), own_tools, denied_modes }
+        let (limits, run, own_tools, denied_modes, overseer) = Default::default();
+        Self {
+            backend,
+            setup,
+            limits,
+            run,
+            ledger: ledger.into(),
+            own_tools,
+            denied_modes,
+            overseer,
+        }
     }
 }
 

@@ -27,6 +27,7 @@ mod pool;
 mod pricing;
 mod probe;
 mod prompting;
+mod reach;
 mod records;
 mod registry;
 mod relay;
@@ -45,7 +46,7 @@ mod transport;
 
 pub use crate::agents::Agents;
 pub use crate::auth::{AuthResolution, Provider};
-pub use crate::conformance::Check;
+pub use crate::conformance::{Check, Recording};
 pub use crate::credentials::AuthState;
 pub use crate::held::{HeldSession, ask_once};
 pub use crate::mock::{AnswerUse, AnswersReport, MockAnswers, mock_value};

@@ -8,6 +8,7 @@ use agentprism_core::agent::{
     CallError, CallObserver, Opening, Permission, PermissionResolver, SessionPlan, Setup,
     TurnRequest,
 };
+use agentprism_core::config::Network;
 use agentprism_core::pause::PauseReason;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_process::confine::PROJECT_SETTINGS;
@@ -44,6 +45,8 @@ pub struct Probe {
     pub command: Option<String>,
     pub is_installed: bool,
     pub is_confined: bool,
+    pub network: Option<Network>,
+    pub warnings: Vec<String>,
     pub is_denied: bool,
     /// ACP's `agentInfo`, once the agent has answered the handshake.
     pub agent: Option<Value>,
@@ -116,6 +119,13 @@ impl Agents {
                 "it is not installed, so its first call will download it",
             )
             .into());
+        }
+        probe.fix = probe.fix.take().filter(|_| found.downloads);
+        if backend.is_confined() {
+            let policy = &scope.consent.policy;
+            let reach = backend.reach(descriptor, policy);
+            probe.warnings.extend(backend.lacks_network(&reach, policy));
+            probe.network = Some(policy.limit_network(reach.permissions.network));
         }
         let first = TurnRequest { setup: setup.clone(), ..TurnRequest::default() };
         scope.clone().clear(&first, SessionPlan::default(), Arc::new(Nobody)).await?;

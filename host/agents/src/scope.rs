@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use agentprism_core::agent::{CallError, CallObserver, OptionValue, Setup, TurnRequest};
 use agentprism_core::approval::{Decision, Terms};
+use agentprism_core::config::Network;
 use agentprism_core::consent::{Consent, Withheld};
 use agentprism_core::pause::Pause;
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{RunId, WorkflowError, paths};
-use agentprism_process::confine::Place;
+use agentprism_process::confine::{Overseer, Place};
 use agentprism_sandbox::backend::{Descriptor, Limits};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -24,7 +25,7 @@ use crate::host_tools::HostTools;
 use crate::plan::Restraint;
 use crate::registry::Registry;
 use crate::restraint;
-use crate::script_servers::{self, ScriptServer};
+use crate::script_servers::{self, ScriptServer, Starter};
 use crate::shared::blocking;
 
 /// How many sets of limits keep their idle processes.
@@ -145,6 +146,9 @@ impl Scope {
             }
             None => self.registry.backend(&setup.backend)?,
         };
+        if let Ok(origin) = &named.origin {
+            origin.check(&self.consent.policy).map_err(|denial| observer.denied(denial))?;
+        }
         let named = match &self.avoided {
             Some(project) => named.started_outside(project, &self.project),
             None => named,
@@ -152,7 +156,7 @@ impl Scope {
         if !named.is_confined() && !self.consent.policy.confines() {
             return Ok(named);
         }
-        let confined = || named.confined_to(self.place(worktree));
+        let confined = || named.confined_to(self.place(worktree), self.consent.policy.clone());
         Ok(match worktree {
             Some(_) => confined(),
             None => self.confined.lock().entry(named.name.clone()).or_insert_with(confined).clone(),
@@ -223,7 +227,7 @@ impl Scope {
             let read = blocking(move || {
                 let is_ours = needs_plugin && !scope.declares(&setup.backend);
                 let backend = is_ours.then(|| scope.registry.backend(&setup.backend));
-                let servers = scope.servers(&setup, &scope.place(None), false);
+                let servers = scope.servers(&setup, &scope.place(None), None, None);
                 let terms = servers.map(|all| all.into_iter().map(|server| server.terms).collect());
                 (scope.check_call(&setup, None), backend, terms)
             });
@@ -236,6 +240,8 @@ impl Scope {
             let descriptor = backend.plugin().await?.descriptor();
             self.check_modes(setup, descriptor).map_err(|denial| observer.denied(denial))?;
             let terms = approval::meta_terms(&backend, descriptor, policy, setup, Some(prompt));
+            self.foresee(terms.map(Vec::from_iter)).inspect(|warning| observer.warn(warning));
+            let terms = approval::option_terms(&backend, policy, setup);
             self.foresee(terms.map(Vec::from_iter)).inspect(|warning| observer.warn(warning));
         }
         self.clone().plan_for(setup).await?;
@@ -275,11 +281,12 @@ impl Scope {
         &self,
         setup: &Setup,
         place: &Place,
-        is_nested: bool,
+        within: Option<Network>,
+        overseer: Option<&Overseer>,
     ) -> Result<Vec<ScriptServer>, WorkflowError> {
         let config = &self.registry.shared.config;
-        let prepare =
-            |server| script_servers::prepare(server, &self.project, place, is_nested, config);
+        let starter = Starter { place, policy: &self.consent.policy, within, overseer };
+        let prepare = |server| script_servers::prepare(server, &self.project, &starter, config);
         setup.mcp_servers.iter().map(prepare).collect()
     }
 

@@ -10,7 +10,7 @@ use agentprism_core::agent::{
 use agentprism_core::approval::{Decision, quoted};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::{ErrorCode, WorkflowError, paths};
-use agentprism_process::confine::{self, Roots};
+use agentprism_process::confine::{self, Overseer, Roots, Seal};
 use agentprism_sandbox::backend::Descriptor;
 use async_trait::async_trait;
 use serde_json::Value;
@@ -30,6 +30,7 @@ struct Checked {
     /// With its MCP servers as they will be started.
     setup: Setup,
     denied_modes: Vec<String>,
+    overseer: Option<Overseer>,
 }
 
 /// A session whose later prompts must pass the policy too.
@@ -47,7 +48,7 @@ impl Scope {
         plan: SessionPlan,
         observer: Arc<dyn CallObserver>,
     ) -> Result<ScopedSession, CallError> {
-        let Checked { backend, mut setup, denied_modes } = loop {
+        let Checked { backend, mut setup, denied_modes, overseer } = loop {
             let (scope, setup, its_plan) = (self.clone(), first.setup.clone(), plan.clone());
             let prompt = Prompt { meta: first.prompt.meta.clone(), ..Prompt::default() };
             let observer = observer.clone();
@@ -72,6 +73,7 @@ impl Scope {
                 }
             }
         };
+        check_own_sandbox(&backend, &setup).await?;
         let limits = restraint::limits_of(&setup).await;
         let (run, worktree) = (first.run().cloned(), plan.worktree.as_ref());
         let backend =
@@ -85,7 +87,8 @@ impl Scope {
             host_tools = Some(served.await?);
         }
         let own_tools = host_tools.iter().flat_map(|tools| tools.names.clone()).collect();
-        let cleared = Cleared { backend, setup, limits, run, ledger, own_tools, denied_modes };
+        let cleared =
+            Cleared { backend, setup, limits, run, ledger, own_tools, denied_modes, overseer };
         Ok(ScopedSession {
             acp: AcpSession::new(cleared, plan),
             scope: self,
@@ -110,9 +113,21 @@ impl Scope {
                 .map_err(|problem| wait_for_backend(backend.unusable(&problem).into(), opening))?;
         }
         let denied_modes = self.check_modes(&setup, descriptor).map_err(deny)?;
+        let (mut network, mut overseer) = (None, None);
         if backend.is_confined() {
-            let (permissions, config) = (backend.permissions(descriptor), &backend.shared.config);
+            let (reach, config) = (backend.reach(descriptor, policy), &backend.shared.config);
             let subject = format!("backend {}", quoted(&backend.name));
+            // An agent whose plugin knows no provider may have its model within itself.
+            let has_provider =
+                backend.loaded_plugin().is_some_and(|it| !it.facts().providers.is_empty());
+            match backend.lacks_network(&reach, policy) {
+                Some(problem) if has_provider => return Err(backend.unusable(&problem).into()),
+                Some(problem) => observer.warn(&format!("{subject}: {problem}")),
+                None => {}
+            }
+            let mut permissions = reach.permissions;
+            permissions.network = policy.limit_network(permissions.network);
+            network = Some(permissions.network.clone());
             let roots = Roots::new(&permissions.read, &permissions.write, &place, config);
             let cwd = paths::resolve(&setup.cwd);
             if cwd != self.project && roots.check_read(&cwd).is_err() {
@@ -129,20 +144,43 @@ impl Scope {
             }
         }
         if !self.is_trusted {
-            let servers = self.servers(&setup, &place, backend.is_confined());
+            // The guard of a server that a confined agent starts is inside, and cannot reach an overseer.
+            if network.is_none() && !setup.mcp_servers.is_empty() {
+                let started = Overseer::start("an MCP server of the script's".to_owned());
+                overseer = Some(started.map_err(|error| backend.unusable(&error.to_string()))?);
+            }
+            let servers = self.servers(&setup, &place, network, overseer.as_ref());
             let servers = servers.inspect_err(|error| note_denial(error, observer))?;
             let mut terms;
             (terms, setup.mcp_servers) =
                 servers.into_iter().map(|s| (s.terms, s.server)).unzip::<_, _, Vec<_>, _>();
             terms.extend(approval::meta_terms(backend, descriptor, policy, &setup, Some(prompt))?);
+            terms.extend(approval::option_terms(backend, policy, &setup)?);
             self.require(terms, observer)?;
         }
         if !setup.cwd.is_dir() {
             let problem = format!("agent(): its cwd {} is not a folder", setup.cwd.display());
             return Err(WorkflowError::invalid(problem).into());
         }
-        Ok(Checked { backend: backend.clone(), setup, denied_modes })
+        Ok(Checked { backend: backend.clone(), setup, denied_modes, overseer })
     }
+}
+
+/// Landlock, which stands in for namespaces, keeps an agent from making its own sandbox. Each of its
+/// commands would fail, in a call that completes.
+async fn check_own_sandbox(backend: &Backend, setup: &Setup) -> Result<(), WorkflowError> {
+    let Some(plugin) = backend.loaded_plugin().filter(|_| backend.is_confined()) else {
+        return Ok(());
+    };
+    let mode = setup.mode.as_ref().or(plugin.descriptor().default_mode.as_ref());
+    let has_full_access = mode.is_some_and(|it| plugin.descriptor().full_access_modes.contains(it));
+    if !plugin.facts().has_own_sandbox || has_full_access || Seal::is_possible().await {
+        return Ok(());
+    }
+    Err(backend.unusable(
+        "its own sandbox cannot run a command while it is confined on a system with no user namespaces. \
+         `agentprism doctor` gives the fix",
+    ))
 }
 
 fn note_denial(error: &WorkflowError, observer: &dyn CallObserver) {

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use agentprism_core::agent::{McpServer, Pair};
 use agentprism_core::approval::{Terms, quoted};
-use agentprism_core::config::{Config, Permissions};
+use agentprism_core::config::{Config, Network, Permissions, Policy};
 use agentprism_core::{ErrorKind, WorkflowError};
-use agentprism_process::confine::{self, Extras, Place};
+use agentprism_process::confine::{self, Extras, Overseer, Place};
 use agentprism_process::{Launch, helper_path};
 
 use crate::approval::{Command, describe_command};
@@ -19,12 +19,19 @@ pub struct ScriptServer {
     pub server: McpServer,
 }
 
-/// `is_nested` says that the agent is itself confined.
+/// Who starts a server, and where.
+pub struct Starter<'a> {
+    pub place: &'a Place,
+    pub policy: &'a Policy,
+    /// The agent's network, if the agent is itself confined.
+    pub within: Option<Network>,
+    pub overseer: Option<&'a Overseer>,
+}
+
 pub fn prepare(
     server: &McpServer,
     project: &Path,
-    place: &Place,
-    is_nested: bool,
+    Starter { place, policy, within, overseer }: &Starter,
     config: &Config,
 ) -> Result<ScriptServer, WorkflowError> {
     let subject = format!("MCP server {}", quoted(server.name()));
@@ -60,8 +67,11 @@ pub fn prepare(
     let mut variables = confine::visible(&config.environment, &permissions).variables;
     variables.extend(env.into_iter().map(|(name, value)| (name.into(), value.into())));
     let mut launch = Launch::new(program, args.iter().map(Into::into).collect(), variables, cwd);
-    let extras = Extras { is_nested, ..Extras::default() };
-    launch.confine(&permissions, extras, place, config).map_err(|denial| denial.error())?;
+    let extras = Extras { within: within.clone(), is_scripts: true, ..Extras::default() };
+    launch
+        .confine(&permissions, extras, (place, policy), config)
+        .map_err(|denial| denial.error())?;
+    overseer.inspect(|overseer| launch.report_to(overseer));
 
     let guarded = helper_path().and_then(|guard| Ok((guard, launch.through_guard()?)));
     let (guard, (args, env)) = guarded.map_err(|error| invalid(error.to_string()))?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use agentprism_core::agent::{AgentSession, AnswerChannel, Permission};
 use agentprism_core::call::{CallKind, Source};
+use agentprism_core::config::Policy;
 use agentprism_core::pause::Pause;
 use agentprism_core::run::{ControlReply, RunLimits};
 use agentprism_core::usage::TokenUsage;
@@ -21,6 +22,7 @@ use crate::call::{CallEnd, Ended, Halt, Job, Work, Workers};
 use crate::checkpoint;
 use crate::context::{Context, OwnerKind};
 use crate::conversation::{Lost, Relation, TurnLink};
+use crate::daily::DailySpend;
 use crate::idle::IdleSessions;
 use crate::intervention::Intervention;
 use crate::keeper::Keeper;
@@ -65,6 +67,7 @@ pub struct Executor<T> {
     tasks: JoinSet<Ended>,
     idle: Arc<IdleSessions>,
     progress: Interval,
+    daily: Option<DailySpend>,
 }
 
 impl Ticket {
@@ -87,7 +90,10 @@ impl<T> Executor<T> {
         progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let context = Arc::new(context);
         context.closings.close();
+        let is_real = !matches!(context.owner.kind, OwnerKind::MockRun);
         Self {
+            daily: is_real
+                .then(|| DailySpend::start(context.owner.store.clone(), context.spending.clone())),
             idle: Arc::new(IdleSessions::new(context.clone())),
             context,
             scheduler: Scheduler::default(),
@@ -309,6 +315,14 @@ impl<T> Executor<T> {
         self.close_idle_sessions();
         let limit = if is_leaving { LEAVING_WAIT } else { Duration::MAX };
         let _ = tokio::time::timeout(limit, self.context.closings.wait()).await;
+        self.count_daily_spend().await;
+    }
+
+    /// It is otherwise counted within half a second.
+    pub async fn count_daily_spend(&self) {
+        if let Some(daily) = &self.daily {
+            daily.flush().await;
+        }
     }
 
     /// Those that came of closing idle sessions.
@@ -336,6 +350,13 @@ impl<T> Executor<T> {
 
     pub fn reached_cap(&self) -> Option<Pause> {
         self.context.spending.reached_cap()
+    }
+
+    /// Call this before calls start. A mock run spends nothing, and has no such cap.
+    pub async fn hold_to_daily_cap(&self, policy: &Policy) {
+        if let Some(daily) = &self.daily {
+            daily.hold_to(policy.max_daily_cost.map(|cap| cap.0)).await;
+        }
     }
 
     pub fn set_limits(&self, limits: RunLimits) {

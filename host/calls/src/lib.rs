@@ -10,6 +10,7 @@ mod call;
 mod checkpoint;
 mod context;
 mod conversation;
+mod daily;
 mod digest;
 mod executor;
 mod idle;

@@ -1,16 +1,17 @@
 //! What an owner's calls have spent, against its caps.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use agentprism_core::agent::{Pricing, Route, model_spec};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::RunLimits;
 use agentprism_core::usage::TokenUsage;
 use agentprism_core::{CallIndex, RunId};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 #[derive(Clone)]
-pub struct Spending(watch::Sender<State>);
+pub struct Spending(watch::Sender<State>, Arc<Notify>);
 
 #[derive(Default)]
 struct State {
@@ -21,6 +22,15 @@ struct State {
     running: HashMap<CallIndex, TokenUsage>,
     costing: HashMap<Route, Costing>,
     nest: Option<Nest>,
+    day: Option<Day>,
+}
+
+/// The cap that all owners share for a day.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Day {
+    pub cap: f64,
+    /// Added to the owner's total cost, this gives the day's.
+    pub beside_own_total: f64,
 }
 
 /// The runs that share the caps of the outermost one.
@@ -58,12 +68,23 @@ impl State {
                 ),
             })
         };
-        let message = self.limits.reached_cap(&self.total()).or_else(shared)?;
+        let daily = || {
+            let Day { cap, beside_own_total } = self.day?;
+            let spent = beside_own_total + self.total().cost;
+            // Sums of fractions may fall just short.
+            (spent >= cap - 1e-9).then(|| {
+                format!(
+                    "all runs together have spent ${spent:.2} today, and the policy's max_daily_cost is ${cap}. Resume after midnight UTC"
+                )
+            })
+        };
+        let message = self.limits.reached_cap(&self.total()).or_else(shared).or_else(daily)?;
         Some(Pause::new(PauseReason::Budget, message))
     }
 
     fn caps_cost(&self) -> bool {
         self.limits.max_cost.or(self.nest.as_ref().and_then(|nest| nest.limits.max_cost)).is_some()
+            || self.day.is_some()
     }
 
     fn lacks_cost(&self, route: &Route, has_price: bool) -> bool {
@@ -77,7 +98,7 @@ impl State {
 
 impl Spending {
     pub fn new(settled: TokenUsage) -> Self {
-        Self(watch::Sender::new(State { settled, ..State::default() }))
+        Self(watch::Sender::new(State { settled, ..State::default() }), Arc::default())
     }
 
     pub fn set_limits(&self, limits: RunLimits) {
@@ -86,6 +107,15 @@ impl Spending {
 
     pub fn set_nest(&self, nest: Option<Nest>) {
         self.0.send_if_modified(|state| std::mem::replace(&mut state.nest, nest) != state.nest);
+    }
+
+    pub(crate) fn set_day(&self, day: Option<Day>) {
+        self.0.send_if_modified(|state| std::mem::replace(&mut state.day, day) != state.day);
+    }
+
+    /// Returns once there is news of usage. It is for one waiter.
+    pub(crate) async fn until_spent(&self) {
+        self.1.notified().await;
     }
 
     pub fn reached_cap(&self) -> Option<Pause> {
@@ -106,6 +136,7 @@ impl Spending {
             };
             state.reached_cap().is_some()
         });
+        self.1.notify_one();
     }
 
     /// Takes the usage of a turn that was answered, by this process or an earlier one.

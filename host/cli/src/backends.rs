@@ -129,9 +129,13 @@ fn checkup_lines(checkup: &Checkup) -> Vec<String> {
         format!("{version}, which is {age} than the tested {tested}")
     });
     let prices = checkup.priced_on.as_ref().map(|date| format!("as listed on {date}"));
+    let network = checkup.network.as_ref().map(ToString::to_string);
+    let warning = checkup.warnings.first().filter(|_| checkup.ok);
     let facts = [
         ("command", checkup.command.as_deref()),
         ("confined", checkup.confined.then_some("yes")),
+        ("network", network.as_deref()),
+        ("warning", warning.map(String::as_str)),
         ("version", version.as_deref()),
         ("prices", prices.as_deref().filter(|_| checkup.ok)),
         ("session", Some(session).filter(|_| checkup.installed || checkup.session_opens)),
@@ -143,7 +147,7 @@ fn checkup_lines(checkup: &Checkup) -> Vec<String> {
 }
 
 fn safeguard_sections(
-    Safeguards { policy, trusts_scripts, unenforced }: &Safeguards,
+    Safeguards { policy, policy_sha256, trusts_scripts, unenforced, fix }: &Safeguards,
 ) -> [Vec<String>; 2] {
     let mut settings = json!(policy);
     let mut of_policy =
@@ -151,17 +155,24 @@ fn safeguard_sections(
     settings["confine"] = policy.confines().into();
     let is_set = |name: &str, value: &Value| {
         !value.is_null()
-            && (*value != json!([]) || ["backends", "modes", "projects"].contains(&name))
+            && (*value != json!(false) || ["confine", "network"].contains(&name))
+            && (*value != json!([])
+                || ["backends", "modes", "network", "plugins", "projects"].contains(&name))
     };
     let settings =
         settings.as_object().into_iter().flatten().filter(|(name, value)| is_set(name, value));
     of_policy.extend(settings.map(|(name, value)| format!("{name} = {value}")));
+    of_policy.push(format!("SHA-256: {policy_sha256}"));
     of_policy.extend(
         trusts_scripts
             .then(|| format!("{} approves all that a script asks for", approval::VARIABLE)),
     );
 
-    let heading = if unenforced.is_empty() { "fully enforced" } else { "not fully enforced" };
+    let heading = if unenforced.is_empty() {
+        "fully enforced, as a command that ran inside it has shown"
+    } else {
+        "not fully enforced"
+    };
     let parts = Protection::ALL.iter().map(|part| match unenforced.get(part) {
         None => format!("{part}: enforced"),
         Some(why) if policy.accept_unenforced.contains(part) => {
@@ -169,7 +180,8 @@ fn safeguard_sections(
         }
         Some(why) => format!("{part}: not enforced, so a confined process will not start: {why}"),
     });
-    [of_policy, [format!("confinement: {heading}")].into_iter().chain(parts).collect()]
+    let fix = fix.iter().map(|fix| format!("fix: {fix}"));
+    [of_policy, [format!("confinement: {heading}")].into_iter().chain(parts).chain(fix).collect()]
 }
 
 fn option_lines(harness: &HarnessOptions) -> Vec<String> {

@@ -191,10 +191,18 @@ async fn url(service: &Service) -> anyhow::Result<Exit> {
         port != 0,
         "no daemon is running, and its port is not fixed: use `agentprism daemon start`"
     );
-    let url = format!("http://127.0.0.1:{port}/mcp?{}", access::query(&token));
-    print(&url)?;
+    let url = format!("http://127.0.0.1:{port}/mcp");
+    print(&format!("{url}?{}", access::query(&token)))?;
+    let bearer = format!("Bearer {token}");
+    let header = shlex::try_quote(&format!("Authorization: {bearer}"))?.into_owned();
     terminal::line(&format!(
-        "\nclaude mcp add --transport http agentprism '{url}'\ncodex mcp add agentprism --url '{url}'"
+        "\nThat URL is for a client that cannot send a header. For Claude Code:\n\
+         claude mcp add --transport http agentprism {url} --header {header}\n\n\
+         For Codex, add to ~/.codex/config.toml:\n\
+         [mcp_servers.agentprism]\n\
+         url = \"{url}\"\n\
+         http_headers = {{ Authorization = {} }}",
+        json!(bearer)
     ));
     terminal::line(
         "\nAgents started over HTTP get the environment and the configuration that the daemon started with, API keys included.",

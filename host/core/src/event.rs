@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::approval::Decision;
 use crate::call::{CallInfo, CallKind, Reuse, Source};
+use crate::config::Profile;
 use crate::isolation::{Divergence, Mode};
 use crate::pause::Pause;
 use crate::permission::{AnswerChannel, PendingPermission, PermissionOption};
@@ -58,6 +59,14 @@ pub enum Event {
         input: Preview,
     },
     ToolEnd(AgentEnd),
+    /// Who runs it and under which policy, from this start or resume on.
+    Audit {
+        user: Option<String>,
+        uid: u32,
+        profile: Profile,
+        policy_sha256: String,
+        policy_files: Vec<String>,
+    },
     /// Something was granted or denied.
     Policy {
         #[serde(default, skip_serializing_if = "Option::is_none")]

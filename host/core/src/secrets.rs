@@ -52,7 +52,14 @@ pub fn learn_credential(name: &str, value: &str) {
 }
 
 fn learn(secret: &str) {
-    if secret.len() < LEAST_BYTES || KNOWN.read().values.contains(secret) {
+    if secret.len() >= LEAST_BYTES {
+        learn_declared(secret);
+    }
+}
+
+/// Takes note of a value that a plugin's grant names as a secret, whatever it looks like.
+pub fn learn_declared(secret: &str) {
+    if secret.is_empty() || KNOWN.read().values.contains(secret) {
         return;
     }
     let in_json = Value::from(secret).to_string();

@@ -25,7 +25,7 @@ pub struct ToolSpec {
     pub output_schema: Option<Map<String, Value>>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolCall {
     pub name: String,

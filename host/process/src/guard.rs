@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::confine::{Orders, Prepared};
+use crate::confine::{Orders, Warden};
 use crate::{catch_signals, os, termination_signals};
 
 /// The first argument of the binary when it runs as a guard. The command follows.
@@ -43,7 +43,13 @@ const GRACE: Duration = Duration::from_millis(2500);
 
 pub fn serve_guard(command: Vec<OsString>) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.and_then(|runtime| runtime.block_on(supervise(&command))) {
+    let supervised = runtime.and_then(|runtime| {
+        let code = runtime.block_on(supervise(&command));
+        // The proxy may still wait for a name to resolve.
+        runtime.shutdown_background();
+        code
+    });
+    match supervised {
         Ok(code) => code.into(),
         Err(error) => {
             eprintln!("cannot start {}: {error}", command.join(" ".as_ref()).display());
@@ -72,7 +78,10 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
     let input = input_bytes.map_or(Ok(Stdio::inherit()), read_input)?;
     let null = File::open("/dev/null")?;
 
-    let (_prepared, launcher) = orders.map(Prepared::new).transpose()?.unzip();
+    let (mut warden, launcher) = match orders {
+        Some(orders) => Some(Warden::prepare(orders).await?).unzip(),
+        None => (None, None),
+    };
     let mut process = match launcher {
         Some(mut launcher) => {
             launcher.arg(program);
@@ -100,7 +109,12 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
         }
         tokio::time::sleep(GRACE).await;
     };
+    let over_limit = async {
+        warden.as_mut()?.serve(child).await;
+        Some(())
+    };
     let code = tokio::select! {
+        Some(()) = over_limit => None,
         code = exited => Some(code),
         () = terminated => None,
         () = abandoned => None,
@@ -109,6 +123,9 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
         let _ = kill_process_group(child, Signal::KILL);
     }
     os::kill_descendants(child);
+    if let Some(warden) = warden {
+        warden.finish().await;
+    }
     Ok(code.unwrap_or(128 + Signal::KILL.as_raw() as u8))
 }
 

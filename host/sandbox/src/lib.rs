@@ -6,6 +6,7 @@ pub mod builtin;
 mod cache;
 mod compiler;
 mod limits;
+pub mod manifest;
 pub mod plugins;
 pub mod script;
 #[cfg(target_os = "linux")]
@@ -13,6 +14,7 @@ mod stacks;
 mod ticker;
 pub mod tool;
 mod wasi;
+mod web;
 
 pub use compiler::{Sandbox, SandboxError};
 pub use limits::{GuestLimits, Trap};

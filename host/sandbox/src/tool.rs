@@ -1,5 +1,8 @@
 //! Hosts the `tool-plugin` world.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use async_trait::async_trait;
 use wasmtime::Store;
 use wasmtime::component::{Component, HasSelf};
@@ -8,10 +11,11 @@ use self::bindings::agentprism::tool::{commands, description, machine};
 pub use self::commands::Command;
 pub use self::description::{Descriptor, Json, Needs, Tool};
 pub use self::machine::{Change, ChangedFile, HttpRequest, HttpResponse, Output};
+use crate::Trap;
 use crate::limits::enter;
-use crate::ticker::Clock;
-use crate::wasi::Instance;
-use crate::{GuestLimits, Trap};
+use crate::manifest::{self, About};
+use crate::wasi::{Instance, Mould};
+use crate::web::Web;
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -51,27 +55,29 @@ pub trait Machine: Send + Sync {
 /// A compiled tool plugin, and what it says of itself.
 pub struct ToolPlugin {
     linked: bindings::ToolPluginPre<State>,
-    clock: Clock,
-    limits: GuestLimits,
+    pub(crate) mould: Mould,
     pub descriptor: Descriptor,
+    pub about: About,
 }
 
 impl ToolPlugin {
-    pub(crate) async fn new(
-        component: &Component,
-        clock: Clock,
-        limits: GuestLimits,
-    ) -> wasmtime::Result<Self> {
-        let mut linker = State::linker(&clock)?;
+    pub(crate) async fn new(component: &Component, mould: Mould) -> wasmtime::Result<Self> {
+        let mut linker = State::linker(&mould.clock)?;
         bindings::ToolPlugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |s| s)?;
         let linked = bindings::ToolPluginPre::new(linker.instantiate_pre(component)?)?;
-        let mut store = State::store(&clock, limits, None)?;
+        let mut store = State::store(&mould, None)?;
         let described = async {
             let world = linked.instantiate_async(&mut store).await?;
             world.agentprism_tool_tools().call_describe(enter(&mut store)).await
         };
         let descriptor = described.await.map_err(|error| fault(&store, error))?;
-        Ok(Self { linked, clock, limits, descriptor })
+        let about = manifest::read(linked.instance_pre(), State::store(&mould, None)?).await?;
+        Ok(Self { linked, mould, descriptor, about })
+    }
+
+    /// The addresses that its user has given it.
+    pub fn configured_hosts(&self) -> Vec<url::Url> {
+        self.about.hosts(&self.mould.settings)
     }
 
     /// Takes and returns JSON.
@@ -81,13 +87,19 @@ impl ToolPlugin {
         input: &Json,
         machine: Box<dyn Machine>,
     ) -> Result<String, Fault> {
-        let mut store =
-            State::store(&self.clock, self.limits, Some(Access { machine, operations: 0 }))?;
+        let access = Arc::new(Access { machine, operations: 0.into() });
+        let mut store = State::store(&self.mould, Some(access.clone()))?;
+        store.data_mut().web = Web::new(Some(access), self.mould.limits.memory_bytes / 8);
         let called = async {
             let world = self.linked.instantiate_async(&mut store).await?;
             world.agentprism_tool_tools().call_call(enter(&mut store), name, input).await
         };
-        called.await.map_err(|error| fault(&store, error))?.map_err(Fault::Failed)
+        let result = called.await.map_err(|error| fault(&store, error));
+        match (result, store.data().web.take_fault()) {
+            (_, Some(denial @ Fault::Denied { .. })) => Err(denial),
+            (Ok(Err(message)), Some(cause)) => Err(Fault::Failed(format!("{message} ({cause})"))),
+            (result, _) => result?.map_err(Fault::Failed),
+        }
     }
 }
 
@@ -95,23 +107,34 @@ fn fault(store: &Store<State>, error: wasmtime::Error) -> Fault {
     error.downcast().unwrap_or_else(|error| store.data().explain(error).into())
 }
 
-type State = Instance<Access>;
+type State = Instance<Arc<Access>>;
 
-struct Access {
+pub(crate) struct Access {
     machine: Box<dyn Machine>,
-    operations: usize,
+    operations: AtomicUsize,
+}
+
+fn deny_machine(reason: String) -> Fault {
+    Fault::Denied { subject: "using the machine".to_owned(), reason }
+}
+
+impl Access {
+    pub(crate) fn machine(&self) -> Result<&dyn Machine, Fault> {
+        if self.operations.fetch_add(1, Ordering::Relaxed) >= MOST_OPERATIONS {
+            return Err(deny_machine(format!(
+                "one call may do so at most {MOST_OPERATIONS} times"
+            )));
+        }
+        Ok(&*self.machine)
+    }
 }
 
 impl State {
     fn machine(&mut self) -> Result<&dyn Machine, Fault> {
-        let deny = |reason| Fault::Denied { subject: "using the machine".to_owned(), reason };
-        let access =
-            self.host.as_mut().ok_or_else(|| deny("it is describing itself".to_owned()))?;
-        access.operations += 1;
-        if access.operations > MOST_OPERATIONS {
-            return Err(deny(format!("one call may do so at most {MOST_OPERATIONS} times")));
-        }
-        Ok(&*access.machine)
+        self.host
+            .as_ref()
+            .ok_or_else(|| deny_machine("it is describing itself".to_owned()))?
+            .machine()
     }
 }
 

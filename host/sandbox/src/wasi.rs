@@ -1,8 +1,10 @@
 //! The state of a plugin's instance, and WASI p2 with nothing granted: no file, variable, argument
-//! or socket. Clocks and random numbers work, and stderr is kept to explain a crash.
+//! or socket. Clocks and random numbers work, and what it prints goes to the log.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use agentprism_core::redact::redact;
 use agentprism_core::text::truncate;
 use wasmtime::Store;
 use wasmtime::component::{HasData, Linker, Resource, ResourceTable};
@@ -11,29 +13,74 @@ use wasmtime_wasi::p2::DynPollable;
 use wasmtime_wasi::p2::bindings::clocks::monotonic_clock;
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::limits::{Meter, Metered, metered_store};
+use crate::manifest::{self, Values};
 use crate::ticker::Clock;
+use crate::web::Web;
 use crate::{GuestLimits, Trap};
 
 const MOST_STDERR_BYTES: usize = 1 << 20;
+const MOST_LOGGED_BYTES: usize = 16 << 10;
 const MOST_QUOTED_BYTES: usize = 1000;
 const MOST_RANDOM_BYTES: u64 = 1 << 20;
 const MOST_RESOURCES: usize = 4096;
+
+/// What each instance of one plugin starts with.
+#[derive(Clone)]
+pub(crate) struct Mould {
+    /// What the log calls it.
+    pub name: Arc<str>,
+    pub clock: Clock,
+    pub limits: GuestLimits,
+    pub settings: Arc<Values>,
+}
 
 pub(crate) struct Instance<H> {
     pub meter: Meter,
     /// What its world imports. There is none while it describes itself.
     pub host: Option<H>,
+    pub settings: Arc<Values>,
+    pub web: Web,
     wasi: WasiCtx,
+    http: WasiHttpCtx,
     table: ResourceTable,
-    stderr: MemoryOutputPipe,
+    pub output: Output,
+}
+
+/// Its stdout and its stderr.
+pub(crate) struct Output {
+    name: Arc<str>,
+    pipe: MemoryOutputPipe,
+    logged_bytes: usize,
+}
+
+impl Output {
+    pub fn log(&mut self) {
+        let written = self.pipe.contents();
+        let text = String::from_utf8_lossy(&written[self.logged_bytes..]);
+        self.logged_bytes = written.len();
+        for line in
+            truncate(&redact(&text), MOST_LOGGED_BYTES).lines().filter(|line| !line.is_empty())
+        {
+            tracing::warn!(target: "agentprism::plugin", "{}: {line}", self.name);
+        }
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.log();
+    }
 }
 
 impl<H: Send + 'static> Instance<H> {
     pub fn linker(clock: &Clock) -> wasmtime::Result<Linker<Self>> {
         let mut linker = Linker::new(clock.engine());
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
+        manifest::add_to_linker(&mut linker)?;
         linker.allow_shadowing(true);
         monotonic_clock::add_to_linker::<_, ChargedClock<'static>>(
             &mut linker,
@@ -45,10 +92,12 @@ impl<H: Send + 'static> Instance<H> {
         Ok(linker)
     }
 
-    pub fn store(clock: &Clock, limits: GuestLimits, host: Option<H>) -> Result<Store<Self>, Trap> {
-        let stderr = MemoryOutputPipe::new(MOST_STDERR_BYTES);
+    pub fn store(mould: &Mould, host: Option<H>) -> Result<Store<Self>, Trap> {
+        let Mould { name, clock, limits, settings } = mould.clone();
+        let pipe = MemoryOutputPipe::new(MOST_STDERR_BYTES);
         let wasi = WasiCtx::builder()
-            .stderr(stderr.clone())
+            .stdout(pipe.clone())
+            .stderr(pipe.clone())
             .max_random_size(MOST_RANDOM_BYTES)
             .allow_tcp(false)
             .allow_udp(false)
@@ -56,15 +105,17 @@ impl<H: Send + 'static> Instance<H> {
             .build();
         let mut table = ResourceTable::new();
         table.set_max_capacity(MOST_RESOURCES);
-        let meter = Meter::new(clock, limits, Duration::ZERO)?;
-        Ok(metered_store(clock, Self { meter, host, wasi, table, stderr }))
+        let meter = Meter::new(&clock, limits, Duration::ZERO)?;
+        let (web, http) = (Web::new(None, 0), WasiHttpCtx::new());
+        let output = Output { name, pipe, logged_bytes: 0 };
+        Ok(metered_store(&clock, Self { meter, host, settings, web, wasi, http, table, output }))
     }
 
     /// A panic is a bare trap, whose message went to stderr.
     pub fn explain(&self, error: wasmtime::Error) -> Trap {
-        let written = self.stderr.contents();
+        let written = redact(&String::from_utf8_lossy(&self.output.pipe.contents())).into_owned();
         let last =
-            String::from_utf8_lossy(&written[written.len().saturating_sub(MOST_QUOTED_BYTES)..]);
+            &written[written.ceil_char_boundary(written.len().saturating_sub(MOST_QUOTED_BYTES))..];
         match error.into() {
             Trap::Crash(how) if !last.trim().is_empty() => Trap::Crash(format!(
                 "{}\nIts stderr ends: {}",
@@ -85,6 +136,12 @@ impl<H: Send + 'static> Metered for Instance<H> {
 impl<H: Send> WasiView for Instance<H> {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+impl<H: Send> WasiHttpView for Instance<H> {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { hooks: &mut self.web, table: &mut self.table, ctx: &mut self.http }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use agentprism_agents::{Probe, ProbeRequest};
 use agentprism_core::agent::find_backend;
-use agentprism_core::config::{Config, Protection};
+use agentprism_core::config::Config;
 use agentprism_core::text::truncate;
 use agentprism_process::confine;
 use agentprism_sandbox::builtin::{DEFAULT_BACKEND, LAST_RESORTS};
@@ -33,12 +33,14 @@ impl Service {
 
     pub async fn safeguards(&self, cwd: &Path) -> Result<Safeguards, ServiceError> {
         let policy = self.config.policy_for(&input::project_dir(cwd)?);
-        let unknown =
-            |error: std::io::Error| Protection::ALL.map(|part| (part, error.to_string())).into();
+        let policy = policy.map_err(|error| ServiceError::Input(error.to_string()))?;
+        let confine::Trial { lacking, fix } = confine::try_out(&self.config).await;
         Ok(Safeguards {
-            policy: policy.map_err(|error| ServiceError::Input(error.to_string()))?,
+            policy_sha256: policy.sha256(),
+            policy,
             trusts_scripts: self.config.trusts_scripts,
-            unenforced: confine::survey().await.unwrap_or_else(unknown),
+            unenforced: lacking,
+            fix,
         })
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use agentprism_core::RunId;
+use agentprism_core::approval::Decision;
 use agentprism_core::run::RunStatus;
 use agentprism_core::time::Timestamp;
 use agentprism_store::{Change, RunRecord};
@@ -19,6 +20,7 @@ pub struct Pruned {
 impl Service {
     /// Deletes the runs that ended at least `age` ago. Their worktrees stay.
     pub async fn prune_old(&self, age: Duration, dry_run: bool) -> Result<Pruned, ServiceError> {
+        self.check_may_prune()?;
         let is_old =
             |run: &RunRecord| Timestamp::now().since(run.ended_at.unwrap_or(run.started_at)) >= age;
         let has_ended =
@@ -46,6 +48,7 @@ impl Service {
 
     /// Deletes one run, unless it is running. It need not be readable. Its worktrees stay.
     pub async fn prune(&self, id: &RunId, dry_run: bool) -> Result<(), ServiceError> {
+        self.check_may_prune()?;
         let store = self.store().await?;
         if let Err(unknown @ ServiceError::UnknownRun { .. }) = self.record(id).await {
             return Err(unknown);
@@ -57,6 +60,17 @@ impl Service {
             writer.close(vec![Change::Delete]).await?;
         }
         Ok(())
+    }
+
+    fn check_may_prune(&self) -> Result<(), ServiceError> {
+        let policy =
+            self.config.current_policy().map_err(|error| ServiceError::Input(error.to_string()))?;
+        match policy.keep_runs {
+            true => Err(ServiceError::Rejected(
+                Decision::denial("pruning", "the policy has keep_runs = true").error(),
+            )),
+            false => Ok(()),
+        }
     }
 
     /// Decides while it owns the run, so that one which was just resumed is left alone.

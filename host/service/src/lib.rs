@@ -38,7 +38,9 @@ use std::sync::Arc;
 use agentprism_agents::{Agents, CHECKER_MODE, serve_checker};
 use agentprism_core::config::Config;
 use agentprism_engine::Engine;
-use agentprism_process::confine::{LAUNCHER_MODE, SURVEY_MODE, serve_launcher, serve_survey};
+use agentprism_process::confine::{
+    LAUNCHER_MODE, SURVEY_MODE, TRIAL_MODE, serve_launcher, serve_survey, serve_trial,
+};
 use agentprism_process::{GUARD_MODE, serve_guard, use_self_as_helper};
 use agentprism_repl::Workspaces;
 use agentprism_sandbox::Sandbox;
@@ -78,6 +80,7 @@ pub fn serve_helper() -> Option<ExitCode> {
         GUARD_MODE => Some(serve_guard(args.collect::<Vec<OsString>>())),
         LAUNCHER_MODE => Some(serve_launcher(args.collect())),
         SURVEY_MODE => Some(serve_survey()),
+        TRIAL_MODE => Some(serve_trial(args.collect())),
         NATIVE_MODE => Some(serve_native()),
         CHECKER_MODE => Some(serve_checker()),
         _ => None,

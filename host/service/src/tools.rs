@@ -21,6 +21,7 @@ use serde_json::Value;
 
 const MOST_PROBLEM_BYTES: usize = 2000;
 
+#[derive(Clone)]
 pub struct Tools {
     pub toolbox: Arc<Toolbox>,
     pub checker: Arc<Checker>,

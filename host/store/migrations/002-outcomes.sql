@@ -108,3 +108,9 @@ CREATE TABLE late_warnings (
     text TEXT NOT NULL,
     UNIQUE (run, text)
 ) STRICT;
+
+-- What all runs and REPLs have spent in each day of UTC, counted from 1970. Pruning leaves it.
+CREATE TABLE daily_spend (
+    day  INTEGER PRIMARY KEY,
+    cost REAL NOT NULL
+) STRICT;

@@ -146,6 +146,16 @@ impl Store {
         self.queue.sync(move |db| changes::execute(db, sql, params![text, id.as_str()])).await
     }
 
+    pub async fn add_daily_cost(&self, day: u64, cost: f64) -> Result<(), StoreError> {
+        let sql = "INSERT INTO daily_spend VALUES (?, ?) ON CONFLICT DO UPDATE SET cost = cost + excluded.cost";
+        self.queue.sync(move |db| changes::execute(db, sql, params![day, cost])).await
+    }
+
+    pub async fn daily_cost(&self, day: u64) -> Result<f64, StoreError> {
+        let sql = "SELECT total(cost) FROM daily_spend WHERE day = ?";
+        self.connected(move |db| Ok(db.query_row(sql, [day], |row| row.get(0))?)).await
+    }
+
     pub async fn mark_taken(&self, request: i64) -> Result<(), StoreError> {
         let sql = "UPDATE controls SET taken = 1 WHERE key = ?";
         self.queue.sync(move |db| changes::execute(db, sql, [request])).await

@@ -3,9 +3,12 @@
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use agentprism_core::agent::CallObserver;
+use agentprism_core::approval::quoted;
 use agentprism_core::config::{Config, Permissions};
-use agentprism_process::confine::{self, Extras, find_program};
+use agentprism_process::confine::{self, Extras, Overseer, find_program};
 use agentprism_process::{Guarded, Launch};
 use agentprism_sandbox::tool::{Command, Fault, Output};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -44,7 +47,8 @@ pub fn prepare(
     let input_bytes = Some(stdin.len() as u64);
     let mut launch = Launch { input_bytes, ..Launch::new(program, args, env, cwd) };
     if let Some(permissions) = &permissions {
-        let confined = launch.confine(permissions, Extras::default(), &caller.place, config);
+        let confined =
+            launch.confine(permissions, Extras::default(), (&caller.place, policy), config);
         confined.map_err(|denial| Fault::Denied {
             subject: denial.subject,
             reason: denial.details.concat(),
@@ -56,13 +60,25 @@ pub fn prepare(
     Ok(launch)
 }
 
-pub async fn run(launch: &Launch, input: &[u8]) -> io::Result<Output> {
+pub async fn run(
+    mut launch: Launch,
+    input: &[u8],
+    observer: Arc<dyn CallObserver>,
+) -> io::Result<Output> {
+    let name = quoted(launch.program.file_name().unwrap_or_default());
+    let attendance = match Overseer::of(&mut launch, format!("the command {name}"))? {
+        Some(overseer) => Some(overseer.attend(observer).await),
+        None => None,
+    };
     // The guard ends the command if its stdin closes, so that stays open.
-    let (mut process, mut pipes) = Guarded::spawn(launch)?;
+    let (mut process, mut pipes) = Guarded::spawn(&launch)?;
     // If the guard has failed, its own message says why.
     let _ = pipes.stdin.write_all(input).await;
     let ((stdout, is_cut), (stderr, is_also_cut), status) =
         tokio::try_join!(tail(&mut pipes.stdout), tail(&mut pipes.stderr), process.wait())?;
+    if let Some(attendance) = attendance {
+        attendance.finish().await;
+    }
     Ok(Output {
         exit_code: status.code().unwrap_or(-1),
         stdout,

@@ -5,6 +5,7 @@ mod files;
 mod http;
 mod machine;
 mod native;
+mod origins;
 mod specs;
 mod variables;
 
@@ -16,7 +17,7 @@ use agentprism_core::approval::{Decision, quoted};
 use agentprism_core::config::{Config, Policy};
 use agentprism_core::text::near_miss;
 use agentprism_core::tool::ToolSpec;
-use agentprism_core::{ErrorCode, WorkflowError};
+use agentprism_core::{ErrorCode, WorkflowError, secrets};
 use agentprism_git::Git;
 use agentprism_process::confine::Place;
 use agentprism_sandbox::Sandbox;
@@ -24,6 +25,7 @@ use agentprism_sandbox::plugins::{Grant, Origin, Plugin, Plugins, World};
 use agentprism_sandbox::tool::{Fault, Json, ToolPlugin};
 use tokio::sync::Mutex;
 
+pub use crate::http::download;
 use crate::machine::{Granted, Host};
 use crate::native::Native;
 pub use crate::native::{NATIVE_MODE, serve_native};
@@ -33,6 +35,8 @@ pub struct Toolbox {
     config: Arc<Config>,
     plugins: Plugins,
     loaded: Mutex<HashMap<String, Arc<Loaded>>>,
+    /// A plugin that is being tested, and counts as installed under this name.
+    on_trial: Option<(String, Origin)>,
 }
 
 pub struct Loaded {
@@ -60,17 +64,19 @@ pub struct Caller {
 
 /// Fails if what the plugin says of itself cannot be used.
 pub fn tools_of(name: &str, plugin: &ToolPlugin) -> Result<Vec<ToolSpec>, String> {
-    Granted::new(&plugin.descriptor.needs)?;
+    Granted::new(plugin)?;
     specs::of_component(name, &plugin.descriptor.tools)
 }
 
 impl Toolbox {
     pub fn new(config: Config, sandbox: Sandbox) -> Self {
-        Self {
-            plugins: Plugins::new(sandbox, &config),
-            config: config.into(),
-            loaded: Mutex::default(),
-        }
+        let plugins = Plugins::new(sandbox, &config);
+        plugins.hide_secrets(&config);
+        Self { plugins, config: config.into(), loaded: Mutex::default(), on_trial: None }
+    }
+
+    pub fn trying(self, name: &str, origin: Origin) -> Self {
+        Self { on_trial: Some((name.to_owned(), origin)), ..self }
     }
 
     pub async fn plugin(&self, name: &str, policy: &Policy) -> Result<Arc<Loaded>, Unavailable> {
@@ -83,23 +89,29 @@ impl Toolbox {
                     reason,
                 )));
             }
+            policy.check_plugin(name, library.sha256.trim()).map_err(Unavailable::Denied)?;
             if let Some(known) = loaded.get(name) {
                 return Ok(known.clone());
             }
             let native = Native::new(library, self.config.clone());
             (specs::qualified(name, native.list().await?)?, Code::Native(native))
         } else {
-            let Some((origin, World::Tool)) = self.plugins.find(name)? else {
-                return Err(self.unknown(name));
+            let found = match &self.on_trial {
+                Some((its, origin)) if its == name => Some((origin.clone(), World::Tool)),
+                _ => self.plugins.find(name)?,
             };
+            let Some((origin, World::Tool)) = found else { return Err(self.unknown(name)) };
+            origin.check(policy).map_err(Unavailable::Denied)?;
             let is_current = |known: &&Arc<Loaded>| matches!(&known.code, Code::Component { origin: its, .. } if *its == origin);
             if let Some(known) = loaded.get(name).filter(is_current) {
                 return Ok(known.clone());
             }
-            let Plugin::Tool(plugin) = self.plugins.load(&origin).await? else {
+            let Plugin::Tool(plugin) =
+                self.plugins.load(&origin).await?.configure(name, &self.config)?
+            else {
                 return Err(self.unknown(name));
             };
-            let granted = Granted::new(&plugin.descriptor.needs)?.into();
+            let granted = Granted::new(&plugin)?.into();
             (tools_of(name, &plugin)?, Code::Component { origin, plugin, granted })
         };
         let plugin = Arc::new(Loaded { name: name.to_owned(), tools, code });
@@ -140,14 +152,14 @@ impl Toolbox {
                 native.call(own_name, input, &caller.place).await.map_err(Fault::Failed)
             }
             Code::Component { plugin, granted, .. } => {
-                grant(Grant::from(&plugin.descriptor).lines());
+                grant(Grant::from(&**plugin).lines());
                 let host = Host::new(granted.clone(), caller, self.config.clone());
                 plugin.call(own_name, input, Box::new(host)).await
             }
         };
         result.map_err(|fault| {
-            let mut error =
-                WorkflowError::recoverable(ErrorCode::ToolError, format!("{name}: {fault}"));
+            let message = secrets::hide(&format!("{name}: {fault}")).into_owned();
+            let mut error = WorkflowError::recoverable(ErrorCode::ToolError, message);
             if let Fault::Denied { subject, reason } = fault {
                 observer.decided(Decision::denial(format!("{name}: {subject}"), reason));
                 error.code = ErrorCode::PolicyDenied;

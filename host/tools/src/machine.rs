@@ -5,16 +5,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_core::approval::{Decision, quoted, quoted_all};
-use agentprism_core::config::{CommandPattern, Config};
+use agentprism_core::config::{CommandPattern, Config, HostPattern};
 use agentprism_core::paths;
 use agentprism_git::{self as git, Repository};
 use agentprism_process::confine::{Roots, Seal};
 use agentprism_sandbox::tool::{
     Change, ChangedFile, Command, Fault, HttpRequest, HttpResponse, Machine, Needs, Output,
+    ToolPlugin,
 };
 use async_trait::async_trait;
-use url::{Origin, Url};
+use url::Url;
 
+use crate::http::PrivateAddress;
+use crate::origins::Origin;
 use crate::{Caller, commands, files, http};
 
 const READ_ONLY: &str = "the call is read-only";
@@ -26,20 +29,12 @@ pub struct Granted {
 }
 
 impl Granted {
-    pub fn new(needs: &Needs) -> Result<Self, String> {
-        let origin = |host: &String| {
-            let is_bare =
-                |url: &Url| url.as_str() == format!("{}/", url.origin().ascii_serialization());
-            let url = Url::parse(host)
-                .ok()
-                .filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url));
-            url.map(|url| url.origin()).ok_or(format!(
-                "it asks for {}, which is no origin such as https://api.example.com",
-                quoted(host)
-            ))
-        };
+    pub fn new(plugin: &ToolPlugin) -> Result<Self, String> {
+        let needs = &plugin.descriptor.needs;
+        let configured = plugin.configured_hosts().into_iter().map(|url| Ok(Origin::of(url)));
+        let origins = needs.hosts.iter().map(|host| Origin::parse(host)).chain(configured);
         Ok(Self {
-            origins: needs.hosts.iter().map(origin).collect::<Result<_, _>>()?,
+            origins: origins.collect::<Result<_, _>>()?,
             commands: needs
                 .commands
                 .iter()
@@ -75,6 +70,7 @@ async fn perform<T: Send + 'static>(
 impl Host {
     pub fn new(granted: Arc<Granted>, caller: Caller, config: Arc<Config>) -> Self {
         let roots = Roots::new(&granted.needs.read, &granted.needs.write, &caller.place, &config);
+        let roots = roots.under(&caller.policy, &caller.place, &config);
         let folder = paths::resolve(&caller.place.folder().unwrap_or("/".into()));
         Self { granted, caller, config, folder, roots }
     }
@@ -147,20 +143,34 @@ impl Machine for Host {
         })?;
         let origin = url.origin().ascii_serialization();
         let subject = format!("a request to {origin}");
-        if !self.granted.origins.contains(&url.origin()) {
-            return Err(denied(
-                subject,
-                format!("the plugin was granted {:?}", self.granted.needs.hosts),
-            ));
+        let origins = &self.granted.origins;
+        if !origins.iter().any(|origin| origin.covers(&url)) {
+            return Err(denied(subject, format!("the plugin was granted {origins:?}")));
+        }
+        let ceiling = self.caller.policy.network.as_ref();
+        if let Some(ceiling) =
+            ceiling.filter(|it| !HostPattern::of_url(&url).is_some_and(|to| it.allows(&to)))
+        {
+            return Err(denied(subject, format!("the policy's network is {ceiling}")));
         }
         if request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("host")) {
             return Err(denied(subject, "it may not set the header Host"));
         }
-        let most_bytes = self.most_bytes();
-        perform(format!("reach {origin}"), move || {
-            http::send(&url, request, most_bytes).map_err(io::Error::other)
-        })
-        .await
+        let (most_bytes, config) = (self.most_bytes(), self.config.clone());
+        let may_be_private = origins.iter().any(|origin| origin.is_exactly(&url));
+        let send = move || match http::send(
+            &url,
+            request,
+            may_be_private,
+            most_bytes,
+            &config.environment,
+        ) {
+            Err(error) if error.is::<PrivateAddress>() => {
+                Ok(Err(denied(subject, error.to_string())))
+            }
+            sent => sent.map(Ok).map_err(io::Error::other),
+        };
+        perform(format!("reach {origin}"), send).await?
     }
 
     async fn run(&self, asked: Command) -> Result<Output, Fault> {
@@ -195,7 +205,7 @@ impl Machine for Host {
         self.caller
             .observer
             .decided(Decision::grant(format!("running {pattern}"), vec![rights.to_owned()]));
-        commands::run(&launch, stdin)
+        commands::run(launch, stdin, self.caller.observer.clone())
             .await
             .map_err(|error| Fault::Failed(format!("cannot run {}: {error}", command[0])))
     }

@@ -128,6 +128,14 @@ impl Descriptor {
         self.needs.settings = owned(paths);
         self
     }
+
+    /// Adds settings that have these names in each of the folders, such as `~/.acme` and `$ACME_HOME`.
+    pub fn settings_in(mut self, folders: &[&str], names: &[&str]) -> Self {
+        for folder in folders {
+            self.needs.settings.extend(names.iter().map(|name| format!("{folder}/{name}")));
+        }
+        self
+    }
 }
 
 impl Launch {

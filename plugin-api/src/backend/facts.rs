@@ -1,6 +1,6 @@
 //! Builds the [`Facts`] of an agent, and the [`Process`] that a call needs.
 
-use super::bindings::exports::agentprism::backend::profile::Price;
+use super::bindings::exports::agentprism::backend::profile::{Price, Provider};
 use super::{Facts, Process};
 use crate::owned;
 
@@ -19,6 +19,11 @@ impl Default for Facts {
             records: Vec::new(),
             state: Vec::new(),
             terminal: Vec::new(),
+            providers: Vec::new(),
+            base_url_variables: Vec::new(),
+            base_url_files: Vec::new(),
+            has_own_sandbox: false,
+            harmless_options: Vec::new(),
         }
     }
 }
@@ -78,6 +83,58 @@ impl Facts {
     /// `${SESSION}` stands for the session's id. The first whose program is on PATH is used.
     pub fn terminal(mut self, command: &[&str]) -> Self {
         self.terminal.push(owned(command));
+        self
+    }
+
+    /// Names the hosts of the agent's provider. Under `strict` it reaches only those, and its user's
+    /// base URLs.
+    pub fn reaching(mut self, hosts: &[&str]) -> Self {
+        let (read, env) = Default::default();
+        self.providers.push(Provider { when_set: None, hosts: owned(hosts), read, env });
+        self
+    }
+
+    /// Names a provider that the agent uses while `variable` is set, with the paths and the variables
+    /// of its login. `${NAME}` in a host stands for a variable of the agent's.
+    pub fn reaching_if(
+        mut self,
+        variable: &str,
+        hosts: &[&str],
+        read: &[&str],
+        env: &[&str],
+    ) -> Self {
+        let when_set = Some(variable.to_owned());
+        self.providers.push(Provider {
+            when_set,
+            hosts: owned(hosts),
+            read: owned(read),
+            env: owned(env),
+        });
+        self
+    }
+
+    /// Names the variables in which the user may give the agent a base URL.
+    pub fn base_urls(mut self, variables: &[&str]) -> Self {
+        self.base_url_variables = owned(variables);
+        self
+    }
+
+    /// Names JSON or TOML files in which the user may give a base URL, under this key at any depth.
+    /// A confined agent cannot change them.
+    pub fn base_urls_in(mut self, files: &[&str], key: &str) -> Self {
+        self.base_url_files.extend(files.iter().map(|&file| (file.to_owned(), key.to_owned())));
+        self
+    }
+
+    /// Says that the agent makes mounts for a sandbox of its own.
+    pub fn with_own_sandbox(mut self) -> Self {
+        self.has_own_sandbox = true;
+        self
+    }
+
+    /// Names the config options that a script may set under `strict`, beside `model` and `mode`.
+    pub fn harmless_options(mut self, ids: &[&str]) -> Self {
+        self.harmless_options = owned(ids);
         self
     }
 }

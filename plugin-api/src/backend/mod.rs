@@ -43,6 +43,8 @@ pub mod bindings {
 
 use serde_json::Value;
 
+use crate::manifest::About;
+
 pub use bindings::agentprism::backend::connection::warn;
 pub use bindings::agentprism::backend::description::{
     AuthMethod, Descriptor, HarmlessMeta, Launch, Needs, Sharing,
@@ -63,6 +65,11 @@ pub use settings::{OutputTool, Schema, Settings};
 pub trait Backend {
     /// Says how to start the agent and what it needs.
     fn describe() -> Descriptor;
+
+    /// Declares its settings. Its version and homepage are those of its `Cargo.toml`, unless this gives others.
+    fn about() -> About {
+        About::default()
+    }
 
     /// Gives its tested version and its prices, and asks for what the steps below need.
     fn facts() -> Facts {
@@ -174,5 +181,6 @@ impl Failure {
 macro_rules! export_backend {
     ($backend:ty) => {
         $crate::export_as!(backend, $crate::backend::Driver<$backend>);
+        $crate::export_manifest!(<$backend as $crate::backend::Backend>::about());
     };
 }

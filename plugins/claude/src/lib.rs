@@ -58,18 +58,22 @@ impl Backend for Claude {
                 "claudeCode.options.thinking",
                 "claudeCode.options.tools",
             ])
-            .needs(&["~/.claude"], &["ANTHROPIC_*", "CLAUDE_*"])
+            .needs(&["~/.claude"], &["ANTHROPIC_*", "CLAUDE_*", "AWS_PROFILE", "AWS_REGION"])
             .reads(&["~/.claude.json"])
-            .settings(&[
-                "~/.claude/settings.json",
-                "~/.claude/CLAUDE.md",
-                "~/.claude/agents/",
-                "~/.claude/commands/",
-                "~/.claude/hooks/",
-                "~/.claude/local/",
-                "~/.claude/plugins/",
-                "~/.claude/skills/",
-            ])
+            .settings(&["$CLAUDE_CONFIG_DIR/.claude.json"])
+            .settings_in(
+                &["~/.claude", "$CLAUDE_CONFIG_DIR"],
+                &[
+                    "settings.json",
+                    "CLAUDE.md",
+                    "agents/",
+                    "commands/",
+                    "hooks/",
+                    "local/",
+                    "plugins/",
+                    "skills/",
+                ],
+            )
     }
 
     fn facts() -> Facts {
@@ -77,6 +81,43 @@ impl Backend for Claude {
             .tested_with(VERSION)
             .prices("2026-12-21", &PRICES)
             .state(&["$CLAUDE_CONFIG_DIR"])
+            .reaching(&["api.anthropic.com:443", "platform.claude.com:443"])
+            .reaching_if(
+                "CLAUDE_CODE_USE_BEDROCK",
+                &[
+                    "bedrock.${AWS_REGION}.amazonaws.com:443",
+                    "bedrock-runtime.${AWS_REGION}.amazonaws.com:443",
+                    "oidc.${AWS_REGION}.amazonaws.com:443",
+                    "portal.sso.${AWS_REGION}.amazonaws.com:443",
+                    "sts.${AWS_REGION}.amazonaws.com:443",
+                ],
+                &["~/.aws", "$AWS_CONFIG_FILE", "$AWS_SHARED_CREDENTIALS_FILE"],
+                &["AWS_*"],
+            )
+            .reaching_if(
+                "CLAUDE_CODE_USE_VERTEX",
+                &[
+                    "aiplatform.googleapis.com:443",
+                    "${CLOUD_ML_REGION}-aiplatform.googleapis.com:443",
+                    "oauth2.googleapis.com:443",
+                ],
+                &[
+                    "~/.config/gcloud/application_default_credentials.json",
+                    "$GOOGLE_APPLICATION_CREDENTIALS",
+                ],
+                &["CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS"],
+            )
+            .base_urls(&[
+                "ANTHROPIC_BASE_URL",
+                "ANTHROPIC_BEDROCK_BASE_URL",
+                "ANTHROPIC_FOUNDRY_BASE_URL",
+                "ANTHROPIC_VERTEX_BASE_URL",
+            ])
+            .base_urls_in(
+                &["~/.claude/settings.json", "$CLAUDE_CONFIG_DIR/settings.json"],
+                "ANTHROPIC_BASE_URL",
+            )
+            .harmless_options(&["effort", "fast"])
             .terminal(&["claude-agent-acp", "--cli", "--resume", "${SESSION}"])
             .terminal(&["claude", "--resume", "${SESSION}"])
     }

@@ -62,15 +62,14 @@ impl Backend for Codex {
             .replays_only_whole_messages()
             .harmless_meta(&["baseInstructions", "developerInstructions"])
             .needs(&["~/.codex"], &["CODEX_*", "OPENAI_*"])
-            .settings(&[
-                "~/.codex/AGENTS.md",
-                "~/.codex/config.toml",
-                "~/.codex/hooks.json",
-                "~/.codex/rules/",
-            ])
+            .settings_in(
+                &["~/.codex", "$CODEX_HOME"],
+                &["AGENTS.md", "config.toml", "hooks.json", "rules/"],
+            )
     }
 
     fn facts() -> Facts {
+        let configs = ["~/.codex/config.toml", "$CODEX_HOME/config.toml"];
         Facts::default()
             .tested_with(VERSION)
             .reporting_no_cost()
@@ -78,6 +77,12 @@ impl Backend for Codex {
             .changing(&limits::VARIABLES)
             .records(&rollouts::FOLDERS)
             .state(&["$CODEX_HOME"])
+            .reaching(&["api.openai.com:443", "auth.openai.com:443", "chatgpt.com:443"])
+            .base_urls(&["OPENAI_BASE_URL"])
+            .base_urls_in(&configs, "base_url")
+            .base_urls_in(&configs, "openai_base_url")
+            .with_own_sandbox()
+            .harmless_options(&["collaboration_mode", "fast-mode", "reasoning_effort"])
             // Codex's daemon would keep the session after the terminal has closed.
             .terminal(&["codex-acp", "cli", "resume", "${SESSION}", "--no-daemon"])
             .terminal(&["codex", "resume", "${SESSION}", "--no-daemon"])

@@ -80,14 +80,17 @@ impl Backend for Copilot {
             .auth_method("github-token", Some("COPILOT_GITHUB_TOKEN"), "set COPILOT_GITHUB_TOKEN")
             .with_output_tool()
             .needs(&["~/.copilot", "~/.cache/copilot"], &["COPILOT_*", "GH_HOST"])
-            .settings(&[
-                "~/.copilot/settings.json",
-                "~/.copilot/mcp-config.json",
-                "~/.copilot/agents/",
-                "~/.copilot/hooks/",
-                "~/.copilot/installed-plugins/",
-                "~/.copilot/skills/",
-            ])
+            .settings_in(
+                &["~/.copilot", "$COPILOT_HOME"],
+                &[
+                    "settings.json",
+                    "mcp-config.json",
+                    "agents/",
+                    "hooks/",
+                    "installed-plugins/",
+                    "skills/",
+                ],
+            )
     }
 
     fn facts() -> Facts {
@@ -97,6 +100,10 @@ impl Backend for Copilot {
             .prices("2026-12-21", &PRICES)
             .adding_arguments()
             .state(&["$COPILOT_HOME", "$XDG_CACHE_HOME/copilot"])
+            .reaching(&["api.github.com:443", "*.githubcopilot.com:443"])
+            .reaching_if("GH_HOST", &["api.${GH_HOST}:443", "copilot-api.${GH_HOST}:443"], &[], &[])
+            .base_urls(&["COPILOT_PROVIDER_BASE_URL"])
+            .harmless_options(&["reasoning_effort"])
             .terminal(&["copilot", "--resume=${SESSION}"])
     }
 

@@ -62,16 +62,20 @@ impl Backend for Gemini {
             .sharing(Sharing::Exclusive)
             .with_output_tool()
             .needs(&["~/.gemini"], &["GEMINI_*", "GOOGLE_*"])
-            .settings(&[
-                "~/.gemini/settings.json",
-                "~/.gemini/.env",
-                "~/.gemini/GEMINI.md",
-                "~/.gemini/agents/",
-                "~/.gemini/commands/",
-                "~/.gemini/extensions/",
-                "~/.gemini/policies/",
-                "~/.gemini/skills/",
-            ])
+            .reads(&["$GOOGLE_APPLICATION_CREDENTIALS"])
+            .settings_in(
+                &["~/.gemini", "$GEMINI_CLI_HOME/.gemini"],
+                &[
+                    "settings.json",
+                    ".env",
+                    "GEMINI.md",
+                    "agents/",
+                    "commands/",
+                    "extensions/",
+                    "policies/",
+                    "skills/",
+                ],
+            )
     }
 
     fn facts() -> Facts {
@@ -83,6 +87,14 @@ impl Backend for Gemini {
             .changing(&["NODE_OPTIONS"])
             .records(&limits::SYSTEM_POLICIES)
             .state(&["$GEMINI_CLI_HOME/.gemini"])
+            .reaching(&[
+                "aiplatform.googleapis.com:443",
+                "${GOOGLE_CLOUD_LOCATION}-aiplatform.googleapis.com:443",
+                "cloudcode-pa.googleapis.com:443",
+                "generativelanguage.googleapis.com:443",
+                "oauth2.googleapis.com:443",
+            ])
+            .base_urls(&["GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"])
             .terminal(&["gemini", "--resume", "${SESSION}"])
     }
 

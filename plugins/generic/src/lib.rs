@@ -4,8 +4,8 @@
 //! knows the ways in which common agents say that a turn has failed, or what it has used.
 
 use agentprism_plugin_api::backend::{
-    Answer, Backend, Descriptor, Failure, FailureKind, HarmlessMeta, Progress, Reply, RpcError,
-    Selector, Session, Sharing, Tally, Tokens, standard,
+    Answer, Backend, Descriptor, Facts, Failure, FailureKind, HarmlessMeta, Progress, Reply,
+    RpcError, Selector, Session, Sharing, Tally, Tokens, standard,
 };
 use serde_json::{Value, json};
 
@@ -28,6 +28,10 @@ impl Backend for Generic {
             .env("QWEN_CODE_LEGACY_MCP_BLOCKING", "1")
             .full_access_modes(&["agent-full-access", "bypassPermissions", "full-access", "yolo"]);
         Descriptor { harmless_meta: HarmlessMeta::All, ..generic }
+    }
+
+    fn facts() -> Facts {
+        Facts::default().harmless_options(&["effort", "reasoning_effort", "thought_level"])
     }
 
     fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {

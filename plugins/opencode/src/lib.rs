@@ -52,12 +52,24 @@ impl Backend for OpenCode {
                     "~/.cache/opencode",
                     "~/.config/opencode",
                 ],
-                &["OPENCODE_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_*"],
+                &[
+                    "OPENCODE_*",
+                    "ANTHROPIC_*",
+                    "OPENAI_*",
+                    "OPENROUTER_*",
+                    "GEMINI_*",
+                    "AWS_PROFILE",
+                    "AWS_REGION",
+                    "XDG_*_HOME",
+                ],
             )
+            .reads(&["$OPENCODE_CONFIG", "$OPENCODE_CONFIG_DIR"])
             // It does not start unless these exist.
             .settings(&[
                 "~/.config/opencode/",
                 "~/.config/opencode/.gitignore",
+                "$XDG_CONFIG_HOME/opencode/",
+                "$XDG_CONFIG_HOME/opencode/.gitignore",
                 ".opencode/.gitignore",
             ])
     }
@@ -72,6 +84,29 @@ impl Backend for OpenCode {
                 "$XDG_CACHE_HOME/opencode",
                 "$XDG_CONFIG_HOME/opencode",
             ])
+            .reaching(&[
+                "api.anthropic.com:443",
+                "api.openai.com:443",
+                "auth.openai.com:443",
+                "chatgpt.com:443",
+                "generativelanguage.googleapis.com:443",
+                "models.opencode.ai:443",
+                "opencode.ai:443",
+                "openrouter.ai:443",
+                "platform.claude.com:443",
+            ])
+            .base_urls(&["ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"])
+            .base_urls_in(
+                &[
+                    "~/.config/opencode/opencode.json",
+                    "~/.config/opencode/opencode.jsonc",
+                    "$XDG_CONFIG_HOME/opencode/opencode.json",
+                    "$XDG_CONFIG_HOME/opencode/opencode.jsonc",
+                    "$OPENCODE_CONFIG",
+                ],
+                "baseURL",
+            )
+            .harmless_options(&["effort"])
             .terminal(&["opencode", "--session", "${SESSION}"])
     }
 

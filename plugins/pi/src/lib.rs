@@ -31,14 +31,42 @@ impl Backend for Pi {
             .auth_method("anthropic-api-key", Some("ANTHROPIC_API_KEY"), "set ANTHROPIC_API_KEY")
             .auth_method("openai-api-key", Some("OPENAI_API_KEY"), "set OPENAI_API_KEY")
             .with_output_tool()
-            .needs(&["~/.pi"], &["PI_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_*"])
-            .settings(&["~/.pi/agent/settings.json", "~/.pi/agent/extensions/"])
+            .needs(
+                &["~/.pi"],
+                &[
+                    "PI_*",
+                    "ANTHROPIC_*",
+                    "OPENAI_*",
+                    "OPENROUTER_*",
+                    "GEMINI_*",
+                    "AWS_PROFILE",
+                    "AWS_REGION",
+                ],
+            )
+            .settings_in(
+                &["~/.pi/agent", "$PI_CODING_AGENT_DIR"],
+                &["settings.json", "extensions/"],
+            )
     }
 
     fn facts() -> Facts {
         Facts::default()
             .tested_with("1.11.0")
             .state(&["$PI_CODING_AGENT_DIR", "$PI_CODING_AGENT_SESSION_DIR"])
+            .reaching(&[
+                "api.anthropic.com:443",
+                "api.openai.com:443",
+                "auth.openai.com:443",
+                "chatgpt.com:443",
+                "generativelanguage.googleapis.com:443",
+                "openrouter.ai:443",
+                "platform.claude.com:443",
+            ])
+            .base_urls_in(
+                &["~/.pi/agent/models.json", "$PI_CODING_AGENT_DIR/models.json"],
+                "baseUrl",
+            )
+            .harmless_options(&["thought_level"])
             .terminal(&["pi", "--session", "${SESSION}"])
     }
 

@@ -1,6 +1,8 @@
 //! Takes a backend plugin through calls on an agent in this process, and checks what comes of each.
 
 mod agent;
+mod recording;
+mod tape;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -16,6 +18,8 @@ use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use self::agent::{EARLIER_SESSION, MODE, MODEL};
+pub use self::recording::Recording;
+pub use self::tape::Tape;
 use crate::acp_session::AcpSession;
 use crate::agents::Agents;
 use crate::backend::{Backend, Program};
@@ -27,7 +31,7 @@ const TIMEOUT_MS: u64 = 30_000;
 
 #[derive(Debug, Serialize)]
 pub struct Check {
-    pub name: &'static str,
+    pub name: String,
     pub problem: Option<String>,
 }
 
@@ -39,15 +43,30 @@ enum Expected {
 }
 
 impl Agents {
+    fn backend_on_trial(&self, name: &str, origin: Origin) -> Arc<Backend> {
+        let program = Program::InProcess(agent::start);
+        Backend::new(name, Default::default(), Ok(origin), program, &self.registry.shared)
+    }
+
+    async fn take_turn(
+        &self,
+        cleared: Cleared,
+        opening: Opening,
+        prompt: &str,
+    ) -> Result<Value, CallError> {
+        let request = TurnRequest {
+            setup: cleared.setup.clone(),
+            prompt: prompt.into(),
+            ..TurnRequest::default()
+        };
+        let session = AcpSession::new(cleared, SessionPlan { opening, ..Default::default() });
+        let session = SupervisedSession::of(Arc::new(session), self.registry.shared.clone());
+        session.turn(&request, Arc::new(Nobody)).await
+    }
+
     /// It starts no process of the plugin's.
     pub async fn check_conformance(&self, name: &str, origin: Origin) -> Vec<Check> {
-        let backend = Backend::new(
-            name,
-            Default::default(),
-            Ok(origin),
-            Program::InProcess(agent::start),
-            &self.registry.shared,
-        );
+        let backend = self.backend_on_trial(name, origin);
         let plain = Setup {
             label: "conformance".to_owned(),
             backend: name.to_owned(),
@@ -93,12 +112,8 @@ impl Agents {
             };
             let cleared =
                 Cleared::plain(backend.clone(), setup.clone(), &opening, Arc::new(Nobody));
-            let session = AcpSession::new(cleared, SessionPlan { opening, ..Default::default() });
-            let session = SupervisedSession::of(Arc::new(session), self.registry.shared.clone());
-            let prompt = format!("check:{task}").as_str().into();
-            let request = TurnRequest { setup: setup.clone(), prompt, ..TurnRequest::default() };
-            let result = session.turn(&request, Arc::new(Nobody)).await;
-            checks.push(Check { name, problem: expected.judge(result) });
+            let result = self.take_turn(cleared, opening, &format!("check:{task}")).await;
+            checks.push(Check { name: name.to_owned(), problem: expected.judge(result) });
         }
         checks
     }

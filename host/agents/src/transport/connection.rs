@@ -55,7 +55,7 @@ pub struct Link {
     pub supervision: Supervision,
     stop: CancellationToken,
     kill: CancellationToken,
-    diagnostics: Arc<Diagnostics>,
+    pub diagnostics: Arc<Diagnostics>,
     /// How the connection ended, once its process is gone.
     pub ending: watch::Receiver<Option<String>>,
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use agentprism_core::redact::redact;
+use agentprism_process::confine::Overseer;
 use agentprism_process::{Guarded, Launch};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -27,9 +28,14 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// `program` is what messages call it.
-    pub fn spawn(launch: &Launch, program: String, secrets: Secrets) -> Result<Self, String> {
+    pub fn spawn(
+        launch: &Launch,
+        program: String,
+        secrets: Secrets,
+        overseer: Option<Overseer>,
+    ) -> Result<Self, String> {
         let (guarded, pipes) = Guarded::spawn(launch).map_err(|e| format!("`{program}`: {e}"))?;
-        let diagnostics = Arc::new(Diagnostics { secrets, ..Diagnostics::default() });
+        let diagnostics = Arc::new(Diagnostics { secrets, overseer, ..Diagnostics::default() });
         let process =
             Process { program, guarded, stderr: pipes.stderr, diagnostics: diagnostics.clone() };
         let (input, output) = (Box::pin(pipes.stdin), Box::pin(pipes.stdout));
@@ -107,6 +113,8 @@ pub struct Diagnostics {
     /// Why the host gave up on the connection, if it did.
     fault: OnceLock<String>,
     pub secrets: Secrets,
+    /// What the guard of a confined process reports to.
+    pub overseer: Option<Overseer>,
 }
 
 impl Diagnostics {

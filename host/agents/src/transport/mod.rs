@@ -30,6 +30,7 @@ use std::time::Duration;
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::{self as acp, UntypedMessage};
 use agentprism_core::config::Limits;
+use agentprism_process::confine::Overseer;
 use agentprism_sandbox::backend::Cut;
 use futures::FutureExt;
 use serde_json::{Value, json};
@@ -103,6 +104,10 @@ impl Agent {
             ),
         };
         Err(problem + &agent.link.kill().await)
+    }
+
+    pub fn overseer(&self) -> Option<&Overseer> {
+        self.link.diagnostics.overseer.as_ref()
     }
 
     /// The agent's answer to `initialize`.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{ConfigError, Environment};
+use super::{ConfigError, Environment, Permissions};
 
 pub(super) const REGISTRY: &str = "AGENTPRISM_BACKENDS";
 
@@ -33,25 +33,6 @@ pub struct BackendConfig {
     /// The files that must still have these SHA-256 hashes when it starts.
     #[serde(skip)]
     pub pinned: Vec<(PathBuf, String)>,
-}
-
-/// What a confined process may do, beyond reading the system's folders and its own program.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Permissions {
-    /// Paths, from the project or from `~`.
-    pub read: Vec<String>,
-    pub write: Vec<String>,
-    /// The names of variables to pass on. A `*` matches anything.
-    pub env: Vec<String>,
-    pub network: bool,
-}
-
-impl Permissions {
-    /// What an ordinary agent needs, and what leaving them out asks for.
-    pub fn usual() -> Self {
-        Self { write: vec![".".to_owned()], network: true, ..Self::default() }
-    }
 }
 
 pub type Backends = BTreeMap<String, BackendConfig>;

@@ -1,13 +1,18 @@
 //! The user's configuration: `~/.agentprism/config.toml`, with the environment on top.
 
 mod backends;
+mod commands;
 mod environment;
 mod limits;
 mod native;
+mod network;
 mod notify;
+mod permissions;
+mod plugins;
 mod policy;
 mod prices;
 mod server;
+mod system;
 mod worktrees;
 
 use std::collections::BTreeMap;
@@ -17,17 +22,23 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub use backends::{BackendConfig, Backends, Permissions, normalise};
+pub use backends::{BackendConfig, Backends, normalise};
+pub use commands::CommandPattern;
 pub use environment::Environment;
 pub use limits::Limits;
 pub use native::NativeTool;
+pub use network::{HostPattern, Network, is_private};
 pub use notify::NotifyConfig;
-pub use policy::{CommandPattern, Policy, Profile, Protection};
+pub use permissions::{PathPattern, Permissions, PlacedPattern};
+pub use plugins::{PluginSettings, SettingValue};
+pub use policy::{Policy, Profile, Protection, Sha256Hash};
 pub use prices::{Price, Prices, Rate};
 pub use server::{DaemonConfig, McpConfig, ToolSchema};
+pub use system::SYSTEM_POLICY;
 pub use worktrees::WorktreesConfig;
 
 use self::policy::Narrowing;
+use self::system::SystemPolicy;
 use self::worktrees::WorktreesTable;
 use crate::dialect::OWN_FOLDER;
 use crate::file::{self, Unreadable};
@@ -70,7 +81,9 @@ pub struct Config {
     pub notify: Option<NotifyConfig>,
     pub worktrees: WorktreesConfig,
     pub native_tools: BTreeMap<String, NativeTool>,
-    /// The user's own. A run goes by [`Config::policy_for`] its project.
+    /// By the plugin's name.
+    pub plugins: BTreeMap<String, PluginSettings>,
+    /// The user's own, within the system's. A run goes by [`Config::policy_for`] its project.
     pub policy: Policy,
     /// All that a script asks for is approved.
     pub trusts_scripts: bool,
@@ -88,6 +101,7 @@ struct ConfigFile {
     notify: Option<NotifyConfig>,
     worktrees: WorktreesTable,
     native_tools: BTreeMap<String, NativeTool>,
+    plugins: BTreeMap<String, PluginSettings>,
     policy: Policy,
 }
 
@@ -106,7 +120,8 @@ impl Config {
         let in_file = |problem| ConfigError::File { path: path.clone(), problem };
 
         let file: ConfigFile = read(&path)?;
-        if let Some(name) = file.native_tools.keys().find(|name| !is_plugin_name(name)) {
+        let mut plugins = file.native_tools.keys().chain(file.plugins.keys());
+        if let Some(name) = plugins.find(|name| !is_plugin_name(name)) {
             return Err(in_file(format!("\"{name}\" cannot name a plugin. {PLUGIN_NAME_RULE}")));
         }
         let mut backends = backends::normalise(file.backends, &folder, &home).map_err(in_file)?;
@@ -129,7 +144,8 @@ impl Config {
             notify: file.notify,
             worktrees: file.worktrees.resolve(&environment, &home).map_err(in_file)?,
             native_tools: file.native_tools,
-            policy: file.policy.narrowed(Narrowing::default()),
+            plugins: file.plugins,
+            policy: within_system(file.policy, &path, &home)?,
             trusts_scripts: environment.flag(approval::VARIABLE)?,
             environment,
             home,
@@ -138,10 +154,15 @@ impl Config {
         Ok(config)
     }
 
-    /// The user's policy as its file is now, narrowed by the project's own files.
-    pub fn policy_for(&self, project: &Path) -> Result<Policy, ConfigError> {
+    /// The user's policy within the system's, as their files are now.
+    pub fn current_policy(&self) -> Result<Policy, ConfigError> {
         let own = self.folder().join(FILE);
-        let mut policy = read::<ConfigFile>(&own)?.policy.narrowed(Narrowing::default());
+        within_system(read::<ConfigFile>(&own)?.policy, &own, &self.home)
+    }
+
+    /// The current policy, narrowed by the project's own files.
+    pub fn policy_for(&self, project: &Path) -> Result<Policy, ConfigError> {
+        let (own, mut policy) = (self.folder().join(FILE), self.current_policy()?);
         let files =
             paths::up_to_repository(project).map(|folder| folder.join(OWN_FOLDER).join(FILE));
         for path in files.filter(|path| paths::resolve(path) != paths::resolve(&own)) {
@@ -153,6 +174,7 @@ impl Config {
                 other => other,
             })?;
             policy = policy.narrowed(file.policy);
+            policy.files.extend(path.exists().then_some(path));
         }
         self.refuse_widening(&policy)?;
         Ok(policy)
@@ -195,6 +217,15 @@ impl Config {
             .map(|path| paths::resolve(path))
             .collect()
     }
+}
+
+fn within_system(own: Policy, file: &Path, home: &Path) -> Result<Policy, ConfigError> {
+    let files = Vec::from_iter(file.exists().then(|| file.to_owned()));
+    let own = Policy { files, ..own }.narrowed(Narrowing::default());
+    Ok(match SystemPolicy::read()? {
+        Some(system) => system.hold(own, home),
+        None => own,
+    })
 }
 
 fn home_in(environment: &Environment) -> Result<PathBuf, ConfigError> {

@@ -6,8 +6,9 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use super::Permissions;
+use super::{CommandPattern, Network, PathPattern, Permissions};
 use crate::approval::{Decision, quoted};
 use crate::paths;
 use crate::run::RunLimits;
@@ -63,11 +64,47 @@ pub struct Policy {
     /// The ids of approvals that need no asking.
     pub approved: BTreeSet<String>,
     pub accept_unenforced: BTreeSet<Protection>,
+    /// A ceiling on the network of each confined process, and of each tool.
+    pub network: Option<Network>,
+    pub deny_read: Vec<PathPattern>,
+    pub deny_write: Vec<PathPattern>,
+    /// Lifts what `strict` denies by default: `.env` files, and the credentials in Git's configuration.
+    pub expose_secrets: bool,
+    /// These three are for each confined process, with all that it starts.
+    pub max_memory_bytes: Option<NonZeroU64>,
+    pub max_processes: Option<NonZeroU64>,
+    pub max_file_bytes: Option<NonZeroU64>,
+    /// For all runs and REPLs of the store, in one day of UTC.
+    pub max_daily_cost: Option<Dollars>,
+    /// The only plugins that may load, beside the built-in ones.
+    pub plugins: Option<BTreeSet<Sha256Hash>>,
+    pub keep_runs: bool,
+    /// The files that it was made from.
+    #[serde(skip_deserializing)]
+    pub files: Vec<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// In lower-case hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Sha256Hash(pub String);
+
+impl TryFrom<String> for Sha256Hash {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let digits = text.trim().to_lowercase();
+        let digits = digits.strip_prefix("sha256:").unwrap_or(&digits);
+        match hex::decode(digits) {
+            Ok(bytes) if bytes.len() == 32 => Ok(Self(digits.to_owned())),
+            _ => Err(format!("{text:?} is no SHA-256 hash, which has 64 hexadecimal digits")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(try_from = "f64")]
-pub struct Dollars(f64);
+pub struct Dollars(pub f64);
 
 impl TryFrom<f64> for Dollars {
     type Error = &'static str;
@@ -89,10 +126,45 @@ pub(super) struct Narrowing {
     max_cost: Option<Dollars>,
     max_tokens: Option<NonZeroU64>,
     confine: bool,
+    network: Option<Network>,
+    deny_read: Vec<PathPattern>,
+    deny_write: Vec<PathPattern>,
+    max_memory_bytes: Option<NonZeroU64>,
+    max_processes: Option<NonZeroU64>,
+    max_file_bytes: Option<NonZeroU64>,
+}
+
+impl From<Policy> for Narrowing {
+    fn from(policy: Policy) -> Self {
+        Self {
+            profile: policy.profile,
+            backends: policy.backends,
+            modes: policy.modes,
+            max_agents: policy.max_agents,
+            concurrency: policy.concurrency,
+            max_cost: policy.max_cost,
+            max_tokens: policy.max_tokens,
+            confine: policy.confine,
+            network: policy.network,
+            deny_read: policy.deny_read,
+            deny_write: policy.deny_write,
+            max_memory_bytes: policy.max_memory_bytes,
+            max_processes: policy.max_processes,
+            max_file_bytes: policy.max_file_bytes,
+        }
+    }
+}
+
+/// A list that is left out holds everything.
+pub(super) fn common<T: Ord + Clone>(
+    one: Option<BTreeSet<T>>,
+    other: Option<BTreeSet<T>>,
+) -> Option<BTreeSet<T>> {
+    one.into_iter().chain(other).reduce(|one, other| &one & &other)
 }
 
 /// A limit that is left out is the greatest.
-fn least<T: PartialOrd>(one: Option<T>, other: Option<T>) -> Option<T> {
+pub(super) fn least<T: PartialOrd>(one: Option<T>, other: Option<T>) -> Option<T> {
     one.into_iter().chain(other).reduce(|one, other| if other < one { other } else { one })
 }
 
@@ -101,26 +173,52 @@ impl Policy {
         self.profile == Profile::Strict
     }
 
-    /// Of configured agents, and of the commands that tools run.
+    /// Of configured agents, and of the commands that tools run. A limit that only confinement can
+    /// hold asks for it too.
     pub fn confines(&self) -> bool {
-        self.confine || self.is_strict()
+        self.confine
+            || self.is_strict()
+            || self.network.as_ref().is_some_and(|ceiling| *ceiling != Network::Any)
+            || !(self.deny_read.is_empty() && self.deny_write.is_empty())
+            || self.max_memory_bytes.or(self.max_processes).or(self.max_file_bytes).is_some()
+    }
+
+    pub fn hides_secrets(&self) -> bool {
+        self.is_strict() && !self.expose_secrets
+    }
+
+    /// The part of a network that is below the ceiling.
+    pub fn limit_network(&self, asked: Network) -> Network {
+        asked.within(self.network.as_ref().unwrap_or(&Network::Any))
+    }
+
+    /// Equal policies have equal hashes, whichever files they come from.
+    pub fn sha256(&self) -> String {
+        let rules = Self { files: Vec::new(), ..self.clone() };
+        hex::encode(Sha256::digest(serde_json::json!(rules).to_string()))
     }
 
     pub(super) fn narrowed(self, by: Narrowing) -> Self {
-        let common = |one: Option<BTreeSet<String>>, other| {
-            one.into_iter().chain(other).reduce(|one, other| &one & &other)
-        };
         let lower = |names: BTreeSet<String>| names.iter().map(|n| n.to_lowercase()).collect();
-        let cost = |cap: Option<Dollars>| cap.map(|cap| cap.0);
         Self {
             profile: self.profile.max(by.profile),
             backends: common(self.backends.map(lower), by.backends.map(lower)),
             modes: common(self.modes, by.modes),
             max_agents: least(self.max_agents, by.max_agents),
             concurrency: least(self.concurrency, by.concurrency),
-            max_cost: least(cost(self.max_cost), cost(by.max_cost)).map(Dollars),
+            max_cost: least(self.max_cost, by.max_cost),
             max_tokens: least(self.max_tokens, by.max_tokens),
             confine: self.confine || by.confine,
+            network: self
+                .network
+                .into_iter()
+                .chain(by.network)
+                .reduce(|one, other| one.within(&other)),
+            deny_read: [self.deny_read, by.deny_read].concat(),
+            deny_write: [self.deny_write, by.deny_write].concat(),
+            max_memory_bytes: least(self.max_memory_bytes, by.max_memory_bytes),
+            max_processes: least(self.max_processes, by.max_processes),
+            max_file_bytes: least(self.max_file_bytes, by.max_file_bytes),
             ..self
         }
     }
@@ -172,6 +270,18 @@ impl Policy {
         check_listed("backend", name, &self.backends)
     }
 
+    /// For one that is not built in.
+    pub fn check_plugin(&self, name: &str, sha256: &str) -> Result<(), Decision> {
+        let is_it = |listed: &Sha256Hash| listed.0.eq_ignore_ascii_case(sha256);
+        match self.plugins.as_ref().is_none_or(|listed| listed.iter().any(is_it)) {
+            true => Ok(()),
+            false => Err(Decision::denial(
+                format!("plugin {}", quoted(name)),
+                format!("the policy's `plugins` do not list its SHA-256, {sha256}"),
+            )),
+        }
+    }
+
     pub fn check_mode(&self, mode: &str, full_access: &[String]) -> Result<(), Decision> {
         if self.is_strict() && full_access.iter().any(|known| known == mode) {
             let reason = "the strict profile allows no mode with full access";
@@ -188,12 +298,13 @@ impl Policy {
         Ok(())
     }
 
+    pub(super) fn project_folders(&self, home: &Path) -> Option<Vec<PathBuf>> {
+        let locate = |folder: &String| paths::resolve(&paths::expand(folder, home, home));
+        Some(self.projects.as_ref()?.iter().map(locate).collect())
+    }
+
     pub fn check_project(&self, project: &Path, home: &Path) -> Result<(), Decision> {
-        let Some(folders) = &self.projects else { return Ok(()) };
-        let folders: Vec<PathBuf> = folders
-            .iter()
-            .map(|folder| paths::resolve(&paths::expand(folder, home, home)))
-            .collect();
+        let Some(folders) = self.project_folders(home) else { return Ok(()) };
         if folders.iter().any(|folder| project.starts_with(folder)) {
             return Ok(());
         }
@@ -209,49 +320,5 @@ fn check_listed(kind: &str, name: &str, list: &Option<BTreeSet<String>>) -> Resu
             format!("the policy's {kind}s are {:?}", Vec::from_iter(list)),
         )),
         _ => Ok(()),
-    }
-}
-
-/// A command's exact words, with a shell's quotes and nothing else of a shell. A last `*` stands
-/// for any further arguments.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct CommandPattern {
-    text: String,
-    words: Vec<String>,
-    is_open: bool,
-}
-
-impl TryFrom<String> for CommandPattern {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let mut words = shlex::split(&text).ok_or(format!("{text:?} has an unclosed quote"))?;
-        let is_open = words.pop_if(|last| last == "*").is_some();
-        if words.is_empty() {
-            return Err(format!("{text:?} names no program"));
-        }
-        Ok(Self { text, words, is_open })
-    }
-}
-
-impl From<CommandPattern> for String {
-    fn from(pattern: CommandPattern) -> Self {
-        pattern.text
-    }
-}
-
-impl CommandPattern {
-    /// Why a command that no pattern matches is denied, with the line that would allow it.
-    pub fn how_to_allow(command: &[String]) -> String {
-        let words = shlex::try_join(command.iter().map(String::as_str)).unwrap_or_default();
-        format!(
-            "it is not under `commands` in the [policy] of ~/.agentprism/config.toml. To allow it, add there: commands = [{}]",
-            serde_json::Value::from(words)
-        )
-    }
-
-    pub fn matches(&self, command: &[String]) -> bool {
-        command.starts_with(&self.words) && (self.is_open || command.len() == self.words.len())
     }
 }

@@ -69,6 +69,7 @@ impl Admitted {
         });
         let (admission, mut history, trees, vetted) = read.await?;
         let mut recorder = Recorder::new(writer.clone(), links, limits, &record, &history);
+        recorder.audit(&policy);
         of_grant.into_iter().chain(warnings).for_each(|warning| recorder.warn(warning));
         approvals.into_iter().for_each(|approval| recorder.change(Change::Approval(approval)));
         for denial in denials {
@@ -181,6 +182,7 @@ impl Admitted {
             recorder,
             controls,
         };
+        run.executor.hold_to_daily_cap(&run.workers.policy).await;
         let ending = tokio::select! {
             biased;
             () = links.shutdown.cancelled() => Ending::Paused(Pause::interrupted()),

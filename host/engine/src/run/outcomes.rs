@@ -227,6 +227,7 @@ impl Run {
                     if let Some(nest) = &self.nest {
                         nest.refresh().await;
                     }
+                    self.executor.hold_to_daily_cap(&self.workers.policy).await;
                     if self.pause.is_none() && !entries.is_empty() {
                         return Ok(entries);
                     }

@@ -8,6 +8,7 @@ use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::Decision;
 use agentprism_core::call::{CallKind, Source};
 use agentprism_core::config::Limits;
+use agentprism_core::config::Policy;
 use agentprism_core::event::{AgentEnd, CallOutcome, CallRecord, ErrorRecord, Event, Summary};
 use agentprism_core::lapse::{Lapse, LapseKind};
 use agentprism_core::observe::{Observation, Observer};
@@ -20,6 +21,7 @@ use agentprism_store::{
     Change, Durability, History, JournalEntry, NewCall, NoteKind, Patience, RunRecord, RunWriter,
     StoreError,
 };
+use std::sync::LazyLock;
 use tokio::sync::mpsc;
 
 use super::RunLinks;
@@ -105,6 +107,19 @@ impl Recorder {
             });
         }
         recorder
+    }
+
+    pub fn audit(&mut self, policy: &Policy) {
+        /// The system's name for the user, which no variable can change.
+        static USER: LazyLock<Option<String>> =
+            LazyLock::new(|| Some(uzers::get_effective_username()?.to_string_lossy().into_owned()));
+        self.emit(Event::Audit {
+            user: USER.clone(),
+            uid: uzers::get_effective_uid(),
+            profile: policy.profile,
+            policy_sha256: policy.sha256(),
+            policy_files: policy.files.iter().map(|file| file.to_string_lossy().into()).collect(),
+        });
     }
 
     pub fn phase(&mut self, title: String) -> Result<(), WorkflowError> {

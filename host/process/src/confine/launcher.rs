@@ -1,61 +1,128 @@
-//! The guard's preparations for a confined process, and the launcher's own `main`.
+//! The launcher's own `main`, and what passes between it and its guard.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{AsFd, RawFd};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use agentprism_core::config::Protection;
-use agentprism_core::paths;
-use tempfile::{NamedTempFile, TempDir};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
 
-use super::settings::Settings;
+use super::covers::Cover;
+use super::sweep::Identity;
 use super::{Orders, os};
 use crate::helper_program;
 
-/// The first argument of the binary when it runs as the launcher. A file of orders follows, and
+/// The first argument of the binary when it runs as the launcher. The file of its plan follows, and
 /// then the command.
 pub const LAUNCHER_MODE: &str = "__confine";
-/// The first argument of the binary when it tries each protection.
+/// The first argument of the binary when it looks for each protection.
 pub const SURVEY_MODE: &str = "__survey";
+const MOST_NOTE_BYTES: usize = 32 << 10;
 
-/// What is cleared away when the process has ended.
-pub(crate) struct Prepared {
-    _private: TempDir,
-    _settings: Settings,
+/// What the guard tells the launcher.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Plan {
+    pub orders: Orders,
+    pub covers: Vec<Cover>,
+    /// If it has a copy of its worktree's Git folder: the folders of the real one.
+    pub git_folders: Option<Vec<PathBuf>>,
+    pub private: Private,
+    /// The socket for its notes, which it inherits.
+    pub notes: RawFd,
 }
 
-impl Prepared {
-    /// Also returns the launcher's command, which lacks only the program and its arguments.
-    pub fn new(mut orders: Orders) -> io::Result<(Self, Command)> {
-        let confinement = &mut orders.confinement;
-        let parent = confinement.temporary.take().unwrap_or_else(std::env::temp_dir);
-        let private = TempDir::with_prefix_in("agentprism-", paths::resolve(&parent))?;
-        for root in confinement
-            .write
-            .iter()
-            .filter(|root| paths::is_missing(root) && paths::resolve(root) == **root)
-        {
-            std::fs::create_dir_all(root)
-                .map_err(|error| io::Error::other(format!("{}: {error}", root.display())))?;
-        }
-        let settings = match confinement.is_nested || confinement.is_only_sealed {
-            true => Settings::default(),
-            false => Settings::hold(confinement)?,
-        };
-        confinement.write.push(private.path().to_owned());
-        orders.read_only = [&settings.paths[..], &confinement.protected].concat();
-        let folder = private.path().to_string_lossy();
-        orders.env.insert("TMPDIR".to_owned(), folder.to_string());
-        orders.env.entry("HOME".to_owned()).or_insert(folder.to_string());
+/// The folder that a guard makes for its process.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Private(pub PathBuf);
 
-        // There may be more of them than a variable can hold.
-        let mut file = NamedTempFile::new_in(private.path())?;
-        file.write_all(&serde_json::to_vec(&orders)?)?;
-        let mut launcher = Command::new(helper_program()?);
-        launcher.arg0("agentprism").arg(LAUNCHER_MODE).arg(file.keep()?.1).env_clear();
-        Ok((Self { _private: private, _settings: settings }, launcher))
+impl Private {
+    pub fn folders(&self) -> [PathBuf; 6] {
+        [
+            self.temporary(),
+            self.tmp(),
+            self.home(),
+            self.stand_ins(),
+            self.worktree_git(),
+            self.root(),
+        ]
+    }
+
+    /// Its `TMPDIR`. The name is short, because the path of a socket must be.
+    pub fn temporary(&self) -> PathBuf {
+        self.0.join("t")
+    }
+
+    /// Its `/tmp`.
+    pub fn tmp(&self) -> PathBuf {
+        self.0.join("tmp")
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.0.join("home")
+    }
+
+    pub fn stand_ins(&self) -> PathBuf {
+        self.0.join("stand-ins")
+    }
+
+    pub fn worktree_git(&self) -> PathBuf {
+        self.0.join("git")
+    }
+
+    /// Where its view of the files is put together.
+    pub fn root(&self) -> PathBuf {
+        self.0.join("root")
+    }
+}
+
+/// What the launcher tells the guard. The first two come with a listener that the process can reach.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Note {
+    Proxy,
+    Relay(SocketAddr),
+    /// A file was replaced from outside, and covered again before anything else touched it.
+    Covered {
+        path: PathBuf,
+        identity: Identity,
+    },
+}
+
+impl Note {
+    #[cfg(target_os = "linux")]
+    pub fn send(&self, socket: impl AsFd, listener: Option<&TcpListener>) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let passed = Vec::from_iter(listener.map(AsFd::as_fd));
+        let mut attached = SendAncillaryBuffer::new(&mut space);
+        if !passed.is_empty() {
+            attached.push(SendAncillaryMessage::ScmRights(&passed));
+        }
+        let json = serde_json::to_vec(self)?;
+        Ok(sendmsg(socket, &[IoSlice::new(&json)], &mut attached, SendFlags::empty()).map(drop)?)
+    }
+
+    pub fn receive(socket: impl AsFd) -> io::Result<(Self, Option<TcpListener>)> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let (mut attached, mut json) =
+            (RecvAncillaryBuffer::new(&mut space), vec![0; MOST_NOTE_BYTES]);
+        let got =
+            recvmsg(socket, &mut [IoSliceMut::new(&mut json)], &mut attached, RecvFlags::empty())?;
+        let listener = attached.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut passed) => passed.next().map(TcpListener::from),
+            _ => None,
+        });
+        Ok((serde_json::from_slice(&json[..got.bytes])?, listener))
     }
 }
 
@@ -68,19 +135,24 @@ pub fn serve_launcher(args: Vec<OsString>) -> ExitCode {
     126.into()
 }
 
-fn launch(args: &[OsString]) -> io::Result<std::convert::Infallible> {
+fn launch(args: &[OsString]) -> io::Result<Infallible> {
     let [file, program, args @ ..] = args else { return Err(io::ErrorKind::InvalidInput.into()) };
-    let Orders { confinement, env, cwd, read_only } =
-        serde_json::from_slice(&std::fs::read(file)?)?;
+    let mut plan: Plan = serde_json::from_slice(&std::fs::read(file)?)?;
     std::fs::remove_file(file)?;
-    let lacking = os::restrict(&confinement, &read_only)?;
+    let lacking = os::restrict(&mut plan)?;
+    let Orders { confinement, env, cwd } = plan.orders;
     if let Some((protection, why)) =
         lacking.iter().find(|(lacking, _)| !confinement.may_lack.contains(lacking))
     {
         return Err(io::Error::other(format!(
-            "this system cannot enforce the protection \"{protection}\": {why}. To go without it, \
-             list it under `accept_unenforced` in the [policy] of ~/.agentprism/config.toml"
+            "this system cannot enforce the protection \"{protection}\": {why}. `agentprism doctor` \
+             gives the fix. To go without it, list it under `accept_unenforced` in the [policy] of \
+             ~/.agentprism/config.toml"
         )));
+    }
+    if let Some(most) = confinement.limits.file_bytes {
+        let most = getrlimit(Resource::Fsize).current.into_iter().chain([most.get()]).min();
+        setrlimit(Resource::Fsize, Rlimit { current: most, maximum: most })?;
     }
     Err(Command::new(program).args(args).env_clear().envs(env).current_dir(cwd).exec())
 }
@@ -95,7 +167,7 @@ pub async fn survey() -> io::Result<Lacking> {
 }
 
 pub fn serve_survey() -> ExitCode {
-    let lacking = os::restrict(&super::Confinement::default(), &[]).unwrap_or_else(|error| {
+    let lacking = os::survey().unwrap_or_else(|error| {
         Protection::ALL.map(|protection| (protection, error.to_string())).into()
     });
     println!("{}", serde_json::json!(lacking));

@@ -1,5 +1,6 @@
 //! What a process must be able to read in order to run at all.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use agentprism_core::paths;
 
-const SYSTEM: [&str; 14] = [
+const SYSTEM: [&str; 13] = [
     "/bin",
     "/etc",
     "/etc/resolv.conf",
@@ -17,7 +18,6 @@ const SYSTEM: [&str; 14] = [
     "/lib64",
     "/nix/store",
     "/opt",
-    "/proc",
     "/sbin",
     "/sys/devices/system/cpu",
     "/sys/fs/cgroup",
@@ -32,30 +32,68 @@ pub fn find_program(command: &Path, path: Option<&OsString>, cwd: &Path) -> Opti
     which::which_in(command, std::env::join_paths(folders).ok(), cwd).ok()
 }
 
-/// A home or a project may lie in a system folder, and is then left out of it.
-pub(super) fn system_folders(left_out: &[PathBuf]) -> Vec<PathBuf> {
+/// A home or a project may lie in a system folder, and is then left out of it. Also returns the paths
+/// by which those folders are known, which may be links.
+pub(super) fn system_folders(left_out: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let mut pending: Vec<_> = SYSTEM.iter().map(|folder| paths::resolve(folder.as_ref())).collect();
-    let mut folders = Vec::new();
+    let (mut folders, mut ways) = (Vec::new(), Vec::from(SYSTEM.map(PathBuf::from)));
     while let Some(folder) = pending.pop() {
         match left_out.iter().find(|path| path.starts_with(&folder)) {
             None => folders.push(folder),
             Some(_) if left_out.contains(&folder) => {}
             Some(_) => {
                 let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-                pending.extend(entries.map(|entry| entry.path()).filter(|path| !path.is_symlink()));
+                for path in entries.map(|entry| entry.path()) {
+                    if path.is_symlink() { &mut ways } else { &mut pending }.push(path);
+                }
             }
         }
     }
-    folders
+    (folders, ways)
 }
 
-/// The program and its interpreter, each with what it was installed with.
-pub(super) fn files_of(program: &Path, path: Option<&OsString>) -> Vec<PathBuf> {
-    let programs = [program.to_owned()].into_iter().chain(interpreter(program, path));
-    programs.flat_map(|program| installation(&paths::resolve(&program))).collect()
+/// The folders of `PATH`, and the links in those of them that are not the system's.
+pub(super) fn on_path(path: Option<&OsString>, system: &[PathBuf]) -> Vec<PathBuf> {
+    let folders = path.into_iter().flat_map(std::env::split_paths).filter(|it| it.is_absolute());
+    let with_links = |folder: PathBuf| {
+        let is_systems = system.iter().any(|root| paths::resolve(&folder).starts_with(root));
+        let entries = fs::read_dir(&folder).ok().filter(|_| !is_systems).into_iter().flatten();
+        entries.flatten().map(|entry| entry.path()).filter(|it| it.is_symlink()).chain([folder])
+    };
+    folders.flat_map(with_links).collect()
 }
 
-fn installation(program: &Path) -> Vec<PathBuf> {
+/// Each link that is followed to get to these paths, by where it really is, with its target.
+pub(super) fn links_on_the_way<'a>(
+    all: impl Iterator<Item = &'a PathBuf>,
+) -> BTreeMap<PathBuf, PathBuf> {
+    let (mut links, mut pending) = (BTreeMap::new(), Vec::from_iter(all.cloned()));
+    while let Some(path) = pending.pop() {
+        for above in path.ancestors().filter(|above| !above.starts_with("/proc")) {
+            let (Ok(target), Some(parent), Some(name)) =
+                (fs::read_link(above), above.parent(), above.file_name())
+            else {
+                continue;
+            };
+            let parent = paths::resolve(parent);
+            if links.insert(parent.join(name), target.clone()).is_none() {
+                pending.push(parent.join(target));
+            }
+        }
+    }
+    links
+}
+
+pub(super) fn with_interpreters(
+    programs: impl Iterator<Item = PathBuf>,
+    path: Option<&OsString>,
+) -> Vec<PathBuf> {
+    programs.flat_map(|program| [interpreter(&program, path), Some(program)]).flatten().collect()
+}
+
+/// The program, with what it was installed with.
+pub(super) fn installation(program: &Path) -> Vec<PathBuf> {
+    let program = &*paths::resolve(program);
     let is_named = |folder: &&Path, name: &str| folder.file_name() == Some(OsStr::new(name));
     let packages = program.ancestors().filter(|folder| is_named(folder, "node_modules")).last();
     let prefix = program.parent().filter(|folder| is_named(folder, "bin")).and_then(Path::parent);

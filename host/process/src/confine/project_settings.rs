@@ -16,3 +16,20 @@ pub const PROJECT_SETTINGS: [&str; 13] = [
     "opencode.json",
     "opencode.jsonc",
 ];
+
+/// What can make a shell, an editor or another agent start a program. These get no placeholder.
+pub const OTHER_SETTINGS: [&str; 9] = [
+    ".envrc",
+    ".cursor/hooks.json",
+    ".cursor/mcp.json",
+    ".github/mcp.json",
+    ".qwen/settings.json",
+    ".vscode/launch.json",
+    ".vscode/mcp.json",
+    ".vscode/settings.json",
+    ".vscode/tasks.json",
+];
+
+pub fn all_names() -> impl Iterator<Item = &'static str> + Clone {
+    PROJECT_SETTINGS.into_iter().chain(OTHER_SETTINGS)
+}

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use agentprism_core::approval::{Decision, quoted};
-use agentprism_core::config::{Config, Permissions};
+use agentprism_core::config::{Config, Permissions, Policy};
 use agentprism_core::paths;
 use agentprism_core::worktree::Worktree;
 
-use super::PROJECT_SETTINGS;
+use super::denials::{Denials, Denied};
 use super::repository::Layout;
+use super::{git_files, project_settings};
 
 /// What a grant's paths are relative to.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +28,7 @@ pub struct Roots {
     project: Option<PathBuf>,
     private: Vec<PathBuf>,
     pub(super) repository: Layout,
+    denials: Denials,
 }
 
 impl Place {
@@ -91,6 +93,11 @@ impl Roots {
         roots
     }
 
+    /// Closes what the policy denies, for [`Self::check_read`] and [`Self::check_write`].
+    pub fn under(self, policy: &Policy, place: &Place, config: &Config) -> Self {
+        Self { denials: Denials::new(policy, place, config), ..self }
+    }
+
     /// A process that may read the project may read its repository too, or Git would not work.
     pub(super) fn of_process(permissions: &Permissions, place: &Place, config: &Config) -> Self {
         let mut roots = Self::new(&permissions.read, &permissions.write, place, config);
@@ -111,11 +118,27 @@ impl Roots {
 
     /// `path` is resolved, here and below.
     pub fn check_read(&self, path: &Path) -> Result<(), &'static str> {
-        self.check(path, self.read.iter().chain(&self.write))
+        self.check(path, self.read.iter().chain(&self.write))?;
+        let is_in_git = path.iter().any(|part| part == ".git")
+            || self.repository.needed.last().is_some_and(|git| path.starts_with(git));
+        let has_credentials = self.denials.hides_secrets
+            && is_in_git
+            && git_files::is_configuration(path)
+            && git_files::without_credentials(path).is_some();
+        match has_credentials || self.denials.judge().of(path) == Some(Denied::Reading) {
+            true => Err("the policy denies reading it, as a secret or by `deny_read`"),
+            false => Ok(()),
+        }
     }
 
     pub fn check_write(&self, path: &Path) -> Result<(), &'static str> {
-        self.check_change(path, &PROJECT_SETTINGS)
+        self.check_change(path, &Vec::from_iter(project_settings::all_names()))?;
+        match self.denials.judge().of(path) {
+            Some(_) => {
+                Err("the policy denies writing it, as a secret or by `deny_read` or `deny_write`")
+            }
+            None => Ok(()),
+        }
     }
 
     /// `barred` are the names that count as settings outside the project too.
@@ -168,7 +191,7 @@ impl Roots {
         };
         // Settings may be a link, or lie below one, so this goes by where they lead.
         let is_in_settings_of = |base: &PathBuf| {
-            let names = PROJECT_SETTINGS.iter().chain(&[".git/hooks"]);
+            let names = project_settings::all_names().chain([".git/hooks"]);
             names
                 .map(|name| base.join(name.trim_end_matches('/')))
                 .any(|place| path.starts_with(paths::resolve(&place)))
@@ -177,8 +200,9 @@ impl Roots {
         if is_hook || has_name(path, &[".git"]) || bases.clone().any(is_in_settings_of) {
             return true;
         }
-        bases
-            .find_map(|base| path.strip_prefix(base).ok())
-            .map_or_else(|| has_name(path, barred), |inner| has_name(inner, &PROJECT_SETTINGS))
+        bases.find_map(|base| path.strip_prefix(base).ok()).map_or_else(
+            || has_name(path, barred),
+            |inner| has_name(inner, &Vec::from_iter(project_settings::all_names())),
+        )
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use agentprism_core::config::Protection;
+use agentprism_core::config::{Network, Protection};
 use agentprism_core::paths;
 use tokio::sync::OnceCell;
 
@@ -62,7 +62,7 @@ impl Launch {
         let Seal { writable, protected } = seal;
         let confinement = self.confinement.get_or_insert_with(|| Confinement {
             write: writable.clone(),
-            network: true,
+            network: Network::Any,
             is_only_sealed: true,
             temporary: self.env.get(std::ffi::OsStr::new("TMPDIR")).map(PathBuf::from),
             ..Confinement::default()

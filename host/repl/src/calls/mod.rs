@@ -134,6 +134,10 @@ impl Calls {
         self.executor.close_idle_sessions();
     }
 
+    pub async fn count_daily_spend(&self) {
+        self.executor.count_daily_spend().await;
+    }
+
     /// How many more may be open.
     pub fn room(&self) -> usize {
         MOST_OPEN_CALLS.saturating_sub(self.open.len())

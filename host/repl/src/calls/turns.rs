@@ -227,6 +227,7 @@ impl Calls {
             self.overview.lock().recovered(&call.name, Recovery::Reissued);
         }
         self.executor.set_limits(limits(resources));
+        self.executor.hold_to_daily_cap(&resources.workers.policy).await;
         let (workers, used_before) = (resources.workers.clone(), Spend::default());
         let mut access = pending.access.clone();
         match (&mut access.site, call.worktree) {

@@ -230,6 +230,7 @@ impl Workspace {
         if state == self.saved_state && self.calls.changes.is_empty() {
             return Ok(());
         }
+        self.calls.count_daily_spend().await;
         let mut changes = Vec::from_iter((self.generation == 0).then(|| self.creation()));
         self.generation += 1;
         self.saved_state.clone_from(&state);

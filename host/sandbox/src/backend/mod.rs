@@ -18,10 +18,11 @@ pub use self::driver::{
 pub use self::imports::Connection;
 use self::imports::{Line, State};
 pub use self::limiter::{Limits, Process};
-pub use self::profile::{Facts, Price};
+pub use self::profile::{Facts, Price, Provider};
+use crate::Trap;
 use crate::limits::enter;
-use crate::ticker::Clock;
-use crate::{GuestLimits, Trap};
+use crate::manifest::{self, About};
+use crate::wasi::Mould;
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -53,6 +54,7 @@ pub struct BackendPlugin {
     linked: Linked,
     descriptor: Descriptor,
     facts: Facts,
+    pub about: About,
 }
 
 struct Linked {
@@ -60,17 +62,12 @@ struct Linked {
     driver: driver::GuestIndices,
     profile: Option<profile::GuestIndices>,
     limiter: Option<limiter::GuestIndices>,
-    clock: Clock,
-    limits: GuestLimits,
+    mould: Mould,
 }
 
 impl BackendPlugin {
-    pub(crate) async fn new(
-        component: &Component,
-        clock: Clock,
-        limits: GuestLimits,
-    ) -> wasmtime::Result<Self> {
-        let mut linker = State::linker(&clock)?;
+    pub(crate) async fn new(component: &Component, mould: Mould) -> wasmtime::Result<Self> {
+        let mut linker = State::linker(&mould.clock)?;
         bindings::OverseenBackend::add_to_linker::<_, HasSelf<_>>(&mut linker, |s| s)?;
         let instance = linker.instantiate_pre(component)?;
         let exports = |name| {
@@ -85,11 +82,15 @@ impl BackendPlugin {
                 .then(|| limiter::GuestIndices::new(&instance))
                 .transpose()?,
             instance,
-            clock,
-            limits,
+            mould,
         };
         let (descriptor, facts) = linked.instantiate(None).await?.describe().await?;
-        Ok(Self { linked, descriptor, facts })
+        let about = manifest::read(&linked.instance, State::store(&linked.mould, None)?).await?;
+        Ok(Self { linked, descriptor, facts, about })
+    }
+
+    pub(crate) fn mould(&mut self) -> &mut Mould {
+        &mut self.linked.mould
     }
 
     pub fn descriptor(&self) -> &Descriptor {
@@ -117,13 +118,13 @@ impl BackendPlugin {
         let Driver { mut store, limiter, .. } = self.linked.instantiate(None).await?;
         let Some(limiter) = limiter else { return Ok(None) };
         let result = limiter.call_plan(enter(&mut store), limits, variables, salt).await;
-        store.data().returned(result).map(Some)
+        store.data_mut().returned(result).map(Some)
     }
 }
 
 impl Linked {
     async fn instantiate(&self, connection: Option<Box<dyn Connection>>) -> Result<Driver, Cut> {
-        let mut store = State::store(&self.clock, self.limits, connection.map(Line::new))?;
+        let mut store = State::store(&self.mould, connection.map(Line::new))?;
         let loaded = self.instance.instantiate_async(&mut store).await.and_then(|instance| {
             Ok((
                 self.driver.load(&mut store, &instance)?,
@@ -131,7 +132,7 @@ impl Linked {
                 self.limiter.as_ref().map(|part| part.load(&mut store, &instance)).transpose()?,
             ))
         });
-        let (driver, profile, limiter) = store.data().returned(loaded)?;
+        let (driver, profile, limiter) = store.data_mut().returned(loaded)?;
         Ok(Driver { store, driver, profile, limiter })
     }
 }
@@ -147,7 +148,7 @@ pub struct Driver {
 impl Driver {
     async fn describe(&mut self) -> Result<(Descriptor, Facts), Cut> {
         let descriptor = self.driver.call_describe(enter(&mut self.store)).await;
-        let descriptor = self.store.data().returned(descriptor)?;
+        let descriptor = self.store.data_mut().returned(descriptor)?;
         let facts = match &self.profile {
             Some(profile) => profile.call_describe(enter(&mut self.store)).await,
             None => Ok(Facts {
@@ -160,32 +161,38 @@ impl Driver {
                 variables: Vec::new(),
                 records: Vec::new(),
                 state: Vec::new(),
+                providers: Vec::new(),
+                base_url_variables: Vec::new(),
+                base_url_files: Vec::new(),
+                has_own_sandbox: false,
+                harmless_options: Vec::new(),
             }),
         };
-        Ok((descriptor, self.store.data().returned(facts)?))
+        Ok((descriptor, self.store.data_mut().returned(facts)?))
     }
 
     /// Returns false if the plugin takes no limits.
     pub async fn hold(&mut self, limits: &Limits) -> Result<bool, Cut> {
         let Some(limiter) = &self.limiter else { return Ok(false) };
         let result = limiter.call_hold(enter(&mut self.store), limits).await;
-        self.store.data().returned(result).map(|()| true)
+        self.store.data_mut().returned(result).map(|()| true)
     }
 
     pub async fn open(&mut self, settings: &Settings) -> Result<Result<Opened, Failure>, Cut> {
         let result = self.driver.call_open(enter(&mut self.store), settings).await;
-        self.store.data().returned(result)
+        self.store.data_mut().returned(result)
     }
 
     pub async fn prompt(&mut self, turn: &Turn) -> Result<Result<Answer, Failure>, Cut> {
         self.store.data_mut().line()?.begin_step();
         let result = self.driver.call_prompt(enter(&mut self.store), turn).await;
-        self.store.data().returned(result)
+        self.store.data_mut().returned(result)
     }
 }
 
 impl State {
-    fn returned<T>(&self, result: wasmtime::Result<T>) -> Result<T, Cut> {
+    fn returned<T>(&mut self, result: wasmtime::Result<T>) -> Result<T, Cut> {
+        self.output.log();
         result.map_err(|error| error.downcast().unwrap_or_else(|error| self.explain(error).into()))
     }
 }

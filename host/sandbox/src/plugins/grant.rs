@@ -3,6 +3,7 @@
 use agentprism_core::approval::{quoted, quoted_all};
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::{About, Kind};
 use crate::{backend, tool};
 
 /// Users' records hold this, so a field is only ever added, and its default grants nothing.
@@ -35,6 +36,35 @@ pub struct Grant {
     pub hosts: Vec<String>,
     pub commands: Vec<String>,
     pub policy_commands: bool,
+    /// The hosts of a backend's providers, and the variables and files whose addresses count too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reaches: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub base_urls: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub harmless_options: Vec<String>,
+    /// Each secret setting, with its variable.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<(String, String)>,
+    /// The settings whose values are hosts that it may reach.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub host_settings: Vec<String>,
+}
+
+impl From<&About> for Grant {
+    fn from(about: &About) -> Self {
+        let mut grant = Self::default();
+        for setting in &about.settings {
+            match &setting.kind {
+                Kind::Secret(variable) => {
+                    grant.secrets.push((setting.name.clone(), variable.clone()))
+                }
+                Kind::Host => grant.host_settings.push(setting.name.clone()),
+                Kind::Text => {}
+            }
+        }
+        grant
+    }
 }
 
 impl From<&backend::BackendPlugin> for Grant {
@@ -42,6 +72,10 @@ impl From<&backend::BackendPlugin> for Grant {
         let (descriptor, facts) = (plugin.descriptor(), plugin.facts());
         let backend::Descriptor { launch, env, needs, default_mode, full_access_modes, .. } =
             descriptor.clone();
+        let of_providers = |part: fn(&backend::Provider) -> &Vec<String>| {
+            facts.providers.iter().flat_map(part).cloned()
+        };
+        let files = facts.base_url_files.iter().map(|(file, _)| file);
         Self {
             requires: launch.iter().filter_map(|way| way.requires.clone()).collect(),
             launch: launch.into_iter().map(|way| [vec![way.command], way.args].concat()).collect(),
@@ -56,25 +90,37 @@ impl From<&backend::BackendPlugin> for Grant {
                 backend::HarmlessMeta::All => vec!["*".to_owned()],
                 backend::HarmlessMeta::Only(keys) => keys.clone(),
             },
-            read: needs.read,
-            write: needs.write,
-            env: needs.env,
-            ..Self::default()
+            read: needs.read.into_iter().chain(of_providers(|it| &it.read)).collect(),
+            write: [needs.write, facts.state.clone()].concat(),
+            env: needs.env.into_iter().chain(of_providers(|it| &it.env)).collect(),
+            reaches: of_providers(|it| &it.hosts).collect(),
+            base_urls: facts.base_url_variables.iter().chain(files).cloned().collect(),
+            harmless_options: facts.harmless_options.clone(),
+            ..(&plugin.about).into()
         }
     }
 }
 
-impl From<&tool::Descriptor> for Grant {
-    fn from(descriptor: &tool::Descriptor) -> Self {
+impl From<&tool::ToolPlugin> for Grant {
+    fn from(plugin: &tool::ToolPlugin) -> Self {
         let tool::Needs { read, write, hosts, commands, policy_commands } =
-            descriptor.needs.clone();
-        Self { read, write, hosts, commands, policy_commands, ..Self::default() }
+            plugin.descriptor.needs.clone();
+        Self { read, write, hosts, commands, policy_commands, ..(&plugin.about).into() }
     }
 }
 
 impl Grant {
     /// For a person to read.
     pub fn lines(&self) -> Vec<String> {
+        self.describe(usize::MAX)
+    }
+
+    /// The same with one thing on each line, so that two grants can be compared.
+    pub fn items(&self) -> Vec<String> {
+        self.describe(1)
+    }
+
+    fn describe(&self, most_on_a_line: usize) -> Vec<String> {
         let mut lines: Vec<_> =
             self.launch.iter().map(|words| format!("start: {}", quoted_all(words))).collect();
         lines.extend(
@@ -95,10 +141,19 @@ impl Grant {
             ("write", &self.write),
             ("see the variables", &self.env),
             ("send requests to", &self.hosts),
+            ("send requests to the address that you set as", &self.host_settings),
+            ("let its agent reach", &self.reaches),
+            ("let its agent reach the addresses in", &self.base_urls),
+            ("let scripts set the options", &self.harmless_options),
             ("run", &self.commands),
         ];
-        let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
-        lines.extend(lists.map(|(action, list)| format!("{action}: {}", quoted_all(list))));
+        for (action, list) in lists {
+            let parts = list.chunks(most_on_a_line);
+            lines.extend(parts.map(|part| format!("{action}: {}", quoted_all(part))));
+        }
+        lines.extend(self.secrets.iter().map(|(setting, variable)| {
+            format!("read the secret {} from the variable: {}", quoted(setting), quoted(variable))
+        }));
         lines.extend(self.policy_commands.then(|| "run: the commands of the policy".to_owned()));
         lines
     }

@@ -9,8 +9,9 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use agentprism_core::config::{Config, PLUGIN_NAME_RULE, is_plugin_name};
-use agentprism_core::{file, paths, text};
+use agentprism_core::approval::Decision;
+use agentprism_core::config::{Config, PLUGIN_NAME_RULE, Policy, SettingValue, is_plugin_name};
+use agentprism_core::{file, paths, secrets, text};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -18,11 +19,13 @@ pub use self::grant::Grant;
 pub use self::world::World;
 use crate::backend::BackendPlugin;
 use crate::builtin::{self, Builtin};
+use crate::manifest::{About, LEAST_SECRET_BYTES};
 use crate::tool::ToolPlugin;
+use crate::wasi::Mould;
 use crate::{GuestLimits, Sandbox};
 
 const FORMAT: u32 = 1;
-const MOST_BYTES: usize = 32 << 20;
+pub const MOST_BYTES: usize = 32 << 20;
 const MOST_RECORD_BYTES: usize = 64 << 10;
 /// How a core module starts. A component has another version.
 const MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
@@ -33,6 +36,8 @@ pub struct Record {
     pub world: World,
     pub sha256: String,
     pub grant: Grant,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
 }
 
 /// Where a plugin's bytes are. Equal origins have equal bytes.
@@ -61,6 +66,14 @@ impl Origin {
         Ok(Self::File { sha256: sha256(&read(&path)?), path })
     }
 
+    pub fn check(&self, policy: &Policy) -> Result<(), Decision> {
+        match self {
+            Self::Builtin(_) => Ok(()),
+            Self::Installed(name, record) => policy.check_plugin(name, &record.sha256),
+            Self::File { path, sha256 } => policy.check_plugin(&path.to_string_lossy(), sha256),
+        }
+    }
+
     pub fn sha256(&self) -> &str {
         match self {
             Self::Builtin(builtin) => builtin.sha256(),
@@ -81,8 +94,27 @@ impl Plugin {
     pub fn grant(&self) -> Grant {
         match self {
             Self::Backend(plugin) => (&**plugin).into(),
-            Self::Tool(plugin) => (&plugin.descriptor).into(),
+            Self::Tool(plugin) => (&**plugin).into(),
         }
+    }
+
+    pub fn about(&self) -> &About {
+        match self {
+            Self::Backend(plugin) => &plugin.about,
+            Self::Tool(plugin) => &plugin.about,
+        }
+    }
+
+    /// Gives it the user's settings for the plugin of this name. Until then it has none.
+    pub fn configure(mut self, name: &str, config: &Config) -> Result<Self, String> {
+        let given = config.plugins.get(name).cloned().unwrap_or_default();
+        let values = self.about().values(name, &given, &config.environment)?.into();
+        let mould = match &mut self {
+            Self::Backend(plugin) => plugin.mould(),
+            Self::Tool(plugin) => &mut plugin.mould,
+        };
+        (mould.name, mould.settings) = (name.into(), values);
+        Ok(self)
     }
 }
 
@@ -106,6 +138,22 @@ impl Plugins {
         let mut names: Vec<_> = names.filter(|name| is_plugin_name(name)).collect();
         names.sort();
         names.into_iter().map(|name| (name.clone(), self.record(&name))).collect()
+    }
+
+    /// An agent may repeat a plugin's secret before that plugin is first used.
+    pub fn hide_secrets(&self, config: &Config) {
+        for (name, record) in self.installed() {
+            for (setting, usual) in record.iter().flat_map(|record| &record.grant.secrets) {
+                let variable = match config.plugins.get(&name).and_then(|given| given.get(setting))
+                {
+                    Some(SettingValue::Variable(own)) => own,
+                    _ => usual,
+                };
+                let value = config.environment.get(variable).and_then(|value| value.to_str());
+                let value = value.map(str::trim).filter(|value| value.len() >= LEAST_SECRET_BYTES);
+                value.into_iter().for_each(secrets::learn_declared);
+            }
+        }
     }
 
     /// The built-in or installed plugin of this name.
@@ -147,13 +195,17 @@ impl Plugins {
         };
         let (component, clock) = compiled.map_err(|error| error.to_string())?;
         let unusable = |problem| format!("cannot load the {name} component: {problem}");
+        let mould = Mould {
+            name: (*name).into(),
+            clock,
+            limits: self.limits,
+            settings: Default::default(),
+        };
         let plugin = match World::of(&component).map_err(unusable)? {
-            World::Backend => BackendPlugin::new(&component, clock, self.limits)
-                .await
-                .map(|p| Plugin::Backend(p.into())),
-            World::Tool => ToolPlugin::new(&component, clock, self.limits)
-                .await
-                .map(|p| Plugin::Tool(p.into())),
+            World::Backend => {
+                BackendPlugin::new(&component, mould).await.map(|p| Plugin::Backend(p.into()))
+            }
+            World::Tool => ToolPlugin::new(&component, mould).await.map(|p| Plugin::Tool(p.into())),
         };
         let plugin = plugin.map_err(|error| unusable(format!("{error:#}")))?;
         match origin {
@@ -201,9 +253,11 @@ impl Plugins {
         origin: &Origin,
         world: World,
         grant: Grant,
+        version: Option<String>,
     ) -> Result<(), String> {
         Self::check_name(name)?;
-        let record = Record { format: FORMAT, world, sha256: origin.sha256().to_owned(), grant };
+        let record =
+            Record { format: FORMAT, world, sha256: origin.sha256().to_owned(), grant, version };
         let record = serde_json::to_vec_pretty(&record).map_err(|error| error.to_string())?;
         if record.len() > MOST_RECORD_BYTES {
             return Err(format!(

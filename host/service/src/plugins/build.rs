@@ -1,10 +1,12 @@
-//! Builds a plugin's crate with the user's Cargo.
+//! Builds a plugin with the user's Cargo or npm.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use agentprism_core::config::Environment;
+use agentprism_core::file;
+use agentprism_core::text::without_bom;
 use agentprism_sandbox::plugins::is_core_module;
 use serde::Deserialize;
 use tokio::process::Command;
@@ -12,6 +14,7 @@ use wit_component::ComponentEncoder;
 
 /// In order of preference. The first gives a component, and the second a module to wrap as one.
 const TARGETS: [&str; 2] = ["wasm32-wasip2", "wasm32-unknown-unknown"];
+const MOST_MANIFEST_BYTES: usize = 1 << 20;
 
 /// One of Cargo's messages.
 #[derive(Deserialize)]
@@ -22,8 +25,11 @@ struct Artifact {
 /// Returns the component's path, which is in `folder`. Cargo's own output goes to stderr.
 pub async fn build(folder: &Path, environment: &Environment) -> Result<PathBuf, String> {
     if !folder.join("Cargo.toml").is_file() {
+        if folder.join("package.json").is_file() {
+            return build_package(folder, environment).await;
+        }
         return Err(format!(
-            "{} has no Cargo.toml. `agentprism plugin new` starts a plugin",
+            "{} has no Cargo.toml and no package.json. `agentprism plugin new` starts a plugin",
             folder.display()
         ));
     }
@@ -78,4 +84,32 @@ pub async fn build(folder: &Path, environment: &Environment) -> Result<PathBuf, 
         .await
         .map_err(|error| format!("cannot write {}: {error}", output.display()))?;
     Ok(output)
+}
+
+/// The package's script `build` must write `NAME.wasm`.
+async fn build_package(folder: &Path, environment: &Environment) -> Result<PathBuf, String> {
+    #[derive(Deserialize)]
+    struct Package {
+        name: String,
+    }
+    let manifest = folder.join("package.json");
+    let text = file::read(&manifest, MOST_MANIFEST_BYTES).map_err(|problem| problem.0)?;
+    let Package { name } = serde_json::from_str(without_bom(&text))
+        .map_err(|error| format!("{}: {error}", manifest.display()))?;
+    let install =
+        (!folder.join("node_modules").is_dir()).then_some(&["install", "--ignore-scripts"]);
+    for args in install.into_iter().chain([&["run", "build"]]) {
+        let mut npm = Command::new("npm");
+        npm.args(args).current_dir(folder).env_clear().envs(&environment.variables);
+        let status = npm.stdout(std::io::stderr()).kill_on_drop(true).status().await;
+        let status = status.map_err(|error| {
+            format!("cannot run npm: {error}. This plugin needs Node.js to build")
+        })?;
+        status.success().then_some(()).ok_or(format!("npm {} failed", args.join(" ")))?;
+    }
+    let output = folder.join(format!("{name}.wasm"));
+    output
+        .is_file()
+        .then(|| output.clone())
+        .ok_or(format!("npm run build wrote no {}", output.display()))
 }

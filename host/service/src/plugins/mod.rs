@@ -2,17 +2,21 @@
 
 mod build;
 mod scaffold;
+mod source;
+mod testing;
 
 use std::path::{Path, PathBuf};
 
 pub use agentprism_agents::Check;
-use agentprism_core::config::is_plugin_name;
+use agentprism_core::config::{Sha256Hash, is_plugin_name};
 use agentprism_core::tool::ToolSpec;
+use agentprism_sandbox::manifest::{Kind, Setting};
 pub use agentprism_sandbox::plugins::World;
 use agentprism_sandbox::plugins::{Grant, Origin, Plugin, Plugins};
 use serde::Serialize;
+use tempfile::TempPath;
 
-pub use self::scaffold::scaffold;
+pub use self::scaffold::{Template, scaffold};
 use crate::{Service, ServiceError};
 
 /// A plugin that loads, and what it says of itself.
@@ -21,12 +25,53 @@ use crate::{Service, ServiceError};
 pub struct Inspected {
     pub name: String,
     pub world: World,
+    pub version: Option<String>,
+    pub homepage: Option<String>,
     pub sha256: String,
     pub grant: Grant,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<DeclaredSetting>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolSpec>,
     #[serde(skip)]
     origin: Origin,
+    #[serde(skip)]
+    _download: Option<TempPath>,
+}
+
+#[derive(Serialize)]
+pub struct DeclaredSetting {
+    pub name: String,
+    pub description: String,
+    /// `text`, `host` or `secret`.
+    pub kind: &'static str,
+    pub required: bool,
+}
+
+impl From<&Setting> for DeclaredSetting {
+    fn from(Setting { name, description, kind, is_required }: &Setting) -> Self {
+        let kind = match kind {
+            Kind::Text => "text",
+            Kind::Host => "host",
+            Kind::Secret(_) => "secret",
+        };
+        Self { name: name.clone(), description: description.clone(), kind, required: *is_required }
+    }
+}
+
+/// How an install would change the plugin that has its name.
+pub struct Replacement {
+    pub version: Option<String>,
+    /// Lines of the grant.
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
+}
+
+impl Inspected {
+    /// If not, nobody has agreed to its grant.
+    pub fn is_granted(&self) -> bool {
+        !matches!(self.origin, Origin::File { .. })
+    }
 }
 
 #[derive(Serialize)]
@@ -34,6 +79,7 @@ pub struct Inspected {
 pub struct ListedPlugin {
     pub name: String,
     pub world: Option<World>,
+    pub version: Option<String>,
     /// `built-in`, `installed` or `native`.
     pub source: &'static str,
     pub sha256: Option<String>,
@@ -51,6 +97,7 @@ impl Service {
         let entry = |name: &str, world, source, sha256: Option<&str>, problem| ListedPlugin {
             name: name.to_owned(),
             world,
+            version: None,
             source,
             sha256: sha256.map(str::to_owned),
             problem,
@@ -65,7 +112,16 @@ impl Service {
                         .bytes(&Origin::Installed(name.clone(), record.clone().into()))
                         .await
                         .err();
-                    entry(&name, Some(record.world), "installed", Some(&record.sha256), problem)
+                    let denial = self.config.policy.check_plugin(&name, &record.sha256).err();
+                    let problem = problem.or(denial.map(|denial| denial.details.concat()));
+                    let listed = entry(
+                        &name,
+                        Some(record.world),
+                        "installed",
+                        Some(&record.sha256),
+                        problem,
+                    );
+                    ListedPlugin { version: record.version, ..listed }
                 }
                 Err(problem) => entry(&name, None, "installed", None, Some(problem)),
             });
@@ -78,13 +134,15 @@ impl Service {
         all
     }
 
-    /// `source` is the name of a built-in or installed plugin, or a file. Without a `name`, a file's
-    /// plugin takes the one that it gives itself.
+    /// `source` is the name of a built-in or installed plugin, a file or a URL. Without a `name`, a
+    /// file's plugin takes the one that it gives itself.
     pub async fn inspect_plugin(
         &self,
         source: &Path,
         name: Option<String>,
+        sha256: Option<Sha256Hash>,
     ) -> Result<Inspected, ServiceError> {
+        let download = self.download_plugin(source, sha256.is_some()).await?;
         let inspect = async {
             let (plugins, known) =
                 (self.plugins(), source.to_str().filter(|name| is_plugin_name(name)));
@@ -102,8 +160,14 @@ impl Service {
                         ))?
                         .0
                 }
-                None => Origin::file(source.to_owned())?,
+                None => Origin::file(download.as_deref().unwrap_or(source).to_owned())?,
             };
+            if let Some(Sha256Hash(wanted)) = sha256.filter(|wanted| wanted.0 != origin.sha256()) {
+                return Err(format!(
+                    "the plugin's SHA-256 is {}, and not {wanted}",
+                    origin.sha256()
+                ));
+            }
             let plugin = plugins.load(&origin).await?;
             let own_name = match &plugin {
                 Plugin::Backend(plugin) => &plugin.descriptor().id,
@@ -117,6 +181,10 @@ impl Service {
             Ok(Inspected {
                 name,
                 world: plugin.world(),
+                version: plugin.about().version.clone(),
+                homepage: plugin.about().homepage.clone(),
+                settings: plugin.about().settings.iter().map(Into::into).collect(),
+                _download: download,
                 sha256: origin.sha256().to_owned(),
                 grant: plugin.grant(),
                 tools,
@@ -126,7 +194,29 @@ impl Service {
         inspect.await.map_err(ServiceError::Plugin)
     }
 
-    pub fn check_plugin_name(&self, name: &str) -> Result<(), ServiceError> {
+    /// Fails if it cannot be installed. Returns what it would replace.
+    pub fn check_install(&self, plugin: &Inspected) -> Result<Option<Replacement>, ServiceError> {
+        self.check_plugin_name(&plugin.name)?;
+        let policy =
+            self.config.current_policy().map_err(|error| ServiceError::Input(error.to_string()))?;
+        policy
+            .check_plugin(&plugin.name, &plugin.sha256)
+            .map_err(|denial| ServiceError::Rejected(denial.error()))?;
+        let Ok(Some((Origin::Installed(_, record), _))) = self.plugins().find(&plugin.name) else {
+            return Ok(None);
+        };
+        let (before, after) = (record.grant.items(), plugin.grant.items());
+        let only_in = |one: &[String], other: &[String]| {
+            one.iter().filter(|line| !other.contains(line)).cloned().collect()
+        };
+        Ok(Some(Replacement {
+            version: record.version,
+            added: only_in(&after, &before),
+            removed: only_in(&before, &after),
+        }))
+    }
+
+    fn check_plugin_name(&self, name: &str) -> Result<(), ServiceError> {
         let mut checked = Plugins::check_name(name);
         if self.config.native_tools.contains_key(name) {
             checked = Err(format!("\"{name}\" is the name of a native plugin"));
@@ -137,47 +227,17 @@ impl Service {
     }
 
     /// Grants what the inspection showed, to the bytes that it saw.
-    pub async fn install_plugin(
-        &self,
-        Inspected { name, world, grant, origin, .. }: &Inspected,
-    ) -> Result<(), ServiceError> {
-        self.check_plugin_name(name)?;
+    pub async fn install_plugin(&self, plugin: &Inspected) -> Result<(), ServiceError> {
+        self.check_install(plugin)?;
+        let Inspected { name, world, grant, origin, version, .. } = plugin;
         self.plugins()
-            .install(name, origin, *world, grant.clone())
+            .install(name, origin, *world, grant.clone(), version.clone())
             .await
             .map_err(ServiceError::Plugin)
     }
 
     pub fn remove_plugin(&self, name: &str) -> Result<(), ServiceError> {
         self.plugins().remove(name).map_err(ServiceError::Input)
-    }
-
-    /// It starts no agent and runs no tool.
-    pub async fn test_plugin(&self, plugin: &Inspected) -> Vec<Check> {
-        if plugin.world == World::Backend {
-            return self.agents.check_conformance(&plugin.name, plugin.origin.clone()).await;
-        }
-        let (checker, mut problems) = (self.agents.checker(), Vec::new());
-        for ToolSpec { name, input_schema, output_schema, .. } in &plugin.tools {
-            for schema in [input_schema].into_iter().chain(output_schema) {
-                problems.extend(
-                    checker
-                        .problems(schema, None)
-                        .await
-                        .map(|problem| format!("{name}: {problem}")),
-                );
-            }
-        }
-        vec![
-            Check {
-                name: "lists a tool",
-                problem: plugin.tools.is_empty().then(|| "it has none".to_owned()),
-            },
-            Check {
-                name: "gives valid schemas",
-                problem: (!problems.is_empty()).then(|| problems.join("\n")),
-            },
-        ]
     }
 
     pub async fn build_plugin(&self, folder: &Path) -> Result<PathBuf, ServiceError> {

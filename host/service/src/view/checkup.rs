@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use agentprism_agents::Probe;
-use agentprism_core::config::{Policy, Protection};
+use agentprism_core::config::{Network, Policy, Protection};
 use semver::Version;
 use serde::Serialize;
 
@@ -30,6 +30,12 @@ pub struct Checkup {
     pub session_opens: bool,
     /// Null if the agent does not say.
     pub logged_in: Option<bool>,
+    /// What a call would warn of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// The hosts that it may reach, if it is confined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
     pub problem: Option<String>,
     pub fix: Option<String>,
 }
@@ -67,6 +73,8 @@ impl Checkup {
             priced_on: probe.priced_on,
             session_opens: probe.has_session,
             logged_in: probe.is_logged_in,
+            warnings: probe.warnings,
+            network: probe.network,
             problem: probe.problem,
             fix: probe.fix,
         }
@@ -76,10 +84,14 @@ impl Checkup {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Safeguards {
-    /// The user's, narrowed by the project's.
+    /// The user's within the system's, narrowed by the project's.
     pub policy: Policy,
+    /// As in a run's `audit` events.
+    pub policy_sha256: String,
     /// A variable approves all that any script asks for.
     pub trusts_scripts: bool,
     /// The parts of confinement that this system lacks, and why.
     pub unenforced: BTreeMap<Protection, String>,
+    /// How to turn on user namespaces here.
+    pub fix: Option<String>,
 }

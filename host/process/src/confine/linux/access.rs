@@ -1,13 +1,17 @@
-//! The Landlock rules: which files, ports, sockets and processes are in reach.
+//! The Landlock rules. Any rule on files keeps a process from mounting, and so from having a sandbox
+//! of its own.
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
+use agentprism_core::config::Network;
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, LandlockStatus, NetPort, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, LandlockStatus, NetPort,
+    PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
 };
 
-use super::{Confinement, open};
+use super::Confinement;
+use super::mounts::open;
 
 /// What the kernel lacks of this is left out.
 const WANTED: ABI = ABI::V9;
@@ -15,27 +19,49 @@ const WANTED: ABI = ABI::V9;
 pub const WITH_SOCKETS: u32 = 9;
 const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
 
-/// Returns the version of Landlock that is in force, or 0.
-pub fn restrict(confinement: &Confinement, own_devices: &[&Path]) -> Result<u32, RulesetError> {
+/// A mount cannot keep a process from an outsider's socket in a folder that they share. This keeps it to
+/// the sockets in its `own` folders, and returns whether the kernel can.
+pub fn keep_to_own_sockets(own: &[PathBuf]) -> io::Result<bool> {
+    let handled = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::ResolveUnix | AccessFs::Refer)
+        .and_then(|rules| rules.scope(Scope::AbstractUnixSocket)?.create());
+    let Ok(mut rules) = handled else { return Ok(false) };
+    // Moves between folders are denied unless a rule allows them.
+    let granted = own.iter().map(|path| (&**path, AccessFs::ResolveUnix));
+    for (path, access) in granted.chain([(Path::new("/"), AccessFs::Refer)]) {
+        if let Ok(opened) = open(path) {
+            rules = rules.add_rule(PathBeneath::new(opened, access)).map_err(io::Error::other)?;
+        }
+    }
+    rules.restrict_self().map(|_| true).map_err(io::Error::other)
+}
+
+/// For a process with no namespaces. Returns the version of Landlock that is in force, or 0.
+pub fn restrict(
+    confinement: &Confinement,
+    private: Option<PathBuf>,
+    ports: &[u16],
+) -> Result<u32, RulesetError> {
+    let has_any_network = confinement.network == Network::Any;
     let mut handled = Ruleset::default()
         .handle_access(AccessFs::from_all(WANTED))?
         .scope(Scope::from_all(WANTED))?;
-    if !confinement.network {
+    if !has_any_network {
         handled = handled.handle_access(AccessNet::from_all(WANTED))?;
     }
     let mut rules = handled.create()?;
-    if let Some(port) = confinement.port.filter(|_| !confinement.network) {
-        rules = rules.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
+    for port in ports.iter().filter(|_| !has_any_network) {
+        rules = rules.add_rule(NetPort::new(*port, AccessNet::ConnectTcp))?;
     }
 
     let writing = AccessFs::from_all(WANTED)
         & !(AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::IoctlDev);
-    // The last is its private folder. A socket in any other may be an outsider's.
-    let (private, shared) = confinement.write.split_last().unzip();
-    let granted = (confinement.read.iter().map(|path| (&**path, AccessFs::from_read(WANTED))))
-        .chain(shared.into_iter().flatten().map(|path| (&**path, writing & !AccessFs::ResolveUnix)))
-        .chain(private.map(|path| (&**path, writing)))
-        .chain(own_devices.iter().map(|path| (*path, writing | AccessFs::IoctlDev)))
+    let readable = confinement.read.iter().map(PathBuf::as_path).chain([Path::new("/proc")]);
+    // A socket in any folder but its private one may be an outsider's.
+    let granted = (readable.map(|path| (path, AccessFs::from_read(WANTED))))
+        .chain(confinement.write.iter().map(|path| (&**path, writing & !AccessFs::ResolveUnix)))
+        .chain(private.as_deref().map(|path| (path, writing)))
         .chain(DEVICES.map(|device| {
             (Path::new(device), AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate)
         }));

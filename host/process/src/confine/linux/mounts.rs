@@ -1,112 +1,109 @@
-//! Makes every mount read-only, apart from the writable folders, and then their settings again.
-//!
-//! Landlock alone can neither leave a subfolder out nor stop a change of mode or owner.
+//! The steps of mounting. They use only `mount(2)`, which every kernel with user namespaces has.
 
-use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use agentprism_core::paths;
-use rustix::mount::{
-    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_change,
-    move_mount, open_tree,
-};
-use rustix::process::{getegid, geteuid};
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, mkdirat, openat};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, mount_bind_recursive, mount_remount};
 
-use super::{Confinement, at, open};
-
-#[allow(unsafe_code)]
-pub fn enter_namespace() -> io::Result<()> {
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-    // SAFETY: Only unsharing the table of file descriptors is unsound, and this does not.
-    unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWIPC) }?;
-    fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
-    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
-    Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
+/// Follows no link, since another confined process may have made one after the host looked. A link
+/// at the end is opened itself.
+pub fn open(path: &Path) -> io::Result<OwnedFd> {
+    reach(path, None)
 }
 
-pub fn seal(confinement: &Confinement, read_only: &[PathBuf]) -> io::Result<()> {
-    // A mount cannot be renamed, so the project cannot be moved aside for one with other settings.
-    let settings = confinement.all_settings();
-    let holders = settings.iter().filter_map(|path| path.parent()).filter(|path| path.is_dir());
-    let holders = holders.chain(confinement.protected.iter().filter_map(|path| path.parent()));
-    let above = confinement.project.as_deref().into_iter().chain(holders).flat_map(Path::ancestors);
-    let above = above.filter(|path| {
-        paths::resolve(path) == **path && !read_only.iter().any(|fixed| path.starts_with(fixed))
-    });
-    let is_writable = |path: &&Path| confinement.write.iter().any(|root| path.starts_with(root));
-    let writable = confinement.write.iter().map(PathBuf::as_path).chain(above.filter(is_writable));
-    // An agent's own sandbox writes its map of users there.
-    let writable = writable.chain(confinement.is_only_sealed.then_some(Path::new("/proc")));
-
-    // In the order of their paths, so that an inner one goes on top.
-    let mut mounts = BTreeMap::new();
-    let root = Path::new("/");
-    for path in writable.filter(|path| *path != root) {
-        mounts.insert(path, copy(path)?);
-    }
-    if !is_writable(&root) {
-        make_read_only(&open(root)?)?;
-    }
-    for path in read_only {
-        let mount = copy(path)?;
-        make_read_only(&mount)?;
-        mounts.insert(path, mount);
-    }
-    for (path, mount) in mounts {
-        let flags =
-            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        move_mount(mount, "", open(path)?, "", flags).map_err(|errno| at(path, errno.into()))?;
-    }
-    Ok(())
+/// The same, but it makes what is missing: folders, and at the end a folder or a file.
+pub fn make(path: &Path, is_folder: bool) -> io::Result<OwnedFd> {
+    reach(path, Some(is_folder))
 }
 
-/// Gives it shared memory and terminals of its own, and returns the paths of those.
-pub fn own_devices(confinement: &Confinement) -> Vec<&'static Path> {
-    let is_in_use = |folder: &str| {
-        confinement.read.iter().chain(&confinement.write).any(|path| path.starts_with(folder))
+fn reach(path: &Path, makes_folder: Option<bool>) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut names = path.components().filter(|part| *part != Component::RootDir).peekable();
+    let mut step = |folder: OwnedFd| -> Result<(OwnedFd, bool), Errno> {
+        let Some(name) = names.next().map(Component::as_os_str) else { return Ok((folder, true)) };
+        let opened = || openat(&folder, name, flags, Mode::empty());
+        match (opened(), makes_folder) {
+            (Err(Errno::NOENT), Some(false)) if names.peek().is_none() => {
+                drop(openat(&folder, name, OFlags::CREATE | OFlags::EXCL, Mode::RUSR)?);
+            }
+            (Err(Errno::NOENT), Some(_)) => mkdirat(&folder, name, Mode::RWXU)?,
+            (result, _) => return Ok((result?, false)),
+        }
+        Ok((opened()?, false))
     };
-    let kinds = [
-        ("tmpfs", c"mode=700", &["/dev/shm"][..]),
-        ("devpts", c"newinstance,ptmxmode=666", &["/dev/pts", "/dev/ptmx"]),
-    ];
-    let mounted = kinds.into_iter().filter(|(kind, options, paths)| {
-        !is_in_use(paths[0]) && mount(*kind, paths[0], *kind, MountFlags::NOSUID, *options).is_ok()
-    });
-    mounted.flat_map(|(.., paths)| paths.iter().map(Path::new)).collect()
+    let mut reached = (openat(CWD, "/", flags, Mode::empty())?, false);
+    while !reached.1 {
+        reached = step(reached.0).map_err(|errno| at(path, errno))?;
+    }
+    Ok(reached.0)
 }
 
-/// The copy is as writable as the path is now.
-fn copy(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_RECURSIVE
-        | OpenTreeFlags::AT_EMPTY_PATH;
-    open_tree(open(path)?, "", flags).map_err(|errno| at(path, errno.into()))
+pub fn is_folder(opened: &OwnedFd) -> bool {
+    fstat(opened).is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_dir())
 }
 
-#[allow(unsafe_code)]
-fn make_read_only(mount: &OwnedFd) -> io::Result<()> {
-    let change = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_RDONLY,
-        attr_clr: 0,
-        propagation: 0,
-        userns_fd: 0,
+pub fn path_of(opened: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", opened.as_raw_fd()).into()
+}
+
+/// The new mount is as writable as its source.
+pub fn bind(source: &OwnedFd, path: &Path) -> io::Result<()> {
+    let target = make(path, is_folder(source))?;
+    mount_bind_recursive(path_of(source), path_of(&target)).map_err(|errno| at(path, errno))
+}
+
+pub struct Mounted {
+    pub path: PathBuf,
+    flags: MountFlags,
+}
+
+/// A later one may hide an earlier one.
+pub fn mounted() -> io::Result<Vec<Mounted>> {
+    let parse = |line: &[u8]| {
+        let mut fields = line.split(|byte| *byte == b' ').skip(4);
+        let (path, options) = (unescape(fields.next()?), fields.next()?);
+        let flag = |option: &[u8]| match option {
+            b"ro" => MountFlags::RDONLY,
+            b"nosuid" => MountFlags::NOSUID,
+            b"nodev" => MountFlags::NODEV,
+            b"noexec" => MountFlags::NOEXEC,
+            _ => MountFlags::empty(),
+        };
+        Some(Mounted { path, flags: options.split(|byte| *byte == b',').map(flag).collect() })
     };
-    let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
-    // SAFETY: The kernel only reads the path and `change`, which outlive the call, and is given the size.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            mount.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-            &raw const change,
-            size_of_val(&change),
-        )
-    };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    Ok(fs::read("/proc/self/mountinfo")?.split(|byte| *byte == b'\n').filter_map(parse).collect())
+}
+
+/// The kernel writes a space, a tab, a line break and a backslash as `\` and three octal digits.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|byte| *byte == b'\\');
+    let mut bytes = parts.next().unwrap_or_default().to_vec();
+    for (code, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
+        bytes.extend(u8::from_str_radix(&OsStr::from_bytes(code).to_string_lossy(), 8));
+        bytes.extend(rest);
+    }
+    OsString::from_vec(bytes).into()
+}
+
+impl Mounted {
+    /// One that another mount hides, or that the user cannot reach, is left as it is.
+    pub fn make_read_only(&self) -> io::Result<()> {
+        if self.flags.contains(MountFlags::RDONLY) || self.path.is_symlink() {
+            return Ok(());
+        }
+        // The kernel refuses a change that would drop one of the other flags.
+        match mount_remount(&self.path, self.flags | MountFlags::BIND | MountFlags::RDONLY, "") {
+            Err(Errno::ACCESS | Errno::INVAL | Errno::NOENT | Errno::NOTDIR) => Ok(()),
+            changed => changed.map_err(|errno| at(&self.path, errno)),
+        }
+    }
+}
+
+pub fn at(path: &Path, errno: Errno) -> io::Error {
+    io::Error::new(errno.kind(), format!("{}: {errno}", path.display()))
 }

@@ -1,4 +1,4 @@
-//! The seccomp filter, for the ways out that Landlock does not see.
+//! The seccomp filter, for the ways out that neither namespaces nor Landlock close.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use seccompiler::{
     SeccompRule,
 };
 
-const REFUSED: [i64; 12] = [
+const REFUSED: [i64; 8] = [
     // The user's keyrings.
     libc::SYS_add_key,
     libc::SYS_keyctl,
@@ -17,16 +17,15 @@ const REFUSED: [i64; 12] = [
     // It makes system calls that this filter would not see.
     libc::SYS_io_uring_setup,
     // Another view of the files.
-    libc::SYS_fsopen,
-    libc::SYS_fspick,
-    libc::SYS_mount_setattr,
     libc::SYS_open_by_handle_at,
-    libc::SYS_open_tree,
     libc::SYS_setns,
     // A look into other processes.
     libc::SYS_bpf,
     libc::SYS_perf_event_open,
 ];
+/// Landlock does not see these. In a namespace, they cannot undo the mounts that a process was given.
+const MOUNTING: [i64; 4] =
+    [libc::SYS_fsopen, libc::SYS_fspick, libc::SYS_mount_setattr, libc::SYS_open_tree];
 /// On x86-64, each call has a second number with this bit.
 const X32: i64 = 0x4000_0000;
 const SOCKET_TYPE: u64 = 0xf;
@@ -34,10 +33,21 @@ const SOCKET_TYPE: u64 = 0xf;
 /// The index of an argument, and what it is compared with.
 type Condition = (u8, SeccompCmpOp, c_int);
 
-pub fn restrict(has_network: bool, may_use_unix: bool) -> Result<(), seccompiler::Error> {
+pub struct Sockets {
+    /// It may use all of the network that it is in.
+    pub is_open: bool,
+    /// Something else keeps it from outsiders' Unix sockets.
+    pub has_unix: bool,
+}
+
+pub fn restrict(
+    Sockets { is_open: has_network, has_unix: may_use_unix }: Sockets,
+    may_mount: bool,
+) -> Result<(), seccompiler::Error> {
     // A call is refused if all the conditions of one of its lists hold, or if it has no lists.
     let mut refused: BTreeMap<i64, Vec<Vec<Condition>>> =
         REFUSED.map(|call| (call, Vec::new())).into();
+    refused.extend(MOUNTING.into_iter().filter(|_| !may_mount).map(|call| (call, Vec::new())));
     // Lowering another process's limits can kill it.
     refused.insert(libc::SYS_prlimit64, vec![vec![(0, Ne, 0)]]);
 

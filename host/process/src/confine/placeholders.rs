@@ -1,4 +1,4 @@
-//! Finds what must stay read-only inside the writable folders, and keeps a missing one from being made.
+//! Keeps a confined process from making a folder of settings that is missing.
 //!
 //! Only what exists can be mounted over. So a missing one gets an empty placeholder,
 //! marked by its sticky bit. Removing a folder also removes the mounts on it in other namespaces,
@@ -10,33 +10,28 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use agentprism_core::paths;
-use walkdir::WalkDir;
 
 use super::{Confinement, PROJECT_SETTINGS};
 
 const STICKY: u32 = 0o1000;
 
 #[derive(Default)]
-pub struct Settings {
-    pub paths: Vec<PathBuf>,
-    placeholders: Vec<(PathBuf, File)>,
-}
+pub struct Placeholders(Vec<(PathBuf, File)>);
 
-impl Settings {
+impl Placeholders {
     pub fn hold(confinement: &Confinement) -> io::Result<Self> {
-        let mut settings = Self::default();
-        let is_writable = |path: &Path| confinement.write.iter().any(|root| path.starts_with(root));
+        let mut held = Self::default();
         for given in confinement.all_settings() {
             let (Some(parent), Some(name)) = (given.parent(), given.file_name()) else { continue };
             let path = paths::resolve(parent).join(name);
-            if is_writable(&path) {
+            if confinement.is_writable(&path) {
                 let is_in_project =
                     confinement.project.as_ref().is_some_and(|project| path.starts_with(project));
                 let made = match given.as_os_str().as_encoded_bytes().ends_with(b"/") {
-                    true => settings.hold_folder(&path),
+                    true => held.hold_folder(&path),
                     // Agents fail on an empty one, and Git would list it.
                     false if path.parent() == confinement.project.as_deref() => Ok(()),
-                    false if is_in_project => settings.hold_place(&path, false),
+                    false if is_in_project => held.hold_place(&path, false),
                     false => make_file(&path),
                 };
                 // What the user cannot make, the process cannot either.
@@ -45,40 +40,8 @@ impl Settings {
                 };
                 made.or_else(|error| if is_barred(error.kind()) { Ok(()) } else { Err(error) })?;
             }
-            settings.paths.push(path);
         }
-        for root in confinement.write.iter().filter(|root| !root.is_symlink()) {
-            let mut walk = WalkDir::new(root).min_depth(1).into_iter();
-            while let Some(entry) = walk.next() {
-                let Ok(entry) = entry else { continue };
-                // A link on the way to settings could be replaced, so it counts as settings too.
-                let is_settings = |name: &&str| {
-                    entry.path().ends_with(name)
-                        || entry.path_is_symlink() && Path::new(name).starts_with(entry.file_name())
-                };
-                if PROJECT_SETTINGS.iter().any(is_settings) {
-                    if entry.file_type().is_dir() {
-                        walk.skip_current_dir();
-                    }
-                    settings.paths.push(entry.into_path());
-                } else if entry.file_name() == "node_modules" && entry.file_type().is_dir() {
-                    // Some packages ship such folders, and a mount there would keep npm from removing them.
-                    walk.skip_current_dir();
-                }
-            }
-        }
-        let hooks = settings
-            .paths
-            .iter()
-            .filter(|path| path.ends_with(".git"))
-            .map(|git| git.join("hooks"));
-        let links = settings.paths.iter().cloned().chain(hooks).filter(|path| path.is_symlink());
-        let targets: Vec<_> = links.map(|link| paths::resolve(&link)).collect();
-        settings.paths.extend(targets);
-        settings.paths.retain(|path| is_writable(path) && !paths::is_missing(path));
-        settings.paths.sort();
-        settings.paths.dedup();
-        Ok(settings)
+        Ok(held)
     }
 
     /// For one such as `.github/hooks`, the folder above it may be a placeholder too.
@@ -113,7 +76,7 @@ impl Settings {
             };
             match opened.and_then(|folder| folder.lock_shared().map(|()| folder)) {
                 Ok(folder) if folder.metadata()?.nlink() > 0 => {
-                    self.placeholders.push((path.to_owned(), folder));
+                    self.0.push((path.to_owned(), folder));
                     return Ok(());
                 }
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
@@ -124,9 +87,9 @@ impl Settings {
     }
 }
 
-impl Drop for Settings {
+impl Drop for Placeholders {
     fn drop(&mut self) {
-        for (path, held) in self.placeholders.iter().rev() {
+        for (path, held) in self.0.iter().rev() {
             let is_last = held.unlock().is_ok() && held.try_lock().is_ok();
             let Some(found) = held.metadata().ok().filter(|found| is_last && found.nlink() > 0)
             else {

@@ -1,0 +1,131 @@
+//! What a confined process may do.
+
+use std::path::{Component, Path, PathBuf};
+
+use globset::{GlobBuilder, GlobMatcher};
+use serde::{Deserialize, Serialize};
+
+use super::Network;
+use crate::paths;
+
+/// It comes on top of reading the system's folders and its own program.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Permissions {
+    /// Paths, from the project or from `~`.
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    /// The names of variables to pass on. A `*` matches anything.
+    pub env: Vec<String>,
+    pub network: Network,
+    /// A call's identity holds its servers' permissions, so these are left out when they are empty.
+    #[serde(alias = "denyRead", skip_serializing_if = "Vec::is_empty")]
+    pub deny_read: Vec<PathPattern>,
+    #[serde(alias = "denyWrite", skip_serializing_if = "Vec::is_empty")]
+    pub deny_write: Vec<PathPattern>,
+}
+
+impl Permissions {
+    /// What an ordinary agent needs, and what leaving them out asks for.
+    pub fn usual() -> Self {
+        Self { write: vec![".".to_owned()], network: Network::Any, ..Self::default() }
+    }
+}
+
+/// A glob. One with no `/` matches a name anywhere in the project. Any other starts from the project,
+/// from `~` or from `/`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct PathPattern(String);
+
+/// A pattern whose start is known.
+#[derive(Clone, Debug)]
+pub struct PlacedPattern {
+    /// All that it matches is this path, or lies below it.
+    pub start: PathBuf,
+    rest: GlobMatcher,
+}
+
+fn compile(glob: &str) -> Result<GlobMatcher, globset::Error> {
+    Ok(GlobBuilder::new(glob).literal_separator(true).build()?.compile_matcher())
+}
+
+impl TryFrom<String> for PathPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let problem = match compile(&text) {
+            Err(error) => error.kind().to_string(),
+            Ok(_) if text.trim().is_empty() => "it is blank".to_owned(),
+            Ok(_) if text.starts_with('!') => "a pattern cannot make an exception".to_owned(),
+            Ok(_) => return Ok(Self(text.trim().to_owned())),
+        };
+        Err(format!("{text:?} is no pattern of paths: {problem}"))
+    }
+}
+
+impl From<&Path> for PathPattern {
+    /// It matches that path alone.
+    fn from(path: &Path) -> Self {
+        Self(globset::escape(&path.to_string_lossy()))
+    }
+}
+
+impl AsRef<std::ffi::OsStr> for PathPattern {
+    fn as_ref(&self) -> &std::ffi::OsStr {
+        self.0.as_ref()
+    }
+}
+
+impl PathPattern {
+    pub fn place(&self, project: &Path, home: &Path) -> Option<PlacedPattern> {
+        let text = match self.0.trim_end_matches('/') {
+            name if name.contains('/') || ["", "~", ".", ".."].contains(&name) => self.0.clone(),
+            name => format!("**/{name}"),
+        };
+        let is_plain = |part: &Component| {
+            !part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{', '\\'])
+        };
+        let parts = Path::new(&text).components();
+        let start: PathBuf = parts.clone().take_while(is_plain).collect();
+        let rest: PathBuf = parts.skip_while(is_plain).collect();
+        let start = paths::resolve(&paths::expand(start.to_str()?, project, home));
+        Some(PlacedPattern { start, rest: compile(rest.to_str()?).ok()? })
+    }
+}
+
+impl PlacedPattern {
+    pub fn matches(&self, path: &Path) -> bool {
+        path.strip_prefix(&self.start).is_ok_and(|rest| self.rest.is_match(rest))
+    }
+
+    /// How many folders below its start a match can lie.
+    pub fn depth(&self) -> usize {
+        let glob = self.rest.glob().glob();
+        if glob.contains("**") { usize::MAX } else { Path::new(glob).components().count() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::PathPattern;
+
+    #[test]
+    fn a_name_matches_anywhere_in_the_project_and_a_path_from_its_start() {
+        for (text, path, expected) in [
+            ("*.pem", "/no/p[1]/a/b.pem", true),
+            ("*.pem", "/no/other/b.pem", false),
+            ("secrets/", "/no/p[1]/a/secrets", true),
+            ("./key", "/no/p[1]/a/key", false),
+            ("./key", "/no/p[1]/key", true),
+            ("config/*.key", "/no/p[1]/config/a.key", true),
+            ("config/*.key", "/no/p[1]/config/b/a.key", false),
+            ("~/.cargo/credentials*", "/no/home/.cargo/credentials.toml", true),
+            ("/no/**/id_*", "/no/a/b/id_rsa", true),
+        ] {
+            let pattern = PathPattern::try_from(text.to_owned()).unwrap();
+            let placed = pattern.place("/no/p[1]".as_ref(), "/no/home".as_ref()).unwrap();
+            assert_eq!(placed.matches(path.as_ref()), expected, "{text} {path}");
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Finds the paths that a confined process may not write or read, in the folders that it was granted.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use agentprism_core::paths;
+use serde::{Deserialize, Serialize};
+use walkdir::{DirEntry, WalkDir};
+
+use super::denials::Denied;
+use super::{Confinement, project_settings};
+
+/// A read-only mount on a path.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Cover {
+    pub path: PathBuf,
+    /// What is seen there instead. With none, the path stays readable.
+    pub stand_in: Option<PathBuf>,
+}
+
+/// Only what exists is found. A folder that is found stands for all that it holds.
+pub fn find(confinement: &Confinement) -> BTreeMap<PathBuf, Denied> {
+    let (judge, mut found) = (confinement.denials.judge(), BTreeMap::new());
+    for given in confinement.all_settings() {
+        if let Some((parent, name)) = given.parent().zip(given.file_name()) {
+            found.insert(paths::resolve(parent).join(name), Denied::Writing);
+        }
+    }
+    for root in confinement.read.iter().chain(&confinement.write) {
+        found.extend(judge.of(root).map(|denied| (root.clone(), denied)));
+    }
+    let writable = confinement.write.iter().map(|root| (&**root, usize::MAX));
+    let mut starts: Vec<_> = writable.chain(judge.starts()).collect();
+    starts.sort();
+    starts.dedup();
+    for (start, depth) in starts {
+        let mut walk = WalkDir::new(start).follow_root_links(false).max_depth(depth).into_iter();
+        while let Some(entry) = walk.next() {
+            let Ok(entry) = entry else { continue };
+            let (path, is_inner) = (entry.path(), entry.depth() > 0);
+            let is_settings = is_inner && is_settings(&entry) && confinement.is_writable(path);
+            let denied = judge.of_entry(path).max(is_settings.then_some(Denied::Writing));
+            if let Some(denied) = denied {
+                note(&mut found, path, denied);
+            }
+            // Some packages ship settings, and a mount there would keep npm from removing them.
+            let is_foreign =
+                is_inner && [".git", "node_modules"].iter().any(|it| path.ends_with(it));
+            let is_in_reach = || {
+                let mut roots = confinement.read.iter().chain(&confinement.write);
+                roots.any(|root| root.starts_with(path) || path.starts_with(root))
+            };
+            let may_hide = || judge.starts().any(|(start, _)| path.starts_with(start));
+            let is_settled = denied == Some(Denied::Reading) || denied.is_some() && !may_hide();
+            if entry.file_type().is_dir()
+                && (is_settled || is_foreign && depth == usize::MAX || !is_in_reach())
+            {
+                walk.skip_current_dir();
+            }
+        }
+    }
+    follow_links(&mut found);
+    found.retain(|path, denied| {
+        let is_open = match denied {
+            Denied::Reading => confinement.is_readable(path),
+            Denied::Writing => confinement.is_writable(path),
+        };
+        is_open && !paths::is_missing(path)
+    });
+    found
+}
+
+fn note(found: &mut BTreeMap<PathBuf, Denied>, path: &Path, denied: Denied) {
+    let known = found.entry(path.to_owned()).or_insert(denied);
+    *known = denied.max(*known);
+}
+
+/// A link on the way to settings could be replaced, so it counts as settings too.
+fn is_settings(entry: &DirEntry) -> bool {
+    project_settings::all_names().any(|name| {
+        entry.path().ends_with(name)
+            || entry.path_is_symlink() && Path::new(name).starts_with(entry.file_name())
+    })
+}
+
+/// What is denied of a link is denied of its target, and the link itself stays as it is.
+fn follow_links(found: &mut BTreeMap<PathBuf, Denied>) {
+    let hooks = found.keys().filter(|path| path.ends_with(".git"));
+    let hooks = hooks.map(|git| (git.join("hooks"), Denied::Writing));
+    let links = found.clone().into_iter().chain(hooks).filter(|(path, _)| path.is_symlink());
+    for (link, denied) in Vec::from_iter(links) {
+        note(found, &paths::resolve(&link), denied);
+        found.entry(link).and_modify(|known| *known = Denied::Writing);
+    }
+}

@@ -1,0 +1,108 @@
+//! The paths that stay closed inside the folders that were granted.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+
+use agentprism_core::config::{Config, PathPattern, PlacedPattern, Policy};
+use agentprism_core::paths;
+use serde::{Deserialize, Serialize};
+
+use super::Place;
+use super::repository::{Layout, Tracked};
+
+/// A `.env` file with such an ending holds no values.
+const SAMPLES: [&str; 4] = [".dist", ".example", ".sample", ".template"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Denials {
+    pub read: Vec<PathPattern>,
+    pub write: Vec<PathPattern>,
+    pub hides_secrets: bool,
+    /// Where relative patterns start: the project, and the same folder in a worktree.
+    projects: Vec<PathBuf>,
+    /// The whole of the checkouts that hold those.
+    pub checkouts: Vec<PathBuf>,
+    home: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Denied {
+    Writing,
+    /// And writing too.
+    Reading,
+}
+
+pub(super) struct Judge {
+    patterns: Vec<(PlacedPattern, Denied)>,
+    /// Those whose `.env` files are hidden.
+    checkouts: Vec<(PathBuf, OnceCell<Tracked>)>,
+}
+
+impl Denials {
+    pub fn new(policy: &Policy, place: &Place, config: &Config) -> Self {
+        let distinct = |all: [Option<PathBuf>; 2]| {
+            let mut all = Vec::from_iter(all.iter().flatten().map(|path| paths::resolve(path)));
+            all.dedup();
+            all
+        };
+        let repository = place.project.as_deref().and_then(Layout::of);
+        let checkout = repository.and_then(|layout| layout.needed.into_iter().next());
+        // A repository of dotfiles holds the whole home folder.
+        let checkout = checkout.filter(|top| !config.home.starts_with(top));
+        let worktree = place.own_worktree().map(|tree| tree.path.clone());
+        Self {
+            read: policy.deny_read.clone(),
+            write: policy.deny_write.clone(),
+            hides_secrets: policy.hides_secrets(),
+            projects: distinct([place.project.clone(), place.folder()]),
+            checkouts: distinct([checkout.or(place.project.clone()), worktree]),
+            home: config.home.clone(),
+        }
+    }
+
+    pub fn judge(&self) -> Judge {
+        let starts =
+            if self.projects.is_empty() { vec![self.home.clone()] } else { self.projects.clone() };
+        let all = [(&self.read, Denied::Reading), (&self.write, Denied::Writing)];
+        let mut patterns = Vec::new();
+        for (given, denied) in all {
+            for project in &starts {
+                let placed = given.iter().filter_map(|pattern| pattern.place(project, &self.home));
+                patterns.extend(placed.map(|pattern| (pattern, denied)));
+            }
+        }
+        let checkouts = self.checkouts.iter().filter(|_| self.hides_secrets);
+        Judge { patterns, checkouts: checkouts.map(|top| (top.clone(), OnceCell::new())).collect() }
+    }
+}
+
+impl Judge {
+    /// Each folder in which something may be denied, and how far down.
+    pub fn starts(&self) -> impl Iterator<Item = (&Path, usize)> {
+        let of_patterns =
+            self.patterns.iter().map(|(pattern, _)| (&*pattern.start, pattern.depth()));
+        of_patterns.chain(self.checkouts.iter().map(|(top, _)| (&**top, usize::MAX)))
+    }
+
+    /// Of the path itself, whatever is denied of the folders above it.
+    pub fn of_entry(&self, path: &Path) -> Option<Denied> {
+        let matching = self.patterns.iter().filter(|(pattern, _)| pattern.matches(path));
+        matching.map(|(_, denied)| *denied).chain(self.of_env_file(path)).max()
+    }
+
+    pub fn of(&self, path: &Path) -> Option<Denied> {
+        path.ancestors().filter_map(|above| self.of_entry(above)).max()
+    }
+
+    /// Git could show the contents of a tracked one anyway, and `git diff` fails if it cannot read it.
+    fn of_env_file(&self, path: &Path) -> Option<Denied> {
+        let name = path.file_name()?.to_str()?;
+        let is_sample = SAMPLES.iter().any(|ending| name.ends_with(ending));
+        if !(name == ".env" || name.starts_with(".env.")) || is_sample || path.is_dir() {
+            return None;
+        }
+        let (top, tracked) = self.checkouts.iter().rfind(|(top, _)| path.starts_with(top))?;
+        let is_tracked = tracked.get_or_init(|| Tracked::of(top)).has(path);
+        Some(if is_tracked { Denied::Writing } else { Denied::Reading })
+    }
+}

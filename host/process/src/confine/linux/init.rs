@@ -1,0 +1,135 @@
+//! The first process of the namespace. It reaps orphans, ends with the program, and covers again a file
+//! that is replaced from outside, which loses its mount.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+use rustix::process::{
+    DumpableBehavior, Pid, Signal, WaitOptions, set_dumpable_behavior,
+    set_parent_process_death_signal, wait,
+};
+
+use super::super::covers::Cover;
+use super::super::launcher::{Note, Plan};
+use super::super::sweep::Identity;
+use super::namespaces::fork;
+use super::view;
+
+/// It is a child that returns. The launcher stays outside, and passes on its exit code.
+#[allow(unsafe_code)]
+pub fn become_first_process() -> io::Result<()> {
+    let Some(child) = fork()? else {
+        return Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+    };
+    // The guard sends this to the whole group, and gives the program time to end.
+    // SAFETY: It installs no handler.
+    unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
+    end_with(child)
+}
+
+/// It is a child that returns.
+pub fn start_program(plan: &Plan, notes: OwnedFd) -> io::Result<()> {
+    // Without a watch nothing is vouched for, so the guard undoes any replacement.
+    let watch = Watch::start(&plan.covers).ok();
+    // This process keeps the right to mount, so the program must not look into it.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let Some(program) = fork()? else { return Ok(()) };
+    if let Some(watch) = watch {
+        std::thread::Builder::new().spawn(move || watch.keep_covered(&notes))?;
+    }
+    end_with(program)
+}
+
+fn end_with(child: Pid) -> ! {
+    // The owner must see the end of the program's output when the program closes it.
+    if let Ok(null) = File::open("/dev/null") {
+        let _ = (rustix::stdio::dup2_stdin(&null), rustix::stdio::dup2_stdout(&null));
+    }
+    loop {
+        match wait(WaitOptions::empty()) {
+            Ok(Some((ended, status))) if ended == child => {
+                let signalled = status.terminating_signal().map(|signal| 128 + signal);
+                std::process::exit(status.exit_status().or(signalled).unwrap_or(1));
+            }
+            Err(error) if error != Errno::INTR => std::process::exit(1),
+            _ => {}
+        }
+    }
+}
+
+struct Watch {
+    events: OwnedFd,
+    /// By the descriptor of each one's watch.
+    folders: HashMap<i32, PathBuf>,
+    covers: HashMap<PathBuf, Cover>,
+}
+
+impl Watch {
+    fn start(covers: &[Cover]) -> io::Result<Self> {
+        let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        let wanted =
+            WatchFlags::MOVED_TO | WatchFlags::CREATE | WatchFlags::OPEN | WatchFlags::MODIFY;
+        let watch = |folder: &Path| {
+            Some((inotify::add_watch(&events, folder, wanted).ok()?, folder.into()))
+        };
+        let folders = covers.iter().filter_map(|cover| watch(cover.path.parent()?)).collect();
+        let covers = covers.iter().map(|cover| (cover.path.clone(), cover.clone())).collect();
+        Ok(Self { events, folders, covers })
+    }
+
+    fn keep_covered(&self, notes: &OwnedFd) {
+        let mut seen = HashMap::new();
+        loop {
+            if seen.is_empty() {
+                let _ = poll(&mut [PollFd::new(&self.events, PollFlags::IN)], None);
+                self.read_events(&mut seen);
+                continue;
+            }
+            let cover = |path: &PathBuf| {
+                view::cover_again(&self.covers[path]).ok()?;
+                Some((path.clone(), Identity::of(path)?))
+            };
+            let covered: HashMap<_, _> = seen.keys().filter_map(cover).collect();
+            seen.retain(|path, _| covered.contains_key(path));
+            // All that happened before the mount is in the queue by now.
+            self.read_events(&mut seen);
+            for (path, identity) in covered {
+                if seen.remove(&path).is_some_and(|events| events == [ReadFlags::MOVED_TO]) {
+                    let _ = Note::Covered { path, identity }.send(notes, None);
+                } else if view::is_uncovered(&path) {
+                    // It was replaced once more.
+                    seen.insert(path, vec![ReadFlags::MODIFY]);
+                }
+            }
+        }
+    }
+
+    /// Notes what has happened to each covered file, from its replacement on.
+    fn read_events(&self, seen: &mut HashMap<PathBuf, Vec<ReadFlags>>) {
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut reader = inotify::Reader::new(&self.events, &mut buffer);
+        while let Ok(event) = reader.next() {
+            let (flags, folder) = (event.events(), self.folders.get(&event.wd()));
+            let Some((folder, name)) = folder.zip(event.file_name()) else {
+                // Events were lost.
+                for path in self.covers.keys().filter(|path| view::is_uncovered(path)) {
+                    seen.entry(path.clone()).or_default().push(flags);
+                }
+                continue;
+            };
+            let path = folder.join(std::ffi::OsStr::from_bytes(name.to_bytes()));
+            let is_replaced = flags.intersects(ReadFlags::MOVED_TO | ReadFlags::CREATE);
+            if self.covers.contains_key(&path) && (is_replaced || seen.contains_key(&path)) {
+                seen.entry(path).or_default().push(flags);
+            }
+        }
+    }
+}

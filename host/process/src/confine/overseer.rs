@@ -1,0 +1,254 @@
+//! The host's line to the guards of confined processes. It asks them to look over the files around a
+//! turn, and passes what they report to the call that is being served.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentprism_core::agent::CallObserver;
+use agentprism_core::approval::{Decision, quoted};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use super::os;
+use crate::Launch;
+
+/// Between two requests of the host's. A process could otherwise fill the store with events.
+const MOST_REPORTS: usize = 100;
+/// A guard that was stopped never answers.
+const ANSWER_WAIT: Duration = Duration::from_secs(120);
+
+/// Each is sent as one byte.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Moment {
+    BeforeWork = b'b' as isize,
+    AfterWork = b'a' as isize,
+}
+
+/// Each is sent as a line of JSON.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Report {
+    Refused {
+        host: String,
+        reason: String,
+    },
+    Unreachable {
+        host: String,
+        problem: String,
+    },
+    /// `outcome` says what became of the file.
+    Written {
+        path: PathBuf,
+        outcome: String,
+    },
+    OverLimit {
+        reason: String,
+    },
+    /// The answer to a [`Moment`].
+    Done,
+}
+
+/// The guard's end. It sends a report once between two moments.
+#[derive(Clone)]
+pub(super) struct Reporter {
+    lines: mpsc::UnboundedSender<Report>,
+    sent: Arc<Mutex<HashSet<Report>>>,
+}
+
+impl Reporter {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Report>) {
+        let (lines, reports) = mpsc::unbounded_channel();
+        (Self { lines, sent: Arc::default() }, reports)
+    }
+
+    pub fn send(&self, report: Report) {
+        let mut sent = self.sent.lock();
+        let is_due = match report {
+            Report::Done => {
+                sent.clear();
+                true
+            }
+            Report::Written { .. } | Report::OverLimit { .. } => true,
+            _ => sent.len() < MOST_REPORTS && sent.insert(report.clone()),
+        };
+        if is_due {
+            let _ = self.lines.send(report);
+        }
+    }
+}
+
+/// It serves the guards for as long as a clone of it lives.
+#[derive(Clone)]
+pub struct Overseer {
+    socket: String,
+    shared: Arc<Shared>,
+    _task: Arc<JoinSet<()>>,
+}
+
+type Question = (Moment, oneshot::Sender<()>);
+
+#[derive(Default)]
+struct Shared {
+    /// What messages call the processes.
+    subject: String,
+    guards: Mutex<Vec<mpsc::Sender<Question>>>,
+    audience: Mutex<Audience>,
+}
+
+#[derive(Default)]
+struct Audience {
+    /// The last one is told.
+    observers: Vec<Arc<dyn CallObserver>>,
+    untold: Vec<Report>,
+}
+
+/// While it lives, its observer may be told what the guards report.
+pub struct Attendance {
+    overseer: Overseer,
+    observer: Arc<dyn CallObserver>,
+}
+
+impl Launch {
+    /// It does nothing unless the process is confined.
+    pub fn report_to(&mut self, overseer: &Overseer) {
+        if let Some(confinement) = &mut self.confinement {
+            confinement.overseer = Some(overseer.socket.clone());
+        }
+    }
+}
+
+impl Overseer {
+    /// One for this process alone, if it is confined.
+    pub fn of(launch: &mut Launch, subject: String) -> std::io::Result<Option<Self>> {
+        let is_confined = launch.confinement.as_ref().is_some_and(|it| !it.is_only_sealed);
+        let overseer = is_confined.then(|| Self::start(subject)).transpose()?;
+        Ok(overseer.inspect(|overseer| launch.report_to(overseer)))
+    }
+
+    /// It must be called within the runtime.
+    pub fn start(subject: String) -> std::io::Result<Self> {
+        let socket = format!("agentprism-{}", uuid::Uuid::new_v4().simple());
+        let (shared, mut task) =
+            (Arc::new(Shared { subject, ..Shared::default() }), JoinSet::new());
+        if let Some(listener) = os::listen(&socket)? {
+            listener.set_nonblocking(true)?;
+            task.spawn(shared.clone().accept(UnixListener::from_std(listener)?));
+        }
+        Ok(Self { socket, shared, _task: task.into() })
+    }
+
+    /// Call this before the processes are given work.
+    pub async fn attend(&self, observer: Arc<dyn CallObserver>) -> Attendance {
+        let attendance = Attendance { overseer: self.clone(), observer };
+        attendance.ask(Moment::BeforeWork).await;
+        attendance
+    }
+}
+
+impl Attendance {
+    /// When it returns, what the processes should not have written is gone, and has been reported.
+    pub async fn finish(self) {
+        self.ask(Moment::AfterWork).await;
+    }
+
+    async fn ask(&self, moment: Moment) {
+        let shared = &self.overseer.shared;
+        let untold = {
+            let mut audience = shared.audience.lock();
+            self.leave(&mut audience);
+            audience.observers.push(self.observer.clone());
+            std::mem::take(&mut audience.untold)
+        };
+        untold.into_iter().for_each(|report| shared.tell(report));
+        let guards = shared.guards.lock().clone();
+        for guard in guards {
+            let (answer, answered) = oneshot::channel();
+            if guard.send((moment, answer)).await.is_ok() {
+                let _ = tokio::time::timeout(ANSWER_WAIT, answered).await;
+            }
+        }
+    }
+
+    fn leave(&self, audience: &mut Audience) {
+        let own = audience.observers.iter().position(|other| Arc::ptr_eq(other, &self.observer));
+        own.map(|at| audience.observers.remove(at));
+    }
+}
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        self.leave(&mut self.overseer.shared.audience.lock());
+    }
+}
+
+impl Shared {
+    async fn accept(self: Arc<Self>, listener: UnixListener) {
+        let (mut lines, user) = (JoinSet::new(), rustix::process::geteuid().as_raw());
+        while let Ok((stream, _)) = listener.accept().await {
+            if stream.peer_cred().is_ok_and(|peer| peer.uid() == user) {
+                let (guard, questions) = mpsc::channel(1);
+                self.guards.lock().push(guard);
+                lines.spawn(self.clone().converse(stream, questions));
+            }
+        }
+    }
+
+    async fn converse(
+        self: Arc<Self>,
+        stream: UnixStream,
+        mut questions: mpsc::Receiver<Question>,
+    ) {
+        let (reader, mut writer) = stream.into_split();
+        let (mut lines, mut waiting) = (BufReader::new(reader).lines(), None);
+        // The guard waits for this, so that it cannot end before the host knows of it.
+        let _ = writer.write_u8(b'\n').await;
+        loop {
+            tokio::select! {
+                Some((moment, answer)) = questions.recv(), if waiting.is_none() => {
+                    // If the guard has gone, its last reports are still read.
+                    let _ = writer.write_u8(moment as u8).await;
+                    waiting = Some(answer);
+                }
+                line = lines.next_line() => {
+                    match line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
+                        Some(Report::Done) => waiting = None,
+                        Some(report) => self.tell(report),
+                        None => return,
+                    }
+                }
+            }
+        }
+    }
+
+    fn tell(&self, report: Report) {
+        let mut audience = self.audience.lock();
+        let Some(observer) = audience.observers.last().cloned() else {
+            let has_room = audience.untold.len() < MOST_REPORTS;
+            return audience.untold.extend(has_room.then_some(report));
+        };
+        drop(audience);
+        let subject = &self.subject;
+        let denial = match report {
+            Report::Refused { host, reason } => {
+                Decision::denial(format!("{subject}: reaching {host}"), reason)
+            }
+            Report::Written { path, outcome } => {
+                Decision::denial(format!("{subject}: writing {}", quoted(path)), outcome)
+            }
+            Report::OverLimit { reason } => {
+                Decision::denial(format!("{subject}: going on"), reason)
+            }
+            Report::Unreachable { host, problem } => {
+                return observer.warn(&format!("{subject} cannot reach {host}: {problem}"));
+            }
+            Report::Done => return,
+        };
+        observer.warn(&denial.error().message);
+        observer.decided(denial);
+    }
+}
