@@ -6,19 +6,21 @@ use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
 use git2::{Repository, Signature};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::{Value, json};
 
-use crate::support::{META, SCRIPT, TEST_AGENT, TRUST, World, assert_has, attempts};
+use crate::support::{
+    META, SCRIPT, TEST_AGENT, TRUST, World, assert_has, attempts, without_landlock,
+    without_namespaces,
+};
 
-fn world() -> World {
+pub fn world() -> World {
     let world = World::new().env(TRUST, 1).env("PATH", "/usr/bin:/bin").env("SECRET", "hush");
     world.write("../home/secret", "hush");
     world
 }
 
 /// What a declared backend's agent says to each prompt.
-fn tries(world: &World, permissions: Value, prompts: &[&str]) -> Vec<Value> {
+pub fn tries(world: &World, permissions: Value, prompts: &[&str]) -> Vec<Value> {
     let calls: Vec<_> = prompts
         .iter()
         .map(|prompt| format!("agent({}, {{ model: 'mine' }})", json!(prompt)))
@@ -48,15 +50,21 @@ fn with_empty_permissions_it_can_do_nothing_and_each_grant_opens_one_thing() {
     let world = world();
     let (listener, datagrams) =
         (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    datagrams.set_nonblocking(true).unwrap();
     let prompts = [
         "@try cat ../home/secret",
         "@try echo > ../outside/file",
         "@env SECRET",
         &format!("@reach tcp {}", listener.local_addr().unwrap()),
-        &format!("@reach udp {}", datagrams.local_addr().unwrap()),
+        "@try echo > ../beside",
         "@try echo > in-project",
         "@try cat test.js",
     ];
+    let send = format!("@reach udp {}", datagrams.local_addr().unwrap());
+    for (network, arrives) in [(false, false), (true, true)] {
+        tries(&world, json!({"network": network}), &[&send]);
+        assert_eq!(datagrams.recv(&mut [0]).is_ok(), arrives);
+    }
     fs::create_dir(world.path("outside")).unwrap();
     let refused = ["refused", "refused", "unset", "refused", "refused", "refused", "refused"];
     assert_eq!(tries(&world, json!({}), &prompts), refused);
@@ -64,9 +72,9 @@ fn with_empty_permissions_it_can_do_nothing_and_each_grant_opens_one_thing() {
         (json!({"read": ["~/secret"]}), &[0][..]),
         (json!({"write": ["../outside"]}), &[1]),
         (json!({"env": ["SECRET"]}), &[2]),
-        (json!({"network": true}), &[3, 4]),
+        (json!({"network": true}), &[3]),
         (json!({"read": ["."]}), &[6]),
-        (Value::Null, &[3, 4, 5, 6]),
+        (Value::Null, &[3, 5, 6]),
     ] {
         let results = tries(&world, permissions.clone(), &prompts);
         let differing: Vec<_> =
@@ -101,13 +109,15 @@ fn it_cannot_touch_other_processes_or_their_sockets() {
     let (_listener, own) = (UnixListener::bind(&socket).unwrap(), std::process::id());
     let prompts = [
         &*format!("@try kill -0 {own}"),
-        "@try kill -0 $(cut -d ' ' -f 4 /proc/$PPID/stat)",
+        "@try cat /proc/$(cut -d ' ' -f 4 /proc/$PPID/stat)/environ",
         &format!("@try cat /proc/{own}/environ"),
         &format!("@try ls /proc/{own}/root/"),
         &format!("@reach unix {}", socket.display()),
     ];
     assert_eq!(tries(&world, Value::Null, &prompts), ["refused"; 5]);
     assert_eq!(tries(&world, Value::Null, &["@try kill -0 $PPID"]), ["ok"]);
+    without_landlock();
+    assert_eq!(tries(&world, Value::Null, &prompts), ["refused"; 5]);
 }
 
 #[test]
@@ -249,7 +259,7 @@ fn a_confined_agent_does_not_get_out_through_a_host_tool() {
         }));
     world.declare(&json!({"command": TEST_AGENT, "env": {"TEST_AGENT_OFFERS": offers}}), &body);
     let said = world.env("TEST_AGENT_OFFERS", offers).run_script(&[]).result();
-    assert_has(&said[0], &["Permission denied"]);
+    assert_has(&said[0], &["No such file"]);
     assert_has(&said[1], &["hush"]);
 }
 
@@ -340,24 +350,99 @@ fn what_the_system_cannot_enforce_stops_the_start_unless_the_user_accepts_it() {
         &["confined: yes", "policy: default", "confinement: fully enforced"],
     );
 
-    // This thread, and so what it starts, now lacks user namespaces.
-    let (rules, refusal) =
-        ([(libc::SYS_unshare, Vec::new())].into(), SeccompAction::Errno(libc::EPERM as u32));
-    let filter = SeccompFilter::new(
-        rules,
-        SeccompAction::Allow,
-        refusal,
-        std::env::consts::ARCH.try_into().unwrap(),
-    );
-    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+    without_namespaces();
     let body = "return agent('@try echo > ../outside')";
     assert_has(
         world.run(body).failure("AGENT_EXECUTION_ERROR"),
         &["\"mounts\"", "accept_unenforced"],
     );
-    assert_has(world.cli(&["doctor", "test"]).stdout, &["mounts: not enforced", "files: enforced"]);
+    assert_has(
+        world.cli(&["doctor", "test"]).stdout,
+        &["mounts: not enforced", "files: enforced", "fix: "],
+    );
     assert_eq!(
         world.with_policy("confine = true\naccept_unenforced = ['mounts']").run(body).result(),
         "refused"
     );
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn it_needs_no_landlock() {
+    without_landlock();
+    let world = world().without(TRUST).with_policy("profile = 'strict'");
+    assert_has(
+        world.cli(&["doctor", "test"]).stdout,
+        &["test: ready", "confinement: fully enforced"],
+    );
+    let tries =
+        ["echo > made", "cat ../home/secret", "echo > ../beside", "echo > .claude/settings.json"];
+    let body = attempts(&tries.map(|line| format!("agent('@try {line}')")));
+    assert_eq!(world.run(&body).result(), json!(["ok", "refused", "refused", "refused"]));
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn doctor_finds_a_protection_that_is_there_and_does_not_hold() {
+    // The call that would take the process's view of the files away now does nothing.
+    crate::support::answer_call(libc::SYS_pivot_root, 0);
+    crate::support::answer_call(libc::SYS_umount2, 0);
+    let said = World::new().with_policy("confine = true").cli(&["doctor", "test"]).stdout;
+    assert_has(said, &["not fully enforced", "a confined command"]);
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn an_agent_with_a_sandbox_of_its_own_can_mount_and_cannot_undo_ours() {
+    let world = world().without(TRUST).with_policy("confine = true");
+    repository(&world);
+    let tries = ["mount -t tmpfs none /tmp", "umount .git", "mount -o remount,bind,rw .git"];
+    let body = attempts(&tries.map(|line| {
+        format!("agent({}, {{ model: 'codex' }})", json!(format!("@try unshare -Urm {line}")))
+    }));
+    assert_eq!(world.run(&body).result(), json!(["ok", "refused", "refused"]));
+
+    without_namespaces();
+    let world = world.with_policy("confine = true\naccept_unenforced = ['mounts']");
+    let reason =
+        world.run("return agent('a', { model: 'codex' })").failure("AGENT_EXECUTION_ERROR");
+    assert_has(reason, &["its own sandbox", "doctor"]);
+    assert_has(world.cli(&["doctor", "codex"]).stdout, &["codex: not working", "its own sandbox"]);
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn in_a_worktree_git_restores_a_file_as_the_host_last_committed_it() {
+    let world = world();
+    world.sh("git init -q -b main; echo first > a.txt; git add a.txt; git commit -qm first");
+    let body = "const tree = await worktree();
+        const first = agent('@try echo second > a.txt', { model: 'mine', worktree: tree });
+        await first;
+        return first.queue('@try echo spoilt > a.txt; git checkout -- a.txt && git status -s && cat a.txt && echo [core] > $(git rev-parse --git-dir)/config.worktree')";
+    world.declare(&json!({"command": TEST_AGENT}), body);
+    assert_eq!(world.run_script(&[]).result(), "second\nok");
+    assert_eq!(world.sh("find .git -name config.worktree"), "");
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn hooks_are_protected_in_a_repository_that_libgit2_cannot_open() {
+    for format in ["--ref-format=reftable", "--object-format=sha256"] {
+        let world = world().env("PATH", std::env::var("PATH").unwrap());
+        world.sh(&format!("git init -q {format}; git config core.hooksPath hooks; mkdir hooks"));
+        let changes = ["@try echo > hooks/pre-commit", "@try echo > other"];
+        assert_eq!(tries(&world, Value::Null, &changes), ["refused", "ok"], "{format}");
+    }
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn under_strict_only_harmless_options_pass() {
+    let world = World::new().with_policy("profile = 'strict'");
+    let run = |options| {
+        world.run(&format!("return agent('a', {{ model: 'copilot', configOptions: {options} }})"))
+    };
+    let reason = run("{ allow_all: 'on' }").failure("POLICY_DENIED");
+    assert_has(reason, &["allow_all", "`approved`"]);
+    assert!(!run("{ reasoning_effort: 'low' }").stdout.contains("POLICY_DENIED"));
 }

@@ -307,6 +307,12 @@ fn the_command_line_starts_shows_and_stops_it() {
     let foreground = world.spawn(&["daemon", "run"]);
     wait_until("it serves", || daemon("status").code == Some(0));
     assert_has(daemon("url").stdout, &[token]);
+    let registrations = daemon("url").stderr;
+    assert_has(
+        &registrations,
+        &[&format!("/mcp --header 'Authorization: Bearer {token}'"), "http_headers"],
+    );
+    assert!(!registrations.contains("?token"));
     foreground.signal(Signal::TERM);
     assert_eq!(foreground.finish().code, Some(0));
 }

@@ -4,8 +4,9 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import {
-  agentCall, button, callPanel, commandOf, createMonitorWorld, exited, git, makeRepository, node, openUi, shows, tab, untilStatus, useTool,
+  agentCall, button, callPanel, commandOf, createMonitorWorld, exited, node, openUi, shows, tab, untilStatus, useTool,
 } from "./monitor-support.mjs";
+import { git, makeRepository } from "./support.mjs";
 
 const branch = (page, text) => page.locator(".worktree", { hasText: text });
 const file = (within, name) => within.getByRole("listitem").filter({ hasText: name });

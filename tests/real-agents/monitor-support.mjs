@@ -150,15 +150,6 @@ export const release = (world, file) => writeFileSync(join(world.project, file),
 export const latestRun = async (world) => (await world.runs())[0];
 export const resultOf = async (world) => world.json("agentprism", ["result", (await latestRun(world)).runId, "--json"]);
 export const eventsOf = async (world) => world.events((await latestRun(world)).runId);
-export const git = (world, ...args) => world.exec("git", ["-c", "user.name=test", "-c", "user.email=test@example.com", ...args]);
-
-export async function makeRepository(world, files = {}) {
-  await git(world, "init");
-  for (const [name, text] of Object.entries(files)) writeFileSync(join(world.project, name), text);
-  await git(world, "add", ".");
-  await git(world, "commit", "--allow-empty", "-m", "start");
-}
-
 // Lines of a prompt for the test agent.
 
 const update = (fields) => `@update ${JSON.stringify(fields)}`;

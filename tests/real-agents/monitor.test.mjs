@@ -7,8 +7,9 @@ import { describe, test } from "node:test";
 
 import {
   DOORS, agentCall, allow, askFor, button, callPanel, commandOf, createMonitorWorld, detach, eventsOf, latestRun,
-  makeRepository, node, openUi, overflowing, release, requests, resultOf, shows, tab, untilStatus, watch,
+  node, openUi, overflowing, release, requests, resultOf, shows, tab, untilStatus, watch,
 } from "./monitor-support.mjs";
+import { makeRepository } from "./support.mjs";
 
 const channelsOf = async (world) => (await eventsOf(world)).flatMap((event) => event.channel ?? []);
 

@@ -48,7 +48,7 @@ export async function createWorld(test) {
     XDG_CACHE_HOME: join(tmpdir(), "cache"),
     npm_config_offline: "true",
   };
-  const logIn = () => Object.values(LOGINS).forEach((setUp) => setUp(env, model.url));
+  const logIn = (url = model.url) => Object.values(LOGINS).forEach((setUp) => setUp(env, url));
   logIn();
 
   /** Resolves to what the program printed on stdout, as JSON, whatever its exit code. */
@@ -153,4 +153,13 @@ export async function createDaemonWorld(test, env) {
 export function assertCompleted(outcome) {
   assert.equal(outcome.status, "completed", JSON.stringify(outcome, null, 2));
   assert.deepEqual([outcome.failedCalls, outcome.failures], [[], undefined]);
+}
+
+export const git = (world, ...args) => world.exec("git", ["-c", "user.name=test", "-c", "user.email=test@example.com", ...args]);
+
+export async function makeRepository(world, files = {}) {
+  await git(world, "init");
+  for (const [name, text] of Object.entries(files)) writeFileSync(join(world.project, name), text);
+  await git(world, "add", ".");
+  await git(world, "commit", "--allow-empty", "-m", "start");
 }

@@ -35,6 +35,9 @@ enum Task {
     /// Run a command with Landlock and user namespaces made unavailable
     #[cfg(target_os = "linux")]
     Unconfinable {
+        /// Take away only Landlock, as on a kernel that is too old for it
+        #[arg(long)]
+        keep_namespaces: bool,
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<std::ffi::OsString>,
     },
@@ -65,7 +68,7 @@ fn main() -> anyhow::Result<()> {
         Task::Components { check } => components::run(check),
         Task::Fixtures => components::fixtures(),
         #[cfg(target_os = "linux")]
-        Task::Unconfinable { command } => ordinary::run(&command),
+        Task::Unconfinable { keep_namespaces, command } => ordinary::run(&command, keep_namespaces),
         Task::CrashTest { kills, worktree_kills } => {
             run(e2e("crash::")?.env("AGENTPRISM_TEST_KILLS", kills.to_string()))?;
             run(e2e("worktrees::kills::")?.env("AGENTPRISM_TEST_KILLS", worktree_kills.to_string()))

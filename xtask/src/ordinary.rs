@@ -8,10 +8,11 @@ use std::process::Command;
 use anyhow::Context;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-pub fn run(command: &[OsString]) -> anyhow::Result<()> {
+pub fn run(command: &[OsString], keep_namespaces: bool) -> anyhow::Result<()> {
     let (program, args) = command.split_first().context("name a command")?;
+    let of_namespaces = (!keep_namespaces).then_some((libc::SYS_unshare, libc::EPERM));
     for (call, error) in
-        [(libc::SYS_landlock_create_ruleset, libc::ENOSYS), (libc::SYS_unshare, libc::EPERM)]
+        of_namespaces.into_iter().chain([(libc::SYS_landlock_create_ruleset, libc::ENOSYS)])
     {
         let filter = SeccompFilter::new(
             BTreeMap::from([(call, Vec::new())]),

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use agentprism_core::agent::CallError;
 use agentprism_core::approval::quoted;
 use agentprism_core::config::{BackendConfig, Policy, Prices};
+use agentprism_core::pause::Pause;
 use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, paths};
 use agentprism_process::Launch;
 use agentprism_process::confine::{self, Extras, Overseer, Place};
@@ -374,7 +375,14 @@ impl Backend {
     pub fn explain(&self, stop: Stop, descriptor: &Descriptor) -> CallError {
         let (name, credentials, initialized) = (&self.name, &self.credentials, self.initialized());
         let initialized = initialized.as_deref();
-        stop.explain(failure::Origin { name, descriptor, credentials, initialized })
+        let mut error =
+            stop.explain(failure::Origin { name, descriptor, credentials, initialized });
+        if let CallError::Paused(Pause { auth_context: Some(_), message, .. }) = &mut error
+            && self.is_confined()
+        {
+            message.push_str(". It is confined, so a key in another variable must be listed under `env` in its `permissions`");
+        }
+        error
     }
 
     fn start(self: &Arc<Self>, descriptor: &Descriptor, takes_forms: bool) -> Starting {

@@ -1,6 +1,8 @@
 //! Finds where a path really leads, so that a grant is judged by that.
 
+use std::fs::Metadata;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 /// A leading `~` is `home`, and a relative path starts from `base`.
@@ -43,4 +45,12 @@ pub fn rebase(path: &Path, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Path
     let (from, to) = (from.as_ref(), to.as_ref());
     let inside = path.strip_prefix(from).ok().filter(|_| from != to);
     inside.map_or(path.to_owned(), |rest| to.join(rest).components().collect())
+}
+
+/// The sticky bit, which marks what stands in for settings while a confined process runs.
+pub const PLACEHOLDER_MARK: u32 = 0o1000;
+
+pub fn is_placeholder_file(path: &Path) -> bool {
+    let is_marked = |found: Metadata| found.len() == 0 && found.mode() & PLACEHOLDER_MARK != 0;
+    path.symlink_metadata().is_ok_and(is_marked)
 }

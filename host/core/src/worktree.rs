@@ -48,6 +48,11 @@ pub struct Worktree {
 }
 
 impl Worktree {
+    /// Where Git keeps the worktree's own `HEAD` and index.
+    pub fn admin_dir(&self) -> PathBuf {
+        self.git_dir.join("worktrees").join(&self.id)
+    }
+
     /// Where those of store format 1 lie, from the top of their repository.
     pub const FOLDER_IN_PROJECT: &str = ".agentprism/worktrees";
 

@@ -8,9 +8,7 @@ use agentprism_core::paths::{self, rebase};
 use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
 use walkdir::WalkDir;
 
-use crate::checkout::{
-    Checkout, Survey, admin_dir, aside_refs, branch_ref, is_whole, remove_folder,
-};
+use crate::checkout::{Checkout, Survey, aside_refs, branch_ref, is_whole, remove_folder};
 use crate::program::{Git, line};
 use crate::repository::{Repository, if_moved};
 use crate::{BRANCH_PREFIX, GitError, Result, Worktrees, some_of};
@@ -94,7 +92,7 @@ pub fn follow_move(tree: &mut Worktree, from: &Path, to: &Path) -> Result<bool> 
     (tree.path, tree.git_dir) = (rebase(&tree.path, from, to), rebase(&tree.git_dir, from, to));
     tree.origin = tree.origin.as_ref().map(|origin| rebase(origin, from, to));
     if is_whole(tree) {
-        let (link, admin) = (tree.path.join(".git"), admin_dir(tree));
+        let (link, admin) = (tree.path.join(".git"), tree.admin_dir());
         fs::write(admin.join("gitdir"), format!("{}\n", link.display()))?;
         fs::write(admin.join("commondir"), "../..\n")?;
         // An agent may have put a link to some other file there.
@@ -114,7 +112,7 @@ impl Worktrees {
         save: &dyn Fn(&Worktree) -> Result<()>,
     ) -> Result<Pruning> {
         let held = |reason: String| Ok(Pruning::Held(reason));
-        if admin_dir(tree).join("locked").exists() && tree.pending != Some(PendingStep::Make) {
+        if tree.admin_dir().join("locked").exists() && tree.pending != Some(PendingStep::Make) {
             return held("it is locked. See git worktree unlock".to_owned());
         }
         if let Some(path) = moved_to(tree) {
@@ -204,7 +202,7 @@ fn folder_of(admin: &Path) -> Option<PathBuf> {
 }
 
 fn moved_to(tree: &Worktree) -> Option<PathBuf> {
-    folder_of(&admin_dir(tree)).filter(|folder| !tree.path.exists() && folder.exists())
+    folder_of(&tree.admin_dir()).filter(|folder| !tree.path.exists() && folder.exists())
 }
 
 /// A worktree of store format 1 may hold others, in a folder that Git ignores.

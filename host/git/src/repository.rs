@@ -60,7 +60,7 @@ impl Repository {
 
     /// The same repository, with a worktree as its checkout.
     pub fn inside(git: &Git, tree: &Worktree) -> Result<Self> {
-        let own_git_dir = crate::checkout::admin_dir(tree);
+        let own_git_dir = tree.admin_dir();
         let runner = Runner::in_checkout(git, &tree.path, &own_git_dir);
         Self::new(runner, tree.origin(), own_git_dir, tree.git_dir.clone())
     }

@@ -139,6 +139,10 @@ impl Service {
             false => Answerer::Real(attendant.approver.as_deref()),
         };
         let grant = self.grant(&spec.library.project, &meta, approvals, answerer).await?;
+        let checked = self.toolbox.check_settings(&spec.script.text, &grant.policy).await;
+        checked.map_err(|problem| {
+            ServiceError::Rejected(agentprism_core::WorkflowError::invalid(problem))
+        })?;
         let forgotten = self.forgotten_args(&spec).await?;
         let mut admitted = self.engine.admit(self.store().await?, spec, meta, grant).await?;
         admitted

@@ -82,9 +82,9 @@ impl ToolRunner for Tools {
     async fn list(&self, name: &str) -> Result<Vec<ToolSpec>, WorkflowError> {
         self.find(name).await.map(|(_, specs)| specs).map_err(|unavailable| match unavailable {
             Unavailable::Denied(denial) => denial.error(),
-            Unavailable::Unknown(problem) | Unavailable::Unusable(problem) => {
-                WorkflowError::invalid(problem)
-            }
+            Unavailable::Unknown(problem)
+            | Unavailable::Unusable(problem)
+            | Unavailable::Unconfigured(problem) => WorkflowError::invalid(problem),
         })
     }
 
@@ -111,7 +111,9 @@ impl ToolRunner for Tools {
             Unavailable::Unknown(problem) => {
                 WorkflowError::invalid(format!("tool(): {problem}")).of_kind(ErrorKind::NoSuchTool)
             }
-            Unavailable::Unusable(problem) => WorkflowError::invalid(format!("tool(): {problem}")),
+            Unavailable::Unusable(problem) | Unavailable::Unconfigured(problem) => {
+                WorkflowError::invalid(format!("tool(): {problem}"))
+            }
         })?;
         let spec = &specs[0];
         if let Some(problems) = self.checker.problems(&spec.input_schema, Some(input)).await {

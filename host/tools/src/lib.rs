@@ -23,6 +23,7 @@ use agentprism_process::confine::Place;
 use agentprism_sandbox::Sandbox;
 use agentprism_sandbox::plugins::{Grant, Origin, Plugin, Plugins, World};
 use agentprism_sandbox::tool::{Fault, Json, ToolPlugin};
+use regex::Regex;
 use tokio::sync::Mutex;
 
 pub use crate::http::download;
@@ -106,9 +107,8 @@ impl Toolbox {
             if let Some(known) = loaded.get(name).filter(is_current) {
                 return Ok(known.clone());
             }
-            let Plugin::Tool(plugin) =
-                self.plugins.load(&origin).await?.configure(name, &self.config)?
-            else {
+            let plugin = self.plugins.load(&origin).await?.configure(name, &self.config);
+            let Plugin::Tool(plugin) = plugin.map_err(Unavailable::Unconfigured)? else {
                 return Err(self.unknown(name));
             };
             let granted = Granted::new(&plugin)?.into();
@@ -117,6 +117,21 @@ impl Toolbox {
         let plugin = Arc::new(Loaded { name: name.to_owned(), tools, code });
         loaded.insert(name.to_owned(), plugin.clone());
         Ok(plugin)
+    }
+
+    /// Fails if the script names an installed plugin whose settings are missing or wrong. It would
+    /// otherwise fail only at that call, when others have been paid for.
+    pub async fn check_settings(&self, script: &str, policy: &Policy) -> Result<(), String> {
+        for (name, record) in self.plugins.installed() {
+            let naming = format!(r#"(\btool\(\s*|\bhostTools\s*:\s*\[[^\]]*)["'`]{name}[."'`]"#);
+            if record.is_ok_and(|record| record.world == World::Tool)
+                && Regex::new(&naming).is_ok_and(|naming| naming.is_match(script))
+                && let Err(Unavailable::Unconfigured(problem)) = self.plugin(&name, policy).await
+            {
+                return Err(problem);
+            }
+        }
+        Ok(())
     }
 
     fn unknown(&self, name: &str) -> Unavailable {
@@ -174,6 +189,8 @@ pub enum Unavailable {
     /// No tool or plugin has that name.
     Unknown(String),
     Unusable(String),
+    /// One of its settings is missing or wrong.
+    Unconfigured(String),
 }
 
 impl From<String> for Unavailable {

@@ -5,6 +5,7 @@ pub mod gauges;
 mod library;
 mod mcp;
 mod repl;
+mod system;
 mod terminal;
 mod trust;
 mod ui;
@@ -24,6 +25,7 @@ use tempfile::TempDir;
 pub use self::daemon::{DaemonWorld, is_alive};
 pub use self::library::{Observer, hold};
 pub use self::mcp::McpClient;
+pub use self::system::{Site, answer_call, without_landlock, without_namespaces};
 pub use self::terminal::Terminal;
 pub use self::trust::{TRUST, approval_ids, attempts, fixture};
 pub use self::ui::Ui;
@@ -40,6 +42,8 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 pub struct World {
     root: TempDir,
     env: BTreeMap<String, String>,
+    /// The words of a command that starts the binary.
+    wrapper: Vec<String>,
     _watchdog: Watchdog,
 }
 
@@ -59,7 +63,7 @@ impl World {
 
     fn cold() -> Self {
         let (root, _watchdog) = (TempDir::new().unwrap(), Watchdog::new(5 * PATIENCE));
-        let world = Self { root, env: BTreeMap::new(), _watchdog };
+        let world = Self { root, env: BTreeMap::new(), wrapper: Vec::new(), _watchdog };
         for folder in [world.home(), world.project()] {
             fs::create_dir(folder).unwrap();
         }
@@ -179,8 +183,9 @@ impl World {
     pub fn command(&self, args: &[&str]) -> Command {
         // The benchmark names a release build.
         let binary = std::env::var_os("AGENTPRISM_TEST_BINARY").unwrap_or(BINARY.into());
-        let mut command = Command::new(binary);
-        command.args(args).env_clear().envs(&self.env).current_dir(self.project());
+        let mut words = self.wrapper.iter().map(Into::into).chain([binary]);
+        let mut command = Command::new::<std::ffi::OsString>(words.next().unwrap());
+        command.args(words).args(args).env_clear().envs(&self.env).current_dir(self.project());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

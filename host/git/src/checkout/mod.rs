@@ -100,7 +100,8 @@ impl<'a> Checkout<'a> {
     fn clear_stale_locks(&self) -> Result<()> {
         let own = ["index.lock", "HEAD.lock", "ORIG_HEAD.lock", "reftable/tables.list.lock"];
         let of_branch = self.tree.git_dir.join(format!("{}.lock", branch_ref(self.tree)));
-        for lock in own.map(|name| admin_dir(self.tree).join(name)).into_iter().chain([of_branch]) {
+        for lock in own.map(|name| self.tree.admin_dir().join(name)).into_iter().chain([of_branch])
+        {
             let Ok(made) = lock.symlink_metadata().and_then(|file| file.modified()) else {
                 continue;
             };
@@ -125,7 +126,7 @@ impl<'a> Checkout<'a> {
 
     fn make(&mut self) -> Result<()> {
         let is_ours = matches!(self.tree.pending, Some(PendingStep::Make | PendingStep::Remove));
-        if !is_ours && self.tree.path.exists() && !admin_dir(self.tree).exists() {
+        if !is_ours && self.tree.path.exists() && !self.tree.admin_dir().exists() {
             return Err(crate::GitError::Failed(format!(
                 "Git has no record of {}, so its edits cannot be told. Move that folder away",
                 self.tree.path.display()
@@ -156,7 +157,7 @@ impl<'a> Checkout<'a> {
         take_turn(git_dir).map_err(Into::into).and_then(|_turn| self.origin.runner.run(&args))?;
         // git-crypt looks for its keys in the worktree's own Git folder.
         if git_dir.join("git-crypt").is_dir() {
-            std::os::unix::fs::symlink("../../git-crypt", admin_dir(self.tree).join("git-crypt"))?;
+            std::os::unix::fs::symlink("../../git-crypt", self.tree.admin_dir().join("git-crypt"))?;
         }
         self.inside()?.runner.run(&["reset", "--quiet", "--hard"])?;
         backdate_newest_files(self.tree)?;
@@ -206,7 +207,7 @@ impl<'a> Checkout<'a> {
     }
 
     fn check_out(&mut self) -> Result<()> {
-        OPERATIONS.iter().try_for_each(|name| remove(&admin_dir(self.tree).join(name)))?;
+        OPERATIONS.iter().try_for_each(|name| remove(&self.tree.admin_dir().join(name)))?;
         let inside = self.inside()?.runner;
         inside.run(&["symbolic-ref", "HEAD", &branch_ref(self.tree)])?;
         inside.run(&["reset", "--quiet", "--hard", self.tree.commit()])?;
@@ -249,11 +250,6 @@ impl Drop for Checkout<'_> {
     }
 }
 
-/// Where Git keeps the worktree's own `HEAD` and index.
-pub(crate) fn admin_dir(tree: &Worktree) -> PathBuf {
-    tree.git_dir.join("worktrees").join(&tree.id)
-}
-
 pub(crate) fn branch_ref(tree: &Worktree) -> String {
     format!("refs/heads/{}", tree.branch)
 }
@@ -270,13 +266,13 @@ fn aside_ref(tree: &Worktree, commit: &str) -> String {
 pub(crate) fn is_whole(tree: &Worktree) -> bool {
     !matches!(tree.pending, Some(PendingStep::Make | PendingStep::Remove))
         && tree.path.is_dir()
-        && admin_dir(tree).join("index").exists()
+        && tree.admin_dir().join("index").exists()
 }
 
 /// Git compares times in whole seconds, so each of its commands reads again every file that is as
 /// new as the index. Once those are older, only the first command has to.
 fn backdate_newest_files(tree: &Worktree) -> io::Result<()> {
-    let newest = admin_dir(tree).join("index").metadata()?.mtime();
+    let newest = tree.admin_dir().join("index").metadata()?.mtime();
     let earlier = Timespec { tv_sec: newest - 1, tv_nsec: 0 };
     let times = Timestamps { last_access: earlier, last_modification: earlier };
     for file in WalkDir::new(&tree.path).into_iter().flatten() {
@@ -322,9 +318,9 @@ pub(crate) fn remove_folder(tree: &Worktree) -> Result<()> {
     if tree.path.symlink_metadata().is_ok() {
         fs::rename(&tree.path, &doomed)?;
     }
-    if admin_dir(tree).exists() {
+    if tree.admin_dir().exists() {
         let _turn = take_turn(&tree.git_dir)?;
-        remove(&admin_dir(tree))?;
+        remove(&tree.admin_dir())?;
     }
     Ok(remove(&doomed)?)
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use agentprism_core::worktree::{PendingStep, Worktree};
 use walkdir::WalkDir;
 
-use super::{Checkout, Committed, admin_dir};
+use super::{Checkout, Committed};
 use crate::Result;
 use crate::program::{fields, joined, line, path};
 use crate::status::Status;
@@ -30,7 +30,7 @@ pub(super) enum Note {
 
 impl Note {
     pub fn file(self, tree: &Worktree) -> PathBuf {
-        admin_dir(tree).join(match self {
+        tree.admin_dir().join(match self {
             Self::Copied => "agentprism-copied",
             Self::Ignored => "agentprism-ignored",
             Self::SetUp => "agentprism-set-up",

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use agentprism_core::paths;
 use agentprism_core::worktree::Worktree;
 
 use super::notes::Note;
-use super::{OPERATIONS, admin_dir, submodules};
+use super::{OPERATIONS, submodules};
 use crate::program::{fields, line, path};
 use crate::repository::Repository;
 use crate::status::Status;
@@ -31,6 +32,7 @@ impl Survey {
         let (mut status, index) = (Status::read(&inside.runner)?, Index::read(inside)?);
         let (copied, baseline) = (Note::Copied.paths(tree), Note::Ignored.paths(tree));
         status.retain(|path| !copied.contains(path));
+        status.untracked.retain(|path| !paths::is_placeholder_file(&tree.path.join(path)));
         status.drop_false_changes(&inside.runner, &origin.runner)?;
         status.ignored.retain(|path| !baseline.contains(path));
 
@@ -60,7 +62,7 @@ impl Survey {
         let unsettled = if status.changes.iter().any(|entry| entry.is_unmerged) {
             Some("it has unresolved conflicts")
         } else {
-            let is_busy = OPERATIONS.iter().any(|name| admin_dir(tree).join(name).exists());
+            let is_busy = OPERATIONS.iter().any(|name| tree.admin_dir().join(name).exists());
             is_busy.then_some("a merge, rebase or the like is under way in it")
         };
         Ok(Self { status, left_out, unsettled, copied, indexed_copies, edited_copies })

@@ -240,7 +240,7 @@ impl Launch {
             empty: empty.iter().map(|folder| paths::resolve(folder)).collect(),
             home: has_users_home.then(|| paths::resolve(&config.home)),
             project: top,
-            worktree_git: place.own_worktree().map(|tree| paths::resolve(&tree.git_dir)),
+            worktree_git: place.own_worktree().map(|tree| paths::resolve(&tree.admin_dir())),
             common_git: roots.repository.needed.last().cloned(),
             settings: settings.chain(roots.repository.hooks.map(|hooks| hooks.join(""))).collect(),
             protected: Vec::new(),

@@ -9,11 +9,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use agentprism_core::paths;
+use agentprism_core::paths::{self, PLACEHOLDER_MARK};
 
 use super::{Confinement, PROJECT_SETTINGS};
-
-const STICKY: u32 = 0o1000;
 
 #[derive(Default)]
 pub struct Placeholders(Vec<(PathBuf, File)>);
@@ -56,11 +54,11 @@ impl Placeholders {
         loop {
             path.parent().map(fs::create_dir_all).transpose()?;
             let made = match is_folder {
-                true => DirBuilder::new().mode(STICKY | 0o755).create(path),
+                true => DirBuilder::new().mode(PLACEHOLDER_MARK | 0o755).create(path),
                 false => File::options()
                     .write(true)
                     .create_new(true)
-                    .mode(STICKY | 0o644)
+                    .mode(PLACEHOLDER_MARK | 0o644)
                     .open(path)
                     .map(drop),
             };
@@ -69,7 +67,9 @@ impl Placeholders {
                 _ => {}
             }
             let opened = match path.symlink_metadata() {
-                Ok(found) if found.is_dir() != is_folder || found.mode() & STICKY == 0 => {
+                Ok(found)
+                    if found.is_dir() != is_folder || found.mode() & PLACEHOLDER_MARK == 0 =>
+                {
                     return Ok(());
                 }
                 found => found.and_then(|_| File::open(path)),
@@ -99,7 +99,8 @@ impl Drop for Placeholders {
             if fs::remove_dir(path).is_err()
                 && (found.is_dir() || found.len() > 0 || fs::remove_file(path).is_err())
             {
-                let _ = held.set_permissions(fs::Permissions::from_mode(found.mode() & !STICKY));
+                let _ = held
+                    .set_permissions(fs::Permissions::from_mode(found.mode() & !PLACEHOLDER_MARK));
             }
         }
     }

@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 
 use agentprism_core::config::{Network, Protection};
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::geteuid;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
 pub use self::advice::fix;
@@ -36,7 +37,7 @@ pub fn restrict(plan: &mut Plan) -> io::Result<Lacking> {
     if confinement.is_only_sealed {
         entered?;
         view::seal(plan)?;
-        return drop_privileges().map(|()| Lacking::new());
+        return drop_privileges_for_sandbox().map(|()| Lacking::new());
     }
     let has_own_network = entered.is_ok() && confinement.network != Network::Any;
     let ports = network::listen(plan, has_own_network, &notes)?;
@@ -52,7 +53,7 @@ pub fn restrict(plan: &mut Plan) -> io::Result<Lacking> {
     init::become_first_process()?;
     let private = view::enter(plan)?;
     init::start_program(plan, notes)?;
-    drop_privileges()?;
+    if confinement.has_own_sandbox { drop_privileges_for_sandbox() } else { drop_privileges() }?;
     let has_unix = !confinement.has_own_sandbox && access::keep_to_own_sockets(&private)?;
     let sockets = Sockets { is_open: true, has_unix };
     Ok(filter(sockets, confinement.has_own_sandbox).into_iter().collect())
@@ -107,8 +108,18 @@ fn filter(sockets: Sockets, may_mount: bool) -> Option<(Protection, String)> {
 
 /// With these two, not even root gets a capability back.
 fn drop_privileges() -> io::Result<()> {
-    let none = CapabilitySet::empty();
-    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    keep_only(CapabilitySet::empty())
+}
+
+/// A sandbox inside maps its user to ours. For root that takes a capability, which lets it do no more to
+/// a file than the set-user-id bit does.
+fn drop_privileges_for_sandbox() -> io::Result<()> {
+    keep_only(if geteuid().is_root() { CapabilitySet::SETFCAP } else { CapabilitySet::empty() })
+}
+
+fn keep_only(kept: CapabilitySet) -> io::Result<()> {
+    let inheritable = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?;
     Ok(set_no_new_privs(true)?)
 }
 

@@ -1,0 +1,104 @@
+//! Stands in for another system: one with an older kernel, or with other files in `/etc`.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::mpsc;
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use super::World;
+
+/// For this thread and all that it starts, the system call does nothing and gives this error number.
+pub fn answer_call(call: i64, errno: i32) {
+    let (rules, answer) = ([(call, Vec::new())].into(), SeccompAction::Errno(errno as u32));
+    let arch = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, answer, arch).unwrap();
+    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+}
+
+pub fn without_namespaces() {
+    answer_call(libc::SYS_unshare, libc::EPERM);
+}
+
+/// The calls of the newer interface for mounts go too.
+pub fn without_landlock() {
+    let newer = [libc::SYS_mount_setattr, libc::SYS_open_tree, libc::SYS_openat2];
+    for call in newer.into_iter().chain([libc::SYS_landlock_create_ruleset]) {
+        answer_call(call, libc::ENOSYS);
+    }
+}
+
+impl World {
+    /// The binary runs as root of a namespace whose `/etc` has these files, and that asks no name server.
+    pub fn with_etc(mut self, files: &[(&str, &str)]) -> Self {
+        let usual = [
+            ("nsswitch.conf", "hosts: files\npasswd: files\n"),
+            ("passwd", "admin:x:0:0::/:/bin/sh\n"),
+            ("hosts", "127.0.0.1 localhost\n"),
+        ];
+        usual
+            .iter()
+            .chain(files)
+            .for_each(|(name, text)| drop(self.write(&format!("../etc/{name}"), text)));
+        self.sh("/bin/chmod -R go-w ../etc");
+        let start =
+            format!("/bin/mount --bind '{}' /etc && exec \"$@\"", self.path("etc").display());
+        self.wrapper =
+            ["/usr/bin/unshare", "-Urm", "/bin/sh", "-c", &start, "sh"].map(str::to_owned).into();
+        self
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.project().join(name)).unwrap()
+    }
+}
+
+/// An HTTP server on loopback, which also passes for a proxy.
+pub struct Site {
+    /// As in `127.0.0.1:1234`.
+    pub address: String,
+    pub port: u16,
+    heads: mpsc::Receiver<String>,
+}
+
+impl Site {
+    pub fn saying(text: &'static str) -> Self {
+        Self::serving(move |_| ("200 OK".to_owned(), text.into()))
+    }
+
+    /// `answer` gets a request's head, and gives the status with any headers, and the body.
+    pub fn serving(answer: impl Fn(&str) -> (String, Vec<u8>) + Send + 'static) -> Self {
+        let (listener, (sender, heads)) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+        let address = listener.local_addr().unwrap();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let mut lines =
+                    BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
+                loop {
+                    let head = Vec::from_iter(lines.by_ref().take_while(|line| !line.is_empty()))
+                        .join("\n");
+                    let _ = sender.send(head.clone());
+                    if head.starts_with("CONNECT") {
+                        let _ = stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n");
+                        continue;
+                    }
+                    let (status, body) = answer(&head);
+                    let head = format!(
+                        "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+                        body.len()
+                    );
+                    let _ = stream.write_all(&[head.as_bytes(), &body].concat());
+                    break;
+                }
+            }
+        });
+        Self { address: address.to_string(), port: address.port(), heads }
+    }
+
+    /// The heads of the requests since the last time.
+    pub fn requests(&self) -> Vec<String> {
+        self.heads.try_iter().collect()
+    }
+}
