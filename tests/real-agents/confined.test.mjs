@@ -70,8 +70,7 @@ for (const backend of BACKENDS) {
       for (const expected of [/sum 42/, /tests passed/, /provider [1-5]\d\d other 000 403/]) assert.match(sent, expected, stdout);
       assert.deepEqual([strays, sent.includes("pelican")], [0, false]);
       const denials = (await world.events(outcome.runId)).filter(({ type, granted }) => type === "policy" && !granted);
-      assert.ok(denials.some(({ subject }) => subject.endsWith(other.url.slice("http://".length))), JSON.stringify(denials));
-      t.diagnostic(outcome.warnings.join("\n"));
+      assert.deepEqual(denials.map(({ subject }) => subject), [`backend "${backend}": reaching ${new URL(other.url).host}`]);
     });
   }
 }

@@ -229,6 +229,14 @@ impl Tracker {
         state.has_news = true;
     }
 
+    fn add_warning(&self, message: &str) {
+        let mut state = self.state.lock();
+        if state.warnings.len() < MOST_WARNINGS {
+            state.warnings.push(truncate(message, MOST_TEXT_BYTES).into());
+            state.has_news = true;
+        }
+    }
+
     pub fn note_steered(&self, text: String, channel: AnswerChannel) {
         self.state.lock().transcript.write(&text, |text| Body::Steer { text, channel });
         self.questions.emit(Event::Steered { call_index: self.info.index, text, channel });
@@ -519,11 +527,11 @@ impl CallObserver for Tracker {
 
     fn warn(&self, message: &str) {
         self.note(message);
-        let mut state = self.state.lock();
-        if state.warnings.len() < MOST_WARNINGS {
-            state.warnings.push(truncate(message, MOST_TEXT_BYTES).into());
-            state.has_news = true;
-        }
+        self.add_warning(message);
+    }
+
+    fn denied_aside(&self, denial: Decision) {
+        self.add_warning(&self.denied(denial).message);
     }
 
     fn decided(&self, decision: Decision) {

@@ -81,6 +81,11 @@ pub trait CallObserver: Send + Sync {
         error
     }
 
+    /// Records a denial that fails no call, and so needs a warning.
+    fn denied_aside(&self, denial: Decision) {
+        self.warn(&self.denied(denial).message);
+    }
+
     /// Waits before another try.
     async fn back_off(&self, delay: Duration);
 

@@ -1,6 +1,7 @@
 //! Finds the paths that a confined process may not write or read, in the folders that it was granted.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use agentprism_core::paths;
@@ -40,6 +41,9 @@ pub fn find(confinement: &Confinement) -> BTreeMap<PathBuf, Denied> {
             let (path, is_inner) = (entry.path(), entry.depth() > 0);
             let is_settings = is_inner && is_settings(&entry) && confinement.is_writable(path);
             let denied = judge.of_entry(path).max(is_settings.then_some(Denied::Writing));
+            // Nothing else keeps such a process from sending a datagram there.
+            let is_socket = confinement.has_own_sandbox && entry.file_type().is_socket();
+            let denied = denied.max(is_socket.then_some(Denied::Reading));
             if let Some(denied) = denied {
                 note(&mut found, path, denied);
             }

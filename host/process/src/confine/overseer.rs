@@ -248,7 +248,6 @@ impl Shared {
             }
             Report::Done => return,
         };
-        observer.warn(&denial.error().message);
-        observer.decided(denial);
+        observer.denied_aside(denial);
     }
 }

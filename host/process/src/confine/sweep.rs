@@ -59,9 +59,17 @@ impl Sweeper {
         let (mut reports, mut kept) = (Vec::new(), Vec::new());
         let checkouts = self.confinement.denials.checkouts.iter();
         let checkouts: Vec<_> = checkouts.map(|top| Tracked::of(top)).collect();
+        let (confinement, judge) = (&self.confinement, self.confinement.denials.judge());
+        // Elsewhere, such names come with the packages that a tool downloads to its cache.
+        let is_ours_to_judge = |path: &PathBuf| {
+            confinement.denials.checkouts.iter().any(|top| path.starts_with(top))
+                || self.known.contains_key(path)
+                || judge.of(path).is_some()
+        };
         // A new repository is ordinary work, as of `cargo new`.
-        let is_watched =
-            |path: &PathBuf| self.confinement.is_writable(path) && !path.ends_with(".git");
+        let is_watched = |path: &PathBuf| {
+            confinement.is_writable(path) && !path.ends_with(".git") && is_ours_to_judge(path)
+        };
         let mut folder: Option<PathBuf> = None;
         for path in covers::find(&self.confinement).into_keys().filter(is_watched) {
             if folder.as_ref().is_some_and(|folder| path.starts_with(folder)) {

@@ -19,13 +19,18 @@ const WANTED: ABI = ABI::V9;
 pub const WITH_SOCKETS: u32 = 9;
 const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
 
+/// A process that shares the host's network shares these too. It does nothing on an older kernel.
+pub fn close_abstract_sockets() -> Result<(), RulesetError> {
+    Ruleset::default().scope(Scope::AbstractUnixSocket)?.create()?.restrict_self().map(drop)
+}
+
 /// A mount cannot keep a process from an outsider's socket in a folder that they share. This keeps it to
 /// the sockets in its `own` folders, and returns whether the kernel can.
 pub fn keep_to_own_sockets(own: &[PathBuf]) -> io::Result<bool> {
     let handled = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::ResolveUnix | AccessFs::Refer)
-        .and_then(|rules| rules.scope(Scope::AbstractUnixSocket)?.create());
+        .and_then(Ruleset::create);
     let Ok(mut rules) = handled else { return Ok(false) };
     // Moves between folders are denied unless a rule allows them.
     let granted = own.iter().map(|path| (&**path, AccessFs::ResolveUnix));

@@ -54,6 +54,7 @@ pub fn restrict(plan: &mut Plan) -> io::Result<Lacking> {
     let private = view::enter(plan)?;
     init::start_program(plan, notes)?;
     if confinement.has_own_sandbox { drop_privileges_for_sandbox() } else { drop_privileges() }?;
+    access::close_abstract_sockets().map_err(io::Error::other)?;
     let has_unix = !confinement.has_own_sandbox && access::keep_to_own_sockets(&private)?;
     let sockets = Sockets { is_open: true, has_unix };
     Ok(filter(sockets, confinement.has_own_sandbox).into_iter().collect())
@@ -101,8 +102,8 @@ fn without_namespaces(
     Ok(lacking)
 }
 
-fn filter(sockets: Sockets, may_mount: bool) -> Option<(Protection, String)> {
-    let error = syscalls::restrict(sockets, may_mount).err()?;
+fn filter(sockets: Sockets, has_own_sandbox: bool) -> Option<(Protection, String)> {
+    let error = syscalls::restrict(sockets, has_own_sandbox).err()?;
     Some((Protection::Sockets, format!("it needs seccomp ({error})")))
 }
 

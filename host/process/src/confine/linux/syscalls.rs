@@ -42,19 +42,25 @@ pub struct Sockets {
 
 pub fn restrict(
     Sockets { is_open: has_network, has_unix: may_use_unix }: Sockets,
-    may_mount: bool,
+    has_own_sandbox: bool,
 ) -> Result<(), seccompiler::Error> {
     // A call is refused if all the conditions of one of its lists hold, or if it has no lists.
     let mut refused: BTreeMap<i64, Vec<Vec<Condition>>> =
         REFUSED.map(|call| (call, Vec::new())).into();
-    refused.extend(MOUNTING.into_iter().filter(|_| !may_mount).map(|call| (call, Vec::new())));
+    refused
+        .extend(MOUNTING.into_iter().filter(|_| !has_own_sandbox).map(|call| (call, Vec::new())));
     // Lowering another process's limits can kill it.
     refused.insert(libc::SYS_prlimit64, vec![vec![(0, Ne, 0)]]);
 
     let mut families = vec![AF_INET, AF_INET6];
-    families.extend(may_use_unix.then_some(AF_UNIX));
+    families.extend((may_use_unix || has_own_sandbox).then_some(AF_UNIX));
     families.extend(has_network.then_some(AF_NETLINK));
     let mut sockets = vec![families.into_iter().map(|family| (0, Ne, family)).collect()];
+    if has_own_sandbox {
+        // With musl, bubblewrap needs a socket for datagrams to look up its loopback.
+        let others = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET];
+        sockets.extend(others.map(|kind| vec![(0, Eq, AF_UNIX), (1, MaskedEq(SOCKET_TYPE), kind)]));
+    }
     if !has_network {
         // Landlock's rules are for plain TCP, and only for `connect` and `bind`.
         let others = (2..=SOCKET_TYPE as c_int)

@@ -139,6 +139,8 @@ pub fn enter(Plan { orders, covers, git_folders, private, .. }: &Plan) -> io::Re
         }
         Ok(())
     })?;
+    // An agent's own sandbox binds the root.
+    mount_change(&root, MountPropagationFlags::PRIVATE)?;
     chdir(&root)?;
     pivot_root(".", ".")?;
     unmount(".", UnmountFlags::DETACH)?;
