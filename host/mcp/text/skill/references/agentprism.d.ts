@@ -221,8 +221,11 @@ declare namespace Workflow {
     write?: readonly string[];
     /** The names of the user's variables that it sees. */
     env?: readonly string[];
-    /** Whether it may use the network. */
-    network?: boolean;
+    /** Whether it may use the network, or its hosts, as in `example.com:443` or `*.example.com`. */
+    network?: boolean | readonly string[];
+    /** Globs that stay closed inside what is granted. */
+    denyRead?: readonly string[];
+    denyWrite?: readonly string[];
   }
 
   /** The built-in tools. */
