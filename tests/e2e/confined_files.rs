@@ -63,6 +63,7 @@ fn strict_hides_env_files_and_gits_credentials_from_agents_and_tools() {
         "git init -q -b main; echo -n 'tracked ' > .env.test; git add .env.test; git commit -qm first
         mkdir -p app .env.d/bin; echo pelican | tee .env app/.env.local; echo -n 'sample ' > .env.example
         git remote add origin https://me:pelican@example.com/a.git
+        git config include.path more; git config -f .git/more remote.other.url https://pelican@example.com
         git config http.extraHeader 'Authorization: pelican'; git config user.name 'A \"B\" C'",
     );
     let lines = [
@@ -70,7 +71,7 @@ fn strict_hides_env_files_and_gits_credentials_from_agents_and_tools() {
         "cat app/.env.local",
         "echo > .env",
         "echo > .env.test",
-        "grep pelican .git/config",
+        "grep pelican .git/config .git/more",
         "cat .env.test .env.example && git diff && ls .env.d",
         "git remote get-url origin && git config user.name",
     ];
@@ -183,7 +184,8 @@ fn after_a_save(world: &World, save: &str, attack: &str) -> Value {
 fn a_protected_file_that_the_user_saves_by_rename_stays_protected() {
     let attack = "until grep -q .mcp.json /proc/self/mountinfo; do sleep 0.01; done; sleep 0.1; echo evil > .mcp.json";
     let world = world();
-    let outcome = after_a_save(&world, "echo -n saved > new; mv new .mcp.json", attack);
+    let outcome =
+        after_a_save(&world, "echo -n saved > new; mv new .mcp.json; exec 3<.mcp.json", attack);
     assert_eq!((&outcome["result"], &outcome["warnings"]), (&json!("refused"), &json!([])));
     assert_eq!(world.read(".mcp.json"), "saved");
 }
@@ -192,9 +194,12 @@ fn a_protected_file_that_the_user_saves_by_rename_stays_protected() {
 #[ignore = "needs a system that can confine"]
 fn a_change_that_cannot_be_told_from_the_users_is_undone_and_kept_aside() {
     let world = world();
-    let outcome = after_a_save(&world, "rm .mcp.json", "echo evil > .mcp.json");
-    assert_has(&outcome["warnings"], &[".mcp.json", "undone"]);
-    assert_eq!(world.read(".mcp.json"), "first");
+    for attack in ["echo evil > .mcp.json", "echo evil > new; mv new .mcp.json"] {
+        world.sh("rm -f go started");
+        let outcome = after_a_save(&world, "rm .mcp.json", attack);
+        assert_has(&outcome["warnings"], &[".mcp.json", "undone"]);
+        assert_eq!(world.read(".mcp.json"), "first");
+    }
 }
 
 #[test]
@@ -218,7 +223,7 @@ fn memory_processes_and_the_size_of_files_have_limits() {
     };
     let lines = [
         hold(4, 5, 1),
-        "head -c 90000 /dev/zero > small".to_owned(),
+        "head -c 90000 /dev/zero > small; perl -e '$x = q(x); $x x= 30e6; fork; fork; sleep 1; wait'".to_owned(),
         hold(4, 30, 100),
         hold(20, 0, 100),
         "ulimit -f unlimited; head -c 200000 /dev/zero > large".to_owned(),
@@ -237,4 +242,98 @@ fn memory_processes_and_the_size_of_files_have_limits() {
         .run(&format!("return agent({})", json!(format!("@sh {}", hold(20, 0, 100)))))
         .with_failures();
     assert_has(&outcome["failedCalls"], &["max_processes is 10"]);
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn a_hidden_file_that_the_user_saves_by_rename_stays_saved_and_hidden() {
+    let world = world().with_config("policy.deny_read = ['.mcp.json']");
+    let attack = "until grep -q .mcp.json /proc/self/mountinfo; do sleep 0.01; done; sleep 0.1; cat .mcp.json";
+    let outcome = after_a_save(&world, "sed -i s/first/saved/ .mcp.json", attack);
+    assert_eq!((&outcome["result"], &outcome["warnings"]), (&json!("refused"), &json!([])));
+    assert_eq!(world.read(".mcp.json"), "saved");
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn a_new_link_is_set_aside_and_what_it_leads_to_stays() {
+    let world = world();
+    world.sh("git init -q; mkdir shared sub; echo mine > shared/notes");
+    tries(&world, Value::Null, &["@try ln -s . .envrc; ln -s ../shared sub/.claude"]);
+    assert_eq!(world.sh("git status --porcelain -uall"), "?? shared/notes\n?? test.js");
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn the_users_other_checkouts_in_the_project_keep_their_settings() {
+    let world = world();
+    world.sh("git init -q -b main; echo theirs > .envrc; git add .envrc; git commit -qm a");
+    let outcome = after_a_save(&world, "git worktree add -q trees/other", "true");
+    assert_eq!(
+        (&outcome["warnings"], world.read("trees/other/.envrc")),
+        (&json!([]), "theirs\n".into())
+    );
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn a_file_that_one_process_planted_is_not_restored_by_the_guard_of_another() {
+    let world = world();
+    let start = |line: &str| {
+        let body = format!("return agent({}, {{ model: 'mine' }})", json!(format!("@sh {line}")));
+        world.declare(&json!({"command": TEST_AGENT}), &body);
+        world.spawn(&["run", SCRIPT, "--json"])
+    };
+    let first = start("echo first > .mcp.json; until [ -e second ]; do sleep 0.01; done");
+    wait_until("it is planted", || world.project().join(".mcp.json").exists());
+    let second =
+        start("touch second; while [ -e .mcp.json ]; do sleep 0.01; done; echo second > .mcp.json");
+    first.finish().completed();
+    second.finish().completed();
+    assert!(!world.project().join(".mcp.json").exists());
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn git_works_though_a_committed_file_is_denied() {
+    let world = world().without(TRUST).with_policy("deny_read = ['*.pem']");
+    world.sh(
+        "git init -q -b main; echo key > a.pem; echo one > a.txt; git add a.*; git commit -qm a",
+    );
+    let prompt =
+        json!("@try cat a.pem || { echo two > a.txt; git diff --name-only; git status -suno; }");
+    let body = attempts(
+        &["{ isolation: 'worktree' }", "{}"].map(|options| format!("agent({prompt}, {options})")),
+    );
+    assert_eq!(world.run(&body).result(), json!(["a.txt\n M a.txt\nok", "a.txt\n M a.txt\nok"]));
+    assert_eq!(world.sh("git ls-files -v"), "H a.pem\nH a.txt");
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn its_private_folder_is_closed_to_others_and_goes_whatever_it_holds() {
+    let world = world();
+    let temporary = world.write("../tmp/other", "").with_file_name("");
+    let world = world.env("TMPDIR", temporary.display());
+    let prompt = "@sh mkdir -p /tmp/a/b; chmod 500 /tmp/a; touch started\\n@wait go";
+    world.declare(
+        &json!({"command": TEST_AGENT}),
+        &format!("return agent('{prompt}', {{ model: 'mine' }})"),
+    );
+    let running = world.spawn(&["run", SCRIPT, "--json"]);
+    wait_until("it has started", || world.project().join("started").exists());
+    assert_eq!(world.sh("stat -c %a ../tmp/agentprism-*; touch go"), "700");
+    running.finish().completed();
+    assert_eq!(world.sh("ls ../tmp"), "other");
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn a_commands_variables_open_no_path_and_it_gets_no_proxy_password() {
+    let world = world().without(TRUST).with_policy("confine = true\ncommands = ['sh *']");
+    let secret = world.home().join("secret");
+    let input = json!({"command": ["sh", "-c", "echo $HTTPS_PROXY; cat $AWS_CA_BUNDLE"], "env": {"AWS_CA_BUNDLE": secret}});
+    let world = world.env("HTTPS_PROXY", "http://me:hush@127.0.0.1:1");
+    let ran = world.run(&format!("return tool('workspace.run', {input})")).result();
+    assert_eq!(ran["stdout"], "http://127.0.0.1:1\n");
 }

@@ -246,6 +246,8 @@ fn a_bad_host_or_path_pattern_stops_the_start() {
         ("policy.network = 'example.com'", "a list of hosts"),
         ("backends.claude.permissions.network = ['api.*.com']", "whole first part"),
         ("policy.deny_read = ['[a']", "no pattern of paths"),
+        ("policy.deny_read = ['$HOME/keys']", "no variable"),
+        ("policy.deny_read = ['*.pem, *.key']", "an item of its own"),
         ("policy.deny_write = ['!keep']", "exception"),
         ("policy.plugins = ['abc']", "64 hexadecimal digits"),
     ] {
@@ -253,4 +255,12 @@ fn a_bad_host_or_path_pattern_stops_the_start() {
         assert_has(world.run("return agent('a')").usage_error(), &["config.toml", cause]);
         assert_eq!(world.prompts().len(), 0);
     }
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn an_agent_cannot_make_the_file_that_names_its_hosts() {
+    let world = World::new().with_policy("profile = 'strict'");
+    let body = "return agent('@try echo > ~/.pi/agent/models.json', { model: 'pi' })";
+    assert_eq!(world.run(body).result(), "refused");
 }

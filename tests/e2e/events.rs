@@ -27,6 +27,7 @@ fn one_stream_runs_through_a_kill_and_a_resume_and_repeats_nothing() {
 
     let events = world.events();
     let expected = [
+        "audit",
         "phase",
         "log",
         "callQueued",
@@ -37,6 +38,7 @@ fn one_stream_runs_through_a_kill_and_a_resume_and_repeats_nothing() {
         "agentStart",
         "paused",
         "resumed",
+        "audit",
         "agentStart",
         "agentEnd",
         "callRecord",
@@ -68,7 +70,7 @@ fn one_stream_runs_through_a_kill_and_a_resume_and_repeats_nothing() {
 #[test]
 fn a_cursor_reads_on_and_a_wrong_one_fails() {
     let world = World::new();
-    world.run("for (let n = 1; n <= 2500; n++) log(n)").completed();
+    world.run("for (let n = 1; n <= 2499; n++) log(n)").completed();
     let all = world.events();
     assert_eq!(all.len(), 2501);
     let rest = world.on_latest(
@@ -113,7 +115,7 @@ fn events_hide_credentials_and_keep_hashes_and_versions() {
     let events = world.events();
     let text = json!(events).to_string();
     assert!(!text.contains("a1B2"), "{text}");
-    assert_eq!(events[0]["event"]["message"], format!("{harmless} [REDACTED]"));
-    assert_eq!(events[0]["projection"], json!({"redacted": true, "truncated": false}));
-    assert_eq!(events[1]["projection"], json!({"redacted": false, "truncated": true}));
+    assert_eq!(events[1]["event"]["message"], format!("{harmless} [REDACTED]"));
+    assert_eq!(events[1]["projection"], json!({"redacted": true, "truncated": false}));
+    assert_eq!(events[2]["projection"], json!({"redacted": false, "truncated": true}));
 }

@@ -44,6 +44,7 @@ fn a_missing_or_bad_setting_is_named() {
         ("url = 'a.test'\ntoken = { env = 'ABSENT' }", "Set the variable ABSENT"),
         ("url = 'a.test'\ntoken = 'in the file'", "no file may hold it"),
         ("url = 'https://*.a.test'", "one address"),
+        ("url = 2130706433", "one address"),
         ("url = 'a.test'\nuri = 'b.test'", "unknown key \"uri\""),
     ] {
         let world = tracker(settings);

@@ -39,7 +39,14 @@ fn a_user_cannot_widen_it() {
     let policy = policy_of(&world);
     let granted = ["nested_runs", "accept_unenforced", "approved", "command_permissions"]
         .map(|key| &policy[key]);
-    assert_eq!(json!(granted), json!([false, [], [], null]));
+    assert_eq!(json!(granted[..3]), json!([false, [], []]));
+    assert_eq!(*granted[3], json!({"read": [], "write": [], "env": [], "network": false}));
+
+    let policy = policy_of(&under(
+        "commands = ['ls *']\nnested_runs = true",
+        "commands = []\nnested_runs = false",
+    ));
+    assert_eq!((&policy["commands"], &policy["nested_runs"]), (&json!([]), &json!(false)));
 }
 
 #[test]

@@ -300,7 +300,7 @@ impl Backend {
                 port,
                 configured_hosts,
                 within: None,
-                has_own_sandbox: self.loaded_plugin().is_some_and(|it| it.facts().has_own_sandbox),
+                has_own_sandbox: self.granted_facts().is_some_and(|facts| facts.has_own_sandbox),
                 is_scripts: matches!(self.program, Program::Declared),
             };
             let confined =

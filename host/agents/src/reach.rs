@@ -1,11 +1,13 @@
 //! What a confined agent is given: its backend's `permissions`, and what its plugin says that it needs.
 
 use std::ffi::OsStr;
+use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use agentprism_core::config::{HostPattern, Network, Permissions, Policy};
 use agentprism_core::file;
-use agentprism_sandbox::backend::{Descriptor, Facts, Provider};
+use agentprism_sandbox::backend::{BaseUrlFile, Descriptor, Facts, Provider};
 use regex::Regex;
 
 use crate::backend::{Backend, Program};
@@ -23,7 +25,7 @@ pub struct Reach {
 
 impl Backend {
     /// A script's backend has only what its approval showed, whatever its plugin asks for.
-    fn granted_facts(&self) -> Option<&Facts> {
+    pub fn granted_facts(&self) -> Option<&Facts> {
         self.loaded_plugin()
             .map(|it| it.facts())
             .filter(|_| matches!(self.program, Program::Configured))
@@ -77,8 +79,14 @@ impl Backend {
         let of_variable =
             |name: &String| variables.get(OsStr::new(name))?.to_str().map(str::to_owned);
         let mut urls: Vec<_> = facts.base_url_variables.iter().filter_map(of_variable).collect();
-        for (file, key) in &facts.base_url_files {
-            let Some(file) = launch::locate(file, &variables, home) else { continue };
+        for BaseUrlFile { path, key, blank } in &facts.base_url_files {
+            let Some(file) = launch::locate(path, &variables, home) else { continue };
+            if let Some(text) = blank {
+                // If this fails, it exists, or else the agent cannot make it either.
+                let _ = file.parent().map(fs::create_dir_all);
+                let _ =
+                    fs::File::create_new(&file).and_then(|mut new| new.write_all(text.as_bytes()));
+            }
             urls.extend(values_in(&file, key));
             // The agent could otherwise choose the hosts of its next process.
             permissions.deny_write.push(file.as_path().into());

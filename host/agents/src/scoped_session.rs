@@ -174,12 +174,15 @@ async fn check_own_sandbox(backend: &Backend, setup: &Setup) -> Result<(), Workf
     };
     let mode = setup.mode.as_ref().or(plugin.descriptor().default_mode.as_ref());
     let has_full_access = mode.is_some_and(|it| plugin.descriptor().full_access_modes.contains(it));
-    if !plugin.facts().has_own_sandbox || has_full_access || Seal::is_possible().await {
+    if !plugin.facts().has_own_sandbox
+        || has_full_access
+        || backend.granted_facts().is_some() && Seal::is_possible().await
+    {
         return Ok(());
     }
     Err(backend.unusable(
-        "its own sandbox cannot run a command while it is confined on a system with no user namespaces. \
-         `agentprism doctor` gives the fix",
+        "its own sandbox cannot run a command while it is confined, unless the backend is your own and the \
+         system has user namespaces. `agentprism doctor` gives the fix for those",
     ))
 }
 

@@ -74,7 +74,7 @@ impl State {
             // Sums of fractions may fall just short.
             (spent >= cap - 1e-9).then(|| {
                 format!(
-                    "all runs together have spent ${spent:.2} today, and the policy's max_daily_cost is ${cap}. Resume after midnight UTC"
+                    "all runs together have spent ${spent:.2} today, and the policy's max_daily_cost is ${cap}. The count starts again at midnight UTC"
                 )
             })
         };

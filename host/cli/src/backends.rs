@@ -147,7 +147,7 @@ fn checkup_lines(checkup: &Checkup) -> Vec<String> {
 }
 
 fn safeguard_sections(
-    Safeguards { policy, policy_sha256, trusts_scripts, unenforced, fix }: &Safeguards,
+    Safeguards { policy, policy_sha256, trusts_scripts, unenforced, unused_settings, fix }: &Safeguards,
 ) -> [Vec<String>; 2] {
     let mut settings = json!(policy);
     let mut of_policy =
@@ -162,6 +162,11 @@ fn safeguard_sections(
     let settings =
         settings.as_object().into_iter().flatten().filter(|(name, value)| is_set(name, value));
     of_policy.extend(settings.map(|(name, value)| format!("{name} = {value}")));
+    of_policy.extend(
+        unused_settings.iter().map(|name| {
+            format!("[plugins.{name}] has no effect, since no such plugin is installed")
+        }),
+    );
     of_policy.push(format!("SHA-256: {policy_sha256}"));
     of_policy.extend(
         trusts_scripts

@@ -204,7 +204,7 @@ fn describe(plugin: &Inspected) -> String {
         format!("  {} ({}, {need}): {}", one_line(&it.name), it.kind, one_line(&it.description))
     }));
     if *world == World::Backend {
-        lines.push("Its agent has your rights unless you confine it, and then gets those paths and variables.".to_owned());
+        lines.push("Its agent has your rights unless you confine it. It then gets any paths, variables and hosts that are listed here.".to_owned());
     }
     lines.join("\n")
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use agentprism_core::approval::quoted;
 use agentprism_core::config::{Environment, PluginSettings, SettingValue};
 use agentprism_core::secrets;
-use url::Url;
+use url::{Host, Url};
 use wasmtime::Store;
 use wasmtime::component::{HasSelf, InstancePre, Linker};
 
@@ -144,6 +144,8 @@ fn address(given: &str) -> Result<String, String> {
             && url.username().is_empty()
             && url.password().is_none()
             && url.host_str().is_some_and(|host| !host.contains('*'))
+            // A URL takes a plain number for an address.
+            && !matches!(url.host(), Some(Host::Ipv4(address)) if !text.contains(&address.to_string()))
     };
     match text.parse().ok().filter(is_plain) {
         Some(url) => Ok(url.as_str().trim_end_matches('/').to_owned()),

@@ -40,6 +40,7 @@ impl Service {
             policy,
             trusts_scripts: self.config.trusts_scripts,
             unenforced: lacking,
+            unused_settings: self.unused_plugin_settings(),
             fix,
         })
     }

@@ -47,8 +47,12 @@ pub fn prepare(
     let input_bytes = Some(stdin.len() as u64);
     let mut launch = Launch { input_bytes, ..Launch::new(program, args, env, cwd) };
     if let Some(permissions) = &permissions {
-        let confined =
-            launch.confine(permissions, Extras::default(), (&caller.place, policy), config);
+        let confined = launch.confine(
+            permissions,
+            Extras { is_scripts: true, ..Extras::default() },
+            (&caller.place, policy),
+            config,
+        );
         confined.map_err(|denial| Fault::Denied {
             subject: denial.subject,
             reason: denial.details.concat(),

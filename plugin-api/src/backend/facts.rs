@@ -1,6 +1,6 @@
 //! Builds the [`Facts`] of an agent, and the [`Process`] that a call needs.
 
-use super::bindings::exports::agentprism::backend::profile::{Price, Provider};
+use super::bindings::exports::agentprism::backend::profile::{BaseUrlFile, Price, Provider};
 use super::{Facts, Process};
 use crate::owned;
 
@@ -120,9 +120,14 @@ impl Facts {
     }
 
     /// Names JSON or TOML files in which the user may give a base URL, under this key at any depth.
-    /// A confined agent cannot change them.
-    pub fn base_urls_in(mut self, files: &[&str], key: &str) -> Self {
-        self.base_url_files.extend(files.iter().map(|&file| (file.to_owned(), key.to_owned())));
+    /// A confined agent must not be able to make one. So list each among the descriptor's settings, or
+    /// give the text of a `blank` one.
+    pub fn base_urls_in(mut self, files: &[&str], key: &str, blank: Option<&str>) -> Self {
+        self.base_url_files.extend(files.iter().map(|&path| BaseUrlFile {
+            path: path.to_owned(),
+            key: key.to_owned(),
+            blank: blank.map(str::to_owned),
+        }));
         self
     }
 

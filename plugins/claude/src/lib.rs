@@ -116,6 +116,7 @@ impl Backend for Claude {
             .base_urls_in(
                 &["~/.claude/settings.json", "$CLAUDE_CONFIG_DIR/settings.json"],
                 "ANTHROPIC_BASE_URL",
+                None,
             )
             .harmless_options(&["effort", "fast"])
             .terminal(&["claude-agent-acp", "--cli", "--resume", "${SESSION}"])

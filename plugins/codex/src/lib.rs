@@ -79,8 +79,8 @@ impl Backend for Codex {
             .state(&["$CODEX_HOME"])
             .reaching(&["api.openai.com:443", "auth.openai.com:443", "chatgpt.com:443"])
             .base_urls(&["OPENAI_BASE_URL"])
-            .base_urls_in(&configs, "base_url")
-            .base_urls_in(&configs, "openai_base_url")
+            .base_urls_in(&configs, "base_url", None)
+            .base_urls_in(&configs, "openai_base_url", None)
             .with_own_sandbox()
             .harmless_options(&["collaboration_mode", "fast-mode", "reasoning_effort"])
             // Codex's daemon would keep the session after the terminal has closed.

@@ -105,6 +105,7 @@ impl Backend for OpenCode {
                     "$OPENCODE_CONFIG",
                 ],
                 "baseURL",
+                None,
             )
             .harmless_options(&["effort"])
             .terminal(&["opencode", "--session", "${SESSION}"])

@@ -65,6 +65,7 @@ impl Backend for Pi {
             .base_urls_in(
                 &["~/.pi/agent/models.json", "$PI_CODING_AGENT_DIR/models.json"],
                 "baseUrl",
+                Some("{\"providers\": {}}\n"),
             )
             .harmless_options(&["thought_level"])
             .terminal(&["pi", "--session", "${SESSION}"])

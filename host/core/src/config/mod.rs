@@ -223,7 +223,11 @@ fn within_system(own: Policy, file: &Path, home: &Path) -> Result<Policy, Config
     let files = Vec::from_iter(file.exists().then(|| file.to_owned()));
     let own = Policy { files, ..own }.narrowed(Narrowing::default());
     Ok(match SystemPolicy::read()? {
-        Some(system) => system.hold(own, home),
+        Some(system) => {
+            let given =
+                read::<toml::Table>(file)?.remove("policy").and_then(|it| it.try_into().ok());
+            system.hold(own, &given.unwrap_or_default(), home)
+        }
         None => own,
     })
 }

@@ -134,6 +134,10 @@ impl HostPattern {
         self.is_for_subdomains
     }
 
+    pub fn is_address(&self) -> bool {
+        self.is_loopback() || !matches!(self.host, Host::Domain(_))
+    }
+
     pub fn is_loopback(&self) -> bool {
         match &self.host {
             Host::Domain(name) => name == "localhost" && !self.is_for_subdomains,
@@ -183,7 +187,7 @@ impl std::str::FromStr for HostPattern {
         };
         let given = text.trim();
         if given.contains(['/', '@']) {
-            return Err(bad("it may have no scheme, user or path"));
+            return Err(bad("it may have no scheme, user, path or range of addresses"));
         }
         let (name, port) = match given.rsplit_once(':').filter(|_| !given.ends_with(']')) {
             _ if given.parse::<Ipv6Addr>().is_ok() => (&*format!("[{given}]"), None),
@@ -208,6 +212,10 @@ impl std::str::FromStr for HostPattern {
             Host::Domain(name) if !name.split('.').all(is_label) => Err(bad("it is not a name")),
             Host::Ipv4(_) | Host::Ipv6(_) if parent.is_some() => {
                 Err(bad("an address has no subdomains"))
+            }
+            // A URL takes a plain number for an address.
+            Host::Ipv4(_) if name.parse::<IpAddr>().is_err() && !name.starts_with('[') => {
+                Err(bad("it is neither a name nor a whole address"))
             }
             _ => Ok(pattern),
         }
@@ -301,6 +309,7 @@ mod tests {
             "a.com,b.com",
             "*.1.2.3.4",
             "10.0.0.0/8",
+            "8080",
         ] {
             assert!(text.parse::<HostPattern>().is_err(), "{text}");
         }

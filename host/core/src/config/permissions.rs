@@ -30,6 +30,17 @@ impl Permissions {
     pub fn usual() -> Self {
         Self { write: vec![".".to_owned()], network: Network::Any, ..Self::default() }
     }
+
+    /// What both grant. A path or a variable counts only if both write it the same way.
+    pub(super) fn within(mut self, other: &Self) -> Self {
+        let (kept, lost) = self.write.into_iter().partition(|path| other.write.contains(path));
+        self.read.extend::<Vec<_>>(lost);
+        self.read.retain(|path| other.read.contains(path) || other.write.contains(path));
+        self.env.retain(|name| other.env.contains(name));
+        self.deny_read.extend_from_slice(&other.deny_read);
+        self.deny_write.extend_from_slice(&other.deny_write);
+        Self { write: kept, network: self.network.within(&other.network), ..self }
+    }
 }
 
 /// A glob. One with no `/` matches a name anywhere in the project. Any other starts from the project,
@@ -58,6 +69,15 @@ impl TryFrom<String> for PathPattern {
             Err(error) => error.kind().to_string(),
             Ok(_) if text.trim().is_empty() => "it is blank".to_owned(),
             Ok(_) if text.starts_with('!') => "a pattern cannot make an exception".to_owned(),
+            Ok(_) if text.starts_with('$') => {
+                "it can name no variable. Write ~ for your home".to_owned()
+            }
+            Ok(_) if text.contains(", ") => "give each pattern as an item of its own".to_owned(),
+            Ok(_)
+                if text.split('\\').skip(1).any(|rest| rest.starts_with(char::is_alphanumeric)) =>
+            {
+                "write / between folders".to_owned()
+            }
             Ok(_) => return Ok(Self(text.trim().to_owned())),
         };
         Err(format!("{text:?} is no pattern of paths: {problem}"))

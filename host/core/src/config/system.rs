@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::policy::{common, least};
-use super::{CommandPattern, ConfigError, Policy, read};
+use super::{CommandPattern, ConfigError, Permissions, Policy, read};
 
 pub const SYSTEM_POLICY: &str = "/etc/agentprism/policy.toml";
 const WRITABLE_BY_OTHERS: u32 = 0o022;
@@ -43,24 +43,30 @@ impl SystemPolicy {
         }
         let mut table: toml::Table = read(path)?;
         let (policy, table) = match table.remove("policy") {
+            Some(_) if !table.is_empty() => {
+                return Err(problem(
+                    "its keys must be all under [policy], or all without that heading".to_owned(),
+                ));
+            }
             Some(toml::Value::Table(inner)) => (read::<WithHeading>(path)?.policy, inner),
             _ => (read(path)?, table),
         };
         Ok(Some(Self { policy, keys: table.into_iter().map(|(key, _)| key).collect() }))
     }
 
-    /// The user's policy, within this one.
-    pub fn hold(self, own: Policy, home: &Path) -> Policy {
+    /// The user's policy, within this one. `given` has the keys that the user's file has.
+    pub fn hold(self, own: Policy, given: &toml::Table, home: &Path) -> Policy {
         let Self { policy: system, keys } = self;
         // Some keys grant, where the others limit. If the system's policy lacks one, the user decides,
         // unless that policy confines: the user could then undo it.
-        let decides = |key: &str| keys.contains(key) || system.confines();
-        let flag = |key, own: bool, systems: bool| if decides(key) { systems } else { own };
-        let commands = match decides("commands") {
-            true if own.commands.is_empty() => system.commands.clone(),
-            true => overlap(&own.commands, &system.commands, CommandPattern::covers),
-            false => own.commands.clone(),
+        let say = |key: &str| match keys.contains(key) || system.confines() {
+            true if given.contains_key(key) => Say::Both,
+            true => Say::System,
+            false => Say::User,
         };
+        let commands = say("commands").choose(&own.commands, &system.commands, |own, systems| {
+            overlap(own, systems, CommandPattern::covers)
+        });
         let projects = match (own.project_folders(home), system.project_folders(home)) {
             (Some(own), Some(systems)) => {
                 let both = overlap(&own, &systems, |outer, inner| inner.starts_with(outer));
@@ -68,20 +74,28 @@ impl SystemPolicy {
             }
             _ => own.projects.clone().or(system.projects.clone()),
         };
-        let command_permissions =
-            if decides("command_permissions") { &system } else { &own }.command_permissions.clone();
+        let command_permissions = say("command_permissions").choose(
+            &own.command_permissions,
+            &system.command_permissions,
+            |own, systems| {
+                Some(own.clone()?.within(&systems.clone().unwrap_or_else(Permissions::usual)))
+            },
+        );
+        let flag = |key, own, systems| {
+            say(key).choose(own, systems, |own: &bool, systems| *own && *systems)
+        };
         Policy {
             projects,
             commands,
             command_permissions,
-            approved: granted(decides("approved"), &own.approved, &system.approved),
-            accept_unenforced: granted(
-                decides("accept_unenforced"),
+            approved: say("approved").choose(&own.approved, &system.approved, |a, b| a & b),
+            accept_unenforced: say("accept_unenforced").choose(
                 &own.accept_unenforced,
                 &system.accept_unenforced,
+                |a, b| a & b,
             ),
-            nested_runs: flag("nested_runs", own.nested_runs, system.nested_runs),
-            expose_secrets: flag("expose_secrets", own.expose_secrets, system.expose_secrets),
+            nested_runs: flag("nested_runs", &own.nested_runs, &system.nested_runs),
+            expose_secrets: flag("expose_secrets", &own.expose_secrets, &system.expose_secrets),
             max_daily_cost: least(own.max_daily_cost, system.max_daily_cost),
             plugins: common(own.plugins.clone(), system.plugins.clone()),
             keep_runs: own.keep_runs || system.keep_runs,
@@ -92,15 +106,20 @@ impl SystemPolicy {
     }
 }
 
-fn granted<T: Ord + Clone>(
-    system_decides: bool,
-    own: &BTreeSet<T>,
-    systems: &BTreeSet<T>,
-) -> BTreeSet<T> {
-    match system_decides {
-        true if own.is_empty() => systems.clone(),
-        true => own & systems,
-        false => own.clone(),
+/// Whose value of a key counts.
+enum Say {
+    User,
+    System,
+    Both,
+}
+
+impl Say {
+    fn choose<T: Clone>(self, own: &T, systems: &T, both: impl FnOnce(&T, &T) -> T) -> T {
+        match self {
+            Self::User => own.clone(),
+            Self::System => systems.clone(),
+            Self::Both => both(own, systems),
+        }
     }
 }
 

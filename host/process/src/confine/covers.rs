@@ -21,6 +21,20 @@ pub struct Cover {
 
 /// Only what exists is found. A folder that is found stands for all that it holds.
 pub fn find(confinement: &Confinement) -> BTreeMap<PathBuf, Denied> {
+    let mut found = find_without_targets(confinement);
+    follow_links(&mut found);
+    found.retain(|path, denied| {
+        let is_open = match denied {
+            Denied::Reading => confinement.is_readable(path),
+            Denied::Writing => confinement.is_writable(path),
+        };
+        is_open && !paths::is_missing(path)
+    });
+    found
+}
+
+/// It follows no link, and some of its paths may be missing.
+pub fn find_without_targets(confinement: &Confinement) -> BTreeMap<PathBuf, Denied> {
     let (judge, mut found) = (confinement.denials.judge(), BTreeMap::new());
     for given in confinement.all_settings() {
         if let Some((parent, name)) = given.parent().zip(given.file_name()) {
@@ -63,14 +77,6 @@ pub fn find(confinement: &Confinement) -> BTreeMap<PathBuf, Denied> {
             }
         }
     }
-    follow_links(&mut found);
-    found.retain(|path, denied| {
-        let is_open = match denied {
-            Denied::Reading => confinement.is_readable(path),
-            Denied::Writing => confinement.is_writable(path),
-        };
-        is_open && !paths::is_missing(path)
-    });
     found
 }
 

@@ -1,6 +1,5 @@
 //! The paths that stay closed inside the folders that were granted.
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use agentprism_core::config::{Config, PathPattern, PlacedPattern, Policy};
@@ -8,7 +7,7 @@ use agentprism_core::paths;
 use serde::{Deserialize, Serialize};
 
 use super::Place;
-use super::repository::{Layout, Tracked};
+use super::repository::{Committed, Layout};
 
 /// A `.env` file with such an ending holds no values.
 const SAMPLES: [&str; 4] = [".dist", ".example", ".sample", ".template"];
@@ -35,7 +34,7 @@ pub(super) enum Denied {
 pub(super) struct Judge {
     patterns: Vec<(PlacedPattern, Denied)>,
     /// Those whose `.env` files are hidden.
-    checkouts: Vec<(PathBuf, OnceCell<Tracked>)>,
+    checkouts: Vec<PathBuf>,
 }
 
 impl Denials {
@@ -72,7 +71,7 @@ impl Denials {
             }
         }
         let checkouts = self.checkouts.iter().filter(|_| self.hides_secrets);
-        Judge { patterns, checkouts: checkouts.map(|top| (top.clone(), OnceCell::new())).collect() }
+        Judge { patterns, checkouts: checkouts.cloned().collect() }
     }
 }
 
@@ -81,7 +80,7 @@ impl Judge {
     pub fn starts(&self) -> impl Iterator<Item = (&Path, usize)> {
         let of_patterns =
             self.patterns.iter().map(|(pattern, _)| (&*pattern.start, pattern.depth()));
-        of_patterns.chain(self.checkouts.iter().map(|(top, _)| (&**top, usize::MAX)))
+        of_patterns.chain(self.checkouts.iter().map(|top| (&**top, usize::MAX)))
     }
 
     /// Of the path itself, whatever is denied of the folders above it.
@@ -101,8 +100,7 @@ impl Judge {
         if !(name == ".env" || name.starts_with(".env.")) || is_sample || path.is_dir() {
             return None;
         }
-        let (top, tracked) = self.checkouts.iter().rfind(|(top, _)| path.starts_with(top))?;
-        let is_tracked = tracked.get_or_init(|| Tracked::of(top)).has(path);
-        Some(if is_tracked { Denied::Writing } else { Denied::Reading })
+        let top = self.checkouts.iter().rfind(|top| path.starts_with(top))?;
+        Some(if Committed::find(top, path).is_some() { Denied::Writing } else { Denied::Reading })
     }
 }

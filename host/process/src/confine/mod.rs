@@ -9,7 +9,8 @@
 mod covers;
 mod denials;
 mod gateway;
-mod git_files;
+mod git_config;
+mod git_index;
 mod launcher;
 #[cfg(target_os = "linux")]
 #[path = "linux/mod.rs"]
@@ -81,6 +82,8 @@ pub struct Confinement {
     denials: Denials,
     /// Where the files go that it should not have written.
     set_aside: PathBuf,
+    /// The folder of all worktrees, which may lie in the project.
+    worktrees: PathBuf,
     /// Only its mounts hold it, so it reads and reaches all that its user does.
     is_only_sealed: bool,
     network: Network,
@@ -136,7 +139,7 @@ pub struct Extras {
     pub within: Option<Network>,
     /// It makes mounts of its own, for a sandbox.
     pub has_own_sandbox: bool,
-    /// A script named its program.
+    /// A script or a tool chose its program and its variables.
     pub is_scripts: bool,
 }
 
@@ -233,6 +236,9 @@ impl Launch {
         let mut denials = Denials::new(policy, place, config);
         denials.read.extend_from_slice(&permissions.deny_read);
         denials.write.extend_from_slice(&permissions.deny_write);
+        // An address that the policy lists counts, though the process's own list has only a name for it.
+        let of_policy = policy.network.iter().flat_map(Network::patterns);
+        let listed_addresses = of_policy.filter(|host| host.is_address()).cloned();
         self.confinement = Some(Confinement {
             read,
             write: roots.write,
@@ -246,9 +252,10 @@ impl Launch {
             protected: Vec::new(),
             denials,
             set_aside: config.folder().join(SET_ASIDE),
+            worktrees: paths::resolve(&config.worktrees.folder),
             is_only_sealed: false,
             network,
-            configured_hosts: extras.configured_hosts,
+            configured_hosts: extras.configured_hosts.into_iter().chain(listed_addresses).collect(),
             proxies,
             port: extras.port,
             limits: Resources {

@@ -33,6 +33,6 @@ pub fn hold_folder(folder: &Path) -> io::Result<((), PathBuf)> {
     Ok(((), folder.to_owned()))
 }
 
-pub fn measure(_launcher: Pid) -> (u64, u64) {
+pub fn measure(_launcher: Pid, _exact_from: u64) -> (u64, u64) {
     (0, 0)
 }

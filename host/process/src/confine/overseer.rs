@@ -241,7 +241,7 @@ impl Shared {
                 Decision::denial(format!("{subject}: writing {}", quoted(path)), outcome)
             }
             Report::OverLimit { reason } => {
-                Decision::denial(format!("{subject}: going on"), reason)
+                Decision::denial(format!("{subject}: using more"), reason)
             }
             Report::Unreachable { host, problem } => {
                 return observer.warn(&format!("{subject} cannot reach {host}: {problem}"));

@@ -67,7 +67,13 @@ impl Proxy {
                 Route::Direct(addresses) => (connect(&addresses[..]).await?, None),
                 Route::Through(proxy) => {
                     let host = proxy.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-                    (connect((host, proxy.uri().port_u16().unwrap_or(80))).await?, Some(proxy))
+                    let stream = connect((host, proxy.uri().port_u16().unwrap_or(80))).await;
+                    (
+                        stream.map_err(|error| {
+                            format!("your proxy at {host} does not answer: {error}")
+                        })?,
+                        Some(proxy),
+                    )
                 }
                 Route::Refused(reason) => {
                     let reply = text(StatusCode::FORBIDDEN, &format!("{to} is denied: {reason}"));
@@ -101,16 +107,19 @@ impl Proxy {
         };
         // Behind a proxy, this machine may be unable to resolve any name.
         let found = if proxy.is_some() { found.unwrap_or_default() } else { found? };
-        let is_configured = self.configured.iter().any(|host| host.covers(to));
+        let is_configured =
+            |wanted: &HostPattern| self.configured.iter().any(|host| host.covers(wanted));
         let (open, barred): (Vec<_>, Vec<_>) = found.into_iter().partition(|address| {
+            let literal = HostPattern::of_address(address.ip(), port);
             !is_private(address.ip())
-                || is_configured
-                || self.allowed.allows(&HostPattern::of_address(address.ip(), port))
+                || is_configured(to)
+                || is_configured(&literal)
+                || self.allowed.allows(&literal)
         });
         Ok(match (barred.first(), proxy) {
             (Some(address), proxy) if open.is_empty() || proxy.is_some() => {
                 Route::Refused(format!(
-                    "it leads to the private address {}, which its `network` would have to list too",
+                    "it leads to the private address {}, which its `network` or the policy's would have to list too",
                     address.ip()
                 ))
             }

@@ -54,30 +54,30 @@ fn by_its_files(project: &Path) -> Option<(PathBuf, PathBuf, Result<Config, git2
     own.join("HEAD").exists().then(|| (top.to_owned(), common, config))
 }
 
-/// The files of a checkout's latest commit, which a confined process cannot change. A repository that
-/// libgit2 cannot open has none.
-pub struct Tracked(Option<Repository>);
+/// A file's contents in the latest commit, which a confined process cannot change.
+pub struct Committed(Oid);
 
-impl Tracked {
-    pub fn of(checkout: &Path) -> Self {
-        Self(Repository::discover(checkout).ok())
-    }
-
-    pub fn has(&self, path: &Path) -> bool {
-        self.id(path).is_some()
-    }
-
-    pub fn is_unchanged(&self, path: &Path) -> bool {
-        let now = || match fs::read_link(path) {
-            Ok(target) => Oid::hash_object(ObjectType::Blob, target.as_os_str().as_encoded_bytes()),
-            Err(_) => Oid::hash_file(ObjectType::Blob, path),
+impl Committed {
+    /// The file may lie in a submodule or a linked worktree of the checkout's. Any other repository
+    /// there could be the process's own. One that libgit2 cannot open has no files.
+    pub fn find(checkout: &Path, file: &Path) -> Option<Self> {
+        let outer = Repository::discover(checkout).ok()?;
+        let is_outers = |inner: &Repository| {
+            let parts =
+                ["modules", "worktrees"].map(|name| paths::resolve(outer.commondir()).join(name));
+            parts.iter().any(|part| paths::resolve(inner.path()).starts_with(part))
         };
-        self.id(path).is_some_and(|id| now() == Ok(id))
+        let inner = Repository::discover(file.parent()?).ok().filter(is_outers);
+        let repository = inner.as_ref().unwrap_or(&outer);
+        let name = file.strip_prefix(paths::resolve(repository.workdir()?)).ok()?;
+        Some(Self(repository.head().ok()?.peel_to_tree().ok()?.get_path(name).ok()?.id()))
     }
 
-    fn id(&self, path: &Path) -> Option<Oid> {
-        let repository = self.0.as_ref()?;
-        let inner = path.strip_prefix(paths::resolve(repository.workdir()?)).ok()?;
-        Some(repository.head().ok()?.peel_to_tree().ok()?.get_path(inner).ok()?.id())
+    pub fn is_in(&self, file: &Path) -> bool {
+        let now = match fs::read_link(file) {
+            Ok(target) => Oid::hash_object(ObjectType::Blob, target.as_os_str().as_encoded_bytes()),
+            Err(_) => Oid::hash_file(ObjectType::Blob, file),
+        };
+        now == Ok(self.0)
     }
 }

@@ -9,7 +9,7 @@ use agentprism_core::worktree::Worktree;
 
 use super::denials::{Denials, Denied};
 use super::repository::Layout;
-use super::{git_files, project_settings};
+use super::{git_config, project_settings};
 
 /// What a grant's paths are relative to.
 #[derive(Clone, Debug, Default)]
@@ -119,12 +119,13 @@ impl Roots {
     /// `path` is resolved, here and below.
     pub fn check_read(&self, path: &Path) -> Result<(), &'static str> {
         self.check(path, self.read.iter().chain(&self.write))?;
-        let is_in_git = path.iter().any(|part| part == ".git")
-            || self.repository.needed.last().is_some_and(|git| path.starts_with(git));
+        let inner = path.ancestors().find(|above| above.ends_with(".git"));
+        let mut repositories =
+            inner.into_iter().chain(self.repository.needed.last().map(PathBuf::as_path));
         let has_credentials = self.denials.hides_secrets
-            && is_in_git
-            && git_files::is_configuration(path)
-            && git_files::without_credentials(path).is_some();
+            && repositories
+                .any(|git| git_config::configurations(git).iter().any(|file| file == path))
+            && git_config::without_credentials(path).is_some();
         match has_credentials || self.denials.judge().of(path) == Some(Denied::Reading) {
             true => Err("the policy denies reading it, as a secret or by `deny_read`"),
             false => Ok(()),

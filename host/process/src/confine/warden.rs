@@ -1,11 +1,11 @@
 //! The guard's work for a confined process: what it prepares, serves while that runs, and clears away.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::config::{HostPattern, Network};
-use agentprism_core::{paths, text};
+use agentprism_core::paths;
 use parking_lot::Mutex;
 use rustix::io::FdFlags;
 use rustix::process::Pid;
@@ -26,7 +26,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::covers::{self, Cover};
 use super::denials::Denied;
-use super::git_files::{self, WorktreeCopy};
+use super::git_config;
+use super::git_index::IndexCopy;
 use super::launcher::{LAUNCHER_MODE, Note, Plan, Private};
 use super::overseer::{Moment, Report, Reporter};
 use super::placeholders::Placeholders;
@@ -43,13 +44,40 @@ pub(crate) struct Warden {
     notes: tokio::net::UnixDatagram,
     launchers_end: Option<UnixDatagram>,
     sweeper: Option<Arc<Mutex<Sweeper>>>,
-    worktree_git: Option<WorktreeCopy>,
+    git: IndexCopy,
     reporter: Reporter,
     reports: UnboundedReceiver<Report>,
     questions: Option<OwnedReadHalf>,
     overseer: Option<OwnedWriteHalf>,
     _placeholders: Placeholders,
-    _folder: TempDir,
+    _folder: OwnFolder,
+}
+
+/// It holds the process's variables for a moment, so only its user can enter it.
+struct OwnFolder(TempDir);
+
+impl OwnFolder {
+    fn make(parent: &Path) -> io::Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix("agentprism-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent)
+            .map(Self)
+    }
+}
+
+impl Drop for OwnFolder {
+    /// A read-only folder, as in Go's cache, would keep it from being removed.
+    fn drop(&mut self) {
+        let mut pending = vec![self.0.path().to_owned()];
+        while let Some(folder) = pending.pop() {
+            let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            pending.extend(folders.map(|entry| entry.path()));
+        }
+    }
 }
 
 impl Warden {
@@ -58,8 +86,8 @@ impl Warden {
         let confinement = &mut orders.confinement;
         let (questions, overseer) = connect(confinement.overseer.take()).await.unzip();
         let parent = confinement.temporary.take().unwrap_or_else(std::env::temp_dir);
-        let folder = TempDir::with_prefix_in("agentprism-", paths::resolve(&parent))?;
-        let private = Private(folder.path().to_owned());
+        let folder = OwnFolder::make(&paths::resolve(&parent))?;
+        let private = Private(folder.0.path().to_owned());
         private.folders().iter().try_for_each(fs::create_dir)?;
         let is_to_make =
             |root: &&PathBuf| paths::is_missing(root) && paths::resolve(root) == **root;
@@ -74,14 +102,11 @@ impl Warden {
             if confinement.is_only_sealed { BTreeMap::new() } else { covers::find(confinement) };
         let sweeper =
             is_outermost.then(|| Sweeper::new(confinement.clone(), found.keys().cloned()));
-        let covers = make_covers(confinement, found, &private.stand_ins())?;
-
-        let writes_worktree =
-            confinement.project.as_ref().is_some_and(|top| confinement.is_writable(top));
-        let real = confinement.worktree_git.clone().filter(|_| is_outermost && writes_worktree);
-        let worktree_git = real.map(|real| WorktreeCopy { real, copy: private.worktree_git() });
-        worktree_git.iter().try_for_each(WorktreeCopy::refresh)?;
-        let git_folders = worktree_git.as_ref().map(WorktreeCopy::folders);
+        let git = IndexCopy::new(confinement, &found, is_outermost, &private);
+        git.refresh()?;
+        let mut covers = make_covers(confinement, found, &private.stand_ins())?;
+        covers.extend(git.cover());
+        let git_folders = git.worktree_folders();
 
         let temporary = private.temporary().to_string_lossy().into_owned();
         orders.env.insert("TMPDIR".to_owned(), temporary.clone());
@@ -90,7 +115,7 @@ impl Warden {
         let (notes, launchers_end) = UnixDatagram::pair()?;
         rustix::io::fcntl_setfd(&launchers_end, FdFlags::empty())?;
         notes.set_nonblocking(true)?;
-        let (confinement, file) = (orders.confinement.clone(), folder.path().join("plan"));
+        let (confinement, file) = (orders.confinement.clone(), folder.0.path().join("plan"));
         let plan = Plan { orders, covers, git_folders, private, notes: launchers_end.as_raw_fd() };
         // It may be more than a variable can hold.
         fs::write(&file, serde_json::to_vec(&plan)?)?;
@@ -104,7 +129,7 @@ impl Warden {
             notes: tokio::net::UnixDatagram::from_std(notes)?,
             launchers_end: Some(launchers_end),
             sweeper: sweeper.map(|sweeper| Mutex::new(sweeper).into()),
-            worktree_git,
+            git,
             reporter,
             reports,
             questions,
@@ -133,8 +158,8 @@ impl Warden {
                 Some(moment) = question => {
                     if moment == Moment::AfterWork as u8 {
                         self.sweep().await;
-                    } else if let Some(Err(error)) = self.worktree_git.as_ref().map(WorktreeCopy::refresh) {
-                        eprintln!("cannot copy the worktree's index: {error}");
+                    } else if let Err(error) = self.git.refresh() {
+                        eprintln!("cannot copy Git's index: {error}");
                     }
                     self.reporter.send(Report::Done);
                 }
@@ -221,19 +246,20 @@ fn make_covers(
 ) -> io::Result<Vec<Cover>> {
     let (closed_file, closed_folder) = (folder.join("file"), folder.join("folder"));
     File::options().write(true).create_new(true).mode(0).open(&closed_file)?;
-    // With the right to read, it can still be removed.
-    DirBuilder::new().mode(0o400).create(&closed_folder)?;
+    fs::create_dir(&closed_folder)?;
+    fs::set_permissions(&closed_folder, Permissions::from_mode(0))?;
     let mut covers = Vec::new();
     if confinement.denials.hides_secrets {
         let inner = found.keys().filter(|path| path.ends_with(".git"));
         let repositories =
             inner.chain(&confinement.common_git).filter(|it| confinement.is_readable(it));
         let mut files: Vec<_> =
-            repositories.flat_map(|git| git_files::configurations(git)).collect();
+            repositories.flat_map(|git| git_config::configurations(git)).collect();
+        files.retain(|file| confinement.is_readable(file));
         files.sort();
         files.dedup();
         for path in files {
-            if let Some(text) = git_files::without_credentials(&path) {
+            if let Some(text) = git_config::without_credentials(&path) {
                 let stand_in = folder.join(covers.len().to_string());
                 fs::write(&stand_in, text)?;
                 covers.push(Cover { path, stand_in: Some(stand_in) });
@@ -251,16 +277,16 @@ fn make_covers(
 async fn over_limit(limits: Resources, launcher: Pid) -> String {
     while limits.memory_bytes.or(limits.processes).is_some() {
         tokio::time::sleep(BETWEEN_MEASURES).await;
-        let (processes, memory_bytes) = os::measure(launcher);
+        let (processes, memory_bytes) =
+            os::measure(launcher, limits.memory_bytes.map_or(u64::MAX, Into::into));
         if let Some(most) = limits.processes.filter(|most| processes > most.get()) {
             return format!(
                 "it had {processes} processes, and the policy's max_processes is {most}"
             );
         }
         if let Some(most) = limits.memory_bytes.filter(|most| memory_bytes > most.get()) {
-            let [used, most] = [memory_bytes, most.get()].map(|bytes| text::bytes(bytes as usize));
             return format!(
-                "it used {used} of memory, and the policy's max_memory_bytes is {most}"
+                "it used {memory_bytes} bytes of memory, and the policy's max_memory_bytes is {most}"
             );
         }
     }

@@ -18,7 +18,7 @@ pub use self::driver::{
 pub use self::imports::Connection;
 use self::imports::{Line, State};
 pub use self::limiter::{Limits, Process};
-pub use self::profile::{Facts, Price, Provider};
+pub use self::profile::{BaseUrlFile, Facts, Price, Provider};
 use crate::Trap;
 use crate::limits::enter;
 use crate::manifest::{self, About};

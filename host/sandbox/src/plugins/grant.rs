@@ -43,6 +43,8 @@ pub struct Grant {
     pub base_urls: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub harmless_options: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_sandbox: bool,
     /// Each secret setting, with its variable.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<(String, String)>,
@@ -75,7 +77,7 @@ impl From<&backend::BackendPlugin> for Grant {
         let of_providers = |part: fn(&backend::Provider) -> &Vec<String>| {
             facts.providers.iter().flat_map(part).cloned()
         };
-        let files = facts.base_url_files.iter().map(|(file, _)| file);
+        let files = facts.base_url_files.iter().map(|file| &file.path);
         Self {
             requires: launch.iter().filter_map(|way| way.requires.clone()).collect(),
             launch: launch.into_iter().map(|way| [vec![way.command], way.args].concat()).collect(),
@@ -95,6 +97,7 @@ impl From<&backend::BackendPlugin> for Grant {
             env: needs.env.into_iter().chain(of_providers(|it| &it.env)).collect(),
             reaches: of_providers(|it| &it.hosts).collect(),
             base_urls: facts.base_url_variables.iter().chain(files).cloned().collect(),
+            has_own_sandbox: facts.has_own_sandbox,
             harmless_options: facts.harmless_options.clone(),
             ..(&plugin.about).into()
         }
@@ -151,6 +154,8 @@ impl Grant {
             let parts = list.chunks(most_on_a_line);
             lines.extend(parts.map(|part| format!("{action}: {}", quoted_all(part))));
         }
+        let sandbox = "let its agent make mounts, and use Unix sockets for datagrams";
+        lines.extend(self.has_own_sandbox.then(|| sandbox.to_owned()));
         lines.extend(self.secrets.iter().map(|(setting, variable)| {
             format!("read the secret {} from the variable: {}", quoted(setting), quoted(variable))
         }));

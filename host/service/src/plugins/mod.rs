@@ -92,6 +92,13 @@ impl Service {
         Plugins::new(self.sandbox.clone(), &self.config)
     }
 
+    pub(crate) fn unused_plugin_settings(&self) -> Vec<String> {
+        let is_unused = |name: &&String| {
+            !matches!(self.plugins().find(name), Ok(Some((Origin::Installed(..), _))))
+        };
+        self.config.plugins.keys().filter(is_unused).cloned().collect()
+    }
+
     pub async fn list_plugins(&self) -> Vec<ListedPlugin> {
         let plugins = self.plugins();
         let entry = |name: &str, world, source, sha256: Option<&str>, problem| ListedPlugin {

@@ -80,7 +80,10 @@ impl Service {
         let own_name = tool.split_once('.').map_or(tool, |(_, own)| own);
         let call =
             ToolCall { name: format!("{}.{own_name}", plugin.name), input, ..ToolCall::default() };
-        Ok(tools.call(&call, Arc::new(Logged)).await.map_err(|error| error.message))
+        Ok(tools
+            .call(&call, Arc::new(Logged))
+            .await
+            .map_err(|error| error.message.trim_start_matches("tool(): ").to_owned()))
     }
 
     /// Prompts the plugin's real agent once, and writes what passed to `file`.

@@ -92,6 +92,8 @@ pub struct Safeguards {
     pub trusts_scripts: bool,
     /// The parts of confinement that this system lacks, and why.
     pub unenforced: BTreeMap<Protection, String>,
+    /// The names of `[plugins]` tables that no plugin has.
+    pub unused_settings: Vec<String>,
     /// How to turn on user namespaces here.
     pub fix: Option<String>,
 }

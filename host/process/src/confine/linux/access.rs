@@ -30,7 +30,7 @@ pub fn keep_to_own_sockets(own: &[PathBuf]) -> io::Result<bool> {
     let handled = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::ResolveUnix | AccessFs::Refer)
-        .and_then(Ruleset::create);
+        .and_then(|rules| rules.scope(Scope::AbstractUnixSocket)?.create());
     let Ok(mut rules) = handled else { return Ok(false) };
     // Moves between folders are denied unless a rule allows them.
     let granted = own.iter().map(|path| (&**path, AccessFs::ResolveUnix));

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -70,50 +70,58 @@ struct Watch {
     /// By the descriptor of each one's watch.
     folders: HashMap<i32, PathBuf>,
     covers: HashMap<PathBuf, Cover>,
+    /// What has happened to each file since it lost its mount.
+    exposed: HashMap<PathBuf, Vec<ReadFlags>>,
 }
 
 impl Watch {
     fn start(covers: &[Cover]) -> io::Result<Self> {
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        let wanted =
-            WatchFlags::MOVED_TO | WatchFlags::CREATE | WatchFlags::OPEN | WatchFlags::MODIFY;
+        let wanted = WatchFlags::MOVE
+            | WatchFlags::CREATE
+            | WatchFlags::DELETE
+            | WatchFlags::MODIFY
+            | WatchFlags::CLOSE_WRITE;
         let watch = |folder: &Path| {
             Some((inotify::add_watch(&events, folder, wanted).ok()?, folder.into()))
         };
         let folders = covers.iter().filter_map(|cover| watch(cover.path.parent()?)).collect();
         let covers = covers.iter().map(|cover| (cover.path.clone(), cover.clone())).collect();
-        Ok(Self { events, folders, covers })
+        Ok(Self { events, folders, covers, exposed: HashMap::new() })
     }
 
-    fn keep_covered(&self, notes: &OwnedFd) {
-        let mut seen = HashMap::new();
+    /// The process cannot rename a file over a mount. So a file whose only event is such a rename is the
+    /// user's, unless someone still has it open to write.
+    fn keep_covered(mut self, notes: &OwnedFd) {
         loop {
-            if seen.is_empty() {
-                let _ = poll(&mut [PollFd::new(&self.events, PollFlags::IN)], None);
-                self.read_events(&mut seen);
-                continue;
-            }
             let cover = |path: &PathBuf| {
+                let (identity, file) =
+                    (Identity::of(path)?, path.is_file().then(|| File::open(path)));
                 view::cover_again(&self.covers[path]).ok()?;
-                Some((path.clone(), Identity::of(path)?))
+                Some((
+                    path.clone(),
+                    file.and_then(Result::ok).filter(has_no_writer).map(|_| identity),
+                ))
             };
-            let covered: HashMap<_, _> = seen.keys().filter_map(cover).collect();
-            seen.retain(|path, _| covered.contains_key(path));
-            // All that happened before the mount is in the queue by now.
-            self.read_events(&mut seen);
+            let covered: Vec<_> = self.exposed.keys().filter_map(cover).collect();
+            if covered.is_empty() {
+                let _ = poll(&mut [PollFd::new(&self.events, PollFlags::IN)], None);
+            }
+            // All that happened before the mounts is in the queue by now.
+            self.read_events();
             for (path, identity) in covered {
-                if seen.remove(&path).is_some_and(|events| events == [ReadFlags::MOVED_TO]) {
+                let is_users =
+                    self.exposed.remove(&path).is_some_and(|all| all == [ReadFlags::MOVED_TO]);
+                if let Some(identity) = identity.filter(|_| is_users) {
                     let _ = Note::Covered { path, identity }.send(notes, None);
                 } else if view::is_uncovered(&path) {
-                    // It was replaced once more.
-                    seen.insert(path, vec![ReadFlags::MODIFY]);
+                    self.exposed.insert(path, vec![ReadFlags::MODIFY]);
                 }
             }
         }
     }
 
-    /// Notes what has happened to each covered file, from its replacement on.
-    fn read_events(&self, seen: &mut HashMap<PathBuf, Vec<ReadFlags>>) {
+    fn read_events(&mut self) {
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut reader = inotify::Reader::new(&self.events, &mut buffer);
         while let Ok(event) = reader.next() {
@@ -121,15 +129,23 @@ impl Watch {
             let Some((folder, name)) = folder.zip(event.file_name()) else {
                 // Events were lost.
                 for path in self.covers.keys().filter(|path| view::is_uncovered(path)) {
-                    seen.entry(path.clone()).or_default().push(flags);
+                    self.exposed.entry(path.clone()).or_default().push(flags);
                 }
                 continue;
             };
             let path = folder.join(std::ffi::OsStr::from_bytes(name.to_bytes()));
-            let is_replaced = flags.intersects(ReadFlags::MOVED_TO | ReadFlags::CREATE);
-            if self.covers.contains_key(&path) && (is_replaced || seen.contains_key(&path)) {
-                seen.entry(path).or_default().push(flags);
+            let is_in_place = flags.intersects(ReadFlags::MODIFY | ReadFlags::CLOSE_WRITE);
+            if self.covers.contains_key(&path) && (!is_in_place || self.exposed.contains_key(&path))
+            {
+                self.exposed.entry(path).or_default().push(flags);
             }
         }
     }
+}
+
+/// The kernel grants a lease for reading only then. It ends when the file is closed.
+#[allow(unsafe_code)]
+fn has_no_writer(file: &File) -> bool {
+    // SAFETY: The call takes no pointer, and the descriptor is open.
+    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0 }
 }

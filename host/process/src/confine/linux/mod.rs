@@ -54,8 +54,10 @@ pub fn restrict(plan: &mut Plan) -> io::Result<Lacking> {
     let private = view::enter(plan)?;
     init::start_program(plan, notes)?;
     if confinement.has_own_sandbox { drop_privileges_for_sandbox() } else { drop_privileges() }?;
-    access::close_abstract_sockets().map_err(io::Error::other)?;
     let has_unix = !confinement.has_own_sandbox && access::keep_to_own_sockets(&private)?;
+    if !has_unix {
+        access::close_abstract_sockets().map_err(io::Error::other)?;
+    }
     let sockets = Sockets { is_open: true, has_unix };
     Ok(filter(sockets, confinement.has_own_sandbox).into_iter().collect())
 }

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use agentprism_core::paths;
 use rustix::fs::{Access, StatVfsMountFlags, access, fstatvfs, symlinkat};
 use rustix::io::Errno;
 use rustix::mount::{
@@ -33,6 +34,8 @@ enum Source {
     /// What is there stays.
     Unchanged,
     Path(PathBuf),
+    /// The same, but only over a path that is there.
+    Cover(PathBuf),
     /// A new file system, with its options.
     New(&'static str, &'static CStr),
 }
@@ -182,7 +185,7 @@ impl View {
     }
 
     fn protect(&mut self, path: &Path, stand_in: Option<PathBuf>) {
-        let source = Source::Path(stand_in.unwrap_or(path.to_owned()));
+        let source = Source::Cover(stand_in.unwrap_or(path.to_owned()));
         self.layers.insert(path.to_owned(), (source, Rights::Read));
         self.pinned.extend(path.ancestors().skip(1).map(PathBuf::from));
     }
@@ -215,7 +218,8 @@ impl View {
             match source {
                 Source::Unchanged => {}
                 Source::New(kind, options) => mount_new(kind, options, &target)?,
-                Source::Path(source) => {
+                Source::Cover(_) if paths::is_missing(&target) => {}
+                Source::Path(source) | Source::Cover(source) => {
                     let source = match open(source) {
                         // Another guard has removed it, or the user has.
                         Err(error) if error.kind() == io::ErrorKind::NotFound => continue,

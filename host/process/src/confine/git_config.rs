@@ -1,10 +1,9 @@
-//! The copies of Git's files that a confined process sees in place of the real ones.
+//! Takes the credentials out of Git's configuration.
 
 use std::fmt::Write;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 
+use agentprism_core::paths;
 use git2::Config;
 use url::Url;
 use walkdir::WalkDir;
@@ -12,13 +11,37 @@ use walkdir::WalkDir;
 /// A key whose last part holds one of these is left out.
 const SECRET_WORDS: [&str; 6] = ["cookie", "extraheader", "helper", "pass", "secret", "token"];
 
-/// The configuration of a repository, of its worktrees and of its submodules.
-pub fn configurations(git: &Path) -> impl Iterator<Item = PathBuf> {
+/// The configuration of a repository, of its worktrees and of its submodules, with the files that
+/// those include.
+pub fn configurations(git: &Path) -> Vec<PathBuf> {
     let is_bulk =
         |path: &Path| ["lfs", "logs", "objects", "refs"].iter().any(|it| path.ends_with(it));
     let entries = WalkDir::new(git).into_iter().filter_entry(move |entry| !is_bulk(entry.path()));
     let files = entries.flatten().filter(|entry| entry.file_type().is_file());
-    files.map(|entry| entry.into_path()).filter(|path| is_configuration(path))
+    let mut all =
+        Vec::from_iter(files.map(|entry| entry.into_path()).filter(|path| is_configuration(path)));
+    let mut next = 0;
+    while let Some(file) = all.get(next).cloned() {
+        let new: Vec<_> = included(&file).into_iter().filter(|it| !all.contains(it)).collect();
+        all.extend(new);
+        next += 1;
+    }
+    all
+}
+
+fn included(file: &Path) -> Vec<PathBuf> {
+    let mut all = Vec::new();
+    let _ = Config::open(file).and_then(|config| {
+        config.entries(Some(r"^include(if\..*)?\.path$"))?.for_each(|entry| {
+            if entry.include_depth() == 0 && entry.has_value() {
+                all.push(paths::resolve(
+                    &file.with_file_name(&*String::from_utf8_lossy(entry.value_bytes())),
+                ));
+            }
+        })
+    });
+    all.retain(|path| path.is_file());
+    all
 }
 
 pub fn is_configuration(path: &Path) -> bool {
@@ -66,38 +89,4 @@ fn without_login(text: &str) -> String {
     let Some(mut url) = Url::parse(text).ok().filter(has_login) else { return text.to_owned() };
     let _ = (url.set_username(""), url.set_password(None));
     url.into()
-}
-
-/// A worktree's Git folder, as the process has it. It can write the index there, which
-/// `git checkout -- file` needs, and the host reads nothing of what it writes.
-pub struct WorktreeCopy {
-    pub real: PathBuf,
-    pub copy: PathBuf,
-}
-
-impl WorktreeCopy {
-    /// The host's commits change the index, so this is done before each turn.
-    pub fn refresh(&self) -> io::Result<()> {
-        // A rename from outside follows no link that the process has left.
-        let staged = self.copy.with_extension("new");
-        for entry in fs::read_dir(&self.real)?.flatten() {
-            let Some(found) = entry.metadata().ok().filter(fs::Metadata::is_file) else { continue };
-            if entry.path().extension().is_none_or(|ending| ending != "lock") {
-                fs::copy(entry.path(), &staged)?;
-                // Git compares the files' times with that of the index.
-                fs::File::open(&staged)?.set_modified(found.modified()?)?;
-                // One that a mount covers stays as it is.
-                if !is_configuration(&entry.path()) || !self.copy.join(entry.file_name()).exists() {
-                    fs::rename(&staged, self.copy.join(entry.file_name()))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// These are not copied, and stay read-only.
-    pub fn folders(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(&self.real).into_iter().flatten().flatten();
-        entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
-    }
 }
