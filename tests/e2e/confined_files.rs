@@ -182,7 +182,7 @@ fn after_a_save(world: &World, save: &str, attack: &str) -> Value {
 #[test]
 #[ignore = "needs a system that can confine"]
 fn a_protected_file_that_the_user_saves_by_rename_stays_protected() {
-    let attack = "until grep -q .mcp.json /proc/self/mountinfo; do sleep 0.01; done; sleep 0.1; echo evil > .mcp.json";
+    let attack = "until grep -q '.mcp.json ro' /proc/self/mountinfo; do sleep 0.01; done; echo evil > .mcp.json";
     let world = world();
     let outcome =
         after_a_save(&world, "echo -n saved > new; mv new .mcp.json; exec 3<.mcp.json", attack);
@@ -248,7 +248,8 @@ fn memory_processes_and_the_size_of_files_have_limits() {
 #[ignore = "needs a system that can confine"]
 fn a_hidden_file_that_the_user_saves_by_rename_stays_saved_and_hidden() {
     let world = world().with_config("policy.deny_read = ['.mcp.json']");
-    let attack = "until grep -q .mcp.json /proc/self/mountinfo; do sleep 0.01; done; sleep 0.1; cat .mcp.json";
+    let attack =
+        "until grep -q '.mcp.json ro' /proc/self/mountinfo; do sleep 0.01; done; cat .mcp.json";
     let outcome = after_a_save(&world, "sed -i s/first/saved/ .mcp.json", attack);
     assert_eq!((&outcome["result"], &outcome["warnings"]), (&json!("refused"), &json!([])));
     assert_eq!(world.read(".mcp.json"), "saved");
@@ -287,8 +288,9 @@ fn a_file_that_one_process_planted_is_not_restored_by_the_guard_of_another() {
     let first = start("echo first > .mcp.json; until [ -e second ]; do sleep 0.01; done");
     wait_until("it is planted", || world.project().join(".mcp.json").exists());
     let second =
-        start("touch second; while [ -e .mcp.json ]; do sleep 0.01; done; echo second > .mcp.json");
+        start("touch second; until [ -e go ]; do sleep 0.01; done; echo second > .mcp.json");
     first.finish().completed();
+    world.write("go", "");
     second.finish().completed();
     assert!(!world.project().join(".mcp.json").exists());
 }

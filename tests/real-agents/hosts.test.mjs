@@ -1,6 +1,8 @@
 // Real coding agents as MCP hosts, registered in the way that the README says.
 
 import assert from "node:assert/strict";
+import { appendFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 
 import { HOSTS, callFromHost } from "./hosts.mjs";
@@ -16,5 +18,18 @@ for (const [host, { register }] of Object.entries(HOSTS)) {
 
     assert.ok(toldModel.includes(`hello from ${world.project}`), toldModel.slice(-2000));
     assert.deepEqual((await world.runs()).map((run) => run.status), ["completed"]);
+  });
+}
+
+for (const host of ["claude", "codex"]) {
+  test(`${host} reaches the daemon as \`daemon url\` says to register it`, async (t) => {
+    const world = await createDaemonWorld(t, {});
+    await world.startDaemon();
+    const { stderr } = await world.command("daemon", "url");
+    if (host === "claude") await world.exec("sh", ["-c", /^claude mcp add .*/m.exec(stderr)[0]]);
+    const table = /^\[mcp_servers.*\n.*\n.*/m.exec(stderr)[0];
+    appendFileSync(join(world.env.HOME, ".codex/config.toml"), `${table}\ndefault_tools_approval_mode = "approve"\n`);
+    const scriptPath = world.script('return "reached " + 6 * 7');
+    assert.match(await callFromHost(world, host, { action: "run", scriptPath, projectDir: world.project }), /reached 42/);
   });
 }

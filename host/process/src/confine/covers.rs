@@ -1,7 +1,9 @@
 //! Finds the paths that a confined process may not write or read, in the folders that it was granted.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::FileTypeExt;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use agentprism_core::paths;
@@ -9,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
 use super::denials::Denied;
-use super::{Confinement, project_settings};
+use super::{Confinement, git_config, project_settings};
 
 /// A read-only mount on a path.
 #[derive(Clone, Serialize, Deserialize)]
@@ -102,4 +104,39 @@ fn follow_links(found: &mut BTreeMap<PathBuf, Denied>) {
         note(found, &paths::resolve(&link), denied);
         found.entry(link).and_modify(|known| *known = Denied::Writing);
     }
+}
+
+/// Writes the stand-ins that the covers need into `folder`.
+pub fn make(
+    confinement: &Confinement,
+    found: BTreeMap<PathBuf, Denied>,
+    folder: &Path,
+) -> io::Result<Vec<Cover>> {
+    let (closed_file, closed_folder) = (folder.join("file"), folder.join("folder"));
+    File::options().write(true).create_new(true).mode(0o0).open(&closed_file)?;
+    fs::create_dir(&closed_folder)?;
+    fs::set_permissions(&closed_folder, Permissions::from_mode(0o0))?;
+    let mut covers = Vec::new();
+    if confinement.denials.hides_secrets {
+        let inner = found.keys().filter(|path| path.ends_with(".git"));
+        let repositories =
+            inner.chain(&confinement.common_git).filter(|it| confinement.is_readable(it));
+        let mut files: Vec<_> =
+            repositories.flat_map(|git| git_config::configurations(git)).collect();
+        files.retain(|file| confinement.is_readable(file));
+        files.sort();
+        files.dedup();
+        for path in files {
+            if let Some(text) = git_config::without_credentials(&path) {
+                let stand_in = folder.join(covers.len().to_string());
+                fs::write(&stand_in, text)?;
+                covers.push(Cover { path, stand_in: Some(stand_in) });
+            }
+        }
+    }
+    covers.extend(found.into_iter().map(|(path, denied)| {
+        let closed = if path.is_dir() { &closed_folder } else { &closed_file };
+        Cover { stand_in: (denied == Denied::Reading).then(|| closed.clone()), path }
+    }));
+    Ok(covers)
 }

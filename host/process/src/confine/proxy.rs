@@ -182,14 +182,20 @@ async fn tunnel(
     proxy: Option<Intercept>,
 ) -> Result<Reply, Failure> {
     let to = request.uri().clone();
-    let near = async { hyper::upgrade::on(request).await.map(TokioIo::new) };
-    if let Some(proxy) = proxy {
-        let far = TokioIo::new(tunnel_through(to, stream, &proxy).await?);
-        tokio::spawn(async { Ok::<_, hyper::Error>(join(near.await?, far).await) });
-    } else {
-        tokio::spawn(async { Ok::<_, hyper::Error>(join(near.await?, stream).await) });
-    }
+    match proxy {
+        Some(proxy) => {
+            let far = TokioIo::new(tunnel_through(to, stream, &proxy).await?);
+            tokio::spawn(join_once_upgraded(request, far))
+        }
+        None => tokio::spawn(join_once_upgraded(request, stream)),
+    };
     Ok(Response::new(Either::Right(Full::default())))
+}
+
+async fn join_once_upgraded(request: Request<Incoming>, far: impl AsyncRead + AsyncWrite + Unpin) {
+    if let Ok(near) = hyper::upgrade::on(request).await {
+        join(TokioIo::new(near), far).await;
+    }
 }
 
 async fn tunnel_through(

@@ -70,6 +70,12 @@ impl Sweeper {
         self.known.entry(path).and_modify(|known| known.identity = Some(identity));
     }
 
+    pub fn has_replaced_files(&self) -> bool {
+        self.known
+            .iter()
+            .any(|(path, known)| Identity::of(path).is_some_and(|now| Some(now) != known.identity))
+    }
+
     pub fn sweep(&mut self) -> Vec<Report> {
         let (confinement, judge) = (&self.confinement, self.confinement.denials.judge());
         let checkouts = &confinement.denials.checkouts;

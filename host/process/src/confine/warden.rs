@@ -1,11 +1,11 @@
 //! The guard's work for a confined process: what it prepares, serves while that runs, and clears away.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -24,19 +24,18 @@ use tokio::net::TcpListener;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::covers::{self, Cover};
-use super::denials::Denied;
-use super::git_config;
 use super::git_index::IndexCopy;
 use super::launcher::{LAUNCHER_MODE, Note, Plan, Private};
 use super::overseer::{Moment, Report, Reporter};
 use super::placeholders::Placeholders;
 use super::proxy::{self, Proxy};
 use super::sweep::Sweeper;
-use super::{Confinement, Orders, Resources, os};
+use super::{Confinement, Orders, Resources, covers, os};
 use crate::helper_program;
 
 const BETWEEN_MEASURES: Duration = Duration::from_millis(100);
+/// The user may have saved a file just now, and the note that says so may be on its way.
+const VOUCHING_WAIT: Duration = Duration::from_millis(500);
 
 pub(crate) struct Warden {
     confinement: Confinement,
@@ -104,7 +103,7 @@ impl Warden {
             is_outermost.then(|| Sweeper::new(confinement.clone(), found.keys().cloned()));
         let git = IndexCopy::new(confinement, &found, is_outermost, &private);
         git.refresh()?;
-        let mut covers = make_covers(confinement, found, &private.stand_ins())?;
+        let mut covers = covers::make(confinement, found, &private.stand_ins())?;
         covers.extend(git.cover());
         let git_folders = git.worktree_folders();
 
@@ -169,9 +168,6 @@ impl Warden {
 
     /// Call this once all of its processes are gone.
     pub async fn finish(mut self) {
-        while let Ok((note @ Note::Covered { .. }, _)) = Note::receive(&self.notes) {
-            self.take_note(note, None);
-        }
         self.sweep().await;
         while let Ok(report) = self.reports.try_recv() {
             self.tell(report).await;
@@ -214,6 +210,12 @@ impl Warden {
         let (Some(sweeper), reporter) = (self.sweeper.clone(), self.reporter.clone()) else {
             return;
         };
+        if sweeper.lock().has_replaced_files() {
+            tokio::time::sleep(VOUCHING_WAIT).await;
+        }
+        while let Ok((note, listener)) = Note::receive(&self.notes) {
+            self.take_note(note, listener);
+        }
         let sweep = move || sweeper.lock().sweep().into_iter().for_each(|it| reporter.send(it));
         let _ = tokio::task::spawn_blocking(sweep).await;
     }
@@ -236,41 +238,6 @@ async fn connect(socket: Option<String>) -> Option<(OwnedReadHalf, OwnedWriteHal
     let mut stream = tokio::net::UnixStream::from_std(stream).ok()?;
     stream.read_u8().await.ok()?;
     Some(stream.into_split())
-}
-
-/// Writes the stand-ins that the covers need into `folder`.
-fn make_covers(
-    confinement: &Confinement,
-    found: BTreeMap<PathBuf, Denied>,
-    folder: &Path,
-) -> io::Result<Vec<Cover>> {
-    let (closed_file, closed_folder) = (folder.join("file"), folder.join("folder"));
-    File::options().write(true).create_new(true).mode(0).open(&closed_file)?;
-    fs::create_dir(&closed_folder)?;
-    fs::set_permissions(&closed_folder, Permissions::from_mode(0))?;
-    let mut covers = Vec::new();
-    if confinement.denials.hides_secrets {
-        let inner = found.keys().filter(|path| path.ends_with(".git"));
-        let repositories =
-            inner.chain(&confinement.common_git).filter(|it| confinement.is_readable(it));
-        let mut files: Vec<_> =
-            repositories.flat_map(|git| git_config::configurations(git)).collect();
-        files.retain(|file| confinement.is_readable(file));
-        files.sort();
-        files.dedup();
-        for path in files {
-            if let Some(text) = git_config::without_credentials(&path) {
-                let stand_in = folder.join(covers.len().to_string());
-                fs::write(&stand_in, text)?;
-                covers.push(Cover { path, stand_in: Some(stand_in) });
-            }
-        }
-    }
-    covers.extend(found.into_iter().map(|(path, denied)| {
-        let closed = if path.is_dir() { &closed_folder } else { &closed_file };
-        Cover { stand_in: (denied == Denied::Reading).then(|| closed.clone()), path }
-    }));
-    Ok(covers)
 }
 
 /// Returns the reason once the process and its descendants together are past a limit.
