@@ -223,7 +223,7 @@ fn memory_processes_and_the_size_of_files_have_limits() {
     };
     let lines = [
         hold(4, 5, 1),
-        "head -c 90000 /dev/zero > small; perl -e '$x = q(x); $x x= 30e6; fork; fork; sleep 1; wait'".to_owned(),
+        "head -c 90000 /dev/zero > small; perl -e '$x = q(x); $x x= 20e6; fork; fork; sleep 1; wait'".to_owned(),
         hold(4, 30, 100),
         hold(20, 0, 100),
         "ulimit -f unlimited; head -c 200000 /dev/zero > large".to_owned(),
