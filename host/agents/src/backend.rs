@@ -17,15 +17,14 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::conformance::Tape;
 use crate::credentials::Credentials;
 use crate::failure::{self, Stop, cannot};
 use crate::launch::{self, Found, Surroundings, Variables};
 use crate::plan::{self, Restraint};
 use crate::pool::{Lane, Lease, Pool, Starting};
-use crate::reach::Reach;
 use crate::records::{PRIVATE, Records};
 use crate::shared::{Shared, blocking};
+use crate::tape::Tape;
 use crate::transport::{Agent, Endpoint, Supervision};
 
 /// An agent that must be fetched first gets this many times as long for its handshake.
@@ -293,18 +292,18 @@ impl Backend {
             }
         }
         if let Some((place, policy)) = &self.place {
-            let Reach { permissions, settings, configured_hosts } = self.reach(descriptor, policy);
+            let reach = self.reach(descriptor, policy);
             let extras = Extras {
                 programs: Vec::from_iter(requires),
-                settings,
+                settings: reach.settings,
                 port,
-                configured_hosts,
+                configured_hosts: reach.configured_hosts,
                 within: None,
                 has_own_sandbox: self.granted_facts().is_some_and(|facts| facts.has_own_sandbox),
                 is_scripts: matches!(self.program, Program::Declared),
             };
             let confined =
-                launch.confine(&permissions, extras, (place, policy), &self.shared.config);
+                launch.confine(&reach.permissions, extras, (place, policy), &self.shared.config);
             confined.map_err(|denial| denial.error().message)?;
         }
         self.credentials.supply(&mut launch);

@@ -41,6 +41,7 @@ mod settings;
 mod shared;
 mod stored;
 mod supervised;
+mod tape;
 mod terminal;
 mod transport;
 

@@ -2,7 +2,6 @@
 
 mod agent;
 mod recording;
-mod tape;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -19,7 +18,6 @@ use serde_json::{Value, json};
 
 use self::agent::{EARLIER_SESSION, MODE, MODEL};
 pub use self::recording::Recording;
-pub use self::tape::Tape;
 use crate::acp_session::AcpSession;
 use crate::agents::Agents;
 use crate::backend::{Backend, Program};

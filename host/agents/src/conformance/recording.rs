@@ -9,11 +9,11 @@ use agentprism_sandbox::plugins::Origin;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::tape::{Message, Tape};
 use super::{Check, TIMEOUT_MS};
 use crate::agents::Agents;
 use crate::conversation::Cleared;
 use crate::probe::Nobody;
+use crate::tape::{Message, Tape};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
