@@ -70,7 +70,9 @@ for (const backend of BACKENDS) {
       for (const expected of [/sum 42/, /tests passed/, /provider [1-5]\d\d other 000 403/]) assert.match(sent, expected, stdout);
       assert.deepEqual([strays, sent.includes("pelican")], [0, false]);
       const denials = (await world.events(outcome.runId)).filter(({ type, granted }) => type === "policy" && !granted);
-      assert.deepEqual(denials.map(({ subject }) => subject), [`backend "${backend}": reaching ${new URL(other.url).host}`]);
+      // OpenCode may also look for packages to install.
+      const subjects = denials.map(({ subject }) => subject).filter((subject) => !subject.endsWith(":443"));
+      assert.deepEqual(subjects, [`backend "${backend}": reaching ${new URL(other.url).host}`]);
     });
   }
 }
