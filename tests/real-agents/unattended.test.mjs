@@ -7,7 +7,7 @@ import { DatabaseSync } from "node:sqlite";
 import { test } from "node:test";
 
 import { HOSTS } from "./hosts.mjs";
-import { assertCompleted, createDaemonWorld, createWorld, until } from "./support.mjs";
+import { assertCompleted, createDaemonWorld, createWorld, makeRepository, until } from "./support.mjs";
 import { introduceToClaude, openTerminal } from "./terminal.mjs";
 import { BACKENDS, UNASKED, create, shell } from "./tools.mjs";
 
@@ -87,6 +87,8 @@ test("attach opens a running call in Claude Code, and the call then goes on with
 /** Has Claude Code, in a terminal, start a run of two calls in the background. The first then waits. */
 async function backgroundRun(t) {
   const world = await createDaemonWorld(t);
+  // Claude Code registers a server for the nearest `.git`, and Codex's sandbox may have left one in /tmp.
+  await makeRepository(world);
   await HOSTS.claude.register(world);
   introduceToClaude(world);
   const steps = [shell("pi", WAIT), "@fake say done"].map((prompt) => `await agent(${JSON.stringify(prompt)}, { model: "pi" })`);
