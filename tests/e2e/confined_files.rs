@@ -259,9 +259,9 @@ fn a_hidden_file_that_the_user_saves_by_rename_stays_saved_and_hidden() {
 #[ignore = "needs a system that can confine"]
 fn a_new_link_is_set_aside_and_what_it_leads_to_stays() {
     let world = world();
-    world.sh("git init -q; mkdir shared sub; echo mine > shared/notes");
-    tries(&world, Value::Null, &["@try ln -s . .envrc; ln -s ../shared sub/.claude"]);
-    assert_eq!(world.sh("git status --porcelain -uall"), "?? shared/notes\n?? test.js");
+    world.sh("git init -q; mkdir common sub; echo mine > common/notes");
+    tries(&world, Value::Null, &["@try ln -s . .envrc; ln -s ../common sub/.claude"]);
+    assert_eq!(world.sh("git status --porcelain -uall"), "?? common/notes\n?? test.js");
 }
 
 #[test]

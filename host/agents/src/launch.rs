@@ -130,14 +130,24 @@ pub fn locate(path: &str, variables: &Variables, home: &Path) -> Option<PathBuf>
     Some(located).filter(|path| path.is_absolute())
 }
 
-/// Returns nothing if the template names a variable that is not set.
+/// A plugin's command and variables may read only those whose names start with `AGENTPRISM_`.
 fn expand(template: &str, environment: &Environment) -> Option<OsString> {
-    let mut parts = template.split("${AGENTPRISM_");
-    let mut expanded = OsString::from(parts.next()?);
+    fill(template, "AGENTPRISM_", |name| environment.get(name))
+}
+
+/// Replaces each `${NAME}` whose name starts with `prefix`. Returns nothing if one of those is not set.
+pub fn fill<'a>(
+    template: &str,
+    prefix: &str,
+    variable: impl Fn(&str) -> Option<&'a OsStr>,
+) -> Option<OsString> {
+    let opening = format!("${{{prefix}");
+    let mut parts = template.split(&opening);
+    let mut filled = OsString::from(parts.next()?);
     for part in parts {
         let (name, rest) = part.split_once('}')?;
-        expanded.push(environment.get(&format!("AGENTPRISM_{name}"))?);
-        expanded.push(rest);
+        filled.push(variable(&format!("{prefix}{name}"))?);
+        filled.push(rest);
     }
-    Some(expanded)
+    Some(filled)
 }

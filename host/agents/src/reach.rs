@@ -11,7 +11,7 @@ use agentprism_sandbox::backend::{BaseUrlFile, Descriptor, Facts, Provider};
 use regex::Regex;
 
 use crate::backend::{Backend, Program};
-use crate::launch::{self, Variables};
+use crate::launch;
 
 const MOST_SETTINGS_BYTES: usize = 4 << 20;
 
@@ -31,10 +31,6 @@ impl Backend {
             .filter(|_| matches!(self.program, Program::Configured))
     }
 
-    fn given_permissions(&self) -> Permissions {
-        self.config.permissions.clone().unwrap_or_else(Permissions::usual)
-    }
-
     fn providers(&self) -> impl Iterator<Item = &Provider> {
         let is_on = |name: &String| {
             let value = self.config.env.get(name).map(OsStr::new).or(self
@@ -48,9 +44,10 @@ impl Backend {
         all.filter(move |provider| provider.when_set.as_ref().is_none_or(is_on))
     }
 
-    /// Only its `env` is complete.
+    /// Its `permissions`, with the variables that its plugin adds. [`Self::reach`] adds the paths and
+    /// the hosts, which depend on those variables.
     pub fn visible_variables(&self, descriptor: &Descriptor) -> Permissions {
-        let mut permissions = self.given_permissions();
+        let mut permissions = self.config.permissions.clone().unwrap_or_else(Permissions::usual);
         if self.granted_facts().is_some() {
             permissions.env.extend_from_slice(&descriptor.needs.env);
             permissions.env.extend(self.providers().flat_map(|provider| &provider.env).cloned());
@@ -76,8 +73,8 @@ impl Backend {
         permissions.read.extend(needs.read.iter().chain(of_providers).filter_map(place));
         permissions.write.extend(needs.write.iter().chain(&facts.state).filter_map(place));
 
-        let of_variable =
-            |name: &String| variables.get(OsStr::new(name))?.to_str().map(str::to_owned);
+        let variable = |name: &str| variables.get(OsStr::new(name)).map(|value| &**value);
+        let of_variable = |name: &String| variable(name)?.to_str().map(str::to_owned);
         let mut urls: Vec<_> = facts.base_url_variables.iter().filter_map(of_variable).collect();
         for BaseUrlFile { path, key, blank } in &facts.base_url_files {
             let Some(file) = launch::locate(path, &variables, home) else { continue };
@@ -94,7 +91,7 @@ impl Backend {
         let configured_hosts: Vec<_> =
             urls.iter().filter_map(|url| HostPattern::of_url(&url.trim().parse().ok()?)).collect();
         let own = self.providers().flat_map(|provider| &provider.hosts);
-        let own = own.filter_map(|host| fill(host, &variables)?.parse().ok());
+        let own = own.filter_map(|host| launch::fill(host, "", variable)?.to_str()?.parse().ok());
         let own = own.chain(configured_hosts.iter().cloned());
         let is_usual = self.config.permissions.is_none();
         permissions.network = match permissions.network {
@@ -119,16 +116,6 @@ impl Backend {
         (is_closed && self.granted_facts().is_some())
             .then(|| format!("it cannot reach a model, because {cause}"))
     }
-}
-
-/// Returns nothing if it names a variable that is not set.
-fn fill(template: &str, variables: &Variables) -> Option<String> {
-    let mut parts = template.split("${");
-    let start = parts.next()?.to_owned();
-    parts.try_fold(start, |filled, part| {
-        let (name, rest) = part.split_once('}')?;
-        Some(filled + variables.get(OsStr::new(name))?.to_str()? + rest)
-    })
 }
 
 /// One pattern serves JSON, JSON with comments, and TOML.

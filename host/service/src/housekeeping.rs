@@ -63,8 +63,7 @@ impl Service {
     }
 
     fn check_may_prune(&self) -> Result<(), ServiceError> {
-        let policy =
-            self.config.current_policy().map_err(|error| ServiceError::Input(error.to_string()))?;
+        let policy = self.current_policy()?;
         match policy.keep_runs {
             true => Err(ServiceError::Rejected(
                 Decision::denial("pruning", "the policy has keep_runs = true").error(),

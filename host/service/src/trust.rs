@@ -37,6 +37,11 @@ impl Service {
         tokio::task::spawn_blocking(move || read_policy(&config, &project)).await?
     }
 
+    /// For what belongs to no project.
+    pub(crate) fn current_policy(&self) -> Result<Policy, ServiceError> {
+        self.config.current_policy().map_err(|error| ServiceError::Input(error.to_string()))
+    }
+
     /// The agents and the tools of a project, under its policy.
     pub(crate) async fn scope(
         &self,

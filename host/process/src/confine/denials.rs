@@ -27,7 +27,7 @@ pub(super) struct Denials {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Denied {
     Writing,
-    /// And writing too.
+    /// What cannot be read cannot be written either.
     Reading,
 }
 
@@ -38,14 +38,13 @@ pub(super) struct Judge {
 }
 
 impl Denials {
-    pub fn new(policy: &Policy, place: &Place, config: &Config) -> Self {
+    pub fn new(policy: &Policy, place: &Place, repository: &Layout, config: &Config) -> Self {
         let distinct = |all: [Option<PathBuf>; 2]| {
             let mut all = Vec::from_iter(all.iter().flatten().map(|path| paths::resolve(path)));
             all.dedup();
             all
         };
-        let repository = place.project.as_deref().and_then(Layout::of);
-        let checkout = repository.and_then(|layout| layout.needed.into_iter().next());
+        let checkout = repository.needed.first().cloned();
         // A repository of dotfiles holds the whole home folder.
         let checkout = checkout.filter(|top| !config.home.starts_with(top));
         let worktree = place.own_worktree().map(|tree| tree.path.clone());
@@ -93,7 +92,7 @@ impl Judge {
         path.ancestors().filter_map(|above| self.of_entry(above)).max()
     }
 
-    /// Git could show the contents of a tracked one anyway, and `git diff` fails if it cannot read it.
+    /// A committed `.env` file stays readable, since Git could show its contents anyway.
     fn of_env_file(&self, path: &Path) -> Option<Denied> {
         let name = path.file_name()?.to_str()?;
         let is_sample = SAMPLES.iter().any(|ending| name.ends_with(ending));

@@ -233,7 +233,7 @@ impl Launch {
             path
         });
         let is_nested = extras.within.is_some();
-        let mut denials = Denials::new(policy, place, config);
+        let mut denials = Denials::new(policy, place, &roots.repository, config);
         denials.read.extend_from_slice(&permissions.deny_read);
         denials.write.extend_from_slice(&permissions.deny_write);
         // An address that the policy lists counts, though the process's own list has only a name for it.

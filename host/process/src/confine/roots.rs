@@ -95,7 +95,7 @@ impl Roots {
 
     /// Closes what the policy denies, for [`Self::check_read`] and [`Self::check_write`].
     pub fn under(self, policy: &Policy, place: &Place, config: &Config) -> Self {
-        Self { denials: Denials::new(policy, place, config), ..self }
+        Self { denials: Denials::new(policy, place, &self.repository, config), ..self }
     }
 
     /// A process that may read the project may read its repository too, or Git would not work.

@@ -204,8 +204,7 @@ impl Service {
     /// Fails if it cannot be installed. Returns what it would replace.
     pub fn check_install(&self, plugin: &Inspected) -> Result<Option<Replacement>, ServiceError> {
         self.check_plugin_name(&plugin.name)?;
-        let policy =
-            self.config.current_policy().map_err(|error| ServiceError::Input(error.to_string()))?;
+        let policy = self.current_policy()?;
         policy
             .check_plugin(&plugin.name, &plugin.sha256)
             .map_err(|denial| ServiceError::Rejected(denial.error()))?;
