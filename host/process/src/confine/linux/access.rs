@@ -19,7 +19,8 @@ const WANTED: ABI = ABI::V9;
 pub const WITH_SOCKETS: u32 = 9;
 const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
 
-/// A process that shares the host's network shares these too. It does nothing on an older kernel.
+/// Abstract sockets belong to a network, so a process in the host's could reach the host's. This does
+/// nothing before Linux 6.12.
 pub fn close_abstract_sockets() -> Result<(), RulesetError> {
     Ruleset::default().scope(Scope::AbstractUnixSocket)?.create()?.restrict_self().map(drop)
 }

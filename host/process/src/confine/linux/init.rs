@@ -23,7 +23,8 @@ use super::super::sweep::Identity;
 use super::namespaces::fork;
 use super::view;
 
-/// It is a child that returns. The launcher stays outside, and passes on its exit code.
+/// Forks, and returns only in the child, which is process 1 of the new namespace. The launcher stays
+/// outside, and exits with that child's code.
 #[allow(unsafe_code)]
 pub fn become_first_process() -> io::Result<()> {
     let Some(child) = fork()? else {
@@ -35,9 +36,10 @@ pub fn become_first_process() -> io::Result<()> {
     end_with(child)
 }
 
-/// It is a child that returns.
+/// Forks, and returns only in the child, which goes on to become the program. The parent keeps the
+/// protected files covered until the program ends.
 pub fn start_program(plan: &Plan, notes: OwnedFd) -> io::Result<()> {
-    // Without a watch nothing is vouched for, so the guard undoes any replacement.
+    // With no watch, the guard is never told that a replacement was the user's, and so undoes it.
     let watch = Watch::start(&plan.covers).ok();
     // This process keeps the right to mount, so the program must not look into it.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -143,7 +145,7 @@ impl Watch {
     }
 }
 
-/// The kernel grants a lease for reading only then. It ends when the file is closed.
+/// The kernel grants a read lease only if nobody has the file open to write. Closing the file ends it.
 #[allow(unsafe_code)]
 fn has_no_writer(file: &File) -> bool {
     // SAFETY: The call takes no pointer, and the descriptor is open.

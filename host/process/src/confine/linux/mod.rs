@@ -30,7 +30,7 @@ pub use self::usage::measure;
 use super::Confinement;
 use super::launcher::{Lacking, Plan};
 
-/// The process must have one thread. It is a descendant of it that returns, if there are namespaces.
+/// The process must have one thread. With namespaces it forks twice, and only the grandchild returns.
 pub fn restrict(plan: &mut Plan) -> io::Result<Lacking> {
     let (notes, confinement) = (inherited(plan)?, plan.orders.confinement.clone());
     let entered = namespaces::try_out().and_then(|()| namespaces::enter(&confinement));
@@ -109,7 +109,6 @@ fn filter(sockets: Sockets, has_own_sandbox: bool) -> Option<(Protection, String
     Some((Protection::Sockets, format!("it needs seccomp ({error})")))
 }
 
-/// With these two, not even root gets a capability back.
 fn drop_privileges() -> io::Result<()> {
     keep_only(CapabilitySet::empty())
 }
@@ -120,6 +119,7 @@ fn drop_privileges_for_sandbox() -> io::Result<()> {
     keep_only(if geteuid().is_root() { CapabilitySet::SETFCAP } else { CapabilitySet::empty() })
 }
 
+/// With `no_new_privs` set too, not even root gets another capability back by starting a program.
 fn keep_only(kept: CapabilitySet) -> io::Result<()> {
     let inheritable = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?;
