@@ -125,8 +125,13 @@ test("a transcript says what it has left out, and when none was kept", async (t)
   await until(() => existsSync(join(world.project, "poured")));
   thaw();
   await tool(page, "step b99").waitFor();
-  const omitted = Number(/(\d+) steps/.exec(await transcript(page).getByText("Left out").innerText())[1]);
-  assert.equal((await transcript(page).locator(".tool").count()) + omitted, 160);
+  // More can be dropped between two pages of one reading, which leaves a second gap.
+  const { shown, gaps } = await transcript(page).evaluate((list) => ({
+    shown: list.querySelectorAll(".tool").length,
+    gaps: [...list.textContent.matchAll(/Left out to keep the transcript within its bound: (\d+) step/g)].map(([, count]) => Number(count)),
+  }));
+  assert.notDeepEqual(gaps, []);
+  assert.equal(gaps.reduce((sum, count) => sum + count, shown), 160);
 
   world.configure("[limits]\ntranscript_bytes = 0");
   const { runId } = await world.run('await agent("@tool Read notes.txt")');

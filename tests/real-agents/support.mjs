@@ -102,10 +102,10 @@ export async function createWorld(test) {
     untilModelHangs: () => until(() => modelRequests.some(({ reply }) => reply.hang)),
     /** Newest first. */
     runs: () => json("agentprism", ["runs", "--json"]),
-    /** The `event` of each of the run's records. */
+    /** The `event` of each of the run's records. A run is listed before it has any. */
     async events(runId) {
       const { stdout } = await exec("agentprism", ["events", runId]);
-      return stdout.trim().split("\n").map((line) => JSON.parse(line).event);
+      return stdout.split("\n").filter(Boolean).map((line) => JSON.parse(line).event);
     },
     resume: (runId) => json("agentprism", ["resume", runId, "--json"]),
     /** The requests whose whole replies went out. */
