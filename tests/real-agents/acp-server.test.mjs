@@ -3,7 +3,6 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { Readable, Writable } from "node:stream";
 import { test } from "node:test";
@@ -13,7 +12,7 @@ import { client, ndJsonStream } from "@agentclientprotocol/sdk";
 import { createHttpStream } from "@agentclientprotocol/sdk/experimental/http-client";
 import { createWebSocketStream } from "@agentclientprotocol/sdk/experimental/ws-client";
 
-import { createWorld } from "./support.mjs";
+import { createWorld, until } from "./support.mjs";
 
 const NAMESPACE = "@automatalabs/agentprism";
 const router = (acpRouter) => ({ [NAMESPACE]: { acpRouter } });
@@ -76,8 +75,7 @@ for (const transport of ["stdio", "http", "websocket"]) {
         assert.equal(typeof (await agent.request("_session/steering", steering)).outcome, "string");
       }
       // The id is the one under which the agent has stored the session.
-      const stored = (await world.exec("sh", ["-c", `grep -rla ${sessionId} "$HOME" | head -1`])).stdout.trim();
-      assert.ok(readFileSync(stored).includes(sessionId));
+      await until(async () => (await world.exec("sh", ["-c", `grep -rlaF -e "${sessionId}" "$HOME" | head -1`])).stdout);
       await leave();
     });
   }

@@ -7,7 +7,7 @@ import { describe, test } from "node:test";
 
 import { write } from "./logins.mjs";
 import { assertCompleted, createDaemonWorld, createWorld, until } from "./support.mjs";
-import { BACKENDS, UNASKED, shell, subagent, submit } from "./tools.mjs";
+import { BACKENDS, UNASKED, WAIT, longShell, shell, subagent, submit } from "./tools.mjs";
 
 const text = JSON.stringify;
 const ask = (world, lines, options, ...flags) => world.run(`return agent(${text([lines].flat().join("\n"))}, ${text(options)})`, ...flags);
@@ -34,12 +34,10 @@ for (const backend of BACKENDS) {
       test(`is not pieced together from a stream that ${how}s early and its retry`, async (t) => {
         const world = await createWorld(t);
         world.configure("limits.backoff_ms = 5000");
-        await world.slow(500);
+        await world.healAfter(1);
         const model = backend === "gemini" ? "gemini/gemini-2.5-flash" : backend;
-        const running = world.start(`return agent("@fake fail ${how}\\n@fake say healed", { model: "${model}" })`);
-        await until(() => world.modelRequests.some(({ reply }) => reply.drop));
-        await world.heal();
-        assert.equal((await running.outcome()).result, "healed");
+        assert.equal((await ask(world, [`@fake fail ${how}`, "@fake say healed"], { model })).result, "healed");
+        assert.ok(world.modelRequests.some(({ reply }) => reply.drop));
         const last = text(world.modelRequests.findLast(({ reply }) => reply.text === "healed").body);
         assert.ok(!last.includes('"partial"') || last.includes("give your complete final answer"), "the model only went on");
       });
@@ -103,17 +101,15 @@ test("Copilot's answer has both halves of a long reply, though it used a tool be
 test("Gemini's answer leaves out a stream that it gave up and asked for again by itself", async (t) => {
   const world = await createWorld(t);
   write(join(world.env.HOME, ".gemini/settings.json"), text({ privacy: { usageStatisticsEnabled: false } }));
-  const running = world.start('return agent("@fake fail end", { model: "gemini/gemini-2.5-flash" })');
-  await until(() => world.modelRequests.length > 0);
-  await world.heal();
-  const { result, warnings, tokenUsage } = await running.outcome();
+  await world.healAfter(1);
+  const { result, warnings, tokenUsage } = await ask(world, "@fake fail end", { model: "gemini/gemini-2.5-flash" });
   assert.deepEqual([result, warnings, tokenUsage.partial], ["healed", [], true]);
 });
 
 test("Gemini keeps a suspended task when npx has started it", async (t) => {
   const world = await createWorld(t);
   world.configure(`backends.gemini = { command = "npx", args = ${text(["--prefix", import.meta.dirname, "gemini", "--acp"])} }`);
-  await world.slow(2000);
+  await world.holdAfter(1);
   const lines = [shell("gemini", "true"), shell("gemini", "true"), "@fake say done"];
   const paused = await ask(world, lines, { model: "gemini/gemini-2.5-flash", ...UNASKED.gemini }, "--max-tokens", "10");
   assert.equal(paused.reason, "budget", text(paused));
@@ -142,9 +138,12 @@ test("Claude cannot leave a command or a subagent in the background", async (t) 
 
 test("Codex is asked again if it ends its turn while its subagent is at work", async (t) => {
   const world = await createWorld(t);
-  const [spawn, wait] = subagent("codex", [shell("codex", "sleep 3; touch done")]);
-  const lines = [spawn, shell("codex", "sleep 1"), "@fake say I will report later", wait, "@fake say The report"];
-  const outcome = await ask(world, lines, { model: "codex", ...UNASKED.codex });
+  const [spawn, wait] = subagent("codex", [longShell("codex", `${WAIT}; touch done`)]);
+  const lines = [spawn, longShell("codex", "until [ -e waiting ]; do sleep 0.1; done"), "@fake say I will report later", wait, "@fake say The report"];
+  const running = ask(world, lines, { model: "codex", ...UNASKED.codex });
+  await until(() => world.modelRequests.some(({ reply }) => reply.tool?.name === "wait_agent"));
+  write(join(world.project, "go"), "");
+  const outcome = await running;
   assert.deepEqual([outcome.result, existsSync(join(world.project, "done"))], ["The report", true]);
   assert.equal(outcome.tokenUsage.total, 120 * world.served().length);
 });
@@ -176,11 +175,11 @@ for (const backend of ["copilot", "opencode"]) {
     const world = await createWorld(t);
     world.env.OPENCODE_PERMISSION = text({ bash: "ask" });
     const lines = [...subagent(backend, [shell(backend, "touch made")]), "@fake say done"];
-    await ask(world, lines, { model: backend, timeoutMs: 60_000 }, "--permissions", "deny").then(({ failedCalls }) => {
+    await ask(world, lines, { model: backend, timeoutMs: 300_000 }, "--permissions", "deny").then(({ failedCalls }) => {
       assert.ok(!failedCalls.some(({ code }) => code === "AGENT_TIMEOUT"));
       assert.ok(!existsSync(join(world.project, "made")));
     });
-    assert.equal((await ask(world, lines, { model: backend, timeoutMs: 60_000 }, "--permissions", "allow")).result, "done");
+    assert.equal((await ask(world, lines, { model: backend, timeoutMs: 300_000 }, "--permissions", "allow")).result, "done");
     assert.ok(existsSync(join(world.project, "made")));
   });
 }

@@ -25,7 +25,7 @@ const PROJECT_TEST = `
   });`;
 
 async function listen(t, handler) {
-  const server = createServer(handler).listen(0, "127.0.0.1");
+  const server = createServer({ keepAliveTimeout: 0 }, handler).listen(0, "127.0.0.1");
   await once(server, "listening");
   t.after(() => server.close().closeAllConnections());
   return { server, url: `http://127.0.0.1:${server.address().port}` };

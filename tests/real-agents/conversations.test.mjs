@@ -2,10 +2,12 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { existsSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, test } from "node:test";
 
 import { assertCompleted, createWorld, until } from "./support.mjs";
-import { BACKENDS, UNASKED, shell, submit } from "./tools.mjs";
+import { BACKENDS, UNASKED, WAIT, shell, submit } from "./tools.mjs";
 
 const COUNTER = { type: "object", properties: { n: { type: "integer" } }, required: ["n"] };
 const WORD = { type: "object", properties: { word: { type: "string" } }, required: ["word"] };
@@ -37,12 +39,14 @@ for (const model of BACKENDS) {
 
     test("does both after a kill between the turns", async (t) => {
       const world = await createWorld(t);
-      const run = world.start(`${first} await h; log("between"); await new Promise((go) => setTimeout(go, 3000)); ${rest}`);
-      const { runId } = await until(async () => (await world.runs())[0]);
-      await until(async () => (await world.events(runId)).some(({ message }) => message === "between"));
+      world.configure('policy.commands = ["sh *"]');
+      const run = world.start(`${first} await h; await tool("workspace.run", ${text({ command: ["sh", "-c", WAIT] })}); ${rest}`);
+      await until(() => existsSync(join(world.project, "waiting")));
       run.kill("SIGKILL");
       await once(run, "exit");
       assert.ok(!world.modelRequests.some(({ body }) => text(body).includes("two\\\"}")));
+      writeFileSync(join(world.project, "go"), "");
+      const [{ runId }] = await world.runs();
       assertRemembered(world, await world.resume(runId));
     });
 

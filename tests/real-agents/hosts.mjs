@@ -3,6 +3,7 @@
 import { appendFileSync } from "node:fs";
 import { join } from "node:path";
 
+import { CODEX_AWAITS_SERVER } from "./logins.mjs";
 import { findTool } from "./tools.mjs";
 
 const OVER_STDIO = ["--", "agentprism", "mcp"];
@@ -25,7 +26,7 @@ export const HOSTS = {
       await world.exec("codex", ["mcp", "add", "agentprism", ...(url ? ["--url", url] : OVER_STDIO)]);
       // Codex gives a server few of its variables, unless they are named. The server's table is the file's last.
       const variables = url ? "" : 'env_vars = ["FAKE_API_KEY"]\n';
-      appendFileSync(join(world.env.HOME, ".codex/config.toml"), `${variables}default_tools_approval_mode = "approve"\n`);
+      appendFileSync(join(world.env.HOME, ".codex/config.toml"), `${variables}${CODEX_AWAITS_SERVER}default_tools_approval_mode = "approve"\n`);
     },
     prompt: (input) => `@fake call exec text(await tools.${TOOL}(${JSON.stringify(input)}))`,
     ask: (world, prompt) => world.exec("codex", ["exec", "--skip-git-repo-check", prompt]),

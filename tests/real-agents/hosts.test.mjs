@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 
 import { HOSTS, callFromHost } from "./hosts.mjs";
+import { CODEX_AWAITS_SERVER } from "./logins.mjs";
 import { createDaemonWorld } from "./support.mjs";
 
 for (const [host, { register }] of Object.entries(HOSTS)) {
@@ -28,7 +29,7 @@ for (const host of ["claude", "codex"]) {
     const { stderr } = await world.command("daemon", "url");
     if (host === "claude") await world.exec("sh", ["-c", /^claude mcp add .*/m.exec(stderr)[0]]);
     const table = /^\[mcp_servers.*\n.*\n.*/m.exec(stderr)[0];
-    appendFileSync(join(world.env.HOME, ".codex/config.toml"), `${table}\ndefault_tools_approval_mode = "approve"\n`);
+    appendFileSync(join(world.env.HOME, ".codex/config.toml"), `${table}\n${CODEX_AWAITS_SERVER}default_tools_approval_mode = "approve"\n`);
     const scriptPath = world.script('return "reached " + 6 * 7');
     assert.match(await callFromHost(world, host, { action: "run", scriptPath, projectDir: world.project }), /reached 42/);
   });

@@ -15,6 +15,9 @@ feedback.enabled = false
 features = { plugins = false, apps = false }
 `;
 
+/** Lines for an MCP server's table. Without them, Codex starts a turn without a server that takes over a second to start. */
+export const CODEX_AWAITS_SERVER = "required = true\nstartup_timeout_sec = 120\n";
+
 const MODEL = { tool_call: true, modalities: { input: ["text", "image"], output: ["text"] } };
 const PRICES = { input: 3, output: 15 };
 

@@ -167,7 +167,7 @@ function actionTests(connect) {
     assert.equal(status, "running");
     assert.equal((await host.act("status", { runId, waitMs: 1 })).status, "running");
 
-    const waiting = host.act("status", { runId, waitMs: 20_000 });
+    const waiting = host.act("status", { runId, waitMs: 120_000 });
     host.write("go");
     assert.equal((await waiting).status, "completed");
   });

@@ -5,9 +5,9 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { write } from "./logins.mjs";
+import { CODEX_AWAITS_SERVER, write } from "./logins.mjs";
 import { createWorld } from "./support.mjs";
-import { BACKENDS, UNASKED, shell, subagent } from "./tools.mjs";
+import { BACKENDS, UNASKED, longShell, shell, subagent } from "./tools.mjs";
 
 const text = JSON.stringify;
 
@@ -41,7 +41,7 @@ const AGENTS = {
   codex: [
     ".codex/config.toml",
     ".codex/config.toml",
-    (path, name, args) => write(path, `${existsSync(path) ? readFileSync(path) : ""}\n[mcp_servers.${name}]\ncommand = "node"\nargs = ${text(args)}\n`),
+    (path, name, args) => write(path, `${existsSync(path) ? readFileSync(path) : ""}\n[mcp_servers.${name}]\ncommand = "node"\nargs = ${text(args)}\n${CODEX_AWAITS_SERVER}`),
     (name) => `exec text(await tools.mcp__${name}__find({}))`,
   ],
   copilot: [".copilot/mcp-config.json", null, common, (name) => `${name}-find {}`],
@@ -91,7 +91,7 @@ test("a list of tools holds for Codex's MCP servers in a fork, a follow-up and a
 
   world.logIn();
   const args = [join(world.env.HOME, "server.mjs"), "birds", join(world.env.HOME, "used")];
-  world.env.CODEX_CONFIG = text({ "mcp_servers.birds.command": "node", "mcp_servers.birds.args": args });
+  world.env.CODEX_CONFIG = text({ "mcp_servers.birds.command": "node", "mcp_servers.birds.args": args, "mcp_servers.birds.required": true });
   assert.equal(await reached({ tools: ["Read", "mcp__birds"] }), "birds");
   assert.equal(await reached({ tools: ["Read", "mcp__Fish"] }), "Fish");
 });
@@ -100,7 +100,7 @@ test("a call with a list of tools fails before any prompt if Codex cannot list i
   const world = await createWorld(t);
   world.configure("limits.backoff_ms = 1");
   write(join(world.project, "bad/.codex/config.toml"), "[mcp_servers.Fish]\nargs = 1\n");
-  const slow = `${shell("codex", "until [ -e failed ]; do sleep 0.1; done")}\n@fake say done`;
+  const slow = `${longShell("codex", "until [ -e failed ]; do sleep 0.1; done")}\n@fake say done`;
   const outcome = await world.run(`const options = ${text({ model: "codex", ...UNASKED.codex, disallowedTools: ["mcp__Fish"] })};
     const good = agent(${text(slow)}, options);
     await agent("never sent", { ...options, cwd: "bad" });

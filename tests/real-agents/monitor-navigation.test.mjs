@@ -56,6 +56,7 @@ test("a run that waits for permission says so in the list, and the tab's title c
   await shows(cards(page), "waits for permission");
   await untilStatus(page, "waiting");
   await untilTitle(page, "(2) test · agentprism");
+  await untilCount(requests(page), 2);
   await allow(requests(page).first()).click();
   await untilTitle(page, "(1) test · agentprism");
   await untilCount(requests(page), 1);
@@ -77,7 +78,7 @@ test("a run that wakes by itself says when, in the list and in the run", async (
   await shows(cards(page), "resumes Jun 15");
   await shows(page.getByRole("status"), "paused until Jun 15");
   await shows(page.getByRole("region", { name: "Pause" }), /resume by itself on Jun 15.*, in [\d,]+ days/);
-  assert.equal(await page.title(), "test · agentprism");
+  await untilTitle(page, "test · agentprism");
 });
 
 test("a reload, Back and a copied address each lead to the same run, tab and call", async (t) => {

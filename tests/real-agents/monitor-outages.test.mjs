@@ -19,7 +19,7 @@ test("a network cut is in sight over an open call in a narrow window, and each v
 
   await page.context().setOffline(true);
   await alert(page, "Disconnected").waitFor();
-  assert.ok(await button(page, "Stop").isDisabled());
+  await until(() => button(page, "Stop").isDisabled());
   await node(page, "running", "slow").click();
   await shows(callPanel(page), "running when last seen");
   assert.ok(await isInSight(alert(page, "Disconnected")));
@@ -34,7 +34,7 @@ test("a network cut is in sight over an open call in a narrow window, and each v
   await page.route("**/api/*", (route) => route.abort());
   await tab(page, "Log");
   await alert(page, "Disconnected").waitFor();
-  await page.unrouteAll();
+  await page.unrouteAll({ behavior: "wait" });
   await shows(page.getByRole("tabpanel"), /^begun$/);
   await untilNoAlert(page);
 });
@@ -45,9 +45,9 @@ test("a ui that is suspended, has ended or was restarted is each told as that", 
   await untilStatus(page, "running");
 
   page.server.kill("SIGSTOP");
-  // The limit is kept by a timer in the page, so a loaded machine delays it as much as the page's own.
+  // The 5 s are counted in short timers in the page, so each stall delays them as it does the page's own timers.
   const isToldInTime = await page.evaluate(async () => {
-    await new Promise((resolve) => setTimeout(resolve, 5000));
+    for (let tick = 0; tick < 50; tick++) await new Promise((resolve) => setTimeout(resolve, 100));
     return globalThis.document.querySelector("footer").textContent.includes("busy or suspended");
   });
   assert.ok(isToldInTime);
@@ -72,8 +72,8 @@ test("the failure of an action at the end of a scrolled list is in sight", async
   await world.command("stop", "last");
   await allow(requests(page).last()).click();
   const refusal = alert(page, /Already answered|not waiting/);
-  assert.ok(await isInSight(refusal));
+  await until(() => isInSight(refusal));
   thaw();
   await untilStatus(page, "stopped");
-  assert.ok(await isInSight(refusal));
+  await until(() => isInSight(refusal));
 });

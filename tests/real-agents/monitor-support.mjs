@@ -128,6 +128,12 @@ export const isInSight = (part) =>
     return element.contains(element.ownerDocument.elementFromPoint(left + width / 2, top + height / 2));
   });
 
+/** A panel takes the focus a moment after it opens, and a button that loses the focus forgets its first press. */
+export async function openCall(ui, state, label) {
+  await node(ui, state, label).click();
+  await ui.locator("aside:focus").waitFor();
+}
+
 /** Resolves to the parts of the page that would have to be scrolled sideways. */
 export const overflowing = (ui) =>
   ui.locator("body, nav, main, aside, .story").evaluateAll((parts) => parts.filter((part) => part.scrollWidth > part.clientWidth).map((part) => part.tagName));

@@ -7,10 +7,10 @@ import { describe, test } from "node:test";
 
 import {
   DOORS, agentCall, alert, button, callPanel, commandOf, createMonitorWorld, editOf, exited, freeze, isInSight, latestRun, node,
-  openUi, release, resultOf, say, shows, think, untilStatus, useTool, watch,
+  openCall, openUi, release, resultOf, say, shows, think, untilStatus, useTool, watch,
 } from "./monitor-support.mjs";
 import { createDaemonWorld, until } from "./support.mjs";
-import { UNASKED, create, shell } from "./tools.mjs";
+import { UNASKED, WAIT, create, longShell, shell } from "./tools.mjs";
 
 const transcript = (ui) => ui.getByRole("list", { name: "Transcript" });
 const steps = (ui) => transcript(ui).locator("> li");
@@ -57,7 +57,7 @@ for (const [door, open] of Object.entries(DOORS)) {
       assert.deepEqual(await tool(ui, "cart.js").locator(".removed, .added").allTextContents(), ["two", "2"]);
       await shows(changedFiles(ui), /cart\.js\s+modified \+1 −1/);
       await shows(callPanel(ui), /Model\s+test\/small/, /Cost\s+\$0\.01/, /Session\s+\S/);
-      assert.equal(await ui.getByLabel("Steer the agent").count(), 0);
+      await ui.getByLabel("Steer the agent").waitFor({ state: "detached" });
     });
 
     test("an agent's Markdown makes no HTML, runs no link and loads no image", async (t) => {
@@ -101,7 +101,11 @@ test("all of hundreds of tool calls can be read, and news is fetched alone and f
   release(world, "go");
   assert.deepEqual((await entriesIn(await news)).map(({ text }) => text), ["Nearly."]);
   await until(() => isInSight(transcript(page).getByText("Nearly.")));
-  await callPanel(page).locator(".story").evaluate((box) => box.scrollBy(0, -300));
+  await callPanel(page).locator(".story").evaluate(async (box) => {
+    // A scroll in the same frame as a change of height is taken for the browser's own.
+    for (let frame = 0; frame < 2; frame++) await new Promise(globalThis.requestAnimationFrame);
+    box.scrollBy(0, -300);
+  });
   await page.getByRole("button", { name: "Follow the latest" }).waitFor();
 
   await page.getByRole("button", { name: "Show earlier steps" }).click();
@@ -151,13 +155,13 @@ test("an agent that cannot be steered offers attach, and a stuck or failed call 
     await button(page, "Restart it now").click();
   }
 
-  await node(page, "failed", "flaky").click();
+  await until(() => existsSync(join(world.project, "stuck")));
+  await openCall(page, "failed", "flaky");
   await restart();
   await alert(callPanel(page), "when the calls that are running have finished").waitFor();
-  await node(page, "(running|unfinished)", "stuck").click();
+  await openCall(page, "(running|unfinished)", "stuck");
   await shows(callPanel(page), `agentprism attach ${(await latestRun(world)).runId} 0`);
   assert.equal(await page.getByLabel("Steer the agent").count(), 0);
-  await until(() => existsSync(join(world.project, "stuck")));
   await restart();
   await untilStatus(page, "completed");
   assert.deepEqual(await resultOf(world), ["freed", "ok"]);
@@ -170,7 +174,7 @@ for (const backend of ["claude", "codex"]) {
     const prompt = [
       shell(backend, "echo answer $((6 * 7)); exit 3"),
       create(backend, join(world.project, "made.txt")),
-      shell(backend, "touch waiting; until [ -e go ]; do sleep 0.1; done"),
+      longShell(backend, WAIT),
       "@fake say as planned",
     ];
     const run = world.start(`return ${agentCall(prompt, { model: backend, label: "fix", ...UNASKED[backend] })}`);

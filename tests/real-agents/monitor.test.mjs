@@ -7,7 +7,7 @@ import { describe, test } from "node:test";
 
 import {
   DOORS, agentCall, allow, askFor, button, callPanel, commandOf, createMonitorWorld, detach, eventsOf, latestRun,
-  node, openUi, overflowing, release, requests, resultOf, shows, tab, untilStatus, watch,
+  node, openCall, openUi, overflowing, release, requests, resultOf, shows, tab, untilStatus, watch,
 } from "./monitor-support.mjs";
 import { makeRepository } from "./support.mjs";
 
@@ -99,7 +99,7 @@ test("a person pauses and resumes a run, cancels a call, and answers a permissio
     return [stuck, await agent("@permission", { label: "cleaner" })];`);
 
   await pauseAndResume(page, world);
-  await node(page, "running", "stuck").click();
+  await openCall(page, "running", "stuck");
   // A double click is one press.
   await button(page, "Cancel call").dblclick();
   await button(page, "Cancel it now").press("Enter");
@@ -286,10 +286,10 @@ test("idle and failed calls come first in a crowded phase", async (t) => {
     const busy = "@echo .\\n@sleep 1000\\n".repeat(200);
     await parallel(Array.from({ length: 16 }, (_, i) => () => agent({ 14: "@wait never", 15: "@silent" }[i] ?? busy, { label: "file-" + i })));`, "--concurrency", "16");
 
-  await shows(page.locator(".nodes"), /^\W*file-14\s+\S+\s+idle \d+s[^\n]*\W*file-15\s/);
+  await shows(page.locator(".nodes"), /^\W*file-14\s+(\d+m )?\S+\s+idle (\d+m )?\d+s[^\n]*\W*file-15\s/);
   await button(page, "8 more running").click();
   await page.getByRole("combobox", { name: "State" }).selectOption("idle");
-  await shows(page.getByRole("listbox", { name: "Calls" }), /^\W*file-14\s+idle \d+s$/);
+  await shows(page.getByRole("listbox", { name: "Calls" }), /^\W*file-14\s+idle (\d+m )?\d+s$/);
 });
 
 test("every line of a long log can be read whole", async (t) => {

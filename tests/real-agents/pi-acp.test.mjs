@@ -1,11 +1,11 @@
 // `agentprism pi-acp` as any ACP client sees it, over the real pi. Start the tests with `./run`.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
 import { EventEmitter, once } from "node:events";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { networkInterfaces, tmpdir } from "node:os";
+import { constants, networkInterfaces, tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 
@@ -21,7 +21,18 @@ const SLEEP = '@fake call bash {"command":"echo pids $$ $PPID; exec sleep 600"}'
 const blocks = (text) => [{ type: "text", text }];
 const which = (name) => process.env.PATH.split(":").map((folder) => join(folder, name)).find(existsSync);
 const values = ({ configOptions }) => Object.fromEntries(configOptions.map((it) => [it.id, it.currentValue]));
-const isRunning = (pid) => existsSync(`/proc/${pid}/cwd`);
+
+/** A process that has been sent SIGKILL runs no more, though it is listed until the kernel has ended it. */
+function isRunning(pid) {
+  try {
+    const [, pending] = /^ShdPnd:\s*(\w+)/m.exec(readFileSync(`/proc/${pid}/status`, "utf8"));
+    const isKilled = (BigInt(`0x${pending}`) >> BigInt(constants.signals.SIGKILL - 1)) & 1n;
+    return !isKilled && existsSync(`/proc/${pid}/cwd`);
+  } catch (error) {
+    if (["ENOENT", "ESRCH"].includes(error.code)) return false;
+    throw error;
+  }
+}
 
 async function createWorld(t, settings = {}) {
   const home = mkdtempSync(join(tmpdir(), "pi-acp-test-"));
@@ -225,7 +236,7 @@ test("in ask mode a tool runs only if it is allowed, and a cancel withdraws the 
 
 test("MCP servers get their values as written, and one that fails is a notice", async (t) => {
   const world = await createWorld(t);
-  const http = createServer(async (request, response) => {
+  const http = createServer({ keepAliveTimeout: 0 }, async (request, response) => {
     if (request.method !== "POST") return response.writeHead(405).end();
     const answer = answerMcp(JSON.parse(Buffer.concat(await request.toArray())), request.headers.secret);
     response.writeHead(answer ? 200 : 202, { "content-type": "application/json" }).end(answer);
@@ -346,7 +357,10 @@ test("a pi that dies fails its turn, and a resume starts another", async (t) => 
   const client = (await createWorld(t)).connect();
   const session = await client.open();
   const turn = session.prompt(`heron\n${SLEEP}`);
-  for (const pid of (await session.pids()).reverse()) process.kill(pid, "SIGKILL");
+  const [command, pi] = await session.pids();
+  process.kill(pi, "SIGKILL");
+  // The command may have gone with pi, which `process.kill` would throw for.
+  spawnSync("sh", ["-c", `kill -KILL ${command}`]);
   await assert.rejects(turn, ({ data }) => data.errorKind === "agent_exited" && data.usage.totalTokens === 120);
   const resumed = await client.open("resume", { sessionId: session.sessionId });
   assert.equal(await resumed.status(), "interrupted");

@@ -1,10 +1,11 @@
 // The REPL, driving the real agents.
 
 import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
 import { test } from "node:test";
 
 import { createDaemonWorld, until } from "./support.mjs";
-import { BACKENDS, UNASKED, shell } from "./tools.mjs";
+import { BACKENDS, UNASKED, WAIT, longShell } from "./tools.mjs";
 
 async function openWorkspace(t) {
   const world = await createDaemonWorld(t, {});
@@ -15,10 +16,9 @@ async function openWorkspace(t) {
 for (const backend of ["claude", "codex"]) {
   test(`repl: ${backend} is steered in its turn, and a queued turn has seen that`, async (t) => {
     const { world, evaluate, json } = await openWorkspace(t);
-    const command = "touch started; while [ ! -e go ]; do sleep 0.1; done";
-    const task = `${shell(backend, command)}\n@fake say unsteered`;
+    const task = `${longShell(backend, WAIT)}\n@fake say unsteered`;
     await evaluate(`const h = agent("${backend}", ${JSON.stringify(task)}, ${JSON.stringify(UNASKED[backend])}), q = h.queue("@fake recall pelican")`);
-    await until(async () => (await world.exec("ls", [])).stdout.includes("started"));
+    await until(async () => (await world.exec("ls", [])).stdout.includes("waiting"));
 
     assert.deepEqual(await json(`[agents()[0].supportsSteering, await h.steer("pelican\\n@fake say steered")]`), [true, "injected"]);
     await world.exec("touch", ["go"]);
@@ -32,7 +32,9 @@ for (const backend of BACKENDS) {
     await evaluate(`const h = agent("${backend}", "walrus\\n@fake say one"); await h`);
     await evaluate(`const cut = h.queue("@fake hang"), last = h.queue("@fake recall walrus")`);
     await world.untilModelHangs();
-    process.kill((await world.json("agentprism", ["daemon", "status", "--json"])).daemons[0].pid, "SIGKILL");
+    const [{ pid }] = (await world.json("agentprism", ["daemon", "status", "--json"])).daemons;
+    process.kill(pid, "SIGKILL");
+    await until(() => !existsSync(`/proc/${pid}`));
     await world.heal();
 
     assert.deepEqual(await json("[await h, await cut, await last]"), ["one", "healed", "seen"]);

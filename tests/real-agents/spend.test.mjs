@@ -53,6 +53,7 @@ for (const backend of BACKENDS) {
     test("stops at a cap once the command that was paid for has ended, and resumes with the next", async (t) => {
       const world = await createWorld(t);
       await world.slow(2000);
+      await world.holdAfter(2);
       const lines = [1, 2, 3].map((n) => shell(backend, `echo ${n} >>log; sleep 1; echo done >>log`));
       const paused = await world.run(`return agent(${text(lines.join("\n"))}, ${text({ ...options, model })})`, "--max-tokens", "30");
       const log = () => readFileSync(join(world.project, "log"), "utf8").replaceAll("\n", " ");

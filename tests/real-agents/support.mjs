@@ -5,7 +5,7 @@ import { execFile, spawn } from "node:child_process";
 import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { networkInterfaces, tmpdir } from "node:os";
 import { join } from "node:path";
-import { json as readJson } from "node:stream/consumers";
+import { text as readText } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 
@@ -90,7 +90,9 @@ export async function createWorld(test) {
     /** Its `outcome` is a promise. */
     start(body, ...flags) {
       const child = spawn("agentprism", ["run", script(body), "--json", ...flags], { env, cwd: project, stdio: ["ignore", "pipe", "ignore"] });
-      return Object.assign(child, { outcome: () => readJson(child.stdout) });
+      // Node drops the output that nobody is reading when a child exits.
+      const printed = readText(child.stdout);
+      return Object.assign(child, { outcome: async () => JSON.parse(await printed) });
     },
     configure(toml) {
       mkdirSync(join(home, ".agentprism"), { recursive: true });
@@ -112,6 +114,8 @@ export async function createWorld(test) {
     served: () => modelRequests.filter(({ isServed }) => isServed),
     /** From now on, each reply takes this long. */
     slow: (ms) => fetch(`${model.url}/slow?ms=${ms}`, { method: "POST" }),
+    /** After this many more replies, each is held for a minute, until `slow` is called. */
+    holdAfter: (replies) => fetch(`${model.url}/hold?after=${replies}`, { method: "POST" }),
     /** From now on, the model answers where it would have failed or hung. */
     heal: () => fetch(`${model.url}/heal`, { method: "POST" }),
     /** The same, once it has failed this many more times. */

@@ -1,5 +1,6 @@
 // A program in a pseudo-terminal, as a person would use it.
 
+import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
@@ -25,6 +26,8 @@ export function openTerminal(test, world, command) {
     cwd: world.project,
   });
   test.after(() => child.kill());
+  // An Enter may be on its way as the program exits.
+  child.stdin.on("error", (error) => assert.equal(error.code, "EPIPE"));
   const exit = once(child, "exit");
   let printed = "";
   child.stdout.setEncoding("utf8").on("data", (piece) => (printed += piece));

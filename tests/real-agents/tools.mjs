@@ -16,6 +16,16 @@ export function shell(backend, command) {
   return call({ claude: "Bash", gemini: "run_shell_command" }[backend] ?? "bash", { command, description: "A test" });
 }
 
+/** For a command that waits for something. After 10 s Codex goes on without its result, unless it is asked to wait. */
+export function longShell(backend, command) {
+  if (backend !== "codex") return shell(backend, command);
+  const start = `let ran = await tools.exec_command(${JSON.stringify({ cmd: command })})`;
+  return `@fake call exec ${start}; while (ran.session_id) ran = await tools.write_stdin({ session_id: ran.session_id, chars: "" }); text(ran)`;
+}
+
+/** A command that makes the file `waiting`, and ends once there is a file `go`. */
+export const WAIT = "touch waiting; until [ -e go ]; do sleep 0.1; done";
+
 /** `path` is absolute, here and below. */
 export const read = (backend, path) =>
   ({

@@ -9,12 +9,11 @@ import { test } from "node:test";
 import { HOSTS } from "./hosts.mjs";
 import { assertCompleted, createDaemonWorld, createWorld, makeRepository, until } from "./support.mjs";
 import { introduceToClaude, openTerminal } from "./terminal.mjs";
-import { BACKENDS, UNASKED, create, shell } from "./tools.mjs";
+import { BACKENDS, UNASKED, WAIT, create, longShell, shell } from "./tools.mjs";
 
 const call = (backend, lines) => `return agent(${JSON.stringify(lines.join("\n"))}, ${JSON.stringify({ model: backend, label: "fix", ...UNASKED[backend] })})`;
 const wasSent = (world, text) => world.modelRequests.some(({ body }) => JSON.stringify(body).includes(text));
 const TOOL = "mcp__agentprism__workflow";
-const WAIT = "touch waiting; until [ -e go ]; do sleep 0.1; done";
 const untilWaiting = (world) => until(() => existsSync(join(world.project, "waiting")));
 
 for (const backend of BACKENDS) {
@@ -42,7 +41,7 @@ for (const backend of BACKENDS) {
 for (const backend of ["claude", "codex", "pi"]) {
   test(`steer adds to the turn that ${backend} is taking`, async (t) => {
     const world = await createWorld(t);
-    const running = world.start(call(backend, [shell(backend, WAIT), "@fake say as planned"])).outcome();
+    const running = world.start(call(backend, [longShell(backend, WAIT), "@fake say as planned"])).outcome();
     await untilWaiting(world);
     await world.command("steer", "last", "fix", "@fake say as steered");
     writeFileSync(join(world.project, "go"), "");
@@ -128,7 +127,7 @@ test("a background run pauses when Claude Code stops its task", async (t) => {
   const { world, ask, release } = await backgroundRun(t);
   const [, id] = /moved to the background as task (\w+)/.exec(JSON.stringify(world.modelRequests.map(({ body }) => body)));
   await ask(`@fake call TaskStop {"task_id":"${id}"}`);
-  const store = new DatabaseSync(join(world.env.HOME, ".agentprism/workflows/store.db"), { readOnly: true });
+  const store = new DatabaseSync(join(world.env.HOME, ".agentprism/workflows/store.db"), { readOnly: true, timeout: 120_000 });
   t.after(() => store.close());
   await until(() => store.prepare("SELECT 1 FROM controls WHERE taken").get());
   release();

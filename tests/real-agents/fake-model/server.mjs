@@ -30,7 +30,8 @@
 //
 // POST /heal makes every later "fail" and "hang" answer "healed", as when a limit resets or a
 // person logs in. With ?after=N, N more fail first. POST /break undoes that. POST /slow?ms=N makes
-// every later reply take that long.
+// every later reply take that long. POST /hold?after=N lets N more replies go, and holds each later
+// one for a minute, so that a cancel is sure to come first. POST /slow undoes that.
 //
 // The server keeps no other state. It takes the newest user text that has directives and counts
 // the model replies after it. So a retried request gets the same answer, and a prompt that
@@ -53,6 +54,7 @@ import { chat, responses } from "./openai.mjs";
 import { chooseReply } from "./script.mjs";
 
 const ROUTES = { "/v1/messages": anthropic, "/v1/responses": responses, "/v1/chat/completions": chat };
+const HOLD_MS = 60_000;
 
 function sendJson(res, status, body, headers = {}) {
   res.writeHead(status, { "content-type": "application/json", ...headers });
@@ -72,7 +74,11 @@ async function handle(req, res, onRequest, state) {
     return sendJson(res, 200, state);
   }
   if (path === "/slow") {
-    state.delay = Number(searchParams.get("ms"));
+    Object.assign(state, { delay: Number(searchParams.get("ms")), repliesLeft: Infinity });
+    return sendJson(res, 200, state);
+  }
+  if (path === "/hold") {
+    state.repliesLeft = Number(searchParams.get("after"));
     return sendJson(res, 200, state);
   }
   const geminiFields = gemini.readPath(path);
@@ -90,7 +96,8 @@ async function handle(req, res, onRequest, state) {
   const reply = faulty && state.faultsLeft-- <= 0 ? { text: "healed" } : scripted;
   const entry = { method: req.method, path, body, reply };
   onRequest(entry);
-  if (state.delay) await setTimeout(state.delay);
+  if (state.repliesLeft-- <= 0) await setTimeout(HOLD_MS, undefined, { ref: false });
+  else if (state.delay) await setTimeout(state.delay);
   if (reply.fail !== undefined && !api.failsInStream?.(reply.fail)) return sendJson(res, ...api.failure(reply.fail));
   if (!body.stream && !api.whole) return sendJson(res, ...api.failure("400"));
   // Its tokens count only if the whole reply went out.
@@ -108,8 +115,9 @@ async function handle(req, res, onRequest, state) {
 
 /** Starts the server and resolves to { url, close }. */
 export async function startFakeModel({ port = 0, onRequest = () => {} } = {}) {
-  const state = { faultsLeft: Infinity };
-  const server = createServer((req, res) =>
+  const state = { faultsLeft: Infinity, repliesLeft: Infinity };
+  // Idle connections stay open, since closing one just as an agent uses it again fails that request.
+  const server = createServer({ keepAliveTimeout: 0 }, (req, res) =>
     handle(req, res, onRequest, state).catch((error) => {
       if (res.headersSent) res.destroy();
       else sendJson(res, 400, { error: { type: "invalid_request_error", message: `fake model: ${error.message}` } });
