@@ -110,3 +110,13 @@ test("a call with a list of tools fails before any prompt if Codex cannot list i
   assert.match(outcome.failedCalls[0].reason, /mcp_servers\.Fish\.args/);
   assert.ok(!text(world.modelRequests).includes("never sent"));
 });
+
+test("Codex waits for a script's MCP server that is slow to start", async (t) => {
+  const world = await createWorld(t);
+  world.env.AGENTPRISM_ALLOW_SCRIPT_BACKENDS = "1";
+  const server = join(world.project, "server.mjs");
+  write(server, `await new Promise((go) => setTimeout(go, 3000)); ${SERVER}`);
+  const options = { model: "codex", ...UNASKED.codex, mcpServers: [{ name: "slow", command: "node", args: [server, "slow", "/dev/null"] }] };
+  const outcome = await world.run(`return agent(${text(`@fake call ${AGENTS.codex[3]("slow")}\n@fake repeat`)}, ${text(options)})`);
+  assert.match(outcome.result, /found/);
+});

@@ -15,8 +15,9 @@ use agentprism_plugin_api::backend::{
 use serde_json::{Value, json};
 
 const FORK: &str = "@automatalabs/codex-acp";
-/// Otherwise the model must search for the host's tools, and write code to call them.
-const LIST_OUTPUT_TOOL: &str = r#"{"features":{"code_mode":{"direct_only_tool_namespaces":["mcp__structured_output","mcp__host_tools"]}}}"#;
+/// Otherwise a turn starts without any MCP server that takes over a second to start, and the model must
+/// search for the host's tools and write code to call them.
+const CONFIG: &str = r#"{"mcp_optional_startup_grace_ms":0,"features":{"code_mode":{"direct_only_tool_namespaces":["mcp__structured_output","mcp__host_tools"]}}}"#;
 
 const VERSION: &str = "2.13.0";
 const PRICES: [(&str, [f64; 4]); 14] = [
@@ -50,7 +51,7 @@ impl Backend for Codex {
             .launch("codex-acp", &[])
             .launch_with(Launch::npx(&format!("@agentclientprotocol/codex-acp@{VERSION}")))
             .install("npm install -g @agentclientprotocol/codex-acp")
-            .env("CODEX_CONFIG", LIST_OUTPUT_TOOL)
+            .env("CODEX_CONFIG", CONFIG)
             // Asking for typed failures turns these on, and each sends the whole conversation again.
             .env("CODEX_ACP_PROMPT_SUGGESTIONS", "false")
             .client_capability("_meta", extensions)

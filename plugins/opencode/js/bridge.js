@@ -19,6 +19,11 @@ const CATCH_UP_MS = 5000;
 const fs = process.getBuiltinModule("node:fs");
 const { env, stdout } = process;
 const fetch = globalThis.fetch;
+/**
+ * The server closes a connection that has been idle for six seconds. A request that reuses one in that moment is lost, and
+ * if it was the answer to a request for permission, the turn waits for ever.
+ */
+const UNSHARED = { keepalive: false };
 const write = stdout.write.bind(stdout);
 
 /** The ACP side's subscription to events, which has the server's address and password. @type {Request | undefined} */
@@ -31,7 +36,7 @@ const apiOf = (server, directory) => async (method, path, body) => {
   const url = new URL(`${path}?directory=${encodeURIComponent(directory)}`, server.url);
   const headers = new Headers(server.headers);
   headers.set("content-type", "application/json");
-  const response = await fetch(url, { method, headers, body: JSON.stringify(body) });
+  const response = await fetch(url, { method, headers, body: JSON.stringify(body), ...UNSHARED });
   if (!response.ok) throw new Error(`OpenCode answered ${method} ${path} with ${response.status}`);
   return response.json();
 };
@@ -77,7 +82,7 @@ async function catchUp(api) {
 
 /** Sends the request with another body. Bun would otherwise give up on a long turn. @param {Request} request @param {object} body */
 const resend = ({ url, method, headers, signal }, body) =>
-  fetch(url, /** @type {RequestInit} */ ({ method, headers, signal, body: JSON.stringify(body), timeout: false }));
+  fetch(url, /** @type {RequestInit} */ ({ method, headers, signal, body: JSON.stringify(body), timeout: false, ...UNSHARED }));
 
 /** @param {Limits} limits @param {Request} server @param {Request} request */
 async function post(limits, server, request) {
@@ -86,7 +91,7 @@ async function post(limits, server, request) {
   if (pathname === "/session") return resend(request, { title: "agentprism", ...JSON.parse((await request.text()) || "{}") });
   const [, sessionId, action] = TURN.exec(pathname) ?? [];
   const directory = searchParams.get("directory");
-  if (!sessionId || !directory) return fetch(request);
+  if (!sessionId || !directory) return fetch(request, UNSHARED);
 
   const api = apiOf(server, directory);
   markRoot(sessionId);
@@ -139,7 +144,7 @@ function install() {
     }
     if (!server || new URL(request.url).origin !== new URL(server.url).origin) return fetch(request);
     if (request.url === server.url) return subscribe(limits, request);
-    return request.method === "POST" ? post(limits, server, request) : fetch(request);
+    return request.method === "POST" ? post(limits, server, request) : fetch(request, UNSHARED);
   };
   globalThis.fetch = Object.assign(wrapped, fetch);
   stdout.write = announce;
