@@ -75,6 +75,8 @@ impl Subscriptions {
     }
 }
 
+/// The client has been acknowledged before anything is watched. So it is told of each subject once at the
+/// start, in case that changed in between.
 pub async fn listen(service: &Arc<Service>, context: SubscriptionContext) -> Result<(), ErrorData> {
     let (wanted, mut watches) = (context.accepted(), Vec::new());
     if wanted.resource_subscriptions.as_ref().is_some_and(|uris| uris.len() > MOST_SUBSCRIPTIONS) {
@@ -86,7 +88,8 @@ pub async fn listen(service: &Arc<Service>, context: SubscriptionContext) -> Res
             let (sink, updated) = (sink.clone(), updated.clone());
             async move { sink.notify_resource_updated(updated).await.is_ok() }
         };
-        watches.push(events(service, uri, tell).await?);
+        watches.push(events(service, uri, tell.clone()).await?);
+        tell().await;
     }
     if wanted.resources_list_changed == Some(true) {
         let sink = context.sink().clone();
@@ -94,7 +97,8 @@ pub async fn listen(service: &Arc<Service>, context: SubscriptionContext) -> Res
             let sink = sink.clone();
             async move { sink.notify_resource_list_changed().await.is_ok() }
         };
-        watches.push(list(service, tell).await?);
+        watches.push(list(service, tell.clone()).await?);
+        tell().await;
     }
     context.request_context().ct.run_until_cancelled(join_all(watches)).await;
     context.cancelled().await;

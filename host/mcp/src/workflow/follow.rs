@@ -28,7 +28,7 @@ use super::{Caller, Replied, reply};
 const MOST_WAITING: usize = 256;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// An event comes a moment before the store shows its request.
-const MOST_POLLS: usize = 20;
+const MOST_POLLS: u32 = 20;
 
 type Question = (Checkpoint, oneshot::Sender<Value>);
 
@@ -253,8 +253,9 @@ impl Caller<'_> {
             let Some(pending) = self.service.pending_permissions(run).await?.into_iter().next()
             else {
                 if polls == 0 {
-                    asks.notified().await;
-                    polls = MOST_POLLS;
+                    // A store that was stalled shows the request later still.
+                    let asked = tokio::time::timeout(MOST_POLLS * POLL_INTERVAL, asks.notified());
+                    polls = asked.await.map_or(0, |()| MOST_POLLS);
                 } else {
                     polls -= 1;
                     tokio::time::sleep(POLL_INTERVAL).await;
