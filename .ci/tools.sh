@@ -43,6 +43,11 @@ need_wasm_rust() {
   export AGENTPRISM_WASM_RUSTC=$tools/wasm-rust/bin/rustc
 }
 
+need_temporal() {
+  need_conda temporal temporalio-cli=1.7.0
+  export PATH=$tools/temporal/bin:$PATH
+}
+
 need_node() {
   need_conda node nodejs=22
   export PATH=$tools/node/bin:$PATH

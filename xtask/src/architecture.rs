@@ -2,10 +2,10 @@
 
 use walkdir::WalkDir;
 
-use crate::workspace::{members, read_toml, root};
+use crate::workspace::{cargo, members, output, read_toml, root};
 
 /// Each crate of `host/`, and those of the others that it may depend on.
-const LAYERS: [(&str, &[&str]); 19] = [
+const LAYERS: [(&str, &[&str]); 20] = [
     ("core", &[]),
     ("sandbox", &["core"]),
     ("process", &["core"]),
@@ -23,16 +23,28 @@ const LAYERS: [(&str, &[&str]); 19] = [
             "tools",
         ],
     ),
+    ("cluster", &["core", "git", "process", "calls", "service"]),
     ("monitor", &["core", "service"]),
     ("otel", &["core", "service"]),
     ("daemon", &["core", "process", "service"]),
     ("mcp", &["core", "service", "daemon", "monitor"]),
     ("pi-acp", &[]),
     ("acp-server", &["core", "service"]),
-    ("sdk", &["core", "service", "otel", "pi-acp"]),
+    ("sdk", &["core", "service", "cluster", "otel", "pi-acp"]),
     (
         "cli",
-        &["core", "process", "service", "daemon", "mcp", "monitor", "otel", "acp-server", "pi-acp"],
+        &[
+            "core",
+            "process",
+            "service",
+            "daemon",
+            "mcp",
+            "monitor",
+            "otel",
+            "acp-server",
+            "pi-acp",
+            "cluster",
+        ],
     ),
 ];
 const DOORS: [&str; 5] = ["acp-server", "cli", "mcp", "pi-acp", "sdk"];
@@ -62,6 +74,20 @@ fn dependencies_point_one_way() {
                 "{name} names wasmtime"
             );
         }
+    }
+}
+
+#[test]
+fn only_the_feature_cluster_compiles_any_of_temporal() {
+    for package in ["agentprism", "agentprism-sdk"] {
+        let compiles_it = |features: &str| {
+            let tree =
+                ["tree", "--locked", "--offline", "--edges=normal,build", "--package", package];
+            output(cargo().unwrap().args(tree).args(["--features", features]))
+                .unwrap()
+                .contains("temporalio")
+        };
+        assert_eq!([compiles_it(""), compiles_it("cluster")], [false, true], "{package}");
     }
 }
 

@@ -8,10 +8,11 @@ use crate::workspace::root;
 fn every_claim_names_a_test() {
     let root = root().unwrap();
     let page = read_to_string(root.join("docs/security.md")).unwrap();
-    let cited: Vec<_> = page.split('`').filter_map(|code| code.split_once("::")).collect();
+    let cited: Vec<_> = page.split('`').filter_map(|code| code.rsplit_once("::")).collect();
     assert!(!cited.is_empty());
     for (file, test) in cited {
-        let tests = read_to_string(root.join(format!("tests/e2e/{file}.rs"))).unwrap();
+        let path = format!("tests/e2e/{}.rs", file.replace("::", "/"));
+        let tests = read_to_string(root.join(path)).unwrap();
         assert!(tests.contains(&format!("]\nfn {test}()")), "{file}::{test}");
     }
 }

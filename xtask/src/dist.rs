@@ -19,7 +19,13 @@ const COMPLETIONS: [(&str, &str); 3] = [
 
 /// The binary that users get.
 pub fn build() -> anyhow::Result<PathBuf> {
-    workspace::run(cargo()?.args(["build", "--release", "--locked", "--package", "agentprism"]))?;
+    workspace::run(cargo()?.args([
+        "build",
+        "--release",
+        "--locked",
+        "--package=agentprism",
+        "--features=cluster",
+    ]))?;
     let metadata = MetadataCommand::new().current_dir(root()?).no_deps().exec()?;
     Ok(metadata.target_directory.join("release/agentprism").into())
 }

@@ -49,6 +49,12 @@ enum Task {
         #[arg(long, default_value_t = 300)]
         worktree_kills: u32,
     },
+    /// Kill, freeze and cut off the parts of a cluster while it works. It needs `temporal` on PATH
+    ClusterTest {
+        /// Each has every kind of fault once
+        #[arg(long, default_value_t = 20)]
+        rounds: u32,
+    },
     /// Keep a release build's daemon busy with mixed work, and fail unless what it holds levels off
     Soak {
         #[arg(long, default_value_t = 20)]
@@ -56,7 +62,7 @@ enum Task {
     },
     /// Measure a release build beside the floor of each case
     Bench {
-        /// Only the cases whose names contain this
+        /// Only the cases whose names contain this. `cluster` measures one, with `temporal` on PATH
         filter: Option<String>,
     },
     /// Make the release archive for this platform, and print its path
@@ -72,6 +78,9 @@ fn main() -> anyhow::Result<()> {
         Task::CrashTest { kills, worktree_kills } => {
             run(e2e("crash::")?.env("AGENTPRISM_TEST_KILLS", kills.to_string()))?;
             run(e2e("worktrees::kills::")?.env("AGENTPRISM_TEST_KILLS", worktree_kills.to_string()))
+        }
+        Task::ClusterTest { rounds } => {
+            run(e2e("cluster::chaos::")?.env("AGENTPRISM_TEST_ROUNDS", rounds.to_string()))
         }
         Task::Soak { minutes } => run(e2e("soak::")?
             .env("AGENTPRISM_TEST_SOAK_MINUTES", minutes.to_string())

@@ -23,7 +23,7 @@ pub fn gather(metadata: &Metadata) -> anyhow::Result<String> {
     let is_guest = |package: &&Package| {
         package.manifest_path.starts_with(root.join("plugins").to_string_lossy().as_ref())
     };
-    let mut used = linked(["--package=agentprism".to_owned()])?;
+    let mut used = linked(["--package=agentprism", "--features=cluster"].map(str::to_owned))?;
     let guests = metadata
         .workspace_packages()
         .into_iter()

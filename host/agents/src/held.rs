@@ -71,7 +71,7 @@ impl Scope {
         observer: Arc<dyn CallObserver>,
     ) -> Result<HeldSession, CallError> {
         let request = TurnRequest { setup: setup.clone(), ..TurnRequest::default() };
-        let plan = SessionPlan { opening, worktree: None, is_alone: true };
+        let plan = SessionPlan { opening, is_alone: true, ..SessionPlan::default() };
         let shared = self.registry.shared.clone();
         let scoped = Arc::new(self.clear(&request, plan, observer.clone()).await?);
         let supervised = Arc::new(SupervisedSession::of(scoped.clone(), shared));

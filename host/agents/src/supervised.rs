@@ -1,5 +1,6 @@
 //! What holds for every turn, whoever answers it: the policy, the cap on sessions, the time limit,
 //! the salvage of an answer, an estimate of unreported usage, and the check against the schema.
+//! A remote turn gets all but the policy on its worker.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -60,6 +61,10 @@ impl AgentHost for Supervised {
 
     fn is_foreign(&self) -> bool {
         false
+    }
+
+    fn is_remote(&self) -> bool {
+        self.host.is_remote()
     }
 
     async fn check_limits(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {
@@ -176,6 +181,9 @@ impl AgentSession for SupervisedSession {
     ) -> Result<Value, CallError> {
         if let Some(host) = &self.host {
             observer = host.tapped(request, observer);
+            if host.is_remote() {
+                return self.session.turn(request, observer).await;
+            }
         }
         let is_foreign = self.host.as_ref().is_some_and(|host| host.host.is_foreign());
         let unchecked = request.setup.schema.as_deref().filter(|_| is_foreign);

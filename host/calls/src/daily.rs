@@ -14,7 +14,7 @@ use crate::spending::{Day, Spending};
 const DELAY: Duration = Duration::from_millis(500);
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
-pub(crate) struct DailySpend {
+pub struct DailySpend {
     counter: Arc<Mutex<Counter>>,
     _follower: AbortOnDropHandle<()>,
 }

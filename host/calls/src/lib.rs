@@ -30,6 +30,7 @@ pub use crate::call::{CallEnd, Earlier, Halt, Job, Turn, Work, Workers};
 pub use crate::checkpoint::pause_for;
 pub use crate::context::{Context, Owner, OwnerKind, Records, TurnId};
 pub use crate::conversation::{Lost, Relation, TurnEnd, TurnLink};
+pub use crate::daily::DailySpend;
 pub use crate::executor::{Executor, Finished, Woken};
 pub use crate::scheduler::{Slots, Ticket};
 pub use crate::spending::{Nest, Spending};

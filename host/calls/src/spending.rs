@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use agentprism_core::agent::{Pricing, Route, model_spec};
+use agentprism_core::agent::{Allowance, Pricing, Route, model_spec};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::RunLimits;
 use agentprism_core::usage::TokenUsage;
@@ -126,8 +126,21 @@ impl Spending {
         self.0.borrow().total()
     }
 
+    pub fn allowance(&self) -> Allowance {
+        let state = self.0.borrow();
+        let own = state.total();
+        let shared = state.nest.iter().map(|it| (it.limits, [it.others, own].into_iter().sum()));
+        let all = shared.chain([(state.limits, own)]);
+        let costs = all.clone().filter_map(|(limits, spent)| Some(limits.max_cost? - spent.cost));
+        let daily = state.day.map(|day| day.cap - day.beside_own_total - own.cost);
+        let tokens = all.filter_map(|(limits, spent)| {
+            Some(limits.max_tokens?.saturating_sub(spent.budgeted()))
+        });
+        Allowance { cost: costs.chain(daily).reduce(f64::min), tokens: tokens.min() }
+    }
+
     /// `running` replaces what was last given for this call.
-    pub(crate) fn note(&self, call: CallIndex, settled: TokenUsage, running: TokenUsage) {
+    pub fn note(&self, call: CallIndex, settled: TokenUsage, running: TokenUsage) {
         self.0.send_if_modified(|state| {
             state.settled += settled;
             match running == TokenUsage::default() {
@@ -170,7 +183,7 @@ impl Spending {
     }
 
     /// Returns when a turn on this route should spend no more.
-    pub(crate) async fn exhausted(&self, route: &Route, pricing: &Pricing) -> Pause {
+    pub async fn exhausted(&self, route: &Route, pricing: &Pricing) -> Pause {
         let mut changes = self.0.subscribe();
         loop {
             let reached = changes.borrow_and_update().reached_cap();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use agentprism_core::CallIndex;
 use agentprism_core::agent::{
-    Activity, AgentSession, AnswerChannel, CallObserver, Caps, Elicitation, Permission,
+    Activity, AgentSession, Allowance, AnswerChannel, CallObserver, Caps, Elicitation, Permission,
     PermissionRequest, PermissionResolver, Pricing, Route, SessionRef,
 };
 use agentprism_core::approval::Decision;
@@ -20,7 +20,7 @@ use agentprism_core::redact::redact;
 use agentprism_core::text::truncate;
 use agentprism_core::time::Timestamp;
 use agentprism_core::transcript::{Body, Entry};
-use agentprism_core::usage::{ModelUsage, Spend, TokenUsage};
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_store::Presence;
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -93,6 +93,8 @@ struct State {
     /// That of the session which has been given the turn.
     session: Option<SessionRef>,
     has_session_news: bool,
+    /// The name of the worker that has the turn, if it is remote.
+    worker: Option<String>,
     /// The prompt has been sent to that session.
     is_prompted: bool,
     has_own_session: bool,
@@ -300,11 +302,7 @@ impl Tracker {
     /// figures as it closes, so later ones are ignored.
     pub fn settle(&self) {
         let mut state = self.state.lock();
-        let partial = |part: &ModelUsage| ModelUsage {
-            usage: TokenUsage { is_partial: true, is_cost_partial: true, ..part.usage },
-            ..part.clone()
-        };
-        let unsettled: Spend = state.using.models().iter().map(partial).collect();
+        let unsettled = state.using.as_partial();
         self.count(&mut state, &unsettled);
         state.is_settled = !unsettled.models().is_empty();
     }
@@ -461,20 +459,38 @@ impl CallObserver for Tracker {
             (state.has_session_news, state.is_prompted) = (false, false);
             state.placed(session)
         };
-        self.observe(Observation::Session(self.info.index, &session.id));
-        self.note_wanted_session(&session.id);
+        let is_open = !session.id.is_empty();
+        if is_open {
+            self.observe(Observation::Session(self.info.index, &session.id));
+            self.note_wanted_session(&session.id);
+        }
         self.state.lock().session = Some(session.clone());
         if let Err(error) = self.context.owner.records.save_session(self.turn, &session).await {
             self.suspend(Some(error.into())).await
         }
-        self.note_own_session();
+        if is_open {
+            self.note_own_session();
+        }
     }
 
     fn session_changed(&self, session: SessionRef) {
         let mut state = self.state.lock();
-        if !state.is_off_record {
-            state.session = Some(state.placed(session));
-            (state.has_session_news, state.has_news) = (true, true);
+        if state.is_off_record {
+            return;
+        }
+        let was_open = state.session.as_ref().is_none_or(|before| !before.id.is_empty());
+        let opened = Some(session.id.clone()).filter(|id| !was_open && !id.is_empty());
+        let worker = session.worker().filter(|name| state.worker.as_deref() != Some(name));
+        let worker = worker.map(|name| state.worker.insert(name.to_owned()).clone());
+        state.session = Some(state.placed(session));
+        (state.has_session_news, state.has_news) = (true, true);
+        drop(state);
+        if let Some(worker) = worker {
+            self.questions.emit(Event::AgentPlaced { call_index: self.info.index, worker });
+        }
+        if let Some(id) = opened {
+            self.observe(Observation::Session(self.info.index, &id));
+            self.note_own_session();
         }
     }
 
@@ -561,6 +577,10 @@ impl Caps for Tracker {
 
     async fn exhausted(&self, pricing: &Pricing) -> Pause {
         self.context.spending.exhausted(&self.route(), pricing).await
+    }
+
+    fn allowance(&self) -> Allowance {
+        self.context.spending.allowance()
     }
 }
 

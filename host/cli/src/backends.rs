@@ -1,12 +1,14 @@
 //! `agentprism config` and `agentprism doctor`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use agentprism_core::approval;
 use agentprism_core::config::Protection;
 use agentprism_core::text::counted;
 use agentprism_service::view::{
-    Age, Checkup, HarnessModels, HarnessOptions, ModelFilter, Safeguards, choices,
+    Age, Checkup, ClusterCheckup, HarnessModels, HarnessOptions, ModelFilter, Safeguards,
+    WorkerCheckup, choices,
 };
 use agentprism_service::{Service, ServiceError};
 use serde_json::{Value, json};
@@ -74,14 +76,23 @@ pub async fn config(
 }
 
 /// Unless backends are named, one that is simply not installed is no failure, if another is ready.
+/// A cluster that is ready will do for that, and one that is configured must be ready.
 pub async fn doctor(service: &Service, DoctorArgs { targets }: DoctorArgs) -> anyhow::Result<Exit> {
     let safeguards = service.safeguards(&targets.cwd).await?;
     let all = service.checkups(&targets.specs, &targets.cwd).await?;
+    let cluster = match targets.specs.is_empty() {
+        true => service.cluster_checkup(&targets.cwd).await?,
+        false => None,
+    };
+    let workers = cluster.iter().flat_map(|cluster| &cluster.workers);
+    let served: Vec<_> =
+        workers.filter(|it| it.problem.is_none()).flat_map(|it| &it.backends).collect();
     let is_wanted = |name: &str| {
         let config = service.config();
         !targets.specs.is_empty()
             || config.backends.contains_key(name)
             || config.default_backend.as_deref() == Some(name)
+                && !served.iter().any(|it| *it == name)
     };
     let is_allowed =
         |name: &str| !targets.specs.is_empty() || safeguards.policy.check_backend(name).is_ok();
@@ -90,11 +101,18 @@ pub async fn doctor(service: &Service, DoctorArgs { targets }: DoctorArgs) -> an
             && is_allowed(&checkup.backend_id)
             && (checkup.installed || is_wanted(&checkup.backend_id))
     };
-    let ok = all.iter().any(|checkup| checkup.ok) && !all.iter().any(is_broken);
+    let is_usable = match &cluster {
+        Some(cluster) => cluster.problems.is_empty(),
+        None => all.iter().any(|checkup| checkup.ok),
+    };
+    let ok = is_usable && !all.iter().any(is_broken);
     if targets.json {
-        print_json(&json!({"ok": ok, "backends": all, "safeguards": safeguards}))?;
+        let mut report = json!({"ok": ok, "backends": all, "safeguards": safeguards});
+        cluster.inspect(|cluster| report["cluster"] = json!(cluster));
+        print_json(&report)?;
     } else {
-        print_sections(all.iter().map(checkup_lines).chain(safeguard_sections(&safeguards)))?;
+        let sections = all.iter().map(checkup_lines).chain(cluster.iter().map(cluster_lines));
+        print_sections(sections.chain(safeguard_sections(&safeguards)))?;
     }
     Ok(if ok { Exit::Success } else { Exit::Failure })
 }
@@ -144,6 +162,29 @@ fn checkup_lines(checkup: &Checkup) -> Vec<String> {
     ];
     let facts = facts.into_iter().filter_map(|(name, fact)| Some(format!("{name}: {}", fact?)));
     [format!("{}: {state}", checkup.backend_id)].into_iter().chain(facts).collect()
+}
+
+fn cluster_lines(
+    ClusterCheckup { server, git_remote, workers, problems }: &ClusterCheckup,
+) -> Vec<String> {
+    let mut lines =
+        vec![format!("cluster: {}", if problems.is_empty() { "ready" } else { "not working" })];
+    lines.extend(server.iter().map(|server| format!("server: {server}")));
+    lines.extend(git_remote.iter().map(|remote| format!("Git remote: {remote}")));
+    let mut servers = BTreeMap::<_, Vec<_>>::new();
+    for WorkerCheckup { name, backends, slots, busy, problem, .. } in workers {
+        match problem {
+            Some(problem) => lines.push(format!("worker {name}: {problem}")),
+            None => backends.iter().for_each(|backend| {
+                let load =
+                    format!("{name} ({} of {} taken)", busy.unwrap_or(0), counted(*slots, "slot"));
+                servers.entry(backend).or_default().push(load)
+            }),
+        }
+    }
+    lines.extend(servers.iter().map(|(backend, all)| format!("{backend}: {}", all.join(", "))));
+    lines.extend(problems.iter().map(|problem| format!("problem: {problem}")));
+    lines
 }
 
 fn safeguard_sections(

@@ -241,7 +241,8 @@ fn call_row(call: &CallView) -> [String; 4] {
         }
     };
     let note = console::truncate_str(&one_line(&note), NOTE_COLUMNS, "…").into_owned();
-    [call.index.to_string(), state, call.label.clone(), note]
+    let on = call.worker.as_ref().map(|worker| format!(" (on {worker})")).unwrap_or_default();
+    [call.index.to_string(), state, format!("{}{on}", call.label), note]
 }
 
 pub async fn result(service: &Service, args: ResultArgs) -> anyhow::Result<Exit> {

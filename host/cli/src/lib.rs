@@ -27,6 +27,7 @@ mod streams;
 mod terminal;
 mod ui;
 mod validate;
+mod worker;
 mod worktrees;
 
 use std::process::ExitCode;
@@ -98,6 +99,7 @@ enum Command {
     Doctor(backends::DoctorArgs),
     Plugin(plugin::Args),
     Mcp(mcp::Args),
+    Worker(worker::Args),
 }
 
 #[derive(Clone, Copy)]
@@ -203,6 +205,7 @@ async fn execute(service: &Arc<Service>, command: Command) -> anyhow::Result<Exi
         Command::Prune(args) => prune::prune(service, args).await,
         Command::Worktrees(args) => worktrees::worktrees(service, args).await,
         Command::Mcp(args) => mcp::serve(service.clone(), args).await,
+        Command::Worker(args) => worker::serve(service, args).await,
     }
 }
 
@@ -216,7 +219,11 @@ async fn with_service(
         Config::load(environment).map_err(|error| ServiceError::Input(error.to_string()))?;
     let service = Arc::new(Service::embedded(
         config,
-        Embedding { exporter: Some(telemetry.clone()), ..Embedding::default() },
+        Embedding {
+            exporter: Some(telemetry.clone()),
+            cluster: worker::cluster(),
+            ..Embedding::default()
+        },
     ));
     let exit = job(service.clone()).await;
     service.shutdown().await;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use agentprism_core::file;
 use agentprism_daemon::{Client, Connection, DaemonError};
-use agentprism_service::repl::{Reply, Report, Request, Wait};
+use agentprism_service::repl::{Reply, Report, Request, STAYS_LOCAL, Wait};
 use agentprism_service::{Service, ServiceError};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
@@ -15,7 +15,7 @@ use crate::Exit;
 use crate::daemon::{Port, client, explain};
 use crate::terminal::{self, print};
 
-/// Open a project's JavaScript workspace, the same one that the MCP tool `repl` uses
+/// Open a project's JavaScript workspace, the same one that the MCP tool `repl` uses. Its agents run on this machine
 #[derive(clap::Args)]
 pub struct Args {
     /// Run this code and exit. Code that is piped in does the same
@@ -24,6 +24,8 @@ pub struct Args {
     /// The project
     #[arg(long, value_name = "DIR", default_value = ".")]
     cwd: PathBuf,
+    #[arg(long, hide = true)]
+    remote: bool,
     #[command(flatten)]
     port: Port,
 }
@@ -35,7 +37,13 @@ struct Console {
     _presence: Option<Connection>,
 }
 
-pub async fn open(service: &Service, Args { eval, cwd, port }: Args) -> anyhow::Result<Exit> {
+pub async fn open(
+    service: &Service,
+    Args { eval, cwd, remote, port }: Args,
+) -> anyhow::Result<Exit> {
+    if remote {
+        return Err(ServiceError::Input(STAYS_LOCAL.to_owned()).into());
+    }
     let project = service.config().environment.cwd.join(cwd);
     let mut console = Console { daemon: client(service, port)?, project, _presence: None };
     let code = match eval {

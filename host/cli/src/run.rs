@@ -81,7 +81,10 @@ struct Execution {
     /// Run the calls whose labels match, though they could be reused
     #[arg(long, value_name = "GLOB")]
     rerun: Vec<String>,
-    /// Calls at once [default: 8, at most 16]
+    /// Send the agents' turns to the workers of the cluster in your configuration. The run stays remote
+    #[arg(long)]
+    remote: bool,
+    /// Calls at once [default: 8, at most 16, or 10000 with --remote]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     concurrency: Option<u64>,
     /// The most calls that the script may make [default: 1000]
@@ -97,7 +100,7 @@ struct Execution {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     max_tokens: Option<u64>,
     /// When a quota is spent, wait for its reset and go on. With no known reset time, try again at
-    /// growing intervals
+    /// growing intervals. The same goes for a cluster that is out of reach
     #[arg(long)]
     auto_resume: bool,
     /// Turn --auto-resume off, for a run that was started with it
@@ -131,6 +134,7 @@ pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> 
     let request = RunRequest {
         job,
         mock: args.mock,
+        remote: how.remote,
         reuse,
         rerun: how.rerun.clone(),
         allows_changed_files: args.allow_changed_files,
@@ -153,6 +157,7 @@ pub async fn resume(service: &Arc<Service>, args: ResumeArgs) -> anyhow::Result<
         project_dir: args.cwd,
         answers: each_once(args.answer)?,
         retry_failed: args.retry_failed,
+        remote: how.remote,
         rerun: how.rerun.clone(),
         approvals: how.approvals(),
         ..ResumeRequest::of(args.run.find(service).await?, AnswerChannel::Command)

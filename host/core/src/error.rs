@@ -61,6 +61,8 @@ pub enum ErrorKind {
     TypeError,
     /// A backend could not start, or its plugin trapped or broke a rule.
     BrokenBackend,
+    /// A session is on a machine that its turn cannot go to.
+    OutOfReach,
     /// A kind that a newer build stored.
     #[serde(other)]
     Unknown,

@@ -52,6 +52,11 @@ pub enum Event {
         call_index: CallIndex,
         model: String,
     },
+    /// A worker of the cluster has taken the call.
+    AgentPlaced {
+        call_index: CallIndex,
+        worker: String,
+    },
     AgentEnd(AgentEnd),
     ToolStart {
         #[serde(flatten)]

@@ -21,6 +21,8 @@ pub enum PauseReason {
     BackendMissing,
     /// This machine cannot run calls now, as when it has no address space left for a plugin.
     HostFault,
+    /// A remote run lacks its server, a worker or its Git remote.
+    Cluster,
     /// Many calls in a row on one backend have failed in the same way.
     Failing,
     Requested,
@@ -42,6 +44,7 @@ impl PauseReason {
             Self::Requested => Some(ErrorCode::PauseRequested),
             Self::BackendMissing
             | Self::HostFault
+            | Self::Cluster
             | Self::Failing
             | Self::Restarting
             | Self::Interrupted => None,

@@ -9,7 +9,7 @@ use crate::CallIndex;
 use crate::time::Timestamp;
 
 /// An agent asks before it uses a tool.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PermissionRequest {
     /// The label of the call.
     pub label: String,
@@ -58,7 +58,7 @@ impl Permission {
 }
 
 /// An agent asks a person to fill in a form.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Elicitation {
     /// The label of the call.
     pub label: String,

@@ -65,7 +65,9 @@ impl Default for RunLimits {
 }
 
 impl RunLimits {
-    const MOST_CONCURRENCY: u32 = 16;
+    /// Of the calls that run on the owner's machine.
+    pub const MOST_LOCAL_CONCURRENCY: u32 = 16;
+    const MOST_CONCURRENCY: u32 = 10_000;
     pub const MOST_RETRIES: u32 = 3;
 
     /// Takes each limit that is given, clamped to its range.
@@ -80,6 +82,12 @@ impl RunLimits {
             max_cost: given.max_cost.or(self.max_cost),
             max_tokens: given.max_tokens.or(self.max_tokens),
         }
+    }
+
+    /// Within what one machine can hold, unless the run's agents are on others.
+    pub fn placed(self, is_remote: bool) -> Self {
+        let most = if is_remote { Self::MOST_CONCURRENCY } else { Self::MOST_LOCAL_CONCURRENCY };
+        Self { concurrency: self.concurrency.min(most), ..self }
     }
 
     /// Whether it lets a run spend more than the other does.

@@ -15,6 +15,9 @@ pub struct RunSettings {
     pub permissions: Option<PermissionMode>,
     /// Wait out a spent quota, and resume.
     pub auto_resume: bool,
+    /// Its agents' turns go to the workers of a cluster.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub remote: bool,
     /// For the checkpoints that the script has yet to reach, by label.
     pub answers: BTreeMap<String, AdvanceAnswer>,
     /// The failed calls that the next resume starts again.

@@ -1,7 +1,7 @@
 //! What agents have used: tokens and money, in all and by model.
 
 use std::fmt;
-use std::ops::{AddAssign, Not};
+use std::ops::{AddAssign, Not, SubAssign};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -193,6 +193,35 @@ impl Spend {
 
     pub fn of_backend(&self, backend: &str) -> TokenUsage {
         self.0.iter().filter(|part| part.backend == backend).map(|part| part.usage).sum()
+    }
+
+    /// What is left once `counted` is taken from it, from its first models first.
+    pub fn less(&self, mut counted: TokenUsage) -> Self {
+        fn take<T: Copy + PartialOrd + SubAssign>(part: &mut T, counted: &mut T) {
+            let common = if *part < *counted { *part } else { *counted };
+            *part -= common;
+            *counted -= common;
+        }
+        let rest = |mut part: ModelUsage| {
+            let usage = &mut part.usage;
+            take(&mut usage.input, &mut counted.input);
+            take(&mut usage.output, &mut counted.output);
+            take(&mut usage.total, &mut counted.total);
+            take(&mut usage.cache_read, &mut counted.cache_read);
+            take(&mut usage.cache_write, &mut counted.cache_write);
+            take(&mut usage.cost, &mut counted.cost);
+            part
+        };
+        self.0.iter().cloned().map(rest).collect()
+    }
+
+    /// For the figures of a prompt that never ended.
+    pub fn as_partial(&self) -> Self {
+        let partial = |part: &ModelUsage| ModelUsage {
+            usage: TokenUsage { is_partial: true, is_cost_partial: true, ..part.usage },
+            ..part.clone()
+        };
+        self.0.iter().map(partial).collect()
     }
 
     fn add(&mut self, part: &ModelUsage) {

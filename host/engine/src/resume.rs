@@ -98,6 +98,7 @@ impl Engine {
         let Answered { mut changes, in_advance, mut warnings } = answered?;
 
         let mut settings = record.settings.clone().with(settings);
+        settings.remote = grant.agents.is_remote();
         restarts.append(&mut settings.restarts);
         let retries = retry_failed
             || !(rerun.is_empty() && restarts.is_empty())
@@ -152,7 +153,8 @@ impl Engine {
             }
             changes.push(files.change(false).await);
         }
-        let (limits, denials) = grant.policy.cap(record.limits.with(limits));
+        let (limits, denials) =
+            grant.policy.cap(record.limits.with(limits).placed(settings.remote));
         settings.answers.extend(in_advance);
         changes.extend(retries.then_some(Change::Retry {
             limits,

@@ -4,7 +4,9 @@
 //! the Git folder on record and never reads the `.git` file there. It runs no hook, and only those
 //! filters and other programs that `settings` lets through.
 
+mod applying;
 mod checkout;
+mod exchange;
 mod file_diffs;
 mod manage;
 mod merge;
@@ -16,9 +18,11 @@ mod status;
 
 use std::path::{Path, PathBuf};
 
+use agentprism_core::dialect::OWN_FOLDER;
 use agentprism_core::pause::Pause;
 
-pub use crate::checkout::{Checkout, Committed, INCLUDE_FILE};
+pub use crate::checkout::{Checkout, Committed, Gathered, INCLUDE_FILE, is_set_up};
+pub use crate::exchange::Exchange;
 pub use crate::manage::{Pruning, follow_move, size};
 pub use crate::merge::{Conflict, Merged};
 pub use crate::program::Git;
@@ -62,6 +66,21 @@ impl Worktrees {
     pub fn agent_settings_in<'a>(&'a self, top: &Path) -> impl Iterator<Item = PathBuf> + use<'a> {
         let folders = self.project.strip_prefix(top).unwrap_or(Path::new("")).ancestors();
         folders.flat_map(|folder| self.agent_settings.iter().map(|name| folder.join(name)))
+    }
+
+    /// Takes a path from `top`. The script and the like, in `own_files`, are no part of the project, and
+    /// the settings of agents are copied and not committed.
+    pub fn is_project_file(
+        &self,
+        top: &Path,
+        own_files: &[PathBuf],
+    ) -> impl Fn(&Path) -> bool + use<> {
+        let own = own_files.iter().filter_map(|file| file.strip_prefix(top).ok());
+        let others: Vec<_> = own.map(Path::to_owned).chain(self.agent_settings_in(top)).collect();
+        move |path| {
+            !(path.iter().any(|part| part == OWN_FOLDER)
+                || others.iter().any(|other| path.starts_with(other)))
+        }
     }
 }
 

@@ -105,12 +105,7 @@ impl Repository {
                 .with("GIT_OBJECT_DIRECTORY", spare.path())
                 .with("GIT_ALTERNATE_OBJECT_DIRECTORIES", self.git_dir.join("objects"));
         }
-        let mut status = Status::read(&runner)?;
-        status.retain(is_wanted);
-        status.drop_false_changes(&runner, &runner)?;
-        status.take_nested();
-        status.stage(&runner)?;
-        let files = runner.line(&["write-tree"])?;
+        let files = stage_all(&runner, is_wanted)?;
         if files == runner.line(&["rev-parse", &format!("{head}^{{tree}}")])? {
             return Ok(head);
         }
@@ -121,7 +116,7 @@ impl Repository {
     }
 
     /// For commands that would write to the index. The copy lasts as long as the folder.
-    fn with_spare_index(&self) -> Result<(Runner, TempDir)> {
+    pub(crate) fn with_spare_index(&self) -> Result<(Runner, TempDir)> {
         let (folder, real) = (TempDir::new()?, self.own_git_dir.join("index"));
         let copy = folder.path().join("index");
         if let Ok(index) = real.metadata() {
@@ -133,4 +128,14 @@ impl Repository {
         let settings = settings.map(|(key, value)| (key.to_owned(), value.to_owned()));
         Ok((self.runner.clone().with("GIT_INDEX_FILE", copy).with_settings(settings), folder))
     }
+}
+
+/// Brings the index up to date with the files, and returns its tree.
+pub(crate) fn stage_all(runner: &Runner, is_wanted: impl Fn(&Path) -> bool) -> Result<String> {
+    let mut status = Status::read(runner)?;
+    status.retain(is_wanted);
+    status.drop_false_changes(runner, runner)?;
+    status.take_nested();
+    status.stage(runner)?;
+    runner.line(&["write-tree"])
 }

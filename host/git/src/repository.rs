@@ -177,6 +177,45 @@ impl Repository {
         )
     }
 
+    /// A commit that only carries files, and that no branch of the user's is meant to have.
+    pub(crate) fn carrier(&self, files: &str, parent: Option<&str>) -> Result<String> {
+        let mut args = vec!["commit-tree", "--no-gpg-sign", "-m", OWN_NAME, files];
+        args.extend(parent.into_iter().flat_map(|parent| ["-p", parent]));
+        let runner = self
+            .runner
+            .clone()
+            .with("GIT_AUTHOR_NAME", OWN_NAME)
+            .with("GIT_AUTHOR_EMAIL", OWN_ADDRESS);
+        runner
+            .with("GIT_COMMITTER_NAME", OWN_NAME)
+            .with("GIT_COMMITTER_EMAIL", OWN_ADDRESS)
+            .line(&args)
+    }
+
+    pub fn set_ref(&self, name: &str, commit: &str) -> Result<()> {
+        self.runner.run(&["update-ref", name, commit]).map(drop)
+    }
+
+    /// The names of the refs below this one.
+    pub fn refs(&self, start: &str) -> Result<Vec<String>> {
+        Ok(self
+            .runner
+            .line(&["for-each-ref", "--format=%(refname)", start])?
+            .lines()
+            .map(str::to_owned)
+            .collect())
+    }
+
+    /// Deletes each ref that has one of these names, or lies below one.
+    pub fn delete_refs(&self, names: &[String]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        let options = ["for-each-ref", "--format=delete %(refname)"].map(str::to_owned);
+        let commands = self.runner.run(&[&options, names].concat())?;
+        self.runner.feed(&["update-ref", "--stdin"], &commands).map(drop)
+    }
+
     /// Its commits have the time of that one.
     pub(crate) fn dated_as(&self, commit: &str) -> Result<Runner> {
         let date =

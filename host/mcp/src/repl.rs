@@ -52,6 +52,9 @@ fn parse(mut given: JsonObject, folder: Option<&Path>) -> Result<(PathBuf, Reque
     {
         return Err(format!("`{old}` is gone. Use the action `eval` with the code \"{code}\""));
     }
+    if given.contains_key("remote") {
+        return Err(agentprism_service::repl::STAYS_LOCAL.to_owned());
+    }
     let Input { action, project_dir, code, timeout_ms, id } = agentprism_core::json::read(given)?;
     let request = match (action, code, within("`timeoutMs`", timeout_ms, 0..=MOST_WAIT_MS)?, id) {
         (Action::Eval, Some(code), millis, None) => {

@@ -156,6 +156,8 @@ impl ClientBuilder {
         }
         let (events, tap) = events::channel();
         self.embedding.tap = Some(tap);
+        #[cfg(feature = "cluster")]
+        self.embedding.cluster.replace(Arc::new(agentprism_cluster::OverTemporal));
         Ok(Client {
             service: Arc::new(Service::embedded(config, self.embedding)),
             asker: self.permissions.map_or(Asker::Nobody, Asker::Own),

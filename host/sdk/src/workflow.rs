@@ -91,6 +91,7 @@ pub struct Workflow {
     limits: Limits,
     dialect: Option<String>,
     mock: bool,
+    remote: bool,
     reuse: Option<String>,
     rerun: Vec<String>,
     allows_changed_files: bool,
@@ -120,6 +121,7 @@ impl Workflow {
             limits,
             dialect,
             mock,
+            remote: false,
             reuse,
             rerun,
             allows_changed_files,
@@ -202,6 +204,12 @@ impl Workflow {
         Self { auto_resume: Some(auto_resume), ..self }
     }
 
+    /// Sends its agents' turns to the workers of the configured cluster. It takes this crate's
+    /// feature `cluster`.
+    pub fn remote(self, remote: bool) -> Self {
+        Self { remote, ..self }
+    }
+
     /// Checks it at no cost, as `agentprism validate --no-probe` does. Nothing is stored, and no
     /// agent or runner is called.
     pub async fn validate(self) -> Result<Validation> {
@@ -217,6 +225,7 @@ impl Workflow {
         let request = RunRequest {
             job: completed(self.job, self.limits, self.dialect)?,
             mock: self.mock,
+            remote: self.remote,
             reuse: self.reuse.as_deref().map(run_id).transpose()?,
             rerun: self.rerun,
             allows_changed_files: self.allows_changed_files,
@@ -247,6 +256,7 @@ pub struct Resume {
     project_dir: Option<PathBuf>,
     answers: BTreeMap<String, Value>,
     retry_failed: bool,
+    remote: bool,
     rerun: Vec<String>,
     auto_resume: Option<bool>,
 }
@@ -254,7 +264,17 @@ pub struct Resume {
 impl Resume {
     pub(crate) fn new(client: Client, id: String) -> Self {
         let (limits, project_dir, answers, retry_failed, rerun, auto_resume) = Default::default();
-        Self { client, id, limits, project_dir, answers, retry_failed, rerun, auto_resume }
+        Self {
+            client,
+            id,
+            limits,
+            project_dir,
+            answers,
+            retry_failed,
+            remote: false,
+            rerun,
+            auto_resume,
+        }
     }
 
     /// Answers one of the outcome's [`pending_checkpoints`](Outcome::pending_checkpoints).
@@ -295,16 +315,31 @@ impl Resume {
         Self { auto_resume: Some(auto_resume), ..self }
     }
 
+    /// Makes a local run a [remote](Workflow::remote) one. A run that was remote stays so.
+    pub fn remote(self, remote: bool) -> Self {
+        Self { remote, ..self }
+    }
+
     /// Returns once this process owns the run, and any answers are stored.
     pub async fn start(self) -> Result<Run> {
-        let Self { client, id, limits, project_dir, answers, retry_failed, rerun, auto_resume } =
-            self;
+        let Self {
+            client,
+            id,
+            limits,
+            project_dir,
+            answers,
+            retry_failed,
+            remote,
+            rerun,
+            auto_resume,
+        } = self;
         let request = ResumeRequest::of(run_id(&id)?, AnswerChannel::Library);
         let request = ResumeRequest {
             limits: limits.checked()?,
             project_dir,
             answers,
             retry_failed,
+            remote,
             rerun,
             ..request
         };

@@ -34,9 +34,19 @@ impl Service {
             self.enclosing_run().await?;
         }
         let job = &mut request.job;
+        if request.remote && !request.mock {
+            let (served, known) =
+                (self.served_backends(&self.project(&job.project_dir)?).await?, self.backends());
+            // A rehearsal here would take the name of such a backend for a mistake.
+            if served.iter().any(|name| !known.contains(name)) {
+                return Ok(Admission::Ready { warnings: Vec::new() });
+            }
+        }
         let mut report = self.rehearse(job.clone()).await?;
         let lacks_backend = job.default_backend.is_none() && !self.has_default_backend();
-        if report.ok && !request.mock && lacks_backend {
+        // This machine's agents say nothing of a worker's.
+        let is_here = !request.mock && !request.remote;
+        if report.ok && is_here && lacks_backend {
             let modelless = sites_without_model(&report);
             if let Some(earlier) = &request.reuse {
                 // Other models than the earlier run's would match none of its results.
@@ -51,7 +61,7 @@ impl Service {
                 job.default_backend = Some(self.find_backend(&job.project_dir).await?.clone());
             }
         }
-        if report.ok && !request.mock {
+        if report.ok && is_here {
             self.check_rehearsal(&mut report, job.default_backend.as_deref(), &job.project_dir)
                 .await;
         }

@@ -46,6 +46,7 @@ impl Service {
                         let run = id.clone();
                         let run = store.read(move |reader| reader.owned_run(&run)).await?;
                         if matches!(run.status, RunStatus::Paused | RunStatus::Running) {
+                            self.withdraw_turns(&run).await?;
                             let ending = vec![
                                 Change::Event(Event::Stopped.into()),
                                 Change::End(Ending::Stopped),

@@ -17,6 +17,7 @@ pub use agentprism_process::use_helper;
 use agentprism_sandbox::builtin::DEFAULT_BACKEND;
 use serde_json::Value;
 
+use crate::remote::Cluster;
 use crate::{Service, ServiceError, input};
 
 /// Makes an observer for each execution of a run.
@@ -41,6 +42,7 @@ pub struct Embedding {
     /// It makes the calls in place of the agents. Its first backend is the default one.
     pub runner: Option<Arc<dyn AgentHost>>,
     pub tap: Option<Tap>,
+    pub cluster: Option<Arc<dyn Cluster>>,
 }
 
 impl Service {

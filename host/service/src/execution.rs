@@ -7,7 +7,7 @@ use agentprism_core::RunId;
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::Approver;
 use agentprism_core::event::Event;
-use agentprism_core::pause::Pause;
+use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::{Control, RunLimits, RunStatus};
 use agentprism_core::settings::GivenSettings;
 use agentprism_core::time::Timestamp;
@@ -104,6 +104,8 @@ impl Service {
         };
         if let Some(cause) = cause {
             self.report_stall(&run, &cause).await;
+        } else if run.settings.remote && self.run_status(&run.id).await? == RunStatus::Completed {
+            self.release_remote(&run).await;
         }
         ended
     }
@@ -176,16 +178,20 @@ impl Service {
         }
     }
 
-    /// Returns true when it is time to try the quota that paused the run again, unless someone else has
+    /// Returns true when it is time to try the quota or the cluster that paused the run again, unless someone else has
     /// resumed, paused or stopped the run meanwhile.
     async fn wait_for_reset(&self, id: &RunId, links: &RunLinks) -> Result<bool, ServiceError> {
         let paused = self.record(id).await?;
         let Some(due) = paused.pause.as_ref().and_then(|pause| pause.resumes_at) else {
             return Ok(false);
         };
-        let _ = links.events.try_send(Event::Warning {
-            message: format!("the quota is spent. The run will resume at {due}"),
-        });
+        let cause = match &paused.pause {
+            Some(pause) if pause.reason == PauseReason::Cluster => &pause.message,
+            _ => "the quota is spent",
+        };
+        let _ = links
+            .events
+            .try_send(Event::Warning { message: format!("{cause}. The run will resume at {due}") });
         loop {
             tokio::time::sleep(RESET_POLL).await;
             let read =

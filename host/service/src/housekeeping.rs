@@ -57,9 +57,22 @@ impl Service {
             return Err(ServiceError::Input(format!("run {id} is running. Stop it first")));
         };
         if !dry_run {
+            if let Ok(run) = self.record(id).await {
+                self.let_go(&run).await;
+            }
             writer.close(vec![Change::Delete]).await?;
         }
         Ok(())
+    }
+
+    /// A remote run that has completed has done this already.
+    async fn let_go(&self, run: &RunRecord) {
+        if run.status != RunStatus::Completed {
+            if let Err(error) = self.withdraw_turns(run).await {
+                tracing::warn!("{error}");
+            }
+            self.release_remote(run).await;
+        }
     }
 
     fn check_may_prune(&self) -> Result<(), ServiceError> {
@@ -80,8 +93,10 @@ impl Service {
     ) -> Result<bool, ServiceError> {
         let (store, run) = (self.store().await?, id.clone());
         let Ok(writer) = store.claim(id).await? else { return Ok(false) };
-        let is_due = is_due(&store.read(move |reader| reader.owned_run(&run)).await?);
+        let run = store.read(move |reader| reader.owned_run(&run)).await?;
+        let is_due = is_due(&run);
         if is_due {
+            self.let_go(&run).await;
             writer.close(vec![Change::Delete]).await?;
         }
         Ok(is_due)

@@ -41,12 +41,15 @@ impl Service {
             other => other,
         })?;
         let (project, meta) = (plan.baseline.project_dir.as_ref(), &plan.admission.pins.meta);
-        let grant = self
-            .grant(project, meta, approvals, Answerer::Real(attendant.approver.as_deref()))
-            .await?;
+        let remote = plan.baseline.settings.remote;
+        let answerer = match remote {
+            true => Answerer::Remote(self.served_backends(project).await?),
+            false => Answerer::Real(attendant.approver.as_deref()),
+        };
+        let grant = self.grant(project, meta, approvals, answerer).await?;
         // It cannot be resumed, so nobody is asked for what would let it go on.
-        let settings =
-            RunSettings { permissions: attendant.settings.permissions, ..RunSettings::default() };
+        let permissions = attendant.settings.permissions;
+        let settings = RunSettings { permissions, remote, ..RunSettings::default() };
         let attendant = Attendant { approver: None, ..attendant };
         let admitted =
             self.engine.admit_isolation(self.store().await?, plan, settings, grant).await;

@@ -21,6 +21,7 @@ mod overview;
 pub mod plugins;
 mod prospects;
 mod queries;
+pub mod remote;
 pub mod repl;
 mod runs;
 mod stepping_in;

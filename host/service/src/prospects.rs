@@ -23,12 +23,17 @@ impl Service {
             .scope(run.project_dir.as_ref(), &admission.pins.meta, Vec::new(), run.mock)
             .await?;
         let gives_cap = request.limits.max_cost.is_some() || request.limits.max_tokens.is_some();
-        let (limits, lowered) = scope.consent.policy.cap(run.limits.with(request.limits));
+        let (limits, lowered) =
+            scope.consent.policy.cap(run.limits.with(request.limits).placed(run.settings.remote));
         if let Some(denial) = lowered.first().filter(|_| gives_cap) {
             return refuse(denial.error().message);
         }
         if let Some(problem) = limits.reached_cap(&spent).filter(|_| gives_cap || is_at_cap) {
             return refuse(format!("That cap is too low: {problem}"));
+        }
+
+        if run.settings.remote {
+            return Ok(());
         }
 
         // The calls to come are not known. So these are the backends that have worked for it, and those

@@ -12,6 +12,8 @@ use serde_json::Value;
 
 use crate::{Service, ServiceError, input};
 
+pub const STAYS_LOCAL: &str = "the REPL's agents always run on this machine. To use the cluster, run a workflow with `remote`";
+
 impl Service {
     pub async fn repl(
         &self,

@@ -48,6 +48,9 @@ pub struct Job {
 pub struct RunRequest {
     pub job: Job,
     pub mock: bool,
+    /// Send the agents' turns to the cluster, unless it is a mock run.
+    #[serde(default)]
+    pub remote: bool,
     /// The run whose results to reuse.
     pub reuse: Option<RunId>,
     /// Globs of the labels that must run all the same.
@@ -74,6 +77,9 @@ pub struct ResumeRequest {
     #[serde(default)]
     pub own_files: Vec<PathBuf>,
     pub retry_failed: bool,
+    /// Send the agents' turns to the cluster from now on. A run that was remote stays so.
+    #[serde(default)]
+    pub remote: bool,
     /// The only failed calls to run again.
     #[serde(default)]
     pub restarts: BTreeSet<CallIndex>,
@@ -94,6 +100,7 @@ impl ResumeRequest {
             answers,
             own_files,
             retry_failed: false,
+            remote: false,
             restarts: BTreeSet::new(),
             rerun,
             approvals,
@@ -109,15 +116,26 @@ impl Service {
         request: RunRequest,
         attendant: Attendant,
     ) -> Result<Started, ServiceError> {
-        let RunRequest { job, mock, reuse, rerun, allows_changed_files, answers, approvals } =
-            request;
+        let RunRequest {
+            job,
+            mock,
+            remote,
+            reuse,
+            rerun,
+            allows_changed_files,
+            answers,
+            approvals,
+        } = request;
         let (mocked, limits) = (mock_answers(job.mock_answers.as_ref())?, job.limits);
         let mock = mock || mocked.is_some();
         let within = if mock { None } else { self.enclosing_run().await? };
+        let (remote, may_choose) =
+            (remote && !mock, job.default_backend.is_none() && !self.has_default_backend());
         let mut spec = self.spec(job, mock).await?;
+        spec.limits = spec.limits.placed(remote);
         self.check_advance_answers(&answers, &spec.library.project).await?;
-        spec.settings =
-            RunSettings { answers, within, ..RunSettings::default() }.with(attendant.settings);
+        spec.settings = RunSettings { answers, within, remote, ..RunSettings::default() }
+            .with(attendant.settings);
         spec.reuse = self.reuse_spec(reuse, rerun, allows_changed_files, mock).await?;
         let meta = self.engine.inspect(&spec.script).await.map_err(ServiceError::Rejected)?;
         let twin = self.paused_twin(&spec).await?;
@@ -130,12 +148,22 @@ impl Service {
                 answers: answers.map(|(label, answer)| (label, answer.value)).collect(),
                 own_files: spec.own_files,
                 approvals,
+                remote,
                 ..ResumeRequest::of(twin.id.clone(), AnswerChannel::Command)
             };
             return self.resume(request, attendant).await;
         }
         let answerer = match mock {
             true => Answerer::Mock { answers: mocked, speaks_acp: true },
+            false if remote => {
+                let served = self.served_backends(&spec.library.project).await?;
+                if let Some(first) =
+                    served.first().filter(|_| may_choose && !served.contains(&spec.default_backend))
+                {
+                    spec.default_backend = first.clone();
+                }
+                Answerer::Remote(served)
+            }
             false => Answerer::Real(attendant.approver.as_deref()),
         };
         let grant = self.grant(&spec.library.project, &meta, approvals, answerer).await?;
@@ -246,6 +274,7 @@ impl Service {
             answers,
             own_files,
             retry_failed,
+            remote,
             restarts,
             rerun,
             mut approvals,
@@ -284,6 +313,8 @@ impl Service {
             true => {
                 Answerer::Mock { answers: self.remaining_answers(&id).await?, speaks_acp: true }
             }
+            false if run.settings.remote => Answerer::Remote(Vec::new()),
+            false if remote => Answerer::Remote(self.served_backends(&project).await?),
             false => Answerer::Real(approver),
         };
         approvals.splice(0..0, pinned);

@@ -114,6 +114,9 @@ impl Service {
         self.refuse_agent("attach to a call")?;
         let refusal = |problem: &str| refusal("attach to", id, call, problem);
         let (run, found) = self.agent_call("attach to", id, call).await?;
+        if let Some(worker) = found.worker() {
+            return Err(refusal(&format!("its session is on the worker {worker}")));
+        }
         let store = self.store().await?;
         let read = self.view(id, None, move |reader, run| {
             Ok((CallSession::of(reader, run, &found)?, reader.admission(run)?.pins.meta))

@@ -1,5 +1,6 @@
 //! Applies the policy to a run: who works for it, what was approved, and who may answer.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,6 +26,8 @@ use crate::{Service, ServiceError};
 pub(crate) enum Answerer<'a> {
     /// With whom to ask, if the script needs approval.
     Real(Option<&'a dyn Approver>),
+    /// The workers of the cluster, which approve for themselves. With the backends that they serve.
+    Remote(Vec<String>),
     Mock {
         answers: Option<Arc<MockAnswers>>,
         speaks_acp: bool,
@@ -50,11 +53,21 @@ impl Service {
         given: Vec<Approval>,
         mock: bool,
     ) -> Result<(Scope, Arc<Tools>), ServiceError> {
+        self.scope_under(self.policy(project).await?, project, meta, given, mock).await
+    }
+
+    pub(crate) async fn scope_under(
+        &self,
+        policy: Policy,
+        project: &Path,
+        meta: &Value,
+        given: Vec<Approval>,
+        mock: bool,
+    ) -> Result<(Scope, Arc<Tools>), ServiceError> {
         let (config, agents, toolbox) =
             (self.config.clone(), self.agents.clone(), self.toolbox.clone());
         let (project, meta) = (project.to_owned(), meta.clone());
         let read = move || {
-            let policy = read_policy(&config, &project)?;
             let tools = Arc::new(Tools {
                 toolbox,
                 checker: agents.checker(),
@@ -114,6 +127,10 @@ impl Service {
         let approvals = scope.consent.given.clone();
         let agents: Arc<dyn AgentHost> = match answerer {
             Answerer::Real(_) => self.agent_host(scope, project),
+            Answerer::Remote(served) => {
+                let names = BTreeSet::from_iter(scope.backends().into_iter().chain(served));
+                self.remote_host(project, names.into_iter().collect()).await?
+            }
             Answerer::Mock { answers, speaks_acp } => {
                 warnings.extend(scope.foresee(scope.terms()));
                 Arc::new(MockHost { scope: scope.into(), answers, speaks_acp })
@@ -178,7 +195,7 @@ fn may_confine(config: &Config, policy: &Policy, meta: &Value) -> bool {
 }
 
 /// Where agents are confined, Git must not run for them what they have written in the project.
-pub(crate) fn worktrees_of(config: &Config, project: &Path, may_confine: bool) -> Worktrees {
+pub fn worktrees_of(config: &Config, project: &Path, may_confine: bool) -> Worktrees {
     let names = PROJECT_SETTINGS.iter().map(|name| name.trim_end_matches('/'));
     Worktrees {
         git: Git::new(&config.environment, may_confine.then_some(project)),

@@ -173,6 +173,11 @@ impl CallRecord {
         self.state == CallState::Failed && self.source != Some(Source::Script)
     }
 
+    /// For a turn of a remote run: the name of the worker that took it last.
+    pub fn worker(&self) -> Option<&str> {
+        self.plan.session.as_ref()?.worker()
+    }
+
     /// It has failed, or was denied a permission because nobody could be asked.
     pub fn counts_as_failed(&self) -> bool {
         self.has_failed() || self.denied.is_some()

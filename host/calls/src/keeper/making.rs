@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use agentprism_core::agent::CallError;
-use agentprism_core::dialect::OWN_FOLDER;
 use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
 use agentprism_core::{CallIndex, paths};
 use agentprism_git::{BRANCH_PREFIX, GitError, INCLUDE_FILE, Repository, some_of};
@@ -147,16 +146,8 @@ impl Keeper {
         ))
     }
 
-    /// The script is no part of the project, and the settings of agents are copied and not committed.
     fn is_project_file(&self, top: &Path) -> impl Fn(&Path) -> bool + use<> {
-        let own =
-            self.context.owner.own_files.iter().filter_map(|file| file.strip_prefix(top).ok());
-        let others: Vec<_> =
-            own.map(Path::to_owned).chain(self.worktrees.agent_settings_in(top)).collect();
-        move |path| {
-            !(path.iter().any(|part| part == OWN_FOLDER)
-                || others.iter().any(|other| path.starts_with(other)))
-        }
+        self.worktrees.is_project_file(top, &self.context.owner.own_files)
     }
 
     /// The commit that a revision, or `working`, names in the repository at `folder`.

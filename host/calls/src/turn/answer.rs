@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use agentprism_core::ErrorKind;
 use agentprism_core::agent::{
     AgentSession, CallError, CallObserver, CloseReason, Opening, SessionPlan, TurnKey, TurnRequest,
 };
@@ -62,6 +63,11 @@ impl TurnTask<'_> {
                         self.close_session(CloseReason::Idle).await;
                     }
                 }
+                Err(CallError::SessionLost(cause)) if cause.kind == Some(ErrorKind::OutOfReach) => {
+                    if let Err(end) = self.move_on(&cause.message, &mut request).await {
+                        return end;
+                    }
+                }
                 Err(CallError::SessionLost(cause)) if self.lost.is_none() => {
                     return self
                         .lost
@@ -90,7 +96,9 @@ impl TurnTask<'_> {
         let (tracker, relation) = (self.tracker, self.relation());
         self.outwait_terminal().await;
         if let Some(session) = self.own.clone() {
-            tracker.note_own_session();
+            if !session.id.is_empty() {
+                tracker.note_own_session();
+            }
             let is_later_turn = relation != Relation::First;
             return self.open(request, Opening::Continue { session, is_later_turn }).await;
         }
@@ -117,10 +125,17 @@ impl TurnTask<'_> {
         request: &TurnRequest,
         opening: Opening,
     ) -> Result<Arc<dyn AgentSession>, CallError> {
-        let worktree = self.visit.as_ref().and_then(|visit| visit.real().cloned());
-        let is_alone = self.context.owner.kind == OwnerKind::Workspace;
-        let (plan, agents) =
-            (SessionPlan { opening, worktree, is_alone }, self.tracker.workers.agents.clone());
+        let (owner, agents) = (&self.context.owner, self.tracker.workers.agents.clone());
+        if opening.session().is_some_and(|it| it.remote.is_some() != agents.is_remote()) {
+            return Err(CallError::out_of_reach("its session is on another machine"));
+        }
+        let plan = SessionPlan {
+            opening,
+            worktree: self.visit.as_ref().and_then(|visit| visit.real().cloned()),
+            is_alone: owner.kind == OwnerKind::Workspace,
+            may_be_followed: self.turn.may_be_followed,
+            own_files: owner.own_files.clone(),
+        };
         let session = agents.open(request, plan, self.tracker.clone()).await?;
         Ok(self.tracker.set_session(session.into()))
     }
@@ -134,7 +149,7 @@ impl TurnTask<'_> {
     ) -> Result<Arc<dyn AgentSession>, CallError> {
         self.tracker.warn(&format!(
             "\"{}\" got a new session, which was told its conversation's prompts and answers, since the \
-             old one has other turns in it or worked in another folder. Its agent has to read any files again",
+             old one has other turns in it or worked in another place. Its agent has to read any files again",
             request.setup.label
         ));
         let quote = |text: &str| format!("> {}", text.replace('\n', "\n> "));

@@ -2,6 +2,7 @@
 
 mod answer;
 mod giving_way;
+mod moving;
 mod routes;
 
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub async fn run(
         retelling: None,
         visit: None,
         lost: None,
+        moves: 0,
     };
     let end = task.get_outcome(answer, has_entered).await;
     task.finish(end).await
@@ -55,6 +57,8 @@ struct TurnTask<'a> {
     retelling: Option<Vec<Exchange>>,
     visit: Option<Visit>,
     lost: Option<Lost>,
+    /// How often its session has been out of reach.
+    moves: u32,
 }
 
 /// A session holds its observer, which is the tracker. So if the task is aborted or panics, the
@@ -94,7 +98,9 @@ impl TurnTask<'_> {
         let end = tracker.unless_halted(self.retry_until_answered()).await;
         if let CallEnd::Settled(_, Ok(answer)) = &end {
             let reserves = tracker.session().is_some_and(|open| open.status().reserves_process);
-            tracker.save_answer(answer, self.visit.is_some() || reserves).await;
+            // Closing a remote session lets go of the cluster's copy of the answer.
+            let is_remote = tracker.workers.agents.is_remote();
+            tracker.save_answer(answer, self.visit.is_some() || reserves || is_remote).await;
         }
         end
     }
@@ -126,7 +132,7 @@ impl TurnTask<'_> {
                 .warn(&format!("the worktree of \"{label}\" was gone, so the call starts again"));
             self.own.take_if(|_| link.relation == Relation::First);
             // Otherwise an agent that can say so would give its old answer again.
-            self.own.iter_mut().for_each(|session| session.has_task = false);
+            self.own.iter_mut().for_each(SessionRef::forget_task);
         }
         Ok(())
     }

@@ -56,9 +56,8 @@ impl TurnTask<'_> {
             if let Some((passed, pause)) = walls.last() {
                 self.leave_session().await;
                 self.announce(passed, pause, route);
-                let paragraph = TAKEN_OVER.trim_end().to_owned();
-                if worked.is_some() && !request.preamble.contains(&paragraph) {
-                    request.preamble.push(paragraph);
+                if worked.is_some() {
+                    note_taking_over(request);
                 }
             }
             let result = match place {
@@ -93,7 +92,7 @@ impl TurnTask<'_> {
         (Instant::now() < until && !has_reset).then_some(pause)
     }
 
-    async fn leave_session(&mut self) {
+    pub(super) async fn leave_session(&mut self) {
         self.own = None;
         self.close_session(CloseReason::Idle).await;
     }
@@ -148,6 +147,14 @@ impl TurnTask<'_> {
         self.tracker.note_route(route, alternative, is_stand_in);
         Route { backend: request.setup.backend, model: request.setup.model } = route.clone();
         self.try_once(request).await
+    }
+}
+
+/// Tells the next agent that another has worked on the task.
+pub(super) fn note_taking_over(request: &mut TurnRequest) {
+    let paragraph = TAKEN_OVER.trim_end().to_owned();
+    if !request.preamble.contains(&paragraph) {
+        request.preamble.push(paragraph);
     }
 }
 

@@ -6,6 +6,7 @@ use agentprism_core::WorkflowError;
 use agentprism_core::agent::{CallError, CallObserver};
 use agentprism_core::approval::quoted_all;
 use agentprism_core::tool::{RUN_TOOL, ToolCall};
+use agentprism_core::worktree::Worktree;
 use agentprism_git::{Checkout, GitError};
 use serde_json::{Value, json};
 
@@ -18,26 +19,16 @@ const MOST_SHOWN_BYTES: usize = 3000;
 
 impl Visit {
     pub(super) async fn set_up(&mut self, timeout_ms: Option<NonZeroU64>) -> Result<(), CallEnd> {
-        let (command, label) = (quoted_all(&self.tree.setup), self.tree.label.clone());
-        let call = ToolCall::new(RUN_TOOL.to_owned(), json!({"command": self.tree.setup}));
-        let problem = match self.run_command(ToolCall { timeout_ms, ..call }).await? {
-            Ok(Ok(output)) if output["exitCode"] == 0 => None,
-            Ok(Ok(output)) => {
-                Some(Ok(format!("it exited with {}:\n{}", output["exitCode"], tail(&output))))
-            }
-            Ok(Err(_)) if matches!(&self.tree.setup[..], [line] if line.contains(' ')) => Some(Ok(
-                r#"no shell reads it. Give each word apart, as in ["npm", "ci"]"#.to_owned(),
-            )),
-            Ok(Err(error)) => Some(Ok(error.message)),
-            Err(halt) => Some(Err(halt)),
-        };
-        if let Some(problem) = problem {
+        let command = quoted_all(&self.tree.setup);
+        let checked =
+            match self.run_command(ToolCall { timeout_ms, ..setup_call(&self.tree) }).await? {
+                Ok(result) => check_setup(&self.tree, result).map_err(CallEnd::from),
+                Err(halt) => Err(halt.into()),
+            };
+        if checked.is_err() {
             // The command's own failure is the one to tell.
             let _ = self.git("undo a setup", undo_setup).await;
-            let problem = problem?;
-            return Err(
-                failure(format!("the setup of \"{label}\", {command}, failed: {problem}")).into()
-            );
+            return checked;
         }
         let finish = self.git("finish a setup", move |checkout| {
             let before = checkout.tree.commit().to_owned();
@@ -98,6 +89,24 @@ impl Visit {
         let tracker = &self.tracker;
         Ok(tracker.before_halt(tracker.workers.tools.call(&call, tracker.clone())).await)
     }
+}
+
+pub fn setup_call(tree: &Worktree) -> ToolCall {
+    ToolCall::new(RUN_TOOL.to_owned(), json!({"command": tree.setup}))
+}
+
+/// Takes the result of that call.
+pub fn check_setup(tree: &Worktree, result: Result<Value, WorkflowError>) -> Result<(), CallError> {
+    let problem = match result {
+        Ok(output) if output["exitCode"] == 0 => return Ok(()),
+        Ok(output) => format!("it exited with {}:\n{}", output["exitCode"], tail(&output)),
+        Err(_) if matches!(&tree.setup[..], [line] if line.contains(' ')) => {
+            r#"no shell reads it. Give each word apart, as in ["npm", "ci"]"#.to_owned()
+        }
+        Err(error) => error.message,
+    };
+    let (command, label) = (quoted_all(&tree.setup), &tree.label);
+    Err(failure(format!("the setup of \"{label}\", {command}, failed: {problem}")))
 }
 
 /// A worktree that holds no work goes, so that the next try starts clean.

@@ -8,6 +8,7 @@ mod merging;
 mod steps;
 mod visit;
 
+pub use self::commands::{check_setup, setup_call};
 pub(crate) use self::steps::run as run_step;
 pub(crate) use self::visit::{Entry, Visit};
 pub use crate::access::{

@@ -62,6 +62,10 @@ impl Board {
                 self.running.insert(call.index, Running { title, started: at, activity, usage });
                 return line;
             }
+            Event::AgentPlaced { call_index, worker } => {
+                self.running.get_mut(&call_index)?.title += &format!(" on {}", one_line(&worker));
+                return None;
+            }
             Event::AgentEnd(end) | Event::ToolEnd(end) => return self.end(at, &end),
             Event::Checkpoint { prompt, decision, source, .. } => {
                 return Some(format!(

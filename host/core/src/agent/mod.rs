@@ -2,6 +2,7 @@
 
 mod limits;
 mod mcp_server;
+mod remote;
 mod request;
 mod session;
 mod spec;
@@ -9,17 +10,18 @@ mod spec;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::limits::{StandingAnswers, ToolLimits, ToolNames};
 pub use self::mcp_server::{McpServer, Pair};
+pub use self::remote::{Remote, SentTurn, WorkerName};
 pub use self::request::{Effort, Image, OptionValue, Prompt, Routing, Setup, TurnKey, TurnRequest};
 pub use self::session::{
     AgentHost, AgentSession, CloseReason, LoadedTurn, Opening, SessionPlan, SessionRef,
     SessionStatus, Steering,
 };
 pub use self::spec::{Models, Route, find_backend};
-use crate::WorkflowError;
 use crate::approval::Decision;
 pub use crate::ids::model_spec;
 use crate::pause::Pause;
@@ -28,8 +30,9 @@ pub use crate::permission::{
     PermissionRequest, PermissionResolver, ShownRequest, Unattended,
 };
 use crate::usage::Spend;
+use crate::{ErrorCode, ErrorKind, WorkflowError};
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum CallError {
     #[error(transparent)]
     Failed(#[from] WorkflowError),
@@ -42,6 +45,14 @@ pub enum CallError {
     /// No call can get past this now. The call is unfinished, and the script is not told.
     #[error("{}", .0.message)]
     Paused(Pause),
+}
+
+impl CallError {
+    /// The session is on a machine that the turn cannot go to, so a new one has to take its place.
+    pub fn out_of_reach(cause: impl Into<String>) -> Self {
+        let error = WorkflowError::recoverable(ErrorCode::AgentExecutionError, cause);
+        Self::SessionLost(error.of_kind(ErrorKind::OutOfReach))
+    }
 }
 
 /// Hears about a call while it runs. If the run is pausing, an `async` method does not return: the
@@ -101,10 +112,19 @@ pub trait Caps: Send + Sync {
 
     /// Returns when the turn should spend no more.
     async fn exhausted(&self, pricing: &Pricing) -> Pause;
+
+    fn allowance(&self) -> Allowance;
+}
+
+/// What is left below a run's caps. A part that has no cap is `None`.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Allowance {
+    pub cost: Option<f64>,
+    pub tokens: Option<u64>,
 }
 
 /// How the cost of a turn could come to be known.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pricing {
     /// The one that the agent says it will use.
     pub model: Option<String>,

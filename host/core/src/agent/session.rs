@@ -2,17 +2,18 @@
 //!
 //! A plain call is a session with one turn.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CallError, CallObserver, Prompt, Setup, TurnRequest};
+use super::{CallError, CallObserver, Prompt, Remote, Setup, TurnRequest};
 use crate::WorkflowError;
 use crate::worktree::Worktree;
 
-/// Whatever answers turns: the ACP agents, the mock, or a library user's own runner.
+/// Whatever answers turns: the ACP agents, a cluster's workers, the mock, or a library user's own runner.
 #[async_trait]
 pub trait AgentHost: Send + Sync {
     /// The names that the first segment of a model spec may have.
@@ -21,6 +22,11 @@ pub trait AgentHost: Send + Sync {
     /// Whether it leaves it to its supervisor to check schemas and answers, and to price tokens.
     fn is_foreign(&self) -> bool {
         true
+    }
+
+    /// Whether its turns run on other machines, which supervise them.
+    fn is_remote(&self) -> bool {
+        false
     }
 
     /// Fails if it is known beforehand that the setup's backend cannot enforce its limits.
@@ -46,10 +52,15 @@ pub struct SessionPlan {
     pub worktree: Option<Worktree>,
     /// It gets an agent process that no other session shares.
     pub is_alone: bool,
+    /// More turns may be asked for after the first.
+    pub may_be_followed: bool,
+    /// The script and the like, which are no part of the project's files.
+    pub own_files: Vec<PathBuf>,
 }
 
 /// What history a session starts with.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Opening {
     #[default]
     Fresh,
@@ -64,9 +75,23 @@ pub enum Opening {
     Continue { session: SessionRef, is_later_turn: bool },
 }
 
+impl Opening {
+    /// The session that it goes on from, or copies.
+    pub fn session(&self) -> Option<&SessionRef> {
+        match self {
+            Self::Fresh => None,
+            Self::Resume(session)
+            | Self::Load(session)
+            | Self::Fork(session)
+            | Self::Continue { session, .. } => Some(session),
+        }
+    }
+}
+
 /// What it takes to find a session again, in another process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SessionRef {
+    /// It is empty while a turn that was sent to a worker has yet to reach its agent.
     pub id: String,
     /// Agents report a session's cost as a running total. This much of it is counted.
     pub cost: f64,
@@ -84,6 +109,20 @@ pub struct SessionRef {
     /// The id of the worktree whose paths its agent knows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Box<Remote>>,
+}
+
+impl SessionRef {
+    /// Its latest turn is to be taken again, so no earlier answer to that may stand in.
+    pub fn forget_task(&mut self) {
+        self.has_task = false;
+        self.remote.iter_mut().for_each(|remote| remote.turn = None);
+    }
+
+    pub fn worker(&self) -> Option<&str> {
+        Some(&self.remote.as_ref()?.worker.as_ref()?.name)
+    }
 }
 
 fn is_first(place: &usize) -> bool {
@@ -155,7 +194,7 @@ pub struct SessionStatus {
     pub reserves_process: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Steering {
     Injected,

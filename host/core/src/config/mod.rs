@@ -1,6 +1,7 @@
 //! The user's configuration: `~/.agentprism/config.toml`, with the environment on top.
 
 mod backends;
+mod cluster;
 mod commands;
 mod environment;
 mod limits;
@@ -23,6 +24,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub use backends::{BackendConfig, Backends, normalise};
+pub use cluster::ClusterConfig;
 pub use commands::CommandPattern;
 pub use environment::Environment;
 pub use limits::Limits;
@@ -31,13 +33,12 @@ pub use network::{HostPattern, Network, is_private};
 pub use notify::NotifyConfig;
 pub use permissions::{PathPattern, Permissions, PlacedPattern};
 pub use plugins::{PluginSettings, SettingValue};
-pub use policy::{Policy, Profile, Protection, Sha256Hash};
+pub use policy::{Narrowing, Policy, Profile, Protection, Sha256Hash};
 pub use prices::{Price, Prices, Rate};
 pub use server::{DaemonConfig, McpConfig, ToolSchema};
 pub use system::SYSTEM_POLICY;
 pub use worktrees::WorktreesConfig;
 
-use self::policy::Narrowing;
 use self::system::SystemPolicy;
 use self::worktrees::WorktreesTable;
 use crate::dialect::OWN_FOLDER;
@@ -79,6 +80,7 @@ pub struct Config {
     pub mcp: McpConfig,
     pub daemon: DaemonConfig,
     pub notify: Option<NotifyConfig>,
+    pub cluster: Option<ClusterConfig>,
     pub worktrees: WorktreesConfig,
     pub native_tools: BTreeMap<String, NativeTool>,
     /// By the plugin's name.
@@ -99,6 +101,7 @@ struct ConfigFile {
     mcp: McpConfig,
     daemon: DaemonConfig,
     notify: Option<NotifyConfig>,
+    cluster: Option<ClusterConfig>,
     worktrees: WorktreesTable,
     native_tools: BTreeMap<String, NativeTool>,
     plugins: BTreeMap<String, PluginSettings>,
@@ -129,6 +132,9 @@ impl Config {
         let variables = environment.variables.iter();
         secrets::learn_variables(variables.filter_map(|(k, v)| k.to_str().zip(v.to_str())));
         secrets::learn_variables(backends.values().flat_map(|backend| &backend.env));
+        secrets::learn_variables(
+            file.cluster.iter().filter_map(|it| Some(("", it.git_remote.as_ref()?))),
+        );
         let default_backend = environment.text("AGENTPRISM_DEFAULT_BACKEND")?.map(str::to_owned);
         // The XDG specification says to ignore a relative path.
         let cache = environment.absolute_path("XDG_CACHE_HOME").ok().flatten();
@@ -142,6 +148,7 @@ impl Config {
             mcp: file.mcp,
             daemon: file.daemon.with_environment(&environment)?,
             notify: file.notify,
+            cluster: file.cluster.map(ClusterConfig::checked).transpose().map_err(in_file)?,
             worktrees: file.worktrees.resolve(&environment, &home).map_err(in_file)?,
             native_tools: file.native_tools,
             plugins: file.plugins,

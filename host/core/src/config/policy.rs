@@ -114,10 +114,10 @@ impl TryFrom<f64> for Dollars {
     }
 }
 
-/// The keys of a project's `[policy]`. None of them can widen the user's.
-#[derive(Default, Deserialize)]
+/// The keys of a project's `[policy]`. None of them can widen the policy that they are laid over.
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Narrowing {
+pub struct Narrowing {
     profile: Profile,
     backends: Option<BTreeSet<String>>,
     modes: Option<BTreeSet<String>>,
@@ -198,7 +198,7 @@ impl Policy {
         hex::encode(Sha256::digest(serde_json::json!(rules).to_string()))
     }
 
-    pub(super) fn narrowed(self, by: Narrowing) -> Self {
+    pub fn narrowed(self, by: Narrowing) -> Self {
         let lower = |names: BTreeSet<String>| names.iter().map(|n| n.to_lowercase()).collect();
         Self {
             profile: self.profile.max(by.profile),

@@ -79,7 +79,9 @@ impl Run {
             (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {
                 Ending::Paused(Pause { message, ..pause })
             }
-            (Ending::Paused(pause), _) if pause.reason == PauseReason::UsageLimit => {
+            (Ending::Paused(pause), _)
+                if matches!(pause.reason, PauseReason::UsageLimit | PauseReason::Cluster) =>
+            {
                 let resumes_at = self.quota_wait.map(|wait| next_try(&pause, wait));
                 Ending::Paused(Pause { resumes_at, ..pause })
             }

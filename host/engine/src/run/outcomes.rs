@@ -15,6 +15,7 @@ use agentprism_core::call::{CallKind, Reuse, Source};
 use agentprism_core::checkpoint::Headless;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::preview::Preview;
+use agentprism_core::run::RunLimits;
 use agentprism_core::text::truncate;
 use agentprism_core::worktree::WorktreeState;
 use agentprism_core::{ErrorCode, WorkflowError};
@@ -250,7 +251,10 @@ impl Run {
             });
         question.into_iter().for_each(|pause| self.set_pause(pause));
         let concurrency = self.record.limits.concurrency as usize;
-        let slots = Slots { turns: concurrency, tools: concurrency };
+        let slots = Slots {
+            turns: concurrency,
+            tools: concurrency.min(RunLimits::MOST_LOCAL_CONCURRENCY as usize),
+        };
         // A run that has nothing more to start may finish, whatever it has spent.
         if self.executor.would_start_turn(slots)
             && let Some(pause) = self.executor.reached_cap()

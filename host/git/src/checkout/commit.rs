@@ -105,7 +105,7 @@ impl Checkout<'_> {
         self.commit_files(&survey, "Edits that agentprism set aside\n")
     }
 
-    fn commit_files(&mut self, survey: &Survey, message: &str) -> Result<String> {
+    pub(super) fn commit_files(&mut self, survey: &Survey, message: &str) -> Result<String> {
         let (inside, before) = (self.inside()?.runner, self.tree.commit().to_owned());
         let mut parent = survey.status.head.clone().unwrap_or_else(|| before.clone());
         if self.has_committed_copies(survey, &before, &parent)? {

@@ -5,6 +5,7 @@
 //! half moved or half removed is never taken for an agent's work.
 
 mod commit;
+mod lending;
 mod local_files;
 mod notes;
 mod submodules;
@@ -22,7 +23,9 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use walkdir::WalkDir;
 
 pub use self::commit::Committed;
+pub use self::lending::Gathered;
 pub use self::local_files::INCLUDE_FILE;
+pub use self::notes::is_set_up;
 pub(crate) use self::survey::Survey;
 use crate::repository::Repository;
 use crate::{Result, Worktrees};

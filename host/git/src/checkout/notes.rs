@@ -50,6 +50,10 @@ impl Note {
     }
 }
 
+pub fn is_set_up(tree: &Worktree) -> bool {
+    Note::SetUp.file(tree).exists()
+}
+
 impl Checkout<'_> {
     /// The files that are ignored now are no call's work.
     pub(super) fn note_ignored(&mut self) -> Result<()> {
@@ -76,7 +80,7 @@ impl Checkout<'_> {
     }
 
     pub fn needs_setup(&self) -> bool {
-        !self.tree.setup.is_empty() && !Note::SetUp.file(self.tree).exists()
+        !self.tree.setup.is_empty() && !is_set_up(self.tree)
     }
 
     pub fn note_set_up(&mut self) -> Result<()> {

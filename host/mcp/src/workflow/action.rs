@@ -103,7 +103,8 @@ impl Action {
             Permissions::Deny => PermissionMode::Deny,
         });
         let settings = GivenSettings { permissions, auto_resume: input.auto_resume };
-        let background = input.background.unwrap_or(false);
+        let (background, remote) =
+            (input.background.unwrap_or(false), input.remote.unwrap_or(false));
         let call = input.call_index.map(CallIndex).ok_or("`callIndex` is required");
         let offset = input.offset.unwrap_or(0) as usize;
         let most_bytes = within("maxBytes", input.max_bytes, 4..=MOST_PAGE_BYTES)?
@@ -120,6 +121,7 @@ impl Action {
                 let request = RunRequest {
                     job,
                     mock: input.mock.unwrap_or(false),
+                    remote,
                     reuse: input.reuse,
                     rerun,
                     allows_changed_files: input.allow_changed_files.unwrap_or(false),
@@ -141,6 +143,7 @@ impl Action {
                         limits,
                         answers,
                         retry_failed,
+                        remote,
                         rerun,
                         ..ResumeRequest::of(run?, AnswerChannel::Tool)
                     },

@@ -56,7 +56,7 @@ pub struct Input {
     /// run, resume: the most calls that the script may make. Default 1000.
     #[schemars(range(min = 1))]
     pub max_agents: Option<u64>,
-    /// run, resume: calls at once. Default 8, clamped to 16.
+    /// run, resume: calls at once. Default 8, clamped to 16 unless remote.
     #[schemars(range(min = 1))]
     pub concurrency: Option<u64>,
     /// run, resume: extra attempts at a call that fails. Default 0, clamped to 3.
@@ -72,6 +72,8 @@ pub struct Input {
     pub permissions: Option<Permissions>,
     /// run, resume: wait out a spent quota, reset time known or not.
     pub auto_resume: Option<bool>,
+    /// run, resume: send the agents' turns to the user's cluster. Only if the user said so.
+    pub remote: Option<bool>,
     /// run: the runId whose results to reuse.
     #[schemars(with = "Option<String>")]
     pub reuse: Option<RunId>,
@@ -168,6 +170,7 @@ impl ActionName {
             "background",
             "waitMs",
             "autoResume",
+            "remote",
             "permissions",
             "rerun",
             "checkpointReplies",

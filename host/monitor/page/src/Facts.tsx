@@ -35,6 +35,7 @@ export function Facts({ board, stateOf, callAt, open, call, detail }: View & { c
     State: stateOf(call),
     Phase: call.phase,
     [isAgent ? "Model" : "Kind"]: spend.map(modelOf).join(", ") || workerOf(call),
+    Worker: call.worker,
     Time: call.startedAt && `${timeTaken(call, board.now)}, from ${clock(call.startedAt)}`,
     Idle: isAgent && call.state === "running" && duration(idleMs(call, board.now)),
     Tokens: spend.length > 0 && `${tokens} (${number(sum("input"))} in, ${number(sum("output"))} out)`,

@@ -17,6 +17,7 @@ const PAUSES: Partial<Record<PauseReason, string>> = {
   budget: "A cap has paused the run",
   backend_missing: "An agent's program is missing",
   host_fault: "This machine cannot run a call",
+  cluster: "The cluster cannot run a call",
   failing: "Every call is failing",
   restarting: "A call is being restarted",
   interrupted: "The run was interrupted",

@@ -44,7 +44,8 @@ export function StepIn({ board: { runId, attempt }, stateOf, go, call }: View & 
       )}
       {text && !isWorking && <p class="muted">The call is not running, so this text cannot be sent.</p>}
       {isWorking && call.isAttached && <p class="muted">Someone has its session open in a terminal. It goes on when they leave.</p>}
-      {isWorking && !call.isAttached && !call.canSteer && (
+      {isWorking && call.worker && !call.canSteer && <p class="muted">This agent takes no text now.</p>}
+      {isWorking && !call.worker && !call.isAttached && !call.canSteer && (
         <p class="muted">
           This agent takes no text now. To open its session in a terminal:{" "}
           <code class="copyable">

@@ -140,6 +140,8 @@ export type Call = {
   canSteer: boolean;
   /** It waits for a person who has its session open in a terminal. */
   isAttached: boolean;
+  /** The one that took a remote turn. */
+  worker: string | null;
   /** For a round of `merge()`: the calls that made the commits which it joins. */
   merges: CallIndex[];
 };
@@ -168,6 +170,8 @@ export type CallDetail = {
   /** The call whose outcome the script had just been given when it made this one. */
   follows: CallIndex | null;
   session: CallSession | null;
+  /** The worker that took a remote turn. */
+  worker: string | null;
 };
 
 /** Counts a run's calls from 0, in the order that the script made them. */
@@ -347,7 +351,7 @@ export type Original = {
   usageByModel: Spend;
 };
 
-export type PauseReason = "auth_required" | "usage_limit" | "checkpoint_required" | "approval_required" | "budget" | "requested" | "persistence_error" | "backend_missing" | "host_fault" | "failing" | "restarting" | "interrupted";
+export type PauseReason = "auth_required" | "usage_limit" | "checkpoint_required" | "approval_required" | "budget" | "requested" | "persistence_error" | "backend_missing" | "host_fault" | "cluster" | "failing" | "restarting" | "interrupted";
 
 /** While one of these is on record, what the folder holds is nobody's work. */
 export type PendingStep = "make" | "remove" | "move" | "command";

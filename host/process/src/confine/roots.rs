@@ -142,6 +142,12 @@ impl Roots {
         }
     }
 
+    /// Tells whether the policy denies anything of a path, whatever was granted.
+    pub fn denied(&self) -> impl Fn(&Path) -> bool + use<> {
+        let judge = self.denials.judge();
+        move |path| judge.of(path).is_some()
+    }
+
     /// `barred` are the names that count as settings outside the project too.
     fn check_change(&self, path: &Path, barred: &[&str]) -> Result<(), &'static str> {
         self.check(path, self.write.iter())?;

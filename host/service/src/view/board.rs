@@ -88,6 +88,8 @@ struct Row {
     can_steer: bool,
     /// It waits for a person who has its session open in a terminal.
     is_attached: bool,
+    /// The one that took a remote turn.
+    worker: Option<String>,
     /// For a round of `merge()`: the calls that made the commits which it joins.
     merges: Vec<CallIndex>,
 }
@@ -263,6 +265,7 @@ impl Row {
             is_cancelled: call.state == CallState::Failed && !call.has_failed(),
             can_steer: presence.can_steer,
             is_attached: presence.is_attached,
+            worker: call.worker().map(short),
             merges: joined
                 .filter_map(|commit| makers.get(commit).copied())
                 .filter(|it| *it < info.index)

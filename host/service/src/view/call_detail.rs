@@ -41,6 +41,8 @@ pub struct CallDetail {
     /// The call whose outcome the script had just been given when it made this one.
     follows: Option<CallIndex>,
     pub session: Option<CallSession>,
+    /// The worker that took a remote turn.
+    pub worker: Option<String>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -75,8 +77,8 @@ impl CallSession {
         run: &RunRecord,
         call: &CallRecord,
     ) -> Result<Option<Self>, StoreError> {
-        let Some((session, backend)) = call.plan.session.clone().zip(call.info.backend.clone())
-        else {
+        let session = call.plan.session.clone().filter(|session| !session.id.is_empty());
+        let Some((session, backend)) = session.zip(call.info.backend.clone()) else {
             return Ok(None);
         };
         let input: Value = reader.call_input(run, call.info.index)?;
@@ -127,6 +129,7 @@ impl CallDetail {
             original: reader.original(&call)?.map(original).transpose()?,
             follows: reader.call_before(run, index)?,
             session: CallSession::of(reader, run, &call)?,
+            worker: call.worker().map(readable::short),
             usage_by_model: call.spend,
         })
     }

@@ -62,6 +62,7 @@ impl CallReport {
         };
         add("state", &format!(" {state}"));
         model.iter().for_each(|model| add("model", &format!(" {}", line(model))));
+        self.call.worker.iter().for_each(|name| add("worker", &format!(" {}", line(name))));
         if let Some(original) = original {
             let (index, run, attempt) = (original.call_index, &original.run_id, original.attempt);
             add("reused from", &format!(" call {index} of run {run}, attempt {attempt}"));
@@ -69,7 +70,7 @@ impl CallReport {
         let spend = original.as_ref().map_or(usage_by_model, |original| &original.usage_by_model);
         let used = if original.is_some() { "used then" } else { "used" };
         spend.models().iter().for_each(|part| add(used, &format!(" {}", line(&part.to_string()))));
-        if let Some(session) = session {
+        if let Some(session) = session.as_ref().filter(|_| self.call.worker.is_none()) {
             add(
                 "session",
                 &format!(" {}", line(&format!("{}, in {}", session.id, session.cwd.display()))),

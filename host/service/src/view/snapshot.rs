@@ -109,6 +109,9 @@ pub struct CallView {
     pub model: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend_id: Option<String>,
+    /// The one that took a remote turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
     /// For a follow-up or a fork: the turn whose session it goes on from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub follows: Option<CallIndex>,
@@ -384,6 +387,7 @@ impl CallView {
             phase: call.info.phase.as_deref().map(short),
             model: call.info.model.as_deref().map(short),
             backend_id: call.info.backend.clone(),
+            worker: call.worker().map(short),
             source: call.source,
             reuse: call.plan.reuse,
             activity: match call.presence.is_attached {

@@ -11,6 +11,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use agentprism_calls::worktree::Site as Place;
+use agentprism_core::agent::SessionRef;
 use agentprism_core::call::{CallKind, CallState, Reuse};
 use agentprism_core::event::Event;
 use agentprism_core::isolation::Divergence;
@@ -333,7 +334,11 @@ impl Matcher {
                 call.plan = CallPlan { turn: None, base, ..old.plan };
                 call.answer = old.answer.map(Box::new);
                 // An agent that can say what became of its last turn must not give that answer again.
-                call.plan.session.iter_mut().for_each(|session| session.has_task &= !has_failed);
+                call.plan
+                    .session
+                    .iter_mut()
+                    .filter(|_| has_failed)
+                    .for_each(SessionRef::forget_task);
             }
             return if has_failed { Reuse::FailedBefore } else { Reuse::UnfinishedBefore };
         }

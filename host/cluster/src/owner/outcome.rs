@@ -1,0 +1,75 @@
+//! Finds what became of a turn whose activity is no longer open.
+
+use agentprism_core::agent::CallError;
+use agentprism_git::Exchange;
+
+use super::following::Flight;
+use super::pause;
+use crate::temporal::{Data, State};
+use crate::wire::{MOST_PARCEL_BYTES, Message, Receipt, Report};
+
+pub enum Fate {
+    Reported(Box<Report>),
+    /// No agent was prompted, and none will be.
+    NeverBegan,
+    /// An agent may have worked on it, and nothing of that will arrive.
+    Lost,
+}
+
+impl Flight {
+    pub(super) async fn fate(&self, state: State, asks_again: bool) -> Result<Fate, CallError> {
+        let is_pushed = match state {
+            State::Completed(result) => match result.read().map_err(pause)? {
+                Receipt::Whole(report) => return Ok(Fate::Reported(report)),
+                Receipt::Pushed => true,
+                Receipt::Unpushed(cause) if !asks_again => return Err(self.unpushed(&cause)),
+                Receipt::Unpushed(_) => false,
+            },
+            // A worker starts no agent before a heartbeat of its has been heard.
+            State::Closed if !self.has_begun() => return Ok(Fate::NeverBegan),
+            _ => false,
+        };
+        if !is_pushed {
+            self.ask_for_hand_over().await?;
+        }
+        let name = self.id.outcome_ref();
+        let settle = move |exchange: &Exchange| {
+            let given_up = || exchange.pack(Data::of(&None::<Report>).bytes(), None);
+            if !is_pushed && exchange.create(&name, &given_up()?)? {
+                return Ok(Data::of(&None::<Report>));
+            }
+            exchange.unpack(&exchange.fetch(&name, &name)?, MOST_PARCEL_BYTES).map(Data::from)
+        };
+        let report =
+            self.owner.files.transfer("get a turn's outcome from", settle).await.map_err(pause)?;
+        Ok(match report.read().map_err(pause)? {
+            Some(report) => Fate::Reported(report),
+            None if self.has_begun() => Fate::Lost,
+            None => Fate::NeverBegan,
+        })
+    }
+
+    /// A worker that is there may be about to push, or may have a report that it could not push.
+    async fn ask_for_hand_over(&self) -> Result<(), CallError> {
+        let Some(worker) = self.last_worker() else { return Ok(()) };
+        if self.owner.roster.greet(&worker).await.map_err(pause)?.is_none() {
+            return Ok(());
+        }
+        match self
+            .owner
+            .temporal
+            .ask::<Result<(), String>>(&worker, &Message::HandOver(self.id.clone()))
+            .await
+        {
+            Ok(Some(Err(cause))) => Err(self.unpushed(&cause)),
+            reply => reply.map(drop).map_err(pause),
+        }
+    }
+
+    fn unpushed(&self, cause: &str) -> CallError {
+        pause(format!(
+            "worker {} keeps the outcome of a turn until a resume, since it {cause}",
+            self.worker_name()
+        ))
+    }
+}
