@@ -6,6 +6,7 @@
 mod support;
 
 mod cases;
+mod cluster;
 mod meter;
 mod worktrees;
 
@@ -22,6 +23,9 @@ fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
 
 fn main() {
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
+    if filter == "cluster" {
+        return cluster::measure();
+    }
     println!("| Case | Time, ms | Floor, ms | Processor, ms | Peak memory, MB | Written, MB |");
     println!("|---|--:|--:|--:|--:|--:|");
     for Case { name, measure, floor } in

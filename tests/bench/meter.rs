@@ -44,7 +44,7 @@ impl Sample {
 
 /// `/proc` counts this only in hundredths of a second.
 #[allow(unsafe_code)]
-fn cpu_time(pid: u32) -> Duration {
+pub fn cpu_time(pid: u32) -> Duration {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: each call writes one value, through a pointer to a local of that type.
     let failed = unsafe {

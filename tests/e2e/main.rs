@@ -1,7 +1,7 @@
 //! Tests of the `agentprism` binary, as its users run it.
 //!
 //! Each has its own home and project, an empty environment, and the test agent behind every
-//! backend. Those that need confinement, kill or load are marked `ignore`, and run with
+//! backend. Those that need confinement, Temporal, kills or load are marked `ignore`, and run with
 //! `cargo test --tests -- --ignored`.
 
 mod acp_http;
@@ -15,6 +15,7 @@ mod checkpoints;
 mod children;
 mod claude;
 mod cli;
+mod cluster;
 mod codex;
 mod config;
 mod confined_files;

@@ -1,5 +1,6 @@
 //! A throwaway home and project, and the binary running in them.
 
+mod cluster;
 mod daemon;
 pub mod gauges;
 mod library;
@@ -22,6 +23,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use self::cluster::{Cluster, Network, Worker};
 pub use self::daemon::{DaemonWorld, is_alive};
 pub use self::library::{Observer, hold};
 pub use self::mcp::McpClient;

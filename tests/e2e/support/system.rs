@@ -49,6 +49,17 @@ impl World {
         self
     }
 
+    /// It runs a copy of the binary, with one text in place of another of the same length.
+    pub fn with_binary_changed(mut self, text: &str, other: &str) -> Self {
+        let (binary, copy) = (self.command(&[]).get_program().to_owned(), self.path("changed"));
+        self.sh(&format!(
+            "LC_ALL=C sed 's|{text}|{other}|g' {binary:?} > {copy:?}; chmod +x {copy:?}"
+        ));
+        self.wrapper =
+            ["/bin/sh", "-c", &format!("exec {copy:?} \"$@\"")].map(str::to_owned).into();
+        self
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.project().join(name)).unwrap()
     }

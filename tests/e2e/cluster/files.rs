@@ -1,0 +1,156 @@
+//! The files that a remote turn is given, and what becomes of its edits.
+
+use serde_json::json;
+
+use super::{release, wait_for, warnings};
+use crate::support::{Cluster, Worker, assert_has};
+
+#[test]
+#[ignore = "needs Temporal"]
+fn calls_in_the_shared_tree_see_the_working_files_and_their_edits_are_applied() {
+    let cluster = Cluster::new();
+    let _workers = ["alpha", "beta", "gamma"].map(|name| cluster.worker(name));
+    cluster.sh("echo staged > b.txt; git add b.txt; echo untracked > 'c d.txt'; mkdir sub; echo deep > sub/e.txt");
+    let before = cluster.sh("git rev-parse HEAD; git ls-files --stage");
+    let body = r#"await parallel([
+          "sed -i s/one/ONE/ a.txt", "sed -i s/five/FIVE/ a.txt; rm b.txt", "printf '\\0\\377' > new.bin; chmod +x 'c d.txt'; ln -s a.txt link; touch out.log",
+        ].map((line) => () => agent(`@sh ${line}`)));
+        return [await agent("@try cat a.txt 'c d.txt'"), await agent("@try cat e.txt", { cwd: "sub" }), await agent(`@try ls "${cwd}/link"`), cwd]"#;
+    let outcome = cluster.remote(body).completed();
+    let project = cluster.project().display().to_string();
+    assert_eq!(
+        outcome["result"],
+        json!([
+            "ONE\ntwo\nthree\nfour\nFIVE\nuntracked\nok",
+            "deep\nok",
+            format!("{project}/link\nok"),
+            project
+        ])
+    );
+    assert!(!cluster.prompts().concat().contains(&project));
+    cluster.sh(r#"[ ! -e b.txt ]; [ -x "c d.txt" ]; [ "$(readlink link)" = a.txt ]; printf '\0\377' | cmp - new.bin"#);
+    assert_eq!(cluster.sh("git rev-parse HEAD; git ls-files --stage"), before);
+    assert_has(warnings(&outcome), &["not brought back", "out.log"]);
+    assert_has(
+        cluster.remote("await agent('a', { cwd: '..' })").failure("SCRIPT_VALIDATION_ERROR"),
+        &["all that a worker gets"],
+    );
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn edits_that_no_longer_apply_stay_on_a_branch_and_fail_their_call() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    cluster.sh("echo mine > kept.log");
+    let lines = [
+        "sed -i s/two/theirs/ a.txt; echo new > b.txt",
+        "echo theirs > kept.log; git add -f kept.log",
+    ];
+    let prompts =
+        json!(lines.map(|line| format!("@sh {line}\n{}\n@echo done", wait_for(&cluster, "go"))));
+    let run = cluster.start_remote(
+        &format!("return parallel({prompts}.map((prompt) => () => agent(prompt)))"),
+        &[],
+    );
+    cluster.wait_for_prompts(2);
+    cluster.sh("sed -i s/two/mine/ a.txt");
+    release(&cluster, "go");
+
+    let outcome = run.finish().with_failures();
+    assert_eq!(outcome["result"], json!([null, null]));
+    assert_eq!(
+        cluster.sh("sed -n 2p a.txt; cat kept.log; ls"),
+        "mine\nmine\na.txt\nkept.log\ntest.js"
+    );
+    let kept = [("a.txt changed here meanwhile", "a.txt"), ("would replace kept.log", "kept.log")];
+    for (call, (cause, file)) in outcome["failedCalls"].as_array().unwrap().iter().zip(kept) {
+        let reason = call["reason"].as_str().unwrap();
+        assert_has(reason, &[cause]);
+        assert_has(
+            cluster.sh(&format!("git show {}:{file}", reason.rsplit(' ').next().unwrap())),
+            &["theirs"],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn worktrees_are_set_up_edited_and_merged_and_keep_an_agents_own_commits() {
+    let (cluster, policy) = (Cluster::new(), "policy.commands = ['sh -c *']");
+    cluster.configure(&cluster, policy);
+    let _workers = ["alpha", "beta"].map(|name| {
+        let machine = cluster.machine();
+        cluster.configure(&machine, policy);
+        Worker::start(name, machine, &[])
+    });
+    let body = r#"const edited = async (line) => {
+          const tree = await worktree({ setup: ["sh", "-c", "echo installed >> deps.log"] });
+          await agent(`@sh ${line}`, { worktree: tree });
+          return tree;
+        };
+        const trees = await Promise.all([
+          edited("sed -i s/two/left/ a.txt; cp deps.log seen.txt"),
+          edited("sed -i s/two/right/ a.txt; git -c user.name=a -c user.email=a@example.com commit -qam 'Its own'; echo more > more.txt"),
+        ]);
+        const resolve = ({ worktree }) => agent("@sh sed -i '/^[<=>]/d' a.txt", { worktree });
+        const all = await merge(trees, { resolve });
+        await agent("@echo nothing", { isolation: "worktree" });
+        return all.worktree.branch"#;
+    let outcome = cluster.remote(body).completed();
+    let branch = outcome["result"].as_str().unwrap();
+    let shown = cluster.sh(&format!("git show {branch}:a.txt {branch}:seen.txt {branch}:more.txt"));
+    assert_eq!(shown, "one\nleft\nright\nthree\nfour\nfive\ninstalled\nmore");
+    assert_has(cluster.sh(&format!("git log --format=%s {branch}")), &["Its own"]);
+    assert_eq!(
+        (cluster.sh("git status --short"), &outcome["warnings"]),
+        ("?? test.js".to_owned(), &json!([]))
+    );
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn uncommitted_secrets_never_reach_the_remote() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    cluster.sh("mkdir sub; echo KEY=1 | tee .env sub/.env.local .env.example");
+    let outcome =
+        cluster.remote("return agent('@try find . -name \".env*\" -o -name test.js')").completed();
+    assert_eq!(outcome["result"], "./.env.example\nok");
+    assert_has(warnings(&outcome), &[".env, sub/.env.local", "may hold secrets"]);
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn a_project_with_submodules_needs_a_worker_whose_clone_has_them() {
+    let cluster = Cluster::new();
+    cluster.sh("git init -q -b main ../part; echo inner > ../part/x; git -C ../part add x; git -C ../part commit -qm x
+        git -c protocol.file.allow=always submodule -q add \"$PWD/../part\" part; git commit -qm part");
+    let mut bare = cluster.worker("alpha");
+    let paused = cluster.remote("return agent('@try cat part/x')").paused("cluster");
+    assert_has(&paused["detail"], &["on worker alpha", "submodules", "--clone"]);
+
+    bare.kill();
+    let machine = cluster.machine();
+    machine.sh(&format!(
+        "git -c protocol.file.allow=always clone -q --recurse-submodules '{}' .",
+        cluster.project().display()
+    ));
+    let _worker = Worker::start("beta", machine, &["--clone", "."]);
+    assert_eq!(cluster.resume(&[]).result(), "inner\nok");
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn a_run_that_reuses_a_remote_one_here_tells_a_new_session_its_conversation() {
+    let cluster = Cluster::new();
+    let _worker = Worker::start("alpha", cluster.machine(), &["--backend", "pi"]);
+    let start = "const first = agent('walrus', { model: 'pi' }); await first;";
+    cluster.start_remote(start, &["--backend", "pi"]).finish().completed();
+    let flags = ["--reuse", "last", "--backend", "pi"];
+    let outcome = cluster
+        .run_with(&format!("{start} return first.queue('@recall walrus')"), &flags)
+        .completed();
+    assert_eq!(outcome["result"], "seen");
+    assert_has(warnings(&outcome), &["on another machine"]);
+}
