@@ -20,7 +20,7 @@ fn world(cluster: &str) -> World {
 
 fn run(world: &World) -> String {
     let refusal = world.run_with("await agent('a')", &["--remote"]).usage_error().to_owned();
-    assert!(world.prompts().is_empty() && !world.database().exists());
+    assert!(world.prompts().is_empty() && !world.cli(&["runs", "--json"]).stdout.contains("runId"));
     refusal
 }
 

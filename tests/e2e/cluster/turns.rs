@@ -4,7 +4,7 @@ use agentprism_sdk::Script;
 use serde_json::{Value, json};
 
 use super::{release, until_placed, wait_for};
-use crate::support::{Cluster, META, McpClient, Ui, Worker, assert_has, wait_until};
+use crate::support::{Cluster, META, McpClient, Terminal, Ui, Worker, assert_has, wait_until};
 
 #[test]
 #[ignore = "needs Temporal"]
@@ -26,7 +26,7 @@ fn answers_schemas_and_usage_arrive_and_each_view_names_the_worker() {
     assert_has(cluster.on_latest("show", &["0"]).stdout, &["worker: alpha", "Read a.txt", "three"]);
     let placed = cluster.events().into_iter().filter(|it| it["event"]["type"] == "agentPlaced");
     assert_eq!(Vec::from_iter(placed.map(|it| it["event"]["worker"].clone())), ["alpha"; 2]);
-    assert_has(cluster.on_latest("attach", &["0"]).stderr, &["on the worker alpha"]);
+    Terminal::command(&cluster, &["attach", "last", "0"]).expect(&["on the worker alpha"]);
     assert_has(
         cluster.cli(&["doctor"]).stdout,
         &["cluster: ready", &cluster.address, "test: alpha (0 of 2 slots taken)"],

@@ -57,8 +57,14 @@ impl Network {
     }
 
     fn wrapper(&self) -> Vec<String> {
-        let words =
-            ["/usr/bin/nsenter", "-Un", "--preserve-credentials", "-t", &self.pid().to_string()];
+        let words = [
+            "/usr/bin/nsenter",
+            "-U",
+            "-n",
+            "--preserve-credentials",
+            "-t",
+            &self.pid().to_string(),
+        ];
         words.map(str::to_owned).into()
     }
 
@@ -123,6 +129,8 @@ impl Cluster {
         let program = found.expect("the tests of the cluster need `temporal` on PATH");
         let ((host, port), log) =
             (self.address.split_once(':').unwrap(), self.path("temporal.log"));
+        // Its parts find each other on loopback. Any other host is in a namespace of the test's own.
+        let host = if host == "127.0.0.1" { host } else { "0.0.0.0" };
         // Its inner ports are chosen before they are bound, so another test may take one first.
         for _ in 0..3 {
             let mut words = self.owner.wrapper.iter().map(PathBuf::from).chain([program.clone()]);
