@@ -46,6 +46,8 @@ export async function createWorld(test) {
     TMPDIR: join(home, "tmp"),
     SHELL: "/bin/bash",
     XDG_CACHE_HOME: join(tmpdir(), "cache"),
+    // Most agents are large Node programs, which then start without compiling themselves again.
+    NODE_COMPILE_CACHE: join(tmpdir(), "cache/node"),
     npm_config_offline: "true",
   };
   const logIn = (url = model.url) => Object.values(LOGINS).forEach((setUp) => setUp(env, url));
