@@ -98,8 +98,11 @@ fn in_flight(running: usize) {
     }
     wait_until("all are in flight", || cluster.status()["callCounts"]["running"] == IN_FLIGHT);
     std::thread::sleep(Duration::from_secs(10));
-    let (parts, span) =
-        ([run.pid(), cluster.server_pid(), workers[0].pid()], Duration::from_secs(20));
+    let (parts, span) = (
+        [Some(&run), cluster.server.as_ref(), workers[0].process.as_ref()]
+            .map(|it| it.unwrap().pid()),
+        Duration::from_secs(20),
+    );
     let before = parts.map(cpu_time);
     std::thread::sleep(span);
     let load = |part: usize| {

@@ -1,6 +1,6 @@
 //! What holds for every turn, whoever answers it: the policy, the cap on sessions, the time limit,
 //! the salvage of an answer, an estimate of unreported usage, and the check against the schema.
-//! A remote turn gets all but the policy on its worker.
+//! A remote turn is held only to the policy here, since its worker supervises it in full.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -23,7 +23,12 @@ pub async fn steer(tracker: Arc<Tracker>, text: String, channel: AnswerChannel) 
                     Steering::Injected => return Ok(()),
                     Steering::Idle => is_with_agent = false,
                     Steering::Unsupported => {
-                        return Err("its agent takes no text during a turn. `agentprism attach` opens its session".to_owned());
+                        let advice = if tracker.workers.agents.is_remote() {
+                            ""
+                        } else {
+                            ". `agentprism attach` opens its session"
+                        };
+                        return Err(format!("its agent takes no text during a turn{advice}"));
                     }
                 }
             }

@@ -17,7 +17,7 @@ pub struct Args {
     /// Turns at once
     #[arg(long, value_name = "N", default_value = "4")]
     slots: NonZeroU16,
-    /// What views call it [default: the host's name]
+    /// What views call it [default: the host's name and four characters of its own]
     #[arg(long)]
     name: Option<String>,
     /// Work from this clone, with its submodules, filters and .worktreeinclude [default: a clone of its own]

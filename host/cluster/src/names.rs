@@ -62,9 +62,12 @@ impl TurnId {
         format!("{}/outcomes/{}", refs_of(&self.run), self.rest)
     }
 
-    /// In the owner's repository: the edits are in its files.
-    pub fn applied_ref(&self) -> String {
-        format!("{}/applied/{}", refs_of(&self.run), self.rest)
+    /// In the owner's repository: the edits are in its files. That of a worktree goes when its folder does.
+    pub fn applied_ref(&self, is_in_worktree: bool) -> String {
+        match is_in_worktree {
+            true => format!("refs/worktree/agentprism/applied/{self}"),
+            false => format!("{}/applied/{}", refs_of(&self.run), self.rest),
+        }
     }
 }
 

@@ -30,7 +30,12 @@ impl Settings {
         let git_remote = given.git_remote.as_ref().ok_or("[cluster] needs a `git_remote`: a Git URL that this machine and every worker can push to")?;
         let git_remote = match git_remote.strip_prefix("~/") {
             Some(path) => config.home.join(path).display().to_string(),
-            None => git_remote.clone(),
+            None if git_remote.starts_with('/') || git_remote.contains(':') => git_remote.clone(),
+            None => {
+                return Err(format!(
+                    "cluster.git_remote must be a URL, or a path from / or ~/, which {git_remote:?} is not"
+                ));
+            }
         };
         if let Ok(url) = Url::parse(&git_remote)
             && ["http", "git", "ftp"].contains(&url.scheme())
@@ -86,8 +91,12 @@ impl Settings {
         host_and_port(&self.connection.target)
     }
 
+    pub fn security(&self) -> &'static str {
+        if self.connection.tls_options.is_some() { "TLS" } else { "plain text" }
+    }
+
     pub fn describe(&self) -> String {
-        let security = if self.connection.tls_options.is_some() { "TLS" } else { "plain text" };
+        let security = self.security();
         format!(
             "{} ({security}), namespace {}, cluster {}",
             self.address(),

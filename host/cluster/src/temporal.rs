@@ -11,6 +11,7 @@ use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use temporalio_client::Connection;
+use temporalio_client::errors::ClientConnectError;
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::{Code, Request, Response, Status};
 use temporalio_common::protos::temporal::api::activity::v1::{
@@ -180,13 +181,21 @@ impl Temporal {
     async fn connection(&self) -> Result<Connection, Status> {
         let connect = || Connection::connect(self.settings.connection.clone());
         let connected = self.connection.get_or_try_init(connect).await;
-        connected.cloned().map_err(|error| Status::unavailable(with_causes(&error)))
+        connected.cloned().map_err(|error| match error {
+            ClientConnectError::SystemInfoCallError(status) => status,
+            // Its own message is a dump of its causes.
+            error => Status::unavailable(with_causes(error.source().unwrap_or(&error))),
+        })
     }
 
     fn explain(&self, status: &Status) -> String {
         let cause = status.source().map_or_else(|| status.message().to_owned(), with_causes);
         match is_transient(status) {
-            true => format!("cannot reach Temporal at {}: {cause}", self.settings.address()),
+            true => format!(
+                "cannot reach Temporal at {} ({}): {cause}",
+                self.settings.address(),
+                self.settings.security()
+            ),
             false => format!("Temporal at {} refuses: {cause}", self.settings.address()),
         }
     }

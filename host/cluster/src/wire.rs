@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use agentprism_core::WorkflowError;
 use agentprism_core::agent::{
     Allowance, CallError, Elicitation, Opening, Permission, PermissionRequest, Pricing, Prompt,
     SessionRef, Setup, TurnRequest, WorkerName,
@@ -35,15 +36,22 @@ pub struct Order {
     pub request: TurnRequest,
     pub opening: Opening,
     pub may_be_followed: bool,
-    /// The commit to start from.
+    /// A commit of the files to start from.
     pub base: String,
+    /// What is checked out there, and what is staged. `base` builds on both.
+    pub head: String,
+    pub staged: String,
+    /// Further commits that the prompt speaks of.
+    pub others: Vec<String>,
     /// The name of the folder to work in.
     pub folder: String,
     /// Where those files are on the owner's machine.
     pub owners_top: String,
     /// From the top of the checkout.
     pub project: PathBuf,
-    /// The command that prepares a new folder. With none, the worker's own applies.
+    /// No repository of its own lies on the way to the `cwd`, so if the commit lacks it, it is empty or ignored.
+    pub may_make_cwd: bool,
+    /// For a call in a worktree, the command that prepares a new folder. With none, the worker's own applies.
     pub setup: Option<Vec<String>>,
     /// The owner's policy, which can only narrow the worker's.
     pub narrowing: Narrowing,
@@ -132,11 +140,18 @@ pub enum End {
     Left,
 }
 
+/// For a call that fails over its edits, though its agent has answered.
+pub fn with_answer(error: WorkflowError, answer: &Value) -> WorkflowError {
+    error.with_output(&answer.as_str().map_or_else(|| answer.to_string(), str::to_owned))
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Edits {
     pub tip: String,
     /// The last commit that the agent made itself, if it made any.
     pub head: Option<String>,
+    /// Why they must not be applied.
+    pub unsettled: Option<String>,
 }
 
 /// The input of a short activity on a worker's own queue. Each says what its result is.

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::checkout::Index;
 use crate::program::{Runner, fields, line, literal, path};
-use crate::project::stage_all;
+use crate::project::wanted_changes;
 use crate::repository::Repository;
 use crate::{Result, some_of};
 
@@ -18,7 +21,9 @@ impl Repository {
         is_wanted: impl Fn(&Path) -> bool,
     ) -> Result<Result<(), String>> {
         let (runner, _index) = self.with_spare_index()?;
-        let now = stage_all(&runner, is_wanted)?;
+        let (status, left_out) = wanted_changes(&runner, is_wanted)?;
+        status.stage(&runner)?;
+        let now = runner.line(&["write-tree"])?;
         // With `base` as the parent of both, a merge starts from it whatever their histories are.
         let ours = self.carrier(&now, Some(base))?;
         let theirs = self.carrier(&format!("{tip}^{{tree}}"), Some(base))?;
@@ -32,15 +37,51 @@ impl Repository {
             let names = names.unwrap_or_else(|| "its files".to_owned());
             return Ok(Err(format!("{names} changed here meanwhile, in the same places")));
         }
+        let changed = self.changed_files(&now, &merged)?;
+        let Index { hidden, absent, .. } = Index::read(self)?;
+        let unseen = BTreeSet::from_iter([left_out, hidden, absent].concat());
+        let is_unseen = |path: &&PathBuf| path.ancestors().any(|it| unseen.contains(it));
+        if let Some(names) = some_of(&Vec::from_iter(changed.iter().filter(is_unseen))) {
+            return Ok(Err(format!(
+                "they change {names}, which your checkout leaves out, or has in a form that was not sent"
+            )));
+        }
         if let Some(names) = some_of(&self.in_the_way(&runner, &now, &merged)?) {
             return Ok(Err(format!("they would replace {names}, which Git does not track here")));
         }
+        let modes: Vec<_> =
+            changed.iter().filter_map(|path| Some((path, self.mode_of(path)?))).collect();
+        // Otherwise a new file outside a sparse checkout's folders would not be written.
+        let runner = runner.with_settings([("core.sparseCheckout".to_owned(), "false".to_owned())]);
         runner.run(&["update-index", "-q", "--ignore-submodules", "--refresh"])?;
         // This looks at every file before it changes one, and fails if one is not as the index has it.
-        Ok(runner
-            .run(&["read-tree", "-m", "-u", &now, &merged])
-            .map(drop)
-            .map_err(|it| it.to_string()))
+        if let Err(error) = runner.run(&["read-tree", "-m", "-u", &now, &merged]) {
+            return Ok(Err(error.to_string()));
+        }
+        // Git makes each file anew, and would leave a private one open to all.
+        for (path, before) in modes {
+            let Some(now) = self.mode_of(path) else { continue };
+            let runnable = if now & 0o100 == 0 { 0 } else { (before & 0o444) >> 2 };
+            std::fs::set_permissions(
+                self.top.join(path),
+                Permissions::from_mode(before & 0o666 | runnable),
+            )?;
+        }
+        Ok(Ok(()))
+    }
+
+    /// There is none for what is no plain file.
+    fn mode_of(&self, path: &Path) -> Option<u32> {
+        let is_direct = path
+            .ancestors()
+            .skip(1)
+            .all(|above| above == Path::new("") || !self.top.join(above).is_symlink());
+        self.top
+            .join(path)
+            .symlink_metadata()
+            .ok()
+            .filter(|it| is_direct && it.is_file())
+            .map(|it| it.permissions().mode())
     }
 
     /// What new files would overwrite. Git itself would do that to an ignored file without a word.
@@ -65,10 +106,11 @@ impl Repository {
         Ok(found.into_iter().collect())
     }
 
-    /// Moves the branch that is checked out from `base` to `head`, if that only adds commits to it. The
-    /// files stay as they are. Returns whether it did.
-    pub fn take_commits(&self, base: &str, head: &str) -> Result<bool> {
-        let only_adds = self.resolve("HEAD")? == base && self.reaches(head, base)?;
+    /// Moves the branch that is checked out from `base` to `head`, if that only adds commits which `tip`
+    /// builds on. The files stay as they are. Returns whether it did.
+    pub fn take_commits(&self, [base, head, tip]: [&str; 3]) -> Result<bool> {
+        let is_here = self.resolve("HEAD")? == base && self.find(head)?.is_some();
+        let only_adds = is_here && self.reaches(head, base)? && self.reaches(tip, head)?;
         if only_adds {
             self.runner.run(&["reset", "--quiet", head, "--"])?;
         }

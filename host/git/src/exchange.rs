@@ -44,6 +44,13 @@ impl Git {
             ["clone", "--quiet", "--no-checkout", "--no-tags", "--origin=origin", "--", url, "."];
         runner.within(TRANSFER_WAIT, &clone, b"")?;
         runner.run(&["remote", "remove", "origin"])?;
+        // Its branch would go stale under a name that an agent may look for. As a hidden ref it still shortens fetches.
+        if let (true, branch) = runner
+            .ask(&["rev-parse", "--verify", "--quiet", "--symbolic-full-name", "HEAD"], b"")?
+        {
+            runner.run(&["update-ref", "refs/agentprism/cloned", "HEAD"])?;
+            runner.run(&["update-ref", "-d", &line(&branch)])?;
+        }
         runner.run(&["reflog", "expire", "--expire=all", "--all"])?;
         Ok(std::fs::rename(draft.keep(), folder)?)
     }
@@ -58,6 +65,12 @@ impl Exchange {
         Ok(refs.map(|(commit, name)| (name.to_owned(), commit.to_owned())).collect())
     }
 
+    fn transfer(&self, args: &[&str]) -> Result<Vec<u8>> {
+        // Over HTTP, Git can tell a transfer that has stalled from one that is large.
+        let runner = self.repository.runner.clone().with("GIT_HTTP_LOW_SPEED_LIMIT", "1");
+        runner.with("GIT_HTTP_LOW_SPEED_TIME", "120").within(TRANSFER_WAIT, args, b"")
+    }
+
     fn find(&self, name: &str) -> Result<Option<String>> {
         Ok(self.list(name)?.into_iter().find(|(found, _)| found == name).map(|(_, commit)| commit))
     }
@@ -67,7 +80,7 @@ impl Exchange {
         let (only_if_new, spec) =
             (format!("--force-with-lease={name}:"), format!("{commit}:{name}"));
         let args = [&PUSH[..], &[&only_if_new, "--", &self.url, &spec]].concat();
-        match self.repository.runner.within(TRANSFER_WAIT, &args, b"") {
+        match self.transfer(&args) {
             Ok(_) => Ok(true),
             Err(error) => self.find(name).ok().flatten().map(|found| found == commit).ok_or(error),
         }
@@ -84,7 +97,7 @@ impl Exchange {
         let options = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-prune"];
         let spec = format!("{name}:{local}");
         let args = [&options[..], &["--no-recurse-submodules", "--", &self.url, &spec]].concat();
-        self.repository.runner.within(TRANSFER_WAIT, &args, b"")?;
+        self.transfer(&args)?;
         self.repository.resolve(local)
     }
 
@@ -94,7 +107,7 @@ impl Exchange {
             let specs: Vec<_> = names.iter().map(|name| format!(":{name}")).collect();
             let start = PUSH.into_iter().chain(["--", &self.url]);
             let args: Vec<_> = start.chain(specs.iter().map(String::as_str)).collect();
-            self.repository.runner.within(TRANSFER_WAIT, &args, b"")?;
+            self.transfer(&args)?;
             self.repository.delete_refs(names)?;
         }
         Ok(())

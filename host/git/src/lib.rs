@@ -17,6 +17,7 @@ mod settings;
 mod status;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use agentprism_core::dialect::OWN_FOLDER;
 use agentprism_core::pause::Pause;
@@ -26,7 +27,7 @@ pub use crate::exchange::Exchange;
 pub use crate::manage::{Pruning, follow_move, size};
 pub use crate::merge::{Conflict, Merged};
 pub use crate::program::Git;
-pub use crate::project::Change;
+pub use crate::project::{Change, Likeness};
 pub use crate::repository::Repository;
 
 pub const BRANCH_PREFIX: &str = "agentprism/wf/";
@@ -59,7 +60,12 @@ pub struct Worktrees {
     /// The names of the files and folders that hold a project's settings for agents.
     pub agent_settings: Vec<String>,
     pub project: PathBuf,
+    /// For a run whose commits leave the machine. No snapshot takes an uncommitted file that this names.
+    pub is_secret: Option<PathTest>,
 }
+
+/// It takes an absolute path.
+pub type PathTest = Arc<dyn Fn(&Path) -> bool + Send + Sync>;
 
 impl Worktrees {
     /// Where those may be, as paths from the top of a checkout: there, and down to the project.
@@ -77,8 +83,10 @@ impl Worktrees {
     ) -> impl Fn(&Path) -> bool + use<> {
         let own = own_files.iter().filter_map(|file| file.strip_prefix(top).ok());
         let others: Vec<_> = own.map(Path::to_owned).chain(self.agent_settings_in(top)).collect();
+        let (is_secret, top) = (self.is_secret.clone(), top.to_owned());
         move |path| {
-            !(path.iter().any(|part| part == OWN_FOLDER)
+            !(is_secret.as_ref().is_some_and(|is_secret| is_secret(&top.join(path)))
+                || path.iter().any(|part| part == OWN_FOLDER)
                 || others.iter().any(|other| path.starts_with(other)))
         }
     }

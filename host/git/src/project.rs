@@ -9,9 +9,10 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::Result;
-use crate::program::{Runner, fields, line, path};
+use crate::checkout::Index;
+use crate::program::{Runner, fields, joined, line, literal, path};
 use crate::repository::Repository;
-use crate::status::Status;
+use crate::status::{Entry, Status};
 
 /// Past this much reading, a file counts by its size and time, so that admission stays quick.
 const MOST_READ_BYTES: u64 = 32 << 20;
@@ -23,6 +24,18 @@ pub enum Change {
     Added,
     Modified,
     Deleted,
+}
+
+/// A checkout as three commits, each of which is the one before it or a child of that.
+#[derive(Clone)]
+pub struct Likeness {
+    pub head: String,
+    pub staged: String,
+    pub files: String,
+    /// The uncommitted files that were not wanted.
+    pub left_out: Vec<PathBuf>,
+    /// Those whose changes Git has been told to overlook.
+    pub hidden: Vec<PathBuf>,
 }
 
 impl Repository {
@@ -105,13 +118,37 @@ impl Repository {
                 .with("GIT_OBJECT_DIRECTORY", spare.path())
                 .with("GIT_ALTERNATE_OBJECT_DIRECTORIES", self.git_dir.join("objects"));
         }
-        let files = stage_all(&runner, is_wanted)?;
-        if files == runner.line(&["rev-parse", &format!("{head}^{{tree}}")])? {
-            return Ok(head);
+        wanted_changes(&runner, is_wanted)?.0.stage(&runner)?;
+        let files = runner.line(&["write-tree"])?;
+        Self { runner, ..self.clone() }.snapshot_of(&files, &head)
+    }
+
+    /// The same for another checkout to imitate, with what is staged as a commit of its own.
+    pub fn likeness(&self, is_wanted: impl Fn(&Path) -> bool) -> Result<Likeness> {
+        let (head, (runner, _index)) = (self.resolve("HEAD")?, self.with_spare_index()?);
+        let (status, left_out) = wanted_changes(&runner, is_wanted)?;
+        // An index with conflicts has no tree.
+        let has_staged = status.changes.iter().any(Entry::is_staged)
+            && !status.changes.iter().any(|it| it.is_unmerged);
+        let staged = match has_staged {
+            true => self.snapshot_of(&runner.line(&["write-tree"])?, &head)?,
+            false => head.clone(),
+        };
+        let files = match status.paths().next() {
+            Some(_) => status
+                .stage(&runner)
+                .and_then(|()| self.snapshot_of(&runner.line(&["write-tree"])?, &staged))?,
+            None => head.clone(),
+        };
+        Ok(Likeness { head, staged, files, left_out, hidden: Index::read(self)?.hidden })
+    }
+
+    fn snapshot_of(&self, files: &str, parent: &str) -> Result<String> {
+        if files == self.runner.line(&["rev-parse", &format!("{parent}^{{tree}}")])? {
+            return Ok(parent.to_owned());
         }
-        let runner = Self { runner, ..self.clone() }.dated_as(&head)?;
-        let author = Self { runner, ..self.clone() }.with_author();
-        let args = ["commit-tree", &files, "-p", &head, "--no-gpg-sign"];
+        let author = Self { runner: self.dated_as(parent)?, ..self.clone() }.with_author();
+        let args = ["commit-tree", files, "-p", parent, "--no-gpg-sign"];
         Ok(line(&author.feed(&args, SNAPSHOT_MESSAGE.as_bytes())?))
     }
 
@@ -130,12 +167,23 @@ impl Repository {
     }
 }
 
-/// Brings the index up to date with the files, and returns its tree.
-pub(crate) fn stage_all(runner: &Runner, is_wanted: impl Fn(&Path) -> bool) -> Result<String> {
+/// Returns the paths of the other changes too, and takes those out of a spare index.
+pub(crate) fn wanted_changes(
+    runner: &Runner,
+    is_wanted: impl Fn(&Path) -> bool,
+) -> Result<(Status, Vec<PathBuf>)> {
     let mut status = Status::read(runner)?;
+    let left_out = status.paths().filter(|path| !is_wanted(path)).cloned().collect();
+    let staged = status.changes.iter().filter(|entry| entry.is_staged() && !is_wanted(&entry.path));
+    let staged = joined(staged.map(|entry| literal(&entry.path)));
+    if !staged.is_empty() {
+        runner.feed(
+            &["reset", "--quiet", "HEAD", "--pathspec-from-file=-", "--pathspec-file-nul"],
+            &staged,
+        )?;
+    }
     status.retain(is_wanted);
     status.drop_false_changes(runner, runner)?;
     status.take_nested();
-    status.stage(runner)?;
-    runner.line(&["write-tree"])
+    Ok((status, left_out))
 }

@@ -196,6 +196,20 @@ impl Repository {
         self.runner.run(&["update-ref", name, commit]).map(drop)
     }
 
+    /// The branches and the tags, by the names that people use for them.
+    pub fn named_commits(&self) -> Result<Vec<String>> {
+        let places = ["refs/heads", "refs/remotes", "refs/tags"];
+        let printed = self
+            .runner
+            .line(&[&["for-each-ref", "--format=%(refname:lstrip=2)"], &places[..]].concat())?;
+        Ok(printed.lines().map(str::to_owned).collect())
+    }
+
+    /// The files in which `to` has this text more or less often than `from`.
+    pub fn files_gaining(&self, text: &str, [from, to]: [&str; 2]) -> Result<Vec<PathBuf>> {
+        self.runner.paths(&["diff-tree", "-r", "-z", "--name-only", &format!("-S{text}"), from, to])
+    }
+
     /// The names of the refs below this one.
     pub fn refs(&self, start: &str) -> Result<Vec<String>> {
         Ok(self

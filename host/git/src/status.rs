@@ -139,6 +139,10 @@ impl Status {
 }
 
 impl Entry {
+    pub fn is_staged(&self) -> bool {
+        self.staged != b'.'
+    }
+
     fn of(words: &[&[u8]]) -> Option<Self> {
         let [kind, &[staged, unstaged], submodule, ..] = *words else { return None };
         let is_unmerged = kind == b"u";

@@ -104,8 +104,8 @@ impl Service {
         };
         if let Some(cause) = cause {
             self.report_stall(&run, &cause).await;
-        } else if run.settings.remote && self.run_status(&run.id).await? == RunStatus::Completed {
-            self.release_remote(&run).await;
+        } else if run.settings.remote {
+            self.leave_cluster(&run.id).await?;
         }
         ended
     }

@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use agentprism_core::RunId;
 use agentprism_core::agent::AgentHost;
-use agentprism_core::config::{Config, Narrowing, Policy};
+use agentprism_core::config::{Config, Narrowing, Policy, Profile};
+use agentprism_core::run::RunStatus;
 use agentprism_core::tool::ToolRunner;
-use agentprism_git::Worktrees;
+use agentprism_git::{PathTest, Worktrees};
+use agentprism_process::confine::{Place, Roots};
 use agentprism_store::{RunRecord, Store};
 use async_trait::async_trait;
 
@@ -57,6 +59,18 @@ pub struct Equipment {
     pub policy: Policy,
 }
 
+/// Whoever can read the Git remote could read a file that is sent there. So the files that `strict` hides
+/// from agents stay here, whatever the profile.
+pub fn secrets_of(config: &Config, policy: &Policy, place: &Place) -> PathTest {
+    let policy = Policy {
+        profile: Profile::Strict,
+        expose_secrets: false,
+        deny_write: Vec::new(),
+        ..policy.clone()
+    };
+    Arc::new(Roots::new(&[], &[], place, config).under(&policy, place, config).denied())
+}
+
 impl Service {
     fn cluster(&self) -> Result<&dyn Cluster, ServiceError> {
         self.embedding.cluster.as_deref().ok_or_else(|| ServiceError::Input(NOT_BUILT.to_owned()))
@@ -89,12 +103,19 @@ impl Service {
         Ok(self.agents.supervise(host, policy, project.to_owned(), self.embedding.tap.clone()))
     }
 
-    /// For a remote run that no process owns.
-    pub(crate) async fn withdraw_turns(&self, run: &RunRecord) -> Result<(), ServiceError> {
+    /// The ids of those whose outcomes the run has yet to take in.
+    pub(crate) async fn sent_turns(&self, run: &RunRecord) -> Result<Vec<String>, ServiceError> {
+        if !run.settings.remote {
+            return Ok(Vec::new());
+        }
         let calls = self.view(&run.id, None, |reader, run| Ok(reader.calls(run)?)).await?;
         let unfinished = calls.into_iter().filter(|call| call.source.is_none());
-        let turns: Vec<_> =
-            unfinished.filter_map(|call| Some(call.plan.session?.remote?.turn?.id)).collect();
+        Ok(unfinished.filter_map(|call| Some(call.plan.session?.remote?.turn?.id)).collect())
+    }
+
+    /// Cancels the turns that a killed owner has sent, and that no later one has taken up.
+    pub(crate) async fn withdraw_turns(&self, run: &RunRecord) -> Result<(), ServiceError> {
+        let turns = self.sent_turns(run).await?;
         if turns.is_empty() {
             return Ok(());
         }
@@ -104,6 +125,20 @@ impl Service {
                 run.id
             ))
         })
+    }
+
+    /// For a run whose execution has ended.
+    pub(crate) async fn leave_cluster(&self, id: &RunId) -> Result<(), ServiceError> {
+        let run = self.record(id).await?;
+        if !matches!(run.status, RunStatus::Running | RunStatus::Paused)
+            && let Err(error) = self.withdraw_turns(&run).await
+        {
+            tracing::warn!("{error}");
+        }
+        if run.status == RunStatus::Completed {
+            self.release_remote(&run).await;
+        }
+        Ok(())
     }
 
     /// For a run that nothing will go on with. A failure leaves only refs behind, so it is logged.

@@ -390,6 +390,11 @@ impl Service {
                 "run {id} is still running. Pause or stop it before you reuse it"
             ));
         }
+        if from.status == RunStatus::Paused && !self.sent_turns(&from).await?.is_empty() {
+            return refuse(format!(
+                "run {id} has turns on workers, which may be running or paid for. Resume it to collect them, or stop it before you reuse it"
+            ));
+        }
         Ok(Some(ReuseSpec { from, rerun, allows_changed_files }))
     }
 }

@@ -15,10 +15,11 @@ use agentprism_core::run::Control;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_engine::Grant;
 use agentprism_git::{Git, Worktrees};
-use agentprism_process::confine::PROJECT_SETTINGS;
+use agentprism_process::confine::{PROJECT_SETTINGS, Place};
 use agentprism_store::{Change, RunRecord};
 use serde_json::Value;
 
+use crate::remote::secrets_of;
 use crate::tools::Tools;
 use crate::{Service, ServiceError};
 
@@ -137,7 +138,9 @@ impl Service {
             }
         };
         let private_paths = self.config.private_paths();
-        let worktrees = tools.worktrees.clone();
+        let is_secret =
+            agents.is_remote().then(|| secrets_of(&self.config, &policy, &Place::of(project)));
+        let worktrees = Worktrees { is_secret, ..tools.worktrees.clone() };
         Ok(Grant { agents, tools, worktrees, policy, private_paths, approvals, warnings })
     }
 
@@ -206,6 +209,7 @@ pub fn worktrees_of(config: &Config, project: &Path, may_confine: bool) -> Workt
             .map(str::to_owned)
             .collect(),
         project: project.to_owned(),
+        is_secret: None,
     }
 }
 

@@ -52,6 +52,7 @@ fn an_outcome_is_found_on_the_remote_once_its_worker_is_gone_and_temporal_has_fo
     until_outcome_is_pushed(&cluster);
     worker.kill();
     cluster.make_server_forget();
+    assert_has(cluster.run_with("", &["--reuse", "last"]).usage_error(), &["has turns on workers"]);
 
     assert_eq!(cluster.resume(&[]).result(), json!(worker.world.home()));
     assert_eq!((cluster.prompts().len(), cluster.read("steps")), (1, "step\n".to_owned()));
@@ -167,7 +168,7 @@ fn a_second_signal_hands_a_turns_edits_to_another_worker() {
 #[ignore = "needs Temporal"]
 fn a_refused_push_pauses_the_run_or_keeps_a_worker_from_starting_and_loses_no_work() {
     let cluster = Cluster::new();
-    let _worker = cluster.worker("alpha");
+    let mut worker = cluster.worker("alpha");
     let refuse = |refs: &str| {
         cluster.hook("pre-receive", &format!("if grep -q {refs}; then echo Not today; exit 1; fi"))
     };
@@ -187,7 +188,13 @@ fn a_refused_push_pauses_the_run_or_keeps_a_worker_from_starting_and_loses_no_wo
             &["worker alpha keeps the outcome", "Not today"],
         );
     }
+    worker.kill();
     refuse("nothing");
+    assert_has(
+        &cluster.resume(&[]).paused("cluster")["detail"],
+        &["worker alpha has the outcome", "Start it again"],
+    );
+    worker.start_again();
     cluster.resume(&[]).completed();
     assert_eq!((cluster.prompts().len(), cluster.read("steps")), (1, "step\n".to_owned()));
 }
@@ -220,4 +227,38 @@ fn with_no_worker_for_a_backend_or_only_one_of_another_version_a_run_says_so() {
     assert_has(cluster.cli(&["doctor"]).stdout, &[&mismatch]);
     let _beta = Worker::start("beta", cluster.machine(), &["--backend", "pi"]);
     assert_eq!((cluster.resume(&[]).result(), cluster.prompts().len()), (json!(["a", "b"]), 2));
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn the_turns_of_a_killed_owner_stop_with_their_run_though_the_next_owner_never_took_them_up() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    let run =
+        cluster.start_remote("await parallel([1, 2].map(() => () => agent('@wait never')))", &[]);
+    cluster.wait_for_prompts(2);
+    drop(run);
+    let resumed = cluster.spawn(&["resume", "last", "--json", "--concurrency", "1"]);
+    wait_until("it runs again", || cluster.status()["status"] == "running");
+    cluster.on_latest("stop", &[]);
+    assert_eq!(resumed.finish().json()["status"], "aborted");
+    wait_until("both agents are stopped", || cluster.received("session/cancel").len() == 2);
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn an_outcome_is_applied_to_a_worktree_that_was_deleted_while_its_owner_was_dead() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    let prompt = format!("@sh echo step >> steps\n{}", wait_for(&cluster, "go"));
+    let body = format!(
+        "const tree = await worktree(); await agent({prompt:?}, {{ worktree: tree }}); return tree.diff()"
+    );
+    let run = cluster.start_remote(&body, &[]);
+    cluster.wait_for_prompts(1);
+    drop(run);
+    cluster.sh("rm -r ~/.local/share/agentprism/worktrees/*");
+    release(&cluster, "go");
+    assert_has(cluster.resume(&[]).result(), &["+step"]);
+    assert_eq!(cluster.prompts().len(), 1);
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{release, wait_for, warnings};
-use crate::support::{Cluster, Worker, assert_has};
+use crate::support::{Cluster, Worker, assert_has, wait_until};
 
 #[test]
 #[ignore = "needs Temporal"]
@@ -113,10 +113,11 @@ fn worktrees_are_set_up_edited_and_merged_and_keep_an_agents_own_commits() {
 fn uncommitted_secrets_never_reach_the_remote() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("alpha");
-    cluster.sh("mkdir sub; echo KEY=1 | tee .env sub/.env.local .env.example");
-    let outcome =
-        cluster.remote("return agent('@try find . -name \".env*\" -o -name test.js')").completed();
-    assert_eq!(outcome["result"], "./.env.example\nok");
+    cluster.sh("mkdir sub; echo KEY=1 | tee .env sub/.env.local .env.example; git add .env");
+    let body = r#"const look = (worktree) => agent('@try find . -name ".env*" -o -name test.js; git ls-files .env', { worktree });
+        return [await look(await worktree({ base: "working" })), await look()]"#;
+    let outcome = cluster.remote(body).completed();
+    assert_eq!(outcome["result"], json!(["./.env.example\nok", "./.env.example\nok"]));
     assert_has(warnings(&outcome), &[".env, sub/.env.local", "may hold secrets"]);
 }
 
@@ -153,4 +154,89 @@ fn a_run_that_reuses_a_remote_one_here_tells_a_new_session_its_conversation() {
         .completed();
     assert_eq!(outcome["result"], "seen");
     assert_has(warnings(&outcome), &["on another machine"]);
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn an_agent_sees_what_is_staged_and_what_is_not_and_is_told_of_the_branches_that_its_prompt_names()
+{
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    cluster.sh("git switch -qc private; git commit -q --allow-empty -m private; git switch -qc feature main
+        git commit -q --allow-empty -m feature; echo staged >> a.txt; echo new > forced.log; git add -f a.txt forced.log
+        echo unstaged >> a.txt; echo untracked > b.txt; echo test.js > .git/info/exclude");
+    cluster.hook(
+        "post-receive",
+        "while read old new name; do git log --format=%s $new; done >> ../pushed 2>&1; true",
+    );
+    let look = "git status --short; git diff; git diff --cached; git log --format=%s";
+    let body = format!(
+        "return [await agent('Compare with main, or private\\n@try {look}'), await agent('@sh echo more >> b.txt')]"
+    );
+    assert_eq!(cluster.remote(&body).result()[0], cluster.sh(look) + "\nok");
+
+    let main = cluster.sh("git rev-parse main");
+    assert_has(
+        &cluster.prompts()[0],
+        &[
+            &format!("- main is {main}"),
+            &format!("- private has commits that are not here. HEAD branched from it at {main}"),
+        ],
+    );
+    assert!(!cluster.read("../pushed").contains("private"));
+    assert_eq!(cluster.sh("cat b.txt forced.log"), "untracked\nmore\nnew");
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn work_that_files_cannot_carry_fails_its_call_and_changes_none_of_the_users_files() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    cluster.sh("echo mine >> a.txt");
+    let git = "git -c user.name=a -c user.email=a@example.com";
+    let cases = [
+        (format!("{git} stash -q"), "left changes in a stash"),
+        (
+            format!("git switch -qc side; {git} commit -qam work; git switch -q -"),
+            "left commits on another branch",
+        ),
+        ("git init -q app; touch app/code".to_owned(), "app (another repository)"),
+    ];
+    let prompts = json!(Vec::from_iter(cases.iter().map(|(line, _)| format!("@sh {line}"))));
+    let outcome = cluster
+        .remote(&format!(
+            "for (const prompt of {prompts}) await agent(prompt); await agent('@sh pwd > b.txt')"
+        ))
+        .with_failures();
+    let failed = outcome["failedCalls"].as_array().unwrap();
+    assert_eq!((cluster.sh("tail -1 a.txt"), failed.len()), ("mine".to_owned(), cases.len()));
+    for (call, (_, cause)) in failed.iter().zip(cases) {
+        assert_has(&call["reason"], &["were not applied", cause]);
+    }
+    assert_has(warnings(&outcome), &["the path of its folder on a worker into b.txt"]);
+    wait_until("a later turn finds none of it", || {
+        cluster.remote("return agent('@try git stash list; git branch --list side')").result()
+            == "ok"
+    });
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn an_unusual_checkout_loses_no_edit_no_file_and_no_privacy() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    cluster.sh("mkdir in out; touch in/x out/x local; git add -A; git commit -qm more; git sparse-checkout set in
+        git update-index --assume-unchanged local; echo mine | tee local >> a.txt; echo secret > private; chmod 600 private; mkdir in/empty");
+    let body = r#"await agent("@sh mkdir new; touch new/x; echo more >> private; echo a.txt >> .gitignore; git rm -q --cached a.txt");
+        await agent("@sh touch x", { cwd: "in/empty" });
+        await agent("@sh echo theirs > out/x");
+        await agent("@sh echo theirs > local")"#;
+    let outcome = cluster.remote(body).with_failures();
+    assert_eq!(
+        cluster.sh("ls new/x in/empty/x; stat -c %a private; tail -qn1 private a.txt local"),
+        "in/empty/x\nnew/x\n600\nmore\nmine\nmine"
+    );
+    assert_has(&outcome["failedCalls"][0]["reason"], &["they change out/x", "on the branch"]);
+    assert_has(&outcome["failedCalls"][1]["reason"], &["they change local", "on the branch"]);
+    assert_has(warnings(&outcome), &["workers get local as committed"]);
 }

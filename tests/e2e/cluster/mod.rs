@@ -7,7 +7,7 @@ mod refusals;
 mod trust;
 mod turns;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{World, wait_until};
 
@@ -30,4 +30,12 @@ fn until_placed(world: &World, call: usize) -> String {
 
 fn warnings(outcome: &Value) -> String {
     outcome["warnings"].to_string()
+}
+
+/// A line of a prompt that reports this total cost.
+fn cost(dollars: f64) -> String {
+    format!(
+        "@update {}",
+        json!({"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": {"amount": dollars, "currency": "USD"}})
+    )
 }

@@ -35,6 +35,7 @@ fn settings_that_are_missing_wrong_or_unsafe_refuse_an_owner_and_a_worker_alike(
         (table("adress = 'a:1'"), None, &["unknown field `adress`"]),
         (table("timeout_ms = 60"), None, &["cluster.timeout_ms is in milliseconds"]),
         ("cluster.git_remote = '--upload-pack=x'".to_owned(), None, &["cluster.git_remote"]),
+        ("cluster.git_remote = 'origin'".to_owned(), None, &["must be a URL"]),
         (table(&format!("address = '{closed}'")), None, &["cannot reach Temporal", "refused"]),
         (table("address = 'grpc://temporal.invalid:7233'"), None, &["cannot start with grpc://"]),
         (table("address = 'temporal.invalid:7233'"), None, &["plain text", "accept_plaintext"]),

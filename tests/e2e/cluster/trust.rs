@@ -103,3 +103,32 @@ fn a_workers_cap_for_the_day_holds_across_runs() {
     );
     assert_eq!(cluster.prompts().len(), 3);
 }
+
+#[test]
+#[ignore = "needs Temporal"]
+fn a_workers_ceiling_on_cost_holds_each_turn() {
+    let cluster = Cluster::new();
+    let machine = cluster.machine();
+    cluster.configure(&machine, "policy.max_cost = 1");
+    let _worker = Worker::start("alpha", machine, &[]);
+    let paused = cluster
+        .remote(&format!("await agent({:?})", super::cost(2.0) + "\n@sleep 30000"))
+        .paused("budget");
+    assert_has(&paused["detail"], &["on worker alpha", "`max_cost`"]);
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn what_an_owner_denies_by_its_own_path_is_denied_in_the_workers_copy() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    cluster.configure(
+        &cluster,
+        &format!("policy.deny_read = ['{}/a.*']", cluster.project().display()),
+    );
+    let result = cluster.remote("return agent('@try cat .gitignore a.txt')").result();
+    assert!(
+        result.as_str().is_some_and(|read| read.contains("*.log") && !read.contains("three")),
+        "{result}"
+    );
+}

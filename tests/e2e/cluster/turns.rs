@@ -3,7 +3,7 @@
 use agentprism_sdk::Script;
 use serde_json::{Value, json};
 
-use super::{release, until_placed, wait_for};
+use super::{cost, release, until_placed, wait_for};
 use crate::support::{Cluster, META, McpClient, Terminal, Ui, Worker, assert_has, wait_until};
 
 #[test]
@@ -192,14 +192,6 @@ fn a_missing_login_and_a_spent_quota_pause_the_run_and_name_the_worker() {
     assert_has(&cluster.resume(&[]).paused("usage_limit")["detail"], &["on worker alpha"]);
     assert_eq!(cluster.resume(&[]).result(), json!(["ok", "ok"]));
     assert_eq!(cluster.received("session/new").len(), 2);
-}
-
-/// A line of a prompt that reports this total cost.
-fn cost(dollars: f64) -> String {
-    format!(
-        "@update {}",
-        json!({"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": {"amount": dollars, "currency": "USD"}})
-    )
 }
 
 #[test]

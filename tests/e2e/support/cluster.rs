@@ -20,14 +20,14 @@ pub struct Cluster {
     pub git_remote: String,
     /// More lines of `[cluster]`.
     settings: String,
-    server: Option<Started>,
+    pub server: Option<Started>,
 }
 
 pub struct Worker {
     pub name: String,
     pub world: World,
     args: Vec<String>,
-    process: Option<Started>,
+    pub process: Option<Started>,
 }
 
 /// A network namespace, in which the test is root.
@@ -168,10 +168,6 @@ impl Cluster {
         self.server = None;
     }
 
-    pub fn server_pid(&self) -> u32 {
-        self.server.as_ref().unwrap().pid()
-    }
-
     /// As if its activities had ended long ago.
     pub fn make_server_forget(&mut self) {
         self.kill_server();
@@ -251,10 +247,6 @@ impl Worker {
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.world.path("worker.log")).unwrap()
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.process.as_ref().unwrap().pid()
     }
 
     pub fn signal(&self, signal: Signal) {

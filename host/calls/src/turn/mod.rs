@@ -123,7 +123,15 @@ impl TurnTask<'_> {
             let taken = records.take_session(call, is_fork, session.worktree != worktree);
             self.retelling = taken.await.map_err(unstored)?;
         }
-        if self.visit.as_ref().is_some_and(|visit| visit.has_lost_edits)
+        // A worker has all of a turn's edits, unless it began with some that were only in the folder.
+        let sent = self
+            .own
+            .as_ref()
+            .and_then(|own| own.remote.as_ref()?.turn.as_ref())
+            .filter(|_| answer.is_none());
+        let is_on_worker =
+            |visit: &Visit| sent.is_some_and(|sent| sent.base == visit.tree.commit());
+        if self.visit.as_ref().is_some_and(|visit| visit.has_lost_edits && !is_on_worker(visit))
             && (answer.take().is_some() || self.own.is_some())
         {
             records.forget_answer(link.id.call).await.map_err(unstored)?;

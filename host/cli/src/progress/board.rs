@@ -33,6 +33,8 @@ pub struct Board {
 
 struct Running {
     title: String,
+    /// The length of that without the name of a worker.
+    named_bytes: usize,
     started: Timestamp,
     activity: String,
     usage: TokenUsage,
@@ -59,11 +61,15 @@ impl Board {
                 let title = self.title(&call);
                 let line = (!has_panel).then(|| format!("   start  {title}"));
                 let (activity, usage) = Default::default();
-                self.running.insert(call.index, Running { title, started: at, activity, usage });
+                self.running.insert(
+                    call.index,
+                    Running { named_bytes: title.len(), title, started: at, activity, usage },
+                );
                 return line;
             }
             Event::AgentPlaced { call_index, worker } => {
-                self.running.get_mut(&call_index)?.title += &format!(" on {}", one_line(&worker));
+                let Running { title, named_bytes, .. } = self.running.get_mut(&call_index)?;
+                title.replace_range(*named_bytes.., &format!(" on {}", one_line(&worker)));
                 return None;
             }
             Event::AgentEnd(end) | Event::ToolEnd(end) => return self.end(at, &end),

@@ -2,20 +2,21 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::sync::{Arc, OnceLock};
 
 use agentprism_core::agent::{CallError, CallObserver};
-use agentprism_core::config::{Policy, Profile};
+use agentprism_core::config::{Narrowing, PathPattern};
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{ErrorCode, RunId, WorkflowError, paths};
-use agentprism_git::{BRANCH_PREFIX, Exchange, GitError, Repository, some_of};
+use agentprism_git::{BRANCH_PREFIX, Exchange, GitError, Likeness, PathTest, Repository, some_of};
 use agentprism_process::confine::{Place, Roots};
-use agentprism_service::remote::RemoteProject;
+use agentprism_service::remote::{RemoteProject, secrets_of};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 
+use super::branches::{self, Branches};
 use super::pause;
 use crate::blocking;
 use crate::names::{self, TurnId};
@@ -26,8 +27,16 @@ const TRANSFERS_AT_ONCE: usize = 8;
 /// Each push lists every ref of the remote, so those that are done with go while the run goes on.
 const SPENT_REFS_AT_ONCE: usize = 64;
 
-/// Held while a folder's files are read or changed. It has their latest snapshot, and when that was begun.
-type FolderLock = Arc<tokio::sync::Mutex<Option<(Instant, String)>>>;
+/// Held while a folder's files are read or changed. It has their latest snapshot.
+type FolderLock = Arc<tokio::sync::Mutex<Option<Arc<Snapshot>>>>;
+
+struct Snapshot {
+    begun_at: Instant,
+    likeness: Likeness,
+    /// The names of the repository's branches and tags.
+    names: Vec<String>,
+    withheld: Option<String>,
+}
 
 pub struct Files {
     pub project: RemoteProject,
@@ -39,7 +48,6 @@ pub struct Files {
     pushed: Mutex<HashMap<String, Arc<OnceCell<()>>>>,
     spent: Mutex<Vec<String>>,
     transfers: Semaphore,
-    has_named_withheld: AtomicBool,
 }
 
 /// The checkout that a session's turns would work in if they ran here.
@@ -48,6 +56,7 @@ pub struct Folder {
     /// The project, from the top of its own checkout.
     pub project: PathBuf,
     pub worktree: Option<Worktree>,
+    pub narrowing: Narrowing,
     own_files: Vec<PathBuf>,
     lock: FolderLock,
 }
@@ -58,23 +67,13 @@ fn failure(message: String) -> CallError {
 
 impl Files {
     pub fn new(project: RemoteProject, settings: &Settings) -> Self {
-        let (exchange, project_lock, pushed, spent, has_named_withheld) = Default::default();
+        let (exchange, project_lock, pushed, spent) = Default::default();
         let (url, shown_url, transfers) = (
             settings.git_remote.clone(),
             settings.shown_remote(),
             Semaphore::new(TRANSFERS_AT_ONCE),
         );
-        Self {
-            project,
-            url,
-            shown_url,
-            exchange,
-            project_lock,
-            pushed,
-            spent,
-            transfers,
-            has_named_withheld,
-        }
+        Self { project, url, shown_url, exchange, project_lock, pushed, spent, transfers }
     }
 
     /// This blocks.
@@ -122,8 +121,10 @@ impl Files {
         own_files: Vec<PathBuf>,
     ) -> Result<Folder, CallError> {
         let files = self.clone();
-        let found = blocking(move || files.exchange().map(|it| it.repository.clone())).await;
-        let Repository { top, git_dir, .. } = found.map_err(pause)?;
+        let found = blocking(move || {
+            files.exchange().map(|it| (it.repository.clone(), files.narrowing(&it.repository.top)))
+        });
+        let (Repository { top, git_dir, .. }, narrowing) = found.await.map_err(pause)?;
         if worktree.as_ref().is_some_and(|tree| tree.git_dir != git_dir) {
             return Err(failure(
                 "a remote call cannot work in a worktree of another repository than the project's"
@@ -136,7 +137,7 @@ impl Files {
             Some(tree) => (tree.path.clone(), FolderLock::default()),
             None => (top, self.project_lock.clone()),
         };
-        Ok(Folder { top, project, worktree, own_files, lock })
+        Ok(Folder { top, project, worktree, narrowing, own_files, lock })
     }
 
     fn repository(&self, folder: &Folder) -> Result<Repository, GitError> {
@@ -147,24 +148,26 @@ impl Files {
         }
     }
 
-    /// The whole folder, as a grant under this policy.
-    fn roots(&self, folder: &Folder, policy: &Policy) -> Roots {
-        let RemoteProject { config, worktrees, .. } = &self.project;
-        let place =
-            Place { project: Some(worktrees.project.clone()), worktree: folder.worktree.clone() };
-        Roots::new(&[], &[folder.top.display().to_string()], &place, config)
-            .under(policy, &place, config)
+    fn place(&self, folder: &Folder) -> Place {
+        Place {
+            project: Some(self.project.worktrees.project.clone()),
+            worktree: folder.worktree.clone(),
+        }
     }
 
-    /// Whoever can read the remote could read a file that is sent, so `.env` files stay whatever the profile.
-    fn is_secret(&self, folder: &Folder) -> impl Fn(&Path) -> bool + use<> {
-        let policy = Policy {
-            profile: Profile::Strict,
-            deny_write: Vec::new(),
-            ..self.project.policy.clone()
-        };
-        let (is_denied, top) = (self.roots(folder, &policy).denied(), folder.top.clone());
-        move |path| is_denied(&top.join(path))
+    fn is_secret(&self, folder: &Folder) -> PathTest {
+        secrets_of(&self.project.config, &self.project.policy, &self.place(folder))
+    }
+
+    /// The owner's policy, as it is to hold in a copy of the folder. This blocks.
+    fn narrowing(&self, top: &Path) -> Narrowing {
+        let RemoteProject { config, policy, worktrees } = &self.project;
+        let mut policy = policy.clone();
+        for patterns in [&mut policy.deny_read, &mut policy.deny_write] {
+            let inside = |it: &PathPattern| it.from_project(&worktrees.project, top, &config.home);
+            patterns.extend(Vec::from_iter(patterns.iter().filter_map(inside)));
+        }
+        policy.into()
     }
 
     /// Which uncommitted files a snapshot takes.
@@ -173,54 +176,81 @@ impl Files {
         let is_project_file = self.project.worktrees.is_project_file(origin, &folder.own_files);
         let (is_secret, top) = (self.is_secret(folder), folder.top.clone());
         move |path| {
-            is_project_file(path)
-                && !is_secret(path)
-                && !paths::is_placeholder_file(&top.join(path))
+            let whole = top.join(path);
+            is_project_file(path) && !is_secret(&whole) && !paths::is_placeholder_file(&whole)
         }
     }
 
-    /// Returns a commit of the files as they are, once the remote has it.
+    fn push_advice(&self) -> &'static str {
+        match self.exchange.get().is_some_and(|it| it.repository.git_dir.join("shallow").exists()) {
+            true => {
+                "\nThis clone is shallow. If the remote lacks its history, run `git fetch --unshallow`"
+            }
+            false => "",
+        }
+    }
+
+    /// Turns that ask at the same time share one.
+    async fn snapshot(self: &Arc<Self>, folder: &Arc<Folder>) -> Result<Arc<Snapshot>, GitError> {
+        let (asked_at, mut latest) = (Instant::now(), folder.lock.clone().lock_owned().await);
+        if let Some(snapshot) = latest.clone().filter(|it| it.begun_at > asked_at) {
+            return Ok(snapshot);
+        }
+        let (files, folder) = (self.clone(), folder.clone());
+        blocking(move || {
+            let (begun_at, repository) = (Instant::now(), files.repository(&folder)?);
+            let (likeness, is_secret) =
+                (repository.likeness(files.is_wanted(&folder))?, files.is_secret(&folder));
+            let withheld =
+                likeness.left_out.iter().filter(|path| is_secret(&folder.top.join(path)));
+            let (withheld, names) =
+                (some_of(&Vec::from_iter(withheld)), repository.named_commits()?);
+            Ok(latest.insert(Snapshot { begun_at, likeness, names, withheld }.into()).clone())
+        })
+        .await
+    }
+
+    /// Returns once the remote has the files as they are, and the branches that the prompt needs.
     pub async fn send(
         self: &Arc<Self>,
         folder: &Arc<Folder>,
-        run: &RunId,
+        (run, prompt): (&RunId, &str),
         observer: &dyn CallObserver,
-    ) -> Result<String, CallError> {
-        let (asked_at, mut latest) = (Instant::now(), folder.lock.clone().lock_owned().await);
-        let (files, folder) = (self.clone(), folder.clone());
-        let snapshot = blocking(move || {
-            if let Some((_, commit)) = latest.as_ref().filter(|(begun_at, _)| *begun_at > asked_at)
-            {
-                return Ok((commit.clone(), Vec::new()));
-            }
-            let (begun_at, repository, mut withheld) =
-                (Instant::now(), files.repository(&folder)?, Vec::new());
-            let commit = repository.snapshot(files.is_wanted(&folder), true)?;
-            if !files.has_named_withheld.swap(true, Ordering::Relaxed) {
-                let is_secret = files.is_secret(&folder);
-                withheld
-                    .extend(repository.uncommitted()?.into_iter().filter(|path| is_secret(path)));
-            }
-            *latest = Some((begun_at, commit.clone()));
-            Ok((commit, withheld))
-        });
-        let (commit, withheld) = snapshot.await.map_err(|error: GitError| {
-            pause(format!("cannot take a snapshot of the files: {error}"))
-        })?;
-        if let Some(names) = some_of(&withheld) {
+    ) -> Result<(Likeness, Branches), CallError> {
+        let unread = |error| pause(format!("cannot take a snapshot of the files: {error}"));
+        let snapshot = self.snapshot(folder).await.map_err(unread)?;
+        if let Some(names) = &snapshot.withheld {
             observer.warn(&format!(
                 "workers do not get your uncommitted changes to {names}, which may hold secrets"
             ));
         }
-        let (name, pushed_commit) = (names::base_ref(run, &commit), commit.clone());
-        let pushed = self.pushed.lock().entry(name.clone()).or_default().clone();
-        let push = || {
-            self.transfer("push to", move |exchange| {
-                exchange.create(&name, &pushed_commit).map(drop)
-            })
-        };
-        pushed.get_or_try_init(push).await.map_err(pause)?;
-        Ok(commit)
+        if let Some(names) = some_of(&snapshot.likeness.hidden) {
+            observer.warn(&format!(
+                "workers get {names} as committed, since Git is told to overlook changes there"
+            ));
+        }
+        let (likeness, named) =
+            (snapshot.likeness.clone(), branches::named_in(prompt, &snapshot.names));
+        let mut branches = Branches::default();
+        if !named.is_empty() {
+            let (_slot, files, head) =
+                (self.transfers.acquire().await, self.clone(), likeness.head.clone());
+            let explain = move || branches::explain(&files.exchange()?.repository, &head, named);
+            branches = blocking(explain).await.map_err(unread)?;
+        }
+        for commit in branches.commits.iter().chain([&likeness.files]).cloned().collect::<Vec<_>>()
+        {
+            let name = names::base_ref(run, &commit);
+            let pushed = self.pushed.lock().entry(name.clone()).or_default().clone();
+            let push = || {
+                self.transfer("push to", move |exchange| exchange.create(&name, &commit).map(drop))
+            };
+            pushed
+                .get_or_try_init(push)
+                .await
+                .map_err(|problem| pause(problem + self.push_advice()))?;
+        }
+        Ok((likeness, branches))
     }
 
     /// Makes a turn's edits in the folder, unless an earlier owner has. If they cannot be made, they are
@@ -229,7 +259,7 @@ impl Files {
         self: &Arc<Self>,
         folder: &Arc<Folder>,
         (id, base): (TurnId, String),
-        Edits { tip, head }: Edits,
+        Edits { tip, head, unsettled }: Edits,
         observer: &dyn CallObserver,
     ) -> Result<(), CallError> {
         if !(names::is_commit(&tip) && head.as_deref().is_none_or(names::is_commit)) {
@@ -239,10 +269,12 @@ impl Files {
             (self.clone(), folder.clone(), folder.lock.clone().lock_owned().await);
         let applied = blocking(move || {
             let (_lock, repository) = (lock, files.repository(&folder)?);
-            if repository.find(&id.applied_ref())?.is_some() {
+            let mark = id.applied_ref(folder.worktree.is_some());
+            if repository.find(&mark)?.is_some() {
                 return Ok(Ok(false));
             }
-            let applied = match files.forbidden(&folder, &repository.changed_files(&base, &tip)?) {
+            let forbidden = files.forbidden(&folder, &repository.changed_files(&base, &tip)?);
+            let applied = match unsettled.or(forbidden) {
                 Some(cause) => Err(cause),
                 None => repository.apply([&base, &tip], files.is_wanted(&folder))?,
             };
@@ -257,11 +289,11 @@ impl Files {
             // In the user's own checkout, no branch is moved.
             let has_lost_commits = match &head {
                 Some(head) => {
-                    !(folder.worktree.is_some() && repository.take_commits(&base, head)?)
+                    !(folder.worktree.is_some() && repository.take_commits([&base, head, &tip])?)
                 }
                 None => false,
             };
-            repository.set_ref(&id.applied_ref(), &tip)?;
+            repository.set_ref(&mark, &tip)?;
             Ok(Ok(has_lost_commits))
         });
         match applied.await.map_err(|error: GitError| pause(format!("cannot apply a turn's edits: {error}")))? {
@@ -275,7 +307,9 @@ impl Files {
     /// Where agents here are confined, one elsewhere may change no more than they could.
     fn forbidden(&self, folder: &Folder, changed: &[PathBuf]) -> Option<String> {
         let policy = Some(&self.project.policy).filter(|policy| policy.confines())?;
-        let roots = self.roots(folder, policy);
+        let (config, place) = (&self.project.config, self.place(folder));
+        let roots = Roots::new(&[], &[folder.top.display().to_string()], &place, config)
+            .under(policy, &place, config);
         changed.iter().find_map(|path| {
             let reason = roots.check_write(&paths::resolve(&folder.top.join(path))).err()?;
             Some(format!("they change {}, and {reason}", path.display()))

@@ -1,5 +1,6 @@
 //! The side of a run's owner: a host of agents whose sessions are on workers.
 
+mod branches;
 mod files;
 mod following;
 mod outcome;

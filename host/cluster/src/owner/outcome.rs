@@ -18,12 +18,16 @@ pub enum Fate {
 
 impl Flight {
     pub(super) async fn fate(&self, state: State, asks_again: bool) -> Result<Fate, CallError> {
+        let mut is_kept = false;
         let is_pushed = match state {
             State::Completed(result) => match result.read().map_err(pause)? {
                 Receipt::Whole(report) => return Ok(Fate::Reported(report)),
                 Receipt::Pushed => true,
                 Receipt::Unpushed(cause) if !asks_again => return Err(self.unpushed(&cause)),
-                Receipt::Unpushed(_) => false,
+                Receipt::Unpushed(_) => {
+                    is_kept = true;
+                    false
+                }
             },
             // A worker starts no agent before a heartbeat of its has been heard.
             State::Closed if !self.has_begun() => return Ok(Fate::NeverBegan),
@@ -35,7 +39,11 @@ impl Flight {
         let name = self.id.outcome_ref();
         let settle = move |exchange: &Exchange| {
             let given_up = || exchange.pack(Data::of(&None::<Report>).bytes(), None);
-            if !is_pushed && exchange.create(&name, &given_up()?)? {
+            let is_missing = match is_kept {
+                true => exchange.list(&name)?.is_empty(),
+                false => !is_pushed && exchange.create(&name, &given_up()?)?,
+            };
+            if is_missing {
                 return Ok(Data::of(&None::<Report>));
             }
             exchange.unpack(&exchange.fetch(&name, &name)?, MOST_PARCEL_BYTES).map(Data::from)
@@ -44,6 +52,13 @@ impl Flight {
             self.owner.files.transfer("get a turn's outcome from", settle).await.map_err(pause)?;
         Ok(match report.read().map_err(pause)? {
             Some(report) => Fate::Reported(report),
+            None if is_kept => {
+                let advice = "Start it again and resume. To give that outcome up, stop this run, and start the script again with --reuse";
+                return Err(pause(format!(
+                    "worker {} has the outcome of a turn, and is gone. {advice}",
+                    self.worker_name()
+                )));
+            }
             None if self.has_begun() => Fate::Lost,
             None => Fate::NeverBegan,
         })
@@ -52,18 +67,20 @@ impl Flight {
     /// A worker that is there may be about to push, or may have a report that it could not push.
     async fn ask_for_hand_over(&self) -> Result<(), CallError> {
         let Some(worker) = self.last_worker() else { return Ok(()) };
-        if self.owner.roster.greet(&worker).await.map_err(pause)?.is_none() {
-            return Ok(());
+        let message = Message::HandOver(self.id.clone());
+        // A long push outlasts the wait for a reply.
+        while self.owner.roster.greet(&worker).await.map_err(pause)?.is_some() {
+            if let Some(pushed) = self
+                .owner
+                .temporal
+                .ask::<Result<(), String>>(&worker, &message)
+                .await
+                .map_err(pause)?
+            {
+                return pushed.map_err(|cause| self.unpushed(&cause));
+            }
         }
-        match self
-            .owner
-            .temporal
-            .ask::<Result<(), String>>(&worker, &Message::HandOver(self.id.clone()))
-            .await
-        {
-            Ok(Some(Err(cause))) => Err(self.unpushed(&cause)),
-            reply => reply.map(drop).map_err(pause),
-        }
+        Ok(())
     }
 
     fn unpushed(&self, cause: &str) -> CallError {

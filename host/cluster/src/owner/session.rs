@@ -10,6 +10,7 @@ use agentprism_core::agent::{
 };
 use agentprism_core::pause::Pause;
 use agentprism_core::{ErrorKind, WorkflowError};
+use agentprism_git::Likeness;
 use async_trait::async_trait;
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -21,7 +22,7 @@ use super::outcome::Fate;
 use super::{Owner, pause};
 use crate::names::{self, Queue, TurnId};
 use crate::temporal::Data;
-use crate::wire::{End, MOST_INLINE_BYTES, Message, Order, Report};
+use crate::wire::{End, MOST_INLINE_BYTES, Message, Order, Report, with_answer};
 
 /// How long an owner waits for the report of a turn that it has cancelled. A resume looks for it again.
 const STOPPING_WAIT: Duration = Duration::from_secs(20);
@@ -135,7 +136,7 @@ impl RemoteSession {
         request: &TurnRequest,
         observer: &Arc<dyn CallObserver>,
     ) -> Result<Arc<Flight>, CallError> {
-        let (Owner { files, temporal, .. }, Folder { top, project, worktree, .. }) =
+        let (Owner { files, temporal, .. }, Folder { top, project, worktree, narrowing, .. }) =
             (&*self.owner, &*self.folder);
         let (id, mut request) = (TurnId::new(key_of(request)?), request.clone());
         let cwd = agentprism_core::paths::resolve(&request.setup.cwd);
@@ -146,8 +147,19 @@ impl RemoteSession {
                 top.display()
             ))
         })?;
+        if !cwd.is_dir() {
+            return Err(WorkflowError::invalid(format!(
+                "agent(): its cwd {} is not a folder",
+                cwd.display()
+            ))
+            .into());
+        }
+        let may_make_cwd =
+            cwd.ancestors().take_while(|it| it != top).all(|it| !it.join(".git").exists());
         check_caps(&**observer, &unknown_pricing())?;
-        let base = files.send(&self.folder, &id.run, &**observer).await?;
+        let (Likeness { head, staged, files: base, .. }, branches) =
+            files.send(&self.folder, (&id.run, &request.prompt.text), &**observer).await?;
+        request.preamble.extend(branches.paragraph);
         let (opening, folder) = {
             let State { record, opening, .. } = &mut *self.state.lock();
             record.has_task &= matches!(opening, Opening::Continue { .. });
@@ -171,15 +183,19 @@ impl RemoteSession {
             opening,
             may_be_followed: self.may_be_followed || worktree.is_some(),
             base,
+            head,
+            staged,
+            others: branches.commits,
             folder,
             owners_top: top.display().to_string(),
             project: project.clone(),
+            may_make_cwd,
             // A merge's worktree is not set up while it has conflicts.
             setup: worktree.as_ref().map(|tree| {
                 if agentprism_git::is_set_up(tree) { tree.setup.clone() } else { Vec::new() }
             }),
             takes_forms: observer.resolver().takes_forms(),
-            narrowing: files.project.policy.clone().into(),
+            narrowing: narrowing.clone(),
             allowance: observer.caps().map(|caps| caps.allowance()).unwrap_or_default(),
         };
         let mut input = Data::of(&order);
@@ -246,9 +262,9 @@ impl RemoteSession {
                 None => opening,
             };
         match (applied, end) {
-            (Err(CallError::Failed(error)), Some(End::Answered(answer))) => Err(error
-                .with_output(&answer.as_str().map_or_else(|| answer.to_string(), str::to_owned))
-                .into()),
+            (Err(CallError::Failed(error)), Some(End::Answered(answer))) => {
+                Err(with_answer(error, &answer).into())
+            }
             (applied, end) => applied.map(|()| end),
         }
     }
@@ -312,11 +328,8 @@ impl RemoteSession {
         let stop = async { self.land(&flight, flight.cancel().await?).await };
         match tokio::time::timeout(limit, stop).await {
             Ok(Err(error)) => flight.observer.warn(&error.to_string()),
-            Err(_) if limit == STOPPING_WAIT => flight.observer.warn(&format!(
-                "worker {} has not said that it stopped its agent",
-                flight.worker_name()
-            )),
-            _ => {}
+            Err(_) => flight.observer.warn("a remote turn has not been seen to stop, and may still be running. `agentprism stop` or `resume` finds it again"),
+            Ok(Ok(_)) => {}
         }
     }
 }

@@ -110,7 +110,7 @@ impl WorkersClone {
             _lock,
         };
         clone.check_push().map_err(|error| clone.cannot("push to", error))?;
-        clone.recover().map_err(|error| {
+        clone.clear_up().map_err(|error| {
             format!("cannot clear up after the last worker in {}: {error}", folder.display())
         })?;
         Ok(clone)
@@ -131,8 +131,9 @@ impl WorkersClone {
         self.exchange.delete(&[name])
     }
 
-    /// Pushes the reports that a worker before this one did not, and removes its folders.
-    fn recover(&self) -> Result<(), GitError> {
+    /// Pushes the reports that are still here, and removes the folders and refs that turns have left. It is for a
+    /// worker that is starting or ending.
+    pub fn clear_up(&self) -> Result<(), GitError> {
         let (repository, unpushed) = (&self.exchange.repository, self.own_refs("unpushed"));
         for name in repository.refs(&unpushed)? {
             if let Some(Ok(id)) = name.rsplit('/').next().map(|id| TurnId::try_from(id.to_owned()))
@@ -149,6 +150,16 @@ impl WorkersClone {
             }
         }
         repository.delete_refs(&[self.own_refs("fetched")])
+    }
+
+    /// Deletes the branches, tags and stashes that agents have made, so that no later turn finds them. It is
+    /// for a moment when no turn runs.
+    pub fn sweep(&self) -> Result<(), GitError> {
+        let (repository, ours) =
+            (&self.exchange.repository, format!("refs/heads/{}", agentprism_git::BRANCH_PREFIX));
+        let mut names = if self.is_users { Vec::new() } else { repository.refs("refs")? };
+        names.retain(|name| !name.starts_with("refs/agentprism/") && !name.starts_with(&ours));
+        repository.delete_refs(&names)
     }
 
     /// The record of a folder, which has yet to be given a commit.

@@ -107,7 +107,11 @@ impl Worker {
             backends.extend((!backends.contains(&name)).then_some(name));
         }
         Temporal::new(settings.clone(), String::new()).check().await?;
-        let (config, remote) = (config.clone(), settings.clone());
+        let (mut config, remote) = (config.clone(), settings.clone());
+        config
+            .environment
+            .variables
+            .retain(|name, _| !name.as_encoded_bytes().starts_with(b"TEMPORAL_"));
         let clone =
             Arc::new(blocking(move || WorkersClone::open(&config, &remote, name, clone)).await?);
         let member =
@@ -157,6 +161,12 @@ impl Worker {
             () = work => {}
         }
         shared.folders.remove_all().await;
+        let clone = shared.clone.clone();
+        if let Err(error) = blocking(move || clone.clear_up()).await {
+            (shared.log)(&format!(
+                "it may still have outcomes to push, which it does when it starts again: {error}"
+            ));
+        }
         if let Some((_, daily)) = shared.daily.get() {
             daily.flush().await;
         }

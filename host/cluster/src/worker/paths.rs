@@ -18,9 +18,10 @@ impl Rewrite {
         Self { from: self.to, to: self.from }
     }
 
-    /// Only the whole path counts, and no longer one that starts or ends the same way.
+    /// Only the whole path counts, and no longer one that starts or ends the same way. One as short as `/app`
+    /// is left alone, since it may as well be a part of a URL.
     pub fn text(&self, text: &mut String) {
-        if self.from.len() < 2 || !text.contains(&self.from) {
+        if self.from.matches('/').count() < 2 || !text.contains(&self.from) {
             return;
         }
         let (mut changed, mut copied) = (String::new(), 0);

@@ -13,6 +13,7 @@ use agentprism_core::agent::{
 use agentprism_core::approval::Decision;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::preview::Preview;
+use agentprism_core::run::RunLimits;
 use agentprism_core::secrets;
 use agentprism_core::usage::{Spend, TokenUsage};
 use async_trait::async_trait;
@@ -38,6 +39,8 @@ pub struct Relay {
     pub stop: CancellationToken,
     /// One of the owner's caps is reached.
     pub at_cap: CancellationToken,
+    /// The turn has spent all that the worker's own policy allows a run.
+    at_ceiling: CancellationToken,
     /// Its report is kept in the clone.
     pub reported: CancellationToken,
     /// The next heartbeat should not wait for its time.
@@ -51,6 +54,8 @@ pub struct Relay {
 pub struct Terms {
     pub route: Route,
     pub allowance: Allowance,
+    /// Those of the worker's policy.
+    pub ceilings: RunLimits,
     pub takes_forms: bool,
     /// Into the owner's paths.
     pub rewrite: Rewrite,
@@ -74,8 +79,8 @@ struct State {
 
 impl Relay {
     pub fn new(worker: WorkerName, stop: CancellationToken) -> Self {
-        let (at_cap, reported, urgent, terms, session, state) = Default::default();
-        Self { worker, stop, at_cap, reported, urgent, terms, session, state }
+        let (at_cap, at_ceiling, reported, urgent, terms, session, state) = Default::default();
+        Self { worker, stop, at_cap, at_ceiling, reported, urgent, terms, session, state }
     }
 
     pub fn progress(&self) -> Progress {
@@ -165,13 +170,16 @@ impl Relay {
     }
 
     fn count(&self, settled: TokenUsage, running: TokenUsage) {
-        let Some(Terms { allowance, daily, .. }) = self.terms.get() else { return };
+        let Some(Terms { allowance, ceilings, daily, .. }) = self.terms.get() else { return };
         daily.iter().for_each(|(spending, turn)| spending.note(*turn, settled, running));
         let total = self.progress().spend.total();
         if allowance.cost.is_some_and(|left| total.cost >= left)
             || allowance.tokens.is_some_and(|left| total.budgeted() >= left)
         {
             self.at_cap.cancel();
+        }
+        if ceilings.reached_cap(&total).is_some() {
+            self.at_ceiling.cancel();
         }
         if allowance.cost.is_some() || allowance.tokens.is_some() {
             self.urgent.notify_one();
@@ -274,8 +282,13 @@ impl Caps for Relay {
             Some(daily.as_ref()?.0.exhausted(route, pricing).await)
         };
         tokio::select! {
+            biased;
             // The owner words this one.
             () = self.at_cap.cancelled() => Pause::new(PauseReason::Budget, ""),
+            () = self.at_ceiling.cancelled() => {
+                let message = "a turn has spent the `max_cost` or `max_tokens` of the policy there. A resume lets it spend as much again";
+                Pause::new(PauseReason::Budget, message)
+            }
             Some(pause) = own => pause,
         }
     }

@@ -98,6 +98,16 @@ impl AsRef<std::ffi::OsStr> for PathPattern {
 }
 
 impl PathPattern {
+    /// For one that reaches into the checkout at `top` from `~` or `/`: the same from the project, so that it
+    /// also holds in a copy elsewhere.
+    pub fn from_project(&self, project: &Path, top: &Path, home: &Path) -> Option<Self> {
+        let whole =
+            Some(paths::expand(&self.0, Path::new(""), home)).filter(|it| it.is_absolute())?;
+        let up: PathBuf = project.strip_prefix(top).ok()?.iter().map(|_| "..").collect();
+        let inside = paths::resolve(&whole).strip_prefix(top).ok()?.to_owned();
+        Some(Self(Path::new(".").join(up).join(inside).to_str()?.to_owned()))
+    }
+
     pub fn place(&self, project: &Path, home: &Path) -> Option<PlacedPattern> {
         let text = match self.0.trim_end_matches('/') {
             name if name.contains('/') || ["", "~", ".", ".."].contains(&name) => self.0.clone(),

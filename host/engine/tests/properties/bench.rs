@@ -137,6 +137,7 @@ impl Bench {
             agents: self.answerer.clone(),
             tools: self.answerer.clone(),
             worktrees: Worktrees {
+                is_secret: None,
                 git: Git::new(
                     &Environment { variables: Default::default(), cwd: self.project() },
                     None,

@@ -1,20 +1,23 @@
 //! For a folder that is lent to one turn after another, each of which brings a commit and takes its edits away.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use agentprism_core::worktree::PendingStep;
 
+use super::notes::Note;
 use super::{Checkout, Survey};
-use crate::Result;
+use crate::program::joined;
+use crate::{Result, some_of};
 
 /// What a turn has left in the folder.
 pub struct Gathered {
-    /// The last commit that the agent made itself, if `tip` builds on that.
-    pub head: Option<String>,
     /// A commit of the files.
     pub tip: String,
-    /// The edits that it cannot hold, each with its reason.
-    pub left_out: Vec<String>,
+    /// The last commit that the agent made itself, if it made any.
+    pub own_commit: Option<String>,
+    /// Why the files alone would misrepresent what the agent did.
+    pub unsettled: Option<String>,
+
     /// The new files that Git ignores.
     pub ignored: Vec<PathBuf>,
 }
@@ -26,24 +29,121 @@ impl Checkout<'_> {
         if self.has_folder() {
             self.tree.pending = Some(PendingStep::Command);
             self.discard_command()?;
-            return self.note_ignored();
+            self.note_ignored()?;
+        } else {
+            self.origin.set_ref(&super::branch_ref(self.tree), commit)?;
+            self.tree.pending = Some(PendingStep::Make);
+            self.make()?;
         }
-        self.origin.set_ref(&super::branch_ref(self.tree), commit)?;
-        self.tree.pending = Some(PendingStep::Make);
-        self.make()
+        let stashes = joined(self.stashes()?);
+        Note::Stashes.write(self.tree, stashes)
     }
 
-    pub fn gather(&mut self, message: &str) -> Result<Gathered> {
+    /// Makes the files differ from `HEAD` and from the index as they did where the snapshot was taken, so that
+    /// `git status` and `git diff` say the same here.
+    pub fn imitate(&mut self, head: &str, staged: &str) -> Result<()> {
+        if head != self.tree.base {
+            let inside = self.inside()?.runner;
+            inside.run(&["reset", "--quiet", staged, "--"])?;
+            inside.run(&["reset", "--quiet", "--soft", head, "--"])?;
+        }
+        Ok(())
+    }
+
+    /// The ids of those that were made on its branch.
+    fn stashes(&mut self) -> Result<Vec<String>> {
+        let args = [
+            "log",
+            "--walk-reflogs",
+            "--no-show-signature",
+            "--format=%H %gs",
+            "--ignore-missing",
+            "refs/stash",
+            "--",
+        ];
+        let (log, place) = (self.inside()?.runner.line(&args)?, format!(" {}:", self.tree.branch));
+        let ours = log.lines().filter(|entry| entry.contains(&place));
+        Ok(ours.filter_map(|entry| Some(entry.split_once(' ')?.0.to_owned())).collect())
+    }
+
+    /// Whether the agent has made a commit in this turn, and then checked out one that lacks it.
+    fn has_left_commits(&mut self, now: &str) -> Result<bool> {
+        let args = [
+            "log",
+            "--walk-reflogs",
+            "--no-show-signature",
+            "--format=%H %gs",
+            "--ignore-missing",
+            "HEAD",
+            "--",
+        ];
+        let (log, mut was_left) = (self.inside()?.runner.line(&args)?, false);
+        // The newest comes first, and our own entries are named so.
+        let entries = log.lines().filter_map(|entry| entry.split_once(' '));
+        for (id, what) in entries.take_while(|(_, what)| !what.starts_with("agentprism")) {
+            if was_left && what.starts_with("commit") && !self.origin.reaches(now, id)? {
+                return Ok(true);
+            }
+            was_left = what.starts_with("checkout:");
+        }
+        Ok(false)
+    }
+
+    /// `head` is the commit that was checked out when the turn began.
+    pub fn gather(&mut self, head: &str, message: &str) -> Result<Gathered> {
         let survey = Survey::take(&self.tree.clone(), &self.inside()?, &self.origin)?;
         let tip = self.commit_files(&survey, message)?;
-        let Survey { status, left_out, .. } = survey;
-        let mut head = status.head.filter(|head| *head != self.tree.base);
-        if let Some(own) = &head
-            && !self.origin.reaches(&tip, own)?
-        {
-            head = None;
+        let Survey { status, left_out, unsettled, .. } = survey;
+        let (now, stashes) =
+            (status.head.unwrap_or_else(|| head.to_owned()), Note::Stashes.paths(self.tree));
+        let unsettled = if let Some(names) = some_of(&left_out) {
+            Some(format!("no commit can hold what its agent did to {names}"))
+        } else if status.branch != self.tree.branch && !self.origin.reaches(&now, head)? {
+            Some("its agent checked out another commit".to_owned())
+        } else if self.has_left_commits(&now)? {
+            Some("its agent left commits on another branch".to_owned())
+        } else if self.stashes()?.iter().any(|id| !stashes.contains(Path::new(id))) {
+            Some("its agent left changes in a stash".to_owned())
+        } else {
+            unsettled.map(str::to_owned)
+        };
+        let own_commit = Some(now).filter(|now| now != head);
+        Ok(Gathered { tip, own_commit, unsettled, ignored: status.ignored.into_iter().collect() })
+    }
+
+    /// Adds to `tip` the files that it lacks only because Git no longer tracks them.
+    pub fn keep_untracked(&mut self, tip: String) -> Result<String> {
+        let inside = self.inside()?.runner;
+        let args = [
+            "diff-tree",
+            "-r",
+            "-z",
+            "--name-only",
+            "--no-renames",
+            "--diff-filter=D",
+            &self.tree.base,
+            &tip,
+        ];
+        let mut kept = if tip == self.tree.base { Vec::new() } else { inside.paths(&args)? };
+        kept.retain(|path| {
+            self.tree.path.join(path).is_file()
+                && !path.ancestors().any(|it| self.tree.path.join(it).is_symlink())
+        });
+        if kept.is_empty() {
+            return Ok(tip);
         }
-        Ok(Gathered { head, tip, left_out, ignored: status.ignored.into_iter().collect() })
+        inside.feed(&["update-index", "--add", "-z", "--stdin"], &joined(kept))?;
+        self.origin.carrier(&inside.line(&["write-tree"])?, Some(&tip))
+    }
+
+    /// Makes a folder that no commit has because it is empty. Returns false if Git ignores it.
+    pub fn make_folder(&mut self, path: &Path) -> Result<bool> {
+        std::fs::create_dir_all(self.tree.path.join(path))?;
+        let is_ignored = !self.inside()?.ignored_among(&[path.to_owned()])?.is_empty();
+        if is_ignored {
+            std::fs::remove_dir(self.tree.path.join(path))?;
+        }
+        Ok(!is_ignored)
     }
 
     /// What the files need beyond their commit, which only a clone that was set up for them has.

@@ -26,7 +26,7 @@ pub use self::commit::Committed;
 pub use self::lending::Gathered;
 pub use self::local_files::INCLUDE_FILE;
 pub use self::notes::is_set_up;
-pub(crate) use self::survey::Survey;
+pub(crate) use self::survey::{Index, Survey};
 use crate::repository::Repository;
 use crate::{Result, Worktrees};
 

@@ -26,6 +26,8 @@ pub(super) enum Note {
     Owed,
     /// It is written when a command starts, for its time.
     CommandBegan,
+    /// The stashes of its branch that were there before the turn.
+    Stashes,
 }
 
 impl Note {
@@ -36,6 +38,7 @@ impl Note {
             Self::SetUp => "agentprism-set-up",
             Self::CommandBegan => "agentprism-command",
             Self::Owed => "agentprism-owed",
+            Self::Stashes => "agentprism-stashes",
         })
     }
 

@@ -70,12 +70,14 @@ impl Survey {
 }
 
 #[derive(Default)]
-pub(super) struct Index {
+pub(crate) struct Index {
     files: Vec<PathBuf>,
     /// Each with its commit.
     pub submodules: Vec<(PathBuf, String)>,
     /// Files whose changes `git status` has been told to overlook.
-    hidden: Vec<PathBuf>,
+    pub hidden: Vec<PathBuf>,
+    /// The files and folders that a sparse checkout leaves out.
+    pub absent: Vec<PathBuf>,
 }
 
 impl Index {
@@ -89,6 +91,8 @@ impl Index {
                 index.submodules.push((path(name), line(id)));
             } else if tag.is_ascii_lowercase() || tag == b'S' && !checkout.settings.is_sparse {
                 index.hidden.push(path(name));
+            } else if tag == b'S' {
+                index.absent.push(path(name));
             }
             index.files.push(path(name));
         }

@@ -61,6 +61,12 @@ impl Shared {
         self.running.lock().remove(&id);
         (self.log)(&format!("turn {id}: {note}"));
         self.folders.tidy().await;
+        let clone = self.clone.clone();
+        if self.running.lock().is_empty()
+            && let Err(error) = blocking(move || clone.sweep()).await
+        {
+            tracing::warn!("cannot tidy the worker's clone: {error}");
+        }
     }
 
     /// It never returns. It stops the turn when that is cancelled, and when Temporal has heard nothing for so
@@ -117,7 +123,7 @@ impl Shared {
         let kept = blocking(move || clone.keep(&kept_id, &data, tip.as_deref())).await;
         relay.reported.cancel();
         let pushed = match kept {
-            Ok(()) => self.push(id, contact).await,
+            Ok(()) => self.push(id, relay.stop.is_cancelled()).await,
             Err(error) => Err(format!("cannot commit it: {error}")),
         };
         let receipt = match pushed {
@@ -138,12 +144,11 @@ impl Shared {
         note
     }
 
-    /// Returns false if the owner had given the turn up.
-    async fn push(&self, id: &TurnId, contact: &Contact) -> Result<bool, String> {
+    /// Returns false if the owner had given the turn up. One that `is_late` may have outlasted its run.
+    async fn push(&self, id: &TurnId, is_late: bool) -> Result<bool, String> {
         let mut tries = 0;
         loop {
-            let (clone, id, is_late) =
-                (self.clone.clone(), id.clone(), contact.lost.is_cancelled());
+            let (clone, id) = (self.clone.clone(), id.clone());
             tries += 1;
             match blocking(move || if is_late { clone.push_late(&id) } else { clone.push(&id) })
                 .await

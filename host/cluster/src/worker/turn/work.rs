@@ -13,7 +13,7 @@ use agentprism_core::approval::Terms as Approvals;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::tool::ToolCall;
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError, paths};
-use agentprism_git::{GitError, some_of};
+use agentprism_git::{Gathered, GitError, some_of};
 use agentprism_service::ServiceError;
 use agentprism_service::remote::Equipment;
 use serde_json::Value;
@@ -22,7 +22,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::blocking;
 use crate::names::{self, TurnId};
 use crate::temporal::Data;
-use crate::wire::{Edits, End, Order};
+use crate::wire::{Edits, End, Order, with_answer};
 use crate::worker::Shared;
 use crate::worker::folders::{Folder, Hold};
 use crate::worker::paths::Rewrite;
@@ -50,7 +50,9 @@ fn refusal(error: ServiceError) -> CallError {
 
 /// The folder at this path below `top`. A commit may have a link there.
 fn inside(top: &Path, path: &Path) -> Option<PathBuf> {
-    let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+    let is_plain = path
+        .components()
+        .all(|part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git")));
     Some(paths::resolve(&top.join(path))).filter(|found| is_plain && found.starts_with(top))
 }
 
@@ -94,7 +96,11 @@ impl Shared {
         };
         let edits = gather(&ready, relay).await.unwrap_or_else(|error| {
             let message = format!("its edits could not be committed: {error}");
-            end = End::Failed(WorkflowError::fatal(ErrorCode::WorktreeError, message).into());
+            let error = WorkflowError::fatal(ErrorCode::WorktreeError, message);
+            end = End::Failed(match &end {
+                End::Answered(answer) => with_answer(error, answer).into(),
+                _ => error.into(),
+            });
             None
         });
         let is_kept = stays_open || ready.order.may_be_followed || !matches!(end, End::Answered(_));
@@ -118,7 +124,12 @@ impl Shared {
         if !self.member.backends.contains(backend) {
             return Err(format!("it does not serve backend {backend:?}"));
         }
-        match names::is_commit(&order.base) && names::is_plain(&order.folder) {
+        let has_commits = order
+            .others
+            .iter()
+            .chain([&order.base, &order.head, &order.staged])
+            .all(|id| names::is_commit(id));
+        match has_commits && names::is_plain(&order.folder) {
             true => Ok(order),
             false => Err("the order names no commit, or no folder".to_owned()),
         }
@@ -135,12 +146,15 @@ impl Shared {
         if slot.is_none() {
             slot = relay.waiting(self.slots.clone().acquire_owned()).await.ok();
         }
-        let (clone, run, base, project) =
-            (self.clone.clone(), id.run.clone(), order.base.clone(), order.project.clone());
+        let (clone, run, project) = (self.clone.clone(), id.run.clone(), order.project.clone());
+        let commits = Vec::from_iter(order.others.iter().chain([&order.base]).cloned());
         let project = blocking(move || {
-            clone
-                .fetch_base(&run, &base)
-                .map_err(|error| clone.cannot("fetch the turn's files from", error))?;
+            commits.iter().try_for_each(|commit| clone.fetch_base(&run, commit)).map_err(
+                |error| {
+                    clone.cannot("fetch the turn's files from", error)
+                        + "\nIts `git_remote` must be the same repository as the owner's"
+                },
+            )?;
             let project = inside(&clone.worktrees.project, &project)
                 .ok_or("the order's project is outside the clone")?;
             std::fs::create_dir_all(&project)
@@ -168,6 +182,7 @@ impl Shared {
         let _ = relay.terms.set(Terms {
             route: request.setup.route(),
             allowance: order.allowance,
+            ceilings: equipment.policy.cap(Default::default()).0,
             takes_forms: order.takes_forms,
             rewrite: rewrite.clone(),
             daily: self.charge(&id.run, &equipment).await.map_err(refusal)?,
@@ -181,10 +196,16 @@ impl Shared {
             hold = hold.share(&order.base);
         }
         let cwd = &mut order.request.setup.cwd;
+        if order.may_make_cwd
+            && inside(&folder.tree().path, cwd).is_some_and(|found| !found.exists())
+        {
+            let path = cwd.clone();
+            folder.git(move |checkout| checkout.make_folder(&path)).await.map_err(pause)?;
+        }
         *cwd =
             inside(&folder.tree().path, cwd).filter(|found| found.is_dir()).ok_or_else(|| {
                 WorkflowError::invalid(format!(
-                    "agent(): its cwd {} is no folder among the files that Git tracks",
+                    "a call cannot work in {}, which Git ignores or which is another repository",
                     cwd.display()
                 ))
             })?;
@@ -244,7 +265,8 @@ impl Shared {
                 .await
                 .map_err(unmade)?;
         }
-        Ok(())
+        let (head, staged) = (order.head.clone(), order.staged.clone());
+        folder.git(move |checkout| checkout.imitate(&head, &staged)).await.map(drop).map_err(unmade)
     }
 }
 
@@ -302,15 +324,30 @@ async fn gather(
     }
     let label = &order.request.setup.label;
     let message = format!("{}\n", label.replace(char::is_control, " "));
-    let (gathered, warnings) = folder.git(move |checkout| checkout.gather(&message)).await?;
+    let (head, base, is_shared_tree) =
+        (order.head.clone(), order.base.clone(), order.setup.is_none());
+    let commit = folder.git(move |checkout| {
+        let (mut gathered, path) =
+            (checkout.gather(&head, &message)?, checkout.tree.path.display().to_string());
+        // On a branch such a file is rightly gone, but the user's own copy must stay.
+        if is_shared_tree {
+            gathered.tip = checkout.keep_untracked(gathered.tip)?;
+        }
+        let misled = if gathered.tip == base {
+            Vec::new()
+        } else {
+            checkout.origin.files_gaining(&path, [&base, &gathered.tip])?
+        };
+        Ok((gathered, misled))
+    });
+    let ((Gathered { tip, own_commit, unsettled, ignored }, misled), warnings) = commit.await?;
     warnings.iter().for_each(|warning| relay.warn(warning));
-    if let Some(names) = some_of(&gathered.left_out) {
-        relay.warn(&format!(
-            "\"{label}\" made edits that no commit can hold, which stay on its worker: {names}"
-        ));
-    }
-    if let Some(names) = some_of(&gathered.ignored) {
+    if let Some(names) = some_of(&ignored) {
         relay.warn(&format!("files that Git ignores are not brought back from a worker: {names}"));
     }
-    Ok((gathered.tip != order.base).then_some(Edits { tip: gathered.tip, head: gathered.head }))
+    if let Some(names) = some_of(&misled) {
+        relay.warn(&format!("\"{label}\" wrote the path of its folder on a worker into {names}"));
+    }
+    let has_news = tip != order.base || own_commit.is_some() || unsettled.is_some();
+    Ok(has_news.then(|| Edits { tip, head: own_commit, unsettled }))
 }
