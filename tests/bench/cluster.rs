@@ -127,7 +127,8 @@ pub fn measure() {
         "| Of {IN_FLIGHT} in flight, running | Owner's memory, MB | Its peak | Owner's processor | Server's | One worker's | Begun again |"
     );
     println!("|--:|--:|--:|--:|--:|--:|--:|");
-    for running in [16, 200, IN_FLIGHT] {
+    // The development server cannot keep up with many more on two cores.
+    for running in [16, 200] {
         in_flight(running);
     }
 }

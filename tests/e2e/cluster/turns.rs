@@ -238,6 +238,9 @@ fn more_than_sixteen_calls_run_at_once_and_a_pause_takes_back_those_that_no_work
     );
     let run = cluster.start_remote(&body, &["--concurrency", "100"]);
     cluster.wait_for_prompts(18);
+    let placed =
+        || cluster.events().iter().filter(|it| it["event"]["type"] == "agentPlaced").count();
+    wait_until("the owner has heard of them", || placed() == 18);
     cluster.on_latest("pause", &[]);
     cluster.wait_for_calls("unfinished", 4);
     release(&cluster, "go");
