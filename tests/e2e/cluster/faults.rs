@@ -151,7 +151,7 @@ fn a_second_signal_hands_a_turns_edits_to_another_worker() {
     let mut leaving = cluster.worker("alpha");
     let run = cluster.start_remote(&format!("return {}", editing(&cluster)), &[]);
     until_placed(&cluster, 0);
-    wait_until("it has edited", || leaving.world.sh("find ~ -name steps -size +0") != "");
+    wait_until("it has edited", || !leaving.world.sh("find ~ -name steps -size +0").is_empty());
     let other = cluster.worker("beta");
     leaving.signal(Signal::TERM);
     wait_until("it drains", || leaving.log().contains("draining"));

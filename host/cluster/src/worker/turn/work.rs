@@ -349,5 +349,5 @@ async fn gather(
         relay.warn(&format!("\"{label}\" wrote the path of its folder on a worker into {names}"));
     }
     let has_news = tip != order.base || own_commit.is_some() || unsettled.is_some();
-    Ok(has_news.then(|| Edits { tip, head: own_commit, unsettled }))
+    Ok(has_news.then_some(Edits { tip, head: own_commit, unsettled }))
 }
