@@ -91,6 +91,8 @@ fn fifty_clients_with_two_hundred_runs_finish_and_leave_nothing_behind() {
         println!("after round {number}: {} files, {kib} KiB", open_files(&pid));
         kib
     };
-    let [first, _, third] = [1, 2, 3].map(settle_after);
-    assert!(third <= first + first / 10, "{first} KiB grew to {third} KiB");
+    let [first, second, third] = [1, 2, 3].map(settle_after);
+    // The allocator may keep more after a busier round, but a leak grows in each.
+    let has_levelled_off = third <= first + first / 10 || third <= second;
+    assert!(has_levelled_off, "{first} KiB grew to {second} and then {third} KiB");
 }

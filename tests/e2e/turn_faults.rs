@@ -26,6 +26,7 @@ fn wait_until_told(world: &World, cause: &str) {
     let told = || std::fs::read_to_string(world.path("stderr")).unwrap();
     wait_until("it says why it waits", || told().contains("keeps its agents' answers"));
     assert_has(told(), &[cause]);
+    wait_until("each agent has answered", || world.received("ended").len() >= 4);
     assert_eq!((world.received("ended").len(), world.prompts().len()), (4, 4));
 }
 
