@@ -9,6 +9,7 @@ import { text as readText } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 
+import { billed } from "./fake-model/cache.mjs";
 import { startFakeModel } from "./fake-model/server.mjs";
 import { LOGINS } from "./logins.mjs";
 import { BACKENDS } from "./tools.mjs";
@@ -74,6 +75,8 @@ export async function createWorld(test) {
 
   const runFile = (path, ...flags) => json("agentprism", ["run", path, "--json", ...flags]);
 
+  const served = () => modelRequests.filter(({ isServed }) => isServed);
+
   function script(body) {
     writeFileSync(join(root, "test.js"), META + body);
     return join(root, "test.js");
@@ -113,7 +116,11 @@ export async function createWorld(test) {
     },
     resume: (runId) => json("agentprism", ["resume", runId, "--json"]),
     /** The requests whose whole replies went out. */
-    served: () => modelRequests.filter(({ isServed }) => isServed),
+    served,
+    /** From now on, Anthropic's API counts input by its size and has a prompt cache, which starts empty. */
+    simulateCache: () => fetch(`${model.url}/cache`, { method: "POST" }),
+    /** What the input of the requests served under `simulateCache` cost, in uncached tokens. */
+    billedInput: () => served().reduce((sum, { usage }) => sum + (usage ? billed(usage) : 0), 0),
     /** From now on, each reply takes this long. */
     slow: (ms) => fetch(`${model.url}/slow?ms=${ms}`, { method: "POST" }),
     /** After this many more replies, each is held for a minute, until `slow` is called. */

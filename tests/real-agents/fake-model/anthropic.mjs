@@ -3,6 +3,11 @@
 import { LIMIT_RESET_SECONDS, TOKENS, httpStatus, newId, now } from "./common.mjs";
 
 const STOP_REASONS = { cut: "max_tokens", filter: "refusal" };
+const FIXED_INPUT = {
+  input_tokens: TOKENS.input - TOKENS.cached,
+  cache_read_input_tokens: TOKENS.cached,
+  cache_creation_input_tokens: 0,
+};
 
 export const anthropic = {
   read: (body) => ({
@@ -11,13 +16,8 @@ export const anthropic = {
     schema: body.output_config?.format?.schema,
   }),
 
-  stream({ text, tool, json, stop }, model) {
-    const usage = {
-      input_tokens: TOKENS.input - TOKENS.cached,
-      cache_read_input_tokens: TOKENS.cached,
-      cache_creation_input_tokens: 0,
-      output_tokens: 0,
-    };
+  stream({ text, tool, json, stop }, model, input = FIXED_INPUT) {
+    const usage = { ...input, output_tokens: 0 };
     const message = { id: newId("msg"), type: "message", role: "assistant", model, content: [], usage };
     const block = tool
       ? { type: "tool_use", id: newId("toolu"), name: tool.name, input: {} }
@@ -42,8 +42,8 @@ export const anthropic = {
   },
 
   // Claude Code asks without streaming after a broken stream, and for its auto-mode classifier.
-  whole(reply, model) {
-    const { content: [{ message }, { content_block: block }], finish: [, { delta, usage }] } = this.stream(reply, model);
+  whole(reply, model, input) {
+    const { content: [{ message }, { content_block: block }], finish: [, { delta, usage }] } = this.stream(reply, model, input);
     const content = [reply.tool ? { ...block, input: JSON.parse(reply.json) } : { ...block, text: reply.text }];
     return { ...message, ...delta, content, usage: { ...message.usage, ...usage } };
   },

@@ -33,13 +33,25 @@
 // every later reply take that long. POST /hold?after=N lets N more replies go, and holds each later
 // one for a minute, so that a cancel is sure to come first. POST /slow undoes that.
 //
+// POST /cache gives Anthropic Messages an empty prompt cache. Its replies then count input at 4 bytes
+// a token, in place of the fixed TOKENS, and each request's entry has those counts as `usage`.
+//
+//   - A prefix is the model's name, then the blocks of tools, system and messages, without their
+//     `cache_control`. Claude Code's attribution block, the first of system, is left out.
+//   - A request writes an entry at each block that has `cache_control`, if the prefix that ends there
+//     has 1,024 tokens or more. Entries do not expire.
+//   - It reads the longest entry that ends at such a block, or up to 20 blocks before one.
+//   - It reads when it arrives, and writes when its reply begins, which is after the delay of /slow.
+//     So requests that arrive within that delay each pay for the same write.
+//
 // The server keeps no other state. It takes the newest user text that has directives and counts
 // the model replies after it. So a retried request gets the same answer, and a prompt that
 // follows a "fail" or "hang" needs a directive of its own. Past the script's end, it says "ok".
 //
 // An API is an object. read() extracts what chooseReply needs. stream() returns the events that
 // carry the content and those that finish the reply. whole(), if it has one, returns the body of
-// a reply that is not streamed. failure() returns [status, body, headers].
+// a reply that is not streamed. Both take the cache's counts, if there are any, as a third argument.
+// failure() returns [status, body, headers].
 
 import { appendFileSync, realpathSync } from "node:fs";
 import { createServer } from "node:http";
@@ -48,6 +60,7 @@ import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 
 import { anthropic } from "./anthropic.mjs";
+import { PrefixCache } from "./cache.mjs";
 import { TOKENS } from "./common.mjs";
 import { gemini } from "./gemini.mjs";
 import { chat, responses } from "./openai.mjs";
@@ -81,6 +94,10 @@ async function handle(req, res, onRequest, state) {
     state.repliesLeft = Number(searchParams.get("after"));
     return sendJson(res, 200, state);
   }
+  if (path === "/cache") {
+    state.cache = new PrefixCache();
+    return sendJson(res, 200, state);
+  }
   const geminiFields = gemini.readPath(path);
   const api = geminiFields ? gemini : ROUTES[path];
   if (req.method !== "POST" || !api) {
@@ -94,7 +111,8 @@ async function handle(req, res, onRequest, state) {
   const scripted = chooseReply(api.read(body));
   const faulty = scripted.fail !== undefined || scripted.hang || scripted.drop;
   const reply = faulty && state.faultsLeft-- <= 0 ? { text: "healed" } : scripted;
-  const entry = { method: req.method, path, body, reply };
+  const { usage, commit } = (api === anthropic && state.cache?.lookUp(body)) || {};
+  const entry = { method: req.method, path, body, reply, usage };
   onRequest(entry);
   if (state.repliesLeft-- <= 0) await setTimeout(HOLD_MS, undefined, { ref: false });
   else if (state.delay) await setTimeout(state.delay);
@@ -102,12 +120,13 @@ async function handle(req, res, onRequest, state) {
   if (!body.stream && !api.whole) return sendJson(res, ...api.failure("400"));
   // Its tokens count only if the whole reply went out.
   entry.isServed = !(reply.fail !== undefined || reply.hang || reply.drop || res.destroyed);
+  if (!res.destroyed) commit?.();
   if (!body.stream) {
     if (reply.drop) return void res.destroy();
-    return reply.hang ? undefined : sendJson(res, 200, api.whole(reply, body.model));
+    return reply.hang ? undefined : sendJson(res, 200, api.whole(reply, body.model, usage));
   }
 
-  const { content, finish } = api.stream(reply, body.model);
+  const { content, finish } = api.stream(reply, body.model, usage);
   res.writeHead(200, { "content-type": "text/event-stream", "cache-control": "no-cache" });
   res.write(content.map(frame).join(""), () => reply.drop && (reply.drop === "end" ? res.end() : res.destroy()));
   if (!reply.hang && !reply.drop) res.end(finish.map(frame).join(""));
