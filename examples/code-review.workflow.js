@@ -75,8 +75,20 @@ const groundRules = [
     ? `Only the changes since ${base} are under review, uncommitted ones included. Use git to ` +
       "see them, and read as much of the code around them as you need."
     : "The whole repository is under review, apart from generated and vendored files.",
-  focus ? `The person who asked for the review cares most about this:\n${focus}` : "",
 ].join("\n");
+const emphasis = focus ? `\n\nThe person who asked for the review cares most about this:\n${focus}` : "";
+
+// What the agents of a phase share goes in `instructions`, which their provider then caches.
+const reviewing = `You review one area of this repository.
+Report faults that would hurt a user: wrong results, lost data, crashes, races, leaks and security
+holes. Follow calls into other files before you decide. Leave out style, naming and guesses. For
+each finding you must be able to say what input triggers it. Give at most ${mostFindings}, worst first.
+No findings is a good answer for sound code.`;
+
+const verifying = `You check a reviewer's claim that this repository has a fault.
+Try to prove the claim wrong. Read the code, its callers and its tests, and look for a check or an
+invariant that the reviewer missed. Say that it is real only if you can trace the scenario from
+start to end. Judge its severity for yourself.`;
 
 /**
  * One agent that cannot answer in the right shape, or refuses, should not cost the whole review.
@@ -86,7 +98,8 @@ const groundRules = [
  */
 async function ask(task, options) {
   try {
-    return await agent(`${task}\n\n${groundRules}`, { ...options, readOnly: true });
+    const instructions = `${groundRules}\n\n${options.instructions ?? ""}`.trim();
+    return await agent(task + emphasis, { ...options, instructions, readOnly: true });
   } catch (error) {
     if (error.code === "SCHEMA_NONCOMPLIANCE" || /stop reason/.test(error.message)) return null;
     throw error;
@@ -108,13 +121,8 @@ const reviews = await parallel(
   survey.areas.map((area) => () =>
     ask(
       `Review the area "${area.name}" of this repository. Read all of: ${area.paths.join(", ")}.
-A first look suggested these risks: ${area.risks}
-
-Report faults that would hurt a user: wrong results, lost data, crashes, races, leaks and security
-holes. Follow calls into other files before you decide. Leave out style, naming and guesses. For
-each finding you must be able to say what input triggers it. Give at most ${mostFindings}, worst first.
-No findings is a good answer for sound code.`,
-      { label: `review ${area.name}`, schema: reviewSchema },
+A first look suggested these risks: ${area.risks}`,
+      { label: `review ${area.name}`, schema: reviewSchema, instructions: reviewing },
     )),
 );
 
@@ -132,12 +140,8 @@ const checked = await pipeline([...byPlace.values()], async (finding) => {
     `A reviewer claims that this repository has a fault at ${finding.file}:${finding.line}.
 
 Claim: ${finding.title}
-Scenario: ${finding.scenario}
-
-Try to prove the claim wrong. Read the code, its callers and its tests, and look for a check or an
-invariant that the reviewer missed. Say that it is real only if you can trace the scenario from
-start to end. Judge its severity for yourself.`,
-    { label: `verify ${finding.file}:${finding.line}`, schema: verdictSchema, model: verifier },
+Scenario: ${finding.scenario}`,
+    { label: `verify ${finding.file}:${finding.line}`, schema: verdictSchema, model: verifier, instructions: verifying },
   );
   return { ...finding, ...verdict };
 });

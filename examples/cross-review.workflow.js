@@ -66,16 +66,28 @@ const scope = base
   ? `The change is all that differs from the merge base of ${base} and HEAD, uncommitted work included.`
   : "The change is the uncommitted work, new files included, or the last commit if there is none.";
 
+// What every agent is told goes in `instructions`, which its provider then caches.
+const instructions = `You take part in the review of a change to this repository. ${scope}
+Use git to see it, and read as much of the code around it as you need.
+You cannot write files, so do not try to build the code or run its tests.`;
+
+/** The backends that can copy a session. */
+const FORKS = /^(claude|codex|opencode|pi)(\/|$)/;
+
 /**
- * A vendor that is not installed, refuses, or cannot answer in shape should not cost the others' work.
- * The run's outcome still lists the call as failed.
  * @param {string} task
  * @param {Workflow.AgentOptions} options
  */
-async function ask(task, options) {
+const start = (task, options) => agent(task, { ...options, instructions, readOnly: true });
+
+/**
+ * A vendor that is not installed, refuses, or cannot answer in shape should not cost the others' work.
+ * The run's outcome still lists the call as failed.
+ * @param {Promise<any>} call
+ */
+async function answerOf(call) {
   try {
-    const prompt = `${task}\n\nYou cannot write files, so do not try to build the code or run its tests.`;
-    return await agent(prompt, { ...options, readOnly: true });
+    return await call;
   } catch (error) {
     if (["AGENT_EXECUTION_ERROR", "SCHEMA_NONCOMPLIANCE"].includes(error.code)) return null;
     throw error;
@@ -86,7 +98,7 @@ async function ask(task, options) {
 async function groupByFault(findings) {
   if (new Set(findings.map((finding) => finding.reviewer)).size < 2) return findings.map((finding) => [finding]);
   const list = findings.map(({ file, line, title, scenario }, id) => JSON.stringify({ id, file, line, title, scenario }));
-  const merged = await ask(
+  const merging = start(
     `These findings come from separate reviews of one change. Group the ids of those that describe the
 same fault, which means that one fix would mend them all. Being on the same line is not enough. Put the
 clearest account first in each group. When in doubt, keep findings apart. Do not judge whether they are true.
@@ -94,26 +106,28 @@ clearest account first in each group. When in doubt, keep findings apart. Do not
 ${list.join("\n")}`,
     { label: "merge", model: findings[0].reviewer, schema: mergeSchema },
   );
+  const merged = await answerOf(merging);
   const free = new Set(findings.keys());
   return [...(merged?.groups ?? []), ...findings.map((_, id) => [id])]
     .map((ids) => ids.filter((id) => free.delete(id)).map((id) => findings[id]))
     .filter((group) => group.length > 0);
 }
 
-/** The checker is not told who made the claim, so that it defers to nobody. */
+/**
+ * The checker is not told who made the claim, so that it defers to nobody. A fork of its own review
+ * has read the change already.
+ */
 async function crossCheck(finding, reviewer) {
-  const check = await ask(
-    `A reviewer claims that a change to this repository has a fault at ${finding.file}:${finding.line}.
-${scope}
+  const task = `Try to prove another reviewer's claim wrong. Read the code, its callers and its tests. Answer "real" if
+you can trace the scenario from start to end, "wrong" if you can point to what prevents it or the change
+has no part in it, and "unsure" if it turns on something that you cannot see. That you did not report it
+yourself is no evidence.
 
-Claim: ${finding.title}
-Scenario: ${finding.scenario}
-
-Try to prove the claim wrong. Read the code, its callers and its tests. Answer "real" if you can trace
-the scenario from start to end, "wrong" if you can point to what prevents it or the change has no part
-in it, and "unsure" if it turns on something that you cannot see.`,
-    { label: `${reviewer} checks ${finding.file}:${finding.line}`, model: reviewer, schema: checkSchema },
-  );
+The change has a fault at ${finding.file}:${finding.line}: ${finding.title}
+Scenario: ${finding.scenario}`;
+  const options = { label: `${reviewer} checks ${finding.file}:${finding.line}`, schema: checkSchema };
+  const review = sessions[reviewers.indexOf(reviewer)];
+  const check = await answerOf(FORKS.test(reviewer) ? review.fork(task, options) : start(task, { ...options, model: reviewer }));
   return check && { reviewer, ...check };
 }
 
@@ -124,19 +138,17 @@ function standing(foundBy, checks) {
   return backers > 1 ? "confirmed" : "unconfirmed";
 }
 
-const reviews = await parallel(
-  reviewers.map((reviewer) => () =>
-    ask(
-      `Review a change to this repository. ${scope}
-Use git to see it, and read as much of the code around it as you need.
+const sessions = reviewers.map((reviewer) =>
+  start(
+    `Review the change.
 ${focus ? `\nThe person who asked for the review cares most about this:\n${focus}\n` : ""}
 Report faults that the change brings in and that would hurt a user: wrong results, lost data, crashes,
 races, leaks, security holes, and callers that it breaks. Leave out style, naming and guesses. Another
 reviewer will try to disprove each finding, so say exactly what triggers it. Give at most ${mostFindings},
 worst first. No findings is a good answer for a sound change.`,
-      { label: `${reviewer} reviews`, model: reviewer, schema: reviewSchema },
-    )),
-);
+    { label: `${reviewer} reviews`, model: reviewer, schema: reviewSchema },
+  ));
+const reviews = await parallel(sessions.map((session) => () => answerOf(session)));
 const present = reviewers.filter((_, index) => reviews[index]);
 if (present.length === 0) throw new Error("every review failed");
 if (present.length === 1) console.warn(`only ${present[0]} answered, so nobody can check its findings`);

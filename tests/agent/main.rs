@@ -185,7 +185,9 @@ fn begin_turn(params: &Value) -> Session {
     let id = params["sessionId"].as_str().unwrap();
     let mut sessions = SESSIONS.lock().unwrap();
     let session = sessions.get_mut(id).unwrap();
-    session.state["prompts"].as_array_mut().unwrap().push(params["prompt"][0]["text"].clone());
+    let texts =
+        params["prompt"].as_array().unwrap().iter().filter_map(|block| block["text"].as_str());
+    session.state["prompts"].as_array_mut().unwrap().push(Vec::from_iter(texts).join("\n").into());
     session.state.as_object_mut().unwrap().remove("answer");
     session.cancelled = Arc::default();
     save(id, &session.state);

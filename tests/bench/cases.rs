@@ -1,13 +1,13 @@
 //! Each case, and its floor: the same sessions and prompts, sent straight to the agent.
 
-use std::collections::HashMap;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use crate::meter::Sample;
-use crate::support::{META, McpClient, TEST_AGENT, World};
+use crate::support::{META, McpClient, World};
 use crate::worktrees::{in_plain_git, through_a_run, without_a_worktree};
 
 const WIDE: usize = 16;
@@ -26,7 +26,7 @@ const fn case(name: &'static str, measure: fn() -> Sample, floor: fn() -> Sample
 
 const ONE_CALL: fn() -> Sample = || floor(1, 8, 1);
 
-pub const ALL: [Case; 14] = [
+pub const ALL: [Case; 16] = [
     case("Start, and list the tools", startup, ONE_CALL),
     case("The first run ever, which compiles the components", first_ever, ONE_CALL),
     case("1,000 calls in parallel", || calls(1000, 8, WIDE), || floor(1000, 8, WIDE)),
@@ -41,14 +41,23 @@ pub const ALL: [Case; 14] = [
     case("A REPL's first cell", || cells(None, 1), ONE_CALL),
     case("Each later small cell", || cells(Some("0"), 30), ONE_CALL),
     case("Each small cell, with 20 MB in variables", || cells(Some(LARGE_STATE), 10), ONE_CALL),
+    case("Each small cell, with 200 names", || cells(Some(&names(200)), 30), ONE_CALL),
+    case("Each small cell, with 2,000 names", || cells(Some(&names(2000)), 30), ONE_CALL),
     case("2,000 files, with a worktree", || through_a_run(2000), || in_plain_git(2000)),
     case("2,000 files, with no worktree", || without_a_worktree(2000), ONE_CALL),
     case("20,000 files, with a worktree", || through_a_run(20_000), || in_plain_git(20_000)),
     case("20,000 files, with no worktree", || without_a_worktree(20_000), ONE_CALL),
 ];
 
-fn world() -> World {
-    World::new().without("TEST_AGENT_LOG")
+/// `cargo xtask bench` builds the agent and the floor for release too.
+fn beside_the_binary(name: &str) -> PathBuf {
+    Path::new(&std::env::var_os("AGENTPRISM_TEST_BINARY").expect("run `cargo xtask bench`"))
+        .with_file_name(name)
+}
+
+pub fn world() -> World {
+    let backends = json!({"test": {"command": beside_the_binary("bench-agent")}});
+    World::new().without("TEST_AGENT_LOG").env("AGENTPRISM_BACKENDS", backends)
 }
 
 fn startup() -> Sample {
@@ -93,6 +102,10 @@ fn resume() -> Sample {
     Sample::of(client.pid(), 1, || assert_eq!(client.view(request.clone())["result"], 999))
 }
 
+fn names(count: usize) -> String {
+    (0..count).map(|n| format!("let name{n} = {{ n: {n} }};")).collect::<String>() + "0"
+}
+
 fn cells(setup: Option<&str>, count: u32) -> Sample {
     let world = world();
     let (mut client, mut number) = (McpClient::connect(&world), 0);
@@ -104,41 +117,8 @@ fn cells(setup: Option<&str>, count: u32) -> Sample {
 }
 
 fn floor(count: usize, bytes: usize, width: usize) -> Sample {
-    enum Awaited {
-        Session(usize),
-        Answer(Value),
-        Close,
-    }
-    let (world, mut command) = (world(), Command::new(TEST_AGENT));
-    command.env_clear().stdout(Stdio::piped());
-    let (setup, start) = (json!({"cwd": world.project(), "mcpServers": []}), Instant::now());
-    let mut agent = McpClient::spawn(&world, command);
-    agent.request("initialize", json!({"protocolVersion": 1}));
-    let (mut waiting, mut tasks) = (HashMap::new(), 0..count);
-    loop {
-        for task in tasks.by_ref().take(width - waiting.len()) {
-            waiting.insert(agent.send("session/new", setup.clone()), Awaited::Session(task));
-        }
-        if waiting.is_empty() {
-            return Sample::timed(start.elapsed());
-        }
-        let mut message = agent.next_message();
-        assert!(message["error"].is_null(), "{message}");
-        match message["id"].as_u64().and_then(|id| waiting.remove(&id)) {
-            Some(Awaited::Session(task)) => {
-                let session = message["result"]["sessionId"].take();
-                let prompt = json!([{"type": "text", "text": format!("{task}\n@bytes {bytes}")}]);
-                let id =
-                    agent.send("session/prompt", json!({"sessionId": session, "prompt": prompt}));
-                waiting.insert(id, Awaited::Answer(session));
-            }
-            Some(Awaited::Answer(session)) => {
-                waiting.insert(
-                    agent.send("session/close", json!({"sessionId": session})),
-                    Awaited::Close,
-                );
-            }
-            Some(Awaited::Close) | None => {}
-        }
-    }
+    let mut floor = Command::new(beside_the_binary("bench-floor"));
+    floor.arg(beside_the_binary("bench-agent")).args([count, bytes, width].map(|n| n.to_string()));
+    let seconds = String::from_utf8(floor.output().unwrap().stdout).unwrap();
+    Sample::timed(Duration::from_secs_f64(seconds.trim().parse().unwrap()))
 }

@@ -7,7 +7,7 @@ use crate::support::{McpClient, World};
 
 /// Each file has about 2 KB.
 fn repository(files: usize) -> World {
-    let world = World::new().without("TEST_AGENT_LOG");
+    let world = crate::cases::world();
     for number in 0..files {
         world.write(
             &format!("{}/{number}.txt", number / 100),

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::{World, assert_has, repository_file};
 
 /// Each holds one run of [`BODY`], paused at its checkpoint in its second attempt.
-const FIXTURES: [&str; 2] =
+pub const FIXTURES: [&str; 2] =
     ["tests/fixtures/store-format-1.db.zst", "tests/fixtures/store-format-2.db.zst"];
 const BODY: &str = "phase('Gather'); log('gathering');
         const notes = await parallel(['@echo one', '@silent'].map((prompt) => () => agent(prompt)));

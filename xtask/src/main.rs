@@ -1,5 +1,6 @@
 //! Chores of the repository. Run them as `cargo xtask`.
 
+mod bench;
 mod components;
 mod dist;
 mod notices;
@@ -62,7 +63,8 @@ enum Task {
     },
     /// Measure a release build beside the floor of each case
     Bench {
-        /// Only the cases whose names contain this. `cluster` measures one, with `temporal` on PATH
+        /// Only the cases whose names contain this. `agents` measures the real agents, and `cluster` a
+        /// cluster, with `temporal` on PATH. With none, all are measured but the cluster
         filter: Option<String>,
     },
     /// Make the release archive for this platform, and print its path
@@ -85,11 +87,7 @@ fn main() -> anyhow::Result<()> {
         Task::Soak { minutes } => run(e2e("soak::")?
             .env("AGENTPRISM_TEST_SOAK_MINUTES", minutes.to_string())
             .env("AGENTPRISM_TEST_BINARY", dist::build()?)),
-        // `cargo bench` would measure a build that has the features of the tests' dependencies.
-        Task::Bench { filter } => run(cargo()?
-            .args(["test", "--locked", "--bench", "costs", "--"])
-            .args(filter)
-            .env("AGENTPRISM_TEST_BINARY", dist::build()?)),
+        Task::Bench { filter } => bench::run(filter.as_deref()),
         Task::Dist => dist::run(),
     }
 }

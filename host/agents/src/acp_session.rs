@@ -111,11 +111,8 @@ impl AcpSession {
     /// Gets the answer, through crashes and rate limits.
     async fn persist(&self, state: &mut State, request: &TurnRequest) -> Result<Value, Stop> {
         let Cleared { backend, ledger, setup, .. } = &self.cleared;
-        let TurnRequest { preamble, prompt, .. } = request;
-        let paragraphs: Vec<_> =
-            preamble.iter().chain([&prompt.text]).map(String::as_str).collect();
-        let (images, meta) = (prompt.images.clone(), prompt.meta.clone());
-        let task = Prompt { text: paragraphs.join("\n\n"), images, meta };
+        let (images, meta) = (request.prompt.images.clone(), request.prompt.meta.clone());
+        let task = Prompt { text: request.text(), images, meta };
         let setup = setup.for_turn(&request.setup);
         let mut backoff = Backoff::new(backend.shared.config.limits.backoff());
         loop {
@@ -370,6 +367,7 @@ impl AgentSession for AcpSession {
             can_steer: live.is_some_and(|(agent, _)| agent.has_extension("steering")),
             is_transient: latest.as_ref().is_some_and(|latest| latest.is_transient),
             reserves_process: latest.is_some_and(|latest| latest.is_reserved),
+            has_own_prompt: self.cleared.backend.has_own_prompt(),
         }
     }
 }

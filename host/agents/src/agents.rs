@@ -6,11 +6,11 @@ use agentprism_core::WorkflowError;
 use agentprism_core::config::Config;
 use agentprism_sandbox::Sandbox;
 use agentprism_sandbox::plugins::Plugins;
-use tokio::sync::Semaphore;
 
 use crate::backend::Backend;
 use crate::handlers::Handlers;
 use crate::listener::Listener;
+use crate::pacing::Pacing;
 use crate::registry::Registry;
 use crate::schema::Checker;
 use crate::shared::{Shared, blocking};
@@ -24,26 +24,26 @@ pub struct Agents {
 impl Agents {
     /// Starts nothing. A backend's plugin loads, and its agent starts, with its first call.
     pub fn new(config: Config, sandbox: Sandbox, handlers: Handlers) -> Self {
-        let slots = Semaphore::new(config.limits.sessions.get().min(Semaphore::MAX_PERMITS));
-        Self::with(config, sandbox, handlers.into(), slots.into(), Arc::default())
+        let pacing = Pacing::new(&config.limits);
+        Self::with(config, sandbox, handlers.into(), pacing.into(), Arc::default())
     }
 
-    /// The agents of another configuration, within the same limit on sessions.
+    /// The agents of another configuration, paced together with these.
     pub fn sibling(&self, config: Config) -> Self {
-        let Shared { sandbox, handlers, turn_slots, checker, .. } = &*self.registry.shared;
-        Self::with(config, sandbox.clone(), handlers.clone(), turn_slots.clone(), checker.clone())
+        let Shared { sandbox, handlers, pacing, checker, .. } = &*self.registry.shared;
+        Self::with(config, sandbox.clone(), handlers.clone(), pacing.clone(), checker.clone())
     }
 
     fn with(
         config: Config,
         sandbox: Sandbox,
         handlers: Arc<Handlers>,
-        turn_slots: Arc<Semaphore>,
+        pacing: Arc<Pacing>,
         checker: Arc<Checker>,
     ) -> Self {
         let supervision = Supervision::default();
         let shared = Arc::new(Shared {
-            turn_slots,
+            pacing,
             listener: Listener::new(supervision.clone(), config.limits.message_bytes.get()),
             supervision,
             checker,

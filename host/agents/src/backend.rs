@@ -220,6 +220,20 @@ impl Backend {
         })
     }
 
+    /// Whether its program is one that its plugin names, and not a wrapper or another agent.
+    pub fn has_known_command(&self, descriptor: &Descriptor) -> bool {
+        self.config.command.as_deref().and_then(Path::file_name).is_none_or(|name| {
+            descriptor.launch.iter().any(|way| !way.downloads && name == &*way.command)
+        })
+    }
+
+    /// An agent that its plugin knows to call a provider has tools and instructions of its own.
+    pub fn has_own_prompt(&self) -> bool {
+        self.loaded_plugin().is_some_and(|plugin| {
+            !plugin.facts().providers.is_empty() && self.has_known_command(plugin.descriptor())
+        })
+    }
+
     /// Those that its agent starts with.
     pub fn variables(&self, descriptor: &Descriptor) -> Variables {
         self.surrounded(descriptor, |around| launch::variables(&self.config, descriptor, around))

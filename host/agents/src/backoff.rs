@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use agentprism_sandbox::backend::{Failure, FailureKind};
+use tokio::time::Instant;
 
 use crate::transport::Ledger;
 
@@ -34,9 +35,11 @@ impl Backoff {
         }
         // Delays vary, so that calls do not all return at once.
         let delay = self.delay.mul_f64(0.75 + fastrand::f64() / 2.0).min(self.left);
-        self.left -= delay;
         self.delay = (self.delay * 2).min(self.patience / LONGEST_SHARE);
+        // The backend's other calls may be ahead of this one, which then waits for longer.
+        let start = Instant::now();
         ledger.back_off(delay, &failure.message).await;
+        self.left = self.left.saturating_sub(start.elapsed().max(delay));
         true
     }
 }

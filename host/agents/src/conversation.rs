@@ -37,6 +37,8 @@ const CONTINUE: &str = include_str!("../prompts/continue.md");
 const REMIND: &str = include_str!("../prompts/remind.md");
 const REPAIR: &str = include_str!("../prompts/repair.md");
 const HTTP_MCP: &str = "/mcpCapabilities/http";
+/// The extension by which an agent whose MCP servers leak says that the output tool does not.
+const PRIVATE_OUTPUT_TOOL: &str = "privateOutputTool";
 
 /// A session that the policy allows, and what it is given.
 pub struct Cleared {
@@ -433,19 +435,25 @@ async fn place(
     takes_forms: bool,
 ) -> Result<(Lease, Placement), WorkflowError> {
     let leaks = matches!(backend.plugin().await?.descriptor().sharing, Sharing::ExclusiveTools);
-    let mut placement = Placement::Pooled(Lane::Shared);
     if is_alone || (leaks && !setup.mcp_servers.is_empty()) {
-        placement = Placement::Alone;
-    } else if leaks && wants_tool {
-        // Only a handshake tells whether the agent can reach the tool at all.
-        if backend.initialized().is_none() {
-            backend.lease(placement, takes_forms).await?;
-        }
-        if backend.initialized().is_some_and(|agent| transport::offers(&agent, HTTP_MCP)) {
-            placement = Placement::Pooled(Lane::Reserved);
+        return Ok((backend.lease(Placement::Alone, takes_forms).await?, Placement::Alone));
+    }
+    // Only a handshake tells whether the agent can reach the tool, and whether its other sessions could.
+    let must_reserve = |agent: &Value| {
+        leaks
+            && wants_tool
+            && transport::offers(agent, HTTP_MCP)
+            && !transport::has_extension(agent, PRIVATE_OUTPUT_TOOL)
+    };
+    if !backend.initialized().is_some_and(|agent| must_reserve(&agent)) {
+        let shared = Placement::Pooled(Lane::Shared);
+        let lease = backend.lease(shared, takes_forms).await?;
+        if !must_reserve(lease.agent.initialized()) {
+            return Ok((lease, shared));
         }
     }
-    Ok((backend.lease(placement, takes_forms).await?, placement))
+    let reserved = Placement::Pooled(Lane::Reserved);
+    Ok((backend.lease(reserved, takes_forms).await?, reserved))
 }
 
 fn noncompliance(attempts: usize, problem: &str, answer: &str) -> WorkflowError {

@@ -91,8 +91,8 @@ impl AgentSession for MockHost {
         let setup = Setup { label, backend, schema, cwd, ..Setup::default() };
         let mock = self.scope.registry.mock.clone();
         let cleared = Cleared::plain(mock, setup.clone(), &Opening::Fresh, observer.clone());
-        let (preamble, prompt) = (call.preamble.clone(), call.prompt.text.as_str().into());
-        let request = TurnRequest { setup, preamble, prompt, ..TurnRequest::default() };
+        let prompt = call.text().as_str().into();
+        let request = TurnRequest { setup, prompt, ..TurnRequest::default() };
         AcpSession::new(cleared, SessionPlan::default()).turn(&request, observer).await
     }
 }

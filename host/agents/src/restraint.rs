@@ -99,12 +99,8 @@ impl Backend {
         for folder in descriptor.needs.write.iter().filter(is_settings).filter_map(locate) {
             let _ = std::fs::create_dir_all(folder);
         }
-        let is_known = match self.config.command.as_deref().and_then(Path::file_name) {
-            Some(name) => {
-                descriptor.launch.iter().any(|way| !way.downloads && name == &*way.command)
-            }
-            None => self.find_program(descriptor).is_ok_and(|found| !found.downloads),
-        };
+        let is_known = self.has_known_command(descriptor)
+            && self.find_program(descriptor).is_ok_and(|found| !found.downloads);
         if writable.is_empty() || !is_known {
             writable.push("/".into());
         }

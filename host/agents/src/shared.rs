@@ -5,11 +5,11 @@ use std::sync::Arc;
 use agentprism_core::config::Config;
 use agentprism_sandbox::Sandbox;
 use agentprism_sandbox::plugins::Plugins;
-use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 
 use crate::handlers::Handlers;
 use crate::listener::Listener;
+use crate::pacing::Pacing;
 use crate::schema::Checker;
 use crate::transport::Supervision;
 
@@ -18,8 +18,7 @@ pub struct Shared {
     pub sandbox: Sandbox,
     pub plugins: Plugins,
     pub supervision: Supervision,
-    /// A permit for each turn that may run at once, by `limits.sessions`.
-    pub turn_slots: Arc<Semaphore>,
+    pub pacing: Arc<Pacing>,
     pub checker: Arc<Checker>,
     pub listener: Listener,
     pub handlers: Arc<Handlers>,

@@ -1,4 +1,4 @@
-//! What holds for every turn, whoever answers it: the policy, the cap on sessions, the time limit,
+//! What holds for every turn, whoever answers it: the policy, pacing, the time limit,
 //! the salvage of an answer, an estimate of unreported usage, and the check against the schema.
 //! A remote turn is held only to the policy here, since its worker supervises it in full.
 
@@ -7,19 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::agent::{
-    Activity, AgentHost, AgentSession, CallError, CallObserver, Caps, CloseReason,
-    PermissionResolver, Pricing, Prompt, SessionPlan, SessionRef, SessionStatus, Setup, Steering,
-    TurnRequest,
+    AgentHost, AgentSession, CallError, CallObserver, CloseReason, Pricing, Prompt, SessionPlan,
+    SessionStatus, Setup, Steering, TurnRequest,
 };
-use agentprism_core::approval::Decision;
-use agentprism_core::config::{Policy, Price};
-use agentprism_core::usage::{ModelUsage, Spend, TokenUsage};
+use agentprism_core::config::Policy;
+use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::{ErrorCode, WorkflowError};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::agents::Agents;
+use crate::meter::Meter;
+use crate::pacing::{Applicant, Prefix};
 use crate::schema::{Schema, Verdict};
 use crate::shared::{Shared, blocking};
 
@@ -84,9 +84,11 @@ impl AgentHost for Supervised {
             let checked = blocking(move || this.policy.check_cwd(&cwd, &this.project));
             checked.await.map_err(|denial| observer.denied(denial))?;
         }
+        let opening = plan.opening.clone();
         let session = self.host.clone().open(first, plan, self.tapped(first, observer)).await?;
+        let prefixes = Prefix::of(first, &opening, session.status().has_own_prompt).into();
         let (session, shared) = (session.into(), self.shared.clone());
-        Ok(Box::new(SupervisedSession { session, shared, host: Some(self) }))
+        Ok(Box::new(SupervisedSession { session, shared, prefixes, host: Some(self) }))
     }
 }
 
@@ -106,13 +108,15 @@ impl Supervised {
 pub struct SupervisedSession {
     session: Arc<dyn AgentSession>,
     shared: Arc<Shared>,
+    /// Of its first turn, which takes them.
+    prefixes: Mutex<Vec<Prefix>>,
     host: Option<Arc<Supervised>>,
 }
 
 impl SupervisedSession {
     /// For an ACP session that has passed the policy.
     pub fn of(session: Arc<dyn AgentSession>, shared: Arc<Shared>) -> Self {
-        Self { session, shared, host: None }
+        Self { session, shared, prefixes: Mutex::default(), host: None }
     }
 
     async fn within_time(
@@ -188,19 +192,32 @@ impl AgentSession for SupervisedSession {
         let is_foreign = self.host.as_ref().is_some_and(|host| host.host.is_foreign());
         let unchecked = request.setup.schema.as_deref().filter(|_| is_foreign);
         let schema = self.shared.checker.accept_any(unchecked).await?;
-        let _slot = self.shared.turn_slots.acquire().await;
         let (backend, model) = (&request.setup.backend, request.setup.model.as_deref());
+        // A library user's runner may start no process, and need not say when its reply begins.
+        let applicant = Applicant {
+            backend,
+            opens_session: !is_foreign && !self.session.status().is_open,
+            prefixes: self.prefixes.lock().drain(..).filter(|_| !is_foreign).collect(),
+        };
+        let Shared { pacing, config, .. } = &*self.shared;
+        let pass = Arc::new(pacing.admit(applicant, &config.limits, &*observer).await);
         let price = is_foreign.then(|| self.shared.config.prices.find(backend, model)).flatten();
         if let Some(caps) = observer.caps().filter(|_| is_foreign) {
             let pricing =
                 Pricing { model: None, has_price: price.is_some(), may_report_cost: true };
             caps.check_pricing(&pricing).map_err(CallError::Paused)?;
         }
-        let meter = Arc::new(Meter { observer, price, seen: Mutex::default() });
+        let meter = Arc::new(Meter {
+            observer,
+            price,
+            seen: Mutex::default(),
+            pass: Arc::downgrade(&pass),
+        });
         let value = match self.within_time(request, meter.clone()).await {
             Ok(value) => value,
             Err(error) => self.wind_down(error, request, &*meter).await?,
         };
+        pass.note_answered();
         let seen = meter.seen.lock().clone();
         if seen.total().total == 0 {
             let bytes = request.prompt.text.len() + value.to_string().len();
@@ -231,65 +248,5 @@ impl AgentSession for SupervisedSession {
 
     fn status(&self) -> SessionStatus {
         self.session.status()
-    }
-}
-
-/// Passes everything on, notes what was reported, and prices what has no cost.
-struct Meter {
-    observer: Arc<dyn CallObserver>,
-    price: Option<Price>,
-    seen: Mutex<Spend>,
-}
-
-#[async_trait]
-impl CallObserver for Meter {
-    async fn begin(&self, session: SessionRef) {
-        self.observer.begin(session).await
-    }
-
-    fn session_changed(&self, session: SessionRef) {
-        self.observer.session_changed(session)
-    }
-
-    fn using(&self, spend: &Spend) {
-        self.observer.using(spend)
-    }
-
-    fn used(&self, spend: &Spend) {
-        *self.seen.lock() += spend;
-        let priced =
-            |part: &ModelUsage| match self.price.filter(|_| part.usage.known_cost().is_none()) {
-                Some(price) => ModelUsage { usage: price.apply(part.usage), ..part.clone() },
-                None => part.clone(),
-            };
-        self.observer.used(&spend.models().iter().map(priced).collect())
-    }
-
-    fn caps(&self) -> Option<&dyn Caps> {
-        self.observer.caps()
-    }
-
-    fn activity(&self, activity: Activity) {
-        self.observer.activity(activity)
-    }
-
-    fn updated(&self, update: &Value) {
-        self.observer.updated(update)
-    }
-
-    fn warn(&self, message: &str) {
-        self.observer.warn(message)
-    }
-
-    fn decided(&self, decision: Decision) {
-        self.observer.decided(decision)
-    }
-
-    async fn back_off(&self, delay: Duration) {
-        self.observer.back_off(delay).await
-    }
-
-    fn resolver(&self) -> &dyn PermissionResolver {
-        self.observer.resolver()
     }
 }

@@ -164,7 +164,7 @@ pub async fn status(service: &Service, args: StatusArgs) -> anyhow::Result<Exit>
     let failures = run.outcome.as_ref().and_then(|outcome| outcome.failures.as_ref());
     lines.extend(failures.map(|failures| format!("failures: {}", failures.summary)));
     lines.extend(run.current_phase.as_ref().map(|phase| format!("phase: {phase}")));
-    lines.push(format!("calls: {}; {}", run.call_counts, run.token_usage));
+    lines.push(format!("calls: {}; {}", run.call_counts, run.token_usage.with_cache_share()));
     lines.extend(report::by_model(&run.usage_by_model));
     lines.extend(report::nested_usage(&run.nested_runs));
     if !run.calls.is_empty() {

@@ -123,6 +123,7 @@ pub fn main() -> ExitCode {
             .inspect_err(|error| terminal::error(&error.to_string()))
             .unwrap_or(ExitCode::FAILURE);
     }
+    agentprism_process::allow_many_files();
     let exit = match Cli::try_parse() {
         Ok(cli) => serve(cli.mode).unwrap_or_else(|error| {
             terminal::error(&format!("{error:#}"));

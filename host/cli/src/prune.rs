@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use agentprism_core::text::counted;
 use agentprism_service::{Pruned, Service};
+use anyhow::Context;
 
 use crate::Exit;
 use crate::names::find_run;
 use crate::terminal::{self, print};
 
-/// Delete runs from the store. Their worktrees and branches stay
+/// Delete runs from the store, and give their space back. Their worktrees and branches stay
 #[derive(clap::Args)]
 pub struct PruneArgs {
     /// The runs to delete. With none, those that ended long enough ago
@@ -46,6 +47,10 @@ pub async fn prune(service: &Service, args: PruneArgs) -> anyhow::Result<Exit> {
                 counted(paused, "paused run")
             ));
         }
+    }
+    if !args.dry_run {
+        let shrunk = service.give_space_back().await;
+        shrunk.context("the runs are deleted, but the store could not be made smaller")?;
     }
     Ok(Exit::Success)
 }

@@ -85,7 +85,7 @@ fn conclude(outcome: &Outcome, Tolerance { allow_failures }: Tolerance) -> Exit 
         outcome.run_id,
         took.unwrap_or_default(),
         counted(outcome.agent_count, "call"),
-        outcome.token_usage,
+        outcome.token_usage.with_cache_share(),
         if outcome.mock { " (mock answers)" } else { "" },
     ));
     if !outcome.mock {

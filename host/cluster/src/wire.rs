@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use agentprism_core::WorkflowError;
 use agentprism_core::agent::{
     Allowance, CallError, Elicitation, Opening, Permission, PermissionRequest, Pricing, Prompt,
-    SessionRef, Setup, TurnRequest, WorkerName,
+    SessionRef, Setup, TurnRequest, Wait, WorkerName,
 };
 use agentprism_core::approval::Decision;
 use agentprism_core::config::Narrowing;
@@ -89,6 +89,7 @@ pub struct Pulse {
 /// Something that a turn's observer is told.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Update {
+    Waiting(Option<Wait>),
     Prompted,
     Text { chunk: String, starts_message: bool },
     Tool { title: String, is_new: bool },

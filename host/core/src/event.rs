@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::agent::Wait;
 use crate::approval::Decision;
 use crate::call::{CallInfo, CallKind, Reuse, Source};
 use crate::config::Profile;
@@ -161,6 +162,8 @@ pub struct AgentProgress {
     pub latest_text: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_tool_name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<Wait>,
     /// Since the call's `agentStart`.
     pub usage: TokenUsage,
 }
@@ -168,7 +171,8 @@ pub struct AgentProgress {
 impl AgentProgress {
     pub fn activity(&self) -> Option<String> {
         let tool = self.last_tool_name.as_ref().map(|title| format!("tool {title}"));
-        tool.or_else(|| self.latest_text.clone())
+        let wait = self.waiting_for.map(|wait| wait.to_string());
+        wait.or(tool).or_else(|| self.latest_text.clone())
     }
 }
 

@@ -48,6 +48,13 @@ fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
 /// Puts `null` for what nests too deep to parse. What is left still fails [`is_too_deep`].
 fn without_depths(json: &str) -> Cow<'_, str> {
     const MOST_PARSED_DEPTH: usize = 120;
+    // This count is many times faster than the walk below, which few messages need.
+    let openings =
+        |part: &[u8]| part.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{'))).sum::<u8>();
+    let openings = json.as_bytes().chunks(128).map(|part| usize::from(openings(part)));
+    if openings.sum::<usize>() <= MOST_PARSED_DEPTH {
+        return json.into();
+    }
     let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
     let (mut mended, mut copied) = (String::new(), 0);
     for (at, byte) in json.bytes().enumerate() {

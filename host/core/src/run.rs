@@ -65,8 +65,10 @@ impl Default for RunLimits {
 }
 
 impl RunLimits {
-    /// Of the calls that run on the owner's machine.
-    pub const MOST_LOCAL_CONCURRENCY: u32 = 16;
+    /// Of the turns that run on the owner's machine.
+    pub const MOST_LOCAL_CONCURRENCY: u32 = 256;
+    /// Tool calls have a lower one, since nothing makes a command wait for memory.
+    pub const MOST_TOOL_CONCURRENCY: u32 = 16;
     const MOST_CONCURRENCY: u32 = 10_000;
     pub const MOST_RETRIES: u32 = 3;
 

@@ -91,8 +91,24 @@ impl TokenUsage {
         read.into_iter().fold(self.total, u64::saturating_sub).max(self.output)
     }
 
+    /// The part of all input that was read from a provider's cache, from 0 to 1 in thousandths.
+    pub fn cache_read_share(&self) -> Option<f64> {
+        let all: f64 =
+            [self.input, self.cache_read, self.cache_write].map(|n| n as f64).iter().sum();
+        (all > 0.0).then(|| (self.cache_read as f64 / all * 1e3).round() / 1e3)
+    }
+
     pub fn known_cost(&self) -> Option<f64> {
         (self.cost > 0.0 || self.is_cost_estimated || !self.is_cost_partial).then_some(self.cost)
+    }
+
+    /// As in "12.0k tokens, $0.02, 83% of input read from the cache". An agent that reports no use of a
+    /// cache may have none.
+    pub fn with_cache_share(&self) -> String {
+        match self.cache_read_share().filter(|_| self.cache_read > 0 || self.cache_write > 0) {
+            Some(share) => format!("{self}, {:.0}% of input read from the cache", share * 100.0),
+            None => self.to_string(),
+        }
     }
 
     /// As in "about $1.20 (partial)".

@@ -9,7 +9,6 @@ use agentprism_core::config::Config;
 use agentprism_core::settings::GivenSettings;
 use agentprism_core::time::Timestamp;
 use agentprism_service::{Attendant, Service, ServiceError, nesting, repl};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::Instant;
@@ -23,7 +22,6 @@ use crate::{Client, DaemonError, McpEndpoint, memory};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const RETIRE_WAIT: Duration = Duration::from_secs(10);
-const MOST_FILES: u64 = 65_536;
 
 struct Daemon<M> {
     service: Arc<Service>,
@@ -57,12 +55,6 @@ pub async fn run<M: McpEndpoint>(
             Election::Lost(other) => return Ok(Some(other)),
         },
     };
-    // Each client and each run holds a few files open.
-    let files = getrlimit(Resource::Nofile);
-    let current =
-        files.current.map(|now| now.max(files.maximum.unwrap_or(u64::MAX).min(MOST_FILES)));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
-
     let (calls, socket) = (TaskTracker::new(), client.folder.socket(std::process::id()));
     let port = port.unwrap_or(service.config().daemon.port);
     let mcp = M::listen(service.clone(), calls.clone(), port, &token).await?;

@@ -7,6 +7,7 @@
 pub mod confine;
 mod guard;
 mod lineage;
+mod memory;
 #[cfg(target_os = "linux")]
 #[path = "linux.rs"]
 mod os;
@@ -24,12 +25,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use self::guard::{Briefing, VARIABLE};
 pub use self::guard::{GUARD_MODE, serve_guard};
 pub use self::lineage::{AGENT_VARIABLE, is_agents_socket, is_under_agent};
+pub use self::memory::MemoryGauge;
 pub use self::os::is_suspended;
 pub use self::signals::{catch_signals, termination_signals};
 use crate::confine::{Confinement, Orders};
@@ -37,7 +39,17 @@ use crate::confine::{Confinement, Orders};
 /// The longest that a guard stays stopped while its owner waits for it.
 const CONTINUE_INTERVAL: Duration = Duration::from_secs(1);
 
+const MOST_FILES: u64 = 65_536;
+
 static HELPER: OnceLock<PathBuf> = OnceLock::new();
+
+/// Each agent process, run and client holds a few files open, and the usual limit is 1,024 or less.
+pub fn allow_many_files() {
+    let files = getrlimit(Resource::Nofile);
+    let current =
+        files.current.map(|now| now.max(files.maximum.unwrap_or(u64::MAX).min(MOST_FILES)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
+}
 static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
 
 /// Names an installed `agentprism` to serve the helper modes, for a program that does not serve

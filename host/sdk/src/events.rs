@@ -183,7 +183,7 @@ impl CallObserver for Tapped {
             Activity::Tool { title, is_new } => {
                 self.send(AgentEventKind::Tool { title: title.to_owned(), is_new })
             }
-            Activity::Other => {}
+            Activity::Waiting(_) | Activity::Other => {}
         }
         self.inner.activity(activity);
     }

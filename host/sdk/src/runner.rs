@@ -45,6 +45,7 @@ impl<T: AgentRunner> AgentRunner for Arc<T> {
 /// One agent call, after routing, and the means to report on it.
 pub struct Call {
     asked: TurnRequest,
+    preamble: Vec<String>,
     schema: Option<Value>,
     earlier: Option<SessionRef>,
     observer: Arc<dyn CallObserver>,
@@ -56,9 +57,10 @@ impl Call {
         &self.asked.prompt.text
     }
 
-    /// Paragraphs to read before the prompt: the role from an `agentType`, the phase and the label.
+    /// Paragraphs to read before the prompt: the call's `instructions`, the role from an
+    /// `agentType`, the phase and the label.
     pub fn preamble(&self) -> &[String] {
-        &self.asked.preamble
+        &self.preamble
     }
 
     /// Names the call in every view of it.
@@ -246,7 +248,15 @@ impl<T: AgentRunner> AgentSession for OneTurn<T> {
         }
         observer.activity(Activity::Turn);
         let schema = asked.setup.schema.as_ref().and_then(|schema| schema.get().parse().ok());
-        let call = Call { asked: asked.clone(), schema, earlier: self.earlier.clone(), observer };
+        let shared = asked.setup.developer_instructions.iter().chain(&asked.role);
+        let preamble = shared.chain(&asked.notes).cloned().collect();
+        let call = Call {
+            asked: asked.clone(),
+            preamble,
+            schema,
+            earlier: self.earlier.clone(),
+            observer,
+        };
         self.runner.0.run(call).await.map_err(|failure| failure.0)
     }
 }

@@ -65,6 +65,11 @@ impl Service {
         Ok(())
     }
 
+    /// Shrinks the store's files by what pruning has freed.
+    pub async fn give_space_back(&self) -> Result<(), ServiceError> {
+        Ok(self.store().await?.give_space_back().await?)
+    }
+
     /// A remote run that has completed has done this already.
     async fn let_go(&self, run: &RunRecord) {
         if run.status != RunStatus::Completed {

@@ -114,3 +114,26 @@ CREATE TABLE daily_spend (
     day  INTEGER PRIMARY KEY,
     cost REAL NOT NULL
 ) STRICT;
+
+-- Each large answer, prompt or result, once. A column that would hold one has `#` and its key in
+-- place of the JSON, and that is all that a retry or a reuse copies.
+CREATE TABLE texts (
+    key    INTEGER PRIMARY KEY AUTOINCREMENT,
+    sha256 BLOB NOT NULL UNIQUE,
+    json   TEXT NOT NULL
+) STRICT;
+
+-- The texts that each run names. A text goes with the last of its runs.
+CREATE TABLE run_texts (
+    run  INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    text INTEGER NOT NULL,
+    PRIMARY KEY (run, text)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX runs_of_text ON run_texts (text);
+
+CREATE TRIGGER forget_unnamed_text AFTER DELETE ON run_texts
+WHEN NOT EXISTS (SELECT 1 FROM run_texts WHERE text = old.text)
+BEGIN
+    DELETE FROM texts WHERE key = old.text;
+END;

@@ -21,8 +21,8 @@ use crate::reader::{json, optional_json};
 use crate::records::{
     Admission, CallPlan, JournalEntry, NoteKind, Presence, ReusePlan, SourceRecord,
 };
-use crate::transcripts;
 use crate::usage::StoredUsage;
+use crate::{texts, transcripts};
 
 pub struct NewRun {
     pub id: RunId,
@@ -199,7 +199,8 @@ fn begin_attempt(
         db,
         include_str!("copy_candidate_turns.sql"),
         params![attempt, earlier, Json(&reuse.restarts)],
-    )
+    )?;
+    texts::adopt(db, run, attempt)
 }
 
 pub(crate) fn apply(db: &Connection, id: &RunId, changes: &[Change]) -> rusqlite::Result<()> {
@@ -390,6 +391,7 @@ impl<'a> Target<'a> {
             ],
         )?;
         let (line, column) = site.unzip();
+        let input = texts::keep(self.db, self.run, input)?;
         let input = params![self.attempt, info.index.0, line, column, input];
         execute(self.db, "INSERT INTO call_inputs VALUES (?, ?, ?, ?, ?)", input)
     }
@@ -404,6 +406,11 @@ impl<'a> Target<'a> {
         let (call, error) = (entry.call.map(|call| call.0), entry.error.as_ref().map(Json));
         let state = if error.is_some() { CallState::Failed } else { CallState::Done };
         self.forget_answer(call)?;
+        // SQL looks into the values of the entries that are no calls.
+        let value = match entry.value.as_deref() {
+            Some(json) if call.is_some() => Some(texts::keep(self.db, self.run, json)?),
+            value => value.map(Into::into),
+        };
         execute(
             self.db,
             "INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -417,7 +424,7 @@ impl<'a> Target<'a> {
                 entry.budget.total.map(storable),
                 storable(entry.budget.spent),
                 error,
-                entry.value.as_deref()
+                value
             ],
         )?;
         execute(
@@ -438,7 +445,7 @@ impl<'a> Target<'a> {
             execute(
                 self.db,
                 "INSERT OR REPLACE INTO results VALUES (?, ?)",
-                params![self.attempt, json],
+                params![self.attempt, texts::keep(self.db, self.run, json)?],
             )?;
         }
         self.set_open_calls(CallState::Unfinished)?;

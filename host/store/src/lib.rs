@@ -10,6 +10,8 @@ mod lease;
 mod reader;
 mod records;
 mod schema;
+mod space;
+mod texts;
 mod transcripts;
 mod usage;
 mod workspaces;
@@ -185,6 +187,11 @@ impl Store {
     /// Moves what it can of the write-ahead log into the main file, for those who copy only that.
     pub async fn consolidate(&self) -> Result<(), StoreError> {
         self.connected(|db| Ok(db.query_row("PRAGMA wal_checkpoint", [], |_| Ok(()))?)).await
+    }
+
+    /// Shrinks the store's files by what has been deleted from them.
+    pub async fn give_space_back(&self) -> Result<(), StoreError> {
+        self.connected(|db| Ok(space::give_back(db)?)).await
     }
 
     /// All that `read` sees is from one moment.

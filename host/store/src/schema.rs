@@ -12,7 +12,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::error::Problem;
-use crate::lease;
+use crate::{lease, space};
 
 const FILE: &str = "store.db";
 /// "APrs".
@@ -39,6 +39,9 @@ pub fn open(root: &Path) -> Result<Connection, Problem> {
 
     let mut connection = connect(root)?;
     let version = version(&connection)?;
+    if version == 0 {
+        connection.pragma_update(None, "auto_vacuum", space::INCREMENTAL)?;
+    }
     connection.pragma_update(None, "journal_mode", "WAL")?;
     if version < MIGRATIONS.len() {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;

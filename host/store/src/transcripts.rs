@@ -1,13 +1,22 @@
 //! Writes a call's transcript, and keeps it within its bound.
 
+use std::cell::RefCell;
+
 use agentprism_core::CallIndex;
 use agentprism_core::transcript::{self, Body, Entry};
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, params};
+use zstd::bulk::Compressor;
 
 use crate::changes::execute;
 
 const COMPRESSION_LEVEL: i32 = 1;
+
+thread_local! {
+    /// Making one takes longer than compressing a short entry.
+    static COMPRESSOR: RefCell<Compressor<'static>> =
+        Compressor::new(COMPRESSION_LEVEL).expect("a valid level").into();
+}
 
 /// The entries are new or changed. Their indexes count from the start of the call's latest execution.
 pub(crate) fn write(
@@ -22,7 +31,8 @@ pub(crate) fn write(
         db.prepare_cached(sql)?.query_one(params![attempt, call], |row| row.try_into())?;
     for Entry { index, at, body } in entries {
         let json = serde_json::json!(body).to_string();
-        let packed = zstd::bulk::compress(json.as_bytes(), COMPRESSION_LEVEL)
+        let packed = COMPRESSOR
+            .with_borrow_mut(|compressor| compressor.compress(json.as_bytes()))
             .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
         let row = params![attempt, call, first + index, revision, at.0, body.bytes(), packed];
         execute(db, "INSERT OR REPLACE INTO transcripts VALUES (?, ?, ?, ?, ?, ?, ?)", row)?;

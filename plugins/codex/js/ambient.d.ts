@@ -6,7 +6,7 @@ declare module "node:child_process" {
       command: string,
       args?: string[],
       options?: { env?: Record<string, string | undefined> },
-    ) => { stdin: { write: (line: string) => boolean }; stdout: import("node:stream").Transform };
+    ) => { stdin: { write: (line: string) => boolean }; stdout: import("node:stream").Transform; on(event: "close", listener: () => void): void };
     execFile: (
       command: string,
       args: string[],
@@ -26,7 +26,7 @@ declare module "node:module" {
 }
 
 declare module "node:process" {
-  const process: { env: Record<string, string | undefined> };
+  const process: { env: Record<string, string | undefined>; stdin: { destroyed: boolean }; exit(): never };
   export default process;
 }
 
@@ -39,6 +39,10 @@ declare module "node:stream" {
     setEncoding(encoding: "utf8"): this;
     pipe(next: Transform): Transform;
   }
+}
+
+declare module "node:timers" {
+  export function setTimeout(callback: () => void, ms: number): { unref(): void };
 }
 
 declare module "node:url" {

@@ -8,11 +8,14 @@ import childProcess from "node:child_process";
 import { syncBuiltinESMExports } from "node:module";
 import process from "node:process";
 import { Transform } from "node:stream";
+import { setTimeout } from "node:timers";
 
 const PIECE = "item/commandExecution/outputDelta";
 const HEADING = "[printed before all of the above:]";
 /** Enough of a command's first pieces to find them again in its whole output. */
 const MOST_KEPT = 4096;
+/** For the adapter's own clean-up, once its client and its server have gone. */
+const EXIT_WAIT_MS = 50;
 
 /** @type {Map<string, string>} */
 const starts = new Map();
@@ -41,6 +44,8 @@ childProcess.spawn = (command, args, options) => {
   const env = { ...(options?.env ?? process.env) };
   env.NODE_OPTIONS = env.NODE_OPTIONS?.replace(/ ?--import "[^"]*\/agentprism-output\.mjs"/, "") || undefined;
   const child = spawn(command, args, { ...options, env });
+  // The adapter forgets to clear a timer, which keeps it and each run alive for 2 s more.
+  child.on("close", () => process.stdin.destroyed && setTimeout(() => process.exit(), EXIT_WAIT_MS).unref());
 
   let unfinished = "";
   const completer = new Transform({

@@ -27,6 +27,32 @@ interface Limits {
 /** Sends a request to OpenCode's server, about one folder. It rejects unless the server accepts it. */
 type Api = (method: string, path: string, body?: object) => Promise<any>;
 
+/** A session's own server on the host, and the name of the stand-in for its schema. */
+interface OutputServer {
+  name: string;
+  url: string;
+}
+
+/** What the plugin tells the bridge about one prompt. */
+interface Envelope {
+  output: OutputServer | null;
+  system: string | null;
+}
+
+interface AnsweringTurn {
+  server: OutputServer;
+  /** By the ids of their parts. A verdict is the result of an MCP tool. */
+  calls: Map<string, { input: string; verdict: Promise<object | undefined> }>;
+  /** Settles when the host has had all of them. */
+  sent: Promise<unknown>;
+}
+
+interface StandIn {
+  turns: Set<AnsweringTurn>;
+  /** Settles when OpenCode has connected to it, or disconnected. */
+  ready: Promise<unknown>;
+}
+
 interface Session {
   id: string;
   parentID?: string;
@@ -50,9 +76,9 @@ interface Tokens {
   cache: { read: number; write: number };
 }
 
-type Part = { sessionID: string; messageID: string } & (
+type Part = { id: string; sessionID: string; messageID: string } & (
   | { type: "step-finish"; reason: string; tokens: Tokens; cost: number }
-  | { type: "tool"; tool: string; state: { status: string; metadata?: { sessionId?: string } } }
+  | { type: "tool"; tool: string; state: { status: string; input: unknown; metadata?: { sessionId?: string } } }
 );
 
 type Status = { type: "idle" | "busy" | "retry" };

@@ -1,4 +1,5 @@
-// Tells the ACP client what `opencode acp` keeps to itself, and applies `limits.json`.
+// Tells the ACP client what `opencode acp` keeps to itself, applies `limits.json`, and gives each turn its
+// instructions and its tool for answers.
 //
 // OpenCode is a Bun program, and Bun runs this file first when BUN_INSPECT_PRELOAD names it. Unlike
 // an OpenCode plugin, it loads under OPENCODE_PURE and waits for no npm install. OpenCode's ACP side
@@ -9,10 +10,13 @@
 import process from "node:process";
 import { isMainThread } from "node:worker_threads";
 
+import { serve, withTool } from "./answers.js";
 import { markRoot, report } from "./events.js";
 import { enforce, limit } from "./limits.js";
 
 const TURN = /^\/session\/([^/]+)\/(message|command|summarize)$/;
+/** The plugin ends each prompt with a part that starts so. ACP has no other way past OpenCode to the bridge. */
+const ENVELOPE = "agentprism:";
 const CATCH_UP_MS = 5000;
 
 // An import would fix its functions for every other module, before one of them is replaced.
@@ -95,11 +99,24 @@ async function post(limits, server, request) {
 
   const api = apiOf(server, directory);
   markRoot(sessionId);
-  const response = await resend(request, await limit(limits, api, sessionId, action, await request.json()));
-  // The headers can come before the turn ends, but the body cannot.
-  const body = await response.arrayBuffer();
-  await catchUp(api);
-  return new Response(body, response);
+  const asked = await request.json();
+  const { output, system } = openEnvelope(asked.parts ?? []);
+  const run = async () => {
+    const response = await resend(request, await limit(limits, api, sessionId, action, system ? { ...asked, system } : asked, output));
+    // The headers can come before the turn ends, but the body cannot.
+    const body = await response.arrayBuffer();
+    await catchUp(api);
+    return new Response(body, response);
+  };
+  return output ? withTool(api, directory, sessionId, output, run) : run();
+}
+
+/** Takes it out of a prompt's parts. @param {{text?: string}[]} parts @returns {Envelope} */
+function openEnvelope(parts) {
+  const text = parts.at(-1)?.text;
+  if (!text?.startsWith(ENVELOPE)) return { output: null, system: null };
+  parts.pop();
+  return JSON.parse(text.slice(ENVELOPE.length));
 }
 
 /** Marks the result of `initialize`, provided that the ACP side's requests do pass through the bridge. @type {typeof write} */
@@ -107,7 +124,8 @@ function announce(chunk, ...rest) {
   try {
     const message = JSON.parse(typeof chunk === "string" ? chunk : new TextDecoder().decode(chunk));
     if (message.result.protocolVersion !== undefined) {
-      message.result._meta = { ...message.result._meta, agentprism: { bridge: server !== undefined } };
+      const bridge = server !== undefined;
+      message.result._meta = { ...message.result._meta, agentprism: { bridge }, privateOutputTool: { supported: bridge } };
       chunk = `${JSON.stringify(message)}\n`;
       stdout.write = write;
     }
@@ -136,7 +154,7 @@ function install() {
 
   /** @type {typeof fetch} */
   const wrapped = (request, options) => {
-    if (!(request instanceof Request) || options) return fetch(request, options);
+    if (!(request instanceof Request) || options) return serve(request, options) ?? fetch(request, options);
     if (!server && request.url.endsWith("/global/event")) {
       server = request;
       // Both sides have read the password by now, and the agent's shell must not inherit it.

@@ -2,6 +2,7 @@
 
 import process from "node:process";
 
+import { deliver } from "./answers.js";
 import { subagentOf } from "./limits.js";
 
 /** The root session that each subagent works for. @type {Map<string, string>} */
@@ -44,6 +45,7 @@ export function report({ type, properties }) {
     else messages.set(properties.info.id, properties.info);
   } else if (type === "message.part.updated" && started.has(properties.part.sessionID)) {
     // A fork announces the parts that it copies, but it has not started by then.
+    deliver(properties.part);
     reportPart(properties.part);
   } else if (type === "message.part.delta") {
     speaking.add(properties.sessionID);

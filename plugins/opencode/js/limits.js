@@ -6,6 +6,8 @@
 
 /* global crypto */
 
+import { ANY_TOOL, toolOf } from "./answers.js";
+
 /** The tools of agentprism's own MCP servers, which run without a question. */
 const OURS = ["structured_output_*", "host_tools_*"];
 /** These tools have no permission of their own name. `invalid` answers a call of an unknown tool. */
@@ -51,9 +53,10 @@ const isLimited = ({ allow, deny }) => allow !== null || deny.length > 0;
 /**
  * Returns the body of a request that starts a turn, with the limits in force.
  * @param {Limits} limits @param {Api} api @param {string} sessionId @param {string} action @param {object} body
+ * @param {OutputServer | null} output The one tool for answers that the session may see.
  */
-export async function limit(limits, api, sessionId, action, body) {
-  const denied = [MARK, ...limits.deny, ...(limits.allow ? await unlisted([...limits.allow, ...OURS], api) : [])];
+export async function limit(limits, api, sessionId, action, body, output) {
+  const denied = [MARK, ANY_TOOL, ...limits.deny, ...(limits.allow ? await unlisted([...limits.allow, ...OURS], api) : [])];
   const permission = denied.map((name) => ({ permission: name, pattern: "*", action: "deny" }));
 
   if (isLimited(limits) && !prepared.has(sessionId)) {
@@ -68,7 +71,7 @@ export async function limit(limits, api, sessionId, action, body) {
   }
 
   if (action !== "message") {
-    if (isLimited(limits)) await api("PATCH", `/session/${sessionId}`, { permission });
+    await api("PATCH", `/session/${sessionId}`, { permission });
     return body;
   }
   // A prompt's `tools` replace the session's rules, so those of an earlier process go. The last match wins.
@@ -77,6 +80,7 @@ export async function limit(limits, api, sessionId, action, body) {
     tools.delete(name);
     tools.set(name, false);
   }
+  if (output) tools.set(toolOf(output), true);
   return { ...body, tools: Object.fromEntries(tools) };
 }
 

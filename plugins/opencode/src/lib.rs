@@ -2,12 +2,14 @@
 //!
 //! ACP gets the usage of a turn's last request alone, and no sign of a reply that was cut short or of a
 //! subagent's questions. So the scripts in `js/` run inside OpenCode, where they report those and take
-//! tools away.
+//! tools away. They also keep each session's tool for answers from the others.
+
+mod envelope;
 
 use agentprism_plugin_api::backend::{
     Answer, Backend, Descriptor, Facts, Failure, FailureKind, Limits, McpName, PRIVATE, Process,
-    Progress, RpcError, Selector, Session, Sharing, Surroundings, Tally, Tokens, Tool, agent,
-    standard,
+    Progress, RpcError, Selector, Session, Settings, Sharing, Surroundings, Tally, Tokens, Tool,
+    agent, standard,
 };
 use serde_json::{Value, json};
 
@@ -130,11 +132,24 @@ impl Backend for OpenCode {
             "deny": with_mcp(removed, limits.denied_mcp()),
         });
         Ok(Process::default()
+            .file("answers.js", include_str!("../js/answers.js"))
             .file("bridge.js", include_str!("../js/bridge.js"))
             .file("events.js", include_str!("../js/events.js"))
             .file("limits.js", include_str!("../js/limits.js"))
             .file("limits.json", file.to_string())
             .env("BUN_INSPECT_PRELOAD", format!("{PRIVATE}/bridge.js")))
+    }
+
+    fn adapt(settings: &mut Settings) {
+        if has_bridge() {
+            envelope::take_settings(settings);
+        }
+    }
+
+    fn prepare_session(settings: &Settings, params: &mut Value) {
+        if has_bridge() {
+            envelope::take_server(settings, params);
+        }
     }
 
     fn configure(session: &mut Session) -> Result<(), Failure> {
@@ -145,7 +160,10 @@ impl Backend for OpenCode {
         standard::configure::<Self>(session)
     }
 
-    fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
+    fn take_turn(session: &Session, mut params: Value) -> Result<Answer, Failure> {
+        if has_bridge() {
+            envelope::add_to(&mut params);
+        }
         let mut turn = session
             .follow(params, &[STEP, ERROR, BROKEN].map(|it| Selector::method(it).in_outline()));
         let (mut tally, mut last_reason, mut status) = (Tally::default(), Value::Null, None);

@@ -10,7 +10,7 @@ const { defineProperty } = Reflect;
 /** The getters that stand for constants. @type {WeakSet<object>} */
 const constants = new WeakSet();
 /** @type {Map<string, { value: unknown, provenance: string, task: string | null }>} */
-let known = new Map();
+const known = new Map();
 
 /**
  * It runs no getter of the user's.
@@ -68,15 +68,17 @@ export function declare(isConstant, values) {
 }
 
 /**
- * Notes the step that has given each name its value.
+ * Notes the step that has given each of these names its value, unless it had that before.
+ * @param {string[]} names
  * @param {string} provenance
  * @param {string | null} task
  */
-export function attribute(provenance, task) {
-  known = new Map(keys(globalThis).map((name) => {
+export function attribute(names, provenance, task) {
+  for (const name of names) {
     const [value, before] = [peek(globalThis, name), known.get(name)];
-    return [name, before && Object.is(before.value, value) ? before : { value, provenance, task }];
-  }));
+    if (!getOwnPropertyDescriptor(globalThis, name)?.enumerable) known.delete(name);
+    else if (!before || !Object.is(before.value, value)) known.set(name, { value, provenance, task });
+  }
 }
 
 /**

@@ -110,11 +110,12 @@ export function panels(agent, parallel) {
       const lenses = [lens ?? []].flat();
       const schema = record("real", { real: { type: "boolean" }, reason });
       const votes = await poll(reviewers, (index) => {
-        const angle = lenses.length > 0 ? ` Look at it from this angle: ${lenses[index % lenses.length]}.` : "";
+        // It comes last, so that the reviewers share all before it in a provider's cache.
+        const angle = lenses.length > 0 ? `\n\nLook at that claim from this angle: ${lenses[index % lenses.length]}.` : "";
         const prompt =
-          `Try to prove the claim below wrong. Check it against the evidence yourself, and change nothing.${angle} ` +
+          "Try to prove the claim below wrong. Check it against the evidence yourself, and change nothing. " +
           "Set `real` to true only if it holds up. If you are unsure, set it to false. Give your reason.\n\n" +
-          `The claim:\n${asText(item)}`;
+          `The claim:\n${asText(item)}${angle}`;
         return /** @type {Promise<{ real: boolean } | null>} */ (agent(prompt, { label: `verify ${index + 1}`, schema, readOnly }));
       });
       const [realCount, total] = [votes.filter((vote) => vote.real).length, votes.length];

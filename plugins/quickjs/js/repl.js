@@ -72,7 +72,7 @@ function globals(host) {
     },
 
     workspace() {
-      attribute(...cause);
+      attribute(host.changedNames(), ...cause);
       return {
         bindings: bindings(),
         inFlight: waiting(false).map((call) => call.id),
@@ -167,7 +167,7 @@ export function install(host) {
       unhandled.forEach((reason) => host.log(uncaught(host, reason)));
       unhandled.clear();
       enter(undefined);
-      attribute(...cause);
+      attribute(host.changedNames(), ...cause);
     },
   };
 }

@@ -78,6 +78,8 @@ export interface Host {
   /** An `Observed`, as JSON. */
   observe(): string;
   frames(stack: string): [source: number, line: number, column: number][];
+  /** The global names that may be new, changed or gone since the last call. */
+  changedNames(): string[];
   ended(cell: number, isValue: boolean, text: string): void;
 }
 

@@ -7,7 +7,7 @@ use agentprism_plugin_api::script_runtime::{
 };
 use rquickjs::{Ctx, Exception, Function, Object, Value};
 
-use crate::{parse, sources};
+use crate::{globals, parse, sources};
 
 thread_local! {
     static EFFECTS: RefCell<Vec<Effect>> = const { RefCell::new(Vec::new()) };
@@ -51,6 +51,7 @@ pub fn host_object<'js>(ctx: &Ctx<'js>) -> rquickjs::Result<Object<'js>> {
     host.set("compile", Function::new(ctx.clone(), compile)?)?;
     host.set("observe", Function::new(ctx.clone(), observe)?)?;
     host.set("frames", Function::new(ctx.clone(), frames)?)?;
+    host.set("changedNames", Function::new(ctx.clone(), globals::changed_names)?)?;
     host.set("ended", Function::new(ctx.clone(), cell_ended)?)?;
 
     type Wrap = fn(Fault) -> Effect;

@@ -5,6 +5,7 @@
 
 mod bridge;
 mod cell;
+mod globals;
 #[cfg(target_arch = "wasm32")]
 mod image;
 mod meta;

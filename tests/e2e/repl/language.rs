@@ -261,3 +261,23 @@ fn a_question_goes_to_the_request_whose_code_asked_it() {
     world.write("go", "");
     assert_eq!(server.outcome(other), json!({"output": "", "result": "ok"}));
 }
+
+#[test]
+fn a_name_has_the_step_that_last_changed_it_however_that_was_done() {
+    let world = World::new();
+    let mut client = McpClient::connect(&world);
+    for cell in [
+        "let kept = {}, bumped = 0, gone = 1, same = 'ab'; var later; const bump = () => bumped++",
+        "bump(); delete globalThis.gone; same = ['a', 'b'].join('')",
+        "Object.assign(globalThis, { later: NaN, 7: 0 }); Object.defineProperty(globalThis, 'spy', { get() { throw 1 }, enumerable: true }); 0",
+        "later = NaN; gone = 1",
+    ] {
+        client.value(cell);
+    }
+    assert_eq!(
+        client
+            .json("Object.fromEntries(workspace().bindings.map((it) => [it.name, it.provenance]))"),
+        json!({"kept": "eval 1", "same": "eval 1", "bump": "eval 1", "bumped": "eval 2",
+               "later": "eval 3", "7": "eval 3", "spy": "eval 3", "gone": "eval 4"})
+    );
+}

@@ -244,10 +244,12 @@ impl World {
         self.received("session/prompt").iter().map(text).collect()
     }
 
-    /// The last line of each prompt that began a task.
+    /// Of each prompt that began a task, the last line before the host's notes.
     pub fn tasks(&self) -> Vec<String> {
         let tasks = self.prompts().into_iter().filter(|prompt| !prompt.contains("was cut off"));
-        tasks.map(|prompt| prompt.lines().last().unwrap().to_owned()).collect()
+        let task =
+            |prompt: &str| Some(prompt.split("\n\n---\n\n").next()?.lines().last()?.to_owned());
+        tasks.map(|prompt| task(&prompt).unwrap()).collect()
     }
 
     pub fn forget_prompts(&self) {

@@ -31,7 +31,7 @@ pub fn without_landlock() {
 
 impl World {
     /// The binary runs as root of a namespace whose `/etc` has these files, and that asks no name server.
-    pub fn with_etc(mut self, files: &[(&str, &str)]) -> Self {
+    pub fn with_etc(self, files: &[(&str, &str)]) -> Self {
         let usual = [
             ("nsswitch.conf", "hosts: files\npasswd: files\n"),
             ("passwd", "admin:x:0:0::/:/bin/sh\n"),
@@ -42,8 +42,26 @@ impl World {
             .chain(files)
             .for_each(|(name, text)| drop(self.write(&format!("../etc/{name}"), text)));
         self.sh("/bin/chmod -R go-w ../etc");
+        self.mounting("etc", "/etc")
+    }
+
+    /// The binary sees a machine that has this much memory free, until `set_free_memory` changes it.
+    pub fn with_free_memory(self, megabytes: u64) -> Self {
+        self.write("../meminfo", "");
+        self.set_free_memory(megabytes);
+        self.mounting("meminfo", "/proc/meminfo")
+    }
+
+    /// The file keeps its length, so that no reader finds it empty.
+    pub fn set_free_memory(&self, megabytes: u64) {
+        let text = format!("MemTotal: 99999999 kB\nMemAvailable: {:8} kB\n", megabytes << 10);
+        let mut file = fs::File::options().write(true).open(self.path("meminfo")).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+    }
+
+    fn mounting(mut self, name: &str, over: &str) -> Self {
         let start =
-            format!("/bin/mount --bind '{}' /etc && exec \"$@\"", self.path("etc").display());
+            format!("/bin/mount --bind '{}' {over} && exec \"$@\"", self.path(name).display());
         self.wrapper =
             ["/usr/bin/unshare", "-Urm", "/bin/sh", "-c", &start, "sh"].map(str::to_owned).into();
         self

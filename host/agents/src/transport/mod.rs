@@ -134,7 +134,7 @@ impl Agent {
 
     /// Whether it has the extension that its `_meta` lists under this name.
     pub fn has_extension(&self, name: &str) -> bool {
-        self.initialized["_meta"][name]["supported"] == true
+        has_extension(&self.initialized, name)
     }
 
     /// Ends when its process has. It does not keep the process alive.
@@ -270,4 +270,8 @@ impl Agent {
 pub fn offers(initialized: &Value, capability: &str) -> bool {
     let offer = initialized["agentCapabilities"].pointer(capability);
     offer.is_some_and(|offer| offer.is_object() || *offer == true)
+}
+
+pub fn has_extension(initialized: &Value, name: &str) -> bool {
+    initialized["_meta"][name]["supported"] == true
 }

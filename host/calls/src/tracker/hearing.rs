@@ -98,6 +98,10 @@ impl CallObserver for Tracker {
     fn activity(&self, activity: Activity) {
         let mut state = self.state.lock();
         match activity {
+            Activity::Waiting(wait) => {
+                (state.waiting_for, state.has_news) = (wait, true);
+                return;
+            }
             Activity::Turn => {
                 (state.turns, state.is_prompted) = (state.turns + 1, true);
                 if state.turns > 1 {

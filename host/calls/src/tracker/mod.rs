@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use agentprism_core::CallIndex;
-use agentprism_core::agent::{AgentSession, AnswerChannel, CallObserver, Route, SessionRef};
+use agentprism_core::agent::{AgentSession, AnswerChannel, CallObserver, Route, SessionRef, Wait};
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::event::{AgentProgress, EntryKind, Event, Operation, ProgressCause};
 use agentprism_core::observe::Observation;
@@ -106,6 +106,7 @@ struct State {
     /// The id of the session that it has open, or is about to open.
     wanted_session: Option<String>,
     is_attached: bool,
+    waiting_for: Option<Wait>,
     turns: u32,
     updates: u64,
     active_at: Option<Timestamp>,
@@ -365,7 +366,7 @@ impl Tracker {
 
     /// News, if there is any and it is time for it.
     pub fn report(&self) -> Option<News> {
-        let (cause, turn_count, observed_events, latest) = {
+        let (cause, turn_count, observed_events, latest, waiting_for) = {
             let mut state = self.state.lock();
             let waited = |time| state.reported.is_none_or(|at| at.elapsed() >= time);
             let cause = match state.has_news || self.questions.have_news() {
@@ -376,7 +377,7 @@ impl Tracker {
                 _ => return None,
             };
             state.reported = Some(Instant::now());
-            (cause, state.turns, state.updates, state.digest.latest.clone())
+            (cause, state.turns, state.updates, state.digest.latest.clone(), state.waiting_for)
         };
         let mut news = self.take();
         let of_kind = |kind| {
@@ -391,6 +392,7 @@ impl Tracker {
             cause,
             latest_text: of_kind(EntryKind::Text),
             last_tool_name: of_kind(EntryKind::ToolCall),
+            waiting_for,
             usage: news.usage,
         };
         news.presence.activity = progress.activity().map(|activity| redact(&activity).into_owned());

@@ -162,7 +162,7 @@ impl TurnTask<'_> {
         };
         let turns = turns.iter().map(tell).collect::<Vec<_>>().join("\n\n");
         let mut story = request.clone();
-        (story.setup.schema, story.preamble) = (None, Vec::new());
+        (story.setup.schema, story.role, story.notes) = Default::default();
         story.prompt = RETELL.trim_end().replace("{turns}", &turns).as_str().into();
 
         let session = self.open(request, Opening::Fresh).await?;

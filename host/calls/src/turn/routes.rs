@@ -153,8 +153,8 @@ impl TurnTask<'_> {
 /// Tells the next agent that another has worked on the task.
 pub(super) fn note_taking_over(request: &mut TurnRequest) {
     let paragraph = TAKEN_OVER.trim_end().to_owned();
-    if !request.preamble.contains(&paragraph) {
-        request.preamble.push(paragraph);
+    if !request.notes.contains(&paragraph) {
+        request.notes.push(paragraph);
     }
 }
 

@@ -7,7 +7,7 @@ const MOST_NAMES: usize = 32;
 
 #[derive(Default)]
 pub struct Branches {
-    /// For the prompt's preamble.
+    /// For the notes that follow the prompt.
     pub paragraph: Option<String>,
     /// Those that the worker must be sent.
     pub commits: Vec<String>,

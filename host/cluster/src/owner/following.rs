@@ -175,6 +175,7 @@ impl Flight {
                 );
             }
             match update {
+                Update::Waiting(wait) => observer.activity(Activity::Waiting(wait)),
                 Update::Prompted => observer.activity(Activity::Turn),
                 Update::Text { chunk, starts_message } => {
                     observer.activity(Activity::Text { chunk: &chunk, starts_message })

@@ -159,7 +159,7 @@ impl RemoteSession {
         check_caps(&**observer, &unknown_pricing())?;
         let (Likeness { head, staged, files: base, .. }, branches) =
             files.send(&self.folder, (&id.run, &request.prompt.text), &**observer).await?;
-        request.preamble.extend(branches.paragraph);
+        request.notes.extend(branches.paragraph);
         let (opening, folder) = {
             let State { record, opening, .. } = &mut *self.state.lock();
             record.has_task &= matches!(opening, Opening::Continue { .. });

@@ -218,6 +218,7 @@ impl CallObserver for Relay {
 
     fn activity(&self, activity: Activity) {
         match activity {
+            Activity::Waiting(wait) => self.push(Update::Waiting(wait)),
             Activity::Turn => self.push(Update::Prompted),
             Activity::Text { chunk, mut starts_message } => {
                 let text = self.in_owners_paths(chunk);

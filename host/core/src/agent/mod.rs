@@ -6,6 +6,7 @@ mod remote;
 mod request;
 mod session;
 mod spec;
+mod wait;
 
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub use self::session::{
     SessionStatus, Steering,
 };
 pub use self::spec::{Models, Route, find_backend};
+pub use self::wait::Wait;
 use crate::approval::Decision;
 pub use crate::ids::model_spec;
 use crate::pause::Pause;
@@ -97,7 +99,7 @@ pub trait CallObserver: Send + Sync {
         self.warn(&self.denied(denial).message);
     }
 
-    /// Waits before another try.
+    /// Waits before another try, or while the turn is held back.
     async fn back_off(&self, delay: Duration);
 
     /// Answers what the agent asks.
@@ -135,6 +137,8 @@ pub struct Pricing {
 /// What an agent is doing now.
 #[derive(Clone, Copy, Debug)]
 pub enum Activity<'a> {
+    /// The turn is held back, or with `None` it is so no longer.
+    Waiting(Option<Wait>),
     /// A turn has begun.
     Turn,
     /// More of the current message, or the start of a new one.

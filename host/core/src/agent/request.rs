@@ -21,9 +21,12 @@ pub struct TurnRequest {
     /// A turn that the library asks for outside any run has none.
     pub key: Option<TurnKey>,
     pub setup: Setup,
-    /// Paragraphs that the agent reads before the prompt.
-    pub preamble: Vec<String>,
+    /// What the agent reads before the prompt: the role from its definition.
+    pub role: Option<String>,
     pub prompt: Prompt,
+    /// The host's paragraphs, such as the label. They differ between calls, so they follow the prompt:
+    /// a provider caches only the start that requests share.
+    pub notes: Vec<String>,
     pub routing: Routing,
 }
 
@@ -49,7 +52,15 @@ impl TurnRequest {
             #[serde(flatten)]
             prompt: &'a Prompt,
         }
-        Options { setup: &self.setup, preamble: &self.preamble, prompt: &self.prompt }
+        Options { setup: &self.setup, preamble: self.role.as_slice(), prompt: &self.prompt }
+    }
+
+    /// The text that the agent is sent. A rule keeps the notes from passing for the prompt's end.
+    pub fn text(&self) -> String {
+        let notes = self.notes.first().map(|_| "---").into_iter();
+        let notes = notes.chain(self.notes.iter().map(String::as_str));
+        let task = self.role.iter().chain([&self.prompt.text]).map(String::as_str);
+        task.chain(notes).collect::<Vec<_>>().join("\n\n")
     }
 
     pub fn run(&self) -> Option<&RunId> {
@@ -105,7 +116,7 @@ pub struct Setup {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base_instructions: Option<String>,
     /// These add to them.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "instructions", skip_serializing_if = "Option::is_none")]
     pub developer_instructions: Option<String>,
     /// The longest that one attempt may take.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -231,7 +242,8 @@ mod tests {
                 "disallowedTools": ["Bash"], "readOnly": true, "maxTurns": 3,
                 "standingAnswers": {"allowed": ["Read"], "denied": []}, "timeoutMs": 5, "stallMs": 6,
             },
-            "preamble": ["Task label: fix"],
+            "role": "You mend.",
+            "notes": ["Task label: fix"],
             "prompt": {
                 "prompt": "Fix it", "images": [{"data": "AAAA", "mimeType": "image/png"}],
                 "promptMeta": {"b": 2},

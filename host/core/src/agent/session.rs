@@ -192,6 +192,8 @@ pub struct SessionStatus {
     pub can_steer: bool,
     /// Its process can serve no similar session until this one has closed.
     pub reserves_process: bool,
+    /// Its agent is known to start every request with a long prompt of its own.
+    pub has_own_prompt: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::{ConfigError, Environment};
+use crate::run::RunLimits;
 
 const MIB: usize = 1 << 20;
 
@@ -32,6 +33,7 @@ pub struct Limits {
     plugin_cpu_ms: NonZeroUsize,
     handshake_ms: NonZeroUsize,
     backoff_ms: NonZeroUsize,
+    cache_wait_ms: u32,
     idle_process_ms: NonZeroUsize,
     loaded_turn_observe_ms: NonZeroUsize,
     loaded_turn_wait_ms: NonZeroUsize,
@@ -50,7 +52,7 @@ impl Default for Limits {
             journal_entries: n(1_000_000),
             script_memory_bytes: n(256 * MIB),
             plugin_memory_bytes: n(64 * MIB),
-            sessions: n(64),
+            sessions: n(RunLimits::MOST_LOCAL_CONCURRENCY as usize),
             pool_size: n(1),
             script_cpu_ms: n(30_000),
             repl_cpu_ms: n(30_000),
@@ -58,6 +60,7 @@ impl Default for Limits {
             plugin_cpu_ms: n(5_000),
             handshake_ms: n(60_000),
             backoff_ms: n(600_000),
+            cache_wait_ms: 5_000,
             idle_process_ms: n(30_000),
             loaded_turn_observe_ms: n(1_000),
             loaded_turn_wait_ms: n(900_000),
@@ -101,6 +104,11 @@ impl Limits {
     /// How long a call keeps trying through a rate limit or an outage.
     pub fn backoff(&self) -> Duration {
         duration(self.backoff_ms)
+    }
+
+    /// How long calls wait for the reply to another's prompt to begin, if that prompt starts as theirs do.
+    pub fn cache_wait(&self) -> Duration {
+        Duration::from_millis(self.cache_wait_ms.into())
     }
 
     /// How long a process beyond the pool's size is kept with no session.

@@ -104,8 +104,7 @@ pub struct AgentWork {
     pub after: Option<String>,
     /// Its script may ask for more turns in its session.
     pub may_be_followed: bool,
-    /// The first paragraph of its preamble is the role from its definition.
-    pub has_role: bool,
+
     pub fallback: Option<Route>,
     /// The rest of its list of models.
     pub alternatives: Vec<Route>,

@@ -89,14 +89,13 @@ fn of_turn<'a>(work: &'a AgentWork, site: &Site) -> Parts<'a> {
         request,
         link,
         after,
-        has_role,
         fallback,
         alternatives,
         retries: _,
         may_reuse: _,
         may_be_followed: _,
     } = work;
-    let TurnRequest { setup, prompt, preamble, key: _, routing: _ } = &**request;
+    let TurnRequest { setup, prompt, role, notes: _, key: _, routing: _ } = &**request;
     let Prompt { text, images, meta: prompt_meta } = prompt;
     let Setup {
         backend,
@@ -140,7 +139,7 @@ fn of_turn<'a>(work: &'a AgentWork, site: &Site) -> Parts<'a> {
         ("images", json!(images)),
         ("mcpServers", json!(mcp_servers)),
         ("hostTools", json!(host_tools)),
-        ("role", json!(preamble[..usize::from(*has_role)])),
+        ("role", json!(role.as_slice())),
         (
             "tools",
             if *tools == Some(Vec::new()) {

@@ -253,7 +253,7 @@ impl Run {
         let concurrency = self.record.limits.concurrency as usize;
         let slots = Slots {
             turns: concurrency,
-            tools: concurrency.min(RunLimits::MOST_LOCAL_CONCURRENCY as usize),
+            tools: concurrency.min(RunLimits::MOST_TOOL_CONCURRENCY as usize),
         };
         // A run that has nothing more to start may finish, whatever it has spent.
         if self.executor.would_start_turn(slots)

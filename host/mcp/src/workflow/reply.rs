@@ -70,7 +70,11 @@ pub fn outcome(mut outcome: Outcome, manner: &Manner) -> CallToolResult {
     outcome.warnings.append(&mut more);
     let Outcome { workflow_name, status, failures, run_id, mock, .. } = &outcome;
     let mut lines = vec![headline(workflow_name, *status, failures.as_ref(), run_id, *mock)];
-    lines.push(format!("{}, {}", counted(outcome.agent_count, "call"), outcome.token_usage));
+    lines.push(format!(
+        "{}, {}",
+        counted(outcome.agent_count, "call"),
+        outcome.token_usage.with_cache_share()
+    ));
     let json = outcome.result.as_ref().map(|result| result.get());
     lines.extend(json.map(|json| result_line(&outcome.run_id, json.len(), Some(json))));
     lines.extend(details(&outcome, outcome.failed_calls.len()));

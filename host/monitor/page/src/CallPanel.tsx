@@ -51,6 +51,13 @@ export function CallPanel({ call, ...view }: View & { call: Call }) {
                 </section>
               )}
               {kind !== "checkpoint" && <ChangedFiles runId={board.runId} call={call} />}
+              {detail.instructions && (
+                <section class="said">
+                  <h3>Instructions</h3>
+                  <Clipped text={detail.instructions.preview} />
+                  <Caveats of={detail.instructions} />
+                </section>
+              )}
               <section class="said">
                 <h3>{ASKED[kind]}</h3>
                 <Clipped text={detail.prompt.preview} />

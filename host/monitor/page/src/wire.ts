@@ -156,6 +156,7 @@ export type CallDetail = {
   model: string | null;
   startedAt: Timestamp | null;
   endedAt: Timestamp | null;
+  instructions: Preview | null;
   /** For a tool, its input. */
   prompt: Preview;
   result: Preview | null;

@@ -27,6 +27,7 @@ pub struct CallDetail {
     pub model: Option<String>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+    pub instructions: Option<Preview>,
     /// For a tool, its input.
     pub prompt: Preview,
     pub result: Option<Preview>,
@@ -120,6 +121,7 @@ impl CallDetail {
             model: call.info.backend.as_ref().map(|_| readable::short(&call.info.model_spec())),
             started_at: call.started_at,
             ended_at: call.ended_at,
+            instructions: input.get("instructions").map(readable::value),
             prompt: readable::value(&input[asked]),
             result: result.map(|json| readable::json(&json)),
             error: FailedCall::of(&call),

@@ -33,13 +33,11 @@ impl CallReport {
 
     /// What comes before the transcript.
     pub fn opening(&self) -> String {
-        let CallDetail { run_id, call_index, label, kind, prompt, .. } = &self.call;
+        let CallDetail { run_id, call_index, label, kind, instructions, prompt, .. } = &self.call;
         let asked = if *kind == CallKind::Tool { "input" } else { "prompt" };
-        let mut text = format!(
-            "call {call_index} of run {run_id}: {}\n\n{asked}:\n{}",
-            line(label),
-            indented(&prompt.text)
-        );
+        let mut text = format!("call {call_index} of run {run_id}: {}", line(label));
+        let parts = instructions.iter().map(|part| ("instructions", part)).chain([(asked, prompt)]);
+        text.extend(parts.map(|(name, part)| format!("\n\n{name}:\n{}", indented(&part.text))));
         if self.is_abridged {
             text += "\n\nNo transcript was kept, so only the start of each step follows.";
         }

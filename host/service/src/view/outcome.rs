@@ -73,6 +73,9 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
     pub token_usage: TokenUsage,
+    /// Absent if no input was reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_read_share: Option<f64>,
     pub usage_by_model: Spend,
     /// Their usage counts against this run's caps, and is not in `token_usage`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -227,6 +230,7 @@ impl Outcome {
                 .ended_at
                 .map(|end| end.since(run.resumed_at.unwrap_or(run.started_at)).as_millis() as u64),
             token_usage: spend.total(),
+            cache_read_share: spend.total().cache_read_share(),
             usage_by_model: spend,
             nested_runs,
             limits: run.limits,

@@ -8,11 +8,20 @@ use agentprism_core::usage::Spend;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{CallIndex, RunId};
 use rusqlite::{Params, params};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Reader, json, name, optional_json, optional_name};
 use crate::usage::StoredUsage;
 use crate::{CallPlan, CallRecord, Exchange, RunRecord, StoreError};
+
+/// The text in a turn's input.
+#[derive(Deserialize)]
+struct Asked {
+    #[serde(default)]
+    preamble: Vec<String>,
+    prompt: String,
+}
 
 impl Reader<'_> {
     /// In the order of their indexes.
@@ -81,7 +90,7 @@ impl Reader<'_> {
     ) -> Result<Option<String>, StoreError> {
         let sql = "SELECT value FROM calls c JOIN journal j ON j.attempt = c.attempt AND j.seq = c.journal
                    WHERE c.attempt = ? AND c.call = ?";
-        Ok(self.row(sql, params![run.attempt_key, call.0], |row| row.get(0))?.flatten())
+        Ok(self.row(sql, params![run.attempt_key, call.0], |row| self.kept(row, 0))?.flatten())
     }
 
     /// What was asked: for a checkpoint, its question.
@@ -91,7 +100,8 @@ impl Reader<'_> {
         call: CallIndex,
     ) -> Result<T, StoreError> {
         let sql = "SELECT input FROM call_inputs WHERE attempt = ? AND call = ?";
-        let found = self.row(sql, params![run.attempt_key, call.0], |row| json(row, 0))?;
+        let found =
+            self.row(sql, params![run.attempt_key, call.0], |row| self.kept_json(row, 0))?;
         found.ok_or_else(|| self.damaged(run, format!("the input of call {call} is missing")))
     }
 
@@ -129,15 +139,15 @@ impl Reader<'_> {
                        SELECT ?2 UNION ALL
                        SELECT c.info ->> 'follows' FROM turns JOIN calls c ON c.attempt = ?1 AND c.call = turns.call
                    )
-                   SELECT (SELECT coalesce(group_concat(value, char(10, 10)) || char(10, 10), '')
-                           FROM json_each(i.input, '$.preamble')) || (i.input ->> 'prompt'),
-                          iif(j.error IS NULL, j.value, NULL)
+                   SELECT i.input, iif(j.error IS NULL, j.value, NULL)
                    FROM turns JOIN calls c ON c.attempt = ?1 AND c.call = turns.call
                    JOIN call_inputs i ON i.attempt = ?1 AND i.call = c.call
                    JOIN journal j ON j.attempt = ?1 AND j.seq = c.journal
                    WHERE c.session IS NOT NULL ORDER BY c.call";
         self.rows(sql, params![run.attempt_key, call.0], |row| {
-            Ok(Exchange { prompt: row.get(0)?, answer: row.get(1)? })
+            let Asked { mut preamble, prompt } = self.kept_json(row, 0)?;
+            preamble.push(prompt);
+            Ok(Exchange { prompt: preamble.join("\n\n"), answer: self.kept(row, 1)? })
         })
     }
 

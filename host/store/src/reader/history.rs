@@ -131,7 +131,7 @@ impl Reader<'_> {
                 source: name(row, 3)?,
                 reused: row.get(4)?,
                 error: optional_json(row, 5)?,
-                value: row.get::<_, Option<String>>(6)?.map(Arc::new),
+                value: self.kept(row, 6)?.map(Arc::new),
                 budget: Budget { total: row.get(7)?, spent: row.get(8)? },
             })
         })
@@ -171,7 +171,7 @@ impl Reader<'_> {
                 label: row.get(4)?,
                 identity: row.get(5)?,
                 state: name(row, 6)?,
-                decision: optional_json(row, 10)?,
+                decision: self.kept(row, 10)?.and_then(|json| json.parse().ok()),
                 took_default: row.get(12)?,
                 is_used: row.get(11)?,
                 follows: row.get(14)?,
@@ -199,7 +199,7 @@ impl Reader<'_> {
         let found = self.row(sql, params![run.attempt_key, seq], |row| {
             let budget = Budget { total: None, spent: row.get(2)? };
             Ok(JournalEntry {
-                value: row.get::<_, Option<String>>(0)?.map(Arc::new),
+                value: self.kept(row, 0)?.map(Arc::new),
                 error: optional_json(row, 3)?,
                 budget,
                 ..JournalEntry::new(0, None, name(row, 1)?)

@@ -9,6 +9,7 @@ mod workspaces;
 
 use std::path::Path;
 
+use crate::texts;
 use agentprism_core::RunId;
 use agentprism_core::event::{Event, Projection};
 use agentprism_core::lapse::Lapse;
@@ -16,6 +17,7 @@ use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::{Control, ControlReply, RunStatus};
 use agentprism_core::time::Timestamp;
 use agentprism_core::worktree::Worktree;
+use rusqlite::types::Type;
 use rusqlite::{MAIN_DB, Params, Row, Transaction, params};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -83,7 +85,10 @@ impl<'a> Reader<'a> {
     ) -> Result<Option<RunRecord>, StoreError> {
         let sql = "SELECT r.key, a.key, name, project_dir, mock, stream_id, number, reuse, limits, status,
                        error, pause, started_at, resumed_at, ended_at,
-                       (SELECT octet_length(json) FROM results WHERE attempt = a.key), dialect,
+                       (SELECT iif(octet_length(json) < 32 AND json GLOB '#*',
+                                   (SELECT octet_length(t.json) FROM texts t WHERE t.key = substr(results.json, 2)),
+                                   octet_length(json))
+                        FROM results WHERE attempt = a.key), dialect,
                        (SELECT settings FROM run_settings WHERE run = r.key),
                        (SELECT earlier FROM run_places WHERE run = r.key)
                    FROM runs r JOIN attempts a ON a.run = r.key
@@ -173,7 +178,7 @@ impl<'a> Reader<'a> {
 
     pub fn result_json(&self, run: &RunRecord) -> Result<Option<Box<RawValue>>, StoreError> {
         self.row("SELECT json FROM results WHERE attempt = ?", [run.attempt_key], |row| {
-            json(row, 0)
+            self.kept_json(row, 0)
         })
     }
 
@@ -186,11 +191,30 @@ impl<'a> Reader<'a> {
     ) -> Result<Vec<u8>, StoreError> {
         let mut bytes = vec![0; most.min(run.result_bytes.unwrap_or(0).saturating_sub(offset))];
         if !bytes.is_empty() {
-            let blob = self.db.blob_open(MAIN_DB, "results", "json", run.attempt_key, true);
+            let sql = "SELECT json FROM results WHERE attempt = ? AND octet_length(json) < 32";
+            let short: Option<String> = self.row(sql, [run.attempt_key], |row| row.get(0))?;
+            let (table, key) = match short.as_deref().and_then(texts::key_in) {
+                Some(key) => ("texts", key),
+                None => ("results", run.attempt_key),
+            };
+            let blob = self.db.blob_open(MAIN_DB, table, "json", key, true);
             let read = blob.and_then(|blob| blob.read_at_exact(&mut bytes, offset));
             read.map_err(|error| StoreError::new(self.root, error))?;
         }
         Ok(bytes)
+    }
+
+    /// The JSON of a column that may only name it.
+    fn kept(&self, row: &Row, column: usize) -> rusqlite::Result<Option<String>> {
+        row.get::<_, Option<String>>(column)?.map(|text| texts::read(&self.db, text)).transpose()
+    }
+
+    /// An empty column reads as `null`.
+    fn kept_json<T: DeserializeOwned>(&self, row: &Row, column: usize) -> rusqlite::Result<T> {
+        let json = self.kept(row, column)?;
+        serde_json::from_str(json.as_deref().unwrap_or("null")).map_err(|error| {
+            rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into())
+        })
     }
 
     /// The `seq` of the latest event, or 0.

@@ -173,10 +173,10 @@ impl Shared {
             to: folder.tree().path.display().to_string(),
         };
         let request = &mut order.request;
-        request
-            .preamble
-            .iter_mut()
+        let texts = request.role.iter_mut().chain(&mut request.setup.developer_instructions);
+        texts
             .chain([&mut request.prompt.text])
+            .chain(&mut request.notes)
             .for_each(|text| rewrite.text(text));
         let (rewrite, is_read_only) = (rewrite.reversed(), request.setup.limits.read_only);
         let _ = relay.terms.set(Terms {

@@ -67,17 +67,16 @@ impl Intake {
         };
         let role = Some(definition.role).filter(|role| !role.is_empty());
         let is_isolated = matches!(access.site, Site::New(_));
-        let (has_role, preamble) = (role.is_some(), preamble(role, &info, is_isolated));
+        let notes = notes(&info, is_isolated);
         let first = spec.as_deref().and_then(|spec| spec.trim().split('/').next());
         let uses_default = !first.is_some_and(|first| first.eq_ignore_ascii_case(&route.backend));
         let phase = info.phase.clone();
         let routing = Routing { uses_default, site, phase, tier, spec, fallback: fallback.clone() };
         let work = AgentWork {
-            request: Arc::new(TurnRequest { key: None, setup, preamble, prompt, routing }),
+            request: Arc::new(TurnRequest { key: None, setup, role, prompt, notes, routing }),
             link: TurnLink::first(info.index),
             after: None,
             may_be_followed: program.uses_handles || thread.is_some(),
-            has_role,
             fallback,
             alternatives,
             retries: retries.unwrap_or(self.limits.agent_retries),
@@ -132,13 +131,12 @@ impl Intake {
         let (setup, prompt) =
             options.into_later_request(prompt, info.label.clone(), &founding.setup);
         let routing = Routing { phase: info.phase.clone(), ..founding.routing.clone() };
-        let preamble = preamble(None, &info, false);
+        let (role, notes) = (None, notes(&info, false));
         let work = AgentWork {
-            request: Arc::new(TurnRequest { key: None, setup, preamble, prompt, routing }),
+            request: Arc::new(TurnRequest { key: None, setup, role, prompt, notes, routing }),
             link: previous.followed_by(info.index, is_fork),
             after: Some(after.clone()),
             may_be_followed: true,
-            has_role: false,
             fallback: founding.fallback.clone(),
             alternatives: founding.alternatives.clone(),
             retries: retries.unwrap_or(founding.retries),
@@ -164,9 +162,8 @@ fn defined(mut setup: Setup, definition: &Definition) -> Setup {
     }
 }
 
-fn preamble(role: Option<String>, call: &CallInfo, is_isolated: bool) -> Vec<String> {
+fn notes(call: &CallInfo, is_isolated: bool) -> Vec<String> {
     let paragraphs = [
-        role,
         call.phase.as_ref().map(|phase| format!("Workflow phase: {phase}")),
         is_isolated.then(|| "Requested isolation: worktree".to_owned()),
         Some(format!("Task label: {}", call.label)),

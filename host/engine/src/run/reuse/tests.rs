@@ -33,7 +33,6 @@ fn calls(script: &str) -> Vec<(Call, CallState)> {
             link: TurnLink::first(index),
             after: None,
             may_be_followed: true,
-            has_role: false,
             fallback: None,
             retries: 0,
             may_reuse: true,

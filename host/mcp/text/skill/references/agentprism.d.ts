@@ -375,6 +375,8 @@ declare namespace Workflow {
     tier?: "small" | "medium" | "big" | (string & {});
     /** The name of an agent definition, which gives a role, a model and limits on tools. */
     agentType?: "general-purpose" | "Explore" | "Plan" | (string & {});
+    /** Adds to the agent's system prompt. A brief that many calls share belongs here, where the provider caches it. */
+    instructions?: string;
     /**
      * The agent changes no file, whatever its mode and permissions, so it cannot run builds or tests that write.
      * It can run commands such as `git diff` where the system can sandbox its shell.

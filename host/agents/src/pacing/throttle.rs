@@ -1,0 +1,150 @@
+//! Slows all of a backend's turns down after one has met a rate limit or an outage.
+//!
+//! None starts or tries again for a moment, and then half as many may be at work as were. Each
+//! answer allows one more, and each calm spell twice as many, until there is no limit left.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+/// With the default patience of ten minutes, the rest takes 1 second and a calm spell 10.
+const REST_SHARE: u32 = 600;
+const SPELL_SHARE: u32 = 60;
+const MOST_DOUBLINGS: u32 = 10;
+
+#[derive(Default)]
+pub struct Throttles(Mutex<HashMap<String, Arc<Throttle>>>);
+
+#[derive(Default)]
+struct Throttle {
+    /// Held by the oldest turn that waits.
+    line: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    at_work: usize,
+    slowdown: Option<Slowdown>,
+}
+
+struct Slowdown {
+    since: Instant,
+    allowed: usize,
+    patience: Duration,
+}
+
+impl State {
+    /// Counts one more turn as at work, or says when to ask again if nothing changes before.
+    fn enter(&mut self, now: Instant) -> Result<(), Instant> {
+        if let Some(Slowdown { since, allowed, patience }) = self.slowdown {
+            let (rested, spell) = (since + patience / REST_SHARE, patience / SPELL_SHARE);
+            let spells = (now - since).div_duration_f64(spell) as u32;
+            if now < rested {
+                return Err(rested);
+            }
+            if spells < MOST_DOUBLINGS && self.at_work >= allowed << spells {
+                return Err(since + spell * (spells + 1));
+            }
+        }
+        self.at_work += 1;
+        Ok(())
+    }
+
+    /// Turns that were sent before the latest slowdown fail for the same cause, so they add nothing.
+    fn slow_down(&mut self, entered: Instant, now: Instant, patience: Duration) {
+        if self.slowdown.as_ref().is_none_or(|latest| latest.since < entered) {
+            self.slowdown =
+                Some(Slowdown { since: now, allowed: (self.at_work / 2).max(1), patience });
+        }
+    }
+}
+
+/// One turn's place among those at work.
+pub struct Seat {
+    throttle: Arc<Throttle>,
+    patience: Duration,
+    /// When, if the turn is at work.
+    taken: Mutex<Option<Instant>>,
+}
+
+impl Throttles {
+    /// It has yet to be taken.
+    pub fn seat(&self, backend: &str, patience: Duration) -> Seat {
+        let throttle = self.0.lock().entry(backend.to_owned()).or_default().clone();
+        Seat { throttle, patience, taken: Mutex::default() }
+    }
+}
+
+impl Seat {
+    pub async fn take(&self) {
+        let _first = self.throttle.line.lock().await;
+        loop {
+            let (changed, now) = (self.throttle.changed.notified(), Instant::now());
+            let Err(later) = self.throttle.state.lock().enter(now) else {
+                return *self.taken.lock() = Some(now);
+            };
+            let _ = tokio::time::timeout_at(later, changed).await;
+        }
+    }
+
+    pub fn note_limited(&self) {
+        self.leave(|state, entered| state.slow_down(entered, Instant::now(), self.patience));
+    }
+
+    pub fn note_answered(&self) {
+        self.leave(|state, _| state.slowdown.iter_mut().for_each(|slowdown| slowdown.allowed += 1));
+    }
+
+    fn leave(&self, first: impl FnOnce(&mut State, Instant)) {
+        if let Some(entered) = self.taken.lock().take() {
+            let mut state = self.throttle.state.lock();
+            first(&mut state, entered);
+            state.at_work -= 1;
+            self.throttle.changed.notify_waiters();
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.leave(|_, _| {});
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(600);
+
+    /// How many of 256 turns could be at work at that time.
+    fn allowed(state: &mut State, at: Instant) -> usize {
+        let at_work = std::mem::take(&mut state.at_work);
+        let allowed = (0..256).take_while(|_| state.enter(at).is_ok()).count();
+        state.at_work = at_work;
+        allowed
+    }
+
+    #[test]
+    fn a_limit_halves_the_turns_once_and_calm_brings_them_back() {
+        let (start, mut state) = (Instant::now(), State { at_work: 16, slowdown: None });
+        let at = |seconds| start + Duration::from_secs(seconds);
+        assert_eq!(allowed(&mut state, start), 256);
+        state.slow_down(at(0), at(1), PATIENCE);
+        state.at_work = 8;
+        state.slow_down(at(0), at(1), PATIENCE);
+        assert_eq!(
+            [1, 2, 11, 21, 61, 9999].map(|s| allowed(&mut state, at(s))),
+            [0, 8, 16, 32, 256, 256]
+        );
+
+        state.slow_down(at(2), at(3), PATIENCE);
+        assert_eq!([3, 4].map(|seconds| allowed(&mut state, at(seconds))), [0, 4]);
+    }
+}
