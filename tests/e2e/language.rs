@@ -69,9 +69,9 @@ fn phases_and_labels_reach_the_agent() {
         phase('One');";
     assert_eq!(world.run_file(script).completed()["phases"], json!(["One", "Two"]));
     let expected = [
-        "Workflow phase: One\n\nTask label: One agent 1\n\na",
-        "Workflow phase: Two\n\nTask label: mine\n\nb",
-        "Workflow phase: Own\n\nTask label: Own agent 3\n\nc",
+        "a\n\n---\n\nWorkflow phase: One\n\nTask label: One agent 1",
+        "b\n\n---\n\nWorkflow phase: Two\n\nTask label: mine",
+        "c\n\n---\n\nWorkflow phase: Own\n\nTask label: Own agent 3",
     ];
     assert_eq!(world.prompts(), expected);
     assert_has(
@@ -159,7 +159,7 @@ fn concurrency_bounds_the_calls_in_flight_and_they_start_in_order() {
         )
         .completed();
     assert_eq!(
-        world.prompts().iter().map(|p| p.chars().last().unwrap()).collect::<String>(),
+        world.prompts().iter().map(|p| p.chars().next().unwrap()).collect::<String>(),
         "012"
     );
 }
@@ -167,8 +167,11 @@ fn concurrency_bounds_the_calls_in_flight_and_they_start_in_order() {
 #[test]
 fn limits_that_are_too_high_are_clamped() {
     let outcome =
-        World::new().run_with("", &["--concurrency", "99", "--retries", "99"]).completed();
-    assert_eq!(outcome["limits"], json!({"maxAgents": 1000, "concurrency": 16, "agentRetries": 3}));
+        World::new().run_with("", &["--concurrency", "999", "--retries", "99"]).completed();
+    assert_eq!(
+        outcome["limits"],
+        json!({"maxAgents": 1000, "concurrency": 256, "agentRetries": 3})
+    );
 }
 
 #[test]
@@ -249,7 +252,7 @@ fn a_slip_in_an_option_is_refused_and_a_foreign_option_warns() {
         &world.run(body).with_failures()["warnings"],
         &["test.js:2:", "ignores `temperature`"],
     );
-    assert_eq!(world.prompts(), ["Task label: agent 1\n\nb"]);
+    assert_eq!(world.prompts(), ["b\n\n---\n\nTask label: agent 1"]);
 }
 
 #[test]
@@ -276,7 +279,7 @@ fn a_file_runs_the_same_however_it_was_saved() {
     for form in forms {
         let world = World::new();
         assert_eq!(world.run_file(&form).result(), "é2", "{form:?}");
-        assert_eq!(world.prompts(), ["Task label: agent 1\n\n@echo é\n@echo 2"], "{form:?}");
+        assert_eq!(world.prompts(), ["@echo é\n@echo 2\n\n---\n\nTask label: agent 1"], "{form:?}");
     }
 }
 

@@ -28,7 +28,7 @@ fn a_definition_reads_the_same_however_it_was_saved() {
         world.write(".agentprism/agents/._my notes.md", [0, 5, 22, 7, 255]);
         assert_eq!(
             world.run(ASK).result(),
-            json!(["large", "You review café code.\n\nTask label: agent 1\n\n@state"]),
+            json!(["large", "You review café code.\n\n@state\n\n---\n\nTask label: agent 1"]),
             "{text}"
         );
     }

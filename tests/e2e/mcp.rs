@@ -47,12 +47,12 @@ fn run_returns_the_outcome_and_a_summary() {
     let path =
         world.write("sub/a.js", format!("{META}log('hi'); return [args.n, cwd, await agent('a')]"));
     let folder = path.parent().unwrap();
-    let arguments = json!({"action": "run", "scriptPath": path, "projectDir": folder, "args": "{\"n\": 4}", "concurrency": 50});
+    let arguments = json!({"action": "run", "scriptPath": path, "projectDir": folder, "args": "{\"n\": 4}", "concurrency": 500});
     let reply = McpClient::connect(&world).workflow(arguments);
     let outcome = &reply["structuredContent"];
     assert_eq!((&reply["isError"], &outcome["result"]), (&json!(false), &json!([4, folder, "ok"])));
     assert_eq!((&outcome["scriptSource"], &outcome["logs"]), (&json!("path"), &json!(["hi"])));
-    assert_eq!(outcome["limits"]["concurrency"], 16);
+    assert_eq!(outcome["limits"]["concurrency"], 256);
     assert_has(&outcome["warnings"], &["arrived as JSON text"]);
     let run_id = format!("runId: {}", outcome["runId"].as_str().unwrap());
     assert_has(

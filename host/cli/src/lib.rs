@@ -124,6 +124,8 @@ pub fn main() -> ExitCode {
             .unwrap_or(ExitCode::FAILURE);
     }
     agentprism_process::allow_many_files();
+    // By default there are eight for each core.
+    agentprism_process::limit_heaps(std::thread::available_parallelism().map_or(1, usize::from));
     let exit = match Cli::try_parse() {
         Ok(cli) => serve(cli.mode).unwrap_or_else(|error| {
             terminal::error(&format!("{error:#}"));

@@ -84,7 +84,7 @@ struct Execution {
     /// Send the agents' turns to the workers of the cluster in your configuration. The run stays remote
     #[arg(long)]
     remote: bool,
-    /// Calls at once [default: 8, at most 16, or 10000 with --remote]
+    /// Calls at once [default: 8, at most 256, or 10000 with --remote]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     concurrency: Option<u64>,
     /// The most calls that the script may make [default: 1000]

@@ -32,6 +32,7 @@ use self::guard::{Briefing, VARIABLE};
 pub use self::guard::{GUARD_MODE, serve_guard};
 pub use self::lineage::{AGENT_VARIABLE, is_agents_socket, is_under_agent};
 pub use self::memory::MemoryGauge;
+pub use self::memory::heaps::{limit_heaps, trim_heaps};
 pub use self::os::is_suspended;
 pub use self::signals::{catch_signals, termination_signals};
 use crate::confine::{Confinement, Orders};

@@ -48,7 +48,7 @@ impl Limits {
         Self::default()
     }
 
-    /// Calls at once: 8 by default, and at most 16.
+    /// Calls at once: 8 by default, and at most 256.
     pub fn concurrency(self, calls: u32) -> Self {
         Self(GivenLimits { concurrency: Some(calls.into()), ..self.0 })
     }

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod cgroups;
+pub mod heaps;
 
 use sysinfo::{MemoryRefreshKind, System};
 
