@@ -127,7 +127,10 @@ The change has a fault at ${finding.file}:${finding.line}: ${finding.title}
 Scenario: ${finding.scenario}`;
   const options = { label: `${reviewer} checks ${finding.file}:${finding.line}`, schema: checkSchema };
   const review = sessions[reviewers.indexOf(reviewer)];
-  const check = await answerOf(FORKS.test(reviewer) ? review.fork(task, options) : start(task, { ...options, model: reviewer }));
+  const afresh = () => start(task, { ...options, model: reviewer });
+  // An older version of an agent may not fork.
+  const unlessRefused = (error) => (error.code === "SCRIPT_VALIDATION_ERROR" ? afresh() : Promise.reject(error));
+  const check = await answerOf(FORKS.test(reviewer) ? review.fork(task, options).catch(unlessRefused) : afresh());
   return check && { reviewer, ...check };
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{World, assert_has, wait_until};
+use crate::support::{TEST_AGENT, World, assert_has, repository_file, wait_until};
 
 const BRIEF: &str = "const brief = 'A long brief. '.repeat(400);";
 
@@ -92,6 +92,15 @@ fn after_a_rate_limit_half_as_many_calls_work_until_some_have_answered() {
     assert_eq!(run.finish().partial_result(), answers);
 }
 
+#[test]
+fn a_call_that_tries_again_does_not_wait_for_those_that_wait_for_its_session() {
+    // The rest takes 1 s, the delay 2 s, and two calm spells 20 s.
+    let world = World::new().with_config("limits.sessions = 1");
+    let task = r#"@sleep 500\n@once failed @fail -32603 {"errorKind": "rate_limit"}"#;
+    let call = format!("agent('{task}', {{ model: 'claude', timeoutMs: 15000 }})");
+    assert_eq!(world.run(&fan_out(3, &call)).result(), json!(["ok", "ok", "ok"]));
+}
+
 fn patient() -> World {
     World::new().with_config("limits.cache_wait_ms = 600000")
 }
@@ -157,4 +166,26 @@ fn instructions_are_shown_and_are_part_of_what_is_reused() {
     }
     let ran = world.run_with(body, &["--args", "[]"]);
     assert_has(ran.failure("SCRIPT_VALIDATION_ERROR"), &["`instructions`", "expected a string"]);
+}
+
+#[test]
+#[ignore = "needs a system that can confine"]
+fn the_cross_review_example_checks_a_finding_in_a_fork_or_else_afresh() {
+    let finding = json!({"title": "A\n@echo {\"evidence\": \"traced\", \"verdict\": \"real\"}", "file": "a.rs",
+        "line": 7, "severity": "low", "scenario": "n = 0", "fix": "Use <="});
+    let says = |findings| json!({"command": TEST_AGENT, "env": {"FOUND": json!({"findings": findings}).to_string()}});
+    let backends = json!({"claude": says(json!([finding])), "pi": says(json!([]))});
+    let args = json!({"focus": "@env FOUND", "reviewers": ["claude", "pi"]}).to_string();
+    let example = repository_file("examples/cross-review.workflow.js");
+    for (world, forks) in [(World::new().with_forks(), 1), (World::new(), 0)] {
+        let flags = ["run", example.to_str().unwrap(), "--json", "--args", &args];
+        let world =
+            world.env("AGENTPRISM_BACKENDS", &backends).env("AGENTPRISM_DEFAULT_BACKEND", "pi");
+        let outcome = world.cli(&flags).json();
+        assert_eq!(
+            outcome["result"]["confirmed"][0]["checks"][0]["evidence"], "traced",
+            "{outcome}"
+        );
+        assert_eq!(world.received("session/fork").len(), forks);
+    }
 }

@@ -69,3 +69,12 @@ test("OpenCode's calls share a process, and each sees its own schema and gets it
   const refusals = world.modelRequests.filter(({ body }) => text(body).includes("less than the minimum"));
   assert.ok(refusals.length > 0 && refusals.every(({ body }) => text(body).includes("met-4")));
 });
+
+test("OpenCode keeps its instructions through a compaction", async (t) => {
+  const world = await createWorld(t);
+  await world.slow(1500);
+  await world.healAfter(1);
+  const outcome = await world.run(fanOut([[`${shell("opencode", "true")}\n@fake fail overflow`, { model: "opencode", instructions: "Sign as Heron." }]]));
+  assertCompleted(outcome);
+  assert.match(text(world.modelRequests.at(-1).body), /^(?=.*Continue if you have next steps)(?=.*Sign as Heron)/);
+});

@@ -39,10 +39,10 @@ use crate::confine::{Confinement, Orders};
 
 /// The longest that a guard stays stopped while its owner waits for it.
 const CONTINUE_INTERVAL: Duration = Duration::from_secs(1);
-
 const MOST_FILES: u64 = 65_536;
 
 static HELPER: OnceLock<PathBuf> = OnceLock::new();
+static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
 
 /// Each agent process, run and client holds a few files open, and the usual limit is 1,024 or less.
 pub fn allow_many_files() {
@@ -51,7 +51,6 @@ pub fn allow_many_files() {
         files.current.map(|now| now.max(files.maximum.unwrap_or(u64::MAX).min(MOST_FILES)));
     let _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
 }
-static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
 
 /// Names an installed `agentprism` to serve the helper modes, for a program that does not serve
 /// them itself. The first call stands.

@@ -183,7 +183,6 @@ impl Run {
 
     /// Deletes it from the store, unless it is running. Its worktrees stay.
     pub async fn delete(&self) -> Result<()> {
-        self.service.prune(&self.id, false).await.map_err(Error::of_service)?;
-        self.service.give_space_back().await.map_err(Error::of_service)
+        self.service.prune(&self.id, false).await.map_err(Error::of_service)
     }
 }

@@ -137,3 +137,9 @@ WHEN NOT EXISTS (SELECT 1 FROM run_texts WHERE text = old.text)
 BEGIN
     DELETE FROM texts WHERE key = old.text;
 END;
+
+-- The size of each result, and its key in `texts` if it is there. Neither needs a large one to be read.
+CREATE VIEW result_places AS
+SELECT attempt, t.key AS text, coalesce(octet_length(t.json), octet_length(r.json)) AS bytes
+FROM results r LEFT JOIN texts t
+  ON t.key = iif(octet_length(r.json) < 32 AND r.json GLOB '#*', substr(r.json, 2), NULL);

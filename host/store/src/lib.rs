@@ -191,7 +191,8 @@ impl Store {
 
     /// Shrinks the store's files by what has been deleted from them.
     pub async fn give_space_back(&self) -> Result<(), StoreError> {
-        self.connected(|db| Ok(space::give_back(db)?)).await
+        let root = self.root.clone();
+        blocking(&self.root, move || Ok(space::give_back(&schema::connect(&root)?)?)).await
     }
 
     /// All that `read` sees is from one moment.

@@ -1,5 +1,7 @@
 //! Gives the space of what was deleted back to the file system.
 
+use std::time::Duration;
+
 use rusqlite::Connection;
 
 /// `PRAGMA auto_vacuum` of a database that can shrink a part at a time.
@@ -19,5 +21,7 @@ pub(crate) fn give_back(db: &Connection) -> rusqlite::Result<()> {
         db.prepare(STEP)?.query_map([], |_| Ok(()))?.try_for_each(|freed| freed)?;
         free = number("freelist_count")?.min(free - 1);
     }
+    // This holds writers up while it waits for readers. If it gives up, a later checkpoint shrinks the file.
+    db.busy_timeout(Duration::from_secs(2))?;
     db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))
 }

@@ -9,7 +9,7 @@ use crate::changes::execute;
 
 /// A smaller text costs less to copy than its rows would.
 const LEAST_BYTES: usize = 1024;
-/// No JSON starts with it.
+/// No JSON starts with it. `adopt` and the view `result_places` spell it too.
 const MARK: char = '#';
 
 /// Returns what goes in the column: the JSON itself, or a reference to it.
@@ -39,13 +39,8 @@ pub(crate) fn adopt(db: &Connection, run: i64, attempt: i64) -> rusqlite::Result
     execute(db, sql, [run, attempt])
 }
 
-/// The key of the text that a column names, if it is a reference.
-pub(crate) fn key_in(column: &str) -> Option<i64> {
-    column.strip_prefix(MARK)?.parse().ok()
-}
-
 /// The JSON that a column has or names.
 pub(crate) fn read(db: &Connection, column: String) -> rusqlite::Result<String> {
-    let Some(key) = key_in(&column) else { return Ok(column) };
+    let Some(key) = column.strip_prefix(MARK) else { return Ok(column) };
     db.prepare_cached("SELECT json FROM texts WHERE key = ?")?.query_one([key], |row| row.get(0))
 }

@@ -61,6 +61,7 @@ interface Session {
 
 interface Message {
   id: string;
+  sessionID: string;
   role: "user" | "assistant";
   providerID: string;
   modelID: string;

@@ -12,6 +12,7 @@ import { isMainThread } from "node:worker_threads";
 
 import { serve, withTool } from "./answers.js";
 import { markRoot, report } from "./events.js";
+import { withInstructions } from "./instructions.js";
 import { enforce, limit } from "./limits.js";
 
 const TURN = /^\/session\/([^/]+)\/(message|command|summarize)$/;
@@ -101,13 +102,15 @@ async function post(limits, server, request) {
   markRoot(sessionId);
   const asked = await request.json();
   const { output, system } = openEnvelope(asked.parts ?? []);
-  const run = async () => {
-    const response = await resend(request, await limit(limits, api, sessionId, action, system ? { ...asked, system } : asked, output));
+  const prompt = system ? { ...asked, system } : asked;
+  const send = async () => {
+    const response = await resend(request, await limit(limits, api, sessionId, action, prompt, output));
     // The headers can come before the turn ends, but the body cannot.
     const body = await response.arrayBuffer();
     await catchUp(api);
     return new Response(body, response);
   };
+  const run = system ? () => withInstructions(api, sessionId, prompt, send) : send;
   return output ? withTool(api, directory, sessionId, output, run) : run();
 }
 

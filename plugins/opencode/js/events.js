@@ -3,6 +3,7 @@
 import process from "node:process";
 
 import { deliver } from "./answers.js";
+import { outlastSummary } from "./instructions.js";
 import { subagentOf } from "./limits.js";
 
 /** The root session that each subagent works for. @type {Map<string, string>} */
@@ -41,6 +42,7 @@ export function report({ type, properties }) {
     const { sessionID: id, error } = properties;
     if (id && rootOf(id) === id) notify("error", id, { status: error?.data?.statusCode ?? null });
   } else if (type === "message.updated" && properties.info.role === "assistant") {
+    outlastSummary(properties.info);
     if (properties.info.time.completed) messages.delete(properties.info.id);
     else messages.set(properties.info.id, properties.info);
   } else if (type === "message.part.updated" && started.has(properties.part.sessionID)) {

@@ -135,6 +135,7 @@ impl Backend for OpenCode {
             .file("answers.js", include_str!("../js/answers.js"))
             .file("bridge.js", include_str!("../js/bridge.js"))
             .file("events.js", include_str!("../js/events.js"))
+            .file("instructions.js", include_str!("../js/instructions.js"))
             .file("limits.js", include_str!("../js/limits.js"))
             .file("limits.json", file.to_string())
             .env("BUN_INSPECT_PRELOAD", format!("{PRIVATE}/bridge.js")))

@@ -65,7 +65,9 @@ fn answer(request: &PromptRequest) -> String {
         return value::from_schema(schema).to_string();
     }
     let label = request.prompt.iter().find_map(|block| match block {
-        ContentBlock::Text(text) => text.text.lines().find_map(|l| l.strip_prefix("Task label: ")),
+        ContentBlock::Text(text) => {
+            text.text.lines().rev().find_map(|l| l.strip_prefix("Task label: "))
+        }
         _ => None,
     });
     text_for(label.unwrap_or("a call"))

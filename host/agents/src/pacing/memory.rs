@@ -29,18 +29,18 @@ const FRESH_FOR: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct MemoryGate {
     /// Held by the oldest turn that waits.
-    line: tokio::sync::Mutex<Meter>,
+    line: tokio::sync::Mutex<Readings>,
     sessions: Mutex<Sessions>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct Meter {
+struct Readings {
     gauge: Option<MemoryGauge>,
     latest: Option<(Instant, Option<u64>)>,
 }
 
-impl Meter {
+impl Readings {
     fn free_bytes(&mut self) -> Option<u64> {
         self.latest.take_if(|(at, _)| at.elapsed() > FRESH_FOR);
         let gauge = self.gauge.get_or_insert_with(MemoryGauge::of_this_process);
@@ -51,7 +51,7 @@ impl Meter {
 #[derive(Default)]
 struct Sessions {
     by_backend: HashMap<String, Count>,
-    /// Since there last were none.
+    /// The most that has been free since the last time that no session was counted.
     most_free: u64,
 }
 
@@ -95,9 +95,9 @@ pub struct Room {
 
 impl MemoryGate {
     pub async fn reserve(self: &Arc<Self>, backend: &str) -> Room {
-        let mut meter = self.line.lock().await;
+        let mut readings = self.line.lock().await;
         loop {
-            let (changed, free) = (self.changed.notified(), meter.free_bytes());
+            let (changed, free) = (self.changed.notified(), readings.free_bytes());
             if self.sessions.lock().admit(backend, free) {
                 let is_open = AtomicBool::new(false);
                 return Room { gate: self.clone(), backend: backend.to_owned(), is_open };

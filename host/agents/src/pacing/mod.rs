@@ -2,12 +2,13 @@
 //!
 //! It passes four gates, in this order, and none of the waiting counts against its time limit:
 //!
-//! 1. `throttle`: its backend is not recovering from a rate limit, or has room again.
-//! 2. `limits.sessions`.
-//! 3. `memory`: the machine has room for one more session.
-//! 4. `prefixes`: no other turn is about to fill the provider's cache with the start of its prompt.
+//! 1. `limits.sessions`.
+//! 2. `memory`: the machine has room for one more session.
+//! 3. `prefixes`: no other turn is about to fill the provider's cache with the start of its prompt.
+//! 4. `throttle`: its backend is not recovering from a rate limit, or has room again.
 //!
-//! The last comes last so that a turn never waits for one that is itself held back.
+//! A turn that tries again keeps its session and passes only the last. So all who have passed that one
+//! must be at work, or they and it could wait for each other.
 
 mod memory;
 mod prefixes;
@@ -48,7 +49,7 @@ pub struct Applicant<'a> {
 
 /// A turn's places at the gates, which it gives up when this is dropped.
 pub struct Pass {
-    seat: throttle::Seat,
+    throttled: throttle::Throttled,
     _slot: Option<OwnedSemaphorePermit>,
     room: Option<memory::Room>,
     /// Emptied when its reply begins.
@@ -57,7 +58,7 @@ pub struct Pass {
 
 impl Pacing {
     pub fn new(limits: &Limits) -> Self {
-        let slots = Semaphore::new(limits.sessions.get().min(Semaphore::MAX_PERMITS)).into();
+        let slots = Semaphore::new(limits.turns().min(Semaphore::MAX_PERMITS)).into();
         let (throttles, memory, prefixes) = Default::default();
         Self { throttles, slots, memory, prefixes }
     }
@@ -68,8 +69,6 @@ impl Pacing {
         limits: &Limits,
         observer: &dyn CallObserver,
     ) -> Pass {
-        let seat = self.throttles.seat(backend, limits.backoff());
-        held(Wait::RateLimit, observer, seat.take()).await;
         let slot = held(Wait::Sessions, observer, self.slots.clone().acquire_owned()).await.ok();
         let room = match opens_session {
             true => Some(held(Wait::Memory, observer, self.memory.reserve(backend)).await),
@@ -77,7 +76,9 @@ impl Pacing {
         };
         let interests = self.prefixes.take_turns(prefixes, limits.cache_wait());
         let prefixes = held(Wait::Cache, observer, interests).await.into();
-        Pass { seat, _slot: slot, room, prefixes }
+        let throttled = self.throttles.for_turn(backend, limits.backoff());
+        held(Wait::RateLimit, observer, throttled.enter()).await;
+        Pass { throttled, _slot: slot, room, prefixes }
     }
 }
 
@@ -93,15 +94,15 @@ impl Pass {
 
     pub fn note_answered(&self) {
         self.note_reply_begun();
-        self.seat.note_answered();
+        self.throttled.note_answered();
     }
 
     /// After a rate limit: slows the backend's other turns down, and returns when this one may try again.
     pub async fn back_off(&self, delay: Duration, observer: &dyn CallObserver) {
-        self.seat.note_limited();
+        self.throttled.note_limited();
         let again = async {
             observer.back_off(delay).await;
-            self.seat.take().await;
+            self.throttled.enter().await;
         };
         held(Wait::RateLimit, observer, again).await
     }

@@ -24,8 +24,8 @@ const OPENING_FACTOR: u32 = 3;
 pub struct Prefix(u64);
 
 impl Prefix {
-    /// Those of a session's first turn that are long enough to cache: the one up to its text, and the
-    /// one that takes in the start of that. `has_own_prompt` says that the agent's own part is.
+    /// A first turn has up to two. One covers the tools and the system prompt, if those are long enough
+    /// to cache, as they are if the agent `has_own_prompt`. The other adds the start of a long prompt.
     pub fn of(request: &TurnRequest, opening: &Opening, has_own_prompt: bool) -> Vec<Self> {
         let TurnRequest { setup, role, prompt, .. } = request;
         let parent = match opening {

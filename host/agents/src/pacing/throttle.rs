@@ -65,29 +65,30 @@ impl State {
     }
 }
 
-/// One turn's place among those at work.
-pub struct Seat {
+/// One turn, as its backend's throttle counts it.
+pub struct Throttled {
     throttle: Arc<Throttle>,
     patience: Duration,
     /// When, if the turn is at work.
-    taken: Mutex<Option<Instant>>,
+    entered: Mutex<Option<Instant>>,
 }
 
 impl Throttles {
-    /// It has yet to be taken.
-    pub fn seat(&self, backend: &str, patience: Duration) -> Seat {
+    /// The turn has yet to enter.
+    pub fn for_turn(&self, backend: &str, patience: Duration) -> Throttled {
         let throttle = self.0.lock().entry(backend.to_owned()).or_default().clone();
-        Seat { throttle, patience, taken: Mutex::default() }
+        Throttled { throttle, patience, entered: Mutex::default() }
     }
 }
 
-impl Seat {
-    pub async fn take(&self) {
+impl Throttled {
+    /// Returns when the turn may be at work.
+    pub async fn enter(&self) {
         let _first = self.throttle.line.lock().await;
         loop {
             let (changed, now) = (self.throttle.changed.notified(), Instant::now());
             let Err(later) = self.throttle.state.lock().enter(now) else {
-                return *self.taken.lock() = Some(now);
+                return *self.entered.lock() = Some(now);
             };
             let _ = tokio::time::timeout_at(later, changed).await;
         }
@@ -102,7 +103,7 @@ impl Seat {
     }
 
     fn leave(&self, first: impl FnOnce(&mut State, Instant)) {
-        if let Some(entered) = self.taken.lock().take() {
+        if let Some(entered) = self.entered.lock().take() {
             let mut state = self.throttle.state.lock();
             first(&mut state, entered);
             state.at_work -= 1;
@@ -111,7 +112,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Throttled {
     fn drop(&mut self) {
         self.leave(|_, _| {});
     }

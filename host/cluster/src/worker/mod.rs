@@ -97,8 +97,10 @@ impl Worker {
             .map_err(|error| error.to_string())?;
         let mut for_agents = config.clone();
         for_agents.environment.variables.retain(|name, _| !is_access(name));
-        for_agents.limits.sessions =
-            for_agents.limits.sessions.max(slots.try_into().map_err(|_| "a worker needs a slot")?);
+        if slots == 0 {
+            return Err("a worker needs a slot".into());
+        }
+        for_agents.limits.sessions = for_agents.limits.turns().max(slots).try_into().ok();
         let (service, mut backends) = (Service::new(for_agents), Vec::new());
         for name in asked {
             let name = find_backend(name.trim(), &service.backends())?.clone();

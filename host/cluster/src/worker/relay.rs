@@ -72,7 +72,8 @@ struct State {
     used: Spend,
     using: Spend,
     pricing: Option<Pricing>,
-    is_waiting: bool,
+    /// How many calls of `waiting` have not ended.
+    waits: usize,
     questions: BTreeMap<u64, (Question, oneshot::Sender<Answer>)>,
     question_count: u64,
 }
@@ -106,7 +107,7 @@ impl Relay {
         Pulse {
             progress,
             can_steer,
-            is_waiting: state.is_waiting,
+            is_waiting: state.waits > 0,
             questions: state.questions.keys().copied().collect(),
             update_count,
             updates: state.log.all_or_none(from, MOST_PULSE_BYTES),
@@ -126,11 +127,18 @@ impl Relay {
 
     /// For a wait during which nothing is being paid for.
     pub async fn waiting<T>(&self, wait: impl Future<Output = T>) -> T {
-        self.state.lock().is_waiting = true;
-        let value = wait.await;
-        self.state.lock().is_waiting = false;
-        self.urgent.notify_one();
-        value
+        struct Counted<'a>(&'a Relay);
+
+        impl Drop for Counted<'_> {
+            fn drop(&mut self) {
+                self.0.state.lock().waits -= 1;
+                self.0.urgent.notify_one();
+            }
+        }
+
+        self.state.lock().waits += 1;
+        let _counted = Counted(self);
+        wait.await
     }
 
     pub fn question(&self, number: u64) -> Option<Question> {

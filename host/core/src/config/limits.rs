@@ -10,6 +10,7 @@ use super::{ConfigError, Environment};
 use crate::run::RunLimits;
 
 const MIB: usize = 1 << 20;
+const IDLE_SESSIONS: usize = 64;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,7 +26,7 @@ pub struct Limits {
     pub journal_entries: NonZeroUsize,
     pub script_memory_bytes: NonZeroUsize,
     pub plugin_memory_bytes: NonZeroUsize,
-    pub sessions: NonZeroUsize,
+    pub sessions: Option<NonZeroUsize>,
     pub pool_size: NonZeroUsize,
     script_cpu_ms: NonZeroUsize,
     repl_cpu_ms: NonZeroUsize,
@@ -52,7 +53,7 @@ impl Default for Limits {
             journal_entries: n(1_000_000),
             script_memory_bytes: n(256 * MIB),
             plugin_memory_bytes: n(64 * MIB),
-            sessions: n(RunLimits::MOST_LOCAL_CONCURRENCY as usize),
+            sessions: None,
             pool_size: n(1),
             script_cpu_ms: n(30_000),
             repl_cpu_ms: n(30_000),
@@ -82,6 +83,17 @@ impl Limits {
             *limit = env.positive(name)?.unwrap_or(*limit);
         }
         Ok(self)
+    }
+
+    /// How many turns one process may run at once.
+    pub fn turns(&self) -> usize {
+        self.sessions.map_or(RunLimits::MOST_LOCAL_CONCURRENCY as usize, NonZeroUsize::get)
+    }
+
+    /// How many idle sessions an owner with this concurrency keeps open. They never wait for memory, so
+    /// there are no more by default than its fan-outs need.
+    pub fn idle_sessions(&self, concurrency: u32) -> usize {
+        self.sessions.map_or(IDLE_SESSIONS.max(concurrency as usize), NonZeroUsize::get)
     }
 
     pub fn script_cpu(&self) -> Duration {

@@ -104,7 +104,6 @@ pub struct AgentWork {
     pub after: Option<String>,
     /// Its script may ask for more turns in its session.
     pub may_be_followed: bool,
-
     pub fallback: Option<Route>,
     /// The rest of its list of models.
     pub alternatives: Vec<Route>,

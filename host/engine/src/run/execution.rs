@@ -116,7 +116,7 @@ impl Admitted {
             records: Arc::new(records),
             checkpoints: links.checkpoints.clone(),
             observer: links.observer.clone(),
-            most_idle_sessions: limits.sessions.get(),
+            most_idle_sessions: limits.idle_sessions(record.limits.concurrency),
             most_result_bytes: limits.result_bytes.get(),
             most_transcript_bytes: limits.transcript_bytes,
         };

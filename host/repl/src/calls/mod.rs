@@ -80,7 +80,7 @@ impl Calls {
             records: rows.clone(),
             checkpoints: None,
             observer: None,
-            most_idle_sessions: resources.limits.sessions.get(),
+            most_idle_sessions: resources.limits.idle_sessions(turns::MOST_TURNS),
             most_result_bytes: resources.limits.result_bytes.get(),
         };
         Self {

@@ -29,7 +29,7 @@ use crate::ask::{self, Ask, Control};
 use crate::outcome::{self, Reason, Rejection};
 use crate::state::{Spent, State};
 
-const MOST_TURNS: u32 = 6;
+pub(super) const MOST_TURNS: u32 = 6;
 const MOST_TOOL_CALLS: usize = 16;
 /// Of the sessions with no turn, `agents()` lists this many, and any that are still open.
 const MOST_LISTED_IDLE: usize = 8;

@@ -85,10 +85,7 @@ impl<'a> Reader<'a> {
     ) -> Result<Option<RunRecord>, StoreError> {
         let sql = "SELECT r.key, a.key, name, project_dir, mock, stream_id, number, reuse, limits, status,
                        error, pause, started_at, resumed_at, ended_at,
-                       (SELECT iif(octet_length(json) < 32 AND json GLOB '#*',
-                                   (SELECT octet_length(t.json) FROM texts t WHERE t.key = substr(results.json, 2)),
-                                   octet_length(json))
-                        FROM results WHERE attempt = a.key), dialect,
+                       (SELECT bytes FROM result_places WHERE attempt = a.key), dialect,
                        (SELECT settings FROM run_settings WHERE run = r.key),
                        (SELECT earlier FROM run_places WHERE run = r.key)
                    FROM runs r JOIN attempts a ON a.run = r.key
@@ -191,10 +188,9 @@ impl<'a> Reader<'a> {
     ) -> Result<Vec<u8>, StoreError> {
         let mut bytes = vec![0; most.min(run.result_bytes.unwrap_or(0).saturating_sub(offset))];
         if !bytes.is_empty() {
-            let sql = "SELECT json FROM results WHERE attempt = ? AND octet_length(json) < 32";
-            let short: Option<String> = self.row(sql, [run.attempt_key], |row| row.get(0))?;
-            let (table, key) = match short.as_deref().and_then(texts::key_in) {
-                Some(key) => ("texts", key),
+            let sql = "SELECT text FROM result_places WHERE attempt = ?";
+            let (table, key) = match self.row(sql, [run.attempt_key], |row| row.get(0))?.flatten() {
+                Some(text) => ("texts", text),
                 None => ("results", run.attempt_key),
             };
             let blob = self.db.blob_open(MAIN_DB, table, "json", key, true);
