@@ -77,7 +77,7 @@ fn first_ever() -> Sample {
 /// Its result is the number of answers, once `then` has run.
 fn fan_out(count: usize, bytes: usize, width: usize, then: &str) -> Value {
     let jobs = format!(
-        r"Array.from({{ length: {count} }}, (_, n) => () => agent(`${{n}}\n@bytes {bytes}`))"
+        r"Array.from({{ length: {count} }}, (_, n) => () => agent(`@echo ${{n}}\n@bytes {bytes}`))"
     );
     let answers = match width {
         1 => format!("const answers = []; for (const job of {jobs}) answers.push(await job());"),

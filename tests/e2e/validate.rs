@@ -106,7 +106,7 @@ fn what_is_likely_a_mistake_is_a_warning() {
     let world = World::new().without("AGENTPRISM_OPENCODE_ACP_CMD");
     let script = "export const meta = { name: 'n', description: 'd', whenToUse: '', phases: [{ title: 'A' }, { title: 'B' }] }
         phase('C'); await checkpoint('Go?', { headless: 'abort' });
-        await agent(`Fix ${args?.file} as ${{}} says`, { effort: 'max', label: 'slips' });
+        await agent(`Fix ${args?.file}`, { instructions: `Do as ${{}} says`, effort: 'max', label: 'slips' });
         await agent('Look for undefined behaviour', { model: 'opus', label: 'prose' });
         await agent('a', { model: 'opencode', mode: 'any', schema: { type: 'string', pattern: '(?<!a)b' } })";
     let warnings = report(&world, script, &[], 0)["warnings"].to_string();

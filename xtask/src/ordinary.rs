@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use anyhow::Context;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -22,5 +21,5 @@ pub fn run(command: &[OsString], keep_namespaces: bool) -> anyhow::Result<()> {
         )?;
         seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?;
     }
-    Err(Command::new(program).args(args).exec().into())
+    Err(crate::workspace::command(program).args(args).exec().into())
 }

@@ -1,5 +1,6 @@
 //! Where things are in the repository.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -11,8 +12,20 @@ pub fn root() -> anyhow::Result<PathBuf> {
     Ok(Path::new(&xtask).parent().context("xtask is not in a workspace")?.to_owned())
 }
 
+/// It lacks the variables by which cargo describes xtask's own package. Some build scripts watch those, so
+/// their crates would be built again at each change between `cargo` and `cargo xtask`.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
 pub fn cargo() -> anyhow::Result<Command> {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    let mut cargo = command(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(root()?);
     Ok(cargo)
 }

@@ -37,7 +37,8 @@ fn main() {
         match message["id"].as_u64().and_then(|id| waiting.remove(&id)) {
             Some(Awaited::Session(task)) => {
                 let session = message["result"]["sessionId"].take();
-                let prompt = json!([{"type": "text", "text": format!("{task}\n@bytes {bytes}")}]);
+                let prompt =
+                    json!([{"type": "text", "text": format!("@echo {task}\n@bytes {bytes}")}]);
                 let id = send("session/prompt", json!({"sessionId": session, "prompt": prompt}));
                 waiting.insert(id, Awaited::Answer(session));
             }

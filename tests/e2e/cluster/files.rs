@@ -171,13 +171,13 @@ fn an_agent_sees_what_is_staged_and_what_is_not_and_is_told_of_the_branches_that
     );
     let look = "git status --short; git diff; git diff --cached; git log --format=%s";
     let body = format!(
-        "return [await agent('Compare with main, or private\\n@try {look}'), await agent('@sh echo more >> b.txt')]"
+        "return [await agent('Compare with private\\n@try {look}', {{ instructions: 'Or with main' }}), await agent('@sh echo more >> b.txt')]"
     );
     assert_eq!(cluster.remote(&body).result()[0], cluster.sh(look) + "\nok");
 
     let main = cluster.sh("git rev-parse main");
     assert_has(
-        &cluster.prompts()[0],
+        &cluster.received("session/prompt")[0],
         &[
             &format!("- main is {main}"),
             &format!("- private has commits that are not here. HEAD branched from it at {main}"),
@@ -239,4 +239,16 @@ fn an_unusual_checkout_loses_no_edit_no_file_and_no_privacy() {
     assert_has(&outcome["failedCalls"][0]["reason"], &["they change out/x", "on the branch"]);
     assert_has(&outcome["failedCalls"][1]["reason"], &["they change local", "on the branch"]);
     assert_has(warnings(&outcome), &["workers get local as committed"]);
+}
+
+#[test]
+#[ignore = "needs Temporal"]
+fn a_file_that_is_moved_to_where_git_ignores_it_arrives_there() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    cluster.sh("echo old/ >> .gitignore; echo my notes > notes; echo gone > junk");
+    cluster
+        .remote("await agent('@sh mkdir old; mv notes old/kept; echo made > old/other; rm junk')")
+        .completed();
+    assert_eq!(cluster.sh("cat old/*; ls notes junk 2> /dev/null || true"), "my notes");
 }

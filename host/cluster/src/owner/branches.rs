@@ -1,4 +1,4 @@
-//! Tells an agent what the branches that its prompt names stand for, since its worker's clone lacks them.
+//! Tells an agent what the branches that its prompt or instructions name stand for, since its worker's clone lacks them.
 
 use agentprism_git::{BRANCH_PREFIX, GitError, Repository};
 

@@ -157,8 +157,10 @@ impl RemoteSession {
         let may_make_cwd =
             cwd.ancestors().take_while(|it| it != top).all(|it| !it.join(".git").exists());
         check_caps(&**observer, &unknown_pricing())?;
+        let instructions = request.setup.developer_instructions.as_deref().unwrap_or_default();
+        let asked = format!("{instructions}\n{}", request.prompt.text);
         let (Likeness { head, staged, files: base, .. }, branches) =
-            files.send(&self.folder, (&id.run, &request.prompt.text), &**observer).await?;
+            files.send(&self.folder, (&id.run, &asked), &**observer).await?;
         request.notes.extend(branches.paragraph);
         let (opening, folder) = {
             let State { record, opening, .. } = &mut *self.state.lock();

@@ -1,12 +1,14 @@
 //! For a folder that is lent to one turn after another, each of which brings a commit and takes its edits away.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use agentprism_core::worktree::PendingStep;
 
-use super::notes::Note;
+use super::notes::{Note, changed_at};
 use super::{Checkout, Survey};
-use crate::program::joined;
+use crate::program::{fields, joined, line, path};
 use crate::{Result, some_of};
 
 /// What a turn has left in the folder.
@@ -111,29 +113,62 @@ impl Checkout<'_> {
         Ok(Gathered { tip, own_commit, unsettled, ignored: status.ignored.into_iter().collect() })
     }
 
-    /// Adds to `tip` the files that it lacks only because Git no longer tracks them.
+    /// Adds to `tip` the files that it lacks only because Git no longer tracks them, where they were or where
+    /// they have been moved to.
     pub fn keep_untracked(&mut self, tip: String) -> Result<String> {
         let inside = self.inside()?.runner;
-        let args = [
-            "diff-tree",
-            "-r",
-            "-z",
-            "--name-only",
-            "--no-renames",
-            "--diff-filter=D",
-            &self.tree.base,
-            &tip,
-        ];
-        let mut kept = if tip == self.tree.base { Vec::new() } else { inside.paths(&args)? };
-        kept.retain(|path| {
-            self.tree.path.join(path).is_file()
-                && !path.ancestors().any(|it| self.tree.path.join(it).is_symlink())
-        });
+        let options = ["diff-tree", "-r", "-z", "--name-only", "--no-renames", "--diff-filter=D"];
+        let deleted = match tip == self.tree.base {
+            true => Vec::new(),
+            false => inside.paths(&[&options[..], &[&self.tree.base, &tip]].concat())?,
+        };
+        let (mut kept, gone): (Vec<_>, _) =
+            deleted.into_iter().partition(|path| self.has_file(path));
+        if !gone.is_empty() {
+            kept.extend(self.moved_out_of_sight(gone.into_iter().collect())?);
+        }
         if kept.is_empty() {
             return Ok(tip);
         }
         inside.feed(&["update-index", "--add", "-z", "--stdin"], &joined(kept))?;
         self.origin.carrier(&inside.line(&["write-tree"])?, Some(&tip))
+    }
+
+    fn has_file(&self, path: &Path) -> bool {
+        self.tree.path.join(path).is_file()
+            && !path.ancestors().any(|it| self.tree.path.join(it).is_symlink())
+    }
+
+    /// The ignored files that the turn has made, and that have the contents of one of these files of its base.
+    fn moved_out_of_sight(&mut self, gone: BTreeSet<PathBuf>) -> Result<Vec<PathBuf>> {
+        let inside = self.inside()?.runner;
+        let (mut ids, mut sizes) = (BTreeSet::new(), BTreeSet::new());
+        for entry in fields(&inside.run(&["ls-tree", "-r", "-z", "--long", &self.tree.base])?) {
+            let Some(tab) = entry.iter().position(|byte| *byte == b'\t') else { continue };
+            if let [_, _, id, size] = Vec::from_iter(line(&entry[..tab]).split_whitespace())[..]
+                && let Ok(size @ 1..) = size.parse::<u64>()
+                && gone.contains(&path(&entry[tab + 1..]))
+            {
+                ids.insert(id.to_owned());
+                sizes.insert(size);
+            }
+        }
+        // That note is written just before a turn begins.
+        let began = changed_at(&Note::Stashes.file(self.tree));
+        let mut moved = Vec::new();
+        for file in
+            inside.paths(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard"])?
+        {
+            let whole = self.tree.path.join(&file);
+            let may_be = whole.metadata().is_ok_and(|found| sizes.contains(&found.len()))
+                && changed_at(&whole) >= began
+                && self.has_file(&file);
+            let hash = [OsString::from("hash-object"), "--".into(), file.clone().into()];
+            if may_be && ids.contains(&line(&inside.run(&hash)?)) {
+                moved.push(file);
+            }
+        }
+        Ok(moved)
     }
 
     /// Makes a folder that no commit has because it is empty. Returns false if Git ignores it.

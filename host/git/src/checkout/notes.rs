@@ -53,6 +53,11 @@ impl Note {
     }
 }
 
+/// Unlike the time of a file's last write, this also shows that it was moved.
+pub(super) fn changed_at(path: &Path) -> Option<(i64, i64)> {
+    path.symlink_metadata().ok().map(|it| (it.ctime(), it.ctime_nsec()))
+}
+
 pub fn is_set_up(tree: &Worktree) -> bool {
     Note::SetUp.file(tree).exists()
 }
@@ -73,8 +78,6 @@ impl Checkout<'_> {
 
     /// Whether the last command has made or changed any file that Git ignores.
     pub fn has_changed_ignored(&self, committed: &Committed) -> bool {
-        let changed_at =
-            |path: &Path| path.symlink_metadata().ok().map(|it| (it.ctime(), it.ctime_nsec()));
         let began = changed_at(&Note::CommandBegan.file(self.tree));
         let ignored =
             Note::Ignored.paths(self.tree).into_iter().chain(committed.ignored.iter().cloned());

@@ -70,7 +70,8 @@ impl AgentHost for Rehearsal {
         observer: Arc<dyn CallObserver>,
     ) -> Result<Box<dyn AgentSession>, CallError> {
         let TurnRequest { setup, routing, prompt, .. } = first;
-        for (slip, context) in self.slips(&prompt.text) {
+        let texts = setup.developer_instructions.iter().chain([&prompt.text]);
+        for (slip, context) in texts.flat_map(|text| self.slips(text)) {
             // One line of a script makes the same slip in each of its calls.
             let lead = &context[..context.find(slip).unwrap_or(0)];
             if !self.slipped.lock().insert((
