@@ -1,4 +1,4 @@
-// `./run` starts this in a cgroup of its own, whose memory fits this process and four Claude sessions.
+// `./run` starts this in a cgroup of its own, whose memory fits this process and about four Claude sessions.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
