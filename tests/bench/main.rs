@@ -1,4 +1,4 @@
-//! What agentprism itself costs, beside the floor of each case. `docs/performance.md` has the
+//! What agentprism itself costs, beside the floor of each case. `docs/reference/performance.md` has the
 //! method, and `cargo xtask bench` runs this.
 
 #[allow(dead_code, unused_imports)]

@@ -21,7 +21,7 @@ fn assert_runs(script: &str, args: &str) {
 
 #[test]
 fn every_script_in_the_manual_runs_to_its_end_or_its_checkpoint() {
-    let pages = files("docs", ".md").into_iter().chain([repository_file("README.md")]);
+    let pages = files("docs/reference", ".md").into_iter().chain([repository_file("README.md")]);
     let mut count = 0;
     for page in pages {
         for block in std::fs::read_to_string(page).unwrap().split("```js\n").skip(1) {
