@@ -1,19 +1,25 @@
 // Reviews the repository that it runs in, and reports only the faults that survive a second look.
 //
-//   agentprism run examples/code-review.workflow.js --args '{"base": "main"}'
-//
-// args, all optional:
-//   base      a Git revision; review only what changed since it
-//   focus     what to look at hardest, such as "error handling"
-//   areas     the most areas to split the code into (6)
-//   findings  the most findings to take from one area (5)
-//   verifier  a model spec for the second look; another vendor's model makes a good one
+//   agentprism run code-review --arg base=main
 //
 // Every agent is read-only. It makes at most 1 + areas × (1 + findings) calls.
+
+import { SEVERITIES, evidenceSchema, findingsSchema, worstFirst } from "./lib/findings.js";
+import { record, text } from "./lib/schemas.js";
 
 export const meta = {
   name: "code-review",
   description: "Split a repository into areas, review each, and verify every finding",
+  args: {
+    type: "object",
+    properties: {
+      base: { type: "string", description: "A Git revision. Only the changes since it are reviewed." },
+      focus: { type: "string", description: "What to look at hardest, such as error handling" },
+      areas: { type: "integer", minimum: 1, default: 6, description: "The most areas to split the code into" },
+      findings: { type: "integer", minimum: 1, default: 5, description: "The most findings to take from one area" },
+      verifier: { type: ["string", "array"], description: "The model for the second look. Another vendor's is best." },
+    },
+  },
   phases: [
     { title: "Survey", detail: "One agent splits the code into areas" },
     { title: "Review", detail: "One agent reads each area" },
@@ -21,20 +27,7 @@ export const meta = {
   ],
 };
 
-const { base, focus, verifier, areas: mostAreas = 6, findings: mostFindings = 5 } = args ?? {};
-
-const SEVERITIES = ["critical", "high", "medium", "low"];
-
-/** @param {string} description */
-const text = (description) => ({ type: "string", minLength: 1, description });
-
-/** @param {Record<string, object>} properties */
-const record = (properties) => ({
-  type: "object",
-  properties,
-  required: Object.keys(properties),
-  additionalProperties: false,
-});
+const { base, focus, verifier, areas: mostAreas, findings: mostFindings } = args;
 
 const surveySchema = record({
   areas: {
@@ -48,23 +41,8 @@ const surveySchema = record({
   },
 });
 
-const reviewSchema = record({
-  findings: {
-    type: "array",
-    maxItems: mostFindings,
-    items: record({
-      title: text("The fault, in one line"),
-      file: text("Relative to the root"),
-      line: { type: "integer", minimum: 1 },
-      severity: { enum: SEVERITIES },
-      scenario: text("The input or state that triggers it, and what then goes wrong"),
-      fix: text("The smallest change that would mend it"),
-    }),
-  },
-});
-
 const verdictSchema = record({
-  evidence: text("The code that you traced, with files and lines, and what it shows"),
+  evidence: evidenceSchema,
   real: { type: "boolean" },
   severity: { enum: SEVERITIES },
 });
@@ -122,7 +100,7 @@ const reviews = await parallel(
     ask(
       `Review the area "${area.name}" of this repository. Read all of: ${area.paths.join(", ")}.
 A first look suggested these risks: ${area.risks}`,
-      { label: `review ${area.name}`, schema: reviewSchema, instructions: reviewing },
+      { label: `review ${area.name}`, schema: findingsSchema(mostFindings), instructions: reviewing },
     )),
 );
 
@@ -145,7 +123,7 @@ Scenario: ${finding.scenario}`,
   );
   return { ...finding, ...verdict };
 });
-checked.sort((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
+checked.sort(worstFirst);
 
 return {
   confirmed: checked.filter((finding) => finding.real === true),

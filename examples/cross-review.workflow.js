@@ -1,19 +1,31 @@
 // Has several vendors' agents review the same change on their own, and then check each other. Models
 // of one family tend to share blind spots, so no finding is judged by the agent that made it.
 //
-//   agentprism run examples/cross-review.workflow.js --args '{"base": "main"}'
-//
-// args, all optional:
-//   base       a Git revision; review what changed since it (the uncommitted changes, or else the last commit)
-//   reviewers  two or more model specs (["claude", "codex"])
-//   focus      what to look at hardest, such as "concurrency"
-//   findings   the most findings to take from one reviewer (6)
+//   agentprism run cross-review --arg base=main
 //
 // Every agent is read-only. With n reviewers, it makes at most n + 1 + n × findings × (n - 1) calls.
+
+import { SEVERITIES, evidenceSchema, findingsSchema, worstFirst } from "./lib/findings.js";
+import { record } from "./lib/schemas.js";
 
 export const meta = {
   name: "cross-review",
   description: "Review a change with several vendors' agents, and have each check the others' findings",
+  args: {
+    type: "object",
+    properties: {
+      base: { type: "string", description: "A Git revision. By default, the uncommitted work or the last commit is reviewed." },
+      reviewers: {
+        type: "array",
+        items: { type: "string" },
+        minItems: 2,
+        default: ["claude", "codex"],
+        description: "Two or more different models",
+      },
+      focus: { type: "string", description: "What to look at hardest, such as concurrency" },
+      findings: { type: "integer", minimum: 1, default: 6, description: "The most findings to take from one reviewer" },
+    },
+  },
   phases: [
     { title: "Review", detail: "Each reviewer reads the change alone" },
     { title: "Merge", detail: "One agent finds the findings that are the same fault" },
@@ -21,44 +33,16 @@ export const meta = {
   ],
 };
 
-const { base, focus, reviewers: named = ["claude", "codex"], findings: mostFindings = 6 } = args ?? {};
-const reviewers = Array.isArray(named) ? [...new Set(named)] : [];
+const { base, focus, findings: mostFindings } = args;
+const reviewers = [...new Set(args.reviewers)];
 if (reviewers.length < 2) throw new Error("args.reviewers must be an array of two or more different model specs");
-
-const SEVERITIES = ["critical", "high", "medium", "low"];
-
-/** @param {string} description */
-const text = (description) => ({ type: "string", minLength: 1, description });
-
-/** @param {Record<string, object>} properties */
-const record = (properties) => ({
-  type: "object",
-  properties,
-  required: Object.keys(properties),
-  additionalProperties: false,
-});
-
-const reviewSchema = record({
-  findings: {
-    type: "array",
-    maxItems: mostFindings,
-    items: record({
-      title: text("The fault, in one line"),
-      file: text("Relative to the root"),
-      line: { type: "integer", minimum: 1 },
-      severity: { enum: SEVERITIES },
-      scenario: text("The input or state that triggers it, and what then goes wrong"),
-      fix: text("The smallest change that would mend it"),
-    }),
-  },
-});
 
 const mergeSchema = record({
   groups: { type: "array", items: { type: "array", items: { type: "integer", minimum: 0 } } },
 });
 
 const checkSchema = record({
-  evidence: text("The code that you traced, with files and lines, and what it shows"),
+  evidence: evidenceSchema,
   verdict: { enum: ["real", "wrong", "unsure"] },
 });
 
@@ -149,7 +133,7 @@ Report faults that the change brings in and that would hurt a user: wrong result
 races, leaks, security holes, and callers that it breaks. Leave out style, naming and guesses. Another
 reviewer will try to disprove each finding, so say exactly what triggers it. Give at most ${mostFindings},
 worst first. No findings is a good answer for a sound change.`,
-    { label: `${reviewer} reviews`, model: reviewer, schema: reviewSchema },
+    { label: `${reviewer} reviews`, model: reviewer, schema: findingsSchema(mostFindings) },
   ));
 const reviews = await parallel(sessions.map((session) => () => answerOf(session)));
 const present = reviewers.filter((_, index) => reviews[index]);
@@ -173,7 +157,7 @@ const judged = await Promise.all(
     return { title, file, line, severity, scenario, fix, foundBy, checks };
   }),
 );
-judged.sort((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
+judged.sort(worstFirst);
 
 const thoseThatAre = (wanted) => judged.filter(({ foundBy, checks }) => standing(foundBy, checks) === wanted);
 return {

@@ -2,15 +2,7 @@
 // and waits for your approval. Each batch of files is then migrated and reviewed in a Git worktree.
 // The accepted batches are merged into one branch, which is tested. Commit first: it starts from HEAD.
 //
-//   agentprism run examples/migration.workflow.js --args '{"goal": "Replace moment with date-fns"}' --permissions allow
-//
-// args, all optional:
-//   goal      the change to make (stop using deprecated APIs)
-//   test      a command whose exit code judges the merged branch, such as ["npm", "test"]. Your
-//             policy's `commands` must list it. Without one, a fresh agent runs the checks.
-//   batches   the most batches to split the files into (12)
-//   worker    a model spec for the edits; a cheaper model often does, given the plan
-//   reviewer  a model spec for the reviews
+//   agentprism run migration --arg goal="Replace moment with date-fns" --permissions allow
 //
 // With no terminal to ask on, the run pauses at the plan. Answer whenever you like:
 //
@@ -18,18 +10,32 @@
 //
 // It makes at most 4 + batches × 5 agent calls.
 
+import { checkByAgent, checkByCommand, failed, testReport, workReport } from "./lib/checks.js";
+import { record, text, texts } from "./lib/schemas.js";
+
 export const meta = {
   name: "migration",
   description: "Plan a migration, wait for approval, migrate it batch by batch, and merge it into one tested branch",
+  args: {
+    type: "object",
+    properties: {
+      goal: { type: "string", description: "The change to make", default: "Replace deprecated APIs with their successors." },
+      test: {
+        type: "array",
+        items: { type: "string" },
+        minItems: 1,
+        description: "The words of a test command that your policy allows. Without one, an agent runs the checks.",
+      },
+      batches: { type: "integer", minimum: 1, default: 12, description: "The most batches to split the files into" },
+      worker: { type: ["string", "array"], description: "The model for the edits. A cheaper one often does." },
+      reviewer: { type: ["string", "array"], description: "The model for the reviews" },
+    },
+  },
   phases: [{ title: "Plan" }, { title: "Migrate" }, { title: "Merge" }],
 };
 
-const { goal = "Replace deprecated APIs with their successors.", test, batches = 12, worker, reviewer } = args ?? {};
-if (test && !Array.isArray(test)) throw new Error('args.test must be an array of words, such as ["npm", "test"]');
+const { goal, test, batches, worker, reviewer } = args;
 
-const text = (description) => ({ type: "string", minLength: 1, description });
-const texts = (description) => ({ type: "array", items: text(description) });
-const record = (properties) => ({ type: "object", properties, required: Object.keys(properties) });
 const bullets = (items) => items.map((item) => `- ${item}`).join("\n") || "- none";
 const batchSchema = record({ name: text("Two or three words"), files: texts("A file, relative to the root") });
 const planSchema = record({
@@ -40,7 +46,8 @@ const planSchema = record({
   risks: texts("Something that the person who approves this should know"),
 });
 const schema = record({ feedback: text("What you did or saw, and what is still wrong"), ok: { type: "boolean" } });
-const failed = (error) => ({ ok: false, feedback: error?.message ?? "The agent gave no answer." });
+const NO_ANSWER = failed("The agent gave no answer.");
+const threw = (error) => failed(error.message);
 
 const plan = await agent(
   `Plan a migration of this repository. You cannot write files, so build nothing. Goal: ${goal}
@@ -64,19 +71,7 @@ const edit = (tree, label, task) =>
 
 async function check(tree, label, task) {
   const prompt = `${brief}\n\n${task}\nYou cannot write files. The changes so far:\n\n${await tree.diff()}`;
-  return (await agent(prompt, { label, model: reviewer, worktree: tree, readOnly: true, schema })) ?? failed();
-}
-
-/**
- * This agent is not `readOnly`, because builds and tests write files. What it edits is committed to the
- * branch, so an edit voids its verdict.
- */
-async function testByAgent(tree) {
-  const diff = await tree.diff();
-  const prompt = `Install what this project needs, and edit no file. Run: ${command}\nSay ok only if it ran and passed.`;
-  const verdict = await agent(prompt, { label: "test", model: reviewer, worktree: tree, schema });
-  if ((await tree.diff()) !== diff) return { ok: false, feedback: "The tester edited files, which need a review." };
-  return verdict ?? failed();
+  return (await agent(prompt, { label, model: reviewer, worktree: tree, readOnly: true, schema })) ?? NO_ANSWER;
 }
 
 async function migrate({ name, files }) {
@@ -86,16 +81,15 @@ async function migrate({ name, files }) {
   const review = `Review the migration of ${scope} Say ok only if no old form is left, and each edit obeys a rule.`;
   const { verdict } = await gate(
     (feedback, round) => (round ? author.queue(`Not yet:\n${feedback}`, { label: `repair ${name}`, schema }) : author),
-    (work) => (work?.ok ? check(tree, `review ${name}`, review) : (work ?? failed())),
+    (work) => (work?.ok ? check(tree, `review ${name}`, review) : (work ?? NO_ANSWER)),
     { attempts: 2 },
-  ).catch((error) => ({ verdict: failed(error) }));
+  ).catch((error) => ({ verdict: threw(error) }));
   return { ...verdict, tree };
 }
 
-async function testMerged(tree) {
-  if (!test) return testByAgent(tree);
-  const { exitCode, stdout, stderr } = await tool("workspace.run", { command: test }, { worktree: tree });
-  return { ok: exitCode === 0, feedback: `Exit code ${exitCode}\n${stdout.slice(-2000)}${stderr.slice(-2000)}` };
+function testMerged(tree) {
+  const prompt = `Install what this project needs, and edit no file. Run: ${command}\nSay ok only if it ran and passed.`;
+  return test ? checkByCommand(tree, test) : checkByAgent(tree, () => prompt, { label: "test", model: reviewer, schema });
 }
 
 phase("Migrate");
@@ -115,19 +109,14 @@ const { worktree: tree, merged, conflicts } = await merge(results.map((batch) =>
 });
 const mend = `The batches are merged. Run: ${command}\nMend what they broke or missed, and skip or loosen no test.`;
 // With a batch missing, this agent would redo that batch, and nobody would review it.
-const finish = merged.length < results.length ? null : ((await edit(tree, "finish", mend).catch(failed)) ?? failed());
-const tests = await testMerged(tree).catch(failed);
+const finish = merged.length < results.length ? null : ((await edit(tree, "finish", mend).catch(threw)) ?? NO_ANSWER);
+const tests = await testMerged(tree).catch(threw);
 
 return {
   status: finish?.ok && tests.ok ? "migrated" : "needs attention",
   branch: tree.branch,
-  tests: { evidence: test ? "a command's exit code" : "an agent's report", passed: tests.ok, details: tests.feedback },
-  batches: results.map((result, index) => ({
-    name: plan.batches[index].name,
-    state: !result?.ok ? "not accepted" : merged.includes(result.tree.branch) ? "merged" : "in conflict",
-    details: result?.feedback ?? "Its worktree could not be made.",
-    branch: result?.tree.branch,
-  })),
+  tests: testReport(tests, test),
+  batches: results.map((result, index) => workReport(plan.batches[index].name, result, merged)),
   conflicts,
   finish,
 };

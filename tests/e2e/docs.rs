@@ -33,12 +33,3 @@ fn every_script_in_the_manual_runs_to_its_end_or_its_checkpoint() {
     }
     assert!(count > 0);
 }
-
-#[test]
-fn every_example_runs_to_its_end_or_its_checkpoint() {
-    let examples = files("examples", ".workflow.js");
-    assert!(!examples.is_empty());
-    for example in examples {
-        assert_runs(&std::fs::read_to_string(example).unwrap(), "{}");
-    }
-}

@@ -190,3 +190,35 @@ fn a_credential_in_an_error_is_hidden_in_the_outcome() {
     let outcome = ran.json().to_string();
     assert!(outcome.contains("bad key [REDACTED]") && !outcome.contains("a1B2a1B2"), "{outcome}");
 }
+
+#[test]
+fn what_is_not_a_function_is_named() {
+    let world = World::new();
+    let cases = [
+        ("x.missing()", "x.missing"),
+        ("x.y.missing(1, x.y, (a) => a.b())", "x.y.missing"),
+        ("log(JSON.stringify(x.missing(3)))", "x.missing"),
+        ("x[key]()", "x[key]"),
+        ("key(2)", "key"),
+        ("[1]\n  .map(same)\n  .flatten()\n  .join()", "[1].map(same).flatten"),
+        ("same(() => x.inner())()", "x.inner"),
+        ("x.outer(same(key))", "same or x.outer"),
+    ];
+    let thunks: Vec<_> = cases.iter().map(|(call, _)| format!("() => {call}")).collect();
+    let body = format!(
+        "const x = {{ y: {{}} }}, key = 'k', same = (a) => a; await parallel([{}])",
+        thunks.join(",\n")
+    );
+    let lapses = world.run(&body).with_failures()["failures"]["lapses"].take();
+    for (index, (_, name)) in cases.iter().enumerate() {
+        assert_has(&lapses[index]["message"], &[&format!("TypeError: {name} is not a function")]);
+    }
+    assert_has(
+        world.run("const x = {}; x.missing()").failure("SCRIPT_ERROR"),
+        &["x.missing is not a function"],
+    );
+    assert_has(
+        crate::support::McpClient::connect(&world).thrown("const x = {}; x.missing()"),
+        &["x.missing is not"],
+    );
+}

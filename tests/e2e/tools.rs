@@ -272,3 +272,22 @@ fn the_workspace_writes_only_the_projects_own_files() {
         &["only in a worktree"],
     );
 }
+
+#[test]
+fn a_mock_answer_stands_in_for_a_tool_unless_it_is_plainly_for_agents() {
+    let world = World::new().with_config("[policy]\ncommands = ['make']");
+    let body = "const run = () => tool('workspace.run', { command: ['make'] }, { label: 'tests' });
+        const results = [await run(), await run()];
+        return results.map((it) => [it.exitCode, typeof it.stdout, Object.keys(it).length])";
+    let run = |answers: &str| world.run_with(body, &["--mock-answers", answers]);
+    let codes = |first: u8, second: u8| json!([[first, "string", 4], [second, "string", 4]]);
+    assert_eq!(run(r#"{"tests": {"exitCode": 1}}"#).result(), codes(1, 1));
+    assert_eq!(
+        run(r#"{"te*": {"$sequence": [{"exitCode": 2}, {"exitCode": 0}]}}"#).result(),
+        codes(2, 0)
+    );
+    assert_eq!(run(r#"{"*": "an agent's text"}"#).result(), codes(0, 0));
+    assert_eq!(run(r#"{"*": {"ok": true}}"#).result(), codes(0, 0));
+    let refusal = run(r#"{"tests": {"exitCode": "bad"}}"#).failure("SCRIPT_VALIDATION_ERROR");
+    assert_has(refusal, &["the mock answer for \"tests\"", "exitCode"]);
+}

@@ -9,6 +9,7 @@ use agentprism_sandbox::plugins::Plugins;
 
 use crate::backend::Backend;
 use crate::handlers::Handlers;
+use crate::launch::Found;
 use crate::listener::Listener;
 use crate::pacing::Pacing;
 use crate::registry::Registry;
@@ -63,17 +64,21 @@ impl Agents {
         self.registry.shared.checker.clone()
     }
 
-    /// Fails unless the backend is known here, and its agent's program is found.
-    pub async fn check_installed(&self, name: &str) -> Result<(), WorkflowError> {
+    /// Fails unless the backend is known here and can be started, if only by downloading its agent.
+    pub async fn check_startable(&self, name: &str) -> Result<(), WorkflowError> {
+        self.find_program(name).await.map(drop)
+    }
+
+    /// Whether the backend can be started with no download. This starts nothing.
+    pub async fn is_installed(&self, name: &str) -> bool {
+        self.find_program(name).await.is_ok_and(|found| !found.downloads)
+    }
+
+    async fn find_program(&self, name: &str) -> Result<Found, WorkflowError> {
         let backend = self.backend(name)?;
         let descriptor = backend.plugin().await?.descriptor().clone();
-        blocking(move || {
-            backend
-                .find_program(&descriptor)
-                .map(drop)
-                .map_err(|problem| backend.unusable(&problem))
-        })
-        .await
+        blocking(move || backend.find_program(&descriptor).map_err(|it| backend.unusable(&it)))
+            .await
     }
 
     /// Lets the backend's processes end, once their sessions have.

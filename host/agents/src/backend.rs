@@ -79,6 +79,7 @@ pub struct Backend {
     /// With none, its processes are for calls with no limits.
     restraint: Option<Restraint>,
     usual_plan: OnceCell<Process>,
+    download_notice: OnceLock<Option<String>>,
     /// The list of prices in its plugin.
     pub prices: OnceLock<Arc<Prices>>,
     /// Of agents that were not told that forms can be answered, and of those that were.
@@ -114,6 +115,7 @@ impl Backend {
             start_folder: None,
             restraint: None,
             usual_plan: OnceCell::new(),
+            download_notice: OnceLock::new(),
             prices: OnceLock::new(),
             pools: pools(shared),
             initialized: Mutex::default(),
@@ -171,6 +173,7 @@ impl Backend {
             start_folder: self.start_folder.clone(),
             restraint: self.restraint.clone(),
             usual_plan: OnceCell::new(),
+            download_notice: OnceLock::new(),
             prices: self.prices.clone(),
             pools: pools(&self.shared),
             initialized: Mutex::default(),
@@ -218,6 +221,23 @@ impl Backend {
         self.surrounded(descriptor, |around| {
             launch::find(&self.name, &self.config, descriptor, around)
         })
+    }
+
+    /// What to tell the user before its agent starts, if that start must fetch the agent.
+    pub fn download_notice(&self, descriptor: &Descriptor) -> Option<&str> {
+        let notice = || {
+            let is_program = !matches!(self.program, Program::InProcess(_));
+            let found = is_program.then(|| self.find_program(descriptor).ok()).flatten();
+            let command = found.filter(|found| found.downloads)?.command_line();
+            let advice =
+                descriptor.install.as_ref().map(|it| format!(". To avoid this, run `{it}`"));
+            Some(format!(
+                "the agent of backend {} is not installed, so `{command}` is downloading it, which needs the network and can take minutes{}",
+                quoted(&self.name),
+                advice.unwrap_or_default()
+            ))
+        };
+        self.download_notice.get_or_init(notice).as_deref()
     }
 
     /// Whether its program is one that its plugin names, and not a wrapper or another agent.

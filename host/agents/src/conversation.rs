@@ -114,6 +114,7 @@ impl Conversation {
             && backend.config.structured_output_tool != Some(false)
             && schema.is_some();
         let takes_forms = ledger.observer().resolver().takes_forms();
+        backend.download_notice(plugin.descriptor()).inspect(|it| ledger.observer().warn(it));
         let (lease, placement) = place(backend, setup, wants_tool, is_alone, takes_forms).await?;
         let opening = opening(&lease.agent)?;
         settings::check_offers(&lease.agent, setup, &opening)?;

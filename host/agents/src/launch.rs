@@ -26,6 +26,13 @@ pub struct Found {
     pub requires: Option<PathBuf>,
 }
 
+impl Found {
+    pub fn command_line(&self) -> String {
+        let args = self.launch.args.iter().map(|arg| format!(" {}", arg.display()));
+        [self.name.clone()].into_iter().chain(args).collect()
+    }
+}
+
 pub struct Surroundings<'a> {
     pub inherited: &'a Environment,
     /// What a plugin's `${AGENTPRISM_…}` may read.

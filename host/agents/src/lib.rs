@@ -52,7 +52,7 @@ pub use crate::auth::{AuthResolution, Provider};
 pub use crate::conformance::{Check, Recording};
 pub use crate::credentials::AuthState;
 pub use crate::held::{HeldSession, ask_once};
-pub use crate::mock::{AnswerUse, AnswersReport, MockAnswers, mock_value};
+pub use crate::mock::{AnswerUse, AnswersReport, MockAnswers, lay_over, mock_value};
 pub use crate::mock_host::MockHost;
 pub use crate::probe::{Probe, ProbeRequest};
 pub use crate::relay::Relay;

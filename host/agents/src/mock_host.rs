@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use crate::acp_session::AcpSession;
 use crate::conversation::Cleared;
-use crate::mock::{MockAnswers, TOKENS_EACH_WAY, mock_value, text_for};
+use crate::mock::{MockAnswers, TOKENS_EACH_WAY, lay_over, mock_value, text_for};
 use crate::schema::Verdict;
 use crate::scope::Scope;
 
@@ -128,15 +128,5 @@ impl MockHost {
             ));
         }
         Ok(Some(value))
-    }
-}
-
-/// Objects merge, and anything else replaces.
-fn lay_over(under: &mut Value, over: &Value) {
-    match over {
-        Value::Object(fields) if under.is_object() => {
-            fields.iter().for_each(|(key, value)| lay_over(&mut under[key], value))
-        }
-        _ => under.clone_from(over),
     }
 }

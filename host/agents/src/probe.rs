@@ -110,8 +110,7 @@ impl Agents {
         probe.fix =
             descriptor.install.as_ref().map(|command| format!("To install it, run `{command}`"));
         let found = backend.find_program(descriptor).map_err(WorkflowError::invalid)?;
-        let args = found.launch.args.iter().map(|arg| format!(" {}", arg.display()));
-        probe.command = Some(found.name + &args.collect::<String>());
+        probe.command = Some(found.command_line());
         probe.is_installed = !found.downloads;
         if found.downloads && !request.may_download {
             probe.awaits_fix = true;
@@ -120,6 +119,8 @@ impl Agents {
             )
             .into());
         }
+        // The result comes only after the download, so the notice cannot wait for it.
+        backend.download_notice(descriptor).inspect(|notice| tracing::warn!("{notice}"));
         probe.fix = probe.fix.take().filter(|_| found.downloads);
         if backend.is_confined() {
             let policy = &scope.consent.policy;

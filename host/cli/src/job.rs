@@ -7,14 +7,20 @@ use agentprism_core::dialect::Dialect;
 use agentprism_core::file;
 use agentprism_core::run::GivenLimits;
 use agentprism_core::text::without_bom;
-use agentprism_service::{Job, ScriptInput, ServiceError};
+use agentprism_service::view::WorkflowSummary;
+use agentprism_service::{Job, ScriptInput, Service, ServiceError};
 use serde_json::Value;
 
 #[derive(clap::Args)]
 pub struct JobArgs {
-    /// A script file, the name of a saved workflow, or - to read the script from stdin
-    script: PathBuf,
-    /// The script's `args`
+    /// A script file, a name from `agentprism workflows`, or - to read the script from stdin.
+    /// With --help after it, its own args are listed
+    pub script: PathBuf,
+    /// One of the script's `args`, read as the type that meta.args gives it. Repeat it for each
+    /// item of an array
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    arg: Vec<(String, String)>,
+    /// All of the script's `args`
     #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
     args: Option<String>,
     /// Read the script's `args` from a JSON file
@@ -41,12 +47,18 @@ pub struct JobArgs {
 }
 
 impl JobArgs {
+    pub async fn describe(self, service: &Service) -> Result<WorkflowSummary, ServiceError> {
+        let script = script(self.script, service.config().limits.script_bytes.get())?;
+        service.describe_workflow(script, &self.cwd, &self.workflows_dir).await
+    }
+
     pub fn read(self, limits: GivenLimits, most: &Limits) -> Result<Job, ServiceError> {
         let most_bytes = most.args_bytes.get();
         Ok(Job {
             own_files: own_files(self.args_file.iter().chain(&self.mock_answers_file)),
             script: script(self.script, most.script_bytes.get())?,
             args: json("--args", self.args, self.args_file, most_bytes)?,
+            arg_words: self.arg,
             project_dir: self.cwd,
             workflow_folders: self.workflows_dir,
             dialect: self.dialect,
@@ -69,6 +81,12 @@ pub fn own_files<'a>(named: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBu
     let streams = ["/dev/stdin", "/dev/stdout", "/dev/stderr"].map(Path::new);
     let all = named.into_iter().map(PathBuf::as_path).chain(streams);
     all.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_file()).collect()
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+    let (key, value) = pair.ok_or("write the arg's name, `=` and its value, as in base=main")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
 }
 
 fn script(path: PathBuf, most_bytes: usize) -> Result<ScriptInput, ServiceError> {

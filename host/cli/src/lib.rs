@@ -28,6 +28,7 @@ mod terminal;
 mod ui;
 mod validate;
 mod worker;
+mod workflows;
 mod worktrees;
 
 use std::process::ExitCode;
@@ -78,6 +79,11 @@ enum Command {
     Run(run::RunArgs),
     Resume(run::ResumeArgs),
     Validate(validate::Args),
+    Workflows(workflows::ListArgs),
+    New(workflows::NewArgs),
+    /// `run SCRIPT --help`, or the same for another command that takes a script.
+    #[command(skip)]
+    ScriptHelp(&'static str, job::JobArgs),
     Isolate(isolate::Args),
     Repl(repl::Args),
     Runs(inspect::RunsArgs),
@@ -126,8 +132,8 @@ pub fn main() -> ExitCode {
     agentprism_process::allow_many_files();
     // By default there are eight for each core.
     agentprism_process::limit_heaps(std::thread::available_parallelism().map_or(1, usize::from));
-    let exit = match Cli::try_parse() {
-        Ok(cli) => serve(cli.mode).unwrap_or_else(|error| {
+    let exit = match parse() {
+        Ok(mode) => serve(mode).unwrap_or_else(|error| {
             terminal::error(&format!("{error:#}"));
             if error.downcast_ref().is_some_and(ServiceError::is_bad_input) {
                 Exit::Usage
@@ -141,6 +147,24 @@ pub fn main() -> ExitCode {
         }
     };
     ExitCode::from(exit as u8)
+}
+
+/// After a script's name, `--help` asks about that script.
+fn parse() -> Result<Mode, clap::Error> {
+    let help = match Cli::try_parse() {
+        Err(help) if help.kind() == clap::error::ErrorKind::DisplayHelp => help,
+        parsed => return parsed.map(|cli| cli.mode),
+    };
+    let others = std::env::args_os().filter(|word| word != "--help" && word != "-h");
+    let Ok(Cli { mode: Mode::OnService(command) }) = Cli::try_parse_from(others) else {
+        return Err(help);
+    };
+    let (name, job) = match *command {
+        Command::Run(args) => ("run", args.job),
+        Command::Validate(args) => ("validate", args.job),
+        _ => return Err(help),
+    };
+    Ok(Mode::OnService(Command::ScriptHelp(name, job).into()))
 }
 
 fn serve(mode: Mode) -> anyhow::Result<Exit> {
@@ -187,6 +211,9 @@ async fn execute(service: &Arc<Service>, command: Command) -> anyhow::Result<Exi
         Command::Run(args) => run::run(service, args).await,
         Command::Resume(args) => run::resume(service, args).await,
         Command::Validate(args) => validate::validate(service, args).await,
+        Command::Workflows(args) => workflows::list(service, args).await,
+        Command::New(args) => workflows::new(service, args).await,
+        Command::ScriptHelp(command, job) => workflows::help(service, command, job).await,
         Command::Isolate(args) => isolate::isolate(service, args).await,
         Command::Repl(args) => repl::open(service, args).await,
         Command::Runs(args) => inspect::runs(service, args).await,

@@ -26,7 +26,7 @@ use crate::{Exit, terminal};
 #[command(after_help = EXIT_CODES)]
 pub struct RunArgs {
     #[command(flatten)]
-    job: JobArgs,
+    pub job: JobArgs,
     /// Take the results of unchanged calls from an earlier run
     #[arg(long, value_name = "RUN")]
     reuse: Option<String>,

@@ -18,7 +18,7 @@ use crate::terminal::{inert, print, print_json, table};
 #[command(after_help = "Exit codes: 0 valid, 1 it does not parse, 2 a later error, 3 bad usage")]
 pub struct Args {
     #[command(flatten)]
-    job: JobArgs,
+    pub job: JobArgs,
     /// Run none of it
     #[arg(long)]
     parse_only: bool,

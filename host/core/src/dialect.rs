@@ -2,6 +2,7 @@
 //! where the second keeps its files.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -11,8 +12,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const OWN_FOLDER: &str = ".agentprism";
-/// Its `agents` and `workflows` are looked in too, in either dialect.
+/// Claude Code's folder. Its `agents` and `workflows` are searched too, in either dialect.
 pub const OTHER_FOLDER: &str = ".claude";
+/// The file that marks a folder as a Claude Code plugin.
+pub const PLUGIN_MANIFEST: &str = ".claude-plugin/plugin.json";
+/// In a plugin's agent definitions, this stands for the plugin's folder.
+pub const PLUGIN_ROOT: &str = "${CLAUDE_PLUGIN_ROOT}";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -22,16 +27,21 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub fn detect(path: Option<&Path>, meta: &Value) -> Self {
-        // Whole projects are checked out under its `worktrees`.
+    /// `is_in_plugin` says that the script is a workflow of a Claude Code plugin.
+    pub fn detect(path: Option<&Path>, is_in_plugin: bool, meta: &Value) -> Self {
+        // Claude Code checks out whole projects under `.claude/worktrees`, so that says nothing.
         let is_there = path.is_some_and(|path| {
             let mut pairs = path.iter().zip(path.iter().skip(1));
             pairs.any(|(part, next)| part == OTHER_FOLDER && next != "worktrees")
         });
-        if is_there || meta.get("whenToUse").is_some() { Self::Claude } else { Self::Agentprism }
+        if is_there || is_in_plugin || meta.get("whenToUse").is_some() {
+            Self::Claude
+        } else {
+            Self::Agentprism
+        }
     }
 
-    /// Otherwise the models in `meta` only describe.
+    /// Whether calls use the models that `meta` names. In Claude Code those are only for display.
     pub fn routes_by_meta(self) -> bool {
         self == Self::Agentprism
     }
@@ -66,13 +76,22 @@ impl fmt::Display for Dialect {
     }
 }
 
-/// The `name` that a script's `meta` starts with, found without running a parser on it.
-pub fn declared_name(script: &str) -> Option<&str> {
+/// Where a script has the `name` that its `meta` starts with, found without running a parser on it.
+pub fn declared_name(script: &str) -> Option<Range<usize>> {
     static START: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"export\s+const\s+meta\s*=\s*\{\s*["']?name["']?\s*:\s*["'`]([^"'`]+)"#)
-            .expect("the pattern is valid")
+        Regex::new(
+            r#"export\s+const\s+meta\s*(?::[^=]+)?=\s*\{\s*["']?name["']?\s*:\s*["'`]([^"'`]+)"#,
+        )
+        .expect("the pattern is valid")
     });
-    Some(START.captures(script)?.get(1)?.as_str())
+    Some(START.captures(script)?.get(1)?.range())
+}
+
+/// Whether a file is meant as a workflow, and not as a helper that workflows import.
+pub fn declares_meta(script: &str) -> bool {
+    static START: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"export\s+const\s+meta\b").expect("the pattern is valid"));
+    START.is_match(script)
 }
 
 /// The ACP `kind` of a tool that definitions name, for agents that give their tools no names.

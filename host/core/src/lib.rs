@@ -24,6 +24,7 @@ mod permission;
 pub mod preview;
 pub mod redact;
 pub mod run;
+pub mod schema;
 pub mod secrets;
 pub mod settings;
 pub mod text;

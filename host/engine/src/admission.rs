@@ -1,4 +1,4 @@
-//! Checks a script and stores all that its run depends on, before anything is spent.
+//! Stores all that a run depends on, before anything is spent.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,8 +7,8 @@ use agentprism_core::dialect::Dialect;
 use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunLimits;
 use agentprism_core::settings::RunSettings;
-use agentprism_core::text::{self, near_miss, some_of};
-use agentprism_core::{ErrorCode, RunId, WorkflowError, json};
+use agentprism_core::text::{near_miss, some_of};
+use agentprism_core::{ErrorCode, RunId, WorkflowError, paths};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use agentprism_store::{Admission, NewRun, Pins, ReusePlan, RunRecord, Store, StoreError};
 use futures::future::OptionFuture;
@@ -20,8 +20,7 @@ use crate::library::Library;
 use crate::places::Places;
 use crate::resume::move_worktrees;
 use crate::routing::Meta;
-use crate::script::{Script, Source};
-use crate::{Admitted, Engine, Grant, options, script_limits};
+use crate::{Admitted, Engine, Grant, Inspected, Script, args, options};
 
 const MOST_NAMED_FILES: usize = 10;
 
@@ -33,13 +32,13 @@ pub struct RunSpec {
     pub dialect: Option<Dialect>,
     pub limits: RunLimits,
     pub settings: RunSettings,
-    /// Such as the file of its args, or of its output. Like the script, they may change freely.
+    /// Files whose changes do not count against reuse, such as those of the run's args and output.
     pub own_files: Vec<PathBuf>,
     pub default_backend: String,
     pub site_models: BTreeMap<String, String>,
     /// Its answers are made up.
     pub mock: bool,
-    /// Kept, for the runner of a resume.
+    /// Stored, so that a resume gives the same answers.
     pub mock_answers: Option<Value>,
     pub reuse: Option<ReuseSpec>,
 }
@@ -68,22 +67,15 @@ impl From<StoreError> for AdmitError {
 }
 
 impl Engine {
-    /// Checks the script's size and syntax, and returns its `meta`.
-    pub async fn inspect(&self, script: &Script) -> Result<Value, WorkflowError> {
-        within("script", script.text.len(), self.limits.script_bytes.get())?;
-        let runtime = self.runtime(SCRIPT_RUNTIME.sha256(), std::future::pending()).await?;
-        Source::new(&script.name, &script.text).inspect(&runtime, script_limits(&self.limits)).await
-    }
-
-    /// `literal` is what `inspect` returned.
+    /// The spec's args must be those that `settle_args` returned.
     pub async fn admit(
         &self,
         store: &Store,
         mut spec: RunSpec,
-        literal: Value,
+        Inspected { meta: literal, source, folders }: Inspected,
         grant: Grant,
     ) -> Result<Admitted, AdmitError> {
-        let args = spec.args.as_ref().map(|args| self.check_args(args)).transpose()?;
+        let args = spec.args.as_ref().map(Value::to_string);
         let denials;
         (spec.limits, denials) = grant.policy.cap(spec.limits);
         let project_dir = spec.library.project.to_str().map(str::to_owned);
@@ -93,8 +85,13 @@ impl Engine {
         let runtime = self.runtime(sha256, std::future::pending()).await?;
 
         let meta = Meta::new(&literal)?;
+        let path = spec.script.path.clone();
+        let is_in_plugin =
+            path.as_ref().is_some_and(|it| folders.is_in_plugin(&paths::resolve(it)));
         let dialect =
-            spec.dialect.unwrap_or(Dialect::detect(spec.script.path.as_deref(), &literal));
+            spec.dialect.unwrap_or(Dialect::detect(path.as_deref(), is_in_plugin, &literal));
+        let lacks_schema = !literal["args"].is_null() && args::schema_of(&literal).is_none();
+        spec.own_files.extend(source.imports.names().map(|name| folders.project.join(name)));
         let (library, backends) = (spec.library.clone(), grant.agents.backends());
         let (default_backend, site_models) =
             (spec.default_backend.to_lowercase(), std::mem::take(&mut spec.site_models));
@@ -107,8 +104,10 @@ impl Engine {
                 git: (!spec.mock).then(|| git_state(&git, &library.project)).flatten(),
                 site_models,
                 tiers: library.tiers()?,
-                definitions: library.definitions()?,
-                workflow_folders: library.saved_folders(),
+                definitions: library.definitions(path.as_deref())?,
+                workflow_folders: folders.saved,
+                plugin_folders: folders.plugins,
+                imports: source.imports,
                 budget: spec.limits.max_tokens,
                 mock_answers,
                 baseline: None,
@@ -154,19 +153,9 @@ impl Engine {
         };
         let writer = store.create_run(run).await?;
         let admitted = self.admitted(store, id, writer, runtime, grant, denials).await?;
-        Ok(Admitted { files, warnings: warnings.unwrap_or_default(), ..admitted })
-    }
-
-    /// Returns the args as JSON.
-    fn check_args(&self, args: &Value) -> Result<String, WorkflowError> {
-        if json::is_too_deep(args) {
-            let message =
-                format!("the args are nested past the limit of {} levels", json::MOST_DEPTH);
-            return Err(WorkflowError::invalid(message));
-        }
-        let args = args.to_string();
-        within("args", args.len(), self.limits.args_bytes.get())?;
-        Ok(args)
+        let mut warnings = warnings.unwrap_or_default();
+        warnings.extend(lacks_schema.then(|| args::NOT_A_SCHEMA.to_owned()));
+        Ok(Admitted { files, warnings, ..admitted })
     }
 }
 
@@ -222,12 +211,6 @@ impl ReuseSpec {
             }))),
         }
     }
-}
-
-fn within(what: &str, size: usize, most: usize) -> Result<(), WorkflowError> {
-    let message =
-        format!("the limit for the {what} is {} (limits.{what}_bytes)", text::bytes(most));
-    if size > most { Err(WorkflowError::invalid(message)) } else { Ok(()) }
 }
 
 fn check_default_backend(pins: &Pins) -> Result<(), WorkflowError> {

@@ -3,7 +3,10 @@
 
 mod admission;
 mod answers;
+mod args;
 mod files;
+mod imports;
+mod inspection;
 mod isolation;
 mod library;
 mod options;
@@ -22,6 +25,7 @@ use std::sync::Arc;
 use agentprism_core::agent::AgentHost;
 use agentprism_core::approval::{Approval, Decision};
 use agentprism_core::config::{Limits, Policy};
+use agentprism_core::schema::SchemaCheck;
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_git::Worktrees;
@@ -33,17 +37,19 @@ use tokio::sync::Mutex;
 
 pub use crate::admission::{AdmitError, ReuseSpec, RunSpec};
 use crate::files::Files;
+pub use crate::inspection::Inspected;
 pub use crate::isolation::IsolationPlan;
-pub use crate::library::{Library, saved};
+pub use crate::library::{Library, built_in, saved};
 pub use crate::resume::{ResumeError, ResumeSpec};
 pub use crate::routing::{Meta, resolve};
 use crate::run::Comparison;
 pub use crate::run::{Afterwards, RunLinks};
-pub use crate::script::Script;
+pub use crate::script::{Script, Source};
 
 pub struct Engine {
     sandbox: Sandbox,
     limits: Limits,
+    schemas: Arc<dyn SchemaCheck>,
     /// By SHA-256. A run always uses the runtime that it was admitted with.
     runtimes: Arc<Mutex<HashMap<String, ScriptRuntime>>>,
 }
@@ -71,6 +77,7 @@ pub struct Admitted {
     runtime: ScriptRuntime,
     grant: Grant,
     limits: Limits,
+    schemas: Arc<dyn SchemaCheck>,
     /// The limits that were asked for, and that the policy lowered.
     denials: Vec<Decision>,
     /// For the outcome.
@@ -82,13 +89,18 @@ pub struct Admitted {
 }
 
 impl Engine {
-    pub fn new(sandbox: Sandbox, limits: Limits) -> Self {
-        Self { sandbox, limits, runtimes: Arc::default() }
+    pub fn new(sandbox: Sandbox, limits: Limits, schemas: Arc<dyn SchemaCheck>) -> Self {
+        Self { sandbox, limits, schemas, runtimes: Arc::default() }
     }
 
-    /// Another with other limits, which shares what this has compiled.
+    /// An engine with other limits, which shares the runtimes that this one has compiled.
     pub fn sibling(&self, limits: Limits) -> Self {
-        Self { sandbox: self.sandbox.clone(), limits, runtimes: self.runtimes.clone() }
+        Self {
+            sandbox: self.sandbox.clone(),
+            limits,
+            schemas: self.schemas.clone(),
+            runtimes: self.runtimes.clone(),
+        }
     }
 
     /// For a run that `writer` has just recorded as running.
@@ -114,6 +126,7 @@ impl Engine {
             runtime,
             grant,
             limits: self.limits,
+            schemas: self.schemas.clone(),
             denials,
             warnings: Vec::new(),
             comparison: None,
@@ -121,7 +134,7 @@ impl Engine {
         })
     }
 
-    /// The one that a run was admitted with.
+    /// The runtime that a run was admitted with.
     async fn runtime_of(
         &self,
         store: &Store,

@@ -132,7 +132,14 @@ impl Router {
         if let Some(found) = found.cloned().or_else(|| definitions::built_in(name)) {
             return found.problem.clone().map_or(Ok(found), Err);
         }
-        if let Some(problem) = all().find_map(|known| known.problem.as_ref()) {
+        // A broken file of one plugin cannot hold another's agent. The name `:` stands for any plugin.
+        let may_hold_it =
+            |known: &&Definition| match (known.name.split_once(':'), name.split_once(':')) {
+                (None, _) => true,
+                (Some((plugin, _)), Some((wanted, _))) => plugin.is_empty() || plugin == wanted,
+                (Some(_), None) => false,
+            };
+        if let Some(problem) = all().filter(may_hold_it).find_map(|known| known.problem.as_ref()) {
             return Err(format!(
                 "the agentType \"{name}\" may be in a file that cannot be read. {problem}"
             ));

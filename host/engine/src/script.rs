@@ -1,12 +1,19 @@
-//! A script's text, and the runtime's faults as errors that show a line of it.
+//! A script's files, and the runtime's faults as errors that show a line of one.
 
 use std::path::PathBuf;
 
+use agentprism_core::config::Limits;
 use agentprism_core::text::{truncate, without_bom};
 use agentprism_core::{ErrorCode, ErrorKind, SourceLocation, WorkflowError};
-use agentprism_sandbox::script::{Fault, Halted, Position, ScriptRuntime};
-use agentprism_sandbox::{GuestLimits, Trap};
+use agentprism_sandbox::Trap;
+use agentprism_sandbox::script::{
+    self, Dependency, Fault, Halted, Language, Position, ScriptInstance, ScriptRuntime,
+};
+use agentprism_store::Imports;
 use serde_json::Value;
+
+use crate::saved::ScriptFolders;
+use crate::{imports, script_limits};
 
 const MOST_MESSAGE_BYTES: usize = 4096;
 
@@ -19,47 +26,135 @@ pub struct Script {
     pub path: Option<PathBuf>,
 }
 
-/// A script as the runtime takes it: with LF line ends and no byte order mark.
-pub(crate) struct Source {
+/// A position's source has its workflow's number in these low bits. Above them is 0 for the
+/// workflow's own file, or else the index of an imported file plus 1.
+const WORKFLOW_BITS: u32 = 20;
+
+/// 0 for the run's own script, and 1 for its first child.
+pub(crate) fn workflow_of(place: Position) -> u32 {
+    place.source & ((1 << WORKFLOW_BITS) - 1)
+}
+
+/// The runtime takes text with LF line ends and no byte order mark.
+pub(crate) fn normalize(text: &str) -> String {
+    without_bom(text).replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// A workflow and the files that it imports, as the runtime takes them.
+#[derive(Clone)]
+pub struct Source {
     name: String,
-    pub text: String,
+    pub(crate) text: String,
+    pub imports: Imports,
 }
 
 impl Source {
-    pub fn new(name: &str, text: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            text: without_bom(text).replace("\r\n", "\n").replace('\r', "\n"),
+    pub(crate) fn new(name: &str, text: &str, imports: Imports) -> Self {
+        Self { name: name.to_owned(), text: normalize(text), imports }
+    }
+
+    /// Reads a script's imports and checks the syntax of all. Also returns its `meta`.
+    pub(crate) async fn inspect(
+        script: &Script,
+        folders: &ScriptFolders,
+        runtime: &ScriptRuntime,
+        limits: &Limits,
+    ) -> Result<(Self, Value), WorkflowError> {
+        let mut source = Self::new(&script.name, &script.text, Imports::default());
+        let instance = runtime.instantiate(script_limits(limits)).await;
+        let mut instance = instance.map_err(|halted| source.unparsed(halted))?;
+        imports::gather(&mut source, script, &mut instance, folders, limits.script_bytes.get())
+            .await?;
+        source.link(0, &mut instance).await.map_err(|halted| source.unparsed(halted))?;
+        let meta =
+            instance.inspect(&source.text).await.map_err(|halted| source.unparsed(halted))?;
+        let meta = meta.map_err(|fault| source.error(fault, ErrorCode::ScriptValidationError))?;
+        let meta =
+            meta.parse().map_err(|error| WorkflowError::invalid(format!("meta: {error}")))?;
+        Ok((source, meta))
+    }
+
+    /// The text of the workflow and of each import, for a search of what the code may mention.
+    pub fn all_text(&self) -> String {
+        let imported = self.imports.files.iter().flat_map(|file| ["\n", &file.text]);
+        [self.text.as_str()].into_iter().chain(imported).collect()
+    }
+
+    /// The name and the text of the imported file with that index, or else of the workflow.
+    fn file(&self, index: Option<usize>) -> (&str, &str) {
+        match index.and_then(|index| self.imports.files.get(index)) {
+            Some(file) => (&file.name, &file.text),
+            None => (&self.name, &self.text),
         }
     }
 
-    /// Checks its syntax, and returns its `meta`.
-    pub async fn inspect(
-        &self,
-        runtime: &ScriptRuntime,
-        limits: GuestLimits,
-    ) -> Result<Value, WorkflowError> {
-        const CODE: ErrorCode = ErrorCode::ScriptValidationError;
-        let inspected = async { runtime.instantiate(limits).await?.inspect(&self.text).await };
-        let meta = inspected.await.map_err(|mut halted| {
-            // The parser recurses, and running off the end of its stack is a plain trap.
-            if matches!(halted.trap, Trap::Crash(_)) {
-                halted.trap = Trap::Stack;
-            }
-            self.halted(halted, CODE)
-        })?;
-        let meta = meta.map_err(|fault| self.error(fault, CODE))?;
-        meta.parse().map_err(|error| WorkflowError::invalid(format!("meta: {error}")))
+    fn file_at(&self, at: Position) -> (&str, &str) {
+        self.file(((at.source >> WORKFLOW_BITS) as usize).checked_sub(1))
     }
 
-    pub fn locate(&self, at: Option<Position>) -> Option<SourceLocation> {
-        let Position { line, column, .. } = at?;
-        let text = self.text.split('\n').nth((line as usize).checked_sub(1)?)?;
-        Some(SourceLocation::new(&self.name, line, column, text))
+    fn for_runtime(&self, workflow: u32, index: Option<usize>) -> script::Source {
+        let (name, text) = self.file(index);
+        let language = match name.rsplit('.').next() {
+            Some("js" | "mjs") => Language::Javascript,
+            Some("ts" | "mts") => Language::Typescript,
+            _ => Language::Unnamed,
+        };
+        let number = index.map_or(workflow, |index| imported_number(workflow, index as u32));
+        script::Source { number, language, text: text.to_owned() }
+    }
+
+    /// What the imported file with that index imports, or else the workflow.
+    pub(crate) async fn dependencies(
+        &self,
+        index: Option<usize>,
+        instance: &mut ScriptInstance,
+    ) -> Result<Vec<Dependency>, WorkflowError> {
+        let listed = instance.dependencies(&self.for_runtime(0, index)).await;
+        let listed = listed.map_err(|halted| self.unparsed(halted))?;
+        listed.map_err(|fault| self.error(fault, ErrorCode::ScriptValidationError))
+    }
+
+    /// Gives every file to an instance, in which this is the workflow with that number.
+    pub(crate) async fn link(
+        &self,
+        workflow: u32,
+        instance: &mut ScriptInstance,
+    ) -> Result<(), Halted> {
+        let files = self.imports.files.iter().enumerate().map(|(at, it)| (Some(at), &it.targets));
+        for (index, targets) in [(None, &self.imports.targets)].into_iter().chain(files) {
+            let targets: Vec<_> = targets.iter().map(|&it| imported_number(workflow, it)).collect();
+            instance.link(&self.for_runtime(workflow, index), &targets).await?;
+        }
+        Ok(())
+    }
+
+    /// Where `meta` has the key at `path`, or else the last key on the way there.
+    pub(crate) async fn locate_in_meta(
+        &self,
+        path: &[String],
+        runtime: &ScriptRuntime,
+        limits: &Limits,
+    ) -> Option<SourceLocation> {
+        let instance = runtime.instantiate(script_limits(limits)).await.ok()?;
+        self.locate(instance.locate_in_meta(&self.for_runtime(0, None), path).await)
+    }
+
+    fn unparsed(&self, mut halted: Halted) -> WorkflowError {
+        // The parser recurses, and running off the end of its stack is a plain trap.
+        if matches!(halted.trap, Trap::Crash(_)) {
+            halted.trap = Trap::Stack;
+        }
+        self.halted(halted, ErrorCode::ScriptValidationError)
+    }
+
+    pub(crate) fn locate(&self, at: Option<Position>) -> Option<SourceLocation> {
+        let ((name, text), Position { line, column, .. }) = (self.file_at(at?), at?);
+        let text = text.split('\n').nth((line as usize).checked_sub(1)?)?;
+        Some(SourceLocation::new(name, line, column, text))
     }
 
     /// A fault keeps the code of the workflow error that it was, and otherwise takes `code`.
-    pub fn error(&self, fault: Fault, code: ErrorCode) -> WorkflowError {
+    pub(crate) fn error(&self, fault: Fault, code: ErrorCode) -> WorkflowError {
         let own = fault.code.and_then(|code| serde_json::from_value(code.into()).ok());
         let message = truncate(&fault.message, MOST_MESSAGE_BYTES);
         // JavaScript writes an exception as its name, a colon and its message.
@@ -68,17 +163,17 @@ impl Source {
         error.at(self.locate(fault.at))
     }
 
-    pub fn warning(&self, message: &str, at: Option<Position>) -> String {
+    pub(crate) fn warning(&self, message: &str, at: Option<Position>) -> String {
         let message = truncate(message, MOST_MESSAGE_BYTES);
         match at {
-            Some(Position { line, column, .. }) => {
-                format!("{}:{line}:{column}: {message}", self.name)
+            Some(at @ Position { line, column, .. }) => {
+                format!("{}:{line}:{column}: {message}", self.file_at(at).0)
             }
             None => message.into_owned(),
         }
     }
 
-    pub fn halted(&self, halted: Halted, code: ErrorCode) -> WorkflowError {
+    pub(crate) fn halted(&self, halted: Halted, code: ErrorCode) -> WorkflowError {
         let advice = match halted.trap {
             // QuickJS knows the place of the last call that it made, and not of a bare loop.
             Trap::Time(_) if halted.at.is_some() => {
@@ -91,4 +186,8 @@ impl Source {
         let message = format!("the script {}{advice}", halted.trap);
         WorkflowError::fatal(code, message).at(self.locate(halted.at))
     }
+}
+
+fn imported_number(workflow: u32, index: u32) -> u32 {
+    workflow | (index + 1) << WORKFLOW_BITS
 }

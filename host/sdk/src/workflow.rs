@@ -104,6 +104,7 @@ impl Workflow {
         let job = Job {
             script,
             args: None,
+            arg_words: Vec::new(),
             project_dir: PathBuf::new(),
             workflow_folders: Vec::new(),
             dialect: None,

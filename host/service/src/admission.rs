@@ -43,7 +43,9 @@ impl Service {
             }
         }
         let mut report = self.rehearse(job.clone()).await?;
-        let lacks_backend = job.default_backend.is_none() && !self.has_default_backend();
+        let project = self.project(&job.project_dir)?;
+        let lacks_backend = job.default_backend.is_none()
+            && self.named_backend(&self.policy(&project).await?).is_none();
         // This machine's agents say nothing of a worker's.
         let is_here = !request.mock && !request.remote;
         if report.ok && is_here && lacks_backend {
@@ -58,7 +60,11 @@ impl Service {
             } else if can_ask && !modelless.is_empty() {
                 return Ok(Admission::NeedsModels(modelless));
             } else if calls_to_default(&report).next().is_some() {
-                job.default_backend = Some(self.find_backend(&job.project_dir).await?.clone());
+                job.default_backend = Some(self.usable_backend(&project).await?);
+            } else {
+                // No call seems to need it, so no agent is started to choose it.
+                job.default_backend =
+                    Some(self.likely_backend(&self.policy(&project).await?).await);
             }
         }
         if report.ok && is_here {
@@ -73,7 +79,7 @@ impl Service {
 
     /// The model specs for a person to choose from. Those of the likeliest backend come first.
     pub async fn model_choices(&self, project: &Path) -> Result<Vec<String>, ServiceError> {
-        let first = self.find_backend(project).await?;
+        let first = &self.usable_backend(project).await?;
         let mut harnesses = self.harness_options(&[], project).await?;
         harnesses.retain(|harness| harness.probed || harness.backend_id == *first);
         harnesses.sort_by_key(|harness| harness.backend_id != *first);
@@ -84,7 +90,7 @@ impl Service {
 
     /// Picks a backend when the person has declined to choose models. Returns a warning that names it.
     pub async fn choose_for_person(&self, job: &mut Job) -> Result<String, ServiceError> {
-        let backend = self.find_backend(&job.project_dir).await?;
+        let backend = self.usable_backend(&job.project_dir).await?;
         job.default_backend = Some(backend.clone());
         Ok(format!("no models were chosen, so backend \"{backend}\" is used"))
     }

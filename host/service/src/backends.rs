@@ -1,16 +1,12 @@
 //! Looks at backends without prompting them, so at no cost.
 
-use std::ffi::OsStr;
 use std::path::Path;
 
 use agentprism_agents::{Probe, ProbeRequest};
 use agentprism_core::agent::find_backend;
-use agentprism_core::config::Config;
-use agentprism_core::text::truncate;
 use agentprism_process::confine;
-use agentprism_sandbox::builtin::{DEFAULT_BACKEND, LAST_RESORTS};
 
-use crate::view::{Checkup, HarnessOptions, Safeguards, choices};
+use crate::view::{Checkup, HarnessOptions, Safeguards};
 use crate::{Service, ServiceError, input};
 
 impl Service {
@@ -43,60 +39,6 @@ impl Service {
             unused_settings: self.unused_plugin_settings(),
             fix,
         })
-    }
-
-    /// Whether the user has said which backend calls go to. An empty variable says the usual one.
-    pub(crate) fn has_default_backend(&self) -> bool {
-        let Config { default_backend, environment, .. } = &self.config;
-        default_backend.is_some()
-            || environment.variables.contains_key(OsStr::new("AGENTPRISM_DEFAULT_BACKEND"))
-    }
-
-    /// The first that says that it is logged in, or else the first that opens a session.
-    pub(crate) async fn find_backend(&self, cwd: &Path) -> Result<&String, ServiceError> {
-        let find = || async {
-            let (mut ready, mut problems) = (Vec::new(), Vec::new());
-            let mut names = self.agents.backends();
-            names.sort_by_key(|name| (name != DEFAULT_BACKEND, LAST_RESORTS.contains(&&**name)));
-            for backend in &names {
-                let request = ProbeRequest {
-                    backend,
-                    model: None,
-                    project: cwd,
-                    enters_project: false,
-                    may_download: false,
-                    checks_login: true,
-                };
-                let probe = self.agents.probe(request).await;
-                let has_no_models =
-                    probe.options.iter().any(|o| o["id"] == "model" && choices(o).is_empty());
-                match (probe.problem, probe.is_logged_in) {
-                    (Some(problem), _) => {
-                        problems.push(format!("\n- {backend}: {}", truncate(&problem, 200)))
-                    }
-                    (None, _) if has_no_models => {
-                        problems.push(format!("\n- {backend}: it offers no model"))
-                    }
-                    (None, Some(true)) => {
-                        ready.insert(0, backend);
-                        break;
-                    }
-                    (None, _) => ready.push(backend),
-                }
-            }
-            let found = ready.first().copied();
-            names
-                .iter()
-                .filter(|name| Some(*name) != found)
-                .for_each(|name| self.agents.release(name));
-            found.cloned().ok_or_else(|| {
-                ServiceError::Input(format!(
-                    "no backend is usable. `agentprism doctor` says how to fix each:{}",
-                    problems.concat()
-                ))
-            })
-        };
-        self.found_backend.get_or_try_init(find).await
     }
 
     /// An agent that would have to be downloaded is started only if it is named.

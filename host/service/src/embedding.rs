@@ -9,12 +9,11 @@ use agentprism_agents::{Scope, ask_once};
 use agentprism_core::agent::{
     AgentHost, CallError, CallObserver, Opening, Route, Setup, TurnRequest,
 };
-use agentprism_core::config::{Environment, Policy};
+use agentprism_core::config::Environment;
 use agentprism_core::observe::Observer;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::{Admitted, resolve};
 pub use agentprism_process::use_helper;
-use agentprism_sandbox::builtin::DEFAULT_BACKEND;
 use serde_json::Value;
 
 use crate::remote::Cluster;
@@ -78,13 +77,6 @@ impl Service {
             .map_or_else(|| self.agents.backends(), |runner| runner.backends())
     }
 
-    pub(crate) fn default_backend(&self, policy: &Policy) -> String {
-        let own =
-            self.embedding.runner.as_ref().and_then(|runner| runner.backends().into_iter().next());
-        own.or_else(|| self.config.default_backend.clone())
-            .unwrap_or_else(|| policy.usual_backend(DEFAULT_BACKEND).to_owned())
-    }
-
     /// From the current folder, and as it really is.
     pub fn project(&self, folder: &Path) -> Result<PathBuf, ServiceError> {
         input::project_dir(&self.config.environment.cwd.join(folder))
@@ -105,7 +97,12 @@ impl Service {
         (scope, setup.cwd) = found.await.map_err(invalid)?;
         let own = self.embedding.runner.as_ref().map(|runner| runner.backends());
         let backends = own.unwrap_or_else(|| scope.backends());
-        let route = resolve(spec, &backends, &self.default_backend(&scope.consent.policy));
+        let (policy, first) = (&scope.consent.policy, spec.split('/').next().unwrap_or_default());
+        let default = match backends.iter().find(|name| name.eq_ignore_ascii_case(first.trim())) {
+            Some(named) => named.clone(),
+            None => self.default_backend(&setup.cwd, policy).await,
+        };
+        let route = resolve(spec, &backends, &default);
         Route { backend: setup.backend, model: setup.model } =
             route.map_err(WorkflowError::invalid)?;
         scope.is_trusted = true;

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use agentprism_core::file;
-use agentprism_engine::{Library, Script, saved};
-
+use agentprism_engine::saved::{self, Found};
+use agentprism_engine::{Library, Script};
 use serde::{Deserialize, Serialize};
 
-use crate::ServiceError;
+use crate::{Service, ServiceError};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ScriptInput {
@@ -21,30 +21,58 @@ pub enum ScriptInput {
     FileOrSaved(PathBuf),
 }
 
+impl Service {
+    /// Relative paths are taken from the current folder.
+    pub(crate) fn library(
+        &self,
+        project: &Path,
+        workflow_folders: &[PathBuf],
+    ) -> Result<Library, ServiceError> {
+        let cwd = &self.config.environment.cwd;
+        Ok(Library {
+            project: self.project(project)?,
+            home: self.config.home.clone(),
+            workflow_folders: workflow_folders.iter().map(|folder| cwd.join(folder)).collect(),
+        })
+    }
+
+    pub(crate) async fn read_script(
+        &self,
+        input: ScriptInput,
+        library: &Library,
+    ) -> Result<Script, ServiceError> {
+        let (cwd, library) = (self.config.environment.cwd.clone(), library.clone());
+        let most_bytes = self.config.limits.script_bytes.get();
+        tokio::task::spawn_blocking(move || input.read(&cwd, &library, most_bytes)).await?
+    }
+}
+
 impl ScriptInput {
-    /// A relative path is taken from `cwd`.
-    pub(crate) fn read(
+    fn read(
         self,
         cwd: &Path,
         library: &Library,
         most_bytes: usize,
     ) -> Result<Script, ServiceError> {
-        let find = |name: &str| {
-            saved::by_name(&library.saved_folders(), name).map_err(|error| error.message)
-        };
-        let path = match self {
+        let find = |name: &str| library.script_folders(None).by_name(name).map_err(|it| it.message);
+        let found = match self {
             Self::Text { name, text } => return Ok(Script { name, text, path: None }),
-            Self::File(path) => path,
+            Self::File(path) => Found::File(path),
             Self::Saved(name) => find(&name).map_err(ServiceError::Input)?,
             Self::FileOrSaved(path) => match path.to_str().filter(|name| saved::is_name(name)) {
                 Some(name) if !cwd.join(&path).is_file() => find(name).map_err(|problem| {
                     ServiceError::Input(format!("there is no file {name}, and {problem}"))
                 })?,
-                _ => path,
+                _ => Found::File(path),
             },
         };
-        let (name, path) = (path.display().to_string(), cwd.join(path));
-        Ok(Script { name, text: file::read(&path, most_bytes)?, path: Some(path) })
+        match found {
+            Found::BuiltIn(script) => Ok(script),
+            Found::File(path) => {
+                let (name, path) = (path.display().to_string(), cwd.join(path));
+                Ok(Script { name, text: file::read(&path, most_bytes)?, path: Some(path) })
+            }
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod backends;
 mod branches;
 mod calls;
 mod control;
+mod default_backend;
 pub mod embedding;
 mod error;
 mod execution;
@@ -30,6 +31,7 @@ mod trust;
 mod twins;
 mod validate;
 pub mod view;
+mod workflows;
 mod worktrees;
 
 use std::ffi::OsString;
@@ -48,7 +50,7 @@ use agentprism_sandbox::Sandbox;
 use agentprism_store::{Store, StoreError};
 use agentprism_tools::{NATIVE_MODE, Toolbox, serve_native};
 use futures::future::OptionFuture;
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -70,6 +72,7 @@ pub use crate::queries::EventCursor;
 pub use crate::runs::{Job, ResumeRequest, RunRequest};
 pub use crate::stepping_in::{Attachment, Restart};
 pub use crate::validate::{Depth, ValidateRequest};
+pub use crate::workflows::NewWorkflow;
 pub use crate::worktrees::{WorktreeDiff, WorktreeFate, WorktreeListing};
 
 /// Call this at the top of `main`. The service starts its own binary as a helper, and this serves
@@ -97,7 +100,7 @@ pub struct Service {
     toolbox: Arc<Toolbox>,
     sandbox: Sandbox,
     store: Arc<OnceCell<Store>>,
-    found_backend: OnceCell<String>,
+    backend_search: Arc<Mutex<Option<default_backend::Search>>>,
     workspaces: Workspaces,
     runs: TaskTracker,
     deliveries: Arc<Deliveries>,
@@ -112,17 +115,14 @@ impl Service {
     pub fn embedded(config: Config, embedding: Embedding) -> Self {
         let sandbox = Sandbox::new(config.cache_dir.clone());
         let (runs, shutdown) = (TaskTracker::new(), CancellationToken::new());
+        let agents = Agents::new(config.clone(), sandbox.clone(), embedding.handlers.clone());
         Self {
-            engine: Engine::new(sandbox.clone(), config.limits),
-            agents: Arc::new(Agents::new(
-                config.clone(),
-                sandbox.clone(),
-                embedding.handlers.clone(),
-            )),
+            engine: Engine::new(sandbox.clone(), config.limits, agents.checker()),
+            agents: Arc::new(agents),
             toolbox: Arc::new(Toolbox::new(config.clone(), sandbox.clone())),
             sandbox,
             store: Arc::default(),
-            found_backend: OnceCell::new(),
+            backend_search: Arc::default(),
             workspaces: Workspaces::new(runs.clone(), shutdown.clone()),
             runs,
             deliveries: Arc::default(),
@@ -141,7 +141,7 @@ impl Service {
             toolbox: Arc::new(Toolbox::new(config.clone(), self.sandbox.clone())),
             sandbox: self.sandbox.clone(),
             store: self.store.clone(),
-            found_backend: OnceCell::new(),
+            backend_search: self.backend_search.clone(),
             workspaces: self.workspaces.clone(),
             runs: self.runs.clone(),
             deliveries: self.deliveries.clone(),

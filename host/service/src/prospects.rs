@@ -45,12 +45,13 @@ impl Service {
         let mut backends: BTreeSet<_> =
             worked.filter_map(|call| call.info.backend.as_ref()).collect();
         let (pins, known) = (&admission.pins, scope.backends());
+        let texts = || pins.imports.files.iter().map(|it| &it.text).chain([&admission.script]);
         let may_be_named =
-            |name: &&String| **name == pins.default_backend || admission.script.contains(*name);
+            |name: &&String| **name == pins.default_backend || texts().any(|it| it.contains(*name));
         backends
             .extend(pins.backends.iter().filter(|name| !known.contains(name)).filter(may_be_named));
         for backend in backends.into_iter().filter(|name| !run.mock && !scope.declares(name)) {
-            if let Err(error) = self.agents.check_installed(backend).await {
+            if let Err(error) = self.agents.check_startable(backend).await {
                 return refuse(format!(
                     "The run needs a backend that this process lacks: {error}. Resume it where it was started"
                 ));

@@ -7,7 +7,6 @@ use std::time::Duration;
 use agentprism_core::RunId;
 use agentprism_core::event::Event;
 use agentprism_core::run::RunStatus;
-use agentprism_engine::{Library, saved};
 use agentprism_store::{Reader, RunRecord, StoreError};
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -139,12 +138,6 @@ impl Service {
     /// It changes whenever a run is added or deleted, or gets a result.
     pub async fn listing_version(&self) -> Result<(i64, i64, i64), ServiceError> {
         Ok(self.store().await?.read(|reader| reader.listing_version()).await?)
-    }
-
-    pub fn saved_workflows(&self, project_dir: &Path) -> Result<Vec<String>, ServiceError> {
-        let (project, home) = (input::project_dir(project_dir)?, self.config.home.clone());
-        let library = Library { project, home, workflow_folders: Vec::new() };
-        Ok(saved::names(&library.saved_folders()).into_iter().collect())
     }
 
     /// Newest first.

@@ -7,7 +7,6 @@ use agentprism_calls::Workers;
 use agentprism_core::agent::{Permission, PermissionResolver, Unattended};
 use agentprism_repl::Resources;
 pub use agentprism_repl::{Client, Interrupted, Reply, Report, Request, Wait};
-use agentprism_sandbox::builtin::DEFAULT_BACKEND;
 use serde_json::Value;
 
 use crate::{Service, ServiceError, input};
@@ -25,8 +24,6 @@ impl Service {
         let project = input::project_dir(project)?;
         let (scope, tools) = self.scope(&project, &Value::Null, Vec::new(), false).await?;
         let policy = scope.consent.policy.clone();
-        let chosen =
-            self.config.default_backend.as_deref().or(self.found_backend.get().map(String::as_str));
         // Whoever writes the code may be a model, which under `strict` decides nothing for the user.
         let permissions: Arc<dyn PermissionResolver> =
             if policy.is_strict() { Arc::new(Permission::Deny) } else { Arc::new(Unattended) };
@@ -34,7 +31,7 @@ impl Service {
             engine: self.engine.sibling(self.config.limits),
             store: self.store().await?.clone(),
             limits: self.config.limits,
-            default_backend: chosen.unwrap_or(policy.usual_backend(DEFAULT_BACKEND)).to_owned(),
+            default_backend: self.default_backend(&project, &policy).await,
             workers: Workers {
                 agents: self.agent_host(scope, &project),
                 worktrees: tools.worktrees.clone(),

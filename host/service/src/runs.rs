@@ -12,11 +12,11 @@ use agentprism_core::dialect::Dialect;
 use agentprism_core::run::{GivenLimits, RunLimits, RunStatus};
 use agentprism_core::settings::{AdvanceAnswer, GivenSettings, RunSettings};
 use agentprism_core::{CallIndex, RunId, text};
-use agentprism_engine::{Admitted, Library, ResumeSpec, ReuseSpec, RunSpec};
+use agentprism_engine::{Admitted, Inspected, ResumeSpec, ReuseSpec, RunSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::input::{self, ScriptInput};
+use crate::input::ScriptInput;
 use crate::trust::Answerer;
 use crate::{Attendant, Service, ServiceError, Started};
 
@@ -27,6 +27,9 @@ const MOST_ANSWER_BYTES: usize = 1 << 20;
 pub struct Job {
     pub script: ScriptInput,
     pub args: Option<Value>,
+    /// Each key and text of a command line's `--arg`. They are laid over `args`.
+    #[serde(default)]
+    pub arg_words: Vec<(String, String)>,
     pub project_dir: PathBuf,
     /// These come before the usual folders of saved workflows.
     pub workflow_folders: Vec<PathBuf>,
@@ -117,7 +120,7 @@ impl Service {
         attendant: Attendant,
     ) -> Result<Started, ServiceError> {
         let RunRequest {
-            job,
+            mut job,
             mock,
             remote,
             reuse,
@@ -129,16 +132,17 @@ impl Service {
         let (mocked, limits) = (mock_answers(job.mock_answers.as_ref())?, job.limits);
         let mock = mock || mocked.is_some();
         let within = if mock { None } else { self.enclosing_run().await? };
-        let (remote, may_choose) =
-            (remote && !mock, job.default_backend.is_none() && !self.has_default_backend());
+        let (remote, words) = (remote && !mock, std::mem::take(&mut job.arg_words));
+        let (names_backend, has_args) =
+            (job.default_backend.is_some(), job.args.is_some() || !words.is_empty());
         let mut spec = self.spec(job, mock).await?;
         spec.limits = spec.limits.placed(remote);
         self.check_advance_answers(&answers, &spec.library.project).await?;
         spec.settings = RunSettings { answers, within, remote, ..RunSettings::default() }
             .with(attendant.settings);
         spec.reuse = self.reuse_spec(reuse, rerun, allows_changed_files, mock).await?;
-        let meta = self.engine.inspect(&spec.script).await.map_err(ServiceError::Rejected)?;
-        let twin = self.paused_twin(&spec).await?;
+        let script = self.inspect(&mut spec, &words).await?;
+        let twin = self.paused_twin(&spec, &script.source.imports).await?;
         if let (Some(twin), Some(offer)) = (&twin, &attendant.offer)
             && offer.accepts(&format!("{}.\nResume it instead?", twin.description)).await
         {
@@ -155,24 +159,19 @@ impl Service {
         }
         let answerer = match mock {
             true => Answerer::Mock { answers: mocked, speaks_acp: true },
-            false if remote => {
-                let served = self.served_backends(&spec.library.project).await?;
-                if let Some(first) =
-                    served.first().filter(|_| may_choose && !served.contains(&spec.default_backend))
-                {
-                    spec.default_backend = first.clone();
-                }
-                Answerer::Remote(served)
-            }
+            false if remote => Answerer::Remote(self.served_backends(&spec.library.project).await?),
             false => Answerer::Real(attendant.approver.as_deref()),
         };
-        let grant = self.grant(&spec.library.project, &meta, approvals, answerer).await?;
-        let checked = self.toolbox.check_settings(&spec.script.text, &grant.policy).await;
+        if !names_backend {
+            self.choose_backend(&mut spec, &answerer).await?;
+        }
+        let grant = self.grant(&spec.library.project, &script.meta, approvals, answerer).await?;
+        let checked = self.toolbox.check_settings(&script.source.all_text(), &grant.policy).await;
         checked.map_err(|problem| {
             ServiceError::Rejected(agentprism_core::WorkflowError::invalid(problem))
         })?;
-        let forgotten = self.forgotten_args(&spec).await?;
-        let mut admitted = self.engine.admit(self.store().await?, spec, meta, grant).await?;
+        let forgotten = if has_args { None } else { self.forgotten_args(&spec).await? };
+        let mut admitted = self.engine.admit(self.store().await?, spec, script, grant).await?;
         admitted
             .warnings
             .extend(twin.filter(|_| attendant.offer.is_none()).map(|twin| twin.warning()));
@@ -180,13 +179,28 @@ impl Service {
         Ok(self.launch(admitted, attendant))
     }
 
-    async fn forgotten_args(&self, spec: &RunSpec) -> Result<Option<String>, ServiceError> {
-        let Some(reuse) = spec.reuse.as_ref().filter(|_| spec.args.is_none()) else {
-            return Ok(None);
+    /// Checks the spec's script, and replaces its args with those that the script will get.
+    pub(crate) async fn inspect(
+        &self,
+        spec: &mut RunSpec,
+        words: &[(String, String)],
+    ) -> Result<Inspected, ServiceError> {
+        let inspect = async {
+            let script = self.engine.inspect(&spec.script, &spec.library).await?;
+            spec.args = self.engine.settle_args(&script, spec.args.take(), words).await?;
+            Ok(script)
         };
-        self.view(&reuse.from.id, None, |reader, run| {
+        inspect.await.map_err(ServiceError::Rejected)
+    }
+
+    /// A warning for a run with no args that reuses one which had some.
+    async fn forgotten_args(&self, spec: &RunSpec) -> Result<Option<String>, ServiceError> {
+        let Some(reuse) = &spec.reuse else { return Ok(None) };
+        let defaults = spec.args.as_ref().map(Value::to_string);
+        self.view(&reuse.from.id, None, move |reader, run| {
             let warning = format!("run {} was given args, and this run has none", run.id);
-            Ok(reader.admission(run)?.args.map(|_| warning))
+            let earlier = reader.admission(run)?.args;
+            Ok((earlier.is_some() && earlier != defaults).then_some(warning))
         })
         .await
     }
@@ -210,6 +224,7 @@ impl Service {
         let Job {
             script,
             args,
+            arg_words: _,
             project_dir,
             workflow_folders,
             dialect,
@@ -219,21 +234,15 @@ impl Service {
             mock_answers,
             own_files,
         } = job;
-        let (home, most_bytes) = (self.config.home.clone(), self.config.limits.script_bytes.get());
-        let cwd = self.config.environment.cwd.clone();
-        let files = tokio::task::spawn_blocking(move || {
-            let workflow_folders = workflow_folders.iter().map(|folder| cwd.join(folder)).collect();
-            let library = Library {
-                project: input::project_dir(&cwd.join(project_dir))?,
-                home,
-                workflow_folders,
-            };
-            Ok::<_, ServiceError>((script.read(&cwd, &library, most_bytes)?, library))
-        });
-        let (script, library) = files.await??;
+        let library = self.library(&project_dir, &workflow_folders)?;
+        let script = self.read_script(script, &library).await?;
         let policy = self.policy(&library.project).await?;
         // A sequence of answers must meet the calls in their order.
         limits.concurrency = mock_answers.as_ref().map(|_| 1).or(limits.concurrency);
+        let default_backend = match default_backend {
+            Some(named) => named,
+            None => self.likely_backend(&policy).await,
+        };
         Ok(RunSpec {
             script,
             args,
@@ -242,7 +251,7 @@ impl Service {
             limits: RunLimits::default().with(limits),
             settings: RunSettings::default(),
             own_files,
-            default_backend: default_backend.unwrap_or_else(|| self.default_backend(&policy)),
+            default_backend,
             site_models,
             mock,
             mock_answers,
@@ -345,8 +354,10 @@ impl Service {
             else {
                 return Ok(None);
             };
-            for call in reader.calls(run)?.iter().filter(|call| call.source == Some(Source::Agent))
-            {
+            for call in reader.calls(run)?.iter().filter(|call| {
+                call.source == Some(Source::Agent)
+                    || call.source == Some(Source::Tool) && answers.names(&call.info.label)
+            }) {
                 let _ = answers.take(&call.info.label);
             }
             Ok(Some(answers))

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentprism_agents::{Checker, mock_value};
+use agentprism_agents::{Checker, MockAnswers, lay_over, mock_value};
 use agentprism_core::agent::CallObserver;
 use agentprism_core::approval::{Decision, quoted, quoted_all};
 use agentprism_core::config::{CommandPattern, Policy};
@@ -31,6 +31,8 @@ pub struct Tools {
     pub most_result_bytes: usize,
     /// Nothing is run, and results are made from the schemas.
     pub mock: bool,
+    /// What the user has dictated for a mock run's calls.
+    pub mock_answers: Option<Arc<MockAnswers>>,
 }
 
 impl Tools {
@@ -53,6 +55,36 @@ impl Tools {
             )));
         }
         Ok((plugin, found))
+    }
+
+    /// A result that is made up from the tool's schema, with any dictated answer over it. A glob
+    /// such as `*` may be meant for agents alone, so its answer counts only if it fits the tool.
+    async fn mock_result(&self, spec: &ToolSpec, label: &str) -> Result<Value, WorkflowError> {
+        let made_up = spec.output_schema.clone().map_or(Value::Null, |it| mock_value(&it.into()));
+        let with = async |answer: &Value| {
+            let mut result = made_up.clone();
+            lay_over(&mut result, answer);
+            self.check_result(spec, &result.to_string()).await
+        };
+        // An agent's answer would pass for an object too, but has keys that the tool never gives.
+        let has_known_keys = |answer: &Value| {
+            let known = spec.output_schema.as_ref().and_then(|schema| schema.get("properties"));
+            let mut keys = answer.as_object().into_iter().flat_map(|fields| fields.keys());
+            keys.all(|key| known.is_none_or(|known| known.get(key).is_some()))
+        };
+        let Some(answers) = &self.mock_answers else { return Ok(made_up) };
+        let next = answers.next_for(label);
+        let is_meant = match next {
+            _ if answers.names(label) => true,
+            Some(answer) => has_known_keys(answer) && with(answer).await.is_ok(),
+            None => false,
+        };
+        let Some(answer) = is_meant.then(|| answers.take(label)).transpose()?.flatten() else {
+            return Ok(made_up);
+        };
+        with(answer).await.map_err(|problem| {
+            WorkflowError::invalid(format!("the mock answer for {} {problem}", quoted(label)))
+        })
     }
 
     async fn check_result(&self, spec: &ToolSpec, output: &str) -> Result<Value, String> {
@@ -124,10 +156,7 @@ impl ToolRunner for Tools {
         }
         if self.mock {
             self.foresee_denial(name, input).inspect(|warning| observer.warn(warning));
-            return Ok(spec
-                .output_schema
-                .clone()
-                .map_or(Value::Null, |schema| mock_value(&schema.into())));
+            return self.mock_result(spec, &call.label).await;
         }
         if name == WRITE_TOOL && self.policy.modes.is_some() && worktree.is_none() {
             let reason = "the policy limits the modes of agents, which may be to keep them from writing, so a tool writes only in a worktree";

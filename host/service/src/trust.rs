@@ -77,6 +77,7 @@ impl Service {
                 worktrees: worktrees_of(&config, &project, may_confine(&config, &policy, &meta)),
                 most_result_bytes: config.limits.result_bytes.get(),
                 mock,
+                mock_answers: None,
             });
             let consent = Consent { policy, trusts_scripts: config.trusts_scripts, given };
             let scope = agents.scope(project, consent, &meta, Some(tools.clone()));
@@ -94,7 +95,7 @@ impl Service {
         answerer: Answerer<'_>,
     ) -> Result<Grant, ServiceError> {
         let mock = matches!(answerer, Answerer::Mock { .. });
-        let (mut scope, tools) = self.scope(project, meta, given, mock).await?;
+        let (mut scope, mut tools) = self.scope(project, meta, given, mock).await?;
         let policy = scope.consent.policy.clone();
 
         let declared = meta["backends"].as_object().into_iter().flat_map(|all| all.keys());
@@ -134,6 +135,7 @@ impl Service {
             }
             Answerer::Mock { answers, speaks_acp } => {
                 warnings.extend(scope.foresee(scope.terms()));
+                Arc::make_mut(&mut tools).mock_answers.clone_from(&answers);
                 Arc::new(MockHost { scope: scope.into(), answers, speaks_acp })
             }
         };

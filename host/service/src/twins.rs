@@ -3,6 +3,7 @@
 use agentprism_core::RunId;
 use agentprism_core::run::RunStatus;
 use agentprism_engine::RunSpec;
+use agentprism_store::Imports;
 
 use crate::{Service, ServiceError};
 
@@ -15,18 +16,26 @@ pub struct Twin {
 }
 
 impl Service {
-    /// The newest with the same project, script and args, unless a later one has completed.
-    pub(crate) async fn paused_twin(&self, spec: &RunSpec) -> Result<Option<Twin>, ServiceError> {
+    /// The newest with the same project, script, imports and args, unless a later one has completed.
+    pub(crate) async fn paused_twin(
+        &self,
+        spec: &RunSpec,
+        imports: &Imports,
+    ) -> Result<Option<Twin>, ServiceError> {
         if spec.mock || spec.reuse.is_some() {
             return Ok(None);
         }
         let project = spec.library.project.to_string_lossy().into_owned();
-        let (script, args) = (spec.script.text.clone(), spec.args.clone());
+        let (script, args, imports) =
+            (spec.script.text.clone(), spec.args.clone(), imports.clone());
         let found = self.store().await?.read(move |reader| {
             let runs = reader.runs_of_script(&project, &script, MOST_EXAMINED)?;
             for (id, _) in runs.into_iter().filter(|(_, its_args)| *its_args == args) {
                 // A damaged run is no reason not to start another.
                 let Ok(Some(run)) = reader.run(&id, None) else { continue };
+                if !reader.admission(&run).is_ok_and(|it| it.pins.imports == imports) {
+                    continue;
+                }
                 match (run.status, run.pause) {
                     (RunStatus::Completed, _) => break,
                     (RunStatus::Paused, Some(pause)) => {

@@ -143,3 +143,11 @@ CREATE VIEW result_places AS
 SELECT attempt, t.key AS text, coalesce(octet_length(t.json), octet_length(r.json)) AS bytes
 FROM results r LEFT JOIN texts t
   ON t.key = iif(octet_length(r.json) < 32 AND r.json GLOB '#*', substr(r.json, 2), NULL);
+
+-- The files that each child workflow imports. Those of the run's own script are in its pins.
+CREATE TABLE source_imports (
+    run     INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    number  INTEGER NOT NULL,
+    imports TEXT NOT NULL, -- JSON
+    PRIMARY KEY (run, number)
+) STRICT;

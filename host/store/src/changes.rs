@@ -337,9 +337,11 @@ impl<'a> Target<'a> {
                 params![worktree, tip, leftover.map(Name), attempt, call.0],
             ),
             Change::Source(source) => {
-                let SourceRecord { number, target, name, meta, script } = &**source;
+                let SourceRecord { number, target, name, meta, script, imports } = &**source;
                 let row = params![run, number, target, name, Json(meta), script];
-                execute(db, "INSERT INTO sources VALUES (?, ?, ?, ?, ?, ?)", row)
+                execute(db, "INSERT INTO sources VALUES (?, ?, ?, ?, ?, ?)", row)?;
+                let row = params![run, number, Json(imports)];
+                execute(db, "INSERT INTO source_imports VALUES (?, ?, ?)", row)
             }
             Change::Approval(Approval { id, channel }) => execute(
                 db,

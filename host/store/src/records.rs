@@ -76,12 +76,44 @@ pub struct Pins {
     pub definitions: Vec<Definition>,
     /// Where saved workflows are looked for, in order.
     pub workflow_folders: Vec<PathBuf>,
+    /// The folders of each Claude Code plugin's workflows, by the plugin's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub plugin_folders: BTreeMap<String, Vec<PathBuf>>,
+    #[serde(default, skip_serializing_if = "Imports::is_empty")]
+    pub imports: Imports,
     /// What `budget.total` is when the script starts.
     pub budget: Option<u64>,
     pub mock_answers: Option<Value>,
     /// Set if the run is an isolation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
+}
+
+/// All that a workflow imports, directly or not, as it was when the workflow was read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Imports {
+    /// For each of the workflow's own imports, an index into `files`.
+    pub targets: Vec<u32>,
+    pub files: Vec<ImportedFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImportedFile {
+    /// Its path, which is relative if it is inside the project.
+    pub name: String,
+    pub text: String,
+    /// As in [`Imports`], for this file's own imports.
+    pub targets: Vec<u32>,
+}
+
+impl Imports {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|file| file.name.as_str())
+    }
 }
 
 /// What `agentType` names.
@@ -122,6 +154,7 @@ pub struct SourceRecord {
     pub name: String,
     pub meta: Value,
     pub script: String,
+    pub imports: Imports,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,38 +1,26 @@
 // The globals that each workflow has its own of, so that the host knows whose a call is.
 
-/** @import { Agent, Body, Host, Mark, Marks, Parallel, Place, Turns } from "./types.js" */
-import { WorkflowError, here, messageOf, refusal, threw, unpacked } from "./faults.js";
+/** @import { Agent, Host, Mark, Parallel, Place, Turns, Unit } from "./types.js" */
+import { WorkflowError, here, messageOf, refusal, threw } from "./faults.js";
 import { panels } from "./helpers.js";
 import { encode, show } from "./json.js";
+import { compiled, evaluate } from "./modules.js";
 import { inputOf, request, warnOfNull } from "./requests.js";
 import { asHandle, notText, refused } from "./turns.js";
 import { worktrees } from "./worktrees.js";
 
 const { parse } = JSON;
 
-/** By source. @type {Map<number, Body>} */
-const children = new Map();
-
 /**
- * Runs a workflow's body, and resolves to its result as JSON.
+ * Runs a workflow, and resolves to its result as JSON.
  * @param {Host} host
- * @param {number} source
- * @param {Body} body
- * @param {object} [globals]
+ * @param {Unit} workflow
+ * @param {object} globals
  */
-export async function execute(host, source, body, globals) {
+export async function execute(host, workflow, globals) {
   /** @type {Mark | undefined} */
   let lastReturn;
-  /** @type {Marks} */
-  const marks = {
-    threw: (offset, value) => threw([source, offset], value),
-    unpacked: (offset, value) => unpacked([source, offset], value),
-    returned(offset, value) {
-      lastReturn = [source, offset];
-      return value;
-    },
-  };
-  const value = await body(marks, globals)();
+  const value = await evaluate(host, workflow, globals, (mark) => (lastReturn = mark));
   try {
     return encode(value, "result", warnOfNull(host, lastReturn));
   } catch (error) {
@@ -131,10 +119,14 @@ export function ownGlobals(host, parallel, program, args) {
         throw refusal(`workflow(): ${messageOf(error)}`);
       }
       const { id, promise } = request(host.workflow, program, input, site);
-      const { source, text } = /** @type {{ source: number, text: string }} */ (await promise);
-      const body = children.get(source) ?? host.compile(source, text);
-      children.set(source, body);
-      const json = await execute(host, source, body, ownGlobals(host, parallel, id + 1, argsJson));
+      const { source, text, checksArgs } = /** @type {{ source: number, text: string | null, checksArgs: boolean }} */ (await promise);
+      const child = compiled(host, source, text ?? undefined);
+      if (checksArgs) {
+        const question = `{"argsOf":{"source":${source}${argsJson === undefined ? "" : `,"args":${argsJson}`}}}`;
+        const checked = /** @type {{ args: string | null }} */ (await request(host.workflow, program, question, site).promise);
+        argsJson = checked.args ?? undefined;
+      }
+      const json = await execute(host, child, ownGlobals(host, parallel, id + 1, argsJson));
       return json === undefined ? undefined : parse(json);
     },
   };

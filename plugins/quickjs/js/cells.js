@@ -86,13 +86,13 @@ export function breakCell(host, cell, reason) {
  * @param {number} [cell]
  */
 export function uncaught(host, error, cell) {
+  const stack = describe(error).places.find((place) => typeof place === "string") ?? "";
   let text = render(error);
   try {
     if (error instanceof Error) text = headline(error).join("") + (error instanceof WorkflowError ? ` [${error.code}]` : "");
   } catch {
     // `render` has said so.
   }
-  const stack = describe(error).places.find((place) => typeof place === "string") ?? "";
   const frames = host.frames(stack.toWellFormed()).slice(0, MOST_FRAMES);
   const lines = frames.map(([source, line, column]) => `\n    at <repl>:${line}:${column}${source === cell ? "" : ` (eval ${source})`}`);
   return `Uncaught ${text}${lines.join("")}`.toWellFormed();

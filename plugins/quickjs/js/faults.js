@@ -1,6 +1,6 @@
 // Errors from the host, and where in the script any thrown value came from.
 
-/** @import { Details, Fault, Mark, Place } from "./types.js" */
+/** @import { Details, Fault, Host, Mark, Place } from "./types.js" */
 import { show } from "./json.js";
 
 export class WorkflowError extends Error {
@@ -79,6 +79,30 @@ export function here() {
   return new Error().stack;
 }
 
+/** @type {Host["suspectCallees"] | undefined} */
+let suspectCallees;
+
+/** @param {Host} host */
+export function nameCalleesWith(host) {
+  suspectCallees = host.suspectCallees;
+}
+
+/** @param {string} path Such as `JSON.parse`. */
+function isGlobalFunction(path) {
+  return typeof path.split(".").reduce((/** @type {any} */ owner, key) => owner?.[key], globalThis) === "function";
+}
+
+/**
+ * QuickJS says only "not a function". This adds what was called to the message.
+ * @param {Error} error
+ */
+function nameCallee(error) {
+  if (!(error instanceof TypeError) || error.message !== "not a function") return;
+  const suspects = suspectCallees?.((error.stack ?? "").toWellFormed()) ?? [];
+  const names = suspects.filter(([callee, isDeclared]) => isDeclared || !isGlobalFunction(callee));
+  if (names.length > 0) error.message = `${names.map(([callee]) => callee).join(" or ")} is not a function`;
+}
+
 /**
  * Describes whatever was thrown, even a value whose getters throw.
  * @param {unknown} error
@@ -91,6 +115,7 @@ export function describe(error) {
       return { code: show(error.code), message: show(error.message), places };
     }
     if (error instanceof Error) {
+      nameCallee(error);
       return { message: show(error), places: [throwSite(error), error.stack] };
     }
     return { message: `Uncaught ${show(error)}`, places: [throwSite(error)] };

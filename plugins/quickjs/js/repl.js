@@ -4,7 +4,7 @@
 import { attribute, bindings, declare, lockBuiltIns, unlock } from "./bindings.js";
 import { breakCell, current, enter, iterate, open, owned, resume, suspend, uncaught } from "./cells.js";
 import { combinators } from "./combinators.js";
-import { here } from "./faults.js";
+import { here, nameCalleesWith } from "./faults.js";
 import { abandon, calls, conclude, pending } from "./handles.js";
 import { gate, loopUntilDry, panels, retry } from "./helpers.js";
 import { installLocales } from "./locales.js";
@@ -94,6 +94,7 @@ function globals(host) {
  */
 export function install(host) {
   installLocales(host);
+  nameCalleesWith(host);
   /** @type {Hooks} */
   const hooks = { declare, unlock, suspend, resume, iterate };
   lockBuiltIns();

@@ -6,8 +6,19 @@ export type Place = string | Mark | undefined;
 
 export type Send = (id: number, program: number, input: string, site: Place) => void;
 
-/** A compiled source. Only a child's takes globals of its own. */
-export type Body = (marks: Marks, globals?: object) => () => Promise<unknown>;
+/** A compiled workflow, or a file that one imports. */
+export interface Unit {
+  source: number;
+  links: Link[];
+  body(marks: Marks, globals: object, imports: object): () => Promise<unknown>;
+}
+
+/** One `import` or `export … from` statement. A binding with no original is the whole namespace. */
+export interface Link {
+  source: number;
+  kind: "use" | "reexport" | "reexportAll";
+  bindings: [name: string, original: string | null][];
+}
 
 /** The `parallel` global. */
 export type Parallel = (thunks: (() => unknown)[]) => Promise<unknown[]>;
@@ -68,7 +79,8 @@ export interface Host {
   timer: Send;
   workflow: Send;
   withdraw(id: number): void;
-  compile(source: number, text: string): Body;
+  /** Takes the text of a workflow, and none for a file that one imports. */
+  compile(source: number, text: string | undefined): Unit;
   log(text: string): void;
   phase(program: number, title: string): void;
   warning(fault: Fault): void;
@@ -78,6 +90,8 @@ export interface Host {
   /** An `Observed`, as JSON. */
   observe(): string;
   frames(stack: string): [source: number, line: number, column: number][];
+  /** What may have been called, for the stack of a "not a function" error. */
+  suspectCallees(stack: string): [callee: string, isDeclared: boolean][];
   /** The global names that may be new, changed or gone since the last call. */
   changedNames(): string[];
   ended(cell: number, isValue: boolean, text: string): void;
@@ -148,13 +162,15 @@ export interface Marks {
   threw<T>(offset: number, value: T): T;
   unpacked<T>(offset: number, value: T): T;
   returned<T>(offset: number, value: T): T;
+  /** An imported file calls this for each of its own exports, before its code runs. */
+  exported(name: string, get: () => unknown): void;
 }
 
 /** What the runtime calls. */
 export interface EntryPoints {
   /** What `budget` shows from now on. */
   account(spent: number, total?: number): void;
-  run(body: Body): void;
+  run(workflow: Unit): void;
   resolve(id: number, json: string): void;
   reject(id: number, code: string, message: string, recoverable: boolean, label?: string, details?: string): void;
   /** A promise was rejected with no handler, or got its first handler afterwards. */

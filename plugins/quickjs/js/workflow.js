@@ -4,7 +4,7 @@
 import { execute, ownGlobals } from "./calls.js";
 import { combinators } from "./combinators.js";
 import { removeClockAndRandomness } from "./determinism.js";
-import { describe } from "./faults.js";
+import { describe, nameCalleesWith } from "./faults.js";
 import { gate, loopUntilDry, retry } from "./helpers.js";
 import { show } from "./json.js";
 import { installLocales } from "./locales.js";
@@ -23,7 +23,7 @@ const budget = Object.freeze({
 });
 
 /**
- * Those that a child workflow shares.
+ * The globals that a child workflow shares with its parent.
  * @param {Host} host
  * @param {string} cwd
  * @param {string} dialect
@@ -62,8 +62,10 @@ function sharedGlobals(host, cwd, dialect) {
 export function install(host, args, cwd, dialect) {
   removeClockAndRandomness();
   installLocales(host);
+  nameCalleesWith(host);
   const shared = sharedGlobals(host, cwd, dialect);
-  Object.assign(globalThis, shared, ownGlobals(host, shared.parallel, 0, args));
+  const own = ownGlobals(host, shared.parallel, 0, args);
+  Object.assign(globalThis, shared, own);
 
   /** @type {Map<Promise<unknown>, unknown>} */
   const unhandled = new Map();
@@ -72,8 +74,8 @@ export function install(host, args, cwd, dialect) {
     account(spent, total) {
       tokens = { spent, total: total ?? null };
     },
-    run(body) {
-      execute(host, 0, body).then(host.returned, (error) => host.threw(describe(error)));
+    run(workflow) {
+      execute(host, workflow, own).then(host.returned, (error) => host.threw(describe(error)));
     },
     resolve,
     reject,

@@ -5,9 +5,10 @@ use std::cell::RefCell;
 use agentprism_plugin_api::script_runtime::{
     Completion, Effect, Fault, Phase, Request, RequestKind, observe,
 };
+use rquickjs::convert::List;
 use rquickjs::{Ctx, Exception, Function, Object, Value};
 
-use crate::{globals, parse, sources};
+use crate::{callees, globals, modules, sources};
 
 thread_local! {
     static EFFECTS: RefCell<Vec<Effect>> = const { RefCell::new(Vec::new()) };
@@ -51,6 +52,7 @@ pub fn host_object<'js>(ctx: &Ctx<'js>) -> rquickjs::Result<Object<'js>> {
     host.set("compile", Function::new(ctx.clone(), compile)?)?;
     host.set("observe", Function::new(ctx.clone(), observe)?)?;
     host.set("frames", Function::new(ctx.clone(), frames)?)?;
+    host.set("suspectCallees", Function::new(ctx.clone(), suspect_callees)?)?;
     host.set("changedNames", Function::new(ctx.clone(), globals::changed_names)?)?;
     host.set("ended", Function::new(ctx.clone(), cell_ended)?)?;
 
@@ -72,13 +74,17 @@ pub fn host_object<'js>(ctx: &Ctx<'js>) -> rquickjs::Result<Object<'js>> {
 }
 
 /// The host has inspected the text, so parsing it cannot overflow the stack.
-fn compile(ctx: Ctx, number: u32, text: String) -> rquickjs::Result<Function> {
-    let parsed = parse::workflow(number, &text);
+fn compile(ctx: Ctx, number: u32, workflow: Option<String>) -> rquickjs::Result<Object> {
+    let parsed = modules::translate(number, workflow.as_deref());
     let parsed = parsed.map_err(|fault| Exception::throw_syntax(&ctx, &fault.message))?;
     sources::compile(&ctx, parsed.program)
 }
 
-/// The source, line and column of each that is not the library's, the innermost first.
+fn suspect_callees(stack: String) -> Vec<List<(String, bool)>> {
+    callees::suspects(&stack).into_iter().flatten().map(List).collect()
+}
+
+/// The source, line and column of each frame that is not the library's, the innermost first.
 fn frames(stack: String) -> Vec<Vec<u32>> {
     stack
         .lines()

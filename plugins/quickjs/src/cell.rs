@@ -43,7 +43,7 @@ fn explain(problem: Problem, source: &str) -> Fault {
         || problem.message.contains("EOF")
         || problem.message.contains("Unterminated")
             && (source.contains('`') || source.contains("/*"));
-    let Fault { message, at, .. } = problem.into_fault(source);
+    let Fault { message, at, .. } = problem.into_fault(0, source);
     let place =
         at.map(|at| format!("\n    at <repl>:{}:{}", at.line, at.column)).unwrap_or_default();
     Fault {

@@ -1,7 +1,7 @@
 //! Finds the global names that a step of a REPL has changed.
 //!
-//! Any code can assign a global, so all of them have to be compared after each step. That takes about
-//! a hundred times as long in JavaScript, whose only way to read one without running a getter makes an object.
+//! Any code can assign a global, so all of them have to be compared after each step. This is not
+//! done in JavaScript, which must make an object for each global to read it without running a getter.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;

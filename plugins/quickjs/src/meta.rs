@@ -1,8 +1,8 @@
 //! Reads and checks the `meta` literal without running anything.
 
 use oxc_ast::ast::{
-    Declaration, Expression, ObjectExpression, ObjectPropertyKind, Program, PropertyKind,
-    Statement, UnaryOperator, VariableDeclarationKind,
+    Declaration, Expression, ObjectExpression, ObjectProperty, ObjectPropertyKind, Program,
+    PropertyKind, Statement, UnaryOperator, VariableDeclarationKind,
 };
 use oxc_span::{GetSpan, Span};
 use serde_json::{Map, Value, json};
@@ -13,9 +13,43 @@ const MOST_DEPTH: usize = 100;
 const FORM: &str = "a workflow must start with \
     `export const meta = { name: \"…\", description: \"…\" }`";
 
-/// Returns the value and the span of its whole statement.
-pub fn extract(program: &Program) -> Result<(Value, Span), Problem> {
-    let first = program.body.first();
+/// The first statement, apart from imports and erased types.
+fn first<'a>(program: &'a Program) -> Option<&'a Statement<'a>> {
+    let mut statements = program.body.iter();
+    statements
+        .find(|it| !matches!(it, Statement::ImportDeclaration(_) | Statement::EmptyStatement(_)))
+}
+
+/// The statement that declares `meta`, in a workflow that `extract` accepts.
+pub fn statement(program: &Program) -> Option<Span> {
+    first(program).map(GetSpan::span)
+}
+
+pub fn extract(program: &Program) -> Result<Value, Problem> {
+    let (init, object) = initializer(program)?;
+    let value = literal(init, 1)?;
+    check_fields(object)?;
+    Ok(value)
+}
+
+/// The offset of the key at `path`, or else of the last key on the way there.
+pub fn locate(program: &Program, path: &[String]) -> Option<u32> {
+    let (mut object, mut offset) = (initializer(program).ok()?.1, None);
+    for key in path {
+        let Some(property) = property(object, key) else { break };
+        offset = Some(property.span.start);
+        let Expression::ObjectExpression(inner) = property.value.without_parentheses() else {
+            break;
+        };
+        object = inner;
+    }
+    offset
+}
+
+fn initializer<'a>(
+    program: &'a Program,
+) -> Result<(&'a Expression<'a>, &'a ObjectExpression<'a>), Problem> {
+    let first = first(program);
     let wrong_form = || Problem::new(first.map_or(0, |statement| statement.span().start), FORM);
     let Some(Statement::ExportDeclaration(export)) = first else { return Err(wrong_form()) };
     let Declaration::VariableDeclaration(variables) = &export.declaration else {
@@ -28,11 +62,7 @@ pub fn extract(program: &Program) -> Result<(Value, Span), Problem> {
         return Err(wrong_form());
     }
     match init.without_parentheses() {
-        Expression::ObjectExpression(object) => {
-            let value = literal(init, 1)?;
-            check_fields(object)?;
-            Ok((value, export.span))
-        }
+        Expression::ObjectExpression(object) => Ok((init, object)),
         _ if init.span().source_text(program.source_text).starts_with('{') => {
             let message = "meta must be a plain literal, but the code after it continues it. Is a `;` missing?";
             Err(Problem::new(init.span().start, message))
@@ -55,9 +85,11 @@ fn literal(expression: &Expression, depth: usize) -> Result<Value, Problem> {
     match expression.without_parentheses() {
         Expression::NullLiteral(_) => Ok(Value::Null),
         Expression::BooleanLiteral(flag) => Ok(json!(flag.value)),
-        Expression::NumericLiteral(number) => Ok(json!(number.value)),
+        Expression::NumericLiteral(number) => Ok(number_value(number.value)),
         Expression::UnaryExpression(unary) => match (&unary.operator, &unary.argument) {
-            (UnaryOperator::UnaryNegation, Expression::NumericLiteral(n)) => Ok(json!(-n.value)),
+            (UnaryOperator::UnaryNegation, Expression::NumericLiteral(n)) => {
+                Ok(number_value(-n.value))
+            }
             _ => Err(refuse(span, "an operator")),
         },
         Expression::ArrayExpression(array) => {
@@ -91,6 +123,11 @@ fn literal(expression: &Expression, depth: usize) -> Result<Value, Problem> {
         Expression::BinaryExpression(_) => Err(refuse(span, "an operator")),
         _ => Err(refuse(span, "this expression")),
     }
+}
+
+/// A whole number is written with no fraction, as in JavaScript.
+fn number_value(number: f64) -> Value {
+    if number as i64 as f64 == number { json!(number as i64) } else { json!(number) }
 }
 
 fn check_fields(meta: &ObjectExpression) -> Result<(), Problem> {
@@ -147,9 +184,12 @@ fn allow_models(object: &ObjectExpression, path: &str) -> Result<(), Problem> {
 }
 
 fn field<'a>(object: &'a ObjectExpression, key: &str) -> Option<&'a Expression<'a>> {
+    Some(property(object, key)?.value.without_parentheses())
+}
+
+fn property<'a>(object: &'a ObjectExpression, key: &str) -> Option<&'a ObjectProperty<'a>> {
     let mut properties = object.properties.iter().filter_map(ObjectPropertyKind::as_property);
-    let property = properties.rfind(|property| property.key.is_specific_static_name(key))?;
-    Some(property.value.without_parentheses())
+    properties.rfind(|property| property.key.is_specific_static_name(key))
 }
 
 fn string<'a>(expression: &'a Expression) -> Option<&'a str> {

@@ -42,6 +42,7 @@ const LIBRARY: &Modules = &[
 /// The last of each has `install`.
 const WORKFLOW: &Modules = &[
     ("determinism.js", include_str!("../js/determinism.js")),
+    ("modules.js", include_str!("../js/modules.js")),
     ("calls.js", include_str!("../js/calls.js")),
     ("workflow.js", include_str!("../js/workflow.js")),
 ];

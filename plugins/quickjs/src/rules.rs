@@ -1,24 +1,30 @@
-//! One walk over a workflow's body: refuses what a workflow may not do, and marks the values
+//! One walk over a source: refuses what a workflow may not do, and marks the values
 //! whose errors would carry no position: those thrown, unpacked, or returned at the top level.
 
 use oxc_ast::AstKind;
-use oxc_ast::ast::{Expression, Program};
+use oxc_ast::ast::{Expression, Program, Statement};
 use oxc_ast_visit::Visit;
 use oxc_span::{GetSpan, Span};
 
+use crate::meta;
+use crate::parse::Role;
 use crate::source::Problem;
 
 /// The name under which the marks call `js/faults.js`.
 pub const MARKS: &str = "__agentprism";
 
-const NO_MODULES: &str = "a workflow is one file with no imports, and exports only `meta`";
+const ONLY_META: &str = "a workflow exports only `meta`. It gives its result with `return`, \
+    and shares code by importing it from a file that is no workflow";
 
 /// Returns the text to insert, in order, each piece with its offset.
-pub fn check(program: &Program) -> Result<Vec<(u32, String)>, Problem> {
-    let mut walk = Walk::default();
-    for statement in program.body.iter().skip(1) {
-        if statement.is_module_declaration() {
-            return Err(Problem::new(statement.span().start, NO_MODULES));
+pub fn check(program: &Program, role: Role) -> Result<Vec<(u32, String)>, Problem> {
+    let mut walk = Walk { is_imported: role == Role::Imported, ..Walk::default() };
+    let meta = meta::statement(program);
+    for statement in &program.body {
+        let is_export = statement.is_module_declaration()
+            && !matches!(statement, Statement::ImportDeclaration(_));
+        if is_export && role == Role::Workflow && Some(statement.span()) != meta {
+            return Err(Problem::new(statement.span().start, ONLY_META));
         }
         walk.visit_statement(statement);
     }
@@ -30,6 +36,7 @@ pub fn check(program: &Program) -> Result<Vec<(u32, String)>, Problem> {
 
 #[derive(Default)]
 struct Walk {
+    is_imported: bool,
     problem: Option<Problem>,
     openings: Vec<(u32, String)>,
     closings: Vec<(u32, String)>,
@@ -79,6 +86,11 @@ impl<'a> Visit<'a> for Walk {
         match node {
             AstKind::Function(_) | AstKind::ArrowFunctionExpression(_) => self.function_depth += 1,
             AstKind::ThrowStatement(throw) => self.mark("threw", throw.span, &throw.argument),
+            AstKind::ReturnStatement(statement) if self.function_depth == 0 && self.is_imported => {
+                let message =
+                    "an imported file cannot `return`. To run a workflow, call workflow()";
+                self.refuse(statement.span.start, message);
+            }
             AstKind::ReturnStatement(statement) if self.function_depth == 0 => {
                 if let Some(value) = &statement.argument {
                     self.mark("returned", statement.span, value);
@@ -88,7 +100,17 @@ impl<'a> Visit<'a> for Walk {
                 variable.init.iter().for_each(|value| self.mark_unpacked(value));
             }
             AstKind::ForOfStatement(statement) => self.mark_unpacked(&statement.right),
-            AstKind::ImportExpression(import) => self.refuse(import.span.start, NO_MODULES),
+            AstKind::ImportExpression(import) => {
+                let message = "import() is not allowed, because a run stores its imports before it \
+                    starts. Write `import … from \"./file.js\"`";
+                self.refuse(import.span.start, message);
+            }
+            AstKind::ImportMeta(import) => {
+                self.refuse(
+                    import.span.start,
+                    "there is no import.meta. `cwd` is the project folder",
+                );
+            }
             AstKind::CallExpression(call) => {
                 if call.callee.is_specific_member_access("Date", "now") {
                     self.refuse_varying(call.span.start, "Date.now()");

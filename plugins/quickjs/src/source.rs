@@ -18,8 +18,8 @@ impl Problem {
         Self { offset, message: message.into() }
     }
 
-    pub fn into_fault(self, source: &str) -> Fault {
-        let at = position(0, source, &line_starts(source), self.offset as usize);
+    pub fn into_fault(self, number: u32, source: &str) -> Fault {
+        let at = position(number, source, &line_starts(source), self.offset as usize);
         Fault { code: None, message: self.message, at: Some(at) }
     }
 }
@@ -71,8 +71,12 @@ impl Program {
         format!("{FILE_PREFIX}{}>", self.number)
     }
 
-    /// The position of a line and a column of the code.
-    pub fn locate(&self, line: usize, column: usize) -> Option<Position> {
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The offset in the author's text of a line and a column of the code.
+    pub fn offset_of(&self, line: usize, column: usize) -> Option<usize> {
         let offset = self.code_lines.get(line.checked_sub(1)?)? + column.saturating_sub(1);
         let earlier = self.insertions.partition_point(|(range, _)| range.start <= offset);
         let (range, origin) = self.insertions.get(earlier.checked_sub(1)?)?;
@@ -80,7 +84,7 @@ impl Program {
         if earlier == 1 && offset < range.end {
             return None;
         }
-        Some(self.position(origin + offset.saturating_sub(range.end)))
+        Some(origin + offset.saturating_sub(range.end))
     }
 }
 

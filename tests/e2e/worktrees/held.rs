@@ -386,3 +386,19 @@ fn work_that_an_agent_steps_away_from_beside_its_edits_is_named_and_kept() {
     let kept = "for commit in $(git for-each-ref --format='%(refname)' refs/agentprism); do git show $commit:a.txt; done | sort";
     assert_eq!(world.sh(kept), "stashed\nstray");
 }
+
+#[test]
+fn a_label_in_any_language_gives_its_words_to_the_branch() {
+    let world = repository("");
+    let body = "const trees = await parallel(['修复 解析器', 'Écrire/हिन्दी', '--x \\u202e..🙂'].map((label) => () => edited(label, 'touch new')));
+        await merge(trees); return trees.map((tree) => tree.branch)";
+    let branches = world.run(&super::script(body)).result();
+    for (branch, ending) in
+        branches.as_array().unwrap().iter().zip(["-修复-解析器", "-écrire-हिन्दी", "-x"])
+    {
+        let branch = branch.as_str().unwrap();
+        assert!(branch.ends_with(ending), "{branch}");
+        assert_eq!(world.sh(&format!("git diff --name-only main {branch}")).trim(), "new");
+        assert_has(world.cli(&["worktrees"]).stdout, &[ending]);
+    }
+}

@@ -1,4 +1,4 @@
-//! Answers that a user dictates to the mock agent, by label.
+//! Answers that a user dictates for the calls of a mock run, by label.
 
 use agentprism_core::{LabelGlob, WorkflowError, json, text};
 use parking_lot::Mutex;
@@ -61,6 +61,16 @@ pub struct UnusedAnswer {
     pub reason: &'static str,
 }
 
+/// Puts a dictated answer over a made-up one. Objects merge, and anything else replaces.
+pub fn lay_over(under: &mut Value, over: &Value) {
+    match over {
+        Value::Object(fields) if under.is_object() => {
+            fields.iter().for_each(|(key, value)| lay_over(&mut under[key], value))
+        }
+        _ => under.clone_from(over),
+    }
+}
+
 impl MockAnswers {
     pub const MOST_BYTES: usize = 256 << 10;
 
@@ -87,6 +97,17 @@ impl MockAnswers {
     /// The last rule that matches wins.
     fn rule_for(&self, label: &str) -> Option<usize> {
         self.rules.iter().rposition(|rule| rule.pattern.matches(label))
+    }
+
+    /// Whether the rule for this label spells it out, with no wildcard.
+    pub fn names(&self, label: &str) -> bool {
+        self.rule_for(label).is_some_and(|index| self.rules[index].glob == label)
+    }
+
+    /// The answer that `take` would give.
+    pub fn next_for(&self, label: &str) -> Option<&Value> {
+        let place = self.peek(label)?.sequence_index.unwrap_or(0);
+        self.rules[self.rule_for(label)?].answers.get(place)
     }
 
     /// What the next call with this label will get.

@@ -12,7 +12,7 @@ use agent_client_protocol::v1::schema::{
 };
 use agent_client_protocol::{self as acp, Agent, Client};
 
-pub use self::answers::{AnswerUse, AnswersReport, MockAnswers};
+pub use self::answers::{AnswerUse, AnswersReport, MockAnswers, lay_over};
 pub use self::value::from_schema as mock_value;
 use crate::transport::{Endpoint, Supervision, wire};
 

@@ -16,9 +16,11 @@ use std::time::Duration;
 
 use agentprism_core::agent::{CallError, CallObserver};
 use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::schema::{Mismatch, SchemaCheck};
 use agentprism_core::{ErrorKind, WorkflowError};
 use agentprism_process::{Guarded, Launch, helper_program};
 use agentprism_sandbox::backend::Answer;
+use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
@@ -57,6 +59,8 @@ enum Subject {
     SchemaForAnswers,
     /// With nothing converted.
     Value(Box<RawValue>),
+    /// The same, and the verdict is valid with a list of each `Mismatch`.
+    Mismatches(Box<RawValue>),
     Answer(Candidates),
 }
 
@@ -85,6 +89,18 @@ struct Helper {
     stdin: ChildStdin,
     stdout: BufReader<ChildStdout>,
     _process: Guarded,
+}
+
+#[async_trait]
+impl SchemaCheck for Checker {
+    async fn mismatches(&self, schema: &Value, value: &Value) -> Result<Vec<Mismatch>, String> {
+        let raw = |value: &Value| to_raw_value(value).unwrap_or_default();
+        let question = Question { schema: raw(schema), subject: Subject::Mismatches(raw(value)) };
+        match self.ask(&question).await.map_err(|unchecked| unchecked.to_string())? {
+            Verdict::Valid(list) => serde_json::from_value(list).map_err(|error| error.to_string()),
+            Verdict::Invalid(problem) => Err(problem),
+        }
+    }
 }
 
 impl Checker {

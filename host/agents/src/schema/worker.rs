@@ -4,7 +4,9 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use agentprism_core::json;
+use agentprism_core::schema::Mismatch;
 use agentprism_core::text::truncate;
+use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, ValidationError, Validator};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::Value;
@@ -50,6 +52,11 @@ pub(super) fn judge(Question { schema, subject }: Question) -> Verdict {
             value if validator.is_valid(&value) => Verdict::Valid(Value::Null),
             value => problems(&validator, &value),
         },
+        (Ok(validator), Subject::Mismatches(json)) => {
+            let value = json.get().parse().unwrap_or_default();
+            let errors = validator.iter_errors(&value).take(MOST_PROBLEMS);
+            Verdict::Valid(errors.map(|error| serde_json::json!(mismatch(&error))).collect())
+        }
         (Ok(validator), Subject::Answer(answer)) => find_answer(&validator, &answer),
     }
 }
@@ -137,9 +144,19 @@ fn problems(validator: &Validator, value: &Value) -> Verdict {
 
 fn describe(error: &ValidationError) -> String {
     let path = error.instance_path().as_str();
+    format!("at {}: {}", if path.is_empty() { "the root" } else { path }, mismatch(error).problem)
+}
+
+fn mismatch(error: &ValidationError) -> Mismatch {
     let shown = truncate(&error.instance().to_string(), 80).into_owned();
-    let problem = error.masked_with(shown).to_string();
-    format!("at {}: {}", if path.is_empty() { "the root" } else { path }, truncate(&problem, 400))
+    Mismatch {
+        path: error.instance_path().into_iter().map(|step| step.to_string()).collect(),
+        missing: match error.kind() {
+            ValidationErrorKind::Required { property } => property.as_str().map(str::to_owned),
+            _ => None,
+        },
+        problem: truncate(&error.masked_with(shown).to_string(), 400).into_owned(),
+    }
 }
 
 #[cfg(test)]

@@ -1,17 +1,22 @@
 //! Names a new worktree, and finds the commit that it starts from. Nothing here makes its folder.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use agentprism_core::agent::CallError;
 use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
 use agentprism_core::{CallIndex, paths};
 use agentprism_git::{BRANCH_PREFIX, GitError, INCLUDE_FILE, Repository, some_of};
+use regex::Regex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::{Keeper, failed_to, failure};
 use crate::access::{NewTree, Source, TreeRef, WORKING};
 
 const MOST_LABEL_CHARS: usize = 24;
+/// Letters of any language, with their accents and vowel signs, and digits.
+static WORD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*").expect("the pattern is valid"));
 const MAKE: &str = "make a worktree";
 
 impl Keeper {
@@ -19,8 +24,7 @@ impl Keeper {
     /// are used, so none can become an option or a path.
     fn id(&self, maker: CallIndex, label: &str) -> String {
         let (run, attempt) = (&self.context.owner.id, self.context.owner.attempt);
-        let words =
-            label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let words = WORD.find_iter(label).map(|word| word.as_str());
         let slug: String = words.flat_map(|word| ["-", word]).collect::<String>().to_lowercase();
         let attempt = if attempt > 1 { format!("r{attempt}") } else { String::new() };
         format!("{run}-{maker}{attempt}{slug:.MOST_LABEL_CHARS$}").trim_end_matches('-').to_owned()

@@ -105,7 +105,7 @@ impl Worker {
         for name in asked {
             let name = find_backend(name.trim(), &service.backends())?.clone();
             config.policy.check_backend(&name).map_err(|denial| denial.error().message)?;
-            service.agents().check_installed(&name).await.map_err(|error| error.message)?;
+            service.agents().check_startable(&name).await.map_err(|error| error.message)?;
             backends.extend((!backends.contains(&name)).then_some(name));
         }
         Temporal::new(settings.clone(), String::new()).check().await?;

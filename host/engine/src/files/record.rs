@@ -58,10 +58,12 @@ impl Earlier {
                 .ok_or_else(|| reader.damaged(run, "its record of the files is unreadable".into()))
         };
         let ended_at = run.ended_at.map_or_else(|| reader.updated_at(run), Ok)?;
+        let sources = reader.sources(run)?;
+        let children = sources.iter().flat_map(|it| it.imports.names().chain([&*it.name]));
         Ok(Self {
             record: reader.files(run)?.map(decode).transpose()?,
             ended_here_at: (project == Path::new(&run.project_dir)).then_some(ended_at),
-            children: reader.sources(run)?.iter().map(|child| project.join(&child.name)).collect(),
+            children: children.map(|name| project.join(name)).collect(),
         })
     }
 

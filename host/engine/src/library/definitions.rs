@@ -3,27 +3,29 @@
 use std::path::{Path, PathBuf};
 
 use agentprism_core::agent::ToolLimits;
-use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER};
+use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER, PLUGIN_ROOT};
 use agentprism_core::file::{self, Unreadable};
 use agentprism_core::text;
 use agentprism_store::{DefinedTools, Definition};
 use walkdir::WalkDir;
 
+use super::plugins::Plugin;
 use super::{Library, front_matter, is_absent};
 
 const MOST_BYTES: usize = 128 << 10;
-/// With its skills.
+/// The limit for a role together with its skills.
 const MOST_ROLE_BYTES: usize = 256 << 10;
 const MOST_FILES: usize = 1000;
 
 impl Library {
-    /// A fault in another tool's folder is an error only for a call that may need that file.
-    pub(crate) fn definitions(&self) -> Result<Vec<Definition>, Unreadable> {
+    /// A fault in Claude Code's files is an error only for a call that may need that file.
+    /// `script` may be in a plugin, whose agents are then among these.
+    pub(crate) fn definitions(&self, script: Option<&Path>) -> Result<Vec<Definition>, Unreadable> {
         let mut all = Vec::new();
         for (tool, depth) in [(OWN_FOLDER, 1), (OTHER_FOLDER, 8)] {
             for root in self.levels() {
                 let found = match files_in(&root.join(tool).join("agents"), depth) {
-                    Ok(paths) => paths.iter().map(|path| self.definition(path)).collect(),
+                    Ok(paths) => paths.iter().map(|path| self.definition(path, None)).collect(),
                     Err(Unreadable(problem)) => vec![broken(String::new(), problem)],
                 };
                 for mut definition in found {
@@ -35,17 +37,47 @@ impl Library {
                 }
             }
         }
+        for plugin in self.plugins(script) {
+            match plugin {
+                Ok(plugin) => all.extend(self.definitions_of(&plugin)),
+                Err(Unreadable(problem)) => all.push(broken(":".to_owned(), problem)),
+            }
+        }
         Ok(all)
     }
 
-    fn definition(&self, path: &Path) -> Definition {
+    /// An agent in a subfolder is named `PLUGIN:SUBFOLDER:NAME`.
+    fn definitions_of(&self, plugin: &Plugin) -> Vec<Definition> {
+        let mut all = Vec::new();
+        for place in &plugin.agents {
+            let paths = if place.is_file() { Ok(vec![place.clone()]) } else { files_in(place, 8) };
+            let paths = paths.unwrap_or_else(|Unreadable(problem)| {
+                all.push(broken(format!("{}:", plugin.name), problem));
+                Vec::new()
+            });
+            for path in paths {
+                let mut definition = self.definition(&path, Some(&plugin.root));
+                let subfolders = path.parent().and_then(|it| it.strip_prefix(place).ok());
+                let subfolders =
+                    subfolders.into_iter().flatten().map(|it| it.to_string_lossy() + ":");
+                let subfolders: String = subfolders.collect();
+                definition.name = format!("{}:{subfolders}{}", plugin.name, definition.name);
+                definition.role =
+                    definition.role.replace(PLUGIN_ROOT, &plugin.root.to_string_lossy());
+                all.push(definition);
+            }
+        }
+        all
+    }
+
+    fn definition(&self, path: &Path, plugin: Option<&Path>) -> Definition {
         let (mut definition, skills) = match read(path) {
             Ok(read) => read,
             Err((name, problem)) => return broken(name, problem),
         };
         for skill in skills {
             let name = &definition.name;
-            let problem = match self.skill(&skill) {
+            let problem = match self.skill(&skill, plugin) {
                 Ok(Some(text)) if definition.role.len() + text.len() <= MOST_ROLE_BYTES => {
                     definition.role.extend(["\n\n", &text]);
                     continue;
@@ -64,7 +96,7 @@ impl Library {
 
 pub const BUILT_IN: [&str; 3] = ["general-purpose", "Explore", "Plan"];
 
-/// Those that need no file.
+/// The definitions that need no file.
 pub fn built_in(name: &str) -> Option<Definition> {
     let role = match name.to_lowercase().as_str() {
         "general-purpose" => return Some(Definition::default()),

@@ -62,10 +62,10 @@ pub fn parse(stem: &str, text: &str) -> Result<(Definition, Vec<String>), (usize
     let given = |text: Option<String>| {
         text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
     };
-    let isolation = given(parsed.isolation);
+    let isolation = given(parsed.isolation).filter(|kind| !kind.eq_ignore_ascii_case("none"));
     if let Some(other) = isolation.as_ref().filter(|kind| !kind.eq_ignore_ascii_case("worktree")) {
         let line = front.iter().position(|line| line.starts_with("isolation")).unwrap_or(0) + 1;
-        return Err((line, format!("the only isolation is `worktree`, and not `{other}`")));
+        return Err((line, format!("isolation is `worktree` or `none`, and not `{other}`")));
     }
     let name = given(parsed.name).unwrap_or_else(|| stem.to_owned());
     let keys = front.iter().filter_map(|line| Some(key_of(line)?.0));

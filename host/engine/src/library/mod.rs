@@ -1,7 +1,9 @@
 //! The files that scripts draw on by name: tiers, agent definitions and saved workflows.
 
+pub mod built_in;
 pub mod definitions;
 mod front_matter;
+mod plugins;
 pub mod saved;
 mod skills;
 
@@ -12,10 +14,11 @@ use agentprism_core::dialect::OWN_FOLDER;
 use agentprism_core::file::{self, Unreadable};
 use agentprism_core::text::without_bom;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-const MOST_TIERS_BYTES: usize = 1 << 20;
+const MOST_JSON_BYTES: usize = 1 << 20;
 
-/// Where to look.
+/// The folders in which those files are looked for.
 #[derive(Clone, Debug)]
 pub struct Library {
     /// An absolute path with no symbolic links.
@@ -38,17 +41,20 @@ impl Library {
             tiers: BTreeMap<String, String>,
         }
         let path = self.home.join(OWN_FOLDER).join("workflows/model-tiers.json");
-        if is_absent(&path) {
-            return Ok(BTreeMap::new());
-        }
-        let parsed = serde_json::from_str(without_bom(&file::read(&path, MOST_TIERS_BYTES)?));
-        let File { tiers } =
-            parsed.map_err(|e| Unreadable(format!("{}:{}: {e}", path.display(), e.line())))?;
-        Ok(tiers)
+        Ok(read_json(&path)?.map(|File { tiers }| tiers).unwrap_or_default())
     }
 }
 
-/// A link that leads nowhere is there, and reading it says what is wrong.
+/// Returns nothing if there is no such file.
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Unreadable> {
+    if is_absent(path) {
+        return Ok(None);
+    }
+    let parsed = serde_json::from_str(without_bom(&file::read(path, MOST_JSON_BYTES)?));
+    parsed.map(Some).map_err(|e| Unreadable(format!("{}:{}: {e}", path.display(), e.line())))
+}
+
+/// A broken link does not count as absent, so that reading it reports the fault.
 fn is_absent(path: &Path) -> bool {
     use std::io::ErrorKind::{NotADirectory, NotFound};
     path.symlink_metadata().is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))

@@ -1,107 +1,185 @@
-//! Finds a workflow by its saved name, or by a path that a script gives.
+//! Finds a workflow by its name, or by a path that a script gives.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER, declared_name};
+use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER, declared_name, declares_meta};
 use agentprism_core::text::{near_miss, truncate};
 use agentprism_core::{ErrorKind, WorkflowError, file};
 
-use super::Library;
+use super::{Library, built_in};
+use crate::Script;
 
-const ENDINGS: [&str; 4] = [".workflow.js", ".workflow.mjs", ".js", ".mjs"];
+const ENDINGS: [&str; 8] = [
+    ".workflow.js",
+    ".workflow.mjs",
+    ".js",
+    ".mjs",
+    ".workflow.ts",
+    ".workflow.mts",
+    ".ts",
+    ".mts",
+];
 const MOST_NAME_BYTES: usize = 128;
 const MOST_LISTED: usize = 20;
 /// Scripts of the other dialect look for these words.
 const NO_SUCH_PATH: &str = "Workflow script file not found";
 const MOST_SEARCHED_BYTES: usize = 1 << 20;
 
+/// The folders that a script's children and imports may come from.
+#[derive(Clone)]
+pub struct ScriptFolders {
+    pub project: PathBuf,
+    /// The folders of saved workflows, in the order that they are searched.
+    pub saved: Vec<PathBuf>,
+    /// The folders of each Claude Code plugin's workflows, by the plugin's name.
+    pub plugins: BTreeMap<String, Vec<PathBuf>>,
+}
+
+pub enum Found {
+    File(PathBuf),
+    BuiltIn(Script),
+}
+
 impl Library {
-    /// In the order that they are searched.
-    pub fn saved_folders(&self) -> Vec<PathBuf> {
+    /// `script` may be in a plugin, whose workflows can then be named too.
+    pub fn script_folders(&self, script: Option<&Path>) -> ScriptFolders {
         let usual = self.levels().flat_map(|level| {
             [OWN_FOLDER, OTHER_FOLDER].map(|tool| level.join(tool).join("workflows"))
         });
-        self.workflow_folders.iter().cloned().chain(usual).collect()
+        let plugins = self.plugins(script).into_iter().flatten().rev();
+        ScriptFolders {
+            project: self.project.clone(),
+            saved: self.workflow_folders.iter().cloned().chain(usual).collect(),
+            plugins: plugins.map(|plugin| (plugin.name, plugin.workflow_folders)).collect(),
+        }
     }
 }
 
+/// A name, or a plugin's name and a name with `:` between them.
 pub fn is_name(name: &str) -> bool {
     // Not `is_alphanumeric`, which refuses combining marks.
     let is_letter = |c: char| c.is_ascii_alphanumeric() || !(c.is_ascii() || c.is_control());
-    name.starts_with(is_letter)
-        && name.chars().all(|c| is_letter(c) || "._ -".contains(c))
-        && name.len() <= MOST_NAME_BYTES
-        && !name.contains("..")
+    let is_part = |part: &str| {
+        part.starts_with(is_letter) && part.chars().all(|c| is_letter(c) || "._ -".contains(c))
+    };
+    name.splitn(2, ':').all(is_part) && name.len() <= MOST_NAME_BYTES && !name.contains("..")
 }
 
-pub fn by_name(folders: &[PathBuf], name: &str) -> Result<PathBuf, WorkflowError> {
-    let shown = truncate(name, MOST_NAME_BYTES);
-    if !is_name(name) {
-        return Err(WorkflowError::invalid(format!(
-            "\"{shown}\" is no saved workflow's name, which has up to {MOST_NAME_BYTES} bytes of letters, digits, \
-             spaces, `.`, `_` and `-`. A script starts with `export const meta`"
-        )));
-    }
-    let mut paths = folders
-        .iter()
-        .flat_map(|folder| ENDINGS.map(|ending| folder.join(format!("{name}{ending}"))));
-    paths.find(|path| path.is_file()).or_else(|| by_meta(folders, name)).ok_or_else(|| {
-        let known = names(folders);
-        let meant = stem(name).filter(|stem| known.contains(*stem));
-        let hint = match meant.or(near_miss(name, known.iter().map(String::as_str))) {
-            Some(meant) => format!("Did you mean \"{meant}\"?"),
-            None if known.is_empty() => format!("Save one as {OWN_FOLDER}/workflows/NAME.js"),
-            None => format!(
-                "There are: {}",
-                known.iter().take(MOST_LISTED).cloned().collect::<Vec<_>>().join(", ")
-            ),
+impl ScriptFolders {
+    /// A saved workflow comes before a built-in one.
+    pub fn by_name(&self, name: &str) -> Result<Found, WorkflowError> {
+        let shown = truncate(name, MOST_NAME_BYTES);
+        if !is_name(name) {
+            return Err(WorkflowError::invalid(format!(
+                "\"{shown}\" is no saved workflow's name, which has up to {MOST_NAME_BYTES} bytes of letters, digits, \
+                 spaces, `.`, `_` and `-`. A script starts with `export const meta`"
+            )));
+        }
+        let saved = match name.split_once(':') {
+            Some((plugin, name)) => self.plugins.get(plugin).and_then(|it| search(it, name)),
+            None => search(&self.saved, name),
         };
-        not_found(format!("there is no saved workflow \"{shown}\". {hint}"))
-    })
+        let found = saved.map(Found::File).or_else(|| built_in::workflow(name).map(Found::BuiltIn));
+        found.ok_or_else(|| {
+            let known = self.names();
+            let meant = stem(name).filter(|stem| known.contains(*stem));
+            let hint = match meant.or(near_miss(name, known.iter().map(String::as_str))) {
+                Some(meant) => format!("Did you mean \"{meant}\"?"),
+                None => format!(
+                    "There are: {}. `agentprism new NAME` starts another",
+                    known.iter().take(MOST_LISTED).cloned().collect::<Vec<_>>().join(", ")
+                ),
+            };
+            not_found(format!("there is no saved workflow \"{shown}\". {hint}"))
+        })
+    }
+
+    /// All that `by_name` finds, the built-in ones included.
+    pub fn names(&self) -> BTreeSet<String> {
+        let of_plugins = self.plugins.iter().flat_map(|(plugin, folders)| {
+            names_in(folders).map(move |name| format!("{plugin}:{name}"))
+        });
+        let all = names_in(&self.saved).chain(of_plugins).chain(built_in::names().map(Into::into));
+        all.filter(|name| is_name(name)).collect()
+    }
+
+    /// One message serves a file that is outside and one that is missing, so that a script cannot
+    /// learn what else is on the machine.
+    pub fn by_path(&self, path: &Path) -> Result<PathBuf, WorkflowError> {
+        let found = self.project.join(path).canonicalize().ok();
+        found.filter(|file| file.is_file() && self.holds(file)).ok_or_else(|| {
+            let shown = truncate(&path.to_string_lossy(), 512).into_owned();
+            not_found(format!(
+                "{NO_SUCH_PATH}: {shown} is not a file inside the project or a \
+                 folder of saved workflows"
+            ))
+        })
+    }
+
+    /// `path` must have no symbolic links.
+    pub fn holds(&self, path: &Path) -> bool {
+        path.starts_with(&self.project) || is_in_any(&self.saved, path) || self.is_in_plugin(path)
+    }
+
+    /// `path` must have no symbolic links.
+    pub fn is_in_plugin(&self, path: &Path) -> bool {
+        self.plugins.values().any(|folders| is_in_any(folders, path))
+    }
+
+    /// Reads a file that is named by its path from the project, or in full if it is outside.
+    pub fn read(&self, found: Found, most_bytes: usize) -> Result<Script, file::Unreadable> {
+        match found {
+            Found::BuiltIn(script) => Ok(script),
+            Found::File(path) => Ok(Script {
+                name: path.strip_prefix(&self.project).unwrap_or(&path).display().to_string(),
+                text: file::read(&path, most_bytes)?,
+                path: Some(path),
+            }),
+        }
+    }
+}
+
+fn is_in_any(folders: &[PathBuf], path: &Path) -> bool {
+    folders.iter().any(|folder| folder.canonicalize().is_ok_and(|root| path.starts_with(root)))
 }
 
 fn not_found(message: String) -> WorkflowError {
     WorkflowError::invalid(message).of_kind(ErrorKind::NoSuchWorkflow)
 }
 
-fn by_meta(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
-    let mut paths = folders
+pub fn file_named(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
+    let mut named = folders
         .iter()
-        .filter_map(|folder| folder.read_dir().ok())
-        .flat_map(|entries| entries.flatten().map(|entry| entry.path()).collect::<BTreeSet<_>>());
-    paths.find(|path| {
-        let text = || file::read(path, MOST_SEARCHED_BYTES);
-        path.to_str().and_then(stem).is_some()
-            && path.is_file()
-            && text().is_ok_and(|text| declared_name(&text) == Some(name))
+        .flat_map(|folder| ENDINGS.map(|ending| folder.join(format!("{name}{ending}"))));
+    named.find(|path| path.is_file())
+}
+
+/// The file with that name, or else the first whose `meta` has it.
+fn search(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
+    let has_name = |text: String| declared_name(&text).is_some_and(|place| text[place] == *name);
+    file_named(folders, name).or_else(|| {
+        scripts_in(folders).find(|path| file::read(path, MOST_SEARCHED_BYTES).is_ok_and(has_name))
     })
 }
 
-pub fn names(folders: &[PathBuf]) -> BTreeSet<String> {
-    let entries = folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
-    let names = entries.filter_map(|entry| Some(stem(entry.file_name().to_str()?)?.to_owned()));
-    names.filter(|name| is_name(name)).collect()
-}
-
-fn stem(file: &str) -> Option<&str> {
-    ENDINGS.iter().find_map(|ending| file.strip_suffix(ending))
-}
-
-/// One message serves a file that is outside and one that is missing, so that a script cannot
-/// learn what else is on the machine.
-pub fn by_path(project: &Path, folders: &[PathBuf], path: &Path) -> Result<PathBuf, WorkflowError> {
-    let roots = || {
-        folders.iter().filter_map(|folder| folder.canonicalize().ok()).chain([project.to_owned()])
+/// A file that cannot be read is counted, so that a listing can say what is wrong with it.
+fn names_in(folders: &[PathBuf]) -> impl Iterator<Item = String> {
+    let is_helper = |path: &PathBuf| {
+        file::read(path, MOST_SEARCHED_BYTES).is_ok_and(|text| !declares_meta(&text))
     };
-    let found = project.join(path).canonicalize().ok();
-    found.filter(|file| file.is_file() && roots().any(|root| file.starts_with(root))).ok_or_else(
-        || {
-            let shown = truncate(&path.to_string_lossy(), 512).into_owned();
-            not_found(format!(
-                "{NO_SUCH_PATH}: {shown} is not a file inside the project or a \
-                 folder of saved workflows"
-            ))
-        },
-    )
+    let workflows = scripts_in(folders).filter(move |path| !is_helper(path));
+    workflows.filter_map(|path| Some(stem(path.file_name()?.to_str()?)?.to_owned()))
+}
+
+fn scripts_in(folders: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    let listings = folders.iter().filter_map(|folder| folder.read_dir().ok());
+    let paths = listings.flat_map(|all| BTreeSet::from_iter(all.flatten().map(|it| it.path())));
+    paths.filter(|path| path.to_str().and_then(stem).is_some() && path.is_file())
+}
+
+/// A script's file name without its ending. A file of declarations is no script.
+pub fn stem(file: &str) -> Option<&str> {
+    let stem = ENDINGS.iter().find_map(|ending| file.strip_suffix(ending));
+    stem.filter(|_| !file.ends_with(".d.ts"))
 }

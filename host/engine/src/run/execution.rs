@@ -1,7 +1,7 @@
 //! Sets an execution up from what its run has on record, and sees it to its end.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agentprism_calls::{Context, Executor, Owner, OwnerKind, Workers};
@@ -26,6 +26,7 @@ use super::{Afterwards, Run, RunLinks, control};
 use crate::files::Files;
 use crate::places::Places;
 use crate::routing::{Meta, Router};
+use crate::saved::ScriptFolders;
 use crate::script::Source;
 use crate::{Admitted, Grant};
 
@@ -48,6 +49,7 @@ impl Admitted {
             runtime,
             grant,
             limits,
+            schemas,
             denials,
             warnings,
             comparison,
@@ -67,7 +69,7 @@ impl Admitted {
             earlier.into_iter().chain(own).for_each(|tree| trees.add_record(tree));
             Ok((reader.admission(&run)?, history, trees, vetted))
         });
-        let (admission, mut history, trees, vetted) = read.await?;
+        let (mut admission, mut history, trees, vetted) = read.await?;
         let mut recorder = Recorder::new(writer.clone(), links, limits, &record, &history);
         recorder.audit(&policy);
         of_grant.into_iter().chain(warnings).for_each(|warning| recorder.warn(warning));
@@ -77,7 +79,11 @@ impl Admitted {
             recorder.decided(denial);
         }
         let is_strict = policy.is_strict();
-        let source = Source::new(&admission.script_name, &admission.script);
+        let source = Source::new(
+            &admission.script_name,
+            &admission.script,
+            std::mem::take(&mut admission.pins.imports),
+        );
         let workflow = Workflow {
             source: source.text.clone(),
             args: admission.args,
@@ -85,10 +91,15 @@ impl Admitted {
             dialect: record.dialect.to_string(),
             budget: Budget { total: admission.pins.budget, spent: 0 },
         };
-        let (project, places) = (record.project_dir.clone().into(), Places::of(&record));
-        let folders = admission.pins.workflow_folders.iter();
-        let folders = folders.map(|folder| places.current_path(folder)).collect();
-        let mut sources = Sources::new(source, project, folders, runtime.clone(), limits);
+        let places = Places::of(&record);
+        let current = |all: &[PathBuf]| all.iter().map(|it| places.current_path(it)).collect();
+        let plugins = admission.pins.plugin_folders.iter();
+        let folders = ScriptFolders {
+            project: record.project_dir.clone().into(),
+            saved: current(&admission.pins.workflow_folders),
+            plugins: plugins.map(|(name, folders)| (name.clone(), current(folders))).collect(),
+        };
+        let mut sources = Sources::new(source, folders, runtime.clone(), schemas, limits);
         let added =
             std::mem::take(&mut history.sources).iter().try_for_each(|child| sources.add(child));
         let meta = match added.and_then(|()| Meta::new(&admission.pins.meta)) {
@@ -106,12 +117,14 @@ impl Admitted {
         let records =
             RunRecords { run: record.clone(), store: store.clone(), writer, is_comparison };
         let script_file = Path::new(&record.project_dir).join(&admission.script_name);
+        // An imported file may be the project's own code, which worktrees and workers must get.
+        let own_files = files.iter().flat_map(Files::own_files).filter(|it| !sources.imports(it));
         let owner = Owner {
             kind: if record.mock { OwnerKind::MockRun } else { OwnerKind::Run },
             id: record.id.clone(),
             attempt: record.attempt,
             project: record.project_dir.clone().into(),
-            own_files: files.iter().flat_map(Files::own_files).chain([script_file]).collect(),
+            own_files: own_files.chain([script_file]).collect(),
             store: store.clone(),
             records: Arc::new(records),
             checkpoints: links.checkpoints.clone(),

@@ -59,7 +59,7 @@ use self::nest::NestWatch;
 use self::recorder::Recorder;
 use self::reuse::ReusePolicy;
 pub use self::reuse::{Comparison, LiveCall};
-use self::sources::{Sources, Target};
+use self::sources::{ChildAnswer, ChildRequest, Handed, Sources};
 use self::streaks::Streaks;
 use self::timers::Timers;
 use crate::files::Files;
@@ -112,7 +112,7 @@ struct Run {
     /// reused stays here until the commits that it sees are known.
     fresh: BTreeMap<u32, Call>,
     /// The child workflows that the script waits for, each with its request.
-    unloaded: Vec<(u32, Target, Option<Position>)>,
+    unloaded: Vec<(u32, ChildRequest, Option<Position>)>,
     /// Refusals that are not yet journaled.
     refused: Vec<JournalEntry>,
     /// The calls that the script has just cancelled.
@@ -157,9 +157,10 @@ impl Run {
         workflow: Workflow,
         meta: Meta,
     ) -> Result<Option<String>, Break> {
-        self.begin(0, Arc::new(meta), may_use_handles(&workflow.source))?;
+        self.begin(0, Arc::new(meta), may_use_handles(&self.sources.root.all_text()))?;
         let script = runtime.instantiate(script_limits(&self.limits)).await;
         let mut script = script.map_err(|halted| self.halted(halted))?;
+        self.sources.root.link(0, &mut script).await.map_err(|halted| self.halted(halted))?;
         let mut flow = self.apply(script.start(&workflow).await).await?;
         drop(workflow);
 
@@ -192,12 +193,15 @@ impl Run {
                     details: error.output.as_ref().map(|said| json!({"output": said}).to_string()),
                 });
             let mut value = entry.value.unwrap_or_default();
-            if matches!(waiting.kind, RequestKind::Workflow) && failure.is_none() {
-                let child = self.sources.hand_over(&value);
-                let (given, meta, uses_handles) =
+            if matches!(waiting.kind, RequestKind::Workflow)
+                && let Ok(ChildAnswer::Loaded { source }) = serde_json::from_str(&value)
+            {
+                let child = self.sources.hand_over(source, &mut script).await;
+                let child = child.map_err(|halted| self.halted(halted))?;
+                let Handed { outcome, meta, uses_handles } =
                     child.ok_or_else(|| intake::diverged(entry.request))?;
                 self.begin(entry.request + 1, meta, uses_handles)?;
-                value = given.into();
+                value = outcome.into();
             }
             let budget = Budget { total: entry.budget.total, spent: entry.budget.spent };
             let step =

@@ -25,7 +25,6 @@ use serde_json::{Value, json};
 use super::calls::{Call, Work};
 use super::recorder::Traces;
 use super::reuse::{self, Due, Waits};
-use super::sources::Loaded;
 use super::{Break, Run};
 
 const REPLAY_PAGE: usize = 256;
@@ -81,21 +80,21 @@ impl Run {
         }
     }
 
-    /// One that cannot be loaded is refused.
+    /// Loads child workflows and checks their args. A request that fails either is refused.
     async fn load_children(&mut self) -> Result<Vec<JournalEntry>, WorkflowError> {
         let mut entries = Vec::new();
         for (request, target, site) in std::mem::take(&mut self.unloaded) {
-            match self.sources.load(target).await {
-                Ok((source, new)) => {
+            match self.sources.answer(target).await {
+                Ok((answer, new)) => {
                     if let Some(record) = new {
                         let noted = self.reuse.note_new_child(&record.name);
                         noted.map_err(|divergence| self.diverge(divergence))?;
-                        self.files
-                            .iter_mut()
-                            .for_each(|files| files.leave_out(record.name.as_ref()));
+                        for name in record.imports.names().chain([&*record.name]) {
+                            self.files.iter_mut().for_each(|files| files.leave_out(name.as_ref()));
+                        }
                         self.recorder.change(Change::Source(record.into()));
                     }
-                    entries.push(self.engine_entry(request, json!(Loaded { source })));
+                    entries.push(self.engine_entry(request, json!(answer)));
                 }
                 Err(error) => {
                     let place = error

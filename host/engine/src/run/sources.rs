@@ -4,18 +4,21 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use agentprism_core::WorkflowError;
 use agentprism_core::config::Limits;
-use agentprism_core::{WorkflowError, file, text};
-use agentprism_sandbox::script::{Position, ScriptRuntime};
+use agentprism_core::schema::SchemaCheck;
+use agentprism_sandbox::script::{Halted, Position, ScriptInstance, ScriptRuntime};
 use agentprism_store::SourceRecord;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::conversations::may_use_handles;
+use crate::args;
+use crate::inspection::within;
 use crate::routing::Meta;
-use crate::script::Source;
-use crate::{saved, script_limits};
+use crate::saved::{Found, ScriptFolders};
+use crate::script::{Script, Source, workflow_of};
 
 /// What a script gives `workflow()`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,26 +29,55 @@ pub enum Target {
     Script(String),
 }
 
-/// The value of a journal entry that starts a child.
+/// A request of the kind `workflow`.
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum ChildRequest {
+    Load(Target),
+    /// Sent after a child with `meta.args` has been loaded, and before it starts.
+    CheckArgs {
+        #[serde(rename = "argsOf")]
+        call: ChildCall,
+    },
+}
+
+#[derive(Deserialize)]
+pub struct ChildCall {
+    source: u32,
+    args: Option<Value>,
+}
+
+/// The value of the journal entry that answers a [`ChildRequest`].
 #[derive(Serialize, Deserialize)]
-pub struct Loaded {
-    pub source: u32,
+#[serde(untagged)]
+pub enum ChildAnswer {
+    Loaded { source: u32 },
+    Checked { args: Option<String> },
+}
+
+/// A child that is about to start.
+pub struct Handed {
+    /// What the runtime is given, as JSON.
+    pub outcome: String,
+    pub meta: Arc<Meta>,
+    pub uses_handles: bool,
 }
 
 pub struct Sources {
-    root: Source,
+    pub root: Source,
     /// Source 1 is the first.
     children: Vec<Child>,
     numbers: HashMap<String, u32>,
-    project: PathBuf,
-    folders: Vec<PathBuf>,
+    folders: ScriptFolders,
     runtime: ScriptRuntime,
+    schemas: Arc<dyn SchemaCheck>,
     limits: Limits,
 }
 
 struct Child {
     source: Source,
     meta: Arc<Meta>,
+    args_schema: Option<Value>,
     uses_handles: bool,
     /// The runtime has its text.
     is_sent: bool,
@@ -54,96 +86,118 @@ struct Child {
 impl Sources {
     pub fn new(
         root: Source,
-        project: PathBuf,
-        folders: Vec<PathBuf>,
+        folders: ScriptFolders,
         runtime: ScriptRuntime,
+        schemas: Arc<dyn SchemaCheck>,
         limits: Limits,
     ) -> Self {
-        Self {
-            root,
-            children: Vec::new(),
-            numbers: HashMap::new(),
-            project,
-            folders,
-            runtime,
-            limits,
-        }
+        let (children, numbers) = Default::default();
+        Self { root, children, numbers, folders, runtime, schemas, limits }
     }
 
     pub fn add(&mut self, record: &SourceRecord) -> Result<(), WorkflowError> {
-        let (source, meta) = (Source::new(&record.name, &record.script), Meta::new(&record.meta)?);
-        let uses_handles = may_use_handles(&source.text);
-        self.children.push(Child { source, meta: Arc::new(meta), uses_handles, is_sent: false });
+        let source = Source::new(&record.name, &record.script, record.imports.clone());
+        self.children.push(Child {
+            meta: Arc::new(Meta::new(&record.meta)?),
+            args_schema: args::schema_of(&record.meta).cloned(),
+            uses_handles: may_use_handles(&source.all_text()),
+            source,
+            is_sent: false,
+        });
         self.numbers.insert(record.target.clone(), record.number);
         Ok(())
     }
 
-    /// The one that a place is in.
-    pub fn at(&self, place: Option<Position>) -> &Source {
-        let index = place.and_then(|place| place.source.checked_sub(1));
-        index
-            .and_then(|index| self.children.get(index as usize))
-            .map_or(&self.root, |child| &child.source)
+    fn child(&self, number: u32) -> Option<&Child> {
+        self.children.get(number.checked_sub(1)? as usize)
     }
 
-    /// Returns the child's number, and its record if this is the first time.
-    pub async fn load(
+    /// The workflow that a place is in, or that imports the file that it is in.
+    pub fn at(&self, place: Option<Position>) -> &Source {
+        let child = place.and_then(|place| self.child(workflow_of(place)));
+        child.map_or(&self.root, |child| &child.source)
+    }
+
+    /// Whether any workflow so far imports the file at this absolute path.
+    pub fn imports(&self, path: &std::path::Path) -> bool {
+        let sources = self.children.iter().map(|child| &child.source).chain([&self.root]);
+        sources.flat_map(|it| it.imports.names()).any(|it| self.folders.project.join(it) == path)
+    }
+
+    /// Also returns the child's record, if this has read it for the first time.
+    pub async fn answer(
+        &mut self,
+        request: ChildRequest,
+    ) -> Result<(ChildAnswer, Option<SourceRecord>), WorkflowError> {
+        match request {
+            ChildRequest::Load(target) => self.load(target).await,
+            ChildRequest::CheckArgs { call } => Ok((self.check_args(call).await?, None)),
+        }
+    }
+
+    async fn load(
         &mut self,
         target: Target,
-    ) -> Result<(u32, Option<SourceRecord>), WorkflowError> {
+    ) -> Result<(ChildAnswer, Option<SourceRecord>), WorkflowError> {
         let key = match &target {
             Target::Script(text) => json!({"sha256": hex::encode(Sha256::digest(text))}),
             other => json!(other),
         };
-        if let Some(number) = self.numbers.get(&key.to_string()) {
-            return Ok((*number, None));
+        if let Some(&source) = self.numbers.get(&key.to_string()) {
+            return Ok((ChildAnswer::Loaded { source }, None));
         }
         let number = self.children.len() as u32 + 1;
-        let (name, script) = self.read(target, number).await?;
-        let meta =
-            Source::new(&name, &script).inspect(&self.runtime, script_limits(&self.limits)).await?;
-        let record = SourceRecord { number, target: key.to_string(), name, meta, script };
+        let script = self.read(target, number).await?;
+        let (Source { imports, .. }, meta) =
+            Source::inspect(&script, &self.folders, &self.runtime, &self.limits).await?;
+        let (target, Script { name, text: script, .. }) = (key.to_string(), script);
+        let record = SourceRecord { number, target, name, meta, script, imports };
         self.add(&record)?;
-        Ok((number, Some(record)))
+        Ok((ChildAnswer::Loaded { source: number }, Some(record)))
     }
 
-    /// Returns its name and its text.
-    async fn read(&self, target: Target, number: u32) -> Result<(String, String), WorkflowError> {
-        let (project, folders, most) =
-            (self.project.clone(), self.folders.clone(), self.limits.script_bytes.get());
+    async fn read(&self, target: Target, number: u32) -> Result<Script, WorkflowError> {
+        let (folders, most) = (self.folders.clone(), self.limits.script_bytes.get());
         let read = tokio::task::spawn_blocking(move || {
-            let path = match target {
-                Target::Script(text) if text.len() <= most => {
-                    return Ok((format!("<workflow {number}>"), text));
+            let found = match target {
+                Target::Script(text) => {
+                    within("script", text.len(), most)?;
+                    return Ok(Script { name: format!("<workflow {number}>"), text, path: None });
                 }
-                Target::Script(_) => {
-                    return Err(WorkflowError::invalid(format!(
-                        "the limit for the script is {} (limits.script_bytes)",
-                        text::bytes(most)
-                    )));
-                }
-                Target::Name(name) => saved::by_name(&folders, &name)?,
-                Target::ScriptPath(path) => saved::by_path(&project, &folders, &path)?,
+                Target::Name(name) => folders.by_name(&name)?,
+                Target::ScriptPath(path) => Found::File(folders.by_path(&path)?),
             };
-            let name = path.strip_prefix(&project).unwrap_or(&path).display().to_string();
-            Ok((
-                name,
-                file::read(&path, most).map_err(|problem| WorkflowError::invalid(problem.0))?,
-            ))
+            folders.read(found, most).map_err(|problem| WorkflowError::invalid(problem.0))
         });
         read.await.map_err(|error| WorkflowError::invalid(error.to_string()))?
     }
 
-    /// What the runtime is given for a journal entry's value, the child's `meta`, and whether it
-    /// uses handles.
-    pub fn hand_over(&mut self, value: &str) -> Option<(String, Arc<Meta>, bool)> {
-        let Loaded { source } = serde_json::from_str(value).ok()?;
-        let child = self.children.get_mut(source.checked_sub(1)? as usize)?;
-        let text = (!std::mem::replace(&mut child.is_sent, true)).then_some(&child.source.text);
-        Some((
-            json!({"source": source, "text": text}).to_string(),
-            child.meta.clone(),
-            child.uses_handles,
-        ))
+    async fn check_args(&self, call: ChildCall) -> Result<ChildAnswer, WorkflowError> {
+        let Some(Child { source, args_schema: Some(schema), .. }) = self.child(call.source) else {
+            return Err(WorkflowError::invalid("there is no such child workflow with meta.args"));
+        };
+        match args::settle(schema, call.args, &*self.schemas).await {
+            Ok(args) => Ok(ChildAnswer::Checked { args: args.as_ref().map(Value::to_string) }),
+            Err(refusal) => Err(refusal.locate(source, &self.runtime, &self.limits).await),
+        }
+    }
+
+    /// Gives a loaded child's files to the runtime, unless it has them.
+    pub async fn hand_over(
+        &mut self,
+        number: u32,
+        instance: &mut ScriptInstance,
+    ) -> Result<Option<Handed>, Halted> {
+        let index = number.checked_sub(1).map(|index| index as usize);
+        let Some(child) = index.and_then(|it| self.children.get_mut(it)) else { return Ok(None) };
+        let is_new = !std::mem::replace(&mut child.is_sent, true);
+        if is_new {
+            child.source.link(number, instance).await?;
+        }
+        let (text, checks_args) =
+            (is_new.then_some(&child.source.text), child.args_schema.is_some());
+        let outcome =
+            json!({"source": number, "text": text, "checksArgs": checks_args}).to_string();
+        Ok(Some(Handed { outcome, meta: child.meta.clone(), uses_handles: child.uses_handles }))
     }
 }

@@ -13,6 +13,7 @@ use agentprism_core::agent::{
 use agentprism_core::checkpoint::{Checkpoint, CheckpointHandler};
 use agentprism_core::config::{Environment, Limits};
 use agentprism_core::run::{RunLimits, RunStatus};
+use agentprism_core::schema::{Mismatch, SchemaCheck};
 use agentprism_core::tool::{ToolCall, ToolRunner, ToolSpec};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_engine::{
@@ -64,7 +65,7 @@ impl Bench {
         fs::create_dir(folder.path().join("project")).unwrap();
         Self {
             folder,
-            engine: Engine::new(sandbox, Limits::default()),
+            engine: Engine::new(sandbox, Limits::default(), Arc::new(NoSchemas)),
             store,
             answerer: Arc::default(),
         }
@@ -125,8 +126,8 @@ impl Bench {
             }),
         };
         let admitted = async {
-            let meta = self.engine.inspect(&spec.script).await?;
-            self.engine.admit(&self.store, spec, meta, self.grant()).await
+            let inspected = self.engine.inspect(&spec.script, &spec.library).await?;
+            self.engine.admit(&self.store, spec, inspected, self.grant()).await
         };
         tokio::time::timeout(PATIENCE, admitted).await.expect("admission hangs")
     }
@@ -385,5 +386,14 @@ impl ToolRunner for Answerer {
 impl CheckpointHandler for Answerer {
     async fn ask(&self, _checkpoint: &Checkpoint) -> Option<Value> {
         Some(self.answer("approval").await)
+    }
+}
+
+struct NoSchemas;
+
+#[async_trait]
+impl SchemaCheck for NoSchemas {
+    async fn mismatches(&self, _: &Value, _: &Value) -> Result<Vec<Mismatch>, String> {
+        Err("no generated script has meta.args".to_owned())
     }
 }

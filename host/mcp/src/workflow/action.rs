@@ -233,6 +233,7 @@ impl Input {
         Ok(Job {
             script,
             args: decoded.or(self.args.take()),
+            arg_words: Vec::new(),
             project_dir,
             workflow_folders: Vec::new(),
             dialect: self.dialect,

@@ -133,11 +133,11 @@ impl<'a> Caller<'a> {
                 reports::validation(service.validate(*request).boxed().await?)
             }
             Action::List { only_in, folder, count } => {
-                let saved = folder.map(|folder| service.saved_workflows(&folder)).transpose()?;
-                reports::list(
-                    &service.list(only_in.as_deref(), count).await?,
-                    &saved.unwrap_or_default(),
-                )
+                let workflows = match folder {
+                    Some(folder) => service.workflows(&folder, &[]).boxed().await?,
+                    None => Vec::new(),
+                };
+                reports::list(&service.list(only_in.as_deref(), count).await?, &workflows)
             }
             Action::Status { run, attempt, filter, wait, background } => {
                 self.wait_for_news(&run, wait).await?;

@@ -3,7 +3,8 @@
 use agentprism_core::ErrorCode;
 use agentprism_core::text::{counted, truncate};
 use agentprism_service::view::{
-    CallReport, HarnessOptions, ModelFilter, RunSummary, Validation, choices,
+    ArgSummary, CallReport, HarnessOptions, ModelFilter, RunSummary, Validation, WorkflowSummary,
+    choices,
 };
 use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
@@ -120,7 +121,22 @@ pub fn config(mut harnesses: Vec<HarnessOptions>, filter: Option<&ModelFilter>) 
     structured(text, &view, json!({}), false)
 }
 
-pub fn list(runs: &[RunSummary], saved: &[String]) -> CallToolResult {
+fn workflow_row(workflow: &WorkflowSummary) -> String {
+    let arg = |arg: ArgSummary| {
+        let (mark, default) =
+            (if arg.is_required { "" } else { "?" }, arg.default.map(|it| format!(" = {it}")));
+        format!("{}{mark}: {}{}", arg.name, arg.kind, truncate(&default.unwrap_or_default(), 60))
+    };
+    let args: Vec<_> = workflow.arg_summaries().into_iter().map(arg).collect();
+    let args = if args.is_empty() { String::new() } else { format!(" {{{}}}", args.join(", ")) };
+    let about = match &workflow.problem {
+        Some(problem) => format!("cannot be run: {problem}"),
+        None => workflow.description.clone().unwrap_or_default(),
+    };
+    format!("- {}{}: {}", workflow.name, truncate(&args, 600), truncate(&about, 300))
+}
+
+pub fn list(runs: &[RunSummary], workflows: &[WorkflowSummary]) -> CallToolResult {
     let row = |run: &RunSummary| {
         let why = run.pause_reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
         let why = if run.has_failures { " with failures".to_owned() } else { why };
@@ -145,14 +161,13 @@ pub fn list(runs: &[RunSummary], saved: &[String]) -> CallToolResult {
         }
         .to_owned(),
     );
-    let saved = &saved[..saved.len().min(MOST_SAVED)];
-    lines.extend(
-        (!saved.is_empty())
-            .then(|| format!("Saved workflows, for `run` with `name`: {}", saved.join(", "))),
-    );
+    let workflows = &workflows[..workflows.len().min(MOST_SAVED)];
+    lines.extend((!workflows.is_empty()).then(|| "Workflows, for `run` with `name`:".to_owned()));
+    lines.extend(workflows.iter().map(workflow_row));
+    let names: Vec<_> = workflows.iter().map(|workflow| &workflow.name).collect();
     structured(
         lines.join("\n"),
-        &json!({"action": "list", "runs": runs, "savedWorkflows": saved}),
+        &json!({"action": "list", "runs": runs, "savedWorkflows": names, "workflows": workflows}),
         json!({}),
         false,
     )

@@ -1,15 +1,18 @@
 //! Hosts the `script-runtime` world.
 
+mod modules;
 mod workspace;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::time::Timestamp;
 use wasmtime::Store;
-use wasmtime::component::{HasSelf, Linker};
+use wasmtime::component::{HasSelf, InstancePre, Linker};
 
 use self::bindings::agentprism::script_runtime::{supervisor, types};
 pub use self::bindings::exports::agentprism::script_runtime::runtime::Workflow;
+pub use self::modules::{Dependency, Language, Source};
 pub use self::types::{Budget, Completion, Effect, Failure, Fault, Position, Request, RequestKind};
 pub use self::workspace::View;
 use crate::limits::{Meter, Metered, enter, metered_store};
@@ -19,6 +22,7 @@ use crate::{GuestLimits, Sandbox, SandboxError, Trap};
 mod bindings {
     wasmtime::component::bindgen!({
         path: "wit/script-runtime",
+        world: "script-runtime",
         imports: { default: trappable },
         exports: { default: async },
     });
@@ -43,7 +47,10 @@ impl From<Trap> for Halted {
 /// A compiled script runtime.
 #[derive(Clone)]
 pub struct ScriptRuntime {
-    linked: bindings::ScriptRuntimePre<State>,
+    linked: InstancePre<State>,
+    world: Arc<bindings::ScriptRuntimeIndices>,
+    /// The runtime that a run was admitted with may lack this interface.
+    modules: Option<Arc<modules::Indices>>,
     clock: Clock,
 }
 
@@ -57,16 +64,20 @@ impl ScriptRuntime {
         let mut linker = Linker::new(clock.engine());
         let linked = bindings::ScriptRuntime::add_to_linker::<_, HasSelf<_>>(&mut linker, |s| s)
             .and_then(|()| linker.instantiate_pre(&component))
-            .and_then(bindings::ScriptRuntimePre::new);
-        Ok(Self { linked: linked.map_err(|error| SandboxError::new(NAME, error))?, clock })
+            .and_then(|linked| Ok((bindings::ScriptRuntimeIndices::new(&linked)?, linked)));
+        let (world, linked) = linked.map_err(|error| SandboxError::new(NAME, error))?;
+        let modules = modules::Indices::new(&linked).ok().map(Arc::new);
+        Ok(Self { linked, world: world.into(), modules, clock })
     }
 
     pub async fn instantiate(&self, limits: GuestLimits) -> Result<ScriptInstance, Halted> {
         let state =
             State { meter: Meter::new(&self.clock, limits, GRACE)?, halted_at: None, view: None };
         let mut store = metered_store(&self.clock, state);
-        let world = self.linked.instantiate_async(&mut store).await.map_err(Trap::from)?;
-        Ok(ScriptInstance { store, world })
+        let instance = self.linked.instantiate_async(&mut store).await.map_err(Trap::from)?;
+        let world = self.world.load(&mut store, &instance).map_err(Trap::from)?;
+        let modules = self.modules.as_ref().map(|modules| modules.load(&mut store, &instance));
+        Ok(ScriptInstance { store, world, modules: modules.transpose().map_err(Trap::from)? })
     }
 }
 
@@ -74,6 +85,7 @@ impl ScriptRuntime {
 pub struct ScriptInstance {
     store: Store<State>,
     world: bindings::ScriptRuntime,
+    modules: Option<modules::Guest>,
 }
 
 impl ScriptInstance {

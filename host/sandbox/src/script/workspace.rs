@@ -20,7 +20,7 @@ impl ScriptRuntime {
         image: &[u8],
     ) -> Result<ScriptInstance, Halted> {
         let mut instance = self.instantiate(limits).await?;
-        let ScriptInstance { store, world } = &mut instance;
+        let ScriptInstance { store, world, .. } = &mut instance;
         store.data_mut().view = Some(view);
         let workspace = world.agentprism_script_runtime_workspace();
         let opened = async {

@@ -62,16 +62,30 @@ impl Service {
         let ValidateRequest { mut job, depth, timeout } = request;
         let answers = mock_answers(job.mock_answers.as_ref())?;
         job.limits.concurrency = Some(1);
-        let spec = self.spec(job, true).await?;
-        let lacks_args = spec.args.is_none() && spec.script.text.contains("args");
+        let (words, names_backend) =
+            (std::mem::take(&mut job.arg_words), job.default_backend.is_some());
+        let mut spec = self.spec(job, true).await?;
+        let lacks_args =
+            spec.args.is_none() && words.is_empty() && spec.script.text.contains("args");
 
         let store = Store::scratch().await?;
         let admit = async {
-            let meta = self.engine.inspect(&spec.script).await.map_err(ServiceError::Rejected)?;
+            // Parsing alone needs no args, even if the script requires some.
+            let inspected = match depth == Depth::Parse && spec.args.is_none() && words.is_empty() {
+                true => {
+                    let inspected = self.engine.inspect(&spec.script, &spec.library).await;
+                    inspected.map_err(ServiceError::Rejected)?
+                }
+                false => self.inspect(&mut spec, &words).await?,
+            };
+            if depth == Depth::Probe && !names_backend {
+                self.choose_backend(&mut spec, &Answerer::Real(None)).await?;
+            }
+            let meta = inspected.meta.clone();
             let answerer = Answerer::Mock { answers: answers.clone(), speaks_acp: false };
             let mut grant = self.grant(&spec.library.project, &meta, Vec::new(), answerer).await?;
             let (script, (calls, slipped, slip_warnings, checkpoints)) =
-                (spec.script.text.clone(), Default::default());
+                (inspected.source.all_text(), Default::default());
             let rehearsal = Arc::new(Rehearsal {
                 mock: grant.agents,
                 answers,
@@ -83,7 +97,7 @@ impl Service {
             });
             grant.agents = rehearsal.clone();
             let tools = grant.tools.clone();
-            let admitted = self.engine.admit(&store, spec, meta.clone(), grant).await?;
+            let admitted = self.engine.admit(&store, spec, inspected, grant).await?;
             Ok::<_, ServiceError>((Staged { admitted, rehearsal, tools }, meta))
         };
         let (staged, meta) = match admit.await {

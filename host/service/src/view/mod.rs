@@ -22,6 +22,7 @@ mod reuse;
 mod snapshot;
 mod transcript;
 mod validation;
+mod workflows;
 mod worktrees;
 
 pub use self::board::Board;
@@ -36,6 +37,7 @@ pub use self::needs::{Cap, Need, NeedKind};
 pub use self::notice::{Notice, NoticeCursor, Occasion};
 pub use self::transcript::TranscriptPage;
 pub use self::validation::{CallGroup, DryRun, Parse, SeenCall, SeenCheckpoint, Validation};
+pub use self::workflows::{ArgSummary, WorkflowSummary};
 pub(crate) use self::worktrees::listed as listed_worktrees;
 pub use events::{EventLine, EventPage};
 pub use failures::Failures;

@@ -146,11 +146,14 @@ impl Reader<'_> {
 
     /// In the order of their numbers.
     pub fn sources(&self, run: &RunRecord) -> Result<Vec<SourceRecord>, StoreError> {
-        let sql =
-            "SELECT number, target, name, meta, script FROM sources WHERE run = ? ORDER BY number";
+        let sql = "SELECT number, target, name, meta, script, coalesce(imports, 'null')
+                   FROM sources LEFT JOIN source_imports USING (run, number)
+                   WHERE run = ? ORDER BY number";
         self.rows(sql, [run.key], |row| {
             let (number, target, name) = (row.get(0)?, row.get(1)?, row.get(2)?);
-            Ok(SourceRecord { number, target, name, meta: json(row, 3)?, script: row.get(4)? })
+            let imports = json::<Option<_>>(row, 5)?.unwrap_or_default();
+            let (meta, script) = (json(row, 3)?, row.get(4)?);
+            Ok(SourceRecord { number, target, name, meta, script, imports })
         })
     }
 
@@ -171,7 +174,7 @@ impl Reader<'_> {
                 label: row.get(4)?,
                 identity: row.get(5)?,
                 state: name(row, 6)?,
-                decision: self.kept(row, 10)?.and_then(|json| json.parse().ok()),
+                decision: self.kept(row, 10)?.map(|_| self.kept_json(row, 10)).transpose()?,
                 took_default: row.get(12)?,
                 is_used: row.get(11)?,
                 follows: row.get(14)?,

@@ -23,7 +23,7 @@ use super::calls::{Call, Lineage, Work};
 use super::conversations::Conversations;
 use super::identity::{self, is_recorded_as};
 use super::refusal;
-use super::sources::Target;
+use super::sources::ChildRequest;
 use super::trees::Trees;
 use crate::options::{self, Parsed};
 use crate::places::Places;
@@ -43,7 +43,7 @@ pub enum Taken {
     Timer {
         millis: u64,
     },
-    Child(Target),
+    Child(ChildRequest),
     /// A handle's `cancel()`: the request and the index of the turn, unless it has its outcome.
     Cancel(Option<(u32, CallIndex)>),
     /// It takes no call index.

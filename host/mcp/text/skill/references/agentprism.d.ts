@@ -169,6 +169,8 @@ declare namespace Workflow {
     whenToUse?: string;
     /** The ACP agents that it needs, by name. */
     backends?: Record<string, Backend>;
+    /** A JSON Schema for `args`. Its defaults are filled in, and keys that it does not list are refused. */
+    args?: object;
     /** Other fields are ignored. */
     [field: string]: unknown;
   }

@@ -1,0 +1,71 @@
+//! Reads the `KEY=VALUE` words of a command line as the types that `meta.args` gives their keys.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value};
+
+use super::completion::Branches;
+use super::{Refusal, types_of};
+
+/// Each word replaces that key of `args`. An array's key may be repeated, once for each item.
+pub fn lay_over(
+    args: Option<Value>,
+    words: &[(String, String)],
+    schema: Option<&Value>,
+) -> Result<Option<Value>, Refusal> {
+    let mut fields = match args {
+        _ if words.is_empty() => return Ok(args),
+        None | Some(Value::Null) => Map::new(),
+        Some(Value::Object(fields)) => fields,
+        Some(_) => return Err(Refusal::new(&[], "--arg can add only to args that are an object")),
+    };
+    let (root, mut seen) = (schema.unwrap_or(&Value::Null), HashSet::new());
+    let whole = Branches::of(root, &[root], &[]);
+    for (key, text) in words {
+        let branches = whole.of_key(root, key);
+        let is_first = seen.insert(key);
+        let value = match read(text, &branches) {
+            Value::Array(items) => Value::Array(items),
+            value if !allows(&branches, "array") || is_first && allows(&branches, "string") => {
+                value
+            }
+            _ => Value::Array(vec![read(text, &branches.inside(root, |it| it.get("items")))]),
+        };
+        match (fields.get_mut(key), value) {
+            (_, value) if is_first => drop(fields.insert(key.clone(), value)),
+            (Some(Value::Array(items)), Value::Array(more)) => items.extend(more),
+            (Some(first), Value::Array(more)) => {
+                *first = [first.take()].into_iter().chain(more).collect();
+            }
+            _ => return Err(Refusal::new(std::slice::from_ref(key), "--arg gives it twice")),
+        }
+    }
+    Ok(Some(fields.into()))
+}
+
+/// The text as JSON, if the schema takes such a value, and else as it is. Where the schema also takes
+/// a string, only an array or an object is read as JSON, so that `1234567` stays a revision.
+fn read(text: &str, branches: &Branches) -> Value {
+    let is_listed = |value: &Value| {
+        let lists = branches.possible.iter().filter_map(|schema| schema["enum"].as_array());
+        lists
+            .flatten()
+            .chain(branches.possible.iter().filter_map(|it| it.get("const")))
+            .any(|it| it == value)
+    };
+    let is_taken = |value: &Value| match value {
+        Value::Array(_) => allows(branches, "array"),
+        Value::Object(_) => allows(branches, "object"),
+        Value::String(_) => false,
+        _ if is_listed(value) => true,
+        _ if allows(branches, "string") => false,
+        Value::Number(_) => allows(branches, "number") || allows(branches, "integer"),
+        Value::Bool(_) => allows(branches, "boolean"),
+        Value::Null => allows(branches, "null"),
+    };
+    text.parse().ok().filter(is_taken).unwrap_or_else(|| text.into())
+}
+
+fn allows(branches: &Branches, kind: &str) -> bool {
+    branches.possible.iter().any(|schema| types_of(schema).any(|name| name == kind))
+}

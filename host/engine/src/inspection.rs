@@ -1,0 +1,74 @@
+//! Checks a script, its imports and its args, and runs none of it.
+
+use agentprism_core::{ErrorCode, WorkflowError, json, text};
+use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
+use serde_json::Value;
+
+use crate::saved::ScriptFolders;
+use crate::{Engine, Library, Script, Source, args};
+
+pub struct Inspected {
+    pub meta: Value,
+    pub source: Source,
+    pub(crate) folders: ScriptFolders,
+}
+
+impl Inspected {
+    /// `meta.args`, if it is a JSON Schema.
+    pub fn args_schema(&self) -> Option<&Value> {
+        args::schema_of(&self.meta)
+    }
+}
+
+impl Engine {
+    /// Reads the script's imports, and checks the size and the syntax of all.
+    pub async fn inspect(
+        &self,
+        script: &Script,
+        library: &Library,
+    ) -> Result<Inspected, WorkflowError> {
+        within("script", script.text.len(), self.limits.script_bytes.get())?;
+        let runtime = self.runtime(SCRIPT_RUNTIME.sha256(), std::future::pending()).await?;
+        let (library, path) = (library.clone(), script.path.clone());
+        let folders = tokio::task::spawn_blocking(move || library.script_folders(path.as_deref()));
+        let folders = folders
+            .await
+            .map_err(|error| WorkflowError::fatal(ErrorCode::Unknown, error.to_string()))?;
+        let (source, meta) = Source::inspect(script, &folders, &runtime, &self.limits).await?;
+        Ok(Inspected { meta, source, folders })
+    }
+
+    /// Returns what the script gets as `args`: those given, with the `KEY=VALUE` pairs of a command
+    /// line over them, and the defaults of `meta.args` under them.
+    pub async fn settle_args(
+        &self,
+        script: &Inspected,
+        given: Option<Value>,
+        words: &[(String, String)],
+    ) -> Result<Option<Value>, WorkflowError> {
+        let runtime = self.runtime(SCRIPT_RUNTIME.sha256(), std::future::pending()).await?;
+        let schema = script.args_schema();
+        let mut settled = args::lay_over(given, words, schema);
+        if let Ok(Some(args)) = &settled {
+            if json::is_too_deep(args) {
+                let most = json::MOST_DEPTH;
+                let message = format!("the args are nested past the limit of {most} levels");
+                return Err(WorkflowError::invalid(message));
+            }
+            within("args", args.to_string().len(), self.limits.args_bytes.get())?;
+        }
+        if let (Some(schema), Ok(args)) = (schema, &mut settled) {
+            settled = args::settle(schema, args.take(), &*self.schemas).await;
+        }
+        match settled {
+            Ok(args) => Ok(args),
+            Err(refusal) => Err(refusal.locate(&script.source, &runtime, &self.limits).await),
+        }
+    }
+}
+
+pub(crate) fn within(what: &str, size: usize, most: usize) -> Result<(), WorkflowError> {
+    let message =
+        format!("the limit for the {what} is {} (limits.{what}_bytes)", text::bytes(most));
+    if size > most { Err(WorkflowError::invalid(message)) } else { Ok(()) }
+}

@@ -1,0 +1,228 @@
+//! Lists the workflows that can be run by name, and starts new ones.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use agentprism_core::dialect::{OWN_FOLDER, declared_name};
+use agentprism_core::paths;
+use agentprism_core::text::truncate;
+use agentprism_engine::{Inspected, Library, Script, built_in, saved};
+
+use crate::view::WorkflowSummary;
+use crate::{ScriptInput, Service, ServiceError};
+
+const BLANK: &str = include_str!("../scaffold/blank.workflow.js");
+const TYPES_FILE: &str = "agentprism.d.ts";
+/// TypeScript knows no `return` outside a function, so an editor would mark a workflow's.
+const TOP_LEVEL_RETURN: &str =
+    "\n// @ts-expect-error A workflow returns its result from the top level.\nreturn ";
+
+pub struct NewWorkflow<'a> {
+    /// It may end in `.js` or `.ts`, which then chooses the language.
+    pub name: &'a str,
+    /// The workflow to copy, with the files that it imports.
+    pub from: Option<ScriptInput>,
+    pub project_dir: &'a Path,
+    /// The text of the declarations that are put beside it.
+    pub types: &'a str,
+}
+
+impl Service {
+    /// In the order of their names. One that is broken is listed with its problem.
+    pub async fn workflows(
+        &self,
+        project_dir: &Path,
+        workflow_folders: &[PathBuf],
+    ) -> Result<Vec<WorkflowSummary>, ServiceError> {
+        let library = self.library(project_dir, workflow_folders)?;
+        let searched = library.clone();
+        let names = tokio::task::spawn_blocking(move || searched.script_folders(None).names());
+        let mut all = Vec::new();
+        for name in names.await? {
+            let (source, described) = match self
+                .read_script(ScriptInput::Saved(name.clone()), &library)
+                .await
+            {
+                Ok(script) => (source_of(&script, &library), self.summary(&script, &library).await),
+                Err(error) => (String::new(), Err(error)),
+            };
+            all.push(match described {
+                Ok(summary) => WorkflowSummary { name, ..summary },
+                Err(error) => {
+                    let problem = error.rejection().map_or(error.to_string(), |it| it.report());
+                    WorkflowSummary {
+                        name,
+                        source,
+                        description: None,
+                        args: None,
+                        problem: Some(problem),
+                    }
+                }
+            });
+        }
+        Ok(all)
+    }
+
+    pub async fn describe_workflow(
+        &self,
+        script: ScriptInput,
+        project_dir: &Path,
+        workflow_folders: &[PathBuf],
+    ) -> Result<WorkflowSummary, ServiceError> {
+        let library = self.library(project_dir, workflow_folders)?;
+        self.summary(&self.read_script(script, &library).await?, &library).await
+    }
+
+    async fn summary(
+        &self,
+        script: &Script,
+        library: &Library,
+    ) -> Result<WorkflowSummary, ServiceError> {
+        let inspected =
+            self.engine.inspect(script, library).await.map_err(ServiceError::Rejected)?;
+        let text = |field: &str| inspected.meta[field].as_str().map(str::to_owned);
+        Ok(WorkflowSummary {
+            name: text("name").unwrap_or_default(),
+            source: source_of(script, library),
+            description: text("description"),
+            args: inspected.args_schema().cloned(),
+            problem: None,
+        })
+    }
+
+    /// Writes a script into the project's folder of saved workflows. Returns its name and its path.
+    pub async fn new_workflow(
+        &self,
+        new: NewWorkflow<'_>,
+    ) -> Result<(String, PathBuf), ServiceError> {
+        let name = saved::stem(new.name).unwrap_or(new.name).to_owned();
+        if !saved::is_name(&name) || name.contains(':') {
+            return Err(ServiceError::Input(format!(
+                "\"{}\" cannot be a workflow's name. Use letters, digits, spaces, `.`, `_` and `-`",
+                truncate(new.name, 200)
+            )));
+        }
+        let library = self.library(new.project_dir, &[])?;
+        let folder = library.project.join(OWN_FOLDER).join("workflows");
+        let (original, mut helpers) = match new.from {
+            Some(from) => {
+                let script = self.read_script(from, &library).await?;
+                let inspected = self.engine.inspect(&script, &library).await;
+                let inspected = inspected.map_err(ServiceError::Rejected)?;
+                let helpers = copies_of_imports(&script, &inspected, &library, &folder)?;
+                (script, helpers)
+            }
+            None => {
+                (Script { name: String::new(), text: BLANK.to_owned(), path: None }, Vec::new())
+            }
+        };
+        let is_typescript = |name: &str| name.ends_with(".ts") || name.ends_with(".mts");
+        let ending =
+            if is_typescript(new.name) || is_typescript(&original.name) { "ts" } else { "js" };
+        let mut text = renamed(&original.text, &name);
+        if original.name.is_empty() && ending == "ts" {
+            text = text.replace("\nreturn ", TOP_LEVEL_RETURN);
+        }
+        let path = folder.join(format!("{name}.workflow.{ending}"));
+
+        let types = new.types.to_owned();
+        let write = move || {
+            if let Some(taken) = saved::file_named(std::slice::from_ref(&folder), &name) {
+                let shown = taken.display();
+                return Err(ServiceError::Input(format!(
+                    "{shown} exists already. Choose another name"
+                )));
+            }
+            check_free(&mut helpers)?;
+            for (path, text) in
+                helpers.iter().map(|(path, text)| (path, text)).chain([(&path, &text)])
+            {
+                create(path, text)?;
+            }
+            write_types(&folder.join(TYPES_FILE), &types)?;
+            Ok((name, path))
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+}
+
+fn source_of(script: &Script, library: &Library) -> String {
+    let shown =
+        |path: &PathBuf| path.strip_prefix(&library.project).unwrap_or(path).display().to_string();
+    script.path.as_ref().map_or("built-in".to_owned(), shown)
+}
+
+/// The script with another `meta.name`, and a first line that gives an editor its types.
+fn renamed(script: &str, name: &str) -> String {
+    let mut text = agentprism_core::text::without_bom(script).to_owned();
+    if let Some(place) = declared_name(&text) {
+        text.replace_range(place, name);
+    }
+    if !text.contains(TYPES_FILE) {
+        let after_shebang =
+            text.find('\n').filter(|_| text.starts_with("#!")).map_or(0, |end| end + 1);
+        text.insert_str(after_shebang, &format!("/// <reference path=\"{TYPES_FILE}\" />\n"));
+    }
+    text
+}
+
+/// Where each imported file must be for a copy of the script in `folder`, and its text.
+fn copies_of_imports(
+    script: &Script,
+    inspected: &Inspected,
+    library: &Library,
+    folder: &Path,
+) -> Result<Vec<(PathBuf, String)>, ServiceError> {
+    let own = script.path.as_deref().map(paths::resolve);
+    let (own, folder) = (own.as_deref().and_then(Path::parent), paths::resolve(folder));
+    let mut copies = Vec::new();
+    // Beside the original, the copy finds the same files.
+    for file in inspected.source.imports.files.iter().filter(|_| own != Some(&folder)) {
+        let path = library.project.join(&file.name);
+        let below = Path::new(&file.name).strip_prefix(built_in::FOLDER).ok();
+        let below = below.or(path.strip_prefix(own.unwrap_or(&library.project)).ok());
+        let below = below.ok_or_else(|| {
+            ServiceError::Input(format!(
+                "{} imports {}, which is not in its own folder, so a copy would not find that. Copy it by hand",
+                script.name, file.name
+            ))
+        })?;
+        copies.push((folder.join(below), file.text.clone()));
+    }
+    Ok(copies)
+}
+
+/// Leaves out the files that are there already, and fails if one of those has another text.
+fn check_free(files: &mut Vec<(PathBuf, String)>) -> Result<(), ServiceError> {
+    let is_same = |path: &Path, text: &str| {
+        fs::read_to_string(path).is_ok_and(|found| found.lines().eq(text.lines()))
+    };
+    files.retain(|(path, text)| !is_same(path, text));
+    match files.iter().find(|(path, _)| !paths::is_missing(path)) {
+        Some((path, _)) => Err(ServiceError::Input(format!(
+            "the workflow imports {}, which exists with another text. Move that file away first",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn create(path: &Path, text: &str) -> Result<(), ServiceError> {
+    let write = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::File::create_new(path)?.write_all(text.as_bytes())
+    };
+    write()
+        .map_err(|error| ServiceError::Input(format!("cannot write {}: {error}", path.display())))
+}
+
+/// Replaces the declarations that an earlier `new` or `types` wrote, and leaves any other file.
+fn write_types(path: &Path, types: &str) -> Result<(), ServiceError> {
+    let is_ours =
+        fs::read_to_string(path).is_ok_and(|found| found.lines().next() == types.lines().next());
+    if is_ours && !path.is_symlink() {
+        let _ = fs::remove_file(path);
+    }
+    if paths::is_missing(path) { create(path, types) } else { Ok(()) }
+}

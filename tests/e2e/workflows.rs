@@ -1,0 +1,199 @@
+//! The built-in workflows, `workflows`, `new`, and those of Claude Code's plugins.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{META, McpClient, World, assert_has, repository_file};
+
+const BUILT_IN: [&str; 4] = ["code-review", "cross-review", "fix-loop", "migration"];
+
+fn world() -> World {
+    World::new().with_read_only_default()
+}
+
+fn listed(world: &World) -> Value {
+    world.cli(&["workflows", "--json"]).json()
+}
+
+fn names(list: &Value) -> Vec<&str> {
+    list.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn every_example_is_built_in_and_runs_to_its_end_or_its_checkpoint() {
+    let world = world();
+    let files = repository_file("examples").read_dir().unwrap().map(|it| it.unwrap().file_name());
+    let mut examples: Vec<_> = files
+        .filter_map(|it| Some(it.to_str()?.strip_suffix(".workflow.js")?.to_owned()))
+        .collect();
+    examples.sort();
+    assert_eq!(names(&listed(&world)), examples);
+    for name in BUILT_IN {
+        let outcome = world.cli(&["run", name, "--mock", "--json"]).json();
+        let has_ended = outcome["status"] == "completed" && outcome["failures"].is_null();
+        assert!(has_ended || outcome["pauseReason"] == "checkpoint_required", "{outcome}");
+    }
+    assert!(
+        world.run_with("return workflow('code-review')", &["--mock"]).result()["reviewed"]
+            .is_array()
+    );
+}
+
+#[test]
+fn a_slip_in_an_arg_of_the_code_review_is_refused_with_the_right_name() {
+    let world = world();
+    let ran = world.cli(&["run", "code-review", "--json", "--args", r#"{"bsae": "main"}"#]);
+    assert_has(ran.failure("SCRIPT_VALIDATION_ERROR"), &["bsae", "Did you mean \"base\"?"]);
+    assert!(world.agent_log().is_empty());
+}
+
+#[test]
+fn an_exact_copy_of_an_example_runs_anywhere_unless_its_helper_was_edited() {
+    let (world, example) = (world(), repository_file("examples/code-review.workflow.js"));
+    let run = |path: &str| world.cli(&["run", path, "--mock", "--json"]);
+    run(example.to_str().unwrap()).completed();
+    world.write("../copy/review.js", fs::read(example).unwrap());
+    run("../copy/review.js").completed();
+    world.write("../copy/lib/schemas.js", "export const edited = true");
+    assert_has(
+        run("../copy/review.js").failure("SCRIPT_VALIDATION_ERROR"),
+        &["outside the project"],
+    );
+}
+
+#[test]
+fn a_saved_workflow_wins_and_the_list_shows_args_and_problems_but_no_helper() {
+    let world = world();
+    world.write(".agentprism/workflows/code-review.js", format!("{META}return 'mine'"));
+    world.write(".agentprism/workflows/broken.ts", format!("{META}\nreturn ("));
+    world.write(".agentprism/workflows/helper.js", "export const a = 1");
+    assert_eq!(world.cli(&["run", "code-review", "--json"]).result(), "mine");
+
+    let list = listed(&world);
+    assert_eq!(names(&list), [&["broken"], &BUILT_IN[..]].concat());
+    assert_has(&list[0]["problem"], &["broken.ts:3"]);
+    assert_eq!(
+        (&list[1]["source"], &list[2]["source"]),
+        (&json!(".agentprism/workflows/code-review.js"), &json!("built-in"))
+    );
+    assert_eq!(list[3]["args"]["properties"]["attempts"]["default"], 3);
+    assert_has(
+        world.cli(&["workflows"]).stdout,
+        &["fix-loop (built-in)", "--arg attempts=<integer>", "[default: 3]"],
+    );
+
+    let reply = McpClient::connect(&world)
+        .workflow(json!({"action": "list", "projectDir": world.project()}));
+    assert_eq!(reply["structuredContent"]["workflows"], list);
+    assert_has(&reply["content"], &["attempts?: integer = 3"]);
+}
+
+#[test]
+fn a_new_script_runs_as_it_is_and_after_an_edit_and_is_never_overwritten() {
+    let world = world();
+    for (given, name, file) in
+        [("ask", "ask", "ask.workflow.js"), ("问 it.ts", "问 it", "问 it.workflow.ts")]
+    {
+        let path = format!(".agentprism/workflows/{file}");
+        assert_eq!(world.cli(&["new", given]).stdout.trim(), path);
+        let outcome = world.cli(&["run", name, "--json", "--mock"]).completed();
+        assert_eq!(outcome["workflowName"], name);
+        let text = fs::read_to_string(world.project().join(&path)).unwrap();
+        assert!(text.starts_with("/// <reference path=\"agentprism.d.ts\" />"), "{text}");
+        world.write(
+            &path,
+            text.replace(", readOnly: true", "").replace("return answer", "return [answer]"),
+        );
+        assert_has(world.cli(&["new", name]).usage_error(), &[file, "exists"]);
+        assert_eq!(
+            world.cli(&["run", name, "--json", "--arg", "question=@echo hi"]).result(),
+            json!(["hi"])
+        );
+    }
+    let types = fs::read_to_string(world.project().join(".agentprism/workflows/agentprism.d.ts"));
+    assert_eq!(types.unwrap(), world.cli(&["types"]).stdout);
+    for bad in ["../out", "a/b", "a:b", "", "a\"b"] {
+        assert_has(world.cli(&["new", bad]).usage_error(), &["cannot be a workflow's name"]);
+    }
+    assert_eq!(names(&listed(&world)).len(), 2 + BUILT_IN.len());
+}
+
+#[test]
+fn a_copy_of_a_workflow_brings_its_imports_and_overwrites_none() {
+    let world = world();
+    let new = |name: &str, from: &str| world.cli(&["new", name, "--from", from]);
+    for (name, from) in [("mine", "code-review"), ("fixes", "fix-loop"), ("second", "mine")] {
+        assert_eq!(new(name, from).code, Some(0));
+        assert_eq!(world.cli(&["run", name, "--mock", "--json"]).completed()["workflowName"], name);
+    }
+    world.write(".agentprism/workflows/lib/findings.js", "// mine");
+    assert_has(new("cross", "cross-review").usage_error(), &["lib/findings.js", "another text"]);
+    assert!(!world.project().join(".agentprism/workflows/cross.workflow.js").exists());
+    assert_has(new("other", "code-reveiw").usage_error(), &["Did you mean \"code-review\"?"]);
+}
+
+/// Writes a Claude Code plugin whose workflow returns what its agent `scanner` was told.
+fn write_plugin(world: &World, folder: &str, role: &str) {
+    world.write(&format!("{folder}/.claude-plugin/plugin.json"), r#"{"name": "audit"}"#);
+    world.write(&format!("{folder}/agents/scanner.md"), format!("---\nname: scanner\nisolation: none\nskills: rules\n---\n{role} in ${{CLAUDE_PLUGIN_ROOT}}"));
+    world.write(&format!("{folder}/skills/rules/SKILL.md"), "Mind the rules");
+    world.write(&format!("{folder}/workflows/lib.js"), "export const agentType = 'audit:scanner'");
+    let body = "import { agentType } from './lib.js'; return agent('@echo scanned', { agentType })";
+    world.write(&format!("{folder}/workflows/scan.js"), format!("{META}{body}"));
+}
+
+fn assert_scans(world: &World, args: &[&str], role: &str) {
+    world.forget_prompts();
+    let outcome = world.cli(&[&["run", "--json"], args].concat()).completed();
+    assert_eq!((&outcome["result"], &outcome["warnings"]), (&json!("scanned"), &Value::Null));
+    assert_has(&world.prompts()[0], &[role, "Mind the rules"]);
+}
+
+#[test]
+fn a_script_finds_the_agents_of_its_own_plugin() {
+    let world = World::new();
+    write_plugin(&world, "../checkout", "Own role");
+    assert_scans(
+        &world,
+        &["../checkout/workflows/scan.js"],
+        &format!("Own role in {}", world.path("checkout").display()),
+    );
+}
+
+#[test]
+fn an_installed_plugin_gives_its_workflows_and_agents_where_it_is_enabled() {
+    let world = World::new();
+    let install = |installations: Value| {
+        let list = json!({"version": 2, "plugins": {"audit@market": installations}});
+        world.write("../home/.claude/plugins/installed_plugins.json", list.to_string());
+    };
+    for folder in ["user", "here", "elsewhere"] {
+        write_plugin(&world, &format!("../{folder}"), &format!("Role of {folder}"));
+    }
+    let user = json!({"scope": "user", "installPath": world.path("user")});
+    let project = |folder, project| json!({"scope": "project", "installPath": world.path(folder), "projectPath": project});
+    install(json!([project("elsewhere", world.home()), user]));
+    assert_scans(&world, &["audit:scan"], "Role of user");
+    assert_has(json!(names(&listed(&world))), &["audit:scan"]);
+
+    install(json!([user, project("here", world.project())]));
+    world.write("parent.js", format!("{META}return workflow('audit:scan')"));
+    assert_scans(&world, &["parent.js"], "Role of here");
+
+    world.write("../here/agents/broken.md", "---\nname: broken");
+    let unknown = |name| world.run(&format!("return agent('@echo a', {{ agentType: '{name}' }})"));
+    assert_has(unknown("audit:other").failure("SCRIPT_VALIDATION_ERROR"), &["broken.md"]);
+    assert_eq!(unknown("someone-else").result(), "a");
+
+    world.write(".claude/settings.json", r#"{"enabledPlugins": {"audit@market": false}}"#);
+    assert_has(world.cli(&["run", "audit:scan"]).usage_error(), &["no saved workflow"]);
+}
+
+#[test]
+fn a_definition_may_say_that_it_needs_no_isolation() {
+    let world = World::new();
+    world.write(".claude/agents/plain.md", "---\nisolation: none\n---\nA plain role");
+    assert_eq!(world.run("return agent('@echo a', { agentType: 'plain' })").result(), "a");
+    assert_has(&world.prompts()[0], &["A plain role"]);
+}
