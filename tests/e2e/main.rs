@@ -94,4 +94,5 @@ mod unattended;
 mod validate;
 mod waiting;
 mod workflows;
+mod web_built_ins;
 mod worktrees;

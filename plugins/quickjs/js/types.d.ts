@@ -180,3 +180,26 @@ export interface EntryPoints {
   /** The job queue is empty. */
   idle(): void;
 }
+
+/** A part of a URL that can be set without parsing a new one. */
+export type UrlPart = "protocol" | "username" | "password" | "host" | "hostname" | "port" | "pathname" | "search" | "hash";
+
+export type UrlParts = Record<UrlPart | "href" | "origin", string>;
+
+export type QueryPair = [name: string, value: string];
+
+/** What the Web's built-ins rest on. Strings must be well formed, and `undefined` means that the input is invalid. */
+export interface WebAlgorithms {
+  DOMException: new (message: string, name: string) => Error;
+  /** QuickJS's name for the kind of an object, which no prototype or tag can change. A proxy has none. */
+  classOf(object: object): string | undefined;
+  parseUrl(input: string, base: string | undefined): UrlParts | undefined;
+  changeUrl(href: string, part: UrlPart, value: string): UrlParts | undefined;
+  /** It skips one leading `?`. */
+  parseQuery(query: string): QueryPair[];
+  formatQuery(pairs: QueryPair[]): string;
+  /** The UTF-8 of as many whole characters as fit, and their length as a string. */
+  encode(text: string, mostBytes: number | undefined): [bytes: Uint8Array, read: number];
+  encodingName(label: string): string | undefined;
+  decoder(encodingName: string, isFatal: boolean, keepsBom: boolean): (chunk: Uint8Array, isLast: boolean) => string | undefined;
+}

@@ -19,6 +19,7 @@ mod rules;
 mod source;
 mod sources;
 mod typescript;
+mod web;
 
 use std::cell::OnceCell;
 

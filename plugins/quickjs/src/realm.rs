@@ -173,6 +173,7 @@ fn install<'js>(ctx: &Ctx<'js>, own: &Modules, setup: impl IntoArgs<'js>) -> rqu
         modules.collect::<Result<Vec<_>, _>>()?.pop().expect("a main module").eval()?;
     loaded.finish::<()>()?;
     let entry_points: Object = main.get::<_, Function>("install")?.call(setup)?;
+    crate::web::install(ctx)?;
     ENTRY_POINTS.set(Some(Persistent::save(ctx, entry_points)));
     Ok(())
 }

@@ -623,3 +623,104 @@ declare namespace Workflow {
     ? { [K in keyof Both]: Both[K] }
     : never;
 }
+
+// The built-ins that a script shares with browsers and Node. Where the DOM library or `@types/node`
+// is loaded too, each class takes its type from there, because two declarations must agree.
+
+/** Makes a deep copy, cycles included. A function or a symbol throws a `DataCloneError`. */
+declare function structuredClone<T>(value: T, options?: { transfer?: ArrayBuffer[] }): T;
+
+/** Decodes base64 to a string with one character for each byte. */
+declare function atob(data: string): string;
+
+/** Encodes a string as base64. A character above U+00FF throws an `InvalidCharacterError`. */
+declare function btoa(data: string): string;
+
+/** Parses a URL. An invalid one throws a `TypeError`. */
+declare var URL: typeof globalThis extends { onmessage: any; URL: infer Dom } ? Dom
+  // @ts-ignore The module exists only with `@types/node`.
+  : typeof globalThis extends { Buffer: any } ? typeof import("url").URL
+  : Web.UrlClass;
+interface URL extends Web.UnlessDeclared<Web.Url> {}
+
+/** The names and values of a query string. */
+declare var URLSearchParams: typeof globalThis extends { onmessage: any; URLSearchParams: infer Dom } ? Dom
+  // @ts-ignore The module exists only with `@types/node`.
+  : typeof globalThis extends { Buffer: any } ? typeof import("url").URLSearchParams
+  : new (init?: string | Record<string, string> | Iterable<readonly string[]>) => URLSearchParams;
+interface URLSearchParams extends Web.UnlessDeclared<Web.SearchParams> {}
+
+/** Turns text into UTF-8. */
+declare var TextEncoder: typeof globalThis extends { onmessage: any; TextEncoder: infer Dom } ? Dom
+  // @ts-ignore The module exists only with `@types/node`.
+  : typeof globalThis extends { Buffer: any } ? typeof import("util").TextEncoder
+  : new () => TextEncoder;
+interface TextEncoder extends Web.UnlessDeclared<Web.Encoder> {}
+
+/** Turns bytes into text, from UTF-8 by default. An unknown encoding throws a `RangeError`. */
+declare var TextDecoder: typeof globalThis extends { onmessage: any; TextDecoder: infer Dom } ? Dom
+  // @ts-ignore The module exists only with `@types/node`.
+  : typeof globalThis extends { Buffer: any } ? typeof import("util").TextDecoder
+  : new (encoding?: string, options?: { fatal?: boolean; ignoreBOM?: boolean }) => TextDecoder;
+interface TextDecoder extends Web.UnlessDeclared<Web.Decoder> {}
+
+declare namespace Web {
+  /** These members, or none if the DOM library or `@types/node` declares them. */
+  type UnlessDeclared<Members> = typeof globalThis extends { onmessage: any } | { Buffer: any } ? {} : Members;
+
+  interface UrlClass {
+    new (url: string | URL, base?: string | URL): URL;
+    canParse(url: string | URL, base?: string | URL): boolean;
+    /** Gives `null` for an invalid URL. */
+    parse(url: string | URL, base?: string | URL): URL | null;
+  }
+
+  interface Url {
+    href: string;
+    readonly origin: string;
+    protocol: string;
+    username: string;
+    password: string;
+    host: string;
+    hostname: string;
+    port: string;
+    pathname: string;
+    search: string;
+    /** A change to it changes the URL. */
+    readonly searchParams: URLSearchParams;
+    hash: string;
+    toString(): string;
+    toJSON(): string;
+  }
+
+  interface SearchParams {
+    readonly size: number;
+    append(name: string, value: string): void;
+    delete(name: string, value?: string): void;
+    get(name: string): string | null;
+    getAll(name: string): string[];
+    has(name: string, value?: string): boolean;
+    set(name: string, value: string): void;
+    sort(): void;
+    entries(): IterableIterator<[string, string]>;
+    keys(): IterableIterator<string>;
+    values(): IterableIterator<string>;
+    forEach(callback: (value: string, name: string, params: URLSearchParams) => void, thisArg?: unknown): void;
+    [Symbol.iterator](): IterableIterator<[string, string]>;
+    toString(): string;
+  }
+
+  interface Encoder {
+    readonly encoding: string;
+    encode(input?: string): Uint8Array;
+    encodeInto(source: string, destination: Uint8Array): { read: number; written: number };
+  }
+
+  interface Decoder {
+    readonly encoding: string;
+    readonly fatal: boolean;
+    readonly ignoreBOM: boolean;
+    /** With `stream`, an unfinished character waits for the next call. */
+    decode(input?: ArrayBufferLike | ArrayBufferView, options?: { stream?: boolean }): string;
+  }
+}
