@@ -5,14 +5,22 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+/// Whether `.ENV` may name the file `.env`, as on the default file system of macOS.
+pub const IGNORES_CASE: bool = cfg!(target_os = "macos");
+
 /// A leading `~` is `home`, and a relative path starts from `base`.
 pub fn expand(given: &str, base: &Path, home: &Path) -> PathBuf {
     let path = Path::new(given);
     path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| home.join(rest))
 }
 
-/// Follows the links in as much of an absolute path as exists.
+/// Follows the links in as much of an absolute path as exists. Where case is ignored, that part
+/// also gets the spelling that it has on disk, so that paths can be compared.
 pub fn resolve(path: &Path) -> PathBuf {
+    resolve_on(IGNORES_CASE, path)
+}
+
+fn resolve_on(ignores_case: bool, path: &Path) -> PathBuf {
     let mut resolved = PathBuf::new();
     for part in path.components() {
         match part {
@@ -20,7 +28,7 @@ pub fn resolve(path: &Path) -> PathBuf {
             Component::CurDir => {}
             _ => resolved.push(part),
         }
-        if resolved.is_symlink() {
+        if ignores_case || resolved.is_symlink() {
             // A link that leads nowhere stays as it is, and nothing that opens it follows links.
             resolved = resolved.canonicalize().unwrap_or(resolved);
         }
@@ -53,4 +61,18 @@ pub const PLACEHOLDER_MARK: u32 = 0o1000;
 pub fn is_placeholder_file(path: &Path) -> bool {
     let is_marked = |found: Metadata| found.len() == 0 && found.mode() & PLACEHOLDER_MARK != 0;
     path.symlink_metadata().is_ok_and(is_marked)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn asking_the_disk_for_each_spelling_leads_to_the_same_place() {
+        let top = Path::new(env!("CARGO_MANIFEST_DIR"));
+        for given in ["src/../Cargo.toml", "src/missing/new", "missing/../src", "/tmp/missing"] {
+            let path = top.join(given);
+            assert_eq!(resolve_on(true, &path), resolve_on(false, &path), "{given}");
+        }
+    }
 }

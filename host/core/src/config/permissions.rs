@@ -55,17 +55,20 @@ pub struct PlacedPattern {
     /// All that it matches is this path, or lies below it.
     pub start: PathBuf,
     rest: GlobMatcher,
+    ignores_case: bool,
 }
 
-fn compile(glob: &str) -> Result<GlobMatcher, globset::Error> {
-    Ok(GlobBuilder::new(glob).literal_separator(true).build()?.compile_matcher())
+fn compile(glob: &str, ignores_case: bool) -> Result<GlobMatcher, globset::Error> {
+    let glob =
+        GlobBuilder::new(glob).literal_separator(true).case_insensitive(ignores_case).build();
+    Ok(glob?.compile_matcher())
 }
 
 impl TryFrom<String> for PathPattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let problem = match compile(&text) {
+        let problem = match compile(&text, false) {
             Err(error) => error.kind().to_string(),
             Ok(_) if text.trim().is_empty() => "it is blank".to_owned(),
             Ok(_) if text.starts_with('!') => "a pattern cannot make an exception".to_owned(),
@@ -109,6 +112,10 @@ impl PathPattern {
     }
 
     pub fn place(&self, project: &Path, home: &Path) -> Option<PlacedPattern> {
+        self.place_on(paths::IGNORES_CASE, project, home)
+    }
+
+    fn place_on(&self, ignores_case: bool, project: &Path, home: &Path) -> Option<PlacedPattern> {
         let text = match self.0.trim_end_matches('/') {
             name if name.contains('/') || ["", "~", ".", ".."].contains(&name) => self.0.clone(),
             name => format!("**/{name}"),
@@ -120,13 +127,23 @@ impl PathPattern {
         let start: PathBuf = parts.clone().take_while(is_plain).collect();
         let rest: PathBuf = parts.skip_while(is_plain).collect();
         let start = paths::resolve(&paths::expand(start.to_str()?, project, home));
-        Some(PlacedPattern { start, rest: compile(rest.to_str()?).ok()? })
+        Some(PlacedPattern {
+            start,
+            rest: compile(rest.to_str()?, ignores_case).ok()?,
+            ignores_case,
+        })
     }
 }
 
 impl PlacedPattern {
     pub fn matches(&self, path: &Path) -> bool {
-        path.strip_prefix(&self.start).is_ok_and(|rest| self.rest.is_match(rest))
+        let mut parts = path.iter();
+        let has_start = self.start.iter().all(|wanted| {
+            parts.next().is_some_and(|part| {
+                part == wanted || self.ignores_case && part.eq_ignore_ascii_case(wanted)
+            })
+        });
+        has_start && self.rest.is_match(parts.as_path())
     }
 
     /// How many folders below its start a match can lie.
@@ -139,6 +156,17 @@ impl PlacedPattern {
 #[cfg(test)]
 mod tests {
     use super::PathPattern;
+
+    #[test]
+    fn a_pattern_ignores_case_only_where_the_file_system_does() {
+        for (text, path) in [("*.pem", "/no/p/a/b.PEM"), ("./key", "/no/p/KEY")] {
+            let pattern = PathPattern::try_from(text.to_owned()).unwrap();
+            for ignores_case in [true, false] {
+                let placed = pattern.place_on(ignores_case, "/no/p".as_ref(), "/no".as_ref());
+                assert_eq!(placed.unwrap().matches(path.as_ref()), ignores_case, "{text}");
+            }
+        }
+    }
 
     #[test]
     fn a_name_matches_anywhere_in_the_project_and_a_path_from_its_start() {

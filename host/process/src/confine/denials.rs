@@ -94,12 +94,26 @@ impl Judge {
 
     /// A committed `.env` file stays readable, since Git could show its contents anyway.
     fn of_env_file(&self, path: &Path) -> Option<Denied> {
-        let name = path.file_name()?.to_str()?;
+        // On macOS, writing `.ENV` makes the file that programs then read as `.env`.
+        let name = path.file_name()?.to_str()?.to_ascii_lowercase();
         let is_sample = SAMPLES.iter().any(|ending| name.ends_with(ending));
         if !(name == ".env" || name.starts_with(".env.")) || is_sample || path.is_dir() {
             return None;
         }
         let top = self.checkouts.iter().rfind(|top| path.starts_with(top))?;
         Some(if Committed::find(top, path).is_some() { Denied::Writing } else { Denied::Reading })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_env_file_is_hidden_in_any_case() {
+        let judge = Judge { patterns: Vec::new(), checkouts: vec!["/no/project".into()] };
+        let of = |name| judge.of(&Path::new("/no/project").join(name));
+        assert_eq!([of(".env"), of(".ENV"), of(".Env.local")], [Some(Denied::Reading); 3]);
+        assert_eq!(of(".ENV.Example"), None);
     }
 }
