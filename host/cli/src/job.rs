@@ -78,8 +78,7 @@ impl JobArgs {
 /// The files whose changes do not count against reuse: those named, and any that stdin, stdout
 /// or stderr is redirected to.
 pub fn own_files<'a>(named: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
-    let streams = ["/dev/stdin", "/dev/stdout", "/dev/stderr"].map(Path::new);
-    let all = named.into_iter().map(PathBuf::as_path).chain(streams);
+    let all = named.into_iter().cloned().chain(agentprism_process::standard_stream_paths());
     all.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_file()).collect()
 }
 

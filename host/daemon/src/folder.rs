@@ -2,17 +2,13 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-/// Of a socket's path, on any system.
-const MOST_ADDRESS_BYTES: usize = 103;
 const MOST_LOG_BYTES: u64 = 8 << 20;
 
 pub struct Folder {
     path: PathBuf,
-    open: File,
 }
 
 /// A client gives the daemon its whole environment, and the daemon runs what a client names.
@@ -39,7 +35,7 @@ impl Folder {
         if found.mode() & 0o077 != 0 {
             open.set_permissions(fs::Permissions::from_mode(0o700)).map_err(named)?;
         }
-        Ok(Self { path, open })
+        Ok(Self { path })
     }
 
     /// Daemons that start at once take turns, until this is dropped.
@@ -48,16 +44,8 @@ impl Folder {
         tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await?
     }
 
-    /// Linux has a short path to any open folder.
     pub(crate) fn socket(&self, pid: u32) -> PathBuf {
-        let (name, short) =
-            (format!("{pid}.sock"), format!("/proc/self/fd/{}", self.open.as_raw_fd()));
-        let path = self.path.join(&name);
-        if path.as_os_str().len() <= MOST_ADDRESS_BYTES {
-            path
-        } else {
-            Path::new(&short).join(name)
-        }
+        self.path.join(format!("{pid}.sock"))
     }
 
     /// Of the daemons that have a socket here, living or not.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use agentprism_core::config::Config;
 use agentprism_core::settings::GivenSettings;
 use agentprism_core::time::Timestamp;
+use agentprism_process::unix_socket;
 use agentprism_service::{Attendant, Service, ServiceError, nesting, repl};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -58,7 +59,7 @@ pub async fn run<M: McpEndpoint>(
     let (calls, socket) = (TaskTracker::new(), client.folder.socket(std::process::id()));
     let port = port.unwrap_or(service.config().daemon.port);
     let mcp = M::listen(service.clone(), calls.clone(), port, &token).await?;
-    let listener = UnixListener::bind(&socket).map_err(|error| with_path(error, &socket))?;
+    let listener = unix_socket::bind(&socket).map_err(|error| with_path(error, &socket))?;
     drop(turn);
     let (connections, retired, stop) = Default::default();
     let daemon = Arc::new(Daemon {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fmt, io};
 
-use agentprism_process::is_suspended;
+use agentprism_process::{is_suspended, unix_socket};
 use futures::future::join_all;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
@@ -114,7 +114,7 @@ impl Folder {
     }
 
     async fn connect(&self, pid: u32) -> io::Result<Connection> {
-        let stream = UnixStream::connect(self.socket(pid)).await?;
+        let stream = unix_socket::connect(&self.socket(pid), pid).await?;
         check_user(stream.peer_cred()?.uid())?;
         Ok(BufReader::new(stream))
     }

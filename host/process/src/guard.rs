@@ -3,19 +3,20 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::confine::{Orders, Warden};
-use crate::{catch_signals, os, termination_signals};
+use crate::{catch_signals, close_inherited_files, os, termination_signals};
 
 /// The first argument of the binary when it runs as a guard. The command follows.
 pub const GUARD_MODE: &str = "__guard";
@@ -40,8 +41,11 @@ impl Drop for RemovedAtEnd {
 
 /// The slowest known agent takes 2.1 s to exit after its stdin closes.
 const GRACE: Duration = Duration::from_millis(2500);
+/// How long the guard leaves the process to read its input, before it looks at the pipe again.
+const UNREAD_INPUT_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 pub fn serve_guard(command: Vec<OsString>) -> ExitCode {
+    close_inherited_files();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let supervised = runtime.and_then(|runtime| {
         let code = runtime.block_on(supervise(&command));
@@ -72,7 +76,7 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
     let terminated = catch_signals(termination_signals())?;
     let (hung_up, owner_gone) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().spawn(|| {
-        wait_for_hangup();
+        wait_for_hangup(io::stdin());
         hung_up.send(())
     })?;
     let input = input_bytes.map_or(Ok(Stdio::inherit()), read_input)?;
@@ -119,10 +123,7 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
         () = terminated => None,
         () = abandoned => None,
     };
-    if code.is_none() {
-        let _ = kill_process_group(child, Signal::KILL);
-    }
-    os::kill_descendants(child);
+    os::kill_descendants(child, code.is_none());
     if let Some(warden) = warden {
         warden.finish().await;
     }
@@ -140,10 +141,23 @@ fn read_input(bytes: u64) -> io::Result<Stdio> {
     file.rewind().map(|()| file.into())
 }
 
-/// With no events asked for, `poll` reports a hang-up and ignores data.
-fn wait_for_hangup() {
-    let stdin = io::stdin();
-    while poll(&mut [PollFd::new(&stdin, PollFlags::empty())], None) == Err(Errno::INTR) {}
+/// Returns once the pipe has no writer. It reads nothing, since the data is the process's.
+///
+/// macOS reports a hang-up only to a `poll` that asks for input, and such a call also returns for
+/// as long as data is waiting. So the second call is a pause, which a hang-up cuts short on Linux.
+fn wait_for_hangup(pipe: impl AsFd) {
+    while !poll_for_hangup(&pipe) {
+        let _ = poll(&mut [PollFd::new(&pipe, PollFlags::empty())], Some(&UNREAD_INPUT_WAIT));
+    }
+}
+
+/// Waits for data or a hang-up, and tells whether there was a hang-up. An error counts as one.
+fn poll_for_hangup(pipe: impl AsFd) -> bool {
+    let mut polled = [PollFd::new(&pipe, PollFlags::IN)];
+    match poll(&mut polled, None) {
+        Ok(_) => polled[0].revents().intersects(PollFlags::HUP | PollFlags::ERR | PollFlags::NVAL),
+        Err(errno) => errno != Errno::INTR,
+    }
 }
 
 /// Collects every child that has exited, and returns the exit code of `wanted` if it is one.
@@ -155,4 +169,24 @@ fn reap(wanted: Pid) -> Option<u8> {
         }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn unread_input_is_no_hangup_hides_none_and_stays_in_the_pipe() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        writer.write_all(b"request").unwrap();
+        assert!(!poll_for_hangup(&reader));
+        std::thread::scope(|scope| {
+            scope.spawn(|| wait_for_hangup(&reader));
+            drop(writer);
+        });
+        assert_eq!(io::read_to_string(&reader).unwrap(), "request");
+        assert!(poll_for_hangup(&reader));
+    }
 }

@@ -5,16 +5,19 @@
 //! guard gives the process a moment to exit and then kills it and all of its descendants.
 
 pub mod confine;
+mod descriptors;
 mod guard;
 mod lineage;
-mod memory;
 #[cfg(target_os = "linux")]
-#[path = "linux.rs"]
-mod os;
-#[cfg(not(target_os = "linux"))]
-#[path = "other.rs"]
-mod os;
+mod linux;
+mod memory;
+#[cfg(any(test, not(target_os = "linux")))]
+#[cfg_attr(target_os = "linux", allow(dead_code))]
+mod other;
 mod signals;
+#[cfg(test)]
+mod testing;
+pub mod unix_socket;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -25,32 +28,28 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{Pid, Signal};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
+pub use self::descriptors::{allow_many_files, close_inherited_files, standard_stream_paths};
 use self::guard::{Briefing, VARIABLE};
 pub use self::guard::{GUARD_MODE, serve_guard};
 pub use self::lineage::{AGENT_VARIABLE, is_agents_socket, is_under_agent};
+#[cfg(target_os = "linux")]
+use self::linux as os;
 pub use self::memory::MemoryGauge;
 pub use self::memory::heaps::{limit_heaps, trim_heaps};
 pub use self::os::is_suspended;
+#[cfg(not(target_os = "linux"))]
+use self::other as os;
 pub use self::signals::{catch_signals, termination_signals};
 use crate::confine::{Confinement, Orders};
 
 /// The longest that a guard stays stopped while its owner waits for it.
 const CONTINUE_INTERVAL: Duration = Duration::from_secs(1);
-const MOST_FILES: u64 = 65_536;
 
 static HELPER: OnceLock<PathBuf> = OnceLock::new();
 static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
-
-/// Each agent process, run and client holds a few files open, and the usual limit is 1,024 or less.
-pub fn allow_many_files() {
-    let files = getrlimit(Resource::Nofile);
-    let current =
-        files.current.map(|now| now.max(files.maximum.unwrap_or(u64::MAX).min(MOST_FILES)));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
-}
 
 /// Names an installed `agentprism` to serve the helper modes, for a program that does not serve
 /// them itself. The first call stands.

@@ -34,7 +34,8 @@ pub fn is_under_agent(pid: i32) -> bool {
     os::has_ancestor(pid, AGENT_GUARD)
 }
 
-/// Whether the client at this loopback address is an agent or one of its descendants.
+/// Whether the client at this loopback address is an agent or one of its descendants. A client
+/// that cannot be looked up counts as one.
 pub fn is_agents_socket(client: SocketAddr) -> bool {
-    os::holders_of(client).into_iter().any(is_under_agent)
+    os::holders_of(client).is_none_or(|holders| holders.into_iter().any(is_under_agent))
 }

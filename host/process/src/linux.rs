@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use procfs::process::{FDTarget, Process, all_processes};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait, waitpid};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, wait, waitpid,
+};
 
 /// This still works after an upgrade has replaced the file.
 pub fn own_program() -> io::Result<PathBuf> {
@@ -27,8 +29,12 @@ pub fn is_suspended(pid: i32) -> bool {
     Process::new(pid).and_then(|process| process.stat()).is_ok_and(|stat| stat.state == 'T')
 }
 
-/// Kills one generation after another. An unreaped child's id cannot pass to a stranger.
-pub fn kill_descendants(_group: Pid) {
+/// Kills the guard's children, adopts theirs, and repeats until none is left. Only children are
+/// signalled by id, because the id of an unreaped child cannot have passed to another process.
+pub fn kill_descendants(child: Pid, is_running: bool) {
+    if is_running {
+        let _ = kill_process_group(child, Signal::KILL);
+    }
     while !matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD)) {
         let (killed, spared): (Vec<_>, Vec<_>) =
             children().partition(|&child| kill_process(child, Signal::KILL).is_ok());
@@ -61,7 +67,7 @@ pub fn has_ancestor(pid: i32, name: &str) -> bool {
 }
 
 /// The processes that hold the TCP socket with this address of its own.
-pub fn holders_of(address: SocketAddr) -> Vec<i32> {
+pub fn holders_of(address: SocketAddr) -> Option<Vec<i32>> {
     let sockets = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
     let wanted = (address.ip().to_canonical(), address.port());
     let inodes: Vec<_> = sockets
@@ -71,5 +77,5 @@ pub fn holders_of(address: SocketAddr) -> Vec<i32> {
     let holds = |process: &Process| {
         process.fd().into_iter().flatten().flatten().any(|file| inodes.contains(&file.target))
     };
-    processes().filter(holds).map(|process| process.pid).collect()
+    Some(processes().filter(holds).map(|process| process.pid).collect())
 }

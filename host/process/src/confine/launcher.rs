@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, RawFd};
@@ -12,10 +12,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use agentprism_core::config::Protection;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
@@ -102,6 +99,10 @@ pub(super) enum Note {
 impl Note {
     #[cfg(target_os = "linux")]
     pub fn send(&self, socket: impl AsFd, listener: Option<&TcpListener>) -> io::Result<()> {
+        use std::io::IoSlice;
+
+        use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let passed = Vec::from_iter(listener.map(AsFd::as_fd));
         let mut attached = SendAncillaryBuffer::new(&mut space);

@@ -13,11 +13,10 @@ mod git_config;
 mod git_index;
 mod launcher;
 #[cfg(target_os = "linux")]
-#[path = "linux/mod.rs"]
-mod os;
-#[cfg(not(target_os = "linux"))]
-#[path = "other.rs"]
-mod os;
+mod linux;
+#[cfg(any(test, not(target_os = "linux")))]
+#[cfg_attr(target_os = "linux", allow(dead_code))]
+mod other;
 mod overseer;
 mod placeholders;
 mod programs;
@@ -45,6 +44,10 @@ use serde::{Deserialize, Serialize};
 use self::denials::Denials;
 pub use self::gateway::Proxies;
 pub use self::launcher::{LAUNCHER_MODE, SURVEY_MODE, serve_launcher, serve_survey, survey};
+#[cfg(target_os = "linux")]
+use self::linux as os;
+#[cfg(not(target_os = "linux"))]
+use self::other as os;
 pub use self::overseer::{Attendance, Overseer};
 pub use self::programs::find_program;
 pub use self::project_settings::PROJECT_SETTINGS;

@@ -10,6 +10,7 @@ use agentprism_core::agent::CallObserver;
 use agentprism_core::approval::{Decision, quoted};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tempfile::TempPath;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
@@ -88,6 +89,8 @@ pub struct Overseer {
     socket: String,
     shared: Arc<Shared>,
     _task: Arc<JoinSet<()>>,
+    /// Removes the socket's file, on a system where it has one.
+    _socket_file: Option<Arc<TempPath>>,
 }
 
 type Question = (Moment, oneshot::Sender<()>);
@@ -135,11 +138,11 @@ impl Overseer {
         let socket = format!("agentprism-{}", uuid::Uuid::new_v4().simple());
         let (shared, mut task) =
             (Arc::new(Shared { subject, ..Shared::default() }), JoinSet::new());
-        if let Some(listener) = os::listen(&socket)? {
-            listener.set_nonblocking(true)?;
-            task.spawn(shared.clone().accept(UnixListener::from_std(listener)?));
-        }
-        Ok(Self { socket, shared, _task: task.into() })
+        let listener = os::listen(&socket)?;
+        let file = listener.local_addr()?.as_pathname().map(TempPath::try_from_path).transpose()?;
+        listener.set_nonblocking(true)?;
+        task.spawn(shared.clone().accept(UnixListener::from_std(listener)?));
+        Ok(Self { socket, shared, _task: task.into(), _socket_file: file.map(Arc::new) })
     }
 
     /// Call this before the processes are given work.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -17,7 +17,7 @@ use tokio::io::AsyncReadExt;
 
 use super::launcher::Lacking;
 use super::{Extras, Place, os, survey};
-use crate::{Guarded, Launch, helper_program};
+use crate::{Guarded, Launch, helper_program, unix_socket};
 
 /// The first argument of the binary when it is that command. A port and a process id follow.
 pub const TRIAL_MODE: &str = "__trial";
@@ -46,8 +46,7 @@ async fn escapes(config: &Config) -> io::Result<Vec<Protection>> {
     let project = paths::resolve(folder.path()).join("p");
     fs::create_dir_all(project.join(".git"))?;
     fs::write(project.with_file_name("secret"), "")?;
-    let (_held, short) = os::hold_folder(&project)?;
-    let _socket = UnixListener::bind(short.join("socket"))?;
+    let _socket = unix_socket::bind(&project.join("socket"))?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
 
     let args =

@@ -96,7 +96,10 @@ impl Warden {
         }
         // A nested process inherits the mounts of the one that starts it, whose guard also sweeps.
         let is_outermost = !(confinement.is_nested || confinement.is_only_sealed);
-        let placeholders = is_outermost.then(|| Placeholders::hold(confinement)).transpose()?;
+        // macOS mounts nothing on them, and drops the sticky bit by which they would be removed.
+        let needs_placeholders = is_outermost && cfg!(target_os = "linux");
+        let placeholders =
+            needs_placeholders.then(|| Placeholders::hold(confinement)).transpose()?;
         let found =
             if confinement.is_only_sealed { BTreeMap::new() } else { covers::find(confinement) };
         let sweeper =

@@ -135,8 +135,8 @@ fn inherited(plan: &Plan) -> io::Result<OwnedFd> {
 }
 
 /// No confined process can reach an abstract socket of the host's.
-pub fn listen(name: &str) -> io::Result<Option<UnixListener>> {
-    UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?).map(Some)
+pub fn listen(name: &str) -> io::Result<UnixListener> {
+    UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)
 }
 
 pub fn connect(name: &str) -> io::Result<UnixStream> {
