@@ -59,6 +59,8 @@ pub fn connect(root: &Path) -> Result<Connection, Problem> {
     let connection = Connection::open(root.join(FILE))?;
     connection.busy_timeout(Duration::from_secs(30))?;
     connection.pragma_update(None, "foreign_keys", true)?;
+    // On macOS, a plain `fsync` leaves the data in the drive's cache. Other systems ignore this.
+    connection.pragma_update(None, "fullfsync", true)?;
     // Otherwise SQLite plans some statements again each time that they are given values.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.set_prepared_statement_cache_capacity(64);
