@@ -84,6 +84,17 @@ fn is_access(name: &OsString) -> bool {
         && !starts(&["GIT_AUTHOR_", "GIT_COMMITTER_"])
 }
 
+/// On macOS a process cannot hide its environment from others of its user, such as its agents.
+fn refuse_keys<'a>(mut names: impl Iterator<Item = &'a OsString>) -> Result<(), String> {
+    let keys = ["TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"];
+    names.find(|name| keys.iter().any(|key| name == key)).map_or(Ok(()), |name| {
+        Err(format!(
+            "this system cannot hide {} from the worker's agents. Unset it, or run the worker on Linux",
+            name.display()
+        ))
+    })
+}
+
 impl Worker {
     /// Fails unless it could take a turn now.
     pub async fn start(config: &Config, options: WorkerOptions) -> Result<Self, String> {
@@ -95,6 +106,9 @@ impl Worker {
         #[cfg(target_os = "linux")]
         rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
             .map_err(|error| error.to_string())?;
+        if cfg!(not(target_os = "linux")) {
+            refuse_keys(config.environment.variables.keys())?;
+        }
         let mut for_agents = config.clone();
         for_agents.environment.variables.retain(|name, _| !is_access(name));
         if slots == 0 {
@@ -240,5 +254,17 @@ impl Shared {
             true => self.turns.spawn(self.clone().take_turn(task, slot)),
             false => self.turns.spawn(self.clone().reply(task)),
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::refuse_keys;
+
+    #[test]
+    fn a_key_that_cannot_be_hidden_is_refused_by_name() {
+        let names = ["TEMPORAL_ADDRESS".into(), "TEMPORAL_API_KEY".into()];
+        assert_eq!(refuse_keys(names[..1].iter()), Ok(()));
+        assert!(refuse_keys(names.iter()).unwrap_err().contains("TEMPORAL_API_KEY"));
     }
 }
