@@ -107,6 +107,11 @@ fn typed_line() -> Typed {
     if polled[0].revents().contains(PollFlags::HUP) {
         return Typed::Closed;
     }
+    // macOS cannot poll `/dev/tty`, which stdin is after `< /dev/tty`.
+    if polled[0].revents().contains(PollFlags::NVAL) && rustix::io::ioctl_fionread(&stdin) == Ok(0)
+    {
+        return Typed::Nothing;
+    }
     let mut buffer = [0; 4096];
     match rustix::io::read(&stdin, &mut buffer) {
         Ok(count @ 1..) => Typed::Line(String::from_utf8_lossy(&buffer[..count]).into_owned()),
