@@ -16,9 +16,10 @@ use rustix::io::Errno;
 
 const MOST_LISTED: usize = 200_000;
 const EXACT: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(test)))]
 const SEARCH: OFlags = OFlags::PATH;
-#[cfg(not(target_os = "linux"))]
+/// macOS has no `O_PATH`, so each folder on the way must be readable. Unit tests use this everywhere.
+#[cfg(any(not(target_os = "linux"), test))]
 const SEARCH: OFlags = OFlags::RDONLY;
 
 fn open_parent(path: &Path, makes: bool) -> io::Result<(OwnedFd, &OsStr)> {
@@ -108,4 +109,20 @@ pub fn list(folder: &Path, left_out: Vec<PathBuf>) -> io::Result<Vec<String>> {
     }
     paths.sort();
     Ok(paths)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folders_that_are_opened_for_reading_lead_to_the_file_and_through_no_link() {
+        let name = format!("agentprism-{:016x}", fastrand::u64(..));
+        let top = std::env::temp_dir().canonicalize().unwrap().join(name);
+        write(&top.join("real/file"), b"text").unwrap();
+        std::os::unix::fs::symlink("real", top.join("link")).unwrap();
+        let [real, linked] = ["real/file", "link/file"].map(|path| read(&top.join(path), 9).ok());
+        std::fs::remove_dir_all(top).unwrap();
+        assert_eq!((real, linked), (Some(b"text".to_vec()), None));
+    }
 }
