@@ -42,7 +42,13 @@ impl Sample {
     }
 }
 
+#[cfg(not(target_os = "linux"))]
+pub fn cpu_time(_pid: u32) -> Duration {
+    panic!("the benchmarks need Linux");
+}
+
 /// `/proc` counts this only in hundredths of a second.
+#[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 pub fn cpu_time(pid: u32) -> Duration {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });

@@ -381,6 +381,7 @@ fn it_needs_no_landlock() {
     assert_eq!(world.run(&body).result(), json!(["ok", "refused", "refused", "refused"]));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs a system that can confine"]
 fn doctor_finds_a_protection_that_is_there_and_does_not_hold() {

@@ -1,9 +1,9 @@
 //! Faults of the host or the store during a turn. None may cost an answer that was paid for.
 
-use std::fs::File;
-
 use rusqlite::Connection;
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
+use rustix::process::{Pid, Signal, kill_process};
+#[cfg(target_os = "linux")]
+use rustix::process::{Resource, Rlimit, prlimit};
 use serde_json::json;
 
 use crate::support::gauges::children;
@@ -87,13 +87,14 @@ fn answers_are_held_while_the_store_is_locked() {
 }
 
 /// No file of the process can then grow past the size of the store's log.
+#[cfg(target_os = "linux")]
 fn fill_disk(world: &World, run: &Started) -> Rlimit {
-    let size =
-        File::open(world.database().with_extension("db-wal")).unwrap().metadata().unwrap().len();
+    let size = world.database().with_extension("db-wal").metadata().unwrap().len();
     let limit = Rlimit { current: Some(size + 100_000), maximum: None };
     prlimit(Some(pid(run.pid())), Resource::Fsize, limit).unwrap()
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "kills, or waits for a kill"]
 fn answers_are_held_while_the_disk_is_full() {
@@ -109,6 +110,7 @@ fn answers_are_held_while_the_disk_is_full() {
     );
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "kills, or waits for a kill"]
 fn a_signal_ends_the_wait_for_a_full_disk_and_a_resume_there_starts_nothing() {

@@ -27,7 +27,9 @@ pub use self::cluster::{Cluster, Network, Worker};
 pub use self::daemon::{DaemonWorld, is_alive};
 pub use self::library::{Observer, hold};
 pub use self::mcp::McpClient;
-pub use self::system::{Site, answer_call, without_landlock, without_namespaces};
+#[cfg(target_os = "linux")]
+pub use self::system::answer_call;
+pub use self::system::{Site, without_landlock, without_namespaces};
 pub use self::terminal::Terminal;
 pub use self::trust::{TRUST, approval_ids, attempts, fixture};
 pub use self::ui::Ui;

@@ -5,12 +5,13 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::mpsc;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-
 use super::World;
 
 /// For this thread and all that it starts, the system call does nothing and gives this error number.
+#[cfg(target_os = "linux")]
 pub fn answer_call(call: i64, errno: i32) {
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
     let (rules, answer) = ([(call, Vec::new())].into(), SeccompAction::Errno(errno as u32));
     let arch = std::env::consts::ARCH.try_into().unwrap();
     let filter = SeccompFilter::new(rules, SeccompAction::Allow, answer, arch).unwrap();
@@ -18,13 +19,19 @@ pub fn answer_call(call: i64, errno: i32) {
 }
 
 pub fn without_namespaces() {
+    #[cfg(target_os = "linux")]
     answer_call(libc::SYS_unshare, libc::EPERM);
 }
 
 /// The calls of the newer interface for mounts go too.
 pub fn without_landlock() {
-    let newer = [libc::SYS_mount_setattr, libc::SYS_open_tree, libc::SYS_openat2];
-    for call in newer.into_iter().chain([libc::SYS_landlock_create_ruleset]) {
+    #[cfg(target_os = "linux")]
+    for call in [
+        libc::SYS_mount_setattr,
+        libc::SYS_open_tree,
+        libc::SYS_openat2,
+        libc::SYS_landlock_create_ruleset,
+    ] {
         answer_call(call, libc::ENOSYS);
     }
 }

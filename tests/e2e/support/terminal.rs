@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
-use rustix::pty::{OpenptFlags, grantpt, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::pty::{grantpt, ptsname, unlockpt};
 
 use super::{META, Ran, SCRIPT, Started, World, wait_until};
 
@@ -40,10 +41,12 @@ impl Terminal {
     }
 
     fn open(world: &World, args: &[&str], is_plain: bool) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let keyboard = File::from(openpt(flags).unwrap());
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        // `openpt` cannot set close-on-exec on macOS.
+        let keyboard = File::from(rustix::fs::open("/dev/ptmx", flags, Mode::empty()).unwrap());
         grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
-        let device = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+        let name = ptsname(&keyboard, Vec::new()).unwrap();
+        let device = rustix::fs::open(name, flags, Mode::empty()).unwrap();
 
         let mut command = world.command(args);
         match is_plain {
