@@ -43,6 +43,12 @@ need_wasm_rust() {
   export AGENTPRISM_WASM_RUSTC=$tools/wasm-rust/bin/rustc
 }
 
+# A standard library works only with the compiler that built it, so the versions must match.
+need_darwin_std() {
+  need_wasm_rust
+  need_conda darwin-std rust-std-aarch64-apple-darwin=1.96.0
+}
+
 need_temporal() {
   need_conda temporal temporalio-cli=1.7.0
   export PATH=$tools/temporal/bin:$PATH
