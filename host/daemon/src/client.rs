@@ -20,7 +20,7 @@ const MOST_TRIES: usize = 3;
 pub struct Client {
     pub(crate) folder: Folder,
     config: Config,
-    /// As of our own start, since an upgrade may replace the file.
+    /// This program's path, taken at the start because an upgrade may replace the file.
     program: PathBuf,
     pub(crate) build: Build,
 }
@@ -40,7 +40,7 @@ impl Client {
         &self.config
     }
 
-    /// The one that this build should use, if it is running.
+    /// The daemon that this build should use, if it is running.
     pub(crate) async fn current(&self) -> Result<Option<Status>, DaemonError> {
         // After a rollback, the program that we could start is older than we are.
         let installed = Build::of_program(&self.program).ok().filter(|now| now.1 < self.build.1);
@@ -58,7 +58,7 @@ impl Client {
         }
     }
 
-    /// Starts one only if there is none to use.
+    /// Returns the daemon to use, and starts one if there is none.
     pub async fn start(&self) -> Result<Status, DaemonError> {
         if let Some(status) = self.current().await? {
             return Ok(status);
@@ -84,7 +84,7 @@ impl Client {
             output = spawner.wait_with_output() => String::from_utf8_lossy(&output?.stdout).into_owned(),
             () = sleep(START_WAIT) => format!("it was not ready within {} seconds", START_WAIT.as_secs()),
         };
-        // It also exits if another client's daemon started first.
+        // The new daemon also exits if another client's daemon started first.
         match (self.current().await?, cause.trim()) {
             (Some(status), _) => Ok(status),
             (None, "") => {
@@ -95,7 +95,8 @@ impl Client {
         }
     }
 
-    /// An agent's daemon would end with that agent, and refuse every other client until then.
+    /// Fails if this process belongs to an agent. A daemon that an agent started would end with
+    /// that agent, and refuse every other client until then.
     pub(crate) fn refuse_agent(&self) -> Result<(), DaemonError> {
         nesting::refuse_agent(&self.config.environment, "start a daemon").map_err(|error| {
             DaemonError::Refused { message: error.to_string(), is_bad_input: true }
@@ -119,7 +120,8 @@ impl Client {
         }
     }
 
-    /// Keeping the connection keeps the workspace's idle agents.
+    /// Sends one REPL request. The workspace keeps its idle agents while the returned connection is
+    /// open.
     pub async fn repl(
         &self,
         project: &Path,
@@ -137,7 +139,8 @@ impl Client {
         Ok(self.connect(&Hello::Mcp((&self.config.environment).into())).await?.1)
     }
 
-    /// A daemon may exit or retire between being found and being asked.
+    /// Sends `hello` to the current daemon. It tries again if that one exits or retires between
+    /// being found and being asked.
     async fn connect(&self, hello: &Hello) -> Result<(Welcome, Connection), DaemonError> {
         let mut problem = io::Error::other("each daemon that was found had retired");
         for _ in 0..MOST_TRIES {
@@ -151,7 +154,7 @@ impl Client {
                 }
                 Ok((Welcome::Retired, _)) => {}
                 Ok(connected) => return Ok(connected),
-                // It may have started the work, which must not be started twice.
+                // The daemon may have started the work, which must not be started twice.
                 Err(error) if matches!(hello, Hello::Detach { .. } | Hello::Repl { .. }) => {
                     return Err(error.into());
                 }

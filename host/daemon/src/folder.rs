@@ -11,7 +11,8 @@ pub struct Folder {
     path: PathBuf,
 }
 
-/// A client gives the daemon its whole environment, and the daemon runs what a client names.
+/// Fails unless `uid` is this process's user. Both ends check, because a client gives the daemon
+/// its whole environment, and the daemon runs what a client names.
 pub(crate) fn check_user(uid: u32) -> io::Result<()> {
     if uid == rustix::process::geteuid().as_raw() {
         return Ok(());
@@ -38,7 +39,8 @@ impl Folder {
         Ok(Self { path })
     }
 
-    /// Daemons that start at once take turns, until this is dropped.
+    /// Locks the folder until the returned file is dropped, so that daemons which start at once
+    /// take turns.
     pub(crate) async fn take_turn(&self) -> io::Result<File> {
         let lock = File::open(&self.path)?;
         tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await?
@@ -48,19 +50,20 @@ impl Folder {
         self.path.join(format!("{pid}.sock"))
     }
 
-    /// Of the daemons that have a socket here, living or not.
+    /// The process ids of the daemons that have a socket here, whether or not they still run.
     pub(crate) fn pids(&self) -> io::Result<Vec<u32>> {
         let names = fs::read_dir(&self.path)?.flatten().map(|entry| entry.file_name());
         Ok(names.filter_map(|name| name.to_str()?.strip_suffix(".sock")?.parse().ok()).collect())
     }
 
-    /// It outlasts every daemon, so that a host's registration keeps working.
+    /// The token for HTTP clients. It is kept across daemons, so that an MCP host's registration
+    /// keeps working.
     pub async fn token(&self) -> io::Result<String> {
         let (path, _turn) = (self.path.join("token"), self.take_turn().await?);
         agentprism_core::access::token_in(&path).map_err(|error| with_path(error, &path))
     }
 
-    /// One that has grown large is set aside.
+    /// Opens the log. A log that has grown too large is first renamed to `daemon.old.log`.
     pub(crate) fn append_to_log(&self) -> io::Result<File> {
         let path = self.path.join("daemon.log");
         if path.metadata().is_ok_and(|log| log.len() > MOST_LOG_BYTES) {

@@ -7,10 +7,11 @@ use std::time::Duration;
 use agentprism_process::{limit_heaps, trim_heaps};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Enough for the burst's agents and blocking threads to exit.
+/// How many intervals trimming goes on after the work ends, which is long enough for its agents and
+/// blocking threads to exit.
 const TRIMS_AFTER_WORK: u32 = 15;
 
-/// Never returns.
+/// Trims the heaps after each burst of work. It never returns.
 pub async fn release_when_quiet<T>(is_working: impl Fn() -> bool) -> T {
     limit_heaps(1);
     let mut left = TRIMS_AFTER_WORK;

@@ -35,7 +35,7 @@ pub enum Hello {
     },
 }
 
-/// The environment that a client's agents get.
+/// A client's variables and working folder, which its agents get.
 #[derive(Serialize, Deserialize)]
 pub struct Whose {
     variables: Vec<(OsString, OsString)>,
@@ -94,7 +94,7 @@ pub struct Status {
     pub started_at: Timestamp,
     pub sessions: usize,
     pub active_runs: usize,
-    /// A newer daemon takes the new clients.
+    /// Whether it has retired: it finishes its runs, and a newer daemon takes the new clients.
     pub lame_duck: bool,
 }
 

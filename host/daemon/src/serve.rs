@@ -30,9 +30,9 @@ struct Daemon<M> {
     write_log: fn(&str),
     built_at: Timestamp,
     started_at: Timestamp,
-    /// Of clients, and not of those who only ask for the status.
+    /// The connections of MCP and REPL clients. A request for the status does not count.
     connections: TaskTracker,
-    /// The clients' calls of a tool.
+    /// The tool calls and other requests that are being served.
     calls: TaskTracker,
     retired: CancellationToken,
     stop: CancellationToken,

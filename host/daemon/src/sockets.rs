@@ -70,7 +70,7 @@ impl Folder {
         Ok(found)
     }
 
-    /// Nothing if the daemon has gone, and only its socket is left.
+    /// Asks one daemon for its status. Returns `None` if it has gone and left its socket behind.
     async fn status(&self, pid: u32) -> Result<Option<Status>, Silent> {
         let suspended = async {
             loop {
@@ -84,7 +84,7 @@ impl Folder {
             biased;
             greeted = self.greet(pid, &Hello::Status) => match greeted {
                 Ok((Welcome::Status(status), _)) => Ok(Some(status)),
-                // So many clients have tried it that its socket takes no more.
+                // The socket's queue is full of connections that the daemon has not accepted.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     Err(Silent { pid, is_suspended: is_suspended(pid as i32) })
                 }
@@ -95,7 +95,8 @@ impl Folder {
         }
     }
 
-    /// Returns whether it has gone. Its runs are paused, and can be resumed.
+    /// Asks the daemon to stop, and returns whether it has exited. Its runs are paused, and can be
+    /// resumed.
     pub async fn stop(&self, pid: u32) -> bool {
         let gone = async {
             let mut connection = self.connect(pid).await?;

@@ -21,7 +21,7 @@ use crate::{catch_signals, close_inherited_files, os, termination_signals};
 /// The first argument of the binary when it runs as a guard. The command follows.
 pub const GUARD_MODE: &str = "__guard";
 
-/// It holds the guard's [`Briefing`].
+/// The environment variable that holds the guard's [`Briefing`], as JSON.
 pub(super) const VARIABLE: &str = "AGENTPRISM_GUARD";
 
 #[derive(Serialize, Deserialize)]
@@ -67,8 +67,8 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
     let briefing = std::env::var(VARIABLE).map_err(io::Error::other)?;
     let Briefing { input_bytes, orders, scratch } = serde_json::from_str(&briefing)?;
     let _scratch = scratch.map(RemovedAtEnd);
-    // Out of the terminal's reach, so that Ctrl-C is the owner's alone to handle. It fails only if
-    // the owner has put the guard in a group of its own, which does as well.
+    // Leave the terminal's session, so that only the owner gets Ctrl-C. This fails only if the
+    // owner has put the guard in a process group of its own, which has the same effect.
     let _ = rustix::process::setsid();
     os::adopt_orphans()?;
     os::continue_when_owner_dies()?;
@@ -107,7 +107,8 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
     };
     let abandoned = async {
         let _ = owner_gone.await;
-        // A command cannot see the pipe close. Left to go on, it would race with its own resume.
+        // A command's stdin is a file, so it cannot tell that its owner has gone. If it went on, it
+        // would race with the copy that a resumed run starts.
         if input_bytes.is_some() {
             let _ = kill_process_group(child, Signal::TERM);
         }

@@ -1,8 +1,9 @@
 //! Starts processes that cannot outlive their owner, and confines them. This is not a public API.
 //!
-//! Each runs under a guard: this same binary in a helper mode. The guard shares the process's
-//! stdin, and reads at most a command's input. When the pipe hangs up, because the owner closed it or died, the
-//! guard gives the process a moment to exit and then kills it and all of its descendants.
+//! Each process runs under a guard: this same binary in a helper mode. The guard shares the
+//! process's stdin pipe, and reads from it only to collect a command's input. When the pipe hangs
+//! up, because the owner closed it or died, the guard gives the process a moment to exit and then
+//! kills it and all of its descendants.
 
 pub mod confine;
 mod descriptors;
@@ -57,12 +58,13 @@ pub fn use_helper(program: PathBuf) {
     HELPER.get_or_init(|| program);
 }
 
-/// This program serves the helper modes.
+/// Declares that this program serves the helper modes itself.
 pub fn use_self_as_helper() {
     IS_OWN_HELPER.store(true, Ordering::Relaxed);
 }
 
-/// Within a guard, this path names the guard's binary, which is the same.
+/// The program to start for a helper mode. It may be `/proc/self/exe`, which names the right binary
+/// only in this process and its helpers.
 pub fn helper_program() -> io::Result<PathBuf> {
     match HELPER.get() {
         Some(program) => Ok(program.clone()),
@@ -75,7 +77,7 @@ pub fn helper_program() -> io::Result<PathBuf> {
     }
 }
 
-/// The same binary, by a path that means the same to any program.
+/// The binary of [`helper_program`], by a path that any other program can use too.
 pub fn helper_path() -> io::Result<PathBuf> {
     helper_program()?;
     HELPER.get().map_or_else(std::env::current_exe, std::fs::canonicalize)
@@ -89,8 +91,8 @@ pub struct Launch {
     pub args: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
-    /// For a command: how many bytes of input its owner will send, after which it reads the end. With
-    /// none, the process shares the pipe for as long as it lives.
+    /// For a command, how many bytes of input its owner will send. The command reads those and then
+    /// the end of its input. With `None`, the process shares the pipe for as long as it lives.
     pub input_bytes: Option<u64>,
     pub confinement: Option<Confinement>,
     /// A folder that was made for the process, and that its guard removes.
@@ -112,7 +114,7 @@ impl Launch {
         Ok(Self::new(helper_program()?, vec![mode.into()], BTreeMap::new(), "/".into()))
     }
 
-    /// The arguments and the variables with which this binary is the process's guard.
+    /// The arguments and variables that start this binary as the process's guard.
     pub fn through_guard(&self) -> io::Result<(Vec<OsString>, BTreeMap<OsString, OsString>)> {
         let (orders, scratch) = (Orders::of(self), self.scratch.clone());
         let briefing = Briefing { input_bytes: self.input_bytes, orders, scratch };

@@ -12,12 +12,12 @@ pub const AGENT_VARIABLE: &str = "AGENTPRISM_IN_AGENT";
 pub(super) const AGENT_GUARD: &str = "agentprism-agent";
 
 impl Launch {
-    /// It is an agent, or acts for one.
+    /// Marks the process as an agent, or as one that acts for an agent.
     pub fn mark_as_agent(&mut self) {
         self.env.insert(AGENT_VARIABLE.into(), "1".into());
     }
 
-    /// It is an agent that may start runs within this one.
+    /// Marks the process as an agent that may start nested runs within `run`.
     pub fn mark_as_agent_of(&mut self, run: &str) {
         self.env.insert(AGENT_VARIABLE.into(), run.into());
     }

@@ -10,7 +10,7 @@ use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, wait, waitpid,
 };
 
-/// This still works after an upgrade has replaced the file.
+/// A path to this binary that still works after an upgrade has replaced the file.
 pub fn own_program() -> io::Result<PathBuf> {
     Ok("/proc/self/exe".into())
 }
@@ -19,7 +19,7 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(getpid()))?)
 }
 
-/// A guard that was stopped could not otherwise clear up after an owner that was killed.
+/// Asks for SIGCONT when the owner dies, so that even a stopped guard clears up.
 pub fn continue_when_owner_dies() -> io::Result<()> {
     Ok(rustix::process::set_parent_process_death_signal(Some(Signal::CONT))?)
 }
@@ -58,7 +58,7 @@ fn processes() -> impl Iterator<Item = Process> {
     all_processes().into_iter().flatten().flatten()
 }
 
-/// `name` is an `argv[0]`.
+/// Whether the process or one of its ancestors has `name` as its `argv[0]`.
 pub fn has_ancestor(pid: i32, name: &str) -> bool {
     let parent = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
     std::iter::successors(Process::new(pid).ok(), parent).any(|process| {
@@ -66,7 +66,7 @@ pub fn has_ancestor(pid: i32, name: &str) -> bool {
     })
 }
 
-/// The processes that hold the TCP socket with this address of its own.
+/// The processes that hold the TCP socket whose local address this is.
 pub fn holders_of(address: SocketAddr) -> Option<Vec<i32>> {
     let sockets = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
     let wanted = (address.ip().to_canonical(), address.port());

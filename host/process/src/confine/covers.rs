@@ -17,11 +17,11 @@ use super::{Confinement, git_config, project_settings};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Cover {
     pub path: PathBuf,
-    /// What is seen there instead. With none, the path stays readable.
+    /// The file or folder that is mounted over the path. With `None`, the path stays readable.
     pub stand_in: Option<PathBuf>,
 }
 
-/// Only what exists is found. A folder that is found stands for all that it holds.
+/// Finds the existing paths that need a cover. A folder in the result stands for all that it holds.
 pub fn find(confinement: &Confinement) -> BTreeMap<PathBuf, Denied> {
     let mut found = find_without_targets(confinement);
     follow_links(&mut found);
@@ -35,7 +35,7 @@ pub fn find(confinement: &Confinement) -> BTreeMap<PathBuf, Denied> {
     found
 }
 
-/// It follows no link, and some of its paths may be missing.
+/// Like [`find`], but it follows no link, and the result may name missing paths.
 pub fn find_without_targets(confinement: &Confinement) -> BTreeMap<PathBuf, Denied> {
     let (judge, mut found) = (confinement.denials.judge(), BTreeMap::new());
     for given in confinement.all_settings() {
@@ -57,7 +57,8 @@ pub fn find_without_targets(confinement: &Confinement) -> BTreeMap<PathBuf, Deni
             let (path, is_inner) = (entry.path(), entry.depth() > 0);
             let is_settings = is_inner && is_settings(&entry) && confinement.is_writable(path);
             let denied = judge.of_entry(path).max(is_settings.then_some(Denied::Writing));
-            // Nothing else keeps such a process from sending a datagram there.
+            // A process with its own sandbox may open datagram sockets, so only a cover keeps it
+            // from this one.
             let is_socket = confinement.has_own_sandbox && entry.file_type().is_socket();
             let denied = denied.max(is_socket.then_some(Denied::Reading));
             if let Some(denied) = denied {

@@ -33,7 +33,7 @@ pub(super) enum Denied {
 
 pub(super) struct Judge {
     patterns: Vec<(PlacedPattern, Denied)>,
-    /// Those whose `.env` files are hidden.
+    /// The checkouts whose `.env` files are hidden.
     checkouts: Vec<PathBuf>,
 }
 
@@ -82,7 +82,7 @@ impl Judge {
         of_patterns.chain(self.checkouts.iter().map(|top| (&**top, usize::MAX)))
     }
 
-    /// Of the path itself, whatever is denied of the folders above it.
+    /// What is denied of the path itself, without regard to the folders above it.
     pub fn of_entry(&self, path: &Path) -> Option<Denied> {
         let matching = self.patterns.iter().filter(|(pattern, _)| pattern.matches(path));
         matching.map(|(_, denied)| *denied).chain(self.of_env_file(path)).max()

@@ -16,7 +16,7 @@ use crate::Launch;
 
 /// Where a process with a network of its own finds the guard's proxy.
 pub(super) const PROXY_PORT: u16 = 31280;
-/// Each counts in lower case too, and then comes first.
+/// The lower-case form of each variable counts too, and takes precedence.
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 const CERTIFICATE_VARIABLES: [&str; 8] = [
     "AWS_CA_BUNDLE",
@@ -48,7 +48,8 @@ impl Proxies {
         )
     }
 
-    /// The guard's own, at this port. Loopback is the process's own if it `has_own_network`.
+    /// The settings for the guard's proxy at `port`. A process with its own network bypasses the
+    /// proxy for loopback.
     pub(super) fn of_guard(port: u16, has_own_network: bool) -> Self {
         let value = |name: &str| match name {
             "NO_PROXY" if has_own_network => "127.0.0.1,localhost,::1".to_owned(),
@@ -58,7 +59,7 @@ impl Proxies {
         Self(PROXY_VARIABLES.map(|name| (name.to_owned(), value(name))).into())
     }
 
-    /// In both cases, since programs differ in which they read.
+    /// The variables in upper and in lower case, since programs differ in which they read.
     pub(super) fn variables(&self) -> Vec<(String, String)> {
         let both = |(name, value): (&String, &String)| {
             [(name.clone(), value.clone()), (name.to_lowercase(), value.clone())]

@@ -21,10 +21,11 @@ const INDEX: &str = "index";
 pub struct IndexCopy {
     /// The folder that holds the real index, and where its copy goes.
     places: Option<(PathBuf, PathBuf)>,
-    /// It gets a copy of all of its worktree's Git folder. It can write the index there, which
-    /// `git checkout -- file` needs.
+    /// Whether the process gets a copy of its worktree's whole Git folder. It can write the index
+    /// there, which `git checkout -- file` needs.
     is_whole: bool,
-    /// From the checkout's top. `git diff` would fail on a tracked file that it cannot read.
+    /// The unreadable paths, relative to the checkout. The copy marks them skip-worktree, since
+    /// `git diff` would fail on a tracked file that it cannot read.
     hidden: Vec<PathBuf>,
 }
 
@@ -68,10 +69,11 @@ impl IndexCopy {
             };
             fs::copy(from, &staged)?;
             if is_index {
-                // libgit2 cannot read a split or a sparse one, which then stays as it is.
+                // libgit2 cannot read a split or sparse index, which is then copied unchanged.
                 let _ = self.mark_hidden(&staged);
             }
-            // A rename follows no link that the process has left. A file that is mounted must stay the same one.
+            // A whole copy is updated by a rename, which follows no link that the process has left.
+            // A lone index is mounted, so it must be written in place.
             let written =
                 if self.is_whole { &staged } else { fs::copy(&staged, &to).map(|_| &to)? };
             // Git compares the files' times with that of the index.
@@ -96,7 +98,7 @@ impl IndexCopy {
         index.write()
     }
 
-    /// What puts a copy of the index alone in place.
+    /// The mount that replaces the real index, if only the index is copied.
     pub fn cover(&self) -> Option<Cover> {
         let (real, copy) = self.places.as_ref().filter(|_| !self.is_whole)?;
         Some(Cover { path: real.join(INDEX), stand_in: Some(copy.join(INDEX)) })

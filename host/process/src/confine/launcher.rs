@@ -33,10 +33,10 @@ const MOST_NOTE_BYTES: usize = 32 << 10;
 pub(super) struct Plan {
     pub orders: Orders,
     pub covers: Vec<Cover>,
-    /// If it has a copy of its worktree's Git folder: the folders of the real one.
+    /// If the process gets a copy of its worktree's Git folder, the subfolders of the real one.
     pub git_folders: Option<Vec<PathBuf>>,
     pub private: Private,
-    /// The socket for its notes, which it inherits.
+    /// The inherited socket on which the launcher sends each [`Note`].
     pub notes: RawFd,
 }
 
@@ -161,7 +161,8 @@ fn launch(args: &[OsString]) -> io::Result<Infallible> {
 /// Each protection that this system lacks, and why.
 pub type Lacking = BTreeMap<Protection, String>;
 
-/// Restricting a process cannot be undone, so a helper tries it.
+/// Finds the protections that this system lacks. A helper process tries them, because restricting a
+/// process cannot be undone.
 pub async fn survey() -> io::Result<Lacking> {
     let mut helper = tokio::process::Command::new(helper_program()?);
     Ok(serde_json::from_slice(&helper.arg(SURVEY_MODE).env_clear().output().await?.stdout)?)

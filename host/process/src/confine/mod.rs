@@ -59,26 +59,27 @@ use crate::{Launch, helper_path};
 
 const USUAL_VARIABLES: [&str; 8] =
     ["LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TERM", "TZ", "USER"];
-/// In agentprism's own folder.
+/// The folder, inside agentprism's own, for files that a process should not have written.
 const SET_ASIDE: &str = "set-aside";
 
-/// All paths are resolved. One that has become a link since is refused.
+/// What one process may do. All paths are resolved, and one that has become a link since is
+/// refused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confinement {
     read: Vec<PathBuf>,
     write: Vec<PathBuf>,
-    /// The links on the way to those, each with its target.
+    /// The links on the way to the granted paths, each with its target.
     links: BTreeMap<PathBuf, PathBuf>,
-    /// Folders that exist for it, empty, unless they are granted.
+    /// Folders that the process sees as empty, unless they are granted.
     empty: Vec<PathBuf>,
-    /// Its `HOME`, if that is the user's. It gets a private folder there.
+    /// The user's home, if that is the process's `HOME`. A private folder is mounted there.
     home: Option<PathBuf>,
     project: Option<PathBuf>,
-    /// Git's folder for its worktree. It works on a copy.
+    /// The Git folder of the process's worktree. The process works on a copy of it.
     worktree_git: Option<PathBuf>,
     /// Git's folder for the project's repository.
     common_git: Option<PathBuf>,
-    /// Beyond those that any project has. A folder's path ends in `/`.
+    /// Paths of settings to protect, besides [`PROJECT_SETTINGS`]. A folder's path ends in `/`.
     settings: Vec<PathBuf>,
     /// These stay read-only inside the writable folders.
     protected: Vec<PathBuf>,
@@ -87,7 +88,7 @@ pub struct Confinement {
     set_aside: PathBuf,
     /// The folder of all worktrees, which may lie in the project.
     worktrees: PathBuf,
-    /// Only its mounts hold it, so it reads and reaches all that its user does.
+    /// The process is only kept from writing. It reads and reaches all that its user does.
     is_only_sealed: bool,
     network: Network,
     /// The hosts that the user's own settings name, which may have private addresses.
@@ -157,7 +158,8 @@ pub fn visible(environment: &Environment, permissions: &Permissions) -> Environm
     visible
 }
 
-/// For a person to read. An approval is bound to these lines, so the policy has no part in them.
+/// Describes the permissions for a person. An approval is bound to these lines, so they leave out
+/// the policy, which may change without a new approval.
 pub fn describe(
     permissions: &Permissions,
     place: &Place,
@@ -179,7 +181,8 @@ pub fn describe(
 }
 
 impl Launch {
-    /// Its `env` must come from [`visible`].
+    /// Confines the process to `permissions`, within the policy. `self.env` must come from
+    /// [`visible`].
     pub fn confine(
         &mut self,
         permissions: &Permissions,
@@ -223,7 +226,7 @@ impl Launch {
         let empty =
             Vec::from_iter([self.cwd.clone(), config.folder()].into_iter().chain(folder.clone()));
         ways.extend(given.map(|path| locate(path)).chain(programs).chain(certificates));
-        // Git gives up if it finds a file there and cannot read it.
+        // Git fails if it finds a global configuration that it cannot read.
         self.env.entry("GIT_CONFIG_GLOBAL".into()).or_insert("/dev/null".into());
         // The guard looks for these at the top of a worktree, and the project may lie below that.
         let of_project = PROJECT_SETTINGS.into_iter().filter(|name| name.ends_with('/'));

@@ -19,19 +19,20 @@ use tokio::task::JoinSet;
 use super::os;
 use crate::Launch;
 
-/// Between two requests of the host's. A process could otherwise fill the store with events.
+/// The most reports of network failures between two requests from the host. A process could
+/// otherwise fill the store with events.
 const MOST_REPORTS: usize = 100;
-/// A guard that was stopped never answers.
+/// How long the host waits for a guard's answer. A stopped guard never gives one.
 const ANSWER_WAIT: Duration = Duration::from_secs(120);
 
-/// Each is sent as one byte.
+/// The host's request to a guard, before or after a turn. It is sent as one byte.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Moment {
     BeforeWork = b'b' as isize,
     AfterWork = b'a' as isize,
 }
 
-/// Each is sent as a line of JSON.
+/// What a guard tells the host. It is sent as a line of JSON.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Report {
     Refused {
@@ -54,7 +55,8 @@ pub(super) enum Report {
     Done,
 }
 
-/// The guard's end. It sends a report once between two moments.
+/// Queues a guard's reports. It drops a network failure that it has already reported since the last
+/// [`Moment`].
 #[derive(Clone)]
 pub(super) struct Reporter {
     lines: mpsc::UnboundedSender<Report>,
@@ -83,7 +85,7 @@ impl Reporter {
     }
 }
 
-/// It serves the guards for as long as a clone of it lives.
+/// Listens for guards, for as long as any clone of it lives.
 #[derive(Clone)]
 pub struct Overseer {
     socket: String,
@@ -105,19 +107,20 @@ struct Shared {
 
 #[derive(Default)]
 struct Audience {
-    /// The last one is told.
+    /// Reports go to the last observer in the list.
     observers: Vec<Arc<dyn CallObserver>>,
     untold: Vec<Report>,
 }
 
-/// While it lives, its observer may be told what the guards report.
+/// One call's use of the confined processes. While it lives, its observer may get the guards'
+/// reports.
 pub struct Attendance {
     overseer: Overseer,
     observer: Arc<dyn CallObserver>,
 }
 
 impl Launch {
-    /// It does nothing unless the process is confined.
+    /// Makes the process's guard report to `overseer`, if the process is confined.
     pub fn report_to(&mut self, overseer: &Overseer) {
         if let Some(confinement) = &mut self.confinement {
             confinement.overseer = Some(overseer.socket.clone());
@@ -126,14 +129,14 @@ impl Launch {
 }
 
 impl Overseer {
-    /// One for this process alone, if it is confined.
+    /// Starts an overseer for this process alone, if it is confined.
     pub fn of(launch: &mut Launch, subject: String) -> std::io::Result<Option<Self>> {
         let is_confined = launch.confinement.as_ref().is_some_and(|it| !it.is_only_sealed);
         let overseer = is_confined.then(|| Self::start(subject)).transpose()?;
         Ok(overseer.inspect(|overseer| launch.report_to(overseer)))
     }
 
-    /// It must be called within the runtime.
+    /// This must be called within a Tokio runtime.
     pub fn start(subject: String) -> std::io::Result<Self> {
         let socket = format!("agentprism-{}", uuid::Uuid::new_v4().simple());
         let (shared, mut task) =

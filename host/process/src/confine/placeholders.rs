@@ -27,7 +27,8 @@ impl Placeholders {
                     confinement.project.as_ref().is_some_and(|project| path.starts_with(project));
                 let made = match given.as_os_str().as_encoded_bytes().ends_with(b"/") {
                     true => held.hold_folder(&path),
-                    // Agents fail on an empty one, and Git would list it.
+                    // A file at the top of the project gets no placeholder: agents fail on an empty
+                    // one, and Git would list it.
                     false if path.parent() == confinement.project.as_deref() => Ok(()),
                     false if is_in_project => held.hold_place(&path, false),
                     false => make_file(&path),
@@ -42,7 +43,8 @@ impl Placeholders {
         Ok(held)
     }
 
-    /// For one such as `.github/hooks`, the folder above it may be a placeholder too.
+    /// Holds a placeholder for a folder. For a path such as `.github/hooks`, the parent may need
+    /// one too.
     fn hold_folder(&mut self, path: &Path) -> io::Result<()> {
         let name = PROJECT_SETTINGS.into_iter().find(|name| path.ends_with(name));
         let depth = name.map_or(1, |name| Path::new(name).iter().count());
@@ -95,7 +97,7 @@ impl Drop for Placeholders {
             else {
                 continue;
             };
-            // One that has been given contents is now an ordinary one.
+            // A placeholder that has gained contents stays, and loses its mark.
             if fs::remove_dir(path).is_err()
                 && (found.is_dir() || found.len() > 0 || fs::remove_file(path).is_err())
             {

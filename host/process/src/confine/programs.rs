@@ -32,8 +32,8 @@ pub fn find_program(command: &Path, path: Option<&OsString>, cwd: &Path) -> Opti
     which::which_in(command, std::env::join_paths(folders).ok(), cwd).ok()
 }
 
-/// A home or a project may lie in a system folder, and is then left out of it. Also returns the paths
-/// by which those folders are known, which may be links.
+/// Returns the system's folders, without any home or project that lies in one. Also returns the
+/// paths by which those folders are known, which may be links.
 pub(super) fn system_folders(left_out: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let mut pending: Vec<_> = SYSTEM.iter().map(|folder| paths::resolve(folder.as_ref())).collect();
     let (mut folders, mut ways) = (Vec::new(), Vec::from(SYSTEM.map(PathBuf::from)));

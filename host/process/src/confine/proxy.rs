@@ -23,7 +23,7 @@ use super::gateway::Proxies;
 use super::overseer::{Report, Reporter};
 
 const CONNECT_WAIT: Duration = Duration::from_secs(30);
-/// A listener fails while the guard has no file descriptor left.
+/// The pause after a failed `accept`, as when the guard has no file descriptor left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 type Reply = Response<Either<Incoming, Full<Bytes>>>;
@@ -31,7 +31,7 @@ type Failure = Box<dyn Error + Send + Sync>;
 
 pub struct Proxy {
     pub allowed: Network,
-    /// These may have private addresses.
+    /// The hosts that the user's own settings name, which may have private addresses.
     pub configured: Vec<HostPattern>,
     pub upstream: Proxies,
     pub reporter: Reporter,

@@ -14,7 +14,7 @@ use super::{git_config, project_settings};
 /// What a grant's paths are relative to.
 #[derive(Clone, Debug, Default)]
 pub struct Place {
-    /// With none, relative paths grant nothing.
+    /// The project's folder. With `None`, relative paths grant nothing.
     pub project: Option<PathBuf>,
     pub worktree: Option<Worktree>,
 }
@@ -116,7 +116,7 @@ impl Roots {
         roots
     }
 
-    /// `path` is resolved, here and below.
+    /// `path` must be resolved, for this check and for the others.
     pub fn check_read(&self, path: &Path) -> Result<(), &'static str> {
         self.check(path, self.read.iter().chain(&self.write))?;
         let inner = path.ancestors().find(|above| above.ends_with(".git"));
@@ -157,7 +157,8 @@ impl Roots {
         Ok(())
     }
 
-    /// A process is given whole folders, so none of them may hold what is ours.
+    /// Checks each granted folder as a whole. A process gets all of a folder, so none may hold
+    /// agentprism's own files.
     pub(super) fn check_whole(&self) -> Result<(), Decision> {
         let reads = self.read.iter().map(|root| ("reading", root, self.check_read(root)));
         // An agent may be granted its own folder, though a project's of that name is barred.
@@ -189,7 +190,9 @@ impl Roots {
             .ok_or("it is outside the folders that were granted")
     }
 
-    /// A project may itself lie in such a folder, as a worktree does.
+    /// Whether `path` is among the settings of Git, of an agent or of agentprism. Inside a project
+    /// only the part below it counts, since the project may itself lie in a folder of settings, as
+    /// a worktree does.
     fn is_settings(&self, path: &Path, barred: &[&str]) -> bool {
         let mut bases = self.worktree.iter().chain(&self.project);
         let has_name = |path: &Path, names: &[&str]| {

@@ -39,7 +39,8 @@ impl Seal {
         seal
     }
 
-    /// The innermost folder that is named decides.
+    /// Whether `path` is writable. The innermost writable or protected folder that holds it
+    /// decides.
     fn is_open(&self, path: &Path) -> bool {
         let depth = |roots: &[PathBuf]| {
             roots.iter().filter(|root| path.starts_with(root)).map(|root| root.iter().count()).max()
@@ -57,7 +58,7 @@ impl Seal {
 }
 
 impl Launch {
-    /// A process that is confined too gains nothing by this: it may write only where both allow.
+    /// Applies the seal. A process that is also confined may write only where both allow.
     pub fn seal(&mut self, seal: &Seal) {
         let Seal { writable, protected } = seal;
         let confinement = self.confinement.get_or_insert_with(|| Confinement {

@@ -21,10 +21,10 @@ use super::overseer::Report;
 use super::repository::Committed;
 use super::{Confinement, covers};
 
-/// For all the copies together, from which files are restored.
+/// The most memory for the copies of protected files, from which replaced ones are restored.
 const MOST_COPIED_BYTES: u64 = 4 << 20;
 
-/// Tells a file from one that took its place.
+/// A file's inode and time of creation, which tell it from one that took its place.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Identity(u64, Option<SystemTime>);
 
@@ -119,14 +119,16 @@ impl Sweeper {
                     );
                 }
             }
-            // Anything else has no mount, so it is looked at again.
+            // Only a restored file is remembered. Any other has no mount, so the next sweep checks
+            // it again.
             kept.extend(earlier.is_some().then_some(path));
         }
         self.remember(kept);
         reports
     }
 
-    /// An empty file is a placeholder, and a committed one came with a change of branch.
+    /// Whether the process may have written this file. An empty file is a placeholder, and a
+    /// committed one came with a change of branch.
     fn is_planted(&self, file: &Path, earlier: Option<&Contents>) -> bool {
         let Ok(found) = file.symlink_metadata() else { return false };
         let mut checkouts = self.confinement.denials.checkouts.iter();
@@ -136,7 +138,8 @@ impl Sweeper {
             && !top.is_some_and(|top| Committed::find(top, file).is_some_and(|it| it.is_in(file)))
     }
 
-    /// This guard may have started after another's process planted the file, and so taken it for the user's.
+    /// Whether another guard has recently set these contents aside. This guard may have started
+    /// after that one's process planted the file, and so have taken it for the user's.
     fn was_set_aside(&self, path: &Path, contents: &Contents) -> bool {
         let is_recent = |folder: &fs::DirEntry| {
             folder.metadata().and_then(|it| it.modified()).is_ok_and(|time| time >= self.started)
@@ -162,7 +165,8 @@ impl Sweeper {
         self.known = paths.map(known).collect();
     }
 
-    /// Returns where the file went: to its whole path below `folder`, which is made for the first.
+    /// Moves the file to its full path below `folder`, restores its `earlier` contents, and returns
+    /// where it went. `folder` is made on first use.
     fn set_aside(
         &self,
         file: &Path,
@@ -202,7 +206,7 @@ impl Sweeper {
     }
 }
 
-/// There is nothing to say if another guard was first.
+/// Says what became of a planted file, unless another guard moved it first.
 fn describe(moved: io::Result<PathBuf>, is_restored: bool) -> Option<String> {
     Some(match moved.map(quoted) {
         Ok(copy) if is_restored => format!(

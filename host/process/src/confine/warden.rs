@@ -52,7 +52,8 @@ pub(crate) struct Warden {
     _folder: OwnFolder,
 }
 
-/// It holds the process's variables for a moment, so only its user can enter it.
+/// The guard's temporary folder. Only its user can enter it, because the plan file there holds the
+/// process's variables for a moment.
 struct OwnFolder(TempDir);
 
 impl OwnFolder {
@@ -67,7 +68,7 @@ impl OwnFolder {
 }
 
 impl Drop for OwnFolder {
-    /// A read-only folder, as in Go's cache, would keep it from being removed.
+    /// Makes each folder writable first. A read-only one, as in Go's cache, could not be emptied.
     fn drop(&mut self) {
         let mut pending = vec![self.0.path().to_owned()];
         while let Some(folder) = pending.pop() {
@@ -119,7 +120,7 @@ impl Warden {
         notes.set_nonblocking(true)?;
         let (confinement, file) = (orders.confinement.clone(), folder.0.path().join("plan"));
         let plan = Plan { orders, covers, git_folders, private, notes: launchers_end.as_raw_fd() };
-        // It may be more than a variable can hold.
+        // The plan goes in a file, because it may be too large for an environment variable.
         fs::write(&file, serde_json::to_vec(&plan)?)?;
         let mut launcher = Command::new(helper_program()?);
         // By this name, a process that cannot see its guard still knows that it is an agent's.
@@ -142,7 +143,8 @@ impl Warden {
         Ok((warden, launcher))
     }
 
-    /// Returns only if the process must be ended.
+    /// Serves the launcher and the overseer. It returns only if the process has passed a limit, and
+    /// must be ended.
     pub async fn serve(&mut self, launcher: Pid) {
         self.launchers_end = None;
         let mut over_limit = std::pin::pin!(over_limit(self.confinement.limits, launcher));

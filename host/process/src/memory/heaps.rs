@@ -13,7 +13,7 @@ mod allocator {
         safe fn mallopt(option: c_int, value: c_int) -> c_int;
     }
 
-    /// Further threads share the heaps that exist, since each heap keeps a remainder of its own.
+    /// Caps the number of malloc arenas, since each arena keeps freed memory of its own.
     pub fn limit_heaps(most: usize) {
         mallopt(M_ARENA_MAX, most.try_into().unwrap_or(c_int::MAX));
     }

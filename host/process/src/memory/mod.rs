@@ -13,7 +13,7 @@ pub struct MemoryGauge {
 }
 
 impl MemoryGauge {
-    /// It reads only files that the kernel makes up, so it never waits for a disk.
+    /// The gauge reads only the kernel's own figures, so it never waits for a disk.
     pub fn of_this_process() -> Self {
         Self {
             system: System::new().ok(),

@@ -76,7 +76,8 @@ fn no_namespaces(error: &io::Error) -> (Protection, String) {
     (Protection::Mounts, format!("it needs user namespaces ({error})"))
 }
 
-/// `ports` are those that it may connect to, unless its network is open.
+/// Restricts the process with Landlock and seccomp alone. It may connect only to `ports`, unless
+/// its network is open.
 fn without_namespaces(
     confinement: &Confinement,
     private: Option<PathBuf>,
@@ -143,7 +144,8 @@ pub fn connect(name: &str) -> io::Result<UnixStream> {
     UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)
 }
 
-/// While the first is held, the second is a short path to the folder, which no link can lead astray.
+/// Opens a folder without following links. The returned path leads to that same folder while the
+/// descriptor is open, whatever is renamed or linked meanwhile.
 pub fn hold_folder(folder: &Path) -> io::Result<(OwnedFd, PathBuf)> {
     let held = mounts::open(folder)?;
     let path = mounts::path_of(&held);

@@ -62,7 +62,7 @@ pub struct Mounted {
     flags: MountFlags,
 }
 
-/// A later one may hide an earlier one.
+/// Lists this process's mounts in order. A later mount may hide an earlier one.
 pub fn mounted() -> io::Result<Vec<Mounted>> {
     let parse = |line: &[u8]| {
         let mut fields = line.split(|byte| *byte == b' ').skip(4);
@@ -91,7 +91,7 @@ fn unescape(field: &[u8]) -> PathBuf {
 }
 
 impl Mounted {
-    /// One that another mount hides, or that the user cannot reach, is left as it is.
+    /// Remounts it read-only, unless another mount hides it or the user cannot reach it.
     pub fn make_read_only(&self) -> io::Result<()> {
         if self.flags.contains(MountFlags::RDONLY) || self.path.is_symlink() {
             return Ok(());

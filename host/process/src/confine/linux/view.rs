@@ -261,8 +261,9 @@ impl View {
         }
     }
 
-    /// A folder with a mount on it cannot be renamed, even once another mount hides that one. Hidden, it
-    /// does not make a move into the folder one between file systems. Returns whether there were any.
+    /// Keeps the pinned folders of a layer from being renamed, and returns whether there were any.
+    /// A folder with a mount on it cannot be renamed, even once another mount hides that one. The
+    /// mount is hidden so that a move into the folder does not cross file systems.
     fn pin(&self, layer: &Path, inside: &impl Fn(&Path) -> PathBuf) -> io::Result<bool> {
         let is_its = |folder: &&PathBuf| {
             *folder != layer
