@@ -15,7 +15,7 @@ pub const WORKING: &str = "working";
 #[derive(Clone, Debug, Default)]
 pub struct Access {
     pub site: Site,
-    /// The commits that it reads. For a new worktree, it starts from what they have in common.
+    /// The commits that the call reads. A new worktree starts from their common ancestor.
     pub sources: Vec<Source>,
 }
 
@@ -31,28 +31,29 @@ pub enum Site {
 #[derive(Clone, Debug)]
 pub struct NewTree {
     pub label: String,
-    /// A folder of the checkout that it is made from.
+    /// A folder in the checkout that the worktree is made from.
     pub folder: PathBuf,
     pub kind: WorktreeKind,
-    /// With none, the user's default applies.
+    /// The command that prepares the worktree. If it is `None`, the user's default applies.
     pub setup: Option<Vec<String>>,
     pub setup_timeout_ms: Option<NonZeroU64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TreeRef {
-    /// The call that asked for it, by which its owner knows it.
+    /// The call that asked for the worktree. The owner identifies worktrees by this index.
     pub maker: CallIndex,
-    /// There is none until that call has made it.
+    /// `None` until that call has made the worktree.
     pub id: Option<String>,
-    /// The commit that the calls before this one left. With none, it is taken as it is.
+    /// The commit that earlier calls left. If it is `None`, the worktree stays at its current
+    /// commit.
     pub tip: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Source {
     Tree(TreeRef),
-    /// With its commit, once the owner has looked that up.
+    /// A Git revision. `commit` is set once the owner has resolved the name.
     Revision {
         name: String,
         commit: Option<String>,
@@ -65,10 +66,10 @@ pub enum Source {
 pub enum Step {
     /// Gives the script a worktree: a new one, or a session's.
     Make,
-    /// Commits what was changed in a worktree by no call, as by a person. It gives `null`, or why
-    /// the branch still lacks some of the work.
+    /// Commits edits that were made outside any call, for example by a person. The answer is
+    /// `null`, or the reason why the branch still lacks some of the work.
     Commit,
-    /// Does the same, and gives the patch from this commit.
+    /// Commits like `Commit`, and answers with the patch from the commit `since`.
     Diff { since: String },
     Merge {
         /// What the commit's message calls the branch.
@@ -81,7 +82,8 @@ pub enum Step {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum MergeAction {
-    /// Merges the call's one source. It may leave a conflict in the files, for a `Conclude` to follow.
+    /// Merges the call's one source. It may leave a conflict in the files, for a `Conclude` to
+    /// follow.
     Take {
         keeps_conflict: bool,
     },
@@ -91,12 +93,12 @@ pub enum MergeAction {
     },
 }
 
-/// What the script's `resolve` made of a conflict.
+/// How the script's `resolve` callback ended for a conflict.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Verdict {
     Returned,
-    /// It returned `true`.
+    /// The callback returned `true`, which accepts even conflicted files that it left unchanged.
     Vouched,
     Failed(String),
 }
@@ -125,7 +127,7 @@ impl Access {
         Self { site: Site::In(tree), sources: Vec::new() }
     }
 
-    /// The maker of the worktree that the call with this index works in.
+    /// The call that made the worktree in which `call` works. For a new worktree, that is `call`.
     pub fn maker(&self, call: CallIndex) -> Option<CallIndex> {
         match &self.site {
             Site::Nowhere => None,
@@ -141,7 +143,8 @@ impl Access {
         })
     }
 
-    /// For a call that an earlier owner had let into its worktree: it goes on from where it got to.
+    /// Points a resumed call at the worktree that it had already entered, so that it continues from
+    /// `tip`.
     pub fn continue_in(&mut self, call: CallIndex, id: String, tip: Option<String>) {
         if let Some(maker) = self.maker(call) {
             self.site = Site::In(TreeRef { maker, id: Some(id), tip });

@@ -19,7 +19,7 @@ use serde_json::Value;
 use crate::access::{Access, Stay, Step};
 use crate::conversation::{Lost, TurnLink};
 
-/// Who does a call, and what they may do.
+/// The agents, tools and worktrees that carry out a call, and the policy that limits them.
 pub struct Workers {
     pub agents: Arc<dyn AgentHost>,
     pub tools: Arc<dyn ToolRunner>,
@@ -35,9 +35,9 @@ pub struct Job {
     pub access: Access,
     pub earlier: Earlier,
     pub workers: Arc<Workers>,
-    /// By earlier owners, who left it unfinished.
+    /// What the call spent in earlier executions, which left it unfinished.
     pub used_before: Spend,
-    /// The `seq` of its start event, which its later events refer to.
+    /// The `seq` of the call's start event, which its later events refer to.
     pub start_seq: u64,
 }
 
@@ -52,22 +52,22 @@ pub enum Work {
 pub struct Turn {
     pub request: Arc<TurnRequest>,
     pub link: Arc<TurnLink>,
-    /// Where it goes if its agent lacks the model.
+    /// The route to use instead if the agent does not have the requested model.
     pub fallback: Option<Route>,
-    /// Where it goes, in turn, if a quota is spent or a login is missing.
+    /// The routes to try next, in order, if a quota is spent or a login is missing.
     pub alternatives: Vec<Route>,
     pub retries: u32,
-    /// More turns may follow, so its session stays open if it could not be opened again.
+    /// Whether more turns may follow. If so, a session that cannot be reopened is kept open.
     pub may_be_followed: bool,
 }
 
-/// How far an earlier owner got with a call.
+/// How far a call got in an earlier execution.
 #[derive(Default)]
 pub struct Earlier {
     pub session: Option<SessionRef>,
-    /// It had entered its worktree.
+    /// Whether the call had entered its worktree.
     pub has_entered: bool,
-    /// Its work had ended, so only its clean-up is left.
+    /// The stored answer. If there is one, only the call's clean-up is left to do.
     pub answer: Option<Value>,
 }
 
@@ -75,7 +75,7 @@ pub struct Earlier {
 pub(crate) struct Ended {
     pub end: CallEnd,
     pub stay: Option<Stay>,
-    /// Set if the turn failed because its session is lost, or lost it in failing.
+    /// Why the session is lost, if the turn failed and its session can take no more turns.
     pub lost: Option<Lost>,
 }
 
@@ -87,7 +87,8 @@ impl From<CallEnd> for Ended {
 
 pub enum CallEnd {
     Settled(Source, Result<Value, WorkflowError>),
-    /// It goes on when its run is resumed. With the reason, if this call is why the run must pause.
+    /// The call continues when its run is resumed. The `Pause` is set if this call is the reason
+    /// that the run must pause.
     Unfinished(Option<Pause>),
 }
 
@@ -138,7 +139,7 @@ impl CallEnd {
         }
     }
 
-    /// For an owner that cannot pause: what would pause a run fails the call.
+    /// Turns a pause into a failure of the call, for an owner that cannot pause.
     pub(crate) fn without_pause(self) -> Self {
         match self {
             Self::Unfinished(Some(Pause { reason, message, .. })) => {

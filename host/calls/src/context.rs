@@ -25,21 +25,21 @@ use crate::spending::Spending;
 /// The run or the workspace that the calls belong to.
 pub struct Owner {
     pub kind: OwnerKind,
-    /// With `attempt`, this names its turns and its worktrees.
+    /// The ids of the owner's turns and worktrees are built from this and `attempt`.
     pub id: RunId,
     pub attempt: u32,
     pub project: PathBuf,
-    /// The script and the like, which are no part of the project's files.
+    /// Files that belong to the run, such as its script, and do not count as project files.
     pub own_files: Vec<PathBuf>,
     pub store: Store,
     pub records: Arc<dyn Records>,
-    /// With none, a checkpoint's `headless` mode applies.
+    /// Puts checkpoints to a person. Without a handler, each checkpoint's `headless` mode applies.
     pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
     pub observer: Option<Observer>,
-    /// How many idle sessions may stay open because they could not be opened again.
+    /// The limit on idle sessions that are kept open because their agents cannot reopen them.
     pub most_idle_sessions: usize,
     pub most_result_bytes: usize,
-    /// Of each call. With 0, none is kept.
+    /// The size limit for each call's transcript. 0 turns transcripts off.
     pub most_transcript_bytes: usize,
 }
 
@@ -48,8 +48,9 @@ pub enum OwnerKind {
     Run,
     /// A run on made-up answers, which has no sessions to keep and makes no worktree.
     MockRun,
-    /// It cannot pause. It may compute for long before it takes an outcome, so each call stores its
-    /// own answer. Each of its sessions has a process of its own.
+    /// A REPL workspace. It cannot pause, and each of its sessions has its own agent process. A
+    /// cell may compute for a long time before it takes an outcome, so each call stores its own
+    /// answer.
     Workspace,
 }
 
@@ -60,21 +61,24 @@ pub struct TurnId {
     pub session: CallIndex,
 }
 
-/// What a call must have on record before it goes on. Each method returns when that is so.
+/// The writes that a call must complete before it goes on. Each method returns once its write is
+/// stored.
 #[async_trait]
 pub trait Records: Send + Sync {
-    /// Before the session gets the turn's prompt.
+    /// Stores the turn's session. This is called before the session is sent the prompt.
     async fn save_session(&self, turn: TurnId, session: &SessionRef) -> Result<(), StoreError>;
 
-    /// Before each step that changes a worktree, and after it. With a call, the same write notes that
-    /// this is the call's worktree, and the commit and anything else that the call has left there.
+    /// Stores a worktree's record, before and after each step that changes the worktree. If `call`
+    /// is given, the same write records that the call works in this worktree, with the commit and
+    /// any leftover that it has left there.
     async fn save_worktree(
         &self,
         tree: &Worktree,
         call: Option<(TurnId, Option<Leftover>)>,
     ) -> Result<(), StoreError>;
 
-    /// Before any clean-up that the outcome would have to wait for. `spend` is all of the call's.
+    /// Stores a call's answer before a clean-up that would delay its outcome. `spend` covers the
+    /// whole call.
     async fn save_answer(
         &self,
         call: CallIndex,
@@ -82,12 +86,14 @@ pub trait Records: Send + Sync {
         spend: Spend,
     ) -> Result<(), StoreError>;
 
-    /// The edits that a stored answer speaks of are gone.
+    /// Deletes a stored answer, because the edits that it describes are gone.
     async fn forget_answer(&self, call: CallIndex) -> Result<(), StoreError>;
 
-    /// Asks to go on from the session of the turn `from`, or to copy it. This returns the turns to tell
-    /// a new session instead, if that one has since had turns that are no part of the owner's script.
-    /// It does so too if the session `is_elsewhere`, since an agent would go on editing the files by
+    /// Claims the session of the turn `from`, to continue it or to fork it.
+    ///
+    /// Returns `None` if the session can be used. Otherwise it returns the turns to retell to a new
+    /// session. That happens if the session has since had turns that this owner's script never saw.
+    /// It also happens if the session `is_elsewhere`, because its agent would keep editing files at
     /// the paths that it remembers.
     async fn take_session(
         &self,
@@ -102,19 +108,20 @@ pub trait Records: Send + Sync {
 pub struct Context {
     pub owner: Owner,
     pub spending: Spending,
-    /// From now on, a call that would have to wait is unfinished.
+    /// Cancelled when the owner begins to pause. After that, a call that would have to wait ends as
+    /// unfinished.
     pub(crate) pausing: CancellationToken,
-    /// Each backend and model that an agent has refused.
+    /// The routes whose agent has said that it does not have the model.
     pub(crate) lacking: Mutex<HashSet<Route>>,
-    /// Each route that had a spent quota or no login, and until when that is taken to hold.
+    /// The routes that had a spent quota or no login, each with the time until which calls skip it.
     pub(crate) walls: Mutex<HashMap<Route, (Instant, Pause)>>,
-    /// A grant is reported only once.
+    /// The grants that have been reported, so that each is reported only once.
     pub(crate) granted: Mutex<HashSet<(String, Vec<String>)>>,
     /// A call has news that must not wait for the next report.
     pub(crate) urgent_news: Notify,
     /// The tasks that close sessions whose turns have ended, and those that run Git.
     pub(crate) closings: TaskTracker,
-    /// Those of these tasks, which belong to no call.
+    /// Warnings from the tasks in `closings`, which have no call to report through.
     pub(crate) warnings: Mutex<Vec<String>>,
     /// The checkouts whose uncommitted files have been warned of.
     pub(crate) surveyed: Mutex<HashSet<PathBuf>>,
@@ -138,7 +145,8 @@ impl Context {
         }
     }
 
-    /// The scheduler keeps calls apart in a worktree. This also keeps out the tasks that belong to none.
+    /// Locks a worktree within this owner. The scheduler already keeps calls apart, but this lock
+    /// also covers tasks outside any call, such as tidying up after an idle session.
     pub(crate) async fn lock_worktree(&self, id: &str) -> OwnedMutexGuard<()> {
         let lock = {
             let mut locks = self.worktree_locks.lock();

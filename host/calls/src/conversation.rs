@@ -10,18 +10,18 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::context::TurnId;
 
-/// How a turn stands to the one before it.
+/// How a turn relates to the turn before it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Relation {
-    /// It opens a blank session.
+    /// The turn opens a blank session.
     First,
-    /// It goes on in the same session.
+    /// The turn continues the previous turn's session.
     Next,
-    /// It opens a copy of that session.
+    /// The turn opens a copy of the previous turn's session.
     Fork,
 }
 
-/// What a turn leaves for those that follow it.
+/// The session that a turn leaves for later turns, or the reason that there is none.
 #[derive(Clone, Debug)]
 pub struct TurnEnd {
     pub call: CallIndex,
@@ -68,7 +68,8 @@ pub struct TurnLink {
 
 #[derive(Default)]
 struct State {
-    /// Dropped once this has an end of its own, so that a long conversation is no long chain.
+    /// The previous turn's link. It is dropped once this turn has its own `end`, so that a long
+    /// conversation does not keep a long chain of links alive.
     previous: Option<Arc<TurnLink>>,
     end: Option<TurnEnd>,
     /// Cancelled when the turn's session has closed.
@@ -89,8 +90,9 @@ impl TurnLink {
         Arc::new(Self { id: TurnId { call, session }, relation, previous: Some(self.id), state })
     }
 
-    /// Records how the turn ended, whether it ran here or its outcome was on record. A later turn
-    /// that never reached its session leaves that as it was.
+    /// Records how the turn ended, whether it ran here or its outcome was already stored. A
+    /// follow-up that never reached its session records nothing, so the previous turn's end still
+    /// applies.
     pub fn note_end(&self, session: Option<SessionRef>, error: Option<&WorkflowError>) {
         let session = match (session, error) {
             (Some(session), _) => Ok(session),
@@ -109,19 +111,20 @@ impl TurnLink {
         (state.end, state.previous) = (Some(end), None);
     }
 
-    /// What its session was left as: by this turn, or else by the last before it that reached it.
+    /// The state in which the session was left, by this turn or else by the last turn that reached
+    /// it.
     pub fn end(&self) -> Option<TurnEnd> {
         let state = self.state.lock();
         state.end.clone().or_else(|| state.previous.as_ref()?.end())
     }
 
-    /// The turns that follow wait for the guard to be dropped, since an agent may not open a session
-    /// that it has yet to close.
+    /// Marks the session as closing. Later turns wait until the guard is dropped, because an agent
+    /// may fail to open a session that it is still closing.
     pub(crate) fn closing(&self) -> DropGuard {
         self.state.lock().closed.insert(CancellationToken::new()).clone().drop_guard()
     }
 
-    /// Returns when the turns before this one have let go of the session.
+    /// Waits until earlier turns have finished closing the session.
     pub(crate) async fn wait_for_session(&self) {
         let mut earlier = self.state.lock().previous.clone();
         while let Some(link) = earlier {

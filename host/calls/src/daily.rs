@@ -1,5 +1,5 @@
-//! Counts an owner's spending towards its day's, and holds it to the policy's cap on that. Owners may be
-//! in other processes, so they meet in the store.
+//! Adds an owner's spending to the day's total, and enforces the policy's daily cap. The total is
+//! kept in the store, because other owners may be in other processes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub struct DailySpend {
 struct Counter {
     store: Store,
     spending: Spending,
-    /// As much of the owner's total cost as the store has had.
+    /// The part of the owner's total cost that has already been added to the store.
     counted: f64,
     cap: Option<f64>,
 }
@@ -42,7 +42,7 @@ impl DailySpend {
         Self { counter, _follower: AbortOnDropHandle::new(follower) }
     }
 
-    /// With a cap, this reads what the others have spent by now.
+    /// Sets the daily cap. If there is one, this also reads what other owners have spent so far.
     pub async fn hold_to(&self, cap: Option<f64>) {
         let mut counter = self.counter.lock().await;
         if std::mem::replace(&mut counter.cap, cap).or(cap).is_some() {
@@ -56,7 +56,8 @@ impl DailySpend {
 }
 
 impl Counter {
-    /// A store that fails here will fail the owner's own next write.
+    /// Stores the owner's new spending and reads the day's total. Store errors are ignored here,
+    /// because the owner's own next write will report them.
     async fn update(&mut self) {
         let (today, own) = (Timestamp::now().0 / DAY_MS, self.spending.total().cost);
         if own != self.counted && self.store.add_daily_cost(today, own - self.counted).await.is_ok()

@@ -1,4 +1,5 @@
-//! The start of each message and the title of each tool, for a call's events and its line of progress.
+//! Keeps the start of each message and the title of each tool call, for a call's events and its
+//! progress line.
 
 use agentprism_core::event::{EntryKind, TranscriptEntry};
 
@@ -8,7 +9,7 @@ const MOST_ENTRIES: usize = 200;
 #[derive(Default)]
 pub struct Digest {
     entries: Vec<Revised>,
-    /// It is the last of `entries`, unless that is full.
+    /// The newest entry. It equals the last of `entries` until that list reaches its limit.
     pub latest: Option<TranscriptEntry>,
 }
 

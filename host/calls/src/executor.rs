@@ -32,24 +32,25 @@ use crate::tracker::{News, Tracker};
 use crate::{tool, turn, worktree};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
-/// How long an owner that is leaving waits for its idle sessions to close.
+/// How long an owner that is shutting down waits for its idle sessions to close.
 const LEAVING_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Finished<T> {
     pub call: T,
     pub end: CallEnd,
     pub news: News,
-    /// What it left in its worktree, once that has been committed.
+    /// What the call left in its worktree, once that has been committed.
     pub stay: Option<Stay>,
-    /// Set if the turn failed because its session is lost, or lost it in failing.
+    /// Why the session is lost, if the turn failed and its session can take no more turns.
     pub lost: Option<Lost>,
-    /// For a checkpoint that a person answered.
+    /// The channel through which a person answered, if the call is a checkpoint.
     pub channel: Option<AnswerChannel>,
 }
 
 pub enum Woken<T> {
     Finished(Vec<Finished<T>>),
-    /// More calls may be able to start after this too.
+    /// News of running calls. More calls may now be able to start, since a fork that has copied its
+    /// session frees the parent.
     Progress(Vec<News>),
 }
 
@@ -57,9 +58,9 @@ pub enum Woken<T> {
 pub struct Executor<T> {
     context: Arc<Context>,
     scheduler: Scheduler,
-    /// Boxed, since a table of ten thousand has much room to spare.
+    /// The calls that have not started. They are boxed so that the map's empty slots stay small.
     waiting: HashMap<CallIndex, Box<T>>,
-    /// Of those, the ones that their script cancelled.
+    /// The waiting calls that their script has cancelled.
     cancelled_by_script: HashSet<CallIndex>,
     /// Calls that were cancelled while they waited, and are about to be started.
     starting_cancelled: HashSet<CallIndex>,
@@ -71,7 +72,7 @@ pub struct Executor<T> {
 }
 
 impl Ticket {
-    /// Only a turn has a link.
+    /// Works out which sessions and worktrees a call must wait for. `link` is set only for a turn.
     pub fn new(index: CallIndex, kind: CallKind, link: Option<&TurnLink>, access: &Access) -> Self {
         let parent =
             link.filter(|link| link.relation == Relation::Fork).and_then(|link| link.previous);
@@ -106,7 +107,7 @@ impl<T> Executor<T> {
         }
     }
 
-    /// For the owner's own work on its worktrees.
+    /// A `Keeper` for Git work that the owner does outside any call.
     pub fn keeper(&self, workers: &Workers) -> Keeper {
         Keeper::new(self.context.clone(), workers.worktrees.clone())
     }
@@ -132,8 +133,8 @@ impl<T> Executor<T> {
         self.scheduler.would_start_turn(slots)
     }
 
-    /// Each must then be given to `start` or `skip`. With no `slots` the owner is pausing, and only
-    /// calls that were cancelled are returned.
+    /// Takes the calls that can start now. The owner must pass each to `start` or `skip`. If
+    /// `slots` is `None`, the owner is pausing, and only cancelled calls are returned.
     pub fn take_startable(&mut self, slots: Option<Slots>) -> Vec<T> {
         let take = |(index, is_cancelled): (CallIndex, bool)| {
             self.starting_cancelled.extend(is_cancelled.then_some(index));
@@ -142,12 +143,12 @@ impl<T> Executor<T> {
         self.scheduler.start(slots).into_iter().filter_map(take).collect()
     }
 
-    /// Whether a call that was just taken will only be cancelled.
+    /// Whether a call from `take_startable` was cancelled while it waited, and so will do no work.
     pub fn is_cancelled(&self, index: CallIndex) -> bool {
         self.starting_cancelled.contains(&index)
     }
 
-    /// The owner gives this call its outcome itself.
+    /// Finishes a call without running it, because the owner supplies the outcome itself.
     pub fn skip(&mut self, index: CallIndex) {
         self.starting_cancelled.remove(&index);
         self.cancelled_by_script.remove(&index);
@@ -171,7 +172,8 @@ impl<T> Executor<T> {
         self.trackers().find(|tracker| tracker.info.index == index)
     }
 
-    /// Returns whether this is what ends the call. Its outcome comes once its agent has stopped.
+    /// Cancels a turn or a tool call. Returns false if the call has already ended or been halted.
+    /// The outcome arrives later, once the agent has stopped.
     pub fn cancel(&mut self, index: CallIndex, by_script: bool) -> bool {
         if self.scheduler.cancel(index) {
             self.cancelled_by_script.extend(by_script.then_some(index));
@@ -181,7 +183,7 @@ impl<T> Executor<T> {
         tracker.is_some_and(|tracker| tracker.halt(Halt::Cancelled { by_script }))
     }
 
-    /// Returns whether an agent was waiting for it.
+    /// Answers the permission request `id`. Returns whether an agent was waiting for that answer.
     pub fn answer(&self, id: &str, permission: &Permission, channel: AnswerChannel) -> bool {
         self.trackers().any(|tracker| tracker.questions.answer(id, permission, channel))
     }
@@ -208,14 +210,15 @@ impl<T> Executor<T> {
         }
     }
 
-    /// Returns whether it is a turn that is running.
+    /// Restarts a running turn. Returns false if `index` is not one.
     pub fn restart(&self, index: CallIndex) -> bool {
         self.running_turn(index)
             .inspect(|turn| turn.interventions.add(Intervention::Restart))
             .is_some()
     }
 
-    /// The future returns when no turn has the agent's session with this id open.
+    /// Asks every turn that uses the agent session `id` to close it. The future completes when they
+    /// all have.
     pub fn release(&self, id: &str) -> BoxFuture<'static, ControlReply> {
         let release = |tracker: &Arc<Tracker>| {
             let (closing, closed) = oneshot::channel();
@@ -226,7 +229,7 @@ impl<T> Executor<T> {
         future::join_all(closed).map(|_| ControlReply::Done).boxed()
     }
 
-    /// For the owner's own short tasks. `close` waits for them.
+    /// Spawns a short task for the owner. `close` waits for such tasks.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.context.closings.spawn(task);
     }
@@ -240,7 +243,7 @@ impl<T> Executor<T> {
         self.tracker(index).is_some()
     }
 
-    /// The session that this call opened, while it runs a turn or is kept open.
+    /// The session that the call `session` opened, if it is running a turn or is being kept open.
     pub fn session(&self, session: CallIndex) -> Option<Arc<dyn AgentSession>> {
         let in_turn = self.turns_of(session).next().and_then(|turn| self.tracker(turn)?.session());
         in_turn.or_else(|| self.idle.get(session))
@@ -264,18 +267,17 @@ impl<T> Executor<T> {
         self.context.pausing.cancel();
     }
 
-    /// Nothing is running.
+    /// Whether no call is running. Some may still be waiting.
     pub fn is_idle(&self) -> bool {
         self.running.is_empty()
     }
 
-    /// No turn or tool call runs, or waits to.
+    /// Whether no turn or tool call is running or waiting.
     pub fn is_empty(&self) -> bool {
         self.scheduler.has_no_work()
     }
 
-    /// Waits for a call to finish, and takes any others that have too. Or it is time for news. It is
-    /// safe to drop.
+    /// Waits until calls finish, or until it is time to report progress. This is cancel-safe.
     pub async fn wait(&mut self) -> Woken<T> {
         tokio::select! {
             Some(first) = self.tasks.join_next_with_id() => {
@@ -291,26 +293,27 @@ impl<T> Executor<T> {
         Woken::Progress(self.trackers().filter_map(|tracker| tracker.report()).collect())
     }
 
-    /// Those that have finished by now.
+    /// Takes the calls that have already finished, without waiting.
     pub fn take_finished(&mut self) -> Vec<Finished<T>> {
         let joined: Vec<_> = std::iter::from_fn(|| self.tasks.try_join_next_with_id()).collect();
         joined.into_iter().filter_map(|joined| self.collect(joined)).collect()
     }
 
-    /// Cuts the running calls short. One that finishes first still has its outcome.
+    /// Cuts the running calls short. A call that finishes first keeps its outcome.
     pub fn halt(&self, halt: Halt) {
         for tracker in self.trackers() {
             tracker.halt(halt.clone());
         }
     }
 
-    /// Waits for one running call to end. There is none when nothing is running.
+    /// Waits for one running call to end. Returns `None` if nothing is running.
     pub async fn next_finished(&mut self) -> Option<Finished<T>> {
         let joined = self.tasks.join_next_with_id().await?;
         self.collect(joined)
     }
 
-    /// Returns when every session has closed. No call may be running.
+    /// Closes the idle sessions and waits for all sessions to close, for at most `LEAVING_WAIT` if
+    /// the owner `is_leaving`. No call may be running.
     pub async fn close(&self, is_leaving: bool) {
         self.close_idle_sessions();
         let limit = if is_leaving { LEAVING_WAIT } else { Duration::MAX };
@@ -318,14 +321,14 @@ impl<T> Executor<T> {
         self.count_daily_spend().await;
     }
 
-    /// It is otherwise counted within half a second.
+    /// Adds the owner's spending to the day's total now, instead of within the next half second.
     pub async fn count_daily_spend(&self) {
         if let Some(daily) = &self.daily {
             daily.flush().await;
         }
     }
 
-    /// Those that came of closing idle sessions.
+    /// Takes the warnings that arose while idle sessions were being closed.
     pub fn take_warnings(&self) -> Vec<String> {
         std::mem::take(&mut self.context.warnings.lock())
     }
@@ -343,7 +346,7 @@ impl<T> Executor<T> {
         Some(Finished { call, end, news, stay, lost, channel })
     }
 
-    /// Of all the owner's calls.
+    /// The total usage of all the owner's calls.
     pub fn usage(&self) -> TokenUsage {
         self.context.spending.total()
     }
@@ -352,7 +355,8 @@ impl<T> Executor<T> {
         self.context.spending.reached_cap()
     }
 
-    /// Call this before calls start. A mock run spends nothing, and has no such cap.
+    /// Applies the policy's daily cap. Call this before any call starts. It does nothing in a mock
+    /// run, which spends nothing.
     pub async fn hold_to_daily_cap(&self, policy: &Policy) {
         if let Some(daily) = &self.daily {
             daily.hold_to(policy.max_daily_cost.map(|cap| cap.0)).await;

@@ -15,14 +15,14 @@ use crate::keeper::Keeper;
 pub struct IdleSession {
     pub last_turn: TurnId,
     pub session: Arc<dyn AgentSession>,
-    /// Who opened it.
+    /// The agents and the policy with which the session was opened.
     pub workers: Arc<Workers>,
     pub worktree: Option<String>,
 }
 
 pub struct IdleSessions {
     context: Arc<Context>,
-    /// The one that has been idle for longest comes first.
+    /// Ordered by idle time, longest first.
     sessions: Mutex<VecDeque<IdleSession>>,
 }
 
@@ -36,7 +36,8 @@ impl IdleSessions {
         self.close_all_but(self.context.owner.most_idle_sessions);
     }
 
-    /// One that was opened under another policy is closed instead.
+    /// Takes an idle session for its next turn. If it was opened under a different policy, this
+    /// closes it and returns `None`.
     pub fn take(
         &self,
         session: CallIndex,
@@ -64,7 +65,7 @@ impl IdleSessions {
         self.sessions.lock().is_empty()
     }
 
-    /// Closes those that have been idle for longest.
+    /// Closes the sessions that have been idle longest, until at most `most` remain.
     pub fn close_all_but(&self, most: usize) {
         let mut sessions = self.sessions.lock();
         let surplus = sessions.len().saturating_sub(most);

@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-/// Each ends the turn's try, which its own task must do.
+/// A request to end the turn's current try. The turn's own task carries it out.
 pub enum Intervention {
     Restart,
-    /// A person has attached to its session. The sender is dropped when that has closed.
+    /// A person has attached to the turn's session. The sender is dropped once the turn has closed
+    /// that session.
     Release(oneshot::Sender<()>),
 }
 
@@ -24,7 +25,7 @@ impl Interventions {
         self.arrived.notify_one();
     }
 
-    /// It is safe to drop.
+    /// Waits for the next intervention. This is cancel-safe.
     pub async fn next(&self) -> Intervention {
         loop {
             if let Some(first) = self.waiting.lock().pop_front() {

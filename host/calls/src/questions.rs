@@ -1,5 +1,5 @@
-//! A live call's permission requests, or its checkpoint. One that the owner's own resolver does not
-//! answer at once is on record, so that any process may answer it. The first answer stands.
+//! A live call's permission requests, or its checkpoint. A question that the owner's resolver does
+//! not answer at once is stored, so that any process can answer it. The first answer wins.
 
 use agentprism_core::agent::{
     AnswerChannel, PendingPermission, Permission, PermissionRequest, ShownRequest,
@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-/// A larger request is shortened, and says so.
+/// A permission request larger than this is shortened, and marked as truncated.
 const WHOLE_REQUEST_BYTES: usize = 1 << 20;
 const MOST_OPTIONS: usize = 256;
-/// Of the requests that are shown, and of the events between two reports.
+/// The limit on the pending requests in one report, and on the events between two reports.
 const MOST_REPORTED: usize = 256;
 
 #[derive(Default)]
@@ -31,7 +31,8 @@ struct State {
 }
 
 impl Questions {
-    /// Returns nothing if the handler's person puts the checkpoint off.
+    /// Waits for an answer from `handler` or from another process. Returns `None` if the person
+    /// whom the handler asks puts the checkpoint off.
     pub async fn decision(
         &self,
         asked: &Checkpoint,
@@ -63,7 +64,7 @@ impl Questions {
         self.0.lock().decided_through
     }
 
-    /// Returns whether that request was waiting here.
+    /// Answers the permission request `id`. Returns whether it was waiting here.
     pub fn answer(&self, id: &str, permission: &Permission, channel: AnswerChannel) -> bool {
         let waiting = &mut self.0.lock().waiting;
         let found = waiting.extract_if(.., |(pending, _)| pending.permission_id == id).next();
@@ -75,7 +76,8 @@ impl Questions {
         !state.events.is_empty() || state.waiting.iter().any(|(_, asker)| asker.is_closed())
     }
 
-    /// Returns those that still wait.
+    /// Moves the new events into `events`, and returns the permission requests that are still
+    /// waiting.
     pub fn report(&self, events: &mut Vec<Event>) -> Vec<PendingPermission> {
         let mut state = self.0.lock();
         events.append(&mut state.events);
@@ -90,7 +92,8 @@ impl Questions {
         }
     }
 
-    /// Puts a request on record, and returns where an answer from any process will come.
+    /// Lists a request as pending, and returns the channel on which an answer from any process
+    /// arrives.
     pub fn park(
         &self,
         call: &CallInfo,

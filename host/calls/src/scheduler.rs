@@ -22,7 +22,7 @@ pub struct Ticket {
     pub(crate) claims: Vec<Claim>,
 }
 
-/// Each is named by its first call.
+/// A session or a worktree that calls queue for, identified by the call that created it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Lane {
     Session(CallIndex),
@@ -59,7 +59,7 @@ pub struct Slots {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Waiting,
-    /// It starts at once and out of order, only to end.
+    /// The call was cancelled while it waited. It starts at once, out of order, so that it can end.
     Cancelled,
     Running,
 }
@@ -68,10 +68,10 @@ enum Stage {
 pub struct Scheduler {
     calls: HashMap<CallIndex, (Ticket, Stage)>,
     lanes: HashMap<Lane, Queue>,
-    /// These wait only for a slot.
+    /// The turns that wait only for a free slot. `ready_tools` is the same for tool calls.
     ready_turns: BTreeSet<CallIndex>,
     ready_tools: BTreeSet<CallIndex>,
-    /// These need none: checkpoints, and calls that were cancelled while they waited.
+    /// The calls that need no slot: checkpoints, and calls that were cancelled while they waited.
     unlimited: BTreeSet<CallIndex>,
     running: Slots,
 }
@@ -127,8 +127,8 @@ impl Scheduler {
         self.unlimited.iter().copied().filter(|index| self.calls[index].1 == Stage::Waiting)
     }
 
-    /// Returns the calls that start now, each with whether it was cancelled. With no `slots`, the
-    /// owner is pausing, and only those start.
+    /// Returns the calls that start now, each with whether it was cancelled. If `slots` is `None`,
+    /// the owner is pausing, and only cancelled calls start.
     pub fn start(&mut self, slots: Option<Slots>) -> Vec<(CallIndex, bool)> {
         let is_due = |index: &CallIndex| slots.is_some() || self.calls[index].1 == Stage::Cancelled;
         let mut starting: Vec<_> = self.unlimited.extract_if(.., is_due).collect();
@@ -148,7 +148,7 @@ impl Scheduler {
         starting.into_iter().filter_map(start).collect()
     }
 
-    /// Returns whether it was a turn or a tool call that had yet to start.
+    /// Cancels a turn or a tool call that has not started. Returns false for any other call.
     pub fn cancel(&mut self, index: CallIndex) -> bool {
         match self.calls.get_mut(&index) {
             Some((ticket, stage @ Stage::Waiting)) if ticket.kind != CallKind::Checkpoint => {
@@ -161,7 +161,8 @@ impl Scheduler {
         }
     }
 
-    /// The fork has a session of its own, so its parent may go on.
+    /// Notes that a fork has its own copy of the session, so the parent session can take turns
+    /// again.
     pub fn note_copied(&mut self, index: CallIndex) {
         let Some((ticket, _)) = self.calls.get_mut(&index) else { return };
         let is_parent = |claim: &mut Claim| matches!(claim, Claim::Shared(Lane::Session(_)));
@@ -169,7 +170,7 @@ impl Scheduler {
         parent.inspect(|parent| self.leave(parent.lane(), index));
     }
 
-    /// For a call that has started.
+    /// Frees the slot and the lanes of a call that was started.
     pub fn finish(&mut self, index: CallIndex) {
         let Some((ticket, _)) = self.calls.remove(&index) else { return };
         self.running.turns -= usize::from(ticket.kind == CallKind::Agent);
@@ -185,7 +186,7 @@ impl Scheduler {
             .flat_map(|queue| queue.alone.iter().copied())
     }
 
-    /// No turn or tool call runs, or waits to.
+    /// Whether no turn or tool call is running or waiting.
     pub fn has_no_work(&self) -> bool {
         self.calls.len() == self.checkpoints().count()
     }
@@ -195,11 +196,13 @@ impl Scheduler {
 mod tests {
     use super::*;
 
-    /// Calls are numbered from 0 as they are made: `a` opens a session, `qN` is a turn of session N,
-    /// `fN` a fork of it, `t` a tool and `k` a checkpoint. `wN` is an agent in worktree N, and `rN` reads
-    /// that one's commit. Then `-N` ends a call, `xN` cancels it and
-    /// `cN` is a fork's copy being made. Each `|` starts what it can with two slots, and `/` does so
-    /// in a pause. The result lists what each started, with `!` for a call that was cancelled.
+    /// Runs `steps` through a scheduler. Calls are numbered from 0 as they are made: `a` opens a
+    /// session, `qN` is a turn of session N, `fN` is a fork of session N, `t` is a tool and `k` is
+    /// a checkpoint. `wN` is an agent in worktree N, and `rN` reads that worktree's commit.
+    ///
+    /// `-N` ends call N, `xN` cancels it, and `cN` says that fork N has copied its session. `|`
+    /// starts all that can start with two slots, and `/` does the same during a pause. `expected`
+    /// lists the calls that each of those started, with `!` after a cancelled call.
     #[track_caller]
     fn check(steps: &str, expected: &str) {
         let (mut scheduler, mut made, mut started) = (Scheduler::default(), 0, Vec::new());

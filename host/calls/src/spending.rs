@@ -16,9 +16,9 @@ pub struct Spending(watch::Sender<State>, Arc<Notify>);
 #[derive(Default)]
 struct State {
     limits: RunLimits,
-    /// That of earlier processes included.
+    /// The usage of prompts that have ended, including those of earlier executions.
     settled: TokenUsage,
-    /// Of the prompts that are running. These figures may still be corrected.
+    /// The usage of prompts that are still running. These figures may yet be corrected.
     running: HashMap<CallIndex, TokenUsage>,
     costing: HashMap<Route, Costing>,
     nest: Option<Nest>,
@@ -29,24 +29,25 @@ struct State {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Day {
     pub cap: f64,
-    /// Added to the owner's total cost, this gives the day's.
+    /// What all owners have spent today, minus this owner's total cost.
     pub beside_own_total: f64,
 }
 
-/// The runs that share the caps of the outermost one.
+/// The shared caps of nested runs. Runs that agents start count against the outermost run's caps.
 #[derive(Clone, PartialEq)]
 pub struct Nest {
-    /// None if that is the owner itself.
+    /// `None` if this owner is the outermost run.
     pub outermost: Option<RunId>,
     pub limits: RunLimits,
-    /// What the others have spent.
+    /// What the other runs in the nest have spent.
     pub others: TokenUsage,
 }
 
-/// Whether the answered turns on one route have had a cost.
+/// Whether the cost of the answered turns on one route is known. A later variant overrides an
+/// earlier one.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
 enum Costing {
-    /// A price may have been configured since.
+    /// The cost was unknown in an earlier execution, but a price may have been configured since.
     UnknownEarlier,
     Unknown,
     Known,
@@ -71,7 +72,7 @@ impl State {
         let daily = || {
             let Day { cap, beside_own_total } = self.day?;
             let spent = beside_own_total + self.total().cost;
-            // Sums of fractions may fall just short.
+            // Rounding can leave a sum of floats just below the cap.
             (spent >= cap - 1e-9).then(|| {
                 format!(
                     "all runs together have spent ${spent:.2} today, and the policy's max_daily_cost is ${cap}. The count starts again at midnight UTC"
@@ -113,7 +114,7 @@ impl Spending {
         self.0.send_if_modified(|state| std::mem::replace(&mut state.day, day) != state.day);
     }
 
-    /// Returns once there is news of usage. It is for one waiter.
+    /// Waits until a call reports usage. Only one task may wait at a time.
     pub(crate) async fn until_spent(&self) {
         self.1.notified().await;
     }
@@ -139,7 +140,7 @@ impl Spending {
         Allowance { cost: costs.chain(daily).reduce(f64::min), tokens: tokens.min() }
     }
 
-    /// `running` replaces what was last given for this call.
+    /// Adds `settled` to the total. `running` replaces the call's previous running figure.
     pub fn note(&self, call: CallIndex, settled: TokenUsage, running: TokenUsage) {
         self.0.send_if_modified(|state| {
             state.settled += settled;
@@ -152,7 +153,8 @@ impl Spending {
         self.1.notify_one();
     }
 
-    /// Takes the usage of a turn that was answered, by this process or an earlier one.
+    /// Notes whether an answered turn had a known cost. `is_earlier` marks a turn of an earlier
+    /// execution.
     pub fn note_answered(&self, route: Route, usage: &TokenUsage, is_earlier: bool) {
         let costing = match usage.known_cost() {
             _ if usage.total == 0 => return,
@@ -171,7 +173,7 @@ impl Spending {
         usage.known_cost().is_none() && self.0.borrow().caps_cost()
     }
 
-    /// Whether a cap on cost could hold a turn on this route.
+    /// Fails with a pause if there is a cap on cost but turns on this route cannot be priced.
     pub(crate) fn check_pricing(&self, route: &Route, pricing: &Pricing) -> Result<(), Pause> {
         let state = self.0.borrow();
         let is_unknown = !(pricing.has_price || pricing.may_report_cost)
@@ -182,7 +184,7 @@ impl Spending {
         }
     }
 
-    /// Returns when a turn on this route should spend no more.
+    /// Waits until a turn on this route must stop, because a cap is reached or cannot be enforced.
     pub async fn exhausted(&self, route: &Route, pricing: &Pricing) -> Pause {
         let mut changes = self.0.subscribe();
         loop {

@@ -10,8 +10,8 @@ use crate::call::{CallEnd, Ended, Halt};
 use crate::tracker::Tracker;
 use crate::worktree::{Access, Entry, Visit};
 
-/// `answer` is the one that an earlier owner stored. A tool that was cut short in a worktree has had
-/// its changes undone, so they are made once.
+/// Runs a tool call. `answer` is set if an earlier execution stored one. If the tool was cut short
+/// in a worktree, its changes are undone before it runs again, so they are applied only once.
 pub async fn run(
     call: &ToolCall,
     access: &Access,

@@ -1,7 +1,8 @@
-//! Puts a live call's transcript together from what its agent sends.
+//! Builds a live call's transcript from what its agent sends.
 //!
-//! It holds only the entries that can still change, and those that the store has yet to get. So an agent
-//! that talks faster than its owner writes loses the middle here, as it would in the store.
+//! Only entries that can still change or are not yet stored stay in memory. If an agent talks
+//! faster than the owner writes, the middle of the transcript is dropped here, by the same rule as
+//! in the store.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -13,12 +14,13 @@ use agentprism_core::transcript::{
 use serde_json::Value;
 
 const MOST_TOOLS: usize = 256;
-/// Some agents add to a tool call just after its end, so the latest are held whatever their status.
+/// Some agents update a tool call just after it ends, so this many recent calls are kept even if
+/// they have ended.
 const MOST_ENDED_TOOLS: usize = 16;
 
 #[derive(Default)]
 pub struct Transcriber {
-    /// With 0, it keeps nothing.
+    /// The size limit. 0 turns the transcript off.
     most_bytes: usize,
     held: BTreeMap<u32, Held>,
     held_bytes: usize,
@@ -55,7 +57,8 @@ impl Draft {
         }
     }
 
-    /// With whether that is all of it. Of a speech that may go on, the start of a secret is held back.
+    /// The entry's body, and whether that includes all text so far. If the text may continue, an
+    /// ending that could be the start of a secret is held back.
     fn body(&self, may_go_on: bool) -> (Body, bool) {
         match self {
             Self::Speech { voice, text } => {
@@ -94,7 +97,7 @@ impl Transcriber {
         }
     }
 
-    /// `entry` is given the text within its bound, and with its secrets hidden.
+    /// Adds a complete entry. `entry` is given the text clipped to its limit, with secrets hidden.
     pub fn write(&mut self, text: &str, entry: impl FnOnce(String) -> Body) {
         self.add(Draft::Whole(entry(Clip::of(text, MOST_TEXT_BYTES).text())));
     }
@@ -200,7 +203,8 @@ impl Transcriber {
         self.keep_bound();
     }
 
-    /// It lets twice the bound gather, so that the work of cutting is spread thin.
+    /// Drops the middle entries when too much is held. It waits for twice the limit, so that it
+    /// need not cut again after every update.
     fn keep_bound(&mut self) {
         if self.held_bytes / 2 > self.most_bytes {
             let sizes: Vec<_> = self.held.values().map(|held| held.draft.held_bytes()).collect();

@@ -20,8 +20,9 @@ static WORD: LazyLock<Regex> =
 const MAKE: &str = "make a worktree";
 
 impl Keeper {
-    /// A call gets the same one each time that it is started. Only letters and digits of the label
-    /// are used, so none can become an option or a path.
+    /// The id of the worktree that the call `maker` makes, which stays the same if the call is
+    /// started again. Only the label's letters and digits are used, so that a label cannot become a
+    /// Git option or a path.
     fn id(&self, maker: CallIndex, label: &str) -> String {
         let (run, attempt) = (&self.context.owner.id, self.context.owner.attempt);
         let words = WORD.find_iter(label).map(|word| word.as_str());
@@ -54,7 +55,8 @@ impl Keeper {
         }
     }
 
-    /// This run's own, in place of an earlier run's whose results it has reused up to `tip`.
+    /// The record of this run's copy of an earlier run's worktree, whose results it has reused up
+    /// to `tip`.
     fn copy_of(&self, earlier: &Worktree, maker: CallIndex, tip: Option<String>) -> Worktree {
         let Worktree { label, kind, base, git_dir, setup, .. } = earlier.clone();
         let (folder, setup) = (earlier.origin().to_owned(), Some(setup));
@@ -66,7 +68,8 @@ impl Keeper {
         }
     }
 
-    /// An earlier owner may have begun to make this very worktree.
+    /// Locks a planned worktree. If an earlier execution had begun to make it, this returns the
+    /// stored record instead of `new`.
     pub(crate) async fn adopt(
         &self,
         new: Worktree,
@@ -75,7 +78,8 @@ impl Keeper {
         Ok((self.stored(&new.id).await?.unwrap_or(new), lock))
     }
 
-    /// In place of an earlier run's worktree, this gives a copy. A rehearsal changes neither.
+    /// Locks a worktree for a call to work in. If it belongs to an earlier run, this returns the
+    /// current run's copy instead. A mock run changes no worktree, so it gets the original.
     pub(crate) async fn own(
         &self,
         tree: &TreeRef,
@@ -86,7 +90,8 @@ impl Keeper {
         }
     }
 
-    /// A rehearsal goes on where a real run would fail, with a warning.
+    /// Plans the record of a new worktree. Where a real run would fail, a mock run warns and goes
+    /// on.
     pub(crate) async fn plan(
         &self,
         maker: CallIndex,
@@ -124,7 +129,7 @@ impl Keeper {
             let repository = keeper.worktrees.git.repository(&folder)?;
             let base = match &commits[..] {
                 [commit] => commit.clone(),
-                // Its snapshots are not in the repository.
+                // A mock run's snapshots are not stored, so Git cannot find their common ancestor.
                 [first, ..] if keeper.is_rehearsal() => first.clone(),
                 all => repository.common_base(all)?,
             };
@@ -136,7 +141,8 @@ impl Keeper {
         Ok((repository, base))
     }
 
-    /// Once for each checkout.
+    /// The warning that worktrees lack the user's uncommitted changes. It is given once per
+    /// checkout.
     fn warn_of_uncommitted(&self, repository: &Repository) -> Option<String> {
         if !self.context.surveyed.lock().insert(repository.top.clone()) {
             return None;

@@ -17,7 +17,7 @@ pub use self::reuse::Reused;
 use crate::access::{Source, TreeRef};
 use crate::context::{Context, OwnerKind, TurnId};
 
-/// Of the commit that holds what somebody else did in a worktree.
+/// The message of a commit that holds edits made outside any call.
 pub(crate) const BETWEEN_CALLS: &str = "Edits made between calls\n";
 
 #[derive(Clone)]
@@ -26,11 +26,11 @@ pub struct Keeper {
     pub(crate) worktrees: Worktrees,
 }
 
-/// The call whose row a worktree's record is saved with.
+/// The call that is working in a worktree. Its row is saved together with the worktree's record.
 #[derive(Clone)]
 pub(crate) struct Visitor {
     pub turn: TurnId,
-    /// Until the worktree is at this commit, the call has not entered it.
+    /// The commit that the call starts from. The call has entered only once the worktree is there.
     pub start: Option<String>,
     pub leftover: Option<Leftover>,
 }
@@ -52,12 +52,12 @@ impl Keeper {
         Self { context, worktrees }
     }
 
-    /// A rehearsal names worktrees and makes none.
+    /// Whether this is a mock run, which names its worktrees but does not make them.
     pub(crate) fn is_rehearsal(&self) -> bool {
         self.context.owner.kind == OwnerKind::MockRun
     }
 
-    /// Otherwise it is an earlier run's, which is never changed.
+    /// Whether the worktree belongs to this run. An earlier run's worktree is never changed.
     pub(crate) fn owns(&self, tree: &Worktree) -> bool {
         tree.run_id == self.context.owner.id
     }
@@ -68,7 +68,8 @@ impl Keeper {
         read.await.map_err(|error| CallError::Paused(error.into()))
     }
 
-    /// Its record, which nothing else of this owner changes until the guard is dropped.
+    /// Reads a worktree's record. No other task of this owner changes it until the guard is
+    /// dropped.
     pub(crate) async fn locked(
         &self,
         tree: &TreeRef,
@@ -79,7 +80,8 @@ impl Keeper {
         Ok((self.stored(id).await?.ok_or_else(never_made)?, lock))
     }
 
-    /// The owner waits for this before it lets go of its records, even if the caller is dropped.
+    /// Runs `work` on a blocking thread. The task is tracked, so the owner waits for it when
+    /// closing even if this future has been dropped.
     pub(crate) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> T + Send + 'static,
@@ -93,7 +95,8 @@ impl Keeper {
         }
     }
 
-    /// `tree` and `warnings` are brought up to date whether or not the work succeeds.
+    /// Runs `work` on the locked worktree, on a blocking thread. `tree` and `warnings` are updated
+    /// whether or not the work succeeds.
     pub(crate) async fn with_checkout<T: Send + 'static>(
         &self,
         tree: &mut Worktree,
@@ -127,7 +130,7 @@ impl Keeper {
         saved.map_err(|error| GitError::Unrecorded(Box::new(error.into())))
     }
 
-    /// A revision is looked up in the repository at `folder`.
+    /// The commit that a source stands for. A revision is looked up in the repository at `folder`.
     pub(crate) async fn commit_of(
         &self,
         source: &Source,
@@ -141,7 +144,8 @@ impl Keeper {
         }
     }
 
-    /// For the worktree of a session that stayed open, and has now closed. Returns any warnings.
+    /// Tidies the worktree of an idle session that has now closed: commits any edits, and removes
+    /// the worktree if it is unused. Returns any warnings.
     pub(crate) async fn tidy(&self, id: &str) -> Vec<String> {
         let mut warnings = Vec::new();
         let _lock = self.context.lock_worktree(id).await;
@@ -154,7 +158,7 @@ impl Keeper {
             let tidied = self.with_checkout(&mut tree, (None, &mut warnings), |checkout| {
                 let (label, tip) = (checkout.tree.label.clone(), checkout.tree.tip.clone());
                 let committed = checkout.keep(&label, BETWEEN_CALLS);
-                // Only a call moves that on.
+                // Only a call may advance the recorded tip, so the old one is put back.
                 checkout.tree.tip = tip;
                 checkout.save()?;
                 committed.map_or(Ok(()), |committed| checkout.remove_if_unused(&committed))

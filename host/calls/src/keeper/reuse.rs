@@ -1,7 +1,8 @@
-//! Brings along the commits of calls whose results are reused.
+//! Puts the commits of reused calls into the current run's worktrees.
 //!
-//! An earlier run's worktree is never changed. A run that reuses a session's results may go on listing
-//! it, but makes a copy of its own as soon as its script holds it or a call works there.
+//! An earlier run's worktree is never changed. A run that reuses a session's results may keep
+//! listing that worktree, but makes its own copy as soon as the script is given the worktree or a
+//! call works in it.
 
 use agentprism_core::agent::CallError;
 use agentprism_core::tool::ToolCall;
@@ -16,13 +17,14 @@ const BRING: &str = "bring back the work of a reused call";
 
 /// A call whose result is reused.
 pub struct Reused<'a> {
-    /// Its worktree, with the commit that it left.
+    /// The call's worktree, with the commit that the call left.
     pub tree: TreeRef,
-    /// The id of the worktree that it really ran in.
+    /// The id of the worktree that the call originally ran in.
     pub ran_in: &'a str,
-    /// It gives the script the worktree.
+    /// Whether the call gives the worktree to the script.
     pub is_held: bool,
-    /// Its tool, if that left files which Git ignores.
+    /// The call's tool, if it left files that Git ignores. No commit holds those, so the tool may
+    /// have to run again.
     pub owed: Option<&'a ToolCall>,
 }
 
@@ -42,7 +44,8 @@ impl Keeper {
         let owed =
             owed.filter(|_| !ran_here).map(|call| json!([call.name, call.input]).to_string());
         let brought = self.with_checkout(&mut tree, (None, warnings), move |checkout| {
-            // In a new attempt the folder is mostly ahead, and may hold the edits of an unfinished call.
+            // In a new attempt the folder is usually ahead of `tip`, and may hold the edits of an
+            // unfinished call. So it is moved only if it is committed and not ahead.
             let is_behind = || checkout.origin.reaches(&tip, checkout.tree.commit());
             if ran_here
                 && !(checkout.tree.state == WorktreeState::Kept
@@ -63,8 +66,9 @@ impl Keeper {
         Ok(tree)
     }
 
-    /// Whether the worktree is at that commit, and has since been changed by no call, as by a person.
-    /// An earlier result would not speak of those edits, and bringing its commit would undo them.
+    /// Whether the worktree is at the commit `at.tip` but has since been edited outside any call,
+    /// for example by a person. An earlier result would not reflect those edits, and moving to its
+    /// commit would undo them.
     pub async fn is_disturbed(&self, at: &TreeRef) -> bool {
         let Ok((tree, _lock)) = self.locked(at).await else { return false };
         let is_there = self.owns(&tree)
@@ -81,8 +85,8 @@ impl Keeper {
         is_there && self.blocking(look).await.unwrap_or(true)
     }
 
-    /// For a run that has completed: sees to it that a branch holds just the work that its script was
-    /// told of. Returns the worktree's record, if that has changed.
+    /// Makes sure, once a run has completed, that a worktree's branch holds exactly the work that
+    /// the script was told about. Returns the worktree's record if it has changed.
     pub async fn deliver(
         &self,
         at: &TreeRef,
@@ -94,7 +98,7 @@ impl Keeper {
         let is_in_place = self.blocking(move |keeper| {
             let repository = Repository::of(&keeper.worktrees.git, &found)?;
             Ok(match repository.branch_tip(&found)? {
-                // A person may have added to it.
+                // A person may have added commits to the branch, and those stay.
                 Some(now) if found.tip.as_ref().is_none_or(|left| *left == wanted) => {
                     repository.reaches(&now, &wanted)? || keeper.owns(&found)
                 }

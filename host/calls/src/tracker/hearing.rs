@@ -1,4 +1,5 @@
-//! The tracker as its call's agent meets it: the observer, the caps, and whoever answers its requests.
+//! The traits through which a call's agent reaches the tracker: the observer, the spending caps and
+//! the permission resolver.
 
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ use crate::context::OwnerKind;
 use crate::transcript::Voice;
 
 impl State {
-    /// The agent's reference, with what only the call knows of its session.
+    /// Adds the call's route and worktree to the session reference that the agent host reported.
     fn placed(&self, session: SessionRef) -> SessionRef {
         let Self { is_stand_in, alternative, .. } = *self;
         let other_route = self.route.as_ref().filter(|_| is_stand_in || alternative > 0);
@@ -178,7 +179,7 @@ impl PermissionResolver for Tracker {
     async fn resolve(&self, request: &PermissionRequest) -> Permission {
         let (resolver, id) = (&self.workers.permissions, uuid::Uuid::new_v4().to_string());
         let mut resolved = resolver.resolve(request).map(|answer| (answer, resolver.channel()));
-        // An answer that is ready at once is no wait, so a pause need not cut the call short.
+        // If the answer is ready at once, the call never waits, so a pause need not suspend it.
         let (permission, channel) = match (&mut resolved).now_or_never() {
             Some(answer) => answer,
             None => {

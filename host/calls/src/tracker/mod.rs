@@ -1,4 +1,5 @@
-//! Between one live call and its owner: what the agent reports goes up, and a halt comes down.
+//! Connects one live call to its owner. It passes the agent's reports up to the owner, and a halt
+//! down to the call.
 //!
 //! Only the latest state is kept, so an agent that talks fast cannot fill a queue.
 
@@ -41,15 +42,15 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 /// What is new with a call.
 pub struct News {
     pub index: CallIndex,
-    /// Since this owner started it.
+    /// The call's usage in this execution.
     pub usage: TokenUsage,
-    /// The whole call's, with what it used under earlier owners.
+    /// The call's total spend, including earlier executions.
     pub spend: Spend,
-    /// How many prompts its agent has been sent by this owner.
+    /// How many prompts the agent has been sent in this execution.
     pub prompts: u32,
     pub presence: Presence,
     pub session: Option<SessionRef>,
-    /// A request that was denied because nobody could be asked.
+    /// The title of a permission request that was denied because nobody could be asked.
     pub denied: Option<String>,
     pub warnings: Vec<String>,
     pub events: Vec<Event>,
@@ -79,31 +80,33 @@ pub struct Tracker {
 #[derive(Default)]
 struct State {
     used: Spend,
-    /// By the prompt that is running.
+    /// The spend so far of the prompt that is running.
     using: Spend,
-    /// The call ended in the middle of a prompt, whose figures have been counted.
+    /// Set if the call ended in the middle of a prompt. That prompt's usage has been counted, so
+    /// later reports are ignored.
     is_settled: bool,
     route: Option<Route>,
     alternative: usize,
-    /// That of the session which has been given the turn.
+    /// The session that has been given the turn.
     session: Option<SessionRef>,
     has_session_news: bool,
     /// The name of the worker that has the turn, if it is remote.
     worker: Option<String>,
-    /// The prompt has been sent to that session.
+    /// Whether the prompt has been sent to `session`.
     is_prompted: bool,
     has_own_session: bool,
     is_stand_in: bool,
-    /// The id of the one that the turn works in.
+    /// The id of the worktree that the turn works in.
     worktree: Option<String>,
-    /// The session is being prepared, and is not yet the turn's.
+    /// Set while a new session is being retold the conversation. It is not yet stored as the
+    /// turn's.
     is_off_record: bool,
     is_urgent: bool,
     denied: Option<String>,
     warnings: Vec<String>,
     digest: Digest,
     transcript: Transcriber,
-    /// The id of the session that it has open, or is about to open.
+    /// The id of the session that the turn has open, or is about to open.
     wanted_session: Option<String>,
     is_attached: bool,
     waiting_for: Option<Wait>,
@@ -142,7 +145,7 @@ impl Tracker {
         }
     }
 
-    /// Returns false if the call's work has ended, or it was halted for another reason first.
+    /// Halts the call. Returns false if its work has already ended, or it was already halted.
     pub fn halt(&self, halt: Halt) -> bool {
         let is_first = self.halt.set(Some(halt)).is_ok();
         if is_first {
@@ -155,7 +158,7 @@ impl Tracker {
         self.halt.get()?.clone()
     }
 
-    /// Its work has ended, or has been halted.
+    /// Whether the call's work has ended or has been halted.
     pub fn has_stopped(&self) -> bool {
         self.halt.get().is_some()
     }
@@ -164,18 +167,21 @@ impl Tracker {
         Keeper::new(self.context.clone(), self.workers.worktrees.clone())
     }
 
-    /// From now on, a halt has no effect. Returns the one that came first, if any did.
+    /// Marks the work as ended, so that later halts have no effect. Returns an earlier halt, if
+    /// any.
     pub fn note_work_ended(&self) -> Option<Halt> {
         self.halt.get_or_init(|| None).clone()
     }
 
-    /// For a wait after which the call has more to do.
+    /// Runs `wait` until it completes or the call is halted. Unlike `unless_halted`, this does not
+    /// mark the call's work as ended.
     pub async fn before_halt<T>(&self, wait: impl Future<Output = T>) -> Result<T, Halt> {
         let waited = self.halted.run_until_cancelled(wait).await;
         waited.ok_or_else(|| self.halt_reason().unwrap_or(Halt::Abandoned))
     }
 
-    /// An answer that comes in the same moment as a halt is paid for, so it stands.
+    /// Runs `work` until it ends or the call is halted. If an answer and a halt arrive together,
+    /// the answer wins, because it has been paid for.
     pub async fn unless_halted(&self, work: impl Future<Output = CallEnd>) -> CallEnd {
         let end = self.halted.run_until_cancelled(work).await;
         let halt = self.note_work_ended();
@@ -220,7 +226,7 @@ impl Tracker {
         });
     }
 
-    /// Adds a line of the host's to the transcript.
+    /// Adds a note from the host to the transcript.
     pub fn note(&self, text: &str) {
         let mut state = self.state.lock();
         state.transcript.write(text, |text| Body::Note { text });
@@ -241,18 +247,18 @@ impl Tracker {
         self.hurry();
     }
 
-    /// What is new is reported at once.
+    /// Has the call's news reported at once, without waiting for the next report.
     pub fn hurry(&self) {
         self.state.lock().is_urgent = true;
         self.context.urgent_news.notify_one();
     }
 
-    /// Its agent has stopped, perhaps in the middle of a tool call.
+    /// Notes in the transcript that the agent has stopped, perhaps in the middle of a tool call.
     pub fn note_agent_stopped(&self) {
         self.state.lock().transcript.end_turn();
     }
 
-    /// Whether it is a fork that needs its parent no more.
+    /// Whether the call is a fork that has copied its parent's session, and so no longer needs it.
     pub fn has_own_session(&self) -> bool {
         self.state.lock().has_own_session
     }
@@ -275,14 +281,14 @@ impl Tracker {
         self.state.lock().alternative
     }
 
-    /// Puts a session that the call had left on record again.
+    /// Makes a session that the call had left its stored session again, at the next report.
     pub fn restore_session(&self, session: SessionRef) {
         let mut state = self.state.lock();
         (state.session, state.has_session_news) = (Some(session), true);
     }
 
-    /// Tells the owner whether this call's route has a cost. An answer that was found in its session,
-    /// with no prompt, shows nothing either way.
+    /// Tells the owner whether the cost on this call's route is known. An answer that was recovered
+    /// from the session without a prompt used nothing, so it is skipped.
     pub fn note_answered(&self) {
         let state = self.state.lock();
         let Some(route) = state.route.clone().filter(|_| state.turns > 0) else { return };
@@ -294,8 +300,8 @@ impl Tracker {
         self.context.spending.note_answered(route, &usage, false);
     }
 
-    /// Counts what a prompt that never ended had used by then. Its session may still report the same
-    /// figures as it closes, so later ones are ignored.
+    /// Counts the usage so far of a prompt that never ended. The session may report the same
+    /// figures again as it closes, so later reports are ignored.
     pub fn settle(&self) {
         let mut state = self.state.lock();
         let unsettled = state.using.as_partial();
@@ -335,8 +341,8 @@ impl Tracker {
         self.state.lock().is_off_record = is_off;
     }
 
-    /// Stores the answer, if its owner would not get to do that at once. A failure here is left to
-    /// the owner's own write.
+    /// Stores the answer now if the owner might not do so soon: before a clean-up, or in a
+    /// workspace. An error is ignored, because the owner's own write will report it.
     pub async fn save_answer(&self, answer: &Value, has_clean_up: bool) {
         let owner = &self.context.owner;
         if has_clean_up || owner.kind == OwnerKind::Workspace {
@@ -345,7 +351,7 @@ impl Tracker {
         }
     }
 
-    /// If the run begins to pause first, the call is suspended, and this never returns.
+    /// Runs `wait`. If the run begins to pause first, the call is suspended and this never returns.
     pub async fn unless_pausing<T>(&self, wait: impl Future<Output = T>) -> T {
         match self.context.pausing.run_until_cancelled(wait).await {
             Some(value) => value,
@@ -364,7 +370,7 @@ impl Tracker {
         }
     }
 
-    /// News, if there is any and it is time for it.
+    /// Returns the call's news if a report or a heartbeat is due.
     pub fn report(&self) -> Option<News> {
         let (cause, turn_count, observed_events, latest, waiting_for) = {
             let mut state = self.state.lock();

@@ -18,7 +18,8 @@ use crate::conversation::{Lost, Relation};
 const RETELL: &str = include_str!("../../prompts/retell.md");
 
 impl TurnTask<'_> {
-    /// A first turn is tried again in a new session, and a later one in its own.
+    /// Tries the turn until it has an answer or no retries are left. A first turn is retried in a
+    /// new session, and a later turn in its existing one.
     pub(super) async fn retry_until_answered(&mut self) -> CallEnd {
         let (mut request, retries) = (TurnRequest::clone(&self.turn.request), self.turn.retries);
         let (tracker, mut retried) = (self.tracker, 0);
@@ -88,7 +89,8 @@ impl TurnTask<'_> {
         session.turn(request, self.tracker.clone()).await
     }
 
-    /// It never gives a later turn a blank session.
+    /// Opens, resumes or forks the session for this turn. A later turn is never given a session
+    /// that lacks its conversation.
     async fn find_session(
         &mut self,
         request: &TurnRequest,
@@ -140,8 +142,8 @@ impl TurnTask<'_> {
         Ok(self.tracker.set_session(session.into()))
     }
 
-    /// No agent can take a session back to an earlier turn. So a new one is told the turns that the
-    /// script has seen, and is on record only once it has had them.
+    /// Opens a new session and tells it the turns that the script has seen, because no agent can
+    /// rewind a session to an earlier turn. The new session is stored only after it has been told.
     async fn retell(
         &self,
         request: &TurnRequest,

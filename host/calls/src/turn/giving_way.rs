@@ -11,10 +11,11 @@ use crate::intervention::Intervention;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 impl TurnTask<'_> {
-    /// Returns when the agent has stopped. The next try then starts again, or goes on.
+    /// Ends the current try and waits for the agent to stop. The next try starts over after a
+    /// restart, and continues the session after a release.
     pub(super) async fn give_way(&mut self, intervention: Intervention) {
         let tracker = self.tracker;
-        // A session that was being told its conversation has no use half told.
+        // A session that has been retold only part of its conversation is of no use.
         let is_blank = tracker.is_off_record();
         match intervention {
             // As for a retry, a first turn gets a new session, and a later one keeps its own.
@@ -42,10 +43,10 @@ impl TurnTask<'_> {
         tracker.set_off_record(false);
     }
 
-    /// Returns when nobody has the session that the turn needs open in a terminal.
+    /// Waits until nobody has the turn's session open in a terminal.
     ///
-    /// Whoever attaches takes the lock and then asks for a release. This names the session and then tests
-    /// the lock, so one of the two always sees the other.
+    /// `attach` takes the session's lock and then asks for a release. This function records which
+    /// session it wants and then tests the lock, so at least one of the two sees the other.
     pub(super) async fn outwait_terminal(&self) {
         let (tracker, store) = (self.tracker, &self.context.owner.store);
         let Some(session) = self.earlier_session() else { return tracker.set_attached(false) };

@@ -20,7 +20,8 @@ use crate::idle::{IdleSession, IdleSessions};
 use crate::tracker::Tracker;
 use crate::worktree::{Access, Entry, Visit};
 
-/// How long an outcome is held back, so that the next call can have its session's process.
+/// How long an outcome waits for its session to close, so that the next call can reuse the agent
+/// process.
 const HANDOVER_WAIT: Duration = Duration::from_millis(250);
 
 pub async fn run(
@@ -51,13 +52,14 @@ struct TurnTask<'a> {
     tracker: &'a Arc<Tracker>,
     idle: &'a IdleSessions,
     context: &'a Context,
-    /// The session in which an earlier owner began this turn.
+    /// The session in which this turn was begun, by an earlier execution or before a release.
     own: Option<SessionRef>,
-    /// What a new session is told, if the turn cannot go on in the one before.
+    /// The turns to retell to a new session, if this turn cannot continue the previous turn's
+    /// session.
     retelling: Option<Vec<Exchange>>,
     visit: Option<Visit>,
     lost: Option<Lost>,
-    /// How often its session has been out of reach.
+    /// How many times the turn's session has been out of reach.
     moves: u32,
 }
 
@@ -80,7 +82,7 @@ impl TurnTask<'_> {
 
     async fn get_outcome(&mut self, mut answer: Option<Value>, has_entered: bool) -> CallEnd {
         // A call that was cancelled while it waited starts out of order, so it must touch nothing,
-        // unless an earlier owner left it an answer, or edits to commit.
+        // unless an earlier execution left it an answer or edits to commit.
         let has_nothing = !has_entered && answer.is_none();
         if let Some(halt) = self.tracker.halt_reason().filter(|_| has_nothing) {
             return halt.into();
@@ -98,15 +100,15 @@ impl TurnTask<'_> {
         let end = tracker.unless_halted(self.retry_until_answered()).await;
         if let CallEnd::Settled(_, Ok(answer)) = &end {
             let reserves = tracker.session().is_some_and(|open| open.status().reserves_process);
-            // Closing a remote session lets go of the cluster's copy of the answer.
+            // Closing a remote session deletes the cluster's copy of the answer, so store it first.
             let is_remote = tracker.workers.agents.is_remote();
             tracker.save_answer(answer, self.visit.is_some() || reserves || is_remote).await;
         }
         end
     }
 
-    /// Finds out where the turn starts from, and enters its worktree. It drops an answer whose edits
-    /// are gone.
+    /// Finds the session that the turn starts from, and enters its worktree. A stored answer is
+    /// dropped if the edits that it describes are gone.
     async fn prepare(&mut self, answer: &mut Option<Value>) -> Result<(), CallEnd> {
         let (records, link) = (&self.context.owner.records, &self.turn.link);
         let unstored = |error: StoreError| CallEnd::Unfinished(Some(error.into()));
@@ -123,7 +125,8 @@ impl TurnTask<'_> {
             let taken = records.take_session(call, is_fork, session.worktree != worktree);
             self.retelling = taken.await.map_err(unstored)?;
         }
-        // A worker has all of a turn's edits, unless it began with some that were only in the folder.
+        // Losing the folder loses none of a remote turn's edits, because the worker has them. The
+        // exception is a turn that was sent with edits which were not yet on the branch.
         let sent = self
             .own
             .as_ref()
@@ -139,13 +142,13 @@ impl TurnTask<'_> {
             self.tracker
                 .warn(&format!("the worktree of \"{label}\" was gone, so the call starts again"));
             self.own.take_if(|_| link.relation == Relation::First);
-            // Otherwise an agent that can say so would give its old answer again.
+            // Otherwise an agent that can replay a finished turn would return its old answer.
             self.own.iter_mut().for_each(SessionRef::forget_task);
         }
         Ok(())
     }
 
-    /// What the turn before left. For a first turn there is nothing.
+    /// The end of the previous turn, or `None` for a first turn.
     fn before(&self) -> Option<TurnEnd> {
         self.turn.link.end().filter(|_| self.relation() != Relation::First)
     }
@@ -160,7 +163,7 @@ impl TurnTask<'_> {
         }
     }
 
-    /// Returns when the agent has stopped, and its edits are on their branch.
+    /// Cleans up after the turn. Returns once the agent has stopped and its edits are committed.
     async fn finish(mut self, mut end: CallEnd) -> Ended {
         let (Turn { link, .. }, context) = (self.turn, self.context);
         if context.owner.kind == OwnerKind::Workspace {
@@ -178,7 +181,8 @@ impl TurnTask<'_> {
             _ => {}
         }
 
-        // A session is on record before it gets its prompt. Without that, a new one would be blank.
+        // A session is stored before it gets its prompt. If a new session never got the prompt, it
+        // lacks this turn, and later turns must not continue it.
         let holds_turn = |session: &SessionRef| {
             end.error().is_none()
                 || session.has_task

@@ -1,4 +1,5 @@
-//! How a turn goes on when its session is on a machine that it cannot go to, such as a lost worker.
+//! How a turn continues when its session is on a machine that is out of reach, such as a lost
+//! worker.
 
 use agentprism_core::agent::{CallObserver, TurnRequest};
 use agentprism_core::pause::{Pause, PauseReason};
@@ -8,11 +9,13 @@ use super::routes::note_taking_over;
 use crate::call::CallEnd;
 use crate::conversation::Relation;
 
-/// A turn may itself be what ends its workers, as by taking all of their memory.
+/// The limit on moves. The turn itself may be what kills its workers, for example by using up their
+/// memory.
 const MOST_MOVES: u32 = 3;
 
 impl TurnTask<'_> {
-    /// The next try then opens a new session. For a later turn, that is told the conversation first.
+    /// Abandons the unreachable session, so that the next try opens a new one. For a later turn,
+    /// the new session is first retold the conversation.
     pub(super) async fn move_on(
         &mut self,
         cause: &str,

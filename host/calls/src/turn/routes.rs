@@ -21,8 +21,8 @@ const TAKEN_OVER: &str = include_str!("../../prompts/taken-over.md");
 const PASSED_OVER_FOR: Duration = Duration::from_secs(300);
 
 impl TurnTask<'_> {
-    /// A backend further down the list may refuse the call's limits. Unchecked, that would show only
-    /// when a quota runs out, perhaps hours from now.
+    /// Checks that every alternative backend accepts the call's limits. Otherwise a refusal would
+    /// show only when a quota runs out, perhaps hours later.
     pub(super) async fn check_listed_routes(&self, setup: &Setup) -> Result<(), CallError> {
         for route in self.turn.alternatives.iter().filter(|_| !setup.limits.is_empty()) {
             let setup = Setup { backend: route.backend.clone(), ..setup.clone() };
@@ -31,8 +31,8 @@ impl TurnTask<'_> {
         Ok(())
     }
 
-    /// Goes down the call's list of models, for as long as each has a spent quota or no login. A turn
-    /// that was begun earlier is first tried where its session is.
+    /// Tries the call's models in order, moving on while each has a spent quota or no login. A turn
+    /// that already has a session is first tried on that session's route.
     pub(super) async fn try_listed_routes(
         &mut self,
         request: &mut TurnRequest,
@@ -75,7 +75,8 @@ impl TurnTask<'_> {
                 result => return result,
             }
         }
-        // A resume goes on from the work that was paid for, and not from a session that never began.
+        // Store the session that did paid work, so that a resume continues it and not a later
+        // session that never began.
         if let Some(session) = worked {
             self.tracker.restore_session(session);
         }
@@ -111,7 +112,8 @@ impl TurnTask<'_> {
         self.tracker.questions.emit(Event::StandIn { call_index, model });
     }
 
-    /// Only the agent can say whether it has a model, and each owner asks it once.
+    /// Tries the requested model, and falls back on the stand-in if the agent lacks it. Only the
+    /// agent knows which models it has, so a refusal is remembered for the owner's other calls.
     async fn try_or_stand_in(&mut self, request: &mut TurnRequest) -> Result<Value, CallError> {
         let wanted = self.turn.request.setup.route();
         let Some(stand_in) = &self.turn.fallback else {
@@ -162,8 +164,9 @@ fn is_wall(pause: &Pause) -> bool {
     matches!(pause.reason, PauseReason::UsageLimit | PauseReason::AuthRequired)
 }
 
-/// A quota comes before a login, since a run can wait that out by itself. One with no reset time
-/// may clear at any moment.
+/// Picks the pause that is likely to clear first. A spent quota is preferred to a missing login,
+/// because a run can wait it out unattended. A quota with no reset time comes first of all, since
+/// it may clear at any moment.
 fn soonest_to_clear(walls: Vec<(&Route, Pause)>) -> Pause {
     let messages: Vec<_> = walls.iter().map(|(_, pause)| pause.message.clone()).collect();
     let pauses = walls.into_iter().map(|(_, pause)| pause);

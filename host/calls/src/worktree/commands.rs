@@ -14,7 +14,7 @@ use super::Visit;
 use crate::call::{CallEnd, Halt};
 use crate::keeper::{BETWEEN_CALLS, failure};
 
-/// Of the output of a `setup` that failed.
+/// How much of each output stream is shown when a `setup` fails.
 const MOST_SHOWN_BYTES: usize = 3000;
 
 impl Visit {
@@ -26,7 +26,7 @@ impl Visit {
                 Err(halt) => Err(halt.into()),
             };
         if checked.is_err() {
-            // The command's own failure is the one to tell.
+            // An error while undoing is ignored, so that the command's own failure is reported.
             let _ = self.git("undo a setup", undo_setup).await;
             return checked;
         }
@@ -47,8 +47,9 @@ impl Visit {
         Ok(finish.await.map(drop)?)
     }
 
-    /// A reused result brings its commit along, but not the ignored files that its tool made, such as
-    /// installed packages. So the tool runs again, once a call comes that may need them.
+    /// Reruns the tools of reused calls. A reused result brings its commit, but not the ignored
+    /// files that its tool made, such as installed packages. So the tool runs again before the
+    /// first call that may need them.
     pub(super) async fn run_owed(&mut self, mut owed: Vec<String>) -> Result<(), CallEnd> {
         while !owed.is_empty() {
             let Ok((name, input)) = serde_json::from_str(&owed.remove(0)) else { continue };
@@ -70,7 +71,8 @@ impl Visit {
         Ok(())
     }
 
-    /// Runs a tool in the worktree. Until the caller ends the pending step, its changes can be undone.
+    /// Runs a tool in the worktree. Until the caller ends the pending step, its changes can be
+    /// undone.
     pub async fn run_command(
         &mut self,
         call: ToolCall,
@@ -78,7 +80,8 @@ impl Visit {
         let is_pristine = std::mem::take(&mut self.is_pristine);
         let begin = self.git("start a command", move |checkout| {
             if !is_pristine {
-                // Undoing would also take away any edits that cannot be committed.
+                // If earlier edits cannot be committed, no pending step is recorded, because
+                // undoing the command would also remove those edits.
                 let Ok(committed) = checkout.commit(BETWEEN_CALLS) else { return Ok(()) };
                 checkout.tree.tip = Some(committed.tip);
             }
@@ -95,7 +98,7 @@ pub fn setup_call(tree: &Worktree) -> ToolCall {
     ToolCall::new(RUN_TOOL.to_owned(), json!({"command": tree.setup}))
 }
 
-/// Takes the result of that call.
+/// Turns the result of `setup_call` into an error if the command failed.
 pub fn check_setup(tree: &Worktree, result: Result<Value, WorkflowError>) -> Result<(), CallError> {
     let problem = match result {
         Ok(output) if output["exitCode"] == 0 => return Ok(()),
@@ -109,7 +112,8 @@ pub fn check_setup(tree: &Worktree, result: Result<Value, WorkflowError>) -> Res
     Err(failure(format!("the setup of \"{label}\", {command}, failed: {problem}")))
 }
 
-/// A worktree that holds no work goes, so that the next try starts clean.
+/// Undoes a failed setup. A worktree that holds no work is removed, so that the next try starts
+/// clean.
 fn undo_setup(checkout: &mut Checkout) -> Result<(), GitError> {
     let is_empty = checkout.tree.pending.is_some() && checkout.tree.commit() == checkout.tree.base;
     if is_empty {

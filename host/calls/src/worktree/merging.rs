@@ -1,7 +1,7 @@
 //! Takes one branch into the worktree of a `merge()`.
 //!
-//! A step first works out its commit, which touches no file, and stores that as its answer. Only then
-//! does it move the worktree there. So a kill never finds a merge half done.
+//! A step first works out its commit, which touches no file, and stores that as its answer. Only
+//! then does it move the worktree there. So a kill never finds a merge half done.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::tracker::Tracker;
 /// The answer of a step of a merge.
 #[derive(Default, Serialize, Deserialize)]
 struct Progress {
-    /// Where the merge's worktree now stands.
+    /// The commit at which the step leaves the merge's worktree.
     commit: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     conflict: Option<Conflict>,
@@ -28,7 +28,7 @@ struct Progress {
     reason: Option<String>,
 }
 
-/// `answer` is the one that an earlier owner stored.
+/// Runs one step of a merge. `answer` is set if an earlier execution stored one.
 pub async fn advance(
     (name, action): (&str, &MergeAction),
     access: &Access,
@@ -45,7 +45,7 @@ pub async fn advance(
             progress
         }
     };
-    // What a resolver did in vain is still somebody's work.
+    // If a resolution is rejected, the resolver's commits are still work, so they are set aside.
     let keeps_tip = matches!(action, MergeAction::Conclude { conflict, .. }
         if progress.reason.is_some() && visit.tree.commit() != conflict.commit);
     let target = progress.commit.clone();

@@ -1,7 +1,7 @@
 //! The calls that work in Git worktrees, or on them.
 //!
-//! A call in a worktree takes one commit to another. Its owner says which commit it starts from, and
-//! the scheduler lets one such call at a time into each worktree.
+//! A call in a worktree takes one commit to another. Its owner says which commit it starts from,
+//! and the scheduler lets one such call at a time into each worktree.
 
 mod commands;
 mod merging;

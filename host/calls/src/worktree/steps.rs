@@ -18,7 +18,7 @@ use crate::tracker::Tracker;
 const REHEARSED_DIFF: &str =
     "diff --git a/mock b/mock\n--- a/mock\n+++ b/mock\n@@ -1 +1 @@\n-mock\n+mock change\n";
 
-/// `answer` is the one that an earlier owner stored.
+/// Runs a step on a worktree. `answer` is set if an earlier execution stored one.
 pub async fn run(
     step: &Step,
     access: &Access,
@@ -57,7 +57,7 @@ pub async fn run(
 
 type Done = (Result<Value, CallError>, Option<Stay>);
 
-/// A session that has no worktree gives `null`.
+/// Gives the script a worktree. The answer is `null` for a session that has none.
 async fn make(access: &Access, tracker: &Arc<Tracker>) -> Result<Done, CallEnd> {
     let is_for_merge = matches!(&access.site, Site::New(new) if new.kind == WorktreeKind::Merge);
     let entry = if is_for_merge { Entry::Git } else { Entry::Work };
@@ -85,7 +85,7 @@ async fn commit(access: &Access, tracker: &Arc<Tracker>) -> Result<Option<Stay>,
     Ok(Some(visit.leave(false).await))
 }
 
-/// Why the worktree's branch is not all of its work.
+/// Says why the worktree's branch lacks some of its work, if it does.
 fn lack(Stay { tree, leftover }: &Stay) -> Option<String> {
     let path = tree.path.display();
     (*leftover == Some(Leftover::Uncommitted)).then(|| {

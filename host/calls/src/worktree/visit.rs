@@ -17,26 +17,26 @@ use crate::call::CallEnd;
 use crate::keeper::{Keeper, Visitor, failed_to, failure};
 use crate::tracker::Tracker;
 
-/// Why a call enters.
+/// Why a call enters its worktree.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Entry {
     /// To run an agent or a tool, which may need what `setup` installs.
     Work,
-    /// For a step of Git's alone.
+    /// To run a Git operation, which needs no `setup`.
     Git,
-    /// Its answer is on record, and only the commit is left.
+    /// To commit the edits of a call whose answer is already stored.
     Finish,
 }
 
 pub struct Visit {
     pub tree: Worktree,
-    /// Its folder was gone, with edits that may not have been committed.
+    /// Whether the folder had disappeared while it may have held uncommitted edits.
     pub has_lost_edits: bool,
-    /// Nobody but us has touched the folder since it was made.
+    /// Whether this visit made the folder, and has run no command in it yet.
     pub(super) is_pristine: bool,
     pub(super) leftover: Option<Leftover>,
     pub(super) keeper: Keeper,
-    /// For the commit of its edits.
+    /// The message for the commit of the call's edits.
     pub(super) message: String,
     pub(super) tracker: Arc<Tracker>,
     start: Option<String>,
@@ -44,7 +44,8 @@ pub struct Visit {
 }
 
 impl Visit {
-    /// There is none for a call that works in no worktree.
+    /// Enters the call's worktree, making it and running its `setup` if needed. Returns `None` for
+    /// a call that works in no worktree.
     pub async fn enter(
         tracker: &Arc<Tracker>,
         access: &Access,
@@ -95,7 +96,7 @@ impl Visit {
     }
 
     /// Brings the folder to the commit that the call starts from. Returns whether `setup` must run,
-    /// and the commands that it is owed.
+    /// and the tools of reused calls that must run again.
     async fn get_ready(&mut self, entry: Entry) -> Result<(bool, Vec<String>), CallError> {
         let start = self.start.clone();
         if self.keeper.is_rehearsal() {
@@ -109,7 +110,7 @@ impl Visit {
                 checkout.tree.state == WorktreeState::Open && checkout.tree.pending.is_none();
             let was_emptied = checkout.tree.has_lost_edits;
             checkout.tree.state = WorktreeState::Open;
-            // The command has ended, so what it left is to be committed.
+            // The command's answer is stored, so its changes must be committed and not undone.
             let has_ended =
                 entry == Entry::Finish && checkout.tree.pending == Some(PendingStep::Command);
             let was_open = was_open || has_ended;
@@ -120,7 +121,8 @@ impl Visit {
             }
             let has_lost_edits = is_new && (was_open || was_emptied);
             let Worktree { kind, base, .. } = &*checkout.tree;
-            // Conflicts may be in the very files that `setup` reads.
+            // `setup` is skipped during an unresolved merge, since the conflicts may be in files
+            // that it reads.
             let prepares = (entry == Entry::Work || entry == Entry::Finish && has_lost_edits)
                 && !(*kind == WorktreeKind::Merge
                     && checkout.origin.is_unresolved(base, checkout.tree.commit())?);
@@ -133,7 +135,7 @@ impl Visit {
         Ok((needs_setup, owed))
     }
 
-    /// Under a rehearsal there is no folder.
+    /// The worktree, or `None` in a mock run, which makes no folder.
     pub fn real(&self) -> Option<&Worktree> {
         Some(&self.tree).filter(|_| !self.keeper.is_rehearsal())
     }
@@ -141,14 +143,15 @@ impl Visit {
     /// Where a folder of the user's checkout lies in the worktree.
     pub async fn folder_for(&self, cwd: &Path) -> Result<PathBuf, CallError> {
         let Some(tree) = self.real().cloned() else { return Ok(cwd.to_owned()) };
-        // 0.1 started each agent at the top, and this one goes on where it began.
+        // A worktree from version 0.1 has no origin, and its agent was started at the top. The call
+        // that made it must continue there.
         if tree.origin.is_none() && tree.call_index == self.tracker.info.index {
             return Ok(tree.path);
         }
         let cwd = cwd.to_owned();
         let find = move |_: &Keeper| {
             let inside = tree.counterpart(&paths::resolve(&cwd)).map(|path| paths::resolve(&path));
-            // A commit may have a link where the user has a folder.
+            // The commit may have a symlink where the user has a folder, and it could lead outside.
             let inside =
                 inside.filter(|path| path.is_dir() && path.starts_with(paths::resolve(&tree.path)));
             inside.ok_or_else(|| {
@@ -174,7 +177,8 @@ impl Visit {
         saved.map_err(|error| failed_to("save a worktree", error))
     }
 
-    /// A rehearsal does nothing, and gets the default. `action` names the work in an error.
+    /// Runs `work` on the locked worktree. A mock run skips it and gets `T::default()`. `action`
+    /// names the work in an error.
     pub(super) async fn git<T: Default + Send + 'static>(
         &mut self,
         action: &str,
@@ -189,8 +193,8 @@ impl Visit {
         done.map_err(|error| failed_to(action, error))
     }
 
-    /// Commits the call's edits. If its session has changed nothing, and does not stay open there, the
-    /// worktree is removed. Whatever fails, the folder stays, with a warning.
+    /// Commits the call's edits. A session's worktree is removed if nothing changed in it, unless
+    /// the session `stays_open`. If anything fails, the folder stays and there is a warning.
     pub async fn leave(mut self, stays_open: bool) -> Stay {
         let (label, message) = (self.tracker.info.label.clone(), self.message.clone());
         let left = async {
