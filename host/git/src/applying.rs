@@ -1,4 +1,4 @@
-//! Makes in a checkout's files the edits that were made elsewhere. It makes all of them, or none.
+//! Applies edits that were made elsewhere to a checkout's files, either all of them or none.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -13,8 +13,8 @@ use crate::repository::Repository;
 use crate::{Result, some_of};
 
 impl Repository {
-    /// Applies what changed from `base` to `tip`, or says why that cannot be done. The files may have
-    /// changed since `base`, and those changes stay. So do the index and `HEAD`.
+    /// Applies the changes from `base` to `tip`, or says why it cannot. Local changes made since
+    /// `base` are kept, and the index and `HEAD` are not touched.
     pub fn apply(
         &self,
         [base, tip]: [&str; 2],
@@ -24,7 +24,8 @@ impl Repository {
         let (status, left_out) = wanted_changes(&runner, is_wanted)?;
         status.stage(&runner)?;
         let now = runner.line(&["write-tree"])?;
-        // With `base` as the parent of both, a merge starts from it whatever their histories are.
+        // Giving both sides `base` as their parent makes it the merge base, whatever their
+        // histories.
         let ours = self.carrier(&now, Some(base))?;
         let theirs = self.carrier(&format!("{tip}^{{tree}}"), Some(base))?;
         let options = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"];
@@ -54,11 +55,12 @@ impl Repository {
         // Otherwise a new file outside a sparse checkout's folders would not be written.
         let runner = runner.with_settings([("core.sparseCheckout".to_owned(), "false".to_owned())]);
         runner.run(&["update-index", "-q", "--ignore-submodules", "--refresh"])?;
-        // This looks at every file before it changes one, and fails if one is not as the index has it.
+        // `read-tree` checks every file before it changes any, and fails if one differs from the
+        // index.
         if let Err(error) = runner.run(&["read-tree", "-m", "-u", &now, &merged]) {
             return Ok(Err(error.to_string()));
         }
-        // Git makes each file anew, and would leave a private one open to all.
+        // Git recreates each file with default permissions, which would expose a private file.
         for (path, before) in modes {
             let Some(now) = self.mode_of(path) else { continue };
             let runnable = if now & 0o100 == 0 { 0 } else { (before & 0o444) >> 2 };
@@ -70,7 +72,8 @@ impl Repository {
         Ok(Ok(()))
     }
 
-    /// There is none for what is no plain file.
+    /// The permissions of a regular file. Returns `None` for anything else, or a path through a
+    /// symlink.
     fn mode_of(&self, path: &Path) -> Option<u32> {
         let is_direct = path
             .ancestors()
@@ -84,7 +87,8 @@ impl Repository {
             .map(|it| it.permissions().mode())
     }
 
-    /// What new files would overwrite. Git itself would do that to an ignored file without a word.
+    /// The untracked files that the new files would overwrite. Git silently overwrites ignored
+    /// ones.
     fn in_the_way(&self, runner: &Runner, from: &str, to: &str) -> Result<Vec<PathBuf>> {
         let changed = |kind| {
             runner.paths(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", kind, from, to])
@@ -106,8 +110,8 @@ impl Repository {
         Ok(found.into_iter().collect())
     }
 
-    /// Moves the branch that is checked out from `base` to `head`, if that only adds commits which `tip`
-    /// builds on. The files stay as they are. Returns whether it did.
+    /// Fast-forwards the checked-out branch from `base` to `head`, provided that `tip` builds on
+    /// `head`. The files are not changed. Returns whether the branch was moved.
     pub fn take_commits(&self, [base, head, tip]: [&str; 3]) -> Result<bool> {
         let is_here = self.resolve("HEAD")? == base && self.find(head)?.is_some();
         let only_adds = is_here && self.reaches(head, base)? && self.reaches(tip, head)?;

@@ -1,5 +1,5 @@
-//! Passes commits between machines, through refs on a Git remote. A ref there is made once and never moved,
-//! so of two who make the same one, both learn who was first.
+//! Passes commits between machines, through refs on a Git remote. A ref there is created once and
+//! never moved, so if two machines try to create the same ref, both learn which was first.
 
 use std::fs::File;
 use std::path::Path;
@@ -44,7 +44,8 @@ impl Git {
             ["clone", "--quiet", "--no-checkout", "--no-tags", "--origin=origin", "--", url, "."];
         runner.within(TRANSFER_WAIT, &clone, b"")?;
         runner.run(&["remote", "remove", "origin"])?;
-        // Its branch would go stale under a name that an agent may look for. As a hidden ref it still shortens fetches.
+        // The cloned branch would go stale under a name that an agent may look for, so it becomes a
+        // hidden ref. That still tells the remote which commits a fetch can skip.
         if let (true, branch) = runner
             .ask(&["rev-parse", "--verify", "--quiet", "--symbolic-full-name", "HEAD"], b"")?
         {
@@ -75,7 +76,7 @@ impl Exchange {
         Ok(self.list(name)?.into_iter().find(|(found, _)| found == name).map(|(_, commit)| commit))
     }
 
-    /// Returns false if the remote already has that ref, at another commit.
+    /// Creates a ref on the remote. Returns false if it already exists at another commit.
     pub fn create(&self, name: &str, commit: &str) -> Result<bool> {
         let (only_if_new, spec) =
             (format!("--force-with-lease={name}:"), format!("{commit}:{name}"));
@@ -91,7 +92,7 @@ impl Exchange {
         if let Some(commit) = self.repository.find(local)? {
             return Ok(commit);
         }
-        // A fetch reads every worktree, and fails on one that is being added or removed.
+        // A fetch reads every worktree, and fails if one is being added or removed.
         let turn = File::open(&self.repository.git_dir)?;
         turn.lock_shared()?;
         let options = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-prune"];
@@ -113,7 +114,7 @@ impl Exchange {
         Ok(())
     }
 
-    /// A commit that holds these bytes. Whoever fetches it gets `parent` too.
+    /// Makes a commit that holds `contents` as its only file. Fetching it also fetches `parent`.
     pub fn pack(&self, contents: &[u8], parent: Option<&str>) -> Result<String> {
         let runner = &self.repository.runner;
         let blob = line(&runner.feed(&["hash-object", "-w", "--stdin"], contents)?);
@@ -129,7 +130,7 @@ impl Exchange {
         })
     }
 
-    /// Packs what has been fetched, and drops what no ref has needed for some time, if that is due.
+    /// Runs `git gc --auto`, which packs objects and drops old unreachable ones when that is due.
     pub fn tidy(&self) -> Result<()> {
         let args = ["-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet"];
         self.repository.runner.run(&args).map(drop)

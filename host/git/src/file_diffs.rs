@@ -5,7 +5,7 @@ use agentprism_core::transcript::{FileChange, FileDiff, MOST_TEXT_BYTES};
 use crate::program::fields;
 use crate::{Repository, Result};
 
-/// Past this, the files are only listed.
+/// If the patch is larger than this, the files are listed without their changes.
 const MOST_READ_BYTES: usize = 64 << 20;
 const MOST_SHOWN_BYTES: usize = 4 << 20;
 const HEADER: &str = "\ndiff --git ";
@@ -35,7 +35,8 @@ impl Repository {
             };
             let old_path =
                 (change == FileChange::Renamed).then(|| names.next()).flatten().map(Into::into);
-            // A file that became a link, or the reverse, is deleted and then added.
+            // A file that became a symlink, or the reverse, has two parts: a deletion and an
+            // addition.
             let own: Vec<_> = parts.by_ref().take(if status == "T" { 2 } else { 1 }).collect();
             let hunks = own
                 .iter()

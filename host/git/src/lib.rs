@@ -39,7 +39,7 @@ const MOST_NAMED: usize = 5;
 pub enum GitError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
-    /// Git's own message, or why it was not asked.
+    /// Git's own message, or our reason for not running the command.
     #[error("{0}")]
     Failed(String),
     /// A step could not be put on record, so it was not taken.
@@ -53,29 +53,32 @@ type Result<T, E = GitError> = std::result::Result<T, E>;
 #[derive(Clone)]
 pub struct Worktrees {
     pub git: Git,
-    /// Where new ones go.
+    /// The folder in which new worktrees are made.
     pub folder: PathBuf,
-    /// The command for those whose script gives none.
+    /// The setup command for worktrees whose script gives none.
     pub setup: Vec<String>,
     /// The names of the files and folders that hold a project's settings for agents.
     pub agent_settings: Vec<String>,
     pub project: PathBuf,
-    /// For a run whose commits leave the machine. No snapshot takes an uncommitted file that this names.
+    /// Set for a run whose commits leave the machine. Snapshots omit the uncommitted files that it
+    /// matches.
     pub is_secret: Option<PathTest>,
 }
 
-/// It takes an absolute path.
+/// A predicate on absolute paths.
 pub type PathTest = Arc<dyn Fn(&Path) -> bool + Send + Sync>;
 
 impl Worktrees {
-    /// Where those may be, as paths from the top of a checkout: there, and down to the project.
+    /// The paths, relative to `top`, at which agents' settings may lie: in the project's folder and
+    /// in each folder above it, up to `top`.
     pub fn agent_settings_in<'a>(&'a self, top: &Path) -> impl Iterator<Item = PathBuf> + use<'a> {
         let folders = self.project.strip_prefix(top).unwrap_or(Path::new("")).ancestors();
         folders.flat_map(|folder| self.agent_settings.iter().map(|name| folder.join(name)))
     }
 
-    /// Takes a path from `top`. The script and the like, in `own_files`, are no part of the project, and
-    /// the settings of agents are copied and not committed.
+    /// Returns a test of whether a path, relative to `top`, is a project file. It rejects secrets,
+    /// agentprism's own folder, the run's `own_files` such as its script, and agents' settings,
+    /// which are copied and not committed.
     pub fn is_project_file(
         &self,
         top: &Path,
@@ -92,7 +95,7 @@ impl Worktrees {
     }
 }
 
-/// Names the first few, if there are any.
+/// Lists the first few paths for a message. Returns `None` if there are none.
 pub fn some_of(names: &[impl AsRef<Path>]) -> Option<String> {
     let names: Vec<_> = names.iter().map(|name| name.as_ref().to_string_lossy()).collect();
     (!names.is_empty()).then(|| agentprism_core::text::some_of(&names, MOST_NAMED))

@@ -14,7 +14,7 @@ use crate::repository::{Repository, if_moved};
 use crate::{BRANCH_PREFIX, GitError, Result, Worktrees, some_of};
 
 pub enum Pruning {
-    /// The worktree's state says what is left of it.
+    /// The folder was removed. The worktree's `state` says whether its branch is left.
     Done { ignored_files: Option<String> },
     /// Nothing was touched, for this reason.
     Held(String),
@@ -52,14 +52,15 @@ impl Git {
     }
 }
 
-/// The room that a worktree's folder takes on its disk.
+/// The bytes that a worktree's folder takes on disk.
 pub fn size(tree: &Worktree) -> u64 {
     let files = WalkDir::new(&tree.path).into_iter().flatten();
     files.filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum()
 }
 
 impl Repository {
-    /// What merging the commit into the user's `HEAD` would bring, as a patch that `git apply` takes.
+    /// What merging the commit into the user's `HEAD` would bring, as a patch that `git apply`
+    /// takes.
     pub fn incoming(&self, commit: &str) -> Result<Vec<u8>> {
         let from = self.common_base(&[self.resolve("HEAD")?, commit.to_owned()])?;
         self.runner.run(&["diff-tree", "--patch", "--binary", &from, commit])
@@ -77,8 +78,8 @@ impl Repository {
     }
 }
 
-/// Updates the record of a worktree whose project has moved, and the two files by which Git links it
-/// to its repository. Returns whether it had moved.
+/// Updates the record of a worktree whose project has moved, and the two files by which Git links
+/// it to its repository. Returns whether it had moved.
 pub fn follow_move(tree: &mut Worktree, from: &Path, to: &Path) -> Result<bool> {
     // A project may be a subfolder of the repository, which has then moved as a whole.
     let depth = from.strip_prefix(tree.origin()).map_or(0, |inside| inside.components().count());
@@ -95,7 +96,8 @@ pub fn follow_move(tree: &mut Worktree, from: &Path, to: &Path) -> Result<bool> 
         let (link, admin) = (tree.path.join(".git"), tree.admin_dir());
         fs::write(admin.join("gitdir"), format!("{}\n", link.display()))?;
         fs::write(admin.join("commondir"), "../..\n")?;
-        // An agent may have put a link to some other file there.
+        // Remove `.git` before writing it, since an agent may have made it a symlink to another
+        // file.
         fs::remove_file(&link)?;
         fs::write(link, format!("gitdir: {}\n", admin.display()))?;
     }
@@ -103,8 +105,8 @@ pub fn follow_move(tree: &mut Worktree, from: &Path, to: &Path) -> Result<bool> 
 }
 
 impl Worktrees {
-    /// Removes the folder if all in it is on the branch, and then the branch if it is merged. With
-    /// `force`, it removes both whatever they hold.
+    /// Removes the folder if all of its work is on the branch, and then the branch if it is merged.
+    /// With `force`, both are removed whatever they hold.
     pub fn prune(
         &self,
         tree: &mut Worktree,
@@ -163,7 +165,8 @@ impl Worktrees {
         Ok(Pruning::Done { ignored_files })
     }
 
-    /// Returns the ignored files that calls made, which are all that the folder holds beyond its commits.
+    /// Fails if the folder holds work that is not committed. Otherwise it names the ignored files
+    /// that calls made, which will be lost with the folder.
     fn check_committed(&self, checkout: &mut Checkout) -> Result<Option<String>> {
         if checkout.tree.pending == Some(PendingStep::Move) {
             checkout.restore()?;
@@ -205,7 +208,7 @@ fn moved_to(tree: &Worktree) -> Option<PathBuf> {
     folder_of(&tree.admin_dir()).filter(|folder| !tree.path.exists() && folder.exists())
 }
 
-/// A worktree of store format 1 may hold others, in a folder that Git ignores.
+/// Finds another worktree inside this one. Store format 1 could nest them, in an ignored folder.
 fn nested_in(tree: &Worktree) -> Option<PathBuf> {
     let (all, own) = (tree.git_dir.join("worktrees").read_dir().ok()?, paths::resolve(&tree.path));
     let mut folders = all.flatten().filter_map(|admin| folder_of(&admin.path()));

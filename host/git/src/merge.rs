@@ -1,4 +1,5 @@
-//! Merges commits into new ones. No file is touched, so a step that is cut short leaves nothing behind.
+//! Merges commits into new ones. No file is touched, so a step that is cut short leaves nothing
+//! behind.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -10,7 +11,7 @@ use crate::program::{fields, line, literal, path};
 use crate::repository::Repository;
 use crate::{Result, some_of};
 
-/// How the message of a commit starts whose files have conflicts in them.
+/// The prefix of the message of a commit whose files contain conflicts.
 const UNRESOLVED: &str = "Unresolved conflicts: ";
 const MARKER: &str = "^(<{7,}|>{7,}|[|]{7,})( |\r?$)|^={7}\r?$";
 const PATHS_AT_ONCE: usize = 500;
@@ -25,12 +26,13 @@ pub enum Merged {
 pub struct Conflict {
     pub ours: String,
     pub theirs: String,
-    /// It has both as its parents, and the conflicts in its files.
+    /// A commit with `ours` and `theirs` as its parents, and the conflicts in its files.
     pub commit: String,
     pub files: Vec<String>,
-    /// The paths that each conflict is about, such as the three of a file that both have renamed.
+    /// The paths that each conflict involves. A file that both sides renamed has three, for
+    /// example.
     groups: Vec<Vec<PathBuf>>,
-    /// Git's account of them.
+    /// Git's description of the conflicts.
     pub message: String,
 }
 
@@ -54,7 +56,7 @@ impl Repository {
             }
             answer => answer?,
         };
-        // The tree, the files in conflict, an empty field, and then the notes.
+        // The output is the tree, the files in conflict, an empty field, and then the notes.
         let mut printed = printed.split(|byte| *byte == 0).map(line);
         let tree = printed.next().unwrap_or_default();
         if is_clean {
@@ -85,10 +87,11 @@ impl Repository {
         }))
     }
 
-    /// Makes the merge commit with the files of `resolved`, or says why they do not resolve it.
+    /// Makes the merge commit with the files of `resolved`, or says why they do not resolve the
+    /// conflict.
     ///
-    /// Some conflicts have no markers, such as one in a binary file. There only a change to the file
-    /// shows that anyone has looked, unless the resolver `vouches` for it.
+    /// Some conflicts have no markers, such as one in a binary file. Such a conflict counts as
+    /// resolved only if the file was changed, or if the resolver `vouches` for it.
     pub fn conclude(
         &self,
         conflict: &Conflict,
@@ -110,7 +113,8 @@ impl Repository {
         let changed = self.changed_files(commit, resolved)?;
         let all: Vec<_> =
             files.iter().chain(&changed).collect::<BTreeSet<_>>().into_iter().collect();
-        // A file may hold such lines on purpose, as a heading or a test case.
+        // A file may contain marker-like lines on purpose, as in a heading or a test case. So only
+        // lines that neither side had are counted.
         let mut new = self.markers(resolved, &all)?;
         for side in [ours, theirs] {
             for (marker, count) in self.markers(side, &all)? {

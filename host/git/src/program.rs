@@ -25,7 +25,7 @@ use crate::{GitError, Result};
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const MOST_MESSAGE_BYTES: usize = 2000;
 
-/// A hook that started us would have set these for its own repository.
+/// Variables that are not passed on. If a Git hook started us, they point at the hook's repository.
 const REPOSITORY_VARIABLES: [&str; 8] = [
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
@@ -49,7 +49,8 @@ const FIXED_SETTINGS: [&str; 8] = [
     "submodule.recurse=false",
 ];
 
-/// The user's Git. Its clones share what it has learnt of repositories, so each run has its own.
+/// The user's `git` program. Clones of this value share cached facts about repositories, so each
+/// run creates its own.
 #[derive(Clone)]
 pub struct Git(pub(crate) Arc<Shared>);
 
@@ -59,27 +60,30 @@ pub(crate) struct Shared {
     pub home: PathBuf,
     /// A project that confined agents may write to.
     pub distrusted: Option<PathBuf>,
-    /// By the folder that was asked about.
+    /// The results of `repository::layout`, by the folder that was asked about.
     pub layouts: Mutex<HashMap<PathBuf, [PathBuf; 3]>>,
-    /// By the Git folder of each checkout.
+    /// Recent output of `git config`, by each checkout's own Git folder.
     pub listings: Mutex<HashMap<PathBuf, Listing>>,
-    /// By Git folder, as they were when it was first used.
+    /// The programs that each repository configured when it was first used, by its Git folder.
     pub programs: Mutex<HashMap<PathBuf, Programs>>,
 }
 
 impl Git {
-    /// No program is run that a file in `distrusted` names or holds, apart from the project's `.git`.
+    /// Git will run no program that is configured or stored in a file under `distrusted`, unless
+    /// that file is in the project's `.git`.
     pub fn new(environment: &Environment, distrusted: Option<&Path>) -> Self {
         let mut variables = environment.variables.clone();
         variables.retain(|name, _| !REPOSITORY_VARIABLES.iter().any(|ours| name == ours));
-        // Git starts filters in the worktree, so a relative entry would find an agent's files.
+        // Drop the relative entries of `PATH`. Git starts filters in the worktree, where such an
+        // entry would find an agent's files.
         let path = std::env::split_paths(environment.get("PATH").unwrap_or(USUAL_PATH.as_ref()));
         let path = std::env::join_paths(path.filter(|folder| folder.is_absolute()));
         variables.insert("PATH".into(), path.unwrap_or_default());
-        // So would `python -m`.
+        // A filter that runs `python -m` would likewise import an agent's files from the worktree.
         variables.insert("PYTHONSAFEPATH".into(), "1".into());
         variables.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
-        // Outside the terminal's process group, an ssh that asked there would be stopped for good.
+        // Git runs outside the terminal's process group, so an ssh that prompted on the terminal
+        // would be stopped and never continued.
         variables.insert("SSH_ASKPASS_REQUIRE".into(), "force".into());
         // Otherwise `git status` would write to the user's index.
         variables.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
@@ -110,8 +114,8 @@ pub(crate) struct Runner {
     pub cwd: PathBuf,
     variables: Vec<(&'static str, OsString)>,
     settings: Vec<(String, String)>,
-    /// A locked file, which each process gets as its stdin. So one that outlives us keeps the lock,
-    /// and a resume waits for it.
+    /// A locked file, which each Git process gets as its stdin. A process that outlives us then
+    /// keeps the lock, and a resume waits for it.
     lock: Option<Arc<File>>,
 }
 
@@ -121,7 +125,7 @@ impl Runner {
         Self { git: git.clone(), cwd: cwd.to_owned(), variables, settings, lock }
     }
 
-    /// For the files in `top`, with no search for their repository.
+    /// A runner for the checkout at `top`. Git is told `git_dir`, and does not search for it.
     pub fn in_checkout(git: &Git, top: &Path, git_dir: &Path) -> Self {
         Self::new(git, top).with("GIT_DIR", git_dir).with("GIT_WORK_TREE", top)
     }
@@ -154,7 +158,7 @@ impl Runner {
         command.env("GIT_CONFIG_COUNT", (count + self.settings.len()).to_string());
         command.args(FIXED_SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         command.arg("--no-replace-objects").args(args);
-        // In a group of its own, so that Ctrl-C leaves no step half done.
+        // Git gets its own process group, so that Ctrl-C leaves no step half done.
         command.current_dir(&self.cwd).process_group(0);
         command.stdin(self.stdin(input)?).stdout(Stdio::piped()).stderr(Stdio::piped());
         let unstarted = |error| format!("cannot start git in {}: {error}", self.cwd.display());
@@ -174,7 +178,7 @@ impl Runner {
         Ok(file.into())
     }
 
-    /// For a command that answers yes or no by exiting with 0 or 1. Also returns its output.
+    /// Runs a command that answers yes or no by exiting with 0 or 1. Also returns its output.
     pub fn ask(&self, args: &[impl AsRef<OsStr>], input: &[u8]) -> Result<(bool, Vec<u8>)> {
         let output = self.spawn(args, input)?.wait_with_output()?;
         match output.status.code() {
@@ -191,17 +195,17 @@ impl Runner {
         self.feed(args, b"")
     }
 
-    /// For a command that prints one line.
+    /// Runs a command, and returns its output as text without trailing whitespace.
     pub fn line(&self, args: &[&str]) -> Result<String> {
         Ok(line(&self.run(args)?))
     }
 
-    /// For a command that prints paths, each followed by a zero byte.
+    /// Runs a command that prints paths, each followed by a zero byte.
     pub fn paths(&self, args: &[impl AsRef<OsStr>]) -> Result<Vec<PathBuf>> {
         Ok(fields(&self.run(args)?).map(path).collect())
     }
 
-    /// Returns nothing if it prints more than `most_bytes`.
+    /// Runs a command and returns its output, or `None` if it prints more than `most_bytes`.
     pub fn at_most(&self, args: &[&str], most_bytes: usize) -> Result<Option<Vec<u8>>> {
         let (mut child, mut printed) = (self.spawn(args, b"")?, Vec::new());
         if let Some(stdout) = child.stdout.take() {
@@ -214,7 +218,7 @@ impl Runner {
         succeeded(args, output).map(|_| Some(printed))
     }
 
-    /// For a command that may wait for a person who is not there.
+    /// Runs a command that could hang, for example on a prompt, and kills it after `limit`.
     pub fn within(&self, limit: Duration, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
         let (child, (sender, ended)) = (self.spawn(args, input)?, mpsc::channel());
         let group = Pid::from_child(&child);

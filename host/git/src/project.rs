@@ -14,7 +14,8 @@ use crate::program::{Runner, fields, joined, line, literal, path};
 use crate::repository::Repository;
 use crate::status::{Entry, Status};
 
-/// Past this much reading, a file counts by its size and time, so that admission stays quick.
+/// Once this many bytes have been read, further files are fingerprinted by size and time, so that
+/// admission stays quick.
 const MOST_READ_BYTES: u64 = 32 << 20;
 const SNAPSHOT_MESSAGE: &str =
     "Changes that were not committed when agentprism started from them\n";
@@ -26,7 +27,8 @@ pub enum Change {
     Deleted,
 }
 
-/// A checkout as three commits, each of which is the one before it or a child of that.
+/// A checkout's state as three commits: `HEAD`, the index and the files. Each is either the same as
+/// the commit before it or a child of that commit.
 #[derive(Clone)]
 pub struct Likeness {
     pub head: String,
@@ -34,12 +36,13 @@ pub struct Likeness {
     pub files: String,
     /// The uncommitted files that were not wanted.
     pub left_out: Vec<PathBuf>,
-    /// Those whose changes Git has been told to overlook.
+    /// The files whose changes Git has been told to overlook.
     pub hidden: Vec<PathBuf>,
 }
 
 impl Repository {
-    /// The commit that is checked out, and a hash of the files that differ from it. It runs no filter.
+    /// The commit that is checked out, and a hash of the files that differ from it. It runs no
+    /// filter.
     pub fn fingerprint(&self) -> Result<Option<(String, String)>> {
         let runner = self.runner.clone().with_settings(self.settings.without_filters.clone());
         let mut status = Status::read(&runner)?;
@@ -64,7 +67,7 @@ impl Repository {
         Ok(status.head.map(|head| (head, hex::encode(dirty.finalize()))))
     }
 
-    /// The files that `HEAD` lacks, or has otherwise.
+    /// The files that differ from `HEAD`, untracked ones included.
     pub fn uncommitted(&self) -> Result<Vec<PathBuf>> {
         let mut status = Status::read(&self.runner)?;
         status.drop_false_changes(&self.runner, &self.runner)?;
@@ -107,9 +110,9 @@ impl Repository {
         Ok(changes)
     }
 
-    /// A commit of the files as they are, on top of `HEAD`. The same files always give the same
-    /// commit, so that worktrees which start from them can be merged, and their results reused.
-    /// Unless it `is_kept`, nothing is added to the repository.
+    /// Makes a commit of the files as they are, on top of `HEAD`. The same files always give the
+    /// same commit, so that worktrees which start from them can be merged, and their results
+    /// reused. If `is_kept` is false, nothing is added to the repository.
     pub fn snapshot(&self, is_wanted: impl Fn(&Path) -> bool, is_kept: bool) -> Result<String> {
         let head = self.resolve("HEAD")?;
         let (mut runner, spare) = self.with_spare_index()?;
@@ -123,11 +126,12 @@ impl Repository {
         Self { runner, ..self.clone() }.snapshot_of(&files, &head)
     }
 
-    /// The same for another checkout to imitate, with what is staged as a commit of its own.
+    /// Like `snapshot`, but with a separate commit for what is staged, so that another checkout can
+    /// reproduce both the index and the files.
     pub fn likeness(&self, is_wanted: impl Fn(&Path) -> bool) -> Result<Likeness> {
         let (head, (runner, _index)) = (self.resolve("HEAD")?, self.with_spare_index()?);
         let (status, left_out) = wanted_changes(&runner, is_wanted)?;
-        // An index with conflicts has no tree.
+        // An index with conflicts cannot be written as a tree.
         let has_staged = status.changes.iter().any(Entry::is_staged)
             && !status.changes.iter().any(|it| it.is_unmerged);
         let staged = match has_staged {
@@ -152,13 +156,14 @@ impl Repository {
         Ok(line(&author.feed(&args, SNAPSHOT_MESSAGE.as_bytes())?))
     }
 
-    /// For commands that would write to the index. The copy lasts as long as the folder.
+    /// Returns a runner that uses a copy of the index, for commands that would write to it. The
+    /// copy lasts until the returned folder is dropped.
     pub(crate) fn with_spare_index(&self) -> Result<(Runner, TempDir)> {
         let (folder, real) = (TempDir::new()?, self.own_git_dir.join("index"));
         let copy = folder.path().join("index");
         if let Ok(index) = real.metadata() {
             std::fs::copy(&real, &copy)?;
-            // Git reads again each file that is no older than its index.
+            // Keep the index's time, because Git uses it to decide which files it must read again.
             File::open(&copy)?.set_modified(index.modified()?)?;
         }
         let settings = [("core.splitIndex", "false"), ("diff.autoRefreshIndex", "true")];
@@ -167,7 +172,8 @@ impl Repository {
     }
 }
 
-/// Returns the paths of the other changes too, and takes those out of a spare index.
+/// Returns the status of the wanted changes, and the paths of the unwanted ones. It unstages the
+/// unwanted ones, so `runner` must use a spare index.
 pub(crate) fn wanted_changes(
     runner: &Runner,
     is_wanted: impl Fn(&Path) -> bool,

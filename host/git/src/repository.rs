@@ -12,7 +12,7 @@ use crate::program::{Git, Runner, fields, line, path};
 use crate::settings::Settings;
 use crate::{GitError, Result};
 
-/// A signer may ask for a passphrase.
+/// The time limit for signing a commit, since the signer may wait for a passphrase.
 const SIGNING_WAIT: Duration = Duration::from_secs(60);
 const OWN_NAME: &str = "agentprism";
 const OWN_ADDRESS: &str = "agentprism@localhost";
@@ -39,7 +39,8 @@ impl Repository {
         Self::new(runner, &top, own_git_dir, git_dir)
     }
 
-    /// The one that a worktree belongs to, even if the checkout that it was made from is gone.
+    /// The repository that a worktree belongs to, even if the checkout that it was made from is
+    /// gone.
     pub fn of(git: &Git, tree: &Worktree) -> Result<Self> {
         let git_dir = tree.git_dir.clone();
         match Self::discover(git, tree.origin()) {
@@ -65,7 +66,8 @@ impl Repository {
         Self::new(runner, tree.origin(), own_git_dir, tree.git_dir.clone())
     }
 
-    /// `users` is the checkout in which the configuration's relative paths are looked for.
+    /// `users` is the user's checkout, against which relative paths in the configuration are
+    /// resolved.
     pub(crate) fn new(
         runner: Runner,
         users: &Path,
@@ -130,7 +132,7 @@ impl Repository {
         runner.at_most(&["diff-tree", "--patch", "--find-renames", from, to], most_bytes)
     }
 
-    /// Those of these commits that the repository no longer has.
+    /// Returns the commits in `commits` that the repository no longer has.
     pub fn missing<'a>(&self, commits: &[&'a str]) -> Result<Vec<&'a str>> {
         let input = commits.join("\n") + "\n";
         let printed = line(&self.runner.feed(&["cat-file", "--batch-check"], input.as_bytes())?);
@@ -138,8 +140,8 @@ impl Repository {
         Ok(answers.filter(|(_, answer)| answer.ends_with("missing")).map(|(id, _)| *id).collect())
     }
 
-    /// Makes a commit as the user, signed if they sign theirs. One that cannot be signed is made all
-    /// the same, with a warning.
+    /// Makes a commit as the user, signed if they sign their commits. If signing fails, the commit
+    /// is made unsigned, with a warning.
     pub(crate) fn commit(
         &self,
         files: &str,
@@ -162,7 +164,7 @@ impl Repository {
         Ok(line(&made.or_else(|_| self.with_author().feed(&args, &message))?))
     }
 
-    /// It commits under a name of our own, if Git knows none for the user.
+    /// Returns a runner that commits as agentprism if Git has no identity for the user.
     pub(crate) fn with_author(&self) -> Runner {
         let roles = [
             ["GIT_AUTHOR_IDENT", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"],
@@ -177,7 +179,7 @@ impl Repository {
         )
     }
 
-    /// A commit that only carries files, and that no branch of the user's is meant to have.
+    /// Makes a commit that only transports files, and is not meant for any of the user's branches.
     pub(crate) fn carrier(&self, files: &str, parent: Option<&str>) -> Result<String> {
         let mut args = vec!["commit-tree", "--no-gpg-sign", "-m", OWN_NAME, files];
         args.extend(parent.into_iter().flat_map(|parent| ["-p", parent]));
@@ -205,12 +207,12 @@ impl Repository {
         Ok(printed.lines().map(str::to_owned).collect())
     }
 
-    /// The files in which `to` has this text more or less often than `from`.
+    /// The files in which the number of occurrences of `text` differs between `from` and `to`.
     pub fn files_gaining(&self, text: &str, [from, to]: [&str; 2]) -> Result<Vec<PathBuf>> {
         self.runner.paths(&["diff-tree", "-r", "-z", "--name-only", &format!("-S{text}"), from, to])
     }
 
-    /// The names of the refs below this one.
+    /// The names of the refs under `start`.
     pub fn refs(&self, start: &str) -> Result<Vec<String>> {
         Ok(self
             .runner
@@ -230,14 +232,14 @@ impl Repository {
         self.runner.feed(&["update-ref", "--stdin"], &commands).map(drop)
     }
 
-    /// Its commits have the time of that one.
+    /// Returns a runner whose commits get the date of `commit`.
     pub(crate) fn dated_as(&self, commit: &str) -> Result<Runner> {
         let date =
             self.runner.line(&["rev-list", "-1", "--no-commit-header", "--format=%cI", commit])?;
         Ok(self.runner.clone().with("GIT_AUTHOR_DATE", &date).with("GIT_COMMITTER_DATE", &date))
     }
 
-    /// Those of these untracked paths that Git ignores.
+    /// Returns the untracked `paths` that Git ignores.
     pub(crate) fn ignored_among(&self, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         // Without the dot, a name that starts with a colon would be read as a pathspec.
         let input = crate::program::joined(paths.iter().map(|path| Path::new(".").join(path)));

@@ -3,8 +3,8 @@
 //! Git starts filters, merge drivers and signers for us, with the user's rights. An agent must not
 //! be able to choose one, by `git config` or by editing a script that one of them names. So:
 //!
-//! - A program counts as it was configured when the run first used the repository, and is refused if
-//!   a script in the checkout that it names has changed since.
+//! - A program is run as it was configured when the run first used the repository. It is refused if
+//!   it names a script in the checkout that has changed since.
 //! - A relative path in its command means the file in the user's checkout, not a worktree's copy.
 //! - Where agents are confined, a command is refused if a file of the project names or holds it.
 
@@ -25,35 +25,37 @@ const OTHER_KEYS: &str = r"commit\.gpgsign|core\.sparsecheckout|checkout\.worker
 
 const LISTING_LIFE: Duration = Duration::from_millis(500);
 
-/// What `git lfs install` writes, which an agent may well run.
+/// The filters that `git lfs install` configures. They are always allowed, since an agent may well
+/// run that command.
 const LFS_COMMANDS: [&str; 3] =
     ["git-lfs clean -- %f", "git-lfs smudge -- %f", "git-lfs filter-process"];
-/// It fails, so that Git does not go on as if there were no such program.
+/// Replaces a refused program. It fails, so that Git does not go on as if no program were set.
 const REFUSAL: &str =
     "echo agentprism does not run this program, which an agent could have changed >&2; exit 2 #";
 
-/// By their keys.
+/// The configured programs, by their configuration keys.
 pub(crate) type Programs = BTreeMap<String, Program>;
 
 #[derive(Clone)]
 pub(crate) struct Program {
     command: String,
-    /// The files of the user's checkout that it names, each with when it last changed.
+    /// The files in the user's checkout that the command names, each with its ctime.
     scripts: Vec<(PathBuf, Option<(i64, i64)>)>,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
-    /// These are laid over the configuration.
+    /// Settings that override Git's configuration.
     pub overrides: Vec<(String, String)>,
-    /// These turn every filter off.
+    /// Further overrides, which turn every filter off.
     pub without_filters: Vec<(String, String)>,
     pub signs: bool,
     pub is_sparse: bool,
 }
 
 impl Settings {
-    /// `runner` is in any checkout of the repository at `git_dir`. `top` is the user's own.
+    /// `runner` may be in any checkout of the repository at `git_dir`. `top` is the user's
+    /// checkout.
     pub fn read(runner: &Runner, [git_dir, own_git_dir]: [&Path; 2], top: &Path) -> Result<Self> {
         let printed = Listing::of(runner, [git_dir, own_git_dir])?;
         let distrusted = runner.git.0.distrusted.as_deref();
@@ -102,7 +104,8 @@ impl Settings {
             };
             settings.overrides.push((key.clone(), command.to_owned()));
             if let Some((filter, _)) = key.rsplit_once('.').filter(|_| key.starts_with("filter.")) {
-                // Otherwise Git would take the file as it is, though the filter may be what encrypts it.
+                // A refused filter is made required. Otherwise Git would store the file unfiltered,
+                // though the filter may be what encrypts it.
                 let required =
                     (command == REFUSAL).then(|| (format!("{filter}.required"), "true".to_owned()));
                 settings.overrides.extend(required);
@@ -111,18 +114,19 @@ impl Settings {
             }
         }
         if !sets_workers {
-            // One for each core.
+            // 0 means one worker for each core.
             settings.overrides.push(("checkout.workers".to_owned(), "0".to_owned()));
         }
         Ok(settings)
     }
 }
 
-/// What `git config` printed for one checkout. Steps come in bursts, and need not each ask again.
+/// The output of `git config` for one checkout. It is cached briefly, because steps come in bursts.
 pub(crate) struct Listing {
     printed: Vec<u8>,
     at: Instant,
-    /// Of the files that `git config` writes to. It replaces a file, which so gets a new inode.
+    /// The inode and ctime of each file that `git config` writes to. Git replaces the file when it
+    /// writes, so a change gives it a new inode.
     stamps: [Option<(u64, i64, i64)>; 3],
 }
 
@@ -155,7 +159,7 @@ impl Listing {
 }
 
 impl Program {
-    /// Each word that names a file of `top` is made absolute.
+    /// Parses a configured command, and makes each word that names a file under `top` absolute.
     fn new(key: &str, command: &str, top: &Path) -> Self {
         static WORD: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"'[^']*'|"[^"]*"|[^\s'";|&<>()]+"#).expect("the pattern is valid")
@@ -173,7 +177,8 @@ impl Program {
             scripts.push((file.clone(), changed_at(&file)));
             format!("'{}'", file.to_string_lossy().replace('\'', r"'\''"))
         });
-        // No shell reads a signer's name, and commits are signed in the user's checkout.
+        // A signer's command is left as it is: no shell reads it, so quotes would break it, and
+        // commits are signed in the user's checkout anyway.
         let command = if key.starts_with("gpg.") { command.into() } else { anchored };
         Self { command: command.into_owned(), scripts }
     }

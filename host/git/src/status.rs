@@ -1,7 +1,7 @@
 //! Reads what `git status` says of a checkout, and stages that as `git add --all` would.
 //!
-//! `git add` itself would start Git in each nested repository, under whatever configuration an agent
-//! has put there.
+//! `git add` itself would start Git in each nested repository, under whatever configuration an
+//! agent has put there.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -15,7 +15,7 @@ use crate::program::{Runner, fields, joined, line, path};
 
 #[derive(Default)]
 pub(crate) struct Status {
-    /// There is none before the first commit.
+    /// `None` before the first commit.
     pub head: Option<String>,
     pub branch: String,
     pub changes: Vec<Entry>,
@@ -28,12 +28,14 @@ pub(crate) struct Status {
 /// A tracked file that differs from `HEAD`.
 pub(crate) struct Entry {
     pub path: PathBuf,
-    /// How the index differs from `HEAD`, and how the file differs from the index, in Git's letters.
+    /// How the index differs from `HEAD`, and how the file differs from the index, in Git's
+    /// letters.
     staged: u8,
     unstaged: u8,
     pub is_unmerged: bool,
     pub is_submodule: bool,
-    /// The id of its content in the index, if only its content can differ from that.
+    /// The file's blob id in the index. It is set only for a regular file that Git lists as
+    /// modified and whose mode is unchanged.
     indexed: Option<String>,
 }
 
@@ -79,7 +81,8 @@ impl Status {
         self.ignored.retain(|path| is_wanted(path));
     }
 
-    /// Takes out what Git lists, and is nobody's edit. `origin` is the user's checkout.
+    /// Removes the entries that Git lists although nobody edited them. `origin` is the user's
+    /// checkout.
     pub fn drop_false_changes(&mut self, runner: &Runner, origin: &Runner) -> Result<()> {
         // A file that was committed with other line ends than its attributes ask for, or without
         // its filter, always looks changed.
@@ -105,8 +108,8 @@ impl Status {
         Ok(())
     }
 
-    /// Takes out the nested repositories, and the submodules that are at another commit. Those
-    /// commits exist nowhere else, so a branch that named them could not be checked out.
+    /// Removes and returns the nested repositories, and the submodules that are at another commit.
+    /// Their commits exist nowhere else, so a branch that named them could not be checked out.
     pub fn take_nested(&mut self) -> BTreeSet<PathBuf> {
         let has_moved = |entry: &mut Entry| entry.is_submodule && entry.unstaged == b'M';
         let moved = self.changes.extract_if(.., has_moved).map(|entry| entry.path);
@@ -125,7 +128,7 @@ impl Status {
                 _ => added.push(&entry.path),
             }
         }
-        // The deleted ones go first, since one's folder may have become a link.
+        // Deleted files go first, since the folder of a deleted file may have become a symlink.
         for (paths, how) in
             [(deleted, &["--force-remove"][..]), (added, &["--add", "--remove", "--replace"])]
         {
@@ -146,7 +149,7 @@ impl Entry {
     fn of(words: &[&[u8]]) -> Option<Self> {
         let [kind, &[staged, unstaged], submodule, ..] = *words else { return None };
         let is_unmerged = kind == b"u";
-        // The modes in the index and on disk, and the id in the index.
+        // The fields are the modes in the index and on disk, and the id in the index.
         let indexed = match words {
             [.., indexed, on_disk, _, id, _] if !is_unmerged && unstaged == b'M' => {
                 (indexed == on_disk && indexed.starts_with(b"100")).then(|| line(id))
@@ -158,8 +161,9 @@ impl Entry {
     }
 }
 
-/// A rule such as `.venv/` matches only a folder, so Git lists a link to one as a new file. Merged
-/// into the user's checkout, that link would replace the very folder that it points to.
+/// Whether an untracked symlink stands for something that Git ignores. A rule such as `.venv/`
+/// matches only a folder, so Git lists a link to such a folder as a new file. Merged into the
+/// user's checkout, that link would replace the very folder that it points to.
 fn links_to_ignored(link: &Path, runner: &Runner, origin: &Runner) -> bool {
     let Ok(target) = runner.cwd.join(link).read_link() else { return false };
     let target = runner.cwd.join(link).with_file_name("").join(target);

@@ -15,13 +15,13 @@ pub struct Committed {
     pub tip: String,
     /// Names the edits that the branch lacks, if there are any.
     pub left_out: Option<String>,
-    /// Those that calls have made.
+    /// The ignored files that calls have made.
     pub ignored: BTreeSet<PathBuf>,
 }
 
 impl Checkout<'_> {
-    /// Commits a call's work and updates the record, which the caller saves. Whatever fails, the folder
-    /// stays, with a warning. `label` is the call's.
+    /// Commits a call's work and updates the record, which the caller must save. If anything fails,
+    /// the folder stays and there is a warning, which names the call by `label`.
     pub fn keep(&mut self, label: &str, message: &str) -> Option<Committed> {
         let kept = self.commit(message).and_then(|committed| {
             self.tree.tip = Some(committed.tip.clone());
@@ -44,8 +44,8 @@ impl Checkout<'_> {
         kept.ok()
     }
 
-    /// Removes the worktree of a session that changed nothing. One in which there are new files that
-    /// Git ignores stays, with a warning.
+    /// Removes the worktree of a session that changed nothing. If it has new files that Git
+    /// ignores, it stays, with a warning.
     pub fn remove_if_unused(&mut self, committed: &Committed) -> Result<()> {
         let is_unused = committed.tip == self.tree.base && committed.left_out.is_none();
         if self.tree.kind != WorktreeKind::Session || !is_unused {
@@ -62,7 +62,8 @@ impl Checkout<'_> {
         self.save()
     }
 
-    /// An agent may have committed, on a branch of its own too, as long as that only adds to ours.
+    /// Commits the folder's edits to the worktree's branch. The agent may have made commits itself,
+    /// even on another branch, as long as that branch builds on ours.
     pub fn commit(&mut self, message: &str) -> Result<Committed> {
         let inside = self.inside()?;
         let mut survey = Survey::take(self.tree, &inside, &self.origin)?;
@@ -93,13 +94,14 @@ impl Checkout<'_> {
         Ok(Committed { tip, left_out: some_of(&survey.left_out), ignored: survey.status.ignored })
     }
 
-    /// From now on, the same files give the same commit, so that what follows it can be reused.
+    /// Gives later commits the date of `commit`. The same files then give the same commit id, so
+    /// the results of the calls that follow can be reused.
     pub fn date_commits_as(&mut self, commit: &str) -> Result<()> {
         self.origin.runner = self.origin.dated_as(commit)?;
         Ok(())
     }
 
-    /// A commit of the files, whatever state Git is in. No branch is moved.
+    /// Commits the files even if a merge or a rebase is under way. No branch is moved.
     pub(super) fn commit_as_it_is(&mut self) -> Result<String> {
         let survey = Survey::take(&self.tree.clone(), &self.inside()?, &self.origin)?;
         self.commit_files(&survey, "Edits that agentprism set aside\n")
@@ -115,7 +117,8 @@ impl Checkout<'_> {
             ));
             parent = before;
         } else if parent != before && !self.origin.reaches(&parent, &self.tree.base)? {
-            // The agent has rewritten the base. A merge would not take that for a change to the user's commit.
+            // The agent has rewritten the base commit. A merge would not see that as a change to
+            // the user's commit, so its files are committed on top of the previous tip instead.
             parent = before;
         } else if survey.status.paths().next().is_none() && survey.indexed_copies.is_empty() {
             return Ok(parent);
@@ -143,15 +146,17 @@ impl Checkout<'_> {
         Ok(fields(&origin.feed(&args, &commits)?).any(|name| survey.copied.contains(&path(name))))
     }
 
-    /// Work that an agent committed or stashed and then stepped away from. Beside other work it may be a
-    /// mere experiment, so it is set aside with a warning. If it is all that there is, this returns it.
+    /// Finds commits and stashes that an agent made and then left behind. If the branch has other
+    /// work, they may be mere experiments, so they are set aside under a ref with a warning. If
+    /// they are the only work, they are returned.
     pub(crate) fn strays(&mut self, tip: &str) -> Result<Vec<String>> {
         let options = ["log", "--walk-reflogs", "--no-show-signature", "--format=%gD %H %gs"];
         let args = [&options[..], &["--ignore-missing", "HEAD", "refs/stash", "--"]].concat();
         let (log, branch) =
             (line(&self.inside()?.runner.run(&args)?), format!("{}:", self.tree.branch));
         let (mut found, mut was_left) = (Vec::new(), false);
-        // The newest comes first. A commit that was amended or rebased was not left.
+        // The reflog lists the newest entry first. A commit counts as left behind only if a
+        // checkout or a reset followed it, and not an amend or a rebase.
         for entry in log.lines().map(|entry| entry.splitn(3, ' ').collect::<Vec<_>>()) {
             let [place, id, what] = entry[..] else { continue };
             if !place.starts_with("HEAD") {

@@ -22,7 +22,7 @@ impl Checkout<'_> {
     pub(super) fn copy_local_files(&mut self) -> Result<()> {
         let mut copied = BTreeSet::new();
         for path in self.included()? {
-            // The commit may have a file of that name.
+            // A file of the same name in the commit takes precedence.
             if paths::is_missing(&self.tree.path.join(&path)) && self.copy(&path)? {
                 copied.insert(path);
             }
@@ -40,7 +40,7 @@ impl Checkout<'_> {
         self.note_ignored()
     }
 
-    /// A checkout may have replaced some.
+    /// Copies again the local files that checking out a commit may have replaced with tracked ones.
     pub(super) fn restore_local_files(&mut self) -> Result<()> {
         let copied = Note::Copied.paths(self.tree);
         if copied.is_empty() {
@@ -60,14 +60,14 @@ impl Checkout<'_> {
         if paths::is_missing(&list) {
             return Ok(Vec::new());
         }
-        // Git would take a file in UTF-16 for one that lists nothing.
+        // Check that the file is readable text, since Git would treat UTF-16 as an empty list.
         file::read(&list, MOST_INCLUDE_BYTES).map_err(|error| GitError::Failed(error.0))?;
         let args = ["ls-files", "-z", "--others", "--ignored", "--exclude-from", INCLUDE_FILE];
         let listed = self.origin.runner.paths(&args)?;
         if listed.is_empty() { Ok(listed) } else { self.origin.ignored_among(&listed) }
     }
 
-    /// Those that are ignored, untracked or changed.
+    /// The files of agents' settings that are ignored, untracked or changed in the user's checkout.
     fn agent_settings(&self) -> Result<Vec<PathBuf>> {
         let top = &self.origin.top;
         let places = self.worktrees.agent_settings_in(top).filter(|path| top.join(path).exists());
@@ -82,14 +82,15 @@ impl Checkout<'_> {
         };
         let changed = ["diff-index", "-z", "--name-only", "--ignore-submodules", "HEAD", "--"];
         let mut changed = list(&changed)?;
-        // That also lists a file which was only touched.
+        // `diff-index` also lists files whose time changed but whose content did not.
         changed.retain(|path| {
             fs::read(top.join(path)).ok() != fs::read(self.tree.path.join(path)).ok()
         });
         Ok([list(&options)?, changed].concat())
     }
 
-    /// A link among installed packages may lead to the project's own code. Tests must get the worktree's.
+    /// Redirects a copied symlink from the user's checkout to the worktree. A link among installed
+    /// packages may lead to the project's own code, and tests must run the worktree's version.
     fn point_link_inside(&self, path: &Path) -> io::Result<()> {
         let link = self.tree.path.join(path);
         let inside = link.read_link().ok().and_then(|target| self.tree.counterpart(&target));
@@ -99,12 +100,12 @@ impl Checkout<'_> {
         }
     }
 
-    /// Returns whether there was a file to copy. A link stays a link, so that a confined agent gets
-    /// nothing by it that it could not read before.
+    /// Copies one file, and returns whether there was one to copy. A symlink is copied as a link,
+    /// so a confined agent cannot read anything through it that it could not read before.
     fn copy(&self, path: &Path) -> Result<bool> {
         let (from, to) = (self.origin.top.join(path), self.tree.path.join(path));
         let folder = to.with_file_name("");
-        // The commit may have a link where the user has a folder.
+        // The commit may have a symlink where the user has a folder, and it could lead outside.
         let is_inside = paths::resolve(&folder).starts_with(paths::resolve(&self.tree.path));
         if !is_inside || !(from.is_symlink() || from.is_file()) {
             return Ok(false);

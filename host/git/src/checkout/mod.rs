@@ -1,4 +1,5 @@
-//! The folder and the branch of one worktree: making them, moving them to a commit, and removing them.
+//! The folder and the branch of one worktree: making them, moving them to a commit, and removing
+//! them.
 //!
 //! Each of those steps is put on record as `pending` before it begins, and can be repeated. Whoever
 //! finds a pending step finishes it before looking at the files. So a folder that is half made,
@@ -30,7 +31,7 @@ pub(crate) use self::survey::{Index, Survey};
 use crate::repository::Repository;
 use crate::{Result, Worktrees};
 
-/// A lock of Git's that is this old, in a worktree that no call is in, was left by a killed process.
+/// A Git lock file this old, in a worktree that no call is using, was left by a killed process.
 const STALE_LOCK_AGE: Duration = Duration::from_secs(2);
 /// What Git keeps in a worktree's Git folder while a merge, a rebase or the like is under way.
 const OPERATIONS: [&str; 7] = [
@@ -43,7 +44,7 @@ const OPERATIONS: [&str; 7] = [
     "sequencer",
 ];
 
-/// A worktree, which no other process changes while this exists.
+/// A locked worktree. No other agentprism process changes it while this value exists.
 pub struct Checkout<'a> {
     pub tree: &'a mut Worktree,
     pub warnings: &'a mut Vec<String>,
@@ -56,7 +57,7 @@ pub struct Checkout<'a> {
 }
 
 impl<'a> Checkout<'a> {
-    /// `save` returns when the record would survive this process.
+    /// Locks the worktree. `save` must return only once the record would survive this process.
     pub fn lock(
         worktrees: &'a Worktrees,
         tree: &'a mut Worktree,
@@ -137,7 +138,8 @@ impl<'a> Checkout<'a> {
         }
         self.begin(PendingStep::Make)?;
         if let Err(error) = self.add() {
-            // The first error is the one to tell. If this fails too, the step stays pending.
+            // The error of `add` is the one to report. If the removal fails too, the step stays
+            // pending.
             let is_empty =
                 self.origin.branch_tip(self.tree)?.is_none_or(|tip| tip == self.tree.base);
             let _ = self.remove(is_empty);
@@ -152,7 +154,7 @@ impl<'a> Checkout<'a> {
         let Worktree { path, branch, git_dir, .. } = &*self.tree;
         let path = path.to_string_lossy();
         let mut args = vec!["worktree", "add", "--quiet", "--no-checkout"];
-        // A branch that has been pruned starts again from the work of the last call in it.
+        // If the branch has been pruned, it is made again at the commit that the last call left.
         match self.origin.branch_tip(self.tree)? {
             Some(_) => args.extend(["--", &path, branch]),
             None => args.extend(["--no-track", "-b", branch, "--", &path, self.tree.commit()]),
@@ -168,8 +170,8 @@ impl<'a> Checkout<'a> {
         self.copy_local_files()
     }
 
-    /// Changes the branch and the files to `target`. Edits that no call has committed are set aside
-    /// under a ref, with a warning. With `keeps_tip`, so is the last call's commit.
+    /// Moves the branch and the files to `target`. Edits that no call has committed are set aside
+    /// under a ref, with a warning. With `keeps_tip`, the last call's commit is set aside too.
     pub fn move_to(&mut self, target: &str, keeps_tip: bool) -> Result<()> {
         let files = self.commit_as_it_is()?;
         let on_branch = self.origin.branch_tip(self.tree)?;
@@ -192,7 +194,7 @@ impl<'a> Checkout<'a> {
         if self.tree.pending != Some(PendingStep::Command) {
             return Ok(());
         }
-        // A reset takes away only the files that the index has.
+        // Committing adds new files to the index. A reset removes only files that the index has.
         self.commit_as_it_is()?;
         self.check_out()
     }
@@ -220,7 +222,8 @@ impl<'a> Checkout<'a> {
         self.save()
     }
 
-    /// Notes in the record that its branch holds all of its work.
+    /// Updates the record now that the branch holds all of the work. A merge with an unresolved
+    /// conflict stays open.
     pub fn note_kept(&mut self) -> Result<()> {
         let (base, tip) = (&self.tree.base, self.tree.commit());
         let is_open =
@@ -265,15 +268,15 @@ fn aside_ref(tree: &Worktree, commit: &str) -> String {
     format!("{}{commit:.12}", aside_refs(tree))
 }
 
-/// Whether its folder is there, and was fully made.
+/// Whether the worktree's folder exists and was fully made.
 pub(crate) fn is_whole(tree: &Worktree) -> bool {
     !matches!(tree.pending, Some(PendingStep::Make | PendingStep::Remove))
         && tree.path.is_dir()
         && tree.admin_dir().join("index").exists()
 }
 
-/// Git compares times in whole seconds, so each of its commands reads again every file that is as
-/// new as the index. Once those are older, only the first command has to.
+/// Backdates the files that are as new as the index. Git compares times in whole seconds, so it
+/// would otherwise reread those files in every command, and not just in the first.
 fn backdate_newest_files(tree: &Worktree) -> io::Result<()> {
     let newest = tree.admin_dir().join("index").metadata()?.mtime();
     let earlier = Timespec { tv_sec: newest - 1, tv_nsec: 0 };
@@ -296,7 +299,7 @@ fn lock_beside(folder: &Path) -> io::Result<File> {
     if parent.read_dir().map_or(true, |mut entries| entries.next().is_none()) {
         // Worktrees hold copies of private code, and of files such as `.env`.
         DirBuilder::new().recursive(true).mode(0o700).create(&parent)?;
-        // A home folder may be a repository too.
+        // The worktrees may lie inside a repository, such as a home folder that is tracked in Git.
         fs::write(parent.join(".gitignore"), "*\n")?;
     }
     let mut options = File::options();
@@ -305,16 +308,16 @@ fn lock_beside(folder: &Path) -> io::Result<File> {
     Ok(lock)
 }
 
-/// Git reads every worktree of a repository when it adds one, and fails on one that is half made.
-/// So adding and removing take turns, across processes too.
+/// Takes the repository's lock for adding or removing a worktree, which holds across processes. Git
+/// reads every worktree when it adds one, and fails if another is half made.
 fn take_turn(git_dir: &Path) -> io::Result<File> {
     let turn = File::open(git_dir)?;
     turn.lock()?;
     Ok(turn)
 }
 
-/// Removes the folder and Git's record of it, and leaves the branch. The folder goes in one step, so
-/// that not even a person can find a part of it.
+/// Removes the folder and Git's record of it, and leaves the branch. The folder is first renamed,
+/// so that nobody can find it half deleted.
 pub(crate) fn remove_folder(tree: &Worktree) -> Result<()> {
     let doomed = beside(&tree.path, "removed");
     remove(&doomed)?;
@@ -328,7 +331,7 @@ pub(crate) fn remove_folder(tree: &Worktree) -> Result<()> {
     Ok(remove(&doomed)?)
 }
 
-/// A file or a folder, if it is there.
+/// Removes a file or a folder, if it exists.
 fn remove(path: &Path) -> io::Result<()> {
     let removed = path.symlink_metadata().and_then(|found| match found.is_dir() {
         true => fs::remove_dir_all(path),

@@ -1,5 +1,5 @@
-//! What we note about a folder in its Git folder. So a note goes when its folder does, and is out of a
-//! confined agent's reach.
+//! Notes about a worktree, kept as files in its Git folder. There they are removed together with
+//! the worktree, and a confined agent cannot change them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,13 +20,14 @@ pub(super) enum Note {
     Copied,
     /// The ignored files that were there before any call.
     Ignored,
-    /// It exists once `setup` has run.
+    /// An empty file that exists once `setup` has run.
     SetUp,
-    /// The commands whose ignored files the folder lacks, because their results were reused.
+    /// The commands that must run again, because their results were reused and the folder lacks the
+    /// ignored files that they made.
     Owed,
-    /// It is written when a command starts, for its time.
+    /// An empty file whose change time marks when the last command started.
     CommandBegan,
-    /// The stashes of its branch that were there before the turn.
+    /// The stashes on the worktree's branch that existed before the turn.
     Stashes,
 }
 
@@ -53,7 +54,7 @@ impl Note {
     }
 }
 
-/// Unlike the time of a file's last write, this also shows that it was moved.
+/// A file's ctime. Unlike its mtime, this also changes when the file is moved.
 pub(super) fn changed_at(path: &Path) -> Option<(i64, i64)> {
     path.symlink_metadata().ok().map(|it| (it.ctime(), it.ctime_nsec()))
 }
@@ -63,7 +64,7 @@ pub fn is_set_up(tree: &Worktree) -> bool {
 }
 
 impl Checkout<'_> {
-    /// The files that are ignored now are no call's work.
+    /// Records the files that are ignored now, so that they are not later taken for a call's work.
     pub(super) fn note_ignored(&mut self) -> Result<()> {
         let inside = self.inside()?.runner;
         let mut status = Status::read(&inside)?;
@@ -94,7 +95,7 @@ impl Checkout<'_> {
         Note::SetUp.write(self.tree, Vec::new())
     }
 
-    /// In the order that they ran. Each is one line of text.
+    /// The commands of `Note::Owed`, in the order that they first ran. Each is one line of text.
     pub fn owed(&self) -> Vec<String> {
         let noted = line(&fs::read(Note::Owed.file(self.tree)).unwrap_or_default());
         noted.lines().map(str::to_owned).collect()

@@ -32,12 +32,13 @@ impl Checkout<'_> {
     }
 }
 
-/// `users` is the user's checkout of `parent`.
+/// Fills the submodules of `parent` from the user's checkout of it at `users`. Submodules whose
+/// commits that checkout lacks are added to `empty`.
 fn fill(parent: &Repository, users: &Path, empty: &mut Vec<PathBuf>) -> Result<()> {
     for (name, commit) in Index::read(parent)?.submodules {
         let (folder, source) = (parent.top.join(&name), users.join(&name));
         let git_dir = parent.own_git_dir.join("modules").join(&name);
-        // A sparse checkout leaves some out.
+        // A submodule that a sparse checkout leaves out has no folder, and is skipped.
         if is_empty(&folder) == Some(true) {
             let has_commit = source.join(".git").exists()
                 && parent.runner.git.repository(&source)?.find(&commit)?.is_some();
@@ -73,7 +74,8 @@ pub(super) fn is_edited(parent: &Repository, name: &Path) -> Result<bool> {
     Ok(is_any)
 }
 
-/// Only if its Git folder lies in its parent's, where no confined agent can write.
+/// Opens a submodule, but only if its Git folder lies in its parent's, where no confined agent can
+/// write.
 fn open(parent: &Repository, name: &Path) -> Result<Option<Repository>> {
     let folder = parent.top.join(name);
     let link = folder.join(".git");
@@ -87,7 +89,7 @@ fn open(parent: &Repository, name: &Path) -> Result<Option<Repository>> {
     Repository::new(runner, &git_dir, git_dir.clone(), git_dir.clone()).map(Some)
 }
 
-/// There is no answer for what is not a folder.
+/// Whether a folder is empty. Returns `None` for anything but a folder, a symlink included.
 fn is_empty(folder: &Path) -> Option<bool> {
     Some(folder.read_dir().ok().filter(|_| !folder.is_symlink())?.next().is_none())
 }

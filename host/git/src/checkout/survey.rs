@@ -14,16 +14,16 @@ use crate::status::Status;
 use crate::{Result, SUBMODULE_MODE};
 
 pub(crate) struct Survey {
-    /// Without the copied files, and without the ignored ones that were there before any call.
+    /// The status, without copied files and without ignored files that were there before any call.
     pub status: Status,
     /// Edits that a commit cannot hold, each with its reason.
     pub left_out: Vec<String>,
-    /// Why no commit would describe the folder truly.
+    /// Why the folder cannot be committed now, such as a rebase that is under way.
     pub unsettled: Option<&'static str>,
     pub(super) copied: BTreeSet<PathBuf>,
     /// The copied files that the index has.
     pub(super) indexed_copies: Vec<PathBuf>,
-    /// Those that no commit has, and that have been changed here.
+    /// The copied files that are untracked and have been edited in the worktree.
     pub(super) edited_copies: Vec<PathBuf>,
 }
 
@@ -72,7 +72,7 @@ impl Survey {
 #[derive(Default)]
 pub(crate) struct Index {
     files: Vec<PathBuf>,
-    /// Each with its commit.
+    /// The path of each submodule, with its commit.
     pub submodules: Vec<(PathBuf, String)>,
     /// Files whose changes `git status` has been told to overlook.
     pub hidden: Vec<PathBuf>,
