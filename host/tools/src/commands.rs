@@ -17,7 +17,7 @@ use crate::{Caller, variables};
 
 const TAIL_BYTES: usize = 1 << 20;
 
-/// The command has at least its program.
+/// Checks a command and prepares its launch. The command must have at least one word, its program.
 pub fn prepare(
     Command { words: command, stdin, env: added, .. }: &Command,
     cwd: PathBuf,
@@ -74,9 +74,9 @@ pub async fn run(
         Some(overseer) => Some(overseer.attend(observer).await),
         None => None,
     };
-    // The guard ends the command if its stdin closes, so that stays open.
+    // Keep stdin open until the command ends, because the guard kills the command if it closes.
     let (mut process, mut pipes) = Guarded::spawn(&launch)?;
-    // If the guard has failed, its own message says why.
+    // A failed write means that the guard has failed, and its own message will say why.
     let _ = pipes.stdin.write_all(input).await;
     let ((stdout, is_cut), (stderr, is_also_cut), status) =
         tokio::try_join!(tail(&mut pipes.stdout), tail(&mut pipes.stderr), process.wait())?;
@@ -91,7 +91,7 @@ pub async fn run(
     })
 }
 
-/// Also returns whether there was more.
+/// Reads a stream to its end. Returns the last `TAIL_BYTES`, and whether anything was cut off.
 pub async fn tail(mut stream: impl AsyncRead + Unpin) -> io::Result<(Vec<u8>, bool)> {
     let (mut bytes, mut total) = (Vec::new(), 0);
     while let count @ 1.. = (&mut stream).take(TAIL_BYTES as u64).read_to_end(&mut bytes).await? {

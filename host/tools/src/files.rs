@@ -1,5 +1,5 @@
-//! Reads, writes and lists files by resolved paths. It follows no link, since an agent may have
-//! made one after the path was checked.
+//! Reads, writes and lists files by paths that are already resolved. No symlink is followed, since
+//! an agent may have made one after the path was checked.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -41,7 +41,7 @@ fn open_parent(path: &Path, makes: bool) -> io::Result<(OwnedFd, &OsStr)> {
 
 pub fn read(path: &Path, most_bytes: usize) -> io::Result<Vec<u8>> {
     let (folder, name) = open_parent(path, false)?;
-    // Opening a pipe would wait for its writer.
+    // Without `NONBLOCK`, opening a named pipe would wait for its writer.
     let file =
         File::from(openat(folder, name, EXACT | OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?);
     if !file.metadata()?.is_file() {
@@ -57,7 +57,7 @@ pub fn read(path: &Path, most_bytes: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A file that is replaced keeps its mode.
+/// Writes a file atomically, making its folders if needed. A file that is replaced keeps its mode.
 pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
     let (folder, name) = open_parent(path, true)?;
     let draft = format!(".agentprism-{:016x}", fastrand::u64(..));
@@ -86,7 +86,8 @@ pub fn list(folder: &Path, left_out: Vec<PathBuf>) -> io::Result<Vec<String>> {
             && !entry.path().ends_with(Worktree::FOLDER_IN_PROJECT)
             && left_out.iter().all(|path| path != entry.path())
     };
-    // A worktree lies in a folder that ignores all of it, so nothing above counts.
+    // The ignore rules of parent folders are not read, because worktrees lie in a folder whose
+    // `.gitignore` ignores everything.
     let mut walk = ignore::WalkBuilder::new(folder);
     walk.standard_filters(false)
         .git_ignore(true)

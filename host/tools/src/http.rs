@@ -18,7 +18,7 @@ const MOST_REDIRECTS: usize = 10;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-/// Keeps a name from leading to this machine or to its network.
+/// A resolver that rejects a host name which leads to this machine or to a private network.
 #[derive(Debug)]
 struct PublicOnly;
 
@@ -41,7 +41,7 @@ impl Resolver for PublicOnly {
 #[error("it leads to the private address {0}, which a `*` does not cover")]
 pub struct PrivateAddress(std::net::IpAddr);
 
-/// It follows no redirect.
+/// Sends one request, without following redirects.
 pub fn send(
     url: &Url,
     request: HttpRequest,
@@ -83,7 +83,8 @@ pub fn send(
     })
 }
 
-/// It follows redirects, and each may need another proxy.
+/// Fetches a URL. Redirects are followed here one at a time, because each may need a different
+/// proxy.
 pub fn download(
     mut url: Url,
     most_bytes: usize,
@@ -102,7 +103,8 @@ pub fn download(
     Err(format!("it has more than {MOST_REDIRECTS} redirects").into())
 }
 
-/// The system's, and those that the user's variables name. A system with none gets Mozilla's.
+/// The root certificates: the system's, and any that the user's variables name. If there are none,
+/// Mozilla's are used.
 fn roots(url: &Url, environment: &Environment) -> RootCerts {
     if url.scheme() != "https" {
         return RootCerts::WebPki;

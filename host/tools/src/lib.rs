@@ -36,7 +36,7 @@ pub struct Toolbox {
     config: Arc<Config>,
     plugins: Plugins,
     loaded: Mutex<HashMap<String, Arc<Loaded>>>,
-    /// A plugin that is being tested, and counts as installed under this name.
+    /// The name and origin of a plugin that is being tested. It is treated as installed.
     on_trial: Option<(String, Origin)>,
 }
 
@@ -57,13 +57,14 @@ pub struct Caller {
     pub policy: Policy,
     pub git: Git,
     pub observer: Arc<dyn CallObserver>,
-    /// An agent makes the call, so what it starts is the agent's.
+    /// Whether an agent makes the call. If so, the commands that it starts are marked as the
+    /// agent's.
     pub is_agent: bool,
-    /// It may change no file, and neither may what it starts.
+    /// Whether the tool, and any command that it starts, is forbidden to change files.
     pub is_read_only: bool,
 }
 
-/// Fails if what the plugin says of itself cannot be used.
+/// Lists a plugin's tools. Fails if the needs or the tools that the plugin declares are invalid.
 pub fn tools_of(name: &str, plugin: &ToolPlugin) -> Result<Vec<ToolSpec>, String> {
     Granted::new(plugin)?;
     specs::of_component(name, &plugin.descriptor.tools)
@@ -119,8 +120,8 @@ impl Toolbox {
         Ok(plugin)
     }
 
-    /// Fails if the script names an installed plugin whose settings are missing or wrong. It would
-    /// otherwise fail only at that call, when others have been paid for.
+    /// Fails if the script names an installed plugin whose settings are missing or wrong. The run
+    /// would otherwise fail only when it calls the plugin, after other calls have been paid for.
     pub async fn check_settings(&self, script: &str, policy: &Policy) -> Result<(), String> {
         for (name, record) in self.plugins.installed() {
             let naming = format!(r#"(\btool\(\s*|\bhostTools\s*:\s*\[[^\]]*)["'`]{name}[."'`]"#);
@@ -144,7 +145,8 @@ impl Toolbox {
         Unavailable::Unknown(format!("there is no tool plugin {}. {hint}", quoted(name)))
     }
 
-    /// `name` is that of one of the plugin's `tools`. It takes and returns JSON.
+    /// Calls a tool with JSON input, and returns its JSON output. `name` must be the full name of
+    /// one of `plugin.tools`.
     pub async fn call(
         &self,
         plugin: &Loaded,
@@ -189,7 +191,7 @@ pub enum Unavailable {
     /// No tool or plugin has that name.
     Unknown(String),
     Unusable(String),
-    /// One of its settings is missing or wrong.
+    /// One of the plugin's settings is missing or wrong.
     Unconfigured(String),
 }
 

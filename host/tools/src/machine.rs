@@ -1,4 +1,4 @@
-//! Holds each thing that a tool plugin asks of the machine against its grant.
+//! Carries out a tool plugin's requests to the machine, checking each against the plugin's grant.
 
 use std::io;
 use std::path::PathBuf;
@@ -45,7 +45,7 @@ impl Granted {
     }
 }
 
-/// The machine of one call.
+/// The `Machine` that a plugin sees during one call.
 pub struct Host {
     granted: Arc<Granted>,
     caller: Caller,
@@ -58,7 +58,7 @@ fn denied(subject: String, reason: impl Into<String>) -> Fault {
     Fault::Denied { subject, reason: reason.into() }
 }
 
-/// Does work that blocks. `action` names it in an error.
+/// Runs `work` on a blocking thread. `action` names the work in an error.
 async fn perform<T: Send + 'static>(
     action: String,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
@@ -87,7 +87,8 @@ impl Host {
         Ok(resolved)
     }
 
-    /// It must fit in the plugin's memory, with room to work on it.
+    /// The size limit for a file or a response, which must fit in the plugin's memory with room to
+    /// spare.
     fn most_bytes(&self) -> usize {
         self.config.limits.plugin_memory_bytes.get() / 8
     }

@@ -6,12 +6,13 @@ use url::Url;
 
 pub struct Origin {
     url: Url,
-    /// If it stands for subdomains.
+    /// Set if the origin has a `*`, and so stands for subdomains.
     pattern: Option<HostPattern>,
 }
 
 impl Origin {
-    /// With no scheme, it is `https`.
+    /// Parses an origin. A pattern such as `*.example.com` may omit the scheme, which is then
+    /// `https`.
     pub fn parse(given: &str) -> Result<Self, String> {
         let text =
             if given.starts_with("*.") { format!("https://{given}") } else { given.to_owned() };
@@ -35,7 +36,8 @@ impl Origin {
         Self { url, pattern: None }
     }
 
-    /// The user has seen or given this very name, so it may lead anywhere.
+    /// Whether `url` has exactly this origin, with no wildcard. The user has seen that very name,
+    /// so it is allowed to resolve to a private address.
     pub fn is_exactly(&self, url: &Url) -> bool {
         self.pattern.is_none() && self.url.origin() == url.origin()
     }

@@ -6,7 +6,8 @@ use agentprism_core::approval::quoted;
 use agentprism_core::tool::ToolSpec;
 use agentprism_sandbox::tool::Tool;
 
-/// With its plugin's name, it must fit in the 64 characters that models' APIs allow.
+/// A tool's name and its plugin's name must together fit in the 64 characters that models' APIs
+/// allow.
 const MOST_NAME_BYTES: usize = 24;
 
 pub fn of_component(plugin: &str, tools: &[Tool]) -> Result<Vec<ToolSpec>, String> {
@@ -26,7 +27,7 @@ pub fn of_component(plugin: &str, tools: &[Tool]) -> Result<Vec<ToolSpec>, Strin
     qualified(plugin, tools.iter().map(spec).collect::<Result<_, String>>()?)
 }
 
-/// Puts the plugin's name in front of each.
+/// Checks the tools, and prefixes each name with the plugin's name.
 pub fn qualified(plugin: &str, mut tools: Vec<ToolSpec>) -> Result<Vec<ToolSpec>, String> {
     let mut names = HashSet::new();
     for ToolSpec { name, input_schema, .. } in &mut tools {

@@ -1,13 +1,14 @@
-//! The variables that a tool may not give a command.
+//! The environment variables that a tool may not set for a command.
 //!
-//! The policy allows a command by its words. A variable that makes the program load or start some
-//! other would turn any allowed command into every command.
+//! The policy allows a command by its words. A variable that makes the program load or start
+//! another program would let any allowed command run anything.
 
 use agentprism_core::LabelGlob;
 use agentprism_core::approval::quoted;
 use agentprism_sandbox::tool::Fault;
 
-/// Compared in upper case, since npm and others take either.
+/// Patterns of denied names. Names are compared in upper case, since npm and others accept either
+/// case.
 const DENIED: &str = "*PATH *_HOME *_OPTIONS *_OPTS *OPT *FLAGS *_PROXY *_CONFIG *_COMMAND *PAGER *EDITOR \
     AGENTPRISM_* BASH* BUNDLE_* BUN_* CARGO_ALIAS_* CARGO_BUILD_* CARGO_REGISTR* CARGO_TARGET_*_* CMAKE_* \
     COREPACK_* DENO_* DOCKER_* DOTNET_* DYLD_* GEM_* GIT_* GLIBC_* GOENV GOPROXY GOROOT GOTOOLCHAIN LD_* LESS* \

@@ -1,4 +1,5 @@
-//! The helper's own `main`. `plugin-api/include/agentprism_tool.h` is the other side of this.
+//! The `main` of the helper process that loads a native plugin. The C interface is declared in
+//! `plugin-api/include/agentprism_tool.h`.
 #![allow(unsafe_code)]
 
 use std::error::Error;
@@ -22,7 +23,7 @@ type Call = unsafe extern "C" fn(*const c_char, *const c_char, *mut *const c_cha
 
 pub fn serve_native() -> ExitCode {
     let serve = || {
-        // What the library prints must not pass for the reply.
+        // Redirect stdout to stderr, so that what the library prints is not mistaken for the reply.
         let replies = File::from(rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?);
         rustix::stdio::dup2_stdout(io::stderr())?;
         let mut line = String::new();
@@ -53,7 +54,7 @@ fn answer(Request { library, sha256, call }: &Request) -> Result<Reply, Box<dyn 
     if abi != ABI {
         return Err(format!("it was built for version {abi} of the native interface, and this agentprism serves {ABI}").into());
     }
-    // The output may point into these.
+    // These strings must live until the output is copied, because the output may point into them.
     let text = |text: &String| CString::new(&**text);
     let call =
         call.as_ref().map(|(name, input)| text(name).and_then(|name| Ok((name, text(input)?))));

@@ -21,16 +21,16 @@ use crate::commands::tail;
 const LISTING_TIME: Duration = Duration::from_secs(30);
 const MOST_QUOTED_BYTES: usize = 1000;
 
-/// One line to the helper.
+/// A request to the helper, sent as one line of JSON.
 #[derive(Serialize, Deserialize)]
 struct Request {
     library: PathBuf,
     sha256: String,
-    /// A tool's name and its input. With none, the tools are listed.
+    /// A tool's name and its input. `None` asks for the list of tools.
     call: Option<(String, String)>,
 }
 
-/// JSON, or a message.
+/// The helper's reply: JSON on success, or an error message.
 type Reply = Result<String, String>;
 
 pub struct Native {
