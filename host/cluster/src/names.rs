@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 pub const RUN_REFS: &str = "refs/agentprism/runs";
 const MOST_NAME_BYTES: usize = 200;
 
-/// Owners and workers of different versions share no queue but the roster.
+/// The version that goes into the names of queues, so that owners and workers of different versions
+/// share no queue but the roster.
 pub fn version() -> &'static str {
     const BUILD: &str = concat!("agentprism-cluster/", env!("CARGO_PKG_VERSION"));
     BUILD.split_once('/').map_or(BUILD, |(_, version)| version)
 }
 
-/// Whether it is safe as a part of a ref or of a path.
+/// Whether `name` is safe to use as a component of a ref or a path.
 pub fn is_plain(name: &str) -> bool {
     (1..=MOST_NAME_BYTES).contains(&name.len())
         && !name.starts_with('-')
@@ -38,7 +39,7 @@ pub fn base_ref(run: &RunId, commit: &str) -> String {
     format!("{}/bases/{commit}", refs_of(run))
 }
 
-/// One sending of a turn. It is also the id of its activity.
+/// Identifies one sending of a turn to the cluster. It is also the id of the Temporal activity.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct TurnId {
@@ -47,22 +48,24 @@ pub struct TurnId {
 }
 
 impl TurnId {
-    /// The random part tells apart the sendings of one call, and the runs of copied stores.
+    /// The random part distinguishes repeated sendings of one call, and the same run in copies of a
+    /// store.
     pub fn new(TurnKey { run, attempt, index, .. }: &TurnKey) -> Self {
         Self { run: run.clone(), rest: format!("{attempt}_{index}_{}", random()) }
     }
 
-    /// On the remote: an order that is too large for Temporal.
+    /// The ref on the remote that holds an order which is too large for Temporal.
     pub fn order_ref(&self) -> String {
         format!("{}/orders/{}", refs_of(&self.run), self.rest)
     }
 
-    /// On the remote: the report, with the edits as its parent.
+    /// The ref on the remote that holds the turn's report, in a commit whose parent has the edits.
     pub fn outcome_ref(&self) -> String {
         format!("{}/outcomes/{}", refs_of(&self.run), self.rest)
     }
 
-    /// In the owner's repository: the edits are in its files. That of a worktree goes when its folder does.
+    /// The ref in the owner's repository which marks that the turn's edits have been applied. In a
+    /// worktree it is a per-worktree ref, so it disappears with the folder that has the edits.
     pub fn applied_ref(&self, is_in_worktree: bool) -> String {
         match is_in_worktree {
             true => format!("refs/worktree/agentprism/applied/{self}"),
@@ -98,9 +101,9 @@ impl TryFrom<String> for TurnId {
 pub enum Queue {
     /// Every worker polls it and nobody adds to it, so its pollers are the cluster's members.
     Roster,
-    /// The turns that any worker of this backend may take.
+    /// The queue of turns that any worker with this backend may take.
     Backend(String),
-    /// The turns in this worker's sessions, and the messages for it.
+    /// The queue of one worker, for messages and for turns in the sessions that it holds.
     Worker(WorkerName),
 }
 

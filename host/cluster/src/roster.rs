@@ -1,6 +1,7 @@
-//! Who is in the cluster, so that no turn waits in silence for a worker that is not coming.
+//! Finds the cluster's workers, so that no turn waits silently for a worker that is not coming.
 //!
-//! Temporal remembers a poller for minutes after it has gone, so only an answer shows that a worker is there.
+//! Temporal lists a poller for minutes after it has gone, so only a reply proves that a worker is
+//! alive.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -17,14 +18,15 @@ use crate::temporal::Temporal;
 use crate::wire::{Greeting, Member, Message};
 
 const BETWEEN_CHECKS: Duration = Duration::from_secs(2);
-/// For a backend that this process has not yet seen served. Workers come back this soon after a server does.
+/// How long to wait for a worker of a backend that this process has not yet seen served. It is
+/// enough for workers to reconnect after the server restarts.
 const FIRST_WAIT: Duration = Duration::from_secs(10);
 pub const GREETINGS_AT_ONCE: usize = 8;
 const MOST_NAMED: usize = 5;
 
 pub struct Roster {
     temporal: Arc<Temporal>,
-    /// By the name of each queue that a turn has waited in.
+    /// What is known about each queue that a turn has waited in, by the queue's name.
     queues: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Standing>>>>,
 }
 
@@ -32,7 +34,7 @@ pub struct Roster {
 struct Standing {
     checked_at: Option<Instant>,
     was_served: bool,
-    /// Since when nobody serves it, and why.
+    /// Set while no worker serves the queue: since when, and why.
     lapse: Option<(Instant, String)>,
 }
 
@@ -43,7 +45,8 @@ impl Member {
     }
 }
 
-/// Why none of these members takes turns, or none of a backend.
+/// The message that no worker takes turns, or none for `backend`, with what is wrong with each
+/// member that could.
 pub fn nobody_serves(members: &[Member], backend: Option<&str>) -> String {
     let serves =
         |member: &&Member| backend.is_none_or(|name| member.backends.iter().any(|it| it == name));
@@ -70,7 +73,7 @@ impl Roster {
         Self { temporal, queues: Mutex::default() }
     }
 
-    /// Those that have been there in the last minutes, the latest first.
+    /// The workers that have polled in the last few minutes, most recent first.
     pub async fn members(&self) -> Result<Vec<Member>, String> {
         let identities = self.temporal.pollers(&Queue::Roster).await?;
         let mut members: Vec<Member> =
@@ -107,8 +110,8 @@ impl Roster {
         Ok(Err(nobody_serves(&members, Some(backend))))
     }
 
-    /// Returns the cause, once nobody has served a queue for the cluster's timeout. All who wait for one
-    /// queue share its checks.
+    /// Waits until no worker has served the queue for the cluster's timeout, and returns the
+    /// reason. All turns that wait for one queue share its checks.
     pub async fn until_unserved(&self, queue: &Queue) -> String {
         let standing = self.queues.lock().entry(queue.name("")).or_default().clone();
         loop {
@@ -116,7 +119,8 @@ impl Roster {
             let mut standing = standing.lock().await;
             if standing.checked_at.is_none_or(|at| at.elapsed() >= BETWEEN_CHECKS) {
                 let began = Instant::now();
-                // While the server is away, nothing is known of the workers.
+                // An error means that the server is unreachable, which says nothing about the
+                // workers.
                 let problem = self.problem(queue).await;
                 standing.was_served |= matches!(problem, Ok(None));
                 let since = standing.lapse.take().map_or(began, |(since, _)| since);

@@ -1,4 +1,5 @@
-//! Where the server and the Git remote are: from `[cluster]`, and from Temporal's own variables and file.
+//! Where the server and the Git remote are: from `[cluster]`, and from Temporal's own variables and
+//! file.
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use url::{Host, Url};
 
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 
-/// It has no `Debug`, since that of `connection` prints the key.
+/// This type does not derive `Debug`, because that would print the API key in `connection`.
 #[derive(Clone)]
 pub struct Settings {
     pub connection: ConnectionOptions,
@@ -75,7 +76,7 @@ impl Settings {
         }
         connection.retry_options = RetryOptions::no_retries();
         connection.connect_timeout = Some(CONNECT_WAIT);
-        // With it, `localhost` would be tried at both of its addresses in turn.
+        // With load balancing, `localhost` would be tried at its IPv4 and IPv6 addresses in turn.
         connection.dns_load_balancing = None;
         let namespace = namespace.unwrap_or_else(|| "default".to_owned());
         Ok(Self {
@@ -105,7 +106,8 @@ impl Settings {
         )
     }
 
-    /// With no user and no password, either of which may be a token.
+    /// The remote's URL for messages, without the user and the password, since either may be a
+    /// token.
     pub fn shown_remote(&self) -> String {
         match Url::parse(&self.git_remote) {
             Ok(url) if url.scheme().starts_with("http") => {
@@ -126,7 +128,7 @@ fn check_plaintext(
     what: &str,
     advice: &str,
 ) -> Result<(), String> {
-    // Of a scheme that it does not know, `url` leaves an IPv4 address unparsed.
+    // The host is parsed again, because `url` leaves an IPv4 address unparsed in an unknown scheme.
     let is_loopback = match Host::parse(url.host_str().unwrap_or_default()) {
         Ok(Host::Domain(name)) => name == "localhost",
         Ok(Host::Ipv4(address)) => address.is_loopback(),

@@ -1,7 +1,8 @@
 //! The requests that owners and workers make of Temporal.
 //!
-//! They use its client and not its SDK's worker, which counts slots for each queue apart, gives up on a result
-//! after ten seconds of an outage, and does not tell an activity that its heartbeats are failing.
+//! They use Temporal's client directly. The SDK's worker is unsuitable: it counts slots separately
+//! for each queue, gives up on a result after ten seconds of an outage, and does not tell an
+//! activity that its heartbeats are failing.
 
 use std::error::Error;
 use std::time::Duration;
@@ -40,9 +41,9 @@ const MESSAGE: &str = "agentprism-message";
 const REQUEST_WAIT: Duration = Duration::from_secs(10);
 const LONG_POLL: Duration = Duration::from_secs(30);
 const BETWEEN_TRIES: Duration = Duration::from_millis(500);
-/// Temporal wants a limit, and a turn may wait days for a person.
+/// Temporal requires a time limit. It is long because a turn may wait days for a person.
 const LONGEST_TURN: Duration = Duration::from_secs(30 * 86_400);
-/// A worker that is there takes a message at once.
+/// How long a worker has to take a message. A live worker takes it at once.
 const MESSAGE_PICKUP: Duration = Duration::from_secs(5);
 const LONGEST_REPLY: Duration = Duration::from_secs(60);
 
@@ -60,7 +61,7 @@ pub struct Data(Vec<u8>);
 
 /// An activity as its owner sees it.
 pub struct Sighting {
-    /// Its latest one.
+    /// The activity's latest heartbeat.
     pub heartbeat: Option<Data>,
     pub state: State,
 }
@@ -68,13 +69,13 @@ pub struct Sighting {
 pub enum State {
     Open,
     Completed(Data),
-    /// It timed out, or was cancelled before any worker had it.
+    /// The activity timed out, or was cancelled before any worker took it.
     Closed,
-    /// It never started, or it ended too long ago.
+    /// The activity never started, or ended so long ago that Temporal has forgotten it.
     Unknown,
 }
 
-/// Where the last look at an activity left off.
+/// The position of `Temporal::watch` in an activity's changes.
 #[derive(Default)]
 pub struct Cursor {
     run_id: String,
@@ -82,7 +83,7 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// Whether there has been a look.
+    /// Whether the activity has been observed at least once.
     pub fn is_set(&self) -> bool {
         !self.run_id.is_empty()
     }
@@ -158,12 +159,12 @@ fn is_transient(status: &Status) -> bool {
 }
 
 impl Temporal {
-    /// It connects at its first request.
+    /// Makes a client, which connects at its first request.
     pub fn new(settings: Settings, identity: String) -> Self {
         Self { settings, identity, connection: OnceCell::new() }
     }
 
-    /// It tries once.
+    /// Connects now, with no retries.
     pub async fn connect(&self) -> Result<(), String> {
         self.connection().await.map(drop).map_err(|status| self.explain(&status))
     }
@@ -183,7 +184,7 @@ impl Temporal {
         let connected = self.connection.get_or_try_init(connect).await;
         connected.cloned().map_err(|error| match error {
             ClientConnectError::SystemInfoCallError(status) => status,
-            // Its own message is a dump of its causes.
+            // Skip the outer error, whose message only repeats its causes as a debug dump.
             error => Status::unavailable(with_causes(error.source().unwrap_or(&error))),
         })
     }
@@ -207,7 +208,7 @@ impl Temporal {
         rpc(&mut connection, request).await.map(Response::into_inner)
     }
 
-    /// Tries again through an outage, for as long as the cluster's timeout.
+    /// Makes a request, and retries transient failures for as long as the cluster's timeout.
     async fn patiently<Q: Clone, T>(
         &self,
         rpc: Rpc<Q, T>,
@@ -250,7 +251,8 @@ impl Temporal {
             activity_type: Some(ActivityType { name: kind.to_owned() }),
             task_queue: self.task_queue(queue),
             input: input.into_payloads(),
-            // With more, a worker that was only frozen would finish beside the next one.
+            // With more attempts, a worker that was only frozen would run the turn alongside the
+            // next.
             retry_policy: Some(RetryPolicy { maximum_attempts: 1, ..RetryPolicy::default() }),
             id_reuse_policy: ActivityIdReusePolicy::RejectDuplicate.into(),
             id_conflict_policy: ActivityIdConflictPolicy::UseExisting.into(),
@@ -274,14 +276,15 @@ impl Temporal {
         .await
     }
 
-    /// Returns a worker's reply. There is none if it does not take the message in time.
+    /// Sends a message to a worker and returns its reply, or `None` if it does not reply in time.
     pub async fn ask<T: DeserializeOwned>(
         &self,
         worker: &WorkerName,
         message: &Message,
     ) -> Result<Option<T>, String> {
         let (id, queue) = (format!("message-{}", names::random()), Queue::Worker(worker.clone()));
-        // A worker that is frozen may still have a poll open, and so seem to take a message.
+        // A frozen worker may still have a poll open and seem to take the message, so the reply has
+        // a time limit too.
         let limit = if message.is_slow() { LONGEST_REPLY } else { MESSAGE_PICKUP };
         self.start(StartActivityExecutionRequest {
             schedule_to_start_timeout: MESSAGE_PICKUP.try_into().ok(),
@@ -309,7 +312,8 @@ impl Temporal {
         }
     }
 
-    /// Returns at once with a new cursor, and after that when the activity has changed. It is safe to drop.
+    /// Returns the activity's state: at once if the cursor is new, and otherwise when the activity
+    /// changes. This is cancel-safe.
     pub async fn watch(&self, id: String, cursor: &mut Cursor) -> Result<Sighting, String> {
         let look = DescribeActivityExecutionRequest {
             namespace: self.settings.namespace.clone(),
@@ -324,7 +328,8 @@ impl Temporal {
             let wait = DescribeActivityExecutionRequest { run_id, long_poll_token, ..look.clone() };
             match self.once(Connection::describe_activity_execution, wait, LONG_POLL).await {
                 Ok(response) => changed = response.info.is_some().then_some(response),
-                // A server limits how many may wait, and a plain look does not count against that.
+                // The server limits long polls, so fall back on a plain request, which does not
+                // count.
                 Err(_) => {
                     tokio::time::sleep(2 * BETWEEN_TRIES).await;
                     break;
@@ -352,7 +357,8 @@ impl Temporal {
         Ok(Sighting { heartbeat: Data::from_payloads(info.heartbeat_details), state })
     }
 
-    /// One that no worker has taken closes at once. One that has closed already is left as it is.
+    /// Asks to cancel an activity. It closes at once if no worker has taken it. Cancelling a closed
+    /// or unknown activity is not an error.
     pub async fn cancel(&self, id: String) -> Result<(), String> {
         let request = RequestCancelActivityExecutionRequest {
             namespace: self.settings.namespace.clone(),
@@ -372,7 +378,7 @@ impl Temporal {
         }
     }
 
-    /// The identities of those that have polled a queue in the last minutes, the latest first.
+    /// The identities that have polled a queue in the last few minutes, most recent first.
     // Only the deprecated mode asks every partition of a queue.
     #[allow(deprecated)]
     pub async fn pollers(&self, queue: &Queue) -> Result<Vec<String>, String> {
@@ -397,7 +403,7 @@ impl Temporal {
         Ok(pollers.into_iter().map(|poller| poller.identity).collect())
     }
 
-    /// There is none if nothing came in time.
+    /// Polls a queue once. Returns `None` if no task arrived in time.
     pub async fn poll(&self, queue: &Queue) -> Result<Option<Task>, String> {
         let request = PollActivityTaskQueueRequest {
             namespace: self.settings.namespace.clone(),

@@ -1,4 +1,5 @@
-//! What owners and workers say to each other. Only `Member` is read by other versions, so it only gains fields.
+//! The messages between owners and workers. Other versions read only `Member`, so that type may
+//! gain fields but never lose any.
 
 use std::path::PathBuf;
 
@@ -15,7 +16,8 @@ use serde_json::{Map, Value};
 
 use crate::names::TurnId;
 
-/// A larger order or report goes through Git alone. Temporal warns of twice as much, and refuses 2 MiB.
+/// A larger order or report goes only through Git. Temporal warns at twice this size, and refuses 2
+/// MiB.
 pub const MOST_INLINE_BYTES: usize = 256 << 10;
 pub const MOST_PARCEL_BYTES: usize = 256 << 20;
 
@@ -29,35 +31,37 @@ pub struct Member {
     pub slots: usize,
 }
 
-/// The input of a turn's activity. That is `null` if the order is on the Git remote.
+/// The input of a turn's activity. If the order is on the Git remote, the input is `null`.
 #[derive(Serialize, Deserialize)]
 pub struct Order {
-    /// Its `cwd` is from the top of the checkout.
+    /// The turn, with its `cwd` relative to the top of the checkout.
     pub request: TurnRequest,
     pub opening: Opening,
     pub may_be_followed: bool,
     /// A commit of the files to start from.
     pub base: String,
-    /// What is checked out there, and what is staged. `base` builds on both.
+    /// The owner's `HEAD`. `staged` is a commit of the owner's index, and `base` builds on both.
     pub head: String,
     pub staged: String,
     /// Further commits that the prompt speaks of.
     pub others: Vec<String>,
     /// The name of the folder to work in.
     pub folder: String,
-    /// Where those files are on the owner's machine.
+    /// The top of the checkout on the owner's machine.
     pub owners_top: String,
-    /// From the top of the checkout.
+    /// The project's path, relative to the top of the checkout.
     pub project: PathBuf,
-    /// No repository of its own lies on the way to the `cwd`, so if the commit lacks it, it is empty or ignored.
+    /// Whether the worker may create the `cwd` if the commit lacks it. This is true if no nested
+    /// repository lies on the way to it, since the folder must then be empty or ignored.
     pub may_make_cwd: bool,
-    /// For a call in a worktree, the command that prepares a new folder. With none, the worker's own applies.
+    /// For a call in a worktree, the command that prepares a new folder. If it is `None`, the
+    /// worker's own setup applies.
     pub setup: Option<Vec<String>>,
     /// The owner's policy, which can only narrow the worker's.
     pub narrowing: Narrowing,
-    /// It holds the turn even if its owner has died.
+    /// What the turn may spend. The worker enforces this even if the owner has died.
     pub allowance: Allowance,
-    /// The owner has a person to put an agent's forms to.
+    /// Whether the owner has a person who can fill in an agent's forms.
     pub takes_forms: bool,
 }
 
@@ -65,7 +69,7 @@ pub struct Order {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Progress {
     pub worker: WorkerName,
-    /// There is none until the agent is about to be prompted.
+    /// `None` until the agent is about to be prompted.
     pub session: Option<SessionRef>,
     pub spend: Spend,
     pub pricing: Option<Pricing>,
@@ -76,13 +80,13 @@ pub struct Progress {
 pub struct Pulse {
     pub progress: Progress,
     pub can_steer: bool,
-    /// It waits for a slot, or for a rate limit to pass.
+    /// Whether the turn is waiting, for example for a slot or for a rate limit to pass.
     pub is_waiting: bool,
-    /// The numbers of those that wait for an answer.
+    /// The numbers of the questions that wait for an answer.
     pub questions: Vec<u64>,
     /// The number that the next update will get.
     pub update_count: u64,
-    /// The latest few. An owner that is further behind asks for the others.
+    /// The latest few updates. An owner that is further behind asks for the others.
     pub updates: Vec<(u64, Update)>,
 }
 
@@ -113,14 +117,15 @@ pub enum Answer {
 /// The result of a turn's activity.
 #[derive(Serialize, Deserialize)]
 pub enum Receipt {
-    /// It is small, and has no edits.
+    /// The report itself, which is sent inline if it is small and has no edits.
     Whole(Box<Report>),
     Pushed,
-    /// The worker keeps the report, and gives the cause.
+    /// The push failed for this reason, and the worker keeps the report.
     Unpushed(String),
 }
 
-/// All that came of a turn. On the Git remote, `null` in its place says that the owner gave the turn up.
+/// The full result of a turn. On the Git remote, `null` in its place means that the owner gave the
+/// turn up.
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub progress: Progress,
@@ -133,15 +138,15 @@ pub struct Report {
 pub enum End {
     Answered(Value),
     Failed(CallError),
-    /// It was stopped for one of the owner's caps.
+    /// The turn was stopped because one of the owner's caps was reached.
     AtCap,
-    /// It was cancelled, or the worker lost contact. It can go on there.
+    /// The turn was cancelled, or the worker lost contact. It can continue on the same worker.
     Stopped,
     /// The worker is shutting down.
     Left,
 }
 
-/// For a call that fails over its edits, though its agent has answered.
+/// Attaches the agent's answer to the error of a call that failed only because of its edits.
 pub fn with_answer(error: WorkflowError, answer: &Value) -> WorkflowError {
     error.with_output(&answer.as_str().map_or_else(|| answer.to_string(), str::to_owned))
 }
@@ -151,28 +156,29 @@ pub struct Edits {
     pub tip: String,
     /// The last commit that the agent made itself, if it made any.
     pub head: Option<String>,
-    /// Why they must not be applied.
+    /// Set to the reason if the edits must not be applied.
     pub unsettled: Option<String>,
 }
 
-/// The input of a short activity on a worker's own queue. Each says what its result is.
+/// The input of a short activity on a worker's own queue.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
-    /// A `Greeting`.
+    /// Asks whether the worker is alive. The reply is a `Greeting`.
     Hello,
+    /// Asks whether the backend accepts a call's limits. The reply is a
     /// `Result<(), WorkflowError>`.
     CheckLimits(Box<Setup>),
-    /// Some of the updates from this number on.
+    /// Asks for a page of the turn's updates, starting at this number.
     Read(TurnId, u64),
-    /// The `Question`, if it still waits.
+    /// Asks for the `Question` with this number. The reply is `None` if it no longer waits.
     Question(TurnId, u64),
-    /// Nothing.
+    /// Answers the question with this number. The reply is empty.
     Answer(TurnId, u64, Answer),
-    /// `Result<Steering, CallError>`.
+    /// Adds text to the running turn. The reply is a `Result<Steering, CallError>`.
     Steer(TurnId, Prompt),
-    /// Nothing.
+    /// Stops the turn because a cap is reached. The reply is empty.
     StopAtCap(TurnId),
-    /// Stop the turn if it runs, and push its report. `Result<(), String>`.
+    /// Stops the turn if it is running, and pushes its report. The reply is a `Result<(), String>`.
     HandOver(TurnId),
 }
 

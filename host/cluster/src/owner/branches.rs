@@ -1,4 +1,5 @@
-//! Tells an agent what the branches that its prompt or instructions name stand for, since its worker's clone lacks them.
+//! Tells an agent which commits the branch names in its prompt and instructions stand for, since
+//! the worker's clone does not have those branches.
 
 use agentprism_git::{BRANCH_PREFIX, GitError, Repository};
 
@@ -7,13 +8,14 @@ const MOST_NAMES: usize = 32;
 
 #[derive(Default)]
 pub struct Branches {
-    /// For the notes that follow the prompt.
+    /// The explanation, which is added to the notes that follow the prompt.
     pub paragraph: Option<String>,
-    /// Those that the worker must be sent.
+    /// The commits that must be sent to the worker.
     pub commits: Vec<String>,
 }
 
-/// Those of the names that are a whole word of the text, or one side of a range such as `main..HEAD`.
+/// Returns the `names` that occur in `text` as a whole word, or as one side of a range such as
+/// `main..HEAD`.
 pub fn named_in(text: &str, names: &[String]) -> Vec<String> {
     let is_in_name = |it: char| it.is_alphanumeric() || "-_/".contains(it);
     let is_named = |name: &&String| {
@@ -26,8 +28,9 @@ pub fn named_in(text: &str, names: &[String]) -> Vec<String> {
     names.iter().filter(is_named).take(MOST_NAMES).cloned().collect()
 }
 
-/// Only the branches of worktrees are sent. A word may name one of the user's by chance, so of those the agent
-/// learns where `head` left them, which takes no further commit.
+/// Explains each of the names. Only the branches of worktrees are sent to the worker. A word may
+/// match one of the user's branches by chance, so for those the agent is only told where `head`
+/// branched off, which needs no extra commit.
 pub fn explain(
     repository: &Repository,
     head: &str,

@@ -24,10 +24,11 @@ use crate::settings::Settings;
 use crate::wire::Edits;
 
 const TRANSFERS_AT_ONCE: usize = 8;
-/// Each push lists every ref of the remote, so those that are done with go while the run goes on.
+/// Refs of finished turns are deleted in batches of this size during the run, because each push
+/// lists every ref on the remote.
 const SPENT_REFS_AT_ONCE: usize = 64;
 
-/// Held while a folder's files are read or changed. It has their latest snapshot.
+/// A lock that is held while a folder's files are read or changed. It guards their latest snapshot.
 type FolderLock = Arc<tokio::sync::Mutex<Option<Arc<Snapshot>>>>;
 
 struct Snapshot {
@@ -44,7 +45,7 @@ pub struct Files {
     shown_url: String,
     exchange: OnceLock<Exchange>,
     project_lock: FolderLock,
-    /// By the names of their refs.
+    /// The bases that have been pushed or are being pushed, by the names of their refs.
     pushed: Mutex<HashMap<String, Arc<OnceCell<()>>>>,
     spent: Mutex<Vec<String>>,
     transfers: Semaphore,
@@ -53,7 +54,7 @@ pub struct Files {
 /// The checkout that a session's turns would work in if they ran here.
 pub struct Folder {
     pub top: PathBuf,
-    /// The project, from the top of its own checkout.
+    /// The project's path, relative to the top of the user's checkout.
     pub project: PathBuf,
     pub worktree: Option<Worktree>,
     pub narrowing: Narrowing,
@@ -76,7 +77,7 @@ impl Files {
         Self { project, url, shown_url, exchange, project_lock, pushed, spent, transfers }
     }
 
-    /// This blocks.
+    /// Opens the project's repository on first use. This blocks.
     fn exchange(&self) -> Result<&Exchange, GitError> {
         if let Some(exchange) = self.exchange.get() {
             return Ok(exchange);
@@ -86,7 +87,8 @@ impl Files {
         Ok(self.exchange.get_or_init(|| Exchange { repository, url: self.url.clone() }))
     }
 
-    /// `action` comes before the remote's name in an error, as in "push to".
+    /// Runs a Git transfer once a slot is free. In an error, `action` comes before the remote's
+    /// name, as in "push to".
     pub async fn transfer<T: Send + 'static>(
         self: &Arc<Self>,
         action: &str,
@@ -106,7 +108,7 @@ impl Files {
         self.check_remote().await
     }
 
-    /// It needs no repository here.
+    /// Checks that the remote can be read. This works even if the project is not a repository.
     pub async fn check_remote(&self) -> Result<(), String> {
         let (worktrees, url) = (self.project.worktrees.clone(), self.url.clone());
         let listed = blocking(move || worktrees.git.check_remote(&worktrees.project, &url)).await;
@@ -159,7 +161,8 @@ impl Files {
         secrets_of(&self.project.config, &self.project.policy, &self.place(folder))
     }
 
-    /// The owner's policy, as it is to hold in a copy of the folder. This blocks.
+    /// The owner's policy, with its denied paths restated so that they also apply in a worker's
+    /// copy of the folder. This blocks.
     fn narrowing(&self, top: &Path) -> Narrowing {
         let RemoteProject { config, policy, worktrees } = &self.project;
         let mut policy = policy.clone();
@@ -190,7 +193,7 @@ impl Files {
         }
     }
 
-    /// Turns that ask at the same time share one.
+    /// Takes a snapshot of the folder. Turns that ask at the same time share one.
     async fn snapshot(self: &Arc<Self>, folder: &Arc<Folder>) -> Result<Arc<Snapshot>, GitError> {
         let (asked_at, mut latest) = (Instant::now(), folder.lock.clone().lock_owned().await);
         if let Some(snapshot) = latest.clone().filter(|it| it.begun_at > asked_at) {
@@ -210,7 +213,7 @@ impl Files {
         .await
     }
 
-    /// Returns once the remote has the files as they are, and the branches that the prompt needs.
+    /// Pushes a snapshot of the files, and the branches that the prompt needs, to the remote.
     pub async fn send(
         self: &Arc<Self>,
         folder: &Arc<Folder>,
@@ -253,8 +256,8 @@ impl Files {
         Ok((likeness, branches))
     }
 
-    /// Makes a turn's edits in the folder, unless an earlier owner has. If they cannot be made, they are
-    /// kept on a branch, and the error says so.
+    /// Applies a turn's edits to the folder, unless an earlier execution already has. If they
+    /// cannot be applied, they are kept on a branch, which the error names.
     pub async fn apply(
         self: &Arc<Self>,
         folder: &Arc<Folder>,
@@ -286,7 +289,8 @@ impl Files {
                     "its edits were not applied: {cause}. They are on the branch {branch}"
                 )));
             }
-            // In the user's own checkout, no branch is moved.
+            // The agent's own commits are kept only in a worktree. The user's branch is never
+            // moved.
             let has_lost_commits = match &head {
                 Some(head) => {
                     !(folder.worktree.is_some() && repository.take_commits([&base, head, &tip])?)
@@ -304,7 +308,8 @@ impl Files {
         Ok(())
     }
 
-    /// Where agents here are confined, one elsewhere may change no more than they could.
+    /// Says why the changed paths are not allowed, if any is not. Under a policy that confines
+    /// agents, a remote agent may change only what a local one could.
     fn forbidden(&self, folder: &Folder, changed: &[PathBuf]) -> Option<String> {
         let policy = Some(&self.project.policy).filter(|policy| policy.confines())?;
         let (config, place) = (&self.project.config, self.place(folder));
@@ -316,7 +321,7 @@ impl Files {
         })
     }
 
-    /// For a turn whose answer is on record.
+    /// Queues the outcome ref of a turn for deletion. The turn's answer must already be stored.
     pub async fn forget(self: &Arc<Self>, id: &TurnId) {
         let due = {
             let mut spent = self.spent.lock();
@@ -324,7 +329,8 @@ impl Files {
             (spent.len() >= SPENT_REFS_AT_ONCE).then(|| std::mem::take(&mut *spent))
         };
         if let Some(names) = due {
-            // Any that stay go when the run completes.
+            // A failure is harmless, because any refs that remain are deleted when the run
+            // completes.
             let _ = self.transfer("push to", move |exchange| exchange.delete(&names)).await;
         }
     }

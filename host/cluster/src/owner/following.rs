@@ -1,4 +1,5 @@
-//! Follows one turn by its heartbeats: tells the observer what its agent does, and takes answers back.
+//! Follows one remote turn by its heartbeats. It tells the observer what the agent does, and sends
+//! the answers to the agent's questions back to the worker.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,31 +21,32 @@ use crate::wire::{Answer, Message, Progress, Pulse, Question, Update};
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 const FOR_EVER: Duration = Duration::from_secs(365 * 86_400);
 
-/// One sending of a turn.
+/// One sending of a turn to the cluster, as its owner tracks it.
 pub struct Flight {
     pub id: TurnId,
     pub queue: Queue,
     pub observer: Arc<dyn CallObserver>,
     pub(super) owner: Arc<Owner>,
-    /// What earlier owners have counted of it.
+    /// The part of the turn's usage that earlier executions have already counted.
     counted_before: TokenUsage,
     state: Mutex<State>,
 }
 
 struct State {
-    /// Without its turn, which is `sent`.
+    /// The session's reference, without its turn. That is kept in `sent`.
     record: SessionRef,
     sent: SentTurn,
-    /// Temporal may have it.
+    /// Whether the activity may have reached Temporal.
     is_sent: bool,
-    /// The latest that this owner has heard.
+    /// The latest progress that this owner has received.
     progress: Option<Progress>,
     can_steer: bool,
-    /// Why it was taken out of its queue.
+    /// Set to the reason if the turn was cancelled because no worker serves its queue.
     unserved: Option<String>,
 }
 
-/// For a turn whose worker has yet to say. Only a cap that is reached refuses it.
+/// The pricing to assume until a worker reports the real one. With it, a turn is refused only if a
+/// cap has been reached.
 pub fn unknown_pricing() -> Pricing {
     Pricing { model: None, has_price: true, may_report_cost: true }
 }
@@ -87,12 +89,12 @@ impl Flight {
         self.state.lock().is_sent
     }
 
-    /// The one that this owner has heard from.
+    /// The worker that this owner has received a heartbeat from.
     pub fn worker(&self) -> Option<WorkerName> {
         Some(self.state.lock().progress.as_ref()?.worker.clone())
     }
 
-    /// That one, or else the one on record.
+    /// The worker that was last heard from, or else the one in the stored session.
     pub(super) fn last_worker(&self) -> Option<WorkerName> {
         self.state.lock().record.remote.as_ref()?.worker.clone()
     }
@@ -101,7 +103,8 @@ impl Flight {
         self.last_worker().map(|worker| worker.name).unwrap_or_default()
     }
 
-    /// Whether any owner has heard that its agent was about to be prompted.
+    /// Whether this or an earlier execution has heard from the turn's worker, so that an agent may
+    /// have been prompted.
     pub(super) fn has_begun(&self) -> bool {
         let State { sent, progress, record, .. } = &*self.state.lock();
         let has_new_session =
@@ -135,13 +138,13 @@ impl Flight {
             .unwrap_or_default()
     }
 
-    /// Its usage is final. Unless it `is_whole`, its agent may have used more.
+    /// Reports the turn's final usage. If `is_whole` is false, the agent may have used more.
     pub fn settle(&self, is_whole: bool) {
         let spend = self.uncounted();
         self.observer.used(&if is_whole { spend } else { spend.as_partial() });
     }
 
-    /// Tells the observer what is new to it.
+    /// Passes on the progress and the updates that the observer has not yet seen.
     pub fn hear(&self, progress: Progress, updates: Vec<(u64, Update)>) {
         self.tell(updates);
         let before = self.record();
@@ -197,7 +200,8 @@ impl Flight {
         }
     }
 
-    /// Asks the worker for the updates that its heartbeat no longer has. The report has any that it cannot give.
+    /// Asks the worker for updates that are no longer in its heartbeat. If it cannot supply them
+    /// now, they arrive with the report.
     async fn catch_up(&self, until: u64) {
         while let (from, Some(worker)) = (self.sent().updates_read, self.worker())
             && from < until
@@ -214,7 +218,8 @@ impl Flight {
         }
     }
 
-    /// Takes in a look at the activity. Returns its heartbeat if it is open, or else its state.
+    /// Processes one observation of the activity. The inner result is `Ok` with the heartbeat while
+    /// the activity is open, and `Err` with its state once it is not.
     fn read(
         &self,
         Sighting { heartbeat, state }: Sighting,
@@ -232,7 +237,8 @@ impl Flight {
         Ok(if matches!(state, ActivityState::Open) { Ok(pulse) } else { Err(state) })
     }
 
-    /// Returns when the turn has ended. With `asks_again`, a worker whose push was refused tries once more.
+    /// Follows the turn until it ends. With `asks_again`, a worker whose push failed is asked to
+    /// try once more.
     pub async fn follow(self: &Arc<Self>, asks_again: bool) -> Result<Fate, CallError> {
         let (Owner { temporal, roster, .. }, mut cursor) = (&*self.owner, Cursor::default());
         let (mut is_waiting, mut is_capped, mut answering) = (true, false, HashMap::new());
@@ -244,7 +250,8 @@ impl Flight {
             let sighting = tokio::select! {
                 biased;
                 sighting = temporal.watch(self.id.to_string(), &mut cursor) => sighting.map_err(pause)?,
-                // Nothing is being paid for, so a run that begins to pause suspends the call here.
+                // A waiting turn costs nothing, so a run that begins to pause suspends the call
+                // here.
                 () = self.observer.back_off(FOR_EVER), if may_suspend => continue,
                 cause = roster.until_unserved(&self.queue), if is_queued => {
                     self.state.lock().unserved = Some(cause);
@@ -272,7 +279,8 @@ impl Flight {
         }
     }
 
-    /// Returns when the turn has ended, which its worker brings about at its next heartbeat.
+    /// Cancels the turn and waits for it to end. The worker learns of the cancel at its next
+    /// heartbeat.
     pub async fn cancel(&self) -> Result<Fate, CallError> {
         let (temporal, mut cursor) = (&self.owner.temporal, Cursor::default());
         temporal.cancel(self.id.to_string()).await.map_err(pause)?;
@@ -297,7 +305,8 @@ impl Flight {
         }
     }
 
-    /// Unlike a cancel, this lets the agent finish the command that it is running.
+    /// Stops the turn because a cap is reached. Unlike a cancel, this lets the agent finish the
+    /// command that it is running.
     async fn stop_at_cap(self: Arc<Self>) {
         match self.worker() {
             Some(_) => self.insist(Message::StopAtCap(self.id.clone())).await,

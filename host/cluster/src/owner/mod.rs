@@ -1,4 +1,4 @@
-//! The side of a run's owner: a host of agents whose sessions are on workers.
+//! The owner's side of the cluster: an `AgentHost` whose sessions are on workers.
 
 mod branches;
 mod files;
@@ -39,7 +39,7 @@ struct Owner {
     backends: Vec<String>,
 }
 
-/// The call goes on when its run is resumed.
+/// An error that pauses the run. The call continues when the run is resumed.
 fn pause(cause: impl ToString) -> CallError {
     CallError::Paused(Pause::new(PauseReason::Cluster, cause.to_string()))
 }
@@ -157,7 +157,8 @@ impl AgentHost for Owner {
         true
     }
 
-    /// With no worker to ask, nothing is known beforehand.
+    /// Asks a worker whether the backend accepts these limits. If no worker answers, the check
+    /// passes.
     async fn check_limits(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {
         let Ok(Ok(worker)) = self.roster.find(&setup.backend).await else { return Ok(()) };
         let reply = self.temporal.ask(&worker, &Message::CheckLimits(setup.clone().into())).await;

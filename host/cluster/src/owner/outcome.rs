@@ -12,7 +12,7 @@ pub enum Fate {
     Reported(Box<Report>),
     /// No agent was prompted, and none will be.
     NeverBegan,
-    /// An agent may have worked on it, and nothing of that will arrive.
+    /// An agent may have worked on the turn, but none of that work will arrive.
     Lost,
 }
 
@@ -29,7 +29,7 @@ impl Flight {
                     false
                 }
             },
-            // A worker starts no agent before a heartbeat of its has been heard.
+            // A worker starts no agent until Temporal has recorded one of its heartbeats.
             State::Closed if !self.has_begun() => return Ok(Fate::NeverBegan),
             _ => false,
         };
@@ -64,11 +64,12 @@ impl Flight {
         })
     }
 
-    /// A worker that is there may be about to push, or may have a report that it could not push.
+    /// Asks the worker, if it is still alive, to push its report. It may be about to push, or may
+    /// hold a report that it failed to push.
     async fn ask_for_hand_over(&self) -> Result<(), CallError> {
         let Some(worker) = self.last_worker() else { return Ok(()) };
         let message = Message::HandOver(self.id.clone());
-        // A long push outlasts the wait for a reply.
+        // A long push can outlast the wait for a reply, so keep asking while the worker is alive.
         while self.owner.roster.greet(&worker).await.map_err(pause)?.is_some() {
             if let Some(pushed) = self
                 .owner

@@ -1,5 +1,5 @@
-//! A session on a worker. Each turn is put on record, sent, followed to its end, and sent again if it was
-//! cut short. An owner that is killed at any point leaves the next one a turn to look for.
+//! A session on a worker. Each turn is stored, sent, followed to its end, and sent again if it was
+//! cut short. So if the owner is killed at any point, the next execution can find the turn.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,10 +24,11 @@ use crate::names::{self, Queue, TurnId};
 use crate::temporal::Data;
 use crate::wire::{End, MOST_INLINE_BYTES, Message, Order, Report, with_answer};
 
-/// How long an owner waits for the report of a turn that it has cancelled. A resume looks for it again.
+/// How long an owner waits for the report of a turn that it has cancelled. If that does not arrive,
+/// a resume looks for it again.
 const STOPPING_WAIT: Duration = Duration::from_secs(20);
 const LEAVING_WAIT: Duration = Duration::from_secs(3);
-/// Of the sendings of one turn that end with no outcome and no pause.
+/// How many times one turn is sent without an outcome before the run pauses.
 const MOST_SENDINGS: usize = 10;
 
 pub struct RemoteSession {
@@ -38,19 +39,19 @@ pub struct RemoteSession {
 }
 
 struct State {
-    /// As the run has it on record.
+    /// The session's reference, as the run has stored it.
     record: SessionRef,
-    /// For the next turn that is sent.
+    /// How the next turn that is sent opens the session.
     opening: Opening,
-    /// One that an earlier owner sent.
+    /// A turn that an earlier execution sent, which is followed before a new one is sent.
     inherited: Option<SentTurn>,
-    /// The turn that has been sent, until its end has been taken in.
+    /// The turn that has been sent, until its end has been processed.
     flight: Option<Arc<Flight>>,
     /// The latest turn, if it gave an answer.
     answered: Option<TurnId>,
 }
 
-/// The reference as the worker's agent knows it.
+/// The session's reference without the cluster's fields, as the worker's agent knows it.
 fn plain(session: &SessionRef) -> SessionRef {
     SessionRef { cost: session.cost, has_task: session.has_task, ..session.id.as_str().into() }
 }
@@ -192,7 +193,8 @@ impl RemoteSession {
             owners_top: top.display().to_string(),
             project: project.clone(),
             may_make_cwd,
-            // A merge's worktree is not set up while it has conflicts.
+            // Only a worktree that is set up here is set up on the worker. A merge's worktree is
+            // not set up while it has conflicts.
             setup: worktree.as_ref().map(|tree| {
                 if agentprism_git::is_set_up(tree) { tree.setup.clone() } else { Vec::new() }
             }),
@@ -217,8 +219,9 @@ impl RemoteSession {
         Ok(flight)
     }
 
-    /// Takes in the edits and the usage of a turn that has ended, and works out how it could go on. It can
-    /// be repeated, here or by another owner. There is no end if no worker began the turn.
+    /// Applies the edits and counts the usage of a turn that has ended, and works out how its
+    /// session could continue. This can be repeated, also by a later execution. Returns `None` if
+    /// no worker began the turn.
     async fn land(&self, flight: &Flight, fate: Fate) -> Result<Option<End>, CallError> {
         let SentTurn { base, opening, .. } = flight.sent();
         let (end, applied, session) = match fate {
@@ -257,7 +260,7 @@ impl RemoteSession {
             !matches!(opening, Opening::Fresh | Opening::Continue { is_later_turn: false, .. });
         let mut state = self.state.lock();
         (state.record, state.flight) = (flight.record(), None);
-        // A new session that its agent never spoke in need not wait for its own worker.
+        // A new session that never got its task stays `Fresh`, so that any worker can take it.
         state.opening =
             match session.filter(|session| session.has_task || opening != Opening::Fresh) {
                 Some(session) => Opening::Continue { session, is_later_turn },
@@ -271,7 +274,7 @@ impl RemoteSession {
         }
     }
 
-    /// The next prompt is a new turn, and no continuation of this one.
+    /// Makes the next prompt resume the session as a new turn, instead of continuing this one.
     fn end_turn(&self) {
         let mut state = self.state.lock();
         if !state.record.id.is_empty() {
@@ -300,7 +303,7 @@ impl RemoteSession {
                     self.state.lock().answered = Some(flight.id.clone());
                     return Ok(answer);
                 }
-                // Whoever resumed the run may have mended the cause.
+                // The pause is an old one, and whoever resumed the run may have fixed its cause.
                 (Some(End::Failed(CallError::Paused(_))), _) if is_inherited => {}
                 (Some(End::Failed(error)), _) => return Err(blame(error, &worker)),
                 (Some(End::AtCap), _) => check_caps(&**observer, &flight.pricing())
@@ -321,7 +324,7 @@ impl RemoteSession {
         )))
     }
 
-    /// Cancels the turn in flight, and takes in what its agent had done by then.
+    /// Cancels the turn in flight, and collects what its agent had done by then.
     async fn stop(&self, limit: Duration) {
         let Some(flight) = self.state.lock().flight.clone().filter(|flight| flight.is_sent())
         else {
@@ -362,7 +365,8 @@ impl AgentSession for RemoteSession {
         match reason {
             CloseReason::Cancelled => self.stop(STOPPING_WAIT).await,
             CloseReason::Leaving => self.stop(LEAVING_WAIT).await,
-            // A turn that is still in flight has paused its run, and a resume looks for it.
+            // If a turn is still in flight here, it has paused its run. It is left for a resume to
+            // find.
             CloseReason::Idle => {
                 let answered = self.state.lock().answered.take();
                 if let Some(id) = answered {

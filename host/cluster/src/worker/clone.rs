@@ -1,4 +1,5 @@
-//! What a worker keeps on disk: its id, its clone, and the reports that it has yet to push. All of this blocks.
+//! What a worker keeps on disk: its id, its clone, and the reports that it has yet to push. All of
+//! this blocks.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File};
@@ -18,25 +19,28 @@ use crate::settings::Settings;
 use crate::temporal::Data;
 use crate::wire::MOST_PARCEL_BYTES;
 
-/// Their refs tell the remote what this clone has, so that a fetch brings only what is new.
+/// How many fetched bases keep their refs. Those tell the remote what this clone has, so that a
+/// fetch brings only what is new.
 const MOST_KEPT_BASES: usize = 64;
 const FETCHES_BETWEEN_TIDYING: usize = 256;
 
 pub struct WorkersClone {
     pub worker: WorkerName,
     pub exchange: Exchange,
-    /// The user has set it up, so it may have submodules and filters.
+    /// Whether the user supplied the clone. Only such a clone can have submodules and filters set
+    /// up.
     pub is_users: bool,
     pub worktrees: Worktrees,
     shown_remote: String,
-    /// The names of the bases that are kept, and how many have been fetched. It is locked during a fetch, since
-    /// two of one ref would race.
+    /// The refs of the bases that are kept, and how many have been fetched in all. The lock is held
+    /// during a fetch, since two fetches of one ref would race.
     bases: Mutex<(VecDeque<String>, usize)>,
     /// No other worker uses the folder while this is open.
     _lock: File,
 }
 
-/// A folder that no running worker has. A worker with the same name, or with none, gets the same one again.
+/// Locks a folder that no running worker uses. A named worker always gets the same folder, and an
+/// unnamed one gets the first free numbered folder.
 fn claim(root: &Path, name: Option<&str>) -> Result<(PathBuf, File), String> {
     for number in 1.. {
         let folder =
@@ -59,7 +63,7 @@ fn claim(root: &Path, name: Option<&str>) -> Result<(PathBuf, File), String> {
 
 fn identify(folder: &Path, name: Option<String>) -> Result<WorkerName, String> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    // A copy of this disk on another machine must get an id of its own.
+    // The file is named after the host, so that a copy of this disk elsewhere gets its own id.
     let file = folder.join(format!("id-{}", host.replace('/', "_")));
     let id = fs::read_to_string(&file)
         .ok()
@@ -120,7 +124,7 @@ impl WorkersClone {
         format!("cannot {action} the cluster's Git remote {}: {error}", self.shown_remote)
     }
 
-    /// The start of the names of this worker's refs in the clone.
+    /// The prefix of this worker's refs of one kind in the clone.
     fn own_refs(&self, kind: &str) -> String {
         format!("refs/agentprism/workers/{}/{kind}", self.worker.id)
     }
@@ -131,8 +135,8 @@ impl WorkersClone {
         self.exchange.delete(&[name])
     }
 
-    /// Pushes the reports that are still here, and removes the folders and refs that turns have left. It is for a
-    /// worker that is starting or ending.
+    /// Pushes the reports that are still here, and removes the folders and refs that turns have
+    /// left. Call this only when the worker starts or ends.
     pub fn clear_up(&self) -> Result<(), GitError> {
         let (repository, unpushed) = (&self.exchange.repository, self.own_refs("unpushed"));
         for name in repository.refs(&unpushed)? {
@@ -152,8 +156,8 @@ impl WorkersClone {
         repository.delete_refs(&[self.own_refs("fetched")])
     }
 
-    /// Deletes the branches, tags and stashes that agents have made, so that no later turn finds them. It is
-    /// for a moment when no turn runs.
+    /// Deletes the branches, tags and stashes that agents have made, so that no later turn finds
+    /// them. Call this only while no turn is running.
     pub fn sweep(&self) -> Result<(), GitError> {
         let (repository, ours) =
             (&self.exchange.repository, format!("refs/heads/{}", agentprism_git::BRANCH_PREFIX));
@@ -162,7 +166,7 @@ impl WorkersClone {
         repository.delete_refs(&names)
     }
 
-    /// The record of a folder, which has yet to be given a commit.
+    /// The record of a new folder, with no commit set yet.
     pub fn worktree(&self, name: &str) -> Worktree {
         let (id, repository) = (format!("{name}-{}", self.worker.id), &self.exchange.repository);
         Worktree {
@@ -186,7 +190,8 @@ impl WorkersClone {
         }
     }
 
-    /// Returns the warnings too. No step is put on record, since a worker that starts removes every folder.
+    /// Runs `work` on a locked folder, and returns its result with any warnings. Pending steps are
+    /// not stored, since a worker removes all its folders when it starts.
     pub fn with_checkout<T>(
         &self,
         tree: &mut Worktree,
@@ -197,7 +202,7 @@ impl WorkersClone {
         Ok((value, warnings))
     }
 
-    /// Returns the commit of a ref on the remote.
+    /// Fetches a ref from the remote, and returns its commit.
     fn fetch(&self, name: &str) -> Result<String, GitError> {
         let (bases, count) = &mut *self.bases.lock();
         let local = name.replacen(names::RUN_REFS, &self.own_refs("fetched"), 1);
@@ -231,7 +236,7 @@ impl WorkersClone {
         format!("{}/{id}", self.own_refs("unpushed"))
     }
 
-    /// From now on, the report outlasts this process.
+    /// Stores a report under a ref in the clone, so that it survives this process.
     pub fn keep(&self, id: &TurnId, report: &Data, edits: Option<&str>) -> Result<(), GitError> {
         self.exchange
             .repository
@@ -247,7 +252,8 @@ impl WorkersClone {
         self.forget(id).map(|()| is_first)
     }
 
-    /// The same, unless the run has left the remote meanwhile. Nobody would ever delete the ref then.
+    /// Like `push`, but drops the report if the run's refs have been removed from the remote,
+    /// because nobody would then delete the new ref.
     pub fn push_late(&self, id: &TurnId) -> Result<bool, GitError> {
         match self.exchange.list(&format!("{}/bases/*", names::refs_of(&id.run)))?.is_empty() {
             true => self.forget(id).map(|()| false),

@@ -1,7 +1,8 @@
 //! The worktrees that a worker's turns work in.
 //!
-//! An agent remembers paths, so all turns of a session and of its forks get the same folder. A turn that may
-//! write has it to itself, since its edits must be told from any others. Read-only turns on one commit share it.
+//! An agent remembers paths, so all turns of a session and of its forks get the same folder. A turn
+//! that may write has the folder to itself, so that its edits can be told from those of other
+//! turns. Read-only turns on the same commit share the folder.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,38 +18,38 @@ use tokio::time::Instant;
 use super::clone::WorkersClone;
 use crate::blocking;
 
-/// An idle folder is kept for the next turn, with what was installed in it.
+/// How long an idle folder is kept for the next turn, with what was installed in it.
 const IDLE_LIFE: Duration = Duration::from_secs(600);
 const IDLE_FOR_EACH_SLOT: usize = 4;
 
 pub struct Folders {
     clone: Arc<WorkersClone>,
     most_idle: usize,
-    /// By name. A folder is in use while anything else has a reference to it.
+    /// The folders, by name. A folder is in use while anything else holds a reference to it.
     all: Mutex<HashMap<String, Arc<Folder>>>,
 }
 
 pub struct Folder {
     clone: Arc<WorkersClone>,
     tree: Mutex<Worktree>,
-    /// The commit that its files are known to be those of.
+    /// The commit that the folder's files are known to match, if any.
     clean_at: Arc<RwLock<Option<String>>>,
-    /// When it is to be removed, unless it is used again.
+    /// When the folder is to be removed, unless it is used again.
     expires_at: Mutex<Instant>,
-    /// The sessions that their agents could not open again, by a key of the caller's.
+    /// The sessions that stay open because their agents cannot reopen them, by `session_key`.
     pub open_sessions: Mutex<HashMap<String, Arc<dyn AgentSession>>>,
 }
 
 /// A turn's hold on a folder.
 pub enum Hold {
-    /// The folder is at the turn's commit.
+    /// Read access, shared with other turns. The folder is already at the turn's commit.
     Shared { _guard: OwnedRwLockReadGuard<Option<String>> },
-    /// The turn has to bring it there.
+    /// Exclusive access. The turn must first bring the folder to its commit.
     Alone(OwnedRwLockWriteGuard<Option<String>>),
 }
 
 impl Hold {
-    /// For a turn that will not write, once the folder is at its commit.
+    /// Downgrades to shared access, for a read-only turn that has brought the folder to `commit`.
     pub fn share(self, commit: &str) -> Self {
         let Self::Alone(mut clean_at) = self else { return self };
         *clean_at = Some(commit.to_owned());
@@ -78,7 +79,7 @@ impl Folder {
         Hold::Alone(clean_at)
     }
 
-    /// Returns the warnings too.
+    /// Runs `work` on the folder on a blocking thread, and returns its result with any warnings.
     pub async fn git<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&mut Checkout) -> Result<T, GitError> + Send + 'static,
@@ -125,14 +126,15 @@ impl Folders {
         self.all.lock().entry(name.to_owned()).or_insert_with(new).clone()
     }
 
-    /// Unless it `is_kept`, the next tidying removes it.
+    /// Releases a folder. If it `is_kept`, it stays for another `IDLE_LIFE`. Otherwise its expiry
+    /// is unchanged, so a folder that was never kept goes at the next `tidy`.
     pub fn put_back(&self, folder: Arc<Folder>, is_kept: bool) {
         if is_kept {
             *folder.expires_at.lock() = Instant::now() + IDLE_LIFE;
         }
     }
 
-    /// Removes the idle ones that have expired, and the oldest of those beyond the bound.
+    /// Removes the idle folders that have expired, and the oldest ones if too many are idle.
     pub async fn tidy(&self) {
         let mut idle = Vec::from_iter(
             self.all
@@ -149,7 +151,8 @@ impl Folders {
             .count();
         idle.drain(..fresh);
         for (name, folder) in idle {
-            // A turn may have come for it meanwhile. One that comes from now on makes it again.
+            // Skip a folder that a turn has taken meanwhile. A turn that takes it later makes it
+            // again.
             if Arc::strong_count(&folder) == 2 {
                 folder.remove().await;
                 self.all.lock().retain(|known, it| *known != name || Arc::strong_count(it) > 2);

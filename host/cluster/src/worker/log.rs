@@ -1,11 +1,11 @@
-//! The updates of one turn, numbered from 0. Past its bound it keeps the first and the latest.
+//! The updates of one turn, numbered from 0. Past its size limit, the log drops the middle ones.
 
 use std::collections::VecDeque;
 
 use crate::temporal::Data;
 use crate::wire::Update;
 
-/// Each is as much as a whole transcript keeps by default.
+/// The size limit for each half of the log. It equals the default limit for a whole transcript.
 const HALF_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Log {
         first.iter().chain(self.latest.range(self.latest.partition_point(is_earlier)..))
     }
 
-    /// Those from this number on, until they have `least_bytes`.
+    /// The updates from number `from` on, until they add up to at least `least_bytes`.
     pub fn read(&self, from: u64, least_bytes: usize) -> Vec<(u64, Update)> {
         let mut bytes = 0;
         let has_room = |entry: &&Entry| {
@@ -63,7 +63,7 @@ impl Log {
             .collect()
     }
 
-    /// All from this number on, or none if they have more than `most_bytes`.
+    /// All updates from number `from` on, or none if they add up to more than `most_bytes`.
     pub fn all_or_none(&self, from: u64, most_bytes: usize) -> Vec<(u64, Update)> {
         let fits = self.since(from).map(|entry| entry.bytes).sum::<usize>() <= most_bytes;
         self.read(from, if fits { usize::MAX } else { 0 })

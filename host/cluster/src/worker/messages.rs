@@ -67,7 +67,7 @@ impl Shared {
     }
 
     async fn check_limits(&self, setup: &Setup) -> Result<(), WorkflowError> {
-        // A turn would say why it cannot be equipped.
+        // If the agents cannot be set up, the check passes, and the turn itself reports the cause.
         let Ok(equipment) =
             self.service.equip(&self.clone.worktrees.project, Default::default()).await
         else {

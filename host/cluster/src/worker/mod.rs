@@ -1,7 +1,8 @@
-//! The side of a worker: it takes turns from Temporal, and runs them with its own agents and policy.
+//! The worker's side of the cluster: it takes turns from Temporal, and runs them with its own
+//! agents and policy.
 //!
-//! Whoever can add to a queue can prompt its agents, so it trusts nothing in an order, and fetches only from
-//! the remote in its own configuration.
+//! Anyone who can add to a queue can prompt those agents. So a worker trusts nothing in an order,
+//! and fetches only from the remote in its own configuration.
 
 mod clone;
 mod folders;
@@ -39,16 +40,17 @@ use crate::temporal::{TURN, Task, Temporal};
 use crate::wire::Member;
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(500);
-/// On a worker's own queue, so that a message need not wait for a poll to be made.
+/// How many polls stay open on a worker's own queue, so that a message need not wait for a new
+/// poll.
 const OWN_POLLERS: usize = 2;
 
 pub struct WorkerOptions {
     pub backends: Vec<String>,
     pub slots: usize,
     pub name: Option<String>,
-    /// One that the user has set up. With none, the worker makes its own.
+    /// A clone that the user has set up. If it is `None`, the worker makes its own.
     pub clone: Option<PathBuf>,
-    /// Takes a line for the person who runs it.
+    /// Prints a line for the person who runs the worker.
     pub log: fn(&str),
 }
 
@@ -64,18 +66,19 @@ struct Shared {
     slots: Arc<Semaphore>,
     running: Mutex<HashMap<TurnId, Arc<Relay>>>,
     turns: TaskTracker,
-    /// It takes no more turns.
+    /// Cancelled when the worker is to take no more turns.
     draining: CancellationToken,
-    /// The turns that it has are cut short.
+    /// Cancelled when the worker is to cut its running turns short.
     leaving: CancellationToken,
     is_cut_off: AtomicBool,
-    /// For the policy's cap on a day's cost, once a turn has met that.
+    /// Tracks spending against the policy's daily cap. It is set by the first turn that has such a
+    /// cap.
     daily: OnceCell<(Spending, DailySpend)>,
     charged_turns: AtomicU32,
     log: fn(&str),
 }
 
-/// The variables by which this process reaches Temporal and the Git remote. Its agents get none of them.
+/// Whether a variable gives access to Temporal or the Git remote. Agents get none of these.
 fn is_access(name: &OsString) -> bool {
     let starts = |starts: &[&str]| {
         starts.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
@@ -96,7 +99,7 @@ fn refuse_keys<'a>(mut names: impl Iterator<Item = &'a OsString>) -> Result<(), 
 }
 
 impl Worker {
-    /// Fails unless it could take a turn now.
+    /// Sets the worker up. Fails unless it could take a turn now.
     pub async fn start(config: &Config, options: WorkerOptions) -> Result<Self, String> {
         let WorkerOptions { backends: asked, slots, name, clone, log } = options;
         nesting::refuse_agent(&config.environment, "start a worker")
@@ -153,7 +156,7 @@ impl Worker {
         })))
     }
 
-    /// Returns when it has drained, and no agent and no folder of its own is left.
+    /// Takes turns until the worker has drained, and then ends its agents and removes its folders.
     pub async fn serve(&self) {
         let (shared, Member { worker, backends, .. }) = (&self.0, &self.0.member);
         let own_queue = Queue::Worker(worker.clone());
@@ -190,21 +193,21 @@ impl Worker {
         (shared.log)("stopped");
     }
 
-    /// It finishes the turns that it has begun, and takes no more.
+    /// Lets the worker finish the turns that it has begun, and take no more.
     pub fn drain(&self) {
         self.0.draining.cancel();
         let turns = counted(self.0.running.lock().len(), "turn");
         (self.0.log)(&format!("draining: {turns} to finish. Another signal cuts them short"));
     }
 
-    /// Its turns hand over what they have done so far.
+    /// Stops the running turns, which hand over what they have done so far.
     pub fn cut_short(&self) {
         self.0.leaving.cancel();
     }
 }
 
 impl Shared {
-    /// Says that it is ready once an owner would find it.
+    /// Logs that the worker is ready, once an owner would find it in the roster.
     async fn announce(&self) {
         let Member { worker, backends, slots, .. } = &self.member;
         while !self.temporal.is_polling(&Queue::Roster).await {
@@ -232,13 +235,15 @@ impl Shared {
         }
     }
 
-    /// It polls only while a slot is free, so a turn waits in Temporal for whichever worker is free first.
+    /// Takes the turns of one backend. It polls only while a slot is free, so a turn waits in
+    /// Temporal for whichever worker is free first.
     async fn take_turns(self: &Arc<Self>, backend: &str) {
         let queue = Queue::Backend(backend.to_owned());
         loop {
             drop(self.slots.acquire().await);
             let task = self.next_task(&queue).await;
-            // Another queue may have had the slot meanwhile.
+            // A turn from another queue may have taken the slot meanwhile. This one then waits for
+            // the next.
             self.begin(task, self.slots.clone().try_acquire_owned().ok());
         }
     }

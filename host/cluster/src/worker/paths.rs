@@ -1,5 +1,5 @@
-//! A script knows its files by their paths on the owner's machine, and an agent by those on its worker. This
-//! changes the one into the other, in prompts and in what comes back.
+//! A script knows its files by their paths on the owner's machine, and an agent by their paths on
+//! its worker. This module translates between the two, in prompts and in what comes back.
 
 use serde_json::Value;
 
@@ -18,8 +18,9 @@ impl Rewrite {
         Self { from: self.to, to: self.from }
     }
 
-    /// Only the whole path counts, and no longer one that starts or ends the same way. One as short as `/app`
-    /// is left alone, since it may as well be a part of a URL.
+    /// Replaces `from` with `to` where it stands as a whole path, and not as part of a longer name.
+    /// A `from` with one component, such as `/app`, is never replaced, since it may be part of a
+    /// URL.
     pub fn text(&self, text: &mut String) {
         if self.from.matches('/').count() < 2 || !text.contains(&self.from) {
             return;

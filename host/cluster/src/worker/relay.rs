@@ -1,4 +1,5 @@
-//! The observer of a turn on a worker. It keeps what the owner must be told, and waits for the owner's answers.
+//! The observer of a turn on a worker. It keeps what the owner must be told, and waits for the
+//! owner's answers.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -29,21 +30,21 @@ use crate::wire::{Answer, Progress, Pulse, Question, Update};
 
 const MOST_PULSE_BYTES: usize = 64 << 10;
 const MOST_CHUNK_BYTES: usize = 64 << 10;
-/// With one more update, a page of them still fits in a result of Temporal's.
+/// The size limit for one update. A page plus one such update still fits in a Temporal result.
 const MOST_UPDATE_BYTES: usize = 1 << 20;
 const PAGE_BYTES: usize = 512 << 10;
 
 pub struct Relay {
     worker: WorkerName,
-    /// The turn is to be cut short.
+    /// Cancelled when the turn is to be cut short.
     pub stop: CancellationToken,
-    /// One of the owner's caps is reached.
+    /// Cancelled when one of the owner's caps is reached.
     pub at_cap: CancellationToken,
-    /// The turn has spent all that the worker's own policy allows a run.
+    /// Cancelled when the turn has spent all that the worker's own policy allows a run.
     at_ceiling: CancellationToken,
-    /// Its report is kept in the clone.
+    /// Cancelled when the turn's report has been stored in the clone.
     pub reported: CancellationToken,
-    /// The next heartbeat should not wait for its time.
+    /// Notified to send the next heartbeat early.
     pub urgent: Notify,
     pub terms: OnceLock<Terms>,
     pub session: Mutex<Option<Arc<dyn AgentSession>>>,
@@ -54,12 +55,12 @@ pub struct Relay {
 pub struct Terms {
     pub route: Route,
     pub allowance: Allowance,
-    /// Those of the worker's policy.
+    /// The caps of the worker's own policy.
     pub ceilings: RunLimits,
     pub takes_forms: bool,
-    /// Into the owner's paths.
+    /// Translates the worker's paths into the owner's.
     pub rewrite: Rewrite,
-    /// For the worker's own cap on a day's cost, with the turn's number there.
+    /// The spending that counts towards the worker's own daily cap, with this turn's index in it.
     pub daily: Option<(Spending, CallIndex)>,
 }
 
@@ -72,7 +73,7 @@ struct State {
     used: Spend,
     using: Spend,
     pricing: Option<Pricing>,
-    /// How many calls of `waiting` have not ended.
+    /// How many calls of `waiting` are in progress.
     waits: usize,
     questions: BTreeMap<u64, (Question, oneshot::Sender<Answer>)>,
     question_count: u64,
@@ -118,14 +119,14 @@ impl Relay {
         self.state.lock().log.read(from, PAGE_BYTES)
     }
 
-    /// For a turn that has ended. Returns all of its updates.
+    /// Settles the usage of a turn that has ended, and returns all of its updates.
     pub fn close(&self) -> Vec<(u64, Update)> {
         let unsettled = std::mem::take(&mut self.state.lock().using);
         self.used(&unsettled.as_partial());
         self.state.lock().log.read(0, usize::MAX)
     }
 
-    /// For a wait during which nothing is being paid for.
+    /// Runs `wait`, during which heartbeats say that the turn is waiting and so costs nothing.
     pub async fn waiting<T>(&self, wait: impl Future<Output = T>) -> T {
         struct Counted<'a>(&'a Relay);
 
@@ -151,7 +152,8 @@ impl Relay {
         }
     }
 
-    /// Nobody may allow what they cannot see whole, so one that is too large to send gets no answer.
+    /// Puts a question to the owner. A question that is too large to send gets no answer, because
+    /// nobody should allow a request that they cannot see in full.
     async fn ask(&self, question: Question) -> Option<Answer> {
         if Data::of(&question).bytes().len() > MOST_UPDATE_BYTES {
             self.warn("a request of its agent's was refused, since it is too large to be sent to the run's owner");
@@ -244,7 +246,7 @@ impl CallObserver for Relay {
                 title: Preview::of_text(&self.in_owners_paths(title)).text,
                 is_new,
             }),
-            // It comes with an update.
+            // The owner derives this from the ACP update that comes with it.
             Activity::Other => {}
         }
     }
@@ -292,7 +294,7 @@ impl Caps for Relay {
         };
         tokio::select! {
             biased;
-            // The owner words this one.
+            // The message is empty, because the owner writes its own.
             () = self.at_cap.cancelled() => Pause::new(PauseReason::Budget, ""),
             () = self.at_ceiling.cancelled() => {
                 let message = "a turn has spent the `max_cost` or `max_tokens` of the policy there. A resume lets it spend as much again";

@@ -1,4 +1,5 @@
-//! One turn on a worker, as Temporal sees it: heartbeats from before its agent starts until its report has left.
+//! One turn on a worker, as Temporal sees it. Heartbeats run from before the agent starts until the
+//! report has been delivered.
 
 mod work;
 
@@ -16,7 +17,7 @@ use crate::names::TurnId;
 use crate::temporal::{Beat, Data, Task};
 use crate::wire::{End, MOST_INLINE_BYTES, Receipt, Report};
 
-/// A cancel arrives only as the reply to a heartbeat.
+/// The interval is short, because a cancel arrives only in the reply to a heartbeat.
 const BETWEEN_BEATS: Duration = Duration::from_secs(1);
 const BETWEEN_URGENT_BEATS: Duration = Duration::from_millis(100);
 const PUSH_TRIES: u32 = 3;
@@ -24,9 +25,10 @@ const PUSH_TRIES: u32 = 3;
 /// What the heartbeats have shown.
 #[derive(Default)]
 struct Contact {
-    /// Temporal has heard one, so an owner will know that an agent may have started.
+    /// Cancelled once Temporal has recorded a heartbeat, so an owner will know that an agent may
+    /// have started.
     made: CancellationToken,
-    /// The activity has timed out, or will have.
+    /// Cancelled once the activity has timed out, or is certain to.
     lost: CancellationToken,
 }
 
@@ -69,8 +71,8 @@ impl Shared {
         }
     }
 
-    /// It never returns. It stops the turn when that is cancelled, and when Temporal has heard nothing for so
-    /// long that the owner will ask another worker.
+    /// Sends heartbeats, and never returns. It stops the turn if the activity is cancelled, or if
+    /// Temporal has heard nothing for so long that the owner will ask another worker.
     async fn beat<T>(&self, task: &Task, relay: &Relay, contact: &Contact) -> T {
         let timeout = task.heartbeat_timeout.unwrap_or(self.temporal.settings.timeout);
         let mut deadline = Instant::now() + timeout;
@@ -135,7 +137,8 @@ impl Shared {
                 Receipt::Unpushed(cause)
             }
         };
-        // If this fails, the activity times out, and its owner looks on the remote and asks here.
+        // If this fails, the activity times out. The owner then asks this worker and checks the
+        // remote.
         if !contact.lost.is_cancelled()
             && let Err(problem) = self.temporal.complete(task, Data::of(&receipt)).await
         {
@@ -144,7 +147,8 @@ impl Shared {
         note
     }
 
-    /// Returns false if the owner had given the turn up. One that `is_late` may have outlasted its run.
+    /// Pushes the report, with retries. Returns false if the owner had given the turn up. `is_late`
+    /// means that the turn was stopped, so its run may already be gone from the remote.
     async fn push(&self, id: &TurnId, is_late: bool) -> Result<bool, String> {
         let mut tries = 0;
         loop {

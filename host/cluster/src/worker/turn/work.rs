@@ -1,4 +1,5 @@
-//! The work of one turn: read the order, bring a folder to its commit, run the agent there, and commit its edits.
+//! The work of one turn: read the order, bring a folder to its commit, run the agent there, and
+//! commit its edits.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -33,13 +34,13 @@ struct Ready {
     order: Order,
     equipment: Equipment,
     folder: Arc<Folder>,
-    /// Into the owner's paths.
+    /// Translates the worker's paths into the owner's.
     rewrite: Rewrite,
     _hold: Hold,
     _slot: Option<OwnedSemaphorePermit>,
 }
 
-/// Something is amiss with this machine, and not with the call.
+/// An error that pauses the run, because the problem is with this machine and not with the call.
 fn pause(cause: impl ToString) -> CallError {
     CallError::Paused(Pause::new(PauseReason::Cluster, cause.to_string()))
 }
@@ -48,7 +49,8 @@ fn refusal(error: ServiceError) -> CallError {
     error.rejection().map_or_else(|| pause(&error), CallError::Failed)
 }
 
-/// The folder at this path below `top`. A commit may have a link there.
+/// Resolves `path` below `top`. Returns `None` if it leads into `.git` or outside `top`, as it may
+/// through a symlink in the commit.
 fn inside(top: &Path, path: &Path) -> Option<PathBuf> {
     let is_plain = path
         .components()
@@ -65,7 +67,7 @@ impl Shared {
         slot: Option<OwnedSemaphorePermit>,
     ) -> (End, Option<Edits>) {
         let stopped = || if self.draining.is_cancelled() { End::Left } else { End::Stopped };
-        // One that has not begun is left to a worker that stays.
+        // A draining worker leaves a turn that has not begun to another worker.
         let preparing = self.draining.run_until_cancelled(self.prepare(id, input, relay, slot));
         let ready = match relay.stop.run_until_cancelled(preparing).await.flatten() {
             Some(Ok(ready)) => ready,
@@ -84,7 +86,7 @@ impl Shared {
             {
                 End::AtCap
             }
-            // The owner's user cannot approve for this machine.
+            // The run's user cannot give approvals for this machine, so say how to give them here.
             Some(Err(CallError::Paused(it))) if !it.approvals.is_empty() => {
                 End::Failed(pause(format!(
                     "the script needs approval for:\n{}\nList the id under `approved` in the [policy] of that worker, and resume",
@@ -212,7 +214,8 @@ impl Shared {
         Ok(Ready { order, equipment, folder, rewrite, _hold: hold, _slot: slot })
     }
 
-    /// Where the turn counts against this worker's own cap on a day's cost, if it has one.
+    /// The `Spending` and the index under which the turn counts against this worker's daily cap, if
+    /// there is one.
     async fn charge(
         &self,
         run: &RunId,
@@ -229,7 +232,7 @@ impl Shared {
         Ok(Some((spending.clone(), CallIndex(self.charged_turns.fetch_add(1, Ordering::Relaxed)))))
     }
 
-    /// Brings the folder to the order's commit, and runs the setup in one that has not had it.
+    /// Brings the folder to the order's commit, and runs the setup if the folder has not had it.
     async fn furnish(
         &self,
         folder: &Arc<Folder>,
@@ -256,7 +259,7 @@ impl Shared {
             let tree = folder.tree();
             let call = ToolCall { worktree: Some(tree.clone()), ..setup_call(&tree) };
             check_setup(&tree, equipment.tools.call(&call, relay.clone()).await)?;
-            // What it changes in tracked files is the owner's to commit.
+            // Undo the setup's changes to tracked files, since only the owner commits those.
             let base = order.base.clone();
             folder
                 .git(move |checkout| {
@@ -270,7 +273,8 @@ impl Shared {
     }
 }
 
-/// A session that was opened under another policy is not found again.
+/// The key of a session that is kept open. It includes the policy, so that a session is never
+/// reused under a different one.
 fn session_key(ready: &Ready, id: &str) -> String {
     format!("{}/{id}", ready.equipment.policy.sha256())
 }
@@ -298,7 +302,8 @@ async fn ask(ready: &Ready, relay: &Arc<Relay>) -> Result<Value, CallError> {
     session.turn(request, relay.clone()).await
 }
 
-/// Returns when the agent has stopped, with whether its session stays open because it could not be opened again.
+/// Closes the session and waits for the agent to stop. If more turns may follow and the agent
+/// cannot reopen the session, it is kept open instead, and this returns true.
 async fn close(ready: &Ready, relay: &Relay, is_cut_short: bool) -> bool {
     let Some(session) = relay.session.lock().take() else { return false };
     let id = relay.progress().session.map(|session| session.id);
@@ -329,7 +334,8 @@ async fn gather(
     let commit = folder.git(move |checkout| {
         let (mut gathered, path) =
             (checkout.gather(&head, &message)?, checkout.tree.path.display().to_string());
-        // On a branch such a file is rightly gone, but the user's own copy must stay.
+        // A file that the agent untracked but left on disk is rightly gone from a worktree's
+        // branch. In the user's own checkout, it must not be deleted.
         if is_shared_tree {
             gathered.tip = checkout.keep_untracked(gathered.tip)?;
         }
