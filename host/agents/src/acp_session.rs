@@ -1,5 +1,5 @@
-//! A session on an ACP agent. It reaches the agent at its first turn, and again whenever it has lost
-//! its process.
+//! A session on an ACP agent. It connects to the agent at its first turn, and again whenever it has
+//! lost its process.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -22,31 +22,33 @@ use crate::transport::{Agent, Inbox};
 use crate::{loaded_turn, settings};
 
 const AGAIN: &str = include_str!("../prompts/again.md");
-/// How long an owner that is leaving waits for its agent to stop. The turn is continued later.
+/// How long an owner that is shutting down waits for its agent to stop. A resume continues the
+/// turn.
 const LEAVING_WAIT: Duration = Duration::from_secs(2);
 
 pub struct AcpSession {
     pub cleared: Cleared,
     /// Locked while a turn runs.
     state: tokio::sync::Mutex<State>,
-    /// The latest conversation, for those who cannot wait for the turn.
+    /// Handles to the latest conversation, for methods that cannot wait for the lock on `state`.
     latest: parking_lot::Mutex<Option<Latest>>,
 }
 
 struct State {
-    /// How it was to be opened, until its first turn has ended.
+    /// How the session was asked to open. This is reset once a later turn begins.
     opening: Opening,
-    /// It holds earlier turns, so it must never be replaced by a blank session.
+    /// Whether the session holds earlier turns, and so must never be replaced by a blank one.
     has_history: bool,
     is_alone: bool,
     turns: usize,
     conversation: Option<Conversation>,
-    /// Of its confined processes, from the start of a turn until they have been looked over.
+    /// Watches on the session's confined processes, from the start of a turn until `look_over`.
     attendances: Vec<Attendance>,
 }
 
 impl State {
-    /// Undoes what its confined processes should not have written, before anything commits or uses it.
+    /// Undoes what the session's confined processes should not have written, before anything
+    /// commits or uses it.
     async fn look_over(&mut self) {
         while let Some(attendance) = self.attendances.pop() {
             attendance.finish().await;
@@ -77,7 +79,7 @@ impl AcpSession {
         Self { cleared, state: state.into(), latest: Default::default() }
     }
 
-    /// Reaches the agent before any turn, and returns the session's id.
+    /// Opens the session without taking a turn, and returns its id.
     pub async fn connect(&self) -> Result<String, CallError> {
         let mut state = self.state.lock().await;
         match self.conversation(&mut state, &self.cleared.setup).await {
@@ -86,14 +88,15 @@ impl AcpSession {
         }
     }
 
-    /// What became of the turn that a loaded session was last given, once that has ended.
+    /// Waits for the last turn of a loaded session to end, and says what became of it.
     pub async fn loaded_turn(&self) -> Result<LoadedTurn, CallError> {
         let state = self.state.lock().await;
         let conversation = state.conversation.as_ref().ok_or_else(ended)?;
         loaded_turn::outcome(&self.cleared.backend, conversation).await
     }
 
-    /// Asks the agent to end its turn, which may be that of a loaded session, and does not wait.
+    /// Asks the agent to end its turn, which may be a loaded session's last turn. This does not
+    /// wait.
     pub fn ask_to_stop(&self) {
         if let Some((agent, inbox)) = self.live().filter(|(_, inbox)| inbox.is_in_turn()) {
             agent.cancel(&inbox);
@@ -108,7 +111,7 @@ impl AcpSession {
         }
     }
 
-    /// Gets the answer, through crashes and rate limits.
+    /// Gets the answer, retrying after a crash or a rate limit.
     async fn persist(&self, state: &mut State, request: &TurnRequest) -> Result<Value, Stop> {
         let Cleared { backend, ledger, setup, .. } = &self.cleared;
         let (images, meta) = (request.prompt.images.clone(), request.prompt.meta.clone());
@@ -122,7 +125,8 @@ impl AcpSession {
                 self.disconnect(state).await;
             }
             match result {
-                // The process may have died of another session's doing, so this one gets its own.
+                // Another session may have crashed the shared process, so retry on a process that
+                // this session has to itself.
                 Err(
                     Stop::Cut(Cut::Lost(reason))
                     | Stop::Failed(Failure { kind: FailureKind::Crash, message: reason, .. }),
@@ -149,8 +153,8 @@ impl AcpSession {
         let has_history = state.has_history;
         let conversation = self.conversation(state, setup).await?;
         if was_cut_short && conversation.inbox.is_as_loaded() && self.may_rejoin(conversation.agent())
-            // An agent that was killed may not have stored the prompt, and the turn before would
-            // then pass for this one.
+            // A killed agent may not have stored the prompt, and the previous turn's answer would
+            // then be taken for this one's.
             && conversation.inbox.was_last_asked(task.text.trim())
         {
             match loaded_turn::outcome(backend, conversation).await? {
@@ -161,7 +165,7 @@ impl AcpSession {
         }
         let first = match conversation.opened {
             _ if !was_cut_short => None,
-            // For the same reason, a later turn is sent whole.
+            // The agent may not have stored the prompt, so a later turn is sent again in full.
             _ if has_history => Some(Prompt {
                 text: format!("{}\n\n{}", task.text, AGAIN.trim_end()),
                 ..task.clone()
@@ -175,7 +179,7 @@ impl AcpSession {
         conversation.answer(task, first, backoff).await
     }
 
-    /// Whether the agent had the task from an earlier owner, and can say what became of it.
+    /// Whether the agent was given the task in an earlier execution, and can say what became of it.
     fn may_rejoin(&self, agent: &Agent) -> bool {
         let ledger = &self.cleared.ledger;
         !ledger.has_begun()
@@ -190,7 +194,8 @@ impl AcpSession {
         state: &'a mut State,
         setup: &Setup,
     ) -> Result<&'a mut Conversation, Stop> {
-        // Some agents take their schema only when a session opens.
+        // A session is reopened if its schema changes, because some agents take the schema only
+        // when a session opens.
         let is_unfit = |open: &Conversation| match open.agent().stores_sessions() {
             true => !(open.agent().takes_sessions() && open.has_schema_of(setup)),
             false => !open.agent().is_connected(),
@@ -261,7 +266,7 @@ impl AcpSession {
         state.look_over().await;
     }
 
-    /// While a conversation is open.
+    /// The agent and the inbox, if a conversation is open.
     fn live(&self) -> Option<(Arc<Agent>, Arc<Inbox>)> {
         let Latest { agent, inbox, .. } = self.latest.lock().clone()?;
         let agent = agent.upgrade().filter(|agent| agent.is_connected())?;
@@ -339,7 +344,7 @@ impl AgentSession for AcpSession {
         match response["outcome"].as_str() {
             Some("injected") => Ok(Steering::Injected),
             Some("promptRequired") => Ok(Steering::Idle),
-            // The turn ended first, and nobody would receive the answer of the new one.
+            // The turn had ended, so the text began a new one. Nobody would receive its answer.
             Some("startedNewTurn") => {
                 agent.send_cancel(id);
                 Ok(Steering::Idle)

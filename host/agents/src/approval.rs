@@ -1,4 +1,4 @@
-//! Puts in words what a script may ask of an agent only with the user's approval.
+//! Describes, for the user, the things that a script may ask of an agent only with their approval.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -16,12 +16,14 @@ use crate::backend::Backend;
 
 pub struct Command {
     pub program: PathBuf,
-    /// The hash of each file of the project that it names, since an agent may rewrite one.
+    /// The hash of each project file that the command names, since an agent may rewrite such a
+    /// file.
     pub pinned: Vec<(PathBuf, String)>,
     pub lines: Vec<String>,
 }
 
-/// It starts in `folder`, which is the project or a worktree of it.
+/// Finds a command's program, and describes the command for approval. It will start in `folder`,
+/// which is the project or one of its worktrees.
 pub fn describe_command(
     command: &Path,
     args: &[String],
@@ -52,7 +54,8 @@ pub fn describe_command(
     Ok(Command { program, pinned, lines })
 }
 
-/// Of the `_meta` keys that the plugin does not list as harmless, if there are any.
+/// The terms to approve for `_meta` keys that the plugin does not list as harmless, if there are
+/// any.
 pub fn meta_terms(
     backend: &Backend,
     descriptor: &Descriptor,
@@ -74,7 +77,8 @@ pub fn meta_terms(
     (!lines.is_empty()).then(|| Terms::new(subject, lines)).transpose()
 }
 
-/// Under `strict`, of the config options that the plugin does not list as harmless, if there are any.
+/// The terms to approve for config options that the plugin does not list as harmless, if there are
+/// any. Only the strict profile asks for these.
 pub fn option_terms(
     backend: &Backend,
     policy: &Policy,
@@ -90,7 +94,8 @@ pub fn option_terms(
     (!lines.is_empty()).then(|| Terms::new(subject, lines)).transpose()
 }
 
-/// A harmless key stops being so where it would replace the user's own value.
+/// Lists the entries of `meta` that need approval. A harmless key needs it too if it would replace
+/// a value in `users`, the user's own configuration.
 fn privileged(
     meta: &Map<String, Value>,
     users: Option<&Map<String, Value>>,

@@ -14,15 +14,15 @@ use crate::backend::Backend;
 use crate::credentials::{AuthState, Held, methods};
 use crate::failure::cannot;
 
-/// How a login was seen to.
+/// How a login was completed.
 pub enum AuthResolution {
-    /// Outside this program, as with the agent's own login command.
+    /// The user logged in outside this program, for example with the agent's own login command.
     Completed,
-    /// The agent does it, and remembers it.
+    /// The agent performs the login itself, and remembers it.
     AgentLogin,
-    /// Variables for the agent's process.
+    /// The credentials are variables for the agent's process.
     Env(BTreeMap<String, String>),
-    /// The `_meta` of `authenticate`, which each process must be sent.
+    /// The credentials are the `_meta` of `authenticate`, which is sent to each new process.
     Meta(Map<String, Value>),
 }
 
@@ -36,7 +36,7 @@ pub struct Provider {
     pub headers: BTreeMap<String, String>,
 }
 
-/// Takes note of the credentials in a login's `_meta`, each by the names that lead to it.
+/// Registers the credentials in a login's `_meta` as secrets. Each is named by its path of keys.
 fn learn_fields(path: &str, value: &Value) {
     match value {
         Value::String(text) => learn_credential(path, text),
@@ -55,12 +55,13 @@ impl Agents {
         Ok(methods(backend.plugin().await?.descriptor(), Some(lease.agent.initialized())))
     }
 
-    /// Starts nothing.
+    /// The backend's login state, as far as it is known. This starts no process.
     pub fn auth_state(&self, backend: &str) -> Result<AuthState, CallError> {
         Ok(self.backend(backend)?.credentials.held.lock().state)
     }
 
-    /// Sessions that are open go on as they are. Returns whether any process had to be retired.
+    /// Completes a login. Open sessions continue unchanged, and new ones go to new processes.
+    /// Returns whether any process had to be retired.
     pub async fn complete_auth(
         &self,
         backend: &str,
@@ -105,7 +106,7 @@ impl Agents {
         told.map(drop)
     }
 
-    /// ACP's `ProviderInfo`s, which hold no headers.
+    /// Lists the agent's providers as ACP `ProviderInfo` objects, which contain no headers.
     pub async fn providers(&self, backend: &str) -> Result<Value, CallError> {
         let backend = self.backend(backend)?;
         let listed = backend.ask(Some("/providers"), "providers/list", json!({}));

@@ -27,14 +27,14 @@ use crate::shared::{Shared, blocking};
 use crate::tape::Tape;
 use crate::transport::{Agent, Endpoint, Supervision};
 
-/// An agent that must be fetched first gets this many times as long for its handshake.
+/// An agent that must be downloaded first gets this many times as long for its handshake.
 const DOWNLOAD_FACTOR: u32 = 10;
 
 #[derive(Clone, Copy)]
 pub enum Program {
-    /// The user's own.
+    /// A program from the user's configuration or plugins.
     Configured,
-    /// A script's.
+    /// A program that a script declares in `meta.backends`.
     Declared,
     /// An agent that this function starts inside the host, such as the mock.
     InProcess(fn(&Descriptor, &Supervision) -> Endpoint),
@@ -51,14 +51,14 @@ pub enum Placement {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Prompter {
     Host,
-    /// A person's own ACP client, whose agent may start runs like any MCP host.
+    /// A person's own ACP client. Its agent may start runs, like any other MCP host.
     Client,
 }
 
 pub struct Spawned {
     pub endpoint: Endpoint,
     records: Records,
-    /// How many times as long as usual its handshake may take.
+    /// The factor by which the time limit for the agent's handshake is multiplied.
     pub slowness: u32,
 }
 
@@ -70,19 +70,21 @@ pub struct Backend {
     pub origin: Result<Origin, String>,
     pub program: Program,
     plugin: Arc<OnceCell<BackendPlugin>>,
-    /// With none, its processes have the user's rights.
+    /// Where, and under which policy, the processes are confined. If it is `None`, they have the
+    /// user's rights.
     place: Option<(Place, Policy)>,
-    /// What its agent says is recorded on this, or is played from it.
+    /// The tape on which the agent's messages are recorded, or from which they are replayed.
     tape: Option<Tape>,
-    /// Its processes start here, and not in the folder of its configuration.
+    /// If set, processes start here instead of in the folder of the backend's configuration.
     start_folder: Option<PathBuf>,
-    /// With none, its processes are for calls with no limits.
+    /// The plan and the seal that every process gets. If it is `None`, they get the usual plan.
     restraint: Option<Restraint>,
     usual_plan: OnceCell<Process>,
     download_notice: OnceLock<Option<String>>,
-    /// The list of prices in its plugin.
+    /// The price list from the backend's plugin.
     pub prices: OnceLock<Arc<Prices>>,
-    /// Of agents that were not told that forms can be answered, and of those that were.
+    /// Two pools: one of agents that were not told that forms can be answered, and one of agents
+    /// that were.
     pools: [Arc<Pool>; 2],
     initialized: Mutex<Option<Arc<Value>>>,
 }
@@ -147,7 +149,9 @@ impl Backend {
         self.usual_plan.get_or_try_init(|| self.plan(None)).await
     }
 
-    /// An agent loads a project's plugins from the folder that it starts in too.
+    /// Returns a backend whose processes start in `folder` instead of in `project`, because an
+    /// agent also loads plugins from the folder that it starts in. A command with a relative file
+    /// among its arguments is left where it is.
     pub fn started_outside(self: Arc<Self>, project: &Path, folder: &Path) -> Arc<Self> {
         let BackendConfig { command, args, folder: usual, .. } = &self.config;
         let names_a_file =
@@ -158,7 +162,7 @@ impl Backend {
         Arc::new(Self { start_folder: Some(folder.to_owned()), ..self.twin() })
     }
 
-    /// The same plugin and logins, with processes of its own.
+    /// A copy with the same plugin and logins, but with its own processes.
     fn twin(&self) -> Self {
         Self {
             name: self.name.clone(),
@@ -184,12 +188,13 @@ impl Backend {
         self.place.is_some()
     }
 
-    /// The answer to `initialize` of the agent that was last used.
+    /// The `initialize` response of the most recently leased agent.
     pub fn initialized(&self) -> Option<Arc<Value>> {
         self.initialized.lock().clone()
     }
 
-    /// New sessions go to new processes. Returns whether there were any old ones.
+    /// Retires the pooled processes, so that new sessions go to new ones. Returns whether there
+    /// were any.
     pub fn recycle(&self) -> bool {
         self.pools.each_ref().map(|pool| pool.recycle()).contains(&true)
     }
@@ -202,7 +207,8 @@ impl Backend {
         let load = || async {
             let origin = self.origin.clone()?;
             let mut plugin = self.shared.plugins.load(&origin).await?;
-            // A script's backend could hand the user's secrets to its own program.
+            // A script's backend gets none of the plugin's settings, because it could pass the
+            // user's secrets to its own program.
             plugin = match (&origin, self.program) {
                 (Origin::Installed(name, _), Program::Configured | Program::InProcess(_)) => {
                     plugin.configure(name, &self.shared.config)?
@@ -240,21 +246,22 @@ impl Backend {
         self.download_notice.get_or_init(notice).as_deref()
     }
 
-    /// Whether its program is one that its plugin names, and not a wrapper or another agent.
+    /// Whether the program is one that the plugin names, and not a wrapper or another agent.
     pub fn has_known_command(&self, descriptor: &Descriptor) -> bool {
         self.config.command.as_deref().and_then(Path::file_name).is_none_or(|name| {
             descriptor.launch.iter().any(|way| !way.downloads && name == &*way.command)
         })
     }
 
-    /// An agent that its plugin knows to call a provider has tools and instructions of its own.
+    /// Whether the agent sends its own tools and instructions to a model. That is assumed if its
+    /// plugin names a provider and knows its command.
     pub fn has_own_prompt(&self) -> bool {
         self.loaded_plugin().is_some_and(|plugin| {
             !plugin.facts().providers.is_empty() && self.has_known_command(plugin.descriptor())
         })
     }
 
-    /// Those that its agent starts with.
+    /// The environment variables that the agent starts with.
     pub fn variables(&self, descriptor: &Descriptor) -> Variables {
         self.surrounded(descriptor, |around| launch::variables(&self.config, descriptor, around))
     }
@@ -271,7 +278,8 @@ impl Backend {
         })
     }
 
-    /// The agent's folders that its plugin may read. A plugin that was never installed has no grant.
+    /// The agent's folders that its plugin may read. A plugin that was never installed has no
+    /// grant, so it gets only the private folder.
     fn records(&self, launch: Option<&Launch>) -> Records {
         let (config, is_granted) =
             (&self.shared.config, !matches!(self.origin, Ok(Origin::File { .. })));
@@ -310,8 +318,8 @@ impl Backend {
         blocking(move || backend.spawn_blocking(&descriptor, plan.as_ref(), port)).await
     }
 
-    /// Only an agent that the host prompts has a `plan`. `port` is the listener's, which a confined
-    /// agent must be able to reach.
+    /// Starts the agent's process. `plan` is set only if the host prompts the agent. `port` is that
+    /// of the host's MCP listener, which a confined agent must be able to reach.
     fn spawn_blocking(
         &self,
         descriptor: &Descriptor,
@@ -367,7 +375,7 @@ impl Backend {
         })
     }
 
-    /// An agent that has finished its handshake.
+    /// Leases an agent process that has finished its handshake, starting one if needed.
     pub async fn lease(
         self: &Arc<Self>,
         placement: Placement,
@@ -390,7 +398,8 @@ impl Backend {
         self.lease(Placement::Pooled(Lane::Shared), false).await
     }
 
-    /// A request that belongs to no open session, and that the agent must offer if one is named.
+    /// Sends a request that belongs to no session. If `capability` is given, the agent must offer
+    /// it.
     pub async fn ask(
         self: &Arc<Self>,
         capability: Option<&str>,
@@ -427,7 +436,8 @@ impl Backend {
                 serde_json::from_str(&descriptor.client_capabilities).map_err(|error| {
                     format!("its plugin's client capabilities are not valid: {error}")
                 })?;
-            // A handler would act for the agent with the host's own rights.
+            // A confined agent gets no handlers, since they would act for it with the host's
+            // rights.
             let handlers =
                 if backend.is_confined() { Arc::default() } else { shared.handlers.clone() };
             let capabilities = handlers.advertise(capabilities, takes_forms);
@@ -461,7 +471,8 @@ impl Backend {
         .boxed()
     }
 
-    /// Every other call would fail in the same way, so this is thrown and not turned into `null`.
+    /// The error for a backend that cannot start. Every other call would fail in the same way, so
+    /// the script gets an exception and not `null`.
     pub fn unusable(&self, problem: &str) -> WorkflowError {
         let message = format!("backend \"{}\" cannot start: {problem}", self.name);
         WorkflowError::fatal(ErrorCode::AgentExecutionError, message)

@@ -23,7 +23,7 @@ use crate::transport::{Events, Inbox, OpenSession, Response};
 pub struct Attachment {
     open: Mutex<Option<OpenSession>>,
     pub inbox: Arc<Inbox>,
-    /// The `modes`, `models` and `configOptions` that the session last said that it has.
+    /// The `modes`, `models` and `configOptions` that the session last reported.
     pub catalog: Mutex<Map<String, Value>>,
     pub lease: Arc<Lease>,
 }
@@ -33,7 +33,7 @@ impl Attachment {
         Self { open: Mutex::default(), inbox, catalog: Mutex::default(), lease: Arc::new(lease) }
     }
 
-    /// The model that the session says that it is on.
+    /// The model that the session reports that it uses.
     pub fn model(&self) -> Option<String> {
         let catalog = self.catalog.lock();
         let mut options =
@@ -51,7 +51,7 @@ impl Attachment {
 pub struct GatedConnection {
     attachment: Arc<Attachment>,
     gate: Gate,
-    /// This instance of the plugin has asked for its session.
+    /// Whether this instance of the plugin has opened its session.
     has_opened: bool,
     followed: Option<FollowedTurn>,
 }
@@ -114,7 +114,8 @@ impl Connection for GatedConnection {
         let (agent, is_open) = (&lease.agent, open.lock().is_some());
         let response = match purpose {
             Purpose::Configure => agent.request(method, params).await?,
-            // An earlier instance opened it, so the agent need not be able to open it again.
+            // An earlier plugin instance opened the session. Answer from the catalog, since the
+            // agent may be unable to reopen it.
             Purpose::Open if is_open => Ok(Value::Object(catalog.lock().clone())),
             Purpose::Open => {
                 agent.open(method, params, inbox.clone()).await?.map(|(session, response)| {
@@ -152,7 +153,7 @@ impl Connection for GatedConnection {
         let (follower, events) = crate::transport::Follower::new(selectors);
         inbox.begin_turn(Some(follower)).await;
         let mut response = maybe_done(lease.agent.clone().prompt(inbox.clone(), params).boxed());
-        // Polling sends it.
+        // Poll once, which sends the prompt.
         (&mut response).now_or_never();
         self.followed = Some(FollowedTurn { events, response });
         Ok(())
@@ -167,7 +168,7 @@ impl Connection for GatedConnection {
             () = &mut *response => {}
             Some(()) = OptionFuture::from(patience.map(tokio::time::sleep)) => return Ok(Event::Quiet),
         }
-        // All that came before the response is waiting by now.
+        // Deliver the notifications that came before the response first. All are queued by now.
         if let Ok((followed, _)) = events.try_recv() {
             return Ok(Event::Notified(followed));
         }

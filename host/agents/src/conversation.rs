@@ -37,27 +37,28 @@ const CONTINUE: &str = include_str!("../prompts/continue.md");
 const REMIND: &str = include_str!("../prompts/remind.md");
 const REPAIR: &str = include_str!("../prompts/repair.md");
 const HTTP_MCP: &str = "/mcpCapabilities/http";
-/// The extension by which an agent whose MCP servers leak says that the output tool does not.
+/// An extension by which an agent says that the output tool stays private to its session, even
+/// though its other MCP servers leak between sessions.
 const PRIVATE_OUTPUT_TOOL: &str = "privateOutputTool";
 
-/// A session that the policy allows, and what it is given.
+/// A session that has passed the policy, with all that it was granted.
 pub struct Cleared {
     pub backend: Arc<Backend>,
     pub setup: Setup,
-    /// As its plugin is told them.
+    /// The call's limits, in the form that the plugin is given.
     pub limits: Option<Limits>,
     pub run: Option<RunId>,
     pub ledger: Arc<Ledger>,
-    /// What agents call the tools that the host serves, which need no permission.
+    /// The names by which agents refer to the tools that the host serves. Those need no permission.
     pub own_tools: Vec<String>,
-    /// Those of its option values that the policy would refuse as a mode.
+    /// The values of the call's config options that the policy would refuse as a mode.
     pub denied_modes: Vec<String>,
-    /// What the guards of its script's MCP servers report to.
+    /// The overseer to which the guards of the script's MCP servers report.
     pub overseer: Option<Overseer>,
 }
 
 impl Cleared {
-    /// For a session of the host's own, which has no tools or options to check.
+    /// Clears a session that the host itself starts, which has no tools or options to check.
     pub fn plain(
         backend: Arc<Backend>,
         setup: Setup,
@@ -79,18 +80,19 @@ impl Cleared {
     }
 }
 
-/// Dropping it winds its session down.
+/// An open session with its plugin instance. Dropping it winds the session down.
 pub struct Conversation {
     pub opened: Opened,
     pub attachment: Arc<Attachment>,
     pub inbox: Arc<Inbox>,
     pub schema: Option<Arc<Schema>>,
-    /// Its process can serve no other call with a schema until the session has closed.
+    /// Whether the process is reserved, so that it serves no other call with a schema until this
+    /// session has closed.
     pub is_reserved: bool,
     backend: Arc<Backend>,
     ledger: Arc<Ledger>,
-    /// None after a prompt that was abandoned, since an instance cannot be entered again then.
-    /// It is never contended: the lock only lets the rest be shared between threads.
+    /// The plugin instance. It is `None` after an abandoned prompt, since such an instance cannot
+    /// be entered again. The lock is never contended, and only makes the struct `Sync`.
     driver: Mutex<Option<Driver>>,
     /// The prompt that has the driver, until it has ended or been cancelled.
     prompting: Mutex<Option<Prompting>>,
@@ -99,8 +101,8 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    /// `setup` is that of `cleared`, for the turn that comes first. `opening` sees the agent, to
-    /// choose among the ways that it offers.
+    /// Opens a session. `setup` is `cleared.setup` as it applies to the first turn. `opening` is
+    /// given the agent, so that it can choose a way of opening that the agent supports.
     pub async fn open(
         cleared: &Cleared,
         setup: &Setup,
@@ -198,9 +200,9 @@ impl Conversation {
             == setup.schema.as_ref().map(|schema| schema.get())
     }
 
-    /// Makes it ready for another turn, without closing the session. A plugin learns its schema
-    /// when it starts, so a new schema takes a new instance. The agent has already listed the
-    /// output tool with the old one, so the answer then comes as text.
+    /// Prepares for another turn, without closing the session. A plugin learns its schema when it
+    /// starts, so a new schema needs a new instance. The agent has already listed the output tool
+    /// with the old schema, so the answer then comes as text.
     pub async fn prepare(&mut self, cleared: &Cleared, setup: &Setup) -> Result<(), Stop> {
         self.interrupt().await;
         self.stall = stall_limit(setup);
@@ -215,7 +217,7 @@ impl Conversation {
         Ok(())
     }
 
-    /// Ends a turn that is still running. Returns false if the agent has ignored that.
+    /// Cancels a turn that is still running. Returns false if the agent ignored the cancel.
     pub async fn interrupt(&mut self) -> bool {
         let agent = self.agent().clone();
         match self.prompting.get_mut().take() {
@@ -229,8 +231,8 @@ impl Conversation {
         !self.inbox.is_in_turn() || !agent.is_connected()
     }
 
-    /// Returns when the session has closed. If its agent is still at work then, and has no other
-    /// session, this waits for its process to be killed.
+    /// Closes the session and waits until it has closed. If the agent is still at work then, and
+    /// has no other session, this also waits for its process to be killed.
     pub async fn close(mut self) {
         self.interrupt().await;
         let (inbox, agent, exit) =
@@ -242,7 +244,8 @@ impl Conversation {
         }
     }
 
-    /// Gets the answer to `task`. If `first` is given, that is sent in its place.
+    /// Gets the answer to `task`, repairing it if it misses the schema. If `first` is given, it is
+    /// sent instead of `task`.
     pub async fn answer(
         &mut self,
         task: &Prompt,
@@ -254,7 +257,7 @@ impl Conversation {
         loop {
             let answer = match self.send(in_its_place.as_ref().unwrap_or(task)).await {
                 Err(Stop::Failed(failure)) if backoff.wait(&failure, &self.ledger).await => {
-                    // A repair prompt holds all that it needs, and is simply sent again.
+                    // A repair prompt is self-contained, so it is simply sent again.
                     if repairs == 0 {
                         in_its_place = Some(self.continuation(task));
                     }
@@ -288,8 +291,9 @@ impl Conversation {
         }
     }
 
-    /// A session can be on record and never have been sent its task. Told only to continue, its
-    /// agent would answer something, and that would pass for the result.
+    /// The prompt that continues an interrupted turn. It repeats the task unless the session is
+    /// known to have it. An agent that is told only to continue would answer something anyway, and
+    /// that would be taken for the result.
     pub fn continuation(&self, task: &Prompt) -> Prompt {
         if self.ledger.session().is_some_and(|session| session.has_task) {
             return Prompt { meta: task.meta.clone(), ..CONTINUE.trim_end().into() };
@@ -307,7 +311,8 @@ impl Conversation {
             (self.agent().clone(), self.ledger.observer(), turn.content.len());
         let Self { inbox, tool, stall, ledger, driver, prompting, .. } = self;
         let (caps, pricing) = (observer.caps(), ledger.pricing());
-        // A turn that could not be continued is stopped only before it has cost anything.
+        // If the agent cannot reopen a session, a cap stops the turn only before it has cost
+        // anything, because the work could not be resumed.
         let can_stop = agent.stores_sessions();
         if let Some(caps) = caps.filter(|_| can_stop || !ledger.has_begun())
             && let Some(pause) = caps.exhausted(&pricing).now_or_never()
@@ -338,8 +343,8 @@ impl Conversation {
         let (instance, result) = match ended {
             Ok((instance, prompted)) => (instance, prompted.map_err(|cut| blame_size(cut, bytes))?),
             Err(pause) => match running.cancel(&agent).await {
-                // A value is paid for and whole, so it stands. A text may have been cut short, since
-                // some agents end a cancelled turn as if it had gone well.
+                // A structured value is complete and paid for, so it is kept. Text may be cut
+                // short, since some agents end a cancelled turn as if it had succeeded.
                 Some((instance, Ok(Ok(answer)))) if answer.value.is_some() => {
                     (instance, Ok(answer))
                 }
@@ -351,7 +356,7 @@ impl Conversation {
         };
         let result = match (result, tool.as_ref().map(OutputTool::take).unwrap_or_default()) {
             (Ok(answer), (value, _)) => Ok(Answer { value: value.or(answer.value), ..answer }),
-            // The work is done, and only the agent's closing words have failed.
+            // The output tool has a valid answer, so a failure after that is ignored.
             (Err(failure), (value, true))
                 if !matches!(failure.kind, FailureKind::Cancelled | FailureKind::Refusal) =>
             {
@@ -389,7 +394,7 @@ impl Conversation {
         Ok(answer)
     }
 
-    /// A valid answer that the tool has taken, in a turn that never ended.
+    /// The valid answer that the output tool received in a turn that never ended, if there is one.
     pub async fn salvage(&self) -> Option<Value> {
         let answer = Answer { text: String::new(), value: self.tool.as_ref()?.take().0 };
         match self.backend.shared.checker.check(self.schema.as_ref()?, &answer).await.ok()? {
@@ -403,7 +408,8 @@ fn stall_limit(setup: &Setup) -> Option<Duration> {
     setup.stall_ms.map(|millis| Duration::from_millis(millis.get()))
 }
 
-/// The plugin started when it was loaded, so it is not to blame if it cannot start now.
+/// The pause for a plugin that cannot be instantiated. It started when it was loaded, so the cause
+/// must be the machine.
 fn no_room(cut: Cut) -> CallError {
     let message = format!(
         "this machine has no room for another instance of a backend: {cut}. Each takes over 4 GiB of \
@@ -412,7 +418,8 @@ fn no_room(cut: Cut) -> CallError {
     CallError::Paused(Pause::new(PauseReason::HostFault, message))
 }
 
-/// A prompt that is too large for its plugin would be so on every try.
+/// Reports that the prompt is too large if that is why the plugin ran out of memory. The error is
+/// final, since every retry would fail in the same way.
 fn blame_size(cut: Cut, bytes: usize) -> Stop {
     match cut {
         Cut::Trapped(Trap::Memory(limit)) if bytes > limit / PROMPT_COPIES => {
@@ -427,7 +434,7 @@ fn blame_size(cut: Cut, bytes: usize) -> Stop {
     }
 }
 
-/// Finds a process on which the session's MCP servers will reach no other.
+/// Finds a process on which the session's MCP servers cannot leak to another session.
 async fn place(
     backend: &Arc<Backend>,
     setup: &Setup,
@@ -439,7 +446,8 @@ async fn place(
     if is_alone || (leaks && !setup.mcp_servers.is_empty()) {
         return Ok((backend.lease(Placement::Alone, takes_forms).await?, Placement::Alone));
     }
-    // Only a handshake tells whether the agent can reach the tool, and whether its other sessions could.
+    // Only the handshake tells whether the agent can reach the output tool, and whether its other
+    // sessions would see the tool too.
     let must_reserve = |agent: &Value| {
         leaks
             && wants_tool

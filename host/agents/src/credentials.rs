@@ -1,4 +1,5 @@
-//! A backend's logins and providers. Their secrets stay in memory, and each new process is given them.
+//! A backend's logins and providers. Their secrets stay in memory, and each new process is given
+//! them.
 
 use std::collections::BTreeMap;
 
@@ -17,10 +18,10 @@ const MOST_METHODS: usize = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AuthState {
-    /// Nothing is known.
+    /// Nothing is known about the login.
     #[default]
     Unauthenticated,
-    /// No turn has tried them yet.
+    /// Credentials have been supplied, but no turn has tried them yet.
     CredentialsHeld,
     Authenticated,
     AuthRequired,
@@ -47,7 +48,8 @@ impl Credentials {
         launch.env.extend(self.held.lock().env.iter().map(|(k, v)| (k.into(), v.into())));
     }
 
-    /// A process that refuses must not be used, since it would send its requests elsewhere.
+    /// Sends the held login and provider settings to a new process. A process that refuses them
+    /// must not be used, since it would send its model requests to the wrong place.
     pub async fn replay(&self, agent: &Agent) -> Result<(), String> {
         let requests: Vec<_> = {
             let held = self.held.lock();
@@ -70,7 +72,8 @@ impl Credentials {
     }
 }
 
-/// Those that the plugin describes, then any others of the agent's own.
+/// The ways to log in: first the methods that the plugin describes, then any others that the agent
+/// advertises.
 pub fn methods(descriptor: &Descriptor, initialized: Option<&Value>) -> Vec<AuthMethod> {
     let advertised = initialized.and_then(|agent| agent["authMethods"].as_array());
     let advertised = advertised.into_iter().flatten();

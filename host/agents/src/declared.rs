@@ -18,11 +18,11 @@ use crate::registry::Registry;
 
 pub struct Declared {
     pub backend: Arc<Backend>,
-    /// An error means that nobody could approve it as it is.
+    /// What the user must approve. An error means that the declaration cannot be approved as it is.
     pub terms: Result<Terms, WorkflowError>,
 }
 
-/// Leaves out those whose names the host has.
+/// Reads the declared backends, skipping any whose name the host already has.
 pub fn read(
     meta: &Value,
     project: &Path,
@@ -61,7 +61,8 @@ fn origin(config: &BackendConfig, project: &Path, registry: &Registry) -> Result
     }
 }
 
-/// Also pins the command to the program that the terms show.
+/// The terms to approve for a declared backend. This also pins the command in `config` to the
+/// program and the files that the terms show.
 fn terms(
     name: &str,
     config: &mut BackendConfig,

@@ -16,11 +16,11 @@ const MOST_MESSAGE_BYTES: usize = 4000;
 
 /// Why a turn gave no value.
 pub enum Stop {
-    /// The agent failed, as its plugin reads it.
+    /// The agent failed, and its plugin has classified the failure.
     Failed(Failure),
     /// The plugin was cut off in the middle of a step.
     Cut(Cut),
-    /// The host's own verdict, which needs no explaining.
+    /// An error from the host itself, which `explain` passes on unchanged.
     Error(CallError),
 }
 
@@ -56,7 +56,8 @@ impl From<WorkflowError> for Stop {
 }
 
 impl Stop {
-    /// For a request of the host's own, which no plugin has read the answer to.
+    /// Interprets the response to a request that the host sent itself, with no plugin to classify
+    /// errors.
     pub fn of(method: &str, response: Result<Response, Cut>) -> Result<Value, Self> {
         response?.map_err(|error| {
             let is_login = error.code == acp::ErrorCode::AUTH_REQUIRED;

@@ -12,18 +12,20 @@ pub enum Purpose {
 
 pub struct Gate {
     pub cwd: String,
-    /// The lists that it may send: with the output tool's server, and without.
+    /// The two lists of MCP servers that the plugin may send: with and without the output tool's.
     pub mcp_servers: [Value; 2],
     pub reopen: Option<String>,
     pub may_fork: bool,
-    /// The call's mode, by whichever option the script gave it.
+    /// The modes that the plugin may set: the call's own, by whichever option it was given, and any
+    /// narrower ones.
     pub modes: Vec<String>,
     /// The ids of the config options that set the mode.
     pub mode_options: Vec<String>,
 }
 
 impl Gate {
-    /// `session` is the id of the session that the plugin has opened.
+    /// Checks one request. `session` is the id of the session that the plugin has opened, if it
+    /// has.
     pub fn check(
         &self,
         session: Option<&str>,

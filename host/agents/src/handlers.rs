@@ -1,6 +1,7 @@
 //! What a program that embeds the agents may do for them: read and write files, and run commands.
 //!
-//! With no handlers, agents use their own tools. A handler confines what it is asked for itself.
+//! With no handlers, agents use their own tools. The host does not confine a handler, so each must
+//! check the requests that it gets.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-/// Exactly what is here is advertised to agents.
+/// The embedding program's handlers. Agents are told of exactly the capabilities that are set here.
 #[derive(Clone, Default)]
 pub struct Handlers {
     pub reader: Option<Arc<dyn Handler>>,
@@ -38,7 +39,8 @@ pub struct SessionContext {
 
 #[async_trait]
 pub trait Handler: Send + Sync {
-    /// The params and the result are ACP's. The agent is told an error's text.
+    /// Handles one request, with params and a result as ACP defines them. The text of an error is
+    /// sent to the agent.
     async fn handle(
         &self,
         method: &str,
@@ -64,7 +66,7 @@ impl Handlers {
                 plugins.insert(name.to_owned(), value);
             }
         }
-        // With this, an agent names the whole command, and not only its arguments.
+        // With this flag, an agent gives its whole login command, and not only the arguments.
         if self.terminal_login
             && let Some(meta) = plugins.entry("_meta").or_insert(json!({})).as_object_mut()
         {

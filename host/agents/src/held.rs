@@ -17,8 +17,8 @@ use crate::scope::Scope;
 use crate::scoped_session::ScopedSession;
 use crate::supervised::SupervisedSession;
 
-/// Longer than an agent that ignores a cancel lasts. It matters only to a program that cancels a turn
-/// while it is not polling it.
+/// How long `cancel` waits for the turn to end. This exceeds the time that an agent gets to obey a
+/// cancel, so it is reached only if the program is not polling the turn.
 const CANCEL_WAIT: Duration = Duration::from_secs(15);
 
 /// One turn in a new session, which is closed afterwards.
@@ -39,11 +39,11 @@ pub struct HeldSession {
     id: String,
     setup: Setup,
     observer: Arc<dyn CallObserver>,
-    /// Empty once it has ended.
+    /// `None` once the session has ended.
     sessions: Mutex<Option<Sessions>>,
     /// Held while a turn runs.
     turn: tokio::sync::Mutex<()>,
-    /// Of the latest turn.
+    /// Cancels the latest turn.
     cancelled: Mutex<CancellationToken>,
 }
 
@@ -54,7 +54,7 @@ struct Sessions {
     scoped: Arc<ScopedSession>,
 }
 
-/// Ends the session, unless it is forgotten.
+/// Ends the session when dropped. `prompt` disarms it with `mem::forget`.
 struct EndOnDrop<'a>(&'a HeldSession);
 
 impl Drop for EndOnDrop<'_> {

@@ -24,15 +24,16 @@ use crate::transport::Ledger;
 
 const BETWEEN_PROGRESS: Duration = Duration::from_secs(10);
 
-/// Dropping it ends the calls that are running.
+/// The server of a session's host tools. Dropping it ends the tool calls that are running.
 pub struct HostTools {
-    /// What agents call them. They need no permission.
+    /// The names by which agents refer to these tools, which need no permission.
     pub names: Vec<String>,
     _served: Served,
     _ending: DropGuard,
 }
 
-/// By the name that agents see. Models' APIs allow no `.` in one.
+/// The tools, by the names that agents see. Those have `_` for `.`, which models' APIs do not
+/// allow.
 type Offered = BTreeMap<String, ToolSpec>;
 
 impl HostTools {
@@ -44,7 +45,8 @@ impl HostTools {
                 kind: Some(ErrorKind::BadCall),
                 ..error
             })?;
-            // These need no permission, so the one that writes is offered only by its full name.
+            // Host tools need no permission, so the tool that writes files is offered only if the
+            // script gives its full name.
             let specs =
                 specs.into_iter().filter(|spec| spec.name != WRITE_TOOL || name == WRITE_TOOL);
             offered.extend(specs.map(|spec| (spec.name.replace('.', "_"), spec)));
@@ -52,7 +54,7 @@ impl HostTools {
         Ok(offered)
     }
 
-    /// Adds the server to `setup`.
+    /// Starts the server, and adds it to the MCP servers in `setup`.
     pub async fn serve(
         backend: &Backend,
         runner: Arc<dyn ToolRunner>,
@@ -105,7 +107,7 @@ impl ServerHandler for Handler {
     ) -> Result<ListToolsResult, ErrorData> {
         let tool = |(name, spec): (&String, &ToolSpec)| {
             let tool = Tool::new(name.clone(), spec.description.clone(), spec.input_schema.clone());
-            // An agent that is held to reading refuses any tool that does not say this.
+            // An agent in read-only mode refuses any tool that is not marked as read-only.
             match self.is_read_only {
                 true => tool.annotate(ToolAnnotations::new().read_only(true)),
                 false => tool,
@@ -148,7 +150,8 @@ impl ServerHandler for Handler {
     }
 }
 
-/// Some agents give up on a tool that has shown no progress for a minute.
+/// Sends progress notifications for ever, because some agents give up on a tool that has shown no
+/// progress for a minute.
 async fn keep_waiting(context: &RequestContext<RoleServer>) -> Infallible {
     let Some(token) = context.meta.get_progress_token() else {
         return std::future::pending().await;

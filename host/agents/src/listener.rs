@@ -23,7 +23,7 @@ use tokio::sync::OnceCell;
 use crate::transport::Supervision;
 
 type Service = Box<dyn Fn(Request) -> BoxFuture<'static, Response> + Send>;
-/// By the path of each one's URL.
+/// The MCP services, by the path of their URLs.
 type Services = Arc<Mutex<HashMap<String, Service>>>;
 
 pub struct Listener {
@@ -41,7 +41,7 @@ pub struct Served {
 }
 
 impl Listener {
-    /// It listens from its first use.
+    /// Makes a listener, which binds its port on first use.
     pub fn new(supervision: Supervision, most_request_bytes: usize) -> Self {
         Self { supervision, most_request_bytes, port: OnceCell::new(), services: Arc::default() }
     }
@@ -60,7 +60,8 @@ impl Listener {
         })
     }
 
-    /// The name gets a number if one of the `others` has it.
+    /// Serves `handler` under a new token. If one of the `others` already has `name`, a number is
+    /// appended.
     pub async fn serve(
         &self,
         name: &str,
@@ -106,7 +107,7 @@ pub fn server_info() -> ServerConfig {
 }
 
 impl Served {
-    /// The forms that agents name one of its tools in.
+    /// The names by which different agents refer to one of this server's tools.
     pub fn names_of(&self, tool: &str) -> [String; 4] {
         let server = self.server.name();
         [

@@ -1,8 +1,9 @@
 //! Finds out what became of the turn that a loaded session was last given.
 //!
-//! An agent with the `_session/loaded_turn` extension says. Any other is watched for a moment: if
-//! it goes on sending, the turn still runs. If not, the turn had finished only if the history ends
-//! in the agent's message, and the plugin says that this agent stores no message in part.
+//! An agent with the `_session/loaded_turn` extension is asked. Any other agent is watched for a
+//! moment, and if it keeps sending, the turn is still running. Otherwise the turn counts as
+//! finished only if the history ends in a message of the agent's, and the plugin says that this
+//! agent never stores a partial message.
 
 use agentprism_core::agent::{CallError, LoadedTurn};
 use agentprism_core::{ErrorCode, WorkflowError};
@@ -36,7 +37,7 @@ pub async fn outcome(backend: &Backend, session: &Conversation) -> Result<Loaded
         ending = timeout(limits.loaded_turn_wait(), inbox.loaded_turn_ends()) => ending,
         _ = agent.lost() => return Ok(LoadedTurn::Interrupted),
     };
-    // An agent that never says that the turn has ended is asked about it again.
+    // If the agent has not announced the end in time, ask it again.
     let Ok(ending) = ending else { return Box::pin(outcome(backend, session)).await };
     if !ending["error"].is_null() {
         let message = format!("backend \"{}\": the turn failed: {}", backend.name, ending["error"]);

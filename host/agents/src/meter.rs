@@ -19,7 +19,8 @@ pub struct Meter {
     pub observer: Arc<dyn CallObserver>,
     pub price: Option<Price>,
     pub seen: Mutex<Spend>,
-    /// A session keeps its last observer, and must not keep the pass with it.
+    /// This is weak because a session keeps its last observer, and must not keep the pass alive
+    /// too.
     pub pass: Weak<Pass>,
 }
 

@@ -23,7 +23,7 @@ use crate::schema::{Schema, Verdict};
 pub const NAME: &str = "StructuredOutput";
 pub const SERVER_NAME: &str = "structured_output";
 const DESCRIPTION: &str = "Gives your final answer. Call it once, when the task is done.";
-/// Invalid inputs for one answer.
+/// How many invalid inputs an agent may give for one answer before the turn fails.
 const MOST_MISSES: usize = 15;
 
 /// One session's tool.
@@ -34,7 +34,7 @@ pub struct OutputTool {
 
 #[derive(Clone, Default)]
 pub struct Received {
-    /// JSON: the last valid input, or else the last one.
+    /// The last valid input as JSON, or the last input if none was valid.
     pub input: String,
     is_valid: bool,
     /// How many inputs were invalid, and what was wrong with the last.
@@ -56,7 +56,7 @@ impl OutputTool {
         })
     }
 
-    /// Before each new task.
+    /// Forgets what was received. Call this before each new task.
     pub fn reset(&self) {
         self.received.send_replace(Received::default());
     }
@@ -65,7 +65,7 @@ impl OutputTool {
         self.received.borrow().is_valid
     }
 
-    /// The turn's input, and whether it is valid.
+    /// Takes the input that was received in this turn, with whether it is valid.
     pub fn take(&self) -> (Option<String>, bool) {
         let mut taken = Default::default();
         self.received.send_modify(|received| {
@@ -78,7 +78,7 @@ impl OutputTool {
         taken
     }
 
-    /// Returns if the agent keeps missing the schema.
+    /// Completes once the agent has missed the schema `MOST_MISSES` times with no valid answer.
     pub async fn exhausted(&self) -> Received {
         let mut received = self.received.subscribe();
         let exhausted = received.wait_for(|seen| seen.count >= MOST_MISSES && !seen.is_valid).await;
@@ -103,7 +103,7 @@ impl ServerHandler for Handler {
         _request: Option<PaginatedRequestParams>,
         _context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        // Agents ask no reviewer, human or model, about a tool that changes nothing.
+        // Agents ask neither a person nor a model to approve a tool that is marked as read-only.
         let tool = Tool::new(NAME, DESCRIPTION, self.schema.as_object.clone());
         Ok(ListToolsResult::with_all_items(vec![
             tool.annotate(ToolAnnotations::new().read_only(true)),

@@ -18,7 +18,7 @@ use crate::records::PRIVATE;
 pub struct Restraint {
     pub process: Process,
     pub seal: Option<Seal>,
-    /// The run within which they may start runs.
+    /// The run within which the agents may start nested runs.
     pub run: Option<RunId>,
 }
 

@@ -1,8 +1,9 @@
 //! The long-lived processes of one backend, which its sessions share.
 //!
-//! Some agents show one session's MCP servers to the others, even after it has closed. So a process
-//! that is given the output tool serves one such call at a time, and no other kind of call again.
-//! The pool grows past its size for these, and sheds the surplus when it has been idle.
+//! Some agents show one session's MCP servers to other sessions, even after it has closed. So a
+//! process that is given the output tool becomes reserved: it serves one such call at a time, and
+//! never again any other kind. The pool grows past its size for these calls, and ends the surplus
+//! processes once they have been idle.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,8 +38,8 @@ struct State {
 }
 
 struct Slot {
-    /// All who want a process while it starts wait for the same handshake. Each holds a clone of
-    /// the `Arc`, so its count gives the load.
+    /// Everyone who wants the process while it starts waits for the same handshake. Each lease
+    /// holds a clone of the `Arc`, so its count gives the load.
     process: Arc<Shared<Starting>>,
     lane: Lane,
     busy_at: Instant,
@@ -95,12 +96,12 @@ impl Pool {
         Ok(Lease { agent: started.await?, _claim: Some(claim) })
     }
 
-    /// Each process ends when its sessions have. Returns whether there were any.
+    /// Empties the pool. Each process ends once its sessions have. Returns whether there were any.
     pub fn recycle(&self) -> bool {
         !std::mem::take(&mut self.state.lock().slots).is_empty()
     }
 
-    /// An idle process, else a new one if there is room, else the least busy.
+    /// Picks an idle process, or else starts one if there is room, or else picks the least busy.
     fn choose(&self, lane: Lane, start: impl FnOnce() -> Starting) -> Arc<Shared<Starting>> {
         let slots = &mut self.state.lock().slots;
         slots.retain(Slot::is_usable);
@@ -129,7 +130,7 @@ impl Pool {
         }
     }
 
-    /// Lets go of processes that take no sessions, and sees that any surplus is reaped.
+    /// Drops the processes that no longer take sessions, and starts reaping if there is a surplus.
     fn tidy(self: &Arc<Self>) {
         let mut state = self.state.lock();
         state.slots.retain(Slot::is_usable);
@@ -143,7 +144,7 @@ impl Pool {
         }
     }
 
-    /// Returns whether there is still a surplus.
+    /// Drops surplus processes that have been idle long enough. Returns whether a surplus remains.
     fn reap(&self) -> bool {
         let mut state = self.state.lock();
         state.slots.sort_by_key(|slot| slot.lane == Lane::Shared);

@@ -1,7 +1,7 @@
-//! One call of a plugin's `prompt`, which outlives its caller's wait for it.
+//! One call of a plugin's `prompt`, which keeps its state even if the caller stops waiting.
 //!
-//! An agent says what a turn used as the turn ends, and that holds for a cancelled one too. So a
-//! plugin that follows its turn is run to the end of it, though nobody wants the answer.
+//! An agent reports a turn's usage as the turn ends, even if it was cancelled. So a plugin that
+//! follows its turn is run to the end of it, although nobody wants the answer.
 
 use std::sync::Arc;
 
@@ -27,12 +27,14 @@ impl Prompting {
         Self { call: call.boxed(), inbox }
     }
 
-    /// It is safe to drop, and must not be called again once it has returned.
+    /// Waits for the prompt to end. This is cancel-safe, but must not be called again once it has
+    /// returned.
     pub async fn ended(&mut self) -> (Driver, Prompted) {
         (&mut self.call).await
     }
 
-    /// Cancels the turn. There is nothing if it had not begun, or the agent has ignored the cancel.
+    /// Cancels the turn and waits for its end. Returns `None` if the prompt was not yet sent, or
+    /// the agent ignored the cancel.
     pub async fn cancel(mut self, agent: &Agent) -> Option<(Driver, Prompted)> {
         let inbox = self.inbox.clone();
         if !inbox.has_been_prompted() {

@@ -1,4 +1,5 @@
-//! What a confined agent is given: its backend's `permissions`, and what its plugin says that it needs.
+//! What a confined agent is given: its backend's `permissions`, and what its plugin says that it
+//! needs.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -17,14 +18,15 @@ const MOST_SETTINGS_BYTES: usize = 4 << 20;
 
 pub struct Reach {
     pub permissions: Permissions,
-    /// The paths that it must not change.
+    /// The paths of the agent's own settings, which it must not change.
     pub settings: Vec<String>,
-    /// Those of the user's base URLs.
+    /// The hosts of the base URLs that the user has configured.
     pub configured_hosts: Vec<HostPattern>,
 }
 
 impl Backend {
-    /// A script's backend has only what its approval showed, whatever its plugin asks for.
+    /// The plugin's facts, if the backend is the user's own. A script's backend gets only what its
+    /// approval showed, whatever its plugin asks for.
     pub fn granted_facts(&self) -> Option<&Facts> {
         self.loaded_plugin()
             .map(|it| it.facts())
@@ -44,8 +46,8 @@ impl Backend {
         all.filter(move |provider| provider.when_set.as_ref().is_none_or(is_on))
     }
 
-    /// Its `permissions`, with the variables that its plugin adds. [`Self::reach`] adds the paths and
-    /// the hosts, which depend on those variables.
+    /// The backend's `permissions`, plus the variables that its plugin needs. [`Self::reach`] adds
+    /// the paths and the hosts, which depend on those variables.
     pub fn visible_variables(&self, descriptor: &Descriptor) -> Permissions {
         let mut permissions = self.config.permissions.clone().unwrap_or_else(Permissions::usual);
         if self.granted_facts().is_some() {
@@ -55,7 +57,7 @@ impl Backend {
         permissions
     }
 
-    /// This reads files.
+    /// Works out all that the confined agent may reach. This reads files.
     pub fn reach(&self, descriptor: &Descriptor, policy: &Policy) -> Reach {
         let (mut permissions, needs) = (self.visible_variables(descriptor), &descriptor.needs);
         let (variables, home) = (self.variables(descriptor), &self.shared.config.home);
@@ -79,13 +81,13 @@ impl Backend {
         for BaseUrlFile { path, key, blank } in &facts.base_url_files {
             let Some(file) = launch::locate(path, &variables, home) else { continue };
             if let Some(text) = blank {
-                // If this fails, it exists, or else the agent cannot make it either.
+                // Errors are ignored: either the file exists, or the agent cannot create it either.
                 let _ = file.parent().map(fs::create_dir_all);
                 let _ =
                     fs::File::create_new(&file).and_then(|mut new| new.write_all(text.as_bytes()));
             }
             urls.extend(values_in(&file, key));
-            // The agent could otherwise choose the hosts of its next process.
+            // Protect the file, or the agent could choose which hosts its next process may reach.
             permissions.deny_write.push(file.as_path().into());
         }
         let configured_hosts: Vec<_> =
@@ -104,7 +106,7 @@ impl Backend {
         Reach { permissions, settings, configured_hosts }
     }
 
-    /// Why its agent could not reach a model, if that is sure or likely.
+    /// Says why the agent cannot reach a model, if its network is closed.
     pub fn lacks_network(&self, reach: &Reach, policy: &Policy) -> Option<String> {
         let is_closed = policy.limit_network(reach.permissions.network.clone()).is_closed();
         let cause = match reach.permissions.network.is_closed() {
@@ -118,7 +120,8 @@ impl Backend {
     }
 }
 
-/// One pattern serves JSON, JSON with comments, and TOML.
+/// The string values of `key` in a settings file. One pattern covers JSON, JSON with comments, and
+/// TOML.
 fn values_in(file: &Path, key: &str) -> Vec<String> {
     let pattern = format!(r#"\b{}["']?\s*[:=]\s*["']([^"']+)["']"#, regex::escape(key));
     let (Ok(text), Ok(pattern)) = (file::read(file, MOST_SETTINGS_BYTES), Regex::new(&pattern))

@@ -7,17 +7,18 @@ use std::path::{Component, Path, PathBuf};
 use agentprism_core::paths;
 use agentprism_sandbox::backend::Cut;
 
-/// What a plugin writes for the folder that is one process's own.
+/// The placeholder by which a plugin refers to a process's private folder.
 pub const PRIVATE: &str = "${PRIVATE}";
 const MOST_READ_BYTES: u32 = 1 << 20;
 const MOST_NAMES: usize = 50_000;
 
-/// Each folder as the plugin writes it, and where that is, if anywhere.
+/// Each folder as the plugin names it, with its real path if it has one.
 #[derive(Clone, Default)]
 pub struct Records(pub Vec<(String, Option<PathBuf>)>);
 
 impl Records {
-    /// There is nothing where a link leads out of the folder.
+    /// Resolves a path that the plugin gave. Returns `None` if its folder has no real path, or if a
+    /// symlink leads out of the folder.
     fn locate(&self, given: &str) -> Result<Option<PathBuf>, Cut> {
         let inside = self.0.iter().find_map(|(name, folder)| {
             let rest = Path::new(given).strip_prefix(name).ok()?;
@@ -45,7 +46,7 @@ impl Records {
     pub fn read(&self, file: &str, offset: u64, most: u32) -> Result<Vec<u8>, Cut> {
         let mut bytes = Vec::new();
         if let Some(path) = self.locate(file)?.filter(|path| path.is_file()) {
-            // What cannot be read is as good as missing.
+            // A file that cannot be read is treated as missing.
             let _ = File::open(path).and_then(|mut file| {
                 file.seek(SeekFrom::Start(offset))?;
                 file.take(most.min(MOST_READ_BYTES).into()).read_to_end(&mut bytes)

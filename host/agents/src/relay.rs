@@ -17,24 +17,27 @@ use crate::transport::{Endpoint, wire};
 const MOST_WAITING_MESSAGES: usize = 16;
 const UNREAD_WAIT: Duration = Duration::from_secs(10);
 
-/// A process of its own, which has had no handshake. It ends when either channel is closed.
+/// Channels to a new agent process, which has had no handshake. The process ends when either
+/// channel is closed.
 pub struct Relay {
-    /// One message each, on one line.
+    /// Each item is one message, on one line.
     pub input: mpsc::Sender<String>,
     pub output: mpsc::Receiver<String>,
-    /// How the process ended, and the last that it wrote outside the protocol.
+    /// How the process ended, with its last output outside the protocol.
     pub ending: oneshot::Receiver<String>,
     /// How long its handshake may take.
     pub handshake: Duration,
 }
 
 impl Agents {
-    /// The policy of `project` decides whether it may start, and how it is confined.
+    /// Starts a backend's agent. The policy of `project` decides whether it may start, and how it
+    /// is confined.
     pub async fn relay(&self, backend: &str, project: &Path) -> Result<Relay, CallError> {
         Self::relay_in(&self.scope_of(project)?, backend, true).await
     }
 
-    /// One that is only looked at, and the empty folder for its session. Nothing is downloaded.
+    /// Starts an agent only to inspect it, away from the project. Also returns the empty folder in
+    /// which to open its session. Nothing is downloaded.
     pub async fn relay_apart(
         &self,
         backend: &str,
@@ -73,8 +76,9 @@ impl Agents {
     }
 }
 
-/// For a write that the agent does not read. With a full queue, the caller cannot even see its own
-/// client leave.
+/// Completes when a write that the agent is not reading should be abandoned: the caller has closed
+/// the queue, or the queue is full. A caller that is blocked on a full queue cannot even see its
+/// own client leave.
 async fn given_up(to_agent: &mpsc::Receiver<String>) {
     loop {
         tokio::time::sleep(UNREAD_WAIT).await;
@@ -84,7 +88,8 @@ async fn given_up(to_agent: &mpsc::Receiver<String>) {
     }
 }
 
-/// When `to_agent` ends, the agent still has the guard's time in which to answer.
+/// Carries messages both ways, and returns how the process ended. When `to_agent` closes, the agent
+/// can still answer during the guard's grace period.
 async fn carry(
     Endpoint { mut input, output, process, diagnostics }: Endpoint,
     mut to_agent: mpsc::Receiver<String>,

@@ -1,4 +1,5 @@
-//! The agents of one run, under its policy: which backend a call gets, and what it needs approval for.
+//! The agents of one run, under its policy: which backend a call gets, and what it needs approval
+//! for.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -28,29 +29,30 @@ use crate::restraint;
 use crate::script_servers::{self, ScriptServer, Starter};
 use crate::shared::blocking;
 
-/// How many sets of limits keep their idle processes.
+/// How many restrained backends are cached, each with its idle processes.
 const MOST_RESTRAINED: usize = 8;
 
-/// Its confined processes end when it is dropped.
+/// The backends of one run or REPL request. Its confined processes end when it is dropped.
 pub struct Scope {
     pub consent: Consent,
-    /// Its requests come from the user's own program and not from a script, so they need no approval.
+    /// Whether requests come from the user's own program and not from a script, and so need no
+    /// approval.
     pub is_trusted: bool,
     pub(crate) registry: Arc<Registry>,
     pub(crate) project: PathBuf,
     /// The real project, if `project` only stands in for it.
     avoided: Option<PathBuf>,
     declared: BTreeMap<String, Declared>,
-    /// The names of those and of the user's own, as they were when it was made.
+    /// The names of the declared backends and of the user's own, as of when the scope was made.
     backends: Vec<String>,
     tools: Option<Arc<dyn ToolRunner>>,
     confined: Mutex<BTreeMap<String, Arc<Backend>>>,
-    /// Each with the backend that it was made from. The latest to be used is last.
+    /// Pairs of an original backend and its restrained copy, with the most recently used last.
     restrained: Mutex<Vec<(Arc<Backend>, Arc<Backend>)>>,
 }
 
 impl Agents {
-    /// `meta` is the script's. This reads files.
+    /// Makes the scope for a script with this `meta`. This reads files.
     pub fn scope(
         &self,
         project: PathBuf,
@@ -75,7 +77,7 @@ impl Agents {
         })
     }
 
-    /// For work that belongs to no run, whose folder counts as its project.
+    /// Makes a trusted scope for work that belongs to no run, with `folder` as its project.
     pub fn scope_of(&self, folder: &Path) -> Result<Scope, WorkflowError> {
         let (config, project) = (&self.registry.shared.config, paths::resolve(folder));
         let policy = config
@@ -88,13 +90,13 @@ impl Agents {
 }
 
 impl Scope {
-    /// The same policy, with an empty folder for a project. An agent starts the servers and hooks
-    /// that a project's files name as soon as a session opens there, before any prompt.
+    /// Keeps the policy, but replaces the project with an empty folder. An agent starts the servers
+    /// and hooks that a project's files name as soon as a session opens there, before any prompt.
     pub(crate) fn apart(self) -> Self {
         let config = &self.registry.shared.config;
-        // A confined agent can read nothing in the cache itself.
+        // The folder is beside the cache, because a confined agent can read nothing inside it.
         let empty = paths::resolve(&config.cache_dir.with_file_name("agentprism-empty"));
-        // Agents look in a folder's parents too.
+        // The folder must not be inside the project, because agents also look in parent folders.
         let is_within =
             empty.starts_with(&self.project) && self.project != paths::resolve(&config.home);
         let project = match !is_within && std::fs::create_dir_all(&empty).is_ok() {
@@ -104,7 +106,7 @@ impl Scope {
         Self { project, avoided: Some(self.project), confined: Mutex::default(), ..self }
     }
 
-    /// Of the backends that the script declares.
+    /// The terms to approve for the backends that the script declares.
     pub fn terms(&self) -> Result<Vec<Terms>, WorkflowError> {
         let allowed = |(name, declared): (&String, &Declared)| {
             self.consent.policy.check_backend(name).map_err(|denial| denial.error())?;
@@ -125,13 +127,15 @@ impl Scope {
         Place { project: Some(self.project.clone()), worktree: worktree.cloned() }
     }
 
-    /// The policy for a worktree's folder was checked on the folder that it was made from.
+    /// Checks a call's backend and folder against the policy. A worktree's folder is not checked,
+    /// because the folder that it was made from already was.
     fn check_call(&self, setup: &Setup, worktree: Option<&Worktree>) -> Result<(), Decision> {
         let cwd = worktree.is_none().then_some(&*setup.cwd);
         self.consent.policy.check_call(&setup.backend, cwd, &self.project)
     }
 
-    /// A call in a worktree gets processes of its own, which can write only there. This reads files.
+    /// The backend for a call, once it has passed the policy. A confined call in a worktree gets
+    /// its own processes, which can write only there. This reads files.
     pub(crate) fn backend(
         &self,
         setup: &Setup,
@@ -163,8 +167,8 @@ impl Scope {
         })
     }
 
-    /// The backend whose processes hold a session to its limits. Only a session with no limits is told
-    /// its run's id, which lets its agent start runs within that one.
+    /// Returns the backend whose processes enforce a session's limits. Only a session with no
+    /// limits is told its run's id, which lets its agent start nested runs.
     pub(crate) async fn restrain(
         &self,
         backend: Arc<Backend>,
@@ -212,7 +216,8 @@ impl Scope {
         }
     }
 
-    /// As much of the check as starts nothing. What would need approval is a warning.
+    /// Checks a call for a mock run, as far as that is possible without starting a process.
+    /// Anything that would need approval becomes a warning.
     pub(crate) async fn rehearse(
         self: &Arc<Self>,
         TurnRequest { setup, prompt, .. }: &TurnRequest,
@@ -221,7 +226,8 @@ impl Scope {
         let policy = &self.consent.policy;
         let has_meta = !(setup.meta.is_empty() && prompt.meta.is_empty());
         let needs_plugin = policy.is_strict() || policy.modes.is_some() || has_meta;
-        // Most calls have nothing that a file could decide, and a rehearsal makes thousands.
+        // Use a blocking thread only if a file must be read, since a mock run can make thousands of
+        // calls.
         let (allowed, backend, terms) = if needs_plugin || !setup.mcp_servers.is_empty() {
             let (scope, setup) = (self.clone(), setup.clone());
             let read = blocking(move || {
@@ -252,7 +258,7 @@ impl Scope {
         Ok(())
     }
 
-    /// Has the plugin plan for a call's limits, only to see whether it refuses them.
+    /// Asks the plugin to plan for a call's limits, only to see whether it refuses them.
     pub(crate) async fn plan_for(self: Arc<Self>, setup: &Setup) -> Result<(), WorkflowError> {
         if let Some(limits) =
             restraint::limits_of(setup).await.filter(|_| !self.declares(&setup.backend))
@@ -263,7 +269,7 @@ impl Scope {
         Ok(())
     }
 
-    /// What a real run would say to these terms, unless it would grant them.
+    /// The warning for terms that a real run would not grant, or `None` if it would grant them.
     pub fn foresee(&self, terms: Result<Vec<Terms>, WorkflowError>) -> Option<String> {
         match terms.map(|terms| self.consent.check(terms)) {
             Ok(Ok(_)) => None,
@@ -296,8 +302,8 @@ impl Scope {
             .ok_or_else(|| WorkflowError::invalid("only a run or a REPL can have `hostTools`"))
     }
 
-    /// Only the agent knows which of its options set the mode. So this returns the values of
-    /// options that must not turn out to.
+    /// Checks the call's mode against the policy. Only the agent knows which other options set the
+    /// mode, so this also returns the option values that would be denied as a mode.
     pub(crate) fn check_modes(
         &self,
         setup: &Setup,

@@ -1,5 +1,5 @@
-//! Opens a session within a scope. It passes the policy here before anything starts, and so does each
-//! later prompt.
+//! Opens a session within a scope. The session must pass the policy here before anything starts,
+//! and so must each later prompt.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ use crate::transport::Ledger;
 
 struct Checked {
     backend: Arc<Backend>,
-    /// With its MCP servers as they will be started.
+    /// The call's setup, with its MCP servers as they will be started.
     setup: Setup,
     denied_modes: Vec<String>,
     overseer: Option<Overseer>,
@@ -52,7 +52,8 @@ impl Scope {
             let (scope, setup, its_plan) = (self.clone(), first.setup.clone(), plan.clone());
             let prompt = Prompt { meta: first.prompt.meta.clone(), ..Prompt::default() };
             let observer = observer.clone();
-            // Once the plugin is loaded, a call makes only one trip to a thread that may block.
+            // Both steps share one blocking task. If the plugin is not yet loaded, it is loaded
+            // below and the loop runs again.
             let step = blocking(move || {
                 let backend = scope.backend(&setup, its_plan.worktree.as_ref(), &*observer);
                 let backend =
@@ -117,7 +118,7 @@ impl Scope {
         if backend.is_confined() {
             let (reach, config) = (backend.reach(descriptor, policy), &backend.shared.config);
             let subject = format!("backend {}", quoted(&backend.name));
-            // An agent whose plugin knows no provider may have its model within itself.
+            // If the plugin knows no provider, the agent may have a local model, so only warn.
             let has_provider =
                 backend.loaded_plugin().is_some_and(|it| !it.facts().providers.is_empty());
             match backend.lacks_network(&reach, policy) {
@@ -144,7 +145,8 @@ impl Scope {
             }
         }
         if !self.is_trusted {
-            // The guard of a server that a confined agent starts is inside, and cannot reach an overseer.
+            // A confined agent starts its servers' guards inside its confinement, where they cannot
+            // reach an overseer.
             if network.is_none() && !setup.mcp_servers.is_empty() {
                 let started = Overseer::start("an MCP server of the script's".to_owned());
                 overseer = Some(started.map_err(|error| backend.unusable(&error.to_string()))?);
@@ -166,8 +168,9 @@ impl Scope {
     }
 }
 
-/// Landlock, which stands in for namespaces, keeps an agent from making its own sandbox. Each of its
-/// commands would fail, in a call that completes.
+/// Fails if confinement would break the agent's own sandbox. Landlock, which stands in for
+/// namespaces, keeps an agent from making one. Every command would then fail, although the call
+/// would complete.
 async fn check_own_sandbox(backend: &Backend, setup: &Setup) -> Result<(), WorkflowError> {
     let Some(plugin) = backend.loaded_plugin().filter(|_| backend.is_confined()) else {
         return Ok(());
@@ -192,7 +195,8 @@ fn note_denial(error: &WorkflowError, observer: &dyn CallObserver) {
     }
 }
 
-/// Failing a call that has a session would throw away the work that is in it.
+/// Turns a backend's failure into a pause if the call already has a session, because failing the
+/// call would throw away the work in it.
 fn wait_for_backend(error: CallError, opening: &Opening) -> CallError {
     match error {
         CallError::Failed(error)

@@ -15,7 +15,7 @@ use crate::approval::{Command, describe_command};
 
 pub struct ScriptServer {
     pub terms: Terms,
-    /// What the agent is given, once that is approved.
+    /// The server as the agent is given it, once the terms are approved.
     pub server: McpServer,
 }
 

@@ -6,17 +6,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use agentprism_core::secrets;
 
-/// Of the start of a secret.
+/// A possible start of a secret is passed on if it has no more than this many bytes.
 const HARMLESS_BYTES: usize = 3;
 
-/// The end of the pieces so far, and how many of its bytes have been passed on.
+/// The end of the text so far, which may be the start of a secret, and how many of its bytes have
+/// already been passed on.
 #[derive(Default)]
 pub struct Ending {
     text: String,
     shown: usize,
 }
 
-/// Remembers whether one backend's agents have repeated any.
+/// Hides secrets, and remembers whether one backend's agents have sent any.
 #[derive(Clone, Default)]
 pub struct Secrets {
     were_seen: Arc<AtomicBool>,
@@ -33,8 +34,9 @@ impl Secrets {
         hidden
     }
 
-    /// For text that comes in pieces. An ending that may be the start of a secret is kept for the
-    /// next piece. Many words end as some secret starts, so a very short one is passed on as well.
+    /// Hides secrets in text that comes in pieces, and returns the part that is safe to show. An
+    /// ending that may be the start of a secret is held back until the next piece. A very short
+    /// ending is shown anyway, because many words end the way that some secret starts.
     pub fn pass_on(&self, ending: &mut Ending, piece: &str) -> String {
         let Ending { text: earlier, shown } = std::mem::take(ending);
         let text = self.hide(earlier.clone() + piece);

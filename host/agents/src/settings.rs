@@ -14,7 +14,7 @@ use crate::output_tool::{self, OutputTool};
 use crate::schema::Schema;
 use crate::transport::Agent;
 
-/// Fails before any request that the agent has said that it cannot serve.
+/// Fails if the agent lacks a capability that this session needs, before any request is sent.
 pub fn check_offers(agent: &Agent, setup: &Setup, opening: &Opening) -> Result<(), WorkflowError> {
     let reopening = match opening {
         Opening::Fresh | Opening::Continued(_) => None,
@@ -114,7 +114,8 @@ pub fn gate(
     }
 }
 
-/// ACP's content blocks. An answer about an image that was never seen would be made up.
+/// A prompt as ACP content blocks. This fails if the agent cannot take the prompt's images, since
+/// an answer about an image that it never saw would be made up.
 pub fn content(prompt: &Prompt, backend: &str, takes_images: bool) -> Result<Value, WorkflowError> {
     if !prompt.images.is_empty() && !takes_images {
         return Err(cannot(backend, "be sent images"));
@@ -127,8 +128,9 @@ pub fn content(prompt: &Prompt, backend: &str, takes_images: bool) -> Result<Val
     Ok([json!({"type": "text", "text": as_text(&prompt.text)})].into_iter().chain(images).collect())
 }
 
-/// Agents take a prompt that starts with `/`, `$` or `!` for a command, such as `/logout`, and most trim
-/// white space first. A zero-width space is not trimmed, and means nothing to a model.
+/// Keeps a prompt from being read as a command. Agents treat a prompt that starts with `/`, `$` or
+/// `!` as one, such as `/logout`, and most trim white space first. A leading zero-width space is
+/// not trimmed, and means nothing to a model.
 fn as_text(text: &str) -> Cow<'_, str> {
     let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     if start.starts_with(['/', '$', '!']) { format!("\u{200b}{text}").into() } else { text.into() }

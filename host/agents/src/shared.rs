@@ -24,7 +24,7 @@ pub struct Shared {
     pub handlers: Arc<Handlers>,
 }
 
-/// For work that reads files. A panic in it is the caller's.
+/// Runs `work` on a blocking thread. A panic in it is resumed in the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
         Ok(value) => value,

@@ -23,7 +23,7 @@ use crate::pacing::{Applicant, Prefix};
 use crate::schema::{Schema, Verdict};
 use crate::shared::{Shared, blocking};
 
-/// For an agent that reports no tokens.
+/// The ratio that estimates the usage of an agent that reports no tokens.
 const BYTES_PER_TOKEN: usize = 4;
 
 /// Wraps the observer of each turn.
@@ -36,7 +36,7 @@ struct Supervised {
     project: PathBuf,
     tap: Option<Tap>,
     shared: Arc<Shared>,
-    /// Their processes end when this is dropped, and a session may outlive the client that began it.
+    /// Keeps the agents' processes alive, since a session may outlive the client that began it.
     _agents: Arc<Agents>,
 }
 
@@ -108,13 +108,13 @@ impl Supervised {
 pub struct SupervisedSession {
     session: Arc<dyn AgentSession>,
     shared: Arc<Shared>,
-    /// Of its first turn, which takes them.
+    /// The prompt prefixes of the first turn, which takes them from here.
     prefixes: Mutex<Vec<Prefix>>,
     host: Option<Arc<Supervised>>,
 }
 
 impl SupervisedSession {
-    /// For an ACP session that has passed the policy.
+    /// Supervises an ACP session that has already passed the policy.
     pub fn of(session: Arc<dyn AgentSession>, shared: Arc<Shared>) -> Self {
         Self { session, shared, prefixes: Mutex::default(), host: None }
     }
@@ -134,8 +134,8 @@ impl SupervisedSession {
         })
     }
 
-    /// Keeps what can be kept of a failed turn. It returns when the agent has stopped, since a retry
-    /// must not start while this one is still at work in the same folder.
+    /// Salvages what it can from a failed turn, and waits for the agent to stop. A retry must not
+    /// start while the agent is still at work in the same folder.
     async fn wind_down(
         &self,
         error: CallError,
@@ -193,7 +193,8 @@ impl AgentSession for SupervisedSession {
         let unchecked = request.setup.schema.as_deref().filter(|_| is_foreign);
         let schema = self.shared.checker.accept_any(unchecked).await?;
         let (backend, model) = (&request.setup.backend, request.setup.model.as_deref());
-        // A library user's runner may start no process, and need not say when its reply begins.
+        // A library user's runner skips the memory and cache gates. It may start no process, and
+        // need not say when its reply begins.
         let applicant = Applicant {
             backend,
             opens_session: !is_foreign && !self.session.status().is_open,

@@ -44,7 +44,8 @@ impl Tape {
         }
     }
 
-    /// Each request gets what followed the next recorded one with its method.
+    /// An endpoint that replays the tape. Each request is answered with what followed the next
+    /// recorded request of the same method.
     pub fn play(&self, supervision: &Supervision) -> Endpoint {
         let (ours, theirs) = tokio::io::duplex(64 << 10);
         let (input, mut output) = tokio::io::split(theirs);
@@ -62,7 +63,8 @@ impl Tape {
     }
 }
 
-/// Takes them from the recording: all that the agent sent until it had answered and was asked again.
+/// Removes and returns the recorded replies to `request`: all that the agent sent until it had
+/// answered and the host had sent another request.
 fn replies(rest: &mut Vec<Message>, request: &Value) -> Vec<Value> {
     let is_request = |message: &Value| message["method"].is_string() && !message["id"].is_null();
     if !is_request(request) {

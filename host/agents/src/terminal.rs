@@ -14,7 +14,8 @@ use crate::shared::blocking;
 const SESSION: &str = "${SESSION}";
 
 impl Agents {
-    /// It has the backend's variables, and the user's own rights.
+    /// Builds the command. It gets the backend's variables, and runs unconfined with the user's
+    /// rights.
     pub async fn terminal_command(
         &self,
         name: &str,

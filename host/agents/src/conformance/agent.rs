@@ -11,7 +11,7 @@ pub const MODEL: &str = "second-model";
 pub const MODE: &str = "second-mode";
 pub const EARLIER_SESSION: &str = "earlier";
 
-/// The check opens one session at a time.
+/// The agent's state. One set of settings is enough, since the check opens one session at a time.
 #[derive(Default)]
 struct State {
     modes: Vec<String>,

@@ -62,7 +62,8 @@ impl Agents {
         session.turn(&request, Arc::new(Nobody)).await
     }
 
-    /// It starts no process of the plugin's.
+    /// Runs the conformance checks against the in-process agent. The plugin's own agent is not
+    /// started.
     pub async fn check_conformance(&self, name: &str, origin: Origin) -> Vec<Check> {
         let backend = self.backend_on_trial(name, origin);
         let plain = Setup {

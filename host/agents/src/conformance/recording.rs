@@ -1,4 +1,4 @@
-//! One call on an author's own agent, kept as a test of the plugin.
+//! One call on a plugin author's real agent, recorded as a test of the plugin.
 
 use std::num::NonZeroU64;
 use std::path::Path;
@@ -50,7 +50,8 @@ impl Ending {
 }
 
 impl Agents {
-    /// Prompts the backend's real agent, under the project's policy, and denies what it asks.
+    /// Records one call on the backend's real agent, under the project's policy. The agent's
+    /// permission requests are denied.
     pub async fn record(
         &self,
         backend: &str,
@@ -72,7 +73,7 @@ impl Agents {
         }
     }
 
-    /// It starts no process of the plugin's.
+    /// Replays a recording through the plugin, and checks the ending. No agent process is started.
     pub async fn replay(
         &self,
         plugin: &str,

@@ -1,8 +1,8 @@
 //! Holds a turn back while there is no memory for its session.
 //!
-//! What a session takes is learnt from how far free memory has fallen since the first one began. A
-//! session that is still opening has yet to take it, so that much is reserved. One that is open
-//! may grow, so some more is kept free for it.
+//! A session's size is estimated from how far free memory has fallen since the first session began.
+//! That much is reserved for each session that is still opening. Some more is kept free for the
+//! open sessions, since they may grow.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,20 +15,20 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 const MB: u64 = 1 << 20;
-/// A session that starts a process of its own takes up to this, on the built-in backends. It is
-/// assumed until one of the backend's has opened.
+/// The most that a session with its own process takes on the built-in backends. This size is
+/// assumed until one of the backend's sessions has opened.
 const LARGEST_SESSION: u64 = 512 * MB;
 const SMALLEST_SESSION: u64 = 192 * MB;
-/// A session is expected to grow by half, up to this. It is bounded because free memory also falls
-/// for reasons that are not ours.
+/// A session is expected to grow by half, but by no more than this. The bound is needed because
+/// other programs also lower the free memory.
 const MOST_GROWTH: u64 = 128 * MB;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
-/// Thousands of quick calls share their readings.
+/// How long a reading of free memory is reused, so that a burst of calls does not take one each.
 const FRESH_FOR: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct MemoryGate {
-    /// Held by the oldest turn that waits.
+    /// Held by the turn that has waited longest, so turns are admitted in order.
     line: tokio::sync::Mutex<Readings>,
     sessions: Mutex<Sessions>,
     changed: Notify,
@@ -51,7 +51,7 @@ impl Readings {
 #[derive(Default)]
 struct Sessions {
     by_backend: HashMap<String, Count>,
-    /// The most that has been free since the last time that no session was counted.
+    /// The most memory that has been free since the last time that there were no sessions.
     most_free: u64,
 }
 
@@ -66,7 +66,8 @@ impl Sessions {
         self.by_backend.entry(backend.to_owned()).or_default()
     }
 
-    /// Counts the session if it fits. The first always does, since nothing of ours could make room.
+    /// Counts a new session as opening if it fits in memory. The first always fits, since no other
+    /// session could end to make room for it.
     fn admit(&mut self, backend: &str, free: Option<u64>) -> bool {
         let is_first = self.by_backend.values().all(|count| count.opening + count.open == 0);
         self.most_free = free.unwrap_or(0).max(if is_first { 0 } else { self.most_free });
@@ -86,7 +87,7 @@ impl Sessions {
     }
 }
 
-/// One session's share.
+/// One session's reservation of memory, which is released on drop.
 pub struct Room {
     gate: Arc<MemoryGate>,
     backend: String,

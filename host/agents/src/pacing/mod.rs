@@ -1,4 +1,4 @@
-//! When a turn that its run has started may go to its agent.
+//! Decides when a turn that its run has started may go to its agent.
 //!
 //! It passes four gates, in this order, and none of the waiting counts against its time limit:
 //!
@@ -7,8 +7,9 @@
 //! 3. `prefixes`: no other turn is about to fill the provider's cache with the start of its prompt.
 //! 4. `throttle`: its backend is not recovering from a rate limit, or has room again.
 //!
-//! A turn that tries again keeps its session and passes only the last. So all who have passed that one
-//! must be at work, or they and it could wait for each other.
+//! A turn that retries keeps its session and passes only the throttle again. The throttle must be
+//! the last gate: a turn that held a place in it while waiting at another gate could deadlock with
+//! a retry that holds a place at that gate.
 
 mod memory;
 mod prefixes;
@@ -28,10 +29,11 @@ pub use self::prefixes::Prefix;
 
 /// A shorter wait is not shown.
 const SHOWN_AFTER: Duration = Duration::from_millis(300);
-/// Memory is reserved generously for sessions that are starting, so a short wait for it is usual.
+/// A wait for memory gets a warning only after this long. Short waits are usual, because memory is
+/// reserved generously for sessions that are starting.
 const WARNED_AFTER: Duration = Duration::from_secs(5);
 
-/// There is one for each process, whichever run or client a turn belongs to.
+/// The gates. One set serves the whole process, whichever run or client a turn belongs to.
 pub struct Pacing {
     throttles: throttle::Throttles,
     slots: Arc<Semaphore>,
@@ -42,7 +44,7 @@ pub struct Pacing {
 /// What pacing needs to know of a turn.
 pub struct Applicant<'a> {
     pub backend: &'a str,
-    /// An agent on this machine must open a session for it.
+    /// Whether an agent on this machine must open a session for the turn.
     pub opens_session: bool,
     pub prefixes: Vec<Prefix>,
 }
@@ -52,7 +54,7 @@ pub struct Pass {
     throttled: throttle::Throttled,
     _slot: Option<OwnedSemaphorePermit>,
     room: Option<memory::Room>,
-    /// Emptied when its reply begins.
+    /// The turn's shares in prompt prefixes. The list is emptied when the reply begins.
     prefixes: Mutex<Vec<prefixes::Interest>>,
 }
 
@@ -97,7 +99,8 @@ impl Pass {
         self.throttled.note_answered();
     }
 
-    /// After a rate limit: slows the backend's other turns down, and returns when this one may try again.
+    /// After a rate limit: slows the backend's other turns down, and returns when this one may try
+    /// again.
     pub async fn back_off(&self, delay: Duration, observer: &dyn CallObserver) {
         self.throttled.note_limited();
         let again = async {
@@ -108,7 +111,8 @@ impl Pass {
     }
 }
 
-/// Shows why the turn waits. A run that begins to pause suspends it here.
+/// Waits for `ready`, and meanwhile shows why the turn waits. A run that begins to pause suspends
+/// the turn here.
 async fn held<T>(why: Wait, observer: &dyn CallObserver, ready: impl Future<Output = T>) -> T {
     struct Shown<'a>(&'a dyn CallObserver);
 

@@ -1,7 +1,9 @@
-//! Lets one turn fill a provider's prompt cache before the others whose requests start in the same way.
+//! Lets one turn fill a provider's prompt cache before other turns whose requests start the same
+//! way.
 //!
-//! A provider's cache has an entry only once the reply to its request has begun. Turns that are sent
-//! together each pay to write it. So the first one leads, and the rest wait for its reply to begin.
+//! A provider caches a prompt only once its reply has begun, so turns that are sent together would
+//! each pay to write the entry. Instead the first turn leads, and the rest wait for its reply to
+//! begin.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,7 +16,7 @@ use tokio::time::Instant;
 
 /// Providers cache no fewer than about 1,000 tokens.
 const LEAST_CACHED_BYTES: usize = 4 << 10;
-/// They keep an entry for at least five minutes.
+/// Providers keep a cache entry for at least five minutes, and this leaves a margin.
 const CACHED_FOR: Duration = Duration::from_secs(270);
 /// The leader has this many times `limits.cache_wait_ms` to start its agent and send its prompt.
 const OPENING_FACTOR: u32 = 3;
@@ -24,8 +26,9 @@ const OPENING_FACTOR: u32 = 3;
 pub struct Prefix(u64);
 
 impl Prefix {
-    /// A first turn has up to two. One covers the tools and the system prompt, if those are long enough
-    /// to cache, as they are if the agent `has_own_prompt`. The other adds the start of a long prompt.
+    /// The prefixes of a first turn, of which there are up to two. One covers the tools and the
+    /// system prompt, if those are long enough to cache, which is assumed if the agent
+    /// `has_own_prompt`. The other also covers the start of a long prompt.
     pub fn of(request: &TurnRequest, opening: &Opening, has_own_prompt: bool) -> Vec<Self> {
         let TurnRequest { setup, role, prompt, .. } = request;
         let parent = match opening {
@@ -53,7 +56,7 @@ impl Prefix {
 
 #[derive(Clone, Copy)]
 enum Stage {
-    /// Since then, the leader's session has been opening.
+    /// The leader's session has been opening since this time.
     Opening(Instant),
     Prompted(Instant),
     Cached(Instant),
@@ -74,14 +77,15 @@ impl Stage {
 #[derive(Default)]
 pub struct Prefixes(Mutex<HashMap<Prefix, watch::Sender<Stage>>>);
 
-/// A turn's part in one prefix.
+/// One turn's share in a prefix, as its leader or as a follower.
 pub struct Interest {
     stage: watch::Sender<Stage>,
     leads: bool,
 }
 
 impl Prefixes {
-    /// Returns when the turn leads each prefix, or has waited for whichever does.
+    /// Joins each prefix in turn. For a prefix that another turn leads, this waits for that turn's
+    /// reply to begin, for a limited time.
     pub async fn take_turns(&self, prefixes: Vec<Prefix>, patience: Duration) -> Vec<Interest> {
         let mut interests = Vec::new();
         for prefix in prefixes {
@@ -99,7 +103,7 @@ impl Prefixes {
         if let Some(stage) = known.get(&prefix).filter(|stage| stage.borrow().holds()) {
             return Interest { stage: stage.clone(), leads: false };
         }
-        // Only when the table would otherwise grow.
+        // Drop stale entries, but only when the table would otherwise grow.
         if known.len() == known.capacity() {
             known.retain(|_, stage| stage.borrow().holds());
         }
@@ -131,7 +135,7 @@ impl Interest {
         });
     }
 
-    /// Any turn's reply keeps the entry alive.
+    /// Notes that a reply has begun. Any turn's reply renews the provider's cache entry.
     pub fn note_cached(self) {
         self.stage.send_replace(Stage::Cached(Instant::now()));
     }

@@ -1,7 +1,8 @@
 //! Slows all of a backend's turns down after one has met a rate limit or an outage.
 //!
-//! None starts or tries again for a moment, and then half as many may be at work as were. Each
-//! answer allows one more, and each calm spell twice as many, until there is no limit left.
+//! First there is a short rest, in which no turn starts or retries. Then half as many turns may run
+//! as before. Each answer allows one more, and each spell without a new limit doubles the number,
+//! until the throttle is lifted.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-/// With the default patience of ten minutes, the rest takes 1 second and a calm spell 10.
+/// The rest and a spell are the patience divided by these. With the default patience of ten
+/// minutes, they last 1 second and 10 seconds.
 const REST_SHARE: u32 = 600;
 const SPELL_SHARE: u32 = 60;
 const MOST_DOUBLINGS: u32 = 10;
@@ -21,7 +23,7 @@ pub struct Throttles(Mutex<HashMap<String, Arc<Throttle>>>);
 
 #[derive(Default)]
 struct Throttle {
-    /// Held by the oldest turn that waits.
+    /// Held by the turn that has waited longest, so turns enter in order.
     line: tokio::sync::Mutex<()>,
     state: Mutex<State>,
     changed: Notify,
@@ -40,7 +42,7 @@ struct Slowdown {
 }
 
 impl State {
-    /// Counts one more turn as at work, or says when to ask again if nothing changes before.
+    /// Counts one more turn as running. If none may start now, this returns the time to ask again.
     fn enter(&mut self, now: Instant) -> Result<(), Instant> {
         if let Some(Slowdown { since, allowed, patience }) = self.slowdown {
             let (rested, spell) = (since + patience / REST_SHARE, patience / SPELL_SHARE);
@@ -56,7 +58,8 @@ impl State {
         Ok(())
     }
 
-    /// Turns that were sent before the latest slowdown fail for the same cause, so they add nothing.
+    /// Starts a slowdown, unless the turn entered before the latest one. Such a turn failed for the
+    /// same cause, and must not halve the number again.
     fn slow_down(&mut self, entered: Instant, now: Instant, patience: Duration) {
         if self.slowdown.as_ref().is_none_or(|latest| latest.since < entered) {
             self.slowdown =
@@ -69,12 +72,12 @@ impl State {
 pub struct Throttled {
     throttle: Arc<Throttle>,
     patience: Duration,
-    /// When, if the turn is at work.
+    /// When the turn entered, if it is counted as running.
     entered: Mutex<Option<Instant>>,
 }
 
 impl Throttles {
-    /// The turn has yet to enter.
+    /// A handle for one turn, which is not counted until it calls `enter`.
     pub fn for_turn(&self, backend: &str, patience: Duration) -> Throttled {
         let throttle = self.0.lock().entry(backend.to_owned()).or_default().clone();
         Throttled { throttle, patience, entered: Mutex::default() }
@@ -82,7 +85,7 @@ impl Throttles {
 }
 
 impl Throttled {
-    /// Returns when the turn may be at work.
+    /// Waits until the turn may run.
     pub async fn enter(&self) {
         let _first = self.throttle.line.lock().await;
         loop {

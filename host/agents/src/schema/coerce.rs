@@ -19,7 +19,8 @@ pub fn coerce(validator: &Validator, value: &mut Value) -> bool {
     is_valid
 }
 
-/// The JSON pointers and values that would clear an error. None, if conversion cannot.
+/// The JSON pointers and replacement values that would clear an error. The list is empty if no
+/// conversion helps.
 fn mends(error: &ValidationError) -> Vec<(String, Value)> {
     match error.kind() {
         ValidationErrorKind::Type { kind } => {

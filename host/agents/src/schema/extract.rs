@@ -2,8 +2,9 @@
 
 use serde_json::{Deserializer, Value};
 
-/// The whole message if it is JSON. Otherwise its fenced blocks, and then its outermost objects
-/// and arrays, each from the last to the first, since a model's later word is its final one.
+/// The candidate answers, best first. If the whole message is JSON, that is the only one. Otherwise
+/// the fenced blocks come first, and then the outermost objects and arrays. Each group is ordered
+/// from last to first, since a model's later answer is its final one.
 pub fn values_in(text: &str) -> Vec<Value> {
     if let Ok(whole) = serde_json::from_str(text) {
         return vec![whole];
@@ -42,7 +43,7 @@ fn outermost_values(mut text: &str) -> Vec<Value> {
                 }
                 json.len()
             }
-            // Broken JSON is skipped whole, or one of its parts could pass for the answer.
+            // Broken JSON is skipped whole, so that none of its parts is taken for the answer.
             _ if text[1..].trim_start().starts_with(['"', '{', '[']) => bracketed_length(text),
             _ => 1,
         };
@@ -51,7 +52,7 @@ fn outermost_values(mut text: &str) -> Vec<Value> {
     values
 }
 
-/// Up to the bracket that closes the first one, or all of the text if none does.
+/// The length up to the bracket that closes the first one, or of the whole text if none does.
 pub fn bracketed_length(text: &str) -> usize {
     let (mut depth, mut in_string) = (0, false);
     let mut bytes = text.bytes().enumerate();

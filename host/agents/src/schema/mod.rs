@@ -1,8 +1,8 @@
 //! The final check of a structured answer.
 //!
-//! A script writes the schema and can dictate the answer, and JSON Schema can take exponential
-//! time or unbounded stack. So the check runs in a helper process that can be killed. Only a
-//! library user's program that has no helper does it on a thread of its own.
+//! A script writes the schema and can dictate the answer, and validation can take exponential time
+//! or unbounded stack. So the check runs in a helper process that can be killed. It runs on a
+//! thread only in a library user's program that has no helper.
 
 mod coerce;
 mod extract;
@@ -32,7 +32,7 @@ pub use self::worker::{CHECKER_MODE, serve_checker};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MOST_IDLE: usize = 2;
-/// A schema is blamed once this many helpers that had no other work have died on it.
+/// A schema is blamed once this many newly started helpers have died on it.
 const FRESH_TRIES: usize = 2;
 const BETWEEN_STARTS: Duration = Duration::from_secs(2);
 const THREAD_STACK_BYTES: usize = 256 << 20;
@@ -40,12 +40,13 @@ const THREAD_STACK_BYTES: usize = 256 << 20;
 /// A schema that compiles.
 pub struct Schema {
     pub given: Box<RawValue>,
-    /// The same with a plain object at its root, and whether the answer is inside that.
+    /// The schema with a plain object at its root. `is_wrapped` says whether the answer is then a
+    /// field of that object.
     pub as_object: Map<String, Value>,
     pub is_wrapped: bool,
 }
 
-/// One line to the helper.
+/// A request to the helper, sent as one line of JSON.
 #[derive(Clone, Serialize, Deserialize)]
 struct Question {
     schema: Box<RawValue>,
@@ -55,9 +56,9 @@ struct Question {
 #[derive(Clone, Serialize, Deserialize)]
 enum Subject {
     SchemaAlone,
-    /// The same, and a schema that plainly nothing matches is not valid either.
+    /// Checks the schema like `SchemaAlone`, and also rejects one that plainly nothing can match.
     SchemaForAnswers,
-    /// With nothing converted.
+    /// Checks a value exactly as it is, with no coercion.
     Value(Box<RawValue>),
     /// The same, and the verdict is valid with a list of each `Mismatch`.
     Mismatches(Box<RawValue>),
@@ -72,7 +73,7 @@ struct Candidates {
     text: String,
 }
 
-/// One line back.
+/// The helper's reply, sent as one line of JSON.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {
     Valid(Value),
@@ -166,7 +167,8 @@ impl Checker {
         Ok(self.ask(&schema.about_value(value)).await?)
     }
 
-    /// As `check`, but the answer is paid for, so it is held while no helper can be started.
+    /// Like `check`, but if no helper can be started, this waits and retries, because the answer
+    /// has been paid for.
     pub(crate) async fn check_paid(
         &self,
         schema: &Schema,
@@ -176,7 +178,7 @@ impl Checker {
         self.ask_patiently(&schema.about_answer(answer), observer).await
     }
 
-    /// The same for `check_exactly`.
+    /// Like `check_exactly`, but waits for a helper as `check_paid` does.
     pub(crate) async fn check_paid_value(
         &self,
         schema: &Schema,
@@ -202,8 +204,8 @@ impl Checker {
         }
     }
 
-    /// A helper may have been killed or stopped from outside, so its failure alone proves nothing
-    /// about the schema.
+    /// Asks a helper, and retries on a new one if it fails. A helper may have been killed or
+    /// stopped from outside, so one failure proves nothing about the schema.
     async fn ask(&self, question: &Question) -> Result<Verdict, Unchecked> {
         if helper_program().is_err() {
             return ask_a_thread(question).await;
@@ -268,7 +270,7 @@ impl Schema {
     }
 }
 
-/// A thread cannot be killed, so one that takes too long is left to run.
+/// Checks on a new thread. A thread cannot be killed, so one that takes too long is left running.
 async fn ask_a_thread(question: &Question) -> Result<Verdict, Unchecked> {
     let ((done, verdict), question) = (tokio::sync::oneshot::channel(), question.clone());
     let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 pub const WRAPPER_KEY: &str = "value";
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
-/// The APIs refuse these at the root.
+/// Model APIs refuse these keywords at the root of a schema.
 const NOT_PLAIN: [&str; 5] = ["anyOf", "allOf", "enum", "const", "$ref"];
 
 /// Returns the object form, and whether the answer is under [`WRAPPER_KEY`] in it.
@@ -16,7 +16,7 @@ pub fn of(given: &Value) -> (Map<String, Value>, bool) {
     let lowered = lower(given);
     let is_object =
         lowered.get("type").map_or(lowered.get("properties").is_some(), |t| t == "object");
-    // One agent closes the root to all but its named properties.
+    // A map is wrapped, because one agent allows only named properties at the root.
     let is_map =
         lowered["additionalProperties"].is_object() || lowered["patternProperties"].is_object();
     let is_wrapped = !is_object || is_map || NOT_PLAIN.iter().any(|key| lowered.get(key).is_some());
@@ -52,7 +52,7 @@ fn lower(schema: &Value) -> Value {
                 named.iter().map(|(name, one)| (name.clone(), lower(one))).collect(),
             ),
             ("allOf", Value::Array(all)) => ("allOf", all.iter().map(lower).collect()),
-            // Branches that have lost keywords may overlap.
+            // `oneOf` becomes `anyOf`, because branches that have lost keywords may overlap.
             ("anyOf" | "oneOf", Value::Array(all)) => ("anyOf", all.iter().map(lower).collect()),
             ("prefixItems" | "items", Value::Array(tuple)) => {
                 told.insert("prefixItems".to_owned(), value.clone());
@@ -84,7 +84,7 @@ fn lower(schema: &Value) -> Value {
         kept["description"] =
             json!(format!("{}Also: {}", description.unwrap_or_default(), json!(told)));
     }
-    // One agent takes a value with no type for a string.
+    // Infer `type` from `const` or `enum`, because one agent treats an untyped value as a string.
     let listed =
         given.get("const").into_iter().chain(schema["enum"].as_array().into_iter().flatten());
     let mut types: Vec<_> = listed.map(type_of).collect();

@@ -13,11 +13,12 @@ pub struct Broken<'a> {
     message: &'a str,
     span: Range<usize>,
     error: serde_json::Error,
-    /// No object or array that parses comes after it, but for trifles such as `[1]`.
+    /// Whether no valid JSON follows it. Values with no string in them, such as `[1]`, do not
+    /// count.
     pub is_last: bool,
 }
 
-/// In the order that they were written.
+/// The pieces of broken JSON in a message, in the order that they appear.
 pub fn broken_in(message: &str) -> Vec<Broken<'_>> {
     let broken = |span, error| Broken { message, span, error, is_last: true };
     if let Some(span) = bare_string(message) {
@@ -46,7 +47,7 @@ pub fn broken_in(message: &str) -> Vec<Broken<'_>> {
     found
 }
 
-/// Where the message, or its only fenced block, is one quoted string.
+/// The span of the quoted string, if the message or its only fenced block is just that.
 fn bare_string(message: &str) -> Option<Range<usize>> {
     let whole = message.trim();
     let block = whole.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
@@ -56,7 +57,8 @@ fn bare_string(message: &str) -> Option<Range<usize>> {
     Some(start..start + body.len())
 }
 
-/// It takes in the usual slips, such as `{'a': 1}` and `{a: 1}`, but not `{name}` or `[a link]`.
+/// Whether bracketed text is meant as JSON. This accepts the usual slips, such as `{'a': 1}` and
+/// `{a: 1}`, but not `{name}` or `[a link]`.
 fn starts_like_json(text: &str) -> bool {
     let inside = text[1..].trim_start();
     let after_word = inside.trim_start_matches(|c: char| c.is_alphanumeric() || "_.-".contains(c));
@@ -75,7 +77,8 @@ impl Broken<'_> {
         &self.message[self.span.clone()]
     }
 
-    /// Whether it gives this field a value, and not a placeholder as in `{"count": <number>}`.
+    /// Whether the text gives `field` a real value, and not a placeholder as in
+    /// `{"count": <number>}`.
     pub fn sets(&self, field: &str) -> bool {
         let key = Value::from(field).to_string();
         let mut after_keys = self.text().split(&key).skip(1);

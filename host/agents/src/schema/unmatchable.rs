@@ -6,7 +6,7 @@
 use jsonschema::Draft;
 use serde_json::Value;
 
-/// A schema that refers to itself, or has many unions, is given up on at these.
+/// The search gives up at these limits, as it must for a recursive schema or one with many unions.
 const MOST_STEPS: usize = 2000;
 const MOST_DEPTH: usize = 32;
 /// Past this, a float cannot tell one integer from the next.
@@ -15,7 +15,7 @@ const TYPES: [&str; 7] = ["object", "array", "string", "integer", "number", "boo
 
 /// Why nothing matches a schema that compiles under `draft`, if that is plain.
 pub fn reason(schema: &Value, draft: Draft) -> Option<String> {
-    // Each of these can change what a `$ref` or a keyword below it means.
+    // Give up on nested ids and drafts, which can change what a `$ref` or a keyword means.
     let mut parts = schema.as_object()?.values();
     if parts.any(|part| has_keyword(part, &["$id", "id", "$schema"])) {
         return None;
@@ -30,8 +30,9 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// Why the value at `path` in the answer cannot match all of these. The unions of `known` are
-    /// being tried further up.
+    /// Says why the value at `path` in the answer cannot match all the schemas in `known` and
+    /// `added`. Only the unions in `added` are tried, since a caller is already trying those in
+    /// `known`.
     fn conflict(
         &mut self,
         known: &[&'a Value],
@@ -160,7 +161,8 @@ fn at(path: &str, problem: &str) -> String {
     format!("at {}, {problem}", if path.is_empty() { "the root" } else { path })
 }
 
-/// Whether one of these has a string for its value, at any depth. A property's schema is no string.
+/// Whether any of `keywords` has a string value, at any depth. This skips properties with the same
+/// name, since their values are schemas and not strings.
 fn has_keyword(value: &Value, keywords: &[&str]) -> bool {
     match value {
         Value::Object(fields) => fields.iter().any(|(key, inner)| {
@@ -185,7 +187,8 @@ fn allows_type(schema: &Value, name: &str) -> bool {
     }
 }
 
-/// The schema that an object's key must match, where no pattern could have a say.
+/// The schema that the value of `key` must match. `additionalProperties` is used only if there is
+/// no `patternProperties` that might cover the key.
 fn rule_for<'a>(schema: &'a Value, key: &str) -> Option<&'a Value> {
     let has_patterns = schema.get("patternProperties").is_some();
     schema["properties"].get(key).or(schema.get("additionalProperties").filter(|_| !has_patterns))

@@ -14,9 +14,9 @@ const MOST_MODEL_BYTES: usize = 200;
 #[derive(Clone, Default)]
 pub struct Tariff {
     pub backend: String,
-    /// The session's, if it is known.
+    /// The session's model, if it is known.
     pub model: Option<String>,
-    /// No model stands behind the agent.
+    /// Whether the agent uses no model, as with the mock.
     pub is_free: bool,
     pub may_report_cost: bool,
     pub users_prices: Arc<Prices>,
@@ -42,13 +42,13 @@ impl Tariff {
 
 #[derive(Default)]
 pub struct Account {
-    /// By model, each with its own cost if the plugin knows that.
+    /// The usage of each model, with its cost if the plugin knows it.
     parts: Vec<(Option<String>, TokenUsage)>,
     is_plugins: bool,
-    /// What the session's running total of cost has grown by.
+    /// How much the session's running total of cost has grown during this prompt.
     session_cost: f64,
     is_partial: bool,
-    /// The agent has been at work, and has not said that it is done.
+    /// Whether the agent has begun work on the prompt and has not yet responded.
     pub is_unfinished: bool,
 }
 
@@ -66,7 +66,8 @@ impl Account {
         self.parts = vec![(None, TokenUsage { total, ..tokens })];
     }
 
-    /// Returns whether the agent has made another request to its model since the last report.
+    /// Takes the plugin's figures. Returns whether the agent has made another request to its model
+    /// since the last report.
     pub fn count_report(&mut self, so_far: Vec<Usage>, is_partial: bool) -> bool {
         let before = self.tokens_read();
         let part = |Usage { model, input, output, cache_read, cache_write, cost }| {
@@ -79,7 +80,8 @@ impl Account {
         self.tokens_read() > before
     }
 
-    /// Returns whether this is the only sign that the agent has made another request.
+    /// Adds to the prompt's cost. Returns whether that shows a new request to the model which no
+    /// plugin report will show.
     pub fn count_cost(&mut self, cost: f64) -> bool {
         self.session_cost += cost;
         cost > 0.0 && !self.is_plugins
@@ -90,7 +92,8 @@ impl Account {
         all.total.saturating_sub(all.output)
     }
 
-    /// The plugin's costs come first, then the session's total, and then the prices.
+    /// The prompt's spend. The cost is the plugin's if it gave one, or else the growth of the
+    /// session's total, or else an estimate from the prices.
     pub fn spend(&self, tariff: &Tariff, is_final: bool) -> Spend {
         let is_partial = self.is_partial || (is_final && self.is_unfinished);
         let all: TokenUsage = self.parts.iter().map(|(_, usage)| *usage).sum();
@@ -105,7 +108,8 @@ impl Account {
             let usage = TokenUsage { cost, is_partial, is_cost_partial, ..all };
             return Spend::from_iter([named(&None, usage)]);
         }
-        // A subagent on a model with no price would otherwise get past a cap on cost.
+        // A model with no price is priced as the main one. Otherwise a subagent on such a model
+        // would escape a cap on cost.
         let main_price = || {
             let used = self.parts.iter().filter_map(|(model, _)| model.as_ref());
             tariff.model.iter().chain(used).find_map(|model| tariff.price(Some(model)))

@@ -8,13 +8,13 @@ use std::collections::HashMap;
 use agent_client_protocol::RawJsonRpcId;
 
 const MOST_REQUESTS: usize = 1024;
-/// Beside one message of the largest size.
+/// The bytes that the backlog may hold in addition to one message of the largest size.
 const SPARE_BYTES: usize = 64 << 20;
 
 pub struct Backlog {
     /// The sizes of the requests that have no reply yet. An agent may use an id twice.
     unanswered: HashMap<RawJsonRpcId, Vec<usize>>,
-    /// These two count unanswered requests and unwritten replies.
+    /// `count` and `bytes` cover both unanswered requests and unwritten replies.
     count: usize,
     bytes: usize,
     most_bytes: usize,
@@ -45,12 +45,13 @@ impl Backlog {
         self.add(bytes)
     }
 
-    /// For a reply that has been written.
+    /// Releases a reply that has been written, or a request that has been answered.
     pub fn release(&mut self, bytes: usize) {
         (self.count, self.bytes) = (self.count - 1, self.bytes - bytes);
     }
 
-    /// One reply alone may have any size, since the host chose to give it.
+    /// Counts one item. If it is the only one, it may have any size, so that the host can always
+    /// give one large reply.
     fn add(&mut self, bytes: usize) -> Result<(), Full> {
         (self.count, self.bytes) = (self.count + 1, self.bytes + bytes);
         let is_full = self.count > MOST_REQUESTS || self.count > 1 && self.bytes > self.most_bytes;

@@ -1,4 +1,5 @@
-//! The end of a session: cancel its turn, then close it, and quarantine an agent that ignores either.
+//! The end of a session: cancel its turn, then close it, and quarantine an agent that ignores
+//! either.
 
 use std::any::Any;
 use std::sync::atomic::Ordering;
@@ -14,7 +15,8 @@ use super::{Agent, Inbox};
 /// How long an agent has to end a cancelled turn, and then to close the session.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Dropping it winds the session down, and then cancels its inbox's `released`.
+/// A session that is open on an agent. Dropping it winds the session down, and then cancels its
+/// inbox's `released`.
 pub struct OpenSession {
     agent: Weak<Agent>,
     id: String,
@@ -37,7 +39,7 @@ impl OpenSession {
         Ok(Self { agent: Arc::downgrade(agent), id, inbox: inbox.clone(), held: None })
     }
 
-    /// Keeps this until the session has closed.
+    /// Keeps `held` alive until the session has closed.
     pub fn holding(mut self, held: Arc<dyn Any + Send + Sync>) -> Self {
         self.held = Some(held);
         self
@@ -71,7 +73,8 @@ impl Drop for OpenSession {
 }
 
 impl Agent {
-    /// Waits for a turn that has been cancelled. Returns false if the agent has ignored that.
+    /// Waits for a cancelled turn to end. If the agent ignores the cancel, this quarantines it and
+    /// returns false.
     pub async fn outwait_turn(&self, inbox: &Inbox) -> bool {
         let has_ended = tokio::select! {
             ended = timeout(GRACE, inbox.turn_ended()) => ended.is_ok(),

@@ -22,7 +22,8 @@ pub struct Supervision {
 }
 
 impl Supervision {
-    /// For a task that ends when its connection does. With no runtime, that has happened.
+    /// Spawns a task that ends when its connection does. If there is no runtime, the connection has
+    /// already ended, and the task is dropped.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             self.tasks.spawn_on(task, &runtime);
@@ -48,7 +49,7 @@ impl Supervision {
     }
 }
 
-/// Dropping it closes the agent's stdin, which asks it to exit.
+/// A connection to an agent. Dropping it closes the agent's stdin, which asks the agent to exit.
 pub struct Link {
     pub peer: Peer,
     pub sessions: Arc<Sessions>,
@@ -86,10 +87,10 @@ impl Link {
                     served.await.unwrap_or_else(|error| {
                         tracing::debug!("an ACP connection ended with {error:?}");
                     });
-                    // The pump ends when it has written the rest.
+                    // Never finish here, so that the pump can write what is still queued.
                     std::future::pending().await
                 };
-                // The pump comes last, since a flood uses up the task's whole turn.
+                // The pump is polled last, since a flood of output uses up the task's budget.
                 tokio::select! {
                     biased;
                     () = served => None,
@@ -118,7 +119,7 @@ impl Link {
         ending.unwrap_or_else(|| "the connection closed".to_owned()) + &self.diagnostics.report()
     }
 
-    /// Returns what the process wrote, as the end of a message.
+    /// Kills the process. Returns its last output, formatted to be appended to an error message.
     pub async fn kill(&self) -> String {
         self.kill.cancel();
         self.stop.cancel();

@@ -27,7 +27,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// `program` is what messages call it.
+    /// Starts an agent's process. `program` is its name in error messages.
     pub fn spawn(
         launch: &Launch,
         program: String,
@@ -62,8 +62,8 @@ pub struct Process {
 }
 
 impl Process {
-    /// Reads stderr while `connection` runs. That future holds stdin, so when it ends the guard
-    /// soon ends the process. Returns its output, and how the process ended.
+    /// Runs `connection` while reading stderr. That future owns stdin, so once it ends the guard
+    /// soon ends the process. Returns the future's output, and how the process ended.
     pub async fn alongside<T>(
         self,
         connection: impl Future<Output = T>,
@@ -127,7 +127,7 @@ impl Diagnostics {
         std::io::Error::other(self.fault.get_or_init(|| fault.to_owned()).clone())
     }
 
-    /// To be added to the end of a message.
+    /// The last output on stderr and stdout, formatted to be appended to an error message.
     pub fn report(&self) -> String {
         let tails = [("stderr", self.stderr.text()), ("stdout", self.stray.text())];
         let written = tails.into_iter().filter(|(_, text)| !text.is_empty());

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use super::turn::Overflow;
 
 const MOST_WAITING_BYTES: usize = 64 << 20;
-/// For one that waits, beside its text.
+/// The bytes counted for each queued notification in addition to its text.
 const OVERHEAD_BYTES: usize = 128;
 const MOST_OUTLINE_STRING_BYTES: usize = 1024;
 const MOST_OUTLINE_ITEMS: usize = 256;
@@ -28,7 +28,8 @@ impl Follower {
         (Self { selectors, events, room: Semaphore::new(MOST_WAITING_BYTES).into() }, received)
     }
 
-    /// Returns whether the host is to take the notification too.
+    /// Queues a notification for the plugin, if one of its selectors matches. Returns whether the
+    /// host should process the notification too.
     pub fn offer(
         &self,
         method: &str,

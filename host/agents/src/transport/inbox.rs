@@ -18,11 +18,12 @@ use crate::secrets::{Ending, Secrets};
 
 const LOADED_TURN_ENDED: &str = "_session/loaded_turn/ended";
 
-/// In a warning or an error. Whoever decides on a request is shown all of it.
+/// The limit on a title in a warning or an error. Whoever decides on the request sees the full
+/// title.
 const MOST_TITLE_BYTES: usize = 500;
 
 pub struct Inbox {
-    /// Once the session is open.
+    /// The session's id, set once it is open.
     pub id: OnceLock<String>,
     /// Cancelled when the session has been wound down.
     pub released: CancellationToken,
@@ -33,7 +34,7 @@ pub struct Inbox {
     state: Mutex<State>,
     phase: watch::Sender<Phase>,
     overflow: CancellationToken,
-    /// A tool call has begun or ended, or a request to the model was reported.
+    /// Notified when a tool call begins or ends, or a request to the model is reported.
     stepped: Notify,
 }
 
@@ -43,11 +44,12 @@ enum Phase {
     Prompting,
     /// The agent is sending the history of a session that it loads.
     Replaying,
-    /// `is_live` once the agent has sent content since, which a turn that still runs would.
+    /// The history has been replayed. `is_live` is set if the agent has sent content since, which
+    /// shows that its last turn is still running.
     Loaded {
         is_live: bool,
     },
-    /// With the params of the notification that said so.
+    /// The loaded turn has ended. This holds the params of the notification that said so.
     LoadedTurnEnded(Value),
 }
 
@@ -59,11 +61,12 @@ struct State {
     withheld: Ending,
     withheld_thought: Ending,
     active_at: Instant,
-    /// A plugin has sent a prompt and has not returned, so it may still report what that used.
+    /// Whether a plugin has sent a prompt and has not yet returned, so it may still report usage.
     is_prompted: bool,
     follower: Option<Follower>,
     was_cancelled: bool,
-    /// Each request of the agent's that waits for its answer holds a clone.
+    /// Cancelled to withdraw the agent's open requests. Each of those holds a clone, so the count
+    /// shows whether any is waiting.
     questions: Arc<CancellationToken>,
 }
 
@@ -93,7 +96,7 @@ impl Inbox {
         Cut::Misbehaved(format!("the agent's answer is larger than {limit} (limits.result_bytes)"))
     }
 
-    /// Returns when the prompt may be sent.
+    /// Resets the turn's state, and waits until the prompt may be sent.
     pub async fn begin_turn(&self, follower: Option<Follower>) {
         self.ledger.settle();
         self.ledger.prompting(self.id.get().map_or("", String::as_str)).await;
@@ -117,7 +120,7 @@ impl Inbox {
         self.state.lock().is_prompted
     }
 
-    /// The plugin has returned from `prompt`, or has been dropped.
+    /// Notes that the plugin has returned from `prompt`, or has been dropped.
     pub fn end_prompting(&self) {
         let mut state = self.state.lock();
         (state.is_prompted, state.follower, state.was_cancelled) = Default::default();
@@ -145,7 +148,7 @@ impl Inbox {
         }
     }
 
-    /// Returns when a cancel would waste little.
+    /// Waits for a moment at which cancelling the turn would waste little work. `Pace` picks it.
     pub async fn good_time_to_stop(&self) {
         let mark = self.with_turn(|turn| turn.pace.mark(Instant::now()));
         loop {
@@ -179,7 +182,8 @@ impl Inbox {
         result.unwrap_or_else(|| Err(Self::too_large(self.most_bytes)))
     }
 
-    /// Returns once the agent has been silent for this long, in a turn and with nothing to wait for.
+    /// Completes once the agent has been silent for `limit` during a turn. Time in a tool call, or
+    /// waiting for the host's answer, does not count.
     pub async fn stalled(&self, limit: Duration) {
         loop {
             let silence = {
@@ -195,13 +199,14 @@ impl Inbox {
         }
     }
 
-    /// Waits for the answer to a request of the agent's. There is none if it is withdrawn first.
+    /// Waits for the answer to one of the agent's requests. Returns `None` if it is withdrawn
+    /// first.
     pub(super) async fn answering<T>(&self, answer: impl Future<Output = T>) -> Option<T> {
         let withdrawn = CancellationToken::clone(&self.state.lock().questions);
         self.serving(withdrawn.run_until_cancelled(answer)).await
     }
 
-    /// The agent is not stalled while it waits for this.
+    /// Runs `work` for the agent, which does not count as stalled meanwhile.
     pub(super) async fn serving<T>(&self, work: impl Future<Output = T>) -> T {
         let _waiting = self.state.lock().questions.clone();
         let result = work.await;
@@ -341,7 +346,7 @@ impl Inbox {
     }
 }
 
-/// The last turn of a session that is loaded.
+/// Methods that follow the last turn of a loaded session.
 impl Inbox {
     pub fn expect_replay(&self) {
         self.phase.send_replace(Phase::Replaying);
@@ -357,18 +362,19 @@ impl Inbox {
         }
     }
 
-    /// It was loaded, and has not been prompted since.
+    /// Whether the session was loaded, and has not been prompted since.
     pub fn is_as_loaded(&self) -> bool {
         matches!(*self.phase.borrow(), Phase::Loaded { .. } | Phase::LoadedTurnEnded(_))
     }
 
-    /// Returns when the agent sends anything more of the turn.
+    /// Waits until the agent sends more of the loaded turn, or says that it has ended.
     pub async fn loaded_turn_moves(&self) {
         let is_still = |phase: &Phase| *phase == Phase::Loaded { is_live: false };
         let _ = self.phase.subscribe().wait_for(|phase| !is_still(phase)).await;
     }
 
-    /// Returns what the agent said of its end, or null if a new prompt comes first.
+    /// Waits for the loaded turn to end. Returns what the agent said about the end, or null if a
+    /// new prompt comes first.
     pub async fn loaded_turn_ends(&self) -> Value {
         let mut phase = self.phase.subscribe();
         let phase = phase.wait_for(|phase| !matches!(phase, Phase::Loaded { .. })).await;

@@ -29,7 +29,7 @@ struct State {
     tool_calls: usize,
     said: String,
     tariff: Tariff,
-    /// Of the latest prompt, until it is settled.
+    /// The usage of the latest prompt, until it is settled.
     account: Account,
 }
 
@@ -65,7 +65,8 @@ impl Ledger {
         self.turn.lock().1.clone()
     }
 
-    /// A turn that `is_continued` may have had its task from an earlier process.
+    /// Starts a new turn. Only a turn that `is_continued` can already have given the session its
+    /// task, in an earlier execution.
     pub fn begin_turn(&self, label: &str, observer: Arc<dyn CallObserver>, is_continued: bool) {
         *self.turn.lock() = (label.to_owned(), observer);
         let mut state = self.state.lock();
@@ -77,7 +78,8 @@ impl Ledger {
         self.state.lock().has_begun
     }
 
-    /// Returns when a prompt may be sent to this session.
+    /// Has the observer store the session, if this turn has not done so yet. The prompt may be sent
+    /// once this returns.
     pub(super) async fn prompting(&self, id: &str) {
         let earlier = self.session().filter(|session| session.id == id);
         if earlier.is_none() || !self.has_begun() {
@@ -100,7 +102,7 @@ impl Ledger {
         }
     }
 
-    /// In the latest turn, with no secret hidden.
+    /// What the agent said in the latest turn. Secrets in it are not yet hidden.
     pub fn said(&self) -> String {
         self.state.lock().said.clone()
     }
@@ -128,7 +130,7 @@ impl Ledger {
         let Some(session) = state.session.as_mut().filter(|_| has_begun) else { return false };
         let earlier = std::mem::replace(&mut session.cost, total);
         self.observer().session_changed(session.clone());
-        // A total that falls has started again from nothing.
+        // If the total has fallen, the agent has restarted its count from zero.
         let is_request =
             state.account.count_cost(if total >= earlier { total - earlier } else { total });
         self.show(&state);
@@ -154,7 +156,7 @@ impl Ledger {
         self.observer().using(&state.account.spend(&state.tariff, false));
     }
 
-    /// The latest prompt's figures are final.
+    /// Reports the latest prompt's usage as final.
     pub(super) fn settle(&self) {
         let mut state = self.state.lock();
         let spend = std::mem::take(&mut state.account).spend(&state.tariff, true);
@@ -167,7 +169,8 @@ impl Ledger {
         self.state.lock().account.is_unfinished = true;
     }
 
-    /// An agent that speaks or uses a tool has its task.
+    /// Passes activity to the observer. Text or a tool call also proves that the agent has its
+    /// task.
     pub(super) fn activity(&self, activity: Activity) {
         self.state.lock().tool_calls +=
             usize::from(matches!(activity, Activity::Tool { is_new: true, .. }));

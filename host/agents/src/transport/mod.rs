@@ -53,7 +53,7 @@ type Peer = ConnectionTo<acp::Agent>;
 /// What the agent answered.
 pub type Response<T = Value> = Result<T, acp::Error>;
 
-/// Any other request but a prompt may take this many times as long as the handshake.
+/// Every request other than a prompt may take this many times as long as the handshake.
 const PATIENCE_FACTOR: u32 = 5;
 
 /// An initialized agent. Its process is closed when this is dropped.
@@ -62,7 +62,7 @@ pub struct Agent {
     link: Link,
     initialized: Arc<Value>,
     patience: Duration,
-    /// It ignored a cancel or a close, so it gets no new sessions.
+    /// Set if the agent ignored a cancel, a close or another request. It then gets no new sessions.
     quarantined: AtomicBool,
 }
 
@@ -115,12 +115,12 @@ impl Agent {
         &self.initialized
     }
 
-    /// Takes a JSON pointer into `agentCapabilities`.
+    /// Whether the agent has a capability, given as a JSON pointer into `agentCapabilities`.
     pub fn offers(&self, capability: &str) -> bool {
         offers(&self.initialized, capability)
     }
 
-    /// Whether it said that it is logged in, if it says so within the time.
+    /// Whether the agent says that it is logged in, or `None` if it says nothing in time.
     pub async fn is_logged_in(&self, within: Duration) -> Option<bool> {
         let mut status = self.link.sessions.logged_in.subscribe();
         let known = tokio::time::timeout(within, status.wait_for(Option::is_some)).await;
@@ -137,7 +137,7 @@ impl Agent {
         has_extension(&self.initialized, name)
     }
 
-    /// Ends when its process has. It does not keep the process alive.
+    /// A future that completes when the process has ended. It does not keep the process alive.
     pub fn exit(&self) -> impl Future<Output = ()> + use<> {
         let mut ending = self.link.ending.clone();
         async move { drop(ending.wait_for(Option::is_some).await) }
@@ -179,11 +179,12 @@ impl Agent {
                 return Err(Cut::Lost("the agent would not let go of the session".to_owned()));
             }
         }
-        // The history comes before the response.
+        // Register a loaded session now, because its history arrives before the response.
         let early = reopened.clone().filter(|_| inbox.is_replaying());
         let early = early.map(|id| OpenSession::register(self, Some(id), &inbox));
         let agent = Arc::downgrade(self);
-        // If the call has been cancelled meanwhile, nobody receives the session, which closes it.
+        // If the call is cancelled meanwhile, nobody receives the session, so it is dropped and
+        // closed.
         let register = move |response: Response| {
             let response = response?;
             inbox.end_replay();
@@ -194,7 +195,8 @@ impl Agent {
         self.in_time(method, self.exchange(method, params, register)).await
     }
 
-    /// Runs the turn that `inbox` has begun, and that it sees to its end even if this is dropped.
+    /// Sends the prompt of the turn that `inbox` has begun. The inbox learns of the turn's end even
+    /// if this future is dropped.
     pub async fn prompt(
         self: Arc<Self>,
         inbox: Arc<Inbox>,
@@ -223,7 +225,8 @@ impl Agent {
         let _ = self.link.peer.send_notification(cancel);
     }
 
-    /// Sends at once. `then` runs before any later message is handled, whoever is still waiting.
+    /// Sends a request at once. `then` runs on the response before any later message is handled,
+    /// even if nobody is waiting any more.
     fn exchange<T, F>(
         &self,
         method: &str,
@@ -266,7 +269,7 @@ impl Agent {
     }
 }
 
-/// A capability is `true`, or an object.
+/// Whether the `initialize` response has a capability, which may be `true` or an object.
 pub fn offers(initialized: &Value, capability: &str) -> bool {
     let offer = initialized["agentCapabilities"].pointer(capability);
     offer.is_some_and(|offer| offer.is_object() || *offer == true)

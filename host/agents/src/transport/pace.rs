@@ -1,21 +1,22 @@
 //! When to cancel a turn that has reached a cap.
 //!
-//! A cancel kills the command that is running, and may leave its work half done. The report of a
-//! request is what reaches a cap, and most agents send it just before they start that request's
-//! tools. So the turn is given time for those, as long as it makes no further request.
+//! A cancel kills the command that is running, and may leave its work half done. A cap is reached
+//! when the agent reports the usage of a request, and most agents do that just before they start
+//! that request's tools. So the turn is given time for those tools, as long as it makes no further
+//! request.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-/// From a request's report to the start of its first tool.
+/// How long to wait from a request's report for its first tool to start.
 const FIRST_TOOL_WAIT: Duration = Duration::from_secs(2);
-/// From the end of a tool to the start of the next one that the same reply asked for.
+/// How long to wait from the end of a tool for the next tool of the same reply to start.
 const NEXT_TOOL_WAIT: Duration = Duration::from_millis(250);
-/// For a message that may be the answer.
+/// How long to wait for the rest of a message that may be the answer.
 const MESSAGE_WAIT: Duration = Duration::from_secs(2);
-/// A report this soon after a tool's start or end is of the request that asked for the tool.
+/// A report this soon after a tool's start or end belongs to the request that asked for the tool.
 const REPORT_LAG: Duration = Duration::from_millis(500);
 
 /// The order and times of a turn's requests to its model, tool calls and text.
@@ -24,7 +25,7 @@ pub struct Pace {
     requests: u32,
     requests_since_text: u32,
     tools: Tools,
-    /// The latest report came just after a tool began, so it shows no further request.
+    /// Whether the latest report came just after a tool began, and so shows no further request.
     is_last_report_of_running_tool: bool,
 }
 
@@ -32,7 +33,7 @@ pub struct Pace {
 enum Tools {
     #[default]
     None,
-    /// A request was reported then, and none of its tools has started.
+    /// A request was reported at this time, and none of its tools has started.
     Expected(Instant),
     Running(Instant),
     Ended(Instant),

@@ -13,7 +13,7 @@ pub(super) struct Asked {
     options: Vec<PermissionOption>,
 }
 
-/// Returns the result for the agent.
+/// Decides a permission request, and returns the ACP result for the agent.
 pub(super) async fn answer(inbox: &Inbox, Asked { tool_call, options }: Asked) -> Value {
     let id = tool_call.get("toolCallId").and_then(Value::as_str).unwrap_or_default();
     let mut known = inbox.with_turn(|turn| turn.tool(id));

@@ -54,7 +54,7 @@ impl Pump {
             tokio::time::sleep(FLUSH_WAIT).await;
             ending
         };
-        // Reading comes last, since a flood uses up the task's whole turn.
+        // Reading is polled last, since a flood of output uses up the task's budget.
         tokio::select! {
             biased;
             sent = send => sent.map(drop),
@@ -79,7 +79,8 @@ impl Pump {
         Ok(())
     }
 
-    /// It never waits for the agent, so each reply is counted as soon as it exists.
+    /// Queues the host's messages for writing. This never waits for the agent, so each reply counts
+    /// against the backlog as soon as it exists.
     async fn enqueue(
         &self,
         mut from_host: UnboundedReceiver<TransportFrame>,

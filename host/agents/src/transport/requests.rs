@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Inbox, Response, permission};
 use crate::handlers::Handlers;
 
-/// `inbox` is that of the session that the request names.
+/// Answers one request. `inbox` belongs to the session that the request names, if that is open.
 pub async fn answer(
     UntypedMessage { method, params }: UntypedMessage,
     inbox: Option<Arc<Inbox>>,

@@ -1,7 +1,7 @@
-//! The requests for permission that a session answers by itself.
+//! The permission requests that a session answers by itself.
 //!
-//! A plugin takes away the tools that a call may not use. These rules see to it that no answer can
-//! give one back, if the agent asks all the same.
+//! A plugin takes away the tools that a call may not use. If the agent asks for such a tool anyway,
+//! these rules deny it before anyone could allow it.
 
 use std::borrow::Cow;
 
@@ -20,16 +20,16 @@ pub struct Rules {
     pub session: SessionContext,
     pub limits: ToolLimits,
     pub standing_answers: StandingAnswers,
-    /// The call's own MCP servers, which no allow list leaves out.
+    /// The call's own MCP servers, whose tools need not be on any allow list.
     pub servers: Vec<String>,
-    /// What agents call the tools that the host serves.
+    /// The names by which agents refer to the tools that the host serves.
     pub own_tool: Vec<String>,
 }
 
 /// What a request says of its tool.
 struct Asked<'a> {
     names: Vec<Cow<'a, str>>,
-    /// Its title and its kind. A title is often the command itself.
+    /// The tool's title and kind. A title is often the command itself.
     others: Vec<Cow<'a, str>>,
 }
 
@@ -40,7 +40,8 @@ enum Listing {
 }
 
 impl Rules {
-    /// `announced` is the title that the tool call had before the request.
+    /// Answers a request by the rules, or returns `None` if the resolver must decide. `announced`
+    /// is the title that the tool call had before the request.
     pub(super) fn decide(&self, tool: &Value, announced: &Value) -> Option<Permission> {
         let asked = Asked::of(tool);
         let is_own = |name: &str| self.own_tool.iter().any(|own| own.eq_ignore_ascii_case(name));
@@ -63,8 +64,8 @@ impl Rules {
         }
     }
 
-    /// Agents have their own names for tools, and some give only a kind. So this denies a request only
-    /// where the limits cannot have left its tool.
+    /// Whether the call's limits forbid the tool. Agents have their own names for tools, and some
+    /// give only a kind, so this is true only if the limits certainly exclude the tool.
     fn is_past_limits(&self, asked: &Asked, tool: &Value) -> bool {
         let (lists, disallowed) = (self.limits.tool_lists(), &self.limits.disallowed_tools);
         let kind = tool["kind"].as_str();
@@ -77,7 +78,7 @@ impl Rules {
             return is_in(disallowed) || !(is_in(&servers) || lists.iter().all(is_in));
         }
         let Some(kind) = kind else {
-            // With no name either, a title is all that there is to go by.
+            // With neither a kind nor a name, the title is all that there is to go by.
             let allowed = self.limits.tools.as_deref().map(with_kinds);
             let by_title = asked.listing(allowed.as_deref(), &with_kinds(disallowed));
             return asked.is_in(disallowed)
@@ -115,7 +116,8 @@ impl<'a> Asked<'a> {
         self.names.iter().map(|name| &**name).find(|name| name.starts_with("mcp__"))
     }
 
-    /// A tool is matched exactly by its name, and only if it has none by its title or kind.
+    /// The strings that are matched exactly against a list: the tool's names, or its title and kind
+    /// if it has no name.
     fn exact(&self) -> &[Cow<'a, str>] {
         if self.names.is_empty() { &self.others } else { &self.names }
     }
@@ -124,7 +126,7 @@ impl<'a> Asked<'a> {
         self.exact().iter().any(|name| list.iter().any(|listed| listed.eq_ignore_ascii_case(name)))
     }
 
-    /// A part of a title can deny a tool, but never allow it.
+    /// Looks the tool up in the lists. A partial match can deny a tool, but never allow it.
     fn listing(&self, allowed: Option<&[String]>, denied: &[String]) -> Listing {
         // Whole words, so that "edit" is not found in "credits".
         let words = |text: &str| {

@@ -1,26 +1,29 @@
-//! What to make of a line on an agent's stdout that is not exactly one message.
+//! Interprets a line on an agent's stdout that is not exactly one message.
 //!
-//! Anything that shares the agent's stdout can write in front of a message, behind it or into it.
-//! Skipping such a line would drop a part of the answer, or the response that ends the turn. But
-//! a log line that quotes a message looks much the same, and taking that would repeat a part of
-//! the answer. So a message is taken only where that is safe, and otherwise the line is damaged.
+//! Anything that shares the agent's stdout can write before a message, after it or into it.
+//! Skipping such a line would drop part of the answer, or the response that ends the turn. But a
+//! log line that quotes a message looks much the same, and accepting that would repeat part of the
+//! answer. So a message is accepted only where that is safe, and otherwise the line counts as
+//! damaged.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::{Deserializer, Map, Value};
 
-/// Each may have been read to the end of the line, so their number must be small.
+/// The limit on failed attempts to parse an object in one line. It is small because each attempt
+/// may read to the end of the line.
 const MOST_FALSE_STARTS: usize = 16;
 const MESSAGE_KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 
-/// What is left of a message that something has cut in two.
+/// Matches a remnant of a message that other output has cut in two.
 static FRAGMENT: LazyLock<Regex> = LazyLock::new(|| {
     let fragment = r#"(?x) "jsonrpc" \s* : | "2\.0" \s* , \s* "(id|method|result|error)" \s* :"#;
     Regex::new(fragment).expect("a valid pattern")
 });
 
-/// What a progress display writes, and no logger puts in front of a message that it quotes.
+/// Matches what a progress display writes. A logger would put other text before a message that it
+/// quotes.
 static FILLER: LazyLock<Regex> = LazyLock::new(|| {
     let filler = r"(?x) ^(
           [.\s\p{Cc}\u{feff}\u{fffd}]     # dots, controls, a byte order mark, bytes that are no UTF-8
@@ -35,9 +38,9 @@ static FILLER: LazyLock<Regex> = LazyLock::new(|| {
 pub enum Line<'a> {
     /// A banner or a log line.
     Noise,
-    /// The messages in it, in order. The rest of it is noise.
+    /// The line holds these messages, in order, and the rest is noise.
     Messages(Vec<&'a str>),
-    /// It holds a message, or a part of one, that cannot be taken.
+    /// The line holds a message, or part of one, that cannot safely be accepted.
     Damaged,
 }
 
@@ -53,7 +56,7 @@ pub fn examine(line: &str) -> Line<'_> {
         }
         object_end = start + text.len();
         if is_message(&object) {
-            // A response counts only once, so it does no harm to take a quoted one.
+            // A repeated response is ignored, so accepting a quoted one does no harm.
             if object.contains_key("method") && !FILLER.is_match(&line[message_end..start]) {
                 return Line::Damaged;
             }

@@ -12,12 +12,12 @@ use super::Inbox;
 #[derive(Default)]
 pub struct Sessions {
     inboxes: Mutex<HashMap<String, Arc<Inbox>>>,
-    /// As the agent last said, if it says.
+    /// The login status that the agent last reported, if it has.
     pub logged_in: watch::Sender<Option<bool>>,
 }
 
 impl Sessions {
-    /// Returns false if the id is taken.
+    /// Registers a session's inbox. Returns false if another inbox already has the id.
     pub fn add(&self, id: &str, inbox: &Arc<Inbox>) -> bool {
         let mut inboxes = self.inboxes.lock();
         Arc::ptr_eq(inboxes.entry(id.to_owned()).or_insert_with(|| inbox.clone()), inbox)

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::pace::Pace;
 
-/// Of the messages and of the notifications, only the latest are kept.
+/// The limit on the messages, the notifications and the open tool calls that are kept.
 const MOST_KEPT: usize = 256;
 const TOOL_FIELDS: [&str; 6] = ["name", "title", "kind", "status", "rawInput", "_meta"];
 
@@ -25,7 +25,7 @@ pub struct Turn {
     /// The title of the last request that was denied.
     pub denied: Option<String>,
     pub has_spoken_since_denial: bool,
-    /// Those that were dropped included.
+    /// How many messages have begun, including those that were dropped.
     pub messages_begun: u32,
     pub pace: Pace,
 }
@@ -34,7 +34,7 @@ pub struct Turn {
 pub struct Overflow;
 
 impl Turn {
-    /// Returns whether the text starts a message.
+    /// Adds a chunk of text. Returns whether it starts a new message.
     pub fn add_text(
         &mut self,
         text: &str,
@@ -95,7 +95,8 @@ impl Turn {
         last.or(self.open_tools.get(id)).cloned().unwrap_or_default()
     }
 
-    /// A tool call is announced with an empty input while the model is still writing that.
+    /// Whether a tool is running. A pending call with an empty input does not count, because agents
+    /// announce a call while the model is still writing its input.
     pub fn is_in_tool(&self) -> bool {
         let is_unwritten = |tool: &Map<String, Value>| {
             tool.get("status").is_some_and(|status| status == "pending")

@@ -17,7 +17,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use super::endpoint::Diagnostics;
 use super::salvage::{self, Line};
 
-/// Of the lines that start like a message and are none, with no message among them.
+/// How many lines may start like a message without being one, before a real message comes.
 const MOST_FALSE_LINES: usize = 100_000;
 
 /// The ACP crate's transport for an agent inside this process.
@@ -51,7 +51,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         Self { output, most_bytes, diagnostics, salvaged: VecDeque::new() }
     }
 
-    /// For a caller that passes messages on as they are. It takes any JSON object for one.
+    /// The next message as text, for a caller that passes it on unchanged. Any JSON object counts
+    /// as a message.
     pub async fn next_text(&mut self) -> io::Result<Option<String>> {
         self.next(|text| serde_json::from_str(text).ok().map(|IgnoredAny| text.to_owned())).await
     }
@@ -60,7 +61,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     pub async fn next<T>(&mut self, parse: impl Fn(&str) -> Option<T>) -> io::Result<Option<T>> {
         let (mut false_lines, mut false_bytes) = (0, 0);
         loop {
-            // One read from the pipe can hold thousands of lines.
+            // Yield now and then, since one read from the pipe can hold thousands of lines.
             tokio::task::coop::consume_budget().await;
             if let Some(text) = self.salvaged.pop_front() {
                 return parse(&self.without_secrets(&text)).map(Some).ok_or_else(|| self.damaged());
@@ -79,7 +80,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
                     self.keep_stray(&line);
                     return Err(self.damaged());
                 }
-                // An agent that dies can leave half a line. Its exit says more than that does.
+                // A dying agent can leave half a line. Its exit status explains more, so that is no
+                // fault.
                 Line::Damaged | Line::Noise => self.keep_stray(&line),
             }
             if false_lines > MOST_FALSE_LINES || false_bytes > self.most_bytes {
@@ -123,8 +125,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     }
 }
 
-/// Whether it asks the client to write a file or run a command. Such a request is never stored,
-/// and hiding a secret in it would damage the file or the command.
+/// Whether the message is a request to the client's files or terminals. Such a request is never
+/// stored, and hiding a secret in it would damage the file or the command.
 fn acts(message: &str) -> bool {
     #[derive(Deserialize)]
     struct Request {
