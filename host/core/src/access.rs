@@ -14,9 +14,10 @@ const LOOPBACK_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 
 pub struct Gate {
     address: SocketAddr,
-    /// Digests are compared, so that the time which that takes says nothing of the token.
+    /// The token's SHA-256. Comparing digests keeps the comparison's timing from revealing the
+    /// token.
     token: [u8; 32],
-    /// Beyond pages that are served from loopback.
+    /// The origins that are allowed in addition to pages served from loopback.
     origins: Vec<String>,
 }
 
@@ -56,7 +57,8 @@ impl Gate {
         }
     }
 
-    /// Beyond loopback, a listener cannot know the names that lead to it.
+    /// Whether a `Host` header names this listener. A listener that is not on loopback accepts any
+    /// host, because it cannot know which names resolve to it.
     fn is_named_by(&self, host: &str) -> bool {
         let port = self.address.port();
         !self.address.ip().is_loopback()
@@ -77,7 +79,8 @@ pub fn new_token() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-/// A file that is missing or blank gets a new one, and only its user can read it.
+/// Reads the token from a file. If the file is missing or blank, this writes a new token to it and
+/// makes it readable only by its owner.
 pub fn token_in(path: &Path) -> io::Result<String> {
     let saved = if path.try_exists()? { std::fs::read_to_string(path)? } else { String::new() };
     let mut token = without_bom(&saved).trim().to_owned();

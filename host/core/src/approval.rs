@@ -8,14 +8,14 @@ use sha2::{Digest, Sha256};
 use crate::permission::AnswerChannel;
 use crate::{ErrorCode, WorkflowError};
 
-/// A person cannot be expected to read more.
+/// The longest description of a request for approval. Nobody could be expected to read more.
 const MOST_TERMS_BYTES: usize = 8192;
 pub const VARIABLE: &str = "AGENTPRISM_ALLOW_SCRIPT_BACKENDS";
 
 /// One thing that a script asks for, in full.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
-    /// A hash of the rest, so an approval holds for exactly what was shown.
+    /// A hash of the subject and the details, so that an approval covers exactly what was shown.
     pub id: String,
     pub subject: String,
     pub details: Vec<String>,
@@ -45,7 +45,7 @@ impl Terms {
         Approval { id: self.id.clone(), channel }
     }
 
-    /// For a caller that has nobody to ask.
+    /// The error for a caller that has nobody to ask for these approvals.
     pub fn refusal(all: &[Self]) -> WorkflowError {
         let message = format!(
             "the script needs approval for:\n{}\nThe user can give it with `--approve ID`, or by \
@@ -57,7 +57,7 @@ impl Terms {
     }
 }
 
-/// Text from a script or a plugin, in a form that cannot pass for a line of ours.
+/// Quotes and escapes text from a script or a plugin, so that it cannot imitate our own output.
 pub fn quoted(text: impl AsRef<std::ffi::OsStr>) -> String {
     format!("{:?}", text.as_ref())
 }

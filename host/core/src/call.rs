@@ -50,25 +50,25 @@ pub struct CallInfo {
     /// For a follow-up or a fork: the turn whose session it goes on from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<CallIndex>,
-    /// It works in a copy of that session.
+    /// The call works in a copy of the session that `follows` names.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_fork: bool,
 }
 
 impl CallInfo {
-    /// With no phase, route or earlier turn.
+    /// Makes the description of a call that has no phase, route or earlier turn.
     pub fn new(index: CallIndex, kind: CallKind, label: String) -> Self {
         let (phase, backend, model, follows, is_fork) = Default::default();
         Self { index, kind, label, phase, backend, model, follows, is_fork }
     }
 
-    /// Empty unless it is an agent call.
+    /// The call's model spec, which is empty unless it is an agent call.
     pub fn model_spec(&self) -> String {
         model_spec(self.backend.as_deref().unwrap_or_default(), self.model.as_deref())
     }
 }
 
-/// Who gave an outcome. One that is reused keeps its source.
+/// Who gave an outcome. A reused outcome keeps its original source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Source {
@@ -78,11 +78,11 @@ pub enum Source {
     Engine,
     /// The script cancelled the call, so it is no failure of the run.
     Script,
-    /// A person, when asked.
+    /// A person answered when asked.
     Live,
     /// The caller of `resume`, or of `run` in advance.
     Injected,
-    /// Nobody: it is the checkpoint's default.
+    /// Nobody answered, so the checkpoint took its default.
     HeadlessDefault,
 }
 

@@ -11,7 +11,7 @@ use crate::permission::AnswerChannel;
 #[serde(default, rename_all = "camelCase")]
 pub struct Checkpoint {
     pub prompt: String,
-    /// The name by which it can be answered in advance.
+    /// The name by which the checkpoint can be answered in advance.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     pub kind: CheckpointKind,
@@ -45,14 +45,15 @@ pub enum Headless {
 }
 
 impl Checkpoint {
-    /// The value that it takes with nobody to ask, if it takes one.
+    /// The checkpoint's answer when there is nobody to ask, or `None` if it must pause or abort
+    /// then.
     pub fn unattended(&self) -> Option<Value> {
         let implied = (self.kind == CheckpointKind::Confirm).then_some(Value::Bool(true));
         self.default.clone().or(implied).filter(|_| self.headless == Headless::Default)
     }
 
-    /// Nobody looks at a default when it is taken, so it is held to its kind more closely than a
-    /// person's answer is.
+    /// Checks that the default suits the checkpoint's kind. This is stricter than `check_answer`,
+    /// because nobody is watching when a default is taken.
     pub fn check_default(&self) -> Result<(), String> {
         match (self.kind, &self.default) {
             (_, None | Some(Value::Bool(false))) => Ok(()),
@@ -76,7 +77,8 @@ impl Checkpoint {
         }
     }
 
-    /// An answer is final, so one that is surely a mistake is refused. `false` declines any kind.
+    /// Refuses an answer that is clearly a mistake, since an answer cannot be taken back. `false`
+    /// declines a checkpoint of any kind.
     pub fn check_answer(&self, answer: &Value) -> Result<(), String> {
         let text = answer.as_str();
         let is_one_of = |words: &[&str]| text.is_some_and(|t| words.contains(&&*t.to_lowercase()));

@@ -19,7 +19,7 @@ pub enum Withheld {
 }
 
 impl Consent {
-    /// Returns a grant for each.
+    /// Returns a grant for each of the terms, or why some of them are withheld.
     pub fn check(&self, all: Vec<Terms>) -> Result<Vec<Decision>, Withheld> {
         let (mut grants, mut unapproved) = (Vec::new(), Vec::new());
         for terms in all {

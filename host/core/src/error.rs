@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::truncate;
 
-/// Of what an agent had said before its call failed.
+/// The most that an error keeps of what an agent said before its call failed.
 pub const MOST_OUTPUT_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,10 +90,10 @@ pub struct WorkflowError {
     /// The place in the script, once it is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub location: Option<Box<SourceLocation>>,
-    /// What the agent had said, when its call failed all the same.
+    /// What the agent had said before its call failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Box<str>>,
-    /// Most errors have none, and nor has any that an older build stored.
+    /// `None` for most errors, and for any error that an older build stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<ErrorKind>,
 }

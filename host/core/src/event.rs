@@ -38,7 +38,7 @@ pub enum Event {
         prompt: Preview,
     },
     AgentProgress(AgentProgress),
-    /// Of two entries with one index, the higher revision wins.
+    /// A new or changed transcript entry. Of two with the same index, the higher revision wins.
     AgentTranscript {
         call_index: CallIndex,
         label: String,
@@ -48,7 +48,7 @@ pub enum Event {
         operation: Operation,
         entry: TranscriptEntry,
     },
-    /// The backend lacks the call's model, so it goes to this backend and any `/` and model.
+    /// The backend lacks the call's model, so the call goes to the model spec in `model` instead.
     StandIn {
         call_index: CallIndex,
         model: String,
@@ -65,7 +65,7 @@ pub enum Event {
         input: Preview,
     },
     ToolEnd(AgentEnd),
-    /// Who runs it and under which policy, from this start or resume on.
+    /// Records who runs this execution and under which policy.
     Audit {
         user: Option<String>,
         uid: u32,
@@ -80,7 +80,7 @@ pub enum Event {
         #[serde(flatten)]
         decision: Decision,
     },
-    /// A call waits for an answer from any process.
+    /// A call waits for the answer to a permission request, which any process may give.
     PermissionPending {
         permission: Box<PendingPermission>,
     },
@@ -88,7 +88,7 @@ pub enum Event {
         call_index: CallIndex,
         permission_id: String,
         title: String,
-        /// With none, the request was cancelled.
+        /// `None` if the request was cancelled.
         option: Option<PermissionOption>,
         channel: AnswerChannel,
     },
@@ -115,16 +115,17 @@ pub enum Event {
     CallRecord {
         record: CallRecord,
     },
-    /// In an isolation: which call of the baseline this one is.
+    /// In a comparison: which call of the baseline this call corresponds to.
     CallMatched {
         call_index: CallIndex,
         recorded_index: CallIndex,
         mode: Mode,
-        /// If not, it is served though its prompt or options have changed.
+        /// If false, the recorded result is served although the call's prompt or options have
+        /// changed.
         hash_matched: bool,
     },
     Diverged(Divergence),
-    /// Of the whole run so far.
+    /// The usage of the whole run so far.
     TokenUsage {
         usage: TokenUsage,
     },
@@ -136,19 +137,20 @@ pub enum Event {
         error_record: ErrorRecord,
     },
     Stopped,
-    /// The counts are of what this attempt already has.
+    /// The run has resumed. The counts are of the calls that this attempt already has.
     Resumed {
         attempt: u32,
         call_count: usize,
         settled_count: usize,
         usage: TokenUsage,
     },
-    /// One that a newer release wrote.
+    /// An event of a type that only a newer release knows.
     #[serde(other)]
     Unknown,
 }
 
-/// At most one a second for each call, and one every 15 seconds while its agent is silent.
+/// A running call's progress. It is sent at most once a second, and every 15 seconds while the
+/// agent is silent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentProgress {
@@ -164,7 +166,7 @@ pub struct AgentProgress {
     pub last_tool_name: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<Wait>,
-    /// Since the call's `agentStart`.
+    /// The usage since the call's `agentStart` event.
     pub usage: TokenUsage,
 }
 
@@ -208,13 +210,13 @@ pub struct AgentEnd {
     #[serde(flatten)]
     pub call: CallInfo,
     pub result: Preview,
-    /// Since the call's `agentStart`. A reused call has none.
+    /// The usage since the call's `agentStart` event, which is zero for a reused call.
     pub usage: TokenUsage,
     #[serde(flatten)]
     pub error: Option<ErrorRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reuse: Option<Reuse>,
-    /// The branch that holds its edits.
+    /// The branch that holds the call's edits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
 }
@@ -242,7 +244,7 @@ pub struct CallRecord {
     pub outcome: CallOutcome,
     pub source: Source,
     pub reused: bool,
-    /// Its place in the journal.
+    /// The outcome's position in the journal.
     pub settlement_ordinal: usize,
 }
 
@@ -258,7 +260,7 @@ pub enum CallOutcome {
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub status: RunStatus,
-    /// Some of its work did not happen. The outcome's `failures` says which.
+    /// Some of the run's work did not happen. The outcome's `failures` lists it.
     #[serde(default)]
     pub has_failures: bool,
     pub call_count: usize,
@@ -278,7 +280,7 @@ impl Event {
     pub fn project(&self) -> (Value, Projection) {
         let mut json = serde_json::json!(self);
         let mut projection = match self {
-            // It is redacted already, and whoever answers it must see all of it.
+            // The request is already redacted, and must not be cut because a person decides on it.
             Self::PermissionPending { permission } => {
                 let (redacted, truncated) =
                     (permission.request_redacted, permission.request_truncated);

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use crate::text;
 
-/// It names the file, the line if there is one, and the cause.
+/// Why a file could not be read. The message names the file, the line if there is one, and the
+/// cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unreadable(pub String);

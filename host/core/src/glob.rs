@@ -2,8 +2,9 @@
 
 use wildcard::WildcardBuilder;
 
-/// Matches whole labels, by case. `*` is any text and `?` any character, and `\` before one of
-/// the three makes it plain. A label is no path, so brackets and slashes are ordinary.
+/// A case-sensitive pattern for a whole label. `*` matches any text, `?` matches any character, and
+/// `\` escapes any of the three. A label is not a path, so brackets and slashes are ordinary
+/// characters.
 #[derive(Clone, Debug)]
 pub struct LabelGlob(Vec<char>);
 

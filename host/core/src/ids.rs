@@ -71,7 +71,7 @@ impl fmt::Display for CallIndex {
     }
 }
 
-/// A backend, then any `/` and model.
+/// Returns `backend/model`, or just `backend` if there is no model.
 pub fn model_spec(backend: &str, model: Option<&str>) -> String {
     model.map_or_else(|| backend.to_owned(), |model| format!("{backend}/{model}"))
 }

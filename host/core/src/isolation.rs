@@ -1,4 +1,5 @@
-//! An isolation: a completed run, the *baseline*, made again with only some calls live.
+//! The types of a comparison, which `isolate` makes: a completed run, the *baseline*, is run again
+//! with only some calls live.
 
 use std::fmt;
 
@@ -12,7 +13,7 @@ use crate::{CallIndex, ErrorCode, RunId};
 #[derive(Clone, Debug)]
 pub struct Target {
     pub call: Selector,
-    /// A model spec. With none, the call runs as it did.
+    /// A model spec. With `None`, the call uses the model that it had in the baseline.
     pub model: Option<String>,
 }
 
@@ -24,7 +25,8 @@ pub enum Selector {
     Typed(String),
 }
 
-/// What an isolation keeps of its baseline, so that its report outlasts that run.
+/// What a comparison copies from its baseline, so that its report still works after the baseline
+/// has been pruned.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Baseline {
@@ -46,7 +48,7 @@ pub struct RecordedTarget {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
-    /// The backend, then any `/` and model.
+    /// A model spec: `backend` or `backend/model`.
     pub model: String,
     /// Null if the call failed.
     pub result: Value,
@@ -91,7 +93,7 @@ impl fmt::Display for Divergence {
     }
 }
 
-/// Why an isolation was not started. Nothing has been spent.
+/// Why a comparison was not started. Nothing has been spent.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{detail} ({reason})")]
 pub struct Refusal {

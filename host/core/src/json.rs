@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-/// With the envelopes of ACP and MCP around it, such a value still parses.
+/// The deepest nesting allowed in a user's value. It leaves room for the envelopes of ACP and MCP
+/// within the JSON parser's own limit.
 pub const MOST_DEPTH: usize = 100;
 
 /// Whether arrays and objects nest more than [`MOST_DEPTH`] deep.
@@ -22,7 +23,8 @@ pub fn exceeds(value: &Value, depth: usize) -> bool {
     }
 }
 
-/// Makes a peer's message fit to parse, since one that is refused whole gets no reply.
+/// Repairs what the JSON parser would refuse in a peer's message. A message that cannot be parsed
+/// would get no reply at all.
 pub fn mend(json: &str) -> Cow<'_, str> {
     match without_lone_surrogates(json) {
         Cow::Borrowed(json) => without_depths(json),
@@ -30,7 +32,8 @@ pub fn mend(json: &str) -> Cow<'_, str> {
     }
 }
 
-/// JavaScript programs send half of an emoji when they cut a string.
+/// Replaces unpaired UTF-16 surrogates, which JavaScript programs send when they cut a string in
+/// the middle of an emoji.
 fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
         let escapes = r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)";
@@ -45,10 +48,11 @@ fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     })
 }
 
-/// Puts `null` for what nests too deep to parse. What is left still fails [`is_too_deep`].
+/// Replaces the parts that nest too deep to parse with `null`. The result is still deep enough for
+/// [`is_too_deep`] to report it.
 fn without_depths(json: &str) -> Cow<'_, str> {
     const MOST_PARSED_DEPTH: usize = 120;
-    // This count is many times faster than the walk below, which few messages need.
+    // A message with few opening brackets cannot be too deep, and needs no walk.
     let openings =
         |part: &[u8]| part.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{'))).sum::<u8>();
     let openings = json.as_bytes().chunks(128).map(|part| usize::from(openings(part)));

@@ -8,7 +8,7 @@ use crate::ErrorKind;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Lapse {
     pub kind: LapseKind,
-    /// It starts with the place in the script, if it has one.
+    /// What happened, starting with the place in the script if that is known.
     pub message: String,
     /// Which mistake a [`LapseKind::ScriptMistake`] was. It is stored, and left out of views.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -25,16 +25,17 @@ pub enum LapseKind {
     Denied,
     /// `parallel` or `pipeline` turned a throw into `null`.
     Thrown,
-    /// The same for a `TypeError` or a `ReferenceError`, which is a mistake in the script itself.
+    /// `parallel` or `pipeline` turned a `TypeError` or a `ReferenceError` into `null`. Those
+    /// errors are mistakes in the script itself.
     ScriptMistake,
     /// A call was refused before it began, and the script caught that.
     Refused,
-    /// The script made a call and returned, with no wait in between.
+    /// The script made a call and returned without waiting for anything in between.
     NotAwaited,
 }
 
 impl Lapse {
-    /// A run keeps this many, beside the denials that its calls keep.
+    /// The most lapses that a run keeps, not counting the denials that are stored with its calls.
     pub const MOST: usize = 200;
 
     pub fn new(kind: LapseKind, message: String) -> Self {

@@ -7,16 +7,17 @@ use serde_json::Value;
 use crate::CallIndex;
 use crate::event::Event;
 
-/// It is called in the order that things happen, on the run's own tasks, so it must never wait.
+/// A callback that is told of things in the order that they happen. It runs on the run's own tasks,
+/// so it must never block.
 pub type Observer = Arc<dyn Fn(Observation) + Send + Sync>;
 
-/// Whole, and not redacted.
+/// One thing that an [`Observer`] is told. Its contents are neither truncated nor redacted.
 #[derive(Clone, Copy)]
 pub enum Observation<'a> {
     Event(&'a Event),
-    /// An agent's prompt, or a tool's input as JSON. It follows the call's start.
+    /// An agent's prompt, or a tool's input as JSON. It is sent after the call's start event.
     Input(CallIndex, &'a str),
-    /// As JSON. It comes before the call's end.
+    /// A call's result as JSON. It is sent before the call's end event.
     Result(CallIndex, &'a str),
     /// The id of the session that is about to get the call's prompt.
     Session(CallIndex, &'a str),

@@ -29,7 +29,8 @@ fn resolve_on(ignores_case: bool, path: &Path) -> PathBuf {
             _ => resolved.push(part),
         }
         if ignores_case || resolved.is_symlink() {
-            // A link that leads nowhere stays as it is, and nothing that opens it follows links.
+            // A dangling link stays in the path. That is safe because the code that opens a
+            // resolved path does not follow links.
             resolved = resolved.canonicalize().unwrap_or(resolved);
         }
     }
@@ -40,22 +41,24 @@ pub fn is_missing(path: &Path) -> bool {
     path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
-/// The project, and each folder above it up to its repository's root. An empty `.git` is no
-/// repository: a confined process is given one, so that it cannot make its own.
+/// The project and each folder above it, up to its repository's root. An empty `.git` does not
+/// count as a repository: a confined process is given one as a placeholder, so that it cannot
+/// create a real one.
 pub fn up_to_repository(project: &Path) -> impl Iterator<Item = &Path> {
     let is_root =
         |folder: &Path| folder.join(".git").is_file() || folder.join(".git/HEAD").exists();
     project.ancestors().take(project.ancestors().position(is_root).unwrap_or(0) + 1)
 }
 
-/// A path that is not in `from` stays as it is.
+/// Moves a path from inside `from` to the same place inside `to`. Any other path is unchanged.
 pub fn rebase(path: &Path, from: impl AsRef<Path>, to: impl AsRef<Path>) -> PathBuf {
     let (from, to) = (from.as_ref(), to.as_ref());
     let inside = path.strip_prefix(from).ok().filter(|_| from != to);
     inside.map_or(path.to_owned(), |rest| to.join(rest).components().collect())
 }
 
-/// The sticky bit, which marks what stands in for settings while a confined process runs.
+/// The sticky bit. It marks the placeholders that occupy the paths of missing settings files while
+/// a confined process runs.
 pub const PLACEHOLDER_MARK: u32 = 0o1000;
 
 pub fn is_placeholder_file(path: &Path) -> bool {

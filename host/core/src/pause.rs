@@ -28,7 +28,7 @@ pub enum PauseReason {
     Requested,
     /// A failed call is to start again, which takes a new attempt.
     Restarting,
-    /// Its process shut down or died.
+    /// The process that was executing the run shut down or died.
     Interrupted,
     PersistenceError,
 }
@@ -84,7 +84,7 @@ impl Pause {
         Self { reason, message, resets_at, resumes_at, auth_context, approvals }
     }
 
-    /// For a call that is already under way.
+    /// The pause for a call that turns out to need approval after it has started.
     pub fn for_approval(all: Vec<Terms>) -> Self {
         let pause = Self::new(PauseReason::ApprovalRequired, Terms::refusal(&all).message);
         Self { approvals: all.into(), ..pause }
@@ -110,7 +110,7 @@ pub struct AuthMethod {
     pub kind: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// The agent's whole entry, if it has one. It is never stored.
+    /// The method exactly as the agent advertised it, if it did. This is never stored.
     #[serde(skip)]
     pub advertised: serde_json::Value,
 }

@@ -45,7 +45,8 @@ pub enum Permission {
 }
 
 impl Permission {
-    /// Option ids differ between agents, so `Allow` and `Deny` go by kind, the narrower one first.
+    /// Picks the option that gives this answer. Option ids differ between agents, so `Allow` and
+    /// `Deny` choose by kind, and prefer "once" to "always".
     pub fn among<'a>(&self, options: &'a [PermissionOption]) -> Option<&'a PermissionOption> {
         let kinds = match self {
             Self::Allow => ["allow_once", "allow_always"],
@@ -79,11 +80,12 @@ pub enum AnswerChannel {
     Command,
     /// A form in an MCP host.
     Elicitation,
-    /// The MCP tool, and so perhaps a model.
+    /// The MCP tool, so the answer may have come from a model.
     Tool,
     /// The monitor, in a browser.
     Ui,
-    /// The monitor, in an MCP host. Only the host keeps a model from calling its tools.
+    /// The monitor, shown inside an MCP host. Only that host stops a model from calling the
+    /// monitor's tools.
     App,
     Library,
     /// There was nobody to ask, so the request was denied.
@@ -99,7 +101,8 @@ pub trait PermissionResolver: Send + Sync {
         AnswerChannel::Library
     }
 
-    /// Agents that are told of a person to ask will ask, so they are told only if this is true.
+    /// Whether this resolver can fill in forms. Agents are offered forms only if it can, because an
+    /// agent that is offered them will use them.
     fn takes_forms(&self) -> bool {
         false
     }
@@ -168,7 +171,8 @@ impl ShownRequest {
     }
 }
 
-/// A request that waits for its answer. It is whole, but for its secrets, unless it is huge.
+/// A permission request that waits for its answer. Its secrets are hidden, and it is truncated only
+/// if it is huge.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PendingPermission {
@@ -184,7 +188,8 @@ pub struct PendingPermission {
 }
 
 impl PendingPermission {
-    /// For whoever decides, since what is not shown could do anything.
+    /// A warning for the person who decides, if part of the request is not shown. The hidden part
+    /// could do anything.
     pub fn caveat(&self) -> Option<&'static str> {
         match (self.request_redacted, self.request_truncated) {
             (true, _) => Some("A credential in this request is hidden."),

@@ -75,7 +75,8 @@ impl Preview {
         Self { text: truncate(&json, room.text_bytes).into_owned(), ..preview }
     }
 
-    /// A value of the same shape, and what was done to it. One of up to `whole_bytes` is only redacted.
+    /// Redacts and shrinks a value while keeping it JSON, and reports what was done in the
+    /// `Preview`'s flags. A value of up to `whole_bytes` is only redacted.
     pub fn of_shape(value: &Value, whole_bytes: usize) -> (Value, Self) {
         let is_whole = whole_bytes > 0 && value.to_string().len() <= whole_bytes;
         let room = match is_whole {

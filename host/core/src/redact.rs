@@ -1,8 +1,8 @@
-//! Hides secrets in what is shown of a run: the [known values](crate::secrets), and whole tokens
-//! of well-known formats.
+//! Hides secrets in what is shown of a run: the [known values](crate::secrets), and whole tokens of
+//! well-known formats.
 //!
-//! It never goes by a name in the text, such as `password`. What it hides may be a command that a
-//! person is about to allow, or a line of a diff under review, so a guess does harm.
+//! A name in the text, such as `password`, is never taken as a sign of a secret. The text may be a
+//! command that a person is about to allow, or a diff under review, so hiding too much does harm.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -11,7 +11,8 @@ use regex::{Captures, Regex};
 
 use crate::secrets::{self, REDACTED};
 
-/// A prefix that the token's issuer documents, and then at least the length that it gives.
+/// For each kind of token: the prefix that its issuer documents, and a pattern for the rest with
+/// the documented minimum length.
 const TOKEN_FORMATS: [(&str, &str); 12] = [
     ("sk-", r"(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{32,}"),
     ("sk-", r"[A-Za-z0-9]{32,}"),
@@ -27,7 +28,7 @@ const TOKEN_FORMATS: [(&str, &str); 12] = [
     ("eyJ", r"[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{16,}"),
 ];
 
-/// In JSON text, the letter of an escape hides the start of a word.
+/// A word boundary, or an escape such as `\n` in JSON text, whose letter would hide the boundary.
 const WORD_START: &str = r"(?<before>\b|\\[nrt])";
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -35,7 +36,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!("{WORD_START}(?:{})", formats.join("|")))
 });
 
-/// A token or a line of a private key, of which more may come.
+/// Matches the start of a token, or of a private key's line, at the very end of a text.
 static UNFINISHED: LazyLock<Regex> = LazyLock::new(|| {
     let prefixes = TOKEN_FORMATS.map(|(prefix, _)| prefix).join("|");
     let key = format!("PRIVATE KEY-----(?:{LINE_BREAK}{})*{LINE_BREAK}", regex::escape(REDACTED));
@@ -55,11 +56,11 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 static KEY_LINE: LazyLock<Regex> =
     LazyLock::new(|| pattern(&format!(r"(?<before>{LINE_BREAK})[A-Za-z0-9+/]+=*")));
 
-/// Borrows the text if it holds no secret.
+/// Replaces each secret in the text. Borrows the text if it holds none.
 pub fn redact(text: &str) -> Cow<'_, str> {
     let hide_after = |found: &Captures| format!("{}{REDACTED}", &found["before"]);
     let mut text = secrets::hide(text);
-    // Far cheaper than a search for groups, and nearly always false.
+    // Most text has no token, so test for one before searching with capture groups.
     if TOKEN.is_match(&text) {
         text = TOKEN.replace_all(&text, hide_after).into_owned().into();
     }
@@ -74,7 +75,8 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     text
 }
 
-/// Where a redacted text ends in what may yet grow into a secret, if it does.
+/// If a redacted text ends in something that more text could complete into a secret, returns the
+/// offset at which that starts.
 pub fn unfinished_ending(text: &str) -> Option<usize> {
     let token = UNFINISHED.captures(text).and_then(|found| Some(found.name("rest")?.start()));
     token.into_iter().chain(secrets::partial_ending(text)).min()

@@ -65,9 +65,10 @@ impl Default for RunLimits {
 }
 
 impl RunLimits {
-    /// Of the turns that run on the owner's machine.
+    /// The most turns that may run at once on the owner's machine.
     pub const MOST_LOCAL_CONCURRENCY: u32 = 256;
-    /// Tool calls have a lower one, since nothing makes a command wait for memory.
+    /// The most tool calls that may run at once. It is lower than the limit on turns, because
+    /// commands do not wait for free memory.
     pub const MOST_TOOL_CONCURRENCY: u32 = 16;
     const MOST_CONCURRENCY: u32 = 10_000;
     pub const MOST_RETRIES: u32 = 3;
@@ -86,13 +87,13 @@ impl RunLimits {
         }
     }
 
-    /// Within what one machine can hold, unless the run's agents are on others.
+    /// Caps the concurrency at what one machine can hold, unless the run's agents are remote.
     pub fn placed(self, is_remote: bool) -> Self {
         let most = if is_remote { Self::MOST_CONCURRENCY } else { Self::MOST_LOCAL_CONCURRENCY };
         Self { concurrency: self.concurrency.min(most), ..self }
     }
 
-    /// Whether it lets a run spend more than the other does.
+    /// Whether these limits let a run spend more than `other` does.
     pub fn exceeds(&self, other: &Self) -> bool {
         self.max_agents > other.max_agents
             || other.max_cost.is_some_and(|cap| self.max_cost.is_none_or(|own| own > cap))
@@ -150,9 +151,9 @@ pub enum Control {
         answer: serde_json::Value,
         channel: AnswerChannel,
     },
-    /// Put on record that the policy refused this.
+    /// Record this denial by the policy in the run's events.
     Denied(Decision),
-    /// Add to a running turn. This and those below get a [`ControlReply`].
+    /// Add text to a running turn. This variant and those below it get a [`ControlReply`].
     Steer {
         call: CallIndex,
         text: String,
@@ -168,7 +169,7 @@ pub enum Control {
 #[serde(rename_all = "snake_case")]
 pub enum ControlReply {
     Done,
-    /// It will be done when the running calls have finished.
+    /// The request will be carried out once the running calls have finished.
     Deferred,
     Refused(String),
 }

@@ -2,8 +2,8 @@
 //! environment, and the credentials that it was handed.
 //!
 //! There is one set for the whole process, so that one backend's key is also hidden when another
-//! backend's agent repeats it. It only grows, since an agent may repeat a key after a logout.
-//! A script cannot add to it, or it could hide a part of a permission request.
+//! backend's agent repeats it. The set only grows, since an agent may repeat a key after a logout.
+//! Scripts cannot add to it, because they could then hide part of a permission request.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -18,7 +18,7 @@ pub const REDACTED: &str = "[REDACTED]";
 
 /// Anything shorter would match ordinary text.
 const LEAST_BYTES: usize = 8;
-/// From this length, letters and digits together are taken for a generated value.
+/// A value of at least this length that mixes letters and digits is taken to be randomly generated.
 const GENERATED_BYTES: usize = 16;
 
 static KNOWN: RwLock<Known> = RwLock::new(Known { values: BTreeSet::new(), finder: None });
@@ -78,7 +78,7 @@ pub fn hide(text: &str) -> Cow<'_, str> {
     finder.replace_all(text, &vec![REDACTED; finder.patterns_len()]).into()
 }
 
-/// Where the text ends in what may be the start of a secret, if it does.
+/// If the text ends in the start of a known secret, returns the offset of that start.
 pub fn partial_ending(text: &str) -> Option<usize> {
     let known = KNOWN.read();
     let longest = known.finder.as_ref()?.max_pattern_len();
@@ -87,8 +87,8 @@ pub fn partial_ending(text: &str) -> Option<usize> {
         .find(|&at| text.get(at..).is_some_and(starts_secret))
 }
 
-/// A value is hidden wherever it appears, even in an agent's answer. So a placeholder such as
-/// `postgres`, or the path of a key's file, must not count.
+/// Whether a variable's value is a secret. A secret is hidden wherever it appears, even in an
+/// agent's answer, so a placeholder such as `postgres` or the path of a key file must not count.
 fn is_secret_variable(name: &str, value: &str) -> bool {
     static ENDS_AS_SECRET: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -101,7 +101,7 @@ fn is_secret_variable(name: &str, value: &str) -> bool {
         pattern(r"^GIT_CONFIG_KEY_|PUBLIC_KEY|_(ARN|DIR|FILE|ID|NAME|PATH|URI|URL)$")
     });
     let name = name.to_ascii_uppercase();
-    // Most variables end here, so that the patterns need not be built at every start.
+    // Most variables return here, so most processes never have to compile the patterns.
     let words = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "_PWD", "_PAT"];
     if value.len() < LEAST_BYTES || !words.iter().any(|word| name.contains(word)) {
         return false;
@@ -120,7 +120,8 @@ fn is_word(value: &str) -> bool {
             || is_all(|c| c.is_ascii_digit()))
 }
 
-/// A key in base64 may begin with a slash too, but it has no dot and names no file.
+/// Whether the value is a file's path. A key in base64 may begin with a slash too, but it has no
+/// dot and names no existing file.
 fn is_path(value: &str) -> bool {
     ["~/", "./", "../"].iter().any(|start| value.starts_with(start))
         || value.starts_with('/') && (value.contains('.') || std::path::Path::new(value).exists())

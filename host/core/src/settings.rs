@@ -11,14 +11,14 @@ use crate::{CallIndex, RunId};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RunSettings {
-    /// With none, each door does what it usually does.
+    /// With `None`, each door uses its own default.
     pub permissions: Option<PermissionMode>,
     /// Wait out a spent quota, and resume.
     pub auto_resume: bool,
-    /// Its agents' turns go to the workers of a cluster.
+    /// The run's turns go to the workers of a cluster.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub remote: bool,
-    /// For the checkpoints that the script has yet to reach, by label.
+    /// Answers given in advance, by label, for checkpoints that the script has yet to reach.
     pub answers: BTreeMap<String, AdvanceAnswer>,
     /// The failed calls that the next resume starts again.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]

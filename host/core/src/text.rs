@@ -13,7 +13,7 @@ pub fn truncate(text: &str, bytes: usize) -> Cow<'_, str> {
     format!("{kept}{CUT}").into()
 }
 
-/// The known name that `name` is most likely a slip for.
+/// The known name that `name` is most likely a typo of.
 pub fn near_miss<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let fold = |text: &str| truncate(text, 64).to_lowercase().replace(['_', '-'], "");
     let name = fold(name);
@@ -44,7 +44,7 @@ pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
     named.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ") + &more
 }
 
-/// Editors on Windows start a file with a byte order mark.
+/// Strips the byte order mark that editors on Windows put at the start of a file.
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }

@@ -19,7 +19,7 @@ impl Timestamp {
         SystemTime::now().into()
     }
 
-    /// Zero, if `earlier` is not.
+    /// The time since `earlier`, or zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }

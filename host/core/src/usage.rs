@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::ids::model_spec;
 
-/// Agents name the models, so any beyond this many are counted together.
+/// The most models that are listed apart. Agents choose the names, so the list needs a bound.
+/// Further models are counted under their backend, with no model.
 const MOST_MODELS: usize = 64;
 
 /// `input` leaves out cached tokens, and `cost` is in US dollars.
@@ -19,7 +20,7 @@ pub struct TokenUsage {
     pub input: u64,
     pub output: u64,
     pub total: u64,
-    /// As much of it as is known.
+    /// The part of the cost that is known.
     pub cost: f64,
     pub cache_read: u64,
     pub cache_write: u64,
@@ -35,7 +36,7 @@ struct Written {
     input: u64,
     output: u64,
     total: u64,
-    /// Null if none of it is known.
+    /// Null if none of the cost is known.
     cost: Option<f64>,
     cache_read: u64,
     cache_write: u64,
@@ -91,7 +92,8 @@ impl TokenUsage {
         read.into_iter().fold(self.total, u64::saturating_sub).max(self.output)
     }
 
-    /// The part of all input that was read from a provider's cache, from 0 to 1 in thousandths.
+    /// The share of all input that was read from a provider's cache, from 0 to 1, rounded to three
+    /// decimals.
     pub fn cache_read_share(&self) -> Option<f64> {
         let all: f64 =
             [self.input, self.cache_read, self.cache_write].map(|n| n as f64).iter().sum();
@@ -102,8 +104,8 @@ impl TokenUsage {
         (self.cost > 0.0 || self.is_cost_estimated || !self.is_cost_partial).then_some(self.cost)
     }
 
-    /// As in "12.0k tokens, $0.02, 83% of input read from the cache". An agent that reports no use of a
-    /// cache may have none.
+    /// As in "12.0k tokens, $0.02, 83% of input read from the cache". The share is left out if no
+    /// use of a cache was reported, since the agent may have no cache.
     pub fn with_cache_share(&self) -> String {
         match self.cache_read_share().filter(|_| self.cache_read > 0 || self.cache_write > 0) {
             Some(share) => format!("{self}, {:.0}% of input read from the cache", share * 100.0),
@@ -211,7 +213,7 @@ impl Spend {
         self.0.iter().filter(|part| part.backend == backend).map(|part| part.usage).sum()
     }
 
-    /// What is left once `counted` is taken from it, from its first models first.
+    /// Subtracts `counted`, taking it from the models in order until it is used up.
     pub fn less(&self, mut counted: TokenUsage) -> Self {
         fn take<T: Copy + PartialOrd + SubAssign>(part: &mut T, counted: &mut T) {
             let common = if *part < *counted { *part } else { *counted };
@@ -231,7 +233,7 @@ impl Spend {
         self.0.iter().cloned().map(rest).collect()
     }
 
-    /// For the figures of a prompt that never ended.
+    /// Marks every figure as partial, for a prompt that never ended.
     pub fn as_partial(&self) -> Self {
         let partial = |part: &ModelUsage| ModelUsage {
             usage: TokenUsage { is_partial: true, is_cost_partial: true, ..part.usage },

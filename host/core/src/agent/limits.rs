@@ -1,22 +1,22 @@
-//! What a call's agent may not do. No permission can lift these.
+//! What a call's agent may not do. Granting a permission request does not lift these limits.
 
 use serde::{Deserialize, Serialize};
 
-/// Tools are named as in agent definitions, and names ignore case. Which ones exist, and how the
-/// others are taken away, is up to each backend.
+/// Which tools an agent has. Tools are named as in agent definitions, ignoring case. Each backend
+/// decides which names exist, and how to take a tool away from its agent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ToolLimits {
-    /// It changes no file.
+    /// The agent may not change any file.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub read_only: bool,
-    /// The only tools that it has. With none, it has all.
+    /// The only tools that the agent has. `None` leaves it all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disallowed_tools: Vec<String>,
-    /// The lists that `tools` is the common part of, if there were two. Only a backend knows which
-    /// of their names mean the same tool, and which mean none.
+    /// The original allow lists, if `tools` is the intersection of several. They are kept because
+    /// only a backend knows which names are aliases of one tool, and which name no tool.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub combined_lists: Vec<Vec<String>>,
 }
@@ -26,7 +26,7 @@ impl ToolLimits {
         *self == Self::default()
     }
 
-    /// A tool stays only if each of these names it.
+    /// The allow lists. The agent keeps a tool only if every list names it.
     pub fn tool_lists(&self) -> &[Vec<String>] {
         if self.combined_lists.is_empty() { self.tools.as_slice() } else { &self.combined_lists }
     }
@@ -44,7 +44,7 @@ impl ToolLimits {
         })
     }
 
-    /// What both allow.
+    /// Combines two sets of limits, so that only what both allow is allowed.
     pub fn and(self, other: Self) -> Self {
         let covers = Self::covers;
         let lists = [self.tool_lists(), other.tool_lists()].concat();
@@ -75,7 +75,8 @@ pub enum ToolNames {
 }
 
 impl ToolNames {
-    /// Commas and spaces part the names, except inside the brackets of a rule such as `Bash(git log)`.
+    /// Splits the names at commas and spaces, except inside the brackets of a rule such as
+    /// `Bash(git log)`.
     pub fn into_names(self) -> Vec<String> {
         let entries = match self {
             Self::Listed(names) => names,
@@ -97,7 +98,7 @@ impl ToolNames {
         matches!(self, Self::Joined(text) if text.trim().is_empty())
     }
 
-    /// As an allow list. `*` allows all.
+    /// Reads the names as an allow list. Returns `None`, for no restriction, if one of them is `*`.
     pub fn into_allowed(self) -> Option<Vec<String>> {
         Some(self.into_names()).filter(|names| !names.iter().any(|name| name == "*"))
     }
@@ -107,10 +108,11 @@ impl ToolNames {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StandingAnswers {
-    /// If there are any, tools that are clearly others are denied.
+    /// If this list is not empty, a request that is clearly for some other tool is denied.
     pub allowed: Vec<String>,
     pub denied: Vec<String>,
-    /// What a definition of the user's own lists. These are allowed, and others are not denied.
+    /// The tools that the user's own agent definition lists. They are allowed, but unlike
+    /// `allowed`, this list denies nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub granted: Vec<String>,
 }

@@ -12,7 +12,7 @@ pub enum McpServer {
         command: String,
         args: Vec<String>,
         env: Vec<Pair>,
-        /// No part of ACP. The host takes it out when it confines the server.
+        /// Our own extension to ACP. The host removes it when it confines the server.
         #[serde(skip_serializing_if = "Option::is_none")]
         permissions: Option<Permissions>,
     },
@@ -41,7 +41,7 @@ pub struct Pair {
 }
 
 impl McpServer {
-    /// The name of the one that serves `hostTools`.
+    /// The name of the server that offers a call's `hostTools` to its agent.
     pub const HOST_TOOLS: &str = "host_tools";
 
     pub fn http(name: String, url: String) -> Self {

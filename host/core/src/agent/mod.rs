@@ -1,4 +1,5 @@
-//! Where the calls of a run or a REPL meet the agents. Neither side knows the other's crate.
+//! The traits and types between the calls of a run or a REPL and the agents. They live here so that
+//! neither side depends on the other's crate.
 
 mod limits;
 mod mcp_server;
@@ -44,7 +45,8 @@ pub enum CallError {
     /// The turn builds on an earlier one, whose session could not be opened.
     #[error(transparent)]
     SessionLost(WorkflowError),
-    /// No call can get past this now. The call is unfinished, and the script is not told.
+    /// The run must pause, because no call could succeed now. The call stays unfinished, and the
+    /// script is not told.
     #[error("{}", .0.message)]
     Paused(Pause),
 }
@@ -61,19 +63,20 @@ impl CallError {
 /// call is suspended where it waits.
 #[async_trait]
 pub trait CallObserver: Send + Sync {
-    /// Returns when the session is on record, so that the turn's prompt may be sent.
+    /// Stores the session's reference. The turn's prompt must not be sent until this returns.
     async fn begin(&self, _session: SessionRef) {}
 
-    /// What it takes to find the session again has changed.
+    /// Reports that the reference needed to reopen the session has changed.
     fn session_changed(&self, _session: SessionRef) {}
 
-    /// What the running prompt has used so far. It stands until the next report of either kind.
+    /// Reports what the running prompt has used so far. The next call of `using` or `used` replaces
+    /// this figure.
     fn using(&self, _spend: &Spend) {}
 
-    /// What the call has used since the last report of this kind.
+    /// Reports the final usage since the last call of `used`, to be added to the call's total.
     fn used(&self, _spend: &Spend) {}
 
-    /// What holds the call's spending, if anything does.
+    /// The caps on the call's spending, if there are any.
     fn caps(&self) -> Option<&dyn Caps> {
         None
     }
@@ -94,7 +97,7 @@ pub trait CallObserver: Send + Sync {
         error
     }
 
-    /// Records a denial that fails no call, and so needs a warning.
+    /// Records a denial that does not fail the call, and warns of it so that it is not missed.
     fn denied_aside(&self, denial: Decision) {
         self.warn(&self.denied(denial).message);
     }
@@ -112,7 +115,7 @@ pub trait Caps: Send + Sync {
     /// Fails if there is a cap on cost, and the turn's cost would not be known.
     fn check_pricing(&self, pricing: &Pricing) -> Result<(), Pause>;
 
-    /// Returns when the turn should spend no more.
+    /// Returns once a cap has been reached and the turn must stop spending.
     async fn exhausted(&self, pricing: &Pricing) -> Pause;
 
     fn allowance(&self) -> Allowance;
@@ -128,7 +131,7 @@ pub struct Allowance {
 /// How the cost of a turn could come to be known.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pricing {
-    /// The one that the agent says it will use.
+    /// The model that the agent says it will use.
     pub model: Option<String>,
     pub has_price: bool,
     pub may_report_cost: bool,
@@ -137,7 +140,7 @@ pub struct Pricing {
 /// What an agent is doing now.
 #[derive(Clone, Copy, Debug)]
 pub enum Activity<'a> {
-    /// The turn is held back, or with `None` it is so no longer.
+    /// Why the turn is being held back, or `None` once the wait is over.
     Waiting(Option<Wait>),
     /// A turn has begun.
     Turn,

@@ -7,33 +7,34 @@ use crate::usage::TokenUsage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Remote {
-    /// The one that holds the session. There is none until one has taken its first turn.
+    /// The worker that holds the session, or `None` until a worker has taken its first turn.
     pub worker: Option<WorkerName>,
-    /// The name of the folder that the session works in there.
+    /// The name of the session's working folder on that worker.
     pub folder: String,
-    /// The latest turn, for as long as a resume must look for its outcome before it asks again.
+    /// The latest turn that was sent. While it is set, a resume must look for that turn's outcome
+    /// before sending it again.
     pub turn: Option<SentTurn>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerName {
-    /// No two workers have the same one, and a worker keeps its own through a restart.
+    /// Unique among workers, and unchanged when the worker restarts.
     pub id: String,
-    /// For people.
+    /// The name that is shown to people.
     pub name: String,
 }
 
-/// It is on record before any worker can have the turn.
+/// A turn sent to the cluster. This record is stored before any worker can receive the turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SentTurn {
     pub id: String,
-    /// The commit that it starts from.
+    /// The commit that the turn starts from.
     pub base: String,
-    /// For sending it again, if it turns out that no worker began it.
+    /// How to open the session if the turn has to be sent again because no worker began it.
     pub opening: Opening,
-    /// How many of its updates the owner has had.
+    /// How many of the turn's session updates the owner has received.
     pub updates_read: u64,
-    /// As much of its usage as the owner has counted.
+    /// The part of the turn's usage that the owner has already counted.
     pub counted: TokenUsage,
 }

@@ -18,7 +18,7 @@ use crate::{CallIndex, RunId};
 /// up to the host that opens its session.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TurnRequest {
-    /// A turn that the library asks for outside any run has none.
+    /// `None` for a turn that the library asks for outside any run.
     pub key: Option<TurnKey>,
     pub setup: Setup,
     /// What the agent reads before the prompt: the role from its definition.
@@ -36,7 +36,7 @@ pub struct TurnKey {
     pub run: RunId,
     pub attempt: u32,
     pub index: CallIndex,
-    /// From 0. Each retry of the call has the next.
+    /// Counts from 0, and goes up by one with each retry of the call.
     #[serde(rename = "try")]
     pub try_number: u32,
 }
@@ -55,7 +55,8 @@ impl TurnRequest {
         Options { setup: &self.setup, preamble: self.role.as_slice(), prompt: &self.prompt }
     }
 
-    /// The text that the agent is sent. A rule keeps the notes from passing for the prompt's end.
+    /// The text that the agent is sent: the role, the prompt, then the notes. A `---` line comes
+    /// before the notes, so that the agent does not read them as part of the prompt.
     pub fn text(&self) -> String {
         let notes = self.notes.first().map(|_| "---").into_iter();
         let notes = notes.chain(self.notes.iter().map(String::as_str));
@@ -75,11 +76,11 @@ pub struct Routing {
     pub tier: Option<String>,
     /// The model spec that applied, if any did.
     pub spec: Option<String>,
-    /// The spec names no backend.
+    /// The spec names no backend, so the call goes to the default one.
     pub uses_default: bool,
     /// Where the script made the call.
     pub site: Option<String>,
-    /// What stands in, if the agent lacks the model.
+    /// The route to use instead if the agent lacks the model.
     pub fallback: Option<Route>,
 }
 
@@ -89,12 +90,12 @@ pub struct Routing {
 pub struct Setup {
     pub label: String,
     pub backend: String,
-    /// The agent's own id, with no backend in front.
+    /// The model's id as the agent knows it, with no backend in front.
     pub model: Option<String>,
     pub mode: Option<String>,
     pub effort: Option<Effort>,
     pub config_options: BTreeMap<String, OptionValue>,
-    /// As text, which is many times smaller while the call waits.
+    /// Kept as JSON text, which takes less memory than a parsed value while the call is queued.
     pub schema: Option<Box<RawValue>>,
     pub cwd: PathBuf,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -112,10 +113,10 @@ pub struct Setup {
     /// The most requests to its model that the agent may make for one prompt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_turns: Option<NonZeroU32>,
-    /// These replace the agent's own instructions.
+    /// Instructions that replace the agent's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base_instructions: Option<String>,
-    /// These add to them.
+    /// Instructions that are added to the agent's own.
     #[serde(rename = "instructions", skip_serializing_if = "Option::is_none")]
     pub developer_instructions: Option<String>,
     /// The longest that one attempt may take.

@@ -19,12 +19,12 @@ pub trait AgentHost: Send + Sync {
     /// The names that the first segment of a model spec may have.
     fn backends(&self) -> Vec<String>;
 
-    /// Whether it leaves it to its supervisor to check schemas and answers, and to price tokens.
+    /// Whether this host relies on its supervisor to check schemas and answers and to price tokens.
     fn is_foreign(&self) -> bool {
         true
     }
 
-    /// Whether its turns run on other machines, which supervise them.
+    /// Whether this host's turns run on other machines, and are supervised there.
     fn is_remote(&self) -> bool {
         false
     }
@@ -48,13 +48,14 @@ pub trait AgentHost: Send + Sync {
 #[derive(Clone, Debug, Default)]
 pub struct SessionPlan {
     pub opening: Opening,
-    /// The one that the request's `cwd` is in, if the host made it. A confined agent may write there.
+    /// The worktree that contains the request's `cwd`, if the host made one. A confined agent may
+    /// write there.
     pub worktree: Option<Worktree>,
-    /// It gets an agent process that no other session shares.
+    /// The session gets an agent process that no other session shares.
     pub is_alone: bool,
     /// More turns may be asked for after the first.
     pub may_be_followed: bool,
-    /// The script and the like, which are no part of the project's files.
+    /// The run's own files, such as its script, which do not count as files of the project.
     pub own_files: Vec<PathBuf>,
 }
 
@@ -64,11 +65,12 @@ pub struct SessionPlan {
 pub enum Opening {
     #[default]
     Fresh,
-    /// This session's own, for a new turn.
+    /// Reopens this session for a new turn.
     Resume(SessionRef),
-    /// As for `Resume`, and the agent replays it, so that its last answer can be read.
+    /// Reopens this session and has the agent replay its history, so that its last answer can be
+    /// read.
     Load(SessionRef),
-    /// A copy of this session's.
+    /// Starts a new session with a copy of this session's history.
     Fork(SessionRef),
     /// The turn was cut short in this session, and goes on there. If the session is gone, a first
     /// turn starts again in a new one, and a later turn fails.
@@ -76,7 +78,7 @@ pub enum Opening {
 }
 
 impl Opening {
-    /// The session that it goes on from, or copies.
+    /// The session that is reopened or copied.
     pub fn session(&self) -> Option<&SessionRef> {
         match self {
             Self::Fresh => None,
@@ -91,22 +93,25 @@ impl Opening {
 /// What it takes to find a session again, in another process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SessionRef {
-    /// It is empty while a turn that was sent to a worker has yet to reach its agent.
+    /// Empty while a turn that was sent to a worker has yet to reach its agent.
     pub id: String,
-    /// Agents report a session's cost as a running total. This much of it is counted.
+    /// The part of the session's cost that has already been counted. Agents report a session's cost
+    /// as a running total.
     pub cost: f64,
-    /// The agent has shown that it got the task. The reference is stored before that is sent.
+    /// The agent has shown that it received the prompt. The reference is first stored before the
+    /// prompt is sent, so its existence does not prove that.
     pub has_task: bool,
-    /// It is on the call's fallback route, since the first agent lacked the model.
+    /// The session is on the call's fallback route, because the first agent lacked the model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_stand_in: bool,
-    /// The place of its model in the call's list of them.
+    /// The index of the session's model in the call's list of models.
     #[serde(default, skip_serializing_if = "is_first")]
     pub alternative: usize,
-    /// Its backend, if it is on one of those other routes.
+    /// The session's backend, if the session is on the fallback route or on a later model of the
+    /// list.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
-    /// The id of the worktree whose paths its agent knows.
+    /// The id of the worktree that the session has worked in, and whose paths are in its history.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -114,7 +119,8 @@ pub struct SessionRef {
 }
 
 impl SessionRef {
-    /// Its latest turn is to be taken again, so no earlier answer to that may stand in.
+    /// Marks the latest turn as never sent. The turn is about to be taken again, and an answer from
+    /// the earlier try must not be recovered in its place.
     pub fn forget_task(&mut self) {
         self.has_task = false;
         self.remote.iter_mut().for_each(|remote| remote.turn = None);
@@ -135,8 +141,8 @@ impl From<&str> for SessionRef {
     }
 }
 
-/// It takes one turn at a time. To end a turn early, stop polling it, and then await `interrupt` or
-/// `close`: the agent is at work until one of those returns.
+/// A session with an agent, which takes one turn at a time. To end a turn early, stop polling it
+/// and then await `interrupt` or `close`: the agent keeps working until one of those returns.
 #[async_trait]
 pub trait AgentSession: Send + Sync {
     /// Returns the agent's text, or its value if the request has a schema.
@@ -153,7 +159,7 @@ pub trait AgentSession: Send + Sync {
     /// Returns when the agent has let go of the session, so that it can be opened again.
     async fn close(&self, _reason: CloseReason) {}
 
-    /// Adds to the turn that is running. It never starts one.
+    /// Adds a prompt to the running turn. This never starts a turn.
     async fn steer(&self, _prompt: &Prompt) -> Result<Steering, CallError> {
         Ok(Steering::Unsupported)
     }
@@ -179,20 +185,20 @@ pub enum CloseReason {
     Idle,
     /// Nobody wants the running turn's answer: it was cancelled, or its run was stopped.
     Cancelled,
-    /// Its owner is pausing or shutting down, and a resume will continue the turn.
+    /// The run or workspace is pausing or shutting down, and a resume will continue the turn.
     Leaving,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SessionStatus {
-    /// An agent has it open.
+    /// An agent process has the session open.
     pub is_open: bool,
-    /// Its agent stores no sessions, so the history lasts only while it is open.
+    /// The agent does not store sessions, so the history lasts only while the session is open.
     pub is_transient: bool,
     pub can_steer: bool,
-    /// Its process can serve no similar session until this one has closed.
+    /// The session's process can serve no similar session until this one has closed.
     pub reserves_process: bool,
-    /// Its agent is known to start every request with a long prompt of its own.
+    /// The agent is known to start every request to its model with a long prompt of its own.
     pub has_own_prompt: bool,
 }
 
@@ -209,7 +215,7 @@ pub enum Steering {
 #[derive(Clone, Debug, PartialEq)]
 pub enum LoadedTurn {
     Completed(Value),
-    /// It is not running and gave no usable answer, so asking again repeats no work.
+    /// The turn is not running and gave no usable answer, so asking again repeats no finished work.
     Interrupted,
     Failed(WorkflowError),
 }

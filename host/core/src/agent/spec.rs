@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::model_spec;
 
-/// Returns the name in its own case.
+/// Finds a backend by name, ignoring case, and returns the name as `known` spells it.
 pub fn find_backend<'a>(name: &str, known: &'a [String]) -> Result<&'a String, String> {
     let found = known.iter().find(|known| known.eq_ignore_ascii_case(name));
     found.ok_or_else(|| {
@@ -30,7 +30,7 @@ impl Models {
         }
     }
 
-    /// Whether it leaves the choice to whatever would decide without it.
+    /// Whether the spec is blank or `inherit`, which means the same as giving no model.
     pub fn is_inherited(&self) -> bool {
         matches!(self, Self::One(spec) if spec.trim().is_empty() || spec.trim().eq_ignore_ascii_case("inherit"))
     }
@@ -40,7 +40,7 @@ impl Models {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Route {
     pub backend: String,
-    /// With none, the backend's own default.
+    /// `None` means the backend's default model.
     pub model: Option<String>,
 }
 

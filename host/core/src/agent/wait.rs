@@ -1,4 +1,4 @@
-//! Why a turn that its run has started is not with its agent.
+//! Why a turn that has been started is still waiting to be sent to its agent.
 
 use std::fmt;
 

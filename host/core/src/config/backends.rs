@@ -13,7 +13,8 @@ pub(super) const REGISTRY: &str = "AGENTPRISM_BACKENDS";
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BackendConfig {
-    /// The plugin that drives it. By default, the one of the same name, or else `generic`.
+    /// The plugin that drives the backend. The default is the plugin of the same name, or else
+    /// `generic`.
     pub plugin: Option<String>,
     /// By default, the program that the plugin names.
     pub command: Option<PathBuf>,
@@ -25,12 +26,12 @@ pub struct BackendConfig {
     #[serde(alias = "structuredOutputTool")]
     pub structured_output_tool: Option<bool>,
     pub confine: bool,
-    /// What it may do. Giving them confines it.
+    /// What the agent's process may do. Setting this turns confinement on.
     pub permissions: Option<Permissions>,
-    /// Where `command` starts, and what relative paths in it are relative to.
+    /// The folder that `command` starts in, and that its relative paths are resolved from.
     #[serde(skip)]
     pub folder: PathBuf,
-    /// The files that must still have these SHA-256 hashes when it starts.
+    /// Files that must still have these SHA-256 hashes when the command starts.
     #[serde(skip)]
     pub pinned: Vec<(PathBuf, String)>,
 }

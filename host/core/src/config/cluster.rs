@@ -9,10 +9,10 @@ const LEAST_TIMEOUT_MS: u64 = 3000;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterConfig {
-    /// These two come before Temporal's own variables and file.
+    /// This and `namespace` take precedence over Temporal's own variables and configuration file.
     pub address: Option<String>,
     pub namespace: Option<String>,
-    /// Owners and workers meet only if they have the same one.
+    /// The cluster's name. Owners and workers find each other only if they use the same name.
     pub name: String,
     pub git_remote: Option<String>,
     pub accept_plaintext: bool,

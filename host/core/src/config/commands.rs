@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A command's exact words, with a shell's quotes and nothing else of a shell. A last `*` stands
-/// for any further arguments.
+/// A command's exact words. Shell quoting is understood, but no other shell syntax is. A final `*`
+/// stands for any further arguments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct CommandPattern {
@@ -41,7 +41,7 @@ impl CommandPattern {
         )
     }
 
-    /// Whether it matches all that `other` does.
+    /// Whether this pattern matches every command that `other` matches.
     pub(super) fn covers(&self, other: &Self) -> bool {
         self.matches(&other.words) && (self.is_open || !other.is_open)
     }

@@ -20,7 +20,7 @@ pub struct Limits {
     pub result_bytes: NonZeroUsize,
     pub message_bytes: NonZeroUsize,
     pub log_bytes: NonZeroUsize,
-    /// For each call. With 0, none is kept.
+    /// The largest transcript of one call. With 0, no transcripts are kept.
     #[serde(deserialize_with = "none_or_a_mebibyte")]
     pub transcript_bytes: usize,
     pub journal_entries: NonZeroUsize,
@@ -90,8 +90,8 @@ impl Limits {
         self.sessions.map_or(RunLimits::MOST_LOCAL_CONCURRENCY as usize, NonZeroUsize::get)
     }
 
-    /// How many idle sessions an owner with this concurrency keeps open. They never wait for memory, so
-    /// there are no more by default than its fan-outs need.
+    /// How many idle sessions a run or workspace with this concurrency may keep open. Idle sessions
+    /// never wait for free memory, so the default allows only as many as a fan-out needs.
     pub fn idle_sessions(&self, concurrency: u32) -> usize {
         self.sessions.map_or(IDLE_SESSIONS.max(concurrency as usize), NonZeroUsize::get)
     }
@@ -118,7 +118,8 @@ impl Limits {
         duration(self.backoff_ms)
     }
 
-    /// How long calls wait for the reply to another's prompt to begin, if that prompt starts as theirs do.
+    /// How long calls wait for a sibling, whose prompt starts as theirs do, to get the start of its
+    /// reply and so fill the provider's prompt cache.
     pub fn cache_wait(&self) -> Duration {
         Duration::from_millis(self.cache_wait_ms.into())
     }
@@ -146,7 +147,8 @@ fn duration(millis: NonZeroUsize) -> Duration {
     Duration::from_millis(millis.get() as u64)
 }
 
-/// Each half must have room for the largest entry.
+/// Refuses a limit between 0 and 1 MiB. A transcript keeps its start and its end, and each of those
+/// halves must have room for the largest entry.
 fn none_or_a_mebibyte<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     match usize::deserialize(deserializer)? {
         1..MIB => Err(D::Error::custom(format!("write 0 for no transcripts, or at least {MIB}"))),

@@ -67,7 +67,7 @@ impl ConfigError {
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// What agents inherit.
+    /// The environment that agents inherit.
     pub environment: Environment,
     pub home: PathBuf,
     pub store_root: PathBuf,
@@ -85,7 +85,8 @@ pub struct Config {
     pub native_tools: BTreeMap<String, NativeTool>,
     /// By the plugin's name.
     pub plugins: BTreeMap<String, PluginSettings>,
-    /// The user's own, within the system's. A run goes by [`Config::policy_for`] its project.
+    /// The user's policy, narrowed by the system's. Runs use [`Config::policy_for`], which adds the
+    /// project's files.
     pub policy: Policy,
     /// All that a script asks for is approved.
     pub trusts_scripts: bool,
@@ -115,7 +116,8 @@ struct ProjectFile {
 }
 
 impl Config {
-    /// From now on, the secrets among its variables are hidden.
+    /// Reads the configuration. It also registers the secrets among the variables, so that they are
+    /// redacted from then on.
     pub fn load(environment: Environment) -> Result<Self, ConfigError> {
         let home = home_in(&environment)?;
         let folder = home.join(OWN_FOLDER);
@@ -216,7 +218,8 @@ impl Config {
         self.folder().join("plugins")
     }
 
-    /// What no grant may reach, by where it really is. The daemon's sockets are in the store.
+    /// The paths that no grant may reach, with their links resolved. The store's folder covers the
+    /// daemon's sockets too.
     pub fn private_paths(&self) -> Vec<PathBuf> {
         let own = [self.folder(), self.folder().join(FILE), self.plugins_folder()];
         own.iter()
@@ -244,7 +247,8 @@ fn home_in(environment: &Environment) -> Result<PathBuf, ConfigError> {
     home.ok_or_else(|| ConfigError::variable("HOME", "it is not set"))
 }
 
-/// It reads no file, so it works while the configuration is broken.
+/// Finds the store's folder from the environment alone, so that this works even while the
+/// configuration file is broken.
 pub fn store_root_in(environment: &Environment) -> Result<PathBuf, ConfigError> {
     match environment.absolute_path("AGENTPRISM_PERSISTENCE_ROOT")? {
         Some(root) => Ok(root),

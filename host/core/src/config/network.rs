@@ -80,7 +80,7 @@ impl Serialize for Network {
     }
 }
 
-/// An untagged enum would hide the error of a bad pattern.
+/// Written by hand, because an untagged enum would hide the error of a bad pattern.
 impl<'de> Deserialize<'de> for Network {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Given;
@@ -146,7 +146,7 @@ impl HostPattern {
         }
     }
 
-    /// Whether it matches all that `other` does.
+    /// Whether this pattern matches every host and port that `other` matches.
     pub fn covers(&self, other: &Self) -> bool {
         self.covers_host(other) && (self.port.is_none() || self.port == other.port)
     }
@@ -213,7 +213,7 @@ impl std::str::FromStr for HostPattern {
             Host::Ipv4(_) | Host::Ipv6(_) if parent.is_some() => {
                 Err(bad("an address has no subdomains"))
             }
-            // A URL takes a plain number for an address.
+            // The URL parser reads a bare number such as `8080` as an IPv4 address.
             Host::Ipv4(_) if name.parse::<IpAddr>().is_err() && !name.starts_with('[') => {
                 Err(bad("it is neither a name nor a whole address"))
             }

@@ -8,17 +8,18 @@ use serde::{Deserialize, Serialize};
 use super::Network;
 use crate::paths;
 
-/// It comes on top of reading the system's folders and its own program.
+/// What a confined process may do in addition to reading the system's folders and its own program.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Permissions {
-    /// Paths, from the project or from `~`.
+    /// This and `write` are paths, relative to the project or starting with `~`.
     pub read: Vec<String>,
     pub write: Vec<String>,
     /// The names of variables to pass on. A `*` matches anything.
     pub env: Vec<String>,
     pub network: Network,
-    /// A call's identity holds its servers' permissions, so these are left out when they are empty.
+    /// This and `deny_write` are not serialized when empty. A call's identity includes its MCP
+    /// servers' permissions, and an unused field must not change it.
     #[serde(alias = "denyRead", skip_serializing_if = "Vec::is_empty")]
     pub deny_read: Vec<PathPattern>,
     #[serde(alias = "denyWrite", skip_serializing_if = "Vec::is_empty")]
@@ -26,12 +27,12 @@ pub struct Permissions {
 }
 
 impl Permissions {
-    /// What an ordinary agent needs, and what leaving them out asks for.
+    /// The permissions that apply when none are given, which are what an ordinary agent needs.
     pub fn usual() -> Self {
         Self { write: vec![".".to_owned()], network: Network::Any, ..Self::default() }
     }
 
-    /// What both grant. A path or a variable counts only if both write it the same way.
+    /// Keeps what both sets grant. A path or a variable is kept only if both spell it the same way.
     pub(super) fn within(mut self, other: &Self) -> Self {
         let (kept, lost) = self.write.into_iter().partition(|path| other.write.contains(path));
         self.read.extend::<Vec<_>>(lost);
@@ -43,16 +44,16 @@ impl Permissions {
     }
 }
 
-/// A glob. One with no `/` matches a name anywhere in the project. Any other starts from the project,
-/// from `~` or from `/`.
+/// A glob for paths. A pattern with no `/` matches a name anywhere in the project. Any other
+/// pattern starts from the project, from `~` or from `/`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct PathPattern(String);
 
-/// A pattern whose start is known.
+/// A [`PathPattern`] whose fixed start has been resolved to an absolute path.
 #[derive(Clone, Debug)]
 pub struct PlacedPattern {
-    /// All that it matches is this path, or lies below it.
+    /// Every match is this path or lies below it.
     pub start: PathBuf,
     rest: GlobMatcher,
     ignores_case: bool,
@@ -88,7 +89,7 @@ impl TryFrom<String> for PathPattern {
 }
 
 impl From<&Path> for PathPattern {
-    /// It matches that path alone.
+    /// Makes a pattern that matches only this path.
     fn from(path: &Path) -> Self {
         Self(globset::escape(&path.to_string_lossy()))
     }
@@ -101,8 +102,9 @@ impl AsRef<std::ffi::OsStr> for PathPattern {
 }
 
 impl PathPattern {
-    /// For one that reaches into the checkout at `top` from `~` or `/`: the same from the project, so that it
-    /// also holds in a copy elsewhere.
+    /// Rewrites a pattern that starts from `~` or `/` and points into the checkout at `top`, so
+    /// that it is relative to the project and also applies in a copy of the checkout. Returns
+    /// `None` for any other pattern.
     pub fn from_project(&self, project: &Path, top: &Path, home: &Path) -> Option<Self> {
         let whole =
             Some(paths::expand(&self.0, Path::new(""), home)).filter(|it| it.is_absolute())?;

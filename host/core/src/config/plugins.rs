@@ -11,7 +11,7 @@ pub type PluginSettings = BTreeMap<String, SettingValue>;
 #[serde(try_from = "toml::Value")]
 pub enum SettingValue {
     Text(String),
-    /// The name of the variable that holds it.
+    /// The name of the environment variable that holds the value.
     Variable(String),
 }
 

@@ -43,7 +43,8 @@ impl fmt::Display for Protection {
     }
 }
 
-/// A list that is left out allows anything.
+/// The rules that runs and workspaces are held to. An optional allow list that is left out allows
+/// anything.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
@@ -58,10 +59,10 @@ pub struct Policy {
     pub confine: bool,
     /// A run's agents may start runs, which count against its caps.
     pub nested_runs: bool,
-    /// What tools may run.
+    /// The commands that tools may run.
     pub commands: Vec<CommandPattern>,
     pub command_permissions: Option<Permissions>,
-    /// The ids of approvals that need no asking.
+    /// The ids of the approvals that are given in advance.
     pub approved: BTreeSet<String>,
     pub accept_unenforced: BTreeSet<Protection>,
     /// A ceiling on the network of each confined process, and of each tool.
@@ -70,16 +71,17 @@ pub struct Policy {
     pub deny_write: Vec<PathPattern>,
     /// Lifts what `strict` denies by default: `.env` files, and the credentials in Git's configuration.
     pub expose_secrets: bool,
-    /// These three are for each confined process, with all that it starts.
+    /// This and the next two limits apply to each confined process, together with all that it
+    /// starts.
     pub max_memory_bytes: Option<NonZeroU64>,
     pub max_processes: Option<NonZeroU64>,
     pub max_file_bytes: Option<NonZeroU64>,
-    /// For all runs and REPLs of the store, in one day of UTC.
+    /// The cap on what all runs and REPLs of the store spend together in one UTC day.
     pub max_daily_cost: Option<Dollars>,
     /// The only plugins that may load, beside the built-in ones.
     pub plugins: Option<BTreeSet<Sha256Hash>>,
     pub keep_runs: bool,
-    /// The files that it was made from.
+    /// The files that this policy was read from.
     #[serde(skip_deserializing)]
     pub files: Vec<PathBuf>,
 }
@@ -155,7 +157,7 @@ impl From<Policy> for Narrowing {
     }
 }
 
-/// A list that is left out holds everything.
+/// Intersects two allow lists, where `None` allows everything.
 pub(super) fn common<T: Ord + Clone>(
     one: Option<BTreeSet<T>>,
     other: Option<BTreeSet<T>>,
@@ -163,7 +165,7 @@ pub(super) fn common<T: Ord + Clone>(
     one.into_iter().chain(other).reduce(|one, other| &one & &other)
 }
 
-/// A limit that is left out is the greatest.
+/// Returns the lower of two limits, where `None` means no limit.
 pub(super) fn least<T: PartialOrd>(one: Option<T>, other: Option<T>) -> Option<T> {
     one.into_iter().chain(other).reduce(|one, other| if other < one { other } else { one })
 }
@@ -173,8 +175,8 @@ impl Policy {
         self.profile == Profile::Strict
     }
 
-    /// Of configured agents, and of the commands that tools run. A limit that only confinement can
-    /// hold asks for it too.
+    /// Whether configured agents, and the commands that tools run, must be confined. Setting a
+    /// limit that only confinement can enforce also turns it on.
     pub fn confines(&self) -> bool {
         self.confine
             || self.is_strict()
@@ -187,7 +189,7 @@ impl Policy {
         self.is_strict() && !self.expose_secrets
     }
 
-    /// The part of a network that is below the ceiling.
+    /// Narrows the network that was asked for to what the policy allows.
     pub fn limit_network(&self, asked: Network) -> Network {
         asked.within(self.network.as_ref().unwrap_or(&Network::Any))
     }
@@ -223,7 +225,8 @@ impl Policy {
         }
     }
 
-    /// The limits within the ceilings, and a denial for each that was set above its own.
+    /// Lowers a run's limits to the policy's ceilings. Also returns a denial for each lowered
+    /// limit, unless it only had its default value.
     pub fn cap(&self, asked: RunLimits) -> (RunLimits, Vec<Decision>) {
         let count =
             |asked: u32, most: Option<NonZeroU32>| most.map_or(asked, |m| asked.min(m.get()));
@@ -248,14 +251,15 @@ impl Policy {
         (capped, denials.collect())
     }
 
-    /// For calls that name none, where the user has not chosen one.
+    /// The default backend when the user has chosen none: `usual` if the policy allows it, or else
+    /// the first backend that the policy lists.
     pub fn usual_backend<'a>(&'a self, usual: &'a str) -> &'a str {
         let listed = self.backends.as_ref().filter(|names| !names.contains(usual));
         listed.and_then(BTreeSet::first).map_or(usual, String::as_str)
     }
 
-    /// What needs no plugin to judge. A worktree has no `cwd` to check: the folder that it is made
-    /// from is checked before it is made.
+    /// Makes the checks on a call that need no plugin. A call in a worktree has no `cwd` to check,
+    /// because the worktree's origin is checked before the worktree is made.
     pub fn check_call(
         &self,
         backend: &str,
@@ -270,7 +274,7 @@ impl Policy {
         check_listed("backend", name, &self.backends)
     }
 
-    /// For one that is not built in.
+    /// Checks that a plugin which is not built in may be loaded.
     pub fn check_plugin(&self, name: &str, sha256: &str) -> Result<(), Decision> {
         let is_it = |listed: &Sha256Hash| listed.0.eq_ignore_ascii_case(sha256);
         match self.plugins.as_ref().is_none_or(|listed| listed.iter().any(is_it)) {

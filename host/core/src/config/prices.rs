@@ -14,7 +14,7 @@ use crate::usage::TokenUsage;
 pub struct Price {
     pub input: Rate,
     pub output: Rate,
-    /// These two are `input` if they are left out.
+    /// This and `cache_write` default to the `input` rate.
     #[serde(alias = "cacheRead")]
     pub cache_read: Option<Rate>,
     #[serde(alias = "cacheWrite")]
@@ -48,13 +48,15 @@ impl Price {
     }
 }
 
-/// By a model spec, a model's own id or a backend's name. A `*` matches anything.
+/// Prices, keyed by a model spec, a model's own id or a backend's name. A `*` in a key matches
+/// anything.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(transparent)]
 pub struct Prices(pub BTreeMap<String, Price>);
 
 impl Prices {
-    /// A key that names the model comes before one for its whole backend, and a longer one first.
+    /// Finds the price with the most specific key. A key for the model beats a key for its whole
+    /// backend, an exact key beats a pattern, and then the longer key wins.
     pub fn find(&self, backend: &str, model: Option<&str>) -> Option<Price> {
         let spec = model_spec(backend, model).to_lowercase();
         let (backend, model) = (backend.to_lowercase(), model.map(str::to_lowercase));

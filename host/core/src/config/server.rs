@@ -21,7 +21,7 @@ pub enum ToolSchema {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DaemonConfig {
-    /// If it is 0 or taken, any free one.
+    /// The HTTP port. If it is 0 or already taken, the daemon uses any free port.
     pub port: u16,
     /// With 0, the daemon never exits by itself.
     pub idle_ms: u64,

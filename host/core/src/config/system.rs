@@ -13,12 +13,12 @@ use super::{CommandPattern, ConfigError, Permissions, Policy, read};
 
 pub const SYSTEM_POLICY: &str = "/etc/agentprism/policy.toml";
 const WRITABLE_BY_OTHERS: u32 = 0o022;
-/// Who seems to own root's files inside a user namespace.
+/// The uid that root's files appear to have inside a user namespace.
 const UNMAPPED_USER: u32 = 65534;
 
 pub(super) struct SystemPolicy {
     policy: Policy,
-    /// The keys that its file has.
+    /// The keys that are present in the system's file.
     keys: BTreeSet<String>,
 }
 
@@ -54,11 +54,13 @@ impl SystemPolicy {
         Ok(Some(Self { policy, keys: table.into_iter().map(|(key, _)| key).collect() }))
     }
 
-    /// The user's policy, within this one. `given` has the keys that the user's file has.
+    /// Narrows the user's policy `own` by the system's. `given` is the user's `[policy]` table,
+    /// which tells a key that was set from one that has its default.
     pub fn hold(self, own: Policy, given: &toml::Table, home: &Path) -> Policy {
         let Self { policy: system, keys } = self;
-        // Some keys grant, where the others limit. If the system's policy lacks one, the user decides,
-        // unless that policy confines: the user could then undo it.
+        // Some keys grant something instead of limiting it. If the system's policy lacks such a
+        // key, the user decides. The exception is a system policy that requires confinement,
+        // because the user could undo that with a grant.
         let say = |key: &str| match keys.contains(key) || system.confines() {
             true if given.contains_key(key) => Say::Both,
             true => Say::System,

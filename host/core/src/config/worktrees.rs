@@ -9,9 +9,9 @@ use crate::paths;
 
 #[derive(Clone, Debug)]
 pub struct WorktreesConfig {
-    /// Where new ones are made.
+    /// The folder in which new worktrees are made.
     pub folder: PathBuf,
-    /// The command for those whose script gives none.
+    /// The setup command for worktrees whose script gives none.
     pub setup: Vec<String>,
 }
 

@@ -6,8 +6,8 @@ use regex::Regex;
 
 use crate::redact::{redact, unfinished_ending};
 
-/// Half a secret matches no pattern. So this much on each side of a cut is held only to find the
-/// secrets that cross it, and is never shown.
+/// How much text on each side of the cut is held but never shown. Half of a secret matches no
+/// pattern, so a secret that crosses the cut would otherwise be shown in part.
 const MARGIN_BYTES: usize = 4096;
 
 /// A terminal's sequences for colour and for moving the cursor.
@@ -16,10 +16,10 @@ static TERMINAL_CODE: LazyLock<Regex> =
 
 #[derive(Clone, Debug)]
 pub struct Clip {
-    /// The room of each end.
+    /// The most bytes to keep of each end.
     half: usize,
     head: String,
-    /// It is cut back only when it has twice its room, so that a small piece costs little.
+    /// May grow to twice `half` before it is trimmed, so that not every small push copies it.
     tail: String,
     total: usize,
 }
@@ -56,7 +56,7 @@ impl Clip {
         self.total > 2 * self.half
     }
 
-    /// With its secrets hidden, and a line that counts what is left out.
+    /// The redacted text, with a line in the middle that counts the bytes left out, if any were.
     pub fn text(&self) -> String {
         if !self.is_cut() {
             return cleaned(&[&*self.head, &*self.tail].concat());
@@ -68,8 +68,8 @@ impl Clip {
         format!("{head}\n[… {left_out} bytes are left out …]\n{tail}")
     }
 
-    /// The text, and whether that is all of it. While more may come, an ending that may be the start of
-    /// a secret is held back.
+    /// Returns the text, and whether nothing was held back. If `may_go_on`, an ending that could be
+    /// the start of a secret is held back until more text settles it.
     pub fn text_so_far(&self, may_go_on: bool) -> (String, bool) {
         let mut text = self.text();
         let held_back = may_go_on.then(|| unfinished_ending(&text)).flatten();

@@ -13,18 +13,18 @@ use crate::redact::redact;
 #[serde(rename_all = "camelCase")]
 pub struct FileDiff {
     pub path: String,
-    /// Of a file that was renamed.
+    /// The earlier path of a file that was renamed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub old_path: Option<String>,
     pub change: FileChange,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_binary: bool,
-    /// In lines.
+    /// The number of lines added.
     pub added: usize,
     pub removed: usize,
     /// The hunks of a unified diff, from the first `@@`.
     pub patch: String,
-    /// `patch` lacks its end.
+    /// `patch` was truncated.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cut: bool,
 }
@@ -45,7 +45,8 @@ impl fmt::Display for FileChange {
 }
 
 impl FileDiff {
-    /// It keeps as many whole lines of the hunks as fit in `room`, and takes those from it.
+    /// Keeps as many whole lines of the hunks as fit in `room`, and subtracts their size from
+    /// `room`.
     pub fn new(path: &str, change: FileChange, hunks: &str, room: &mut usize) -> Self {
         let count = |mark| hunks.lines().filter(|line| line.starts_with(mark)).count();
         let hidden = redact(hunks);
@@ -65,8 +66,8 @@ impl FileDiff {
         }
     }
 
-    /// The texts may be only a part of the file, so their last lines need no line end. After the
-    /// deadline, the diff is made less finely.
+    /// Compares two texts. They may be excerpts of the file, so a missing final newline is ignored.
+    /// After the deadline, the diff becomes coarser.
     pub fn between(
         path: &str,
         [old, new]: [Option<&str>; 2],

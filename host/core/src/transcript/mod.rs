@@ -17,17 +17,17 @@ pub use self::tool::{ToolDraft, ToolStatus, ToolUse};
 use crate::permission::AnswerChannel;
 use crate::time::Timestamp;
 
-/// Of one message or thought, and of all the diffs of one tool call.
+/// The size limit for one message or thought, and for all the diffs of one tool call together.
 pub const MOST_TEXT_BYTES: usize = 256 << 10;
-/// What an entry counts for beyond its text, so that empty ones meet the bound too.
+/// Added to each entry's size, so that empty entries count against the transcript's limit too.
 pub const ENTRY_OVERHEAD_BYTES: usize = 256;
 
 /// One thing that happened in a call. Its secrets are hidden.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
-    /// From 0. An entry that changes keeps its index.
+    /// Counts from 0. An entry that changes keeps its index.
     pub index: u32,
-    /// When it began.
+    /// When the entry began.
     pub at: Timestamp,
     #[serde(flatten)]
     pub body: Body,
@@ -57,14 +57,15 @@ pub enum Body {
     Note {
         text: String,
     },
-    /// This many entries, from this one's index, were dropped to keep the bound.
+    /// This many entries, starting at this entry's index, were dropped to keep the transcript
+    /// within its size limit.
     Omitted {
         count: u32,
     },
 }
 
 impl Body {
-    /// What it counts for against the bound of its transcript.
+    /// The size that the entry counts for against its transcript's limit.
     pub fn bytes(&self) -> usize {
         ENTRY_OVERHEAD_BYTES
             + match self {
@@ -79,8 +80,8 @@ impl Body {
     }
 }
 
-/// The entries to drop so that those of these sizes fit. The first ones keep half of the room, and the
-/// last ones get the rest.
+/// Given the entries' sizes, returns the range to drop so that the rest fit in `most_bytes`. The
+/// first entries keep up to half of the room, and the last entries get what is left.
 pub fn middle(sizes: &[usize], most_bytes: usize) -> Range<usize> {
     fn fitting<'a>(sizes: impl Iterator<Item = &'a usize>, room: &mut usize) -> usize {
         sizes.map_while(|size| room.checked_sub(*size).map(|left| *room = left)).count()

@@ -32,7 +32,7 @@ impl fmt::Display for Entry {
 }
 
 impl FileDiff {
-    /// Its heading and its hunks.
+    /// The file's heading and hunks, indented.
     pub fn indented(&self) -> String {
         let mut lines = vec![format!("  {self}")];
         lines.extend((!self.patch.is_empty()).then(|| indented(&self.patch)));
@@ -42,7 +42,7 @@ impl FileDiff {
 }
 
 impl ToolUse {
-    /// What it does, with nothing of its outcome.
+    /// The tool call's command, input and edits, without its output or status.
     fn action(&self) -> String {
         let mut lines = vec![match &self.command {
             Some(command) => format!("$ {}", &indented(command)[2..]),

@@ -12,12 +12,13 @@ use serde_json::Value;
 use super::{Clip, FileChange, FileDiff, MOST_TEXT_BYTES};
 use crate::preview::Preview;
 
-/// Of its command, of its input and of its output, each.
+/// The size limit for each of a tool call's command, input and output.
 const MOST_PART_BYTES: usize = 64 << 10;
-/// For all the diffs of an update, since the run's other calls wait meanwhile.
+/// The time allowed for all the diffs of one update, since the run's other calls wait meanwhile.
 const DIFF_TIME: Duration = Duration::from_millis(50);
 const MOST_FILES: usize = 100;
-/// A request is already within its own bound, and whoever answers it must see all of it.
+/// In effect no limit, for showing a permission request. The request's size is limited elsewhere,
+/// and whoever answers it must see all of it.
 const WHOLE: usize = usize::MAX / 4;
 const EXIT_CODES: [&str; 4] = [
     "/_meta/terminal_exit/exit_code",
@@ -30,18 +31,18 @@ const EXIT_CODES: [&str; 4] = [
 #[serde(rename_all = "camelCase")]
 pub struct ToolUse {
     pub title: String,
-    /// ACP's, such as `execute`, `edit` or `read`.
+    /// ACP's kind of tool, such as `execute`, `edit` or `read`.
     pub kind: String,
     pub status: ToolStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
-    /// The rest of its input, as indented JSON.
+    /// The tool's input apart from `command`, as indented JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<String>,
     pub output: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i64>,
-    /// The edits that the agent showed. They were made only if it has completed.
+    /// The edits that the agent showed. They were made only if the tool call has completed.
     pub files: Vec<FileDiff>,
 }
 
@@ -51,7 +52,7 @@ pub enum ToolStatus {
     #[default]
     Running,
     Completed,
-    /// Also if it exited with a code other than 0, which some agents report as completed.
+    /// The tool failed or exited with a code other than 0, which some agents report as completed.
     Failed,
     /// Its turn ended first, or its end is not on record.
     Unfinished,
@@ -74,7 +75,7 @@ impl ToolUse {
 }
 
 pub struct ToolDraft {
-    /// With no output.
+    /// The tool call so far. Its `output` stays empty, since the field below holds that.
     tool: ToolUse,
     output: Clip,
     /// The output comes in pieces, so a summary at the end must not replace it.
@@ -136,7 +137,8 @@ impl ToolDraft {
         }
     }
 
-    /// A request is shown with its terminal codes too, since those are part of what would run.
+    /// Clips and cleans a command or an input. A permission request is left as it is, because even
+    /// its terminal codes are part of what would run.
     fn part(&self, text: &str) -> String {
         match self.part_bytes {
             WHOLE => text.to_owned(),
@@ -162,7 +164,7 @@ impl ToolDraft {
         }
     }
 
-    /// For an edit that shows no diff.
+    /// Lists the files of an edit that shows no diff.
     fn take_locations(&mut self, locations: &Value) {
         let change = match &*self.tool.kind {
             "edit" => FileChange::Modified,
@@ -191,7 +193,7 @@ impl ToolDraft {
             _ if self.is_streamed => None,
             Value::String(text) => Some(text.clone()),
             Value::Null => text_blocks(&update["content"]).filter(|_| has_begun),
-            // That of an edit only repeats its diff.
+            // An edit's raw output only repeats its diff, so it is shown only on failure.
             raw => text_blocks(&update["content"]).or_else(|| {
                 (self.tool.files.is_empty() || update["status"] == "failed")
                     .then(|| format!("{raw:#}"))
@@ -204,7 +206,7 @@ impl ToolDraft {
         self.tool.status == ToolStatus::Running
     }
 
-    /// Its turn has ended.
+    /// Marks a tool call that is still running as unfinished, because its turn has ended.
     pub fn abandon(&mut self) {
         if self.is_running() {
             self.tool.status = ToolStatus::Unfinished;
@@ -233,7 +235,7 @@ fn text_blocks(content: &Value) -> Option<String> {
     (!texts.is_empty()).then(|| texts.join("\n"))
 }
 
-/// Agents wrap output in a Markdown fence, for clients that render it.
+/// Removes the Markdown fence that agents wrap output in for clients that render it.
 fn unfenced(text: &str) -> &str {
     let fence = &text[..text.len() - text.trim_start_matches('`').len()];
     let inner = text.trim_end().strip_suffix(fence).and_then(|rest| rest.split_once('\n'));
