@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 
 pub const FOLDER: &str = "locks";
 
-/// A reader holds the lock for a moment to test it, and so may an owner that is letting go.
+/// How often to try for a lock. A reader holds it for a moment to test it, and an owner that is
+/// letting go may still hold it, so one failure proves nothing.
 const TRIES: u32 = 50;
 const BETWEEN_TRIES: Duration = Duration::from_millis(2);
 
@@ -20,7 +21,7 @@ pub struct Lease {
     _file: File,
 }
 
-/// Another holder has the run.
+/// The process that already holds a lock.
 #[derive(Clone, Copy, Debug)]
 pub struct Owner {
     pub pid: Option<u32>,
@@ -38,7 +39,7 @@ impl std::fmt::Display for Owner {
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Running,
-    /// Waiting to resume the run when it has paused. Anyone else may still do that first.
+    /// Waiting to resume a paused run automatically. Another process may still resume it first.
     Waking,
 }
 
@@ -49,7 +50,8 @@ pub fn of_run(root: &Path, run: &RunId, purpose: Purpose) -> PathBuf {
     })
 }
 
-/// An agent chooses the id, so it cannot name a file.
+/// The lock file of a session. The id is hashed because the agent chooses it, so it is not safe as
+/// a file name.
 pub fn of_session(root: &Path, id: &str) -> PathBuf {
     root.join(FOLDER).join(format!("{}.attached", hex::encode(Sha256::digest(id))))
 }
@@ -60,12 +62,14 @@ impl Lease {
             let mut file =
                 OpenOptions::new().write(true).create(true).truncate(false).open(&path)?;
             match file.try_lock() {
-                // The last owner removes the file as it lets go, and a lock on that one is worthless.
+                // An owner deletes the file as it lets go. A lock on the deleted file excludes
+                // nobody, so check that the path still leads to the file that was locked.
                 Ok(())
                     if fs::metadata(&path).map(|now| now.ino()).ok()
                         == Some(file.metadata()?.ino()) =>
                 {
-                    // The id only improves a message, so a full disk need not stop the claim.
+                    // The process id only improves a message, so a full disk need not stop the
+                    // claim.
                     let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
                     return Ok(Ok(Self { path, _file: file }));
                 }

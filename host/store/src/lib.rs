@@ -62,7 +62,7 @@ impl Store {
         Self::open_in(root.into(), None).await
     }
 
-    /// A store that is deleted with its last clone, and that waits for no disk.
+    /// A temporary store that never syncs to disk, and is deleted when its last clone is dropped.
     pub async fn scratch() -> Result<Self, StoreError> {
         let folder = TempDir::with_prefix("agentprism-");
         let folder = folder.map_err(|error| StoreError::new(&std::env::temp_dir(), error))?;
@@ -104,7 +104,8 @@ impl Store {
         Ok(lease.map(|lease| RunWriter::new(self.queue.clone(), id.clone(), lease)))
     }
 
-    /// While this is held, readers are told when the paused run will resume by itself.
+    /// Claims the job of resuming a paused run later. Readers see the pause's `resumes_at` only
+    /// while this lease is held.
     pub async fn claim_waking(&self, id: &RunId) -> Result<Option<Lease>, StoreError> {
         Ok(self.acquire(lease::of_run(&self.root, id, Purpose::Waking)).await?.ok())
     }
@@ -135,13 +136,14 @@ impl Store {
         self.queue.sync(insert).await.map(|()| key.load(Ordering::SeqCst))
     }
 
-    /// The request itself is erased, since a person's text may hold a secret.
+    /// Stores the owner's reply to a request, and erases the request, since a person's text may
+    /// hold a secret.
     pub async fn reply(&self, request: i64, reply: ControlReply) -> Result<(), StoreError> {
         let sql = "UPDATE controls SET reply = ?, control = 'null' WHERE key = ?";
         self.queue.sync(move |db| changes::execute(db, sql, params![Json(&reply), request])).await
     }
 
-    /// Adds a warning to a run that any process may own. A run keeps each text once, and the first few.
+    /// Adds a warning to a run without owning it. A run keeps only its first few distinct warnings.
     pub async fn warn(&self, id: RunId, text: String) -> Result<(), StoreError> {
         let sql = "INSERT OR IGNORE INTO late_warnings SELECT key, ? FROM runs
                    WHERE id = ? AND (SELECT count(*) FROM late_warnings WHERE run = key) < 8";
@@ -184,7 +186,8 @@ impl Store {
             .await
     }
 
-    /// Moves what it can of the write-ahead log into the main file, for those who copy only that.
+    /// Moves as much of the write-ahead log as it can into the main file, so that a copy of that
+    /// file alone is up to date.
     pub async fn consolidate(&self) -> Result<(), StoreError> {
         self.connected(|db| Ok(db.query_row("PRAGMA wal_checkpoint", [], |_| Ok(()))?)).await
     }
@@ -195,7 +198,7 @@ impl Store {
         blocking(&self.root, move || Ok(space::give_back(&schema::connect(&root)?)?)).await
     }
 
-    /// All that `read` sees is from one moment.
+    /// Runs `read` in one transaction, so that all its queries see the same state.
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Reader) -> Result<T, StoreError> + Send + 'static,

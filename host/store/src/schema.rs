@@ -15,23 +15,26 @@ use crate::error::Problem;
 use crate::{lease, space};
 
 const FILE: &str = "store.db";
-/// "APrs".
+/// Marks the database as ours. It is "APrs" in ASCII.
 const APPLICATION_ID: i32 = 0x4150_7273;
 const MIGRATIONS: [&str; 2] =
     [include_str!("../migrations/001-runs.sql"), include_str!("../migrations/002-outcomes.sql")];
 
 pub fn open(root: &Path) -> Result<Connection, Problem> {
     DirBuilder::new().recursive(true).mode(0o700).create(root.join(lease::FOLDER))?;
-    // Turning on WAL does not wait for other processes, so they take turns.
+    // Turning on WAL fails instead of waiting for other processes, so they take turns under a lock
+    // on the folder.
     let turn = File::open(root)?;
     turn.lock()?;
-    // SQLite would take this for a new database, and delete the log that may still hold the old.
+    // SQLite would take an empty main file for a new database, and delete the log that may still
+    // hold the old data.
     let size = |name: &str| std::fs::metadata(root.join(name)).map_or(0, |file| file.len());
     if size(FILE) == 0 && size(&format!("{FILE}-wal")) > 0 {
         return Err(Problem::Emptied);
     }
-    // SQLite gives its other files the mode of this one. An existing one must stay unopened:
-    // closing it would release the locks that SQLite holds on it in this process.
+    // Create the file as private, since SQLite gives its other files the same mode. An existing
+    // file must not be opened here: closing it would release the locks that SQLite holds on it in
+    // this process.
     match OpenOptions::new().write(true).create_new(true).mode(0o600).open(root.join(FILE)) {
         Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error.into()),
         _ => {}
@@ -67,7 +70,7 @@ pub fn connect(root: &Path) -> Result<Connection, Problem> {
     Ok(connection)
 }
 
-/// Fails, before anything is written, unless this release may write to the database.
+/// Returns the schema's version, or fails if this release may not write to the database.
 fn version(connection: &Connection) -> Result<usize, Problem> {
     let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
     if number("SELECT count(*) FROM sqlite_schema")? == 0 {

@@ -13,7 +13,7 @@ pub(crate) fn give_back(db: &Connection) -> rusqlite::Result<()> {
     let number = |pragma| db.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
     let mut free = number("freelist_count")?;
     if free > 0 && number("auto_vacuum")? != INCREMENTAL {
-        // A store of format 1 has to be written anew, once.
+        // A store of format 1 cannot shrink in steps until it has been rewritten once.
         db.pragma_update(None, "auto_vacuum", INCREMENTAL)?;
         db.execute_batch("VACUUM")?;
     }

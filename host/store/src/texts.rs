@@ -9,7 +9,8 @@ use crate::changes::execute;
 
 /// A smaller text costs less to copy than its rows would.
 const LEAST_BYTES: usize = 1024;
-/// No JSON starts with it. `adopt` and the view `result_places` spell it too.
+/// The first character of a reference, which no JSON starts with. The SQL in `adopt` and in the
+/// view `result_places` has its own copies of it.
 const MARK: char = '#';
 
 /// Returns what goes in the column: the JSON itself, or a reference to it.
@@ -30,7 +31,8 @@ pub(crate) fn keep<'a>(db: &Connection, run: i64, json: &'a str) -> rusqlite::Re
     Ok(format!("{MARK}{key}").into())
 }
 
-/// Makes the run hold the texts that its attempt's candidates have been copied with.
+/// Records that the run uses the texts to which its attempt's candidates refer, so that they
+/// outlive the run that they were copied from.
 pub(crate) fn adopt(db: &Connection, run: i64, attempt: i64) -> rusqlite::Result<()> {
     let sql = "INSERT OR IGNORE INTO run_texts SELECT ?1, CAST(substr(value, 2) AS INTEGER)
                FROM (SELECT value FROM candidates WHERE attempt = ?2
@@ -39,7 +41,7 @@ pub(crate) fn adopt(db: &Connection, run: i64, attempt: i64) -> rusqlite::Result
     execute(db, sql, [run, attempt])
 }
 
-/// The JSON that a column has or names.
+/// Returns the column's JSON, following a reference if it holds one.
 pub(crate) fn read(db: &Connection, column: String) -> rusqlite::Result<String> {
     let Some(key) = column.strip_prefix(MARK) else { return Ok(column) };
     db.prepare_cached("SELECT json FROM texts WHERE key = ?")?.query_one([key], |row| row.get(0))

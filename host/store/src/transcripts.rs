@@ -13,12 +13,12 @@ use crate::changes::execute;
 const COMPRESSION_LEVEL: i32 = 1;
 
 thread_local! {
-    /// Making one takes longer than compressing a short entry.
     static COMPRESSOR: RefCell<Compressor<'static>> =
         Compressor::new(COMPRESSION_LEVEL).expect("a valid level").into();
 }
 
-/// The entries are new or changed. Their indexes count from the start of the call's latest execution.
+/// Stores new or changed entries, then drops the transcript's middle if it is too large. The
+/// entries' indexes count from the start of the call's latest execution.
 pub(crate) fn write(
     db: &Connection,
     (attempt, CallIndex(call)): (i64, CallIndex),

@@ -4,7 +4,8 @@ use agentprism_core::call::CallInfo;
 use agentprism_core::usage::{Spend, TokenUsage};
 use serde::{Deserialize, Serialize};
 
-/// Format 1 has only the totals. Those are still written, since two releases may share a store.
+/// Format 1 has only the totals, and no `models`. The totals are still written, since an older
+/// release may share the store.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredUsage {
@@ -23,8 +24,8 @@ impl StoredUsage {
         Self { input, output, total, cost, cache_read, cache_write, models: Some(spend.clone()) }
     }
 
-    /// A call `is_cut` if its owner died while its agent was at work, so that nobody counted the
-    /// last request.
+    /// A call's usage. `is_cut` says that its owner died while its agent was at work. The last
+    /// request was then never counted, so the usage is marked as partial.
     pub fn spend(stored: Option<Self>, call: &CallInfo, is_mock: bool, is_cut: bool) -> Spend {
         let mut spend = stored.map(|usage| usage.into_spend(call, is_mock)).unwrap_or_default();
         if is_cut {
@@ -36,7 +37,7 @@ impl StoredUsage {
         spend
     }
 
-    /// In format 1, a real agent's cost of 0 is one that it did not report.
+    /// Format 1 stored an unreported cost as 0, so a real agent's cost of 0 is read as unknown.
     fn into_spend(self, call: &CallInfo, is_mock: bool) -> Spend {
         let Self { input, output, total, cost, cache_read, cache_write, models } = self;
         models.unwrap_or_else(|| {

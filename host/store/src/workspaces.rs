@@ -49,21 +49,21 @@ impl WorkspaceCall {
     }
 }
 
-/// Where there are two strings, the first is a call's name.
+/// One write to a workspace. In a variant with two strings, the first is a call's name.
 pub enum WorkspaceChange {
     Create {
         project: String,
         sha256: String,
         runtime: &'static [u8],
     },
-    /// It fails unless it follows the stored generation, so a late write of an earlier owner cannot
-    /// mix two images.
+    /// Fails unless `generation` is one more than the stored one, so that a late write by an
+    /// earlier owner cannot mix two images.
     State {
         generation: u64,
         state: String,
     },
     Page(usize, Vec<u8>),
-    /// It is open if it has a request.
+    /// Adds a call. The call is open if it has a request id.
     Call(Box<WorkspaceCall>),
     Begun(String),
     Session(String, String),
@@ -74,7 +74,8 @@ pub enum WorkspaceChange {
     Outcome(String, String),
     ForgetOutcome(String),
     Close(String),
-    /// For a call that nobody will ask about. Any that have its name and then a `.` go with it.
+    /// Deletes a call that nobody will ask about, and its pieces: the rows whose names are its
+    /// name, a `.` and more.
     Forget(String),
     SetAside(String),
     Delete,

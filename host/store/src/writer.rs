@@ -19,22 +19,23 @@ use crate::error::{Problem, StoreError};
 use crate::lease::Lease;
 
 const MOST_WAITING: usize = 256;
-/// How long writes that nobody waits for may wait for one to share its commit with.
+/// How long queued writes wait for a more urgent write, so that they can share its commit.
 const LINGER: Duration = Duration::from_millis(3);
 const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 /// How long any write waits for another process's lock.
 const LOCK_WAIT: Duration = Duration::from_secs(30);
-/// A shorter wait is the ordinary contention of a busy store.
+/// How long a write must be held before that is reported. A shorter wait is the ordinary contention
+/// of a busy store.
 const REPORTED_AFTER: Duration = Duration::from_secs(3);
 
 /// How far a write has got when its future returns.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Durability {
-    /// It is in line. A later write reports if it failed.
+    /// The write is queued. If it fails, a later write reports that.
     Queued,
-    /// It would survive the death of this process.
+    /// The write would survive the death of this process.
     Written,
-    /// It, and every write before it, would survive a loss of power.
+    /// The write, and every write before it, would survive a loss of power.
     Synced,
 }
 
@@ -43,19 +44,21 @@ type Work = Box<dyn Fn(&Connection) -> rusqlite::Result<()> + Send>;
 /// How long a write is held while the store cannot take it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Patience {
-    /// It waits half a minute for a lock, and for nothing else.
+    /// The write waits up to half a minute for a lock, and fails at once on any other error.
     #[default]
     Usual,
-    /// Paid work depends on it, so it waits for as long as the fault may pass.
+    /// Paid work depends on the write, so it waits out any fault that may pass, such as a full
+    /// disk.
     Endless,
-    /// Its owner is shutting down.
+    /// The owner is shutting down, so the write is not retried.
     Spent,
 }
 
 /// Writes that must be applied in order.
 #[derive(Default)]
 struct Series {
-    /// Set by its first failed write. Its later writes are refused, so that none leaves a gap.
+    /// Set by the first write that fails. Later writes are then refused, so that the series has no
+    /// gap.
     failure: OnceLock<StoreError>,
     waiting: Arc<Waiting>,
 }
@@ -63,7 +66,7 @@ struct Series {
 #[derive(Default)]
 struct Waiting {
     patience: Mutex<Patience>,
-    /// Why writes were last held for long.
+    /// The latest error that has held a write for longer than `REPORTED_AFTER`.
     cause: watch::Sender<Option<StoreError>>,
 }
 
@@ -80,7 +83,8 @@ impl Job {
         self.series.failure.get().is_none()
     }
 
-    /// Returns whether it is to be tried again. If not, its series has failed.
+    /// Returns whether the job is to be tried again after this error. If not, marks its series as
+    /// failed.
     fn holds_through(&self, error: &StoreError) -> bool {
         let (Series { failure, waiting }, waited) = (&*self.series, self.made_at.elapsed());
         let holds = match *waiting.patience.lock() {
@@ -115,7 +119,7 @@ impl Queue {
         Ok(Self { root, jobs, thread: thread.thread().clone() })
     }
 
-    /// A write that stands alone.
+    /// Makes a synced write that belongs to no series.
     pub async fn sync(
         &self,
         work: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static,
@@ -176,7 +180,7 @@ struct Writer {
     db: Connection,
     root: Arc<Path>,
     syncs: bool,
-    /// The `synchronous` that is set.
+    /// The current value of `PRAGMA synchronous`.
     level: &'static str,
 }
 
@@ -195,7 +199,7 @@ impl Writer {
         }
     }
 
-    /// Writes what it can, and leaves the jobs that are held.
+    /// Writes what it can, and leaves in `group` the jobs that must be tried again.
     fn settle(&mut self, group: &mut Vec<Job>) {
         let failed = self.write(group).err().map(|problem| StoreError::new(&self.root, problem));
         for job in std::mem::take(group).into_iter().filter(Job::is_wanted) {
@@ -206,7 +210,7 @@ impl Writer {
                     continue;
                 }
                 Some(error) if error.problem().is_lock() => Some(error.clone()),
-                // Each is tried alone, so that only the culprit's series suffers.
+                // Retry each job alone, so that only the series of the job at fault fails.
                 Some(_) => {
                     let written = self.write(std::slice::from_ref(&job));
                     written.err().map(|problem| StoreError::new(&self.root, problem))
@@ -254,7 +258,7 @@ impl RunWriter {
         Self { queue, run, series: Arc::default(), _lease: Arc::new(lease) }
     }
 
-    /// Applies all of the changes or none. It empties the list only once they are in line, so
+    /// Applies all of the changes or none. The list is emptied only once they are queued, so
     /// dropping the future loses nothing.
     pub async fn write(
         &self,
@@ -268,7 +272,8 @@ impl RunWriter {
         self.queue.submit(work, durability, &self.series).await
     }
 
-    /// For all of its writes, also those that are being held.
+    /// Sets the patience of all of the run's writes, including those already held. `Spent` is
+    /// final.
     pub fn set_patience(&self, patience: Patience) {
         let mut current = self.series.waiting.patience.lock();
         if *current != Patience::Spent {
@@ -276,7 +281,8 @@ impl RunWriter {
         }
     }
 
-    /// Why its writes were last held for some seconds. It is set again at each try.
+    /// Watches for errors that have held the run's writes for some seconds. The value is set again
+    /// at each failed try.
     pub fn delays(&self) -> watch::Receiver<Option<StoreError>> {
         self.series.waiting.cause.subscribe()
     }

@@ -24,7 +24,7 @@ struct Asked {
 }
 
 impl Reader<'_> {
-    /// In the order of their indexes.
+    /// The attempt's calls, in the order of their indexes.
     pub fn calls(&self, run: &RunRecord) -> Result<Vec<CallRecord>, StoreError> {
         self.calls_where(run, "1", params![run.attempt_key])
     }
@@ -93,7 +93,7 @@ impl Reader<'_> {
         Ok(self.row(sql, params![run.attempt_key, call.0], |row| self.kept(row, 0))?.flatten())
     }
 
-    /// What was asked: for a checkpoint, its question.
+    /// A call's stored input. For a checkpoint, that is its question.
     pub fn call_input<T: DeserializeOwned>(
         &self,
         run: &RunRecord,
@@ -151,7 +151,7 @@ impl Reader<'_> {
         })
     }
 
-    /// The calls that the events after this one are about.
+    /// The calls that have events with a `seq` greater than `after`.
     pub fn calls_with_news(
         &self,
         run: &RunRecord,
@@ -192,7 +192,7 @@ impl Reader<'_> {
         self.row(sql, params![run.key, id], |row| json(row, 0))
     }
 
-    /// Over this attempt and all before it.
+    /// What the run has used in this attempt and all before it.
     pub fn spend(&self, run: &RunRecord) -> Result<Spend, StoreError> {
         let sql = "SELECT usage, info,
                        state = 'running' AND session IS NOT NULL AND (?3 OR number < ?2) AS is_cut
@@ -216,7 +216,7 @@ impl Reader<'_> {
         ids.iter().filter_map(|id| self.run(id, None).transpose()).collect()
     }
 
-    /// Those that its calls made or reused, in this attempt and all before it.
+    /// The worktrees that the run's calls made or reused, in this attempt and all before it.
     pub fn run_worktrees(&self, run: &RunRecord) -> Result<Vec<Worktree>, StoreError> {
         let sql = "SELECT record FROM worktrees WHERE id IN
                        (SELECT worktree FROM attempts a JOIN calls c ON c.attempt = a.key
@@ -225,13 +225,13 @@ impl Reader<'_> {
         self.rows(sql, params![run.key, run.attempt], |row| json(row, 0))
     }
 
-    /// Those of the calls that its latest attempt may reuse.
+    /// The worktrees of the calls that this attempt may reuse.
     pub fn candidate_worktrees(&self, run: &RunRecord) -> Result<Vec<Worktree>, StoreError> {
         let sql = "SELECT record FROM worktrees WHERE id IN (SELECT worktree FROM candidates WHERE attempt = ?)";
         self.rows(sql, [run.attempt_key], |row| json(row, 0))
     }
 
-    /// Those of this owner whose ids the text has in it.
+    /// This owner's worktrees whose ids appear in the text.
     pub fn worktrees_named_in(
         &self,
         owner: &RunId,

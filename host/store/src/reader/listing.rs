@@ -6,12 +6,12 @@ use rusqlite::params;
 use super::{Reader, limit, name, optional_json};
 use crate::StoreError;
 
-/// A run, as far as a list needs it to choose and to order.
+/// The fields of a run that a listing needs to filter and sort it.
 pub struct Listed {
     pub id: RunId,
     pub name: String,
     pub project_dir: String,
-    /// It is recorded as running or paused.
+    /// The run is recorded as running or paused.
     pub is_open: bool,
 }
 
@@ -26,7 +26,7 @@ impl Reader<'_> {
         self.rows(sql, params![project_dir, limit(count)], |row| Ok((name(row, 0)?, row.get(1)?)))
     }
 
-    /// The ids and names of the first runs whose ids start so, in the order of their ids.
+    /// The ids and names of the first `count` runs whose ids begin with `start`, ordered by id.
     pub fn runs_starting_with(
         &self,
         start: &str,
@@ -63,7 +63,7 @@ impl Reader<'_> {
         })
     }
 
-    /// It changes whenever a run is added or deleted, or gets a result.
+    /// A value that changes whenever a run is added or deleted, or gets a result.
     pub fn listing_version(&self) -> Result<(i64, i64, i64), StoreError> {
         let sql =
             "SELECT coalesce(max(key), 0), count(*), (SELECT count(*) FROM results) FROM runs";

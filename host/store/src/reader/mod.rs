@@ -43,9 +43,10 @@ impl<'a> Reader<'a> {
 
     /// The run as of its latest attempt, or of the one given.
     ///
-    /// Call this first. An owner takes the lock before it records that it runs, and records its
-    /// ending before it lets go. So a run has lost its owner only if the lock is free both before
-    /// and after the moment that this reader sees.
+    /// This must be the reader's first query, because the first query fixes its snapshot. An owner
+    /// takes the lock before it records that it runs, and records its ending before it lets go. So
+    /// a run has lost its owner only if the lock is free both before and after the snapshot is
+    /// taken.
     pub fn run(&self, id: &RunId, attempt: Option<u32>) -> Result<Option<RunRecord>, StoreError> {
         let is_held = |purpose| {
             lease::is_held(&lease::of_run(self.root, id, purpose))
@@ -61,7 +62,8 @@ impl<'a> Reader<'a> {
         {
             pause.resumes_at = None;
         }
-        // Its owner is just about to begin the next attempt.
+        // A run that paused to restart a call counts as running, since its owner is about to begin
+        // the next attempt.
         if run.pause.as_ref().is_some_and(|pause| pause.reason == PauseReason::Restarting)
             && attempt.is_none()
             && is_held(Purpose::Waking)?
@@ -71,7 +73,8 @@ impl<'a> Reader<'a> {
         Ok(Some(run))
     }
 
-    /// For the holder of the lock. If it did not record "running" itself, the last owner died.
+    /// The run as recorded, for the process that holds its lock. If the status is "running" and
+    /// that process did not record it, the previous owner died.
     pub fn owned_run(&self, id: &RunId) -> Result<RunRecord, StoreError> {
         let deleted =
             || Problem::Damaged { run: id.clone(), problem: "it has been pruned".to_owned() };
@@ -200,12 +203,12 @@ impl<'a> Reader<'a> {
         Ok(bytes)
     }
 
-    /// The JSON of a column that may only name it.
+    /// Reads a column that holds either JSON or a reference to JSON in the table `texts`.
     fn kept(&self, row: &Row, column: usize) -> rusqlite::Result<Option<String>> {
         row.get::<_, Option<String>>(column)?.map(|text| texts::read(&self.db, text)).transpose()
     }
 
-    /// An empty column reads as `null`.
+    /// Parses what `kept` reads. SQL's `NULL` is read as JSON's `null`.
     fn kept_json<T: DeserializeOwned>(&self, row: &Row, column: usize) -> rusqlite::Result<T> {
         let json = self.kept(row, column)?;
         serde_json::from_str(json.as_deref().unwrap_or("null")).map_err(|error| {
@@ -219,7 +222,7 @@ impl<'a> Reader<'a> {
         Ok(self.number(sql, [run.key])? as u64)
     }
 
-    /// Fails if any is missing.
+    /// Up to `count` events with a `seq` greater than `after`. Fails if their numbers have a gap.
     pub fn events(
         &self,
         run: &RunRecord,
@@ -242,7 +245,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The requests to a run's owner after the one with this key, each with its own.
+    /// The unanswered requests to a run's owner whose keys are greater than `after`, each with its
+    /// key.
     pub fn controls(&self, id: &RunId, after: i64) -> Result<Vec<(i64, Control)>, StoreError> {
         let sql = "SELECT key, control FROM controls
                    WHERE key > ? AND reply IS NULL AND run = (SELECT key FROM runs WHERE id = ?) ORDER BY key";

@@ -1,4 +1,4 @@
-//! The queries that an isolation and its report need.
+//! The queries that a comparison and its report need.
 
 use std::collections::HashMap;
 
@@ -21,11 +21,11 @@ pub struct Recording {
 
 pub struct RecordedCall {
     pub record: CallRecord,
-    /// The line and the column that made it.
+    /// The line and column of the script that made the call.
     pub site: Option<(u32, u32)>,
     /// How many outcomes the script had been given when it made the call.
     pub after: usize,
-    /// Its journal entry, unless the script returned without it.
+    /// The position of the call's outcome in the journal, unless the script returned without it.
     pub seq: Option<usize>,
 }
 
@@ -55,7 +55,8 @@ impl Reader<'_> {
         Ok(Recording { calls: calls.collect(), timers })
     }
 
-    /// Of an agent call that ran in the latest attempt. Its time is that of its last start.
+    /// The answer of an agent call that ran in the latest attempt. Its duration is counted from its
+    /// last start.
     pub fn answer(&self, run: &RunRecord, call: &CallRecord) -> Result<Answer, StoreError> {
         let sql = "SELECT coalesce(max(0, max(iif(event ->> 'type' = 'agentEnd', at, NULL))
                                         - max(iif(event ->> 'type' = 'agentStart', at, NULL))), 0)
@@ -81,13 +82,13 @@ impl Reader<'_> {
         })
     }
 
-    /// The run that this one isolates, if it is an isolation.
+    /// The baseline run, if this run is a comparison.
     pub fn baseline_of(&self, run: &RunRecord) -> Result<Option<RunId>, StoreError> {
         let sql = "SELECT pins ->> '$.baseline.runId' FROM admissions WHERE run = ?";
         Ok(self.row(sql, [run.key], |row| optional_name(row, 0))?.flatten())
     }
 
-    /// Those that say how an isolation's calls were matched.
+    /// The events that say how a comparison's calls were matched to its baseline.
     pub fn matching_events(&self, run: &RunRecord) -> Result<Vec<Event>, StoreError> {
         let sql = "SELECT event FROM events
                    WHERE run = ? AND event ->> 'type' IN ('callMatched', 'diverged') ORDER BY seq";

@@ -16,12 +16,12 @@ pub struct TranscriptRange {
     pub from: u32,
     /// Only the entries that have changed after this revision.
     pub since: u64,
-    /// A part has at least one entry, whatever its size.
+    /// The size limit of the part. A part still has at least one entry, however large.
     pub most_bytes: usize,
 }
 
 impl TranscriptRange {
-    /// A transcript has a bound of its own.
+    /// The whole transcript. This needs no size limit, because a stored transcript has its own.
     pub const WHOLE: Self = Self { from: 0, since: 0, most_bytes: usize::MAX };
 }
 
@@ -29,7 +29,7 @@ pub struct TranscriptPart {
     pub entries: Vec<Entry>,
     /// The `from` of the next part, if there is one.
     pub next: Option<u32>,
-    /// The latest of the whole transcript. It is 0 if the call has none.
+    /// The latest revision of the whole transcript, or 0 if the call has no transcript.
     pub revision: u64,
 }
 

@@ -29,7 +29,7 @@ impl Reader<'_> {
         self.row("SELECT bytes FROM components WHERE sha256 = ?", [sha256], |row| row.get(0))
     }
 
-    /// In the order that they were made.
+    /// The calls that the workspace still waits for, in the order that they were made.
     pub fn open_workspace_calls(&self, key: i64) -> Result<Vec<WorkspaceCall>, StoreError> {
         self.workspace_calls("is_open ORDER BY request", [key])
     }
