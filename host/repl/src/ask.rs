@@ -99,7 +99,8 @@ pub fn name(index: CallIndex) -> String {
     format!("c{index}")
 }
 
-/// One that has no id, such as a timer, is named after its request.
+/// Makes the stored row of a request. A request with no call id, such as a timer, is named after
+/// its request number.
 pub fn record(Request { id, kind, input, .. }: Request) -> WorkspaceCall {
     let kind = match kind {
         RequestKind::Agent => AGENT,
@@ -133,7 +134,7 @@ impl Ask {
         })
     }
 
-    /// Whether it can cost money or change files. Its outcome is then kept for `recall`.
+    /// Whether the request can cost money or change files. If so, its outcome is kept for `recall`.
     pub fn is_work(&self) -> bool {
         matches!(
             self,
@@ -149,7 +150,7 @@ impl Ask {
 #[derive(Deserialize)]
 struct StoredSession(String, String, #[serde(default)] usize);
 
-/// Of the session that an `agent()` or a `fork()` has opened.
+/// Reads the stored session from the row of the `agent()` or `fork()` that opened it.
 fn session_of(founder: &WorkspaceCall) -> Option<StoredSession> {
     serde_json::from_str(founder.session.as_deref()?).ok()
 }
@@ -159,7 +160,7 @@ pub fn stored_session(founder: &WorkspaceCall) -> Option<SessionRef> {
     Some(SessionRef { id, alternative, cost: founder.cost.unwrap_or(0.0), ..SessionRef::default() })
 }
 
-/// What the turns of the session that this call opened have left of it, so far.
+/// The state in which the turns so far have left the session that `founder` opened.
 pub fn stored_end(founder: &WorkspaceCall, call: CallIndex) -> TurnEnd {
     let session = match founder.lost.as_deref().map(serde_json::from_str) {
         Some(lost) => Err(lost.unwrap_or(Lost::SessionEnded)),
@@ -168,7 +169,8 @@ pub fn stored_end(founder: &WorkspaceCall, call: CallIndex) -> TurnEnd {
     TurnEnd { call, session }
 }
 
-/// A call that named no backend stays with the one that it got.
+/// Reads the `agent()` call that opened a session. If the call named no backend, it keeps the
+/// default that it got first, even if the default has changed since.
 pub async fn founding(
     founder: &WorkspaceCall,
     rows: &Rows,

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 const PAGE_BYTES: usize = 8 << 10;
 static ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
 
-/// The checksum is a sum over the pages, so that a commit reads only those that it changes.
+/// An image's length and checksum. The checksum is a sum over the pages, so a commit hashes only
+/// the pages that it changes.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Seal {
     length: u32,
@@ -15,7 +16,7 @@ pub struct Seal {
 
 #[derive(Default)]
 pub struct Image {
-    /// Filled up with zeros to whole pages.
+    /// The memory, padded with zeros to whole pages.
     pages: Vec<u8>,
     pub seal: Seal,
 }
@@ -31,7 +32,7 @@ fn checksum(number: usize, page: &[u8]) -> u32 {
 }
 
 impl Image {
-    /// Or says how it is damaged.
+    /// Puts an image together from its stored pages, or says how they are damaged.
     pub fn assemble(seal: Seal, stored: Vec<(usize, Vec<u8>)>) -> Result<Self, String> {
         let (mut pages, mut sum) =
             (vec![0; (seal.length as usize).next_multiple_of(PAGE_BYTES)], 0u32);
@@ -52,7 +53,8 @@ impl Image {
         &self.pages[..self.seal.length as usize]
     }
 
-    /// Memory only ever grows.
+    /// Copies in the pages that differ, and adds them to `changes`. WebAssembly memory never
+    /// shrinks, so no page has to be deleted.
     pub fn update(&mut self, memory: &[u8], changes: &mut Vec<WorkspaceChange>) {
         self.pages.resize(memory.len().next_multiple_of(PAGE_BYTES), 0);
         self.seal.length = memory.len() as u32;

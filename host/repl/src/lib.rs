@@ -35,10 +35,10 @@ use tokio_util::task::TaskTracker;
 pub use crate::message::{Interrupted, ReplError, Reply, Report, Request, Wait};
 use crate::owner::{Mailbox, Order};
 
-/// How long past its wait a caller gives a step to end.
+/// How much longer than its `Wait` a request waits for a step to end.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// What one client's request is served with, as are the calls that follow from it.
+/// The services and settings for one client request, and for the calls that follow from it.
 pub struct Resources {
     pub engine: Engine,
     pub store: Store,
@@ -51,7 +51,8 @@ pub struct Resources {
 #[derive(Clone)]
 pub struct Workspaces {
     open: Arc<Mutex<HashMap<PathBuf, Arc<Mailbox>>>>,
-    /// Each workspace that has work counts in this.
+    /// Each workspace holds a token of this tracker while it has work, which keeps the daemon
+    /// alive.
     busy: TaskTracker,
     shutdown: CancellationToken,
 }

@@ -22,7 +22,7 @@ pub struct Gap {
     name: String,
     pieces: u32,
     kept_bytes: usize,
-    /// These two count as JavaScript does.
+    /// Where the gap starts and how long it is, in UTF-16 code units as JavaScript counts them.
     from: usize,
     length: usize,
 }
@@ -36,7 +36,8 @@ fn units(text: &str) -> usize {
 }
 
 impl Gap {
-    /// Makes or widens the text's gap, if it is too long. `count` is of those made so far.
+    /// If the text is too long, makes or widens its gap. `count` is the number of gaps made so far,
+    /// which gives a new gap its name.
     pub fn fit(
         gap: &mut Option<Self>,
         text: &mut String,
@@ -68,7 +69,8 @@ impl Gap {
         gap.keep(text.drain(middle).as_str(), changes);
     }
 
-    /// The text will grow no more. This puts a note in its gap.
+    /// Stores the end of a text that is complete, and puts a note in its gap on how to read the
+    /// rest.
     pub fn close(mut self, text: &mut String, changes: &mut Vec<WorkspaceChange>) {
         self.keep(&text[self.at..], changes);
         let Self { at, name, from, length, .. } = self;

@@ -13,11 +13,11 @@ pub enum Request {
     Eval { code: String, wait: Wait },
     /// Waits for the next output of a cell that is suspended, or for its end.
     Follow(u32),
-    /// Cancels one call. With none, it ends the code that is running or suspended.
+    /// Cancels the named call. With `None`, it ends the code that is running or suspended.
     Interrupt(Option<String>),
 }
 
-/// A question that needs an answer ends either kind.
+/// How long a client waits for a cell. A question that needs an answer ends either kind of wait.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wait {
@@ -42,7 +42,7 @@ pub struct Report {
     pub running: Option<Vec<String>>,
     /// The output has something that the caller must act on.
     pub needs_attention: bool,
-    /// The code did not run, and lacks only its end.
+    /// The code did not run because it is incomplete, and more input could finish it.
     pub is_incomplete: bool,
 }
 

@@ -1,7 +1,8 @@
 //! The one task of a process that works on a project's workspace.
 //!
-//! It holds the workspace's lock only while there is work. So another process can have its turn in
-//! between, after which this one finds its own copy out of date and reads the store again.
+//! The task holds the workspace's lock only while there is work, so another process can use the
+//! workspace in between. The task then finds that its own copy is out of date, and reads the store
+//! again.
 
 use std::future::pending;
 use std::path::PathBuf;
@@ -31,10 +32,11 @@ pub struct Order {
     pub reply: Replier,
 }
 
-/// The list of workspaces holds one reference to it, and each client another.
+/// The channels to a workspace's task. The list of workspaces holds one reference and each client
+/// holds another, so the reference count tells whether there are clients.
 pub struct Mailbox {
     pub orders: mpsc::Sender<Order>,
-    /// These are heard during a step too.
+    /// A separate channel, so that interrupts are received during a step too.
     pub interrupts: mpsc::Sender<Order>,
     pub is_computing: Arc<AtomicBool>,
 }
@@ -42,11 +44,11 @@ pub struct Mailbox {
 struct WorkspaceTask {
     all: Workspaces,
     project: PathBuf,
-    /// The name of its lock, which stands for a run in the records of its worktrees.
+    /// The name of the workspace's lock, which stands for a run in the records of its worktrees.
     name: RunId,
     interrupter: Interrupter,
     lock: Option<RunWriter>,
-    /// It keeps the daemon alive, also through a sleep.
+    /// Keeps the daemon alive while the workspace has work, or a timer that is pending.
     busy: Option<TaskTrackerToken>,
     workspace: Option<Workspace>,
     waiters: Waiters,
@@ -178,7 +180,8 @@ impl WorkspaceTask {
             .is_some_and(|mailbox| Arc::strong_count(mailbox) > 1)
     }
 
-    /// With no client, idle agents are closed after a while, and calls are cancelled in the end.
+    /// Once the workspace has no client, closes its idle agents after a short while, and cancels
+    /// its calls after `limits.repl_drain_ms`.
     async fn check_clients(&mut self) -> Result<(), ReplError> {
         if self.has_clients() {
             self.client_seen_at = Instant::now();
@@ -206,7 +209,8 @@ impl WorkspaceTask {
         Ok(())
     }
 
-    /// Under the list's lock, so that no client can get this mailbox meanwhile.
+    /// Removes the workspace from the list if nobody uses it, and returns whether it did. The check
+    /// is made under the list's lock, so that no client can get the mailbox meanwhile.
     fn leave(&self, orders: &mpsc::Receiver<Order>) -> bool {
         let mut open = self.all.open.lock();
         let is_unused =

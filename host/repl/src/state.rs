@@ -16,7 +16,7 @@ pub struct State {
     /// The number of the last cell.
     pub cells: u32,
     pub suspended: BTreeSet<u32>,
-    /// The values of cells that nobody has been told of.
+    /// The values of finished cells that no client has been given yet.
     pub finished: BTreeMap<u32, String>,
     /// Each line ends with a newline.
     pub output: String,
@@ -40,7 +40,7 @@ impl State {
         self.output.extend([line, "\n"]);
     }
 
-    /// Puts it before all other output.
+    /// Puts the text before all other output.
     pub fn lead(&mut self, text: &str) {
         self.output.insert_str(0, &format!("{text}\n"));
         self.output_gap.iter_mut().for_each(|gap| gap.at += text.len() + 1);
@@ -56,7 +56,7 @@ impl State {
         Gap::fit(&mut self.output_gap, &mut self.output, &mut self.long_texts, changes);
     }
 
-    /// As it is to be shown.
+    /// Takes the output so far, with a note in place of any part that was cut.
     pub fn take_output(&mut self, changes: &mut Vec<WorkspaceChange>) -> String {
         self.fit(changes);
         let mut output = std::mem::take(&mut self.output);

@@ -16,13 +16,13 @@ const SETTLING: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Waiters {
-    /// The one whose order is being carried out.
+    /// The client whose order is being carried out.
     served: Option<Replier>,
     waiting: Vec<Waiter>,
 }
 
 struct Waiter {
-    /// A poll has none.
+    /// `None` for a poll.
     cell: Option<u32>,
     wants_output: bool,
     deadline: Option<Instant>,
@@ -38,12 +38,12 @@ impl Waiters {
         self.served = Some(reply);
     }
 
-    /// To the one that is being served.
+    /// Replies to the client that is being served.
     pub fn reply(&mut self, reply: Reply) {
         self.served.take().map(|served| served.send(Ok(reply)));
     }
 
-    /// Makes the one that is being served wait.
+    /// Moves the client that is being served to the waiting list.
     pub fn wait(&mut self, cell: Option<u32>, wait: Wait) {
         let deadline = match wait {
             Wait::AtMost(limit) => Instant::now().checked_add(limit),
@@ -78,13 +78,14 @@ impl Waiters {
         state.finished.extract_if(.., |cell, _| !self.is_claimed(*cell)).collect()
     }
 
-    /// Makes output of the values that nobody waits for.
+    /// Moves into the output the values of finished cells that no client waits for.
     pub fn announce_unclaimed(&self, state: &mut State) {
         announce(self.take_unclaimed(state), state);
     }
 
-    /// Replies to those whose time has come. The newest is first, since the output is most likely
-    /// that of its code. Before it comes one whose code has asked a question.
+    /// Replies to the clients whose wait is over. The first reply takes all the output, so order
+    /// matters: first the client whose code has asked a question, then the newest, since the output
+    /// is most likely from its code.
     pub fn answer(&mut self, workspace: &mut Workspace) {
         self.waiting.retain(|waiter| !waiter.reply.is_closed());
         self.waiting.sort_by_key(|waiter| waiter.cell.is_some() && waiter.cell == workspace.asker);

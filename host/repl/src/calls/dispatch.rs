@@ -20,11 +20,11 @@ use crate::{Interrupted, Resources};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
     Step,
-    /// An earlier owner left it open.
+    /// An earlier owner left the request open.
     Store,
 }
 
-/// With no value, it is settled later.
+/// The result of starting a request. `Ok(None)` means that it will be settled later.
 type Started = Result<Option<Value>, Rejection>;
 
 impl Calls {
@@ -80,8 +80,8 @@ impl Calls {
         Ok(())
     }
 
-    /// An answer is stored before its turn's edits are committed, so a turn in a worktree goes
-    /// through its clean-up again.
+    /// Whether the call is a turn in a worktree. An answer is stored before the turn's edits are
+    /// committed, so such a turn must repeat its clean-up even if it has an answer.
     async fn may_have_edits(
         &self,
         call: &WorkspaceCall,

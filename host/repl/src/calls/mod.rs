@@ -30,32 +30,33 @@ use crate::{Interrupted, Resources, ask};
 
 pub const MOST_OPEN_CALLS: usize = 10_000;
 const MOST_WARNINGS: usize = 1000;
-/// Timers go by the wall clock, which may jump.
+/// Timers go by the wall clock, which may jump, so it is checked at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub struct Calls {
     pub rows: Arc<Rows>,
-    /// For the next commit.
+    /// The writes that wait for the next commit.
     pub changes: Vec<WorkspaceChange>,
     pub wants_reset: bool,
-    /// By request.
+    /// The open calls, by request number.
     open: BTreeMap<u32, Open>,
     ready: VecDeque<(u32, Outcome)>,
     timers: BTreeSet<(Timestamp, u32)>,
     executor: Executor<Pending>,
     /// What the executor has said since the last `collect`.
     woken: Option<Woken<Pending>>,
-    /// By their first calls.
+    /// Each session, by the index of the call that opened it.
     sessions: HashMap<CallIndex, Session>,
     open_turns: HashMap<CallIndex, OpenTurn>,
-    /// Each gives its request and its outcome.
+    /// The steering in progress. Each task returns its request number and its outcome.
     steering: JoinSet<(u32, Outcome)>,
-    /// By the id that the output shows: the call that asks, and the request's own id.
+    /// The waiting permission requests, by the id shown in the output. Each has the call that asks
+    /// and the request's own id.
     questions: HashMap<String, (CallIndex, String)>,
     questions_asked: u32,
-    /// Each is given once.
+    /// The warnings already shown, so that none is repeated.
     warnings: HashSet<String>,
-    /// These go before all other output.
+    /// Messages to put before all other output.
     notices: Vec<String>,
     overview: Arc<Mutex<Overview>>,
 }
@@ -72,7 +73,8 @@ impl Calls {
             most_transcript_bytes: 0,
             kind: OwnerKind::Workspace,
             id: rows.owner.clone(),
-            // Ids start again after a reset, and the branches of the earlier ones stay.
+            // This goes into branch names. Call ids start again after a reset while the old
+            // branches stay, so it is taken from the workspace's key, which a reset changes.
             attempt: (rows.key % 1_000_000) as u32,
             project: rows.project.clone(),
             own_files: Vec::new(),
@@ -129,7 +131,8 @@ impl Calls {
         self.executor.has_idle_sessions()
     }
 
-    /// Their agents cannot open them again, so this ends their conversations.
+    /// Closes the idle sessions. They were kept open because their agents cannot reopen them, so
+    /// this ends their conversations.
     pub fn close_idle_sessions(&self) {
         self.executor.close_idle_sessions();
     }
@@ -138,7 +141,7 @@ impl Calls {
         self.executor.count_daily_spend().await;
     }
 
-    /// How many more may be open.
+    /// How many more calls may be opened.
     pub fn room(&self) -> usize {
         MOST_OPEN_CALLS.saturating_sub(self.open.len())
     }
@@ -152,7 +155,7 @@ impl Calls {
         self.open.get(&request).filter(|open| open.is_work).map(|open| open.name.as_str())
     }
 
-    /// Returns when there is something to collect. It is safe to drop.
+    /// Returns when there is something to collect. Dropping the future loses nothing.
     pub async fn stirred(&mut self) {
         if self.has_ready() || self.woken.is_some() {
             return;
@@ -166,7 +169,8 @@ impl Calls {
         }
     }
 
-    /// Returns how many outcomes are ready.
+    /// Takes in progress, finished calls and due timers. Returns how many outcomes are ready to
+    /// deliver.
     pub fn collect(&mut self, state: &mut State) -> usize {
         let mut finished = Vec::new();
         match self.woken.take() {
@@ -191,7 +195,7 @@ impl Calls {
         self.ready.pop_front().filter(|_| !self.wants_reset)
     }
 
-    /// The image no longer waits for it.
+    /// Closes a request that the workspace's code no longer waits for.
     pub fn close(&mut self, request: u32) {
         let Some(Open { name, is_work }) = self.open.remove(&request) else { return };
         self.changes.push(if is_work {
@@ -219,8 +223,8 @@ impl Calls {
         self.notices.push(format!("{name} was lost in a restart: {}", rejection.message));
     }
 
-    /// The name of a call that opened a session stands for the turn that the session is at. The
-    /// call's outcome comes once its agent has stopped.
+    /// Cancels a call. The name of a call that opened a session stands for that session's current
+    /// turn. The cancelled call's outcome comes once its agent has stopped.
     pub fn cancel(&mut self, name: &str) -> Interrupted {
         let Some(index) = ask::index(name) else { return Interrupted::None };
         let meant = self.executor.turns_of(index).next().unwrap_or(index);
@@ -233,7 +237,8 @@ impl Calls {
         }
     }
 
-    /// Returns how many calls it cancelled, once every agent has stopped and its edits are kept.
+    /// Cancels every call, and waits until each agent has stopped and its edits are saved. Returns
+    /// how many calls it cancelled.
     pub async fn close_all(&mut self, state: &mut State) -> usize {
         let open: Vec<_> = self.open.values().filter_map(|open| ask::index(&open.name)).collect();
         let cancelled = open.into_iter().filter(|call| self.executor.cancel(*call, true)).count();

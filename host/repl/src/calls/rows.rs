@@ -65,7 +65,8 @@ impl Records for Rows {
         let mut stored = vec![json!(self.backends.lock().get(&turn.call)), json!(session.id)];
         stored.extend((session.alternative > 0).then(|| json!(session.alternative)));
         let stored = Value::from(stored).to_string();
-        // On a later turn's own row, it says that the prompt may have been sent.
+        // The session is also saved on the turn's own row, where it shows that the turn's prompt
+        // may have been sent.
         let save = |call| WorkspaceChange::Session(ask::name(call), stored.clone());
         self.write(vec![save(turn.session), save(turn.call)], Durability::Written).await
     }

@@ -26,7 +26,7 @@ impl Calls {
         Ok(())
     }
 
-    /// Its label, its work, and what it needs of worktrees.
+    /// Returns the call's label, its work, and the access to worktrees that it needs.
     pub(super) async fn read_tool(
         &mut self,
         call: &WorkspaceCall,

@@ -1,6 +1,7 @@
 //! Gives a workspace's turns and tool calls to the executor, and takes their outcomes.
 //!
-//! A call that waits is only its name here. Its prompt is read from the store when it starts.
+//! A queued call is held here without its prompt, which is read from the store when the call
+//! starts.
 
 use std::sync::Arc;
 
@@ -31,7 +32,7 @@ use crate::state::{Spent, State};
 
 pub(super) const MOST_TURNS: u32 = 6;
 const MOST_TOOL_CALLS: usize = 16;
-/// Of the sessions with no turn, `agents()` lists this many, and any that are still open.
+/// How many sessions with no turn `agents()` lists, in addition to any that are still open.
 const MOST_LISTED_IDLE: usize = 8;
 
 /// A turn or a tool call that has no outcome yet.
@@ -39,9 +40,9 @@ pub struct Pending {
     pub index: CallIndex,
     pub request: u32,
     pub resources: Arc<Resources>,
-    /// An earlier owner made it.
+    /// An earlier owner made the call.
     pub is_recovered: bool,
-    /// A tool call has none.
+    /// `None` for a tool call.
     pub turn: Option<(Arc<Founding>, Arc<TurnLink>)>,
     pub access: Access,
 }
@@ -70,11 +71,11 @@ impl Founding {
 
 pub struct OpenTurn {
     session: CallIndex,
-    /// The start of its prompt.
+    /// The start of the turn's prompt.
     task: String,
 }
 
-/// A session that has turns, or has had one lately. The rest are in the store.
+/// A session that has turns now, or had one lately. Other sessions are only in the store.
 pub struct Session {
     founding: Arc<Founding>,
     last: Arc<TurnLink>,
@@ -82,14 +83,15 @@ pub struct Session {
 }
 
 impl Session {
-    /// That of each turn after its first.
+    /// The access to worktrees that each turn after the session's first needs.
     pub(super) fn later_access(&self) -> Access {
         self.founding.worktree.clone().map(Access::within).unwrap_or_default()
     }
 }
 
 impl Calls {
-    /// `of` is the call that opened the session which it goes on from, and whether it is a fork.
+    /// Queues a turn. For a follow-up or a fork, `of` has the name of the call that opened the
+    /// earlier session, and whether this is a fork.
     pub(super) async fn enqueue_turn(
         &mut self,
         mut pending: Pending,
@@ -130,7 +132,8 @@ impl Calls {
         Ok(())
     }
 
-    /// Reads it from the store if it has had no turn lately.
+    /// Finds the session that the named call opened, reading it from the store if it is not in
+    /// memory.
     pub(super) async fn session(
         &mut self,
         name: &str,
@@ -240,7 +243,8 @@ impl Calls {
         Ok(Job { info, work, access, earlier, workers, used_before, start_seq: 0 })
     }
 
-    /// The session and the worktree are on the row of the call that opened the session.
+    /// What an earlier owner had already done for this call. The session and the worktree are read
+    /// from the row of the call that opened the session.
     async fn earlier(
         &self,
         call: &WorkspaceCall,
@@ -298,7 +302,8 @@ impl Calls {
             let files = counted(tree.changed_files, "file");
             state.say(&format!("{session} changed {files}, on the branch {}", tree.branch));
         }
-        // Only a run's calls are left unfinished. If this one were, the next owner would take it up.
+        // Only a run's calls end unfinished. If a workspace's call did, the next owner would take
+        // it up.
         let CallEnd::Settled(_, result) = end else { return };
         let outcome = result.map_err(|error| {
             let mut rejection = Rejection::from(error);
@@ -334,7 +339,7 @@ impl Calls {
         self.settle(pending.request, outcome);
     }
 
-    /// Also forgets the sessions that it no longer lists.
+    /// Rebuilds what `agents()` shows, and drops from memory the sessions that it no longer lists.
     pub(super) fn update_overview(&mut self) {
         let executor = &self.executor;
         let is_at_rest = |first: CallIndex| {
@@ -347,7 +352,8 @@ impl Calls {
         let mut overview = self.overview.lock();
         overview.diagnostics.children_closed = at_rest.len() == self.sessions.len();
         at_rest.sort_unstable();
-        // Their rows must be current first, since a later turn will read those.
+        // A session is dropped only when no writes are pending, since a later turn will read it
+        // back from its rows.
         for (_, first) in
             at_rest.into_iter().rev().skip(MOST_LISTED_IDLE).filter(|_| self.changes.is_empty())
         {
@@ -399,7 +405,7 @@ fn limits(resources: &Resources) -> RunLimits {
     resources.workers.policy.cap(usual).0
 }
 
-/// Fails if the policy's ceilings allow no more turns.
+/// Counts a new turn, or fails if the policy's ceilings allow no more.
 fn count_turn(resources: &Resources, spent: &mut Spent) -> Result<(), WorkflowError> {
     let limits = limits(resources);
     if spent.turns >= limits.max_agents {

@@ -9,7 +9,8 @@ const MOST_TASK_CHARS: usize = 200;
 
 #[derive(Serialize)]
 pub struct Overview {
-    /// By the id of each call that opened a session, or that is a turn which has not ended.
+    /// One row for each call that opened a session and for each later turn that has not ended, by
+    /// call id.
     pub sessions: BTreeMap<String, Row>,
     pub diagnostics: Diagnostics,
 }
@@ -64,7 +65,7 @@ impl Overview {
         Self { sessions: BTreeMap::new(), diagnostics }
     }
 
-    /// Moves the call to that list.
+    /// Lists the call under `how`, and removes it from the other lists.
     pub fn recovered(&mut self, name: &str, how: Recovery) {
         let lists = &mut self.diagnostics.reconcile;
         lists.values_mut().for_each(|list| list.retain(|listed| listed != name));

@@ -18,7 +18,8 @@ use crate::image::Image;
 use crate::owner::Order;
 use crate::{Interrupted, Reply, Resources};
 
-/// A step that is shorter is not what an interrupt was meant for.
+/// An interrupt ends a step only after it has run this long. A shorter step cannot be the one that
+/// the client meant.
 const BUSY_AFTER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
@@ -101,7 +102,8 @@ impl Machine {
         Self { image, runtime, view, instance: None }
     }
 
-    /// Adds the pages that changed to `changes`. The step may make `room` requests.
+    /// Runs one step, which may make up to `room` requests, and adds the pages that changed to
+    /// `changes`.
     pub async fn run(
         &mut self,
         resources: &Resources,

@@ -22,23 +22,23 @@ use crate::state::State;
 use crate::{Interrupted, ReplError, Resources};
 
 pub struct Workspace {
-    /// That of the latest request.
+    /// The resources of the latest client request.
     pub resources: Arc<Resources>,
     pub state: State,
     pub calls: Calls,
-    /// The last cell whose code lacked its end.
+    /// The last cell whose code was incomplete.
     pub incomplete: Option<u32>,
     /// The cell whose checkpoint is in the output.
     pub asker: Option<u32>,
     machine: Machine,
-    /// It is 0 until the first commit.
+    /// Counts the commits, so it is 0 until the first.
     generation: u64,
     saved_state: String,
 }
 
 impl Workspace {
-    /// Delivers the outcomes that are there now. Those that follow wait, so that no loop of calls
-    /// can keep clients out.
+    /// Delivers the outcomes that are ready now. Later ones wait for the next round, so that a loop
+    /// of calls cannot keep clients out.
     pub async fn catch_up(&mut self, interrupter: &mut Interrupter) -> Result<(), ReplError> {
         for _ in 0..self.calls.collect(&mut self.state) {
             let Some((request, outcome)) = self.calls.next_ready() else { break };
@@ -88,7 +88,7 @@ impl Workspace {
         Ok(Interrupted::Targeted)
     }
 
-    /// Cancels all work, and discards all but the output.
+    /// Cancels all work, and discards everything except the output that has not been shown.
     pub async fn reset(&mut self) -> Result<(), ReplError> {
         self.calls.close_all(&mut self.state).await;
         let rows = self.calls.rows.clone();
@@ -213,7 +213,8 @@ impl Workspace {
         }
     }
 
-    /// A turn reads its rows, so those are written before it starts.
+    /// Saves, then starts queued calls. The save comes first because a call reads its rows when it
+    /// starts.
     async fn proceed(&mut self) -> Result<(), ReplError> {
         self.save().await?;
         self.calls.schedule(&self.resources, &mut self.state.spent).await;

@@ -19,12 +19,13 @@ use crate::image::Image;
 use crate::state::State;
 use crate::{ReplError, Resources};
 
-/// A path that is not UTF-8 keeps a name of its own.
+/// The key of a project's workspace in the store. A path that is not UTF-8 is escaped, so that it
+/// stays distinct from others.
 fn stored_name(project: &Path) -> String {
     project.to_str().map_or_else(|| format!("{project:?}"), str::to_owned)
 }
 
-/// Or how they are damaged.
+/// Reads a workspace's state and image, or says how they are damaged.
 fn contents(
     reader: &Reader,
     record: &WorkspaceRecord,
@@ -43,7 +44,7 @@ fn contents(
 }
 
 impl Workspace {
-    /// Nothing is stored until it has changed.
+    /// Makes an empty workspace, which is not stored until it changes.
     pub(super) fn empty(project: &Path, owner: &RunId, resources: Arc<Resources>) -> Self {
         let state = State::default();
         let record = WorkspaceRecord {
@@ -136,7 +137,7 @@ impl Workspace {
         }
     }
 
-    /// Whether no other process has changed it.
+    /// Whether this copy is up to date, because no other process has changed the stored workspace.
     pub async fn is_current(&self) -> Result<bool, StoreError> {
         let name = stored_name(&self.calls.rows.project);
         let stored = self.resources.store.read(move |reader| reader.workspace(&name)).await?;
