@@ -7,16 +7,16 @@ use sha2::{Digest, Sha256};
 /// The backend of a run that names none.
 pub const DEFAULT_BACKEND: &str = "claude";
 
-/// Where a default backend is looked for, these come last.
+/// The backends that are tried last when a default backend is chosen.
 pub const LAST_RESORTS: [&str; 2] = ["copilot", "gemini"];
 
 pub static SCRIPT_RUNTIME: Builtin =
     Builtin::new("quickjs", include_bytes!("../components/quickjs.wasm"));
 
-/// Drives a backend whose name is not among the others.
+/// The plugin for a backend that has no plugin of its own.
 pub static GENERIC: Builtin = Builtin::new("generic", include_bytes!("../components/generic.wasm"));
 
-/// Each is also a backend of the same name.
+/// The vendors' plugins. Each is also a backend of the same name.
 pub static VENDORS: [Builtin; 6] = [
     Builtin::new("claude", include_bytes!("../components/claude.wasm")),
     Builtin::new("codex", include_bytes!("../components/codex.wasm")),

@@ -1,7 +1,7 @@
 //! Keeps compiled components on disk, since compiling one takes seconds.
 //!
-//! An entry is machine code, so a damaged one must never be loaded. Each is a zstd frame with a
-//! checksum. One that fails the check counts as missing, and is compiled and written again.
+//! An entry is machine code, so a damaged entry must never be loaded. Each is a zstd frame with a
+//! checksum. An entry that fails the check counts as missing, and is compiled and written again.
 
 use std::cmp::Reverse;
 use std::fs;
@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-/// Beyond this, the oldest entries are removed.
+/// When the cache is larger than this, its oldest entries are removed.
 const MOST_BYTES: u64 = 256 << 20;
 
 pub struct Cache {
@@ -28,7 +28,7 @@ impl Cache {
         Self { folder, warning: Once::new() }
     }
 
-    /// This blocks. A cache that cannot be read or written only makes it slower.
+    /// Blocks the thread. If the cache cannot be read or written, this still succeeds by compiling.
     pub fn load_or_compile(&self, engine: &Engine, wasm: &[u8]) -> wasmtime::Result<Component> {
         let path = self.folder.join(entry_name(engine, wasm));
         if let Ok(component) = load(engine, &path) {
@@ -46,7 +46,7 @@ impl Cache {
         Ok(component)
     }
 
-    /// Each write has a temporary file of its own, so one that is cut short hinders no later one.
+    /// Writes through a temporary file, so that an interrupted write cannot hinder a later one.
     fn save(&self, path: &Path, code: &[u8]) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         self.remove_oldest()?;
@@ -58,7 +58,8 @@ impl Cache {
         Ok(())
     }
 
-    /// Temporary files that a killed process left behind go the same way.
+    /// Trims the cache to `MOST_BYTES`. Temporary files that a killed process left behind are
+    /// counted and removed like entries.
     fn remove_oldest(&self) -> io::Result<()> {
         let describe = |entry: fs::DirEntry| {
             let metadata = entry.metadata().ok()?;
@@ -79,7 +80,8 @@ impl Cache {
     }
 }
 
-/// It covers all that the machine code depends on: the release, the engine's settings and the source.
+/// An entry's file name, which covers all that the machine code depends on: the release, the
+/// engine's settings and the component.
 fn entry_name(engine: &Engine, wasm: &[u8]) -> String {
     let mut compiler = DefaultHasher::new();
     (env!("CARGO_PKG_VERSION"), engine.precompile_compatibility_hash()).hash(&mut compiler);

@@ -10,9 +10,10 @@ use wasmtime::{Config, Engine};
 use crate::cache::Cache;
 use crate::ticker::Clock;
 
-/// Enough that QuickJS reaches its own limit first, and throws. It is address space, not memory.
+/// Large enough that QuickJS reaches its own stack limit first, and throws an exception. It
+/// reserves address space, and uses memory only as the stack grows.
 const WASM_STACK_BYTES: usize = 64 << 20;
-/// For the host's own frames, when a guest at its limit calls an import.
+/// Room for the host's own frames when a guest at its stack limit calls an import.
 const HOST_STACK_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -28,7 +29,7 @@ impl SandboxError {
     }
 }
 
-/// Cheap to make and to clone. Nothing is set up until the first component is needed.
+/// Compiles components. The engine is not set up until the first component is needed.
 #[derive(Clone)]
 pub struct Sandbox {
     cache: Arc<Cache>,
@@ -37,7 +38,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new(cache_dir: PathBuf) -> Self {
-        // Release 0.1 uses `compiled`, and deletes any file there that it does not know.
+        // Not `compiled`: release 0.1 uses that folder, and deletes any file in it that it does not
+        // know.
         let cache = Arc::new(Cache::new(cache_dir.join("components")));
         Self { cache, clock: Arc::default() }
     }

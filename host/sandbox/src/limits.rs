@@ -15,11 +15,11 @@ const MOST_TABLE_ENTRIES: usize = 100_000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GuestLimits {
     pub memory_bytes: usize,
-    /// How long it may compute without waiting on the host.
+    /// How long the guest may compute without waiting on the host.
     pub cpu: Duration,
 }
 
-/// Why an instance was ended. It cannot be used again.
+/// Why an instance was ended. The instance cannot be used again.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Trap {
     #[error("computed for more than {0:?} without waiting for anything")]
@@ -112,7 +112,8 @@ pub(crate) trait Metered: Send + 'static {
 pub(crate) fn metered_store<T: Metered>(clock: &Clock, state: T) -> Store<T> {
     let mut store = Store::new(clock.engine(), state);
     store.limiter(|state| state.meter());
-    // What a guest hands over must have fitted in its memory.
+    // Limit how much the host copies out of the guest in one call. Honest data has to fit in the
+    // guest's memory.
     let most_copied = store.data_mut().meter().limits.memory_bytes.saturating_mul(2);
     store.set_hostcall_fuel(most_copied);
     store.set_epoch_deadline(1);
@@ -127,7 +128,7 @@ pub(crate) fn metered_store<T: Metered>(clock: &Clock, state: T) -> Store<T> {
     store
 }
 
-/// Call this before entering the guest.
+/// Resets the guest's time limit. Call this before each call into the guest.
 pub(crate) fn enter<T: Metered>(store: &mut Store<T>) -> &mut Store<T> {
     store.data_mut().meter().restart();
     store.set_epoch_deadline(1);

@@ -19,7 +19,8 @@ mod bindings {
     wasmtime::component::bindgen!({ path: "wit/plugin", exports: { default: async } });
 }
 
-/// A shorter one would be hidden in ordinary words.
+/// The shortest secret that a setting may have. Redacting a shorter one would garble ordinary
+/// words.
 pub(crate) const LEAST_SECRET_BYTES: usize = 4;
 
 /// By the setting's name.
@@ -51,7 +52,8 @@ pub(crate) async fn read<H: Send + 'static>(
 }
 
 impl About {
-    /// Checks what the user has given against what the plugin declares. From now on, its secrets are hidden.
+    /// Checks the user's settings against those that the plugin declares, and returns their values.
+    /// It also registers the secret ones, so that they are redacted from then on.
     pub fn values(
         &self,
         plugin: &str,
@@ -84,7 +86,7 @@ impl About {
         Ok(values)
     }
 
-    /// The addresses that the user has given for its `host` settings.
+    /// The addresses that the user has given for the plugin's `host` settings.
     pub fn hosts(&self, values: &Values) -> Vec<Url> {
         let hosts = self.settings.iter().filter(|setting| matches!(setting.kind, Kind::Host));
         hosts.filter_map(|setting| values.get(&setting.name)?.parse().ok()).collect()
@@ -136,7 +138,7 @@ impl Setting {
     }
 }
 
-/// With a scheme, and with no `/` at its end.
+/// Normalises a `host` setting to an address with a scheme and no trailing `/`.
 fn address(given: &str) -> Result<String, String> {
     let text = if given.contains("://") { given.to_owned() } else { format!("https://{given}") };
     let is_plain = |url: &Url| {
@@ -144,7 +146,7 @@ fn address(given: &str) -> Result<String, String> {
             && url.username().is_empty()
             && url.password().is_none()
             && url.host_str().is_some_and(|host| !host.contains('*'))
-            // A URL takes a plain number for an address.
+            // The URL parser reads a bare number such as `8080` as an IPv4 address.
             && !matches!(url.host(), Some(Host::Ipv4(address)) if !text.contains(&address.to_string()))
     };
     match text.parse().ok().filter(is_plain) {

@@ -1,7 +1,7 @@
 //! Reuses the native stacks on which guests run. Each agent call has a new instance, and unmapping
 //! a stack for each would interrupt every processor.
 //!
-//! A guest cannot read its native stack, so what an earlier one left there is not cleared.
+//! A reused stack is not cleared, since a guest cannot read its native stack.
 
 #![allow(unsafe_code)]
 
@@ -19,7 +19,7 @@ const GUARD_BYTES: usize = 64 << 10;
 /// A spare stack gives back all of its memory below this depth.
 const KEPT_BYTES: usize = 128 << 10;
 
-/// For one engine, whose stacks all have one size.
+/// The spare stacks of one engine, which all have the same size.
 #[derive(Clone, Default)]
 pub(crate) struct Stacks(Arc<Mutex<Vec<Mapping>>>);
 

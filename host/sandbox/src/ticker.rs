@@ -15,7 +15,7 @@ pub struct Clock {
     running: Arc<Mutex<Weak<()>>>,
 }
 
-/// The clock ticks until the last of these is dropped.
+/// The clock keeps ticking until the last `Ticking` is dropped.
 pub struct Ticking {
     _alive: Arc<()>,
 }

@@ -25,16 +25,17 @@ mod bindings {
     });
 }
 
-/// Within one call. Time spent in the host is not the plugin's, so this is what ends a loop of them.
+/// The most host operations in one call. Time spent in the host does not count against the plugin's
+/// time limit, so this is what ends an endless loop of operations.
 const MOST_OPERATIONS: usize = 10_000;
 
 /// Why an operation, or a whole call, gave no result.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    /// The plugin is told, and goes on.
+    /// The operation failed. The plugin is told, and goes on.
     #[error("{0}")]
     Failed(String),
-    /// It ends the instance.
+    /// The operation is not allowed, which ends the instance.
     #[error("{subject} is denied: {reason}")]
     Denied { subject: String, reason: String },
     #[error("its plugin {0}")]
@@ -75,12 +76,12 @@ impl ToolPlugin {
         Ok(Self { linked, mould, descriptor, about })
     }
 
-    /// The addresses that its user has given it.
+    /// The addresses that the user has given in the plugin's settings.
     pub fn configured_hosts(&self) -> Vec<url::Url> {
         self.about.hosts(&self.mould.settings)
     }
 
-    /// Takes and returns JSON.
+    /// Calls a tool. The input and the result are JSON.
     pub async fn call(
         &self,
         name: &str,

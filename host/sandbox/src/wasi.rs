@@ -1,5 +1,5 @@
 //! The state of a plugin's instance, and WASI p2 with nothing granted: no file, variable, argument
-//! or socket. Clocks and random numbers work, and what it prints goes to the log.
+//! or socket. Clocks and random numbers work, and what the plugin prints goes to the log.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +30,7 @@ const MOST_RESOURCES: usize = 4096;
 /// What each instance of one plugin starts with.
 #[derive(Clone)]
 pub(crate) struct Mould {
-    /// What the log calls it.
+    /// The plugin's name in the log.
     pub name: Arc<str>,
     pub clock: Clock,
     pub limits: GuestLimits,
@@ -39,7 +39,7 @@ pub(crate) struct Mould {
 
 pub(crate) struct Instance<H> {
     pub meter: Meter,
-    /// What its world imports. There is none while it describes itself.
+    /// The implementation of the world's imports, or `None` while the plugin describes itself.
     pub host: Option<H>,
     pub settings: Arc<Values>,
     pub web: Web,
@@ -49,7 +49,7 @@ pub(crate) struct Instance<H> {
     pub output: Output,
 }
 
-/// Its stdout and its stderr.
+/// What an instance writes to stdout and stderr.
 pub(crate) struct Output {
     name: Arc<str>,
     pipe: MemoryOutputPipe,
@@ -111,7 +111,8 @@ impl<H: Send + 'static> Instance<H> {
         Ok(metered_store(&clock, Self { meter, host, settings, web, wasi, http, table, output }))
     }
 
-    /// A panic is a bare trap, whose message went to stderr.
+    /// Turns an error into a `Trap`. A guest's panic is a trap with no message, so the end of its
+    /// stderr is added to a crash.
     pub fn explain(&self, error: wasmtime::Error) -> Trap {
         let written = redact(&String::from_utf8_lossy(&self.output.pipe.contents())).into_owned();
         let last =
@@ -169,7 +170,7 @@ impl monotonic_clock::Host for ChargedClock<'_> {
     }
 
     fn subscribe_duration(&mut self, nanoseconds: u64) -> wasmtime::Result<Resource<DynPollable>> {
-        // The timer rounds a shorter sleep up to this.
+        // The timer rounds a sleep up to a millisecond, so charge at least that.
         self.meter.charge(Duration::from_nanos(nanoseconds).max(Duration::from_millis(1)))?;
         self.clocks.subscribe_duration(nanoseconds)
     }

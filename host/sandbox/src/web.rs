@@ -12,7 +12,8 @@ use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 use crate::tool::{Access, Fault, HttpRequest};
 
 const MOST_AT_ONCE: usize = 8;
-/// The host holds a response until the guest reads it, so all of one call's have a limit.
+/// The limit on all the responses of one call together, since the host holds each response until
+/// the guest reads it.
 const MOST_RECEIVED_BYTES: usize = 256 << 20;
 
 type Later<T> = Box<dyn Future<Output = Result<T, Error>> + Send>;
@@ -25,7 +26,8 @@ struct Shared {
     most_body_bytes: usize,
     slots: Semaphore,
     received: AtomicUsize,
-    /// A guest learns only that its request failed. A denial outranks any other fault.
+    /// The latest failure, kept for the host because the guest's error does not carry it. A denial
+    /// is never replaced by another fault.
     fault: Mutex<Option<Fault>>,
 }
 

@@ -9,11 +9,12 @@ use super::bindings::agentprism::backend::{connection, description, progress, re
 use super::{Event, RpcError, Selector, Transcript, Usage};
 use crate::wasi::Instance;
 
-/// Within one call of `open` or `prompt`. Each request restarts the plugin's time, and each prompt
-/// costs money.
+/// The most requests and prompts in one call of `open` or `prompt`. Each request resets the
+/// plugin's time limit and each prompt costs money, so a loop of them must be stopped.
 const MOST_REQUESTS: usize = 256;
 const MOST_PROMPTS: usize = 4;
-/// Each wait restarts the plugin's time too.
+/// The shortest wait for an event. Each wait resets the plugin's time limit, so a plugin could
+/// otherwise spin without ever reaching it.
 const LEAST_PATIENCE: Duration = Duration::from_millis(20);
 
 /// The host's side of one session. The WIT interfaces describe each method.

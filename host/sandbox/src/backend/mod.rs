@@ -105,7 +105,8 @@ impl BackendPlugin {
         self.linked.instantiate(Some(connection)).await
     }
 
-    /// There is nothing if the plugin has no `limiter`.
+    /// Asks the plugin how to start its agent under these limits. Returns `None` if the plugin has
+    /// no `limiter`.
     pub async fn plan(
         &self,
         limits: &Limits,
@@ -171,7 +172,7 @@ impl Driver {
         Ok((descriptor, self.store.data_mut().returned(facts)?))
     }
 
-    /// Returns false if the plugin takes no limits.
+    /// Gives the instance the limits of its call. Returns false if the plugin has no `limiter`.
     pub async fn hold(&mut self, limits: &Limits) -> Result<bool, Cut> {
         let Some(limiter) = &self.limiter else { return Ok(false) };
         let result = limiter.call_hold(enter(&mut self.store), limits).await;

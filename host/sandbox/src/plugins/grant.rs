@@ -6,16 +6,18 @@ use serde::{Deserialize, Serialize};
 use crate::manifest::{About, Kind};
 use crate::{backend, tool};
 
-/// Users' records hold this, so a field is only ever added, and its default grants nothing.
+/// This is stored in the records of installed plugins. So fields may only be added, and a new
+/// field's default must grant nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Grant {
     /// The commands that start a backend's agent.
     pub launch: Vec<Vec<String>>,
-    /// Other programs that those start.
+    /// Other programs that the `launch` commands start.
     pub requires: Vec<String>,
     pub sets: Vec<(String, String)>,
-    /// What a backend may change for each call: the command's arguments, and these variables.
+    /// Whether a backend may add arguments to its agent's command for a call. `changes` lists the
+    /// variables that it may set.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub adds_arguments: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -36,7 +38,8 @@ pub struct Grant {
     pub hosts: Vec<String>,
     pub commands: Vec<String>,
     pub policy_commands: bool,
-    /// The hosts of a backend's providers, and the variables and files whose addresses count too.
+    /// The hosts of a backend's providers. `base_urls` lists the variables and files in which the
+    /// user can name more.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reaches: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -45,10 +48,10 @@ pub struct Grant {
     pub harmless_options: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_own_sandbox: bool,
-    /// Each secret setting, with its variable.
+    /// The name of each secret setting, with the variable that holds it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<(String, String)>,
-    /// The settings whose values are hosts that it may reach.
+    /// The settings whose values are hosts that the plugin may reach.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub host_settings: Vec<String>,
 }
@@ -113,12 +116,12 @@ impl From<&tool::ToolPlugin> for Grant {
 }
 
 impl Grant {
-    /// For a person to read.
+    /// Describes the grant for a person to read.
     pub fn lines(&self) -> Vec<String> {
         self.describe(usize::MAX)
     }
 
-    /// The same with one thing on each line, so that two grants can be compared.
+    /// As `lines`, but with one item on each line, so that two grants can be compared.
     pub fn items(&self) -> Vec<String> {
         self.describe(1)
     }

@@ -27,7 +27,7 @@ use crate::{GuestLimits, Sandbox};
 const FORMAT: u32 = 1;
 pub const MOST_BYTES: usize = 32 << 20;
 const MOST_RECORD_BYTES: usize = 64 << 10;
-/// How a core module starts. A component has another version.
+/// The first bytes of a core module. A component has another version number in them.
 const MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ pub struct Plugins {
 }
 
 impl Origin {
-    /// Pins the file as it is now.
+    /// Makes the origin of a file, pinned to the hash that the file has now.
     pub fn file(path: PathBuf) -> Result<Self, String> {
         Ok(Self::File { sha256: sha256(&read(&path)?), path })
     }
@@ -105,7 +105,7 @@ impl Plugin {
         }
     }
 
-    /// Gives it the user's settings for the plugin of this name. Until then it has none.
+    /// Gives the plugin the user's settings from `[plugins.NAME]`. Until then it has no settings.
     pub fn configure(mut self, name: &str, config: &Config) -> Result<Self, String> {
         let given = config.plugins.get(name).cloned().unwrap_or_default();
         let values = self.about().values(name, &given, &config.environment)?.into();
@@ -130,7 +130,8 @@ impl Plugins {
         backends.chain([(&builtin::WORKSPACE, World::Tool)])
     }
 
-    /// Sorted. A record that cannot be read is listed with the reason.
+    /// The installed plugins, sorted by name. If a plugin's record cannot be read, the reason is
+    /// listed in its place.
     pub fn installed(&self) -> Vec<(String, Result<Record, String>)> {
         let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let names = files
@@ -140,7 +141,8 @@ impl Plugins {
         names.into_iter().map(|name| (name.clone(), self.record(&name))).collect()
     }
 
-    /// An agent may repeat a plugin's secret before that plugin is first used.
+    /// Registers the secrets of all installed plugins for redaction, since an agent may repeat a
+    /// plugin's secret before that plugin is first loaded.
     pub fn hide_secrets(&self, config: &Config) {
         for (name, record) in self.installed() {
             for (setting, usual) in record.iter().flat_map(|record| &record.grant.secrets) {
@@ -169,10 +171,11 @@ impl Plugins {
         Ok(Some((Origin::Installed(name.to_owned(), record.into()), world)))
     }
 
-    /// The built-in ones first.
+    /// The names of the plugins for this world, with the built-in ones first.
     pub fn names(&self, world: World) -> Vec<String> {
         let built_in = Self::built_in().map(|(plugin, world)| (plugin.name.to_owned(), world));
-        // One with a broken record counts for both, so that using it gives the reason.
+        // A plugin with a broken record is listed for both worlds, so that using it reports the
+        // real error.
         let installed = self
             .installed()
             .into_iter()
@@ -216,7 +219,7 @@ impl Plugins {
         }
     }
 
-    /// Fails unless they are the ones that were pinned.
+    /// Reads the plugin's bytes, and fails if they no longer have the pinned hash.
     pub async fn bytes(&self, origin: &Origin) -> Result<Vec<u8>, String> {
         let (path, since) = match origin {
             Origin::Builtin(builtin) => return Ok(builtin.bytes.to_vec()),
@@ -246,7 +249,7 @@ impl Plugins {
         Ok(())
     }
 
-    /// Replaces any other of this name.
+    /// Installs a plugin, replacing any other of this name.
     pub async fn install(
         &self,
         name: &str,
@@ -313,7 +316,7 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-/// Of a file of any size.
+/// Hashes a file of any size, without holding it in memory.
 pub fn file_sha256(path: &Path) -> Result<String, String> {
     let hash = || {
         let (mut file, mut hasher, mut buffer) =

@@ -19,7 +19,8 @@ impl fmt::Display for World {
 }
 
 impl World {
-    /// Of its WIT package. A version that has been released stays here.
+    /// The versions of the world's WIT package that this host serves. A released version is never
+    /// removed.
     fn versions(self) -> &'static [&'static str] {
         match self {
             Self::Backend | Self::Tool => &["0.1.0"],
