@@ -19,7 +19,8 @@ pub mod tool;
 
 pub use serde_json;
 
-/// A native build exports nothing, because its linker refuses the names of a world's functions.
+/// Exports a world's functions in a WebAssembly build. A native build exports nothing, because its
+/// linker refuses their names.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! export_as {

@@ -66,7 +66,7 @@ impl Setting {
         Self { kind: Kind::Secret(variable.to_owned()), ..Self::text(name, description) }
     }
 
-    /// The plugin is not used while it has no value.
+    /// Makes the setting required: the plugin cannot be used until it has a value.
     pub fn required(self) -> Self {
         Self { is_required: true, ..self }
     }

@@ -47,12 +47,13 @@ pub trait Tools {
     /// Lists the tools, and what they need to be granted.
     fn describe() -> Descriptor;
 
-    /// Declares its settings. Its version and homepage are those of its `Cargo.toml`, unless this gives others.
+    /// Declares the plugin's settings. Its version and homepage are those of its `Cargo.toml`,
+    /// unless this gives others.
     fn about() -> About {
         About::default()
     }
 
-    /// The name is one of the descriptor's, and the input matches its schema.
+    /// Runs a tool. The name is one of the descriptor's, and the input matches that tool's schema.
     fn call(name: &str, input: Value) -> Result<Value, String>;
 }
 
@@ -113,7 +114,7 @@ impl Tool {
         }
     }
 
-    /// Gives the JSON Schema of its result, from which rehearsals make theirs.
+    /// Gives the JSON Schema of the tool's result, from which a rehearsal makes up a result.
     pub fn returns(mut self, schema: Value) -> Self {
         self.output_schema = Some(schema.to_string());
         self

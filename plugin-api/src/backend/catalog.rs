@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-/// Read loosely, since an agent's odd option should not stop a call that does not use it.
+/// What a session offers, kept as untyped JSON so that a malformed option does not stop a call that
+/// does not use it.
 #[derive(Debug, Default)]
 pub(super) struct Catalog {
     modes: Value,
@@ -18,7 +19,7 @@ pub(super) struct Select {
 }
 
 impl Catalog {
-    /// Takes what a response to opening a session or setting an option says.
+    /// Updates the catalog from the response to opening a session or to setting an option.
     pub fn update(&mut self, response: &Value) {
         if response["modes"].is_object() {
             self.modes = response["modes"].clone();
@@ -31,7 +32,7 @@ impl Catalog {
         }
     }
 
-    /// The option with this id, or else the first in this category.
+    /// The option whose id is `name`, or else the first option whose category is `name`.
     pub fn select(&self, name: &str) -> Option<Select> {
         let find = |key: &str| self.options.iter().find(|option| option[key] == name);
         let option = find("id").or_else(|| find("category"))?;

@@ -155,13 +155,13 @@ impl Launch {
         self
     }
 
-    /// Only if this other program is on `PATH`.
+    /// Makes this launch apply only if `program` is on `PATH` too.
     pub fn requiring(mut self, program: &str) -> Self {
         self.requires = Some(program.to_owned());
         self
     }
 
-    /// Marks it as one that fetches the agent.
+    /// Marks this launch as one that downloads the agent.
     pub fn downloading(mut self) -> Self {
         self.downloads = true;
         self

@@ -101,7 +101,8 @@ impl<B: Backend> Guest for Driver<B> {
     }
 }
 
-/// Sets `systemPrompt`, or else returns the instructions.
+/// Puts the instructions in `systemPrompt` if the agent takes one. Otherwise it returns them, to go
+/// in front of the first prompt.
 fn instruct(settings: &Settings, params: &mut Value) -> Option<String> {
     let base = settings.base_instructions.as_deref();
     let parts = [base, settings.developer_instructions.as_deref()];
@@ -112,7 +113,7 @@ fn instruct(settings: &Settings, params: &mut Value) -> Option<String> {
         warn("the agent cannot replace its own instructions, so the base instructions add to them");
     }
     if !offered.is_object() {
-        // An agent would take these for a command.
+        // An agent would take a prompt that starts with one of these characters for a command.
         let guard = if text.trim_start().starts_with(['/', '$', '!']) { "\u{200b}" } else { "" };
         return Some(format!("{guard}{text}"));
     }
@@ -138,8 +139,9 @@ fn open<B: Backend>(
     }
 }
 
-/// `session/resume` is preferred because it does not replay the history. A session is not given up
-/// for a failure that will clear.
+/// Reopens a session, or returns `None` if a new one must take its place. `session/resume` is
+/// preferred because it does not replay the history. A failure that will clear, such as a missing
+/// login, is returned as an error, so that the session is not given up for it.
 fn continue_by_any_means<B: Backend>(
     id: &str,
     params: &Value,

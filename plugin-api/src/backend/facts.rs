@@ -4,7 +4,8 @@ use super::bindings::exports::agentprism::backend::profile::{BaseUrlFile, Price,
 use super::{Facts, Process};
 use crate::owned;
 
-/// In a path, an argument or a variable, this stands for a folder that is one process's own.
+/// In a path, an argument or a variable, this stands for a folder that is private to one agent
+/// process.
 pub const PRIVATE: &str = "${PRIVATE}";
 
 impl Default for Facts {
@@ -41,8 +42,9 @@ impl Facts {
         self
     }
 
-    /// Gives the prices of this date. Each model has its US dollars for a million tokens of input, of
-    /// output, read from the cache and written to it. A `*` in its name matches anything.
+    /// Gives the models' prices as of `date`. Each model has four rates in US dollars per million
+    /// tokens: input, output, cache reads and cache writes. A `*` in a model's name matches
+    /// anything.
     pub fn prices(mut self, date: &str, models: &[(&str, [f64; 4])]) -> Self {
         let price = |&(model, [input, output, cache_read, cache_write]): &(&str, [f64; 4])| Price {
             model: model.to_owned(),
@@ -79,15 +81,16 @@ impl Facts {
         self
     }
 
-    /// Adds a command that opens a session in the agent's own terminal program, for `agentprism attach`.
-    /// `${SESSION}` stands for the session's id. The first whose program is on PATH is used.
+    /// Adds a command that opens a session in the agent's own terminal program, for
+    /// `agentprism attach`. `${SESSION}` stands for the session's id. The first command whose
+    /// program is on `PATH` is used.
     pub fn terminal(mut self, command: &[&str]) -> Self {
         self.terminal.push(owned(command));
         self
     }
 
-    /// Names the hosts of the agent's provider. Under `strict` it reaches only those, and its user's
-    /// base URLs.
+    /// Names the hosts of the agent's provider. Under `strict`, the agent can reach only these
+    /// hosts and the base URLs that its user has set.
     pub fn reaching(mut self, hosts: &[&str]) -> Self {
         let (read, env) = Default::default();
         self.providers.push(Provider { when_set: None, hosts: owned(hosts), read, env });
@@ -120,8 +123,9 @@ impl Facts {
     }
 
     /// Names JSON or TOML files in which the user may give a base URL, under this key at any depth.
-    /// A confined agent must not be able to make one. So list each among the descriptor's settings, or
-    /// give the text of a `blank` one.
+    /// A confined agent must not be able to create such a file, or it could choose its own hosts.
+    /// So either list each file among the descriptor's settings, or give in `blank` the text with
+    /// which the host creates a missing one.
     pub fn base_urls_in(mut self, files: &[&str], key: &str, blank: Option<&str>) -> Self {
         self.base_url_files.extend(files.iter().map(|&path| BaseUrlFile {
             path: path.to_owned(),
@@ -177,7 +181,7 @@ impl Process {
     }
 }
 
-/// What [`plan`](super::Backend::plan) knows of where the agent will start.
+/// What [`plan`](super::Backend::plan) is told about the environment in which the agent will start.
 #[derive(Debug)]
 pub struct Surroundings {
     pub(super) variables: Vec<(String, String)>,
@@ -191,7 +195,8 @@ impl Surroundings {
         found.map(|(_, value)| value.as_str()).filter(|value| !value.is_empty())
     }
 
-    /// Letters and digits that nothing in a project can know.
+    /// Letters and digits that a project's files cannot predict, for a name that they must not be
+    /// able to use.
     pub fn salt(&self) -> &str {
         &self.salt
     }

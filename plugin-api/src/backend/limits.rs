@@ -38,7 +38,8 @@ const ALIASES: [(&str, &[&str]); 21] = [
     ("execute", &["Bash"]),
     ("search", &["Grep", "Glob"]),
     ("fetch", &["WebFetch", "WebSearch"]),
-    // Each of these is a part of a tool that has another name, or is no tool that a call could have.
+    // These names are accepted but match no tool. Each is either part of a tool with another name,
+    // or not a tool that a call could have.
     ("BashOutput", &[]),
     ("KillBash", &[]),
     ("KillShell", &[]),
@@ -48,7 +49,7 @@ const ALIASES: [(&str, &[&str]); 21] = [
     ("LSP", &[]),
     ("StructuredOutput", &[]),
 ];
-/// ACP's other kinds that change files. To deny one denies the tools that write.
+/// ACP's other kinds of tool that change files. Denying one of them denies every tool that writes.
 const WRITING_KINDS: [&str; 2] = ["delete", "move"];
 const MCP_PREFIX: &str = "mcp__";
 
@@ -69,17 +70,17 @@ enum Effect {
 }
 
 impl Tool {
-    /// One that changes no file.
+    /// A tool that changes no file.
     pub const fn harmless(name: &'static str, stands_for: &'static [&'static str]) -> Self {
         Self { name, stands_for, effect: Effect::None }
     }
 
-    /// One that a read-only call never has.
+    /// A tool that changes files, which a read-only call never has.
     pub const fn writing(name: &'static str, stands_for: &'static [&'static str]) -> Self {
         Self { name, stands_for, effect: Effect::Writes }
     }
 
-    /// One that runs programs. A read-only call has it only if its process is sealed.
+    /// A tool that runs programs. A read-only call has it only if its process is sealed.
     pub const fn running(name: &'static str, stands_for: &'static [&'static str]) -> Self {
         Self { name, stands_for, effect: Effect::Runs }
     }
@@ -99,7 +100,7 @@ impl Tool {
 pub struct McpName<'a> {
     /// The server's name.
     pub server: &'a str,
-    /// With none, all of its tools.
+    /// The tool's name, or `None` for all of the server's tools.
     pub tool: Option<&'a str>,
 }
 
@@ -135,12 +136,14 @@ impl Limits {
         self.read_only || !self.tool_lists.is_empty() || !self.disallowed_tools.is_empty()
     }
 
-    /// Whether the host's seal cannot enforce them alone.
+    /// Whether the limits need the agent's cooperation, because the host's seal cannot enforce them
+    /// alone.
     pub fn need_the_agent(&self) -> bool {
         self.is_closed() || !self.disallowed_tools.is_empty()
     }
 
-    /// Whether tools that the plugin does not know must go too, such as the user's MCP servers.
+    /// Whether tools that the plugin does not know, such as the user's MCP servers, must be taken
+    /// away too.
     pub fn is_closed(&self) -> bool {
         !self.tool_lists.is_empty() || (self.read_only && !self.is_sealed)
     }
@@ -182,7 +185,7 @@ impl Limits {
         !is_barred && !self.deny(tool) && self.tool_lists.iter().all(is_listed)
     }
 
-    /// Whether the list of disallowed tools has this one.
+    /// Whether the list of disallowed tools names this tool.
     pub fn deny(&self, tool: &Tool) -> bool {
         self.disallowed_tools.iter().any(|name| {
             let is_writing = WRITING_KINDS.iter().any(|kind| kind.eq_ignore_ascii_case(name));
@@ -190,7 +193,7 @@ impl Limits {
         })
     }
 
-    /// The names of those of these tools that the agent may have, and of the others.
+    /// Splits the tools' names into those that the agent may have and those that it may not.
     pub fn divide(&self, tools: &[Tool]) -> (Vec<&'static str>, Vec<&'static str>) {
         let names = |is_allowed| {
             tools.iter().filter(|tool| self.allow(tool) == is_allowed).map(|it| it.name).collect()
@@ -198,8 +201,8 @@ impl Limits {
         (names(true), names(false))
     }
 
-    /// What stays of MCP where the limits are [closed](Self::is_closed): the call's own servers, and
-    /// what `tools` names.
+    /// The MCP servers and tools that remain when the limits are [closed](Self::is_closed): the
+    /// call's own servers, and what `tools` names.
     pub fn allowed_mcp(&self) -> Vec<McpName<'_>> {
         let own = self.servers.iter().map(|server| McpName { server, tool: None });
         let is_in_all = |name: &McpName| {
@@ -211,14 +214,14 @@ impl Limits {
         own.chain(named.filter(is_in_all)).collect()
     }
 
-    /// The commands that this shell may run with no question, so that a sealed reviewer can work
-    /// with nobody to ask.
+    /// The commands that this shell may run without asking permission. They are Git's reading
+    /// commands, so that a sealed agent can review code when there is nobody to ask.
     pub fn unasked_commands(&self, shell: &Tool) -> &'static [&'static str] {
         let reviewing = &["git diff", "git log", "git show", "git status", "git blame"];
         if self.is_sealed && self.allow(shell) { reviewing } else { &[] }
     }
 
-    /// What `disallowedTools` names of MCP.
+    /// The MCP servers and tools that `disallowedTools` names.
     pub fn denied_mcp(&self) -> Vec<McpName<'_>> {
         self.disallowed_tools.iter().filter_map(|name| McpName::of(name)).collect()
     }

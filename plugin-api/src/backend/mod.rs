@@ -66,12 +66,14 @@ pub trait Backend {
     /// Says how to start the agent and what it needs.
     fn describe() -> Descriptor;
 
-    /// Declares its settings. Its version and homepage are those of its `Cargo.toml`, unless this gives others.
+    /// Declares the plugin's settings. Its version and homepage are those of its `Cargo.toml`,
+    /// unless this gives others.
     fn about() -> About {
         About::default()
     }
 
-    /// Gives its tested version and its prices, and asks for what the steps below need.
+    /// Gives the agent's tested version and prices, and asks for the access that the steps below
+    /// need.
     fn facts() -> Facts {
         Facts::default()
     }
@@ -82,7 +84,8 @@ pub trait Backend {
         standard::plan(limits)
     }
 
-    /// Adjusts the settings to the agent that has answered, before anything is made from them.
+    /// Adjusts the settings once the agent has answered `initialize`, before any request is built
+    /// from them.
     fn adapt(_settings: &mut Settings) {}
 
     /// Adjusts the params of the request that opens the session.
@@ -136,7 +139,8 @@ pub trait Backend {
         standard::set_title(session)
     }
 
-    /// Whether the plugin holds its agent to [`Limits::max_turns`]. If not, that gives a warning.
+    /// Whether the plugin holds its agent to [`Limits::max_turns`]. If not, a call that sets that
+    /// limit gets a warning.
     fn limits_turns() -> bool {
         false
     }

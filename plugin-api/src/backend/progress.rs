@@ -19,19 +19,20 @@ impl Selector {
         Self::method("session/update").with("/update/sessionUpdate", kind)
     }
 
-    /// Only those whose params have this text at this JSON pointer.
+    /// Selects only the notifications whose params have this text at this JSON pointer.
     pub fn with(mut self, pointer: &str, text: &str) -> Self {
         self.places.push((format!("/params{pointer}"), Some(text.to_owned())));
         self
     }
 
-    /// Only those whose params have anything at this JSON pointer.
+    /// Selects only the notifications whose params have a value at this JSON pointer.
     pub fn having(mut self, pointer: &str) -> Self {
         self.places.push((format!("/params{pointer}"), None));
         self
     }
 
-    /// Only the plugin gets them, with their strings cut at 1 KiB. This is for large ones.
+    /// Gives the notifications to the plugin alone, with their strings cut at 1 KiB. Use this for
+    /// large notifications.
     pub fn in_outline(self) -> Self {
         Self { treatment: Treatment::Outline, ..self }
     }
@@ -51,7 +52,7 @@ pub enum Progress {
         /// How many messages the agent had begun before it.
         after_messages: usize,
     },
-    /// Nothing came within the patience.
+    /// Nothing came within the time given to [`Turn::waking_every`].
     Quiet,
 }
 
@@ -107,9 +108,9 @@ impl Iterator for Turn {
 /// What one or more requests to a model used.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tokens {
-    /// Apart from cached ones.
+    /// Input tokens, not counting cached ones.
     pub input: u64,
-    /// Reasoning included.
+    /// Output tokens, including reasoning.
     pub output: u64,
     /// Read from the cache.
     pub cache_read: u64,
@@ -130,13 +131,13 @@ impl Tokens {
         Self::read(usage, ["inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens"])
     }
 
-    /// For an agent whose count of input includes the cached tokens.
+    /// Subtracts the cached tokens from `input`, for an agent that counts them in both.
     pub fn with_cache_apart(self) -> Self {
         let cached = self.cache_read.saturating_add(self.cache_write);
         Self { input: self.input.saturating_sub(cached), ..self }
     }
 
-    /// All of them.
+    /// The sum of all four counts.
     pub fn total(&self) -> u64 {
         [self.output, self.cache_read, self.cache_write]
             .into_iter()
@@ -149,7 +150,8 @@ impl Tokens {
 pub struct Tally(Vec<Usage>);
 
 impl Tally {
-    /// With no `model`, they are the session's. With no `cost`, the host prices them.
+    /// Adds tokens. With no `model`, they count for the session's model. With no `cost`, the host
+    /// prices them.
     pub fn add(&mut self, model: Option<&str>, tokens: Tokens, cost: Option<f64>) {
         let cost = cost.filter(|cost| *cost > 0.0);
         let is_same = |known: &Usage| {
@@ -180,8 +182,8 @@ impl Tally {
         self.0.is_empty()
     }
 
-    /// Tells the host, in place of any earlier report and of the `usage` in the prompt's response.
-    /// `is_partial` says that the agent used more.
+    /// Reports the tally to the host. It replaces any earlier report, and the `usage` in the
+    /// prompt's response. `is_partial` says that the agent used more than the tally has.
     pub fn report(&self, is_partial: bool) {
         progress::report(&self.0, is_partial);
     }

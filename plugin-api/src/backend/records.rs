@@ -1,5 +1,5 @@
-//! Reads what an agent writes about its own work, in the folders that its
-//! [`Facts`](super::Facts::records) name and in its [`PRIVATE`](super::PRIVATE) one.
+//! Reads the files that an agent writes about its own work. They must be in the folders that its
+//! [`Facts`](super::Facts::records) name, or in its [`PRIVATE`](super::PRIVATE) folder.
 
 pub use super::bindings::agentprism::backend::records::{names, read, size};
 
@@ -11,22 +11,23 @@ const MOST_LINE_BYTES: usize = 8 << 20;
 pub struct Log {
     path: String,
     offset: u64,
-    /// The start of a line that has not ended. There is none while one that is too long is skipped.
+    /// The start of a line that has not ended yet, or `None` while an overlong line is skipped.
     line: Option<Vec<u8>>,
 }
 
 impl Log {
-    /// Its lines are read from the first.
+    /// Reads the file from its first line.
     pub fn from_start(path: String) -> Self {
         Self { path, offset: 0, line: Some(Vec::new()) }
     }
 
-    /// Only the lines that are added from now on are read.
+    /// Reads only the lines that are added from now on.
     pub fn from_end(path: String) -> Self {
         Self { offset: size(&path).unwrap_or(0), ..Self::from_start(path) }
     }
 
-    /// Gives `take` each line that has been added since the last call. One of over 8 MiB is skipped.
+    /// Gives `take` each line that has been added since the last call. A line of over 8 MiB is
+    /// skipped.
     pub fn read_new(&mut self, mut take: impl FnMut(&[u8])) {
         loop {
             let chunk = read(&self.path, self.offset, CHUNK_BYTES);

@@ -6,7 +6,8 @@ use super::bindings::agentprism::backend::connection;
 use super::catalog::Catalog;
 use super::{OptionValue, Selector, Settings, Turn};
 
-/// The agent's answer to `initialize`. It is not there yet in [`Backend::describe`](super::Backend::describe).
+/// The agent's answer to `initialize`. It is not yet available in
+/// [`Backend::describe`](super::Backend::describe).
 pub fn agent() -> Value {
     parse(&connection::agent())
 }
@@ -93,12 +94,12 @@ impl Session {
         Ok(())
     }
 
-    /// The agent's id of it.
+    /// The agent's id for the session.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// The modes that it offers.
+    /// The modes that the session offers.
     pub fn modes(&self) -> Vec<String> {
         self.catalog.select("mode").map_or_else(|| self.catalog.modes(), |select| select.values)
     }

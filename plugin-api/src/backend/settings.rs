@@ -22,7 +22,8 @@ pub struct Settings {
     pub options: Vec<(String, OptionValue)>,
     /// What every answer must match.
     pub schema: Option<Schema>,
-    /// The injected tool that takes the answer. Clear it to go without.
+    /// The tool that the host offers the agent for handing in its answer. Set it to `None` to do
+    /// without.
     pub output_tool: Option<OutputTool>,
     /// Instructions that replace the agent's own.
     pub base_instructions: Option<String>,
@@ -38,11 +39,11 @@ pub struct Settings {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Schema {
-    /// As the caller gave it.
+    /// The schema as the caller gave it.
     pub given: Value,
-    /// The same with a plain object at its root, which a tool's input must be.
+    /// The schema with a plain object at its root, as a tool's input requires.
     pub as_object: Value,
-    /// Whether that took putting the answer under the key `value`.
+    /// Whether `as_object` had to put the answer under the key `value`.
     pub is_wrapped: bool,
 }
 

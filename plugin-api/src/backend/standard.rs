@@ -67,7 +67,8 @@ pub fn set_options<B: Backend>(session: &mut Session) -> Result<(), Failure> {
     options.iter().try_for_each(|(id, value)| set_option::<B>(session, id, value))
 }
 
-/// An agent whose session has no title pays a model to make one up. A refusal costs only that.
+/// Sets the session's title to the call's label, so that the agent does not pay a model to make one
+/// up. A refusal is ignored, since it costs no more than that.
 pub fn set_title(session: &mut Session) -> Result<(), Failure> {
     if agent()["agentCapabilities"]["sessionCapabilities"]["title"].is_object() {
         let _ = session.request("session/set_title", json!({"title": session.settings.label}));
@@ -209,7 +210,7 @@ pub fn answer<B: Backend>(reply: Reply) -> Result<Answer, Failure> {
     Err(Failure::new(kind, format!("{problem} (stop reason {})", response["stopReason"])))
 }
 
-/// ACP gives a code to a missing login alone.
+/// Recognises a missing login, which is the only one of these failures that has a code in ACP.
 pub fn classify(error: &RpcError) -> FailureKind {
     if error.code == AUTH_REQUIRED { FailureKind::Login } else { FailureKind::Other }
 }

@@ -1,8 +1,9 @@
-//! Tells what kind of failure a provider's message is of, for agents that pass on nothing else.
+//! Classifies a failure by the provider's message, for agents that pass on nothing else.
 
 use super::FailureKind;
 
-/// In order, since a spent quota may also be called a rate limit.
+/// The first kind that matches wins. The order matters, since a message about a spent quota may
+/// also call it a rate limit.
 const PHRASES: [(FailureKind, &[&str]); 4] = [
     (
         FailureKind::Quota,
@@ -59,14 +60,16 @@ const PHRASES: [(FailureKind, &[&str]); 4] = [
     ),
 ];
 
-/// Goes by the words of a provider's message, which are often all that an agent passes on.
+/// Classifies a failure by the words of the provider's message, which are often all that an agent
+/// passes on.
 pub fn classify_words(message: &str) -> FailureKind {
     let message = message.to_lowercase();
     let found = PHRASES.iter().find(|(_, all)| all.iter().any(|phrase| says(&message, phrase)));
     found.map_or(FailureKind::Other, |(kind, _)| *kind)
 }
 
-/// Goes by a provider's HTTP status, and by its words where that leaves a doubt.
+/// Classifies a failure by the provider's HTTP status, and by its message where the status is
+/// ambiguous.
 pub fn classify_status(status: u64, message: &str) -> FailureKind {
     match (status, classify_words(message)) {
         (401, _) => FailureKind::Login,
@@ -78,7 +81,8 @@ pub fn classify_status(status: u64, message: &str) -> FailureKind {
     }
 }
 
-/// Not inside a longer word or number, as 500 is in "at most 15000 tokens".
+/// Whether the message has the phrase at the start of a word, with no digit after it. So "500" is
+/// not found in "at most 15000 tokens".
 fn says(message: &str, phrase: &str) -> bool {
     message.match_indices(phrase).any(|(at, _)| {
         !message[..at].ends_with(char::is_alphanumeric)
