@@ -14,7 +14,7 @@ use agentprism_plugin_api::backend::{
 use serde_json::{Value, json};
 
 const VERSION: &str = "0.117.1";
-/// Claude gives a turn's cost when the turn ends. These price it until then.
+/// Claude reports a turn's cost only when the turn ends. These prices estimate it until then.
 const PRICES: [(&str, [f64; 4]); 10] = [
     ("*claude-fable-*", [10.0, 50.0, 0.25, 12.5]),
     ("*claude-fable-5-2*", [8.0, 40.0, 0.2, 10.0]),
@@ -27,8 +27,9 @@ const PRICES: [(&str, [f64; 4]); 10] = [
     ("*claude-sonnet-5-*", [2.0, 10.0, 0.1, 2.5]),
     ("*claude-*", [5.0, 25.0, 0.5, 6.25]),
 ];
-/// Background work would be killed with the session, a filtered reply would be left out of the answer
-/// in silence, and `@path` in a prompt would be replaced by that file.
+/// The variables that turn off three features. Background work would be killed with the session, a
+/// filtered reply would be silently left out of the answer, and `@path` in a prompt would be
+/// replaced by that file.
 const TURNED_OFF: [&str; 3] = [
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
     "CLAUDE_CODE_DISABLE_REFUSAL_RETRY",
@@ -180,7 +181,8 @@ impl Backend for Claude {
     fn answer(_settings: &Settings, reply: Reply) -> Result<Answer, Failure> {
         let result = sdk_message(&reply, "result");
         if result["subtype"] == "error_max_structured_output_retries" {
-            // A miss of the schema like any other, which the host may still repair.
+            // Treat this like any other answer that misses the schema, which the host may still
+            // repair.
             let mut answer = Answer::default();
             answer.value = reply
                 .last_tool
@@ -234,7 +236,8 @@ impl Backend for Claude {
     }
 }
 
-/// A spent subscription and a passing 429 are the same error. Only the first has a reset time.
+/// When the quota resets, if it is spent. A spent subscription and a passing 429 give the same
+/// error, but only the subscription has a reset time.
 fn quota_reset(reply: &Reply) -> Option<u64> {
     let limit = &sdk_message(reply, "rate_limit_event")["rate_limit_info"];
     let in_error = reply.response.as_ref().err().and_then(|error| error.data["resetsAt"].as_u64());

@@ -28,11 +28,13 @@ const TOOLS: [Tool; 21] = [
     Tool::harmless("EnterPlanMode", &[]),
     Tool::harmless("ExitPlanMode", &[]),
 ];
-/// Their work goes on after the turn has ended, and would be killed with the session.
+/// Tools that are always taken away, because their work would go on after the turn has ended and be
+/// killed with the session.
 const OUTLIVING: [&str; 6] =
     ["Workflow", "Monitor", "ScheduleWakeup", "CronCreate", "CronDelete", "CronList"];
 
-/// Claude can deny a rule such as `Bash(git push:*)`. It cannot allow only what one matches.
+/// Splits a rule such as `Bash(git push:*)` at its bracket. Claude can deny what such a rule
+/// matches, but cannot be limited to it.
 fn split_rule(name: &str) -> Option<(&str, &str)> {
     name.split_once('(').filter(|(_, rest)| rest.ends_with(')'))
 }
@@ -44,7 +46,7 @@ pub fn check(limits: &Limits) -> Result<(), String> {
     Limits { disallowed_tools, ..limits.clone() }.check_names(&[&TOOLS[..], &known].concat())
 }
 
-/// A script's own `_meta` may have narrowed the options already.
+/// Adds the limits to Claude's options, keeping any that the script's own `_meta` has set.
 pub fn apply(limits: &Limits, options: &mut Value) {
     let (allowed, removed) = limits.divide(&TOOLS);
     let mcp_name = |McpName { server, tool }| match tool {
@@ -68,7 +70,9 @@ pub fn apply(limits: &Limits, options: &mut Value) {
         if !name_users_servers(limits) {
             options["strictMcpConfig"] = json!(true);
         } else if !options["settings"].is_string() {
-            // The user's servers must start, so the host is asked about each tool, whatever the mode.
+            // The list names some of the user's servers, so all of those have to start. Make Claude
+            // ask the host before each MCP tool, whatever the mode, so that the host can deny the
+            // unlisted ones.
             let permissions = object_at(object_at(options, "settings"), "permissions");
             extend(&mut permissions["ask"], ["mcp__*".to_owned()]);
         }
@@ -83,7 +87,8 @@ fn name_users_servers(limits: &Limits) -> bool {
     limits.allowed_mcp().len() > limits.servers.len()
 }
 
-/// Claude takes its settings either as a file or as values, and some limits need values.
+/// Claude takes its settings either as a file or as values. This refuses a file if the limits have
+/// to add values.
 pub fn check_settings(settings: &Settings) -> Result<(), Failure> {
     let is_file = settings.meta["claudeCode"]["options"]["settings"].is_string();
     if is_file && name_users_servers(&settings.limits) {

@@ -11,20 +11,21 @@ pub const RAW_TYPES: [&str; 4] = ["result", "rate_limit_event", "assistant", "us
 
 #[derive(Default)]
 struct Followed {
-    /// The requests since the last result, by their replies' ids. A reply's count of output is the
-    /// one that its stream opened with, so these are a floor until a result replaces them.
+    /// The requests since the last result, by their replies' ids. A reply has only the output count
+    /// from the start of its stream, so these are a lower bound until a result replaces them.
     requests: BTreeMap<String, (Option<String>, Tokens)>,
     /// The id of the main agent's latest reply, and whether that ends in text.
     latest: Option<(String, bool)>,
-    /// Those of the results so far.
+    /// The usage from the results so far.
     settled: Tally,
-    /// The places of the messages that go on from one which met the limit on output.
+    /// The indexes of the messages that continue a message which hit the output limit.
     continuations: Vec<usize>,
-    /// The places of the messages that were answers until a hook asked for more.
+    /// The indexes of the messages that were final answers until a hook asked for more.
     answers: Vec<usize>,
 }
 
-/// The reply's one message is the whole answer. It is `None` if a part did not fit in the transcript.
+/// Runs a turn, and returns a reply whose only message is the whole answer. Returns `None` if part
+/// of the answer did not fit in the transcript.
 pub fn run(session: &Session, params: Value) -> Option<Reply> {
     let raw = |kind| Selector::method(RAW_MESSAGE).with("/message/type", kind);
     let selectors = [
@@ -73,19 +74,20 @@ impl Followed {
         }
     }
 
-    /// The context's size after a reply is the reply's own total, which gives its output.
+    /// Corrects the latest reply's output count. The context's size after a reply is that reply's
+    /// input plus its output.
     fn note_size(&mut self, update: &Value) {
         let latest = self.latest.as_ref().and_then(|(id, _)| self.requests.get_mut(id));
         let Some(((_, tokens), used)) = latest.zip(update["used"].as_u64()) else { return };
         if used > tokens.total() {
             tokens.output += used - tokens.total();
-            // The next size is that of another request.
+            // Forget the id, since the next size will belong to another request.
             self.latest.iter_mut().for_each(|(id, _)| id.clear());
             self.report(false);
         }
     }
 
-    /// Claude tells its model, in the user's name, why it must go on.
+    /// Notes a synthetic user message, by which Claude tells its model why it must go on.
     fn note_nudge(&mut self, raw: &Value, after_messages: usize) {
         let follows_text = self.latest.as_ref().is_some_and(|(_, is_text)| *is_text);
         if raw["isSynthetic"] != true || !raw["parent_tool_use_id"].is_null() || !follows_text {
@@ -100,7 +102,8 @@ impl Followed {
         }
     }
 
-    /// The other totals of a result run on from turn to turn, or leave out subagents.
+    /// Counts the usage since the last result. A result's other totals either accumulate over turns
+    /// or leave out subagents.
     fn note_result(&mut self, result: &Value) {
         let Some(models) = result["model_usage_since_last_result"].as_object() else { return };
         self.requests.clear();
@@ -121,8 +124,8 @@ impl Followed {
         }
     }
 
-    /// Each answer that the model gave in this turn, whole. A reply that was cut short is a part of
-    /// the answer even if the model used a tool before it went on.
+    /// Joins all the answers that the model gave in this turn. A reply that was cut short is part
+    /// of the answer even if the model used a tool before it went on.
     fn answer(&self, messages: &[String], lost: usize) -> Option<String> {
         let last = messages.iter().rposition(|text| !text.trim().is_empty());
         let cut = self.continuations.iter().filter_map(|place| place.checked_sub(1));
