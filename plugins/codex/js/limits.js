@@ -38,7 +38,8 @@ async function serversOf(codex, cwd, config) {
 async function withServersOff(codex, cwd, config) {
   for (const name of await serversOf(codex, cwd, config)) {
     if (!limits.deniedServers.includes(name) && limits.servers?.includes(name) !== false) continue;
-    // Codex applies the keys in no order, so a whole table could replace a part of it.
+    // Codex applies the keys in no fixed order, so a whole table could overwrite a dotted key.
+    // Change the table if there is one.
     const whole = /** @type {object | undefined} */ (config[`mcp_servers.${name}`]);
     if (config.mcp_servers) config.mcp_servers[name] = { ...config.mcp_servers[name], enabled: false };
     else if (whole) Object.assign(whole, { enabled: false });
@@ -47,7 +48,11 @@ async function withServersOff(codex, cwd, config) {
   return config;
 }
 
-/** Settings that Codex refuses, quoting the cause. So one thread fails, and the others go on. @param {unknown} error */
+/**
+ * Invalid settings, which Codex refuses with this text in its error. So one thread fails, and the
+ * others go on.
+ * @param {unknown} error
+ */
 const refusal = (error) => ({ mcp_servers: `they could not be listed, so the call's limits would not hold. ${error}` });
 
 childProcess.spawn = (command, args, options) => {
@@ -65,7 +70,7 @@ childProcess.spawn = (command, args, options) => {
   const write = child.stdin.write.bind(child.stdin);
   child.stdin.write = (line) => {
     const { method, params, ...rest } = JSON.parse(line);
-    // A request with no folder goes back to a thread that is open already.
+    // A request with no folder returns to a thread that is already open.
     if (!OPENS_A_THREAD.includes(method) || !params.cwd) return write(line);
     withServersOff(codex, params.cwd, params.config ?? {})
       .catch(refusal)

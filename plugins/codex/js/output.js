@@ -14,13 +14,16 @@ const PIECE = "item/commandExecution/outputDelta";
 const HEADING = "[printed before all of the above:]";
 /** Enough of a command's first pieces to find them again in its whole output. */
 const MOST_KEPT = 4096;
-/** For the adapter's own clean-up, once its client and its server have gone. */
+/** How long the adapter gets for its own clean-up, once its client and its server have gone. */
 const EXIT_WAIT_MS = 50;
 
 /** @type {Map<string, string>} */
 const starts = new Map();
 
-/** @param {string} line One of the server's. @returns {string} What to send in front of it. */
+/**
+ * @param {string} line A line from the server.
+ * @returns {string} What to send in front of it.
+ */
 function missingPiece(line) {
   if (!line.includes("commandExecution")) return "";
   const { method, params } = JSON.parse(line);

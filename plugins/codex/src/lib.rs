@@ -1,7 +1,8 @@
 //! The backend for Codex, through `codex-acp`.
 //!
 //! The stock adapter takes no schema, so answers come through the host's tool. The AgentPrism fork
-//! of it does take one, in the strict form. Either ends most failed turns with `end_turn`.
+//! of the adapter does take a schema, in OpenAI's strict form. Both adapters end most failed turns
+//! with `end_turn`, as if they had succeeded.
 
 mod limits;
 mod rollouts;
@@ -15,8 +16,8 @@ use agentprism_plugin_api::backend::{
 use serde_json::{Value, json};
 
 const FORK: &str = "@automatalabs/codex-acp";
-/// Otherwise a turn starts without any MCP server that takes over a second to start, and the model must
-/// search for the host's tools and write code to call them.
+/// Without these settings, a turn starts without any MCP server that takes over a second to start,
+/// and the model must search for the host's tools and write code to call them.
 const CONFIG: &str = r#"{"mcp_optional_startup_grace_ms":0,"features":{"code_mode":{"direct_only_tool_namespaces":["mcp__structured_output","mcp__host_tools"]}}}"#;
 
 const VERSION: &str = "2.13.0";
@@ -52,7 +53,8 @@ impl Backend for Codex {
             .launch_with(Launch::npx(&format!("@agentclientprotocol/codex-acp@{VERSION}")))
             .install("npm install -g @agentclientprotocol/codex-acp")
             .env("CODEX_CONFIG", CONFIG)
-            // Asking for typed failures turns these on, and each sends the whole conversation again.
+            // Asking for typed failures turns prompt suggestions on, and each suggestion sends the
+            // whole conversation again.
             .env("CODEX_ACP_PROMPT_SUGGESTIONS", "false")
             .client_capability("_meta", extensions)
             .default_mode("agent")
@@ -189,7 +191,8 @@ fn reported_failure(reply: &Reply) -> Option<Failure> {
             parts.into_iter().flatten().collect::<Vec<_>>().join(": "),
         ));
     }
-    // An adapter with no typed failures gives only this sign, and the error as its message.
+    // An adapter with no typed failures only sets the thread's status, and sends the error as the
+    // agent's message.
     let mut statuses = reply.notifications.iter().filter_map(|(_, params)| {
         params["update"]["_meta"]["codex"]["threadStatus"]["type"].as_str()
     });
@@ -199,12 +202,13 @@ fn reported_failure(reply: &Reply) -> Option<Failure> {
     })
 }
 
-/// Codex offers a retry of these too, though it can never succeed. Only their words tell them apart.
+/// Recognises the failures that no retry can cure. Codex offers a retry for them too, so only their
+/// wording tells them from passing ones.
 fn lasting(title: &str) -> Option<FailureKind> {
     let status = title.strip_prefix("unexpected status ").and_then(|rest| rest.get(..3));
     let is_rejected =
         |status: &str| status.starts_with('4') && !["401", "408", "409", "429"].contains(&status);
-    // The body of a 400 is passed on as it is.
+    // The title of a 400 is the response's raw body, with no status in front.
     let is_rejected = status.is_some_and(is_rejected)
         || title.starts_with('{')
         || title.contains("invalid_request_error");

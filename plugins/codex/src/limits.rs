@@ -1,6 +1,7 @@
-//! Holds Codex to a call's limits. It has no settings for one session, so they go to its process.
+//! Holds Codex to a call's limits. Codex has no settings for a single session, so the limits are
+//! set for its whole process.
 //!
-//! Codex reads files only through its shell. So where a call may not edit, the shell stays, in a
+//! Codex reads files only through its shell. So a call that may not edit keeps the shell, inside a
 //! sandbox of Codex's own that lets it write nothing and reach no network.
 
 use agentprism_plugin_api::backend::{
@@ -13,14 +14,14 @@ pub const VARIABLES: [&str; 2] = ["CODEX_CONFIG", "NODE_OPTIONS"];
 const SHELL: Tool = Tool::harmless("exec_command", &["Bash"]);
 const PATCH: Tool = Tool::writing("apply_patch", &["Edit", "Write"]);
 const READING: Tool = Tool::harmless("Read", &["Grep", "Glob"]);
-/// Each with the setting that turns it off.
+/// The tools that a setting can turn off, each with the path of that setting.
 const SWITCHED: [(Tool, &str); 3] = [
     (Tool::harmless("spawn_agent", &["Agent"]), "/agents/enabled"),
     (Tool::harmless("web_search", &["WebSearch", "WebFetch"]), "/web_search"),
     (Tool::harmless("view_image", &["Read"]), "/features/view_image"),
 ];
 const PROFILE_MODE: &str = "permission-profile:agentprism-";
-/// In this mode Codex asks before it writes, so it will do only in a sealed process.
+/// In this mode Codex only asks before it writes, so the mode is enough only in a sealed process.
 const ASKING_MODE: &str = "read-only";
 
 fn keeps_shell(limits: &Limits) -> bool {
@@ -57,7 +58,8 @@ pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
         return Err(format!("the MCP server \"{}\" is the call's own", own.server));
     }
 
-    // A project could widen a profile whose name it knew.
+    // The name is salted, because a project's own settings could widen a profile whose name it
+    // knew.
     let profile = format!("agentprism-{}", around.salt());
     let mut settings = vec![format!("default_permissions=\"{profile}\"")];
     if limits.allow(&PATCH) {
@@ -86,7 +88,8 @@ pub fn plan(limits: &Limits, around: &Surroundings) -> Result<Process, String> {
         .modes(&[&format!("{PROFILE_MODE}{}", around.salt()), ASKING_MODE]))
 }
 
-/// The settings that the adapter gives each thread, which beat all others, with tools turned off.
+/// Returns `CODEX_CONFIG` with the barred tools turned off. The adapter gives these settings to
+/// each thread, and they override all others.
 fn config(limits: &Limits, around: &Surroundings) -> Result<Value, String> {
     let given = serde_json::from_str::<Map<_, _>>(around.variable("CODEX_CONFIG").unwrap_or("{}"));
     let mut config =

@@ -1,7 +1,8 @@
 //! Counts a turn's tokens from the files in which Codex records its threads.
 //!
-//! ACP gets the main thread's alone, and only when the turn ends. The files have each request as it
-//! ends, and subagents and the reviewer of commands each have a file that names the main thread.
+//! ACP reports only the main thread's tokens, and only when the turn ends. The files record each
+//! request as it ends. Each subagent, and the reviewer of commands, has a file of its own that
+//! names the main thread.
 
 use std::collections::BTreeSet;
 
@@ -18,11 +19,12 @@ const MOST_DAYS: usize = 60;
 
 pub struct Rollouts {
     root: String,
-    /// The files that are known to be this session's, or known not to be.
+    /// The ids of the threads whose files have been checked, whether or not they are this
+    /// session's.
     seen: BTreeSet<String>,
     threads: Vec<Thread>,
     pub tally: Tally,
-    /// Of the main thread.
+    /// The tokens of the main thread alone.
     pub own_tokens: u64,
 }
 
@@ -34,7 +36,8 @@ struct Thread {
 }
 
 impl Rollouts {
-    /// What they hold by now belongs to earlier turns.
+    /// Starts at the current end of the session's files, since what they hold belongs to earlier
+    /// turns.
     pub fn from_now(root: &str) -> Self {
         let (seen, threads, tally) = Default::default();
         let root = root.to_owned();
@@ -55,7 +58,8 @@ impl Rollouts {
         self.add_files(Log::from_start);
     }
 
-    /// There is a folder for each day, and ids sort by their time.
+    /// Finds the session's new files. There is a folder for each day and ids sort by time, so the
+    /// search stops at the day on which the main thread began.
     fn add_files(&mut self, open: fn(String) -> Log) {
         let newest_first = |folder: String| {
             let mut names = records::names(&folder);
@@ -89,7 +93,7 @@ impl Rollouts {
 
     fn is_ours(&mut self, id: &str, path: &str) -> bool {
         let header = records::read(path, 0, HEADER_BYTES);
-        // One that has just been made is looked at again.
+        // A file that has just been created is still empty, so check it again later.
         if header.is_empty() {
             return false;
         }

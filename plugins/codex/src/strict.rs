@@ -19,10 +19,11 @@ const KEPT: [&str; 12] = [
     "minItems",
     "maxItems",
 ];
-/// `$ref`s may form a loop that consumes nothing of the value.
+/// The limit on following `$ref`s, which may form a loop that never descends into the value.
 const MOST_HOPS: usize = 16;
 
-/// Nothing, if the form cannot say what the schema allows, as for a map.
+/// Converts a schema to the strict form. Returns `None` if that form cannot express it, as with a
+/// map.
 pub fn form_of(schema: &Value) -> Option<Value> {
     let given = schema.as_object()?;
     let has = |key: &str| given.contains_key(key);
@@ -63,7 +64,7 @@ pub fn form_of(schema: &Value) -> Option<Value> {
     Some(strict)
 }
 
-/// Undoes what `form_of` made the model add.
+/// Removes the nulls that `form_of` made the model write for optional properties.
 pub fn drop_added_nulls(root: &Value, value: &mut Value) {
     drop_within(root, &[root], value);
 }

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 use crate::rollouts::Rollouts;
 
 const WAKE_MS: u32 = 100;
-/// New threads are looked for once in this many wakes.
+/// New threads are looked for once in this many wake-ups.
 const WAKES_A_SEARCH: u32 = 5;
 const WAIT_FOR_SUBAGENTS: &str = "A subagent that you started is still at work, and will be stopped \
     when you end your turn. Wait for it or interrupt it, and then give your complete final answer.";
 
-/// A turn that leaves a subagent at work has not given its answer, so it is asked once more.
+/// Runs a turn. If the agent ends it while a subagent is still at work, its answer is incomplete,
+/// so it is prompted once more.
 pub fn run(session: &Session, params: Value) -> Result<Reply, Failure> {
     let mut rollouts = Rollouts::from_now(session.id());
     let meta = params.get("_meta").cloned();
@@ -21,7 +22,7 @@ pub fn run(session: &Session, params: Value) -> Result<Reply, Failure> {
     if !has_left_subagent(&reply, &rollouts) {
         return Ok(reply);
     }
-    // The next prompt counts the rest.
+    // Report the first prompt's usage, and count the second from zero.
     rollouts.tally.report(false);
     (rollouts.tally, rollouts.own_tokens) = Default::default();
     let mut params = json!({"prompt": [{"type": "text", "text": WAIT_FOR_SUBAGENTS}]});
@@ -79,7 +80,7 @@ fn follow(session: &Session, params: Value, rollouts: &mut Rollouts) -> Reply {
     let own = Tokens::of_acp(&response["usage"]);
     has_lost_reply |= is_lost_reply(&response["_meta"]);
     if own.total() > rollouts.own_tokens {
-        // The files are not where they usually are, so only the main thread is known.
+        // The records are missing or incomplete, so report the main thread's usage from ACP.
         let mut tally = Tally::default();
         tally.add(None, own, None);
         tally.report(has_used_tool || has_lost_reply || reply.was_cancelled);
@@ -91,7 +92,7 @@ fn follow(session: &Session, params: Value, rollouts: &mut Rollouts) -> Reply {
     reply
 }
 
-/// Codex counts no reply that was cut short or filtered.
+/// Whether a reply was cut short or filtered. Codex does not count the tokens of such a reply.
 fn is_lost_reply(meta: &Value) -> bool {
     let failure = &meta["jetbrains"]["air"]["sessionFailure"];
     let texts = ["title", "details"].into_iter().filter_map(|key| failure[key].as_str());
