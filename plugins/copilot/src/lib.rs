@@ -17,7 +17,7 @@ const TOOLS: [Tool; 18] = [
     Tool::harmless("glob", &[]),
     Tool::writing("edit", &[]),
     Tool::writing("create", &["Write"]),
-    // Some models get this in place of those two.
+    // Some models get this in place of `edit` and `create`.
     Tool::writing("apply_patch", &["Edit", "Write"]),
     SHELL,
     Tool::running("read_bash", &["Bash"]),
@@ -120,8 +120,8 @@ impl Backend for Copilot {
         };
         let mut args =
             vec!["--allow-tool=structured_output".into(), "--allow-tool=host_tools".into()];
-        // Copilot ignores the second list if it has the first. The first is never empty, which would
-        // allow everything, since it has the host's servers.
+        // Copilot ignores `--excluded-tools` if it has `--available-tools`. An empty
+        // `--available-tools` would allow everything, but the list always has the host's servers.
         if limits.is_closed() {
             args.push(format!("--available-tools={}", with_mcp(allowed, limits.allowed_mcp())));
         } else if !removed.is_empty() || !limits.denied_mcp().is_empty() {

@@ -26,18 +26,19 @@ struct Followed {
     tally: Tally,
     /// The main agent's earlier messages that are a part of its answer.
     kept: String,
-    /// Its latest message.
+    /// The main agent's latest message.
     text: String,
     message_id: Value,
-    /// The next message goes on from one that met the limit on output.
+    /// The next message continues one that hit the output limit.
     is_continued: bool,
-    /// The latest message is one that did so, and stays even if another follows.
+    /// The latest message is such a continuation, so it stays in the answer even if another
+    /// follows.
     is_continuation: bool,
     /// Why the main agent's latest reply ended.
     reason: Value,
     /// Whether the next chunk of text is a subagent's, if an event has announced it.
     next_is_subagents: Option<bool>,
-    /// A reply that had begun was given up, and its tokens are in no event.
+    /// A reply was abandoned after it had begun, and no event reports its tokens.
     has_broken_off: bool,
     was_aborted: bool,
     error: Option<Failure>,
@@ -69,7 +70,8 @@ pub fn run(session: &Session, params: Value) -> Result<Reply, Failure> {
             if let Some(title) = reply.last_tool.as_ref().and_then(|tool| tool["title"].as_str())
                 && !reply.was_cancelled
             {
-                // Its notice of the cancel would otherwise count as the agent going on.
+                // Report the denial, or Copilot's notice of the cancel would count as the agent
+                // carrying on after it.
                 denied(title);
             }
             failure(FailureKind::Cancelled, "the agent cancelled its turn")
@@ -107,7 +109,7 @@ impl Followed {
             "session.compaction_complete" => self.count(&data["compactionTokensUsed"]),
             "assistant.message_delta" => {
                 self.next_is_subagents = Some(!is_main);
-                // The data of a very large piece is left out.
+                // Copilot omits the data of a very large piece, so the id may be missing.
                 let id = &data["messageId"];
                 let is_new =
                     if id.is_null() { !self.reason.is_null() } else { *id != self.message_id };
@@ -124,7 +126,7 @@ impl Followed {
                 self.is_continued |= std::mem::take(&mut self.is_continuation);
                 (self.text, self.message_id) = Default::default();
             }
-            // A hook has asked for more, after what was the answer.
+            // A hook has asked for more after the answer, so keep that answer.
             "user.message" if is_main && self.reason == "stop" => self.keep_text(),
             "session.error" if is_main => self.error = Some(failure_of(data)),
             "abort" => self.was_aborted |= is_main,
@@ -142,7 +144,8 @@ impl Followed {
         [&*self.kept, &self.text].join(if is_joined { "" } else { "\n\n" })
     }
 
-    /// Copilot drops events when its client falls behind, so text with no event is kept too.
+    /// Adds a chunk of text, unless it is a subagent's or a notice. Copilot drops events when its
+    /// client falls behind, so a chunk that no event announced is kept too.
     fn note_text(&mut self, text: &Value) {
         let text = text.as_str().unwrap_or_default();
         let is_notice = || NOTICES.iter().any(|start| text.starts_with(start));
