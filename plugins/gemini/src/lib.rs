@@ -1,7 +1,8 @@
 //! The backend for Gemini CLI, through `gemini --acp`.
 //!
-//! ACP gets neither the usage of subagents nor the reason that a reply ended. Both are in the record of
-//! responses that Gemini writes if asked. That names no session, so each has a process of its own.
+//! ACP reports neither the usage of subagents nor why a reply ended. Both are in the record of
+//! responses that Gemini writes if asked. The record names no session, so each session needs a
+//! process of its own.
 
 mod limits;
 mod responses;
@@ -19,7 +20,7 @@ use crate::responses::Recorded;
 
 const VERSION: &str = "0.72.0";
 const WAKE_MS: u32 = 100;
-/// `auto` chooses among them for each turn, and is priced as the dearest that it chooses.
+/// `auto` chooses a model for each turn, and is priced as the dearest model that it chooses.
 const PRICES: [(&str, [f64; 4]); 17] = [
     ("auto*", [2.0, 12.0, 0.2, 2.0]),
     ("gemini-2.5-flash", [0.3, 2.5, 0.03, 0.3]),
@@ -54,7 +55,7 @@ impl Backend for Gemini {
             .launch("gemini", &["--acp"])
             .launch_with(Launch::npx(&package).arg("--acp"))
             .install("npm install -g @google/gemini-cli")
-            // Otherwise it starts itself a second time.
+            // Otherwise Gemini relaunches itself as a second process.
             .env("GEMINI_CLI_NO_RELAUNCH", "1")
             .full_access_modes(&["yolo"])
             .auth_method("oauth-personal", None, "run `gemini` and sign in")
@@ -171,7 +172,7 @@ impl Backend for Gemini {
         ))
     }
 
-    /// Its code is the provider's status, or 500 for any other fault.
+    /// The error's code is the provider's HTTP status, or 500 for any other fault.
     fn classify(error: &RpcError) -> FailureKind {
         match u64::try_from(error.code) {
             Ok(_) if error.message.contains("is not found for API version") => {

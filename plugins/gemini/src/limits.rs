@@ -6,7 +6,7 @@ use agentprism_plugin_api::backend::{
     Failure, FailureKind, Limits, McpName, PRIVATE, Process, Tool, records,
 };
 
-/// Gemini takes no policy by its flag if one of these has any.
+/// Gemini ignores `--admin-policy` if one of these folders holds a policy.
 pub const SYSTEM_POLICIES: [&str; 2] =
     ["/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies"];
 const OWN_SERVERS: [&str; 2] = ["structured_output", "host_tools"];
@@ -60,7 +60,8 @@ pub fn add_to(mut process: Process, limits: &Limits) -> Result<Process, String> 
                 "Gemini can be held only to whole MCP servers. Name one as mcp__SERVER".into()
             );
         }
-        // The flag also trusts the servers that it names.
+        // `--allowed-mcp-server-names` also trusts the servers that it names, so add rules that
+        // make Gemini ask again.
         let others = allowed.iter().filter(|name| !OWN_SERVERS.contains(&name.server));
         policy.extend(others.map(|name| rule(of_mcp(*name), "ask_user", 998)));
         let servers: Vec<_> = allowed.iter().map(|name| name.server).collect();

@@ -11,12 +11,13 @@ pub fn path() -> String {
 #[derive(Default)]
 pub struct Recorded {
     pub tally: Tally,
-    /// Why the latest streamed reply ended. The turn's last is the main agent's.
+    /// Why the latest streamed reply ended. The last reply of a turn is the main agent's.
     pub last_reason: Option<String>,
     /// A stream ended before it gave its usage.
     pub has_broken_off: bool,
     pub has_whole_reply: bool,
-    /// The text of each whole reply that asked for no tool. After one, a hook may ask for more.
+    /// The text of each complete reply that asked for no tool. There may be several, since a hook
+    /// can ask for more after an answer.
     answers: Vec<String>,
 }
 
@@ -51,8 +52,10 @@ impl Recorded {
         });
     }
 
-    /// Gemini sends all text between two tool calls as one message, with that of a stream which it gave
-    /// up and asked for again. A reply that is in no message was a subagent's, or a summary.
+    /// Rebuilds the answer from the recorded replies. The messages alone will not do: Gemini sends
+    /// all text between two tool calls as one message, including the text of a stream that it
+    /// abandoned and retried. A recorded reply that is in no message was a subagent's or a summary,
+    /// and is left out.
     pub fn answer(&self, messages: &[String]) -> Option<String> {
         let last = messages.iter().rfind(|text| !text.trim().is_empty())?;
         self.answers.last().filter(|text| last.ends_with(*text))?;
