@@ -1,7 +1,7 @@
 //! The backend for any agent that speaks standard ACP. The user names its command.
 //!
-//! ACP gives a code to a missing login alone, and not every agent keeps even to that. So this also
-//! knows the ways in which common agents say that a turn has failed, or what it has used.
+//! The only failure that has a code in ACP is a missing login, and not every agent uses even that.
+//! So this plugin also knows how common agents report a failed turn and their usage.
 
 use agentprism_plugin_api::backend::{
     Answer, Backend, Descriptor, Facts, Failure, FailureKind, HarmlessMeta, Progress, Reply,
@@ -9,7 +9,7 @@ use agentprism_plugin_api::backend::{
 };
 use serde_json::{Value, json};
 
-/// Copilot says only here that a turn has failed, and only to a client that asks.
+/// Copilot reports a failed turn only in this event, and only to a client that asks for it.
 const COPILOT_EVENT: &str = "github.com/copilot/sessionEvent";
 
 struct Generic;
@@ -51,7 +51,8 @@ impl Backend for Generic {
             } else if update["sessionUpdate"] == "usage_update" {
                 has_cost = true;
             } else {
-                // Qwen Code gives its usage so, and leaves out its side requests and retries.
+                // This is how Qwen Code reports usage. It leaves out side requests and retries, so
+                // the tally is partial.
                 tally.add(None, Tokens::of_acp(&update["_meta"]["usage"]).with_cache_apart(), None);
                 tally.report(true);
             }
@@ -89,7 +90,8 @@ fn failure_of(error: &Value) -> Failure {
     Failure::new(kind, message)
 }
 
-/// An honest answer may begin in the same way, but it has used tokens.
+/// Recognises an error that the agent sent as its answer. A real answer may begin with the same
+/// words, but it has used tokens.
 fn error_as_answer(reply: &Reply) -> Option<Failure> {
     let response = reply.response.as_ref().ok().filter(|it| it["stopReason"] == "end_turn")?;
     let usage = &response["usage"];
