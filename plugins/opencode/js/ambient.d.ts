@@ -41,15 +41,17 @@ interface Envelope {
 
 interface AnsweringTurn {
   server: OutputServer;
-  /** By the ids of their parts. A verdict is the result of an MCP tool. */
+  /**
+   * The turn's calls of the tool, by the ids of their parts. A verdict is the host's MCP result.
+   */
   calls: Map<string, { input: string; verdict: Promise<object | undefined> }>;
-  /** Settles when the host has had all of them. */
+  /** Settles when the host has received all of the calls. */
   sent: Promise<unknown>;
 }
 
 interface StandIn {
   turns: Set<AnsweringTurn>;
-  /** Settles when OpenCode has connected to it, or disconnected. */
+  /** Settles when OpenCode has connected to the stand-in, or disconnected from it. */
   ready: Promise<unknown>;
 }
 

@@ -1,9 +1,10 @@
 // Gives each session its own tool for a structured answer, in a process that sessions share.
 //
-// OpenCode shows an MCP server to every session in a folder, and does not tell it which one is calling.
-// So it never gets the host's server. It gets a stand-in for each schema, which the other sessions' rules
-// hide. When a session's own events show it calling that tool, its input goes to its own server on the
-// host. The stand-in only tells the model what the host said, which is the same for the same input.
+// OpenCode shows an MCP server to every session in a folder, and does not tell the server which
+// session is calling. So OpenCode never gets the host's server. It gets a stand-in for each schema,
+// which permission rules hide from the other sessions. When a session's events show it calling that
+// tool, the bridge sends the input to that session's own server on the host. The stand-in only
+// relays the host's verdict to the model, and equal inputs get equal verdicts.
 
 /* global clearTimeout, Response, setTimeout */
 
@@ -12,14 +13,16 @@ const ORIGIN = "http://127.0.0.1:1/";
 const TOOL = "StructuredOutput";
 /** Matches the tool of every stand-in. */
 export const ANY_TOOL = `structured_output_*_${TOOL}`;
-/** The event of a call comes within moments of the call. */
+/**
+ * How long to wait for the event of a tool call, which normally comes within moments of the call.
+ */
 const EVENT_WAIT_MS = 20_000;
 const UNHEARD = { isError: true, content: [{ type: "text", text: "This tool cannot take the answer. Give it as your final message, as JSON." }] };
 
 const fetch = globalThis.fetch;
-/** By their folders and names. @type {Map<string, StandIn>} */
+/** By their URLs, which hold the name and the folder. @type {Map<string, StandIn>} */
 const standIns = new Map();
-/** By their sessions. @type {Map<string, AnsweringTurn>} */
+/** By session id. @type {Map<string, AnsweringTurn>} */
 const turns = new Map();
 /** Each is called whenever an input has been sent to the host. @type {Set<() => void>} */
 const listeners = new Set();
@@ -110,7 +113,8 @@ async function respond(standIn, { method, body }) {
   if (message.method === "tools/call") {
     return Response.json({ jsonrpc: "2.0", id: message.id, result: await verdictOn(standIn, JSON.stringify(message.params.arguments)) });
   }
-  // The handshake and the list of tools are the same on the server of any turn that the host has not closed.
+  // Any open turn's server can answer the handshake and list the tools, since they all have the
+  // same schema.
   for (const { server } of standIn.turns) {
     const response = await post(server.url, message);
     if (response.ok) return response;

@@ -16,11 +16,15 @@ import { withInstructions } from "./instructions.js";
 import { enforce, limit } from "./limits.js";
 
 const TURN = /^\/session\/([^/]+)\/(message|command|summarize)$/;
-/** The plugin ends each prompt with a part that starts so. ACP has no other way past OpenCode to the bridge. */
+/**
+ * The plugin ends each prompt with a part that starts with this. ACP has no other way to get data
+ * past OpenCode to the bridge.
+ */
 const ENVELOPE = "agentprism:";
 const CATCH_UP_MS = 5000;
 
-// An import would fix its functions for every other module, before one of them is replaced.
+// Not an import, which would freeze the exports that other modules see before `writeFile` is
+// replaced.
 const fs = process.getBuiltinModule("node:fs");
 const { env, stdout } = process;
 const fetch = globalThis.fetch;
@@ -74,7 +78,11 @@ async function subscribe(limits, request) {
   return new Response(response.body.pipeThrough(new TextDecoderStream()).pipeThrough(byLine).pipeThrough(new TextEncoderStream()), response);
 }
 
-/** Resolves once all events so far are reported. The marker is a toast, as nothing stores or shows one. @param {Api} api */
+/**
+ * Resolves once all events so far are reported, by sending a marker through the event stream. The
+ * marker is a toast, as nothing stores or shows one.
+ * @param {Api} api
+ */
 async function catchUp(api) {
   const message = crypto.randomUUID();
   await new Promise((resolve) => {
@@ -85,7 +93,10 @@ async function catchUp(api) {
   markers.delete(message);
 }
 
-/** Sends the request with another body. Bun would otherwise give up on a long turn. @param {Request} request @param {object} body */
+/**
+ * Sends the request with another body, and with no timeout, since Bun would give up on a long turn.
+ * @param {Request} request @param {object} body
+ */
 const resend = ({ url, method, headers, signal }, body) =>
   fetch(url, /** @type {RequestInit} */ ({ method, headers, signal, body: JSON.stringify(body), timeout: false, ...UNSHARED }));
 
@@ -114,7 +125,10 @@ async function post(limits, server, request) {
   return output ? withTool(api, directory, sessionId, output, run) : run();
 }
 
-/** Takes it out of a prompt's parts. @param {{text?: string}[]} parts @returns {Envelope} */
+/**
+ * Removes the envelope from a prompt's parts, and returns it.
+ * @param {{text?: string}[]} parts @returns {Envelope}
+ */
 function openEnvelope(parts) {
   const text = parts.at(-1)?.text;
   if (!text?.startsWith(ENVELOPE)) return { output: null, system: null };

@@ -36,7 +36,7 @@ export function report({ type, properties }) {
     const { sessionID: id, status } = properties;
     started.add(id);
     const wasSpeaking = status.type !== "busy" && speaking.delete(id);
-    // The text of the next try is added to what this one had sent.
+    // OpenCode will append the retry's text to what the failed try had sent.
     if (wasSpeaking && status.type === "retry" && rootOf(id) === id) notify("broken", id, {});
   } else if (type === "session.error") {
     const { sessionID: id, error } = properties;
@@ -46,7 +46,8 @@ export function report({ type, properties }) {
     if (properties.info.time.completed) messages.delete(properties.info.id);
     else messages.set(properties.info.id, properties.info);
   } else if (type === "message.part.updated" && started.has(properties.part.sessionID)) {
-    // A fork announces the parts that it copies, but it has not started by then.
+    // A fork announces the parts that it copies before it has started, so `started` keeps those
+    // out.
     deliver(properties.part);
     reportPart(properties.part);
   } else if (type === "message.part.delta") {

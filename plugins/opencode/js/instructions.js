@@ -1,9 +1,13 @@
 // Keeps a session's instructions through a compaction.
 //
-// OpenCode takes them from the latest user's message, and after a compaction it writes one of its own
-// that has none. So while it compacts, they are added as a message, which the summary then precedes.
+// OpenCode takes the instructions from the latest user message, and after a compaction it writes a
+// user message of its own that has none. So while it compacts, the instructions are added as a
+// message, which ends up after the summary.
 
-/** What adds that message, for each session that is in a turn. @type {Map<string, () => Promise<unknown>>} */
+/**
+ * For each session in a turn, the function that adds that message.
+ * @type {Map<string, () => Promise<unknown>>}
+ */
 const reminders = new Map();
 /** The summaries that are being written. @type {Set<string>} */
 const summaries = new Set();
@@ -23,7 +27,7 @@ export async function withInstructions(api, sessionId, prompt, run) {
   }
 }
 
-/** @param {Message} message One of an assistant's, which has begun or changed. */
+/** @param {Message} message An assistant's message that has begun or changed. */
 export function outlastSummary({ id, sessionID, summary, time }) {
   if (time.completed) summaries.delete(id);
   else if (summary && summaries.size < summaries.add(id).size) reminders.get(sessionID)?.().catch(() => {});

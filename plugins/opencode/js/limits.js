@@ -14,7 +14,10 @@ const OURS = ["structured_output_*", "host_tools_*"];
 const UNNAMED = ["write", "apply_patch", "invalid"];
 /** OpenCode replaces every other character in the name of an MCP tool. */
 const CHARACTERS = [..."abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"];
-/** A denial of no real tool. A session that has it got its rules from this process. */
+/**
+ * A made-up tool name that is always denied. A session with that rule got its rules from this
+ * process.
+ */
 const MARK = `agentprism-${crypto.randomUUID()}`;
 
 /** The sessions whose earlier subagents have the rules. @type {Set<string>} */
@@ -60,11 +63,12 @@ export async function limit(limits, api, sessionId, action, body, output) {
   const permission = denied.map((name) => ({ permission: name, pattern: "*", action: "deny" }));
 
   if (isLimited(limits) && !prepared.has(sessionId)) {
-    // The model can continue a subagent of an earlier process, which inherits nothing anew.
+    // The model can continue a subagent from an earlier process, which would not inherit the new
+    // rules.
     /** @type {{parts: Part[]}[]} */
     const messages = await api("GET", `/session/${sessionId}/message`);
     for (const id of new Set(messages.flatMap(({ parts }) => parts.flatMap((part) => subagentOf(part) ?? [])))) {
-      // It may have been deleted. One that still lacks the rules is stopped by `enforce`.
+      // The subagent may have been deleted. If it runs without the rules, `enforce` stops it.
       await api("PATCH", `/session/${id}`, { permission }).catch(() => {});
     }
     prepared.add(sessionId);
@@ -74,7 +78,8 @@ export async function limit(limits, api, sessionId, action, body, output) {
     await api("PATCH", `/session/${sessionId}`, { permission });
     return body;
   }
-  // A prompt's `tools` replace the session's rules, so those of an earlier process go. The last match wins.
+  // A prompt's `tools` replace the session's rules, including any from an earlier process. The last
+  // match wins.
   const tools = new Map(OURS.map((name) => [name, true]));
   for (const name of denied) {
     tools.delete(name);
@@ -98,7 +103,7 @@ export function enforce(limits, api, { type, properties }) {
     // The model can name any stored session as the subagent to continue, and a plugin can start its own.
     if (isLimited(limits) && !marked.has(properties.sessionID)) api("POST", `/session/${properties.sessionID}/abort`).catch(() => {});
   } else if (type === "permission.asked" && covers(OURS, properties.permission)) {
-    // A subagent inherits no rule that allows.
+    // A subagent does not inherit allow rules, so it asks before it uses our own tools.
     api("POST", `/permission/${properties.id}/reply`, { reply: "once" }).catch(() => {});
     return true;
   }

@@ -1,5 +1,6 @@
-//! What the bridge must know of a session, and OpenCode's ACP side would not pass on: its instructions,
-//! and its server for answers. It goes as the last block of each prompt, and the bridge takes it out.
+//! The envelope carries what the bridge must know of a session and OpenCode's ACP side would not
+//! pass on: the session's instructions, and its server for answers. It is sent as the last block of
+//! each prompt, and the bridge takes it out.
 
 use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,7 +13,9 @@ thread_local! {
     static ENVELOPE: RefCell<Value> = RefCell::new(json!({"output": null, "system": null}));
 }
 
-/// Calls with one schema get one name for their tool, so that their requests start alike.
+/// Moves the instructions into the envelope, and names the answer tool after its schema. Calls with
+/// the same schema then have the same tool, so that their requests start alike and share a prompt
+/// cache.
 pub fn take_settings(settings: &mut Settings) {
     if settings.base_instructions.is_none() {
         let system = json!(settings.developer_instructions.take());
@@ -25,7 +28,8 @@ pub fn take_settings(settings: &mut Settings) {
     }
 }
 
-/// `params` are those that open the session. The host's server for answers is the last.
+/// Moves the host's server for answers from the `params` that open the session into the envelope.
+/// That server is the last in the list.
 pub fn take_server(settings: &Settings, params: &mut Value) {
     let Some(tool) = &settings.output_tool else { return };
     let server = params["mcpServers"].as_array_mut().and_then(Vec::pop).unwrap_or_default();
@@ -33,7 +37,8 @@ pub fn take_server(settings: &Settings, params: &mut Value) {
     ENVELOPE.with_borrow_mut(|envelope| envelope["output"] = output);
 }
 
-/// Every prompt gets one, so no text of the user's can pass for it.
+/// Appends the envelope. Every prompt gets one, so that the user's text is never the last block and
+/// cannot be mistaken for it.
 pub fn add_to(params: &mut Value) {
     let text = ENVELOPE.with_borrow(|envelope| format!("agentprism:{envelope}"));
     if let Some(blocks) = params["prompt"].as_array_mut() {

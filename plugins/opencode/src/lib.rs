@@ -1,8 +1,9 @@
 //! The backend for OpenCode, through `opencode acp`.
 //!
-//! ACP gets the usage of a turn's last request alone, and no sign of a reply that was cut short or of a
-//! subagent's questions. So the scripts in `js/` run inside OpenCode, where they report those and take
-//! tools away. They also keep each session's tool for answers from the others.
+//! ACP reports only the usage of a turn's last request, and gives no sign of a reply that was cut
+//! short or of a subagent's questions. So the scripts in `js/` run inside OpenCode, where they
+//! report those and take tools away. They also hide each session's tool for answers from the other
+//! sessions.
 
 mod envelope;
 
@@ -13,7 +14,7 @@ use agentprism_plugin_api::backend::{
 };
 use serde_json::{Value, json};
 
-/// By the names of their permissions. `edit` is that of every tool that writes.
+/// The tools, by the names of their permissions. `edit` covers every tool that writes.
 const TOOLS: [Tool; 12] = [
     Tool::harmless("read", &[]),
     Tool::harmless("grep", &[]),
@@ -66,7 +67,7 @@ impl Backend for OpenCode {
                 ],
             )
             .reads(&["$OPENCODE_CONFIG", "$OPENCODE_CONFIG_DIR"])
-            // It does not start unless these exist.
+            // OpenCode does not start unless these exist.
             .settings(&[
                 "~/.config/opencode/",
                 "~/.config/opencode/.gitignore",
@@ -116,7 +117,8 @@ impl Backend for OpenCode {
     fn plan(limits: &Limits, _surroundings: &Surroundings) -> Result<Process, String> {
         limits.check_names(&TOOLS)?;
         let (mut allowed, mut removed) = limits.divide(&TOOLS);
-        // A file that a subagent's prompt mentions is read for it.
+        // OpenCode reads any file that a subagent's prompt mentions, so `task` would be a way
+        // around a denied `read`.
         if removed.contains(&"read") {
             allowed.retain(|name| *name != "task");
             removed.push("task");
@@ -203,7 +205,8 @@ impl Backend for OpenCode {
                 FailureKind::Truncated,
                 "the reply was cut off at the model's token limit",
             )),
-            // Its last message may be only the rest of the broken reply, or begin with that.
+            // The last message may hold only the rest of the broken reply, or have the broken part
+            // in front, so it is no usable answer.
             (Ok(_), _) if has_broken_off => {
                 Err(Failure::new(FailureKind::Passing, "a reply of the model broke off"))
             }
