@@ -26,7 +26,8 @@ export default function extend(pi) {
     else if (setup.systemPrompt) options.sections.client_instructions = setup.systemPrompt.text;
   });
 
-  // The server holds the mode, so it hears of every call. Without the signal, abort would wait.
+  // Only the server knows the mode, so it is asked about every call. Without the signal, an abort
+  // would wait for its answer.
   pi.on("tool_call", async ({ toolCallId, toolName, input }, { ui, signal }) => {
     const call = JSON.stringify({ toolCallId, toolName, args: input });
     if (await ui.confirm("agentprism-permission", call, { signal })) return undefined;
@@ -61,7 +62,7 @@ function addMcpServers(pi, servers) {
       pi.registerMcpServer(name, config);
       added.push(name);
     } catch (error) {
-      // Uncaught, it would end pi.
+      // An uncaught error would end pi.
       pi.on("session_start", (_event, { ui }) => ui.notify(`MCP server ${name} failed: ${error}`, "warning"));
     }
   }

@@ -1,8 +1,8 @@
 //! The connection to the ACP client.
 //!
-//! The ACP crate's queues have no bounds. So an update, or a request that we read, takes a credit
-//! that comes back when the update or the answer is written. A client that stops reading stalls pi
-//! and its own requests, and memory stays level.
+//! The ACP crate's queues have no bounds, so credits bound them. Sending an update or reading a
+//! request takes a credit, which comes back when the update or the answer has been written. A
+//! client that stops reading then stalls pi and its own requests, and memory does not grow.
 
 use std::io;
 use std::sync::Arc;
@@ -162,7 +162,8 @@ impl Client {
         _ = UntypedMessage::new(method, params).and_then(|sent| self.peer.send_notification(sent));
     }
 
-    /// Anything but a clear yes is a no. Dropping the future withdraws the question.
+    /// Asks permission for a tool call. Anything but a clear yes counts as no. Dropping the future
+    /// withdraws the question.
     pub fn allows(&self, call: ToolCallUpdate) -> impl Future<Output = bool> + use<> {
         const ALLOW: &str = "allow_once";
         let options = vec![

@@ -1,4 +1,4 @@
-//! Errors for the client. pi's own are strings, so most of this is telling them apart.
+//! Errors for the client. pi's own errors are plain strings, so most of this file classifies them.
 
 use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -33,7 +33,7 @@ const SERVER: &str = "overloaded|server error|internal error|api error\"|unavail
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// It has a code of its own, and no `errorKind`.
+    /// A missing login has a JSON-RPC code of its own, and so is sent with no `errorKind`.
     Auth,
     RateLimit,
     ServerError,
@@ -105,7 +105,8 @@ impl Failure {
         let delay = number_after(&text, "\"resets in seconds\"")
             .or_else(|| number_after(&text, "try again in ~")?.checked_mul(60))
             .or(seconds(response.retry_after));
-        // Anthropic sends the time when the allowance resets with every response.
+        // Anthropic sends the reset time with every response, so it counts only if the allowance is
+        // spent.
         let resets_at = seconds(response.limit_reset)
             .filter(|_| is_spent)
             .or_else(|| number_after(&text, "\"resets at\""))
@@ -170,7 +171,7 @@ pub fn no_session(id: &SessionId, state: &str) -> acp::Error {
         .data(serde_json::json!({ "sessionId": id }))
 }
 
-/// Does file work off the runtime. `job` completes "cannot …".
+/// Runs file work on a blocking thread. `job` completes the error message "cannot …".
 pub async fn blocking<T: Send + 'static>(
     job: &str,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,

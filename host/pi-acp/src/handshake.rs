@@ -10,7 +10,8 @@ use crate::program::Program;
 
 const LOGIN: &str = "pi-login";
 
-/// A literal, because the ACP crate's type has `fork` only behind an unstable feature.
+/// The answer to `initialize`. It is a JSON literal because the ACP crate's type has `fork` only
+/// behind an unstable feature.
 pub fn describe(program: &Program) -> Value {
     json!({
         "protocolVersion": 1,

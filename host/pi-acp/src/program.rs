@@ -51,14 +51,14 @@ impl Program {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
-        // Its `#!/usr/bin/env node` would follow a relative entry into the project.
+        // Without relative entries, which pi's `#!/usr/bin/env node` would follow into the project.
         command.env("PATH", &self.search_path);
         command
     }
 }
 
-/// Has npx install pi and say where. Run in a project, npx would obey its `.npmrc` and
-/// `node_modules`. It also looks in every parent folder, and only the root has none.
+/// Has npx install pi, and returns its path. npx runs in `/`, because it obeys the `.npmrc` and
+/// `node_modules` of its folder and of every parent, and those of a project are not trusted.
 async fn fetch(npx: &Path, search_path: &OsString) -> Result<PathBuf, String> {
     let package = format!("--package={PACKAGE}@{PINNED_VERSION}");
     let mut command = Command::new(npx);
@@ -74,7 +74,7 @@ async fn fetch(npx: &Path, search_path: &OsString) -> Result<PathBuf, String> {
     }
 }
 
-/// Read from its package, since `pi --version` takes most of a second.
+/// Reads pi's version from its `package.json`, which avoids starting pi to ask.
 fn version(program: &Path) -> Option<String> {
     #[derive(Deserialize)]
     struct Package {

@@ -37,7 +37,7 @@ pub struct Server {
     takes_notices: AtomicBool,
     credits: Credits,
     input_ended: CancellationToken,
-    /// Ends what is not tied to a session.
+    /// Cancelled at shutdown, to end the tasks that belong to no session.
     gave_up: CancellationToken,
 }
 
@@ -144,7 +144,7 @@ impl Server {
             self.spawn(&self.input_ended, session::run(self.clone(), client, letters));
             mailbox
         });
-        // The last place is kept for a cancel.
+        // The mailbox's last slot is kept free for a cancel.
         match letter {
             Letter::Request(_, reply) if mailbox.capacity() <= 1 => {
                 reply.fail(busy("too many requests are waiting for this session"));
@@ -153,7 +153,8 @@ impl Server {
         }
     }
 
-    /// The next letter for a session that is not open. If there is none, its task must end.
+    /// Returns the next letter for a session that is not open. If there is none, this removes the
+    /// mailbox, and the session's task must end.
     pub fn next_or_retire(
         &self,
         id: &SessionId,

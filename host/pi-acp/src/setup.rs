@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::invalid;
 
-/// pi's own limit is a minute. When to give up is for the client to say, by cancelling.
+/// The timeout of an MCP call, which is in effect none. pi's default is a minute, but the client
+/// should decide when to give up, by cancelling.
 const MCP_CALL_SECONDS: u32 = 24 * 60 * 60;
 
-/// What new, load, resume and fork share. The ACP crate's types would skip a malformed server.
+/// The params that new, load, resume and fork share. The ACP crate's own types are not used,
+/// because they would silently skip a malformed server.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
@@ -38,8 +40,8 @@ pub struct ToolLists {
 }
 
 impl ToolLists {
-    /// pi takes the last of a flag. So these come after the user's own arguments, and keep what
-    /// those exclude.
+    /// The flags for these lists. pi uses only the last occurrence of a flag, so these go after the
+    /// user's own arguments and repeat the user's restrictions.
     pub fn args(&self, users: &[OsString]) -> Vec<String> {
         let last = |flags: [&str; 2]| {
             let pair = users.windows(2).rfind(|pair| flags.iter().any(|flag| pair[0] == *flag))?;
@@ -111,7 +113,7 @@ impl Request {
         let mut mcp_servers = BTreeMap::new();
         for server in self.mcp_servers.unwrap_or_default() {
             let (name, transport) = transport(server)?;
-            // pi allows few characters, and takes `-` and `_` for the same one.
+            // pi allows few characters in a name, and treats `-` and `_` as the same.
             let key = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             // Any other exposure hides the tools behind pi's script tool or its search.
             let server = Server { transport, exposure: "direct", timeout: MCP_CALL_SECONDS };
@@ -143,7 +145,8 @@ fn transport(server: McpServer) -> acp::Result<(String, Transport)> {
     }
 }
 
-/// pi expands `$NAME` in these values, and runs one that starts with `!` as a shell command.
+/// Escapes a header's or a variable's value. pi expands `$NAME` in those, and runs a value that
+/// starts with `!` as a shell command.
 fn literal(value: &str) -> String {
     let escape = if value.starts_with('!') { "$" } else { "" };
     format!("{escape}{}", value.replace('$', "$$"))

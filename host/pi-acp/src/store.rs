@@ -1,4 +1,5 @@
-//! pi's session files. It has no command that finds, lists or deletes them. All of this blocks.
+//! Finds and lists pi's session files, since pi has no command that finds, lists or deletes them.
+//! Every function here blocks.
 
 use std::cmp::Reverse;
 use std::ffi::OsString;
@@ -22,7 +23,8 @@ const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
 #[derive(Clone)]
 pub struct Store {
     agent_folder: PathBuf,
-    /// From the command line or the environment, which outrank the settings files.
+    /// The sessions' folder from the command line or the environment, which outrank the settings
+    /// files.
     chosen: Option<PathBuf>,
 }
 
@@ -32,7 +34,7 @@ struct Header {
     cwd: PathBuf,
 }
 
-/// A place in the order of a listing. Unlike an offset, it holds when sessions come and go.
+/// A position in a listing. Unlike an offset, it stays valid when sessions are added or deleted.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     modified_ms: Reverse<u64>,

@@ -27,7 +27,8 @@ pub enum TurnStatus {
 struct Entry {
     id: String,
     parent_id: Option<String>,
-    /// Read later, so that a message that we cannot read does not cut off those before it.
+    /// Parsed later, so that an unreadable message does not break the chain of parents and hide the
+    /// messages before it.
     #[serde(default)]
     message: Value,
 }

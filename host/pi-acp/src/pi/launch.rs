@@ -65,7 +65,8 @@ impl Launch<'_> {
         let process = Process::spawn(command, tasks);
         let mut pi = Pi::new(process.map_err(|error| other(format!("cannot start pi: {error}")))?);
         let mut ready = pi.call::<IgnoredAny>(Command::GetState).await.map(drop);
-        // The extension has read its secrets, and the model is yet to run a command.
+        // Delete the folder now: the extension has read the secrets in it, and the model has not
+        // yet run any command that could.
         tasks.spawn_blocking(move || drop(folder));
         if ready.is_ok() && has_servers {
             ready = await_servers(&mut pi).await;
@@ -86,19 +87,21 @@ fn write_extension(setup: &[u8]) -> io::Result<TempDir> {
     Ok(folder)
 }
 
-/// By itself, pi would send the first prompt without the tools after ten seconds.
+/// Waits for the client's MCP servers. Left alone, pi would wait ten seconds and then send the
+/// first prompt without their tools.
 async fn await_servers(pi: &mut Pi) -> Result<(), Fault> {
     let SlashCommands { commands } = pi.call(Command::GetCommands).await?;
     let mcp = commands.into_iter().find(|command| command.name == "mcp");
-    // An unknown command would go to the model.
+    // Without the built-in command, pi would send `/mcp` to the model as a prompt.
     if mcp.and_then(|mcp| mcp.source_info).is_none_or(|source| source.path != BUILT_IN_MCP) {
         let warning = "pi's built-in MCP support is turned off or replaced, so the tools of this \
                        session's MCP servers may be missing. See `pi config`.";
         pi.held.push_back(Event::Warning(warning.to_owned()));
         return Ok(());
     }
-    // `/mcp` returns when every server has connected or failed, the user's own included. Ours
-    // cannot see a failure, but it does not wait for the user's servers, and it has a deadline.
+    // Wait for whichever returns first. `/mcp` returns when every server has connected or failed,
+    // including the user's own. Our command cannot see a failure, but it does not wait for the
+    // user's servers, and it has a deadline.
     let mut run = |command: &str| {
         pi.send(Command::Prompt(&Prompt { message: command.to_owned(), images: Vec::new() }))
     };

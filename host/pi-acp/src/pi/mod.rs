@@ -67,7 +67,8 @@ impl Pi {
         self.process.write(line).then_some(()).ok_or(Fault::Silent)
     }
 
-    /// For commands that pi answers at once, since no event is handled meanwhile.
+    /// Sends a command and waits for its response. Use it only for commands that pi answers at
+    /// once, since no event is handled meanwhile.
     pub async fn call<T: DeserializeOwned>(&mut self, command: Command<'_>) -> Result<T, Fault> {
         let id = self.send(command)?;
         self.first_response(&[id]).await?.read()

@@ -19,7 +19,8 @@ use crate::client::log;
 use crate::lines::{self, Line};
 
 const EXIT_WAIT: Duration = Duration::from_secs(1);
-/// A process that pi left behind can hold its pipes open for ever.
+/// How long to go on reading after pi has exited. A process that pi left behind can hold its pipes
+/// open for ever.
 const DRAIN_WAIT: Duration = Duration::from_millis(300);
 const STDERR_BYTES: usize = 4096;
 
@@ -69,7 +70,8 @@ impl Process {
         Ok(process)
     }
 
-    /// False if pi has stopped reading. If it has exited, the events say so.
+    /// Queues a line. Returns false if the queue is full because pi has stopped reading. An exit is
+    /// reported as an event instead.
     pub fn write(&self, line: String) -> bool {
         !matches!(self.input.try_send(line), Err(TrySendError::Full(_)))
     }
@@ -87,7 +89,8 @@ impl Drop for Process {
     }
 }
 
-/// `stop` closes stdin. SIGKILL comes last because it leaves pi's running command alive.
+/// Waits for pi to exit. `stop` closes its stdin, after which it gets SIGTERM and then SIGKILL.
+/// SIGKILL comes last because it leaves pi's running command alive.
 async fn wait(child: &mut Child, stop: &CancellationToken) -> io::Result<ExitStatus> {
     if let Some(status) = stop.run_until_cancelled(child.wait()).await {
         return status;
@@ -116,7 +119,8 @@ async fn read_events(stdout: ChildStdout, sink: &mpsc::Sender<Event>, stop: &Can
     let mut stdout = BufReader::with_capacity(64 << 10, stdout);
     while let Ok(Some(line)) = lines::read(&mut stdout, lines::MOST_BYTES).await {
         let event = match line {
-            // It repeats the whole run, so it is the one line that can be huge, and it is not needed.
+            // `agent_end` repeats the whole run, so it is the one line that can be huge. It is not
+            // needed.
             Line::Whole(line) | Line::TooLong(line)
                 if line.is_empty() || line.starts_with(r#"{"type":"agent_end""#) =>
             {

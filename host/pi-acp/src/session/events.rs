@@ -118,7 +118,7 @@ impl Live {
             turn.has_broken_off |= has_broken_off;
             turn.record(reply);
         }
-        // So that a client can hold a long turn to a budget.
+        // Report usage during the turn, so that a client can hold a long turn to a budget.
         if goes_on {
             self.report_totals(None, self.turn.as_ref().map(|turn| turn.tokens_before)).await;
         }
@@ -148,8 +148,8 @@ impl Live {
             UiRequest::Notify { message, notify_type } => match notify_type.as_deref() {
                 Some("error") => self.client.notice(NoticeSeverity::Error, &message).await,
                 Some("warning") => self.client.warn(&message).await,
-                // The report of the `/mcp` that was sent at launch. Its one piece of news is that
-                // a server in the user's mcp.json has displaced one of the client's.
+                // This is the report of the `/mcp` that was sent at launch. It matters only if a
+                // server in the user's mcp.json has displaced one of the client's.
                 _ if message.contains(" (direct)") || message.contains("\noverridden: ") => {
                     for line in message.lines().filter_map(|it| it.strip_prefix("overridden: ")) {
                         self.client.warn(&format!("The MCP server {line}")).await;

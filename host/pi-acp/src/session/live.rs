@@ -57,7 +57,8 @@ impl Live {
         }
     }
 
-    /// pi's early notices stay held until after this, when the client knows the session's id.
+    /// Builds the response to opening the session, and replays its history if asked. pi's early
+    /// notices stay held until afterwards, when the client knows the session's id.
     pub async fn introduce(
         &mut self,
         history: &History,
@@ -81,7 +82,8 @@ impl Live {
         Ok(opened.modes(self.mode.state()).config_options(offer.options(self.mode)))
     }
 
-    /// A new session has no file to lock until pi has saved its first message.
+    /// Locks the session's file, if that is not yet done. A new session has no file until pi has
+    /// saved its first message.
     pub async fn lock_file(&mut self) {
         if let (None, Some(file)) = (&self.lock, &self.file) {
             self.lock = Lock::try_take(&self.setup.cwd.join(file)).await.ok().flatten();
@@ -130,7 +132,8 @@ impl Live {
         }
     }
 
-    /// Cancels first, because at the end of its input pi exits without settling the turn.
+    /// Ends pi. A running turn is cancelled first, because pi exits at the end of its input without
+    /// settling the turn.
     pub async fn close(&mut self) {
         self.cancel();
         while self.turn.is_some() {

@@ -8,7 +8,7 @@ use agent_client_protocol as acp;
 
 use crate::failure::{blocking, busy};
 
-/// A server whose client has just gone takes a moment to end its pi.
+/// How long to wait for the lock. A server whose client has just gone takes a moment to end its pi.
 const RELEASE_WAIT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 

@@ -74,7 +74,8 @@ impl Session {
         }
     }
 
-    /// The answer to `session/new` has every field of the other three.
+    /// Serves new, load, resume and fork. The response to `session/new` has every field that the
+    /// other three need.
     async fn open(&mut self, origin: Origin, setup: Setup) -> acp::Result<NewSessionResponse> {
         let history = self.history(&origin, &setup.cwd).await?;
         let mut live = match self.live.take() {

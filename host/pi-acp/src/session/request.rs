@@ -24,7 +24,7 @@ pub enum Origin {
     New,
     Resume,
     Load,
-    /// A source that is open has no file until its first prompt.
+    /// `is_open` matters because an open source has no file until its first prompt.
     Fork {
         source: SessionId,
         is_open: bool,

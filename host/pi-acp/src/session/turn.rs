@@ -1,7 +1,7 @@
 //! One turn: the prompt is sent, pi accepts it, and pi settles.
 //!
-//! Only `agent_settled` ends it, since a retry or a compaction can follow `agent_end`. A steering
-//! message that reaches pi just too late is sent again as a prompt, within the same turn.
+//! Only `agent_settled` ends the turn, since a retry or a compaction can follow `agent_end`. A
+//! steering message that reaches pi just too late is sent again as a prompt, within the same turn.
 
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ pub struct Turn {
     pub http: Option<HttpResponse>,
     pub compacted_to: Option<u64>,
     pub cancel_deadline: Option<Instant>,
-    /// The client was told that it is running, and is owed `_session/loaded_turn/ended`.
+    /// The client was told that the turn is running, and is owed `_session/loaded_turn/ended`.
     pub is_watched: bool,
 }
 
@@ -142,14 +142,14 @@ impl Live {
         (turn.outcome, turn.http) = (None, None);
         match response.read() {
             Err(fault) => self.finish(Err(fault.into())).await,
-            // No run follows, so nothing would settle.
+            // pi starts no run for this prompt, so no `agent_settled` will come.
             Ok(Accepted { disposition }) if disposition == "handled" => {
                 self.client
                     .warn("An extension took the prompt, and the model did not see it")
                     .await;
                 self.finish(Ok(StopReason::EndTurn)).await;
             }
-            // An abort that came before this may have done nothing.
+            // An abort sent before pi accepted the prompt may have done nothing, so send it again.
             Ok(_) if turn.is_cancelled() => self.cancel(),
             Ok(_) => {}
         }
@@ -186,7 +186,7 @@ impl Live {
     pub async fn finish(&mut self, outcome: Outcome) {
         let Some(turn) = self.turn.take() else { return };
         self.questions = JoinSet::new();
-        // Or a steering message that is still queued would join the next turn.
+        // Otherwise a steering message that is still queued would join the next turn.
         _ = self.pi.send(Command::ClearQueue);
         let mut usage = self.account(&turn).await;
         if turn.has_broken_off {
@@ -217,8 +217,9 @@ impl Live {
         }
     }
 
-    /// Tells the client the context's size and the session's cost. Given the session's tokens before a
-    /// turn, it also tells and returns that turn's share of them, in which compactions count.
+    /// Tells the client the context's size and the session's cost. If `before` has the session's
+    /// tokens at the start of a turn, this also reports and returns that turn's usage, including
+    /// its compactions.
     pub async fn report_totals(
         &mut self,
         compacted_to: Option<u64>,
