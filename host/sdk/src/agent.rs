@@ -14,9 +14,11 @@ use crate::convert::parse;
 use crate::reply::Tally;
 use crate::{Client, Error, Prompt, Reply, Result, Session};
 
-/// A backend, a model and their settings. It can be asked any number of times, also at once.
+/// A backend, a model and their settings. An agent can be asked any number of times, even
+/// concurrently.
 ///
-/// `T` is the type of its answers. A setting that is not valid is an error when it is used.
+/// `T` is the type of its answers. An invalid setting gives its error when the agent is asked or a
+/// session is opened.
 #[must_use]
 pub struct Agent<T = String> {
     client: Client,
@@ -29,15 +31,15 @@ pub struct Agent<T = String> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Effort {
-    /// The least.
+    /// The lowest level.
     Low,
-    /// More.
+    /// Between `Low` and `High`.
     Medium,
-    /// Much.
+    /// Between `Medium` and `ExtraHigh`.
     High,
     /// Between `High` and `Max`.
     ExtraHigh,
-    /// The most.
+    /// The highest level.
     Max,
 }
 
@@ -79,22 +81,24 @@ impl<T> Agent<T> {
         Agent { client, spec, setup, answer: PhantomData }
     }
 
-    /// Has it answer with a `U`. An answer that does not fit `U`'s schema is sent back for repair.
+    /// Has the agent answer with a `U`. An answer that does not fit `U`'s schema is sent back for
+    /// repair.
     pub fn returning<U: JsonSchema + DeserializeOwned>(self) -> Agent<U> {
         self.with_schema(schemars::schema_for!(U).to_value())
     }
 
-    /// Has it answer with a value that fits this JSON Schema.
+    /// Has the agent answer with a value that fits this JSON Schema.
     pub fn schema(self, schema: Value) -> Agent<Value> {
         self.with_schema(schema)
     }
 
-    /// Names it in events and in requests for permission, and titles its sessions.
+    /// Names the agent in events and in requests for permission, and titles its sessions.
     pub fn label(self, label: impl Into<String>) -> Self {
         self.with(|setup| setup.label = label.into())
     }
 
-    /// The folder that it works in, and whose policy applies. By default, the client's.
+    /// The folder that the agent works in, and whose policy applies. The default is the client's
+    /// folder.
     pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
         self.with(|setup| setup.cwd = folder.into())
     }
@@ -134,7 +138,8 @@ impl<T> Agent<T> {
         self.with(|setup| setup.base_instructions = Some(text.into()))
     }
 
-    /// Gives it an MCP server, in ACP's JSON: `name` and `command`, or `name`, `type` and `url`.
+    /// Gives the agent an MCP server, in ACP's JSON: `name` and `command`, or `name`, `type` and
+    /// `url`.
     pub fn mcp_server(self, server: Value) -> Self {
         self.checking(|setup| match parse("an MCP server", server)? {
             agent::McpServer::Stdio { permissions: Some(_), .. } => Err(Error::invalid(
@@ -147,8 +152,8 @@ impl<T> Agent<T> {
         })
     }
 
-    /// The agent can change no file, whatever the resolver allows. A backend that cannot see to that
-    /// refuses the call.
+    /// Keeps the agent from changing any file, whatever the resolver allows. A backend that cannot
+    /// enforce this refuses the call.
     pub fn read_only(self) -> Self {
         self.with(|setup| setup.limits.read_only = true)
     }
@@ -165,10 +170,11 @@ impl<T> Agent<T> {
         self.with(|setup| setup.limits.disallowed_tools.extend(names.into_names()))
     }
 
-    /// Allows these tools when the agent asks, and refuses those that are clearly others. Names ignore case.
+    /// Allows these tools when the agent asks, and refuses a request that is clearly for another
+    /// tool. Names ignore case.
     ///
-    /// A request whose name or title only resembles one of them goes to the resolver, as all do
-    /// while the list is empty. Set a resolver that denies, to allow nothing else.
+    /// A request whose name or title only resembles one of these goes to the resolver, as every
+    /// request does while the list is empty. To allow nothing else, set a resolver that denies.
     pub fn allowed_tools(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|setup| setup.standing_answers.allowed.extend(names.into_iter().map(Into::into)))
     }
@@ -188,14 +194,14 @@ impl<T> Agent<T> {
         self.with(|setup| setup.timeout_ms = millis(limit))
     }
 
-    /// The longest that it may be silent, outside tool calls and waits for an answer.
+    /// The longest that the agent may be silent, outside tool calls and waits for an answer.
     pub fn stall_timeout(self, limit: Duration) -> Self {
         self.with(|setup| setup.stall_ms = millis(limit))
     }
 }
 
 impl<T: DeserializeOwned> Agent<T> {
-    /// Asks it in a new session. Dropping the future cancels the turn.
+    /// Asks the agent in a new session. Dropping the future cancels the turn.
     ///
     /// Nothing is stored. For a result that survives a crash, use a [`Workflow`](crate::Workflow).
     pub async fn ask(&self, prompt: impl Into<Prompt>) -> Result<Reply<T>> {

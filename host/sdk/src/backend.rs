@@ -15,8 +15,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// One ACP backend, from [`Client::backend`](crate::Client::backend).
 ///
-/// Secrets that it is given stay in memory, and go to each new process of its agent. Sessions that
-/// are already open go on as they are. What the agent does not offer is an error.
+/// Secrets that you give it stay in memory, and go to each new process of its agent. Sessions that
+/// are already open are not affected. A method fails if the agent does not support it.
 #[derive(Clone)]
 pub struct Backend {
     pub(crate) service: Arc<Service>,
@@ -31,7 +31,7 @@ pub struct AuthMethod {
     pub id: String,
     /// `env_var`, `terminal` or `agent`.
     pub kind: String,
-    /// What a person does.
+    /// A description of the method, for a person to read.
     pub name: Option<String>,
     /// ACP's `AuthMethod`, or null if only the backend's plugin knows of it. The command of a
     /// terminal login is in its `args`, or whole in `_meta["terminal-auth"]`.
@@ -42,7 +42,7 @@ pub struct AuthMethod {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Choices {
-    /// Its models, each to follow `backend/` in a spec.
+    /// The models' ids. Each can follow `backend/` in a model spec.
     pub models: Vec<String>,
     /// ACP's `SessionModeState`, or null.
     pub modes: Value,
@@ -55,9 +55,9 @@ pub struct Choices {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum AuthState {
-    /// Nothing.
+    /// The client knows of no login.
     Unauthenticated,
-    /// It was given a login, which no turn has tried.
+    /// The client was given a login, which no turn has tried yet.
     CredentialsHeld,
     /// The last turn was accepted.
     Authenticated,
@@ -65,16 +65,16 @@ pub enum AuthState {
     AuthRequired,
 }
 
-/// How a login is seen to.
+/// How to log in, for [`Backend::log_in`].
 #[non_exhaustive]
 pub enum Login {
-    /// It has been done elsewhere, as with the agent's own login command.
+    /// The login has been done elsewhere, as with the agent's own login command.
     Completed,
-    /// The agent does it, and remembers it.
+    /// The agent logs in by itself, and remembers the login.
     ByAgent,
-    /// With these variables for the agent's process.
+    /// Log in by giving the agent's process these variables.
     Env(BTreeMap<String, String>),
-    /// With this as the `_meta` of ACP's `authenticate`.
+    /// Log in by sending this as the `_meta` of ACP's `authenticate`.
     Meta(Map<String, Value>),
 }
 
@@ -107,7 +107,7 @@ impl Provider {
 pub struct SessionPage {
     /// In the agent's order.
     pub sessions: Vec<StoredSession>,
-    /// To ask for the next page with, if there is one.
+    /// The cursor for the next page, if there is one.
     pub next_cursor: Option<String>,
 }
 
@@ -116,20 +116,21 @@ pub struct SessionPage {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct StoredSession {
-    /// To reopen it with.
+    /// The id by which the session can be reopened.
     #[serde(rename = "sessionId")]
     pub id: String,
     /// The folder that it worked in.
     pub cwd: PathBuf,
-    /// For a person to read.
+    /// The session's title, for a person to read.
     pub title: Option<String>,
-    /// In ISO 8601.
+    /// When the session last changed, in ISO 8601.
     pub updated_at: Option<String>,
 }
 
 impl Backend {
-    /// Its models, modes and options, which may differ by `model`. This starts the agent, and costs nothing.
-    /// If no session opens, even for want of a login, the error's kind is [`ErrorKind::Agent`].
+    /// The backend's models, modes and options, which may differ by `model`. This starts the agent,
+    /// but costs nothing. If no session opens, even because a login is missing, the error's kind is
+    /// [`ErrorKind::Agent`].
     pub async fn choices(&self, model: Option<&str>) -> Result<Choices> {
         let spec = model.map_or(self.name.clone(), |model| format!("{}/{model}", self.name));
         let cwd = &self.service.config().environment.cwd;
@@ -180,12 +181,12 @@ impl Backend {
         self.service.agents().logout(&self.name).await.map_err(Error::of_call)
     }
 
-    /// ACP's `ProviderInfo` for each, which holds no headers.
+    /// The agent's providers, each as ACP's `ProviderInfo`, which holds no headers.
     pub async fn providers(&self) -> Result<Vec<Value>> {
         convert(self.service.agents().providers(&self.name).await.map_err(Error::of_call)?)
     }
 
-    /// Sends the agent's model requests there from now on.
+    /// Sends the agent's model requests to this provider from now on.
     pub async fn set_provider(&self, provider: Provider) -> Result<()> {
         self.service.agents().set_provider(&self.name, provider.0).await.map_err(Error::of_call)
     }
@@ -195,7 +196,7 @@ impl Backend {
         self.service.agents().disable_provider(&self.name, id).await.map_err(Error::of_call)
     }
 
-    /// The sessions that it has stored, of one folder or of all.
+    /// The sessions that the agent has stored, for one folder or for all.
     pub async fn sessions(&self, cwd: Option<&Path>, cursor: Option<&str>) -> Result<SessionPage> {
         let cwd = cwd.map(|folder| {
             agentprism_core::paths::resolve(&self.service.config().environment.cwd.join(folder))

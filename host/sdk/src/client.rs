@@ -20,7 +20,7 @@ use crate::{
     PermissionResolver, RequestHandler, Result, Resume, Run, RunSummary, Script, Workflow, events,
 };
 
-/// The way in. Clones share their agent processes, logins and runs.
+/// The library's entry point. Clones share their agent processes, logins and runs.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) service: Arc<Service>,
@@ -48,7 +48,8 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// Sets a variable, for the configuration and for agents. The rest are this process's.
+    /// Sets a variable, for the configuration and for agents. Other variables come from this
+    /// process.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.variables.insert(name.into(), value.into());
         self
@@ -59,7 +60,8 @@ impl ClientBuilder {
         Self { is_cleared: true, ..self }
     }
 
-    /// The usual project folder, from which relative paths are taken. By default, the current one.
+    /// The default project folder, from which relative paths are resolved. It is the current folder
+    /// unless you set this.
     pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
         Self { cwd: folder.into(), ..self }
     }
@@ -69,25 +71,28 @@ impl ClientBuilder {
         Self { store: Some(folder.into()), ..self }
     }
 
-    /// An installed `agentprism` of this crate's version, to use in place of
-    /// [`serve_helper`](crate::serve_helper). The first that is named holds for the whole process.
+    /// Names an installed `agentprism` of this crate's version, to use in place of
+    /// [`serve_helper`](crate::serve_helper). The first helper that any client names is used by the
+    /// whole process.
     pub fn helper(self, program: impl Into<PathBuf>) -> Self {
         Self { helper: Some(program.into()), ..self }
     }
 
-    /// Makes every agent call with this, in place of the ACP backends.
+    /// Makes every agent call with this runner, in place of the ACP backends.
     pub fn runner(mut self, runner: impl AgentRunner) -> Self {
         self.embedding.runner = Some(Arc::new(Hook(runner)));
         self
     }
 
-    /// Answers what agents ask. With none, every request for permission is denied, which a
-    /// [`Reply`](crate::Reply) has among its warnings, and an [`Outcome`](crate::Outcome) among its failures.
+    /// Sets the resolver that answers what agents ask. Without one, every request for permission is
+    /// denied. A [`Reply`](crate::Reply) lists such a denial among its warnings, and an
+    /// [`Outcome`](crate::Outcome) among its failures.
     pub fn permissions(self, resolver: impl PermissionResolver) -> Self {
         Self { permissions: Some(Arc::new(Hook(resolver))), ..self }
     }
 
-    /// Answers scripts' checkpoints. With none, one that has no default pauses its run.
+    /// Sets the handler that answers scripts' checkpoints. Without one, a checkpoint that has no
+    /// default pauses its run.
     pub fn checkpoints(self, handler: impl CheckpointHandler) -> Self {
         Self { checkpoints: Some(Arc::new(Hook(handler))), ..self }
     }
@@ -128,7 +133,7 @@ impl ClientBuilder {
     }
 
     /// Exports runs over OTLP, as this process's own `OTEL_*` variables say. Call
-    /// [`Client::shutdown`] to send the last of it.
+    /// [`Client::shutdown`] to send what is still queued.
     pub fn telemetry(self, is_exported: bool) -> Self {
         Self { exports_telemetry: is_exported, ..self }
     }
@@ -176,7 +181,7 @@ impl Client {
     }
 
     /// An agent to ask. `spec` is `backend`, `backend/model`, a model of the default backend, or
-    /// empty for that backend's own.
+    /// empty for the default backend's default model.
     pub fn agent(&self, spec: impl Into<String>) -> Agent {
         Agent::new(self.clone(), spec.into())
     }
@@ -217,8 +222,9 @@ impl Client {
         Backend { service: self.service.clone(), name: name.to_lowercase() }
     }
 
-    /// What this client's agents do from now on: in single calls, in sessions and in workflows.
-    /// No agent waits for the reader. The stream ends when the client and all that it made are dropped.
+    /// Streams what this client's agents do from now on: in single calls, in sessions and in
+    /// workflows. Agents never wait for a slow reader, which [misses](AgentEvent::missed) events
+    /// instead. The stream ends when the client and all that it made are dropped.
     pub fn events(&self) -> Events<AgentEvent> {
         events::follow(self.events.subscribe())
     }

@@ -6,19 +6,21 @@ use serde_json::Value;
 
 use crate::{Error, ErrorKind, Result};
 
-/// Reads one of the service's views as a public type, by the JSON that the other doors publish.
+/// Converts one of the service's views to a public type, through the JSON that the other doors
+/// publish.
 pub(crate) fn convert<T: DeserializeOwned>(view: impl Serialize) -> Result<T> {
     let converted = serde_json::to_value(view).and_then(serde_json::from_value);
     converted.map_err(|cause| Error::new(ErrorKind::Other, cause))
 }
 
-/// The same, with that JSON beside it.
+/// As `convert`, and also returns the JSON.
 pub(crate) fn convert_whole<T: DeserializeOwned>(view: impl Serialize) -> Result<(T, Value)> {
     let json = serde_json::to_value(view).map_err(|cause| Error::new(ErrorKind::Other, cause))?;
     Ok((typed(&json)?, json))
 }
 
-/// The error holds the value, since it has been paid for.
+/// Reads a value as a `T`. The error quotes the value, since an answer that was paid for must not
+/// be lost.
 pub(crate) fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
     T::deserialize(value).map_err(|cause| {
         Error::new(

@@ -22,7 +22,7 @@ pub struct Error {
     message: String,
     reason: Option<&'static str>,
     resets_at: Option<SystemTime>,
-    /// Of a turn that failed.
+    /// For a turn that failed: its usage and its session's id.
     pub(crate) spent: Option<Box<(Usage, Option<String>)>>,
 }
 
@@ -40,7 +40,7 @@ pub enum ErrorKind {
     AuthRequired,
     /// The provider's quota is spent.
     UsageLimit,
-    /// The call passed a time limit.
+    /// The call exceeded a time limit.
     Timeout,
     /// The turn was cancelled, or its session has ended.
     Cancelled,

@@ -26,7 +26,7 @@ const MOST_WAITING_EVENTS: usize = 4096;
 pub struct Events<T>(pub(crate) BoxStream<'static, T>);
 
 impl<T> Events<T> {
-    /// The next one, or nothing at the end. Dropping the future loses none.
+    /// The next event, or `None` at the end. Dropping the future loses no event.
     pub async fn next(&mut self) -> Option<T> {
         self.0.next().await
     }
@@ -40,7 +40,8 @@ impl<T> Stream for Events<T> {
     }
 }
 
-/// Something that an agent has just done. Its text is whole, with only known keys taken out.
+/// Something that an agent has just done. Its text is not truncated, and only known secrets are
+/// hidden in it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AgentEvent {
@@ -65,7 +66,7 @@ pub enum AgentEventKind {
     /// A session is about to get a prompt for a new task.
     #[non_exhaustive]
     Session {
-        /// The agent's own id for it.
+        /// The agent's own id for the session.
         id: String,
     },
     /// A turn has begun.
@@ -74,27 +75,27 @@ pub enum AgentEventKind {
     /// The agent has said more.
     #[non_exhaustive]
     Text {
-        /// What is new.
+        /// The new text.
         chunk: String,
-        /// If not, it continues the last message.
+        /// Whether the chunk starts a new message. If not, it continues the last one.
         starts_message: bool,
     },
     /// The agent uses a tool.
     #[non_exhaustive]
     Tool {
-        /// As the agent describes the use.
+        /// The agent's description of this use of the tool.
         title: String,
-        /// If not, this is a better title for the last one.
+        /// Whether this is a new tool call. If not, it is a better title for the last one.
         is_new: bool,
     },
-    /// A tool call in full, a thought, a plan or another of ACP's session updates. Its messages,
-    /// usage, warnings and the session's title are not among them.
+    /// A tool call in full, a thought, a plan or another of ACP's session updates. Messages, usage,
+    /// warnings and the session's title are not reported this way.
     #[non_exhaustive]
     Update {
         /// As the agent sent it. Its `sessionUpdate` names its kind.
         json: Value,
     },
-    /// What it has used since its last such event.
+    /// What the agent has used since its last `Usage` event.
     Usage(Usage),
     /// Something went amiss, and the call goes on.
     #[non_exhaustive]

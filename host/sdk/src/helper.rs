@@ -1,4 +1,4 @@
-//! The modes in which a program is started again, to serve itself.
+//! Serves the helper modes, in which the program is started again as a helper process.
 
 use std::process::ExitCode;
 
@@ -26,7 +26,7 @@ pub fn serve_helper() {
     }
 }
 
-/// The `pi` backend's agent is a mode of the host.
+/// Serves `pi-acp`, the ACP server that the `pi` backend starts as its agent.
 fn serve_pi() -> ExitCode {
     let served =
         tokio::runtime::Runtime::new().map_err(|cause| cause.to_string()).and_then(|runtime| {

@@ -1,7 +1,7 @@
-//! The questions that a program can answer. Implement each method as an `async fn`.
+//! The traits through which a program answers questions. Implement each method as an `async fn`.
 //!
 //! A future is dropped when its question is withdrawn, as when its run pauses. An `Arc` of an
-//! implementation is one too, so that one value can serve as several.
+//! implementation implements the trait too, so one value can be given for several hooks.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,10 +14,11 @@ use serde_json::{Map, Value};
 
 use crate::convert::convert;
 
-/// One of this crate's traits as the host's own.
+/// Adapts an implementation of one of this crate's traits to the host's matching trait.
 pub(crate) struct Hook<T>(pub T);
 
-/// Answers what agents ask in the middle of a turn. A [`Permission`] is one that always answers so.
+/// Answers what agents ask in the middle of a turn. A [`Permission`] is itself a resolver, which
+/// always gives that answer.
 pub trait PermissionResolver: Send + Sync + 'static {
     /// Decides whether an agent may use a tool.
     fn resolve(&self, request: PermissionRequest) -> impl Future<Output = Permission> + Send;
@@ -39,7 +40,7 @@ pub trait PermissionResolver: Send + Sync + 'static {
 pub struct PermissionRequest {
     /// The label of its call or session.
     pub label: String,
-    /// As the agent describes the use.
+    /// The agent's description of this use of the tool.
     pub title: String,
     /// ACP's `toolCall`, with its `kind` and `rawInput`.
     pub tool_call: Value,
@@ -87,7 +88,7 @@ pub enum Permission {
     Deny,
     /// The option with this id.
     Select(String),
-    /// No option.
+    /// Cancels the request, choosing no option.
     Cancel,
 }
 
@@ -147,7 +148,8 @@ impl<T: PermissionResolver> agent::PermissionResolver for Hook<T> {
 
 /// Answers a script's `checkpoint()`.
 pub trait CheckpointHandler: Send + Sync + 'static {
-    /// The answer, which is final. Nothing puts the question off, and pauses the run.
+    /// Returns the answer, which is final. Returning `None` puts the question off, and pauses the
+    /// run.
     fn answer(&self, checkpoint: Checkpoint) -> impl Future<Output = Option<Value>> + Send;
 }
 
@@ -159,9 +161,9 @@ pub struct Checkpoint {
     pub prompt: String,
     /// The name by which it can be answered in advance.
     pub label: Option<String>,
-    /// What it takes for an answer. `false` declines any kind.
+    /// The kind of answer that it takes. `false` declines any kind.
     pub kind: CheckpointKind,
-    /// Those of a `Select`.
+    /// The choices of a `Select`.
     #[serde(default)]
     pub choices: Vec<String>,
     /// What the script suggests.
@@ -228,8 +230,8 @@ impl<T: Approver> approval::Approver for Hook<T> {
     }
 }
 
-/// Reads or writes files, or runs commands, for agents. It acts with your program's rights, so it
-/// must limit what it is asked for itself.
+/// Reads or writes files, or runs commands, for agents. A handler acts with your program's rights
+/// and nothing checks the requests for it, so it must enforce its own limits.
 pub trait RequestHandler: Send + Sync + 'static {
     /// Returns the method's ACP result, or an error for the agent to read.
     fn handle(&self, request: ClientRequest) -> impl Future<Output = Result<Value, String>> + Send;

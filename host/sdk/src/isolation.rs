@@ -11,7 +11,7 @@ use crate::{Client, Result, Run, Usage};
 
 /// An isolation that is yet to start, from [`Client::isolate`].
 ///
-/// The script runs again. The chosen calls run live, and every other gets its old answer.
+/// The script runs again. The chosen calls run live, and every other call gets its old answer.
 #[derive(Debug)]
 #[must_use]
 pub struct Isolation {
@@ -21,7 +21,7 @@ pub struct Isolation {
     allows_changed_files: bool,
 }
 
-/// Names a call. A number converts to one by index, and text to one by label.
+/// Names a call. A number converts to a selector by index, and text to a selector by label.
 #[derive(Clone, Debug)]
 pub struct CallSelector(Selector);
 
@@ -66,13 +66,13 @@ impl Isolation {
         self
     }
 
-    /// Goes on though the project's files may not be those that the run began with.
+    /// Whether to go on even if the project's files may differ from those that the run began with.
     pub fn allow_changed_files(self, allows_changed_files: bool) -> Self {
         Self { allows_changed_files, ..self }
     }
 
-    /// Returns once it is in the store. If the comparison is known to be unsound, it is
-    /// [refused](crate::ErrorKind::IsolationRefused) before anything is spent.
+    /// Starts the isolation, and returns once its run is in the store. If the comparison is known
+    /// to be unsound, it is [refused](crate::ErrorKind::IsolationRefused) before anything is spent.
     pub async fn start(self) -> Result<Run> {
         let Self { client, baseline, targets, allows_changed_files } = self;
         let request =
@@ -106,7 +106,7 @@ pub struct IsolationReport {
     pub divergence: Option<Divergence>,
     /// What weakens the comparison.
     pub notes: Vec<String>,
-    /// All of it, as `agentprism isolate --json` prints it.
+    /// The whole report, as `agentprism isolate --json` prints it.
     #[serde(skip)]
     pub json: Value,
 }
@@ -131,15 +131,15 @@ pub enum IsolationStatus {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Comparison {
-    /// Its index in the first run.
+    /// The call's index in the original run.
     pub recorded_index: u32,
     /// The call's label.
     pub label: String,
     /// The old answer.
     pub recorded: Answer,
-    /// The new one, if the call finished.
+    /// The new answer, if the call finished.
     pub live: Option<Answer>,
-    /// From the old to the new, as a unified diff. It is empty if they are the same.
+    /// A unified diff from the old answer to the new. It is empty if they are the same.
     pub diff: Option<String>,
 }
 
@@ -148,7 +148,7 @@ pub struct Comparison {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Answer {
-    /// The backend, then any `/` and model.
+    /// A model spec: `backend` or `backend/model`.
     pub model: String,
     /// Null if the call failed.
     pub result: Value,

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::convert::{convert_whole, typed};
 use crate::{Checkpoint, Error, ErrorKind, Result, Terms, Usage};
 
-/// Where a run is.
+/// The state of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -22,7 +22,7 @@ pub enum Status {
     Paused,
     /// Its script has returned.
     Completed,
-    /// Its script has thrown, or passed a limit.
+    /// Its script has thrown, or exceeded a limit.
     Failed,
     /// Someone stopped it.
     #[serde(rename = "aborted")]
@@ -34,30 +34,31 @@ pub enum Status {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Outcome {
-    /// To resume, reuse or isolate it by.
+    /// The id by which the run can be resumed, reused or isolated.
     pub run_id: String,
-    /// Never `Running`, unless it was resumed at once.
+    /// Never `Running`, unless the run was resumed before this was read.
     pub status: Status,
-    /// Present if it completed though some of its work did not happen.
+    /// Present if the run completed though some of its work did not happen.
     pub failures: Option<Failures>,
     /// What the script returned, or null.
     #[serde(default)]
     pub result: Value,
-    /// Why it did not complete: an error with its place, or one word for a pause, such as `usage_limit`.
+    /// Why the run did not complete: an error with its place, or one word for a pause, such as
+    /// `usage_limit`.
     pub reason: Option<String>,
-    /// A pause, in words.
+    /// For a pause, the explanation in full.
     pub detail: Option<String>,
     /// Such as `SCRIPT_ERROR`.
     pub error_code: Option<String>,
     /// The calls that failed, though the script may have gone on without them.
     pub failed_calls: Vec<FailedCall>,
-    /// The questions that it waits on.
+    /// The checkpoints that the run waits on.
     #[serde(default)]
     pub pending_checkpoints: Vec<PendingCheckpoint>,
-    /// What it waits to have approved.
+    /// What the run waits to have approved.
     #[serde(default)]
     pub approvals: Vec<Terms>,
-    /// Those that hold agents' edits.
+    /// The worktrees that hold agents' edits.
     pub worktrees: Vec<Worktree>,
     /// The Git command that merges the work of a run that has completed.
     #[serde(default)]
@@ -67,10 +68,10 @@ pub struct Outcome {
     /// The script's log.
     #[serde(default)]
     pub logs: Vec<String>,
-    /// Of the whole run, resumes included.
+    /// The usage of the whole run, resumes included.
     #[serde(rename = "tokenUsage")]
     pub usage: Usage,
-    /// All of it, as `agentprism run --json` prints it.
+    /// The whole outcome, as `agentprism run --json` prints it.
     #[serde(skip)]
     pub json: Value,
 }
@@ -81,13 +82,13 @@ impl Outcome {
         Ok(Self { json, ..outcome })
     }
 
-    /// Whether it completed, and all of its work happened.
+    /// Whether the run completed, and all of its work happened.
     pub fn is_success(&self) -> bool {
         self.status == Status::Completed && self.failures.is_none()
     }
 
-    /// The result as a `T`. It is an error, with the reason, if the run did not complete. A run
-    /// with [`failures`](Self::failures) has completed.
+    /// The result as a `T`. This fails, with the reason, if the run did not complete. A run with
+    /// [`failures`](Self::failures) counts as completed.
     pub fn result_as<T: DeserializeOwned>(&self) -> Result<T> {
         match self.detail.as_ref().or(self.reason.as_ref()) {
             Some(why) => Err(Error::new(
@@ -121,14 +122,14 @@ impl fmt::Display for Outcome {
 pub struct Failures {
     /// Such as "2 calls failed".
     pub summary: String,
-    /// The command that tries them again. [`Resume::retry_failed`](crate::Resume::retry_failed)
+    /// The command that retries the work. [`Resume::retry_failed`](crate::Resume::retry_failed)
     /// does the same for the failed and the denied calls.
     pub retry: String,
-    /// The outcome lists them.
+    /// How many calls failed. [`Outcome::failed_calls`] lists them.
     pub failed_calls: usize,
-    /// Those that were denied a permission, because the client has no resolver.
+    /// How many calls were denied a permission because the client has no resolver.
     pub denied_calls: usize,
-    /// All but the failed calls.
+    /// The work that did not happen, apart from the failed calls.
     pub lapses: Vec<Lapse>,
 }
 
@@ -172,11 +173,11 @@ pub struct PendingCheckpoint {
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Worktree {
-    /// The label that the script gave it, or its first call.
+    /// The label that the script gave the worktree, or the label of its first call.
     pub label: String,
     /// The branch that holds its edits.
     pub branch: String,
-    /// Its folder, unless that has been pruned.
+    /// The path of its folder, which may since have been pruned.
     pub path: PathBuf,
 }
 
@@ -189,7 +190,7 @@ pub struct RunSummary {
     pub run_id: String,
     /// From the script's `meta`.
     pub workflow_name: String,
-    /// Where it is.
+    /// The run's state.
     pub status: Status,
     /// It completed, though some of its work did not happen.
     #[serde(default)]

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use crate::convert::parse;
 use crate::{Error, Result};
 
-/// What an agent is told. Text converts to one.
+/// What an agent is told. A string converts to a `Prompt`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Prompt {
@@ -16,7 +16,7 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    /// With text alone.
+    /// A prompt with only text.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), images: Vec::new(), meta: Map::new() }
     }

@@ -22,7 +22,7 @@ const MOST_WARNINGS: usize = 100;
 pub struct Reply<T> {
     /// Its text, or its checked value.
     pub value: T,
-    /// Of this answer alone.
+    /// The usage of this answer alone.
     pub usage: Usage,
     /// The session that gave it, which the agent may be able to reopen.
     pub session_id: Option<String>,
@@ -45,14 +45,14 @@ pub struct Usage {
     pub cache_write: u64,
     /// All tokens.
     pub total: u64,
-    /// In US dollars: as much of it as is known. See `cost_partial`.
+    /// The part of the cost that is known, in US dollars. See `cost_partial`.
     #[serde(deserialize_with = "zero_if_null")]
     pub cost: f64,
     /// More tokens were used than were reported.
     pub partial: bool,
     /// Some of the cost was worked out from tokens and a price list.
     pub cost_estimated: bool,
-    /// The cost leaves some tokens out. If it is 0, it is unknown.
+    /// The cost leaves some tokens out. If `cost` is 0 too, the cost is unknown.
     pub cost_partial: bool,
 }
 

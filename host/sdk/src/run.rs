@@ -22,12 +22,12 @@ use crate::{
 
 const TRANSCRIPT_PAGE_BYTES: usize = 256 << 10;
 
-/// A handle on a run. The run goes on if it is dropped.
+/// A handle on a run. The run goes on if the handle is dropped.
 #[derive(Clone)]
 pub struct Run {
     service: Arc<Service>,
     id: RunId,
-    /// Of the execution that this handle started.
+    /// The outcome of the execution that this handle started, if it started one.
     ending: Option<Shared<BoxFuture<'static, Result<Outcome>>>>,
 }
 
@@ -37,7 +37,7 @@ pub struct Run {
 pub struct CallSession {
     /// The name of its backend.
     pub backend: String,
-    /// The agent's own id for it.
+    /// The agent's own id for the session.
     pub id: String,
     /// The folder that it worked in.
     pub cwd: PathBuf,
@@ -74,7 +74,7 @@ impl Run {
         self.id.as_str()
     }
 
-    /// Where it is now.
+    /// The run's current state.
     pub async fn status(&self) -> Result<Status> {
         convert(self.service.event_page(&self.id, None, 0).await.map_err(Error::of_service)?.status)
     }
@@ -98,14 +98,15 @@ impl Run {
         page.map(TranscriptPage::of).map_err(Error::of_service)
     }
 
-    /// Adds to the turn that a call's agent is taking. It fails unless the agent has taken the text.
+    /// Adds text to the turn that a call's agent is taking. This fails unless the agent has
+    /// accepted the text.
     pub async fn steer(&self, index: u32, text: impl Into<String>) -> Result<()> {
         let steered =
             self.service.steer(&self.id, CallIndex(index), text.into(), AnswerChannel::Library);
         steered.await.map_err(Error::of_service)
     }
 
-    /// What its agents are waiting to be allowed, in the order of their calls.
+    /// The requests for permission that wait for an answer, in the order of their calls.
     pub async fn pending_permissions(&self) -> Result<Vec<PendingPermission>> {
         let pending = |pending: agent::PendingPermission| {
             let agent::PendingPermission { label, title, request, .. } = pending;
@@ -120,8 +121,8 @@ impl Run {
         Ok(all.into_iter().map(pending).collect())
     }
 
-    /// Answers one of [those](Self::pending_permissions). If another process owns the run and is
-    /// slow to act, this returns first, and the answer stands.
+    /// Answers a [pending request](Self::pending_permissions). If another process owns the run and
+    /// is slow to act, this returns before it has acted, and the answer still applies.
     pub async fn answer(&self, id: &str, permission: Permission) -> Result<()> {
         let answered =
             self.service.answer(&self.id, id, permission.for_host(), AnswerChannel::Library).await;
@@ -147,7 +148,7 @@ impl Run {
         Ok(IsolationReport { json, ..report })
     }
 
-    /// Its events with no gap, from its first until it ends or pauses.
+    /// Streams all of the run's events, from the first until the run ends or pauses.
     pub fn events(&self) -> Events<Result<RunEvent>> {
         let (service, id) = (self.service.clone(), self.id.clone());
         let pages = stream::try_unfold(Some(EventCursor::default()), move |cursor| {
@@ -166,12 +167,13 @@ impl Run {
         Events(pages.try_flatten().fuse().boxed())
     }
 
-    /// No call starts once this returns. The run pauses when its running calls have finished.
+    /// Pauses the run. No call starts once this returns, and the run pauses when its running calls
+    /// have finished.
     pub async fn pause(&self) -> Result<()> {
         self.service.pause(&self.id).await.map(drop).map_err(Error::of_service)
     }
 
-    /// Cuts its running calls short. It can be resumed.
+    /// Stops the run, and cuts its running calls short. The run can be resumed.
     pub async fn stop(&self) -> Result<()> {
         self.service.stop(&self.id).await.map(drop).map_err(Error::of_service)
     }
@@ -181,7 +183,7 @@ impl Run {
         self.service.cancel(&self.id, CallIndex(index)).await.map(drop).map_err(Error::of_service)
     }
 
-    /// Deletes it from the store, unless it is running. Its worktrees stay.
+    /// Deletes the run from the store, unless it is running. Its worktrees stay.
     pub async fn delete(&self) -> Result<()> {
         self.service.prune(&self.id, false).await.map_err(Error::of_service)
     }

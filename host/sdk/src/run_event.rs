@@ -18,11 +18,11 @@ pub struct RunEvent {
     pub at: SystemTime,
     /// What happened.
     pub kind: RunEventKind,
-    /// All of it, as `agentprism events` prints its `event`.
+    /// The whole event, as in the `event` field that `agentprism events` prints.
     pub json: Value,
 }
 
-/// What a [`RunEvent`] reports. One that is `Other` today may get a variant of its own.
+/// What a [`RunEvent`] reports. An event that is `Other` today may later get a variant of its own.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum RunEventKind {
@@ -52,7 +52,8 @@ pub enum RunEventKind {
         /// The call's label.
         label: String,
     },
-    /// Such a call has its outcome. One that is reused never started.
+    /// An agent call or a tool call has its outcome. A reused call has no `CallStarted` before
+    /// this.
     #[non_exhaustive]
     CallEnded {
         /// Counts the run's calls from 0.
@@ -64,7 +65,7 @@ pub enum RunEventKind {
         /// What it used.
         usage: Usage,
     },
-    /// The run has ended or paused, or with `Running` has been resumed.
+    /// The run has ended or paused. `Running` means that it has been resumed.
     Status(Status),
     /// See [`RunEvent::json`].
     Other,

@@ -19,8 +19,8 @@ use crate::Usage;
 use crate::hooks::Hook;
 
 /// Answers agent calls in place of the ACP backends. Workflows keep their sandbox, journal,
-/// scheduling, retries, time limit and worktrees. It holds no conversations, so a script's follow-ups
-/// and forks fail. Implement `run` as an `async fn`.
+/// scheduling, retries, time limit and worktrees. A runner holds no conversations, so a script's
+/// follow-ups and forks fail. Implement `run` as an `async fn`.
 pub trait AgentRunner: Send + Sync + 'static {
     /// The names that a model spec may start with. The first is the default.
     fn backends(&self) -> Vec<String> {
@@ -52,7 +52,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// As the script wrote it.
+    /// The prompt, as the script wrote it.
     pub fn prompt(&self) -> &str {
         &self.asked.prompt.text
     }
@@ -102,12 +102,14 @@ impl Call {
             .filter(|value| !value.is_null())
     }
 
-    /// What an attempt that was cut short gave to [`begin`](Self::begin), so that its work can go on.
+    /// The id that an interrupted attempt at this call gave to [`begin`](Self::begin), so that you
+    /// can continue its work.
     pub fn earlier_session(&self) -> Option<&str> {
         self.earlier.as_ref().map(|session| session.id.as_str())
     }
 
-    /// Stores an id for this work, before you pay for any. If the run is pausing, it does not return.
+    /// Stores an id for this work. Call it before you pay for anything. If the run is pausing, this
+    /// never returns.
     pub async fn begin(&self, session_id: &str) {
         self.observer.begin(SessionRef { has_task: true, ..session_id.into() }).await;
     }
@@ -164,7 +166,7 @@ impl Call {
     }
 }
 
-/// Why an [`AgentRunner`] has no answer. `?` makes a recoverable one of any error.
+/// Why an [`AgentRunner`] has no answer. `?` converts any error to a recoverable failure.
 #[derive(Clone, Debug)]
 pub struct CallFailure(CallError);
 

@@ -15,7 +15,7 @@ use crate::{Client, Error, Prompt, Reply, Result};
 pub struct Session<T = String> {
     pub(crate) held: HeldSession,
     pub(crate) tally: Arc<Tally>,
-    /// Its agents end with its last clone.
+    /// Keeps the client alive, since its agents end when its last clone is dropped.
     pub(crate) _client: Client,
     pub(crate) answer: PhantomData<fn() -> T>,
 }
@@ -33,20 +33,20 @@ pub enum Steering {
 }
 
 impl<T: DeserializeOwned> Session<T> {
-    /// The agent's own id for it.
+    /// The agent's own id for the session.
     pub fn id(&self) -> &str {
         self.held.id()
     }
 
-    /// Runs one turn. It fails at once while another is running.
+    /// Runs one turn. This fails at once while another turn is running.
     ///
-    /// Dropping the future ends the session, and so does the agent's crash. To end
-    /// only the turn, use [`cancel`](Self::cancel).
+    /// Dropping the future ends the session, and so does a crash of the agent. To end only the
+    /// turn, use [`cancel`](Self::cancel).
     pub async fn prompt(&self, prompt: impl Into<Prompt>) -> Result<Reply<T>> {
         self.tally.reply(self.held.prompt(&prompt.into().checked()?).await)
     }
 
-    /// Adds to the turn that is running. It never starts one.
+    /// Adds a prompt to the running turn. This never starts a turn.
     pub async fn steer(&self, prompt: impl Into<Prompt>) -> Result<Steering> {
         Ok(match self.held.steer(&prompt.into().checked()?).await.map_err(Error::of_call)? {
             agent::Steering::Injected => Steering::Injected,
@@ -70,7 +70,7 @@ impl<T: DeserializeOwned> Session<T> {
         }
     }
 
-    /// Returns when the agent has let go of it, so that it can be reopened.
+    /// Closes the session, and returns when the agent has let go of it, so that it can be reopened.
     pub async fn close(self) {
         self.held.close().await;
     }

@@ -12,7 +12,7 @@ use crate::error::system_time;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TranscriptPage {
-    /// In their order. While the call runs, the latest may still grow.
+    /// The entries, in order. While the call runs, the latest may still grow.
     pub entries: Vec<TranscriptEntry>,
     /// Where the next page starts, if there is one.
     pub next: Option<u32>,
@@ -28,13 +28,14 @@ pub struct TranscriptEntry {
     pub at: SystemTime,
     /// What happened.
     pub kind: TranscriptEntryKind,
-    /// As `agentprism show` prints it.
+    /// The entry as `agentprism show` prints it.
     pub text: String,
-    /// All of it, as `agentprism show --json` prints it.
+    /// The whole entry, as `agentprism show --json` prints it.
     pub json: Value,
 }
 
-/// What a [`TranscriptEntry`] reports. One that is `Other` today may get a variant of its own.
+/// What a [`TranscriptEntry`] reports. An entry that is `Other` today may later get a variant of
+/// its own.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum TranscriptEntryKind {
@@ -47,11 +48,11 @@ pub enum TranscriptEntryKind {
     /// The agent has used a tool.
     #[non_exhaustive]
     Tool {
-        /// As the agent named the use.
+        /// The agent's description of this use of the tool.
         title: String,
         /// What it ran, if the tool is a shell.
         command: Option<String>,
-        /// A long one keeps both ends.
+        /// The tool's output. A long output has its middle cut out.
         output: String,
         /// The tool has failed, or its command has exited with a code other than 0.
         has_failed: bool,

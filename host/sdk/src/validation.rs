@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-/// From [`Workflow::validate`](crate::Workflow::validate).
+/// The errors and warnings that [`Workflow::validate`](crate::Workflow::validate) found.
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Validation {
@@ -11,7 +11,7 @@ pub struct Validation {
     pub errors: Vec<String>,
     /// What may be a mistake.
     pub warnings: Vec<String>,
-    /// All of it, as `agentprism validate --json` prints it.
+    /// The whole report, as `agentprism validate --json` prints it.
     #[serde(skip)]
     pub json: Value,
 }
