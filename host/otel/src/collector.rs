@@ -13,7 +13,7 @@ pub struct Collector {
     agent: ureq::Agent,
     /// Told each time that a request fails.
     pub failed: Arc<Notify>,
-    /// Each outage is reported once.
+    /// Whether the last request failed, so that each outage is reported only once.
     is_down: Arc<AtomicBool>,
 }
 
@@ -32,7 +32,7 @@ impl Collector {
 
 #[async_trait]
 impl HttpClient for Collector {
-    /// It blocks, which the SDK's own threads allow.
+    /// This blocks, which is safe because the OpenTelemetry SDK calls it on threads of its own.
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let uri = request.uri().clone();
         let response = self.send(request);
@@ -44,7 +44,7 @@ impl HttpClient for Collector {
         let was_down = self.is_down.swap(problem.is_some(), Ordering::Relaxed);
         if let Some(problem) = problem {
             if !was_down {
-                // The rest of a URL may hold a credential.
+                // Log only the host, port and path, since the rest of a URL may hold a credential.
                 let (host, path) = (uri.host().unwrap_or_default(), uri.path());
                 let port = uri.port().map(|port| format!(":{port}")).unwrap_or_default();
                 tracing::warn!("cannot export telemetry to {host}{port}{path}: {problem}");

@@ -10,14 +10,16 @@ pub fn count(tokens: u64) -> i64 {
     tokens.try_into().unwrap_or(i64::MAX)
 }
 
-/// An agent with many providers names one in front of its model. Any other backend stands for its own.
+/// The call's provider. An agent with many providers names one in front of its model, as in
+/// `provider/model`. Otherwise the provider is the maker of the backend's models.
 pub fn provider(call: &CallInfo) -> Option<KeyValue> {
     let named = call.model.as_deref().and_then(|model| model.split_once('/')).map(|(name, _)| name);
     let name = maker_of(named.or(call.backend.as_deref())?);
     Some(KeyValue::new("gen_ai.provider.name", Preview::of_text(name).text))
 }
 
-/// The conventions count cached tokens as input too. A total that was only estimated has no parts.
+/// The usage attributes. The conventions count cached tokens as input too. An estimate that has
+/// only a total gives no attributes.
 pub fn usage(usage: &TokenUsage) -> impl Iterator<Item = KeyValue> {
     let input = usage.input.saturating_add(usage.cache_read).saturating_add(usage.cache_write);
     let counts = [

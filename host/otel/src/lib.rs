@@ -21,7 +21,7 @@ use crate::trace::Trace;
 
 pub struct Telemetry {
     environment: Environment,
-    /// Nothing starts before the first run.
+    /// Started by the first run.
     pipeline: OnceLock<Pipeline>,
 }
 
@@ -31,7 +31,8 @@ impl Telemetry {
         Arc::new(Self { environment, pipeline: OnceLock::new() })
     }
 
-    /// Sends what is left. It gives up at once on a collector that refuses, and soon on a silent one.
+    /// Sends the telemetry that is still queued. It gives up at once if the collector refuses, and
+    /// after a short wait if the collector is silent.
     pub async fn close(&self) {
         if let Some(pipeline) = self.pipeline.get() {
             pipeline.close().await;
@@ -44,7 +45,8 @@ impl Exporter for Telemetry {
         let pipeline = self.pipeline.get_or_init(|| Pipeline::new(&self.environment));
         run.warnings.extend(pipeline.problems.iter().cloned());
         run.warnings.extend(settings::ignored(run.environment, &self.environment));
-        // Whoever started a daemon does not decide that for its other clients.
+        // Content is captured only if this run's client asks for it too. Whoever started the daemon
+        // must not decide that for its other clients.
         let content_bytes =
             pipeline.content_bytes.filter(|_| settings::content_bytes(run.environment).is_some());
         let trace = pipeline.tracer().map(|tracer| Trace::begin(tracer, content_bytes, &run));

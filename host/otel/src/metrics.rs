@@ -9,7 +9,7 @@ use agentprism_core::usage::TokenUsage;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, Meter};
 
-/// In seconds. The SDK's own are meant for milliseconds.
+/// The histogram's bounds, in seconds. The SDK's default bounds are meant for milliseconds.
 const DURATION_BOUNDS: [f64; 12] =
     [1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0];
 
@@ -21,7 +21,8 @@ pub struct Instruments {
     duration: Histogram<f64>,
 }
 
-/// For one execution. What is replayed or reused has been counted before.
+/// Counts one execution. Replayed and reused calls are left out, since they were counted when they
+/// ran.
 pub struct Tally {
     instruments: Instruments,
     counted: TokenUsage,

@@ -16,7 +16,7 @@ use crate::collector::Collector;
 use crate::metrics::Instruments;
 use crate::settings::{self, Route};
 
-/// That of AgentPrism Workflows, so that dashboards which were made for it work.
+/// The instrumentation scope of AgentPrism Workflows, so that dashboards made for it keep working.
 const SCOPE: &str = "@automatalabs/agentprism-otel";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LAST_EXPORT_WAIT: Duration = Duration::from_secs(2);
@@ -92,7 +92,7 @@ impl<P: Clone + Send + 'static> Signal<P> {
     async fn close(signal: &Option<Self>, shut_down: fn(P)) {
         let Some(Self { provider, collector }) = signal else { return };
         let (provider, failed) = (provider.clone(), collector.failed.notified());
-        // Not a thread of the runtime's, which would wait for it when it is dropped.
+        // Not `spawn_blocking`: dropping the runtime would then wait for a shutdown that hangs.
         let (done, sent) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || {
             shut_down(provider);
@@ -112,7 +112,8 @@ fn scope() -> InstrumentationScope {
     InstrumentationScope::builder(SCOPE).with_version(VERSION).build()
 }
 
-/// Each process counts from zero, so it needs an instance id of its own.
+/// Describes this process. Each process's counters start from zero, so it needs an instance id of
+/// its own.
 fn resource(environment: &Environment) -> Resource {
     let ours = [
         KeyValue::new("service.name", "agentprism"),

@@ -65,7 +65,8 @@ pub fn content_bytes(environment: &Environment) -> Option<usize> {
     is_true(environment, CAPTURE).then(|| limit.map_or(USUAL_CONTENT_BYTES, |limit| limit as usize))
 }
 
-/// A warning, if a client of the daemon has a variable that the daemon does not.
+/// A warning, if a client of the daemon sets an `OTEL_*` variable to a value that the daemon does
+/// not have.
 pub fn ignored(client: &Environment, own: &Environment) -> Option<String> {
     let names = client.variables.keys().filter_map(|name| name.to_str());
     let mut set = names.filter(|name| name.starts_with("OTEL_") && client.get(name).is_some());

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use crate::conventions::{self, count};
 
-/// Of one agent's tool calls that have not ended.
+/// The most unfinished tool calls of one agent that get spans.
 const MOST_OPEN_TOOLS: usize = 256;
 /// Longer JSON is redacted as text.
 const MOST_PARSED_BYTES: usize = 1 << 20;
@@ -39,12 +39,13 @@ struct Call {
     span: Span,
     info: CallInfo,
     session: String,
-    /// By their ids.
+    /// The agent's unfinished tool calls, by id.
     tools: HashMap<String, ToolUse>,
 }
 
-/// An agent revises what it has said of a tool call, and the SDK would keep each value of an
-/// attribute. So they are set when this is dropped.
+/// The span of an agent's tool call. An agent revises what it has said of a tool call, and the SDK
+/// would keep every value of an attribute. So the attributes are set only once, when this is
+/// dropped.
 struct ToolUse {
     span: Span,
     latest: BTreeMap<&'static str, String>,
@@ -60,7 +61,7 @@ fn short(text: &str) -> String {
 }
 
 impl Maker {
-    /// It ends when it is dropped.
+    /// Starts a span, which ends when it is dropped.
     fn span(&self, name: String, parent: Option<&Span>) -> Span {
         let context = parent
             .map(|parent| Context::new().with_remote_span_context(parent.span_context().clone()));
@@ -69,7 +70,7 @@ impl Maker {
         span
     }
 
-    /// Nothing, unless content is captured.
+    /// The text, bounded and redacted, or `None` unless content is captured.
     fn content(&self, text: &str) -> Option<String> {
         self.content_bytes.map(|most| Preview::within(text, most).text)
     }
@@ -86,7 +87,8 @@ impl Maker {
         }
     }
 
-    /// An error's message may quote a prompt or an answer.
+    /// Marks the span as failed. The error's message may quote a prompt or an answer, so it is used
+    /// only if content is captured.
     fn fail(&self, span: &mut Span, ErrorRecord { error, error_code, recoverable }: &ErrorRecord) {
         span.set_status(Status::error(self.content(error).unwrap_or(error_code.to_string())));
         span.set_attributes([
