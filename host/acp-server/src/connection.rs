@@ -17,15 +17,16 @@ use crate::negotiation::{self, Pin, Selection};
 use crate::{Proxy, discovery};
 
 pub const MOST_WAITING_MESSAGES: usize = 16;
-/// How long a handshake may go on once the client can send no more. It may still be reading.
+/// How long a handshake may go on after the client has closed its sending side. The client may
+/// still be reading.
 const LAST_WAIT: Duration = Duration::from_secs(10);
 pub const NOT_INITIALIZED: &str = "the first request must be initialize";
 
 /// A message from the client, or why no more can be read.
 pub type Incoming = Result<String, String>;
 
-/// Returns when the client or its agent has gone. An error is why we closed the connection, which
-/// the client has been told. Dropping this ends the agent.
+/// Serves a connection until the client or its agent has gone. An error says why the proxy closed
+/// the connection, and the client has been told the same. Dropping the future ends the agent.
 pub async fn serve(
     proxy: Proxy,
     incoming: impl Stream<Item = Incoming>,
@@ -116,8 +117,8 @@ async fn start(
     Ok(relay)
 }
 
-/// The two directions do not wait for each other. When the client's side ends, the agent's last
-/// answers are still passed on.
+/// Relays messages both ways, and neither direction waits for the other. When the client stops
+/// sending, the agent's last answers are still passed on.
 async fn forward(
     pin: &Pin,
     Relay { input, mut output, ending, .. }: Relay,

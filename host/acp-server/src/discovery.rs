@@ -1,4 +1,5 @@
-//! A connection that asks what the backends offer. Each is started and given a session, but no prompt.
+//! A connection that asks what the backends offer. Each backend's agent is started and given a
+//! session, but no prompt.
 
 use std::path::Path;
 
@@ -87,7 +88,7 @@ async fn probe_all(proxy: &Proxy, initialize: &Value, session: Value) -> Result<
     Ok(json!({"backends": futures::future::join_all(probes).await}))
 }
 
-/// Returns the two results, or the method that failed and why.
+/// Returns the results of `initialize` and `session/new`, or the method that failed and why.
 async fn probe(
     proxy: &Proxy,
     backend: &str,

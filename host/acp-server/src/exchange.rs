@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use crate::message::{Envelope, response};
 
 /// Returns the response, or why none came within the time for a handshake. What the agent sends
-/// meanwhile goes to the client. With no client, its requests are refused.
+/// meanwhile goes to the client. If there is no client, the agent's requests are refused.
 pub async fn exchange(
     relay: &mut Relay,
     id: &Value,

@@ -37,7 +37,7 @@ struct Site {
     gate: Gate,
     /// With no `/` at its end.
     path: String,
-    /// Each has its own connections. The key is the backend that the path names.
+    /// The endpoints, each with its own connections, by the backend that the URL's path names.
     endpoints: Mutex<HashMap<Option<String>, Watchdog>>,
     closed: CancellationToken,
 }
@@ -112,13 +112,14 @@ async fn route(State(site): State<Arc<Site>>, mut request: Request) -> Response 
 }
 
 impl Site {
-    /// The endpoint of an unknown backend is not kept. It refuses `initialize` with the names.
+    /// The endpoint for a URL's path. An unknown backend gets a temporary endpoint, which refuses
+    /// `initialize` with an error that lists the known backends.
     fn endpoint(&self, path: &str) -> Option<Watchdog> {
         let name = match path.strip_prefix(&self.path)?.trim_end_matches('/') {
             "" => None,
             rest => Some(rest.strip_prefix("/backends/")?.to_lowercase()),
         };
-        // With `--backend`, no path leads to another.
+        // With `--backend`, no path may lead to a different backend.
         if name
             .as_ref()
             .zip(self.proxy.backend.as_ref())

@@ -1,7 +1,8 @@
-//! The ACP door: a proxy that pins each connection to one backend's agent. This is not a public API.
+//! The ACP door: a proxy that pins each connection to one backend's agent. This is not a public
+//! API.
 //!
-//! A message is read only as far as its envelope, and what is passed on is its own text. So ids,
-//! sessions, `_meta` and methods that we do not know arrive as they were sent.
+//! The proxy reads only a message's envelope, and passes on the original text. So ids, sessions,
+//! `_meta` and unknown methods arrive as they were sent.
 
 mod connection;
 mod discovery;
@@ -25,14 +26,14 @@ pub use crate::stdio::serve_stdio;
 #[derive(Clone)]
 pub struct Proxy {
     pub service: Arc<Service>,
-    /// Its policy applies, and a confined agent works in it.
+    /// The project whose policy applies, and in which a confined agent works.
     pub project: PathBuf,
-    /// The one that clients get with no negotiation.
+    /// The backend that clients get without negotiating.
     pub backend: Option<String>,
 }
 
 impl Proxy {
-    /// Returns the name in its own case.
+    /// Finds a backend by name, ignoring case, and returns the name as it is configured.
     pub fn find_backend(&self, name: &str) -> Result<String, String> {
         find_backend(&truncate(name, 200), &self.service.agents().backends()).cloned()
     }

@@ -15,7 +15,7 @@ pub struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     pub fn read(text: &'a str) -> Result<Self, Error> {
-        // A struct would also be read from an array.
+        // Check for `{` first, because serde would also read a struct from an array.
         let problem = match text.trim_start().starts_with('{').then(|| serde_json::from_str(text)) {
             Some(Ok(message)) => return Ok(message),
             Some(Err(cause)) => cause.to_string(),
@@ -29,7 +29,7 @@ impl<'a> Envelope<'a> {
         })
     }
 
-    /// Nothing for a line that is no message, such as an agent's log.
+    /// Returns `None` for a line that is not a JSON-RPC message, such as a line of the agent's log.
     pub fn from_agent(text: &'a str) -> Option<Self> {
         Self::read(text).ok().filter(|message| message.id.is_some() || message.method.is_some())
     }

@@ -18,7 +18,8 @@ pub enum Selection {
 
 pub struct Pin {
     pub backend: String,
-    /// If not, the client knows nothing of the proxy, and is told nothing.
+    /// Whether the client chose the backend. If not, it knows nothing of the proxy, and the agent's
+    /// answer to `initialize` is passed on unchanged.
     pub is_negotiated: bool,
 }
 
@@ -30,7 +31,7 @@ fn invalid(problem: impl Into<String>) -> Error {
     error(ErrorCode::INVALID_PARAMS, problem)
 }
 
-/// Takes the params of `initialize`.
+/// Reads the client's choice from the params of `initialize`.
 pub fn select(proxy: &Proxy, params: &Value) -> Result<Selection, Error> {
     let fixed = proxy
         .backend

@@ -9,7 +9,7 @@ use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 use crate::Proxy;
 use crate::connection::{self, MOST_WAITING_MESSAGES};
 
-/// An error is why the connection was closed before the client had left.
+/// Serves the connection. An error says why it was closed before the client had left.
 pub async fn serve_stdio(proxy: Proxy) -> Result<(), String> {
     let most_bytes = proxy.service.config().limits.message_bytes.get();
     let lines = FramedRead::new(tokio::io::stdin(), LinesCodec::new_with_max_length(most_bytes));

@@ -1,7 +1,8 @@
 //! Ends the HTTP connections whose clients have gone.
 //!
-//! The transport ends one only on `DELETE`, which a client that dies never sends. A living client
-//! keeps an event stream open, so we send the `DELETE` for one that has had none for a while.
+//! The transport ends a connection only on `DELETE`, which a client that dies never sends. A living
+//! client keeps an event stream open, so the watchdog sends the `DELETE` for a connection that has
+//! had no stream for a while.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ const GRACE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Watchdog {
     transport: Router,
-    /// How many streams each has open.
+    /// How many event streams each connection has open.
     connections: Arc<Mutex<HashMap<HeaderValue, watch::Sender<usize>>>>,
 }
 
