@@ -69,7 +69,8 @@ impl Monitor {
         }
     }
 
-    /// The page shows no output of the process that resumes, so it is told beforehand what would go wrong.
+    /// Checks the resume before starting it, because the page cannot show the errors of the process
+    /// that resumes.
     async fn resume(&self, request: ResumeRequest) -> Result<(), String> {
         self.service.check_prospects(&request).await.map_err(coded)?;
         self.resumer.resume(request).await

@@ -18,7 +18,7 @@ use crate::requests::Request;
 use crate::{Monitor, PAGE};
 
 pub struct Listener {
-    /// With the token.
+    /// The page's address, including the token.
     pub url: String,
     socket: TcpListener,
     router: Router,
@@ -66,7 +66,8 @@ async fn admit(State(gate): State<Arc<Gate>>, request: extract::Request, next: N
     response
 }
 
-/// Only its own script may run, and that may talk only to us.
+/// Serves the page with a policy that lets only its own script run, and connect only to this
+/// listener.
 async fn page() -> impl IntoResponse {
     let nonce = access::new_token();
     let policy = format!(

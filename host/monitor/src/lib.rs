@@ -27,7 +27,7 @@ const TRANSCRIPT_PAGE_BYTES: usize = 512 << 10;
 
 pub struct Monitor {
     pub service: Arc<Service>,
-    /// The project of a list that names none. With none, all are listed.
+    /// The project to list when a request names none. With `None`, all projects are listed.
     pub project: Option<PathBuf>,
     pub channel: AnswerChannel,
     pub resumer: Box<dyn Resumer>,
@@ -36,7 +36,7 @@ pub struct Monitor {
 /// Decides which process owns a run that the page resumes.
 #[async_trait]
 pub trait Resumer: Send + Sync {
-    /// The run's permission requests must wait for an answer.
+    /// Resumes the run, in such a way that its permission requests wait for a person's answer.
     async fn resume(&self, request: ResumeRequest) -> Result<(), String>;
 }
 

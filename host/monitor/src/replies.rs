@@ -19,7 +19,7 @@ pub enum Reply {
     Changes(Changes),
     Branches(Branches),
     Log(LogPage),
-    /// To an action that was carried out.
+    /// The reply to an action that was carried out.
     Done {
         /// What will happen, if that is not at once.
         #[serde(skip_serializing_if = "Option::is_none")]

@@ -27,7 +27,7 @@ pub enum Request {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Runs {
-    /// List the runs of its project, and always this one.
+    /// List the runs of this run's project, and always include this run.
     #[schemars(with = "Option<String>")]
     pub(crate) anchor_run_id: Option<RunId>,
     /// With no anchor, the project to list.

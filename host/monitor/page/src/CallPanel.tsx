@@ -18,7 +18,7 @@ import { StepIn } from "./StepIn.tsx";
 import type { Call, CallDetail, Changes, Entry } from "./wire.ts";
 
 const ASKED = { agent: "Prompt", checkpoint: "Question", tool: "Input" };
-/** How near to the end counts as being there. */
+/** A scroll position within this many pixels of the end counts as being at the end. */
 const END_PX = 24;
 
 export function CallPanel({ call, ...view }: View & { call: Call }) {
@@ -105,7 +105,10 @@ function CallHeading({ board, stateOf, go, call }: View & { call: Call }) {
   );
 }
 
-/** Scrolls. It keeps the end of a live call in sight, until the person scrolls away from it. */
+/**
+ * A scrolling box that keeps the end of a live call in sight, until the person scrolls away from
+ * it.
+ */
 function Follower({ isLive, children }: { isLive: boolean; children: ComponentChildren }) {
   const scroller = useRef<HTMLDivElement>(null);
   const last = useRef({ top: 0, height: 0 });
@@ -113,7 +116,8 @@ function Follower({ isLive, children }: { isLive: boolean; children: ComponentCh
   useLayoutEffect(() => {
     if (!isFollowing) return;
     const box = scroller.current!;
-    // As the oldest step gives way, the browser would scroll back, which looks like a person's doing.
+    // When the oldest step is removed, scroll anchoring would scroll up, which `onScroll` would
+    // take for the person's doing.
     box.style.overflowAnchor = "none";
     const observer = new ResizeObserver(() => {
       box.scrollTo(0, box.scrollHeight);
@@ -134,7 +138,7 @@ function Follower({ isLive, children }: { isLive: boolean; children: ComponentCh
   }
 
   return (
-    // What a person unfolds must stay where it is.
+    // A click that unfolds something stops the following, so that the unfolded part stays in sight.
     <div ref={scroller} class="story" tabIndex={0} onScroll={onScroll} onClickCapture={(event) => (event.target as Element).closest("summary, .more") && setFollowing(false)}>
       <div>{children}</div>
       {isLive && !isFollowing && (

@@ -17,7 +17,7 @@ const MARKS: Partial<Record<Row["kind"], string>> = { added: "+", removed: "−"
 
 interface Props {
   files: FileDiff[];
-  /** Paths within it are shown without it. */
+  /** Paths inside this folder are shown relative to it. */
   folder?: string;
   startsOpen?: boolean;
 }

@@ -9,7 +9,7 @@ import type { Call, Timestamp } from "./wire.ts";
 
 /** A phase with more calls shows each as a square, and names only those that need attention. */
 const MOST_NAMED = 12;
-/** Of each kind that needs attention, so that no kind crowds out another. */
+/** The most calls named for each kind that needs attention, so that no kind crowds out another. */
 const MOST_NAMED_OF_A_KIND = 6;
 const MOST_SQUARES = 2000;
 const MOST_PHASES = 200;

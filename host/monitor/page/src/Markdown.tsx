@@ -7,7 +7,7 @@ import { memo } from "preact/compat";
 import { useLink } from "./link.ts";
 
 const parser = markdownIt({ html: false });
-// Any other link stays as it was written.
+// Only web addresses become links. Any other link stays as plain text.
 parser.validateLink = (url) => /^https?:\/\//i.test(url);
 
 /** The parser bounds how deeply blocks nest, but not emphasis, which could overflow the stack when drawn. */
@@ -40,7 +40,7 @@ function container(token: Token, children: ComponentChild[]): ComponentChild {
   switch (token.type) {
     case "link_open":
       return <WebLink url={String(token.attrGet("href"))}>{children}</WebLink>;
-    // It must not pass for one of the page's own headings.
+    // An agent's heading must not look like one of the page's own.
     case "heading_open":
       return <h4>{children}</h4>;
     case "ordered_list_open":
@@ -70,7 +70,8 @@ function leaf(token: Token): ComponentChild {
       return <br />;
     case "hr":
       return <hr />;
-    // Loading it would tell its server whatever the agent had put in the address.
+    // Images are not loaded, since that would send their server whatever the agent had put in the
+    // address.
     case "image":
       return `[image: ${token.content}] (${token.attrGet("src")})`;
     default:

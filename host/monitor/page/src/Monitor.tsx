@@ -50,7 +50,7 @@ function Columns({ subject, announce }: { subject?: Subject; announce(reply?: Re
   const isFiltered = Boolean(place.query || place.project || place.page);
 
   // A tool call in the foreground names its run only when it returns, so until then a host's panel
-  // follows the newest. In a browser, the first that is shown goes into the address.
+  // follows the newest run. In a browser, the first run that is shown is written into the address.
   const [followed, setFollowed] = useState<string>();
   const newest = cards.toSorted((a, b) => Date.parse(b.startedAt) - Date.parse(a.startedAt))[0];
   const candidate = isInHost ? (isFiltered ? undefined : newest?.runId) : cards[0]?.runId;

@@ -83,7 +83,10 @@ function Incomplete({ failures, ...view }: View & { failures: Failures }) {
   );
 }
 
-/** A script often fails on the `null` that one of these gave it. */
+/**
+ * Links to the latest failed calls, since a script often fails on the `null` that a failed call
+ * gave it.
+ */
 function FailedCalls({ board, stateOf, open }: View) {
   const failed = board.calls.filter((call) => stateOf(call) === "failed").slice(-MOST_NAMED);
   return failed.map((call) => (

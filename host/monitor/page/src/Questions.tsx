@@ -104,7 +104,10 @@ function PermissionForm({ open, permission }: View & { permission: PermissionReq
   );
 }
 
-/** All that would be allowed. A request never changes, though each poll brings it anew. */
+/**
+ * Shows all that the request would allow. Each poll brings a new copy, but a request never changes,
+ * so it is drawn once.
+ */
 const Requested = memo(
   ({ permission: { title, tool, request, requestRedacted, requestTruncated } }: { permission: PermissionRequest }) => {
     const hasDiff = tool.files.some((file) => file.patch);

@@ -11,7 +11,8 @@ import type { EventPage, LogPage, RunResult } from "./wire.ts";
 const EVENTS_IN_A_PAGE = 100;
 
 export function Log({ board: { logLines, warnings, runId } }: View) {
-  // Where each page ends that the person has gone back to. With none, it follows the newest.
+  // The ends of the older pages that the person has gone back through. While it is empty, the log
+  // follows its newest lines.
   const [ends, setEnds] = useState<number[]>([]);
   const before = ends.at(-1);
   const page = useFetched<LogPage>("workflow-view", { of: "log", runId, before }, { version: before ?? logLines });
@@ -65,7 +66,7 @@ export function Result({ board: { runId, status, hasResult } }: View) {
 }
 
 export function Events({ board: { runId, lastEvent } }: View) {
-  // With no end, it follows the newest.
+  // While `end` is unset, the list follows the newest events.
   const [end, setEnd] = useState<number>();
   const after = Math.max((end ?? lastEvent) - EVENTS_IN_A_PAGE, 0);
   const page = useFetched<EventPage>("workflow-events", { runId, after, limit: EVENTS_IN_A_PAGE }, { version: end ?? lastEvent });

@@ -76,7 +76,7 @@ export function Runs({ list, shown, place, go, hasProjects }: Props) {
   );
 }
 
-/** Its folder's name, unless another project has that too. */
+/** A project's folder name, or its whole path if another project has the same folder name. */
 function projectName(path: string, projects: string[]): string {
   return projects.some((other) => other !== path && folderName(other) === folderName(path)) ? path : folderName(path);
 }

@@ -9,7 +9,7 @@ export function Command({ text }: { text: string }) {
   return <pre class="command whole">{revealed(text)}</pre>;
 }
 
-/** Its fields one by one, so that a text has real line ends and no escapes. */
+/** Shows a tool's input field by field, so that a text has real line ends and no escapes. */
 export function ToolInput({ json }: { json: string }) {
   const fields = fieldsOf(json);
   if (!fields) return <Clipped text={revealed(json)} />;
@@ -31,7 +31,7 @@ function fieldsOf(json: string): [string, unknown][] | undefined {
   try {
     return json.startsWith("{") ? Object.entries(JSON.parse(json)) : undefined;
   } catch {
-    // A long input lacks its middle.
+    // A long input has its middle cut out, and so does not parse.
     return undefined;
   }
 }

@@ -26,13 +26,16 @@ export const TargetContext = createContext<Target | null>(null);
 export interface Actions {
   /** Resolves to whether the server carried it out. */
   act(action: Action): Promise<boolean>;
-  /** One is under way, or the server cannot be reached. */
+  /** An action is under way, or the server cannot be reached. */
   isBlocked: boolean;
   /** Put this beside the buttons. */
   feedback: ComponentChildren;
 }
 
-/** With `outlives`, a reply stays in sight when its component goes, as a question does that someone else has answered. */
+/**
+ * With `outlives`, a reply stays in sight after its component is removed, as happens to a question
+ * that someone else has answered.
+ */
 export function useActions({ outlives = false } = {}): Actions {
   const link = useLink();
   const { runId, refresh, announce } = useContext(TargetContext)!;
@@ -79,7 +82,10 @@ export function useActions({ outlives = false } = {}): Actions {
   return { act, isBlocked: isActing || isLost, feedback: reply && <Feedback reply={reply} onDismiss={() => show(undefined)} /> };
 }
 
-/** An action often removes its own button, and the keyboard's place with it. */
+/**
+ * Moves the keyboard focus to the panel or the heading if an action has removed the button that had
+ * it.
+ */
 function rescueFocus(own: { actor?: Element | null }) {
   if (own.actor?.isConnected !== false) return;
   own.actor = null;

@@ -6,7 +6,7 @@ import { useMemo, useState } from "preact/hooks";
 import { type Link, Outage, type Tool } from "./link.ts";
 
 export interface Trouble {
-  /** Requests fail. Otherwise they only go unanswered, and may yet arrive. */
+  /** True if requests fail. If false, they are only unanswered so far, and may yet succeed. */
   isLost: boolean;
   advice: string;
 }
@@ -28,7 +28,7 @@ export function useConnection(inner: Link): [Link, Trouble | undefined] {
         if (left > 0) timer = window.setTimeout(awaitSilence, left);
         else setTrouble({ isLost: false, advice });
       };
-      // An action may have to wait for an agent.
+      // An action may have to wait for an agent, so its slowness says nothing about the connection.
       if (tool !== "workflow-control") awaitSilence();
       let outage: Outage | undefined;
       try {

@@ -1,4 +1,4 @@
-// Text that a person has typed and not yet sent. It outlasts a look elsewhere, and a reload.
+// Text that a person has typed and not yet sent. It survives a move to another view, and a reload.
 
 import { useState } from "preact/hooks";
 

@@ -6,7 +6,10 @@ import { type Link, useLink } from "./link.ts";
 import { type Polled, usePoll } from "./poll.ts";
 import type { Call, CallState, Entry, TranscriptPage } from "./wire.ts";
 
-/** The server drops the middle of a long transcript. After this much news, the page reads it afresh and so drops that too. */
+/**
+ * The server drops the middle of a long transcript. After this many new characters, the page reads
+ * the transcript afresh, so that it drops the middle too.
+ */
 const MOST_NEW_CHARACTERS = 16 << 20;
 
 export interface Transcript extends Pick<TranscriptPage, "entries" | "revision" | "state" | "isAbridged"> {

@@ -16,7 +16,10 @@ export const folderName = (path: string) => path.slice(path.lastIndexOf("/") + 1
 export const withoutCode = (error: Error) => error.message.replace(/^\[[A-Z_]+\] /, "");
 export const modelOf = ({ backendId, model }: ModelUsage) => [backendId, model].filter(Boolean).join("/");
 
-/** The server's messages start in lower case. A first word that may be a name, such as `agentprism/fix`, is left so. */
+/**
+ * Capitalises a message from the server, unless its first word may be a name, such as
+ * `agentprism/fix`.
+ */
 export const sentence = (text: string) => text.replace(/^[a-z](?=[a-z]*[ ,])/, (letter) => letter.toUpperCase());
 
 /** Spells out the characters that could hide or reorder a part of a command or of code. */
@@ -49,7 +52,7 @@ export function duration(ms: number): string {
   return counted(Math.floor(seconds / 86_400), "day");
 }
 
-/** Nothing if it has not run. */
+/** How long the call has run, or an empty string if it has not started. */
 export function timeTaken(call: Call, now: Timestamp): string {
   return call.startedAt ? duration(between(call.startedAt, call.endedAt ?? now)) : "";
 }
@@ -60,7 +63,7 @@ export function idleMs(call: Call, now: Timestamp): number {
   return call.state === "running" && call.kind === "agent" && since ? between(since, now) : 0;
 }
 
-/** The same, once it is long enough to point out. Until then it is 0. */
+/** As `idleMs`, but 0 until the silence is long enough to point out. */
 export function stuckMs(call: Call, now: Timestamp): number {
   const idle = idleMs(call, now);
   return idle >= NOTABLE_IDLE_MS && !call.isAttached ? idle : 0;

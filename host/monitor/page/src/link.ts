@@ -59,7 +59,7 @@ export function overHttp(): Link {
       const response = await fetch(`/api/${tool}`, { method: "POST", headers, body: JSON.stringify(input), signal }).catch(lost);
       if (response.ok) return response.json().catch(lost);
       if (response.status === 401) throw new Outage(ADVICE.restarted);
-      // The server never gives these itself, but a proxy in front of it may.
+      // The server itself never answers 5xx, but a proxy in front of it may.
       if (response.status >= 500) lost();
       throw new Refusal(await response.text().catch(lost));
     },

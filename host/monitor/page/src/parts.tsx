@@ -44,7 +44,10 @@ export function Empty({ title, children }: { title: string; children?: Component
   );
 }
 
-/** An outage is not told here, since the page's foot tells it and the request is tried again. */
+/**
+ * Shows a fetched value, or its refusal. An outage is not shown here, since the page's footer
+ * reports it and the request is tried again.
+ */
 export function Loaded<T>({ from: { value, error }, children }: { from: Fetched<T>; children: (value: T) => ComponentChildren }) {
   const isRefused = error instanceof Refusal;
   return (
@@ -58,12 +61,12 @@ export function Loaded<T>({ from: { value, error }, children }: { from: Fetched<
 interface FoldProps {
   class?: string;
   summary: ComponentChildren;
-  /** It holds until the person opens or closes it. */
+  /** Applies until the person opens or closes the fold. */
   startsOpen?: boolean;
   children: ComponentChildren;
 }
 
-/** What it holds is drawn only while it is open. */
+/** A fold draws its children only while it is open. */
 export function Fold({ class: style, summary, startsOpen = false, children }: FoldProps) {
   const [choice, setChoice] = useState<boolean>();
   const isOpen = choice ?? startsOpen;
@@ -77,7 +80,7 @@ export function Fold({ class: style, summary, startsOpen = false, children }: Fo
 
 const CLIP = { lines: 12, characters: 1500 };
 
-/** Text as it is. Of a long one it shows one end, and a button for the whole. */
+/** Plain text. A long text shows only one end, with a button for the whole. */
 export function Clipped({ text, keeps = "start" }: { text: string; keeps?: "start" | "end" }) {
   const [isWhole, setWhole] = useState(false);
   const whole = text.trimEnd();
@@ -130,8 +133,8 @@ interface ActionProps {
 }
 
 /**
- * It keeps the focus while it is disabled. A held Enter is one press, and so is a double click,
- * whose second half was meant for whatever stood there before.
+ * A button that keeps the focus while it is disabled. A held Enter counts as one press. So does a
+ * double click, whose second click was meant for whatever was in that place before.
  */
 export function ActionButton({ disabled, onPress, ...rest }: ActionProps) {
   const ignoreRepeat = (event: KeyboardEvent) => event.key === "Enter" && event.repeat && event.preventDefault();
@@ -140,7 +143,10 @@ export function ActionButton({ disabled, onPress, ...rest }: ActionProps) {
 
 interface DangerProps {
   label: string;
-  /** What the second press says. A host's sandbox allows no dialog. */
+  /**
+   * The label for the confirming second press, which replaces a dialog because a host's sandbox
+   * allows none.
+   */
   confirm: string;
   disabled: boolean;
   onConfirm(): void;

@@ -33,7 +33,10 @@ function rowsOfHunk(hunk: string): Row[] {
   return [{ kind: "hunk", text: header }, ...rows];
 }
 
-/** A hunk that was cut short, or that had a secret of several lines hidden, does not parse. It is shown with no line numbers. */
+/**
+ * Returns a hunk's first line numbers. A hunk that was cut short, or that had a secret of several
+ * lines hidden, does not parse, and is shown with no line numbers.
+ */
 function startOf(hunk: string): { oldStart: number; newStart: number } | undefined {
   try {
     return parsePatch(hunk)[0]?.hunks[0];
@@ -42,7 +45,10 @@ function startOf(hunk: string): { oldStart: number; newStart: number } | undefin
   }
 }
 
-/** Where some lines give way to as many others, each is taken to replace the one in its place. */
+/**
+ * Where a run of removed lines is followed by as many added lines, pairs them up in order as
+ * counterparts.
+ */
 function pairUp(rows: Row[]) {
   const endOfRun = (from: number, kind: Row["kind"]) => {
     while (rows[from]?.kind === kind) from++;
@@ -59,7 +65,7 @@ function pairUp(rows: Row[]) {
   }
 }
 
-/** A row's text in pieces, of which those are marked that its counterpart lacks. */
+/** A row's text in pieces. The pieces that its counterpart lacks are marked as `added`. */
 export function piecesOf({ text, counterpart }: Row): { value: string; added?: boolean }[] {
   const isComparable = counterpart !== undefined && Math.max(text.length, counterpart.length) <= LONGEST_COMPARED_LINE;
   const changes = isComparable ? diffWordsWithSpace(counterpart, text, { maxEditLength: MOST_WORD_EDITS }) : undefined;

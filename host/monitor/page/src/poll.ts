@@ -8,7 +8,7 @@ import type { Board, RunList } from "./wire.ts";
 const SLOW_MS = 10_000;
 
 export interface Fetched<T> {
-  /** The latest that arrived. It outlasts an error. */
+  /** The latest value that arrived. It is kept after an error. */
   value?: T;
   error?: Error;
 }
@@ -22,13 +22,16 @@ type Rate = "busy" | "quiet" | "slow" | "once";
 
 interface Schedule<T> {
   rate?: Rate | ((value: T) => Rate);
-  /** It reads again at once when this changes. */
+  /** A change of this value causes a read at once. */
   version?: string | number;
   /** Go on, slowly, while the page is hidden. */
   whileHidden?: boolean;
 }
 
-/** One request at a time. One that fails is tried again, whatever the rate. `read` is given its own last value. */
+/**
+ * Polls with one request at a time. A failed request is tried again, whatever the rate. `read` is
+ * given its own last value.
+ */
 export function usePoll<T>(read: (last?: T) => Promise<T>, { rate = "once", version, whileHidden = false }: Schedule<T>): Polled<T> {
   const { busyMs, quietMs } = useLink().pace;
   const [state, setState] = useState<Fetched<T>>({});
@@ -96,7 +99,9 @@ export function useFetched<T>(tool: "workflow-runs" | "workflow-view" | "workflo
   return usePoll(read, schedule);
 }
 
-/** It goes on in a hidden tab, whose title counts what waits. */
+/**
+ * Keeps polling in a hidden tab, because the tab's title counts the runs that wait for a person.
+ */
 export function useRuns(input: object): Polled<RunList> {
   const rate = ({ runs }: RunList) => (runs.length === 0 || runs.some((run) => run.status === "running") ? "busy" : "quiet");
   return useFetched("workflow-runs", input, { rate, whileHidden: true });

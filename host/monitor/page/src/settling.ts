@@ -6,8 +6,8 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 const SETTLING_MS = 1000;
 
 /**
- * Whether the element has stayed where it is for a while. A person's own scrolling is no move, but
- * the scrolling that the browser does when the content gets shorter is one.
+ * Whether the element has stayed in place for a while. A person's own scrolling does not count as a
+ * move, but the scrolling that the browser does when the content gets shorter does.
  */
 export function useIsSettled<T extends HTMLElement>(): [RefObject<T | null>, boolean] {
   const element = useRef<T>(null);
