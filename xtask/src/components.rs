@@ -40,7 +40,8 @@ pub fn run(check: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// One that exists stays as it is, since it stands for the plugins that users have already built.
+/// Builds the test guests that have no fixture yet. An existing fixture is never rebuilt, since it
+/// stands for the plugins that users have already built.
 pub fn fixtures() -> anyhow::Result<()> {
     let root = root()?;
     let path = |guest: &str| root.join(FIXTURES).join(format!("{guest}.wasm"));

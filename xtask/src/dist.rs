@@ -17,7 +17,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("fish", "fish/vendor_completions.d/agentprism.fish"),
 ];
 
-/// The binary that users get.
+/// Builds the binary that users get, and returns its path.
 pub fn build() -> anyhow::Result<PathBuf> {
     workspace::run(cargo()?.args([
         "build",
@@ -30,7 +30,7 @@ pub fn build() -> anyhow::Result<PathBuf> {
     Ok(metadata.target_directory.join("release/agentprism").into())
 }
 
-/// It is laid out as a prefix, such as `~/.local`.
+/// Makes the archive, laid out as an installation prefix such as `~/.local`.
 pub fn run() -> anyhow::Result<()> {
     let root = root()?;
     let built = build()?;

@@ -52,11 +52,12 @@ enum Task {
     },
     /// Kill, freeze and cut off the parts of a cluster while it works. It needs `temporal` on PATH
     ClusterTest {
-        /// Each has every kind of fault once
+        /// How many rounds to run. Each round has every kind of fault once
         #[arg(long, default_value_t = 20)]
         rounds: u32,
     },
-    /// Keep a release build's daemon busy with mixed work, and fail unless what it holds levels off
+    /// Keep a release build's daemon busy with mixed work, and fail unless its use of resources
+    /// levels off
     Soak {
         #[arg(long, default_value_t = 20)]
         minutes: u32,

@@ -14,7 +14,7 @@ const PREAMBLE: &str =
     "agentprism includes the software below, and the Rust standard library (MIT OR Apache-2.0).
 The source of each crate is published under its name and version. A licence that has no file here is
 the standard text of its SPDX name.\n";
-/// For what no crate has the licence of.
+/// The committed notices, for the parts whose licences are in no crate's files.
 const COMMITTED: [&str; 2] = ["host/sandbox/components/NOTICES", "host/monitor/monitor.notices"];
 const FILE_STARTS: [&str; 5] = ["copying", "copyright", "licence", "license", "notice"];
 
@@ -57,7 +57,7 @@ pub fn gather(metadata: &Metadata) -> anyhow::Result<String> {
     Ok(notices)
 }
 
-/// Each as "name vVERSION".
+/// The crates that the selected packages link, each as "name vVERSION".
 fn linked(selection: impl IntoIterator<Item = String>) -> anyhow::Result<BTreeSet<String>> {
     let tree = output(
         cargo()?

@@ -6,14 +6,15 @@ use std::process::{Command, Stdio};
 
 use anyhow::Context;
 
-/// Cargo sets the variable afresh on each run, so checkouts can share one target folder.
+/// The repository's root. It is read at run time and not compiled in, so that checkouts can share
+/// one target folder.
 pub fn root() -> anyhow::Result<PathBuf> {
     let xtask = std::env::var_os("CARGO_MANIFEST_DIR").context("run this through cargo")?;
     Ok(Path::new(&xtask).parent().context("xtask is not in a workspace")?.to_owned())
 }
 
-/// It lacks the variables by which cargo describes xtask's own package. Some build scripts watch those, so
-/// their crates would be built again at each change between `cargo` and `cargo xtask`.
+/// A command without the variables by which cargo describes xtask's own package. Some build scripts
+/// watch those, so their crates would be rebuilt at each switch between `cargo` and `cargo xtask`.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
@@ -34,7 +35,7 @@ pub fn run(command: &mut Command) -> anyhow::Result<()> {
     output(command.stdout(Stdio::inherit())).map(drop)
 }
 
-/// What it prints on stdout.
+/// Runs a command, and returns what it prints on stdout.
 pub fn output(command: &mut Command) -> anyhow::Result<String> {
     let program = command.get_program().display().to_string();
     let output = command
