@@ -42,8 +42,17 @@ impl Preview {
 
     /// Redacts before it cuts, since half a credential matches no pattern.
     pub fn within(text: &str, most_bytes: usize) -> Self {
-        let start = &text[..text.floor_char_boundary(4 * most_bytes)];
-        let hidden = redact(start);
+        // The end of the part that is redacted must lie well past what is shown, even where
+        // hiding secrets has made that part much shorter.
+        let mut length = 4 * most_bytes;
+        let (start, hidden) = loop {
+            let start = &text[..text.floor_char_boundary(length)];
+            let hidden = redact(start);
+            if start.len() == text.len() || hidden.len() >= 3 * most_bytes {
+                break (start, hidden);
+            }
+            length *= 2;
+        };
         Self {
             redacted: hidden != start,
             truncated: start.len() < text.len() || hidden.len() > most_bytes,

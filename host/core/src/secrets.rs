@@ -36,7 +36,11 @@ pub fn learn_variables<N: AsRef<str>, V: AsRef<str>>(variables: impl IntoIterato
             learn(value);
         }
         let url = value.contains('@').then(|| url::Url::parse(value).ok()).flatten();
-        url.iter().filter_map(url::Url::password).filter(|word| !is_word(word)).for_each(learn);
+        if let Some(password) = url.as_ref().and_then(url::Url::password).filter(|it| !is_word(it))
+        {
+            learn(password);
+            learn(&percent_encoding::percent_decode_str(password).decode_utf8_lossy());
+        }
     }
 }
 

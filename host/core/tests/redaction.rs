@@ -122,3 +122,23 @@ fn a_name_in_the_text_is_no_sign_of_a_secret() {
     let value = json!({"secretsFound": 3, "credentials": [{"name": "PASSWORD", "value": "unset"}]});
     assert_eq!(Preview::of_value(&value).text, value.to_string());
 }
+
+#[test]
+fn a_preview_shows_no_part_of_a_secret_that_lies_across_its_cut() {
+    let token = format!("sk-proj-{}", random(&mut Rng::with_seed(1), MIXED, 120));
+    for padding in 0..=token.len() {
+        let text = " ".repeat(padding % 20) + &format!("{token} ").repeat(40);
+        let shown = Preview::within(&text, 100 + padding).text;
+        assert!(!shown.contains("sk-"), "{shown}");
+    }
+}
+
+#[test]
+fn a_password_in_a_url_is_hidden_in_its_decoded_form_too() {
+    // This file is among the texts above, so the password must not stand in it whole.
+    let url = format!("postgres://me:{}h0rse+9@db/shop", "c0rrect%40");
+    secrets::learn_variables([("DATABASE_URL", url)]);
+    let shown =
+        ["c0rrect%40", "c0rrect@"].map(|start| redact(&format!("{start}h0rse+9")).to_string());
+    assert_eq!(shown, [REDACTED, REDACTED]);
+}
