@@ -252,3 +252,14 @@ fn a_file_that_is_moved_to_where_git_ignores_it_arrives_there() {
         .completed();
     assert_eq!(cluster.sh("cat old/*; ls notes junk 2> /dev/null || true"), "my notes");
 }
+
+#[test]
+#[ignore = "needs Temporal"]
+fn a_file_that_is_moved_there_and_edited_arrives_too_and_a_stranger_of_its_name_does_not() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("alpha");
+    cluster.sh("echo old/ >> .gitignore; seq 4 > notes");
+    let line = "mkdir -p old/a; mv notes old; echo 5 >> old/notes; echo other > old/a/notes";
+    cluster.remote(&format!("await agent('@sh {line}')")).completed();
+    assert_eq!(cluster.sh("find old -type f | xargs cat | xargs"), "1 2 3 4 5");
+}

@@ -1,4 +1,5 @@
-//! For a folder that is lent to one turn after another, each of which brings a commit and takes its edits away.
+//! A worker's folder, which is lent to one turn after another. Each turn brings a commit to start
+//! from, and takes its edits away as another.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -10,6 +11,8 @@ use super::notes::{Note, changed_at};
 use super::{Checkout, Survey};
 use crate::program::{fields, joined, line, path};
 use crate::{Result, some_of};
+
+const MOST_COMPARED_BYTES: u64 = 16 << 20;
 
 /// What a turn has left in the folder.
 pub struct Gathered {
@@ -139,34 +142,46 @@ impl Checkout<'_> {
             && !path.ancestors().any(|it| self.tree.path.join(it).is_symlink())
     }
 
-    /// The ignored files that the turn has made, and that have the contents of one of these files of its base.
+    /// For each of these deleted files, the new ignored file that it most likely became: one with the
+    /// same contents, or else one with the same name and at least half of its lines.
     fn moved_out_of_sight(&mut self, gone: BTreeSet<PathBuf>) -> Result<Vec<PathBuf>> {
         let inside = self.inside()?.runner;
-        let (mut ids, mut sizes) = (BTreeSet::new(), BTreeSet::new());
+        // The list of stashes is noted just before a turn begins, so its file dates the turn.
+        let began = changed_at(&Note::Stashes.file(self.tree));
+        let mut new =
+            inside.paths(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard"])?;
+        new.retain(|file| changed_at(&self.tree.path.join(file)) >= began && self.has_file(file));
+        let size_of = |file: &Path| self.tree.path.join(file).metadata().map_or(0, |it| it.len());
+        let new: Vec<_> = new.into_iter().map(|file| (size_of(&file), file)).collect();
+
+        let mut moved = Vec::new();
         for entry in fields(&inside.run(&["ls-tree", "-r", "-z", "--long", &self.tree.base])?) {
             let Some(tab) = entry.iter().position(|byte| *byte == b'\t') else { continue };
-            if let [_, _, id, size] = Vec::from_iter(line(&entry[..tab]).split_whitespace())[..]
-                && let Ok(size @ 1..) = size.parse::<u64>()
-                && gone.contains(&path(&entry[tab + 1..]))
-            {
-                ids.insert(id.to_owned());
-                sizes.insert(size);
+            let (facts, old) = (line(&entry[..tab]), path(&entry[tab + 1..]));
+            let [_, _, id, size] = Vec::from_iter(facts.split_whitespace())[..] else { continue };
+            let (true, Ok(size @ 1..)) = (gone.contains(&old), size.parse::<u64>()) else {
+                continue;
+            };
+            let (mut best, mut contents) = (None, None);
+            for (new_size, file) in &new {
+                let hash = [OsString::from("hash-object"), "--".into(), file.into()];
+                if *new_size == size && line(&inside.run(&hash)?) == id {
+                    best = Some((1.0, file));
+                    break;
+                }
+                if file.file_name() == old.file_name() && size.max(*new_size) <= MOST_COMPARED_BYTES
+                {
+                    let before = match &contents {
+                        Some(read) => read,
+                        None => contents.insert(inside.run(&["cat-file", "blob", id])?),
+                    };
+                    let share = shared_lines(before, &std::fs::read(self.tree.path.join(file))?);
+                    if share >= 0.5 && best.is_none_or(|(most, _)| share > most) {
+                        best = Some((share, file));
+                    }
+                }
             }
-        }
-        // That note is written just before a turn begins.
-        let began = changed_at(&Note::Stashes.file(self.tree));
-        let mut moved = Vec::new();
-        for file in
-            inside.paths(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard"])?
-        {
-            let whole = self.tree.path.join(&file);
-            let may_be = whole.metadata().is_ok_and(|found| sizes.contains(&found.len()))
-                && changed_at(&whole) >= began
-                && self.has_file(&file);
-            let hash = [OsString::from("hash-object"), "--".into(), file.clone().into()];
-            if may_be && ids.contains(&line(&inside.run(&hash)?)) {
-                moved.push(file);
-            }
+            moved.extend(best.map(|(_, file)| file.clone()));
         }
         Ok(moved)
     }
@@ -190,4 +205,12 @@ impl Checkout<'_> {
         let filtered = self.inside()?.runner.paths(&args)?;
         Ok((!filtered.is_empty()).then_some("files in Git LFS or git-crypt"))
     }
+}
+
+/// The share of the first text's distinct lines that the second has too.
+fn shared_lines(before: &[u8], after: &[u8]) -> f64 {
+    let [before, after] = [before, after].map(|text| {
+        BTreeSet::from_iter(text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()))
+    });
+    before.intersection(&after).count() as f64 / before.len().max(1) as f64
 }

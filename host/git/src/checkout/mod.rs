@@ -302,10 +302,16 @@ fn lock_beside(folder: &Path) -> io::Result<File> {
         // The worktrees may lie inside a repository, such as a home folder that is tracked in Git.
         fs::write(parent.join(".gitignore"), "*\n")?;
     }
-    let mut options = File::options();
-    let lock = options.read(true).write(true).create(true).open(beside(folder, "lock"))?;
-    lock.lock()?;
-    Ok(lock)
+    // The holder deletes the file when it removes the worktree. A process that was waiting then
+    // holds a file that nobody else can open, so it starts again.
+    loop {
+        let mut options = File::options();
+        let lock = options.read(true).write(true).create(true).open(beside(folder, "lock"))?;
+        lock.lock()?;
+        if lock.metadata()?.nlink() > 0 {
+            return Ok(lock);
+        }
+    }
 }
 
 /// Takes the repository's lock for adding or removing a worktree, which holds across processes. Git
