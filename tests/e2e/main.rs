@@ -93,6 +93,6 @@ mod typescript;
 mod unattended;
 mod validate;
 mod waiting;
-mod workflows;
 mod web_built_ins;
+mod workflows;
 mod worktrees;

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use serde_json::json;
 
-use crate::support::{World, assert_has, repository_file};
+use crate::support::{META, World, assert_has, repository_file};
 
 /// Each holds one run of [`BODY`], paused at its checkpoint in its second attempt.
 pub const FIXTURES: [&str; 2] =
@@ -19,10 +19,21 @@ const BODY: &str = "phase('Gather'); log('gathering');
 fn write_fixture() {
     let (world, project) = (World::new(), tempfile::tempdir().unwrap());
     std::fs::write(project.path().join("notes.txt"), "kept").unwrap();
-    let body = format!("parallel([() => {{ throw new Error('lost') }}]); {BODY}");
+    std::fs::write(project.path().join("lib.ts"), "export const word: string = 'lost'").unwrap();
+    let child = "import { word } from './lib.ts';
+        export const meta = { name: 'a', description: 'b', args: { type: 'string', default: ' and found' } };
+        return word + args";
+    std::fs::write(project.path().join("child.js"), child).unwrap();
+    let body = format!(
+        "import {{ word }} from './lib.ts'; const said = await workflow('./child.js');
+        parallel([() => {{ throw new Error(`${{word}}, ${{said}}`) }}]); {BODY}"
+    );
     let flags =
         ["--args", "[7]", "--permissions", "allow", "--cwd", project.path().to_str().unwrap()];
-    world.run_with(&body, &flags).paused("checkpoint_required");
+    let script = project.path().join("test.js");
+    std::fs::write(&script, format!("{META}{body}")).unwrap();
+    let ran = world.cli(&[&["run", script.to_str().unwrap(), "--json"], &flags[..]].concat());
+    ran.paused("checkpoint_required");
     world.resume(&["--retry-failed"]).paused("checkpoint_required");
     world.sql(
         "UPDATE admissions SET pins = json_set(pins, '$.workflowFolders', json('[]')); VACUUM",
@@ -68,7 +79,7 @@ fn a_run_of_format_1_is_reused_though_it_has_no_record_of_its_files() {
 }
 
 #[test]
-fn a_run_of_format_2_keeps_its_files_its_settings_and_its_lapses() {
+fn a_run_of_format_2_keeps_its_files_its_imports_its_settings_and_its_lapses() {
     if std::env::var_os("AGENTPRISM_WRITE_FIXTURE").is_some() {
         write_fixture();
     }
@@ -82,6 +93,6 @@ fn a_run_of_format_2_keeps_its_files_its_settings_and_its_lapses() {
         outcome["result"],
         json!({"args": [7], "notes": ["one", null], "count": 2, "last": "xyes"})
     );
-    assert_has(&outcome["failures"]["lapses"][0]["message"], &["lost"]);
+    assert_has(&outcome["failures"]["lapses"][0]["message"], &["lost, lost and found"]);
     assert_eq!(world.prompts().len(), 1);
 }

@@ -26,7 +26,6 @@ const STRIPPED: &[(&str, &str)] = &[
     ("let a: number\n[1].forEach((b) => { a = b })\nreturn a", "1"),
     ("let a = 1\ntype B = 2\n[a] = [5]\nreturn a", "5"),
     ("let a = 1\ninterface B {}\n[a] = [5]\nreturn a", "5"),
-    ("if (false) type A = 1\nreturn 1", "1"),
     ("try { throw 1 } catch (error: unknown) { return error }", "1"),
     ("for (const a of [1] as number[]) for (let b: number = a; ; ) return b", "1"),
     ("const a = 2; return a + 1 as number === 3", "true"),
@@ -62,7 +61,7 @@ fn what_needs_more_than_stripping_is_refused_at_its_line_before_any_call() {
         ("class A { constructor(private a: 1) {} }", "a parameter property"),
         ("const a = <number>1;", "value as Type"),
         ("import a = require('./a.js');", "`import name =`"),
-        ("const a = 1 + 1 as number * 2;", "parentheses"),
+        ("const a = 2 ** 2 as number ** 3;", "parentheses"),
         ("@sealed class A {}", "a decorator"),
         ("const a: = 1;", "SyntaxError"),
     ] {

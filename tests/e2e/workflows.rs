@@ -146,7 +146,7 @@ fn write_plugin(world: &World, folder: &str, role: &str) {
 fn assert_scans(world: &World, args: &[&str], role: &str) {
     world.forget_prompts();
     let outcome = world.cli(&[&["run", "--json"], args].concat()).completed();
-    assert_eq!((&outcome["result"], &outcome["warnings"]), (&json!("scanned"), &Value::Null));
+    assert_eq!((&outcome["result"], &outcome["warnings"]), (&json!("scanned"), &json!([])));
     assert_has(&world.prompts()[0], &[role, "Mind the rules"]);
 }
 

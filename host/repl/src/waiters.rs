@@ -138,6 +138,7 @@ impl Waiters {
         };
         if let Err(Ok(Reply::Report(unsent))) = reply.send(Ok(Reply::Report(report))) {
             workspace.state.finished.extend(finished.zip(unsent.result));
+            workspace.state.needs_attention |= unsent.needs_attention;
             if !unsent.output.is_empty() {
                 workspace.state.lead(&unsent.output);
             }

@@ -130,8 +130,11 @@ impl Store {
         let key = Arc::new(AtomicI64::new(0));
         let given = key.clone();
         let insert = move |db: &Connection| {
-            changes::execute(db, sql, params![Json(&control), id.as_str()])
-                .map(|()| given.store(db.last_insert_rowid(), Ordering::SeqCst))
+            changes::execute(db, sql, params![Json(&control), id.as_str()])?;
+            // If the run has just been pruned, the last row that was inserted is another's.
+            given
+                .store(if db.changes() > 0 { db.last_insert_rowid() } else { 0 }, Ordering::SeqCst);
+            Ok(())
         };
         self.queue.sync(insert).await.map(|()| key.load(Ordering::SeqCst))
     }

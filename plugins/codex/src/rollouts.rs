@@ -93,8 +93,8 @@ impl Rollouts {
 
     fn is_ours(&mut self, id: &str, path: &str) -> bool {
         let header = records::read(path, 0, HEADER_BYTES);
-        // A file that has just been created is still empty, so check it again later.
-        if header.is_empty() {
+        // A new file's first line may not be whole yet, so check it again later.
+        if !header.contains(&b'\n') && header.len() < HEADER_BYTES as usize {
             return false;
         }
         self.seen.insert(id.to_owned());

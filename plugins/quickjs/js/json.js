@@ -8,6 +8,7 @@ const ADVICE = {
   BigInt: "Convert it with Number() or String()",
   Map: "Convert it with Object.fromEntries()",
   Set: "Convert it with [...set]",
+  URLSearchParams: "Convert it with String() or Object.fromEntries()",
   Promise: "Is an await missing?",
 };
 
@@ -24,7 +25,7 @@ function unsupportedKind(value) {
       return typeof value;
     case "object": {
       const tag = Object.prototype.toString.call(value).slice("[object ".length, -1);
-      const plain = ["Object", "Array", "Null", "Error", "String", "Number", "Boolean"];
+      const plain = ["Object", "Array", "Null", "Error", "DOMException", "String", "Number", "Boolean"];
       return plain.includes(tag) ? undefined : tag;
     }
     default:

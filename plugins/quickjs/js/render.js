@@ -62,6 +62,9 @@ function nested(value, parents) {
   if (typeof value === "function") return `ƒ ${value.name}()`;
   if (typeof value !== "object" || value === null) return Object.is(value, -0) ? "-0" : String(value);
   if (value instanceof Error) return headline(value).map(cut).join("");
+  // `instanceof` would load these classes.
+  const tag = Object.prototype.toString.call(value).slice("[object ".length, -1);
+  if (tag === "URL" || tag === "URLSearchParams") return `${tag} ${quote(String(value))}`;
   if (ArrayBuffer.isView(value)) return "TypedArray";
   return NAMED_KINDS.find((kind) => value instanceof kind)?.name ?? container(value, parents);
 }

@@ -1,14 +1,15 @@
 //! Works out what was called when QuickJS says only "not a function".
 //!
-//! The error's position is that of the last name that was read before the call, which may be in
-//! the call's arguments. So in `f(g(x))` both `g` and `f` are suspects, and in `f(g(x), y)` a
-//! position at `x` leaves only `g`.
+//! The error's position is that of the last variable or method that was read before the call, which
+//! may be in the call's arguments. So in `f(g(x))` both `g` and `f` are suspects, and in
+//! `f(g(x), y)` a position at `x` leaves only `g`.
 
 use std::collections::BTreeSet;
 
 use agentprism_plugin_api::script_runtime::modules::Language;
 use oxc_allocator::Allocator;
 use oxc_ast::AstKind;
+use oxc_ast::ast::Expression;
 use oxc_ast_visit::Visit;
 use oxc_span::{GetSpan, Span};
 
@@ -85,11 +86,15 @@ impl<'a> Visit<'a> for Search {
         match node {
             _ if node.is_function_like() && self.holds_offset(node.span()) => self.calls.clear(),
             _ if node.is_function_like() => self.depth_elsewhere += 1,
-            AstKind::CallExpression(it) => self.note_call(it.span, it.callee.span()),
+            AstKind::CallExpression(it) => {
+                if let Expression::StaticMemberExpression(method) = &it.callee {
+                    self.note_name(method.property.span);
+                }
+                self.note_call(it.span, it.callee.span());
+            }
             AstKind::NewExpression(it) => self.note_call(it.span, it.callee.span()),
             AstKind::TaggedTemplateExpression(it) => self.note_call(it.span, it.tag.span()),
             AstKind::IdentifierReference(it) => self.note_name(it.span),
-            AstKind::StaticMemberExpression(it) => self.note_name(it.property.span),
             AstKind::BindingIdentifier(it) => drop(self.declared.insert(it.name.to_string())),
             _ => {}
         }

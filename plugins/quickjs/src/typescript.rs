@@ -260,7 +260,8 @@ impl<'a> Visit<'a> for Stripper {
         self.terminate(it.span());
     }
 
-    /// `a + b as T * c` multiplies the sum, and would not without its cast.
+    /// `a ** b as T ** c` would group differently without its cast. The parser itself refuses the
+    /// like for other operators.
     fn visit_binary_expression(&mut self, it: &BinaryExpression<'a>) {
         let mut operand = &it.left;
         while let Some(inner) = match operand {
@@ -269,7 +270,9 @@ impl<'a> Visit<'a> for Stripper {
             _ => None,
         } {
             operand = inner;
-            if matches!(inner, Expression::BinaryExpression(_)) && !it.operator.is_equality() {
+            if matches!(inner, Expression::BinaryExpression(_))
+                && it.operator == BinaryOperator::Exponential
+            {
                 self.refuse(it.left.span(), "this cast", "Put it in parentheses");
             }
         }

@@ -112,6 +112,24 @@ fn a_worktree_of_format_1_is_resumed_reused_and_pruned_where_it_is() {
 }
 
 #[test]
+fn a_call_of_format_1_goes_on_in_its_worktree_though_its_label_would_now_give_another_name() {
+    let body = r"await agent('@turn 1 @write half\n@turn 1 @fail -32000\n@write rest', { isolation: 'worktree', label: 'port 修复' })";
+    let world = repository("");
+    let project = world.project().display().to_string();
+    let world = run_of_format_1(world, body, &project);
+    // 0.1.0 named the worktree after the label's ASCII words alone.
+    world.sh(r#"for old in .agentprism/worktrees/*; do git branch -m "agentprism/wf/${old##*/}" "agentprism/wf/$(basename "$old" -修复)"
+        mv "$old" "${old%-修复}"; mv ".git/worktrees/${old##*/}" ".git/worktrees/$(basename "$old" -修复)"
+        sed -i 's/-修复//' "${old%-修复}/.git" .git/worktrees/*/gitdir; done"#);
+    world.sql(
+        "UPDATE worktrees SET id = replace(id, '-修复', ''), record = replace(record, '-修复', '');
+         UPDATE calls SET worktree = replace(worktree, '-修复', ''), session = replace(session, '-修复', '')",
+    );
+    let trees = world.resume(&[]).completed()["worktrees"].take();
+    assert_eq!((changes(&world, &trees[0]), trees.get(1)), ("A half, A rest".to_owned(), None));
+}
+
+#[test]
 fn pruning_a_worktree_spares_the_files_of_one_that_was_made_inside_it() {
     let body = "await agent('@sh echo more >> made', { isolation: 'worktree' })";
     for is_of_format_1 in [false, true] {

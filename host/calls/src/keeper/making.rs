@@ -74,8 +74,13 @@ impl Keeper {
         &self,
         new: Worktree,
     ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
-        let lock = self.context.lock_worktree(&new.id).await;
-        Ok((self.stored(&new.id).await?.unwrap_or(new), lock))
+        // A stored run may have spelled the label's words differently in the id.
+        let stem = self.id(new.call_index, "");
+        let found = self.context.owner.store.read(move |reader| reader.worktree_id_from(&stem));
+        let found = found.await.map_err(|error| CallError::Paused(error.into()))?;
+        let id = found.unwrap_or_else(|| new.id.clone());
+        let lock = self.context.lock_worktree(&id).await;
+        Ok((self.stored(&id).await?.unwrap_or(new), lock))
     }
 
     /// Locks a worktree for a call to work in. If it belongs to an earlier run, this returns the

@@ -67,5 +67,10 @@ fn read(text: &str, branches: &Branches) -> Value {
 }
 
 fn allows(branches: &Branches, kind: &str) -> bool {
-    branches.possible.iter().any(|schema| types_of(schema).any(|name| name == kind))
+    let is_implied = |schema: &Value| match kind {
+        "object" => schema.get("properties").is_some(),
+        "array" => schema.get("items").is_some(),
+        _ => false,
+    };
+    branches.possible.iter().any(|it| is_implied(it) || types_of(it).any(|name| name == kind))
 }

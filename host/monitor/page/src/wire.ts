@@ -123,7 +123,7 @@ export type Call = {
   model?: string;
   /** For a follow-up or a fork: the turn whose session it goes on from. */
   follows?: CallIndex;
-  /** It works in a copy of that session. */
+  /** The call works in a copy of the session that `follows` names. */
   isFork?: boolean;
   state: CallState;
   startedAt: Timestamp | null;
@@ -198,9 +198,9 @@ export type CheckpointKind = "confirm" | "input" | "select";
 
 /** One thing that happened in a call. Its secrets are hidden. */
 export type Entry = ({
-  /** From 0. An entry that changes keeps its index. */
+  /** Counts from 0. An entry that changes keeps its index. */
   index: number;
-  /** When it began. */
+  /** When the entry began. */
   at: Timestamp;
 } & ({
   type: "message";
@@ -283,16 +283,16 @@ export type FileChange = "added" | "modified" | "deleted" | "renamed";
 
 export type FileDiff = {
   path: string;
-  /** Of a file that was renamed. */
+  /** The earlier path of a file that was renamed. */
   oldPath?: string;
   change: FileChange;
   isBinary?: boolean;
-  /** In lines. */
+  /** The number of lines added. */
   added: number;
   removed: number;
   /** The hunks of a unified diff, from the first `@@`. */
   patch: string;
-  /** `patch` lacks its end. */
+  /** `patch` was truncated. */
   isCut?: boolean;
 };
 
@@ -301,7 +301,7 @@ export type Headless = "default" | "abort" | "pause";
 
 export type Lapse = {
   kind: LapseKind;
-  /** It starts with the place in the script, if it has one. */
+  /** What happened, starting with the place in the script if that is known. */
   message: string;
 };
 
@@ -322,7 +322,7 @@ export type ModelUsage = {
   input: number;
   output: number;
   total: number;
-  /** Null if none of it is known. */
+  /** Null if none of the cost is known. */
   cost: number | null;
   cacheRead: number;
   cacheWrite: number;
@@ -395,7 +395,7 @@ export type Question = {
   /** It is being put to someone, and the run is running. */
   isLive: boolean;
   prompt: string;
-  /** The name by which it can be answered in advance. */
+  /** The name by which the checkpoint can be answered in advance. */
   label?: string;
   kind: CheckpointKind;
   choices?: string[];
@@ -465,7 +465,7 @@ export type ShownRequest = {
   options: PermissionOption[];
 };
 
-/** Who gave an outcome. One that is reused keeps its source. */
+/** Who gave an outcome. A reused outcome keeps its original source. */
 export type Source = "agent" | "tool" | "engine" | "script" | "live" | "injected" | "headless-default";
 
 /** A place in a script. Lines and columns count from 1, and columns count characters. */
@@ -486,7 +486,7 @@ export type Standing = "unmerged" | "merged" | "deleted" | "empty" | "unknown";
 
 /** One thing that a script asks for, in full. */
 export type Terms = {
-  /** A hash of the rest, so an approval holds for exactly what was shown. */
+  /** A hash of the subject and the details, so that an approval covers exactly what was shown. */
   id: string;
   subject: string;
   details: string[];
@@ -500,7 +500,7 @@ export type TokenUsage = {
   input: number;
   output: number;
   total: number;
-  /** Null if none of it is known. */
+  /** Null if none of the cost is known. */
   cost: number | null;
   cacheRead: number;
   cacheWrite: number;
@@ -516,15 +516,15 @@ export type ToolStatus = "running" | "completed" | "failed" | "unfinished";
 
 export type ToolUse = {
   title: string;
-  /** ACP's, such as `execute`, `edit` or `read`. */
+  /** ACP's kind of tool, such as `execute`, `edit` or `read`. */
   kind: string;
   status: ToolStatus;
   command?: string;
-  /** The rest of its input, as indented JSON. */
+  /** The tool's input apart from `command`, as indented JSON. */
   input?: string;
   output: string;
   exitCode?: number;
-  /** The edits that the agent showed. They were made only if it has completed. */
+  /** The edits that the agent showed. They were made only if the tool call has completed. */
   files: FileDiff[];
 };
 

@@ -241,6 +241,12 @@ impl Reader<'_> {
         self.rows(sql, [owner.as_str(), text], |row| json(row, 0))
     }
 
+    /// The id of the worktree that is named `stem`, perhaps with `-` and more after it.
+    pub fn worktree_id_from(&self, stem: &str) -> Result<Option<String>, StoreError> {
+        let sql = "SELECT id FROM worktrees WHERE id >= ?1 AND id < ?1 || '.'";
+        self.row(sql, [stem], |row| row.get(0))
+    }
+
     pub fn worktree(&self, id: &str) -> Result<Option<Worktree>, StoreError> {
         self.row("SELECT record FROM worktrees WHERE id = ?", [id], |row| json(row, 0))
     }
