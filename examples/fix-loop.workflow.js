@@ -6,7 +6,7 @@
 //
 // It makes at most 2 + problems × (attempts × 2 + 1) agent calls.
 
-import { checkByAgent, checkByCommand, failed, testReport, workReport } from "./lib/checks.js";
+import { checkByAgent, checkByCommand, failed, testReport, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
 
 export const meta = {
@@ -17,10 +17,9 @@ export const meta = {
     properties: {
       goal: { type: "string", description: "What should be true afterwards", default: "The project's tests and lints pass." },
       test: {
-        type: "array",
+        type: ["string", "array"],
         items: { type: "string" },
-        minItems: 1,
-        description: "The words of a test command that your policy allows. Without one, an agent runs the checks.",
+        description: "A test command that your policy allows. Without one, an agent runs the checks.",
       },
       problems: { type: "integer", minimum: 1, default: 4, description: "The most problems to take on" },
       attempts: { type: "integer", minimum: 1, default: 3, description: "The most attempts at one problem" },
@@ -31,7 +30,8 @@ export const meta = {
   phases: [{ title: "Diagnose" }, { title: "Fix" }, { title: "Merge" }],
 };
 
-const { goal, test, problems, attempts, fixer, checker } = args;
+const { goal, problems, attempts, fixer, checker } = args;
+const test = wordsOf(args.test);
 
 const problemSchema = record({
   name: text("Two or three words"),

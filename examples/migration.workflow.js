@@ -6,11 +6,11 @@
 //
 // With no terminal to ask on, the run pauses at the plan. Answer whenever you like:
 //
-//   agentprism resume RUN --answer 1=true --permissions allow
+//   agentprism resume RUN --answer approve=true --permissions allow
 //
 // It makes at most 4 + batches × 5 agent calls.
 
-import { checkByAgent, checkByCommand, failed, testReport, workReport } from "./lib/checks.js";
+import { checkByAgent, checkByCommand, failed, testReport, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
 
 export const meta = {
@@ -21,10 +21,9 @@ export const meta = {
     properties: {
       goal: { type: "string", description: "The change to make", default: "Replace deprecated APIs with their successors." },
       test: {
-        type: "array",
+        type: ["string", "array"],
         items: { type: "string" },
-        minItems: 1,
-        description: "The words of a test command that your policy allows. Without one, an agent runs the checks.",
+        description: "A test command that your policy allows. Without one, an agent runs the checks.",
       },
       batches: { type: "integer", minimum: 1, default: 12, description: "The most batches to split the files into" },
       worker: { type: ["string", "array"], description: "The model for the edits. A cheaper one often does." },
@@ -34,7 +33,8 @@ export const meta = {
   phases: [{ title: "Plan" }, { title: "Migrate" }, { title: "Merge" }],
 };
 
-const { goal, test, batches, worker, reviewer } = args;
+const { goal, batches, worker, reviewer } = args;
+const test = wordsOf(args.test);
 
 const bullets = (items) => items.map((item) => `- ${item}`).join("\n") || "- none";
 const batchSchema = record({ name: text("Two or three words"), files: texts("A file, relative to the root") });
@@ -64,7 +64,7 @@ const command = test?.join(" ") ?? plan.check;
 const question = `${brief}\n\nFirst:\n${bullets(plan.preparation)}\n
 Batches:\n${bullets(plan.batches.map(({ name, files }) => `${name}: ${files.join(", ")}`))}\n
 Risks:\n${bullets(plan.risks)}\n\nChecked with: ${command}\n\nMigrate these files on a new branch?`;
-if (!(await checkpoint(question, { headless: "pause" }))) return { status: "declined", plan };
+if (!(await checkpoint(question, { label: "approve" }))) return { status: "declined", plan };
 
 const edit = (tree, label, task) =>
   agent(`${brief}\n\n${task}\nSay ok only if you did all of it.`, { label, model: worker, worktree: tree, schema });

@@ -25,6 +25,18 @@ export async function checkByAgent(tree, prompt, options) {
 }
 
 /**
+ * A command's words. No shell runs it, so a line that would need one is refused.
+ * @param {string | string[] | undefined} command
+ */
+export function wordsOf(command) {
+  if (typeof command !== "string") return command?.length ? command : undefined;
+  if (/["'\\&|;<>$`*()]|^\s*\w+=/.test(command)) {
+    throw new Error('args.test is not run by a shell. Give its words as a list, such as ["sh", "-c", "make && make test"]');
+  }
+  return command.match(/\S+/g) ?? undefined;
+}
+
+/**
  * @param {Workflow.Worktree} tree
  * @param {string[]} command
  * @returns {Promise<Verdict>}

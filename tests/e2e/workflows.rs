@@ -49,6 +49,16 @@ fn a_slip_in_an_arg_of_the_code_review_is_refused_with_the_right_name() {
 }
 
 #[test]
+fn a_test_command_may_be_a_line_unless_it_needs_a_shell() {
+    let world = world();
+    let run = |arg| world.cli(&["run", "fix-loop", "--mock", "--json", "--arg", arg]);
+    for arg in ["test= npm  test", r#"test=["npm", "test"]"#] {
+        assert_has(&run(arg).json()["warnings"], &["denied the command npm test"]);
+    }
+    assert_has(run("test=make && make test").failure("SCRIPT_ERROR"), &["not run by a shell"]);
+}
+
+#[test]
 fn an_exact_copy_of_an_example_runs_anywhere_unless_its_helper_was_edited() {
     let (world, example) = (world(), repository_file("examples/code-review.workflow.js"));
     let run = |path: &str| world.cli(&["run", path, "--mock", "--json"]);
