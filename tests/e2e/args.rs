@@ -83,6 +83,7 @@ fn args_that_break_the_schema_are_refused_at_their_line_before_any_call() {
         (&["goal=a", "count=1,5"], 5, "not of type \"integer\""),
         (&["goal=a", "fast=yes"], 6, "not of type \"boolean\""),
         (&["goal=a", "sizes=x"], 9, "args.sizes.0"),
+        (&["goal=a", "words=['a', 'b']"], 8, "args.words: it starts as a list, but is not JSON"),
         (&["goal=a", "goal=b"], 4, "--arg gives it twice"),
         (
             &["goal=a", r#"deep={"tires": 1}"#],
@@ -122,6 +123,11 @@ fn a_schema_may_allow_other_keys_or_other_values_than_objects() {
             "{schema}"
         );
     }
+    let tuple = "{ type: 'array', prefixItems: [{ properties: { a: {} } }], items: { properties: { b: { default: 2 } } } }";
+    assert_eq!(
+        run(&world, tuple, &["--args", r#"[{"a": 1}, {}]"#]).result(),
+        json!([{"a": 1}, {"b": 2}])
+    );
     assert_eq!(run(&world, "{ type: 'array', default: [1] }", &[]).result(), json!([1]));
     assert_eq!(run(&world, "{ type: ['string', 'null'] }", &[]).result(), "none");
     assert_has(

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{World, assert_has};
 
 fn world() -> World {
-    World::new().without("AGENTPRISM_DEFAULT_BACKEND")
+    World::new().env("AGENTPRISM_DEFAULT_BACKEND", "claude")
 }
 
 #[test]

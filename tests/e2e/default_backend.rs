@@ -63,7 +63,7 @@ fn a_mock_run_starts_no_agent_to_choose_and_a_reuse_keeps_the_earlier_choice() {
 
 #[test]
 fn a_backend_that_the_policy_refuses_is_not_picked() {
-    let world = with_installed(&["CODEX", "PI"]).with_policy("backends = ['opencode', 'pi']");
+    let world = with_installed(&["CODEX", "PI"]).with_policy("backends = ['pi', 'gemini']");
     assert_eq!(world.run(BODY).result(), "ran");
     assert_eq!(backend_of_last_run(&world), "pi");
 }

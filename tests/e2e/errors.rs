@@ -42,9 +42,9 @@ fn the_frame_points_at_the_column() {
 }
 
 #[test]
-fn modules_are_rejected() {
-    check_rejected(&format!("{META}import fs from 'fs';"), "2:1", "no imports");
-    check_rejected(&format!("{META}await import('fs');"), "2:7", "no imports");
+fn packages_and_exports_are_rejected() {
+    check_rejected(&format!("{META}import fs from 'fs';"), "2:16", "no packages");
+    check_rejected(&format!("{META}await import('fs');"), "2:7", "import() is not allowed");
     check_rejected(&format!("{META}export default 1;"), "2:1", "exports only `meta`");
 }
 

@@ -15,14 +15,14 @@ fn every_form_of_import_and_export_works() {
          export const { x, y: [y] } = { x: 1, y: [2] }\r\nconst z = await agent('@echo 3')\r\n\
          export { z as 'the z' }\r\nexport default class {}\r\n(() => {})()",
     );
-    world.write("lib/b.ts", "export interface Shape {}\nexport const b: number = 4;\nexport default function named() { return named.name }");
+    world.write("lib/b.ts", "export interface Shape {}\ntype Size = 1; export { Size }\nexport const b: number = 4;\nexport default function named() { return named.name }");
     world.write("lib/all.mjs", "export * from './a.js'; export * as b from './b.js'; export { default as f } from '../lib/b.ts'; export const x = 'own'");
     let script = format!(
         "import A, {{ count, bump, 'the z' as z }} from './lib/a.js'\n{META}\
-         import * as all from './lib/all.mjs'; import './lib/a.js'; import {{ Shape }} from './lib/b.ts'
+         import * as all from './lib/all.mjs'; import './lib/a.js'; import {{ Shape, Size }} from './lib/b.ts'
          bump(); all.bump();
          let assigned = 'yes'; try {{ count = 9 }} catch (error) {{ assigned = error.name }}
-         return [count, all.count, z, typeof A, Object.keys(all), all.x, all.y, all.b.b, all.f(), assigned]"
+         return [count, all.count, z, typeof A, Object.keys(all), all.x, all.y, {{ ...all.b }}.b, all.f(), assigned]"
     );
     let outcome = world.run_file(script).completed();
     let keys = ["b", "bump", "count", "f", "the z", "x", "y"];
@@ -52,6 +52,7 @@ fn a_bad_import_names_its_file_its_line_and_its_cause_before_any_call() {
         ("twice.js", "let a;\nlet a"),
         ("regex.ts", "let a: 1;\n/(/"),
         ("clock.js", "\nexport const now = () => Date.now()"),
+        ("ghost.js", "\nexport { nobody }"),
         ("returns.js", "\nreturn 1"),
     ] {
         world.write(name, text);
@@ -76,6 +77,7 @@ fn a_bad_import_names_its_file_its_line_and_its_cause_before_any_call() {
         ("import './twice.js'", "twice.js:2:", "SyntaxError"),
         ("import './regex.ts'", "regex.ts:2:", "SyntaxError"),
         ("import './clock.js'", "clock.js:2:26", "Date.now()"),
+        ("import './ghost.js'", "ghost.js:2:10", "does not declare it"),
         ("import './returns.js'", "returns.js:2:1", "cannot `return`"),
         ("import './latin.js'", "latin.js:2", "UTF-8"),
         ("import { c } from './lib.js'", "test.js:3:10", "does not export `c`. It exports a, b"),
@@ -200,4 +202,35 @@ fn a_worktree_of_the_working_files_has_the_edits_to_an_imported_file() {
     let body = "import { limit } from './src/limit.js'
         return tool('workspace.read', { path: 'src/limit.js' }, { worktree: await worktree({ base: 'working' }) })";
     assert_eq!(world.run(body).result(), "export const limit = 2");
+}
+
+#[test]
+fn a_file_that_the_policy_hides_is_neither_imported_nor_run() {
+    let world =
+        World::new().with_config("[policy]\ndeny_read = ['secrets/']\ndeny_write = ['lib.js']");
+    world.write("secrets/key.js", "export const key = 'hunter2'");
+    world.write("secrets/child.js", format!("{META}return 'hunter2'"));
+    world.write("child.js", format!("import {{ key }} from './secrets/key.js'\n{META}return key"));
+    for body in [
+        "import { key } from './secrets/key.js'; return key",
+        "return workflow('./child.js')",
+        "return workflow('./secrets/child.js')",
+    ] {
+        let ran = world.run(body);
+        ran.failure("SCRIPT_VALIDATION_ERROR");
+        assert!(!(ran.stdout + &ran.stderr).contains("hunter2"));
+    }
+    world.write("lib.js", "export default 1");
+    assert_eq!(world.run("import one from './lib.js'; return one").result(), 1);
+}
+
+#[test]
+fn an_imported_file_that_a_call_has_edited_counts_like_any_other() {
+    let world = World::new().env("PATH", "/usr/bin:/bin");
+    world.write("lib.js", "export const a = 1\n");
+    world.sh("git init -q; git add -A; git commit -qm first");
+    let body = "import './lib.js'; return agent('@sh echo // edit >> lib.js')";
+    world.run(body).completed();
+    world.sh("git checkout lib.js");
+    assert_has(world.run_with(body, &["--reuse", "last"]).usage_error(), &["lib.js"]);
 }

@@ -42,7 +42,11 @@ fn a_file_that_cannot_be_read_is_an_error_with_its_line() {
         (TIERS, b"{\"big\": \"codex\"}", "model-tiers.json:1: missing field `tiers`"),
         (TIERS, b"\xff\xfe{\0", "model-tiers.json:1: this is not UTF-8"),
         (definition, b"---\nname: a\nmodel: [1]\n---\n", "a.md:3: "),
-        (definition, b"---\nname: a\nisolation: docker\n---\n", "a.md:3: the only isolation"),
+        (
+            definition,
+            b"---\nname: a\nisolation: docker\n---\n",
+            "a.md:3: isolation is `worktree` or `none`",
+        ),
         (definition, b"---\nname: a\n", "a.md:1: the front matter has no closing"),
         (definition, &[b'x'; 200_000], "a.md is larger than the limit of 128 KiB"),
     ];

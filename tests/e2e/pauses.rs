@@ -16,7 +16,7 @@ pub fn quota_wall(prefix: &str, resets_at: u64) -> String {
 }
 
 pub fn claude() -> World {
-    World::new().with_agent_state().without("AGENTPRISM_DEFAULT_BACKEND")
+    World::new().with_agent_state().env("AGENTPRISM_DEFAULT_BACKEND", "claude")
 }
 
 #[test]

@@ -258,7 +258,7 @@ fn failures_that_an_attempt_did_not_reach_are_kept_by_a_restart_and_by_nothing_e
 
 /// Its `claude` says its arguments and its folder, and ends at a line of input.
 fn with_terminal_program() -> World {
-    let world = World::new().with_agent_state().without("AGENTPRISM_DEFAULT_BACKEND");
+    let world = World::new().with_agent_state().env("AGENTPRISM_DEFAULT_BACKEND", "claude");
     let program =
         world.write("../bin/claude", "#!/bin/sh\necho \"opened $* in $PWD\" >&2\nread -r line\n");
     std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();

@@ -53,7 +53,7 @@ fn a_test_command_may_be_a_line_unless_it_needs_a_shell() {
     let world = world();
     let run = |arg| world.cli(&["run", "fix-loop", "--mock", "--json", "--arg", arg]);
     for arg in ["test= npm  test", r#"test=["npm", "test"]"#] {
-        assert_has(&run(arg).json()["warnings"], &["denied the command npm test"]);
+        assert_has(&run(arg).json()["warnings"], &[r#"commands = [\"npm test\"]"#]);
     }
     assert_has(run("test=make && make test").failure("SCRIPT_ERROR"), &["not run by a shell"]);
 }
@@ -77,7 +77,11 @@ fn a_saved_workflow_wins_and_the_list_shows_args_and_problems_but_no_helper() {
     let world = world();
     world.write(".agentprism/workflows/code-review.js", format!("{META}return 'mine'"));
     world.write(".agentprism/workflows/broken.ts", format!("{META}\nreturn ("));
-    world.write(".agentprism/workflows/helper.js", "export const a = 1");
+    world.write(
+        ".agentprism/workflows/helper.js",
+        "// No export const meta here\nexport const a = 1",
+    );
+    world.write(".agentprism/workflows/fix-loop.js", "export const a = 1");
     assert_eq!(world.cli(&["run", "code-review", "--json"]).result(), "mine");
 
     let list = listed(&world);
@@ -143,6 +147,24 @@ fn a_copy_of_a_workflow_brings_its_imports_and_overwrites_none() {
     assert_has(new("other", "code-reveiw").usage_error(), &["Did you mean \"code-review\"?"]);
 }
 
+#[test]
+fn a_copy_has_its_new_name_and_its_old_dialect_or_is_refused() {
+    let world = world();
+    let new = |name: &str, from: &str| world.cli(&["new", name, "--from", from]);
+    world.write(
+        ".claude/workflows/old.js",
+        "export const meta = { description: 'é', 'name': \"Bob's \\\"job\\\"\" }; return 1",
+    );
+    assert_eq!(new("copy", "old").code, Some(0));
+    let outcome = world.cli(&["run", "copy", "--json"]).completed();
+    assert_eq!((&outcome["workflowName"], &outcome["dialect"]), (&json!("copy"), &json!("claude")));
+
+    world.write("src/lib.js", "");
+    world.write("src/job.js", format!("import '../src/lib.js'\n{META}"));
+    assert_has(new("job", "src/job.js").usage_error(), &["would not find"]);
+    assert!(!world.project().join(".agentprism/workflows/job.workflow.js").exists());
+}
+
 /// Writes a Claude Code plugin whose workflow returns what its agent `scanner` was told.
 fn write_plugin(world: &World, folder: &str, role: &str) {
     world.write(&format!("{folder}/.claude-plugin/plugin.json"), r#"{"name": "audit"}"#);
@@ -198,6 +220,10 @@ fn an_installed_plugin_gives_its_workflows_and_agents_where_it_is_enabled() {
 
     world.write(".claude/settings.json", r#"{"enabledPlugins": {"audit@market": false}}"#);
     assert_has(world.cli(&["run", "audit:scan"]).usage_error(), &["no saved workflow"]);
+
+    world.write(".claude/settings.json", "{,}");
+    assert_has(world.cli(&["run", "audit:scan"]).usage_error(), &["settings.json:1"]);
+    assert_eq!(unknown("role: reviewer").result(), "a");
 }
 
 #[test]

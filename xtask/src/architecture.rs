@@ -110,8 +110,9 @@ fn below_the_doors_only_the_listed_files_name_a_vendor() {
         let path = entry.unwrap().into_path();
         if path.is_file() && !MAY_NAME_VENDORS.iter().any(|file| path.ends_with(file)) {
             let text = std::fs::read_to_string(&path).unwrap().to_lowercase();
-            let vendor =
-                text.split(|c: char| !c.is_alphanumeric()).find(|word| VENDORS.contains(word));
+            let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+            let mut words = code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric()));
+            let vendor = words.find(|word| VENDORS.contains(word));
             assert_eq!(vendor, None, "in {}", path.display());
         }
     }

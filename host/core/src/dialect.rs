@@ -2,7 +2,6 @@
 //! where the second keeps its files.
 
 use std::fmt;
-use std::ops::Range;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -76,21 +75,22 @@ impl fmt::Display for Dialect {
     }
 }
 
-/// Where a script has the `name` that its `meta` starts with, found without running a parser on it.
-pub fn declared_name(script: &str) -> Option<Range<usize>> {
+/// The `name` that a script's `meta` starts with, found without running a parser on it.
+pub fn declared_name(script: &str) -> Option<&str> {
     static START: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
             r#"export\s+const\s+meta\s*(?::[^=]+)?=\s*\{\s*["']?name["']?\s*:\s*["'`]([^"'`]+)"#,
         )
         .expect("the pattern is valid")
     });
-    Some(START.captures(script)?.get(1)?.range())
+    Some(START.captures(script)?.get(1)?.as_str())
 }
 
 /// Whether a file is meant as a workflow, and not as a helper that workflows import.
 pub fn declares_meta(script: &str) -> bool {
-    static START: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"export\s+const\s+meta\b").expect("the pattern is valid"));
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"export\s+const\s+meta\s*[:=]").expect("the pattern is valid")
+    });
     START.is_match(script)
 }
 

@@ -8,9 +8,9 @@ use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunLimits;
 use agentprism_core::settings::RunSettings;
 use agentprism_core::text::{near_miss, some_of};
-use agentprism_core::{ErrorCode, RunId, WorkflowError, paths};
+use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
-use agentprism_store::{Admission, NewRun, Pins, ReusePlan, RunRecord, Store, StoreError};
+use agentprism_store::{Admission, Imports, NewRun, Pins, ReusePlan, RunRecord, Store, StoreError};
 use futures::future::OptionFuture;
 use serde_json::Value;
 
@@ -72,7 +72,7 @@ impl Engine {
         &self,
         store: &Store,
         mut spec: RunSpec,
-        Inspected { meta: literal, source, folders }: Inspected,
+        script: Inspected,
         grant: Grant,
     ) -> Result<Admitted, AdmitError> {
         let args = spec.args.as_ref().map(Value::to_string);
@@ -84,14 +84,12 @@ impl Engine {
         let sha256 = SCRIPT_RUNTIME.sha256();
         let runtime = self.runtime(sha256, std::future::pending()).await?;
 
+        let dialect = spec.dialect.unwrap_or_else(|| script.dialect(&spec.script));
+        let Inspected { meta: literal, source, folders } = script;
         let meta = Meta::new(&literal)?;
         let path = spec.script.path.clone();
-        let is_in_plugin =
-            path.as_ref().is_some_and(|it| folders.is_in_plugin(&paths::resolve(it)));
-        let dialect =
-            spec.dialect.unwrap_or(Dialect::detect(path.as_deref(), is_in_plugin, &literal));
         let lacks_schema = !literal["args"].is_null() && args::schema_of(&literal).is_none();
-        spec.own_files.extend(source.imports.names().map(|name| folders.project.join(name)));
+        let (mut files, drift) = open_files(store, &spec, &source.imports, &grant).await?.unzip();
         let (library, backends) = (spec.library.clone(), grant.agents.backends());
         let (default_backend, site_models) =
             (spec.default_backend.to_lowercase(), std::mem::take(&mut spec.site_models));
@@ -113,7 +111,6 @@ impl Engine {
                 baseline: None,
             })
         });
-        let (mut files, drift) = open_files(store, &spec, &grant).await?.unzip();
         let pins = pins
             .await
             .map_err(|error| WorkflowError::fatal(ErrorCode::Unknown, error.to_string()))?;
@@ -163,6 +160,7 @@ impl Engine {
 async fn open_files(
     store: &Store,
     spec: &RunSpec,
+    imports: &Imports,
     grant: &Grant,
 ) -> Result<Option<(Files, Drift)>, StoreError> {
     let (source, project) = (spec.reuse.as_ref().map(|r| r.from.clone()), &spec.library.project);
@@ -174,7 +172,7 @@ async fn open_files(
     let earlier = source.map(|run| store.read(move |reader| Earlier::read(reader, &run, &here)));
     let earlier = OptionFuture::from(earlier).await.transpose()?;
     let own_files: Vec<_> = spec.own_files.iter().chain(&spec.script.path).cloned().collect();
-    Ok(Some(Files::open(project, &grant.private_paths, &own_files, earlier).await))
+    Ok(Some(Files::open(project, &grant.private_paths, &own_files, imports, earlier).await))
 }
 
 impl ReuseSpec {

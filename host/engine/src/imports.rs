@@ -133,9 +133,11 @@ fn locate(path: &Path, specifier: &str, folders: &ScriptFolders) -> Result<PathB
     let typed = typed.filter(|typed| !path.exists() && folders.holds(path) && typed.is_file());
     let path = typed.as_deref().map_or(path.to_owned(), paths::resolve);
     if !folders.holds(&path) {
-        return Err("it is outside the project and the folders of saved workflows. \
+        return Err(
+            "with links followed, it is outside the project and the folders of saved workflows. \
             Move it into one, or add its folder with --workflows-dir"
-            .to_owned());
+                .to_owned(),
+        );
     }
     match (path.is_file(), is_script(&path)) {
         (true, true) => Ok(path),

@@ -1,7 +1,11 @@
 //! Checks a script, its imports and its args, and runs none of it.
 
-use agentprism_core::{ErrorCode, WorkflowError, json, text};
+use std::sync::LazyLock;
+
+use agentprism_core::dialect::Dialect;
+use agentprism_core::{ErrorCode, WorkflowError, json, paths, text};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
+use regex::Regex;
 use serde_json::Value;
 
 use crate::saved::ScriptFolders;
@@ -17,6 +21,13 @@ impl Inspected {
     /// `meta.args`, if it is a JSON Schema.
     pub fn args_schema(&self) -> Option<&Value> {
         args::schema_of(&self.meta)
+    }
+
+    /// The dialect that the script has, unless a run is given another.
+    pub fn dialect(&self, script: &Script) -> Dialect {
+        let path = script.path.as_deref();
+        let is_in_plugin = path.is_some_and(|it| self.folders.is_in_plugin(&paths::resolve(it)));
+        Dialect::detect(path, is_in_plugin, &self.meta)
     }
 }
 
@@ -36,6 +47,23 @@ impl Engine {
             .map_err(|error| WorkflowError::fatal(ErrorCode::Unknown, error.to_string()))?;
         let (source, meta) = Source::inspect(script, &folders, &runtime, &self.limits).await?;
         Ok(Inspected { meta, source, folders })
+    }
+
+    /// The script's text with another `meta.name`, and with `more` fields after that one.
+    pub async fn renamed(&self, script: &Inspected, name: &str, more: &str) -> Option<String> {
+        static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+            let string = r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`(?:\\.|[^`\\])*`"#;
+            Regex::new(&format!(r#"^["']?name["']?\s*:\s*(?:{string})"#))
+                .expect("the pattern is valid")
+        });
+        let runtime = self.runtime(SCRIPT_RUNTIME.sha256(), std::future::pending()).await.ok()?;
+        let (text, path) = (&script.source.text, ["name".to_owned()]);
+        let at = script.source.locate_in_meta(&path, &runtime, &self.limits).await?;
+        let line: usize = text.split_inclusive('\n').take(at.line as usize - 1).map(str::len).sum();
+        let (column, _) = text[line..].char_indices().nth(at.column as usize - 1)?;
+        let (before, rest) = text.split_at(line + column);
+        let after = &rest[FIELD.find(rest)?.end()..];
+        Some(format!("{before}name: {}{more}{after}", Value::from(name)))
     }
 
     /// Returns what the script gets as `args`: those given, with the `KEY=VALUE` pairs of a command

@@ -28,7 +28,7 @@ use agentprism_core::config::{Limits, Policy};
 use agentprism_core::schema::SchemaCheck;
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
-use agentprism_git::Worktrees;
+use agentprism_git::{PathTest, Worktrees};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use agentprism_sandbox::script::ScriptRuntime;
 use agentprism_sandbox::{GuestLimits, Sandbox, SandboxError};
@@ -60,6 +60,8 @@ pub struct Grant {
     pub tools: Arc<dyn ToolRunner>,
     pub worktrees: Worktrees,
     pub policy: Policy,
+    /// Whether the policy denies reading a file.
+    pub is_hidden: PathTest,
     /// The store, the cache and the configuration, which are no part of any project's files.
     pub private_paths: Vec<PathBuf>,
     /// They go on the run's record.

@@ -144,8 +144,14 @@ impl Engine {
         }
         let (mut files, mut drops_unreached) = (None, false);
         if !record.mock {
-            let (opened, drift) =
-                Files::open(&project, &grant.private_paths, &own_files, Some(earlier)).await;
+            let (opened, drift) = Files::open(
+                &project,
+                &grant.private_paths,
+                &own_files,
+                &Default::default(),
+                Some(earlier),
+            )
+            .await;
             let files = files.insert(opened);
             match retries {
                 true => drops_unreached = files.begin_attempt(&drift),

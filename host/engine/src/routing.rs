@@ -136,7 +136,9 @@ impl Router {
         let may_hold_it =
             |known: &&Definition| match (known.name.split_once(':'), name.split_once(':')) {
                 (None, _) => true,
-                (Some((plugin, _)), Some((wanted, _))) => plugin.is_empty() || plugin == wanted,
+                (Some((plugin, _)), Some((wanted, _))) => {
+                    plugin == wanted || plugin.is_empty() && !name.contains(' ')
+                }
                 (Some(_), None) => false,
             };
         if let Some(problem) = all().filter(may_hold_it).find_map(|known| known.problem.as_ref()) {

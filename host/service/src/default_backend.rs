@@ -1,8 +1,8 @@
 //! The one rule by which every door chooses the backend of a call that names none.
 //!
 //! The user's own choice comes first. Failing that, the installed backends are tried in order: the
-//! first that says that it is logged in is taken, or else the first that opens a session, or else
-//! the first. With none installed it is the usual backend, whose agent is downloaded.
+//! first that opens a session and has a login is taken, or else the first of all.
+//! With none installed it is the usual backend, whose agent is downloaded.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -152,7 +152,7 @@ impl Service {
     }
 
     async fn try_each(&self, project: &Path, candidates: &[String]) -> Result<String, String> {
-        let (mut found, mut problems) = (None, String::new());
+        let mut problems = String::new();
         for backend in candidates {
             let request = ProbeRequest {
                 backend,
@@ -167,21 +167,13 @@ impl Service {
                 .options
                 .iter()
                 .any(|option| option["id"] == "model" && choices(option).is_empty());
-            match probe.problem.as_deref().or(has_no_models.then_some("it offers no model")) {
-                Some(problem) => {
-                    problems +=
-                        &format!("\n- {backend}: {}", truncate(problem, MOST_PROBLEM_BYTES));
-                }
-                None if probe.is_logged_in == Some(true) => {
-                    found = Some(backend);
-                    break;
-                }
-                None => found = found.or(Some(backend)),
-            }
+            let problem =
+                probe.problem.as_deref().or(has_no_models.then_some("it offers no model"));
+            let Some(problem) = problem else { return Ok(backend.clone()) };
+            problems += &format!("\n- {backend}: {}", truncate(problem, MOST_PROBLEM_BYTES));
+            self.agents.release(backend);
         }
-        let others = candidates.iter().filter(|name| Some(*name) != found);
-        others.for_each(|name| self.agents.release(name));
-        found.cloned().ok_or(problems)
+        Err(problems)
     }
 }
 

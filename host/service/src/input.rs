@@ -23,14 +23,16 @@ pub enum ScriptInput {
 
 impl Service {
     /// Relative paths are taken from the current folder.
-    pub(crate) fn library(
+    pub(crate) async fn library(
         &self,
         project: &Path,
         workflow_folders: &[PathBuf],
     ) -> Result<Library, ServiceError> {
         let cwd = &self.config.environment.cwd;
+        let project = self.project(project)?;
         Ok(Library {
-            project: self.project(project)?,
+            is_hidden: self.hidden_files(&self.policy(&project).await?, &project),
+            project,
             home: self.config.home.clone(),
             workflow_folders: workflow_folders.iter().map(|folder| cwd.join(folder)).collect(),
         })

@@ -234,7 +234,7 @@ impl Service {
             mock_answers,
             own_files,
         } = job;
-        let library = self.library(&project_dir, &workflow_folders)?;
+        let library = self.library(&project_dir, &workflow_folders).await?;
         let script = self.read_script(script, &library).await?;
         let policy = self.policy(&library.project).await?;
         // A sequence of answers must meet the calls in their order.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use agentprism_agents::{MockAnswers, MockHost, Scope};
 use agentprism_core::agent::{AgentHost, AnswerChannel};
@@ -14,8 +14,8 @@ use agentprism_core::event::Event;
 use agentprism_core::run::Control;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_engine::Grant;
-use agentprism_git::{Git, Worktrees};
-use agentprism_process::confine::{PROJECT_SETTINGS, Place};
+use agentprism_git::{Git, PathTest, Worktrees};
+use agentprism_process::confine::{PROJECT_SETTINGS, Place, Roots};
 use agentprism_store::{Change, RunRecord};
 use serde_json::Value;
 
@@ -39,6 +39,17 @@ impl Service {
     pub(crate) async fn policy(&self, project: &Path) -> Result<Policy, ServiceError> {
         let (config, project) = (self.config.clone(), project.to_owned());
         tokio::task::spawn_blocking(move || read_policy(&config, &project)).await?
+    }
+
+    /// Tells whether the policy denies reading a file. Most runs never ask, so the denials are
+    /// worked out at the first question.
+    pub(crate) fn hidden_files(&self, policy: &Policy, project: &Path) -> PathTest {
+        let (config, place) = (self.config.clone(), Place::of(project));
+        let policy = Policy { deny_write: Vec::new(), ..policy.clone() };
+        let is_denied = LazyLock::new(move || {
+            Roots::new(&[], &[], &place, &config).under(&policy, &place, &config).denied()
+        });
+        Arc::new(move |path| is_denied(path))
     }
 
     /// For what belongs to no project.
@@ -143,7 +154,17 @@ impl Service {
         let is_secret =
             agents.is_remote().then(|| secrets_of(&self.config, &policy, &Place::of(project)));
         let worktrees = Worktrees { is_secret, ..tools.worktrees.clone() };
-        Ok(Grant { agents, tools, worktrees, policy, private_paths, approvals, warnings })
+        let is_hidden = self.hidden_files(&policy, project);
+        Ok(Grant {
+            agents,
+            tools,
+            worktrees,
+            policy,
+            is_hidden,
+            private_paths,
+            approvals,
+            warnings,
+        })
     }
 
     /// Fails under `strict`, where a model may not settle agents' requests for permission in advance.

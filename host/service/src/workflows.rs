@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use agentprism_core::dialect::{OWN_FOLDER, declared_name};
+use agentprism_core::dialect::{Dialect, OWN_FOLDER};
 use agentprism_core::paths;
 use agentprism_core::text::truncate;
 use agentprism_engine::{Inspected, Library, Script, built_in, saved};
@@ -35,7 +35,7 @@ impl Service {
         project_dir: &Path,
         workflow_folders: &[PathBuf],
     ) -> Result<Vec<WorkflowSummary>, ServiceError> {
-        let library = self.library(project_dir, workflow_folders)?;
+        let library = self.library(project_dir, workflow_folders).await?;
         let searched = library.clone();
         let names = tokio::task::spawn_blocking(move || searched.script_folders(None).names());
         let mut all = Vec::new();
@@ -70,7 +70,7 @@ impl Service {
         project_dir: &Path,
         workflow_folders: &[PathBuf],
     ) -> Result<WorkflowSummary, ServiceError> {
-        let library = self.library(project_dir, workflow_folders)?;
+        let library = self.library(project_dir, workflow_folders).await?;
         self.summary(&self.read_script(script, &library).await?, &library).await
     }
 
@@ -103,24 +103,28 @@ impl Service {
                 truncate(new.name, 200)
             )));
         }
-        let library = self.library(new.project_dir, &[])?;
+        let library = self.library(new.project_dir, &[]).await?;
         let folder = library.project.join(OWN_FOLDER).join("workflows");
-        let (original, mut helpers) = match new.from {
-            Some(from) => {
-                let script = self.read_script(from, &library).await?;
-                let inspected = self.engine.inspect(&script, &library).await;
-                let inspected = inspected.map_err(ServiceError::Rejected)?;
-                let helpers = copies_of_imports(&script, &inspected, &library, &folder)?;
-                (script, helpers)
-            }
-            None => {
-                (Script { name: String::new(), text: BLANK.to_owned(), path: None }, Vec::new())
-            }
+        let original = match new.from {
+            Some(from) => self.read_script(from, &library).await?,
+            None => Script { name: String::new(), text: BLANK.to_owned(), path: None },
         };
+        let inspected = self.engine.inspect(&original, &library).await;
+        let inspected = inspected.map_err(ServiceError::Rejected)?;
+        let mut helpers = copies_of_imports(&original, &inspected, &library, &folder)?;
+        // Where the original lay may have decided its dialect. In the copy, this field does.
+        let mark =
+            match inspected.dialect(&original) == Dialect::detect(None, false, &inspected.meta) {
+                true => String::new(),
+                false => format!(", whenToUse: {}", inspected.meta["description"]),
+            };
+        let text = self.engine.renamed(&inspected, &name, &mark).await.ok_or_else(|| {
+            ServiceError::Input(format!("the meta.name of {} is not a plain string", original.name))
+        })?;
         let is_typescript = |name: &str| name.ends_with(".ts") || name.ends_with(".mts");
         let ending =
             if is_typescript(new.name) || is_typescript(&original.name) { "ts" } else { "js" };
-        let mut text = renamed(&original.text, &name);
+        let mut text = with_types(text);
         if original.name.is_empty() && ending == "ts" {
             text = text.replace("\nreturn ", TOP_LEVEL_RETURN);
         }
@@ -128,7 +132,7 @@ impl Service {
 
         let types = new.types.to_owned();
         let write = move || {
-            if let Some(taken) = saved::file_named(std::slice::from_ref(&folder), &name) {
+            if let Some(taken) = saved::files_named(std::slice::from_ref(&folder), &name).next() {
                 let shown = taken.display();
                 return Err(ServiceError::Input(format!(
                     "{shown} exists already. Choose another name"
@@ -153,12 +157,8 @@ fn source_of(script: &Script, library: &Library) -> String {
     script.path.as_ref().map_or("built-in".to_owned(), shown)
 }
 
-/// The script with another `meta.name`, and a first line that gives an editor its types.
-fn renamed(script: &str, name: &str) -> String {
-    let mut text = agentprism_core::text::without_bom(script).to_owned();
-    if let Some(place) = declared_name(&text) {
-        text.replace_range(place, name);
-    }
+/// Adds a first line that gives an editor the types of the globals.
+fn with_types(mut text: String) -> String {
     if !text.contains(TYPES_FILE) {
         let after_shebang =
             text.find('\n').filter(|_| text.starts_with("#!")).map_or(0, |end| end + 1);
@@ -176,21 +176,28 @@ fn copies_of_imports(
 ) -> Result<Vec<(PathBuf, String)>, ServiceError> {
     let own = script.path.as_deref().map(paths::resolve);
     let (own, folder) = (own.as_deref().and_then(Path::parent), paths::resolve(folder));
+    let climbs_out = ["\"../", "'../"].iter().any(|start| imports_from(&script.text, start));
     let mut copies = Vec::new();
     // Beside the original, the copy finds the same files.
     for file in inspected.source.imports.files.iter().filter(|_| own != Some(&folder)) {
         let path = library.project.join(&file.name);
         let below = Path::new(&file.name).strip_prefix(built_in::FOLDER).ok();
         let below = below.or(path.strip_prefix(own.unwrap_or(&library.project)).ok());
-        let below = below.ok_or_else(|| {
+        let below = below.filter(|_| !climbs_out).ok_or_else(|| {
             ServiceError::Input(format!(
-                "{} imports {}, which is not in its own folder, so a copy would not find that. Copy it by hand",
+                "{} imports {} by a path that leaves its folder, so a copy would not find that. Copy it by hand",
                 script.name, file.name
             ))
         })?;
         copies.push((folder.join(below), file.text.clone()));
     }
     Ok(copies)
+}
+
+/// Whether a script has an import whose quoted path starts so.
+fn imports_from(script: &str, start: &str) -> bool {
+    let mut before = script.match_indices(start).map(|(at, _)| script[..at].trim_end());
+    before.any(|text| text.ends_with("from") || text.ends_with("import"))
 }
 
 /// Leaves out the files that are there already, and fails if one of those has another text.

@@ -4,7 +4,8 @@
 //! may be in the call's arguments. So in `f(g(x))` both `g` and `f` are suspects, and in
 //! `f(g(x), y)` a position at `x` leaves only `g`.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use agentprism_plugin_api::script_runtime::modules::Language;
 use oxc_allocator::Allocator;
@@ -19,12 +20,28 @@ const MOST_SHOWN_CHARS: usize = 60;
 
 /// The text of each suspect's callee, the innermost first, and whether the file declares the name
 /// that the callee starts with.
-pub fn suspects(stack: &str) -> Option<Vec<(String, bool)>> {
+type Suspects = Vec<(String, bool)>;
+
+thread_local! {
+    /// By the line of a stack trace.
+    static FOUND: RefCell<BTreeMap<String, Option<Suspects>>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+pub fn suspects(stack: &str) -> Option<Suspects> {
     // If the first frame is not the script's, a built-in function made the call.
-    sources::at_frame(stack.lines().next()?, |program, offset| {
+    let frame = stack.lines().next()?;
+    // Every slot of a fan-out may fail in the same place, and a search parses the whole file.
+    FOUND.with_borrow_mut(|found| {
+        found.entry(frame.to_owned()).or_insert_with(|| search(frame)).clone()
+    })
+}
+
+fn search(frame: &str) -> Option<Suspects> {
+    sources::at_frame(frame, |program, offset| {
         let text = parse::javascript(program.source(), Language::Unnamed).ok()?.text;
         let (allocator, mut search) = (Allocator::new(), Search::default());
-        search.offset = offset as u32;
+        // On the first line of its code, QuickJS counts columns from 0.
+        search.offset = offset as u32 + u32::from(frame.contains(">:1:"));
         search.visit_program(&parse::syntax_tree(&allocator, &text, false).ok()?);
         let describe = |(_, callee): &(Span, Span)| {
             let shown = shorten(callee.source_text(&text));

@@ -142,29 +142,50 @@ impl Linkage {
         self.imports.push(Import { specifier, offset, kind, bindings });
     }
 
-    /// Imports live in a scope around the code, so QuickJS would let a declaration hide one.
+    /// Imports live in a scope around the code, so QuickJS would let a declaration hide one. Nor
+    /// would it see an export of nothing, until that is read.
     fn check_names(&self, tree: &Program) -> Result<(), Problem> {
-        let declared = tree.body.iter().flat_map(|statement| match statement {
-            Statement::ExportDeclaration(it) => declared_names(&it.declaration),
-            Statement::ExportDefaultDeclaration(it) => Vec::from_iter(default_name(it)),
-            other => other.as_declaration().map(declared_names).unwrap_or_default(),
-        });
-        let mut taken: BTreeSet<&str> = declared.collect();
+        let mut taken = top_level_names(tree);
         let used = self.imports.iter().filter(|import| import.kind == ImportKind::Use);
-        match used.flat_map(|import| &import.bindings).find(|it| !taken.insert(&it.name)) {
-            Some(Binding { name, offset, .. }) => Err(Problem::new(
-                *offset,
-                format!("SyntaxError: `{name}` is imported here, and declared again in this file"),
-            )),
-            None => Ok(()),
+        for Binding { name, offset, .. } in used.flat_map(|import| &import.bindings) {
+            if !taken.insert(name) {
+                let message = format!(
+                    "SyntaxError: `{name}` is imported here, and declared again in this file"
+                );
+                return Err(Problem::new(*offset, message));
+            }
         }
+        let mut exported = tree.body.iter().flat_map(|statement| match statement {
+            Statement::ExportNamedDeclaration(it) => &it.specifiers[..],
+            _ => &[],
+        });
+        exported.find(|it| !taken.contains(it.local.name().as_str())).map_or(Ok(()), |it| {
+            let name = it.local.name();
+            let message = format!(
+                "SyntaxError: this file exports `{name}`, and does not declare it at the top level"
+            );
+            Err(Problem::new(it.span.start, message))
+        })
     }
+}
+
+/// The variables, functions and classes that a file declares.
+pub fn top_level_names<'a>(tree: &'a Program) -> BTreeSet<&'a str> {
+    let declared = tree.body.iter().flat_map(|statement| match statement {
+        Statement::ExportDeclaration(it) => declared_names(&it.declaration),
+        Statement::ExportDefaultDeclaration(it) => Vec::from_iter(default_name(it)),
+        other => other.as_declaration().map(declared_names).unwrap_or_default(),
+    });
+    declared.collect()
 }
 
 fn declared_names<'a>(declaration: &'a Declaration) -> Vec<&'a str> {
     let ids = match declaration {
         Declaration::VariableDeclaration(it) => {
             it.declarations.iter().flat_map(|it| it.id.get_binding_identifiers()).collect()
+        }
+        Declaration::TSTypeAliasDeclaration(_) | Declaration::TSInterfaceDeclaration(_) => {
+            Vec::new()
         }
         other => Vec::from_iter(other.id()),
     };

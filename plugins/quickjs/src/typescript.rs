@@ -3,12 +3,14 @@
 //! Every other byte stays where it was, so a position in the result is a position in the original.
 //! Syntax that would need new code, such as an `enum`, is refused.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use oxc_ast::ast::*;
 use oxc_ast_visit::{Visit, walk};
 use oxc_span::GetSpan;
 
+use crate::linkage::top_level_names;
 use crate::source::{Problem, blank};
 
 const MODIFIERS: [&str; 5] = ["public", "protected", "private", "readonly", "override"];
@@ -20,28 +22,22 @@ pub struct Stripped {
 }
 
 pub fn strip(tree: &Program) -> Result<Stripped, Problem> {
-    let mut stripper = Stripper { text: tree.source_text.to_owned(), problem: None };
+    let values = top_level_names(tree);
+    let types = tree.body.iter().filter_map(|it| type_name(it.as_declaration()?));
+    let own_types = types.filter(|name| !values.contains(name.as_str())).collect();
+    let mut stripper = Stripper { text: tree.source_text.to_owned(), own_types, problem: None };
     // With no comments left, a search of the text between two nodes finds only real tokens.
     tree.comments.iter().for_each(|comment| stripper.erase(comment.span));
     stripper.visit_program(tree);
-    let exported_types = tree.body.iter().flat_map(exported_types).collect();
+    let exported_types = tree.body.iter().flat_map(|it| stripper.exported_types(it)).collect();
     stripper.problem.map_or(Ok(Stripped { text: stripper.text, exported_types }), Err)
 }
 
-fn exported_types(statement: &Statement) -> Vec<String> {
-    let types_among = |specifiers: &[ExportSpecifier], kind: ImportOrExportKind| {
-        let types = specifiers.iter().filter(|it| kind.is_type() || it.export_kind.is_type());
-        types.map(|it| it.exported.name().to_string()).collect()
-    };
-    match statement {
-        Statement::ExportDeclaration(export) => match &export.declaration {
-            Declaration::TSTypeAliasDeclaration(alias) => vec![alias.id.name.to_string()],
-            Declaration::TSInterfaceDeclaration(interface) => vec![interface.id.name.to_string()],
-            _ => Vec::new(),
-        },
-        Statement::ExportNamedDeclaration(it) => types_among(&it.specifiers, it.export_kind),
-        Statement::ExportFromDeclaration(it) => types_among(&it.specifiers, it.export_kind),
-        _ => Vec::new(),
+fn type_name(declaration: &Declaration) -> Option<String> {
+    match declaration {
+        Declaration::TSTypeAliasDeclaration(alias) => Some(alias.id.name.to_string()),
+        Declaration::TSInterfaceDeclaration(interface) => Some(interface.id.name.to_string()),
+        _ => None,
     }
 }
 
@@ -86,10 +82,31 @@ fn range(start: u32, end: u32) -> Range<usize> {
 
 struct Stripper {
     text: String,
+    /// The names that the file declares as types and not as values.
+    own_types: BTreeSet<String>,
     problem: Option<Problem>,
 }
 
 impl Stripper {
+    fn exported_types(&self, statement: &Statement) -> Vec<String> {
+        let types_among = |specifiers: &[ExportSpecifier], kind: ImportOrExportKind| {
+            let types = specifiers.iter().filter(|it| kind.is_type() || self.is_type(it));
+            types.map(|it| it.exported.name().to_string()).collect()
+        };
+        match statement {
+            Statement::ExportDeclaration(it) => Vec::from_iter(type_name(&it.declaration)),
+            Statement::ExportNamedDeclaration(it) => types_among(&it.specifiers, it.export_kind),
+            Statement::ExportFromDeclaration(it) => types_among(&it.specifiers, it.export_kind),
+            _ => Vec::new(),
+        }
+    }
+
+    fn is_type(&self, export: &ExportSpecifier) -> bool {
+        let is_own = matches!(export.local, ModuleExportName::IdentifierReference(_));
+        export.export_kind.is_type()
+            || is_own && self.own_types.contains(export.local.name().as_str())
+    }
+
     fn erase(&mut self, span: Span) {
         blank(&mut self.text, range(span.start, span.end));
     }
@@ -194,7 +211,7 @@ impl<'a> Visit<'a> for Stripper {
     }
 
     fn visit_export_specifier(&mut self, it: &ExportSpecifier<'a>) {
-        if it.export_kind.is_type() {
+        if self.is_type(it) {
             self.erase_item(it.span);
         }
     }

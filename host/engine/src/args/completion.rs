@@ -118,11 +118,14 @@ impl<'a> Walk<'a> {
         match value {
             _ if branches.possible.is_empty() => Ok(()),
             Value::Object(fields) => self.visit_object(branches, fields),
-            Value::Array(list) => {
-                let branches = branches.inside(self.root, |schema| schema.get("items"));
-                let mut list = list.iter_mut().enumerate();
-                list.try_for_each(|(index, item)| self.enter(index.to_string(), &branches, item))
-            }
+            Value::Array(list) => list.iter_mut().enumerate().try_for_each(|(index, item)| {
+                let of_item = |schema: &'a Value| {
+                    let in_tuple = schema["prefixItems"].get(index).or(schema["items"].get(index));
+                    in_tuple.or(schema.get("items"))
+                };
+                self.steps += branches.possible.len();
+                self.enter(index.to_string(), &branches.inside(self.root, of_item), item)
+            }),
             _ => Ok(()),
         }
     }

@@ -23,6 +23,14 @@ pub fn lay_over(
     let whole = Branches::of(root, &[root], &[]);
     for (key, text) in words {
         let branches = whole.of_key(root, key);
+        if let Err(error) = text.parse::<Value>()
+            && allows(&branches, "array")
+            && text.trim_start().starts_with('[')
+            && text.trim_end().ends_with(']')
+        {
+            let problem = format!("it starts as a list, but is not JSON: {error}");
+            return Err(Refusal::new(std::slice::from_ref(key), &problem));
+        }
         let is_first = seen.insert(key);
         let value = match read(text, &branches) {
             Value::Array(items) => Value::Array(items),

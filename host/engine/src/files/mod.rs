@@ -11,9 +11,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER};
 use agentprism_core::time::Timestamp;
 use agentprism_core::{CallIndex, paths};
-use agentprism_store::Change;
+use agentprism_store::{Change, Imports};
 
 use self::folder::FolderState;
 pub use self::folder::MOST_UNTRACKED;
@@ -63,6 +64,7 @@ pub struct Drift {
     pub unknown: Vec<PathBuf>,
     /// That execution was killed, so the differences may be its own work.
     pub may_be_own: bool,
+    has_other_imports: bool,
     has_other_commit: bool,
     has_no_record: bool,
 }
@@ -70,6 +72,7 @@ pub struct Drift {
 impl Drift {
     fn is_any(&self) -> bool {
         !(self.tracked.is_empty() && self.untracked.is_empty() && self.unknown.is_empty())
+            || self.has_other_imports
             || self.has_other_commit
             || self.has_no_record
     }
@@ -82,6 +85,7 @@ impl Files {
         project: &Path,
         private: &[PathBuf],
         own_files: &[PathBuf],
+        imports: &Imports,
         earlier: Option<Earlier>,
     ) -> (Self, Drift) {
         let is_recorded = earlier.as_ref().is_none_or(|earlier| earlier.record.is_some());
@@ -94,6 +98,7 @@ impl Files {
             live: HashMap::new(),
         };
         own_files.iter().chain(&children).for_each(|file| files.leave_out(file));
+        files.note_imports(imports);
         let keys = files.record.folders.keys().cloned().chain([PathBuf::new()]).collect();
         let states = files.take(keys).await;
         let mut drift = files.drift(&states);
@@ -200,7 +205,10 @@ impl Files {
                 let differing = now.differences(before).map(|file| file.path.to_owned());
                 let differing: Vec<_> = differing.filter(|path| !self.is_own(&key, path)).collect();
                 for path in differing {
-                    let file = root.join(&path);
+                    let (file, name) = (root.join(&path), self.name_of(&key, &path));
+                    if self.record.imports.contains(&name) {
+                        self.record.edited_imports.insert(name);
+                    }
                     let mut holding = worked_in.iter().filter(|f| file.starts_with(f)).peekable();
                     changed.extend(holding.peek().is_none().then(|| root.clone()));
                     changed.extend(holding.cloned());
@@ -232,6 +240,17 @@ impl Files {
     /// For a child workflow, which is a part of the script.
     pub fn leave_out(&mut self, file: &Path) {
         self.record.own_files.insert(self.key_of(&paths::resolve(&self.project.join(file))));
+    }
+
+    /// An import among the saved workflows is a part of the script. Any other may be the project's
+    /// own code, so it is followed, though the user's edits to it do not stop a reuse.
+    pub fn note_imports(&mut self, imports: &Imports) {
+        for name in imports.names().map(Path::new) {
+            match name.iter().any(|part| part == OWN_FOLDER || part == OTHER_FOLDER) {
+                true => self.leave_out(name),
+                false => drop(self.record.imports.insert(name.to_owned())),
+            }
+        }
     }
 
     /// The record for the store. `is_final` says that no live call can change the files any more.
@@ -266,6 +285,14 @@ impl Files {
             };
             drift.has_other_commit |= now.head != before.head;
             for file in now.differences(before).filter(|file| !self.is_own(key, file.path)) {
+                let (record, name) = (&self.record, self.name_of(key, file.path));
+                if record.imports.contains(&name)
+                    && !record.edited_imports.contains(&name)
+                    && !may_be_own
+                {
+                    drift.has_other_imports = true;
+                    continue;
+                }
                 let list = if file.is_tracked { &mut drift.tracked } else { &mut drift.untracked };
                 list.push(key.join(file.path).display().to_string());
             }
@@ -290,11 +317,15 @@ impl Files {
     }
 
     fn is_own(&self, key: &Path, path: &str) -> bool {
-        let file = match key == Path::new("") {
+        self.record.own_files.contains(&self.name_of(key, path))
+    }
+
+    /// What the record calls the file at `path` in the folder with that key.
+    fn name_of(&self, key: &Path, path: &str) -> PathBuf {
+        match key == Path::new("") {
             true => path.into(),
             false => self.key_of(&self.path_of(key).join(path)),
-        };
-        self.record.own_files.contains(&file)
+        }
     }
 
     /// The record names what is in the project from there, so that it holds after a move.

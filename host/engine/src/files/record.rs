@@ -20,7 +20,13 @@ pub struct Record {
     pub(super) is_final: bool,
     /// The script, its children, its args and the run's own output, none of which count.
     pub(super) own_files: BTreeSet<PathBuf>,
-    /// Those in which this attempt's live calls have changed files.
+    /// The files that the script and its children import, which the user may edit between runs.
+    #[serde(default)]
+    pub(super) imports: BTreeSet<PathBuf>,
+    /// The imports that a call has changed. Those count like any other file from then on.
+    #[serde(default)]
+    pub(super) edited_imports: BTreeSet<PathBuf>,
+    /// The folders in which this attempt's live calls have changed files.
     pub(super) changed_folders: BTreeSet<PathBuf>,
     /// One of those calls has made a commit, or checked another out.
     pub(super) has_moved_head: bool,
@@ -58,12 +64,10 @@ impl Earlier {
                 .ok_or_else(|| reader.damaged(run, "its record of the files is unreadable".into()))
         };
         let ended_at = run.ended_at.map_or_else(|| reader.updated_at(run), Ok)?;
-        let sources = reader.sources(run)?;
-        let children = sources.iter().flat_map(|it| it.imports.names().chain([&*it.name]));
         Ok(Self {
             record: reader.files(run)?.map(decode).transpose()?,
             ended_here_at: (project == Path::new(&run.project_dir)).then_some(ended_at),
-            children: children.map(|name| project.join(name)).collect(),
+            children: reader.sources(run)?.iter().map(|child| project.join(&child.name)).collect(),
         })
     }
 

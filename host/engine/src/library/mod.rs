@@ -13,19 +13,22 @@ use std::path::{Path, PathBuf};
 use agentprism_core::dialect::OWN_FOLDER;
 use agentprism_core::file::{self, Unreadable};
 use agentprism_core::text::without_bom;
+use agentprism_git::PathTest;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 const MOST_JSON_BYTES: usize = 1 << 20;
 
 /// The folders in which those files are looked for.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Library {
     /// An absolute path with no symbolic links.
     pub project: PathBuf,
     pub home: PathBuf,
     /// These come before the usual folders of saved workflows.
     pub workflow_folders: Vec<PathBuf>,
+    /// Whether the policy denies reading a file, which a script then cannot import or run.
+    pub is_hidden: PathTest,
 }
 
 impl Library {

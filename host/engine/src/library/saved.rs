@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER, declared_name, declares_meta};
 use agentprism_core::text::{near_miss, truncate};
-use agentprism_core::{ErrorKind, WorkflowError, file};
+use agentprism_core::{ErrorKind, WorkflowError, file, paths};
+
+use agentprism_git::PathTest;
 
 use super::{Library, built_in};
 use crate::Script;
@@ -34,6 +36,10 @@ pub struct ScriptFolders {
     pub saved: Vec<PathBuf>,
     /// The folders of each Claude Code plugin's workflows, by the plugin's name.
     pub plugins: BTreeMap<String, Vec<PathBuf>>,
+    /// Why a plugin may be missing from those.
+    pub plugin_problem: Option<String>,
+    /// Whether the policy denies reading a file.
+    pub is_hidden: PathTest,
 }
 
 pub enum Found {
@@ -47,9 +53,13 @@ impl Library {
         let usual = self.levels().flat_map(|level| {
             [OWN_FOLDER, OTHER_FOLDER].map(|tool| level.join(tool).join("workflows"))
         });
-        let plugins = self.plugins(script).into_iter().flatten().rev();
+        let plugins = self.plugins(script);
+        let plugin_problem = plugins.iter().find_map(|it| Some(it.as_ref().err()?.0.clone()));
+        let plugins = plugins.into_iter().flatten().rev();
         ScriptFolders {
             project: self.project.clone(),
+            plugin_problem,
+            is_hidden: self.is_hidden.clone(),
             saved: self.workflow_folders.iter().cloned().chain(usual).collect(),
             plugins: plugins.map(|plugin| (plugin.name, plugin.workflow_folders)).collect(),
         }
@@ -80,11 +90,20 @@ impl ScriptFolders {
             Some((plugin, name)) => self.plugins.get(plugin).and_then(|it| search(it, name)),
             None => search(&self.saved, name),
         };
-        let found = saved.map(Found::File).or_else(|| built_in::workflow(name).map(Found::BuiltIn));
+        let found = match (saved, built_in::workflow(name)) {
+            (Some(path), Some(script)) if is_helper(&path) => Some(Found::BuiltIn(script)),
+            (Some(path), _) => Some(Found::File(path)),
+            (None, script) => script.map(Found::BuiltIn),
+        };
         found.ok_or_else(|| {
             let known = self.names();
             let meant = stem(name).filter(|stem| known.contains(*stem));
             let hint = match meant.or(near_miss(name, known.iter().map(String::as_str))) {
+                _ if let Some(problem) =
+                    self.plugin_problem.as_ref().filter(|_| name.contains(':')) =>
+                {
+                    format!("Its plugin may be missing for this reason: {problem}")
+                }
                 Some(meant) => format!("Did you mean \"{meant}\"?"),
                 None => format!(
                     "There are: {}. `agentprism new NAME` starts another",
@@ -131,6 +150,9 @@ impl ScriptFolders {
     pub fn read(&self, found: Found, most_bytes: usize) -> Result<Script, file::Unreadable> {
         match found {
             Found::BuiltIn(script) => Ok(script),
+            Found::File(path) if (self.is_hidden)(&paths::resolve(&path)) => {
+                Err(file::Unreadable(format!("the policy denies reading {}", path.display())))
+            }
             Found::File(path) => Ok(Script {
                 name: path.strip_prefix(&self.project).unwrap_or(&path).display().to_string(),
                 text: file::read(&path, most_bytes)?,
@@ -148,27 +170,29 @@ fn not_found(message: String) -> WorkflowError {
     WorkflowError::invalid(message).of_kind(ErrorKind::NoSuchWorkflow)
 }
 
-pub fn file_named(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
-    let mut named = folders
-        .iter()
-        .flat_map(|folder| ENDINGS.map(|ending| folder.join(format!("{name}{ending}"))));
-    named.find(|path| path.is_file())
+pub fn files_named(folders: &[PathBuf], name: &str) -> impl Iterator<Item = PathBuf> {
+    let in_folder = move |folder: &PathBuf| ENDINGS.map(|it| folder.join(format!("{name}{it}")));
+    folders.iter().flat_map(in_folder).filter(|path| path.is_file())
 }
 
-/// The file with that name, or else the first whose `meta` has it.
+/// The workflow whose file has that name, or else the first whose `meta` has it. A file of that name
+/// with no `meta` is the last resort, so that running it says what it lacks.
 fn search(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
-    let has_name = |text: String| declared_name(&text).is_some_and(|place| text[place] == *name);
-    file_named(folders, name).or_else(|| {
-        scripts_in(folders).find(|path| file::read(path, MOST_SEARCHED_BYTES).is_ok_and(has_name))
-    })
+    let has_name = |path: &PathBuf| {
+        file::read(path, MOST_SEARCHED_BYTES).is_ok_and(|text| declared_name(&text) == Some(name))
+    };
+    (files_named(folders, name).find(|path| !is_helper(path)))
+        .or_else(|| scripts_in(folders).find(has_name))
+        .or_else(|| files_named(folders, name).next())
 }
 
-/// A file that cannot be read is counted, so that a listing can say what is wrong with it.
+/// A file that cannot be read counts as a workflow, so that its user hears what is wrong with it.
+fn is_helper(path: &Path) -> bool {
+    file::read(path, MOST_SEARCHED_BYTES).is_ok_and(|text| !declares_meta(&text))
+}
+
 fn names_in(folders: &[PathBuf]) -> impl Iterator<Item = String> {
-    let is_helper = |path: &PathBuf| {
-        file::read(path, MOST_SEARCHED_BYTES).is_ok_and(|text| !declares_meta(&text))
-    };
-    let workflows = scripts_in(folders).filter(move |path| !is_helper(path));
+    let workflows = scripts_in(folders).filter(|path| !is_helper(path));
     workflows.filter_map(|path| Some(stem(path.file_name()?.to_str()?)?.to_owned()))
 }
 

@@ -56,7 +56,16 @@ impl Admitted {
             files,
             last_event: _,
         } = self;
-        let Grant { agents, tools, worktrees, policy, approvals, warnings: of_grant, .. } = grant;
+        let Grant {
+            agents,
+            tools,
+            worktrees,
+            policy,
+            is_hidden,
+            approvals,
+            warnings: of_grant,
+            ..
+        } = grant;
         let (run, git) = (record.clone(), worktrees.git.clone());
         let baseline = comparison.as_ref().map(|comparison| comparison.baseline.clone());
         let read = store.read(move |reader| {
@@ -96,6 +105,8 @@ impl Admitted {
         let plugins = admission.pins.plugin_folders.iter();
         let folders = ScriptFolders {
             project: record.project_dir.clone().into(),
+            plugin_problem: None,
+            is_hidden,
             saved: current(&admission.pins.workflow_folders),
             plugins: plugins.map(|(name, folders)| (name.clone(), current(folders))).collect(),
         };
@@ -117,14 +128,12 @@ impl Admitted {
         let records =
             RunRecords { run: record.clone(), store: store.clone(), writer, is_comparison };
         let script_file = Path::new(&record.project_dir).join(&admission.script_name);
-        // An imported file may be the project's own code, which worktrees and workers must get.
-        let own_files = files.iter().flat_map(Files::own_files).filter(|it| !sources.imports(it));
         let owner = Owner {
             kind: if record.mock { OwnerKind::MockRun } else { OwnerKind::Run },
             id: record.id.clone(),
             attempt: record.attempt,
             project: record.project_dir.clone().into(),
-            own_files: own_files.chain([script_file]).collect(),
+            own_files: files.iter().flat_map(Files::own_files).chain([script_file]).collect(),
             store: store.clone(),
             records: Arc::new(records),
             checkpoints: links.checkpoints.clone(),

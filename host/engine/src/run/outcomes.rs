@@ -89,8 +89,9 @@ impl Run {
                     if let Some(record) = new {
                         let noted = self.reuse.note_new_child(&record.name);
                         noted.map_err(|divergence| self.diverge(divergence))?;
-                        for name in record.imports.names().chain([&*record.name]) {
-                            self.files.iter_mut().for_each(|files| files.leave_out(name.as_ref()));
+                        if let Some(files) = &mut self.files {
+                            files.leave_out(record.name.as_ref());
+                            files.note_imports(&record.imports);
                         }
                         self.recorder.change(Change::Source(record.into()));
                     }

@@ -118,12 +118,6 @@ impl Sources {
         child.map_or(&self.root, |child| &child.source)
     }
 
-    /// Whether any workflow so far imports the file at this absolute path.
-    pub fn imports(&self, path: &std::path::Path) -> bool {
-        let sources = self.children.iter().map(|child| &child.source).chain([&self.root]);
-        sources.flat_map(|it| it.imports.names()).any(|it| self.folders.project.join(it) == path)
-    }
-
     /// Also returns the child's record, if this has read it for the first time.
     pub async fn answer(
         &mut self,

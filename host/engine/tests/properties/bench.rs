@@ -110,6 +110,7 @@ impl Bench {
                 project: self.project(),
                 home: self.folder.path().to_owned(),
                 workflow_folders: Vec::new(),
+                is_hidden: Arc::new(|_| false),
             },
             dialect: None,
             site_models: Default::default(),
@@ -135,6 +136,7 @@ impl Bench {
     fn grant(&self) -> Grant {
         let (policy, private_paths, approvals, warnings) = Default::default();
         Grant {
+            is_hidden: Arc::new(|_| false),
             agents: self.answerer.clone(),
             tools: self.answerer.clone(),
             worktrees: Worktrees {
