@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use agentprism_core::WorkflowError;
 use agentprism_core::config::Config;
+use agentprism_core::task::blocking;
 use agentprism_sandbox::Sandbox;
 use agentprism_sandbox::plugins::Plugins;
 
@@ -14,7 +15,7 @@ use crate::listener::Listener;
 use crate::pacing::Pacing;
 use crate::registry::Registry;
 use crate::schema::Checker;
-use crate::shared::{Shared, blocking};
+use crate::shared::Shared;
 use crate::transport::Supervision;
 
 /// The agents of one configuration, and their processes.

@@ -7,6 +7,7 @@ use agentprism_core::agent::CallError;
 use agentprism_core::approval::quoted;
 use agentprism_core::config::{BackendConfig, Policy, Prices};
 use agentprism_core::pause::Pause;
+use agentprism_core::task::blocking;
 use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, paths};
 use agentprism_process::Launch;
 use agentprism_process::confine::{self, Extras, Overseer, Place};
@@ -23,7 +24,7 @@ use crate::launch::{self, Found, Surroundings, Variables};
 use crate::plan::{self, Restraint};
 use crate::pool::{Lane, Lease, Pool, Starting};
 use crate::records::{PRIVATE, Records};
-use crate::shared::{Shared, blocking};
+use crate::shared::Shared;
 use crate::tape::Tape;
 use crate::transport::{Agent, Endpoint, Supervision};
 

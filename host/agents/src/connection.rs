@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use agentprism_core::task::blocking;
 use agentprism_sandbox::backend::{
     Connection, Cut, Ending, Event, RpcError, Selector, Transcript, Usage,
 };
@@ -15,7 +16,6 @@ use serde_json::{Map, Value};
 use crate::gate::{Gate, Purpose};
 use crate::pool::Lease;
 use crate::records::Records;
-use crate::shared::blocking;
 use crate::transport::{Events, Inbox, OpenSession, Response};
 
 /// A session on its agent's process. It outlives the plugin instances that take its turns, and

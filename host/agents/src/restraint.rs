@@ -6,12 +6,12 @@ use std::sync::{Arc, LazyLock};
 
 use agentprism_core::WorkflowError;
 use agentprism_core::agent::{McpServer, Setup};
+use agentprism_core::task::blocking;
 use agentprism_process::confine::{Place, Seal};
 use agentprism_sandbox::backend::{BackendPlugin, Limits, Process};
 
 use crate::backend::Backend;
 use crate::plan::{self, Restraint};
-use crate::shared::blocking;
 use crate::{launch, output_tool};
 
 static SALT: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());

@@ -10,6 +10,7 @@ use agentprism_core::approval::{Decision, Terms};
 use agentprism_core::config::Network;
 use agentprism_core::consent::{Consent, Withheld};
 use agentprism_core::pause::Pause;
+use agentprism_core::task::blocking;
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{RunId, WorkflowError, paths};
@@ -27,7 +28,6 @@ use crate::plan::Restraint;
 use crate::registry::Registry;
 use crate::restraint;
 use crate::script_servers::{self, ScriptServer, Starter};
-use crate::shared::blocking;
 
 /// How many restrained backends are cached, each with its idle processes.
 const MOST_RESTRAINED: usize = 8;

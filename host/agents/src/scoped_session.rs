@@ -9,6 +9,7 @@ use agentprism_core::agent::{
 };
 use agentprism_core::approval::{Decision, quoted};
 use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::task::blocking;
 use agentprism_core::{ErrorCode, WorkflowError, paths};
 use agentprism_process::confine::{self, Overseer, Roots, Seal};
 use agentprism_sandbox::backend::Descriptor;
@@ -22,7 +23,6 @@ use crate::conversation::Cleared;
 use crate::host_tools::HostTools;
 use crate::restraint;
 use crate::scope::Scope;
-use crate::shared::blocking;
 use crate::transport::Ledger;
 
 struct Checked {

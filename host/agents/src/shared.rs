@@ -5,7 +5,6 @@ use std::sync::Arc;
 use agentprism_core::config::Config;
 use agentprism_sandbox::Sandbox;
 use agentprism_sandbox::plugins::Plugins;
-use tokio::task::JoinError;
 
 use crate::handlers::Handlers;
 use crate::listener::Listener;
@@ -22,14 +21,4 @@ pub struct Shared {
     pub checker: Arc<Checker>,
     pub listener: Listener,
     pub handlers: Arc<Handlers>,
-}
-
-/// Runs `work` on a blocking thread. A panic in it is resumed in the caller.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and will drop the caller too.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }

@@ -11,6 +11,7 @@ use agentprism_core::agent::{
     SessionStatus, Setup, Steering, TurnRequest,
 };
 use agentprism_core::config::Policy;
+use agentprism_core::task::blocking;
 use agentprism_core::usage::{Spend, TokenUsage};
 use agentprism_core::{ErrorCode, WorkflowError};
 use async_trait::async_trait;
@@ -21,7 +22,7 @@ use crate::agents::Agents;
 use crate::meter::Meter;
 use crate::pacing::{Applicant, Prefix};
 use crate::schema::{Schema, Verdict};
-use crate::shared::{Shared, blocking};
+use crate::shared::Shared;
 
 /// The ratio that estimates the usage of an agent that reports no tokens.
 const BYTES_PER_TOKEN: usize = 4;

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::process::Command;
 
 use agentprism_core::WorkflowError;
+use agentprism_core::task::blocking;
 use agentprism_process::confine::find_program;
 use agentprism_sandbox::plugins::Origin;
 
 use crate::agents::Agents;
-use crate::shared::blocking;
 
 const SESSION: &str = "${SESSION}";
 

@@ -18,13 +18,3 @@ mod worker;
 
 pub use crate::owner::OverTemporal;
 pub use crate::worker::{Worker, WorkerOptions};
-
-/// Runs `work` on a blocking thread. It runs to its end even if the future is dropped.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down.
-        Err(_) => std::future::pending().await,
-    }
-}

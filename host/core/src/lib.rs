@@ -27,6 +27,7 @@ pub mod run;
 pub mod schema;
 pub mod secrets;
 pub mod settings;
+pub mod task;
 pub mod text;
 pub mod time;
 pub mod tool;

@@ -20,16 +20,16 @@ pub enum Hello {
     Retire,
     Stop,
     /// MCP follows, on the same connection.
-    Mcp(Whose),
+    Mcp(ClientEnvironment),
     Detach {
-        whose: Whose,
+        whose: ClientEnvironment,
         what: Box<Detached>,
         permissions: Option<PermissionMode>,
         auto_resume: Option<bool>,
     },
     /// The sender counts as a client of the workspace until it closes the connection.
     Repl {
-        whose: Whose,
+        whose: ClientEnvironment,
         project: OsString,
         request: repl::Request,
     },
@@ -37,19 +37,19 @@ pub enum Hello {
 
 /// A client's variables and working folder, which its agents get.
 #[derive(Serialize, Deserialize)]
-pub struct Whose {
+pub struct ClientEnvironment {
     variables: Vec<(OsString, OsString)>,
     cwd: OsString,
 }
 
-impl From<&Environment> for Whose {
+impl From<&Environment> for ClientEnvironment {
     fn from(Environment { variables, cwd }: &Environment) -> Self {
         Self { variables: variables.clone().into_iter().collect(), cwd: cwd.into() }
     }
 }
 
-impl From<Whose> for Environment {
-    fn from(Whose { variables, cwd }: Whose) -> Self {
+impl From<ClientEnvironment> for Environment {
+    fn from(ClientEnvironment { variables, cwd }: ClientEnvironment) -> Self {
         Self { variables: variables.into_iter().collect(), cwd: PathBuf::from(cwd) }
     }
 }

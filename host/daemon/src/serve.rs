@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::folder::{check_user, with_path};
 use crate::lines::{read_line, write_line};
-use crate::protocol::{Build, Detached, Hello, Started, Status, Welcome, Whose};
+use crate::protocol::{Build, ClientEnvironment, Detached, Hello, Started, Status, Welcome};
 use crate::{Client, DaemonError, McpEndpoint, memory};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -225,7 +225,11 @@ impl<M: McpEndpoint> Daemon<M> {
     }
 
     /// The configuration is read afresh, as it would be in the client's own process.
-    fn service_for(&self, whose: Whose, pid: Option<i32>) -> Result<Arc<Service>, ServiceError> {
+    fn service_for(
+        &self,
+        whose: ClientEnvironment,
+        pid: Option<i32>,
+    ) -> Result<Arc<Service>, ServiceError> {
         let config =
             Config::load(whose.into()).map_err(|error| ServiceError::Input(error.to_string()))?;
         let service = self.service.sibling(config);

@@ -7,8 +7,9 @@ use agentprism_core::dialect::Dialect;
 use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunLimits;
 use agentprism_core::settings::RunSettings;
+use agentprism_core::task::blocking;
 use agentprism_core::text::{near_miss, some_of};
-use agentprism_core::{ErrorCode, RunId, WorkflowError};
+use agentprism_core::{RunId, WorkflowError};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use agentprism_store::{Admission, Imports, NewRun, Pins, ReusePlan, RunRecord, Store, StoreError};
 use futures::future::OptionFuture;
@@ -94,7 +95,7 @@ impl Engine {
         let (default_backend, site_models) =
             (spec.default_backend.to_lowercase(), std::mem::take(&mut spec.site_models));
         let (mock_answers, git) = (spec.mock_answers.take(), grant.worktrees.git.clone());
-        let pins = tokio::task::spawn_blocking(move || {
+        let pins = blocking(move || {
             Ok::<_, Unreadable>(Pins {
                 meta: literal,
                 default_backend,
@@ -111,10 +112,7 @@ impl Engine {
                 baseline: None,
             })
         });
-        let pins = pins
-            .await
-            .map_err(|error| WorkflowError::fatal(ErrorCode::Unknown, error.to_string()))?;
-        let pins = pins.map_err(|problem| WorkflowError::invalid(problem.0))?;
+        let pins = pins.await.map_err(|problem| WorkflowError::invalid(problem.0))?;
         check_default_backend(&pins)?;
 
         let drift = drift.unwrap_or_default();

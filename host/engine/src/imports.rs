@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use agentprism_core::task::blocking;
 use agentprism_core::text::{self, near_miss, truncate};
 use agentprism_core::{WorkflowError, file, paths};
 use agentprism_sandbox::script::{Dependency, ScriptInstance};
@@ -46,9 +47,9 @@ pub async fn gather(
                 .at(place.clone())
         };
         let (asker, folders) = (importer.script.clone(), folders.clone());
-        let read =
-            tokio::task::spawn_blocking(move || read(&asker, &specifier, &folders, most_bytes));
-        let file = read.await.map_err(|error| refuse(error.to_string()))?.map_err(refuse)?;
+        let file = blocking(move || read(&asker, &specifier, &folders, most_bytes))
+            .await
+            .map_err(refuse)?;
 
         let is_file = |it: &Importer| match it.index {
             Some(_) => it.script.name == file.name,

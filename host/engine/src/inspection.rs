@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use agentprism_core::dialect::Dialect;
-use agentprism_core::{ErrorCode, WorkflowError, json, paths, text};
+use agentprism_core::task::blocking;
+use agentprism_core::{WorkflowError, json, paths, text};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use regex::Regex;
 use serde_json::Value;
@@ -41,10 +42,7 @@ impl Engine {
         within("script", script.text.len(), self.limits.script_bytes.get())?;
         let runtime = self.runtime(SCRIPT_RUNTIME.sha256(), std::future::pending()).await?;
         let (library, path) = (library.clone(), script.path.clone());
-        let folders = tokio::task::spawn_blocking(move || library.script_folders(path.as_deref()));
-        let folders = folders
-            .await
-            .map_err(|error| WorkflowError::fatal(ErrorCode::Unknown, error.to_string()))?;
+        let folders = blocking(move || library.script_folders(path.as_deref())).await;
         let (source, meta) = Source::inspect(script, &folders, &runtime, &self.limits).await?;
         Ok(Inspected { meta, source, folders })
     }

@@ -32,14 +32,14 @@ const LAST_REPLIES_WAIT: Duration = Duration::from_secs(5);
 
 type Replies = tokio::io::Lines<BufReader<OwnedReadHalf>>;
 
-struct Link {
+struct DaemonConnection {
     replies: Replies,
     /// A task writes these, so that the daemon is still read while it is slow to read.
     requests: mpsc::Sender<Value>,
     _writer: AbortOnDropHandle<io::Result<()>>,
 }
 
-impl Link {
+impl DaemonConnection {
     fn has_hung_up(&mut self) -> bool {
         let socket: &UnixStream = self.replies.get_mut().get_ref().as_ref();
         let mut polled = [PollFd::new(socket, PollFlags::IN)];
@@ -119,7 +119,7 @@ pub async fn relay(client: Client) -> Result<(), DaemonError> {
             () = tokio::time::sleep(Duration::from_millis(5)), if !has_room => {}
         }
     }
-    let Some(Link { mut replies, requests, _writer }) = link else { return Ok(()) };
+    let Some(DaemonConnection { mut replies, requests, _writer }) = link else { return Ok(()) };
     // The writer sends what is queued, and then the daemon sees the end of its input.
     drop(requests);
     while let Ok(Some((message, line))) = timeout(LAST_REPLIES_WAIT, next_reply(&mut replies)).await
@@ -137,7 +137,7 @@ async fn next_reply(replies: &mut Replies) -> Option<(Value, String)> {
     Some((line.parse().ok()?, line))
 }
 
-async fn connect(client: &Client, session: &Session) -> Result<Link, DaemonError> {
+async fn connect(client: &Client, session: &Session) -> Result<DaemonConnection, DaemonError> {
     // The daemon sends nothing unasked, so none of its bytes are in the reader's buffer.
     let (input, mut output) = client.mcp().await?.into_inner().into_split();
     let (requests, mut queued) = mpsc::channel(MOST_QUEUED);
@@ -154,7 +154,7 @@ async fn connect(client: &Client, session: &Session) -> Result<Link, DaemonError
         }
         Ok(())
     });
-    Ok(Link {
+    Ok(DaemonConnection {
         replies: BufReader::new(input).lines(),
         requests,
         _writer: AbortOnDropHandle::new(writer),

@@ -9,7 +9,7 @@ static ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
 /// An image's length and checksum. The checksum is a sum over the pages, so a commit hashes only
 /// the pages that it changes.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Seal {
+pub struct Checksum {
     length: u32,
     checksum: u32,
 }
@@ -18,7 +18,7 @@ pub struct Seal {
 pub struct Image {
     /// The memory, padded with zeros to whole pages.
     pages: Vec<u8>,
-    pub seal: Seal,
+    pub seal: Checksum,
 }
 
 fn checksum(number: usize, page: &[u8]) -> u32 {
@@ -33,7 +33,7 @@ fn checksum(number: usize, page: &[u8]) -> u32 {
 
 impl Image {
     /// Puts an image together from its stored pages, or says how they are damaged.
-    pub fn assemble(seal: Seal, stored: Vec<(usize, Vec<u8>)>) -> Result<Self, String> {
+    pub fn assemble(seal: Checksum, stored: Vec<(usize, Vec<u8>)>) -> Result<Self, String> {
         let (mut pages, mut sum) =
             (vec![0; (seal.length as usize).next_multiple_of(PAGE_BYTES)], 0u32);
         for (number, bytes) in stored {

@@ -6,13 +6,13 @@ use agentprism_core::usage::TokenUsage;
 use agentprism_store::WorkspaceChange;
 use serde::{Deserialize, Serialize};
 
-use crate::image::Seal;
+use crate::image::Checksum;
 use crate::long_text::Gap;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct State {
-    pub seal: Seal,
+    pub seal: Checksum,
     /// The number of the last cell.
     pub cells: u32,
     pub suspended: BTreeSet<u32>,

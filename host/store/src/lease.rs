@@ -23,11 +23,11 @@ pub struct Lease {
 
 /// The process that already holds a lock.
 #[derive(Clone, Copy, Debug)]
-pub struct Owner {
+pub struct LockHolder {
     pub pid: Option<u32>,
 }
 
-impl std::fmt::Display for Owner {
+impl std::fmt::Display for LockHolder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.pid {
             Some(pid) => write!(f, "process {pid}"),
@@ -57,7 +57,7 @@ pub fn of_session(root: &Path, id: &str) -> PathBuf {
 }
 
 impl Lease {
-    pub(crate) fn acquire(path: PathBuf) -> io::Result<Result<Self, Owner>> {
+    pub(crate) fn acquire(path: PathBuf) -> io::Result<Result<Self, LockHolder>> {
         for _ in 0..TRIES {
             let mut file =
                 OpenOptions::new().write(true).create(true).truncate(false).open(&path)?;
@@ -78,7 +78,7 @@ impl Lease {
                 Err(TryLockError::Error(error)) => return Err(error),
             }
         }
-        Ok(Err(Owner { pid: fs::read_to_string(&path).ok().and_then(|pid| pid.parse().ok()) }))
+        Ok(Err(LockHolder { pid: fs::read_to_string(&path).ok().and_then(|pid| pid.parse().ok()) }))
     }
 }
 

@@ -31,7 +31,7 @@ use tokio::sync::Semaphore;
 
 pub use changes::{Change, NewCall, NewRun};
 pub use error::StoreError;
-pub use lease::{Lease, Owner};
+pub use lease::{Lease, LockHolder};
 pub use reader::{
     History, Listed, Reader, RecordedCall, Recording, TranscriptPart, TranscriptRange,
 };
@@ -99,7 +99,7 @@ impl Store {
     }
 
     /// Takes ownership of a run, unless it has an owner.
-    pub async fn claim(&self, id: &RunId) -> Result<Result<RunWriter, Owner>, StoreError> {
+    pub async fn claim(&self, id: &RunId) -> Result<Result<RunWriter, LockHolder>, StoreError> {
         let lease = self.acquire(lease::of_run(&self.root, id, Purpose::Running)).await?;
         Ok(lease.map(|lease| RunWriter::new(self.queue.clone(), id.clone(), lease)))
     }
@@ -111,7 +111,7 @@ impl Store {
     }
 
     /// While this is held, no turn opens the agent's session with this id.
-    pub async fn claim_session(&self, id: &str) -> Result<Result<Lease, Owner>, StoreError> {
+    pub async fn claim_session(&self, id: &str) -> Result<Result<Lease, LockHolder>, StoreError> {
         self.acquire(lease::of_session(&self.root, id)).await
     }
 
@@ -120,7 +120,7 @@ impl Store {
         blocking(&self.root, move || Ok(lease::is_held(&path)?)).await
     }
 
-    async fn acquire(&self, path: PathBuf) -> Result<Result<Lease, Owner>, StoreError> {
+    async fn acquire(&self, path: PathBuf) -> Result<Result<Lease, LockHolder>, StoreError> {
         blocking(&self.root, move || Ok(Lease::acquire(path)?)).await
     }
 

@@ -70,7 +70,7 @@ struct Waiting {
     cause: watch::Sender<Option<StoreError>>,
 }
 
-struct Job {
+struct QueuedWrite {
     work: Work,
     durability: Durability,
     series: Arc<Series>,
@@ -78,7 +78,7 @@ struct Job {
     done: oneshot::Sender<()>,
 }
 
-impl Job {
+impl QueuedWrite {
     fn is_wanted(&self) -> bool {
         self.series.failure.get().is_none()
     }
@@ -104,7 +104,7 @@ impl Job {
 #[derive(Clone)]
 pub(crate) struct Queue {
     root: Arc<Path>,
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::Sender<QueuedWrite>,
     thread: Thread,
 }
 
@@ -112,7 +112,7 @@ impl Queue {
     /// The thread ends when the last clone is dropped.
     pub fn start(db: Connection, root: Arc<Path>, syncs: bool) -> Result<Self, Problem> {
         db.busy_timeout(BETWEEN_TRIES)?;
-        let (jobs, waiting) = mpsc::channel::<Job>(MOST_WAITING);
+        let (jobs, waiting) = mpsc::channel::<QueuedWrite>(MOST_WAITING);
         let writer = Writer { db, root: root.clone(), syncs, level: "" };
         let thread = std::thread::Builder::new().name("store".to_owned());
         let thread = thread.spawn(move || writer.serve(waiting))?;
@@ -150,7 +150,7 @@ impl Queue {
         };
         let permit = self.jobs.reserve().await.ok().filter(|_| failure.get().is_none());
         let (done, wait) = oneshot::channel();
-        permit.ok_or_else(error)?.send(Job {
+        permit.ok_or_else(error)?.send(QueuedWrite {
             work: work(),
             durability,
             series: series.clone(),
@@ -165,7 +165,7 @@ impl Queue {
     }
 }
 
-fn linger(group: &mut Vec<Job>, waiting: &mut mpsc::Receiver<Job>) {
+fn linger(group: &mut Vec<QueuedWrite>, waiting: &mut mpsc::Receiver<QueuedWrite>) {
     let deadline = Instant::now() + LINGER;
     while group.len() < MOST_WAITING
         && group.iter().all(|job| job.durability == Durability::Queued)
@@ -185,7 +185,7 @@ struct Writer {
 }
 
 impl Writer {
-    fn serve(mut self, mut waiting: mpsc::Receiver<Job>) {
+    fn serve(mut self, mut waiting: mpsc::Receiver<QueuedWrite>) {
         let mut group = Vec::new();
         while waiting.blocking_recv_many(&mut group, MOST_WAITING) > 0 {
             linger(&mut group, &mut waiting);
@@ -200,9 +200,9 @@ impl Writer {
     }
 
     /// Writes what it can, and leaves in `group` the jobs that must be tried again.
-    fn settle(&mut self, group: &mut Vec<Job>) {
+    fn settle(&mut self, group: &mut Vec<QueuedWrite>) {
         let failed = self.write(group).err().map(|problem| StoreError::new(&self.root, problem));
-        for job in std::mem::take(group).into_iter().filter(Job::is_wanted) {
+        for job in std::mem::take(group).into_iter().filter(QueuedWrite::is_wanted) {
             let error = match &failed {
                 None => None,
                 Some(_) if group.iter().any(|held| Arc::ptr_eq(&held.series, &job.series)) => {
@@ -224,7 +224,7 @@ impl Writer {
         }
     }
 
-    fn write(&mut self, group: &[Job]) -> Result<(), Problem> {
+    fn write(&mut self, group: &[QueuedWrite]) -> Result<(), Problem> {
         let level = match group.iter().any(|job| job.durability == Durability::Synced) {
             _ if !self.syncs => "OFF",
             true => "FULL",

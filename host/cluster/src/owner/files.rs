@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use agentprism_core::agent::{CallError, CallObserver};
 use agentprism_core::config::{Narrowing, PathPattern};
+use agentprism_core::task::blocking;
 use agentprism_core::worktree::Worktree;
 use agentprism_core::{ErrorCode, RunId, WorkflowError, paths};
 use agentprism_git::{BRANCH_PREFIX, Exchange, GitError, Likeness, PathTest, Repository, some_of};
@@ -18,7 +19,6 @@ use tokio::time::Instant;
 
 use super::branches::{self, Branches};
 use super::pause;
-use crate::blocking;
 use crate::names::{self, TurnId};
 use crate::settings::Settings;
 use crate::wire::Edits;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::outcome::Fate;
-use super::{Owner, pause};
+use super::{RemoteHost, pause};
 use crate::names::{Queue, TurnId};
 use crate::temporal::{Cursor, Sighting, State as ActivityState};
 use crate::wire::{Answer, Message, Progress, Pulse, Question, Update};
@@ -26,7 +26,7 @@ pub struct Flight {
     pub id: TurnId,
     pub queue: Queue,
     pub observer: Arc<dyn CallObserver>,
-    pub(super) owner: Arc<Owner>,
+    pub(super) owner: Arc<RemoteHost>,
     /// The part of the turn's usage that earlier executions have already counted.
     counted_before: TokenUsage,
     state: Mutex<State>,
@@ -53,7 +53,7 @@ pub fn unknown_pricing() -> Pricing {
 
 impl Flight {
     pub fn new(
-        owner: Arc<Owner>,
+        owner: Arc<RemoteHost>,
         (record, sent): (SessionRef, SentTurn),
         queue: Queue,
         observer: Arc<dyn CallObserver>,
@@ -240,7 +240,7 @@ impl Flight {
     /// Follows the turn until it ends. With `asks_again`, a worker whose push failed is asked to
     /// try once more.
     pub async fn follow(self: &Arc<Self>, asks_again: bool) -> Result<Fate, CallError> {
-        let (Owner { temporal, roster, .. }, mut cursor) = (&*self.owner, Cursor::default());
+        let (RemoteHost { temporal, roster, .. }, mut cursor) = (&*self.owner, Cursor::default());
         let (mut is_waiting, mut is_capped, mut answering) = (true, false, HashMap::new());
         let mut _stopping_at_cap = None;
         loop {

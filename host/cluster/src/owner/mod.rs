@@ -32,7 +32,7 @@ const CANCELS_AT_ONCE: usize = 32;
 /// The cluster that a service's configuration names.
 pub struct OverTemporal;
 
-struct Owner {
+struct RemoteHost {
     temporal: Arc<Temporal>,
     roster: Roster,
     files: Arc<Files>,
@@ -48,7 +48,7 @@ fn temporal_of(config: &Config) -> Result<Temporal, String> {
     Ok(Temporal::new(Settings::read(config)?, "agentprism owner".to_owned()))
 }
 
-impl Owner {
+impl RemoteHost {
     fn new(project: RemoteProject, backends: Vec<String>) -> Result<Self, String> {
         let temporal = Arc::new(temporal_of(&project.config)?);
         let files = Arc::new(Files::new(project, &temporal.settings));
@@ -80,7 +80,7 @@ impl Owner {
 #[async_trait]
 impl Cluster for OverTemporal {
     async fn check(&self, project: &RemoteProject) -> Result<Vec<String>, String> {
-        let owner = Owner::new(project.clone(), Vec::new())?;
+        let owner = RemoteHost::new(project.clone(), Vec::new())?;
         owner.files.check().await?;
         let members = owner.members().await?;
         let ours = members.iter().filter(|member| member.other_version().is_none());
@@ -97,7 +97,7 @@ impl Cluster for OverTemporal {
         project: RemoteProject,
         backends: Vec<String>,
     ) -> Result<Arc<dyn AgentHost>, String> {
-        Ok(Arc::new(Owner::new(project, backends)?))
+        Ok(Arc::new(RemoteHost::new(project, backends)?))
     }
 
     async fn withdraw(&self, config: &Config, turns: Vec<String>) -> Result<(), String> {
@@ -111,11 +111,11 @@ impl Cluster for OverTemporal {
     }
 
     async fn release(&self, project: &RemoteProject, run: &RunId) -> Result<(), String> {
-        Owner::new(project.clone(), Vec::new())?.files.release(run.clone()).await
+        RemoteHost::new(project.clone(), Vec::new())?.files.release(run.clone()).await
     }
 
     async fn checkup(&self, project: &RemoteProject) -> ClusterCheckup {
-        let owner = match Owner::new(project.clone(), Vec::new()) {
+        let owner = match RemoteHost::new(project.clone(), Vec::new()) {
             Ok(owner) => owner,
             Err(problem) => {
                 return ClusterCheckup { problems: vec![problem], ..Default::default() };
@@ -148,7 +148,7 @@ impl Cluster for OverTemporal {
 }
 
 #[async_trait]
-impl AgentHost for Owner {
+impl AgentHost for RemoteHost {
     fn backends(&self) -> Vec<String> {
         self.backends.clone()
     }

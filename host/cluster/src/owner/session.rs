@@ -19,7 +19,7 @@ use serde_json::Value;
 use super::files::Folder;
 use super::following::{Flight, unknown_pricing};
 use super::outcome::Fate;
-use super::{Owner, pause};
+use super::{RemoteHost, pause};
 use crate::names::{self, Queue, TurnId};
 use crate::temporal::Data;
 use crate::wire::{End, MOST_INLINE_BYTES, Message, Order, Report, with_answer};
@@ -32,7 +32,7 @@ const LEAVING_WAIT: Duration = Duration::from_secs(3);
 const MOST_SENDINGS: usize = 10;
 
 pub struct RemoteSession {
-    owner: Arc<Owner>,
+    owner: Arc<RemoteHost>,
     folder: Arc<Folder>,
     may_be_followed: bool,
     state: Mutex<State>,
@@ -79,7 +79,7 @@ fn blame(error: CallError, worker: &str) -> CallError {
 
 impl RemoteSession {
     pub async fn open(
-        owner: Arc<Owner>,
+        owner: Arc<RemoteHost>,
         first: &TurnRequest,
         plan: SessionPlan,
     ) -> Result<Self, CallError> {
@@ -137,7 +137,7 @@ impl RemoteSession {
         request: &TurnRequest,
         observer: &Arc<dyn CallObserver>,
     ) -> Result<Arc<Flight>, CallError> {
-        let (Owner { files, temporal, .. }, Folder { top, project, worktree, narrowing, .. }) =
+        let (RemoteHost { files, temporal, .. }, Folder { top, project, worktree, narrowing, .. }) =
             (&*self.owner, &*self.folder);
         let (id, mut request) = (TurnId::new(key_of(request)?), request.clone());
         let cwd = agentprism_core::paths::resolve(&request.setup.cwd);

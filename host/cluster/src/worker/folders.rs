@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::agent::{AgentSession, CloseReason};
+use agentprism_core::task::blocking;
 use agentprism_core::worktree::Worktree;
 use agentprism_git::{Checkout, GitError};
 use parking_lot::Mutex;
@@ -16,7 +17,6 @@ use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 use tokio::time::Instant;
 
 use super::clone::WorkersClone;
-use crate::blocking;
 
 /// How long an idle folder is kept for the next turn, with what was installed in it.
 const IDLE_LIFE: Duration = Duration::from_secs(600);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use agentprism_core::WorkflowError;
 use agentprism_core::agent::{CallError, Setup, Steering};
+use agentprism_core::task::blocking;
 
 use super::Shared;
-use crate::blocking;
 use crate::names::TurnId;
 use crate::temporal::{Data, Task};
 use crate::wire::{Greeting, Message};

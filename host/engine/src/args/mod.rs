@@ -5,6 +5,7 @@ mod words;
 
 use agentprism_core::config::Limits;
 use agentprism_core::schema::{Mismatch, SchemaCheck};
+use agentprism_core::task::blocking;
 use agentprism_core::text::truncate;
 use agentprism_core::{ErrorKind, WorkflowError};
 use agentprism_sandbox::script::ScriptRuntime;
@@ -77,8 +78,7 @@ pub async fn settle(
     checker: &dyn SchemaCheck,
 ) -> Result<Option<Value>, Refusal> {
     let own = schema.clone();
-    let completed = tokio::task::spawn_blocking(move || completion::complete(&own, given)).await;
-    let args = completed.map_err(|error| Refusal::new(&[], &error.to_string()))??;
+    let args = blocking(move || completion::complete(&own, given)).await?;
     let mismatches = checker.mismatches(schema, args.as_ref().unwrap_or(&Value::Null)).await;
     let mismatches = mismatches.map_err(|problem| Refusal {
         path: Vec::new(),

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agentprism_core::dialect::{OTHER_FOLDER, OWN_FOLDER};
+use agentprism_core::task::blocking;
 use agentprism_core::time::Timestamp;
 use agentprism_core::{CallIndex, paths};
 use agentprism_store::{Change, Imports};
@@ -339,14 +340,5 @@ impl Files {
             true => self.project.clone(),
             false => paths::resolve(&self.project.join(key)),
         }
-    }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down.
-        Err(_) => std::future::pending().await,
     }
 }

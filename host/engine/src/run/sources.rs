@@ -7,6 +7,7 @@ use std::sync::Arc;
 use agentprism_core::WorkflowError;
 use agentprism_core::config::Limits;
 use agentprism_core::schema::SchemaCheck;
+use agentprism_core::task::blocking;
 use agentprism_sandbox::script::{Halted, Position, ScriptInstance, ScriptRuntime};
 use agentprism_store::SourceRecord;
 use serde::{Deserialize, Serialize};
@@ -152,7 +153,7 @@ impl Sources {
 
     async fn read(&self, target: Target, number: u32) -> Result<Script, WorkflowError> {
         let (folders, most) = (self.folders.clone(), self.limits.script_bytes.get());
-        let read = tokio::task::spawn_blocking(move || {
+        blocking(move || {
             let found = match target {
                 Target::Script(text) => {
                     within("script", text.len(), most)?;
@@ -162,8 +163,8 @@ impl Sources {
                 Target::ScriptPath(path) => Found::File(folders.by_path(&path)?),
             };
             folders.read(found, most).map_err(|problem| WorkflowError::invalid(problem.0))
-        });
-        read.await.map_err(|error| WorkflowError::invalid(error.to_string()))?
+        })
+        .await
     }
 
     async fn check_args(&self, call: ChildCall) -> Result<ChildAnswer, WorkflowError> {

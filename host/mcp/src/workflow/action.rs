@@ -21,8 +21,8 @@ const USUAL_LISTED: u64 = 20;
 const VALIDATION_TIME: Duration = Duration::from_secs(30);
 
 pub enum Action {
-    Run(Box<RunRequest>, Manner),
-    Resume(ResumeRequest, Manner),
+    Run(Box<RunRequest>, RunOptions),
+    Resume(ResumeRequest, RunOptions),
     Status {
         run: RunId,
         attempt: Option<u32>,
@@ -51,7 +51,7 @@ pub enum Action {
     Restart {
         run: RunId,
         call: CallIndex,
-        manner: Manner,
+        run_options: RunOptions,
     },
     Pause {
         run: RunId,
@@ -82,7 +82,7 @@ pub enum Action {
 }
 
 /// How to execute a run, and what to add to its reply.
-pub struct Manner {
+pub struct RunOptions {
     pub background: bool,
     pub wait: Option<Duration>,
     pub settings: GivenSettings,
@@ -109,13 +109,18 @@ impl Action {
         let offset = input.offset.unwrap_or(0) as usize;
         let most_bytes = within("maxBytes", input.max_bytes, 4..=MOST_PAGE_BYTES)?
             .unwrap_or(MOST_PAGE_BYTES) as usize;
-        let mut manner =
-            Manner { background, wait, settings, script_source: "stored", warnings: Vec::new() };
+        let mut run_options = RunOptions {
+            background,
+            wait,
+            settings,
+            script_source: "stored",
+            warnings: Vec::new(),
+        };
         let rerun = input.rerun.take().unwrap_or_default();
         let answers = input.checkpoint_replies.take().unwrap_or_default();
         Ok(match input.action {
             ActionName::Run => {
-                let job = input.job(project?, &mut manner)?;
+                let job = input.job(project?, &mut run_options)?;
                 let in_advance =
                     |(label, value)| (label, AdvanceAnswer { value, channel: AnswerChannel::Tool });
                 let request = RunRequest {
@@ -128,11 +133,11 @@ impl Action {
                     answers: answers.into_iter().map(in_advance).collect(),
                     approvals: Vec::new(),
                 };
-                Self::Run(Box::new(request), manner)
+                Self::Run(Box::new(request), run_options)
             }
             ActionName::Validate => {
                 let depth = if input.probe == Some(false) { Depth::DryRun } else { Depth::Probe };
-                let job = input.job(project?, &mut manner)?;
+                let job = input.job(project?, &mut run_options)?;
                 Self::Validate(Box::new(ValidateRequest { job, depth, timeout: VALIDATION_TIME }))
             }
             ActionName::Resume => {
@@ -147,7 +152,7 @@ impl Action {
                         rerun,
                         ..ResumeRequest::of(run?, AnswerChannel::Tool)
                     },
-                    manner,
+                    run_options,
                 )
             }
             ActionName::Status => Self::Status {
@@ -168,7 +173,7 @@ impl Action {
                 call: call?,
                 text: input.text.ok_or("`text` is required")?,
             },
-            ActionName::Restart => Self::Restart { run: run?, call: call?, manner },
+            ActionName::Restart => Self::Restart { run: run?, call: call?, run_options },
             ActionName::PermissionsResponse => {
                 let mut response = Value::Object(input.response.ok_or("`response` is required")?);
                 let (id, permission) = (
@@ -207,9 +212,9 @@ impl Action {
 }
 
 impl Input {
-    fn job(&mut self, project_dir: PathBuf, manner: &mut Manner) -> Result<Job, String> {
+    fn job(&mut self, project_dir: PathBuf, run_options: &mut RunOptions) -> Result<Job, String> {
         let script;
-        (script, manner.script_source) = match (
+        (script, run_options.script_source) = match (
             self.script.take(),
             absolute("scriptPath", self.script_path.take())?,
             self.name.take(),
@@ -225,7 +230,7 @@ impl Input {
         let decoded =
             self.args.as_ref().and_then(Value::as_str).and_then(|t| t.parse::<Value>().ok());
         let decoded = decoded.filter(|value| value.is_object() || value.is_array());
-        manner.warnings.extend(
+        run_options.warnings.extend(
             decoded
                 .is_some()
                 .then(|| "`args` arrived as JSON text, and was decoded".to_owned().into()),

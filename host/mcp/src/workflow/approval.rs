@@ -6,7 +6,7 @@ use agentprism_service::{ResumeRequest, RunRequest, ServiceError};
 use parking_lot::Mutex;
 use rmcp::model::ElicitResult;
 
-use super::action::Manner;
+use super::action::RunOptions;
 use super::forms::{self, Form, Forms};
 use super::tickets::{Asked, Waiting};
 use super::{Caller, Replied, reply};
@@ -34,7 +34,7 @@ impl Caller<'_> {
         &self,
         terms: Vec<Terms>,
         sequel: Sequel,
-        manner: Manner,
+        run_options: RunOptions,
     ) -> Replied {
         let form = Form::approval(&terms);
         match self.forms {
@@ -53,7 +53,7 @@ impl Caller<'_> {
             }
             Forms::Requests => {
                 let answer = self.ask(form).await;
-                self.after_approval(terms, answer, sequel, manner).await
+                self.after_approval(terms, answer, sequel, run_options).await
             }
         }
     }
@@ -63,13 +63,13 @@ impl Caller<'_> {
         terms: Vec<Terms>,
         answer: Option<ElicitResult>,
         sequel: Sequel,
-        manner: Manner,
+        run_options: RunOptions,
     ) -> Replied {
         let Some(is_approved) = answer.as_ref().and_then(forms::approval_answer) else {
             if let Sequel::Resume(request) = sequel {
                 let outcome = self.service.outcome(&request.id, None).await?;
                 if !outcome.cause.approvals.is_empty() {
-                    return Ok(reply::outcome(outcome, &manner).into());
+                    return Ok(reply::outcome(outcome, &run_options).into());
                 }
             }
             return Err(ServiceError::Unapproved(terms));
@@ -95,8 +95,8 @@ impl Caller<'_> {
             );
         }
         match sequel {
-            Sequel::Start(request) => Box::pin(self.run(*request, manner)).await,
-            Sequel::Resume(request) => Box::pin(self.resume(*request, manner)).await,
+            Sequel::Start(request) => Box::pin(self.run(*request, run_options)).await,
+            Sequel::Resume(request) => Box::pin(self.resume(*request, run_options)).await,
         }
     }
 }

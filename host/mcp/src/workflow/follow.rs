@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use super::action::{Action, Manner};
+use super::action::{Action, RunOptions};
 use super::approval::Sequel;
 use super::forms::{self, Form, Forms};
 use super::tickets::{Asked, Waiting};
@@ -49,27 +49,34 @@ impl CheckpointHandler for Relay {
 }
 
 impl Caller<'_> {
-    pub(super) fn attendant(&self, manner: &Manner) -> (Attendant, mpsc::Receiver<Question>) {
+    pub(super) fn attendant(
+        &self,
+        run_options: &RunOptions,
+    ) -> (Attendant, mpsc::Receiver<Question>) {
         let (relay, mut questions) = mpsc::channel(1);
         if self.forms == Forms::Retries {
             // The form goes in a reply, so the run pauses for it.
             questions.close();
         }
-        let is_attended = self.forms != Forms::None && !manner.background;
+        let is_attended = self.forms != Forms::None && !run_options.background;
         let checkpoints = is_attended.then(|| Arc::new(Relay(relay)) as _);
-        (Attendant { checkpoints, ..Attendant::remote(manner.settings) }, questions)
+        (Attendant { checkpoints, ..Attendant::remote(run_options.settings) }, questions)
     }
 
-    pub(super) async fn resume(&self, mut request: ResumeRequest, manner: Manner) -> Replied {
+    pub(super) async fn resume(
+        &self,
+        mut request: ResumeRequest,
+        run_options: RunOptions,
+    ) -> Replied {
         request.approvals = self.approved.all();
-        let (id, (attendant, questions)) = (request.id.clone(), self.attendant(&manner));
+        let (id, (attendant, questions)) = (request.id.clone(), self.attendant(&run_options));
         match self.service.resume(request.clone(), attendant).boxed().await {
             Err(ServiceError::Unapproved(terms)) => {
-                self.seek_approval(terms, Sequel::Resume(request.into()), manner).await
+                self.seek_approval(terms, Sequel::Resume(request.into()), run_options).await
             }
             Err(error) if error.is_needless_resume() => {
                 let note = format!("{error}. Nothing in this request was applied");
-                self.wait_for_news(&id, manner.wait.unwrap_or_default()).await?;
+                self.wait_for_news(&id, run_options.wait.unwrap_or_default()).await?;
                 Ok(reply::status(
                     &self.service.status(&id, None, Default::default()).await?,
                     Some(&note),
@@ -77,7 +84,7 @@ impl Caller<'_> {
                 )
                 .into())
             }
-            started => Box::pin(self.follow_started(started?, questions, manner)).await,
+            started => Box::pin(self.follow_started(started?, questions, run_options)).await,
         }
     }
 
@@ -100,31 +107,37 @@ impl Caller<'_> {
             ServiceError::Input("`inputResponses` has no answer to the form".to_owned())
         })?;
         match (self.tickets.redeem(ticket, self.digest).ok_or_else(stale)?, action) {
-            (Asked::Models(sites), Action::Run(request, manner)) => {
-                self.run_with_models(sites, Some(answer), *request, manner).await
+            (Asked::Models(sites), Action::Run(request, run_options)) => {
+                self.run_with_models(sites, Some(answer), *request, run_options).await
             }
             (
                 Asked::Checkpoint(run, call, kind),
-                Action::Run(_, manner) | Action::Resume(_, manner) | Action::Restart { manner, .. },
+                Action::Run(_, run_options)
+                | Action::Resume(_, run_options)
+                | Action::Restart { run_options, .. },
             ) => {
                 let Some(answer) = forms::checkpoint_answer(kind, &answer) else {
-                    return Ok(
-                        reply::outcome(self.service.outcome(&run, None).await?, &manner).into()
-                    );
+                    return Ok(reply::outcome(
+                        self.service.outcome(&run, None).await?,
+                        &run_options,
+                    )
+                    .into());
                 };
                 let answers = [(call.to_string(), answer)].into();
                 self.resume(
                     ResumeRequest { answers, ..ResumeRequest::of(run, AnswerChannel::Elicitation) },
-                    manner,
+                    run_options,
                 )
                 .await
             }
             (
                 Asked::Permission(run, id),
-                Action::Run(_, manner) | Action::Resume(_, manner) | Action::Restart { manner, .. },
+                Action::Run(_, run_options)
+                | Action::Resume(_, run_options)
+                | Action::Restart { run_options, .. },
             ) => {
                 let Some(permission) = forms::permission_answer(&answer) else {
-                    return self.leave_running(&run, &manner).await;
+                    return self.leave_running(&run, &run_options).await;
                 };
                 self.permit(&run, &id, permission).await?;
                 let (sender, events) = mpsc::channel(MOST_WAITING);
@@ -132,19 +145,23 @@ impl Caller<'_> {
                     self.service.relay_events(&run, sender).await?;
                     self.service.outcome(&run, None).await
                 };
-                self.follow(&run, events, mpsc::channel(1).1, ending, manner).await
+                self.follow(&run, events, mpsc::channel(1).1, ending, run_options).await
             }
             (
                 Asked::Approval(terms, Waiting::Start(backend, models)),
-                Action::Run(mut request, manner),
+                Action::Run(mut request, run_options),
             ) => {
                 (request.job.default_backend, request.job.site_models) = (backend, models);
-                self.after_approval(terms, Some(answer), Sequel::Start(request), manner).await
+                self.after_approval(terms, Some(answer), Sequel::Start(request), run_options).await
             }
             (
                 Asked::Approval(terms, Waiting::Resume(request)),
-                Action::Run(_, manner) | Action::Resume(_, manner) | Action::Restart { manner, .. },
-            ) => self.after_approval(terms, Some(answer), Sequel::Resume(request), manner).await,
+                Action::Run(_, run_options)
+                | Action::Resume(_, run_options)
+                | Action::Restart { run_options, .. },
+            ) => {
+                self.after_approval(terms, Some(answer), Sequel::Resume(request), run_options).await
+            }
             _ => Err(stale()),
         }
     }
@@ -153,16 +170,16 @@ impl Caller<'_> {
         &self,
         (started, events): (StartedRun, mpsc::Receiver<Event>),
         questions: mpsc::Receiver<Question>,
-        mut manner: Manner,
+        mut run_options: RunOptions,
     ) -> Replied {
-        manner.warnings.extend(started.warnings.iter().cloned().map(Into::into));
-        if manner.background {
-            let reply = reply::started(&started, &manner, self.forms);
+        run_options.warnings.extend(started.warnings.iter().cloned().map(Into::into));
+        if run_options.background {
+            let reply = reply::started(&started, &run_options, self.forms);
             return self
                 .in_background(&started.id, NoticeCursor::after(started.after_event), reply)
                 .await;
         }
-        self.follow(&started.id.clone(), events, questions, started.outcome(), manner).await
+        self.follow(&started.id.clone(), events, questions, started.outcome(), run_options).await
     }
 
     async fn follow(
@@ -171,7 +188,7 @@ impl Caller<'_> {
         events: mpsc::Receiver<Event>,
         mut questions: mpsc::Receiver<Question>,
         ending: impl Future<Output = Result<Outcome, ServiceError>>,
-        manner: Manner,
+        run_options: RunOptions,
     ) -> Replied {
         let asks = Notify::new();
         let ended = async { tokio::join!(self.pulse.follow(id, events, &asks), ending).1 };
@@ -197,32 +214,32 @@ impl Caller<'_> {
                 self.service.pause(id).await?;
                 return Ok(reply::error(format!("Cancelled. runId: {id} is pausing.")).into());
             }
-            outcome = ended => return self.conclude(outcome?, manner).await,
+            outcome = ended => return self.conclude(outcome?, run_options).await,
             blocked = self.attend_to_permissions(id, &asks) => Some(blocked?),
             () = checkpoints => None,
-            () = tokio::time::sleep(manner.wait.unwrap_or(Duration::MAX)) => None,
+            () = tokio::time::sleep(run_options.wait.unwrap_or(Duration::MAX)) => None,
         };
         let Some(pending) = blocked.filter(|_| self.forms == Forms::Retries) else {
-            return self.leave_running(id, &manner).await;
+            return self.leave_running(id, &run_options).await;
         };
         let asked = Asked::Permission(id.clone(), pending.permission_id.clone());
         Ok(Form::permission(&pending).into_reply(self.tickets.issue(self.digest, asked)).into())
     }
 
-    async fn leave_running(&self, id: &RunId, manner: &Manner) -> Replied {
+    async fn leave_running(&self, id: &RunId, run_options: &RunOptions) -> Replied {
         let cursor = self.service.notice_cursor(id).await?;
         let snapshot = self.service.status(id, None, Default::default()).await?;
         if snapshot.outcome.is_none() {
             self.channel.follow(&self.context, id, cursor);
         }
-        Ok(reply::still_running(&snapshot, manner, self.forms).into())
+        Ok(reply::still_running(&snapshot, run_options, self.forms).into())
     }
 
-    async fn conclude(&self, outcome: Outcome, manner: Manner) -> Replied {
+    async fn conclude(&self, outcome: Outcome, run_options: RunOptions) -> Replied {
         if self.forms != Forms::None && !outcome.cause.approvals.is_empty() {
             let request = ResumeRequest::of(outcome.run_id, AnswerChannel::Elicitation);
             return self
-                .seek_approval(outcome.cause.approvals, Sequel::Resume(request.into()), manner)
+                .seek_approval(outcome.cause.approvals, Sequel::Resume(request.into()), run_options)
                 .await;
         }
         let is_asking = self.forms == Forms::Retries
@@ -238,7 +255,7 @@ impl Caller<'_> {
                     .into_reply(self.tickets.issue(self.digest, asked))
                     .into()
             }
-            None => reply::outcome(outcome, &manner).into(),
+            None => reply::outcome(outcome, &run_options).into(),
         })
     }
 

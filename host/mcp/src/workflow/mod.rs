@@ -124,8 +124,8 @@ impl<'a> Caller<'a> {
     async fn perform(&self, action: Action) -> Replied {
         let service = self.service;
         let result = match action {
-            Action::Run(request, manner) => return self.run(*request, manner).await,
-            Action::Resume(request, manner) => return self.resume(request, manner).await,
+            Action::Run(request, run_options) => return self.run(*request, run_options).await,
+            Action::Resume(request, run_options) => return self.resume(request, run_options).await,
             Action::Config { specs, folder, filter } => {
                 reports::config(service.harness_options(&specs, &folder).await?, filter.as_ref())
             }
@@ -164,11 +164,11 @@ impl<'a> Caller<'a> {
                     json!({}),
                 )
             }
-            Action::Restart { run, call, manner } => {
+            Action::Restart { run, call, run_options } => {
                 let note = match service.restart(&run, call, AnswerChannel::Tool).await? {
                     Restart::Begun => format!("Call {call} is starting again."),
                     Restart::Deferred => format!("Call {call} has failed. {}", Restart::DEFERRED),
-                    Restart::ByResume(request) => return self.resume(*request, manner).await,
+                    Restart::ByResume(request) => return self.resume(*request, run_options).await,
                 };
                 reply::status(
                     &service.status(&run, None, Default::default()).await?,

@@ -10,7 +10,7 @@ use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::action::Manner;
+use super::action::RunOptions;
 use super::forms::Forms;
 use super::next_step;
 use crate::resources::Part;
@@ -37,34 +37,46 @@ pub fn rejection(error: &WorkflowError) -> CallToolResult {
     structured(text, &Rejection::from(error), json!({}), true)
 }
 
-pub fn started(run: &StartedRun, manner: &Manner, forms: Forms) -> CallToolResult {
+pub fn started(run: &StartedRun, run_options: &RunOptions, forms: Forms) -> CallToolResult {
     let mut lines = vec![
         headline(&run.name, RunStatus::Running, None, &run.id, run.mock),
         next_step::wait(&run.id),
     ];
-    lines.extend(warning_lines(&manner.warnings));
+    lines.extend(warning_lines(&run_options.warnings));
     let view = json!({"runId": run.id, "status": RunStatus::Running, "limits": run.limits, "mock": run.mock, "pendingPermissions": [], "next": next_step::wait(&run.id)});
-    linked(structured(lines.join("\n"), &view, unfinished(manner, forms), false), &run.id, false)
+    linked(
+        structured(lines.join("\n"), &view, unfinished(run_options, forms), false),
+        &run.id,
+        false,
+    )
 }
 
 /// The request has ended before its run.
-pub fn still_running(snapshot: &Snapshot, manner: &Manner, forms: Forms) -> CallToolResult {
-    let note = Some(Vec::from_iter(warning_lines(&manner.warnings)).join("\n"));
-    status(snapshot, note.as_deref().filter(|note| !note.is_empty()), unfinished(manner, forms))
+pub fn still_running(
+    snapshot: &Snapshot,
+    run_options: &RunOptions,
+    forms: Forms,
+) -> CallToolResult {
+    let note = Some(Vec::from_iter(warning_lines(&run_options.warnings)).join("\n"));
+    status(
+        snapshot,
+        note.as_deref().filter(|note| !note.is_empty()),
+        unfinished(run_options, forms),
+    )
 }
 
-fn unfinished(manner: &Manner, forms: Forms) -> Value {
+fn unfinished(run_options: &RunOptions, forms: Forms) -> Value {
     let interaction = json!({
         "permissionRequests": "may-block",
         "collectWith": ["run", "resume", "status"],
         "respondWith": "permissions-response",
         "elicitation": if forms == Forms::None { "unavailable" } else { "available" },
     });
-    json!({"scriptSource": manner.script_source, "warnings": manner.warnings, "interaction": interaction})
+    json!({"scriptSource": run_options.script_source, "warnings": run_options.warnings, "interaction": interaction})
 }
 
-pub fn outcome(mut outcome: Outcome, manner: &Manner) -> CallToolResult {
-    let lasting = manner.warnings.iter().filter(|it| it.kind != FindingKind::FailedOnMock);
+pub fn outcome(mut outcome: Outcome, run_options: &RunOptions) -> CallToolResult {
+    let lasting = run_options.warnings.iter().filter(|it| it.kind != FindingKind::FailedOnMock);
     let mut more: Vec<_> = lasting.map(ToString::to_string).collect();
     more.retain(|text| !outcome.warnings.contains(text));
     outcome.warnings.append(&mut more);
@@ -79,7 +91,8 @@ pub fn outcome(mut outcome: Outcome, manner: &Manner) -> CallToolResult {
     lines.extend(json.map(|json| result_line(&outcome.run_id, json.len(), Some(json))));
     lines.extend(details(&outcome, outcome.failed_calls.len()));
 
-    let (mut more, has_result) = (json!({"scriptSource": manner.script_source}), json.is_some());
+    let (mut more, has_result) =
+        (json!({"scriptSource": run_options.script_source}), json.is_some());
     if let Some(result) = outcome.result.take_if(|result| result.get().len() > MOST_RESULT_BYTES) {
         more["resultBytes"] = json!(result.get().len());
     }

@@ -15,6 +15,7 @@ use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::event::Event;
 use agentprism_core::redact::redact;
 use agentprism_core::run::RunLimits;
+use agentprism_core::run::RunLimits;
 use agentprism_core::text::counted;
 use agentprism_core::usage::Spend;
 use agentprism_core::worktree::WorktreeState;
@@ -31,7 +32,7 @@ use crate::outcome::{self, Reason, Rejection};
 use crate::state::{Spent, State};
 
 pub(super) const MOST_TURNS: u32 = 6;
-const MOST_TOOL_CALLS: usize = 16;
+const MOST_TOOL_CALLS: usize = RunLimits::MOST_TOOL_CONCURRENCY as usize;
 /// How many sessions with no turn `agents()` lists, in addition to any that are still open.
 const MOST_LISTED_IDLE: usize = 8;
 

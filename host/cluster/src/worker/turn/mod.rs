@@ -6,13 +6,13 @@ mod work;
 use std::sync::Arc;
 use std::time::Duration;
 
+use agentprism_core::task::blocking;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Shared;
 use super::relay::Relay;
-use crate::blocking;
 use crate::names::TurnId;
 use crate::temporal::{Beat, Data, Task};
 use crate::wire::{End, MOST_INLINE_BYTES, Receipt, Report};

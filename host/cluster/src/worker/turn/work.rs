@@ -12,6 +12,7 @@ use agentprism_core::agent::{
 };
 use agentprism_core::approval::Terms as Approvals;
 use agentprism_core::pause::{Pause, PauseReason};
+use agentprism_core::task::blocking;
 use agentprism_core::tool::ToolCall;
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError, paths};
 use agentprism_git::{Gathered, GitError, some_of};
@@ -20,7 +21,6 @@ use agentprism_service::remote::Equipment;
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::blocking;
 use crate::names::{self, TurnId};
 use crate::temporal::Data;
 use crate::wire::{Edits, End, Order, with_answer};
