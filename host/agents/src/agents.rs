@@ -1,4 +1,4 @@
-//! The way in to this crate. Other modules add their own operations to [`Agents`].
+//! The entry point of this crate. Other modules add their own operations to [`Agents`].
 
 use std::sync::Arc;
 
@@ -65,7 +65,8 @@ impl Agents {
         self.registry.shared.checker.clone()
     }
 
-    /// Fails unless the backend is known here and can be started, if only by downloading its agent.
+    /// Fails unless the backend is known and can be started. An agent that must first be downloaded
+    /// counts as startable.
     pub async fn check_startable(&self, name: &str) -> Result<(), WorkflowError> {
         self.find_program(name).await.map(drop)
     }

@@ -20,9 +20,9 @@ pub struct Found {
     pub launch: Launch,
     /// What messages call the program.
     pub name: String,
-    /// It fetches the agent, which is not installed.
+    /// The agent is not installed, so this command downloads it.
     pub downloads: bool,
-    /// Another program that it starts.
+    /// Another program that this command starts.
     pub requires: Option<PathBuf>,
 }
 
@@ -124,7 +124,7 @@ pub fn variables(
     env
 }
 
-/// Where a path of a plugin's leads, which starts with `/`, `~` or `$NAME`.
+/// Resolves a path that a plugin declares, which starts with `/`, `~` or `$NAME`.
 pub fn locate(path: &str, variables: &Variables, home: &Path) -> Option<PathBuf> {
     let located = match path.strip_prefix('$') {
         Some(rest) => {
@@ -137,7 +137,8 @@ pub fn locate(path: &str, variables: &Variables, home: &Path) -> Option<PathBuf>
     Some(located).filter(|path| path.is_absolute())
 }
 
-/// A plugin's command and variables may read only those whose names start with `AGENTPRISM_`.
+/// Fills in a template from a plugin's command or variables. Only environment variables whose names
+/// start with `AGENTPRISM_` are substituted.
 fn expand(template: &str, environment: &Environment) -> Option<OsString> {
     fill(template, "AGENTPRISM_", |name| environment.get(name))
 }

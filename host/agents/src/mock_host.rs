@@ -17,12 +17,13 @@ use crate::mock::{MockAnswers, TOKENS_EACH_WAY, lay_over, mock_value, text_for};
 use crate::schema::Verdict;
 use crate::scope::Scope;
 
-/// It has the scope's backend names and policy, and its answers are made up in this process.
+/// A host with the scope's backend names and policy, whose answers are made up in this process.
 #[derive(Clone)]
 pub struct MockHost {
     pub scope: Arc<Scope>,
     pub answers: Option<Arc<MockAnswers>>,
-    /// If not, no plugin or transport is on the way.
+    /// Whether made-up answers come from the mock agent over ACP. If false, the host returns them
+    /// directly, with no plugin or transport involved.
     pub speaks_acp: bool,
 }
 
@@ -55,7 +56,8 @@ impl AgentSession for MockHost {
         observer: Arc<dyn CallObserver>,
     ) -> Result<Value, CallError> {
         self.scope.rehearse(call, &*observer).await?;
-        // Only the real agent could say whether it offers the rest.
+        // The other options are dropped, because only the real agent could say whether it supports
+        // them.
         let Setup { label, backend, schema, mut cwd, .. } = call.setup.clone();
         if !cwd.is_dir() {
             observer.warn(&format!(
@@ -98,7 +100,9 @@ impl AgentSession for MockHost {
 }
 
 impl MockHost {
-    /// The value, unless it is one that the mock agent would give and the host would take.
+    /// Makes the answer to a call that has a schema, without the mock agent. Returns `None` if the
+    /// call should go over ACP instead: `speaks_acp` is set, no answer is dictated, and the made-up
+    /// value is valid.
     async fn off_the_wire(
         &self,
         schema: &RawValue,

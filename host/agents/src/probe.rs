@@ -20,26 +20,26 @@ use crate::agents::Agents;
 use crate::conversation::{Cleared, Conversation};
 use crate::credentials::advice;
 
-/// How long an agent that says whether it is logged in gets to say so, once a session is open.
+/// How long to wait for the login status once a session is open, if the agent reports one.
 const LOGIN_STATUS_WAIT: Duration = Duration::from_secs(10);
 const NOBODY: &str = "nobody is logged in";
 
 #[derive(Clone, Copy)]
 pub struct ProbeRequest<'a> {
     pub backend: &'a str,
-    /// It is selected before the options are read.
+    /// The model to select before the options are read.
     pub model: Option<&'a str>,
-    /// Its policy applies.
+    /// The project whose policy applies.
     pub project: &'a Path,
-    /// Open the session in the project, which starts the programs that its files name. That is
-    /// only for a run that is about to do the same.
+    /// Whether to open the session in the project, which starts any programs that the project's
+    /// files name. Set this only for a run that is about to start them anyway.
     pub enters_project: bool,
     /// Whether to start an agent that would have to be fetched.
     pub may_download: bool,
     pub checks_login: bool,
 }
 
-/// As much as was found before the first problem.
+/// What was learned about a backend, up to the first problem.
 #[derive(Debug, Default)]
 pub struct Probe {
     pub command: Option<String>,
@@ -50,21 +50,22 @@ pub struct Probe {
     pub is_denied: bool,
     /// ACP's `agentInfo`, once the agent has answered the handshake.
     pub agent: Option<Value>,
-    /// The version of it that the plugin was tested with.
+    /// The agent version that the plugin was tested with.
     pub tested_version: Option<String>,
     /// The date of the plugin's prices, if it has any.
     pub priced_on: Option<String>,
     pub has_session: bool,
     pub lacks_model: bool,
-    /// The project has agents' settings that the session did not read, so it may offer more there.
+    /// The project has agent settings that the probe did not read, so a session in the project may
+    /// offer more.
     pub is_partial: bool,
-    /// If the agent says.
+    /// `None` if the agent does not report its login status.
     pub is_logged_in: Option<bool>,
     pub default_mode: Option<String>,
     pub modes: Value,
     pub options: Vec<Value>,
     pub problem: Option<String>,
-    /// What a person does about it.
+    /// What the user can do to fix the problem.
     pub fix: Option<String>,
     /// The agent is not downloaded or not logged in, and `problem` says only that.
     pub awaits_fix: bool,
@@ -119,7 +120,7 @@ impl Agents {
             )
             .into());
         }
-        // The result comes only after the download, so the notice cannot wait for it.
+        // The probe returns only after the download, so the notice is logged now.
         backend.download_notice(descriptor).inspect(|notice| tracing::warn!("{notice}"));
         probe.fix = probe.fix.take().filter(|_| found.downloads);
         if backend.is_confined() {

@@ -1,4 +1,5 @@
-//! How a session is held to its call's limits: by its plugin's plan for the process, and by a seal.
+//! Enforces a call's limits on its session, through the plugin's plan for the agent process and
+//! through a seal (read-only mounts).
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,8 @@ use crate::{launch, output_tool};
 
 static SALT: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
 
-/// A call's limits, as its plugin is told them. There are none if it has none.
+/// Converts a call's limits to the form that plugins take. Returns `None` if the call has no
+/// limits.
 pub async fn limits_of(setup: &Setup) -> Option<Limits> {
     let Setup { limits, max_turns, mcp_servers, .. } = setup;
     if limits.is_empty() && max_turns.is_none() {
@@ -40,7 +42,8 @@ pub async fn limits_of(setup: &Setup) -> Option<Limits> {
 }
 
 impl Backend {
-    /// Fails if nothing can enforce a limit.
+    /// Asks the plugin how to start the agent under these limits. Fails if a limit cannot be
+    /// enforced.
     pub async fn plan(&self, limits: Option<&Limits>) -> Result<Process, WorkflowError> {
         let none = Limits {
             read_only: false,
@@ -67,7 +70,8 @@ impl Backend {
         Ok(process)
     }
 
-    /// There is none if the backend's usual processes will do.
+    /// Returns the plan and seal that these limits need, or `None` if the backend's usual processes
+    /// satisfy them.
     pub async fn restraint(
         self: &Arc<Self>,
         limits: &Limits,
@@ -85,15 +89,18 @@ impl Backend {
         Ok(Some(Restraint { process, seal: seal.await, run: None }))
     }
 
-    /// Only a program that the plugin knows keeps its state where the plugin says. Any other, and one
-    /// that must be downloaded first, is kept only from the work and from the settings.
+    /// Builds the seal for a read-only call. If the agent is a program that the plugin knows, it
+    /// may write only to the state folders that the plugin declares. Any other program, or one that
+    /// must be downloaded first, may write elsewhere too, so only the work folders, private paths
+    /// and settings are protected from it.
     fn seal(&self, plugin: &BackendPlugin, cwd: PathBuf, place: &Place) -> Seal {
         let (descriptor, config) = (plugin.descriptor(), &self.shared.config);
         let variables = self.variables(descriptor);
         let locate = |path: &String| launch::locate(path, &variables, &config.home);
         let state = descriptor.needs.write.iter().chain(&plugin.facts().state);
         let mut writable: Vec<_> = state.filter_map(locate).collect();
-        // One that is also among the settings is read-only, so the agent could not make it itself.
+        // A state folder that is also listed as settings is read-only under the seal. The agent
+        // could not create it, so it is created here.
         let is_settings =
             |folder: &&String| descriptor.needs.settings.contains(&format!("{folder}/"));
         for folder in descriptor.needs.write.iter().filter(is_settings).filter_map(locate) {

@@ -28,7 +28,8 @@ pub enum Dialect {
 impl Dialect {
     /// `is_in_plugin` says that the script is a workflow of a Claude Code plugin.
     pub fn detect(path: Option<&Path>, is_in_plugin: bool, meta: &Value) -> Self {
-        // Claude Code checks out whole projects under `.claude/worktrees`, so that says nothing.
+        // Claude Code checks out whole projects under `.claude/worktrees`, so a path there does not
+        // indicate the dialect.
         let is_there = path.is_some_and(|path| {
             let mut pairs = path.iter().zip(path.iter().skip(1));
             pairs.any(|(part, next)| part == OTHER_FOLDER && next != "worktrees")

@@ -33,7 +33,7 @@ pub struct ToolCall {
     pub label: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<NonZeroU64>,
-    /// It stands in for the project.
+    /// The worktree that the tool works in, instead of the project.
     #[serde(skip)]
     pub worktree: Option<Worktree>,
     /// A confined agent makes the call, so what it runs is confined too.
@@ -42,13 +42,13 @@ pub struct ToolCall {
     /// An agent makes the call, and not the script.
     #[serde(skip)]
     pub is_for_agent: bool,
-    /// It may change no file, and neither may what it runs.
+    /// Neither the tool nor any program that it runs may change a file.
     #[serde(skip)]
     pub is_read_only: bool,
 }
 
 impl ToolCall {
-    /// As a script would make it, with no options.
+    /// Makes a call like one from a script, with no options.
     pub fn new(name: String, input: Value) -> Self {
         let (label, (timeout_ms, worktree, is_confined, is_for_agent, is_read_only)) =
             (name.clone(), Default::default());
@@ -59,10 +59,10 @@ impl ToolCall {
 /// The tools of one run.
 #[async_trait]
 pub trait ToolRunner: Send + Sync {
-    /// The tool with this name, or all of the plugin with it.
+    /// Lists the tool with this name, or all the tools of the plugin with this name.
     async fn list(&self, name: &str) -> Result<Vec<ToolSpec>, WorkflowError>;
 
-    /// For a mock runner: the warning that it gives of a call which a real run would be denied.
+    /// For a mock runner: returns a warning if a real run would deny this call.
     fn foresee_denial(&self, _name: &str, _input: &Value) -> Option<String> {
         None
     }

@@ -53,7 +53,7 @@ impl Worktree {
         self.git_dir.join("worktrees").join(&self.id)
     }
 
-    /// Where those of store format 1 lie, from the top of their repository.
+    /// The folder that holds worktrees of store format 1, relative to the top of their repository.
     pub const FOLDER_IN_PROJECT: &str = ".agentprism/worktrees";
 
     /// The top of the checkout that it was made from.
@@ -62,7 +62,7 @@ impl Worktree {
         self.origin.as_deref().or(self.path.ancestors().nth(depth)).unwrap_or(&self.path)
     }
 
-    /// Where a path of that checkout lies in this worktree.
+    /// Maps a path in the origin checkout to the same path in this worktree.
     pub fn counterpart(&self, path: &Path) -> Option<PathBuf> {
         Some(self.path.join(path.strip_prefix(self.origin()).ok()?).components().collect())
     }
@@ -72,14 +72,14 @@ impl Worktree {
         self.tip.as_deref().unwrap_or(&self.base)
     }
 
-    /// The script has it now, so it stays even if nothing in it changes.
+    /// Marks the worktree as given to the script, so that it is kept even if nothing in it changes.
     pub fn hold(&mut self) {
         if self.kind == WorktreeKind::Session {
             self.kind = WorktreeKind::Held;
         }
     }
 
-    /// It is the same for a worktree and for its copies in the runs that reuse it.
+    /// An id that a worktree shares with its copies in the runs that reuse its results.
     pub fn family(&self) -> &str {
         self.copy_of.as_deref().unwrap_or(&self.id)
     }

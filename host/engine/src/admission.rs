@@ -29,7 +29,7 @@ pub struct RunSpec {
     pub script: Script,
     pub args: Option<Value>,
     pub library: Library,
-    /// By default, the script's own.
+    /// Overrides the dialect that is detected from the script.
     pub dialect: Option<Dialect>,
     pub limits: RunLimits,
     pub settings: RunSettings,
@@ -37,7 +37,7 @@ pub struct RunSpec {
     pub own_files: Vec<PathBuf>,
     pub default_backend: String,
     pub site_models: BTreeMap<String, String>,
-    /// Its answers are made up.
+    /// Whether the run's answers are made up.
     pub mock: bool,
     /// Stored, so that a resume gives the same answers.
     pub mock_answers: Option<Value>,
@@ -46,9 +46,9 @@ pub struct RunSpec {
 
 pub struct ReuseSpec {
     pub from: RunRecord,
-    /// Globs of the labels that must run all the same.
+    /// Globs of the labels whose calls must run again, even if they have a result to reuse.
     pub rerun: Vec<String>,
-    /// Take agents' results though the files are not as that run left them.
+    /// Reuse agents' results even if files have changed since that run ended.
     pub allows_changed_files: bool,
 }
 
@@ -56,7 +56,7 @@ pub struct ReuseSpec {
 pub enum AdmitError {
     #[error(transparent)]
     Rejected(#[from] WorkflowError),
-    /// The results that it was asked to reuse may be about other files.
+    /// Files may have changed since the run to reuse ended, so its results may be stale.
     #[error("{0}")]
     FilesChanged(String),
 }
@@ -143,7 +143,7 @@ impl Engine {
                 drops_unreached,
             }),
             admission: Admission { runtime: sha256.to_owned(), pins, script_name, script, args },
-            // No scratch run is ever resumed.
+            // A run in a scratch store is never resumed, so its runtime need not be stored.
             runtime: if store.is_scratch() { &[] } else { SCRIPT_RUNTIME.bytes },
         };
         let writer = store.create_run(run).await?;
@@ -174,7 +174,7 @@ async fn open_files(
 }
 
 impl ReuseSpec {
-    /// Returns the warnings, if the results may be reused.
+    /// Fails if the changes to the files rule out reuse. Otherwise returns warnings about them.
     fn judge(&self, drift: &Drift) -> Result<Vec<String>, AdmitError> {
         let id = &self.from.id;
         let tracked = some_of(&drift.tracked, MOST_NAMED_FILES);

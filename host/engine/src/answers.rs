@@ -17,15 +17,15 @@ use crate::ResumeError;
 
 #[derive(Default)]
 pub struct Answered {
-    /// They put the answers at the end of the journal, where the replay will come to them.
+    /// Changes that append the answers to the journal, where the replay will reach them.
     pub changes: Vec<Change>,
-    /// For the labels at which no checkpoint waits.
+    /// The answers whose labels match no waiting checkpoint, kept for later checkpoints.
     pub in_advance: BTreeMap<String, AdvanceAnswer>,
     pub warnings: Vec<String>,
 }
 
-/// Each key is the label of the checkpoints that wait, or else a call's index, or else the label
-/// of checkpoints to come. `total` is the run's cap on tokens.
+/// Matches answers to checkpoints. Each key is tried as the label or index of a waiting checkpoint,
+/// and otherwise kept as the label of a future one. `total` is the run's cap on tokens.
 pub fn take(
     reader: &Reader,
     run: &RunRecord,
@@ -85,7 +85,8 @@ pub fn take(
     Ok(answered)
 }
 
-/// A number is an index, unless only its reading as a label names a checkpoint that waits.
+/// Finds the checkpoints that `key` names. A number is read as a call index, unless that index is
+/// not a waiting checkpoint and a waiting checkpoint has the number as its label.
 fn named_by<'a>(
     key: &str,
     checkpoints: &'a [CallRecord],

@@ -123,7 +123,8 @@ fn read(
     }
 }
 
-/// Says nothing of what exists outside the folders, so that a script cannot explore the machine.
+/// Finds an imported file. Its errors do not reveal what exists outside the allowed folders, so
+/// that a script cannot explore the machine.
 fn locate(path: &Path, specifier: &str, folders: &ScriptFolders) -> Result<PathBuf, String> {
     // TypeScript's own convention is to write `./lib.js` for `lib.ts`.
     let typed = match path.extension().and_then(|ending| ending.to_str()) {
@@ -163,7 +164,8 @@ fn is_script(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending == *known))
 }
 
-/// The script beside a missing file whose name has an ending added, or differs by a slip.
+/// Suggests a script in the missing file's folder, whose name adds an extension or differs by a
+/// typo.
 fn likely_name(missing: &Path, folders: &ScriptFolders) -> Option<String> {
     let (name, folder) = (missing.file_name()?.to_str()?, missing.parent()?);
     let entries = folder.read_dir().ok().filter(|_| folders.holds(folder))?.flatten();

@@ -62,9 +62,9 @@ pub struct Grant {
     pub policy: Policy,
     /// Whether the policy denies reading a file.
     pub is_hidden: PathTest,
-    /// The store, the cache and the configuration, which are no part of any project's files.
+    /// The store, the cache and the configuration, which never count as project files.
     pub private_paths: Vec<PathBuf>,
-    /// They go on the run's record.
+    /// The approvals to store with the run.
     pub approvals: Vec<Approval>,
     pub warnings: Vec<String>,
 }
@@ -82,11 +82,11 @@ pub struct Admitted {
     schemas: Arc<dyn SchemaCheck>,
     /// The limits that were asked for, and that the policy lowered.
     denials: Vec<Decision>,
-    /// For the outcome.
+    /// Warnings to report with the run's outcome.
     pub warnings: Vec<String>,
     /// Set if the run is a comparison, as `isolate` makes.
     comparison: Option<Comparison>,
-    /// A rehearsal and a comparison do not follow the files.
+    /// `None` for a mock run or a comparison, which do not track files.
     files: Option<Files>,
 }
 
@@ -105,7 +105,7 @@ impl Engine {
         }
     }
 
-    /// For a run that `writer` has just recorded as running.
+    /// Builds the `Admitted` for a run that `writer` has just recorded as running.
     async fn admitted(
         &self,
         store: &Store,

@@ -18,7 +18,8 @@ use serde_json::{Map, Value};
 const MOST_NAME_BYTES: usize = 512;
 const MOST_TOOL_NAMES: usize = 256;
 const LIMIT_KEYS: [&str; 3] = ["readOnly", "tools", "disallowedTools"];
-/// Limits in other tools' words. To ignore one would be to run the call with no limit.
+/// Other tools' names for limits, each with advice. They are refused, because ignoring one would
+/// run the call with no limit.
 const FOREIGN_LIMITS: [(&str, &str); 4] = [
     ("allowedTools", "Use `tools`"),
     ("deniedTools", "Use `disallowedTools`"),
@@ -33,7 +34,7 @@ pub struct Keys {
     pub supported: &'static [&'static str],
     /// An unknown key is an error, and not a warning.
     pub is_closed: bool,
-    /// Parsed JSON takes many times the memory of its text.
+    /// The size limit for the options, since parsed JSON takes many times the memory of its text.
     pub most_bytes: usize,
 }
 
@@ -71,7 +72,8 @@ const AGENT: Keys = Keys {
     most_bytes: 1 << 20,
 };
 
-/// Those of `queue()`, which each turn chooses for itself. Its session decides all the others.
+/// The options of `queue()`, which can differ for each turn. All other options are fixed by the
+/// session.
 const QUEUE: Keys = Keys {
     function: "queue()",
     supported: &[
@@ -88,10 +90,11 @@ const QUEUE: Keys = Keys {
     is_closed: true,
     ..AGENT
 };
-/// The last three mean nothing in a REPL.
+/// The options of `queue()` without the last three, which mean nothing in a REPL.
 const REPL_TURN_KEYS: &[&str] = QUEUE.supported.split_at(QUEUE.supported.len() - 3).0;
 
-/// Those of a REPL's `agent(task, options)`, and of its `agent(spec, task, options)`.
+/// The options of a REPL's `agent(task, options)`. The next constant has those of `agent(spec,
+/// task, options)`.
 const SESSION: Keys = Keys {
     supported: &[
         "label",
@@ -157,8 +160,8 @@ pub struct ToolOptions {
     pub worktree: Option<Value>,
 }
 
-/// A worktree that could not be made is `null` in a fan-out. A call that was meant for it must not
-/// go to the project instead.
+/// Keeps an explicit `null` distinct from a missing option. In a fan-out, a worktree that could not
+/// be made is `null`, and a call meant for it must not run in the project instead.
 fn even_if_null<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(given).map(Some)
 }
@@ -204,7 +207,7 @@ pub struct AgentOptions {
 }
 
 impl AgentOptions {
-    /// What the options alone decide.
+    /// Builds the parts of a request that depend only on the options.
     pub fn into_request(
         self,
         text: String,
@@ -241,8 +244,8 @@ impl AgentOptions {
         (setup, Prompt { text, images: self.images, meta: self.prompt_meta })
     }
 
-    /// For a later turn of a session that was opened with `first`. It keeps the time limits of that
-    /// unless it has its own.
+    /// Builds the request for a later turn of a session that was opened with `first`. The turn
+    /// inherits the time limits of `first` unless it sets its own.
     pub fn into_later_request(self, text: String, label: String, first: &Setup) -> (Setup, Prompt) {
         let own = Setup {
             label,
@@ -285,7 +288,7 @@ pub fn agent(input: &str) -> Result<Parsed<AgentOptions>, String> {
     agent_with(&AGENT, input)
 }
 
-/// The same request with no limit among its options, if it has any.
+/// Returns the request with its limit options removed, or `None` if it has none.
 pub fn without_limits(input: &str) -> Option<String> {
     let mut input: Value = input.parse().ok()?;
     let options = input.get_mut("options")?.as_object_mut()?;
@@ -298,7 +301,7 @@ pub fn session(input: &str, has_spec: bool) -> Result<Parsed<AgentOptions>, Stri
     agent_with(if has_spec { &SESSION_WITH_SPEC } else { &SESSION }, input)
 }
 
-/// Of `queue()`, or of `fork()`.
+/// Parses the input of `queue()` or `fork()`.
 pub fn later_turn(
     input: &str,
     is_fork: bool,
@@ -422,7 +425,8 @@ pub fn tool(request: &str) -> Result<(Parsed<ToolOptions>, ToolCall), String> {
     Ok((parsed, call))
 }
 
-/// Images have a limit of their own, since they parse into no more than their text.
+/// Returns the size of the `images` option. Images have their own, larger limit, because they take
+/// no more memory when parsed than as text.
 fn image_bytes(options: &RawValue) -> Result<usize, String> {
     #[derive(Deserialize)]
     struct Attached<'a> {
@@ -437,7 +441,7 @@ fn image_bytes(options: &RawValue) -> Result<usize, String> {
     let is_small = images.get().len() <= AGENT.most_bytes;
     match parsed {
         Ok(_) => Ok(images.get().len()),
-        // The full parse names the place.
+        // Leave the error to the full parse, which reports the path of the bad field.
         Err(_) if is_small => Ok(0),
         Err(error) => Err(format!("option `images`: {error}")),
     }
@@ -450,7 +454,7 @@ pub fn name(text: &str) -> Option<String> {
 }
 
 impl Keys {
-    /// For a function that takes nothing but options, and is closed.
+    /// Parses the input of a function that takes only options and refuses unknown keys.
     pub fn read<T: DeserializeOwned>(&self, options: Value) -> Result<T, String> {
         let input = serde_json::json!({"prompt": self.function, "options": options});
         Ok(self.parse(&input.to_string(), |_| Ok(()))?.options)
@@ -478,7 +482,8 @@ impl Keys {
             given.retain(|key, value| {
                 !value.is_null() || key == "worktree" && self.supported.contains(&"worktree")
             });
-            // These come of `isolation: edits && "worktree"` and `label: index`.
+            // Accept the `false` from `isolation: edits && "worktree"`, and the number from `label:
+            // index`.
             given.retain(|key, value| {
                 !["isolation", "worktree"].contains(&&**key) || *value != false
             });
@@ -496,7 +501,8 @@ impl Keys {
         parse().map_err(|problem| format!("{}: {}", self.function, truncate(&problem, 1024)))
     }
 
-    /// A slip of the keys is refused. A key from some other tool is only a warning.
+    /// Refuses a key that looks like a typo or a limit. Any other unknown key only gets a warning,
+    /// unless the function is closed.
     fn check_keys(&self, given: &Map<String, Value>) -> Result<Vec<String>, String> {
         let mut warnings = Vec::new();
         for key in given.keys().map(String::as_str) {

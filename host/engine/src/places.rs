@@ -1,7 +1,8 @@
 //! Lets a call keep its identity when its project moves.
 //!
-//! A call names its project in its `cwd`, and often in its prompt too, through the script's `cwd`
-//! or an earlier answer. An identity reads every place that the project has had as the first one.
+//! A call contains the project's path in its `cwd`, and often in its prompt too, through the
+//! script's `cwd` or an earlier answer. Before hashing, every path that the project has had is
+//! replaced with its first path.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use serde_json::Value;
 pub struct Places {
     /// Oldest first. The last is where the project is now.
     all: Vec<String>,
-    /// Finds any of them in a text. A project that has never moved needs none.
+    /// Matches any of those paths in a text. `None` if the project has never moved.
     mention: Option<Regex>,
 }
 
@@ -39,12 +40,12 @@ impl Places {
         places
     }
 
-    /// A path of the project as it is now, as it would have been in the first place.
+    /// Maps a path under the project's current location to its first location.
     pub fn original_path(&self, path: &Path) -> PathBuf {
         rebase(path, &self.all[self.all.len() - 1], &self.all[0])
     }
 
-    /// A path that was recorded in the first place or a later one, as it is now.
+    /// Maps a path under any of the project's locations to its current location.
     pub fn current_path(&self, path: &Path) -> PathBuf {
         let holding = self.all.iter().filter(|place| path.starts_with(place));
         let place = holding.max_by_key(|place| place.len());
@@ -56,7 +57,7 @@ impl Places {
         mention.replace_all(text, |found: &Captures| format!("{}{}", self.all[0], &found["after"]))
     }
 
-    /// Does the same to each string in it.
+    /// Applies `original_text` to every string in the value.
     pub fn make_original(&self, value: &mut Value) {
         match value {
             _ if self.mention.is_none() => {}

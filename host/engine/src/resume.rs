@@ -21,7 +21,7 @@ pub struct ResumeSpec {
     pub id: RunId,
     /// Where the project is now.
     pub project: PathBuf,
-    /// Those left out keep their values, here and in `settings`.
+    /// Limits and settings that are not given keep their stored values.
     pub limits: GivenLimits,
     pub settings: GivenSettings,
     /// By a checkpoint's index or label.
@@ -73,7 +73,8 @@ impl Engine {
             own_files,
             channel,
         } = spec;
-        // A stop that comes once the run is claimed is meant for this owner.
+        // Read this before claiming the run, because a stop that arrives after the claim is meant
+        // for the new owner.
         let last_request = store.read(|reader| reader.last_request()).await?;
         let writer = store.claim(&id).await?.map_err(ResumeError::Owned)?;
         let (run, policy, here) = (id.clone(), grant.policy.clone(), project.clone());
@@ -129,7 +130,7 @@ impl Engine {
             writer.write(&mut vec![Change::ProveRoom], Durability::Written).await?;
         }
         if record.status == RunStatus::Running {
-            // Its last owner died, and could not say so.
+            // The previous owner died without recording that the run was interrupted.
             let pause = Pause::interrupted();
             changes.splice(
                 0..0,

@@ -14,7 +14,8 @@ use serde_json::Value;
 use crate::library::definitions;
 use crate::options::AgentOptions;
 
-/// A shorter name is one slip away from too many providers' names.
+/// Shorter backend names are not suggested as corrections, because they are one typo away from too
+/// many providers' names.
 const LEAST_GUESSED_BYTES: usize = 4;
 const MOST_MODELS: usize = 8;
 
@@ -64,12 +65,13 @@ pub struct Routed {
     pub alternatives: Vec<Route>,
     pub definition: Definition,
     pub warnings: Vec<String>,
-    /// A tier or an `agentType` that is so like a known one that it must be a slip.
+    /// The error for a tier or `agentType` that is so close to a known one that it must be a typo.
     pub slip: Option<String>,
 }
 
 impl Router {
-    /// The spec is the call's own, else its definition's, its tier's, its phase's or the script's.
+    /// Routes a call. Its model spec comes from the first of these that has one: the call, its
+    /// definition, its tier, its phase, the script, and the model chosen for its call site.
     pub fn route(
         &self,
         options: &AgentOptions,
@@ -132,7 +134,8 @@ impl Router {
         if let Some(found) = found.cloned().or_else(|| definitions::built_in(name)) {
             return found.problem.clone().map_or(Ok(found), Err);
         }
-        // A broken file of one plugin cannot hold another's agent. The name `:` stands for any plugin.
+        // A broken file in one plugin cannot define another plugin's agent. The name `:` stands for
+        // any plugin.
         let may_hold_it =
             |known: &&Definition| match (known.name.split_once(':'), name.split_once(':')) {
                 (None, _) => true,

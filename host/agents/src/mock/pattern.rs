@@ -4,8 +4,8 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 
 const MOST_BYTES: usize = 4096;
 
-/// It repeats what may be repeated until the string has `least` characters. `variant` picks
-/// among the letters of a class, for strings that must differ.
+/// Makes a string that matches `pattern`, extending repetitions until it has `least` characters.
+/// `variant` picks among the letters of a class, for strings that must differ.
 pub fn matching(pattern: &str, least: usize, variant: usize) -> Option<String> {
     let hir = regex_syntax::parse(pattern).ok()?;
     let make = |spare| {

@@ -68,7 +68,8 @@ impl<'a> Maker<'a> {
         merged.unwrap_or_else(|| string(schema, name, self.variant))
     }
 
-    /// Inside a recursion, only what is required is made, so that it ends.
+    /// Whether a `$ref` is being followed from inside itself. If so, only the required parts of the
+    /// value are made, so that the recursion ends.
     fn is_recursing(&self) -> bool {
         self.refs
             .iter()

@@ -79,7 +79,7 @@ fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
     };
     let native =
         answer.value.as_deref().and_then(|json| serde_json::from_str(json).ok()).map(unwrap);
-    // A model that was shown the wrapper may write it out.
+    // A model that was shown the wrapped schema may include the wrapper object in its text.
     let written = values_in(&answer.text).into_iter().flat_map(|value| {
         let is_wrapper =
             answer.is_wrapped && value.as_object().is_some_and(|fields| fields.len() == 1);
@@ -116,7 +116,8 @@ fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
             None => Verdict::Valid(values.swap_remove(found)),
         };
     }
-    // The largest, whether it parses or not, is the one most likely meant as the answer.
+    // Report on the largest JSON text, even if it does not parse, since it was most likely meant as
+    // the answer.
     let size = |value: &&Value| value.to_string().len();
     let nearest = values.iter().max_by_key(size);
     let broken = broken.iter().max_by_key(|broken| broken.text().len());
@@ -128,7 +129,8 @@ fn find_answer(validator: &Validator, answer: &Candidates) -> Verdict {
     }
 }
 
-/// Whether it gives one of the draft's fields another value. A schema that is quoted does not.
+/// Whether `later` gives one of the draft's fields a different value. A JSON Schema that the model
+/// merely quotes does not count.
 fn is_revision(later: &Value, draft: &Value) -> bool {
     let is_schema = later["type"] == "object" && later["properties"].is_object();
     let mut fields = draft.as_object().into_iter().flatten();

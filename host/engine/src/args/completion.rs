@@ -10,11 +10,11 @@ use serde_json::{Map, Value};
 
 use super::{COMBINATORS, Refusal, is_for_object};
 
-/// A recursive schema can have defaults that never end.
+/// Bounds the walk, because a recursive schema's defaults can expand forever.
 const MOST_STEPS: usize = 5_000_000;
 const MOST_DEFAULT_BYTES: usize = 4 << 20;
 const MOST_LISTED: usize = 30;
-/// With one of these, the schema itself says which other keys it takes.
+/// Keywords with which a schema itself decides whether to accept unlisted keys.
 const OPENERS: [&str; 2] = ["additionalProperties", "unevaluatedProperties"];
 
 pub fn complete(schema: &Value, given: Option<Value>) -> Result<Option<Value>, Refusal> {
@@ -29,11 +29,11 @@ pub fn complete(schema: &Value, given: Option<Value>) -> Result<Option<Value>, R
     Ok(args)
 }
 
-/// The parts of a schema that speak of one value, with each `$ref` and combinator followed.
+/// The subschemas that describe one value, found by following each `$ref` and combinator.
 pub struct Branches<'a> {
     /// The parts that apply whatever the value is. Only these give defaults.
     certain: Vec<&'a Value>,
-    /// Those, and the ones that may apply, such as each choice of an `anyOf`.
+    /// The certain parts, plus those that may apply, such as each choice of an `anyOf`.
     pub possible: Vec<&'a Value>,
 }
 
@@ -56,7 +56,8 @@ impl<'a> Branches<'a> {
         }
     }
 
-    /// The branches of a part of the value, whose schema `select` finds in each of these.
+    /// The branches for a field or item of the value. `select` finds its schema in each of this
+    /// value's branches.
     pub fn inside(&self, root: &'a Value, select: impl Fn(&'a Value) -> Option<&'a Value>) -> Self {
         let among = |all: &[&'a Value]| Vec::from_iter(all.iter().filter_map(|it| select(it)));
         Self::of(root, &among(&self.certain), &among(&self.possible))

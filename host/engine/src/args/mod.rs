@@ -23,7 +23,7 @@ pub const NOT_A_SCHEMA: &str = "meta.args is not a JSON Schema, so the args are 
 
 /// Why some args are refused.
 pub struct Refusal {
-    /// The keys that lead to the arg at fault, by which its line in the schema is found.
+    /// The path to the faulty arg, used to find its line in the schema.
     path: Vec<String>,
     message: String,
 }
@@ -52,7 +52,8 @@ fn name_of(path: &[String]) -> String {
     format!("args{}", truncate(&name, MOST_SHOWN_BYTES))
 }
 
-/// Some scripts describe their args there in prose, or as a map from names to descriptions.
+/// Returns `meta.args` if it is a JSON Schema. Some scripts instead put prose there, or a map from
+/// names to descriptions.
 pub fn schema_of(meta: &Value) -> Option<&Value> {
     let args = &meta["args"];
     let is_schema = args["properties"].is_object()

@@ -51,8 +51,9 @@ pub fn lay_over(
     Ok(Some(fields.into()))
 }
 
-/// The text as JSON, if the schema takes such a value, and else as it is. Where the schema also takes
-/// a string, only an array or an object is read as JSON, so that `1234567` stays a revision.
+/// Parses the text as JSON if the schema accepts the resulting value, and otherwise keeps it as a
+/// string. Where the schema also accepts a string, only an array, an object or a listed value is
+/// parsed, so that a revision such as `1234567` stays a string.
 fn read(text: &str, branches: &Branches) -> Value {
     let is_listed = |value: &Value| {
         let lists = branches.possible.iter().filter_map(|schema| schema["enum"].as_array());

@@ -17,14 +17,15 @@ use git2::{IndexEntry, ObjectType, Oid, Repository};
 use ignore::WalkBuilder;
 use serde::{Deserialize, Serialize};
 
-/// A folder with more files than this that Git does not track, such as a home, has no state.
+/// A folder with more untracked files than this, such as a home folder, is not fingerprinted.
 pub const MOST_UNTRACKED: usize = 50_000;
-/// A larger file counts by its size and time, and so do all files past the second limit.
+/// A larger file is fingerprinted by its size and time, not its content. So is any file that would
+/// take the total read past `MOST_READ_BYTES`.
 const MOST_FILE_BYTES: u64 = 8 << 20;
 const MOST_READ_BYTES: u64 = 64 << 20;
 /// File systems keep coarse times, so a file this new could change again and keep its stamp.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
-/// What programs fill by themselves, and what a folder with no `.gitignore` would otherwise count.
+/// Folders that programs generate. They are skipped even when no `.gitignore` lists them.
 const GENERATED_FOLDERS: [&str; 5] =
     [".pytest_cache", ".venv", "__pycache__", "node_modules", ".mypy_cache"];
 
@@ -32,7 +33,7 @@ const GENERATED_FOLDERS: [&str; 5] =
 pub struct FolderState {
     /// The commit that is checked out, in a repository.
     pub head: Option<String>,
-    /// By their paths from the folder.
+    /// Keyed by path, relative to the folder.
     files: BTreeMap<String, File>,
 }
 
@@ -87,7 +88,8 @@ pub struct Difference<'a> {
 }
 
 impl FolderState {
-    /// Returns nothing for a folder that is too large. It does not look inside `private`.
+    /// Fingerprints the folder, skipping the `private` folders. Returns `None` if it has too many
+    /// untracked files.
     pub fn take(folder: &Path, private: &[PathBuf], earlier: Option<&Self>) -> Option<Self> {
         let settled = SystemTime::now() - SETTLING_TIME;
         let settled = settled.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
@@ -143,7 +145,7 @@ impl FolderState {
 /// What a repository's index says of the files in one of its folders.
 struct Git {
     head: Option<String>,
-    /// By their paths from the folder.
+    /// Keyed by path, relative to the folder.
     entries: HashMap<PathBuf, IndexEntry>,
     written: (i64, i64),
 }
@@ -162,7 +164,8 @@ impl Git {
         Some(Self { head, entries: entries.collect(), written })
     }
 
-    /// As in Git, an entry says nothing of a file that is no older than the index itself.
+    /// Returns the file's blob id from the index, if the entry is current. Like Git, this distrusts
+    /// the entry of a file that is no older than the index itself.
     fn content_of(&self, path: &Path, stamp: Stamp) -> Option<Oid> {
         let entry = self.entries.get(path)?;
         (Stamp::in_index(entry) == stamp && stamp.modified < self.written).then_some(entry.id)
@@ -181,7 +184,8 @@ fn list(folder: &Path, git: Option<&Git>, private: &[PathBuf]) -> Option<Vec<(Pa
     let (most, private) = (paths.len() + MOST_UNTRACKED, private.to_owned());
     let mut walk = WalkBuilder::new(folder);
     walk.hidden(false).ignore(false).same_file_system(true).current_dir(folder);
-    // A folder that no repository tracks may lie in one that ignores all of it.
+    // An untracked folder may lie inside a repository that ignores all of it, so its parents'
+    // ignore rules are not applied.
     walk.parents(git.is_some()).require_git(git.is_some()).git_global(git.is_some());
     let root = folder.to_owned();
     walk.filter_entry(move |entry| {
@@ -212,8 +216,8 @@ fn list(folder: &Path, git: Option<&Git>, private: &[PathBuf]) -> Option<Vec<(Pa
     Some(with_metadata.collect())
 }
 
-/// Saved workflows and agent definitions are a part of the script, and worktrees are folders of
-/// their own.
+/// Whether to leave this path out of the state. Saved workflows and agent definitions count as part
+/// of the script, and worktrees are separate folders.
 fn is_ours(path: &Path) -> bool {
     let is_library = |(part, next): (&OsStr, &OsStr)| {
         part == OTHER_FOLDER
@@ -227,7 +231,7 @@ fn name_of(path: &Path) -> String {
     path.to_str().map_or_else(|| path.as_os_str().as_bytes().escape_ascii().to_string(), Into::into)
 }
 
-/// Git's own id for the content, so that it compares with one from the index.
+/// Hashes the content as Git does, so that the result can be compared with an id from the index.
 fn read(path: &Path, metadata: &Metadata) -> Option<Oid> {
     match metadata.is_symlink() {
         true => Oid::hash_object(ObjectType::Blob, path.read_link().ok()?.as_os_str().as_bytes()),

@@ -1,8 +1,9 @@
-//! Follows the files that a run's calls work on, since a result stands for the files that its call saw.
+//! Tracks the files that a run's calls work on, because a result is valid only for the files that
+//! its call saw.
 //!
-//! An execution takes their state when it starts and when it ends. In between it looks again only
-//! if a result could be reused and a live call has run since the last look. What differs between
-//! two executions is *drift*: somebody else changed it.
+//! An execution fingerprints the files when it starts and when it ends. In between, it does so only
+//! if a result could be reused and a live call has run since the last check. A difference between
+//! two executions is called *drift*: somebody else changed the files.
 
 mod folder;
 mod record;
@@ -22,7 +23,7 @@ pub use self::folder::MOST_UNTRACKED;
 pub use self::record::Earlier;
 use self::record::Record;
 
-/// Nothing stands for a folder that is too large to follow.
+/// `None` for a folder that is too large to track.
 type State = Option<Arc<FolderState>>;
 
 /// The files that a call depends on.
@@ -32,7 +33,7 @@ pub enum Sight<'a> {
     Folder(&'a Path),
     /// An agent works on a copy of the commit that this folder's repository is at.
     Worktree(&'a Path),
-    /// The call sees only commits, which its match to an earlier call compares.
+    /// The call sees only commits, which the matcher compares itself.
     Commits,
     /// A tool works in the project.
     Tool,
@@ -40,7 +41,7 @@ pub enum Sight<'a> {
 
 pub struct Files {
     project: PathBuf,
-    /// The store and the cache, should they lie in a folder that is followed.
+    /// Paths to skip, such as the store and the cache, in case they lie in a tracked folder.
     private: Arc<[PathBuf]>,
     record: Record,
     /// The real path of each `cwd` that a call has named.
@@ -50,7 +51,7 @@ pub struct Files {
 }
 
 struct LiveCall {
-    /// One that works in a worktree has none.
+    /// The folder that the call works in. `None` for a call in a worktree.
     folder: Option<PathBuf>,
     has_ended: bool,
 }
@@ -58,12 +59,12 @@ struct LiveCall {
 /// How the files differ from those that an earlier execution left.
 #[derive(Default)]
 pub struct Drift {
-    /// These and the next are paths from the project, if they are in it.
+    /// Paths here and in `untracked` are relative to the project, if they are inside it.
     pub tracked: Vec<String>,
     pub untracked: Vec<String>,
-    /// The folders that are too large to tell.
+    /// The folders that are too large to compare.
     pub unknown: Vec<PathBuf>,
-    /// That execution was killed, so the differences may be its own work.
+    /// The earlier execution was killed, so the differences may be its own work.
     pub may_be_own: bool,
     has_other_imports: bool,
     has_other_commit: bool,
@@ -124,7 +125,8 @@ impl Files {
         changed_files
     }
 
-    /// For a resume. In a retry, agents' results stand whatever somebody else has changed.
+    /// Applies drift when an attempt is resumed. Any drift makes tool results stale. In a retry,
+    /// agents' results stay reusable despite changes that somebody else made.
     pub fn continue_attempt(&mut self, drift: &Drift, is_retry: bool) {
         if !drift.is_any() {
             return;
@@ -140,7 +142,8 @@ impl Files {
         self.record.earlier_changed_files
     }
 
-    /// Whether, as of the last look, an earlier result of such a call is about other files.
+    /// Whether the files that such a call sees had changed at the last `look`, which makes its
+    /// earlier result stale.
     pub fn are_changed_for(&self, sight: Sight) -> bool {
         let is_changed = |folder: &Path| {
             let mut changed = self.record.changed_folders.iter().map(|key| self.path_of(key));
@@ -154,7 +157,8 @@ impl Files {
         }
     }
 
-    /// Call this before a call starts or is matched. Returns whether the record has changed.
+    /// Starts tracking the call's folder, if it is not tracked yet. Call this before a call starts
+    /// or is matched. Returns whether the record has changed.
     pub async fn follow(&mut self, sight: Sight<'_>) -> bool {
         let (Sight::Folder(cwd) | Sight::Worktree(cwd)) = sight else { return false };
         if self.resolved.contains_key(cwd) {
@@ -233,12 +237,12 @@ impl Files {
         !changed.is_empty()
     }
 
-    /// The script and the like.
+    /// The files whose changes are ignored, such as the script itself.
     pub fn own_files(&self) -> impl Iterator<Item = PathBuf> {
         self.record.own_files.iter().map(|file| self.project.join(file))
     }
 
-    /// For a child workflow, which is a part of the script.
+    /// Ignores changes to a file that is part of the script, such as a child workflow.
     pub fn leave_out(&mut self, file: &Path) {
         self.record.own_files.insert(self.key_of(&paths::resolve(&self.project.join(file))));
     }
@@ -301,7 +305,8 @@ impl Files {
         drift
     }
 
-    /// For a run with no record, the files' own times are all that there is to go by.
+    /// Lists the tracked files modified after `time`. This is the fallback for a run that has no
+    /// record of its files.
     async fn modified_after(&self, time: Timestamp) -> Vec<String> {
         let (project, state) = (self.project.clone(), self.record.folders[Path::new("")].clone());
         let mut newer: Vec<String> = blocking(move || {
@@ -329,7 +334,8 @@ impl Files {
         }
     }
 
-    /// The record names what is in the project from there, so that it holds after a move.
+    /// Makes a path inside the project relative to it, so that the record stays valid if the
+    /// project moves.
     fn key_of(&self, path: &Path) -> PathBuf {
         let key = path.strip_prefix(&self.project).unwrap_or(path);
         key.to_string_lossy().into_owned().into()

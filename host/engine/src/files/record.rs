@@ -11,14 +11,16 @@ use super::State;
 
 const COMPRESSION_LEVEL: i32 = 1;
 
-/// Paths are from the project, if they are in it. The project's own is empty.
+/// Paths inside the project are relative to it, so the project itself has the empty path.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub(super) folders: BTreeMap<PathBuf, State>,
-    /// The states were taken after the last live call. Otherwise the run is going, or was killed.
+    /// Whether the states were taken after the last live call. If not, the run is still going or
+    /// was killed.
     pub(super) is_final: bool,
-    /// The script, its children, its args and the run's own output, none of which count.
+    /// The files whose changes are ignored: the script, its children, its args and the run's
+    /// output.
     pub(super) own_files: BTreeSet<PathBuf>,
     /// The files that the script and its children import, which the user may edit between runs.
     #[serde(default)]
@@ -28,13 +30,14 @@ pub struct Record {
     pub(super) edited_imports: BTreeSet<PathBuf>,
     /// The folders in which this attempt's live calls have changed files.
     pub(super) changed_folders: BTreeSet<PathBuf>,
-    /// One of those calls has made a commit, or checked another out.
+    /// A live call of this attempt has made a commit or checked out another one.
     pub(super) has_moved_head: bool,
-    /// The calls of an earlier attempt or run, whose results this one may take, changed files.
+    /// Files were changed by the earlier attempt or run whose results this one may reuse.
     pub(super) earlier_changed_files: bool,
     /// The files have drifted since the earlier attempt's tools ran.
     pub(super) earlier_tools_are_stale: bool,
-    /// They drifted while this attempt was paused, so the next must run its tools again.
+    /// The files drifted while this attempt was paused, so the next attempt must run its tools
+    /// again.
     pub(super) own_tools_are_stale: bool,
 }
 
@@ -48,9 +51,9 @@ impl Record {
 /// What an earlier execution, of this run or of the one that it reuses, knew of the files.
 #[derive(Default)]
 pub struct Earlier {
-    /// A run of the first store format has none.
+    /// `None` for a run of store format 1.
     pub(super) record: Option<Record>,
-    /// When it ended, if that was in the same project folder.
+    /// When the execution ended, if it ran in the same project folder.
     pub(super) ended_here_at: Option<Timestamp>,
     /// The names of its child workflows, which are paths for those that came from files.
     pub(super) children: Vec<PathBuf>,

@@ -1,5 +1,6 @@
-//! Admits an isolation. All that can be known to spoil its comparison is refused here, before
-//! anything is spent. `run/reuse/comparison.rs` then holds the script to the baseline.
+//! Admits a comparison, the run that `isolate` makes. Anything known to invalidate it is refused
+//! here, before anything is spent. `run/reuse/comparison.rs` then checks the script against the
+//! baseline as it runs.
 
 mod targets;
 
@@ -32,7 +33,7 @@ fn damaged(error: StoreError) -> Refusal {
 }
 
 impl IsolationPlan {
-    /// `backends` are those that there are now. This reads the project's files.
+    /// `backends` lists the backends that are available now. This reads the project's files.
     pub fn new(
         reader: &Reader,
         run: &RunRecord,
@@ -100,7 +101,7 @@ fn check_baseline(reader: &Reader, run: &RunRecord, admission: &Admission) -> Re
     Ok(())
 }
 
-/// Nothing, outside a repository that Git can read.
+/// Returns `None` outside a repository that Git can read.
 pub(crate) fn git_state(git: &Git, project: &Path) -> Option<GitState> {
     let (head, dirty) = git.repository(project).ok()?.fingerprint().ok()??;
     Some(GitState { head, dirty })
@@ -155,7 +156,7 @@ impl Engine {
             settings,
             files: None,
             reuse: None,
-            // The store has any other already.
+            // Any runtime other than the built-in one is already in the store.
             runtime: if admission.runtime == SCRIPT_RUNTIME.sha256() {
                 SCRIPT_RUNTIME.bytes
             } else {

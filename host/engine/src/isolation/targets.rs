@@ -1,4 +1,4 @@
-//! Finds the calls that an isolation is to run live, and checks that each can be.
+//! Finds the target calls of a comparison, and checks that each can run live.
 
 use std::collections::HashMap;
 

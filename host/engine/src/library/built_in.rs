@@ -6,7 +6,7 @@ use agentprism_core::paths;
 
 use crate::Script;
 
-/// What stands for their folder in a file's name.
+/// The folder name shown in the path of a built-in file.
 pub const FOLDER: &str = "<built-in>";
 
 macro_rules! files {
@@ -31,7 +31,7 @@ pub fn workflow(name: &str) -> Option<Script> {
     file(&format!("{name}.workflow.js"))
 }
 
-/// The file that a built-in one means by `specifier`, if `importer` is the text of a built-in file.
+/// Resolves `specifier` among the built-in files, if `importer` is the text of one of them.
 pub fn imported(importer: &str, specifier: &str) -> Option<Script> {
     let (path, _) = FILES.iter().find(|(_, text)| *text == importer)?;
     let target = paths::resolve(&Path::new("/").join(FOLDER).join(path).with_file_name(specifier));

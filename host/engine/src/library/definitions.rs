@@ -18,8 +18,8 @@ const MOST_ROLE_BYTES: usize = 256 << 10;
 const MOST_FILES: usize = 1000;
 
 impl Library {
-    /// A fault in Claude Code's files is an error only for a call that may need that file.
-    /// `script` may be in a plugin, whose agents are then among these.
+    /// Reads all agent definitions. A broken file of Claude Code's is an error only for a call that
+    /// may need that file. If `script` is in a plugin, that plugin's agents are included.
     pub(crate) fn definitions(&self, script: Option<&Path>) -> Result<Vec<Definition>, Unreadable> {
         let mut all = Vec::new();
         for (tool, depth) in [(OWN_FOLDER, 1), (OTHER_FOLDER, 8)] {
@@ -126,7 +126,7 @@ fn files_in(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, Unreadable> {
         path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
             && !stem(path).starts_with('.')
     };
-    // Reading an entry that the walk could not follow says what is wrong with it.
+    // An entry that the walk could not follow is kept, so that reading it reports the problem.
     let paths = entries.filter_map(|entry| {
         entry.map_or_else(|error| error.path().map(Path::to_owned), |entry| Some(entry.into_path()))
     });
@@ -145,7 +145,7 @@ fn broken(name: String, problem: String) -> Definition {
     Definition { name, problem: Some(problem), ..Definition::default() }
 }
 
-/// An error has the name that the definition would have had.
+/// An error carries the name that the definition would have had, and the problem.
 fn read(path: &Path) -> Result<(Definition, Vec<String>), (String, String)> {
     if path.metadata().is_ok_and(|file| !file.is_file()) {
         return Err((stem(path), format!("{} is not a file", path.display())));

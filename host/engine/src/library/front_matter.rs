@@ -8,10 +8,11 @@ use agentprism_store::{DefinedTools, Definition};
 use serde::Deserialize;
 use serde_json::Value;
 
-/// A slip in one of these would lift a limit.
+/// A typo in one of these keys would silently remove a limit, so near misses are refused.
 const LIMIT_KEYS: [&str; 3] = ["disallowedTools", "readOnly", "tools"];
 const OTHER_KEYS: [&str; 6] = ["name", "model", "isolation", "effort", "maxTurns", "skills"];
-/// Other tools act on these, so a user would expect an effect.
+/// Keys that other tools apply and we do not. They get a warning, since a user would expect an
+/// effect.
 const UNAPPLIED_KEYS: [&str; 4] = ["hooks", "mcpServers", "memory", "permissionMode"];
 
 #[derive(Default, Deserialize)]
@@ -47,7 +48,7 @@ pub fn body(text: &str) -> String {
     split(text).map_or_else(|_| text.to_owned(), |(_, body)| body)
 }
 
-/// Also returns the names of its skills. An error has its line.
+/// Returns the definition and the names of its skills. An error carries its line number.
 pub fn parse(stem: &str, text: &str) -> Result<(Definition, Vec<String>), (usize, String)> {
     let (front, role) = split(text)?;
     let yaml = used_lines(&front)?;
@@ -104,14 +105,15 @@ pub fn parse(stem: &str, text: &str) -> Result<(Definition, Vec<String>), (usize
     Ok((definition, parsed.skills.map(ToolNames::into_names).unwrap_or_default()))
 }
 
-/// For a text that cannot be parsed, so that no other definition is quietly used in its place.
+/// Guesses the name of a definition that cannot be parsed, so that no other definition is silently
+/// used in its place.
 pub fn likely_name(text: &str) -> Option<String> {
     let name = text.lines().find_map(|line| line.strip_prefix("name:"))?;
     Some(name.trim().trim_matches(['"', '\'']).to_owned())
 }
 
-/// People write descriptions as prose that YAML refuses. So the lines of keys that nothing here
-/// reads are made blank, and the other keys are spelled one way.
+/// Blanks the lines of unused keys, because people write descriptions as prose that is not valid
+/// YAML. Also normalizes the spelling of the remaining keys.
 fn used_lines(front: &[String]) -> Result<Vec<String>, (usize, String)> {
     let first = front.iter().find(|line| key_of(line.trim_start()).is_some());
     let margin = first.map_or("", |line| &line[..line.len() - line.trim_start().len()]);

@@ -19,7 +19,7 @@ pub struct Plugin {
     pub workflow_folders: Vec<PathBuf>,
 }
 
-/// A list of paths may also be a single one.
+/// `agents` and `workflows` may each be one path or a list of paths.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Manifest {
@@ -50,7 +50,7 @@ struct Settings {
 }
 
 impl Plugin {
-    /// `usual_name` is for a plugin with no manifest, or none that names it.
+    /// `usual_name` is used if the plugin has no manifest, or its manifest has no name.
     fn read(root: &Path, usual_name: &str) -> Result<Self, Unreadable> {
         let root = paths::resolve(root);
         let manifest: Manifest = read_json(&root.join(PLUGIN_MANIFEST))?.unwrap_or_default();
@@ -75,7 +75,8 @@ impl Plugin {
 }
 
 impl Library {
-    /// The plugin that `script` is in, and then the installed ones. The first of a name applies.
+    /// The plugin that `script` is in, and then the installed ones. If two share a name, the first
+    /// wins.
     pub(super) fn plugins(&self, script: Option<&Path>) -> Vec<Result<Plugin, Unreadable>> {
         let script = script.map(paths::resolve);
         let mut folders = script.iter().flat_map(|script| script.ancestors().skip(1));

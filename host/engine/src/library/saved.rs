@@ -24,7 +24,7 @@ const ENDINGS: [&str; 8] = [
 ];
 const MOST_NAME_BYTES: usize = 128;
 const MOST_LISTED: usize = 20;
-/// Scripts of the other dialect look for these words.
+/// Scripts written for Claude Code look for this exact text in the error.
 const NO_SUCH_PATH: &str = "Workflow script file not found";
 const MOST_SEARCHED_BYTES: usize = 1 << 20;
 
@@ -36,7 +36,7 @@ pub struct ScriptFolders {
     pub saved: Vec<PathBuf>,
     /// The folders of each Claude Code plugin's workflows, by the plugin's name.
     pub plugins: BTreeMap<String, Vec<PathBuf>>,
-    /// Why a plugin may be missing from those.
+    /// An error from reading plugins, which may explain why one is missing from `plugins`.
     pub plugin_problem: Option<String>,
     /// Whether the policy denies reading a file.
     pub is_hidden: PathTest,
@@ -123,8 +123,8 @@ impl ScriptFolders {
         all.filter(|name| is_name(name)).collect()
     }
 
-    /// One message serves a file that is outside and one that is missing, so that a script cannot
-    /// learn what else is on the machine.
+    /// Finds a workflow by path. A file outside the allowed folders gets the same error as a
+    /// missing one, so that a script cannot learn what else is on the machine.
     pub fn by_path(&self, path: &Path) -> Result<PathBuf, WorkflowError> {
         let found = self.project.join(path).canonicalize().ok();
         found.filter(|file| file.is_file() && self.holds(file)).ok_or_else(|| {
@@ -146,7 +146,7 @@ impl ScriptFolders {
         self.plugins.values().any(|folders| is_in_any(folders, path))
     }
 
-    /// Reads a file that is named by its path from the project, or in full if it is outside.
+    /// Reads a script. Its name is its path, relative to the project if it is inside.
     pub fn read(&self, found: Found, most_bytes: usize) -> Result<Script, file::Unreadable> {
         match found {
             Found::BuiltIn(script) => Ok(script),
@@ -186,7 +186,8 @@ fn search(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
         .or_else(|| files_named(folders, name).next())
 }
 
-/// A file that cannot be read counts as a workflow, so that its user hears what is wrong with it.
+/// Whether the file declares no `meta`. An unreadable file counts as a workflow, so that running it
+/// reports the problem.
 fn is_helper(path: &Path) -> bool {
     file::read(path, MOST_SEARCHED_BYTES).is_ok_and(|text| !declares_meta(&text))
 }

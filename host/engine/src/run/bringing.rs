@@ -1,4 +1,4 @@
-//! Gives the run the work of the calls that it reuses in worktrees.
+//! Brings the commits of reused calls into this run's worktrees.
 
 use agentprism_calls::worktree::{Reused, Site, Step, TreeRef};
 use agentprism_core::agent::CallError;
@@ -20,7 +20,8 @@ impl From<CallError> for Break {
 }
 
 impl Run {
-    /// Moves the call's worktree to the commit that it left, and has its result speak of this run's worktrees.
+    /// Moves the call's worktree to the commit that the call left, and rewrites its result to refer
+    /// to this run's worktrees.
     pub(super) async fn bring_along(
         &mut self,
         call: &mut Call,
@@ -58,8 +59,9 @@ impl Run {
         Ok(())
     }
 
-    /// For a run that has completed. A reused result may have left its work in an earlier run's worktree,
-    /// which has since been pruned or gone further.
+    /// When the run has completed, makes sure that the work of reused calls is in a worktree. A
+    /// reused result may refer to an earlier run's worktree, which has since been pruned or has
+    /// moved to later commits.
     pub(super) async fn deliver_reused_work(&mut self) -> Result<(), Break> {
         for (call, left) in self.intake.trees.with_reuse() {
             let mut warnings = Vec::new();

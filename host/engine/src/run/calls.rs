@@ -21,9 +21,10 @@ use crate::files::Sight;
 /// How the outcomes of calls that a script has been given compare with the earlier attempt's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lineage {
-    /// They are this many of that attempt's first, all of them and no others.
+    /// The script has been given exactly the first N outcomes of that attempt.
     Same(usize),
-    /// All are reused, but they are not those.
+    /// All the outcomes are reused, but they differ from that attempt's first ones in selection or
+    /// order.
     Altered,
     /// At least one is live.
     Live,
@@ -35,20 +36,20 @@ pub struct Call {
     pub info: CallInfo,
     pub work: Work,
     pub access: Access,
-    /// Of the worktree that it works in, once that is known.
+    /// The family of the call's worktree, once it is known. See `Worktree::family`.
     pub family: Option<String>,
     pub identity: String,
     /// How many outcomes the script had been given when it made this call, and of what kind.
     pub after: usize,
     pub lineage: Lineage,
     pub plan: CallPlan,
-    /// In earlier executions of this attempt.
+    /// What the call spent in earlier executions of this attempt.
     pub used_before: Spend,
-    /// An earlier result of this call would be about other files.
+    /// The call's files have changed, so an earlier result would be stale.
     pub sees_other_files: bool,
     /// For a checkpoint whose label was answered before the script reached it.
     pub advance_answer: Option<Box<AdvanceAnswer>>,
-    /// Its own, if the last execution died between that and the journal.
+    /// The call's stored answer, if the last execution died before journaling it.
     pub answer: Option<Box<Value>>,
 }
 
@@ -68,7 +69,7 @@ pub struct TreeWork {
 }
 
 impl TreeWork {
-    /// It is listed as a tool of this name.
+    /// The tool name under which the step is listed.
     pub fn name(&self) -> &'static str {
         match *self.step {
             Step::Make => "worktree",
@@ -100,7 +101,7 @@ pub struct ToolWork {
 pub struct AgentWork {
     pub request: Arc<TurnRequest>,
     pub link: Arc<TurnLink>,
-    /// The identity of the turn that it goes on from.
+    /// The identity of the turn that this one continues or forks.
     pub after: Option<String>,
     /// Its script may ask for more turns in its session.
     pub may_be_followed: bool,
@@ -142,7 +143,7 @@ impl Call {
         matches!(self.plan.reuse, Some(Reuse::EarlierChange | Reuse::UnfinishedBefore))
     }
 
-    /// A checkpoint that was put to a person before takes no default in place of their answer.
+    /// Stops a checkpoint from taking its default if it has already been put to a person.
     pub fn guarded(mut self) -> Self {
         if self.was_asked()
             && self.takes_default()
@@ -164,7 +165,7 @@ impl Call {
         Ticket::new(self.info.index, self.info.kind, self.link().map(|link| &**link), &self.access)
     }
 
-    /// For a turn whose outcome is on record, so that a live one can go on from its session.
+    /// Marks a replayed or reused turn as ended, so that a live turn can continue its session.
     pub fn note_recorded_end(&self, error: Option<&WorkflowError>) {
         self.link().inspect(|link| link.note_end(self.plan.session.clone(), error));
     }

@@ -12,7 +12,7 @@ use super::Run;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// With its key in the store.
+/// A control request, with its key in the store.
 pub type Request = (i64, Control);
 
 /// Returns when the run is to stop, which must work even while its script computes. Other
@@ -22,7 +22,7 @@ pub async fn watch(store: Store, run: RunId, requests: mpsc::Sender<Request>) {
     loop {
         tokio::time::sleep(INTERVAL).await;
         let run = run.clone();
-        // A store that cannot be read will fail the run's own next write.
+        // A read error is ignored, because the run's next write will fail and report it.
         let found =
             store.read(move |reader| reader.controls(&run, passed_on)).await.unwrap_or_default();
         if found.iter().any(|(_, control)| *control == Control::Stop) {
@@ -34,7 +34,7 @@ pub async fn watch(store: Store, run: RunId, requests: mpsc::Sender<Request>) {
                 break;
             }
             if is_pause {
-                // Without the mark, whoever asked only waits longer.
+                // If this write fails, the requester only waits longer.
                 store.mark_taken(key).await.ok();
             }
             passed_on = key;
@@ -70,12 +70,13 @@ impl Run {
 
     fn reply(&self, key: i64, reply: impl Future<Output = ControlReply> + Send + 'static) {
         let store = self.store.clone();
-        // With no reply, whoever asked is told that the owner has not acted.
+        // If this write fails, the requester is told that the owner has not acted.
         self.executor.spawn(async move { drop(store.reply(key, reply.await).await) });
     }
 
-    /// The script has been given a failed call's outcome, so only a new attempt can take that back. It
-    /// begins when the running calls have finished. Until then nothing starts, and the script waits.
+    /// Restarts a running or failed call. The script has already been given a failed call's
+    /// outcome, so restarting that takes a new attempt. The attempt begins once the running calls
+    /// have finished. Until then nothing starts, and the script waits.
     fn restart(&mut self, call: CallIndex) -> ControlReply {
         if self.executor.restart(call) {
             return ControlReply::Done;

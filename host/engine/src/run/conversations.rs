@@ -14,7 +14,7 @@ use super::calls::AgentWork;
 pub struct Founding {
     pub setup: Setup,
     pub routing: Routing,
-    /// The maker of its worktree.
+    /// The call that made the session's worktree.
     pub worktree: Option<CallIndex>,
     pub fallback: Option<Route>,
     pub alternatives: Vec<Route>,
@@ -31,13 +31,13 @@ pub struct Session {
 
 struct Thread {
     session: CallIndex,
-    /// As its first call wrote them.
+    /// The session options, as the thread's first call gave them.
     options: Map<String, Value>,
 }
 
 #[derive(Default)]
 pub struct Conversations {
-    /// By their first calls.
+    /// Keyed by each session's first call.
     sessions: HashMap<CallIndex, Session>,
     /// By request: each turn's session, and whether it is the first there.
     turns: HashMap<u32, (CallIndex, bool)>,
@@ -45,8 +45,8 @@ pub struct Conversations {
     threads: HashMap<(u32, String), Thread>,
 }
 
-/// Whether the text uses `queue` or `fork` as the name of a member. Only then is anything kept of a
-/// finished call, such as the session of an agent that could not open it again.
+/// Whether the script appears to use a member named `queue` or `fork`. Only then is anything kept
+/// of a finished call, such as the open session of an agent that cannot reopen sessions.
 pub fn may_use_handles(script: &str) -> bool {
     ["queue", "fork"].iter().flat_map(|name| script.match_indices(name)).any(|(at, name)| {
         script[..at].trim_end().ends_with(['.', '"', '\'', '`', '{', ','])
@@ -55,7 +55,7 @@ pub fn may_use_handles(script: &str) -> bool {
 }
 
 impl Conversations {
-    /// Takes a turn that the script has asked for, and that may be followed.
+    /// Registers a turn that later turns may continue or fork.
     pub fn add(
         &mut self,
         request: u32,
@@ -124,7 +124,8 @@ impl Conversations {
         }
     }
 
-    /// The handle of a session's first turn stands for whichever turn the session is at.
+    /// Returns the request that `cancel()` on this handle applies to. The handle of a session's
+    /// first turn cancels the session's oldest unfinished turn.
     pub fn meant_by_cancel(&self, request: u32) -> u32 {
         let is_first = self.turns.get(&request).is_some_and(|(_, is_first)| *is_first);
         let session = self.of_request(request).filter(|_| is_first);

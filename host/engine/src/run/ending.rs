@@ -21,7 +21,8 @@ impl From<Break> for Ending {
     }
 }
 
-/// A second after the quota's reset, or after the wait if no such time is to come.
+/// When to resume: a second after the quota resets, or after `wait` if no future reset time is
+/// known.
 fn next_try(pause: &Pause, wait: Duration) -> Timestamp {
     let now = Timestamp::now();
     let (from, wait) = match pause.resets_at.filter(|time| *time > now) {
@@ -44,11 +45,12 @@ impl Run {
             Ending::Paused(_) => Halt::Suspended(None),
         };
         if is_final {
-            // The calls that the script has cancelled are no loose ends.
+            // Give cancelled calls their outcomes, so that they are not reported as unfinished.
             let _ = self.start(None).await;
         }
-        // A call that has just finished is paid for, though the script will not see it now. Its
-        // answer must not wait for the others to stop. If a write fails, so does the last.
+        // A call that has just finished is paid for, even though the script will not see it now. So
+        // each answer is saved without waiting for the other calls to stop. Write errors are
+        // ignored here, because the final write would then fail too.
         self.executor.halt(halt);
         while let Some(finished) = self.executor.next_finished().await {
             self.conclude(finished);
@@ -75,7 +77,7 @@ impl Run {
         }
         let usage = self.executor.usage();
         let ending = match (ending, self.executor.reached_cap().map(|cap| cap.message)) {
-            // The calls that were in flight have added to what the message said.
+            // Refresh the message, because the calls that were in flight have spent more since.
             (Ending::Paused(pause), Some(message)) if pause.reason == PauseReason::Budget => {
                 Ending::Paused(Pause { message, ..pause })
             }
@@ -105,8 +107,9 @@ impl Run {
         if open > 0 {
             let calls = counted(open, "call");
             let message = format!("the script returned without waiting for {calls}, now cancelled");
-            // The loser of a race was made before the winner's outcome came, and is no failure.
-            // A follow-up that never got to start was in no race.
+            // Leaving the loser of a race is no failure, and such a call was made before the last
+            // outcome was delivered. A call made after that, or a follow-up that never started, was
+            // forgotten.
             let is_forgotten = self.fresh.values().any(|call| call.after == self.delivered)
                 || (self.fresh.values().chain(self.executor.waiting())).any(|call| {
                     call.info.follows.is_some()

@@ -31,7 +31,8 @@ use crate::script::Source;
 use crate::{Admitted, Grant};
 
 impl Admitted {
-    /// Runs the script until it ends or pauses. An error means that not even that is on record.
+    /// Runs the script until it ends or pauses. An error means that the ending could not be
+    /// recorded.
     pub async fn execute(self, links: RunLinks) -> Result<Afterwards, StoreError> {
         let writer = self.writer.clone();
         tokio::select! {

@@ -20,7 +20,7 @@ use super::calls::{AgentWork, ToolWork, Work};
 use super::trees::Trees;
 use crate::places::Places;
 
-/// How stored identities spell `readOnly`, as a list of denied tools, and `tools: []`.
+/// Stored identities encode `readOnly` as this list of denied tools, and `tools: []` as `NO_TOOL`.
 const READ_ONLY: [&str; 6] = ["Edit", "MultiEdit", "NotebookEdit", "Write", "delete", "move"];
 const NO_TOOL: &str = "(none)";
 
@@ -31,7 +31,8 @@ struct Parts<'a> {
     meta: Option<Value>,
 }
 
-/// The commits that a call sees in worktrees are known only later, so they are compared apart.
+/// Computes a call's identity. The commits that it sees in worktrees are known only later, so they
+/// are compared separately.
 pub fn of((work, access): (&Work, &Access), places: &Places, trees: &Trees) -> String {
     let own = if let Site::In(tree) = &access.site { Some(tree.maker) } else { None };
     let Parts { prompt, mut rest, cwd, mut meta } = match work {
@@ -165,7 +166,8 @@ fn of_turn<'a>(work: &'a AgentWork, site: &Site) -> Parts<'a> {
     Parts { prompt: text, rest, cwd: Some(cwd), meta }
 }
 
-/// Whether a call on record is this one. Store format 1 has no third hash.
+/// Whether a stored identity matches. This compares a prefix, because store format 1 has no third
+/// hash.
 pub fn is_recorded_as(identity: &str, recorded: &str) -> bool {
     identity.starts_with(recorded)
 }

@@ -69,13 +69,15 @@ use crate::script_limits;
 /// How a run reaches whoever started it.
 #[derive(Clone)]
 pub struct RunLinks {
-    /// Whole and not redacted. The run waits while this is full, and carries on if it is closed.
+    /// Receives the run's events, neither truncated nor redacted. The run waits while the channel
+    /// is full, and carries on if it is closed.
     pub events: mpsc::Sender<Event>,
     pub permissions: Arc<dyn PermissionResolver>,
     /// With none, a checkpoint's `headless` mode applies.
     pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
     pub observer: Option<Observer>,
-    /// If the run will be resumed after a spent quota: the wait, where no reset time is known.
+    /// Set if the run will be resumed after a spent quota. It is the time to wait when no reset
+    /// time is known.
     pub quota_wait: Option<Duration>,
     /// Interrupts the run.
     pub shutdown: CancellationToken,
@@ -84,8 +86,8 @@ pub struct RunLinks {
 /// What follows an execution.
 pub enum Afterwards {
     AsRecorded,
-    /// It must be resumed at once, to start failed calls again. It reads as running while the lease, or
-    /// the owner's own for waking it, is held.
+    /// The run must be resumed at once, to restart failed calls. It shows as running while this
+    /// lease is held, or while the owner holds its own lease for waking it.
     Restart(Option<Lease>),
 }
 
@@ -97,7 +99,7 @@ struct Run {
     timers: Timers,
     intake: Intake,
     reuse: Box<dyn ReusePolicy>,
-    /// A rehearsal and a comparison do not follow the files.
+    /// `None` for a mock run or a comparison, which do not track files.
     files: Option<Files>,
     executor: Executor<Call>,
     workers: Arc<Workers>,
@@ -119,7 +121,7 @@ struct Run {
     to_cancel: Vec<CallIndex>,
     /// The requests of `cancel()`s, by the request of the turn whose outcome they wait for.
     cancels: HashMap<u32, Vec<u32>>,
-    /// Those that can be answered, each with whether it cancelled its turn.
+    /// The `cancel()` requests that can now be answered, each with whether it cancelled its turn.
     ended_cancels: Vec<(u32, bool)>,
     /// How many times in a row the script has been given nothing but refusals.
     refusal_rounds: usize,
@@ -338,8 +340,9 @@ impl Run {
             .push(JournalEntry { error, ..JournalEntry::new(request, None, Giver::Engine) });
     }
 
-    /// A warning with a code is of a throw that a fan-out has turned into `null`. If that was the
-    /// error of a call, the call is on record as failed already.
+    /// Records a warning from the script. One with a code reports a throw that a fan-out turned
+    /// into `null`. That counts as a lapse, unless it was a call's error, since the call is already
+    /// recorded as failed.
     fn warn(&mut self, Fault { code, message, at }: Fault) {
         let message = self.sources.at(at).warning(&message, at);
         match code.as_deref() {
@@ -351,11 +354,13 @@ impl Run {
         }
     }
 
-    /// A refusal has no call, so it is not among the failed calls.
+    /// Reports a refusal that the script survived. A refusal has no call, so it would not show
+    /// among the failed calls.
     fn warn_of_refusal(&mut self, refusal: &WorkflowError) {
         let place = refusal.location.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
         let message = format!("{place}a call was refused, and the script went on: {refusal}");
-        // A script may look for a child workflow in several places.
+        // A missing workflow is only a warning, because a script may look for a child in several
+        // places.
         match refusal.kind == Some(ErrorKind::NoSuchWorkflow) {
             true => self.recorder.warn(message),
             false => self.recorder.lapse(LapseKind::Refused, message),

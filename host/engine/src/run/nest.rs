@@ -1,5 +1,5 @@
-//! Holds a run, and those that agents started within it, to the outermost one's caps. Each may have
-//! a process of its own, so they meet in the store.
+//! Applies the outermost run's caps to all the runs that agents started within it. Each run may be
+//! in a separate process, so they read each other's spending from the store.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -19,7 +19,8 @@ pub struct NestWatch {
 }
 
 impl NestWatch {
-    /// Tells `spending` what the others have spent so far. There is no watch if that cannot change.
+    /// Tells `spending` what the other runs have spent so far. Returns `None` if there is nothing
+    /// to keep watching.
     pub async fn start(
         store: &Store,
         run: &RunRecord,
@@ -37,7 +38,7 @@ impl NestWatch {
 
     pub async fn refresh(&self) {
         let own = self.own.clone();
-        // A store that cannot be read will fail the run's own next write.
+        // A read error is ignored, because the run's next write will fail and report it.
         if let Ok(nest) = self.store.read(move |reader| read(reader, &own)).await {
             self.spending.set_nest(nest);
         }

@@ -28,12 +28,12 @@ use super::reuse::{self, Due, Waits};
 use super::{Break, Run};
 
 const REPLAY_PAGE: usize = 256;
-/// Refusals cost no time, so a loop that catches them would never meet the limit on computing.
+/// Refusals are instant, so a loop that catches them would never reach the script's CPU limit.
 const MOST_REFUSAL_ROUNDS: usize = 2000;
 const MOST_ERROR_BYTES: usize = 8192;
 
 impl Run {
-    /// They are in the journal, or in line for it, when this returns.
+    /// Returns the next outcomes for the script. By then they are journaled, or queued to be.
     pub(super) async fn next_outcomes(&mut self) -> Result<Vec<JournalEntry>, Break> {
         if self.delivered < self.replay_length {
             let (run, from) = (self.record.clone(), self.delivered);
@@ -118,7 +118,7 @@ impl Run {
         entry
     }
 
-    /// The script ignores its value.
+    /// Journals the end of a timer. The script ignores the entry's value.
     fn timer_entry(&mut self, request: u32) -> JournalEntry {
         self.engine_entry(request, json!({"timer": self.intake.timer_name(request)}))
     }
@@ -143,7 +143,7 @@ impl Run {
             let outcome = if has_cancelled { "cancelled" } else { "idle" };
             entries.push(self.engine_entry(request, outcome.into()));
         }
-        // The same would be given again, so nothing is lost if this write is.
+        // A resume would produce the same entries, so this write need not be durable.
         self.recorder.write(Durability::Queued).await?;
         Ok(entries)
     }
@@ -162,7 +162,8 @@ impl Run {
         if let Some((seq, entry)) = seq.zip(entry.as_mut()) {
             entry.budget = self.earlier_entry(seq).await?.budget;
         }
-        // An earlier outcome is on disk already, and a timer would end again.
+        // This write need not be durable: a reused outcome is already on disk, and a timer would
+        // end again after a resume.
         self.recorder.write(Durability::Queued).await?;
         Ok(entry)
     }
@@ -174,7 +175,8 @@ impl Run {
             self.bring_along(call, &mut entry).await?;
         }
         self.intake.trees.note_end(call.request, call.left(), true);
-        // A retry must take the path that it took before, for as long as it can.
+        // Show the same `budget.spent()` as before, so that a retry takes the same path for as long
+        // as it can.
         if matches!(self.reuse.source(), reuse::Source::Candidates { is_retry: true }) {
             self.recorder.spent(budget.spent);
         }
@@ -278,7 +280,8 @@ impl Run {
             let sights = starting.iter().filter_map(|call| Some((call.info.index, call.sight()?)));
             sights.for_each(|(index, sight)| files.note_start(index, sight));
         }
-        // A call's own writes must come after its row.
+        // Queue the calls' rows first, so that they precede anything that the calls write
+        // themselves.
         self.recorder.write(Durability::Queued).await?;
         for (mut call, seq) in starting.into_iter().zip(starts) {
             let job = call.job(self.workers.clone(), seq);
@@ -287,7 +290,8 @@ impl Run {
         Ok(())
     }
 
-    /// The first reason stands, unless that was a restart, after which the run would go on by itself.
+    /// Pauses the run. The first pause's reason is kept, unless it is a restart, which would let
+    /// the run resume by itself.
     pub(super) fn set_pause(&mut self, pause: Pause) {
         self.pause.take_if(|first| first.reason == PauseReason::Restarting);
         self.pause.get_or_insert(pause);
@@ -315,7 +319,7 @@ impl Run {
         let (source, result) = match end {
             CallEnd::Settled(source, result) => (source, result),
             CallEnd::Unfinished(pause) => {
-                // It has been put to a person, so a resume must not take its default.
+                // The checkpoint has been put to a person, so a resume must not take its default.
                 if call.takes_default() && !call.was_asked() {
                     call.plan.reuse = Some(Reuse::UnfinishedBefore);
                     self.recorder.planned(&call);

@@ -24,7 +24,8 @@ impl Run {
         let unplanned = CallPlan::default();
         let stored = calls.iter().filter(|call| call.plan != unplanned);
         let stored: HashMap<_, _> = stored.map(|call| (call.request, call.plan.clone())).collect();
-        // What becomes of a call can depend on whether the turn before it is cancelled.
+        // Note cancellations before planning, because a call's plan can depend on whether the turn
+        // before it is cancelled.
         to_cancel.retain(|index| {
             let is_fresh = calls.iter().any(|call| call.info.index == *index);
             if is_fresh || self.executor.cancel(*index, true) {
@@ -35,7 +36,8 @@ impl Run {
         self.resolve_revisions(&mut calls).await;
         for call in &mut calls {
             self.locate(call);
-            // Nobody has had the time to edit a worktree, until the run has waited for something.
+            // Check for outside edits only after a live outcome or a resume. Before that, nobody
+            // has had time to edit the worktree.
             if let Site::In(tree) = &call.access.site
                 && (call.lineage == Lineage::Live || self.record.resumed_at.is_some())
                 && call.plan.reuse.is_none()
@@ -59,8 +61,8 @@ impl Run {
         }
     }
 
-    /// Calls that are made together get the same commit for `HEAD`. A revision that names none is left
-    /// for the call itself to report.
+    /// Resolves revisions to commits, once for each name, so that calls made together get the same
+    /// commit for `HEAD`. A call whose revision does not resolve reports that itself.
     async fn resolve_revisions(&self, calls: &mut [Call]) {
         let (keeper, mut found) = (self.executor.keeper(&self.workers), HashMap::new());
         for Call { access, .. } in calls.iter_mut().filter(|call| call.plan.base.is_none()) {

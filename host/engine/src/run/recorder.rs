@@ -28,12 +28,12 @@ use super::RunLinks;
 use super::calls::{Call, Work};
 
 const MOST_WARNINGS: usize = 200;
-/// What a line counts for beyond its text, so that empty lines meet the limit too.
+/// Added to the size of each log line, so that empty lines count towards the limit too.
 const LINE_OVERHEAD_BYTES: usize = 64;
 /// How long a watcher that has stopped reading can delay the end of a run.
 const LAST_EVENTS_WAIT: Duration = Duration::from_secs(2);
 
-/// What a call leaves beside its outcome. One that did not run here leaves nothing.
+/// What is recorded with a call's outcome. It is empty for a call that did not run live.
 #[derive(Default)]
 pub struct Traces {
     pub usage: TokenUsage,
@@ -166,13 +166,14 @@ impl Recorder {
         self.emit(Event::Warning { message });
     }
 
-    /// Like a warning, which it also is, a lapse is kept once, however often a replay meets it.
+    /// Records a lapse, and a warning with the same text. Each is stored once, however often a
+    /// replay repeats it.
     pub fn lapse(&mut self, kind: LapseKind, message: String) {
         self.add_lapse(Lapse::new(kind, message));
     }
 
-    /// What an earlier execution took for a mere warning stays one, since an error that an older
-    /// build stored has no kind to judge it by.
+    /// A message that an earlier execution stored as a plain warning does not become a lapse,
+    /// because errors stored by older builds have no kind to classify them by.
     pub fn add_lapse(&mut self, lapse: Lapse) {
         let message = lapse.message.clone();
         let is_known = self.warnings.contains(&message)
@@ -206,7 +207,8 @@ impl Recorder {
         self.denied(call.info.index, call.plan.denied.clone().map(Into::into));
     }
 
-    /// Returns the `seq` of its event. From now on there may be paid answers to write.
+    /// Records that a call has started, and returns the `seq` of its event. From now on the writer
+    /// waits indefinitely for the store, since there may be paid answers to write.
     pub fn started(&mut self, call: &Call) -> u64 {
         self.writer.set_patience(Patience::Endless);
         self.changes.push(Change::CallStarted(call.info.index));
@@ -245,7 +247,8 @@ impl Recorder {
         events.into_iter().for_each(|event| self.emit(event));
     }
 
-    /// With the title of a request that was denied because nobody could be asked, if one was.
+    /// Marks the call as failed if `request` is set. That is the title of a permission request
+    /// which was denied because nobody could be asked.
     fn denied(&mut self, call: CallIndex, request: Option<String>) {
         self.failed_calls.extend(request.is_some().then_some(call));
         self.changes.extend(request.map(|title| Change::CallDenied(call, title)));
@@ -315,7 +318,7 @@ impl Recorder {
         self.emit(Event::CallRecord { record });
     }
 
-    /// What `budget.spent()` shows never falls.
+    /// Raises the value that `budget.spent()` shows. It never falls.
     pub fn spent(&mut self, tokens: u64) {
         self.budget.spent = self.budget.spent.max(tokens);
     }

@@ -72,7 +72,7 @@ impl Records for RunRecords {
         is_elsewhere: bool,
     ) -> Result<Option<Vec<Exchange>>, StoreError> {
         let (run, must_retell) = (self.run.clone(), self.is_comparison || is_elsewhere);
-        // Even with no change, this waits for the rows that are read next.
+        // Even an empty write waits for the queued writes, which the read below depends on.
         let mut claim =
             Vec::from_iter((!is_fork && !must_retell).then_some(Change::ContinueTurn(from)));
         self.writer.write(&mut claim, Durability::Written).await?;

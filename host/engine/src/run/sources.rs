@@ -66,7 +66,7 @@ pub struct Handed {
 
 pub struct Sources {
     pub root: Source,
-    /// Source 1 is the first.
+    /// The child with source number N is at index N - 1.
     children: Vec<Child>,
     numbers: HashMap<String, u32>,
     folders: ScriptFolders,
@@ -80,7 +80,7 @@ struct Child {
     meta: Arc<Meta>,
     args_schema: Option<Value>,
     uses_handles: bool,
-    /// The runtime has its text.
+    /// Whether the runtime has been given this child's text.
     is_sent: bool,
 }
 
@@ -113,7 +113,7 @@ impl Sources {
         self.children.get(number.checked_sub(1)? as usize)
     }
 
-    /// The workflow that a place is in, or that imports the file that it is in.
+    /// The workflow that contains this position, or that imports the file which does.
     pub fn at(&self, place: Option<Position>) -> &Source {
         let child = place.and_then(|place| self.child(workflow_of(place)));
         child.map_or(&self.root, |child| &child.source)

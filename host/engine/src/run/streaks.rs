@@ -10,8 +10,8 @@ use agentprism_core::{ErrorCode, WorkflowError};
 const LONGEST: usize = 10;
 const MOST_CAUSE_BYTES: usize = 1024;
 
-/// By backend, the code of its latest calls and how many in a row have had it. A resume starts
-/// the count again.
+/// For each backend, the error code of its latest calls and how many in a row have had it. A resume
+/// resets the count.
 #[derive(Default)]
 pub struct Streaks(HashMap<String, (ErrorCode, usize)>);
 

@@ -10,13 +10,14 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(86_400);
 
 pub struct Timers {
     clock: Clock,
-    /// As of the script's latest step, so that timers which it sets together end in order.
+    /// The time of the script's latest step. Timers set in one step all start from it, so they end
+    /// in order of length.
     now: Duration,
     /// How far `now` is ahead of the clock.
     skipped: Duration,
     queue: BTreeSet<(Duration, u32)>,
     due_at: HashMap<u32, Duration>,
-    /// What each had left when an earlier execution ended.
+    /// By request, the time that each timer had left when an earlier execution ended.
     left_ms: HashMap<u32, u64>,
 }
 
@@ -62,14 +63,14 @@ impl Timers {
         !self.queue.is_empty() && !matches!(self.clock, Clock::Frozen)
     }
 
-    /// Each one's request, and its milliseconds.
+    /// Each pending timer's request, and the milliseconds that it has left.
     pub fn left(&self) -> impl Iterator<Item = (u32, u64)> {
         self.queue
             .iter()
             .map(|(due, request)| (*request, due.saturating_sub(self.now).as_millis() as u64))
     }
 
-    /// Ends the first now, and takes as much time from the others.
+    /// Ends the earliest timer now, and advances the others by the time skipped.
     pub fn skip(&mut self) -> Option<u32> {
         let &(due, request) = self.queue.first()?;
         self.skipped = self.skipped.saturating_add(due.saturating_sub(self.now));
@@ -78,7 +79,8 @@ impl Timers {
         Some(request)
     }
 
-    /// Waits for the first to end, and returns its request. `is_idle` if no call is running.
+    /// Waits for the earliest timer to end, and returns its request. `is_idle` says that no call is
+    /// running.
     pub async fn next(&mut self, is_idle: bool) -> u32 {
         let Some(&(due, request)) = self.queue.first() else { return std::future::pending().await };
         match self.clock {

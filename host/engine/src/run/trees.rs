@@ -17,20 +17,22 @@ const MOST_ID_BYTES: usize = 200;
 
 #[derive(Default)]
 pub struct Trees {
-    /// Those that the script can know of, each with the commit that it has last been told of. This
-    /// changes only when an outcome is given, so a replay reads every request as the first execution did.
+    /// The worktrees that the script can know of, each with the last commit that it was told of.
+    /// This changes only when an outcome is delivered, so a replay reads every request as the first
+    /// execution did.
     pub known: KnownTrees,
-    /// By id. They include those of the calls that may be reused.
+    /// Worktree records by id, including the worktrees of calls that may be reused.
     records: HashMap<String, Worktree>,
-    /// The runs that made those, with which their ids start.
+    /// The ids of the runs that made those worktrees. A worktree's id starts with its run's id.
     runs: HashSet<String>,
-    /// By family, the id of the one that the script now has.
+    /// For each family, the id of the worktree that the script now has.
     current: HashMap<String, String>,
-    /// By its maker, each worktree's calls, and what those that have ended left it as.
+    /// The calls in each worktree, keyed by the call that made it (its maker). A call that has
+    /// ended maps to the state that it left the worktree in.
     calls: HashMap<CallIndex, BTreeMap<CallIndex, Option<TreeRef>>>,
-    /// For the request of each of those calls: the maker, and the call.
+    /// Maps the request of each call in a worktree to the worktree's maker and the call's index.
     requests: HashMap<u32, (CallIndex, CallIndex)>,
-    /// The makers of those in which a result was reused.
+    /// The makers of the worktrees in which a result was reused.
     with_reuse: BTreeSet<CallIndex>,
 }
 
@@ -51,7 +53,8 @@ impl Trees {
         }
     }
 
-    /// With no id, the call never entered its worktree.
+    /// Records the worktree id and tip that a call left. With no id, the call never entered its
+    /// worktree.
     pub fn note_end(
         &mut self,
         request: u32,
@@ -109,18 +112,21 @@ impl Trees {
         self.with_reuse.iter().filter_map(last).collect()
     }
 
-    /// For an identity. Paths and branches differ from run to run, so a worktree counts by its commit.
-    /// The commit of the call's `own` is compared apart.
+    /// Replaces each worktree id in the text with the worktree's commit, for hashing into an
+    /// identity, because ids differ from run to run. The call's `own` worktree gets no commit,
+    /// since that is compared separately.
     pub fn mask<'a>(&self, text: &'a str, own: Option<CallIndex>) -> Cow<'a, str> {
         self.replace_ids(text, |id| {
-            // The identities of store format 1 have the paths of its worktrees in them.
+            // Leave worktrees of store format 1 alone, because their stored identities contain
+            // their paths.
             let (maker, tree) = self.known.get(id).filter(|(_, tree)| tree.origin.is_some())?;
             Some(format!("<worktree {}>", if Some(maker) == own { "" } else { tree.commit() }))
         })
     }
 
-    /// For a reused result, which speaks of an earlier run's worktrees. Left like that, it could send an
-    /// agent to edit those. `own` are the ids of the one that the call ran in, and of its one now.
+    /// Rewrites a reused result to refer to this run's worktrees. Otherwise it could send an agent
+    /// to edit an earlier run's. `own` has the ids of the worktree that the call ran in and of the
+    /// one that it has now.
     pub fn translate(&self, text: &str, own: Option<(&str, &str)>) -> String {
         let successor = |id: &str| match own {
             Some((then, now)) if then == id => self.records.get(now),

@@ -31,7 +31,7 @@ use crate::routing::{Meta, Router};
 
 /// Roughly what a waiting request costs the host beyond its own text.
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
-/// The same for an entry of `timers_set`, which stays until the run ends.
+/// Roughly what an entry of `timers_set` costs. Entries stay until the run ends.
 const TIMER_OVERHEAD_BYTES: usize = 128;
 
 pub enum Taken {
@@ -44,11 +44,12 @@ pub enum Taken {
         millis: u64,
     },
     Child(ChildRequest),
-    /// A handle's `cancel()`: the request and the index of the turn, unless it has its outcome.
+    /// A handle's `cancel()`, with the request and index of the turn. `None` if the turn already
+    /// has its outcome.
     Cancel(Option<(u32, CallIndex)>),
-    /// It takes no call index.
+    /// The request is refused, and takes no call index.
     Refused(WorkflowError),
-    /// It is no call, and the journal holds its outcome.
+    /// The request is not a call, and the journal already holds its outcome.
     Journaled,
 }
 
@@ -57,7 +58,7 @@ pub struct Waiting {
     pub kind: RequestKind,
     /// Its index and its label, if it is a call.
     pub call: Option<(CallIndex, String)>,
-    /// Of a timer: its site, its length, and how many like it came before.
+    /// For a timer, its name: its site, its length, and how many such timers came before it.
     timer: Option<String>,
     bytes: usize,
 }
@@ -68,13 +69,14 @@ struct Made {
     work: Work,
     access: Access,
     warnings: Vec<String>,
-    /// A fault that refuses a new call. One that is on record has been made, and must replay.
+    /// A problem for which a new call is refused. It is ignored for a recorded call, which must
+    /// still replay.
     objection: Option<String>,
     /// The thread that it begins, and its options for the session.
     thread: Option<(String, Map<String, Value>)>,
 }
 
-/// A member of a handle, where `of` is the request that made the handle. Or a step on worktrees.
+/// A method of a handle, where `of` is the request that made the handle, or a step on worktrees.
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 enum Control {
@@ -97,18 +99,18 @@ pub struct Intake {
     pub trees: Trees,
     /// How many worktrees the script has asked for, by their label.
     trees_asked: HashMap<String, usize>,
-    /// Those that were given, and not yet journaled, when the last execution died.
+    /// The answers that were stored but not yet journaled when the last execution died.
     answers: HashMap<CallIndex, Value>,
     router: Router,
     cwd: PathBuf,
     pub places: Arc<Places>,
     limits: RunLimits,
     advance_answers: BTreeMap<String, AdvanceAnswer>,
-    /// The labels among those that no checkpoint has had so far.
+    /// The labels in `advance_answers` that no checkpoint has had so far.
     pub unused_answers: BTreeSet<String>,
     programs: HashMap<u32, Program>,
     calls: u32,
-    /// They cost nothing, so `maxAgents` does not count them.
+    /// Tool calls cost nothing, so `maxAgents` does not count them.
     tool_calls: u32,
     is_strict: bool,
     /// By request.
@@ -201,7 +203,8 @@ impl Intake {
         Ok(taken)
     }
 
-    /// It is the same in a comparison, though the requests before it may not be.
+    /// A timer's name, which is the same in a comparison and its baseline even if the request ids
+    /// differ.
     pub fn timer_name(&self, request: u32) -> Option<&str> {
         self.waiting.get(&request)?.timer.as_deref()
     }
@@ -213,7 +216,8 @@ impl Intake {
         Ok(waiting)
     }
 
-    /// What was decided before a resume stands, though the limits may have changed since.
+    /// Decides what a request becomes. A decision recorded before a resume stands, even if the
+    /// limits have changed since.
     fn decide(
         &mut self,
         request: &Request,
@@ -226,7 +230,7 @@ impl Intake {
         let recorded = self.recorded.remove(&request.id);
         let program =
             self.programs.get(&request.program).cloned().ok_or_else(|| diverged(request.id))?;
-        // A run of 0.1 ignored `thread`, and each of its calls that is on record had a new session.
+        // Version 0.1 ignored `thread`, so each call that it recorded has a new session.
         let is_first_turn = recorded.as_ref().is_some_and(|old| old.info.follows.is_none());
         let work = |intake: &Self| match request.kind {
             RequestKind::Tool => options::tool(&request.input)
@@ -236,7 +240,8 @@ impl Intake {
         };
         let made = match request.kind {
             RequestKind::Agent | RequestKind::Tool => match (work(self), &recorded) {
-                // In a run of 0.1, a `cwd` in a worktree was a folder like any other.
+                // Version 0.1 treated a `cwd` in a worktree like any other folder, so its recorded
+                // calls are read that way.
                 (Ok(made), Some(old))
                     if matches!(made.access.site, Site::In(_)) && !self.is_recorded(&made, old) =>
                 {
@@ -245,7 +250,8 @@ impl Intake {
                     self.trees.known = known;
                     made
                 }
-                // A run of 0.1 ignored the options that limit tools.
+                // Version 0.1 ignored the options that limit tools, so its recorded calls are read
+                // without them.
                 (made, Some(old))
                     if !made.as_ref().is_ok_and(|made| self.is_recorded(made, old))
                         && let Some(input) = options::without_limits(&request.input) =>
@@ -346,7 +352,8 @@ impl Intake {
         is_recorded_as(&identity::of((work, access), &self.places, &self.trees), &old.identity)
     }
 
-    /// If the answer does not fit the checkpoint, it is asked, and takes no default either.
+    /// Gives a checkpoint the answer that was supplied for its label. If that answer is invalid,
+    /// the checkpoint waits for a person and does not take its default.
     fn answer_in_advance(&mut self, call: &mut Call) -> Result<(), String> {
         let (label, Work::Checkpoint(asked)) = (&call.info.label, &mut call.work) else {
             return Ok(());

@@ -14,7 +14,7 @@ use crate::options::{Parsed, ToolOptions};
 use crate::run::calls::{ToolWork, TreeWork, Work};
 use crate::worktrees::{StepWork, read_step};
 
-/// They cost no tokens, but a loop of them would fill the disk.
+/// Worktrees cost no tokens, but a loop that makes them would fill the disk.
 const MOST_WORKTREES: usize = 1000;
 
 impl Intake {

@@ -60,7 +60,8 @@ impl Intake {
         let mut setup = defined(setup, &definition);
         let mut place =
             |named| self.trees.known.place_agent((named, isolated), &mut setup.cwd, &self.cwd);
-        // A run of 0.1 ignored the option `worktree`.
+        // A bad `worktree` option is only an objection, because version 0.1 ignored the option and
+        // its runs must still replay.
         let (access, misplaced) = match place(named.as_ref()) {
             Ok(access) => (access, None),
             Err(problem) => (place(None).unwrap_or_default(), Some(format!("agent(): {problem}"))),
@@ -148,7 +149,8 @@ impl Intake {
     }
 }
 
-/// A call's own options come before its definition's, but they can only add to its limits.
+/// Applies an agent definition. The call's own options take precedence, but they can only tighten
+/// the definition's limits.
 fn defined(mut setup: Setup, definition: &Definition) -> Setup {
     let DefinedTools { limits, may_allow } = definition.tools.clone();
     if may_allow {

@@ -1,9 +1,10 @@
-//! Holds a comparison's script to its baseline.
+//! Checks a comparison's script against its baseline.
 //!
-//! Each call is matched to one of the baseline's, and outcomes are given in the baseline's order,
-//! with a live call's in the place of its old one. So the script does exactly what it did until it
-//! has a new answer. After that, a call is served only if it is plain which old one it stands for.
-//! Any other ends the run, so nothing more is served or spent.
+//! Each call is matched to one of the baseline's, and outcomes are delivered in the baseline's
+//! order. A live call's outcome takes the place of its old one. So the script does exactly what it
+//! did before until it gets a new answer. After that, a call is served only if it clearly
+//! corresponds to one recorded call. Any other call ends the run, so nothing more is served or
+//! spent.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use crate::run::identity;
 use crate::run::trees::Trees;
 
 pub struct LiveCall {
-    /// All that the baseline asked.
+    /// The call's full input in the baseline.
     pub input: Value,
     pub route: Option<Route>,
 }
@@ -78,7 +79,7 @@ impl Comparison {
             calls[*old].site == site && calls[*old].record.info.kind == call.info.kind
         };
         let mut candidates: Vec<_> = (0..calls.len()).filter(at_site).collect();
-        // A label that the engine made up only counts the calls, so it proves nothing.
+        // A generated label such as `agent 3` only numbers the calls, so it cannot identify one.
         let is_named = !call.info.label.ends_with(&format!("agent {}", call.info.index.0 + 1));
         if is_named && candidates.iter().any(has_label) {
             candidates.retain(has_label);
@@ -113,7 +114,8 @@ impl Comparison {
         }
     }
 
-    /// Gives the call its place in line. A target gets its new model.
+    /// Matches the call, and queues it at its position in the baseline's order. A target gets its
+    /// new model.
     fn place(
         &mut self,
         call: &mut Call,
@@ -149,7 +151,8 @@ impl Comparison {
     }
 }
 
-/// Nothing stands in for the model that is being tried.
+/// Sends the call to the model under comparison, and removes its fallbacks so that no other model
+/// can answer.
 fn reroute(call: &mut Call, Route { backend, model }: &Route, places: &Places) {
     if let Work::Agent(work) = &mut call.work {
         let asked = Arc::make_mut(&mut work.request);
@@ -177,7 +180,8 @@ impl ReusePolicy for Comparison {
         })
     }
 
-    /// One that did not end in the baseline ends only when nothing else can happen.
+    /// A timer that did not end in the baseline is not queued, so it ends only when nothing else
+    /// can happen.
     fn note_timer(&mut self, request: u32, name: &str) {
         if let Some(seq) = self.recording.timers.get(name) {
             self.line.insert(*seq, Slot::Timer(request));
@@ -189,14 +193,15 @@ impl ReusePolicy for Comparison {
         Err(Divergence { kind: Kind::NestedWorkflowCall, detail })
     }
 
-    /// The calls that it serves are in line already.
+    /// Returns only the targets. `note_call` has already queued the calls that are served from the
+    /// baseline.
     fn plan(&mut self, mut calls: Vec<Call>) -> Vec<Call> {
         calls.retain(|call| call.plan.reuse.is_none());
         calls
     }
 
-    /// The run starts live calls only when this gives nothing. So no target is paid for while an
-    /// outcome that came before it in the baseline could still make the script diverge.
+    /// The run starts live calls only when this returns `None`. So no target is paid for while an
+    /// outcome that preceded it in the baseline could still make the script diverge.
     fn next(&mut self, waits: Waits) -> Option<Due> {
         let Some(first) = self.line.first_entry() else {
             let detail = "the script waits for a call that the baseline never finished".to_owned();

@@ -27,7 +27,8 @@ pub struct Matcher {
     is_reusing: bool,
     /// The earlier attempt is of the same run, so its script is the same and its sessions are ours.
     is_retry: bool,
-    /// A person has named the calls that are to run again, so an equal one will not do.
+    /// A person has named the calls to run again, so those must not take the result of an identical
+    /// call.
     is_restart: bool,
     /// The `seq` of every candidate, in order. Timers and the like leave gaps.
     seqs: Vec<usize>,
@@ -37,7 +38,8 @@ pub struct Matcher {
     vetted: Vetted,
     /// The unused results by identity, oldest call first.
     results: HashMap<String, VecDeque<Candidate>>,
-    /// Calls with no result by identity, for their reasons and their sessions.
+    /// The candidates that have no result, by identity. They explain why a call runs again, and
+    /// supply the session to continue.
     others: HashMap<String, Vec<Candidate>>,
     identity_of_label: HashMap<String, String>,
     /// For each call that reuses a turn's result, that turn's id.
@@ -48,26 +50,28 @@ pub struct Matcher {
     cancelled_now: HashSet<CallIndex>,
     /// The ids of the turns that another went on from.
     followed_turns: HashSet<String>,
-    /// Matched calls that wait for their turn, by their candidate's `seq`.
+    /// Matched calls whose results are waiting to be delivered, by their candidate's `seq`.
     held: BTreeMap<usize, Call>,
     reused: usize,
-    /// How many candidates there are, up to the latest that has been given.
+    /// The number of candidates up to and including the furthest one that has been delivered.
     reach: usize,
-    /// How many candidates there are up to the last one given, unless a live outcome has come since.
+    /// The number of candidates up to and including the one delivered last. `None` if a live
+    /// outcome has been delivered since.
     last_given: Option<usize>,
-    /// How many entries that are no calls have been given.
+    /// How many delivered entries were not calls, such as timers.
     gaps: usize,
-    /// A result has been given on the other side of a timer, or the like.
+    /// A result has changed places with a timer or another entry that is not a call.
     is_reordered: bool,
     has_live: bool,
     /// If the earlier attempt's calls changed files: by `seq`, how many of its outcomes came before
     /// each call was made.
     made_after: HashMap<usize, usize>,
-    /// The most of those numbers, among the results that have been given.
+    /// The largest value in `made_after` among the results delivered so far.
     latest_made_after: usize,
 }
 
-/// The turns that come before one which reached a session, however many cancelled ones lie between.
+/// Returns the ids of all turns that lead to a turn which reached a session, even through cancelled
+/// turns.
 fn followed_turns(candidates: &[Candidate]) -> HashSet<String> {
     let before: HashMap<_, _> = candidates
         .iter()
@@ -145,8 +149,9 @@ impl Matcher {
         self.seqs.partition_point(|earlier| *earlier < seq)
     }
 
-    /// Whether a retry has come to where a timer ended before, with a result to reuse after it.
-    /// An edited script may have changed the timer, so it waits.
+    /// Whether a retry can end its first timer at once. It can if the earlier attempt had a timer
+    /// end at this point, followed by a reusable result. Other runs wait for their timers, because
+    /// an edit to the script may have changed them.
     fn may_skip_timer(&self) -> bool {
         let Some(&next) = self.seqs.get(self.reused) else { return false };
         let is_result = || {
@@ -159,9 +164,10 @@ impl Matcher {
             && is_result()
     }
 
-    /// Whether an edit has moved the call behind one that was made after it, and that may have
-    /// changed files: "test, implement" has become "implement, test". Once a live call has
-    /// delayed a part of the script, the order proves nothing.
+    /// Whether an edit to the script has moved this call after one that used to follow it, and that
+    /// may have changed files. For example, "test, implement" has become "implement, test". The
+    /// check is skipped after a live outcome, because a live call can change the order just by
+    /// taking time.
     fn is_overtaken(&self, call: &Call, old: &Candidate) -> bool {
         call.lineage != Lineage::Live
             && !call.sees_only_commits()
@@ -182,7 +188,8 @@ impl Matcher {
         })
     }
 
-    /// Whether the earlier call worked in the worktree that this one's stands for, or in none.
+    /// Whether `old` ran in the same worktree family as this call. Always true for a call that is
+    /// not in an existing worktree.
     fn is_same_tree(&self, call: &Call, old: &Candidate) -> bool {
         let family = old.plan.worktree.as_ref().and_then(|id| self.vetted.families.get(id));
         !matches!(call.access.site, Place::In(_)) || family == call.family.as_ref()
@@ -200,8 +207,9 @@ impl Matcher {
         let own = own.find(|old| self.is_retry && !by_label && old.label == call.info.label);
         let latest = own.map_or(usize::MAX, |failed| self.calls_before(failed.seq) + 1);
         let fits = |old: &Candidate| match &call.work {
-            // An answer was given in view of all that came before it. A default is no answer, so it
-            // is taken again only where it would come to the same.
+            // A person's answer depended on everything before it, so it is reused only after the
+            // same outcomes. A default is not a person's answer, so it is reused only if the
+            // checkpoint would take the same default now.
             Work::Checkpoint(asked) => {
                 let comes_to_the_same = match &call.advance_answer {
                     Some(given) if old.took_default || !self.is_retry => {
@@ -214,9 +222,11 @@ impl Matcher {
                 };
                 comes_to_the_same && call.lineage == Lineage::Same(old.after)
             }
-            // A tool costs nothing, and may read what is not followed, such as ignored files.
+            // A tool costs nothing to run again, and may read files that are not tracked, such as
+            // ignored ones. So its result is reused only after the same outcomes.
             Work::Tool(_) if !call.sees_only_commits() => call.lineage == Lineage::Same(old.after),
-            // Another worktree may have had another setup.
+            // The worktree must match as well as the commits, because another worktree may have had
+            // a different `setup`.
             Work::Tool(_) | Work::Worktree(_) => {
                 self.has_same_commits(call, old) && self.is_same_tree(call, old)
             }
@@ -241,7 +251,8 @@ impl Matcher {
         }
         let position = best.map(|(at, _)| at);
         let found = position.and_then(|at| self.results.get_mut(&call.identity)?.remove(at));
-        // A forced call still takes its own result, so that no equal call does.
+        // A call that must run again still uses up its old result, so that no identical call takes
+        // it.
         if let Some(reason) = forced {
             let mut equals =
                 found.iter().chain(self.results.get(&call.identity).into_iter().flatten());
@@ -265,14 +276,16 @@ impl Matcher {
         Some(old.seq)
     }
 
-    /// Of equal calls, the nearest is the one that a call stands for. A restart changes the order of
-    /// calls, so there it counts which outcome the script was going on from.
+    /// Ranks candidates with the same identity. The call corresponds to the one with the smallest
+    /// distance. A restart changes the order of calls, so it prefers a candidate that was made
+    /// after the same outcome.
     fn distance(&self, call: &Call, old: &Candidate) -> (bool, bool, usize) {
         let has_other_cause = self.is_restart && self.last_given != Some(old.after);
         (!self.is_same_tree(call, old), has_other_cause, old.call)
     }
 
-    /// Whether the call stands for one that has no result, and not for an equal one that has.
+    /// Whether, in a restart, the call corresponds to a candidate with no result, rather than to
+    /// `result`, an identical call that succeeded.
     fn is_restarted(&self, call: &Call, result: Option<&Candidate>) -> bool {
         let is_own = |old: &Candidate| {
             old.label == call.info.label
@@ -288,7 +301,8 @@ impl Matcher {
 
     fn forced(&self, call: &Call) -> Option<Reuse> {
         match &call.work {
-            // A retry is the same run, whose finished calls stay finished.
+            // A retry ignores `reuse: false`, because it is the same run and its finished calls
+            // stay finished.
             Work::Agent(AgentWork { may_reuse: false, .. })
             | Work::Tool(ToolWork { may_reuse: false, .. })
                 if !self.is_retry =>
@@ -301,8 +315,9 @@ impl Matcher {
         }
     }
 
-    /// In a retry, a call that was unfinished also takes over its session and its worktree. So does
-    /// a later turn that failed, unless another turn has gone on from it.
+    /// Returns why the call is not reused. In a retry, a call that was unfinished also takes over
+    /// its old session and worktree. So does a follow-up or fork that failed, unless another turn
+    /// has continued from it.
     fn explain(&mut self, call: &mut Call) -> Reuse {
         let others = self.others.get(&call.identity).into_iter().flatten().enumerate();
         let others = others.filter(|(_, old)| self.is_same_conversation(call, old));
@@ -333,7 +348,8 @@ impl Matcher {
                 let base = old.plan.base.or(call.plan.base.take());
                 call.plan = CallPlan { turn: None, base, ..old.plan };
                 call.answer = old.answer.map(Box::new);
-                // An agent that can say what became of its last turn must not give that answer again.
+                // Forget the failed turn's task, or an agent that can report its last turn's
+                // outcome would return the same answer again.
                 call.plan
                     .session
                     .iter_mut()

@@ -24,7 +24,7 @@ use crate::places::Places;
 /// The line and the column of the script that made a call.
 pub type Site = Option<(u32, u32)>;
 
-/// What the script is given next, where a policy has a say. Each number is an outcome's place in the
+/// What the policy wants delivered to the script next. Each `usize` is an outcome's position in the
 /// earlier order.
 pub enum Due {
     /// The call gets that outcome.
@@ -41,9 +41,11 @@ pub enum Due {
 
 /// Where the earlier outcomes are.
 pub enum Source<'a> {
-    /// Among the attempt's own candidates. In a retry, what `budget` showed with each is kept.
+    /// The outcomes are the attempt's candidates. A retry also keeps the `budget.spent()` that each
+    /// was delivered with.
     Candidates { is_retry: bool },
-    /// In the journal of this run. What `budget` showed is held fixed too.
+    /// The outcomes are in this baseline run's journal. Each keeps the `budget` that it was
+    /// delivered with.
     Baseline(&'a RunRecord),
 }
 
@@ -79,7 +81,7 @@ pub trait ReusePolicy: Send + Sync {
     /// The script has been given this.
     fn note_delivered(&mut self, _entry: &JournalEntry) {}
 
-    /// For the calls that the script makes now.
+    /// The lineage to give the calls that the script makes now.
     fn lineage(&self) -> Lineage {
         Lineage::Live
     }
@@ -89,7 +91,7 @@ pub trait ReusePolicy: Send + Sync {
         false
     }
 
-    /// Whether the state of the call's files could decide if it is reused.
+    /// Whether an earlier result exists for the call. Only then does the state of its files matter.
     fn has_result_for(&self, _call: &Call) -> bool {
         false
     }
@@ -98,7 +100,7 @@ pub trait ReusePolicy: Send + Sync {
     /// and returns those that run, with their plans set.
     fn plan(&mut self, calls: Vec<Call>) -> Vec<Call>;
 
-    /// With nothing, the run waits for its live calls and timers.
+    /// Returns what to deliver next. On `None`, the run waits for its live calls and timers.
     fn next(&mut self, waits: Waits) -> Option<Due>;
 
     /// Takes the outcomes of live calls, and returns those that the script may have at once.

@@ -11,13 +11,14 @@ use crate::places::Places;
 
 #[derive(Default)]
 pub struct Vetted {
-    /// The `seq` of each candidate whose result would speak of work that is not there.
+    /// The `seq` of each candidate whose result refers to work that no longer exists.
     pub gone: HashSet<usize>,
-    /// By the id of each worktree.
+    /// The family of each worktree, by its id.
     pub families: HashMap<String, String>,
 }
 
-/// This runs Git. It also gives the calls of store format 1 their commits, which only their branches have.
+/// Checks the candidates by running Git. It also fills in the tips of calls from store format 1,
+/// which only their branches record.
 pub fn vet(
     candidates: &mut [Candidate],
     trees: &[Worktree],
@@ -29,7 +30,7 @@ pub fn vet(
     let (mut gone, mut by_repository) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
     for old in candidates.iter_mut().filter(|old| old.state == CallState::Done) {
         let Some(id) = &old.plan.worktree else { continue };
-        // One that is still in another clone of the project is not in this one.
+        // A worktree that belongs to another clone of the project counts as gone.
         match trees.get(id).filter(|tree| places.current_path(tree.origin()) == tree.origin()) {
             Some(tree) => by_repository.entry(&tree.git_dir).or_default().push((old, *tree)),
             None => drop(gone.insert(old.seq)),
@@ -47,10 +48,11 @@ pub fn vet(
         for (old, tree) in &calls {
             let has_commit = match old.plan.tip.as_deref() {
                 Some(tip) => tip == tree.base || !missing.contains(&tip),
-                // Its branch may have gone because it was merged.
+                // A missing branch may have been merged, so a retry still accepts the result.
                 None => is_retry,
             };
-            // Such edits are only in that very folder, which another run can list but not hold.
+            // Uncommitted edits exist only in the original folder. Another run may list that
+            // folder, but cannot give it to its script as a worktree.
             let has_folder = tree.path.exists() && (is_retry || tree.kind == WorktreeKind::Session);
             let has_rest = old.plan.leftover != Some(Leftover::Uncommitted)
                 || has_folder && old.kind == CallKind::Agent;
