@@ -83,7 +83,7 @@ impl Agents {
             .await
     }
 
-    /// Lets the backend's processes end, once their sessions have.
+    /// Lets the backend's processes exit once their sessions have closed.
     pub fn release(&self, backend: &str) {
         let _ = self.backend(backend).map(|backend| backend.recycle());
     }

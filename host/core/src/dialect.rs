@@ -1,5 +1,5 @@
-//! What differs between scripts written for AgentPrism and for Claude Code's Workflow tool, and
-//! where the second keeps its files.
+//! The differences between scripts written for AgentPrism and for Claude Code's Workflow tool, and
+//! the paths that Claude Code uses.
 
 use std::fmt;
 use std::path::Path;
@@ -76,7 +76,7 @@ impl fmt::Display for Dialect {
     }
 }
 
-/// The `name` that a script's `meta` starts with, found without running a parser on it.
+/// Extracts `meta.name` without parsing the script, if `name` is the first field of `meta`.
 pub fn declared_name(script: &str) -> Option<&str> {
     static START: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
@@ -95,7 +95,7 @@ pub fn declares_meta(script: &str) -> bool {
     START.is_match(script)
 }
 
-/// The ACP `kind` of a tool that definitions name, for agents that give their tools no names.
+/// Maps a tool name used in definitions to its ACP `kind`, for agents that do not name their tools.
 pub fn kind_of_tool(name: &str) -> Option<&'static str> {
     match name.to_lowercase().as_str() {
         "bash" => Some("execute"),

@@ -1,4 +1,4 @@
-//! Where the engine and the agents meet the tool plugins.
+//! The interface through which the engine and the agents call tool plugins.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;

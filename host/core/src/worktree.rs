@@ -127,7 +127,7 @@ pub enum PendingStep {
     Remove,
 }
 
-/// What a call left in its worktree beside its commit.
+/// What a call left in its worktree that its commit does not contain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Leftover {

@@ -24,7 +24,7 @@ struct Importer {
     unread: std::vec::IntoIter<Dependency>,
 }
 
-/// Fills in the imports of `source`, which was made from `script`. The parser is `instance`.
+/// Reads the imports of `script` into `source`, using `instance` to parse each file.
 pub async fn gather(
     source: &mut Source,
     script: &Script,

@@ -64,8 +64,8 @@ impl Engine {
         Some(format!("{before}name: {}{more}{after}", Value::from(name)))
     }
 
-    /// Returns what the script gets as `args`: those given, with the `KEY=VALUE` pairs of a command
-    /// line over them, and the defaults of `meta.args` under them.
+    /// Returns what the script gets as `args`. The command line's `KEY=VALUE` pairs override the
+    /// given args, and the defaults of `meta.args` fill in what is missing.
     pub async fn settle_args(
         &self,
         script: &Inspected,

@@ -54,7 +54,7 @@ pub struct Engine {
     runtimes: Arc<Mutex<HashMap<String, ScriptRuntime>>>,
 }
 
-/// What one execution is given: who does its calls, and what they may do.
+/// What one execution is given: the agents and tools that serve its calls, and their permissions.
 pub struct Grant {
     pub agents: Arc<dyn AgentHost>,
     pub tools: Arc<dyn ToolRunner>,

@@ -31,7 +31,7 @@ impl Places {
         Self { all, mention }
     }
 
-    /// The earlier places of a run in `project` that continues or reuses this one.
+    /// The earlier locations to record for a run in `project` that continues or reuses `run`.
     pub fn before(run: &RunRecord, project: &str) -> Vec<String> {
         let mut places = run.earlier_places.clone();
         if run.project_dir != project && !places.contains(&run.project_dir) {

@@ -32,7 +32,7 @@ pub struct ResumeSpec {
     pub restarts: BTreeSet<CallIndex>,
     /// Globs of the labels that the new attempt must run again.
     pub rerun: Vec<String>,
-    /// As in a `RunSpec`.
+    /// Files whose changes do not count against reuse, as in `RunSpec`.
     pub own_files: Vec<PathBuf>,
     /// Where the answers came from.
     pub channel: AnswerChannel,

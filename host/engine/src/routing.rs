@@ -59,9 +59,9 @@ pub struct Router {
 pub struct Routed {
     pub route: Route,
     pub spec: Option<String>,
-    /// Where to go if the backend lacks the model.
+    /// The route to use if the backend lacks the model.
     pub fallback: Option<Route>,
-    /// The rest of a list of models.
+    /// The remaining routes, if the call has a list of models.
     pub alternatives: Vec<Route>,
     pub definition: Definition,
     pub warnings: Vec<String>,

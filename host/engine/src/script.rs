@@ -1,4 +1,4 @@
-//! A script's files, and the runtime's faults as errors that show a line of one.
+//! A script's files, and the conversion of the runtime's faults to errors that show a source line.
 
 use std::path::PathBuf;
 
@@ -26,8 +26,8 @@ pub struct Script {
     pub path: Option<PathBuf>,
 }
 
-/// A position's source has its workflow's number in these low bits. Above them is 0 for the
-/// workflow's own file, or else the index of an imported file plus 1.
+/// A position's `source` holds the workflow's number in this many low bits. The higher bits are 0
+/// for the workflow's own file, or the index of an imported file plus 1.
 const WORKFLOW_BITS: u32 = 20;
 
 /// 0 for the run's own script, and 1 for its first child.
@@ -103,7 +103,8 @@ impl Source {
         script::Source { number, language, text: text.to_owned() }
     }
 
-    /// What the imported file with that index imports, or else the workflow.
+    /// Lists the imports of the imported file with this index, or of the workflow if there is no
+    /// index.
     pub(crate) async fn dependencies(
         &self,
         index: Option<usize>,
@@ -114,7 +115,7 @@ impl Source {
         listed.map_err(|fault| self.error(fault, ErrorCode::ScriptValidationError))
     }
 
-    /// Gives every file to an instance, in which this is the workflow with that number.
+    /// Gives all the files to a runtime instance, as the workflow with this number.
     pub(crate) async fn link(
         &self,
         workflow: u32,
@@ -128,7 +129,7 @@ impl Source {
         Ok(())
     }
 
-    /// Where `meta` has the key at `path`, or else the last key on the way there.
+    /// Locates the key at `path` in `meta`. If it is missing, locates the deepest key on that path.
     pub(crate) async fn locate_in_meta(
         &self,
         path: &[String],
@@ -140,7 +141,7 @@ impl Source {
     }
 
     fn unparsed(&self, mut halted: Halted) -> WorkflowError {
-        // The parser recurses, and running off the end of its stack is a plain trap.
+        // The parser is recursive, and its stack overflow shows as an ordinary trap.
         if matches!(halted.trap, Trap::Crash(_)) {
             halted.trap = Trap::Stack;
         }
@@ -153,7 +154,8 @@ impl Source {
         Some(SourceLocation::new(name, line, column, text))
     }
 
-    /// A fault keeps the code of the workflow error that it was, and otherwise takes `code`.
+    /// Converts a fault to an error. A fault that came from a workflow error keeps its code, and
+    /// any other gets `code`.
     pub(crate) fn error(&self, fault: Fault, code: ErrorCode) -> WorkflowError {
         let own = fault.code.and_then(|code| serde_json::from_value(code.into()).ok());
         let message = truncate(&fault.message, MOST_MESSAGE_BYTES);

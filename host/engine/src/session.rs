@@ -15,13 +15,14 @@ use crate::{options, routing};
 
 pub struct SessionWork {
     pub setup: Setup,
-    /// The rest of its list of models.
+    /// The remaining routes, if the call has a list of models.
     pub alternatives: Vec<Route>,
     pub prompt: Prompt,
     pub access: Access,
 }
 
-/// A `spec` must name its backend, and stands for the option `model`. `id` is the usual label.
+/// Reads a REPL's `agent()` request. A `spec` takes the place of the option `model`, and must name
+/// its backend. `id` is the default label.
 pub fn agent(
     input: &str,
     id: &str,
@@ -44,7 +45,8 @@ pub fn agent(
     }
     let models = spec.map(|spec| Models::One(spec.to_owned())).or(options.model.take());
     let specs = models.as_ref().map(Models::specs);
-    // A workspace outlives its default backend, and remembers only that of a session's first model.
+    // Each fallback model must name its backend. A workspace's default backend can change, and a
+    // session remembers only the backend of its first model.
     for spec in specs.into_iter().flatten().skip(1) {
         backend_of(spec.trim()).map_err(|problem| format!("agent(): {problem}"))?;
     }
@@ -71,8 +73,8 @@ pub fn tool(
     Ok((call, access.map_err(|problem| format!("tool(): {problem}"))?))
 }
 
-/// A `queue()` or a `fork()` of a session that was opened with `first`. It has the schema of that,
-/// unless it gives another, or `null` for none.
+/// Reads a `queue()` or `fork()` on a session that was opened with `first`. The turn inherits the
+/// schema of `first` unless it gives another, or `null` for none.
 pub fn later_turn(
     input: &str,
     id: &str,

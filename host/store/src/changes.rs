@@ -45,13 +45,13 @@ pub struct NewCall {
     pub request: u32,
     pub after: usize,
     pub identity: String,
-    /// Its line and column.
+    /// The line and column where the script made the call.
     pub site: Option<(u32, u32)>,
-    /// JSON.
+    /// The call's input, as JSON.
     pub input: String,
 }
 
-/// Each applies to the run's latest attempt.
+/// One write to the store. Each applies to the run's latest attempt.
 pub enum Change {
     /// Starts another attempt, which reuses the results of the one before.
     Retry {
@@ -73,7 +73,8 @@ pub enum Change {
         limits: RunLimits,
         last_request: i64,
     },
-    /// Fails unless there is room for some answers. `Resume` gives the room back.
+    /// Writes a placeholder, which fails unless the disk has room for some answers. `Resume`
+    /// deletes it.
     ProveRoom,
     Note {
         kind: NoteKind,
@@ -85,18 +86,19 @@ pub enum Change {
     CallQueued(Box<NewCall>),
     CallPlanned(CallIndex, CallPlan),
     CallStarted(CallIndex),
-    /// It will start again when the run is resumed. Until the run has paused, the text is its activity.
+    /// The call will start again when the run is resumed. The text is shown as the call's activity
+    /// until the run has paused.
     CallUnfinished(CallIndex, Option<String>),
     CallSession(CallIndex, SessionRef),
-    /// Its session never got the prompt, so no turn may go on from it.
+    /// The call's session never got the prompt, so no turn may continue from it.
     ForgetSession(CallIndex),
-    /// The call's answer, as JSON, before it can be journaled.
+    /// Stores the call's answer, as JSON, until it can be journaled.
     CallAnswer(CallIndex, String),
-    /// That answer no longer holds.
+    /// Deletes an answer that `CallAnswer` stored.
     ForgetAnswer(CallIndex),
-    /// This attempt takes the call's session further, unless another already has.
+    /// Claims the call's session for this attempt to continue, unless another attempt already has.
     ContinueTurn(CallIndex),
-    /// Its agent was denied this request, because nobody could be asked.
+    /// The call's agent was denied this permission request, because nobody could be asked.
     CallDenied(CallIndex, String),
     CallProgress {
         call: CallIndex,
@@ -121,9 +123,9 @@ pub enum Change {
     Approval(Approval),
     /// A timer, by its request, and the milliseconds that it has left.
     Timer(u32, u64),
-    /// Also ends the entry's call.
+    /// Appends an entry to the journal, and ends the entry's call.
     Journal(JournalEntry),
-    /// Also marks the calls that have not ended as unfinished.
+    /// Ends the attempt, and marks the calls that have not ended as unfinished.
     End(Ending),
     Delete,
 }
@@ -363,7 +365,7 @@ impl<'a> Target<'a> {
     }
 
     fn resume(&self, limits: RunLimits, last_request: i64) -> rusqlite::Result<()> {
-        // Whoever asked may have yet to read a reply.
+        // Keep the requests that have a reply, because the requester may not have read it yet.
         let sql = "DELETE FROM controls WHERE run = ? AND key <= ? AND reply IS NULL";
         execute(self.db, sql, [self.run, last_request])?;
         let sql = "DELETE FROM answers WHERE call = -1 AND attempt IN (SELECT key FROM attempts WHERE run = ?)";
@@ -408,7 +410,7 @@ impl<'a> Target<'a> {
         let (call, error) = (entry.call.map(|call| call.0), entry.error.as_ref().map(Json));
         let state = if error.is_some() { CallState::Failed } else { CallState::Done };
         self.forget_answer(call)?;
-        // SQL looks into the values of the entries that are no calls.
+        // The values of entries that are not calls stay inline, because SQL queries read them.
         let value = match entry.value.as_deref() {
             Some(json) if call.is_some() => Some(texts::keep(self.db, self.run, json)?),
             value => value.map(Into::into),

@@ -28,12 +28,13 @@ pub struct RunRecord {
     pub id: RunId,
     pub name: String,
     pub project_dir: String,
-    /// Where the project was before, oldest first. A run that reuses another has its places too.
+    /// The project's earlier locations, oldest first. A run that reuses another inherits its
+    /// locations.
     pub earlier_places: Vec<String>,
     pub mock: bool,
     pub dialect: Dialect,
     pub stream_id: String,
-    /// From 1.
+    /// The attempt's number, starting at 1.
     pub attempt: u32,
     pub reuse: Option<ReusePlan>,
     pub limits: RunLimits,
@@ -63,16 +64,16 @@ pub struct Admission {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pins {
-    /// As the runtime read it from the script.
+    /// The script's `meta`, as the runtime read it.
     pub meta: Value,
     pub default_backend: String,
     pub backends: Vec<String>,
     pub git: Option<GitState>,
-    /// Model specs that were chosen for calls with none, by their sites.
+    /// The model specs chosen for calls that name no model, by call site.
     pub site_models: BTreeMap<String, String>,
-    /// Model specs by name.
+    /// The model spec of each tier, by the tier's name.
     pub tiers: BTreeMap<String, String>,
-    /// The first of a name applies.
+    /// If two definitions share a name, the first wins.
     pub definitions: Vec<Definition>,
     /// Where saved workflows are looked for, in order.
     pub workflow_folders: Vec<PathBuf>,
@@ -84,7 +85,7 @@ pub struct Pins {
     /// What `budget.total` is when the script starts.
     pub budget: Option<u64>,
     pub mock_answers: Option<Value>,
-    /// Set if the run is an isolation.
+    /// Set if the run is a comparison.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
 }
@@ -116,7 +117,7 @@ impl Imports {
     }
 }
 
-/// What `agentType` names.
+/// An agent definition, which the option `agentType` names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Definition {
@@ -129,10 +130,12 @@ pub struct Definition {
     pub effort: Option<Effort>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_turns: Option<NonZeroU32>,
-    /// For each call that uses it: what its file asks for in vain.
+    /// Warnings about settings in its file that have no effect. Each call that uses it repeats
+    /// them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    /// Its file could not be read, so a call that needs it is refused with this.
+    /// Why its file could not be read. A call that needs the definition is refused with this
+    /// message.
     pub problem: Option<String>,
 }
 
@@ -167,12 +170,13 @@ pub struct GitState {
 /// The earlier attempt whose results an attempt may reuse.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReusePlan {
-    /// The run itself, for a retry.
+    /// The run to reuse. For a retry, this is the run itself.
     pub from: RunId,
     pub attempt: u32,
-    /// Globs of the labels that must run all the same.
+    /// Globs of the labels whose calls must run again, even if they have a result to reuse.
     pub rerun: Vec<String>,
-    /// That attempt changed files, so the results that it had inherited and not reached are stale.
+    /// Whether to drop the results that the earlier attempt inherited but never reached. They are
+    /// stale if that attempt changed files.
     #[serde(default)]
     pub drops_unreached: bool,
     /// If there are any, these are the only failed agent calls of that attempt to run again.
@@ -188,20 +192,20 @@ pub struct CallRecord {
     pub state: CallState,
     pub plan: CallPlan,
     pub spend: Spend,
-    /// Empty unless it is running, or has made a run pause that is still running.
+    /// Empty unless the call is running, or has asked for a pause that has not yet taken effect.
     pub presence: Presence,
-    /// Of its journal entry, once it has one.
+    /// The source of its journal entry, once it has one.
     pub source: Option<Source>,
     pub error: Option<WorkflowError>,
     /// The first request that its agent was denied because nobody could be asked.
     pub denied: Option<String>,
-    /// Of its latest execution. A call that was reused never started.
+    /// When its latest execution started. `None` for a reused call.
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
 }
 
 impl CallRecord {
-    /// One that its script cancelled has not failed.
+    /// A call that its script cancelled does not count as failed.
     pub fn has_failed(&self) -> bool {
         self.state == CallState::Failed && self.source != Some(Source::Script)
     }
@@ -235,7 +239,7 @@ pub struct Presence {
     pub permissions: Vec<PendingPermission>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub can_steer: bool,
-    /// It waits for a person who has its session open in a terminal.
+    /// The call is waiting for a person who has its session open in a terminal.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_attached: bool,
 }
@@ -253,28 +257,29 @@ pub struct CallPlan {
     /// The commit that it left in its worktree.
     pub tip: Option<String>,
     pub leftover: Option<Leftover>,
-    /// A denial for lack of anyone to ask, which it takes over with a session or an outcome.
+    /// A permission request that was denied because nobody could be asked. The call inherits it
+    /// along with an earlier session or outcome.
     pub denied: Option<Box<str>>,
 }
 
-/// One thing that the script is given.
+/// One outcome that is delivered to the script.
 #[derive(Clone, Debug)]
 pub struct JournalEntry {
     pub seq: usize,
     pub request: u32,
-    /// A refusal, a timer and a child workflow have none.
+    /// `None` for a refusal, a timer or a child workflow.
     pub call: Option<CallIndex>,
     pub source: Source,
     /// The `seq` of the candidate that it reuses.
     pub reused: Option<usize>,
     pub error: Option<WorkflowError>,
-    /// JSON. With none, the error is thrown.
+    /// The value, as JSON. If there is none, the script gets `error` as an exception.
     pub value: Option<Arc<String>>,
     pub budget: Budget,
 }
 
 impl JournalEntry {
-    /// With no outcome or place yet.
+    /// Makes an entry with no outcome or `seq` yet.
     pub fn new(request: u32, call: Option<CallIndex>, source: Source) -> Self {
         let (seq, reused, error, value, budget) = Default::default();
         Self { seq, request, call, source, reused, error, value, budget }
@@ -291,18 +296,19 @@ pub struct Candidate {
     pub kind: CallKind,
     pub label: String,
     pub identity: String,
-    /// Only one that is done has a result to reuse.
+    /// Only a candidate that is `Done` has a result to reuse.
     pub state: CallState,
     pub is_used: bool,
     /// What a checkpoint gave the script.
     pub decision: Option<Value>,
-    /// Of an unfinished call: the answer that it had stored.
+    /// For an unfinished call, the answer that it had stored.
     pub answer: Option<Value>,
-    /// That was its default, since nobody answered it.
+    /// The checkpoint took its default, because nobody answered it.
     pub took_default: bool,
-    /// By its own script.
+    /// The call was cancelled by its own script.
     pub was_cancelled: bool,
-    /// For a follow-up or a fork, the id of the turn that it went on from. Its own is in `plan`.
+    /// For a follow-up or a fork, the id of the turn that it continued from. Its own id is in
+    /// `plan`.
     pub follows: Option<String>,
     pub plan: CallPlan,
 }

@@ -1,4 +1,4 @@
-// The names that a REPL's cells have declared, which are the global object's own.
+// The names that a REPL's cells have declared. They are own properties of the global object.
 
 import { callOf } from "./handles.js";
 
@@ -13,7 +13,7 @@ const constants = new WeakSet();
 const known = new Map();
 
 /**
- * It runs no getter of the user's.
+ * Reads a property without running any getter that the user defined.
  * @param {object} holder
  * @param {string} name
  */
@@ -31,7 +31,8 @@ export function unlock(names) {
 }
 
 /**
- * Outside strict mode, only a setter can refuse an assignment.
+ * Defines a read-only global. It uses a setter, because outside strict mode nothing else makes an
+ * assignment throw.
  * @param {string} name
  * @param {unknown} value
  * @param {string} refusal
@@ -54,7 +55,8 @@ export function lockBuiltIns() {
 }
 
 /**
- * A name that was a `var` or a function can take no getter, so it stays a variable.
+ * Declares globals. A name that was a `var` or a function cannot be given a getter, so it stays a
+ * variable even if it is declared constant.
  * @param {boolean} isConstant
  * @param {Record<string, unknown>} values
  */
@@ -68,7 +70,7 @@ export function declare(isConstant, values) {
 }
 
 /**
- * Notes the step that has given each of these names its value, unless it had that before.
+ * Records the current step as the source of each of these names whose value has changed.
  * @param {string[]} names
  * @param {string} provenance
  * @param {string | null} task
@@ -82,7 +84,7 @@ export function attribute(names, provenance, task) {
 }
 
 /**
- * Roughly, and of no more than its first parts.
+ * Estimates a value's size in bytes, visiting at most `MOST_MEASURED` objects.
  * @param {unknown} root
  */
 function measure(root) {

@@ -1,4 +1,5 @@
-// The globals that each workflow has its own of, so that the host knows whose a call is.
+// The globals that each workflow gets its own copy of, so that the host knows which workflow made a
+// call.
 
 /** @import { Agent, Host, Mark, Parallel, Place, Turns, Unit } from "./types.js" */
 import { WorkflowError, here, messageOf, refusal, threw } from "./faults.js";
@@ -133,7 +134,8 @@ export function ownGlobals(host, parallel, program, args) {
 }
 
 /**
- * No script can be without braces, and no name has a slash.
+ * Tells a script's text, a path and a name apart: every script contains a brace, and no name
+ * contains a slash.
  * @param {unknown} target
  */
 function targetOf(target) {

@@ -1,7 +1,7 @@
-// The cells of a REPL that have not ended, and which of them is running.
+// Tracks the REPL cells that have not ended, and which of them is running.
 //
-// Every `await` that was typed passes through `suspend` and `resume`. So a cell owns the awaits of
-// the functions that it calls too, and ending it means that none of them goes on.
+// Every `await` in the user's code passes through `suspend` and `resume`. So a cell also owns the
+// awaits in the functions that it calls, and ending the cell stops all of them from resuming.
 
 /** @import { Cell, Host, Resumption } from "./types.js" */
 import { WorkflowError, describe } from "./faults.js";
@@ -41,7 +41,8 @@ export function resume({ cell, isValue, value }) {
 }
 
 /**
- * For a function that the library will call after an await of its own. Any other value is left for it to refuse.
+ * Binds a callback to the current cell, for library code that calls it after an await of its own. A
+ * value that is not a function is returned as it is, for the library to refuse.
  * @template T
  * @param {T} callback
  * @returns {T}
@@ -57,7 +58,7 @@ export function owned(callback) {
 }
 
 /**
- * What a `for await` reads.
+ * Wraps the source of a `for await`, so that the loop stops when its cell is ended.
  * @param {AsyncIterable<unknown>} source
  */
 export async function* iterate(source) {
@@ -80,7 +81,7 @@ export function breakCell(host, cell, reason) {
 }
 
 /**
- * What was thrown, and where. A line of an earlier cell says which.
+ * Formats an uncaught value with its stack. A frame from an earlier cell names that cell.
  * @param {Host} host
  * @param {unknown} error
  * @param {number} [cell]
@@ -91,7 +92,7 @@ export function uncaught(host, error, cell) {
   try {
     if (error instanceof Error) text = headline(error).join("") + (error instanceof WorkflowError ? ` [${error.code}]` : "");
   } catch {
-    // `render` has said so.
+    // The error cannot be read, so keep the text from `render`.
   }
   const frames = host.frames(stack.toWellFormed()).slice(0, MOST_FRAMES);
   const lines = frames.map(([source, line, column]) => `\n    at <repl>:${line}:${column}${source === cell ? "" : ` (eval ${source})`}`);

@@ -1,7 +1,8 @@
-// `localeCompare` as Unicode's root collation has it for Latin text. QuickJS compares code points.
+// `localeCompare` with Unicode's root collation for Latin text. QuickJS itself compares code
+// points.
 //
-// Strings compare by their letters first, then by accents, and then by case. Other scripts follow
-// Latin, in the order of their code points.
+// Strings compare by their letters first, then by accents, and then by case. Other writing systems
+// sort after Latin, in the order of their code points.
 
 /** @import { LocaleSupport } from "./types.js" */
 
@@ -24,7 +25,10 @@ const LAST_PUNCTUATION = SYMBOLS.indexOf("•");
 const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304\u0335";
 /** Letters that Unicode does not decompose. @type {Record<string, string | undefined>} */
 const SPELLINGS = { ß: "s\u036fs", æ: "a\u036fe", œ: "o\u036fe", ø: "o\u0338", đ: "d\u0335", ð: "d\u036f", ł: "l\u0335", ħ: "h\u0335" };
-/** Letters of their own, each with the letter that it follows. @type {Record<string, string | undefined>} */
+/**
+ * Distinct letters, each mapped to the letter that it sorts after.
+ * @type {Record<string, string | undefined>}
+ */
 const FOLLOWERS = { ı: "i", ŋ: "n", ĸ: "q", ŧ: "t" };
 /** Control characters other than white space, and invisible ones, do not count. */
 const IGNORED = /(?![\t-\r\x85])[\p{Cc}\xad\u200b-\u200f\ufeff]|\ufe0f/gu;

@@ -1,4 +1,5 @@
-// `parallel` and `pipeline`: many things at once, where one mistake costs one slot.
+// `parallel` and `pipeline`. They run many items at once, and an item that throws becomes `null`
+// without failing the others.
 
 /** @import { Host, Place } from "./types.js" */
 import { WorkflowError, describe, here, messageOf } from "./faults.js";
@@ -17,8 +18,8 @@ const MISTAKES = [TypeError, ReferenceError];
 
 /**
  * @param {Host} host
- * @param {boolean} isLenient Such a failure costs only its slot, and a `null` ends an item's stages.
- * @param {(error: unknown) => boolean} [isAlsoFinal] Of what else rejects the whole fan-out.
+ * @param {boolean} isLenient An error in `CALL_FAILURES` fails only its own item, and a `null` ends an item's stages.
+ * @param {(error: unknown) => boolean} [isAlsoFinal] Whether another error also rejects the whole fan-out.
  */
 export function combinators(host, isLenient, isAlsoFinal) {
   /**

@@ -79,7 +79,7 @@ function withFields(method, locale, options) {
 }
 
 /**
- * Returns nothing for fields that it cannot write in this locale.
+ * Returns `undefined` if this locale cannot format these fields.
  * @param {Date} date
  * @param {string} locale
  * @param {Options} fields
@@ -104,7 +104,7 @@ function writeDate(date, locale, { weekday, year, month, day }) {
 }
 
 /**
- * Returns nothing for fields that it cannot write in this locale.
+ * Returns `undefined` if this locale cannot format these fields.
  * @param {Date} date
  * @param {string} locale
  * @param {Options} fields

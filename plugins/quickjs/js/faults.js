@@ -46,8 +46,8 @@ export function threw(mark, value) {
 }
 
 /**
- * QuickJS does not know where it is when it fails to destructure or loop over `null`, which is
- * what a failed call gives.
+ * Throws an error with a position if the script destructures or loops over `null`, which is what a
+ * failed call returns. QuickJS's own error for that has no position.
  * @template T
  * @param {Mark} mark
  * @param {T} value
@@ -64,7 +64,7 @@ function throwSite(value) {
 }
 
 /**
- * A call that is wrong as it is written.
+ * The error for a call that is written wrongly.
  * @param {string} message
  */
 export function refusal(message) {
@@ -74,7 +74,7 @@ export function refusal(message) {
 /** @param {unknown} error */
 export const messageOf = (error) => show(error instanceof Error ? error.message : error);
 
-/** The place of the innermost call that the script made. */
+/** Captures the stack, from which the host finds the script's innermost call. */
 export function here() {
   return new Error().stack;
 }

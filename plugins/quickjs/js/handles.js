@@ -11,7 +11,10 @@ import { worktrees } from "./worktrees.js";
 
 const { defineProperties, entries, fromEntries } = Object;
 
-/** Those that are not settled, by request. @type {Map<number, Call>} */
+/**
+ * The calls that have not settled, by request.
+ * @type {Map<number, Call>}
+ */
 export const pending = new Map();
 /** @type {WeakMap<object, Call>} */
 export const callOf = new WeakMap();
@@ -73,7 +76,7 @@ export function calls(host) {
    * @param {string} name
    * @param {Record<string, unknown> & { prompt: string }} fields
    * @param {string} modelSpec
-   * @param {unknown} [session] The one that it goes on in, unless it opens its own.
+   * @param {unknown} [session] The session to continue, unless the turn opens its own.
    */
   function turn(kind, name, fields, modelSpec, session) {
     const promise = start(kind, name, fields, { task: cut(fields.prompt), modelSpec }, (id) => ({
@@ -142,7 +145,7 @@ export function calls(host) {
 }
 
 /**
- * From now on, awaiting its handle reads the outcome from the host.
+ * Gives up on a pending request. From then on, awaiting its handle reads the outcome from the host.
  * @param {number} id Of its request.
  * @param {(id: string) => Promise<unknown>} recall
  */

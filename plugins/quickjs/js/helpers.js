@@ -90,7 +90,7 @@ export function panels(agent, parallel) {
   const reason = { type: "string" };
 
   /**
-   * Resolves to the answers of those that gave one.
+   * Asks `count` agents in parallel, and resolves to the answers that are not `null`.
    * @template T
    * @param {unknown} count
    * @param {(index: number) => Promise<T | null>} ask
@@ -110,7 +110,8 @@ export function panels(agent, parallel) {
       const lenses = [lens ?? []].flat();
       const schema = record("real", { real: { type: "boolean" }, reason });
       const votes = await poll(reviewers, (index) => {
-        // It comes last, so that the reviewers share all before it in a provider's cache.
+        // The angle comes last, so that the reviewers' prompts share a prefix in the provider's
+        // cache.
         const angle = lenses.length > 0 ? `\n\nLook at that claim from this angle: ${lenses[index % lenses.length]}.` : "";
         const prompt =
           "Try to prove the claim below wrong. Check it against the evidence yourself, and change nothing. " +

@@ -108,7 +108,7 @@ function stringifyChecked(root, name, onNonFinite) {
 export function show(value) {
   try {
     const text = String(value);
-    // The default text of an object says nothing.
+    // Use JSON where the default text would be only `[object Object]`.
     const opaque = typeof value === "object" && text.includes("[object Object]");
     return (opaque && !(value instanceof Error) ? stringify(value) : text).toWellFormed();
   } catch {

@@ -16,7 +16,7 @@ export const cut = (text) => (text.length > MOST_CHARACTERS ? `${text.slice(0, M
 const quote = (text) => `'${stringify(cut(text)).slice(1, -1).replaceAll('\\"', '"').replaceAll("'", "\\'")}'`;
 
 /**
- * Its name and message, and for an agent's error the call.
+ * An error's name and message, followed by the call if it is an agent's error.
  * @param {Error} error
  */
 export function headline(error) {
@@ -62,7 +62,7 @@ function nested(value, parents) {
   if (typeof value === "function") return `ƒ ${value.name}()`;
   if (typeof value !== "object" || value === null) return Object.is(value, -0) ? "-0" : String(value);
   if (value instanceof Error) return headline(value).map(cut).join("");
-  // `instanceof` would load these classes.
+  // Compare tags, because `instanceof` would trigger the lazy loading of these classes.
   const tag = Object.prototype.toString.call(value).slice("[object ".length, -1);
   if (tag === "URL" || tag === "URLSearchParams") return `${tag} ${quote(String(value))}`;
   if (ArrayBuffer.isView(value)) return "TypedArray";

@@ -65,7 +65,7 @@ function globals(host) {
 
     agents() {
       const { sessions } = observe();
-      // The host has yet to hear of those that this step has made.
+      // Add the sessions that this step has made, which the host does not know of yet.
       const unheard = waiting(false).filter((call) => call.modelSpec !== undefined && !(call.id in sessions));
       const rows = unheard.map(({ id, modelSpec, task }) => ({ callId: id, modelSpec, task, state: "queued", supportsSteering: false, queuedTurns: 0 }));
       return [...Object.values(sessions), ...rows].sort((one, other) => Number(one.callId.slice(1)) - Number(other.callId.slice(1)));
@@ -99,7 +99,8 @@ export function install(host) {
   const hooks = { declare, unlock, suspend, resume, iterate };
   lockBuiltIns();
   Object.defineProperty(globalThis, "__repl", { value: hooks });
-  // A cell may declare any of these names, and deleting its own brings ours back.
+  // Our globals go on the prototype, so a cell may shadow any of them, and deleting its own
+  // declaration restores ours.
   const shared = globals(host);
   Object.setPrototypeOf(globalThis, shared);
 

@@ -51,7 +51,7 @@ export function request(send, program, input, site) {
 }
 
 /**
- * Returns whether it was waiting. Its promise never settles.
+ * Stops waiting for a request, so that its promise never settles. Returns whether it was waiting.
  * @param {number} id
  */
 export function forget(id) {

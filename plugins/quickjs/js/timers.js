@@ -32,7 +32,7 @@ export function timers(host) {
     setTimeout(callback, ms, ...parameters) {
       if (typeof callback !== "function") throw new TypeError("setTimeout() takes a function first");
       const { id, promise } = startTimer(host, ms);
-      // Scripts test a handle for truth.
+      // Handles start at 1, because scripts test them for truthiness.
       const handle = id + 1;
       timeouts.set(handle, id);
       promise.then(() => {

@@ -30,7 +30,8 @@ const goOn = (op) => (handle) => (prompt, options) => {
 };
 
 /**
- * A fan-out makes thousands of handles, so they share these. Each still works apart from its handle.
+ * Defines a handle's member on a shared prototype, because a fan-out makes thousands of handles.
+ * The getter binds the member, so it still works when destructured.
  * @param {(handle: Handle) => unknown} bind
  * @returns {PropertyDescriptor}
  */
@@ -62,7 +63,8 @@ export function asHandle(turns, promise, id, session = id) {
 }
 
 /**
- * The handle of a call that never reached the host. What goes on from it fails in the same way.
+ * The handle of a call that never reached the host. Its follow-ups and forks fail with the same
+ * error.
  * @param {Turns} turns
  * @param {Promise<unknown>} rejected
  */

@@ -57,7 +57,10 @@ export interface Handle {
   id?: TurnId;
   /** The id of its session's first turn. */
   session?: TurnId;
-  /** In place of those two, if its call never reached the host: its own rejected promise. */
+  /**
+   * The handle's own rejected promise, set instead of `id` and `session` if its call never reached
+   * the host.
+   */
   refusal?: Promise<unknown>;
   /** Set once the script has asked for it. */
   worktree?: Promise<unknown>;
@@ -66,7 +69,7 @@ export interface Handle {
 export interface Fault {
   code?: string;
   message: string;
-  /** The first that lies in the script is reported. */
+  /** Candidate positions. The first that lies in the script is reported. */
   places: Place[];
 }
 
@@ -139,7 +142,7 @@ export interface Call {
   modelSpec?: string;
 }
 
-/** What the parser has a cell call. */
+/** The functions that a rewritten cell calls. */
 export interface Hooks {
   unlock(names: string[]): void;
   declare(isConstant: boolean, values: Record<string, unknown>): void;
@@ -157,7 +160,10 @@ export interface WorkspaceEntryPoints extends Omit<EntryPoints, "run"> {
   abandon(id: number): void;
 }
 
-/** What the parser wraps around each value that is thrown, unpacked, or returned at the top level. */
+/**
+ * The functions that the parser wraps around each value that is thrown, unpacked, or returned at
+ * the top level.
+ */
 export interface Marks {
   threw<T>(offset: number, value: T): T;
   unpacked<T>(offset: number, value: T): T;
@@ -188,7 +194,10 @@ export type UrlParts = Record<UrlPart | "href" | "origin", string>;
 
 export type QueryPair = [name: string, value: string];
 
-/** What the Web's built-ins rest on. Strings must be well formed, and `undefined` means that the input is invalid. */
+/**
+ * The native functions behind the Web built-ins. Strings must be well formed, and `undefined` means
+ * that the input is invalid.
+ */
 export interface WebAlgorithms {
   DOMException: new (message: string, name: string) => Error;
   /** QuickJS's name for the kind of an object, which no prototype or tag can change. A proxy has none. */

@@ -4,7 +4,7 @@
 /** @import { WebAlgorithms } from "./types.js" */
 
 const ERRORS = [EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
-/** Their state is private, so a copy would be an empty object. */
+/** These classes keep their state in private fields, so a copy would be an empty object. */
 const OPAQUE_TAGS = ["URL", "URLSearchParams"];
 const { defineProperty, getOwnPropertyDescriptor, hasOwn, keys } = Object;
 /** The global constructors, by name. @type {Record<string, any>} */
@@ -23,7 +23,7 @@ const cloneError = (message) => new algorithms.DOMException(message, "DataCloneE
 const typeError = (code, message) => Object.assign(new TypeError(message), { code });
 
 /**
- * It runs no setter, so a key such as `__proto__` stays a key.
+ * Defines a property without running a setter, so a key such as `__proto__` stays an ordinary key.
  * @param {object} holder
  * @param {string} key
  * @param {unknown} value
@@ -48,7 +48,7 @@ function copyError(error) {
 }
 
 /**
- * A copy of an object, without the members that could lead back to it.
+ * Copies an object without its members, which could refer back to it and are cloned afterwards.
  * @param {any} value
  * @param {string | undefined} kind
  * @param {Map<unknown, unknown>} copies

@@ -122,7 +122,7 @@ class URLSearchParams {
   }
 
   /**
-   * It goes by index, so that a loop sees the changes that it makes.
+   * Iterates by index, so that a loop sees the changes that it makes.
    * @returns {Generator<QueryPair>}
    */
   *entries() {
@@ -184,7 +184,10 @@ class URL {
   #parts;
   /** @type {URLSearchParams | undefined} */
   #params;
-  /** `#params` has changed since `#parts` was made. Waiting for a read keeps a loop of `append` linear. */
+  /**
+   * `#params` has changed since `#parts` was made. Updating only on a read keeps a loop of `append`
+   * linear.
+   */
   #isStale = false;
 
   static {

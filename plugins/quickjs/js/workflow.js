@@ -85,7 +85,7 @@ export function install(host, args, cwd, dialect) {
     },
     uncaught: (error) => host.unhandled(describe(error)),
     idle() {
-      // One is enough to end a workflow.
+      // Report only the first rejection, since it ends the workflow.
       const first = unhandled.values().next();
       if (!first.done) host.unhandled(describe(first.value));
       unhandled.clear();

@@ -1,4 +1,4 @@
-// `worktree()` and `merge()`, in a workflow and in a REPL. Each step of Git's is a call of the host's.
+// `worktree()` and `merge()`, in a workflow and in a REPL. Each Git step is a call to the host.
 
 /** @import { Host, MergeProgress, Place, Step, Worktree } from "./types.js" */
 import { WorkflowError, describe, here, messageOf, refusal } from "./faults.js";
@@ -13,7 +13,8 @@ const { defineProperty, freeze } = Object;
  */
 export function worktrees(host, step, owned = (callback) => callback) {
   /**
-   * Its method is hidden from JSON, so a script can return it or pass it on.
+   * Adds `diff()` to a worktree. The method is not enumerable, so a script can still return the
+   * worktree as JSON or pass it on.
    * @param {Promise<unknown>} made
    * @returns {Promise<Worktree>}
    */

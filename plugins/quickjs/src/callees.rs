@@ -23,14 +23,15 @@ const MOST_SHOWN_CHARS: usize = 60;
 type Suspects = Vec<(String, bool)>;
 
 thread_local! {
-    /// By the line of a stack trace.
+    /// A cache of the results, keyed by the stack trace's first line.
     static FOUND: RefCell<BTreeMap<String, Option<Suspects>>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 pub fn suspects(stack: &str) -> Option<Suspects> {
     // If the first frame is not the script's, a built-in function made the call.
     let frame = stack.lines().next()?;
-    // Every slot of a fan-out may fail in the same place, and a search parses the whole file.
+    // Cache the result, because every slot of a fan-out may fail in the same place, and a search
+    // parses the whole file.
     FOUND.with_borrow_mut(|found| {
         found.entry(frame.to_owned()).or_insert_with(|| search(frame)).clone()
     })

@@ -10,15 +10,15 @@ use std::ptr::null_mut;
 
 use rquickjs::{Array, Ctx, Value, qjs};
 
-/// It holds a reference to both, so no other name or value can take their places in memory.
+/// Holds a reference to its name and its value, so that neither address can be reused for another.
 struct Global {
     name: qjs::JSAtom,
-    /// Or its getter.
+    /// The global's value, or its getter.
     value: qjs::JSValue,
 }
 
 thread_local! {
-    /// As they were at the last look, in the order of `Object.keys`.
+    /// The globals as of the last check, in the order of `Object.keys`.
     static KNOWN: RefCell<Vec<Global>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -90,11 +90,11 @@ unsafe fn peek(ctx: *mut qjs::JSContext, object: qjs::JSValue, name: qjs::JSAtom
     }
 }
 
-/// It does not read a long string, as `Object.is` would.
+/// Compares by reference where it can, because `Object.is` would read through a long string.
 ///
 /// # Safety
 ///
-/// All three must be alive.
+/// All three arguments must be alive.
 unsafe fn is_identical(ctx: *mut qjs::JSContext, one: qjs::JSValue, other: qjs::JSValue) -> bool {
     // SAFETY: a value that has a count of references is a pointer.
     unsafe {

@@ -42,7 +42,8 @@ extern "C" fn prepare_restore(length: usize) {
     IS_RESTORING.store(true, Relaxed);
 }
 
-/// The host has done the work, by copying the argument to where `cabi_realloc` told it to.
+/// Does nothing. The host has already restored the memory, by copying the argument to the address
+/// that `cabi_realloc` returned.
 #[unsafe(export_name = "agentprism:script-runtime/workspace@0.1.0#restore")]
 extern "C" fn restore(_image: *mut u8, _length: usize) {}
 

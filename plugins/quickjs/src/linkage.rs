@@ -85,7 +85,7 @@ impl Linkage {
             let start = statement.span().start as usize;
             let kept = linkage.read(statement);
             blank(code, start..kept.unwrap_or(statement.span().end) as usize);
-            // The statement before may have no semicolon of its own.
+            // Leave a semicolon, because the previous statement may not have one.
             code.replace_range(start..=start, ";");
         }
         linkage.check_names(tree)?;
@@ -142,8 +142,9 @@ impl Linkage {
         self.imports.push(Import { specifier, offset, kind, bindings });
     }
 
-    /// Imports live in a scope around the code, so QuickJS would let a declaration hide one. Nor
-    /// would it see an export of nothing, until that is read.
+    /// Refuses an import that is declared again, and an export that is never declared. QuickJS
+    /// would miss the first, because imports live in an outer scope, and would notice the second
+    /// only when it is read.
     fn check_names(&self, tree: &Program) -> Result<(), Problem> {
         let mut taken = top_level_names(tree);
         let used = self.imports.iter().filter(|import| import.kind == ImportKind::Use);

@@ -32,7 +32,7 @@ pub fn extract(program: &Program) -> Result<Value, Problem> {
     Ok(value)
 }
 
-/// The offset of the key at `path`, or else of the last key on the way there.
+/// The offset of the key at `path`. If it is missing, the offset of the deepest key on that path.
 pub fn locate(program: &Program, path: &[String]) -> Option<u32> {
     let (mut object, mut offset) = (initializer(program).ok()?.1, None);
     for key in path {

@@ -40,7 +40,7 @@ type Exports = BTreeMap<String, Option<(u32, String)>>;
 #[derive(Default)]
 pub struct Checker {
     exports: BTreeMap<u32, Exports>,
-    /// Of every unit that was checked.
+    /// The program of every unit that was checked.
     pub programs: Vec<Program>,
 }
 

@@ -31,7 +31,7 @@ pub struct Unit {
     pub exported_types: Vec<String>,
 }
 
-/// The globals that a child workflow has its own of.
+/// The globals that each child workflow gets its own copy of.
 const CHILD_GLOBALS: &str = "{agent,args,checkpoint,completenessCheck,judgePanel,merge,phase,tool,verify,workflow,worktree}";
 
 /// Source 0 is the run's own workflow.
@@ -68,8 +68,9 @@ pub fn unit(
     translate().map_err(|problem: Problem| problem.into_fault(number, source))
 }
 
-/// The body is a function inside another, so that it may declare any name for itself. Its imports
-/// are the getters of an object that `with` puts around it, so that they follow their variables.
+/// The code that precedes a source's body. The body is a nested function, so that it can shadow any
+/// name. Imports are getters on an object that `with` puts in scope, so that they stay live
+/// bindings.
 fn header(number: u32, linkage: &Linkage, targets: &[u32]) -> String {
     let links = linkage.imports.iter().zip(targets).map(|(import, &it)| import.to_link(it));
     let links = Value::from_iter(links);
@@ -107,7 +108,7 @@ pub fn locate_in_meta(workflow: &Source, path: &[String]) -> Option<Position> {
     Problem::new(offset, "").into_fault(workflow.number, &workflow.text).at
 }
 
-/// QuickJS is the judge of regular expressions, but does not say where a bad one is.
+/// Finds a regular expression that QuickJS refused, since its error has no position.
 pub fn locate_bad_regex(number: u32, source: &str) -> Option<Position> {
     let text = javascript(source, Language::Unnamed).ok()?.text;
     syntax_tree(&Allocator::default(), &text, true).err()?.into_fault(number, source).at

@@ -39,7 +39,7 @@ const LIBRARY: &Modules = &[
     ("helpers.js", include_str!("../js/helpers.js")),
     ("timers.js", include_str!("../js/timers.js")),
 ];
-/// The last of each has `install`.
+/// The last module here, and in `WORKSPACE`, exports `install`.
 const WORKFLOW: &Modules = &[
     ("determinism.js", include_str!("../js/determinism.js")),
     ("modules.js", include_str!("../js/modules.js")),
@@ -197,7 +197,7 @@ fn run_until_idle(
     take_effects()
 }
 
-/// Describes an exception that the library could not.
+/// Describes an exception that the JavaScript library could not handle itself.
 fn fault(ctx: &Ctx, error: &rquickjs::Error) -> Fault {
     let Some(exception) = ctx.catch().into_exception() else {
         return Fault { code: None, message: error.to_string(), at: None };

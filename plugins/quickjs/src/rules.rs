@@ -56,7 +56,8 @@ impl Walk {
     }
 
     fn mark_unpacked(&mut self, value: &Expression) {
-        // After any other kind, a parenthesis on the next line might start a new statement.
+        // Only these kinds of expression are wrapped. After others, a parenthesis on the next line
+        // might start a new statement, and would instead continue the inserted call.
         let value = value.without_parentheses();
         if value.is_member_expression()
             || matches!(

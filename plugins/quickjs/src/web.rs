@@ -45,7 +45,8 @@ pub fn install<'js>(ctx: &Ctx<'js>) -> rquickjs::Result<()> {
     holder.set_prototype(globals.get_prototype().as_ref())?;
     globals.set_prototype(Some(&holder))?;
 
-    // This cannot wait for the first use, since it would overwrite a script's own globals.
+    // These are added eagerly, because adding them on first use would overwrite a script's own
+    // globals.
     #[allow(unsafe_code)]
     // SAFETY: the context is alive.
     if unsafe { qjs::JS_AddIntrinsicAToB(ctx.as_raw().as_ptr()) } < 0 {
@@ -215,7 +216,8 @@ fn decoder<'js>(
         #[allow(unsafe_code)]
         // SAFETY: no script runs while the bytes are borrowed, so none can change or detach them.
         let bytes = unsafe { chunk.as_bytes() }.unwrap_or_default();
-        // It is put back only if the stream goes on, so an end or an error starts a new one.
+        // The decoder is put back only if the stream continues, so after the last chunk or an error
+        // the next call gets a new one.
         let mut decoder = stream.take().unwrap_or_else(start);
         let room = decoder.max_utf8_buffer_length(bytes.len()).expect("memory for the text");
         let mut text = String::with_capacity(room);

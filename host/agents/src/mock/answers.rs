@@ -24,7 +24,7 @@ struct Rule {
     is_sequence: bool,
 }
 
-/// Which answer a call gets.
+/// Identifies the dictated answer that a call gets.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AnswerUse {
@@ -110,7 +110,7 @@ impl MockAnswers {
         self.rules[self.rule_for(label)?].answers.get(place)
     }
 
-    /// What the next call with this label will get.
+    /// Identifies the rule and sequence position that the next call with this label will use.
     pub fn peek(&self, label: &str) -> Option<AnswerUse> {
         let index = self.rule_for(label)?;
         let (rule, (_, consumed)) = (&self.rules[index], self.counts.lock()[index]);

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::pattern;
 
-/// These bound the work on a schema that recurses or fans out.
+/// This and the next limit bound the work on a schema that recurses or fans out.
 const MOST_DEPTH: usize = 48;
 /// A step is one schema, or 16 bytes of text.
 const MOST_STEPS: usize = 20_000;
@@ -255,7 +255,8 @@ mod tests {
         assert!(from_schema(&schema).to_string().len() < 2 << 20);
     }
 
-    /// A schema that some simple value satisfies. With `distinct`, at least three do.
+    /// Generates a schema that some simple value satisfies. With `distinct`, at least three values
+    /// do.
     fn random_schema(random: &mut fastrand::Rng, depth: usize, distinct: bool) -> Value {
         let low = random.i64(-50..50);
         let least = random.usize(..20);

@@ -81,7 +81,7 @@ fn keys_of<'a>(schemas: &[&'a Value], keyword: &'a str) -> Vec<&'a str> {
     maps.flat_map(Map::keys).map(String::as_str).collect()
 }
 
-/// `start`, and all that `next` leads to from there, each once.
+/// Collects `start` and every schema reachable from it through `next`, each once.
 fn closure<'a, I>(start: &[&'a Value], next: impl Fn(&'a Value) -> I) -> Vec<&'a Value>
 where
     I: Iterator<Item = &'a Value>,

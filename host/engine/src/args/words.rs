@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 use super::completion::Branches;
 use super::{Refusal, types_of};
 
-/// Each word replaces that key of `args`. An array's key may be repeated, once for each item.
+/// Applies the words to `args`, replacing the values of their keys. An array's key may be repeated,
+/// once for each item.
 pub fn lay_over(
     args: Option<Value>,
     words: &[(String, String)],

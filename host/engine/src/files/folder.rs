@@ -43,7 +43,7 @@ struct File {
     fingerprint: u64,
     /// Git tracks it, a run has changed it, or the folder is in no repository.
     is_tracked: bool,
-    /// While this stays the same, the file need not be read again. It is not stored.
+    /// The file need not be read again while its stamp is unchanged. Stamps are not stored.
     stamp: Option<Stamp>,
 }
 

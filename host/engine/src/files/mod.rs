@@ -326,7 +326,7 @@ impl Files {
         self.record.own_files.contains(&self.name_of(key, path))
     }
 
-    /// What the record calls the file at `path` in the folder with that key.
+    /// The record's name for the file at `path` in the folder with that key.
     fn name_of(&self, key: &Path, path: &str) -> PathBuf {
         match key == Path::new("") {
             true => path.into(),

@@ -43,7 +43,7 @@ fn split(text: &str) -> Result<(Vec<String>, String), (usize, String)> {
     Ok((lines, body[1..].join("\n").trim().to_owned()))
 }
 
-/// A file's text, without any front matter.
+/// Returns a file's text without its front matter.
 pub fn body(text: &str) -> String {
     split(text).map_or_else(|_| text.to_owned(), |(_, body)| body)
 }

@@ -114,7 +114,7 @@ impl ScriptFolders {
         })
     }
 
-    /// All that `by_name` finds, the built-in ones included.
+    /// Every name that `by_name` can find, including those of built-in workflows.
     pub fn names(&self) -> BTreeSet<String> {
         let of_plugins = self.plugins.iter().flat_map(|(plugin, folders)| {
             names_in(folders).map(move |name| format!("{plugin}:{name}"))

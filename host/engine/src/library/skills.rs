@@ -10,8 +10,8 @@ use super::{Library, front_matter, is_absent};
 const MOST_BYTES: usize = 128 << 10;
 
 impl Library {
-    /// The paragraphs that give an agent this skill, if there is one of the name.
-    /// The agent of a plugin looks in that plugin's folder first.
+    /// Returns the prompt text for the skill with this name, if there is one. A plugin's agent
+    /// looks in that plugin's folder first.
     pub(super) fn skill(
         &self,
         name: &str,

@@ -79,7 +79,7 @@ impl TreeWork {
         }
     }
 
-    /// All that decides its result, apart from its commits.
+    /// Everything that determines the step's result, apart from its commits.
     pub fn input(&self, access: &Access) -> Value {
         match &access.site {
             Site::New(new) => {
@@ -106,7 +106,7 @@ pub struct AgentWork {
     /// Its script may ask for more turns in its session.
     pub may_be_followed: bool,
     pub fallback: Option<Route>,
-    /// The rest of its list of models.
+    /// The remaining routes, if the call has a list of models.
     pub alternatives: Vec<Route>,
     pub retries: u32,
     pub may_reuse: bool,
@@ -117,7 +117,7 @@ impl Call {
         !matches!(self.access.site, Site::Nowhere) || matches!(self.work, Work::Worktree(_))
     }
 
-    /// Whether it makes a worktree whose base is not another one.
+    /// Whether the call makes a worktree from revisions only, rather than from another worktree.
     pub fn starts_from_revisions(&self) -> bool {
         matches!(self.access.site, Site::New(_)) && self.access.source_trees().next().is_none()
     }
@@ -193,7 +193,7 @@ impl Call {
             }
         };
         let mut access = self.access.clone();
-        // A revision stays where it pointed when the call was first made.
+        // On a resume, use the commit that the revision pointed to when the call was first made.
         if let (Site::New(_), [worktree::Source::Revision { commit, .. }]) =
             (&access.site, &mut access.sources[..])
         {
@@ -206,12 +206,12 @@ impl Call {
         Job { info, work, access, earlier, workers, used_before, start_seq }
     }
 
-    /// Its journal entry, with no outcome or place yet.
+    /// Makes the call's journal entry, with no outcome or `seq` yet.
     pub fn entry(&self, source: Source) -> JournalEntry {
         JournalEntry::new(self.request, Some(self.info.index), source)
     }
 
-    /// What the store keeps of it.
+    /// The call's input, as the store keeps it.
     pub fn to_json(&self) -> String {
         #[derive(Serialize)]
         struct Stored<T> {

@@ -1,4 +1,4 @@
-//! The requests to a run's owner, from this process or any other: how they are found, and obeyed.
+//! Finds and carries out the control requests that any process sends to a run's owner.
 
 use std::time::Duration;
 

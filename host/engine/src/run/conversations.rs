@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::calls::AgentWork;
 
-/// What the first turn decides for all that follow it, in its forks too.
+/// The settings that a session's first turn fixes for all later turns and forks.
 pub struct Founding {
     pub setup: Setup,
     pub routing: Routing,

@@ -66,7 +66,7 @@ use crate::files::Files;
 use crate::routing::Meta;
 use crate::script_limits;
 
-/// How a run reaches whoever started it.
+/// The channels and handlers that connect a run to whoever started it.
 #[derive(Clone)]
 pub struct RunLinks {
     /// Receives the run's events, neither truncated nor redacted. The run waits while the channel
@@ -83,7 +83,7 @@ pub struct RunLinks {
     pub shutdown: CancellationToken,
 }
 
-/// What follows an execution.
+/// What the caller must do after an execution ends.
 pub enum Afterwards {
     AsRecorded,
     /// The run must be resumed at once, to restart failed calls. It shows as running while this
@@ -103,15 +103,15 @@ struct Run {
     files: Option<Files>,
     executor: Executor<Call>,
     workers: Arc<Workers>,
-    /// There is someone to put checkpoints to.
+    /// Whether someone is available to answer checkpoints.
     can_ask: bool,
     quota_wait: Option<Duration>,
     streaks: Streaks,
     recorder: Recorder,
     controls: mpsc::Receiver<control::Request>,
     nest: Option<NestWatch>,
-    /// The calls that the script has made and that have no plan yet, by request. One that may be
-    /// reused stays here until the commits that it sees are known.
+    /// The calls that have no plan yet, by request. A call that may be reused stays here until the
+    /// commits that it sees are known.
     fresh: BTreeMap<u32, Call>,
     /// The child workflows that the script waits for, each with its request.
     unloaded: Vec<(u32, ChildRequest, Option<Position>)>,

@@ -240,7 +240,8 @@ impl Run {
     }
 
     async fn start_calls(&mut self) -> Result<(), Break> {
-        // A checkpoint that must pause the run does so first, so that nothing starts beside it.
+        // Check first for a checkpoint that must pause the run, so that no other call starts with
+        // it.
         let question = self
             .executor
             .checkpoints()
@@ -266,7 +267,8 @@ impl Run {
         Ok(self.start(self.pause.is_none().then_some(slots)).await?)
     }
 
-    /// With no `slots`, only the calls that were cancelled start, so as to get their outcomes.
+    /// Starts the calls that fit in `slots`. With `None`, it starts only cancelled calls, so that
+    /// they get their outcomes.
     pub(super) async fn start(&mut self, slots: Option<Slots>) -> Result<(), StoreError> {
         let mut starting = self.executor.take_startable(slots);
         for call in &mut starting {

@@ -104,7 +104,8 @@ impl Run {
         std::mem::replace(&mut call.plan.base, base) != call.plan.base
     }
 
-    /// For a cancel from outside, which may come while the call waits for its commits.
+    /// Handles a cancel from outside the script, which may arrive while the call is still waiting
+    /// for its commits.
     pub(super) fn cancel(&mut self, index: CallIndex) {
         for (_, call) in self.fresh.extract_if(.., |_, call| call.info.index == index) {
             self.executor.enqueue(call.ticket(), call);
@@ -112,8 +113,8 @@ impl Run {
         self.executor.cancel(index, false);
     }
 
-    /// Marks the fresh calls whose earlier results are about other files. It looks at the files
-    /// only if that could change what is reused.
+    /// Marks the unplanned calls whose earlier results are stale because files have changed. It
+    /// rescans the files only if that could change what is reused.
     async fn check_files(&mut self) {
         let Some(files) = &mut self.files else { return };
         let (mut has_news, mut is_at_stake) = (false, false);

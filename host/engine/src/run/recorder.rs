@@ -55,7 +55,7 @@ pub struct Recorder {
     calls: usize,
     settled_calls: usize,
     notes: usize,
-    /// How many of the script's next notes are on record from an earlier execution.
+    /// How many of the script's coming notes an earlier execution has already recorded.
     replayed_notes: usize,
     log_bytes: usize,
     warnings: HashSet<String>,
@@ -63,7 +63,7 @@ pub struct Recorder {
     /// The calls that have failed, or were denied a permission because nobody could be asked.
     failed_calls: HashSet<CallIndex>,
     reported_usage: TokenUsage,
-    /// What the next journal entry shows the script.
+    /// The budget that the next journal entry will show the script.
     budget: Budget,
 }
 
@@ -254,7 +254,7 @@ impl Recorder {
         self.changes.extend(request.map(|title| Change::CallDenied(call, title)));
     }
 
-    /// The whole run's usage.
+    /// Reports the whole run's usage, if it has changed.
     pub fn used(&mut self, usage: TokenUsage) {
         if std::mem::replace(&mut self.reported_usage, usage) != usage {
             self.emit(Event::TokenUsage { usage });
@@ -368,8 +368,8 @@ impl Recorder {
         Ok(())
     }
 
-    /// If any write has failed, the run is paused whatever the script did: a resume will replay
-    /// what is on record, and go on from there.
+    /// Records how the run ended. If any write has failed, the run is paused whatever the script
+    /// did, and a resume continues from what was recorded.
     pub async fn end(mut self, ending: Ending, usage: TokenUsage) -> Result<(), StoreError> {
         self.used(usage);
         let delay = self.writer.delays().borrow().clone();

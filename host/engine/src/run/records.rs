@@ -85,7 +85,8 @@ impl Records for RunRecords {
     }
 }
 
-/// Says why the run stands still while its writes are held, and ends that wait at a shutdown.
+/// Reports why the run is stalled while the store cannot take its writes, and ends that wait at a
+/// shutdown.
 pub async fn watch_for_delays<T>(writer: &RunWriter, links: &RunLinks) -> T {
     let report = async {
         let (mut delays, mut told) = (writer.delays(), String::new());

@@ -1,4 +1,5 @@
-//! Tells a call that is wrong as it is written from one that only lacks data.
+//! Classifies a refused call: either it is written wrongly, or it lacks data from an earlier
+//! answer.
 
 use agentprism_core::{ErrorKind, WorkflowError};
 use agentprism_sandbox::script::{Request, RequestKind};

@@ -177,7 +177,7 @@ impl Sources {
         }
     }
 
-    /// Gives a loaded child's files to the runtime, unless it has them.
+    /// Gives a loaded child's files to the runtime, unless the runtime already has them.
     pub async fn hand_over(
         &mut self,
         number: u32,

@@ -16,7 +16,7 @@ const MOST_CAUSE_BYTES: usize = 1024;
 pub struct Streaks(HashMap<String, (ErrorCode, usize)>);
 
 impl Streaks {
-    /// Takes the end of an agent's call.
+    /// Records how an agent call ended, and returns a pause if the streak is now too long.
     pub fn note(&mut self, backend: &str, error: Option<&WorkflowError>) -> Option<Pause> {
         let Some(WorkflowError { code, message, .. }) = error else {
             self.0.remove(backend);

@@ -23,7 +23,7 @@ pub struct Timers {
 
 enum Clock {
     Since(Instant),
-    /// Time passes only when nothing else can happen, and then all at once.
+    /// A simulated clock, which jumps to the next timer when nothing else can happen.
     Rehearsed,
     Frozen,
 }
@@ -49,7 +49,7 @@ impl Timers {
         self.due_at.insert(request, due);
     }
 
-    /// Returns whether it was set.
+    /// Cancels a timer, and returns whether it was pending.
     pub fn clear(&mut self, request: u32) -> bool {
         self.due_at.remove(&request).is_some_and(|due| self.queue.remove(&(due, request)))
     }

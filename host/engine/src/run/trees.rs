@@ -104,7 +104,8 @@ impl Trees {
         })
     }
 
-    /// What the last call left of each worktree in which a result was reused.
+    /// For each worktree in which a result was reused, its last finished call and the state that
+    /// the call left.
     pub fn with_reuse(&self) -> Vec<(CallIndex, TreeRef)> {
         let last = |maker| {
             self.calls[maker].iter().rev().find_map(|(call, left)| Some((*call, left.clone()?)))

@@ -9,7 +9,7 @@ use agentprism_core::text::truncate;
 use agentprism_core::worktree::{Worktree, WorktreeKind};
 use serde_json::Value;
 
-/// By id, each with the call that asked for it.
+/// The worktrees by id, each with the call that made it.
 #[derive(Default)]
 pub struct KnownTrees(HashMap<String, (CallIndex, Worktree)>);
 
@@ -28,13 +28,14 @@ impl Known<'_> {
         project.starts_with(self.tree.origin()) || self.tree.origin().starts_with(project)
     }
 
-    /// What another worktree of its repository is made from. A policy may allow nothing above the project.
+    /// The folder to make another worktree of this repository from. The project is preferred to the
+    /// repository's root, because a policy may allow nothing above the project.
     pub fn source_folder(self, project: &Path) -> PathBuf {
         if project.starts_with(self.tree.origin()) { project } else { self.tree.origin() }
             .to_owned()
     }
 
-    /// The place in the user's checkout that a path in the worktree stands for.
+    /// Maps a path in the worktree to the same path in the user's checkout.
     pub fn original(self, path: &Path) -> PathBuf {
         let inside = path.strip_prefix(&self.tree.path).unwrap_or(Path::new(""));
         self.tree.origin().join(inside).components().collect()
@@ -55,7 +56,8 @@ impl KnownTrees {
         known.map(|(maker, tree)| Known { maker, tree }).find(|it| path.starts_with(&it.tree.path))
     }
 
-    /// `given` is the object that the script got, or its path or its branch.
+    /// Finds the worktree that `given` names: the object that the script got, its path or its
+    /// branch.
     pub(super) fn named(&self, given: &Value) -> Result<Known<'_>, String> {
         let Some(name) = given.as_str().or(given["path"].as_str()) else {
             let shown = given.to_string();
@@ -74,7 +76,7 @@ impl KnownTrees {
         })
     }
 
-    /// The one that a call's option `worktree` names, or that holds its path.
+    /// The worktree that a call's `worktree` option names, or that contains its path.
     fn meant(&self, named: Option<&Value>, path: &Path) -> Result<Option<Known<'_>>, String> {
         let named = named.map(|given| self.named(given)).transpose();
         let named = named.map_err(|problem| format!("option `worktree`: {problem}"))?;
@@ -87,9 +89,9 @@ impl KnownTrees {
         }
     }
 
-    /// Where an agent works. In a worktree, `cwd` becomes the folder of the user's checkout that it
-    /// stands for, so that a call is the same in every run. `isolated` is the call's label, if it asks
-    /// for a worktree of its own.
+    /// Decides where an agent works. In a worktree, `cwd` is rewritten to the matching folder of
+    /// the user's checkout, so that the call is the same in every run. `isolated` is the call's
+    /// label, if it asks for a worktree of its own.
     pub fn place_agent(
         &self,
         (named, isolated): (Option<&Value>, Option<&str>),
@@ -112,7 +114,7 @@ impl KnownTrees {
         *cwd = match path.strip_prefix(project) {
             _ if path.starts_with(&meant.tree.path) => meant.original(&path),
             _ if path.starts_with(origin) => path,
-            // It is a worktree of some other repository.
+            // The worktree belongs to a repository other than the project's.
             Ok(inside) => origin.join(inside).components().collect(),
             Err(_) => return Err(format!("its cwd {} lies outside its worktree", path.display())),
         };
@@ -124,7 +126,8 @@ impl KnownTrees {
         })
     }
 
-    /// Where a tool works. A `cwd` or a `path` in its input that lies in a worktree is as good as naming that.
+    /// Decides where a tool works. A `cwd` or `path` in its input that lies in a worktree selects
+    /// that worktree.
     pub fn place_tool(
         &self,
         named: Option<&Value>,
@@ -144,7 +147,7 @@ impl KnownTrees {
     }
 }
 
-/// This reads no file, so that a replay comes to the same.
+/// Removes `..` from a path without reading the file system, so that a replay gets the same result.
 pub(super) fn without_dots(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut plain, part| {
         match part {

@@ -42,7 +42,7 @@ struct Request {
 struct Named {
     #[serde(flatten)]
     asked: Asked,
-    /// That of the `merge()` which it is a part of.
+    /// The phase of the `merge()` that this step is part of.
     phase: Option<String>,
 }
 
@@ -59,7 +59,8 @@ enum Asked {
     Diff {
         tree: Value,
     },
-    /// Before a worktree is merged, or is the base of another. A revision has nothing to commit.
+    /// Commits a worktree's edits before it is merged or used as a base. For a revision it does
+    /// nothing.
     Commit {
         tree: Value,
     },
@@ -239,7 +240,8 @@ fn make(options: Options, known: &KnownTrees, project: &Path) -> Result<StepWork
     Ok(options.into_work(WorktreeKind::Held, folder, sources))
 }
 
-/// It starts from the commit that the worktrees started from, so it takes in nothing but their work.
+/// Makes the worktree that `merge()` works in. By default it starts from the base of the merged
+/// worktrees, so it ends up with only their work.
 fn start(
     trees: &[Value],
     mut options: Options,

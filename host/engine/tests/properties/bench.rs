@@ -75,7 +75,7 @@ impl Bench {
         self.folder.path().join("project")
     }
 
-    /// It then has two files, which are committed if it is a repository.
+    /// Recreates the project with two files, which are committed if it is to be a repository.
     pub fn reset_project(&self, is_repository: bool) {
         let project = self.project();
         fs::remove_dir_all(&project)
@@ -174,8 +174,8 @@ impl Bench {
         self.execute(self.engine.resume(&self.store, spec, self.grant()).await.unwrap()).await
     }
 
-    /// Every answer was given by a session that held just the answers which the script had from the
-    /// earlier turns of that conversation. Returns how many turns had any.
+    /// Checks that each answer came from a session that held exactly the answers which the script
+    /// got from the earlier turns of that conversation. Returns how many turns had earlier ones.
     pub fn check_conversations(&self, trace: &[Seen], context: &str) -> usize {
         let state = self.answerer.state.lock();
         let before =
@@ -280,7 +280,7 @@ struct Session {
 }
 
 impl Answerer {
-    /// After a delay that differs from one call to the next.
+    /// Returns a unique answer, after a delay that differs from one call to the next.
     async fn answer(&self, kind: &str) -> Value {
         let number = {
             let mut state = self.state.lock();

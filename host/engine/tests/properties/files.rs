@@ -24,7 +24,7 @@ async fn a_call_runs_again_if_it_follows_a_live_change_and_only_then() {
         let second = bench.run(program.script(), Some(&first.record)).await;
 
         let is_live = |call: &Seen| second.sent.contains(&call.label);
-        // Each write leaves a text of its own, so none is undone.
+        // Each write has unique content, so no write undoes another.
         let changes: Vec<_> = second
             .trace
             .iter()
@@ -37,7 +37,8 @@ async fn a_call_runs_again_if_it_follows_a_live_change_and_only_then() {
                 assert!(is_live(call), "reused after a change: {context}");
                 rerun += usize::from(is_unchanged);
             } else if changes.iter().all(|change| order(&change.label) >= order(&call.label)) {
-                // Any other call was made while a write was under way, and may go either way.
+                // A call that fits neither branch was made during a write, and may be reused or
+                // not.
                 assert_eq!(is_live(call), !is_unchanged, "{context}");
                 let follows = |other: &Seen| is_live(other) && call.seen.contains(&other.value);
                 reused_after_live += usize::from(is_unchanged && second.trace.iter().any(follows));

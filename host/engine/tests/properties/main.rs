@@ -32,7 +32,7 @@ async fn a_journal_cut_anywhere_replays_exactly_and_nothing_in_it_is_sent_again(
     for seed in 0..REPLAY_SEEDS {
         let script = Node::generate(&mut Rng::with_seed(seed)).script();
         let first = bench.run(script.clone(), None).await;
-        // From the end, so that each cut leaves only entries of the first execution.
+        // Cut from the end, so that each cut leaves only entries of the first execution.
         for length in (0..=first.trace.len()).rev() {
             let context = format!("seed {seed}, cut at {length}:\n{script}");
             let journaled = bench.cut(length);

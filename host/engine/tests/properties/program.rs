@@ -35,7 +35,7 @@ const approve = (question) => track(() => checkpoint(question));
 
 #[derive(Clone, Debug)]
 pub enum Node {
-    /// From a small set, so that many are identical.
+    /// An agent call whose prompt comes from a small set, so that many are identical.
     Ask(u32),
     /// Its prompt depends on the order in which earlier calls finished.
     AskAboutLatest,

@@ -1,5 +1,5 @@
-//! A worker's folder, which is lent to one turn after another. Each turn brings a commit to start
-//! from, and takes its edits away as another.
+//! A worker's folder, which one turn after another uses. Each turn starts from a given commit, and
+//! its edits are collected as a new commit.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -28,7 +28,8 @@ pub struct Gathered {
 }
 
 impl Checkout<'_> {
-    /// Brings the folder to a commit, whatever it holds. Files that Git ignores stay.
+    /// Resets the folder to a commit, discarding whatever it holds. Files that Git ignores are
+    /// kept.
     pub fn start_from(&mut self, commit: &str) -> Result<()> {
         (self.tree.base, self.tree.tip) = (commit.to_owned(), None);
         if self.has_folder() {
@@ -44,8 +45,8 @@ impl Checkout<'_> {
         Note::Stashes.write(self.tree, stashes)
     }
 
-    /// Makes the files differ from `HEAD` and from the index as they did where the snapshot was taken, so that
-    /// `git status` and `git diff` say the same here.
+    /// Sets `HEAD` and the index to what they were where the snapshot was taken, so that `git
+    /// status` and `git diff` give the same output here.
     pub fn imitate(&mut self, head: &str, staged: &str) -> Result<()> {
         if head != self.tree.base {
             let inside = self.inside()?.runner;
@@ -55,7 +56,7 @@ impl Checkout<'_> {
         Ok(())
     }
 
-    /// The ids of those that were made on its branch.
+    /// The ids of the stashes that were made on this worktree's branch.
     fn stashes(&mut self) -> Result<Vec<String>> {
         let args = [
             "log",
@@ -83,7 +84,8 @@ impl Checkout<'_> {
             "--",
         ];
         let (log, mut was_left) = (self.inside()?.runner.line(&args)?, false);
-        // The newest comes first, and our own entries are named so.
+        // The reflog is newest first. Stop at our own latest entry, whose message starts with
+        // `agentprism`.
         let entries = log.lines().filter_map(|entry| entry.split_once(' '));
         for (id, what) in entries.take_while(|(_, what)| !what.starts_with("agentprism")) {
             if was_left && what.starts_with("commit") && !self.origin.reaches(now, id)? {
@@ -94,7 +96,8 @@ impl Checkout<'_> {
         Ok(false)
     }
 
-    /// `head` is the commit that was checked out when the turn began.
+    /// Commits the turn's edits, and reports anything that the commit cannot represent. `head` is
+    /// the commit that was checked out when the turn began.
     pub fn gather(&mut self, head: &str, message: &str) -> Result<Gathered> {
         let survey = Survey::take(&self.tree.clone(), &self.inside()?, &self.origin)?;
         let tip = self.commit_files(&survey, message)?;
@@ -116,8 +119,8 @@ impl Checkout<'_> {
         Ok(Gathered { tip, own_commit, unsettled, ignored: status.ignored.into_iter().collect() })
     }
 
-    /// Adds to `tip` the files that it lacks only because Git no longer tracks them, where they were or where
-    /// they have been moved to.
+    /// Adds back to `tip` the files that look deleted only because Git no longer tracks them,
+    /// whether they are still in place or were moved to an ignored path.
     pub fn keep_untracked(&mut self, tip: String) -> Result<String> {
         let inside = self.inside()?.runner;
         let options = ["diff-tree", "-r", "-z", "--name-only", "--no-renames", "--diff-filter=D"];
@@ -146,7 +149,8 @@ impl Checkout<'_> {
     /// same contents, or else one with the same name and at least half of its lines.
     fn moved_out_of_sight(&mut self, gone: BTreeSet<PathBuf>) -> Result<Vec<PathBuf>> {
         let inside = self.inside()?.runner;
-        // The list of stashes is noted just before a turn begins, so its file dates the turn.
+        // The list of stashes is written just before a turn begins, so that file's time marks the
+        // start of the turn.
         let began = changed_at(&Note::Stashes.file(self.tree));
         let mut new =
             inside.paths(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard"])?;
@@ -186,7 +190,7 @@ impl Checkout<'_> {
         Ok(moved)
     }
 
-    /// Makes a folder that no commit has because it is empty. Returns false if Git ignores it.
+    /// Creates an empty folder, which a commit cannot contain. Returns false if Git ignores it.
     pub fn make_folder(&mut self, path: &Path) -> Result<bool> {
         std::fs::create_dir_all(self.tree.path.join(path))?;
         let is_ignored = !self.inside()?.ignored_among(&[path.to_owned()])?.is_empty();
@@ -196,7 +200,7 @@ impl Checkout<'_> {
         Ok(!is_ignored)
     }
 
-    /// What the files need beyond their commit, which only a clone that was set up for them has.
+    /// Names any Git feature that these files use and that works only in a clone set up for it.
     pub fn special_needs(&mut self) -> Result<Option<&'static str>> {
         if self.tree.path.join(".gitmodules").exists() {
             return Ok(Some("submodules"));

@@ -28,10 +28,10 @@ mod bindings {
     });
 }
 
-/// The time that an overdue runtime has to notice, and to say where it was.
+/// How long a runtime that is past its time limit gets to notice, and to report its position.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// An instance was ended, at this place in the script if it could tell.
+/// Why an instance was ended, with the position in the script if the runtime could report it.
 #[derive(Debug)]
 pub struct Halted {
     pub trap: Trap,
@@ -81,7 +81,7 @@ impl ScriptRuntime {
     }
 }
 
-/// Dropping one of its futures ends the instance at once.
+/// A running script runtime. Dropping the future of any of its calls ends the instance at once.
 pub struct ScriptInstance {
     store: Store<State>,
     world: bindings::ScriptRuntime,

@@ -8,11 +8,11 @@ use super::{Effect, Halted, ScriptInstance, ScriptRuntime};
 use crate::GuestLimits;
 use crate::limits::enter;
 
-/// Gives the JSON of the supervisor's `observe`.
+/// Returns the JSON that the guest gets from the supervisor's `observe`.
 pub type View = Arc<dyn Fn() -> String + Send + Sync>;
 
 impl ScriptRuntime {
-    /// With no image, it is empty.
+    /// Restores a workspace from a memory image, or opens a new one if `image` is empty.
     pub async fn workspace(
         &self,
         limits: GuestLimits,
@@ -56,7 +56,7 @@ impl ScriptInstance {
         result.map_err(|error| self.halted(error))
     }
 
-    /// It is read where it lies, and not copied.
+    /// Borrows the workspace's memory image from the instance, without copying it.
     pub async fn image(&mut self) -> Result<&[u8], Halted> {
         let snapshot = *self.world.agentprism_script_runtime_workspace().func_snapshot().func();
         let listed = async {

@@ -16,17 +16,17 @@ use crate::{
     StoreError,
 };
 
-/// All that an attempt has recorded, but for the values.
+/// Everything that an attempt has recorded, except the journal's values.
 pub struct History {
     pub calls: Vec<CallRecord>,
     /// The answers of the calls that were in their clean-up when the last execution died.
     pub answers: Vec<(CallIndex, Value)>,
     pub journal_entries: usize,
-    /// The requests that are no calls, and that the journal has an entry for.
+    /// The requests that are not calls and that have a journal entry.
     pub journaled: Vec<u32>,
     /// What `budget.spent()` last showed.
     pub spent: u64,
-    /// By request, the milliseconds that each had left.
+    /// Each pending timer's request, and the milliseconds that it had left.
     pub timers: Vec<(u32, u64)>,
     pub sources: Vec<SourceRecord>,
     pub candidates: Vec<Candidate>,
@@ -58,7 +58,7 @@ impl Reader<'_> {
         self.rows(sql, [run.key], |row| Ok(Approval { id: row.get(0)?, channel: name(row, 1)? }))
     }
 
-    /// A run of format 1, or a rehearsal, has none.
+    /// The record of the run's files. A run of store format 1, or a mock run, has none.
     pub fn files(&self, run: &RunRecord) -> Result<Option<Vec<u8>>, StoreError> {
         self.row("SELECT record FROM run_files WHERE run = ?", [run.key], |row| row.get(0))
     }
@@ -68,8 +68,8 @@ impl Reader<'_> {
         found.ok_or_else(|| self.damaged(run, "its script runtime is missing".to_owned()))
     }
 
-    /// Returns the journal's length. Going on from a journal with holes would pay again for what
-    /// was in them, so that is an error.
+    /// Returns the journal's length. A journal with missing entries is an error, because resuming
+    /// it would pay for those calls again.
     pub fn check_journal(&self, run: &RunRecord) -> Result<usize, StoreError> {
         let key = [run.attempt_key];
         let entries = self.number("SELECT count(*) FROM journal WHERE attempt = ?", key)?;
@@ -144,7 +144,7 @@ impl Reader<'_> {
         self.rows(sql, [run.attempt_key], |row| json(row, 0))
     }
 
-    /// In the order of their numbers.
+    /// The run's child workflows, in the order of their numbers.
     pub fn sources(&self, run: &RunRecord) -> Result<Vec<SourceRecord>, StoreError> {
         let sql = "SELECT number, target, name, meta, script, coalesce(imports, 'null')
                    FROM sources LEFT JOIN source_imports USING (run, number)
@@ -194,7 +194,7 @@ impl Reader<'_> {
         })
     }
 
-    /// Of a candidate that is done: its value, who gave that, and what `budget.spent()` showed with it.
+    /// Reads a finished candidate's value, its source, and what `budget.spent()` showed with it.
     pub fn candidate_entry(&self, run: &RunRecord, seq: usize) -> Result<JournalEntry, StoreError> {
         let sql = "SELECT iif(is_kept, t.value, c.value), source, spent, error
                    FROM candidates c LEFT JOIN candidate_turns t USING (attempt, call)

@@ -63,7 +63,7 @@ pub struct Waiting {
     bytes: usize,
 }
 
-/// A request, as the call that it asks for.
+/// The call that a request asks for.
 struct Made {
     info: CallInfo,
     work: Work,
@@ -72,7 +72,7 @@ struct Made {
     /// A problem for which a new call is refused. It is ignored for a recorded call, which must
     /// still replay.
     objection: Option<String>,
-    /// The thread that it begins, and its options for the session.
+    /// The name and session options of the thread that the call begins, if any.
     thread: Option<(String, Map<String, Value>)>,
 }
 
@@ -153,14 +153,14 @@ impl Intake {
         }
     }
 
-    /// Returns the phase that it starts in.
+    /// Registers a script or child workflow, and returns the phase that it starts in.
     pub fn begin(&mut self, program: u32, meta: Arc<Meta>, uses_handles: bool) -> Option<String> {
         let phase = meta.phase_titles().next().and_then(options::name);
         self.programs.insert(program, Program { meta, phase: phase.clone(), uses_handles });
         phase
     }
 
-    /// Returns the title if the program was in another phase.
+    /// Sets the program's phase, and returns the title if the phase has changed.
     pub fn enter_phase(&mut self, program: u32, title: &str) -> Option<String> {
         let phase = options::name(title);
         let earlier = std::mem::replace(&mut self.programs.get_mut(&program)?.phase, phase.clone());

@@ -32,7 +32,7 @@ pub struct Matcher {
     is_restart: bool,
     /// The `seq` of every candidate, in order. Timers and the like leave gaps.
     seqs: Vec<usize>,
-    /// There is someone to put checkpoints to.
+    /// Whether someone is available to answer checkpoints.
     can_ask: bool,
     rerun: Vec<LabelGlob>,
     vetted: Vetted,
@@ -174,14 +174,14 @@ impl Matcher {
             && self.calls_before(old.seq) < self.latest_made_after
     }
 
-    /// The id of the earlier turn that this call stands for, in its conversation.
+    /// The id of the earlier attempt's turn that this call corresponds to.
     fn turn_of(&self, call: CallIndex) -> Option<&String> {
         let cancelled =
             || self.cancelled_before.get(&call).filter(|_| self.cancelled_now.contains(&call));
         self.reused_turns.get(&call).or_else(cancelled)
     }
 
-    /// Whether both are first turns, or go on from the same result.
+    /// Whether the call is a first turn, or it and `old` continue from the same turn.
     fn is_same_conversation(&self, call: &Call, old: &Candidate) -> bool {
         call.info.follows.is_none_or(|before| {
             old.follows.is_some() && self.turn_of(before) == old.follows.as_ref()
@@ -202,7 +202,8 @@ impl Matcher {
 
     fn claim(&mut self, call: &mut Call, by_label: bool) -> Option<usize> {
         let forced = self.forced(call);
-        // In a retry, a call that failed does not take the result of one made after more work.
+        // In a retry, a call that failed must not take the result of an identical call that was
+        // made after later outcomes.
         let mut own = self.others.get(&call.identity).into_iter().flatten();
         let own = own.find(|old| self.is_retry && !by_label && old.label == call.info.label);
         let latest = own.map_or(usize::MAX, |failed| self.calls_before(failed.seq) + 1);
@@ -445,8 +446,8 @@ impl ReusePolicy for Matcher {
         self.results.get(&call.identity).is_some_and(|results| !results.is_empty())
     }
 
-    /// Among equal calls, the same label wins, and then the oldest. A turn is matched after the one
-    /// that it goes on from.
+    /// Among identical calls, a candidate with the same label is preferred, and then the oldest. A
+    /// turn is matched after the turn that it continues.
     fn plan(&mut self, calls: Vec<Call>) -> Vec<Call> {
         if !self.is_reusing {
             return calls;

@@ -27,11 +27,11 @@ pub type Site = Option<(u32, u32)>;
 /// What the policy wants delivered to the script next. Each `usize` is an outcome's position in the
 /// earlier order.
 pub enum Due {
-    /// The call gets that outcome.
+    /// A call gets the earlier outcome at this position.
     Earlier(usize, Box<Call>),
-    /// A live call has finished, and its outcome takes that place.
+    /// A live call has finished, and its outcome takes this position.
     Live(usize, JournalEntry),
-    /// The timer with this request ended there.
+    /// The timer with this request ends, because it ended at this position before.
     Timer(usize, u32),
     /// The timer that would end first ends now.
     FirstTimer,
@@ -59,8 +59,8 @@ pub struct Waits {
 pub trait ReusePolicy: Send + Sync {
     fn source(&self) -> Source<'_>;
 
-    /// Sees each call as the script makes it, before it is on record. It may send the call
-    /// elsewhere, and return an event that says how it was matched.
+    /// Called for each call as the script makes it, before it is recorded. The policy may reroute
+    /// the call, and may return an event that says how it was matched.
     fn note_call(
         &mut self,
         call: &mut Call,
@@ -78,7 +78,7 @@ pub trait ReusePolicy: Send + Sync {
     /// The script has cancelled this call, which may have yet to be planned.
     fn note_cancelled(&mut self, _call: CallIndex) {}
 
-    /// The script has been given this.
+    /// Called when the script has been given this entry.
     fn note_delivered(&mut self, _entry: &JournalEntry) {}
 
     /// The lineage to give the calls that the script makes now.
@@ -96,8 +96,8 @@ pub trait ReusePolicy: Send + Sync {
         false
     }
 
-    /// Takes the calls that the script made before it went idle. It keeps those that it will serve,
-    /// and returns those that run, with their plans set.
+    /// Plans the calls that the script made before it went idle. The policy keeps those that it
+    /// will serve from earlier outcomes, and returns those that must run.
     fn plan(&mut self, calls: Vec<Call>) -> Vec<Call>;
 
     /// Returns what to deliver next. On `None`, the run waits for its live calls and timers.
