@@ -44,7 +44,8 @@ pub async fn serve(service: &Arc<Service>, args: Args) -> anyhow::Result<Exit> {
     proxy.backend = match backend {
         Ok(backend) => backend,
         Err(problem) if args.http => return Err(ServiceError::Input(problem).into()),
-        // An editor shows the error of its first request, and may hide our stderr.
+        // Serve anyway, so that the first request fails. An editor shows that error, but may hide
+        // our stderr.
         Err(problem) => {
             terminal::error(&problem);
             args.backend.clone()

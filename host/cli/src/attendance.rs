@@ -1,4 +1,5 @@
-//! Stays with a run that this process owns: shows its progress, and asks the person if there is one.
+//! Follows a run that this process owns: shows its progress, and asks its questions if a person is
+//! at the terminal.
 
 use std::sync::Arc;
 

@@ -75,8 +75,9 @@ pub async fn config(
     Ok(exit)
 }
 
-/// Unless backends are named, one that is simply not installed is no failure, if another is ready.
-/// A cluster that is ready will do for that, and one that is configured must be ready.
+/// Fails if a backend is broken or none is ready. A backend that is merely not installed counts as
+/// broken only if it is named or configured. If a cluster is configured, the cluster must be ready
+/// instead of a local backend.
 pub async fn doctor(service: &Service, DoctorArgs { targets }: DoctorArgs) -> anyhow::Result<Exit> {
     let safeguards = service.safeguards(&targets.cwd).await?;
     let all = service.checkups(&targets.specs, &targets.cwd).await?;
@@ -117,7 +118,7 @@ pub async fn doctor(service: &Service, DoctorArgs { targets }: DoctorArgs) -> an
     Ok(if ok { Exit::Success } else { Exit::Failure })
 }
 
-/// The first line of each is its heading.
+/// Prints each section, with its first line as the heading and the rest indented.
 fn print_sections(sections: impl Iterator<Item = Vec<String>>) -> anyhow::Result<()> {
     let sections: Vec<_> = sections.map(|lines| lines.join("\n").replace('\n', "\n  ")).collect();
     print(&inert(&sections.join("\n\n")))

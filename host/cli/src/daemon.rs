@@ -66,7 +66,7 @@ pub fn client(service: &Service, Port { port }: Port) -> Result<Client, DaemonEr
     Ok(Client::new(config)?)
 }
 
-/// Keeps the exit code of a caller's mistake.
+/// Converts a daemon's error, so that bad input still exits with the usage code.
 pub fn explain(error: DaemonError) -> anyhow::Error {
     match error {
         DaemonError::Refused { message, is_bad_input: true } => ServiceError::Input(message).into(),
@@ -93,7 +93,8 @@ pub async fn manage(Args { command }: Args) -> anyhow::Result<Exit> {
     }
 }
 
-/// A fault in the configuration must not keep anyone from stopping a daemon.
+/// Opens the daemon's folder without loading the configuration, so that a broken configuration
+/// cannot keep anyone from stopping a daemon.
 fn open_folder() -> anyhow::Result<Folder> {
     let store_root = store_root_in(&current_environment()?)
         .map_err(|error| ServiceError::Input(error.to_string()))?;

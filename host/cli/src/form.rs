@@ -48,7 +48,8 @@ impl Field<'_> {
         }
     }
 
-    /// Nothing if it must be asked again, and `Some(None)` if the field is left out.
+    /// Parses a typed answer. Returns `None` if the question must be asked again, and `Some(None)`
+    /// if the field is left out.
     pub fn understand(&self, typed: &str) -> Option<Option<Value>> {
         if typed.is_empty() {
             let default = self.schema.get("default").cloned();

@@ -18,7 +18,7 @@ use crate::progress::{Screen, Timed};
 use crate::terminal::{self, inert, one_line, print, print_json, table};
 use crate::{Exit, answer, report};
 
-/// Signs of life are stored about once a second.
+/// An agent's activity is stored about once a second, so a shorter idle time means nothing.
 const LEAST_SHOWN_IDLE: Duration = Duration::from_secs(2);
 const NOTE_COLUMNS: usize = 70;
 

@@ -21,7 +21,7 @@ use crate::report::WITH_FAILURES;
 use crate::terminal::{self, inert, one_line};
 
 const USUAL_WIDTH: u16 = 100;
-/// Of an answer in the table. The diff and the JSON are whole.
+/// The most bytes of an answer that the table shows. The diff and the JSON are not truncated.
 const MOST_SHOWN_BYTES: usize = 8 << 10;
 
 /// Run some calls of a completed run again with all others held fixed, and compare the answers

@@ -130,7 +130,7 @@ pub fn main() -> ExitCode {
             .unwrap_or(ExitCode::FAILURE);
     }
     agentprism_process::allow_many_files();
-    // By default there are eight for each core.
+    // By default, glibc's allocator makes up to eight heaps for each core.
     agentprism_process::limit_heaps(std::thread::available_parallelism().map_or(1, usize::from));
     let exit = match parse() {
         Ok(mode) => serve(mode).unwrap_or_else(|error| {
@@ -201,7 +201,7 @@ fn serve(mode: Mode) -> anyhow::Result<Exit> {
         }
     });
     STDERR.finish();
-    // A read of stdin may never return.
+    // Do not wait for blocking tasks, because a read of stdin may never return.
     runtime.shutdown_background();
     exit
 }

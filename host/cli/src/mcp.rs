@@ -35,7 +35,8 @@ pub struct SkillArgs {
 
 pub async fn serve(service: Arc<Service>, args: Args) -> anyhow::Result<Exit> {
     let served = async {
-        // An agent must start no daemon, and is refused all that needs one.
+        // An agent must not start a daemon. It does not need one, since it is refused every
+        // operation that does.
         if args.in_process || nesting::is_agent(&service.config().environment) {
             return anyhow::Ok(agentprism_mcp::serve_stdio(service).await?);
         }

@@ -24,7 +24,8 @@ impl RunName {
         find_run(service, &self.run, None).await
     }
 
-    /// Leaves an id of no run to the command, which refuses it in its own form.
+    /// Like `find`, but accepts an id that no run has, so that the command can report that in its
+    /// own format.
     pub async fn find_or_take(&self, service: &Service) -> Result<RunId, ServiceError> {
         service.find_or_take_run(&self.run, Some(Path::new("."))).await
     }

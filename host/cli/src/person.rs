@@ -54,7 +54,7 @@ pub async fn agrees(question: &str) -> bool {
 
 /// Asks until `understand` takes the answer. Returns nothing at the end of input.
 async fn ask<T>(question: &str, prompt: &str, understand: impl Fn(&str) -> Option<T>) -> Option<T> {
-    // What was typed before the question is no answer to it.
+    // Discard anything typed before the question was shown.
     while matches!(typed_line(), Typed::Line(_)) {}
     terminal::line(question);
     loop {
@@ -66,7 +66,8 @@ async fn ask<T>(question: &str, prompt: &str, understand: impl Fn(&str) -> Optio
                 Typed::Nothing => tokio::time::sleep(KEYBOARD_POLL).await,
                 Typed::End => return None,
                 Typed::Closed => {
-                    // The signal withdraws the question. Returning first would count as a refusal.
+                    // Wait for SIGHUP to withdraw the question. Returning before that would count
+                    // as a refusal.
                     tokio::time::sleep(HANGUP_WAIT).await;
                     return None;
                 }
@@ -96,8 +97,8 @@ enum Typed {
     Closed,
 }
 
-/// Never blocks, so a question that is withdrawn leaves no read behind to take the next answer.
-/// A terminal gives one whole line to each read.
+/// Reads a line if one is ready. It never blocks, so a withdrawn question leaves no pending read to
+/// swallow the next answer. A terminal returns one whole line for each read.
 fn typed_line() -> Typed {
     let stdin = std::io::stdin();
     let mut polled = [PollFd::new(&stdin, PollFlags::IN)];

@@ -33,7 +33,8 @@ pub struct Args {
 struct Console {
     daemon: Client,
     project: PathBuf,
-    /// That of the last reply, by which the daemon knows that we are still here.
+    /// The connection of the last reply. Keeping it open tells the daemon that this client is still
+    /// here.
     _presence: Option<Connection>,
 }
 

@@ -210,7 +210,7 @@ async fn detach(service: &Service, what: Detached, how: &Execution) -> anyhow::R
         if let Detached::Resume(request) = &what { Some(request.id.clone()) } else { None };
     let mut settings = how.settings();
     if resumed.is_none() {
-        // On record, so that it holds wherever the run is resumed.
+        // Store this setting with the run, so that it applies wherever the run is resumed.
         settings.permissions.get_or_insert(PermissionMode::Wait);
     }
     let started = client(service, Port::default())?.detach(what, settings).await;
@@ -272,7 +272,7 @@ impl Execution {
     }
 }
 
-/// A label may hold `=` too, so it ends at the first one that JSON follows.
+/// Parses `LABEL=JSON`. A label may contain `=`, so split at the first `=` that valid JSON follows.
 fn answer(text: &str) -> Result<(String, Value), String> {
     let splits = || text.match_indices('=').map(|(at, _)| (text[..at].trim(), &text[at + 1..]));
     let (name, rest) = splits()

@@ -14,7 +14,8 @@ use crate::names::CallName;
 use crate::terminal::{self, inert, print, print_json};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// Where no transcript is kept, the events' entries come whole each time. This is more than those.
+/// How many printed entries to remember. Without a stored transcript, each poll returns all the
+/// entries made from events, so this must exceed their limit.
 const MOST_REMEMBERED: usize = 2048;
 
 /// Show one call: its prompt, all that its agent said and did, the files that it changed, and its cost
@@ -98,7 +99,8 @@ impl Printer {
         }
     }
 
-    /// The last entry is continued where it has only grown. Any other is printed again, whole.
+    /// Returns the text to print for an entry. If the last printed entry has only grown, that is
+    /// its new part. Any other changed entry is printed again in full.
     fn addition(&mut self, entry: &Entry) -> String {
         let text = if self.json { format!("{}\n", json!(entry)) } else { entry.to_string() };
         let (key, earlier) = (entry.index, self.printed.insert(entry.index, text.clone()));

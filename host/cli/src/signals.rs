@@ -1,4 +1,5 @@
-//! Ctrl-C, SIGTERM and SIGHUP, for the commands that have something to put in order before they exit.
+//! Ctrl-C, SIGTERM and SIGHUP, for the commands that have something to put in order before they
+//! exit.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -51,7 +51,8 @@ pub async fn attach(service: &Service, AttachArgs { call }: AttachArgs) -> anyho
             format!("call {call} is not running, so what you do here does not change its result")
         }
     });
-    // Ctrl-C and Ctrl-\ are meant for the agent's program, and the session stays claimed until it ends.
+    // Ctrl-C and Ctrl-\ are meant for the agent's program, and the session stays claimed until it
+    // ends.
     let _caught = [signal(SignalKind::interrupt())?, signal(SignalKind::quit())?];
     let program = command.get_program().display().to_string();
     let status =

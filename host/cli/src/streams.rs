@@ -1,8 +1,8 @@
-//! Stdout and stderr, written so that a reader who has stopped reading cannot defeat a signal.
+//! Writes stdout and stderr so that a stalled reader cannot keep a signal from ending the process.
 //!
-//! A write to a full pipe blocks, and a signal that is caught does not end it. So each stream has a
-//! thread that does the writing. The caller waits for that thread for as long as it takes, as it
-//! would for the pipe, but gives up on a stalled stream once a signal has asked the process to end.
+//! A write to a full pipe blocks, and a caught signal does not interrupt it. So each stream has a
+//! thread that does the writing. The caller normally waits for that thread without limit, but gives
+//! up on a stalled stream once a signal has asked the process to end.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -91,7 +91,8 @@ impl Stream {
         let (outcome, receiver) = mpsc::channel();
         self.queued_bytes.fetch_add(bytes.len(), Relaxed);
         if let Err(SendError(message)) = queue.send(Message { bytes, outcome }) {
-            // The system had no thread to give, which may be the very error that is being reported.
+            // The writer thread could not be spawned, so write directly. A lack of threads may be
+            // the very error being reported.
             self.deliver(message);
         }
         receiver

@@ -28,7 +28,7 @@ pub fn styled<D>(value: D) -> StyledObject<D> {
     style(value).for_stderr()
 }
 
-/// Nobody may be reading stderr, which is no reason to stop.
+/// Writes a line to stderr. Errors are ignored, since nobody may be reading it.
 pub fn line(text: &str) {
     let _ = STDERR.write(format!("{text}\n").as_bytes());
 }
@@ -46,7 +46,8 @@ pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     print(&serde_json::to_string_pretty(value)?)
 }
 
-/// A pipe or a file gets the exact bytes. Returns false if the reader has gone.
+/// Writes to stdout, and escapes control characters only if it is a terminal. Returns false if the
+/// reader has gone.
 pub fn write(bytes: &[u8]) -> anyhow::Result<bool> {
     let written = if std::io::stdout().is_terminal() {
         STDOUT.write(inert(&String::from_utf8_lossy(bytes)).as_bytes())

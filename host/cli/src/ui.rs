@@ -29,7 +29,7 @@ pub struct Args {
     port: u16,
 }
 
-/// The daemon takes the run, so that it goes on when this command ends.
+/// Resumes runs in the daemon, so that they continue after this command ends.
 struct Handover(Client);
 
 #[async_trait]

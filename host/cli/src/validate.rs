@@ -51,7 +51,7 @@ pub async fn validate(service: &Service, args: Args) -> anyhow::Result<Exit> {
     };
     let job = args.job.read(limits, &service.config().limits)?;
     let request = ValidateRequest { job, depth, timeout: Duration::from_millis(args.timeout_ms) };
-    // Ending in order removes the dry run's store.
+    // Catch the signal, so that the dry run's scratch store is dropped and removed.
     let report = tokio::select! {
         report = service.validate(request) => report?,
         () = termination()? => anyhow::bail!("interrupted"),

@@ -71,7 +71,7 @@ pub async fn new(service: &Service, args: NewArgs) -> anyhow::Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// `command` is the one that the help was asked of.
+/// Prints a script's args. `command` is the subcommand that `--help` was given to.
 pub async fn help(service: &Service, command: &str, job: JobArgs) -> anyhow::Result<Exit> {
     let given = job.script.display().to_string();
     let workflow = match job.describe(service).await {

@@ -105,7 +105,7 @@ fn list(trees: &[WorktreeListing], json: bool) -> anyhow::Result<()> {
 
 async fn prune_worktrees(service: &Service, which: &[String], force: bool) -> anyhow::Result<Exit> {
     let mut exit = Exit::Success;
-    // The newest first, since one of store format 1 may lie inside an older one.
+    // Prune the newest first, because a worktree from store format 1 may lie inside an older one.
     for mut tree in service.worktrees(which).await?.into_iter().rev() {
         let fate = match service.prune_worktree(&mut tree, force).await? {
             WorktreeFate::Pruned { ignored_files } => {

@@ -39,7 +39,7 @@ pub fn attached_to(tool: Tool) -> Tool {
     tool.with_meta(meta(json!({"resourceUri": URI})))
 }
 
-/// The host keeps these from its model.
+/// Returns the tools that only the monitor's page calls. The host hides them from its model.
 pub fn tools() -> impl Iterator<Item = Tool> {
     let any = || JsonObject::from_iter([("type".to_owned(), "object".into())]);
     let tools = [

@@ -1,6 +1,7 @@
-//! Tells a client with a standing connection when a run that it left going ends, or needs someone.
+//! Notifies a client that has a standing connection when one of its background runs ends or needs
+//! someone.
 //!
-//! This is Claude Code's extension for channels. Other clients ignore the notification.
+//! This uses Claude Code's channel extension. Other clients ignore the notification.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ const METHOD: &str = "notifications/claude/channel";
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const MOST_RUNS: usize = 256;
 
-/// Of one client.
+/// The runs that one client is notified about.
 pub struct Channel {
     service: Arc<Service>,
     followed: Mutex<HashMap<RunId, AbortOnDropHandle<()>>>,
@@ -33,7 +34,7 @@ impl Channel {
         Self { service, followed: Mutex::default() }
     }
 
-    /// Until the run ends, or pauses and will not wake by itself.
+    /// Sends the client the run's notices, until the run ends or pauses with no time to resume.
     pub fn follow(&self, context: &Context, id: &RunId, mut cursor: NoticeCursor) {
         let mut followed = self.followed.lock();
         followed.retain(|run, task| !task.is_finished() && run != id);
@@ -56,8 +57,8 @@ impl Channel {
     }
 }
 
-/// The host puts the content into its model's prompt, within a tag. So what a script or an agent wrote is
-/// quoted, and cannot close that.
+/// The host puts the content into its model's prompt, inside a tag. The message may come from a
+/// script or an agent, so it is quoted and escaped to keep it from closing that tag.
 fn notification(Notice { event, run_id, message, .. }: &Notice) -> ServerNotification {
     let quoted = json!(message).to_string().replace('<', "\\u003c");
     let look = json!({"action": "status", "runId": run_id});

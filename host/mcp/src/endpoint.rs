@@ -1,4 +1,5 @@
-//! MCP in the daemon: on its socket, and over Streamable HTTP on loopback for those who have the token.
+//! MCP in the daemon: on its socket, and over Streamable HTTP on loopback for those who have the
+//! token.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -24,7 +25,7 @@ use tokio_util::task::TaskTracker;
 use crate::peer::Peer;
 use crate::server::{Door, Server};
 
-/// For a retiring daemon to let go of the port.
+/// Binding is retried this many times, to give a retiring daemon time to release the port.
 const MOST_BIND_TRIES: u32 = 10;
 const BIND_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -54,7 +55,7 @@ impl McpEndpoint for DaemonEndpoint {
         let listener = bind(port).await?;
         let (config, mut sessions) = (door.service.config(), LocalSessionManager::default());
         sessions.session_config.keep_alive = Some(Duration::from_millis(config.daemon.session_ms));
-        // Every request has been through `check`, which knows our origins.
+        // Turn off rmcp's host and origin checks, because `Site::check` has already made ours.
         let settings = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
             .disable_allowed_origins()
@@ -71,7 +72,7 @@ impl McpEndpoint for DaemonEndpoint {
             closed: CancellationToken::new(),
         });
         let router = axum::Router::new().fallback(route).with_state(site.clone());
-        // Connections that are open go on, so their calls finish.
+        // Closing stops only the listener. Open connections continue, so that their calls finish.
         tokio::spawn(
             site.closed.clone().run_until_cancelled_owned(
                 axum::serve(listener, router.into_make_service_with_connect_info::<Peer>())

@@ -1,4 +1,4 @@
-//! Reads a client's messages, one to a line, and has an error ready for a line that is none.
+//! Reads a client's messages, one per line, and builds an error reply for each invalid line.
 
 use std::sync::LazyLock;
 
@@ -14,7 +14,7 @@ const END_BYTES: usize = 256;
 pub struct Lines<R> {
     input: R,
     most_bytes: usize,
-    /// Past the limit, only its two ends.
+    /// The line read so far. Once it exceeds the limit, only its two ends are kept.
     line: Vec<u8>,
     is_oversize: bool,
 }
@@ -75,7 +75,8 @@ pub fn error(id: Value, code: ErrorCode, message: &str) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
 }
 
-/// Clients write a request's id before its params, or last of all.
+/// Finds the request id in a line that could not be parsed. Clients write the id either before the
+/// params or at the very end.
 fn id_in(line: &str) -> Value {
     static ID: LazyLock<Regex> = LazyLock::new(|| {
         let id = r#""id"\s*:\s*(-?[0-9]+|"[^"\\]*")"#;

@@ -11,10 +11,10 @@ use tokio::sync::{Notify, mpsc, watch};
 use crate::server::Context;
 
 const LEAST_INTERVAL: Duration = Duration::from_millis(200);
-/// With no news, the last message is sent again.
+/// If nothing changes for this long, the last message is sent again.
 const MOST_INTERVAL: Duration = Duration::from_secs(10);
 
-/// The state of one request. A slow client skips states, and never holds up a run.
+/// The latest progress of one request. A slow client misses some updates, and never delays a run.
 #[derive(Default)]
 pub struct Pulse(watch::Sender<Tally>);
 
@@ -26,9 +26,10 @@ struct Tally {
 }
 
 impl Pulse {
-    /// Returns when the run's events end, and tells `asks` of each question for a person.
+    /// Updates the progress from the run's events until they end. Notifies `asks` of each
+    /// permission request and checkpoint.
     pub async fn follow(&self, run: &RunId, mut events: mpsc::Receiver<Event>, asks: &Notify) {
-        // So that a host which gives up waiting knows which run to resume.
+        // Send the id first, so that a host which gives up waiting knows which run to resume.
         self.0.send_modify(|tally| tally.message = format!("runId: {run}"));
         tokio::task::yield_now().await;
         while let Some(event) = events.recv().await {
@@ -53,7 +54,8 @@ impl Pulse {
                     () = tokio::time::sleep(MOST_INTERVAL) => {}
                 }
                 let Tally { settled, seen, message } = latest.borrow_and_update().clone();
-                // MCP wants `progress` to rise each time, so news within one call adds a fraction.
+                // MCP requires `progress` to rise with each notification, so add a growing fraction
+                // while no further call has ended.
                 repeats = if highest < Some(settled) { 0.0 } else { repeats + 1.0 };
                 let settled = *highest.insert(highest.map_or(settled, |it| settled.max(it)));
                 let progress = settled as f64 + repeats / (repeats + 1000.0);

@@ -78,7 +78,7 @@ impl Server {
     }
 }
 
-/// Every list fits in one page.
+/// Refuses a cursor, since every list fits in one page.
 fn first_page(page: Page) -> Reply<()> {
     match page.and_then(|page| page.cursor) {
         Some(_) => Err(ErrorData::invalid_params("this list has no `cursor`", None)),
@@ -124,7 +124,8 @@ impl ServerHandler for Server {
         let (pulse, waiting) = (Pulse::default(), context.clone());
         let call = match &*request.name {
             workflow::NAME => Caller::call(door, self, &pulse, context, request).boxed(),
-            // The output of a request that nobody waits for goes into the next reply.
+            // Stop waiting if the request is cancelled or the client leaves. The output then goes
+            // into the next reply.
             repl::NAME => async move {
                 tokio::select! {
                     result = repl::call(door, &self.repl, request.arguments.unwrap_or_default()) => result.into(),
@@ -150,7 +151,7 @@ impl ServerHandler for Server {
         workflow::tasks::get(&self.door.service, &request.task_id).await
     }
 
-    /// No task asks for input.
+    /// No task asks for input, so this only checks that the task exists.
     async fn update_task(&self, request: UpdateTaskParams, _: Context) -> Reply<()> {
         workflow::tasks::get(&self.door.service, &request.task_id).await.map(drop)
     }

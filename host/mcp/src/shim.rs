@@ -1,10 +1,11 @@
-//! Carries one host's MCP between stdio and the daemon, and hides the loss of a daemon from it.
+//! Relays one host's MCP messages between stdio and the daemon, and keeps the session alive if the
+//! daemon dies.
 //!
-//! Requests that were in flight get an error. The next message starts another daemon, which is
-//! first sent again what set up the session.
+//! Requests in flight then get an error. The next request starts another daemon, and the messages
+//! that set up the session are replayed to it first.
 //!
-//! Each daemon numbers its own requests from zero, so the host sees them under ids of the shim's.
-//! Otherwise the answer to a lost daemon's form could be taken for the answer to a new one.
+//! Each daemon numbers its own requests from zero, so the shim gives them new ids for the host.
+//! Otherwise an answer to a dead daemon's form could be mistaken for an answer to a new one.
 
 use std::io;
 use std::time::Duration;
@@ -22,7 +23,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::lines::{self, Lines};
 
-/// The id of a request that is sent again, whose answer the host has had.
+/// The id prefix of replayed requests. Their replies are dropped, since the host has already had
+/// them.
 const REPLAYED: &str = "agentprism-shim";
 const LOST: &str = "the agentprism daemon ended during this request. No finished call is lost: \
     the `workflow` tool's `list` action finds the run, and `resume` continues it";
@@ -34,7 +36,8 @@ type Replies = tokio::io::Lines<BufReader<OwnedReadHalf>>;
 
 struct DaemonConnection {
     replies: Replies,
-    /// A task writes these, so that the daemon is still read while it is slow to read.
+    /// A separate task writes these, so that replies are still read while the daemon is slow to
+    /// accept requests.
     requests: mpsc::Sender<Value>,
     _writer: AbortOnDropHandle<io::Result<()>>,
 }
@@ -86,7 +89,8 @@ pub async fn relay(client: Client) -> Result<(), DaemonError> {
                 }
             },
             message = host.next(), if has_room => {
-                // The host's message may be seen before the news that the daemon has gone.
+                // The daemon may have died without our having read the end of its output, so check
+                // before sending it anything.
                 if let Some(mut lost) = link.take_if(|link| link.has_hung_up()) {
                     while let Some((reply, line)) = next_reply(&mut lost.replies).await {
                         session.pass_on(reply, line, &mut stdout).await?;
@@ -96,7 +100,7 @@ pub async fn relay(client: Client) -> Result<(), DaemonError> {
                 match message {
                     None => break,
                     Some(Err(refusal)) => write_line(&mut stdout, &refusal).await?,
-                    // Only a request is worth a new daemon.
+                    // Start a new daemon only for a request.
                     Some(Ok(message)) if link.is_none() && !is_request(&message) => session.note(&message),
                     Some(Ok(message)) if link.is_none() && message["method"] == "ping" => {
                         let pong = json!({"jsonrpc": "2.0", "id": message["id"], "result": {}});
@@ -131,7 +135,8 @@ pub async fn relay(client: Client) -> Result<(), DaemonError> {
     Ok(())
 }
 
-/// A line that a dying daemon left unfinished is the end too.
+/// Returns the daemon's next message, or `None` at the end of its output. A line that a dying
+/// daemon left unfinished counts as the end.
 async fn next_reply(replies: &mut Replies) -> Option<(Value, String)> {
     let line = replies.next_line().await.ok()??;
     Some((line.parse().ok()?, line))
@@ -191,7 +196,8 @@ impl Session {
         }
     }
 
-    /// An answer to a question that is no longer open goes nowhere.
+    /// Restores the daemon's id in the host's answer to a question. Returns `None` if that question
+    /// is no longer open.
     fn for_daemon(&mut self, mut message: Value) -> Option<Value> {
         if message.get("result").is_some() || message.get("error").is_some() {
             let open = self.questions.iter().position(|open| open.host_id == message["id"])?;

@@ -76,7 +76,7 @@ pub(crate) fn resources() -> impl Iterator<Item = Resource> {
     GUIDES.into_iter().flat_map(Guide::resources)
 }
 
-/// Its type and its text.
+/// Returns the MIME type and text of the guide file with this URI.
 pub(crate) fn read(wanted: &str) -> Option<(&'static str, &'static str)> {
     let find = |guide: &Guide| guide.files.iter().find(|(path, ..)| guide.uri(path) == wanted);
     GUIDES.into_iter().find_map(find).map(|&(_, kind, text)| (kind, text))

@@ -22,15 +22,16 @@ use crate::skill;
 const EVENTS_INTERVAL: Duration = Duration::from_millis(250);
 const LIST_INTERVAL: Duration = Duration::from_secs(1);
 const MOST_SUBSCRIPTIONS: usize = 256;
-/// No URI is empty, so this is a free key for the list.
+/// The key of the subscription to the resource list. No URI is empty, so it cannot collide.
 const LIST: &str = "";
 
-/// Whether the client is of the protocol that has no standing connection to notify it on.
+/// Whether the client's protocol version has no standing connection, so that it gets notifications
+/// only through a listen request.
 pub fn is_by_listening(context: &Context) -> bool {
     context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28)
 }
 
-/// Those of a client that subscribes with `resources/subscribe`.
+/// The subscriptions of a client that uses `resources/subscribe`.
 pub struct Subscriptions {
     service: Arc<Service>,
     tasks: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
@@ -75,8 +76,8 @@ impl Subscriptions {
     }
 }
 
-/// The client has been acknowledged before anything is watched. So it is told of each subject once at the
-/// start, in case that changed in between.
+/// Serves a listen request. The request is acknowledged before watching begins, so each subject is
+/// reported once at the start in case it changed in between.
 pub async fn listen(service: &Arc<Service>, context: SubscriptionContext) -> Result<(), ErrorData> {
     let (wanted, mut watches) = (context.accepted(), Vec::new());
     if wanted.resource_subscriptions.as_ref().is_some_and(|uris| uris.len() > MOST_SUBSCRIPTIONS) {
@@ -109,7 +110,7 @@ fn too_many() -> ErrorData {
     ErrorData::invalid_params(format!("a client may have {MOST_SUBSCRIPTIONS} subscriptions"), None)
 }
 
-/// It ends when its client cannot be told, or its run is gone.
+/// A polling loop, which ends when its client cannot be notified or its run is gone.
 type Watch = BoxFuture<'static, ()>;
 
 async fn events<T>(

@@ -1,4 +1,5 @@
-//! MCP over lines. Unlike rmcp's own transport, it answers a line that it cannot take.
+//! MCP with one message per line. Unlike rmcp's own transport, it replies to an invalid line with
+//! an error.
 
 use std::io;
 use std::sync::Arc;
@@ -21,7 +22,8 @@ pub const CALL_FORM: &str = "tools/call takes `name` as a string, and `arguments
 pub struct LineTransport<R, W> {
     lines: Lines<R>,
     output: Arc<Mutex<W>>,
-    /// A task, since a write that `receive` began must not stop halfway.
+    /// The write of an error reply. It is a task so that cancelling `receive` cannot leave it half
+    /// written.
     refusing: Option<JoinHandle<io::Result<()>>>,
     connected: Option<DropGuard>,
 }

@@ -37,13 +37,13 @@ impl Script {
     }
 }
 
-/// The limits of a run. One that is not set has its default, or on a resume its last value.
+/// The limits of a run. An unset limit takes its default, or keeps its previous value on a resume.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Limits(GivenLimits);
 
 impl Limits {
-    /// With none set.
+    /// Creates limits with none set.
     pub fn new() -> Self {
         Self::default()
     }
@@ -149,7 +149,7 @@ impl Workflow {
         self
     }
 
-    /// Its limits, which the policy may lower.
+    /// Sets the run's limits, which the policy may lower.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
@@ -165,13 +165,14 @@ impl Workflow {
         self
     }
 
-    /// Looks for saved workflows there before the usual folders.
+    /// Searches this folder for saved workflows before the usual folders.
     pub fn workflows_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.job.workflow_folders.push(folder.into());
         self
     }
 
-    /// Its dialect, as `--dialect` names it. By default, the script's own.
+    /// Sets the script's dialect, by the name that `--dialect` takes. By default it is detected
+    /// from the script.
     pub fn dialect(self, name: impl Into<String>) -> Self {
         Self { dialect: Some(name.into()), ..self }
     }
@@ -181,7 +182,8 @@ impl Workflow {
         Self { reuse: Some(run_id.into()), ..self }
     }
 
-    /// Reuses agents' results though files have changed since that run ended. Tools run again.
+    /// Reuses agents' results even if files have changed since the reused run ended. Tools run
+    /// again.
     pub fn allow_changed_files(self, allows_changed_files: bool) -> Self {
         Self { allows_changed_files, ..self }
     }
@@ -193,7 +195,7 @@ impl Workflow {
         self
     }
 
-    /// Runs the calls whose labels match this glob, though they could be reused.
+    /// Runs the calls whose labels match this glob, even if they could be reused.
     pub fn rerun(mut self, glob: impl Into<String>) -> Self {
         self.rerun.push(glob.into());
         self
@@ -205,14 +207,14 @@ impl Workflow {
         Self { auto_resume: Some(auto_resume), ..self }
     }
 
-    /// Sends its agents' turns to the workers of the configured cluster. It takes this crate's
+    /// Sends the agents' turns to the workers of the configured cluster. This requires the crate
     /// feature `cluster`.
     pub fn remote(self, remote: bool) -> Self {
         Self { remote, ..self }
     }
 
-    /// Checks it at no cost, as `agentprism validate --no-probe` does. Nothing is stored, and no
-    /// agent or runner is called.
+    /// Checks the workflow at no cost, as `agentprism validate --no-probe` does. Nothing is stored,
+    /// and no agent or runner is called.
     pub async fn validate(self) -> Result<Validation> {
         let job = completed(self.job, self.limits, self.dialect)?;
         let request = ValidateRequest { job, depth: Depth::DryRun, timeout: DRY_RUN_TIME };
@@ -237,7 +239,7 @@ impl Workflow {
         Run::owned(service, service.start(request, self.client.attendant(self.auto_resume)).await)
     }
 
-    /// Starts it, and waits until it ends or pauses.
+    /// Starts the run, and waits until it ends or pauses.
     pub async fn run(self) -> Result<Outcome> {
         self.start().await?.outcome().await
     }
@@ -283,7 +285,8 @@ impl Resume {
         self.answer_labelled(call_index.to_string(), answer)
     }
 
-    /// Answers the checkpoints with this label that wait, or else those that are to come.
+    /// Answers the waiting checkpoints with this label. If none is waiting, answers future ones in
+    /// advance.
     pub fn answer_labelled(mut self, label: impl Into<String>, answer: impl Into<Value>) -> Self {
         self.answers.insert(label.into(), answer.into());
         self
@@ -294,7 +297,7 @@ impl Resume {
         Self { project_dir: Some(folder.into()), ..self }
     }
 
-    /// Changes its limits.
+    /// Changes the run's limits.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
@@ -310,8 +313,8 @@ impl Resume {
         self
     }
 
-    /// When a quota is spent, waits for its reset and goes on. With no known reset time, tries
-    /// again at growing intervals. By default, as the run did before.
+    /// When a quota is spent, waits for its reset and continues. With no known reset time, tries
+    /// again at growing intervals. By default the run keeps its previous setting.
     pub fn auto_resume(self, auto_resume: bool) -> Self {
         Self { auto_resume: Some(auto_resume), ..self }
     }
@@ -350,7 +353,7 @@ impl Resume {
         )
     }
 
-    /// Starts it, and waits until it ends or pauses.
+    /// Resumes the run, and waits until it ends or pauses.
     pub async fn run(self) -> Result<Outcome> {
         self.start().await?.outcome().await
     }

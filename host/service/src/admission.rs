@@ -1,5 +1,6 @@
-//! What comes before a run that a model asks for: a rehearsal, a backend for the calls that name
-//! none, and a check of the models and options against what the agents offer.
+//! Checks a run that a model asks for, before it starts. The script is rehearsed, a backend is
+//! chosen for the calls that name none, and the models and options are checked against what the
+//! agents offer.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -7,7 +8,8 @@ use std::path::Path;
 use crate::view::{Finding, SeenCall, Validation};
 use crate::{Job, RunRequest, Service, ServiceError};
 
-/// A person chooses models for this many call sites. Any further ones get the backend of the first.
+/// A person chooses models for at most this many call sites. Further sites use the backend chosen
+/// for the first.
 const MOST_SITES: usize = 12;
 const MOST_SPECS_OF_A_BACKEND: usize = 40;
 
@@ -37,7 +39,8 @@ impl Service {
         if request.remote && !request.mock {
             let (served, known) =
                 (self.served_backends(&self.project(&job.project_dir)?).await?, self.backends());
-            // A rehearsal here would take the name of such a backend for a mistake.
+            // A worker serves a backend that this machine lacks. A local rehearsal would report
+            // that backend's name as a mistake, so skip it.
             if served.iter().any(|name| !known.contains(name)) {
                 return Ok(Admission::Ready { warnings: Vec::new() });
             }
@@ -46,12 +49,13 @@ impl Service {
         let project = self.project(&job.project_dir)?;
         let lacks_backend = job.default_backend.is_none()
             && self.named_backend(&self.policy(&project).await?).is_none();
-        // This machine's agents say nothing of a worker's.
+        // The agents installed here tell us nothing about a worker's, so only a real, local run is
+        // checked against them.
         let is_here = !request.mock && !request.remote;
         if report.ok && is_here && lacks_backend {
             let modelless = sites_without_model(&report);
             if let Some(earlier) = &request.reuse {
-                // Other models than the earlier run's would match none of its results.
+                // Keep the earlier run's models, because with others no result could be reused.
                 let (backend, chosen) = self.chosen_models(earlier).await?;
                 let spec = |call: SeenCall| call.site.zip(chosen.get(&call.label).cloned());
                 job.site_models = modelless.into_iter().filter_map(spec).collect();
@@ -62,7 +66,7 @@ impl Service {
             } else if calls_to_default(&report).next().is_some() {
                 job.default_backend = Some(self.usable_backend(&project).await?);
             } else {
-                // No call seems to need it, so no agent is started to choose it.
+                // No call seems to need the default backend, so guess it without starting an agent.
                 job.default_backend =
                     Some(self.likely_backend(&self.policy(&project).await?).await);
             }
@@ -88,7 +92,8 @@ impl Service {
         Ok(specs.collect())
     }
 
-    /// Picks a backend when the person has declined to choose models. Returns a warning that names it.
+    /// Picks a backend when the person has declined to choose models. Returns a warning that names
+    /// it.
     pub async fn choose_for_person(&self, job: &mut Job) -> Result<String, ServiceError> {
         let backend = self.usable_backend(&job.project_dir).await?;
         job.default_backend = Some(backend.clone());

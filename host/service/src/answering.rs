@@ -1,5 +1,5 @@
-//! Answers what a running run asks, whichever process owns it. The first answer stands, and whoever
-//! comes second is told what it was.
+//! Answers the permission requests and checkpoints of a running run, whichever process owns it. The
+//! first answer wins, and anyone who answers later is told what it was.
 
 use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission, PermissionOption};
 use agentprism_core::call::{CallKind, CallState};
@@ -14,7 +14,7 @@ use crate::view::readable::line;
 use crate::{Effect, Service, ServiceError};
 
 impl Service {
-    /// In the order of their calls.
+    /// Returns the permission requests that wait for an answer, in call order.
     pub async fn pending_permissions(
         &self,
         id: &RunId,
@@ -64,8 +64,8 @@ impl Service {
         self.check_open(id, permission_id, Some(chosen)).await.map(|()| effect)
     }
 
-    /// Answers a checkpoint that the run's owner is putting to someone, as on a terminal. One that
-    /// has paused its run is answered by a resume.
+    /// Answers a checkpoint that the run's owner is asking right now, for example on a terminal. A
+    /// checkpoint that has paused its run is answered by resuming the run instead.
     pub async fn decide(
         &self,
         id: &RunId,
@@ -99,7 +99,7 @@ impl Service {
         self.check_unanswered(id, call, Some(&answer)).await.map(|()| effect)
     }
 
-    /// Fails if the checkpoint has an answer, unless that is `own`.
+    /// Fails if the checkpoint already has an answer other than `own`, which is the caller's.
     pub async fn check_unanswered(
         &self,
         id: &RunId,
@@ -121,7 +121,8 @@ impl Service {
         }
     }
 
-    /// As `check_unanswered`, for a request for permission. `own` holds nothing for a cancel.
+    /// Like `check_unanswered`, but for a permission request. `own` is `Some(None)` if the caller's
+    /// answer was to cancel.
     async fn check_open(
         &self,
         id: &RunId,

@@ -1,4 +1,5 @@
-//! Who sees to a run's needs while this process owns it.
+//! Says who answers a run's permission requests, checkpoints and approvals while this process owns
+//! the run.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use async_trait::async_trait;
 
 #[derive(Default)]
 pub struct Attendant {
-    /// They are stored with the run.
+    /// These settings are stored with the run.
     pub settings: GivenSettings,
     pub asker: Asker,
     pub checkpoints: Option<Arc<dyn CheckpointHandler>>,
@@ -21,9 +22,9 @@ pub struct Attendant {
 /// Whom a door can ask about an agent's request for permission.
 #[derive(Clone, Default)]
 pub enum Asker {
-    /// It answers every request, whatever the run's settings say.
+    /// This resolver answers every request, whatever the run's settings say.
     Own(Arc<dyn PermissionResolver>),
-    /// It answers unless the run's settings do.
+    /// This resolver answers unless the run's settings allow or deny all requests.
     Usual(Arc<dyn PermissionResolver>),
     #[default]
     Nobody,
@@ -36,7 +37,7 @@ pub trait ResumeOffer: Send + Sync {
 }
 
 impl Attendant {
-    /// Requests for permission wait, for any process to answer.
+    /// Makes an attendant that leaves permission requests pending until some process answers them.
     pub fn remote(settings: GivenSettings) -> Self {
         Self { settings, asker: Asker::Usual(Arc::new(Unattended)), ..Self::default() }
     }

@@ -1,4 +1,4 @@
-//! Looks at backends without prompting them, so at no cost.
+//! Inspects backends. No prompt is sent, so it costs nothing.
 
 use std::path::Path;
 
@@ -10,7 +10,8 @@ use crate::view::{Checkup, HarnessOptions, Safeguards};
 use crate::{Service, ServiceError, input};
 
 impl Service {
-    /// Each spec is a backend's name, perhaps with `/` and a model. With none, it takes all.
+    /// Lists what the backends offer. Each spec is `backend` or `backend/model`, and an empty list
+    /// means all backends.
     pub async fn harness_options(
         &self,
         specs: &[String],

@@ -1,4 +1,4 @@
-//! A run's branches as Git has them now, for a person to review.
+//! Reads the current state of a run's branches from Git, for a person to review.
 
 use std::collections::HashSet;
 
@@ -44,7 +44,7 @@ impl Service {
         Ok(spawn_blocking(move || branches.into_iter().map(look).collect()).await?)
     }
 
-    /// What merging a worktree's branch would bring, or what it brought.
+    /// Returns the changes that merging a worktree's branch would bring, or has already brought.
     pub async fn branch_changes(&self, worktree: String) -> Result<Changes, ServiceError> {
         let id = worktree.clone();
         let tree = self.store().await?.read(move |reader| reader.worktree(&id)).await?;
@@ -56,7 +56,7 @@ impl Service {
     }
 }
 
-/// With its branch's tip, if it has one.
+/// Returns the merge status of a worktree's branch, and its tip if the branch exists.
 fn standing(git: &Git, tree: &Worktree) -> Result<(Standing, Option<String>), GitError> {
     let repository = Repository::of(git, tree)?;
     let tip = repository.branch_tip(tree)?;

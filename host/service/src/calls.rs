@@ -52,7 +52,8 @@ impl Service {
         let (call, page, tree, plan) = read.await?;
         let mut changes =
             Changes::shown_in(&page.entries, call.session.as_ref().map(|session| &*session.cwd));
-        // In a worktree, the commits before and after a call that has ended say all that it changed.
+        // For a finished call in a worktree, the diff between its base and its tip is complete, so
+        // prefer it to the edits in the transcript.
         if let (Some(tree), Some(bases), Some(tip)) = (tree, plan.base, plan.tip) {
             let git = self.git_for(&tree).git;
             let compare = move || {

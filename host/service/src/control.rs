@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use crate::queries::POLL_INTERVAL;
 use crate::{Service, ServiceError};
 
-/// How long to wait for an owner to act. The request stands after that.
+/// How long to wait for a run's owner to act on a request. After that, the request stays in the
+/// store.
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_NAMED: usize = 20;
 
@@ -21,7 +22,7 @@ pub enum Effect {
     Done,
     /// The owner has yet to act.
     Pending,
-    /// The run was already past it.
+    /// There was nothing to do, for example because the run had already ended.
     Needless,
 }
 
@@ -57,7 +58,7 @@ impl Service {
                             return Ok(Effect::Done);
                         }
                     }
-                    // A new owner drops the requests to the old one.
+                    // A new owner discards requests made to the previous one, so ask again.
                     has_asked = false;
                 }
             }
@@ -68,14 +69,15 @@ impl Service {
         }
     }
 
-    /// For a message about an owner that does not act, as when it is suspended.
+    /// Names the process that owns a run, for the message shown when it does not respond (it may be
+    /// suspended).
     pub async fn name_owner(&self, id: &RunId) -> Result<String, ServiceError> {
         let owner = self.store().await?.claim(id).await?.err();
         Ok(owner.map_or("its owner".to_owned(), |owner| owner.to_string()))
     }
 
-    /// No call starts once this returns. The run pauses when its running calls have finished.
-    /// One that waits for a quota to reset will not resume by itself.
+    /// Asks the run to start no more calls, and to pause when its running calls have finished. If
+    /// the run is already waiting for a quota to reset, it will no longer resume by itself.
     pub async fn pause(&self, id: &RunId) -> Result<Effect, ServiceError> {
         let run = self.record(id).await?;
         let effect = match run.status {
@@ -93,7 +95,7 @@ impl Service {
         Ok(effect)
     }
 
-    /// The call gives the script `null`, and the run goes on.
+    /// Cancels one call. The script gets `null` for it, and the run continues.
     pub async fn cancel(&self, id: &RunId, call: CallIndex) -> Result<Effect, ServiceError> {
         let in_flight = self.calls_in_flight(id).await?;
         if !in_flight.iter().any(|(index, _)| *index == call) {

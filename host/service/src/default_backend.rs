@@ -1,8 +1,8 @@
-//! The one rule by which every door chooses the backend of a call that names none.
+//! Chooses the backend for calls that name none. Every door uses this rule.
 //!
-//! The user's own choice comes first. Failing that, the installed backends are tried in order: the
-//! first that opens a session and has a login is taken, or else the first of all.
-//! With none installed it is the usual backend, whose agent is downloaded.
+//! The user's own choice comes first. Otherwise the installed backends are tried in order, and the
+//! first that opens a session and is logged in wins. If none does, the first installed one is used.
+//! If none is installed, the usual backend is used and its agent is downloaded.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -19,11 +19,13 @@ use crate::trust::Answerer;
 use crate::view::choices;
 use crate::{Service, ServiceError};
 
-/// A daemon lives for long, and its users may log in or out meanwhile.
+/// How long a search's result is cached. It expires because users may log in or out while a daemon
+/// runs.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 const MOST_PROBLEM_BYTES: usize = 200;
 
-/// The latest search. It starts agents, so it is not repeated for each cell of a REPL.
+/// The cached result of the latest search for a working backend. A search starts agents, so it is
+/// too slow to repeat for each REPL cell.
 pub(crate) struct Search {
     environment: Environment,
     candidates: Vec<String>,
@@ -33,8 +35,8 @@ pub(crate) struct Search {
 }
 
 impl Service {
-    /// The backend that the user or the embedding program has chosen. An empty variable chooses
-    /// the usual one.
+    /// Returns the backend that the user or the embedding program has chosen, if any. An empty
+    /// `AGENTPRISM_DEFAULT_BACKEND` chooses the usual backend.
     pub(crate) fn named_backend(&self, policy: &Policy) -> Option<String> {
         let own = self.embedding.runner.as_ref().and_then(|it| it.backends().into_iter().next());
         let variables = &self.config.environment.variables;
@@ -54,7 +56,7 @@ impl Service {
             return Ok(());
         }
         let served = if let Answerer::Remote(served) = answerer { &served[..] } else { &[] };
-        // Calls on another backend would match none of the earlier run's results.
+        // Keep the earlier run's backend, because with another no result could be reused.
         let earlier =
             OptionFuture::from(spec.reuse.as_ref().map(|it| self.chosen_models(&it.from.id)));
         let earlier = earlier.await.transpose()?.map(|(backend, _)| backend);
@@ -71,7 +73,8 @@ impl Service {
         Ok(())
     }
 
-    /// For real calls. It starts agents, with no prompt, only if several are installed.
+    /// Chooses the default backend for real calls. If several are installed, it starts their
+    /// agents, without a prompt, to find one that works.
     pub(crate) async fn default_backend(&self, project: &Path, policy: &Policy) -> String {
         if let Some(named) = self.named_backend(policy) {
             return named;
@@ -84,7 +87,7 @@ impl Service {
         }
     }
 
-    /// For a mock run, which may start no agent.
+    /// Guesses the default backend without starting an agent, as a mock run requires.
     pub(crate) async fn likely_backend(&self, policy: &Policy) -> String {
         match self.named_backend(policy) {
             Some(named) => named,
@@ -92,7 +95,8 @@ impl Service {
         }
     }
 
-    /// The same choice as `default_backend`, for a caller that must know beforehand that it works.
+    /// Searches for a backend that works. Unlike `default_backend`, it probes even a single
+    /// candidate, and fails if none works.
     pub(crate) async fn usable_backend(&self, project: &Path) -> Result<String, ServiceError> {
         let policy = self.policy(project).await?;
         let mut candidates = self.installed_backends(&policy, usize::MAX).await;
@@ -105,7 +109,7 @@ impl Service {
         })
     }
 
-    /// In the order that they are tried.
+    /// Returns the backends that the policy allows, in the order to try them.
     fn allowed_backends(&self, policy: &Policy) -> Vec<String> {
         let mut names = self.agents.backends();
         names.retain(|name| policy.check_backend(name).is_ok());

@@ -28,9 +28,9 @@ pub struct Execution<'a> {
     pub id: &'a RunId,
     pub name: &'a str,
     pub mock: bool,
-    /// Of whoever started it, which need not be this process.
+    /// The environment of whoever started the run, which may be a client of this process.
     pub environment: &'a Environment,
-    /// These go into its outcome.
+    /// Warnings pushed here appear in the run's outcome.
     pub warnings: &'a mut Vec<String>,
 }
 
@@ -38,14 +38,15 @@ pub struct Execution<'a> {
 pub struct Embedding {
     pub exporter: Option<Arc<dyn Exporter>>,
     pub handlers: Handlers,
-    /// It makes the calls in place of the agents. Its first backend is the default one.
+    /// A runner that takes the calls in place of the agents. Its first backend is the default.
     pub runner: Option<Arc<dyn AgentHost>>,
     pub tap: Option<Tap>,
     pub cluster: Option<Arc<dyn Cluster>>,
 }
 
 impl Service {
-    /// The scope's agents, or else the program's own runner, within what holds for every turn.
+    /// Returns the embedding program's runner, or else the scope's agents, wrapped in the
+    /// supervision that applies to every turn.
     pub(crate) fn agent_host(&self, scope: Scope, project: &Path) -> Arc<dyn AgentHost> {
         let (policy, Embedding { runner, tap, .. }) =
             (scope.consent.policy.clone(), &self.embedding);
@@ -77,7 +78,7 @@ impl Service {
             .map_or_else(|| self.agents.backends(), |runner| runner.backends())
     }
 
-    /// From the current folder, and as it really is.
+    /// Resolves `folder` against the current folder, and returns its canonical path.
     pub fn project(&self, folder: &Path) -> Result<PathBuf, ServiceError> {
         input::project_dir(&self.config.environment.cwd.join(folder))
     }
@@ -109,7 +110,7 @@ impl Service {
         Ok(scope)
     }
 
-    /// One call, which is not journaled.
+    /// Makes one agent call outside any run, so it is not journaled.
     pub async fn ask(
         &self,
         spec: &str,

@@ -20,7 +20,7 @@ pub enum ServiceError {
     /// The script was refused, and no run exists.
     #[error("{}", .0.report())]
     Rejected(WorkflowError),
-    /// There was nobody to ask, and nothing has been started.
+    /// The script needs approval, and there was nobody to ask. Nothing has been started.
     #[error("{}", Terms::refusal(.0))]
     Unapproved(Vec<Terms>),
     #[error("{0}")]
@@ -63,7 +63,7 @@ impl From<AdmitError> for ServiceError {
 }
 
 impl ServiceError {
-    /// Why the script was not let run, if that is what this says.
+    /// Returns why the script was refused, if this error is a rejection or a missing approval.
     pub fn rejection(&self) -> Option<WorkflowError> {
         match self {
             Self::Rejected(error) => Some(error.clone()),

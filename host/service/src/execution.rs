@@ -1,4 +1,4 @@
-//! Sees a run through in this process, and resumes it after an approval or a quota's reset.
+//! Executes a run in this process, and resumes it after an approval or a quota's reset.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,7 +20,8 @@ use crate::view::{NoticeCursor, Outcome};
 use crate::{Attendant, ResumeRequest, Service, ServiceError};
 
 const MOST_WAITING_EVENTS: usize = 1024;
-/// The wait for a quota whose reset time is unknown or past. It doubles until a call gets an answer.
+/// How long to wait for a quota whose reset time is unknown or past. The wait doubles with each
+/// try, until a call gets an answer.
 const FIRST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
 /// The wall clock is read this often, since a machine may sleep through a timer.
@@ -28,22 +29,23 @@ const RESET_POLL: Duration = Duration::from_millis(500);
 /// How long to wait for another process to give up its claim to wake the run.
 const HANDOVER_WAIT: Duration = Duration::from_secs(5);
 
-/// The run goes on if this is dropped.
+/// A handle to a run that this process executes. Dropping it does not stop the run.
 pub struct StartedRun {
     pub id: RunId,
     pub name: String,
     pub mock: bool,
     pub limits: RunLimits,
-    /// Those that were known before it began. They are among its events too.
+    /// The warnings known before the run began. They also appear among its events.
     pub warnings: Vec<String>,
     /// The `seq` of the last event before this execution.
     pub after_event: u64,
-    /// Its value is a pause that could not be recorded.
+    /// The task returns a pause only if that pause could not be written to the store.
     task: JoinHandle<Result<Option<Pause>, ServiceError>>,
     service: Arc<Service>,
 }
 
-/// The run waits for a reader of its events that falls behind, so drop them if nothing reads them.
+/// A started run and its events. The run waits when the channel is full, so drop the receiver if
+/// nothing reads it.
 pub type Started = (StartedRun, mpsc::Receiver<Event>);
 
 impl StartedRun {
@@ -89,7 +91,7 @@ impl Service {
         )
     }
 
-    /// Returns a pause that could not be put on record.
+    /// Executes the run. Returns a pause only if it could not be written to the store.
     async fn execute(
         self: Arc<Self>,
         admitted: Admitted,
@@ -110,7 +112,8 @@ impl Service {
         ended
     }
 
-    /// Goes on through each pause that needs nobody.
+    /// Executes the run, and resumes it after each pause that this process can resolve: a restart,
+    /// an approval or a quota's reset.
     async fn execute_until_needed(
         self: &Arc<Self>,
         mut admitted: Admitted,
@@ -135,7 +138,8 @@ impl Service {
             };
             let must_restart = matches!(afterwards, Afterwards::Restart(_));
             if auto_resume {
-                // A process that was waiting to resume the run lets go when it sees that it has gone on.
+                // Another process may hold the claim to wake this run. It releases the claim once
+                // it sees that the run has been resumed, so wait for that.
                 let deadline = Instant::now() + HANDOVER_WAIT;
                 while waking.is_none() && Instant::now() < deadline {
                     waking = self.store().await?.claim_waking(&id).await?;
@@ -178,8 +182,8 @@ impl Service {
         }
     }
 
-    /// Returns true when it is time to try the quota or the cluster that paused the run again, unless someone else has
-    /// resumed, paused or stopped the run meanwhile.
+    /// Waits until it is time to retry the quota or cluster that paused the run. Returns false if
+    /// no retry is due, or if someone resumes, pauses or stops the run meanwhile.
     async fn wait_for_reset(&self, id: &RunId, links: &RunLinks) -> Result<bool, ServiceError> {
         let paused = self.record(id).await?;
         let Some(due) = paused.pause.as_ref().and_then(|pause| pause.resumes_at) else {

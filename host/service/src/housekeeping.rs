@@ -70,7 +70,7 @@ impl Service {
         Ok(self.store().await?.give_space_back().await?)
     }
 
-    /// A remote run that has completed has done this already.
+    /// Cancels a remote run's turns and deletes its refs. A completed run has done so already.
     async fn let_go(&self, run: &RunRecord) {
         if run.status != RunStatus::Completed {
             if let Err(error) = self.withdraw_turns(run).await {
@@ -90,7 +90,8 @@ impl Service {
         }
     }
 
-    /// Decides while it owns the run, so that one which was just resumed is left alone.
+    /// Deletes the run if `is_due` still holds once its lock is taken, so that a run which was just
+    /// resumed is left alone.
     async fn delete_if(
         &self,
         id: &RunId,

@@ -17,7 +17,7 @@ pub enum ScriptInput {
     },
     File(PathBuf),
     Saved(String),
-    /// A file if there is one, and else a saved name.
+    /// The file at this path if it exists, or else the saved workflow of this name.
     FileOrSaved(PathBuf),
 }
 

@@ -1,4 +1,4 @@
-//! Starts an isolation, and reads its report.
+//! Starts a comparison (`isolate`), and reads its report.
 
 use std::sync::Arc;
 
@@ -47,7 +47,7 @@ impl Service {
             false => Answerer::Real(attendant.approver.as_deref()),
         };
         let grant = self.grant(project, meta, approvals, answerer).await?;
-        // It cannot be resumed, so nobody is asked for what would let it go on.
+        // A comparison cannot be resumed, so it gets no approver and does not resume by itself.
         let permissions = attendant.settings.permissions;
         let settings = RunSettings { permissions, remote, ..RunSettings::default() };
         let attendant = Attendant { approver: None, ..attendant };

@@ -132,8 +132,8 @@ impl Service {
         }
     }
 
-    /// The same store and runs, for a client with a configuration and an environment of its own.
-    /// Its agents end when it is dropped, and it is shut down with this one.
+    /// Makes a service for a client with its own configuration and environment. It shares this
+    /// service's store and runs, and shuts down with it. Its agents end when it is dropped.
     pub fn sibling(&self, config: Config) -> Self {
         Self {
             engine: self.engine.sibling(config.limits),
@@ -151,7 +151,8 @@ impl Service {
         }
     }
 
-    /// Those that this service and its siblings own. A REPL's workspace counts while it has work.
+    /// Counts the runs that this service and its siblings own. A REPL's workspace counts while it
+    /// has work.
     pub fn active_runs(&self) -> usize {
         self.runs.len()
     }
@@ -170,7 +171,8 @@ impl Service {
         self.interrupt();
         self.runs.close();
         self.runs.wait().await;
-        // The log is as durable as the main file, so a failure here loses nothing.
+        // SQLite's write-ahead log is as durable as the main file, so failing to consolidate it
+        // loses nothing.
         let consolidated = OptionFuture::from(self.store.get().map(Store::consolidate));
         let _ = tokio::join!(self.agents.shutdown(), self.deliveries.close(), consolidated);
     }

@@ -15,8 +15,8 @@ const MOST_NAMED: usize = 5;
 const MOST_NAMED_CALLS: usize = 20;
 
 impl Service {
-    /// `name` is a run's id, a start of it that no other id has, or `last`. That is the newest run of the
-    /// project at `folder`, or else of the nearest project above it that has one.
+    /// Finds a run by its id, a unique prefix of its id, or `last`. `last` means the newest run of
+    /// the project at `folder`, or else of the nearest parent folder that has runs.
     pub async fn find_run(&self, name: &str, folder: Option<&Path>) -> Result<RunId, ServiceError> {
         let name = truncate(name.trim(), 200).into_owned();
         if name == NEWEST {
@@ -52,7 +52,8 @@ impl Service {
         }
     }
 
-    /// As `find_run`, but a whole id of no run is given back, for a caller that refuses it in its own way.
+    /// Like `find_run`, but returns a well-formed id even if no run has it, so that the caller can
+    /// report that in its own way.
     pub async fn find_or_take_run(
         &self,
         name: &str,
@@ -75,8 +76,8 @@ impl Service {
         read.await?.map(|(id, _)| id).ok_or(ServiceError::Input(none))
     }
 
-    /// `name` is a call's index, or else its label. Of several calls with one label, it means the only one
-    /// that is running.
+    /// Finds a call by its index or label. If several calls have the label, exactly one of them
+    /// must be running, and that one is chosen.
     pub async fn find_call(
         &self,
         id: &RunId,

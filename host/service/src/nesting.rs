@@ -1,5 +1,5 @@
-//! Keeps a run's agents from starting runs that no cap of that run would hold, and from answering its
-//! questions.
+//! Stops a run's agents from answering that run's questions, and from starting runs that would
+//! escape its caps.
 
 use std::sync::LazyLock;
 
@@ -19,7 +19,7 @@ pub fn is_agent(environment: &Environment) -> bool {
     environment.get(AGENT_VARIABLE).is_some() || *IS_UNDER_AGENT
 }
 
-/// `action` follows "may not".
+/// Fails if the caller is an agent. `action` completes the message "an agent of a run may not …".
 pub fn refuse_agent(environment: &Environment, action: &str) -> Result<(), ServiceError> {
     match is_agent(environment) {
         true => Err(ServiceError::Input(format!(
@@ -30,14 +30,16 @@ pub fn refuse_agent(environment: &Environment, action: &str) -> Result<(), Servi
 }
 
 impl Service {
-    /// For a client that is known to be an agent's, whatever its environment says.
+    /// Makes a sibling service that treats its client as an agent, whatever the client's
+    /// environment says.
     pub fn for_agent(&self) -> Self {
         let mut config = self.config.clone();
         config.environment.variables.insert(AGENT_VARIABLE.into(), "1".into());
         self.sibling(config)
     }
 
-    /// If this is an agent, the outermost run that one which it starts must count against.
+    /// If the caller is an agent, returns the outermost run whose caps a new run counts against.
+    /// Fails if the agent may not start runs.
     pub(crate) async fn enclosing_run(&self) -> Result<Option<RunId>, ServiceError> {
         let Err(refusal) = self.refuse_agent("start a run") else { return Ok(None) };
         let named = self.config.environment.get(AGENT_VARIABLE).and_then(|id| id.to_str());

@@ -39,7 +39,7 @@ impl Default for Deliveries {
 }
 
 impl Deliveries {
-    /// A command that is still running then is reported, and left to finish.
+    /// Waits briefly for the commands. Any that is still running is reported, and left to finish.
     pub async fn close(&self) {
         self.tasks.close();
         let _ = tokio::time::timeout(LAST_WAIT, self.tasks.wait()).await;
@@ -49,12 +49,12 @@ impl Deliveries {
 }
 
 impl Service {
-    /// For the notices from now on.
+    /// Returns a cursor that skips the notices so far.
     pub async fn notice_cursor(&self, id: &RunId) -> Result<NoticeCursor, ServiceError> {
         self.view(id, None, |reader, run| Ok(NoticeCursor::after(reader.last_event(run)?))).await
     }
 
-    /// The notices after the cursor, which is moved past them. It is safe to drop.
+    /// Returns the notices after the cursor, and advances it. Dropping the future loses none.
     pub async fn notices(
         &self,
         id: &RunId,
@@ -71,7 +71,7 @@ impl Service {
         self.config.notify.is_some() && !run.mock
     }
 
-    /// Delivers the notices that come of `work`.
+    /// Awaits `work`, and delivers the run's notices meanwhile.
     pub(crate) async fn notifying<T>(
         &self,
         id: &RunId,
@@ -97,7 +97,7 @@ impl Service {
         done
     }
 
-    /// The run's owner gives up, and no event says so.
+    /// Warns and notifies that the owner has given up on the run, since no event reports that.
     pub(crate) async fn report_stall(&self, run: &RunRecord, cause: &str) {
         let problem = format!("it cannot go on by itself: {}", readable::line(cause));
         if self.is_notified(run) {
@@ -136,7 +136,8 @@ impl Service {
     }
 }
 
-/// It starts in the user's home, so that no file of a project can stand in for its program.
+/// Builds the notify command. It starts in the user's home, so that a project's file cannot be run
+/// in place of its program.
 fn command(notify: &NotifyConfig, config: &Config) -> Command {
     let words = &notify.command;
     let mut command = match words.program.contains('/') {
@@ -148,7 +149,8 @@ fn command(notify: &NotifyConfig, config: &Config) -> Command {
     command
 }
 
-/// Its input and its errors are files, so that it never waits for us, and can outlive us.
+/// Runs the command for one notice. Its stdin and stderr are files instead of pipes, so that it
+/// never blocks on this process and can outlive it.
 async fn deliver(
     mut command: Command,
     notice: &Notice,

@@ -13,7 +13,7 @@ use crate::{Service, ServiceError, input};
 
 #[derive(Default)]
 pub struct RunFilter {
-    /// List the runs of its project, and always this one.
+    /// List the runs of this run's project. The unfiltered first page always includes this run.
     pub anchor: Option<RunId>,
     /// With no anchor, the project to list. With neither, all are listed.
     pub project_dir: Option<PathBuf>,
@@ -23,7 +23,7 @@ pub struct RunFilter {
     pub count: usize,
 }
 
-/// The order of a list.
+/// Runs are listed in the order of these variants.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
     Question,
@@ -32,7 +32,7 @@ enum Urgency {
     None,
 }
 
-/// With the number of things that it waits for.
+/// Returns a run's urgency, and the number of its needs.
 fn urgency(reader: &Reader, run: &RunRecord) -> Result<(Urgency, usize), StoreError> {
     let needs = Need::all(reader, run)?;
     let urgency = match needs.first().map(|need| need.kind) {
@@ -45,8 +45,8 @@ fn urgency(reader: &Reader, run: &RunRecord) -> Result<(Urgency, usize), StoreEr
 }
 
 impl Service {
-    /// The runs that wait for a person, then those that are running, and then the others. Each group has
-    /// its newest first.
+    /// The runs that wait for a person, then those that are running, and then the others. Each
+    /// group has its newest first.
     pub async fn run_cards(&self, filter: RunFilter) -> Result<RunList, ServiceError> {
         let RunFilter { anchor, project_dir, query, offset, count } = filter;
         let all = self.store().await?.read(|reader| reader.all_runs()).await?;
@@ -96,13 +96,14 @@ impl Service {
         })
     }
 
-    /// Given the `cursor` of an earlier board, it may have only the calls that have changed.
+    /// Reads a run's board. If `since` is the `cursor` of an earlier board, the result may hold
+    /// only the calls that have changed.
     pub async fn board(&self, id: &RunId, since: Option<String>) -> Result<Board, ServiceError> {
         self.view(id, None, move |reader, run| Ok(Board::read(reader, run, since.as_deref())?))
             .await
     }
 
-    /// The lines before the one with this number, or else the last ones.
+    /// Returns the page of log lines that ends before line `before`, or the last page.
     pub async fn log_page(
         &self,
         id: &RunId,

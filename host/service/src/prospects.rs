@@ -1,4 +1,4 @@
-//! Tells beforehand that a resume from this process would get nowhere.
+//! Detects in advance that resuming a run in this process would make no progress.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,8 @@ use crate::view::needs;
 use crate::{ResumeRequest, Service, ServiceError};
 
 impl Service {
-    /// Fails if the policy would lower a cap that the request gives, if the run would still be at a cap
-    /// that has paused it, or if a backend that it uses is not here. The run is not touched.
+    /// Fails if the policy would lower a cap that the request gives, if the run would still be at a
+    /// cap that has paused it, or if a backend that it uses is not here. The run is not touched.
     pub async fn check_prospects(&self, request: &ResumeRequest) -> Result<(), ServiceError> {
         let read = self.view(&request.id, None, |reader, run| {
             let spent =
@@ -36,8 +36,9 @@ impl Service {
             return Ok(());
         }
 
-        // The calls to come are not known. So these are the backends that have worked for it, and those
-        // that it was admitted with, that its script may name, and that are unknown here.
+        // Future calls are unknown, so estimate which backends the run needs. Take those that its
+        // calls have used without finding them broken. Add any that it was admitted with and this
+        // process lacks, if it is the default or its name appears in the script.
         let agents = calls.iter().filter(|call| call.info.kind == CallKind::Agent);
         let worked = agents.filter(|call| {
             call.error.as_ref().is_none_or(|it| it.kind != Some(ErrorKind::BrokenBackend))

@@ -16,7 +16,7 @@ use crate::{Service, ServiceError, input};
 
 const RECENT_RUNS: usize = 5;
 const EVENTS_IN_A_PAGE: usize = 1000;
-/// How often a run that someone waits on is looked at.
+/// How often to poll the store while waiting on a run.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, Default)]
@@ -93,7 +93,7 @@ impl Service {
         }
     }
 
-    /// With no cursor, the newest.
+    /// Returns up to `count` events after the cursor, or the newest events if there is no cursor.
     pub async fn event_page(
         &self,
         id: &RunId,
@@ -130,12 +130,12 @@ impl Service {
         }
     }
 
-    /// As it was admitted.
+    /// Returns the run's script as it was when the run was admitted.
     pub async fn script(&self, id: &RunId) -> Result<String, ServiceError> {
         self.view(id, None, |reader, run| Ok(reader.admission(run)?.script)).await
     }
 
-    /// It changes whenever a run is added or deleted, or gets a result.
+    /// Returns a value that changes whenever a run is added or deleted, or gets a result.
     pub async fn listing_version(&self) -> Result<(i64, i64, i64), ServiceError> {
         Ok(self.store().await?.read(|reader| reader.listing_version()).await?)
     }
@@ -152,7 +152,7 @@ impl Service {
         Ok(self.view_each(ids, RunSummary::read).await)
     }
 
-    /// Those that need a person, newest first.
+    /// Lists the runs that need a person, newest first.
     pub async fn list_waiting(
         &self,
         project_dir: Option<&Path>,
@@ -166,7 +166,7 @@ impl Service {
         Ok(runs)
     }
 
-    /// Leaves out those that have gone, or cannot be read.
+    /// Reads a view of each run, and skips runs that have been deleted or cannot be read.
     pub(crate) async fn view_each<T: Send + 'static>(
         &self,
         ids: Vec<RunId>,
@@ -201,7 +201,7 @@ impl Service {
         Ok(self.record(id).await?.status)
     }
 
-    /// What it needs from a person.
+    /// Returns what the run needs from a person.
     pub async fn needs(&self, id: &RunId) -> Result<Vec<Need>, ServiceError> {
         self.view(id, None, |reader, run| Ok(Need::all(reader, run)?)).await
     }

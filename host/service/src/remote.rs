@@ -1,6 +1,6 @@
-//! Where the service meets a cluster: as the owner of a remote run, and as a worker.
+//! Connects the service to a cluster, both as the owner of a remote run and as a worker.
 //!
-//! Only a build with the feature `cluster` has one to plug in.
+//! Only a build with the feature `cluster` implements `Cluster`.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,13 +22,13 @@ use crate::{Service, ServiceError};
 pub const NOT_BUILT: &str = "this build of agentprism has no cluster support. The release archive has it. From the \
      sources, build it with: cargo install --locked --path host/cli --features cluster";
 
-/// Each error is a message for the user.
+/// The operations on a cluster. Each error is a message for the user.
 #[async_trait]
 pub trait Cluster: Send + Sync {
     /// Fails unless a run could start now. Returns the backends that workers serve.
     async fn check(&self, project: &RemoteProject) -> Result<Vec<String>, String>;
 
-    /// It contacts nobody until its first turn.
+    /// Makes the host that sends turns to workers. It connects only when the first turn starts.
     fn host(
         &self,
         project: RemoteProject,
@@ -52,15 +52,15 @@ pub struct RemoteProject {
     pub worktrees: Worktrees,
 }
 
-/// What a worker takes one turn with.
+/// The agents, tools and policy with which a worker runs one turn.
 pub struct Equipment {
     pub agents: Arc<dyn AgentHost>,
     pub tools: Arc<dyn ToolRunner>,
     pub policy: Policy,
 }
 
-/// Whoever can read the Git remote could read a file that is sent there. So the files that `strict` hides
-/// from agents stay here, whatever the profile.
+/// Returns a test for the files that must not be pushed to the Git remote, where others could read
+/// them. They are the files that `strict` hides from agents, whichever profile is in force.
 pub fn secrets_of(config: &Config, policy: &Policy, place: &Place) -> PathTest {
     let policy = Policy {
         profile: Profile::Strict,
@@ -103,7 +103,8 @@ impl Service {
         Ok(self.agents.supervise(host, policy, project.to_owned(), self.embedding.tap.clone()))
     }
 
-    /// The ids of those whose outcomes the run has yet to take in.
+    /// Returns the ids of the turns that were sent to workers and whose outcomes the run has not
+    /// collected.
     pub(crate) async fn sent_turns(&self, run: &RunRecord) -> Result<Vec<String>, ServiceError> {
         if !run.settings.remote {
             return Ok(Vec::new());
@@ -127,7 +128,8 @@ impl Service {
         })
     }
 
-    /// For a run whose execution has ended.
+    /// Cleans up after an execution. It cancels leftover turns if the run has ended, and deletes
+    /// the run's refs if it completed.
     pub(crate) async fn leave_cluster(&self, id: &RunId) -> Result<(), ServiceError> {
         let run = self.record(id).await?;
         if !matches!(run.status, RunStatus::Running | RunStatus::Paused)
@@ -141,7 +143,8 @@ impl Service {
         Ok(())
     }
 
-    /// For a run that nothing will go on with. A failure leaves only refs behind, so it is logged.
+    /// Deletes the remote refs of a run that will never continue. A failure only leaves refs
+    /// behind, so it is just logged.
     pub(crate) async fn release_remote(&self, run: &RunRecord) {
         let release = async {
             let project = self.remote_project(run.project_dir.as_ref()).await?;
@@ -157,7 +160,7 @@ impl Service {
         }
     }
 
-    /// There is none unless the configuration has a `[cluster]`.
+    /// Checks the cluster. Returns `None` unless the configuration has a `[cluster]` table.
     pub async fn cluster_checkup(
         &self,
         cwd: &Path,
@@ -173,8 +176,8 @@ impl Service {
         })
     }
 
-    /// For a turn in a worker's `project`, under the worker's policy as its owner narrows it. Nothing
-    /// that the owner has approved counts here.
+    /// Prepares a worker for one turn in `project`. The worker's policy applies, narrowed by the
+    /// run's owner. The owner's approvals do not count here.
     pub async fn equip(
         &self,
         project: &Path,
@@ -188,8 +191,8 @@ impl Service {
         Ok(Equipment { agents: self.agent_host(scope, project), tools, policy })
     }
 
-    /// The store that a worker counts a run's spending in. There is none if the run is in that very
-    /// store, since its owner then does the counting.
+    /// Returns the store in which a worker records a run's spending. Returns `None` if the run
+    /// itself is in that store, because its owner then records the spending.
     pub async fn store_to_charge(&self, run: &RunId) -> Result<Option<Store>, ServiceError> {
         match self.record(run).await {
             Err(ServiceError::UnknownRun { .. }) => Ok(Some(self.store().await?.clone())),

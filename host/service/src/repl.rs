@@ -24,7 +24,7 @@ impl Service {
         let project = input::project_dir(project)?;
         let (scope, tools) = self.scope(&project, &Value::Null, Vec::new(), false).await?;
         let policy = scope.consent.policy.clone();
-        // Whoever writes the code may be a model, which under `strict` decides nothing for the user.
+        // A model may have written the code, and under `strict` a model may not grant permissions.
         let permissions: Arc<dyn PermissionResolver> =
             if policy.is_strict() { Arc::new(Permission::Deny) } else { Arc::new(Unattended) };
         let resources = Resources {

@@ -27,13 +27,13 @@ const MOST_ANSWER_BYTES: usize = 1 << 20;
 pub struct Job {
     pub script: ScriptInput,
     pub args: Option<Value>,
-    /// Each key and text of a command line's `--arg`. They are laid over `args`.
+    /// The key and value of each `--arg` on a command line. They override `args`.
     #[serde(default)]
     pub arg_words: Vec<(String, String)>,
     pub project_dir: PathBuf,
     /// These come before the usual folders of saved workflows.
     pub workflow_folders: Vec<PathBuf>,
-    /// By default, the script's own.
+    /// `None` means the dialect detected from the script.
     pub dialect: Option<Dialect>,
     pub limits: GivenLimits,
     /// For calls whose model names no backend.
@@ -42,7 +42,8 @@ pub struct Job {
     pub site_models: BTreeMap<String, String>,
     /// Label globs and their answers. With these, a run is a mock one.
     pub mock_answers: Option<Value>,
-    /// Those that the caller reads the job from, or writes its output to. They may change freely.
+    /// The files that the caller reads the job from or writes its output to. Changes to them do not
+    /// prevent reuse.
     #[serde(default)]
     pub own_files: Vec<PathBuf>,
 }
@@ -56,12 +57,12 @@ pub struct RunRequest {
     pub remote: bool,
     /// The run whose results to reuse.
     pub reuse: Option<RunId>,
-    /// Globs of the labels that must run all the same.
+    /// Globs of the labels of calls that must run again, even if they could be reused.
     pub rerun: Vec<String>,
-    /// Reuse though the files are not as that run left them.
+    /// Reuse results even if files have changed since that run ended.
     #[serde(default)]
     pub allows_changed_files: bool,
-    /// For checkpoints, by label.
+    /// Answers given in advance to checkpoints, by label.
     #[serde(default)]
     pub answers: BTreeMap<String, AdvanceAnswer>,
     pub approvals: Vec<Approval>,
@@ -74,16 +75,16 @@ pub struct ResumeRequest {
     #[serde(default)]
     pub project_dir: Option<PathBuf>,
     pub limits: GivenLimits,
-    /// By a checkpoint's index or label.
+    /// Answers to checkpoints, by index or label.
     pub answers: BTreeMap<String, Value>,
-    /// As in a job.
+    /// See `Job::own_files`.
     #[serde(default)]
     pub own_files: Vec<PathBuf>,
     pub retry_failed: bool,
     /// Send the agents' turns to the cluster from now on. A run that was remote stays so.
     #[serde(default)]
     pub remote: bool,
-    /// The only failed calls to run again.
+    /// If this is not empty, only these failed calls run again.
     #[serde(default)]
     pub restarts: BTreeSet<CallIndex>,
     pub rerun: Vec<String>,
@@ -93,7 +94,7 @@ pub struct ResumeRequest {
 }
 
 impl ResumeRequest {
-    /// With nothing changed.
+    /// Makes a request that resumes the run with no changes.
     pub fn of(id: RunId, channel: AnswerChannel) -> Self {
         let (project_dir, limits, answers, own_files, rerun, approvals) = Default::default();
         Self {
@@ -237,7 +238,7 @@ impl Service {
         let library = self.library(&project_dir, &workflow_folders).await?;
         let script = self.read_script(script, &library).await?;
         let policy = self.policy(&library.project).await?;
-        // A sequence of answers must meet the calls in their order.
+        // Run one call at a time, so that a sequence of mock answers reaches the calls in order.
         limits.concurrency = mock_answers.as_ref().map(|_| 1).or(limits.concurrency);
         let default_backend = match default_backend {
             Some(named) => named,
@@ -298,7 +299,8 @@ impl Service {
         if !run.mock {
             self.refuse_agent("resume a run")?;
         }
-        // A model may repeat a folder from elsewhere, and mean no move by it.
+        // A model may pass a `projectDir` without meaning to move the run, so ignore it while the
+        // run's folder still exists.
         let stays = channel == AnswerChannel::Tool && Path::new(&run.project_dir).is_dir();
         let project = match project_dir.filter(|_| !stays) {
             Some(folder) => self.project(&folder)?,
@@ -344,7 +346,7 @@ impl Service {
         resumed.map_err(|cause| ServiceError::NotResumed { id, cause })
     }
 
-    /// A mock run's answers, less those that its finished calls have had.
+    /// Returns a mock run's answers, without those that its finished calls have consumed.
     async fn remaining_answers(
         &self,
         id: &RunId,

@@ -15,20 +15,20 @@ use crate::view::{self, CallSession};
 use crate::{ResumeRequest, Service, ServiceError};
 
 const MOST_STEERING_BYTES: usize = 64 << 10;
-/// An agent that ignores a cancel takes some seconds to be killed.
+/// How long to wait for the owner's reply. It allows for killing an agent that ignores a cancel.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub enum Restart {
     /// The running call has begun again.
     Begun,
-    /// The failed call will, when the running ones have finished.
+    /// The failed call will start again when the running calls have finished.
     Deferred,
-    /// The run is not running, so it takes this resume.
+    /// The run is not running. The caller must resume it with this request to restart the call.
     ByResume(Box<ResumeRequest>),
 }
 
 impl Restart {
-    /// What to tell whoever asked for one that is deferred.
+    /// The message for a deferred restart.
     pub const DEFERRED: &str =
         "It will start again, in a new attempt, when the calls that are running have finished.";
 }
@@ -109,7 +109,7 @@ impl Service {
         }
     }
 
-    /// Returns when no call has the session open any more.
+    /// Claims a call's session for a terminal. Returns once no call has the session open.
     pub async fn attach(&self, id: &RunId, call: CallIndex) -> Result<Attachment, ServiceError> {
         self.refuse_agent("attach to a call")?;
         let refusal = |problem: &str| refusal("attach to", id, call, problem);
@@ -163,7 +163,8 @@ impl Service {
             .ok_or_else(|| refusal(action, id, call, "it is no agent's call"))
     }
 
-    /// There is no reply if the execution ends first.
+    /// Sends a request to the run's owner, and waits for the reply. Returns `None` if the execution
+    /// ends first.
     async fn ask_owner(
         &self,
         id: &RunId,

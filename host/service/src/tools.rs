@@ -57,8 +57,9 @@ impl Tools {
         Ok((plugin, found))
     }
 
-    /// A result that is made up from the tool's schema, with any dictated answer over it. A glob
-    /// such as `*` may be meant for agents alone, so its answer counts only if it fits the tool.
+    /// Makes up a result from the tool's schema, and overlays any mock answer that the user gave. A
+    /// glob such as `*` may be meant only for agents, so its answer is used only if it fits the
+    /// tool.
     async fn mock_result(&self, spec: &ToolSpec, label: &str) -> Result<Value, WorkflowError> {
         let made_up = spec.output_schema.clone().map_or(Value::Null, |it| mock_value(&it.into()));
         let with = async |answer: &Value| {
@@ -66,7 +67,8 @@ impl Tools {
             lay_over(&mut result, answer);
             self.check_result(spec, &result.to_string()).await
         };
-        // An agent's answer would pass for an object too, but has keys that the tool never gives.
+        // An answer meant for an agent may satisfy the schema too, so also require that the schema
+        // lists all of its keys.
         let has_known_keys = |answer: &Value| {
             let known = spec.output_schema.as_ref().and_then(|schema| schema.get("properties"));
             let mut keys = answer.as_object().into_iter().flat_map(|fields| fields.keys());

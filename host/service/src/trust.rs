@@ -1,4 +1,5 @@
-//! Applies the policy to a run: who works for it, what was approved, and who may answer.
+//! Applies the policy to a run: which agents and tools it gets, what is approved, and who may
+//! answer its questions.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -25,9 +26,9 @@ use crate::{Service, ServiceError};
 
 /// Who answers a run's calls.
 pub(crate) enum Answerer<'a> {
-    /// With whom to ask, if the script needs approval.
+    /// This machine's agents. The approver is asked if the script needs approval.
     Real(Option<&'a dyn Approver>),
-    /// The workers of the cluster, which approve for themselves. With the backends that they serve.
+    /// The cluster's workers, which apply their own approvals. Holds the backends that they serve.
     Remote(Vec<String>),
     Mock {
         answers: Option<Arc<MockAnswers>>,
@@ -41,8 +42,8 @@ impl Service {
         tokio::task::spawn_blocking(move || read_policy(&config, &project)).await?
     }
 
-    /// Tells whether the policy denies reading a file. Most runs never ask, so the denials are
-    /// worked out at the first question.
+    /// Returns a test for whether the policy denies reading a file. Most runs never use it, so the
+    /// denials are computed on first use.
     pub(crate) fn hidden_files(&self, policy: &Policy, project: &Path) -> PathTest {
         let (config, place) = (self.config.clone(), Place::of(project));
         let policy = Policy { deny_write: Vec::new(), ..policy.clone() };
@@ -52,7 +53,7 @@ impl Service {
         Arc::new(move |path| is_denied(path))
     }
 
-    /// For what belongs to no project.
+    /// Returns the policy for operations that belong to no project.
     pub(crate) fn current_policy(&self) -> Result<Policy, ServiceError> {
         self.config.current_policy().map_err(|error| ServiceError::Input(error.to_string()))
     }
@@ -120,7 +121,8 @@ impl Service {
         if let Answerer::Real(approver) = answerer {
             let terms = scope.terms().map_err(ServiceError::Rejected)?;
             let approved = match scope.consent.check(terms.clone()) {
-                // They are pinned, so that a resume needs no variable.
+                // Store the approvals that came from the environment with the run, so that a resume
+                // does not need the variable.
                 Ok(grants) => {
                     let granted = terms
                         .iter()
@@ -167,7 +169,8 @@ impl Service {
         })
     }
 
-    /// Fails under `strict`, where a model may not settle agents' requests for permission in advance.
+    /// Fails under `strict`, where a model may not settle agents' requests for permission in
+    /// advance.
     pub async fn check_model_may_permit(&self, project: &Path) -> Result<(), ServiceError> {
         match self.policy(&self.project(project)?).await?.is_strict() {
             true => Err(ServiceError::Input(
@@ -177,7 +180,8 @@ impl Service {
         }
     }
 
-    /// The MCP tool's caller may be a model, which under `strict` decides nothing for the user.
+    /// Under `strict`, refuses and records an action that comes from the MCP tool or an MCP host's
+    /// panel, because a model may be behind it.
     pub(crate) async fn require_person(
         &self,
         run: &RunRecord,
@@ -220,7 +224,8 @@ fn may_confine(config: &Config, policy: &Policy, meta: &Value) -> bool {
         || config.backends.values().any(|backend| backend.confine || backend.permissions.is_some())
 }
 
-/// Where agents are confined, Git must not run for them what they have written in the project.
+/// Returns a project's worktree settings. If agents may be confined, Git must not run code that
+/// they wrote in the project, since it would run unconfined.
 pub fn worktrees_of(config: &Config, project: &Path, may_confine: bool) -> Worktrees {
     let names = PROJECT_SETTINGS.iter().map(|name| name.trim_end_matches('/'));
     Worktrees {
@@ -244,7 +249,7 @@ fn read_policy(config: &Config, project: &Path) -> Result<Policy, ServiceError> 
     Ok(policy)
 }
 
-/// Asks about each in turn, until one is declined.
+/// Asks the approver about each set of terms in turn, and fails at the first refusal.
 pub(crate) async fn obtain(
     all: Vec<Terms>,
     approver: Option<&dyn Approver>,

@@ -1,4 +1,4 @@
-//! Finds the paused run that a new one would pay for again.
+//! Finds a paused run with the same inputs as a new one, so that its work is not paid for twice.
 
 use agentprism_core::RunId;
 use agentprism_core::run::RunStatus;
@@ -16,7 +16,8 @@ pub struct Twin {
 }
 
 impl Service {
-    /// The newest with the same project, script, imports and args, unless a later one has completed.
+    /// Returns the newest paused run with the same project, script, imports and args, unless a
+    /// later such run has completed.
     pub(crate) async fn paused_twin(
         &self,
         spec: &RunSpec,

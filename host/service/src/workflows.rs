@@ -14,7 +14,7 @@ use crate::{ScriptInput, Service, ServiceError};
 
 const BLANK: &str = include_str!("../scaffold/blank.workflow.js");
 const TYPES_FILE: &str = "agentprism.d.ts";
-/// TypeScript knows no `return` outside a function, so an editor would mark a workflow's.
+/// TypeScript rejects `return` outside a function, so this keeps an editor from flagging it.
 const TOP_LEVEL_RETURN: &str =
     "\n// @ts-expect-error A workflow returns its result from the top level.\nreturn ";
 
@@ -29,7 +29,7 @@ pub struct NewWorkflow<'a> {
 }
 
 impl Service {
-    /// In the order of their names. One that is broken is listed with its problem.
+    /// Lists the workflows by name. A broken workflow is listed with its problem.
     pub async fn workflows(
         &self,
         project_dir: &Path,
@@ -112,7 +112,8 @@ impl Service {
         let inspected = self.engine.inspect(&original, &library).await;
         let inspected = inspected.map_err(ServiceError::Rejected)?;
         let mut helpers = copies_of_imports(&original, &inspected, &library, &folder)?;
-        // Where the original lay may have decided its dialect. In the copy, this field does.
+        // The original's folder may have decided its dialect. If so, add `whenToUse` to the copy's
+        // `meta`, which selects the same dialect.
         let mark =
             match inspected.dialect(&original) == Dialect::detect(None, false, &inspected.meta) {
                 true => String::new(),
@@ -167,7 +168,7 @@ fn with_types(mut text: String) -> String {
     text
 }
 
-/// Where each imported file must be for a copy of the script in `folder`, and its text.
+/// Returns the path and text of each imported file that a copy of the script in `folder` needs.
 fn copies_of_imports(
     script: &Script,
     inspected: &Inspected,
@@ -178,7 +179,7 @@ fn copies_of_imports(
     let (own, folder) = (own.as_deref().and_then(Path::parent), paths::resolve(folder));
     let climbs_out = ["\"../", "'../"].iter().any(|start| imports_from(&script.text, start));
     let mut copies = Vec::new();
-    // Beside the original, the copy finds the same files.
+    // A copy in the original's folder finds the same imports, so none is copied.
     for file in inspected.source.imports.files.iter().filter(|_| own != Some(&folder)) {
         let path = library.project.join(&file.name);
         let below = Path::new(&file.name).strip_prefix(built_in::FOLDER).ok();
@@ -194,13 +195,14 @@ fn copies_of_imports(
     Ok(copies)
 }
 
-/// Whether a script has an import whose quoted path starts so.
+/// Whether a script has an import whose path, with its opening quote, begins with `start`.
 fn imports_from(script: &str, start: &str) -> bool {
     let mut before = script.match_indices(start).map(|(at, _)| script[..at].trim_end());
     before.any(|text| text.ends_with("from") || text.ends_with("import"))
 }
 
-/// Leaves out the files that are there already, and fails if one of those has another text.
+/// Drops from `files` those that already exist with the same text. Fails if one exists with
+/// different text.
 fn check_free(files: &mut Vec<(PathBuf, String)>) -> Result<(), ServiceError> {
     let is_same = |path: &Path, text: &str| {
         fs::read_to_string(path).is_ok_and(|found| found.lines().eq(text.lines()))

@@ -13,7 +13,8 @@ use crate::{Service, ServiceError, view};
 
 #[derive(Debug)]
 pub enum WorktreeFate {
-    /// Its state says what is left of it. These files, which Git ignores, went with its folder.
+    /// The worktree was pruned, and its state says what remains. `ignored_files` names the
+    /// Git-ignored files that were deleted with its folder.
     Pruned {
         ignored_files: Option<String>,
     },
@@ -37,7 +38,7 @@ pub struct WorktreeListing {
 pub struct WorktreeDiff {
     /// What merging the branches would bring.
     pub patch: Vec<u8>,
-    /// What that leaves out, in sentences.
+    /// Notes on what the patch leaves out.
     pub notes: Vec<String>,
 }
 
@@ -46,8 +47,8 @@ impl Service {
         worktrees_of(&self.config, tree.origin(), self.config.policy.confines())
     }
 
-    /// Those that are not removed, oldest first. Each selector is a worktree's id or branch, or a
-    /// run's id. With none, all are chosen.
+    /// Lists the worktrees that have not been removed, oldest first. Each selector is a worktree's
+    /// id or branch, or a run's id. An empty list selects all.
     pub async fn worktrees(&self, selectors: &[String]) -> Result<Vec<Worktree>, ServiceError> {
         let selects = |tree: &Worktree, name: &String| {
             [&tree.id, &tree.branch, tree.run_id.as_str()].contains(&name.as_str())
@@ -106,7 +107,8 @@ impl Service {
         Ok(expand.await?)
     }
 
-    /// A branch that another of them holds is not shown twice.
+    /// Returns the patch of the selected worktrees. A branch that another selected branch contains
+    /// is shown only as part of that one.
     pub async fn worktree_diff(&self, selectors: &[String]) -> Result<WorktreeDiff, ServiceError> {
         let trees = self.worktrees(&self.with_reused(selectors).await?).await?;
         let trees: Vec<_> = trees.into_iter().map(|tree| (self.git_for(&tree).git, tree)).collect();

@@ -26,14 +26,14 @@ pub struct Board {
     seen: usize,
     settled: usize,
     failed: usize,
-    /// Of the calls that are not running.
+    /// The total usage of the calls that are no longer running.
     usage: TokenUsage,
     running: BTreeMap<CallIndex, Running>,
 }
 
 struct Running {
     title: String,
-    /// The length of that without the name of a worker.
+    /// The length of `title` without the worker's name.
     named_bytes: usize,
     started: Timestamp,
     activity: String,
@@ -133,7 +133,8 @@ impl Board {
         format!("{} {}", one_line(&call.label), styled(format!("[{route}]")).dim())
     }
 
-    /// A reused call has no line, since the summary counts those.
+    /// Records a call's end, and returns its line. A reused call has no line, since the summary
+    /// counts it.
     fn end(&mut self, at: Timestamp, end: &AgentEnd) -> Option<String> {
         self.usage += end.usage;
         let running = self.running.remove(&end.call.index)?;

@@ -1,4 +1,5 @@
-//! Draws the live panel through [`STDERR`], so that a frozen terminal cannot defeat a signal either.
+//! Draws the live panel through [`STDERR`], so that a frozen terminal cannot keep a signal from
+//! ending the process.
 
 use std::io;
 

@@ -51,7 +51,8 @@ impl Screen {
         floor
     }
 
-    /// The task ends after the last event. If `is_asked`, permission requests are put to the reader.
+    /// Spawns a task that shows the events, and ends after the last. If `is_asked` is false, nobody
+    /// is prompted here, so the task prints the command that answers each request.
     pub fn follow<E: Into<Timed> + Send + 'static>(
         &self,
         id: &RunId,
@@ -79,7 +80,8 @@ impl Screen {
                 }
                 _ = frames.tick() => true,
             };
-            // Lines wait while a person is being asked something. The log's limit bounds them.
+            // Hold the lines back while a person is being asked something. The limit on a run's log
+            // bounds how many collect.
             let Ok(_floor) = self.floor.try_lock() else { continue };
             if !lines.is_empty() && (is_frame || events.is_empty()) {
                 let (panel, text) = (self.panel.clone(), std::mem::take(&mut lines).join("\n"));

@@ -1,4 +1,4 @@
-//! Asks the host's user to approve what a script asks for. The calling model has no way to.
+//! Asks the host's user to approve what a script asks for. The calling model cannot approve it.
 
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::approval::{Approval, Terms};
@@ -23,7 +23,7 @@ impl Approved {
     }
 }
 
-/// What goes on once the user has approved.
+/// The operation to continue once the user has approved.
 pub enum Sequel {
     Start(Box<RunRequest>),
     Resume(Box<ResumeRequest>),
@@ -40,7 +40,8 @@ impl Caller<'_> {
         match self.forms {
             Forms::None => Err(ServiceError::Unapproved(terms)),
             Forms::Retries => {
-                // The client repeats its arguments, so only what they lack is kept.
+                // The client will repeat its arguments, so keep only the state that they do not
+                // hold.
                 let waiting = match sequel {
                     Sequel::Start(request) => {
                         Waiting::Start(request.job.default_backend, request.job.site_models)

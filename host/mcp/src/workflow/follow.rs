@@ -1,6 +1,6 @@
-//! Stays with a run for the length of a request, and puts its questions to the client.
+//! Follows a run for the duration of a request, and passes its questions to the client.
 //!
-//! Cancelling the request pauses the run. If the request ends in any other way, the run goes on.
+//! Cancelling the request pauses the run. If the request ends in any other way, the run continues.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,12 +27,13 @@ use super::{Caller, Replied, reply};
 
 const MOST_WAITING: usize = 256;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// An event comes a moment before the store shows its request.
+/// How many times to poll for a permission request after its event, which arrives slightly before
+/// the store shows the request.
 const MOST_POLLS: u32 = 20;
 
 type Question = (Checkpoint, oneshot::Sender<Value>);
 
-/// Passes checkpoints to the request that follows the run. With none there, the run pauses.
+/// Passes checkpoints to the request that follows the run. If no request does, the run pauses.
 struct Relay(mpsc::Sender<Question>);
 
 #[async_trait]
@@ -55,7 +56,7 @@ impl Caller<'_> {
     ) -> (Attendant, mpsc::Receiver<Question>) {
         let (relay, mut questions) = mpsc::channel(1);
         if self.forms == Forms::Retries {
-            // The form goes in a reply, so the run pauses for it.
+            // This client gets forms in replies, so a checkpoint must pause the run.
             questions.close();
         }
         let is_attended = self.forms != Forms::None && !run_options.background;
@@ -209,7 +210,8 @@ impl Caller<'_> {
         let blocked = tokio::select! {
             biased;
             () = self.gone.cancelled() => None,
-            // Nobody is waiting now, so nothing new should be spent. The calls in flight may finish.
+            // Nobody is waiting now, so nothing new should be spent. The calls in flight may
+            // finish.
             () = self.context.ct.cancelled() => {
                 self.service.pause(id).await?;
                 return Ok(reply::error(format!("Cancelled. runId: {id} is pausing.")).into());
@@ -259,7 +261,8 @@ impl Caller<'_> {
         })
     }
 
-    /// Returns the first request that cannot be answered within this request of the client's.
+    /// Asks the user about permission requests. Returns the first one that cannot be answered
+    /// during this MCP request.
     async fn attend_to_permissions(
         &self,
         run: &RunId,
@@ -270,7 +273,8 @@ impl Caller<'_> {
             let Some(pending) = self.service.pending_permissions(run).await?.into_iter().next()
             else {
                 if polls == 0 {
-                    // A store that was stalled shows the request later still.
+                    // If the store was stalled, the request may appear after the polls have ended,
+                    // so look again after a timeout.
                     let asked = tokio::time::timeout(MOST_POLLS * POLL_INTERVAL, asks.notified());
                     polls = asked.await.map_or(0, |()| MOST_POLLS);
                 } else {

@@ -19,9 +19,9 @@ use crate::subscriptions::is_by_listening;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Forms {
     None,
-    /// By a request of ours, while its own is open.
+    /// The server sends a request while the client's request is still open.
     Requests,
-    /// By a reply that it answers by repeating its request.
+    /// The server replies with a form, and the client repeats its request with the answer.
     Retries,
 }
 
@@ -151,7 +151,8 @@ fn model_field(index: usize) -> String {
     format!("agent_{index}_model")
 }
 
-/// A host with nobody at it declines or dismisses every form by itself, so neither is an answer.
+/// Only an accepted form is an answer, because an unattended host declines or dismisses every form
+/// by itself.
 pub fn is_accepted(result: &ElicitResult) -> bool {
     result.action == ElicitationAction::Accept
 }
@@ -175,7 +176,7 @@ pub fn permission_answer(result: &ElicitResult) -> Option<Permission> {
     accepted(result)["optionId"].as_str().map(|id| Permission::Select(id.to_owned()))
 }
 
-/// Nothing, unless every field is filled in.
+/// Returns the chosen model specs, or `None` unless every field is filled in.
 pub fn model_answers(count: usize, result: &ElicitResult) -> Option<Vec<String>> {
     (0..count)
         .map(|index| accepted(result)[model_field(index)].as_str().map(str::to_owned))

@@ -205,7 +205,8 @@ impl Input {
     /// `folder` is the project of a request that names none.
     pub fn parse(mut arguments: JsonObject, folder: Option<&Path>) -> Result<Action, String> {
         arguments.retain(|name, value| name == "args" || !value.is_null());
-        // A model repeats it from the run's start, and the id alone names the run.
+        // Models often repeat `projectDir` from the run's start. Ignore it, since the id alone
+        // identifies the run.
         if arguments.contains_key("runId")
             && arguments.get("action").is_some_and(|name| name != "resume")
         {

@@ -48,14 +48,15 @@ pub struct Caller<'a> {
     pulse: &'a Pulse,
     context: Context,
     forms: Forms,
-    /// Of the arguments, which a retry must repeat.
+    /// The hash of the arguments, which a retry must repeat exactly.
     digest: tickets::Digest,
 }
 
 type Replied = Result<CallToolResponse, ServiceError>;
 
 impl<'a> Caller<'a> {
-    /// Whatever goes wrong is a tool result, since a model can read that and try again.
+    /// Handles one call of the tool. Every failure becomes a tool result, since a model can read
+    /// that and try again.
     pub async fn call(
         door: &'a Door,
         Server { gone, approved, channel, .. }: &'a Server,
@@ -95,7 +96,7 @@ impl<'a> Caller<'a> {
         })
     }
 
-    /// Puts whole ids in the place of `last`, and of the starts of ids.
+    /// Replaces `last` and id prefixes in the arguments with full run ids.
     async fn name_runs(
         &self,
         arguments: &mut JsonObject,
@@ -115,7 +116,7 @@ impl<'a> Caller<'a> {
         Ok(())
     }
 
-    /// Nothing if the client could not ask, cancelled its request or has gone.
+    /// Shows a form. Returns `None` if the client could not ask, cancelled its request or has gone.
     async fn ask(&self, form: Form) -> Option<ElicitResult> {
         let sent = self.gone.run_until_cancelled(form.send(&self.context));
         self.context.ct.run_until_cancelled(sent).await.flatten().flatten()

@@ -1,5 +1,5 @@
-//! What the host's model should do next. Some hosts show it only the text of a reply and others only the
-//! structured content, so this goes into both.
+//! What the host's model should do next. Some hosts show it only the text of a reply and others
+//! only the structured content, so this goes into both.
 
 use agentprism_core::agent::PendingPermission;
 use agentprism_core::pause::PauseReason;
@@ -8,7 +8,7 @@ use agentprism_core::{ErrorCode, RunId};
 use agentprism_service::view::{Cap, Failures, Outcome, Snapshot};
 use serde_json::{Value, json};
 
-/// Under the minute after which many hosts give up on a call.
+/// Many hosts give up on a call after a minute, so this is shorter.
 const SUGGESTED_WAIT_MS: u32 = 50_000;
 const MOST_LISTED: usize = 8;
 

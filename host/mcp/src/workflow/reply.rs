@@ -15,13 +15,13 @@ use super::forms::Forms;
 use super::next_step;
 use crate::resources::Part;
 
-/// With the rest of an outcome, these stay under the 25,000 tokens at which hosts cut a result.
+/// These limits keep a whole outcome under the 25,000 tokens at which hosts truncate a result.
 const MOST_RESULT_BYTES: usize = 24_576;
 const MOST_LOG_BYTES: usize = 8192;
 const MOST_OUTCOME_BYTES: usize = 49_152;
 const MOST_TEXT_BYTES: usize = 12_288;
 const MOST_INLINE_RESULT_BYTES: usize = 4096;
-/// Of the text of all the requests for permission that a reply shows.
+/// The limit on the combined text of the permission requests in one reply.
 const MOST_REQUEST_BYTES: usize = 32_768;
 const MOST_QUESTION_BYTES: usize = 1024;
 const LOG_LINES: usize = 3;
@@ -51,7 +51,7 @@ pub fn started(run: &StartedRun, run_options: &RunOptions, forms: Forms) -> Call
     )
 }
 
-/// The request has ended before its run.
+/// The reply for a request that ends while its run continues.
 pub fn still_running(
     snapshot: &Snapshot,
     run_options: &RunOptions,
@@ -197,7 +197,8 @@ fn status_text(snapshot: &Snapshot, note: Option<&str>) -> String {
     lines.join("\n")
 }
 
-/// Each is whole or left out, since the end of a request may be what matters.
+/// Describes the permission requests. Each is shown in full or not at all, since truncation could
+/// hide the part that matters.
 fn requests_text(Snapshot { run_id, pending_permissions, .. }: &Snapshot) -> String {
     let (mut lines, mut room) = (vec![String::new()], MOST_REQUEST_BYTES);
     for pending in pending_permissions {
@@ -228,7 +229,8 @@ fn requests_text(Snapshot { run_id, pending_permissions, .. }: &Snapshot) -> Str
     lines.join("\n")
 }
 
-/// Some hosts show their model only the text.
+/// Describes the running calls and the log as text, because some hosts show their model only the
+/// text.
 fn progress_lines(Snapshot { calls, log_tail, .. }: &Snapshot) -> impl Iterator<Item = String> {
     let running = calls.iter().filter_map(|call| {
         let (index, label, idle) = (call.index, &call.label, call.idle_ms? / 1000);

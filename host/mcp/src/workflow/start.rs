@@ -1,4 +1,5 @@
-//! Starts a run that the service admits, and first asks the host's user for models if it needs them.
+//! Starts a run that the service admits, and first asks the host's user for models if it needs
+//! them.
 
 use agentprism_service::view::SeenCall;
 use agentprism_service::{Admission, RunRequest, ServiceError};
@@ -12,7 +13,8 @@ use super::tickets::Asked;
 use super::{Caller, Replied, reply, reports};
 
 impl Caller<'_> {
-    /// An answered form leads back here, so the large futures are boxed to keep the stack small.
+    /// Admits and starts a run. Answering a form calls this recursively, so the large futures are
+    /// boxed to keep the stack small.
     pub(super) async fn run(
         &self,
         mut request: RunRequest,

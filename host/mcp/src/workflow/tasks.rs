@@ -1,7 +1,8 @@
-//! A run in the background as an MCP task, which its host polls and then tells its model of.
+//! Presents a background run as an MCP task. The host polls the task, and tells its model the
+//! result.
 //!
-//! The task completes when the run ends or needs someone. Its id holds all of its state, so any daemon
-//! can answer for it.
+//! The task completes when the run ends or needs someone. Its id holds all of its state, so any
+//! daemon can answer for it.
 
 use agentprism_core::RunId;
 use agentprism_core::run::RunStatus;
@@ -19,7 +20,8 @@ use super::{Caller, Replied, reply};
 
 const POLL_INTERVAL_MS: u64 = 1000;
 
-/// The run, the last event before the task began, and when that was.
+/// The run's id, the `seq` of the last event before the task began, and the time that the task
+/// began.
 struct TaskId(RunId, u64, Timestamp);
 
 impl TaskId {
@@ -42,7 +44,8 @@ impl TaskId {
 }
 
 impl Caller<'_> {
-    /// Has the client told of the run's next news, by whichever means it takes.
+    /// Arranges to tell the client when the run ends or needs someone: through a task if it
+    /// supports tasks, or else through the channel.
     pub(super) async fn in_background(
         &self,
         id: &RunId,
@@ -59,7 +62,7 @@ impl Caller<'_> {
     }
 }
 
-/// It is running or will wake by itself, and needs nobody.
+/// Whether the run needs nobody, and is running or will resume by itself.
 pub(super) fn goes_on(snapshot: &Snapshot) -> bool {
     snapshot.waiting.is_empty()
         && (snapshot.status == RunStatus::Running || snapshot.resumes_at.is_some())
@@ -76,7 +79,7 @@ pub async fn get(service: &Service, id: &str) -> Result<GetTaskResult, ErrorData
         ServiceError::UnknownRun { .. } => unknown(),
         error => ErrorData::internal_error(error.to_string(), None),
     })?;
-    // A task that has completed stays so, though its question has since been answered.
+    // A completed task must stay completed, even if its question has since been answered.
     let has_news = notices.iter().any(|notice| notice.resumes_at.is_none());
     let payload = match json!(reply::status(&snapshot, None, json!({}))) {
         Value::Object(result) if has_news || !goes_on(&snapshot) => {
@@ -90,7 +93,7 @@ pub async fn get(service: &Service, id: &str) -> Result<GetTaskResult, ErrorData
     Ok(GetTaskResult::new(DetailedTask::new(task.task(message), payload)))
 }
 
-/// Like the cancel of a request that follows a run, this pauses the run.
+/// Cancels a task by pausing its run, just as cancelling a request that follows a run does.
 pub async fn cancel(service: &Service, id: &str) -> Result<(), ErrorData> {
     let is_working = get(service, id).await?.task.status() == TaskStatus::Working;
     if let Some(TaskId(run, ..)) = TaskId::parse(id).filter(|_| is_working) {

@@ -1,6 +1,7 @@
 //! Remembers what was asked of a client that answers by repeating its request.
 //!
-//! The `requestState` is only a random key to this, so a client can neither read nor forge one.
+//! `requestState` is only a random key to that record, so a client can neither read nor forge the
+//! state.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -16,7 +17,7 @@ use sha2::Sha256;
 const MOST_OPEN: usize = 1024;
 
 pub enum Asked {
-    /// For each call site, in the order of the form's fields.
+    /// The call sites that need a model, in the order of the form's fields.
     Models(Vec<String>),
     Checkpoint(RunId, CallIndex, CheckpointKind),
     Permission(RunId, String),
@@ -24,7 +25,8 @@ pub enum Asked {
 }
 
 pub enum Waiting {
-    /// With the default backend and the models that had been chosen.
+    /// A run waits to start. Holds the default backend and the models already chosen for its call
+    /// sites.
     Start(Option<String>, BTreeMap<String, String>),
     Resume(Box<ResumeRequest>),
 }
@@ -48,7 +50,8 @@ impl Tickets {
         ticket
     }
 
-    /// Each works once, so a request that is sent twice cannot start two runs.
+    /// Takes the question that a ticket stands for. A ticket works once, so a request that is sent
+    /// twice cannot start two runs.
     pub fn redeem(&self, ticket: &str, arguments: Digest) -> Option<Asked> {
         let mut open = self.0.lock();
         let position =

@@ -59,16 +59,17 @@ impl From<&Setting> for DeclaredSetting {
     }
 }
 
-/// How an install would change the plugin that has its name.
+/// How an install would change the installed plugin of the same name.
 pub struct Replacement {
     pub version: Option<String>,
-    /// Lines of the grant.
+    /// The lines that the new grant adds.
     pub added: Vec<String>,
     pub removed: Vec<String>,
 }
 
 impl Inspected {
-    /// If not, nobody has agreed to its grant.
+    /// Whether the plugin's grant is in force. Nobody has agreed to that of a plugin read from a
+    /// file.
     pub fn is_granted(&self) -> bool {
         !matches!(self.origin, Origin::File { .. })
     }
@@ -201,7 +202,8 @@ impl Service {
         inspect.await.map_err(ServiceError::Plugin)
     }
 
-    /// Fails if it cannot be installed. Returns what it would replace.
+    /// Fails if the plugin cannot be installed. Otherwise describes the plugin that it would
+    /// replace, if any.
     pub fn check_install(&self, plugin: &Inspected) -> Result<Option<Replacement>, ServiceError> {
         self.check_plugin_name(&plugin.name)?;
         let policy = self.current_policy()?;
@@ -232,7 +234,7 @@ impl Service {
         })
     }
 
-    /// Grants what the inspection showed, to the bytes that it saw.
+    /// Installs exactly the bytes that were inspected, with the grant that the inspection showed.
     pub async fn install_plugin(&self, plugin: &Inspected) -> Result<(), ServiceError> {
         self.check_install(plugin)?;
         let Inspected { name, world, grant, origin, version, .. } = plugin;

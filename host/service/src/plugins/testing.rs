@@ -35,7 +35,8 @@ impl CallObserver for Logged {
 }
 
 impl Service {
-    /// It starts no agent and runs no tool.
+    /// Checks a backend's conformance, or a tool plugin's schemas. It starts no agent and runs no
+    /// tool.
     pub async fn test_plugin(&self, plugin: &Inspected) -> Vec<Check> {
         if plugin.world == World::Backend {
             return self.agents.check_conformance(&plugin.name, plugin.origin.clone()).await;
@@ -86,7 +87,7 @@ impl Service {
             .map_err(|error| error.message.trim_start_matches("tool(): ").to_owned()))
     }
 
-    /// Prompts the plugin's real agent once, and writes what passed to `file`.
+    /// Prompts the plugin's real agent once, and records the exchange in `file`.
     pub async fn record_exchange(
         &self,
         plugin: &Inspected,
@@ -102,7 +103,7 @@ impl Service {
         }
         let unwritable =
             |error| ServiceError::Input(format!("cannot write {}: {error}", file.display()));
-        // A path that cannot be written must not cost a prompt.
+        // Create the file first, so that an unwritable path fails before a prompt is paid for.
         let folder = file.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref());
         let draft = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
         let project = input::project_dir(cwd)?;

@@ -6,10 +6,10 @@ use agentprism_core::{ErrorCode, ErrorKind, WorkflowError};
 
 use crate::view::{Finding, FindingKind};
 
-/// A run keeps at least this much of a warning.
+/// Warnings are compared by this many leading bytes, since a run may truncate the rest.
 const COMPARED_BYTES: usize = 256;
 
-/// Each is kept once.
+/// The errors and warnings of a check, without duplicate messages.
 #[derive(Default)]
 pub struct Findings {
     pub errors: Vec<Finding>,
@@ -37,7 +37,7 @@ fn add(all: &mut Vec<Finding>, finding: Finding) {
 pub struct Records {
     /// The error that ended the run.
     pub error: Option<WorkflowError>,
-    /// Those of its refused and failed calls.
+    /// The errors of the run's refused and failed calls.
     pub call_errors: Vec<WorkflowError>,
     pub lapses: Vec<Lapse>,
     /// The warnings about prompts.
@@ -79,8 +79,8 @@ impl Records {
         }
     }
 
-    /// These would be as wrong with real answers, whether or not the script catches them. But a
-    /// script may look for a child in several places.
+    /// Returns the call errors that real answers would not prevent, whether or not the script
+    /// catches them. A missing child workflow is left out, because a script may try several places.
     fn mistakes(&self) -> impl Iterator<Item = &WorkflowError> {
         self.call_errors.iter().filter(|error| {
             matches!(
@@ -116,7 +116,7 @@ fn kind_of(error: &WorkflowError) -> FindingKind {
     }
 }
 
-/// Whether it shows a value that the mock made up, which may then be all that is wrong.
+/// Whether the message quotes a made-up mock value, which may itself have caused the error.
 pub fn quotes_mock(message: &str) -> bool {
     quotes(message, "mock-") || quotes(message, "[dry-run]")
 }

@@ -43,7 +43,7 @@ pub enum Depth {
     Probe,
 }
 
-/// A script that is admitted to a store of its own, and those who will answer it.
+/// A script admitted to a scratch store, with the mock agent and tools that will answer its calls.
 struct Staged {
     admitted: Admitted,
     rehearsal: Arc<Rehearsal>,
@@ -239,7 +239,7 @@ fn groups(calls: &[SeenCall]) -> Vec<CallGroup> {
     groups
 }
 
-/// What is allowed, and likely not meant.
+/// Warns about things that are allowed but probably unintended.
 fn advise(run: &DryRun, meta: &Meta, children: &[Meta], findings: &mut Findings) {
     if run.agent_calls.is_empty() {
         findings.warn("the script made no agent() call".to_owned());

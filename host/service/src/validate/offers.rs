@@ -16,16 +16,18 @@ use crate::view::{HarnessOptions, SeenCall, choices};
 const MOST_LISTED: usize = 24;
 const PROBES_AT_ONCE: usize = 4;
 
-/// Where the agents are asked.
+/// Where the probes open their sessions.
 #[derive(Clone, Copy)]
 pub(super) struct Place<'a> {
     pub project: &'a Path,
-    /// Otherwise the sessions open in an empty folder, and none of the project's programs starts.
+    /// Whether sessions open in the project. If not, they open in an empty folder, so that none of
+    /// the project's programs starts.
     pub is_entered: bool,
 }
 
 impl Service {
-    /// It opens one session for each backend and model in use.
+    /// Checks the calls against their agents' offers, with one session for each backend and model
+    /// in use.
     pub(super) async fn check_offers(
         &self,
         calls: &[SeenCall],
@@ -73,7 +75,7 @@ impl Service {
             .collect()
     }
 
-    /// Adds those that are missing.
+    /// Probes each of the calls' routes that is not yet in `known`, and adds the result.
     async fn probe_routes(
         &self,
         calls: &[SeenCall],

@@ -12,7 +12,8 @@ use super::{Depth, ValidateRequest};
 use crate::view::{Finding, FindingKind, Validation};
 use crate::{Job, Service, ServiceError};
 
-/// A real run is not held up for long, so a large or slow script is checked only in part.
+/// These limits keep the check from delaying a real run for long. A large or slow script is checked
+/// only in part.
 const MOST_CALLS: u64 = 200;
 const MOST_TIME: Duration = Duration::from_secs(5);
 
@@ -32,7 +33,7 @@ impl Service {
             let (errors, others): (_, Vec<_>) = std::mem::take(&mut report.errors)
                 .into_iter()
                 .partition(|error| rejects(error, has_answers));
-            // The run itself will give the other warnings, if they hold.
+            // Keep only the warnings about prompts. The real run will repeat any others that apply.
             report.warnings.retain(|warning| warning.kind == FindingKind::PromptSlip);
             let thrown =
                 others.iter().filter(|it| has_answers && it.kind != FindingKind::CallLimit);
@@ -77,7 +78,7 @@ fn rejects(error: &Finding, has_answers: bool) -> bool {
         // A made-up answer may lack a part that a real one has.
         ErrorKind::BadCall => !(has_answers && quotes(&error.message, "undefined")),
         ErrorKind::BadData => !has_answers,
-        // With no calls, the run itself says so at no cost.
+        // If the script made no agent call, the real run reports the same error at no cost.
         ErrorKind::ReferenceError | ErrorKind::NoSuchTool => has_answers,
         _ => false,
     };

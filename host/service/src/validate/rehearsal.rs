@@ -16,11 +16,12 @@ use serde_json::Value;
 
 use crate::view::{SeenCall, SeenCheckpoint};
 
-/// What a template gives for a value that is missing, or that is no string.
+/// The text that a template literal produces for a missing value, an object or a promise. Finding
+/// one in a prompt is called a slip.
 const SLIPS: [&str; 3] = ["undefined", "[object Object]", "[object Promise]"];
 const CONTEXT_BYTES: usize = 24;
 const MOST_SHOWN_BYTES: usize = 160;
-/// Of each slip, in one prompt.
+/// How many occurrences of each slip are examined in one prompt.
 const MOST_EXAMINED: usize = 20;
 
 pub struct Rehearsal {
@@ -29,13 +30,14 @@ pub struct Rehearsal {
     pub script: String,
     pub calls: Mutex<Vec<SeenCall>>,
     pub slipped: Mutex<HashSet<(&'static str, String)>>,
-    /// The warnings that it gave of them.
+    /// The warnings given about slips.
     pub slip_warnings: Mutex<Vec<String>>,
     pub checkpoints: Mutex<Vec<SeenCheckpoint>>,
 }
 
 impl Rehearsal {
-    /// The text around each slip, unless the script spells it out with the word beside it.
+    /// Returns each slip in the prompt, with the text around it. A slip is taken as intended, and
+    /// skipped, if the script contains it together with the adjacent text.
     fn slips<'a>(&self, prompt: &'a str) -> impl Iterator<Item = (&'static str, &'a str)> {
         let script = &self.script;
         SLIPS.into_iter().filter_map(move |slip| {
@@ -72,7 +74,8 @@ impl AgentHost for Rehearsal {
         let TurnRequest { setup, routing, prompt, .. } = first;
         let texts = setup.developer_instructions.iter().chain([&prompt.text]);
         for (slip, context) in texts.flat_map(|text| self.slips(text)) {
-            // One line of a script makes the same slip in each of its calls.
+            // One line of a script repeats its slip in every call, so warn only once for each slip
+            // and preceding text.
             let lead = &context[..context.find(slip).unwrap_or(0)];
             if !self.slipped.lock().insert((
                 slip,

@@ -1,7 +1,7 @@
-//! A run and every call of it, for a page that polls.
+//! A run and all of its calls, for a page that polls.
 //!
-//! Within one execution, a call changes only while it runs, as it is left unfinished, or with an
-//! event that names it. So a reader whose cursor is of this execution is sent only those calls.
+//! Within one execution, a call changes only while it is running or unfinished, or when an event
+//! names it. So a reader whose cursor comes from the current execution is sent only those calls.
 
 use std::collections::{HashMap, HashSet};
 
@@ -30,9 +30,9 @@ const MOST_QUESTIONS: usize = 20;
 #[serde(rename_all = "camelCase")]
 pub struct Board {
     cursor: String,
-    /// Otherwise `calls` has only those that changed, and there is no `plannedPhases`.
+    /// If false, `calls` has only the calls that changed, and `plannedPhases` is null.
     is_whole: bool,
-    /// By the clock that gave the other times.
+    /// The current time, by the same clock as the other times here.
     now: Timestamp,
     last_event: u64,
     run_id: RunId,
@@ -40,7 +40,7 @@ pub struct Board {
     project_dir: String,
     status: RunStatus,
     failures: Option<Failures>,
-    /// It will pause when its running calls have finished.
+    /// The run will pause when its running calls have finished.
     is_pausing: bool,
     mock: bool,
     attempt: u32,
@@ -52,16 +52,17 @@ pub struct Board {
     limits: RunLimits,
     token_usage: TokenUsage,
     usage_by_model: Spend,
-    /// Those that `meta` declares.
+    /// The phases that `meta` declares.
     planned_phases: Option<Vec<String>>,
-    /// Those that the script has entered.
+    /// The phases that the script has entered.
     phases: Vec<String>,
     calls: Vec<Row>,
     checkpoints: Vec<Question>,
     permissions: Vec<Request>,
-    /// What it needs from a person, with the commands for a shell.
+    /// What the run needs from a person, with a shell command for each need.
     waiting: Vec<Need>,
-    /// As they are on record. `branches` asks Git.
+    /// The worktrees as the store records them. The `branches` request reads their current state
+    /// from Git.
     worktrees: Vec<Worktree>,
     warnings: Vec<String>,
     log_lines: usize,
@@ -82,13 +83,13 @@ struct Row {
     usage: TokenUsage,
     replay: Option<Replay>,
     error_code: Option<ErrorCode>,
-    /// Its script cancelled it, so it is no failure.
+    /// The script cancelled the call, so it does not count as a failure.
     is_cancelled: bool,
-    /// Its agent takes text during this turn.
+    /// The call's agent accepts steering text during this turn.
     can_steer: bool,
-    /// It waits for a person who has its session open in a terminal.
+    /// The call waits for a person who has its session open in a terminal.
     is_attached: bool,
-    /// The one that took a remote turn.
+    /// The worker that took a remote turn.
     worker: Option<String>,
     /// For a round of `merge()`: the calls that made the commits which it joins.
     merges: Vec<CallIndex>,
@@ -122,7 +123,7 @@ enum Replay {
 #[serde(rename_all = "camelCase")]
 struct Question {
     call_index: CallIndex,
-    /// It is being put to someone, and the run is running.
+    /// The run is running, and someone is being asked this checkpoint right now.
     is_live: bool,
     #[serde(flatten)]
     checkpoint: Checkpoint,
@@ -160,7 +161,7 @@ impl Board {
             usage_by_model,
             ..
         } = Outcome::summary(reader, run, &calls)?;
-        // Of the calls that left a commit, the first made it.
+        // Map each commit to the call that made it, which is the first call to have it as its tip.
         let makers = calls
             .iter()
             .rev()
@@ -169,7 +170,7 @@ impl Board {
         let has_unfinished = calls.iter().any(|call| call.state == CallState::Unfinished);
         let mut permissions: Vec<_> =
             calls.iter().flat_map(|call| call.presence.permissions.iter().cloned()).collect();
-        // A new request must not take the place of one that somebody is about to answer.
+        // Oldest first, so that a new request never displaces one that somebody is about to answer.
         permissions.sort_by_key(|permission| permission.requested_at);
         permissions.truncate(MOST_QUESTIONS);
         Ok(Self {

@@ -23,7 +23,8 @@ pub struct CallDetail {
     pub kind: CallKind,
     pub label: String,
     pub state: CallState,
-    /// The backend, and any `/` and model, that the script asked for. `usageByModel` has those that answered.
+    /// The `backend` or `backend/model` that the script asked for. `usageByModel` lists the models
+    /// that answered.
     pub model: Option<String>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
@@ -35,9 +36,9 @@ pub struct CallDetail {
     pub usage: TokenUsage,
     pub usage_by_model: Spend,
     source: Option<Source>,
-    /// In a run that reuses another: whether this was reused, or why not.
+    /// In a run that reuses another: whether this call was reused, or why not.
     pub reuse: Option<&'static str>,
-    /// For a call that was reused: the one that did the work, unless its run has been pruned.
+    /// For a reused call: the call that did the work, unless its run has been pruned.
     pub original: Option<Original>,
     /// The call whose outcome the script had just been given when it made this one.
     follows: Option<CallIndex>,

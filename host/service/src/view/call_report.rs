@@ -17,21 +17,21 @@ pub struct CallReport {
     pub transcript: Vec<Entry>,
     /// No transcript was kept, so this has only the start of each message and each tool's title.
     pub is_abridged: bool,
-    /// Those that it changed.
+    /// The files that the call changed.
     pub files: Vec<FileDiff>,
-    /// What `files` may lack.
+    /// Notes on changes that `files` may be missing.
     pub notes: Vec<String>,
 }
 
 impl CallReport {
-    /// It may hold control characters.
+    /// Renders the report as text. The text may contain control characters.
     pub fn text(&self) -> String {
         let entries = self.transcript.iter().map(ToString::to_string);
         Vec::from_iter([self.opening()].into_iter().chain(entries).chain([self.closing()]))
             .join("\n\n")
     }
 
-    /// What comes before the transcript.
+    /// Renders the part before the transcript.
     pub fn opening(&self) -> String {
         let CallDetail { run_id, call_index, label, kind, instructions, prompt, .. } = &self.call;
         let asked = if *kind == CallKind::Tool { "input" } else { "prompt" };
@@ -44,7 +44,7 @@ impl CallReport {
         text
     }
 
-    /// What comes after it.
+    /// Renders the part after the transcript.
     pub fn closing(&self) -> String {
         let CallDetail { state, model, session, result, error, original, usage_by_model, .. } =
             &self.call;

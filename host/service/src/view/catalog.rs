@@ -22,9 +22,9 @@ pub struct HarnessOptions {
     pub error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_mode_id: Option<String>,
-    /// As the agent sent them, or null.
+    /// The modes as the agent sent them, or null.
     pub modes: Value,
-    /// As the agent sent them, except that a long list of choices is summed up.
+    /// The options as the agent sent them, except that a long list of choices is summarised.
     pub options: Vec<Value>,
     omitted_options: usize,
     #[serde(skip)]
@@ -43,7 +43,7 @@ pub struct HarnessModels {
     pub filter: Option<String>,
     pub total: usize,
     pub groups: Vec<Group>,
-    /// With no filter, none.
+    /// The models that match the filter. Empty if there is no filter.
     pub matches: Vec<String>,
     pub match_count: usize,
     pub omitted_matches: usize,
@@ -110,7 +110,7 @@ impl HarnessOptions {
         }
     }
 
-    /// The backend alone, and then with each of its models.
+    /// Returns the model specs: the backend's name, and then `backend/model` for each model.
     pub fn specs(&self) -> impl Iterator<Item = String> {
         let models = self
             .models
@@ -140,7 +140,8 @@ impl HarnessOptions {
     }
 }
 
-/// A choice is in the group that the agent gives it, or else in that of its id's first segment.
+/// Flattens an option's choices. Each is in the group that the agent gives it, or else in a group
+/// named after the part of its value before `/`.
 pub fn choices(option: &Value) -> Vec<Choice> {
     fn entries(parent: &Value) -> impl Iterator<Item = &Value> {
         parent["options"].as_array().into_iter().flatten()
@@ -157,7 +158,7 @@ pub fn choices(option: &Value) -> Vec<Choice> {
     all.flatten().collect()
 }
 
-/// The largest first.
+/// Counts the choices in each group, largest group first.
 fn groups(choices: &[Choice]) -> Vec<Group> {
     let mut counts = std::collections::BTreeMap::new();
     choices.iter().for_each(|choice| *counts.entry(choice.group.clone()).or_default() += 1);

@@ -20,16 +20,17 @@ pub struct Changes {
 pub struct Branch {
     pub worktree: Worktree,
     pub standing: Standing,
-    /// The last agent that worked in it failed.
+    /// The last agent call in the worktree failed.
     pub has_failed: bool,
-    /// It is of an earlier attempt, and no call of the latest one worked in it or reused it.
+    /// The worktree belongs to an earlier attempt, and no call of the latest attempt used or reused
+    /// it.
     pub is_superseded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Standing {
-    /// It has no commit of its own.
+    /// The branch has no commit of its own.
     Empty,
     Unmerged,
     Merged,
@@ -39,7 +40,8 @@ pub enum Standing {
 }
 
 impl Changes {
-    /// The edits that an agent's tools showed and made, with each file once.
+    /// Collects the edits that an agent's completed tool calls reported, with one entry for each
+    /// file.
     pub(crate) fn shown_in(transcript: &[Entry], cwd: Option<&Path>) -> Self {
         let tools = transcript.iter().filter_map(|entry| match &entry.body {
             Body::Tool(tool) => Some(tool),

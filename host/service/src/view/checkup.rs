@@ -1,4 +1,4 @@
-//! What `doctor` shows: whether each backend is ready for calls, and what holds them in.
+//! What `doctor` shows: whether each backend is ready for calls, and which safeguards apply.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -19,9 +19,9 @@ pub struct Checkup {
     pub denied: bool,
     pub command: Option<String>,
     pub version: Option<String>,
-    /// The one that its plugin was tested with.
+    /// The agent version that the backend's plugin was tested with.
     pub tested_version: Option<String>,
-    /// Present if the installed version is not that one.
+    /// Present if the installed version differs from the tested one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version_is: Option<Age>,
     /// The date of the prices that its plugin estimates costs by.
@@ -84,11 +84,11 @@ impl Checkup {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Safeguards {
-    /// The user's within the system's, narrowed by the project's.
+    /// The effective policy: the user's, bounded by the system's and narrowed by the project's.
     pub policy: Policy,
-    /// As in a run's `audit` events.
+    /// The policy's hash, as recorded in a run's `audit` events.
     pub policy_sha256: String,
-    /// A variable approves all that any script asks for.
+    /// An environment variable approves everything that any script asks for.
     pub trusts_scripts: bool,
     /// The parts of confinement that this system lacks, and why.
     pub unenforced: BTreeMap<Protection, String>,

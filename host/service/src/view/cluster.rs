@@ -7,7 +7,7 @@ use serde::Serialize;
 pub struct ClusterCheckup {
     /// Its address, namespace and name, and how it is reached.
     pub server: Option<String>,
-    /// With no password.
+    /// The remote's URL, without its password.
     pub git_remote: Option<String>,
     pub workers: Vec<WorkerCheckup>,
     /// What would keep a remote run from starting.
@@ -21,8 +21,8 @@ pub struct WorkerCheckup {
     pub version: String,
     pub backends: Vec<String>,
     pub slots: usize,
-    /// How many of those are taken, if it has answered.
+    /// How many slots are in use, if the worker has answered.
     pub busy: Option<usize>,
-    /// Why it takes no turns from here.
+    /// Why the worker cannot take turns from this machine.
     pub problem: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! What did not happen in a run that completed.
+//! The work that failed or was skipped in a run that completed.
 
 use agentprism_core::lapse::{Lapse, LapseKind};
 use agentprism_core::redact::redact;
@@ -13,10 +13,10 @@ use serde::Serialize;
 pub struct Failures {
     /// Such as "2 calls failed, 1 error became null in a fan-out".
     pub summary: String,
-    /// The command that tries them again.
+    /// The command that retries the failed work.
     pub retry: String,
     pub failed_calls: usize,
-    /// Those that were denied a permission, because nobody could be asked.
+    /// The number of calls that were denied a permission because nobody could be asked.
     pub denied_calls: usize,
     pub lapses: Vec<Lapse>,
 }
@@ -67,7 +67,7 @@ impl Failures {
         Ok(run.status == RunStatus::Completed && reader.has_failures(run)?)
     }
 
-    /// Whether another attempt could mend any. The rest need an edit of the script.
+    /// Whether another attempt could fix any of the failures. If not, the script needs an edit.
     pub fn can_retry(&self) -> bool {
         self.failed_calls + self.denied_calls > 0
     }

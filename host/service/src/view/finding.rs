@@ -22,7 +22,7 @@ pub enum FindingKind {
     CallLimit,
     /// A prompt holds `undefined` or the like.
     PromptSlip,
-    /// The script failed on mock answers, which says nothing once it has run on real ones.
+    /// The script failed on mock answers. This is irrelevant once it has run on real ones.
     FailedOnMock,
     #[default]
     Other,

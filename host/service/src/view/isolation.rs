@@ -1,4 +1,4 @@
-//! The old and the new answers of an isolation, side by side.
+//! The old and the new answers of a comparison, side by side.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use similar::TextDiff;
 use super::outcome::Cause;
 use crate::ServiceError;
 
-/// Past this, a diff is right but may not be the shortest.
+/// After this time, the diff is still correct but may not be minimal.
 const DIFF_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize)]
@@ -74,7 +74,8 @@ pub struct MatchedCall {
     pub hash_matched: bool,
 }
 
-/// Text as it is, and any other value or an error in a form that is fit for lines.
+/// Formats an answer for a line diff: a string as it is, an error as a message, and any other value
+/// as indented JSON.
 pub fn answer_text(answer: &Answer) -> String {
     match (&answer.error, &answer.result) {
         (Some(error), _) => format!("failed with {error}"),

@@ -22,10 +22,10 @@ pub struct RunSummary {
     pub has_failures: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<PauseReason>,
-    /// When it will try again by itself.
+    /// When the run will resume by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumes_at: Option<Timestamp>,
-    /// What it needs from a person.
+    /// What the run needs from a person.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<Need>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -76,7 +76,7 @@ pub struct RunList {
     pub projects: Vec<String>,
 }
 
-/// For a list that is polled, so it reads few of a run's calls.
+/// A run in a list that is polled. It is cheap to read, since it loads few of the run's calls.
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunCard {
@@ -90,9 +90,9 @@ pub struct RunCard {
     current_phase: Option<String>,
     project_dir: String,
     mock: bool,
-    /// The first thing that it needs from a person.
+    /// The first thing that the run needs from a person.
     waiting: Option<Need>,
-    /// When it will try again by itself.
+    /// When the run will resume by itself.
     resumes_at: Option<Timestamp>,
 }
 

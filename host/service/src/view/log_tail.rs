@@ -38,7 +38,7 @@ impl LogTail {
 /// Lines of the log, each whole unless it is very long.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct LogPage {
-    /// The number of the first, from 0. Give it as `before` to read further back.
+    /// The number of the first line, counted from 0. Pass it as `before` to read further back.
     first: usize,
     lines: Vec<String>,
 }

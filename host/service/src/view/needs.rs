@@ -28,7 +28,7 @@ pub struct Need {
     pub call_index: Option<CallIndex>,
     /// One line, with no control characters.
     pub summary: String,
-    /// For a shell. Where it holds an answer, that is one of those that can be given.
+    /// A shell command that deals with the need. Any answer in it is only an example.
     pub command: String,
 }
 
@@ -38,7 +38,8 @@ pub enum NeedKind {
     Permission,
     Checkpoint,
     Approval,
-    /// It has paused for something else, such as a login or a cap, and will not go on by itself.
+    /// The run has paused for another reason, such as a login or a cap, and will not resume by
+    /// itself.
     Resume,
 }
 
@@ -55,7 +56,7 @@ pub enum Cap {
 }
 
 impl Need {
-    /// A run that someone paused on purpose has none, nor has one that will wake by itself.
+    /// Returns a run's needs. A run has none if it was paused on purpose or will resume by itself.
     pub(crate) fn all(reader: &Reader, run: &RunRecord) -> Result<Vec<Self>, StoreError> {
         if run.status != RunStatus::Running {
             let needs = run.pause.as_ref().map(|pause| Self::of_pause(reader, run, pause));
@@ -72,12 +73,13 @@ impl Need {
         Ok(needs)
     }
 
-    /// As many as a summary lists.
+    /// Returns the first few needs, for a summary.
     pub(crate) fn first(reader: &Reader, run: &RunRecord) -> Result<Vec<Self>, StoreError> {
         Ok(Self::all(reader, run)?.into_iter().take(MOST_LISTED).collect())
     }
 
-    /// The command allows a request that the summary shows whole, and else lists it.
+    /// If the summary shows the whole request, the command allows it. Otherwise the command lists
+    /// the requests, so that nobody allows what they have not seen.
     pub(crate) fn of_permission(run: &RunId, pending: &PendingPermission) -> Self {
         let PendingPermission { call_index, label, title, request, .. } = pending;
         let input = request.input().map(|input| format!(" {input}")).unwrap_or_default();
@@ -132,7 +134,8 @@ impl Need {
     }
 }
 
-/// It answers and approves all that the run waits for, and sets a cap that has been reached to twice what is spent.
+/// Builds a `resume` command that answers every waiting checkpoint and grants every approval. If a
+/// cap was reached, the command raises it to twice the amount spent.
 pub(crate) fn resume_command(reader: &Reader, run: &RunRecord) -> Result<String, StoreError> {
     let mut command = format!("agentprism resume {}", run.id);
     for call in
@@ -170,7 +173,8 @@ pub(crate) fn reached_cap(
         .map(|_| (if is_cost { Cap::Cost } else { Cap::Tokens }, spent)))
 }
 
-/// With that of the runs that its agents started.
+/// Returns the usage that counts against a run's caps: its own, and that of the runs that its
+/// agents started.
 pub(crate) fn counted_usage(reader: &Reader, run: &RunRecord) -> Result<TokenUsage, StoreError> {
     let nested = reader.nested_runs(&run.id)?;
     nested.iter().chain([run]).map(|run| Ok(reader.spend(run)?.total())).sum()
@@ -185,7 +189,7 @@ fn possible_answer(asked: &Checkpoint) -> Value {
     })
 }
 
-/// JSON as one word of a shell's, in the single quotes that are easiest to edit.
+/// Quotes JSON as one shell word. It uses single quotes, which are the easiest to edit.
 fn word(json: &str) -> String {
     match json.chars().all(|c| c.is_ascii_alphanumeric()) {
         true => json.to_owned(),

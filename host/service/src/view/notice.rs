@@ -22,9 +22,9 @@ pub struct Notice {
     at: Timestamp,
     /// One line, with no control characters, that names the run.
     pub message: String,
-    /// What to run next: the answer to a need, or else a look at the run.
+    /// The command to run next. It answers the need if there is one, and otherwise shows the run.
     pub command: String,
-    /// Absent if it needs nobody.
+    /// Absent if the run needs nobody.
     #[serde(skip_serializing_if = "Option::is_none")]
     needs: Option<NeedKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,13 +48,14 @@ pub enum Occasion {
     Stopped,
 }
 
-/// How far a reader of a run's notices has got. It tells of each need once.
+/// A reader's position in a run's notices. Each need is reported once.
 #[derive(Clone, Debug, Default)]
 pub struct NoticeCursor {
     /// The `seq` of the last event that it has seen.
     pub after: u64,
     checkpoints: HashSet<CallIndex>,
-    /// The length of the journal at the last spent quota. A try that gets no further is no news.
+    /// The journal's length when the run last paused to retry by itself. A retry that adds nothing
+    /// to the journal gets no new notice.
     stalled_at: Option<usize>,
     /// The run has ended, or has paused and will not wake by itself.
     pub is_over: bool,
@@ -65,7 +66,8 @@ impl NoticeCursor {
         Self { after: seq, ..Self::default() }
     }
 
-    /// It stops at the first ending, since any later execution has an owner of its own.
+    /// Reads the new notices. It stops at the first ending, because the owner of any later
+    /// execution reports that one.
     pub(crate) fn read(
         &mut self,
         reader: &Reader,

@@ -47,12 +47,12 @@ pub struct Outcome {
     pub cause: Cause,
     pub failed_calls: Vec<FailedCall>,
     pub warnings: Vec<String>,
-    /// Those that hold work, that the script was given, or whose calls are unfinished.
+    /// The worktrees that hold work, that the script was given, or whose calls are unfinished.
     pub worktrees: Vec<Worktree>,
-    /// For a shell in the project: it merges the work of a run that has completed.
+    /// A shell command, to run in the project, that merges a completed run's work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merge_command: Option<String>,
-    /// For a shell: it continues a run that is paused or stopped.
+    /// A shell command that continues a paused or stopped run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume_command: Option<String>,
     /// The cap that has paused the run, if one has.
@@ -77,7 +77,8 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_read_share: Option<f64>,
     pub usage_by_model: Spend,
-    /// Their usage counts against this run's caps, and is not in `token_usage`.
+    /// The runs that this run's agents started. Their usage counts against its caps, but is not in
+    /// `token_usage`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nested_runs: Vec<NestedRun>,
     pub limits: RunLimits,
@@ -100,7 +101,7 @@ pub struct Cause {
     pub error_location: Option<SourceLocation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<PauseReason>,
-    /// A pause, in words.
+    /// The message that explains a pause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
     /// When the quota resets.
@@ -132,7 +133,7 @@ pub struct TakenCheckpoint {
     kind: CheckpointKind,
     pub(super) decision: Value,
     source: Source,
-    /// It was given to an earlier attempt.
+    /// The answer was reused from an earlier run or attempt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     reused: bool,
 }
@@ -179,7 +180,7 @@ impl Outcome {
         Ok(outcome)
     }
 
-    /// All but the result and the logs.
+    /// Reads the outcome without the result and the logs.
     pub(super) fn summary(
         reader: &Reader,
         run: &RunRecord,

@@ -24,7 +24,7 @@ pub struct ResultPage {
     pub offset: usize,
     end_offset: usize,
     pub has_more: bool,
-    /// Whole characters of the result's JSON.
+    /// A part of the result's JSON, cut at character boundaries.
     pub chunk: String,
 }
 

@@ -22,7 +22,7 @@ pub fn value(value: &Value) -> Preview {
     value.as_str().map_or_else(indented, text)
 }
 
-/// For a label, a title or a line.
+/// Redacts and shortens a label, a title or a line.
 pub fn short(text: &str) -> String {
     Preview::of_text(text).text
 }

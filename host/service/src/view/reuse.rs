@@ -17,13 +17,13 @@ pub struct ReuseReport {
     pub from: RunId,
     from_attempt: u32,
     pub reused: usize,
-    /// Those of them that were made after a live result, which had changed no file.
+    /// The reused calls that the script made after a live call which changed no file.
     pub after_live: Vec<CallIndex>,
     pub ran: Vec<RanCall>,
     /// The lines of a summary.
     #[serde(skip)]
     pub summary: Vec<String>,
-    /// These are among the outcome's warnings too.
+    /// Warnings about reuse. They also appear among the outcome's warnings.
     #[serde(skip)]
     pub cautions: Vec<String>,
 }

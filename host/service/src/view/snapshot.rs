@@ -19,7 +19,7 @@ const MOST_BYTES: usize = 24_576;
 const ADDED_BYTES: usize = 1536;
 const MOST_PHASES: usize = 64;
 const MOST_REASON_BYTES: usize = 2048;
-/// Of the failed calls and of the warnings.
+/// The most items kept in each list, such as the failed calls and the warnings.
 const MOST_LISTED: usize = 8;
 /// A larger result is left to the `result` action.
 const MOST_RESULT_BYTES: usize = 4096;
@@ -46,7 +46,7 @@ impl Default for SnapshotFilter {
 pub struct Snapshot {
     pub run_id: RunId,
     pub status: RunStatus,
-    /// The outcome says which.
+    /// The run completed with failures, which `outcome` lists.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_failures: bool,
     pub workflow_name: String,
@@ -62,10 +62,10 @@ pub struct Snapshot {
     pub error_code: Option<ErrorCode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<PauseReason>,
-    /// When it will try again by itself.
+    /// When the run will resume by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumes_at: Option<Timestamp>,
-    /// What it needs from a person.
+    /// What the run needs from a person.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<Need>,
     pub limits: RunLimits,
@@ -75,7 +75,7 @@ pub struct Snapshot {
     pub nested_runs: Vec<NestedRun>,
     pub call_counts: CallCounts,
     pub calls: Vec<CallView>,
-    /// The first of those that wait for an answer.
+    /// The first few permission requests that wait for an answer.
     pub pending_permissions: Vec<PendingPermission>,
     pub log_tail: LogTail,
     pub filter: SnapshotFilter,
@@ -109,7 +109,7 @@ pub struct CallView {
     pub model: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend_id: Option<String>,
-    /// The one that took a remote turn.
+    /// The worker that took a remote turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<String>,
     /// For a follow-up or a fork: the turn whose session it goes on from.
@@ -255,7 +255,8 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// Drops the oldest of the least needed things. Returns false if nothing is left to drop.
+    /// Drops one item to shrink the snapshot, starting with the least useful kind. Returns false if
+    /// nothing is left to drop.
     fn shed(&mut self) -> bool {
         fn oldest<T>(items: &mut Vec<T>) -> bool {
             (!items.is_empty()).then(|| items.remove(0)).is_some()
@@ -362,7 +363,7 @@ impl std::fmt::Display for CallCounts {
 impl CallCounts {
     pub(super) fn of(calls: &[CallRecord]) -> Self {
         let count = |state| calls.iter().filter(|call| call.state == state).count();
-        // A call that its script cancelled has ended as the script meant it to.
+        // A call that the script cancelled counts as done, not as failed.
         let failed = calls.iter().filter(|call| call.has_failed()).count();
         Self {
             queued: count(CallState::Queued),

@@ -26,7 +26,7 @@ pub struct TranscriptPage {
     pub entries: Vec<Entry>,
     /// The `from` of the next page, if there is one.
     pub next: Option<u32>,
-    /// Give the first page's as `since`, to read only the entries that have changed.
+    /// Pass the first page's revision as `since`, to read only the entries that have changed.
     pub revision: u64,
     /// No transcript was kept, so this has only the start of each message and each tool's title.
     pub is_abridged: bool,
@@ -49,7 +49,8 @@ impl TranscriptPage {
             entries = from_events(reader.call_events(source, index, MOST_EVENTS)?);
             entries.retain(|entry| entry.index >= range.from);
         }
-        // Its owner died before it could say so.
+        // If the call is no longer running, neither are its tools. The owner may have died before
+        // recording that.
         for entry in entries.iter_mut().filter(|_| call.state != CallState::Running) {
             if let Body::Tool(tool) = &mut entry.body
                 && tool.status == ToolStatus::Running

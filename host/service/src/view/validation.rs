@@ -47,7 +47,7 @@ pub struct DryRun {
     pub timed_out: bool,
     pub duration_ms: u64,
     pub agent_calls: Vec<SeenCall>,
-    /// In the order of their first calls.
+    /// The calls counted by phase and backend, in order of first appearance.
     pub call_counts: Vec<CallGroup>,
     pub checkpoints: Vec<SeenCheckpoint>,
     pub phases_visited: Vec<String>,
@@ -83,7 +83,7 @@ pub struct SeenCall {
     pub mock_answer: Option<AnswerUse>,
     #[serde(skip)]
     pub site: Option<String>,
-    /// Its start, redacted.
+    /// The start of the prompt, redacted.
     #[serde(skip)]
     pub prompt: String,
     #[serde(skip)]

@@ -8,7 +8,8 @@ use agentprism_core::run::RunStatus;
 use agentprism_core::worktree::{Worktree, WorktreeKind, WorktreeState};
 use agentprism_store::{CallRecord, Reader, RunRecord, StoreError};
 
-/// An earlier run's worktree is left out once the run has a copy of its own.
+/// Returns the worktrees that a run's outcome lists. An earlier run's worktree is left out once
+/// this run has its own copy.
 pub fn listed(reader: &Reader, run: &RunRecord) -> Result<Vec<Worktree>, StoreError> {
     let mut trees = reader.run_worktrees(run)?;
     let own = trees.iter().filter(|tree| tree.run_id == run.id);
@@ -20,8 +21,9 @@ pub fn listed(reader: &Reader, run: &RunRecord) -> Result<Vec<Worktree>, StoreEr
     Ok(trees)
 }
 
-/// The result is the last merge whose branch the script returned, or else its last merge, or else the
-/// only branch that it returned, or else all of its branches in which the last agent did not fail.
+/// Builds the `git merge` command for a completed run. It takes the first of these that exists: the
+/// last merge whose branch the script returned, the last merge, the only branch that the script
+/// returned, or all branches whose last agent call did not fail.
 pub fn merge_command(
     reader: &Reader,
     run: &RunRecord,
@@ -37,7 +39,8 @@ pub fn merge_command(
     }
     let of_attempt: HashSet<_> =
         calls.iter().filter_map(|call| call.plan.worktree.as_ref()).collect();
-    // The script returned without such a call, which may have left a file half written.
+    // Leave out worktrees with a call that the script did not wait for, since it may have left a
+    // file half written.
     let unfinished = calls.iter().filter(|call| call.state == CallState::Unfinished);
     let cut_short: HashSet<_> = unfinished.filter_map(|call| call.plan.worktree.as_ref()).collect();
     let trees: Vec<_> = trees.iter().filter(|tree| of_attempt.contains(&tree.id)).collect();
@@ -60,7 +63,8 @@ pub fn merge_command(
         (None, Some(place)) => &trees[place..=place],
         (None, None) => &finished,
     };
-    // Its work may all be in the worktree that it started from.
+    // A worktree with no changes of its own still has work if the worktree that it started from
+    // does.
     let has_work = |tree: &&&Worktree| {
         trees
             .iter()
