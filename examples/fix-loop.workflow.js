@@ -6,7 +6,7 @@
 //
 // It makes at most 2 + problems × (attempts × 2 + 1) agent calls.
 
-import { checkByAgent, checkByCommand, failed, testReport, wordsOf, workReport } from "./lib/checks.js";
+import { checkByAgent, checkByCommand, failed, testReport, tryCommand, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
 
 export const meta = {
@@ -67,6 +67,7 @@ Run its command. Say ok only if that passes, the cause is gone, no test is weake
 const testMerged = (tree) =>
   test ? checkByCommand(tree, test) : check(tree, "test", `Run this project's checks. Say ok only if they show this: ${goal}`);
 
+await tryCommand(test);
 const diagnosis = await agent(
   `Find out what stands between this repository and a goal, and change no file. Goal: ${goal}
 Run ${test ? JSON.stringify(test) : "the checks that the README and the CI settings name"}. Group the failures by cause,

@@ -10,7 +10,7 @@
 //
 // It makes at most 4 + batches × 5 agent calls.
 
-import { checkByAgent, checkByCommand, failed, testReport, wordsOf, workReport } from "./lib/checks.js";
+import { checkByAgent, checkByCommand, failed, testReport, tryCommand, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
 
 export const meta = {
@@ -49,6 +49,7 @@ const schema = record({ feedback: text("What you did or saw, and what is still w
 const NO_ANSWER = failed("The agent gave no answer.");
 const threw = (error) => failed(error.message);
 
+await tryCommand(test);
 const plan = await agent(
   `Plan a migration of this repository. You cannot write files, so build nothing. Goal: ${goal}
 Find every place that must change, tests and docs included. Write rules so exact that people who never speak would

@@ -47,6 +47,15 @@ export async function checkByCommand(tree, command) {
 }
 
 /**
+ * Runs the test command once on HEAD. A command that is denied or missing then fails the run before
+ * any agent is paid.
+ * @param {string[] | undefined} command
+ */
+export async function tryCommand(command) {
+  if (command) await checkByCommand(await worktree({ label: "baseline" }), command);
+}
+
+/**
  * @param {Verdict} verdict
  * @param {string[] | undefined} command The one that gave the verdict, if no agent did.
  */

@@ -71,3 +71,12 @@ fn a_label_that_names_no_call_or_several_gets_the_choices() {
     assert_has(refusal("fix"), &["several calls", "1 (fix, done), 2 (fix, done)"]);
     assert_has(refusal("3"), &["has no call \"3\"", "0 (review, done)"]);
 }
+
+#[test]
+fn a_real_run_that_reuses_last_passes_over_rehearsals() {
+    let (world, body) = (World::new(), "return agent('@echo real')");
+    world.run(body).completed();
+    world.run_with(body, &["--mock"]).completed();
+    assert_eq!(world.run_with(body, &["--reuse", "last"]).result(), "real");
+    assert_eq!(world.prompts().len(), 1);
+}

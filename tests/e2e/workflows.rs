@@ -59,6 +59,28 @@ fn a_test_command_may_be_a_line_unless_it_needs_a_shell() {
 }
 
 #[test]
+fn a_test_command_that_the_policy_lacks_is_found_before_any_agent_is_paid() {
+    let world = world().env("PATH", "/usr/bin:/bin");
+    world.sh("git init -q; git commit -qm first --allow-empty");
+    for name in ["fix-loop", "migration"] {
+        let refusal =
+            world.cli(&["run", name, "--json", "--arg", "test=true"]).failure("POLICY_DENIED");
+        assert_has(refusal, &[r#"policy.commands = ["true"]"#]);
+    }
+    assert!(world.prompts().is_empty());
+}
+
+#[test]
+fn a_word_that_is_no_flag_points_to_the_args() {
+    for word in ["--test", "test=npm"] {
+        assert_has(
+            world().cli(&["run", "fix-loop", word]).usage_error(),
+            &["--arg KEY=VALUE", "--mock"],
+        );
+    }
+}
+
+#[test]
 fn an_exact_copy_of_an_example_runs_anywhere_unless_its_helper_was_edited() {
     let (world, example) = (world(), repository_file("examples/code-review.workflow.js"));
     let run = |path: &str| world.cli(&["run", path, "--mock", "--json"]);

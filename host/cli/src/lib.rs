@@ -143,6 +143,13 @@ pub fn main() -> ExitCode {
         }),
         Err(error) => {
             let _ = error.print();
+            let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
+            if is_run && error.kind() == clap::error::ErrorKind::UnknownArgument {
+                terminal::line(
+                    "A workflow's own args are given as --arg KEY=VALUE, and --mock rehearses it.",
+                );
+                STDERR.finish();
+            }
             if error.use_stderr() { Exit::Usage } else { Exit::Success }
         }
     };

@@ -11,6 +11,7 @@ use crate::names::find_run;
 use crate::terminal::{self, print};
 
 /// Delete runs from the store, and give their space back. Their worktrees and branches stay
+/// until `worktrees prune`
 #[derive(clap::Args)]
 pub struct PruneArgs {
     /// The runs to delete. With none, those that ended long enough ago

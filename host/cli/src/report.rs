@@ -177,9 +177,8 @@ pub fn details(outcome: &Outcome) -> Vec<String> {
 pub fn next_step(outcome: &Outcome) -> Option<String> {
     let id = &outcome.run_id;
     let resume = outcome.resume_command.clone().unwrap_or(format!("agentprism resume {id}"));
-    let edit = format!(
-        "after an edit, with the same --args and --cwd: agentprism run SCRIPT --reuse {id}"
-    );
+    let edit =
+        format!("after an edit, with the same args and folder: agentprism run SCRIPT --reuse {id}");
     match outcome.status {
         RunStatus::Paused if outcome.cause.pause_reason == Some(PauseReason::Failing) => {
             Some(format!("once the cause is mended: {resume}\n{edit}"))

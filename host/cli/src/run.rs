@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::attendance::{Permissions, attend, attendant};
 use crate::daemon::{Port, client, explain};
 use crate::job::{self, JobArgs};
-use crate::names::{CallName, RunName, find_run};
+use crate::names::{CallName, RunName};
 use crate::progress::Screen;
 use crate::report::{self, EXIT_CODES, Tolerance};
 use crate::{Exit, terminal};
@@ -128,7 +128,10 @@ pub async fn run(service: &Arc<Service>, args: RunArgs) -> anyhow::Result<Exit> 
         |(label, value)| (label, AdvanceAnswer { value, channel: AnswerChannel::Command });
     let job = args.job.read(how.limits(), limits)?;
     let reuse = match &args.reuse {
-        Some(name) => Some(find_run(service, name, Some(&job.project_dir)).await?),
+        Some(name) => {
+            let is_real = !args.mock && job.mock_answers.is_none();
+            Some(service.find_run_to_reuse(name, &job.project_dir, is_real).await?)
+        }
         None => None,
     };
     let request = RunRequest {

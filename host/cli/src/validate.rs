@@ -87,6 +87,10 @@ fn text(report: &Validation) -> String {
         );
     }
     facts.push(counted(report.warnings.len(), "warning"));
-    lines.push(format!("{}: {}", if report.ok { "valid" } else { "not valid" }, facts.join(", ")));
+    let verdict = match report.ok {
+        true => "valid: ".to_owned(),
+        false => format!("not valid: {}. Checked with ", counted(report.errors.len(), "error")),
+    };
+    lines.push(verdict + &facts.join(", "));
     lines.join("\n")
 }

@@ -37,7 +37,7 @@ enum WorktreesCommand {
     Prune {
         /// A worktree's id or branch, or a run's id. With none, all
         which: Vec<String>,
-        /// Also remove work that is not merged or not finished
+        /// Also remove work that is not merged or not finished. With no names, only in this repository
         #[arg(long)]
         force: bool,
     },
@@ -107,7 +107,11 @@ async fn prune_worktrees(service: &Service, which: &[String], force: bool) -> an
     let mut exit = Exit::Success;
     // Prune the newest first, because a worktree from store format 1 may lie inside an older one.
     for mut tree in service.worktrees(which).await?.into_iter().rev() {
-        let fate = match service.prune_worktree(&mut tree, force).await? {
+        let here = &service.config().environment.cwd;
+        let is_meant = !which.is_empty()
+            || here.starts_with(tree.origin())
+            || tree.git_dir.parent().is_some_and(|top| here.starts_with(top));
+        let fate = match service.prune_worktree(&mut tree, force && is_meant).await? {
             WorktreeFate::Pruned { ignored_files } => {
                 let with = ignored_files.map(|files| format!(", with ignored files ({files})"));
                 let with = with.unwrap_or_default();
@@ -126,7 +130,13 @@ async fn prune_worktrees(service: &Service, which: &[String], force: bool) -> an
                 continue;
             }
         };
-        print(&format!("{}: {fate}", tree.branch))?;
+        let is_spared = force && !is_meant && tree.state != WorktreeState::Removed;
+        let note = if is_spared {
+            " (it is in another repository, so --force needs its name)"
+        } else {
+            ""
+        };
+        print(&format!("{}: {fate}{note}", tree.branch))?;
     }
     Ok(exit)
 }

@@ -106,16 +106,16 @@ impl fmt::Display for WorktreeState {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum WorktreeKind {
-    /// Of `isolation: "worktree"`. It is removed if its session changes nothing.
+    /// Made for a call with `isolation: "worktree"`. It is removed if its session changes nothing.
     #[default]
     Session,
     /// The script has been given it, so it stays until it is pruned.
     Held,
-    /// Of `merge()`.
+    /// Made by `merge()`.
     Merge,
 }
 
-/// While one of these is on record, what the folder holds is nobody's work.
+/// A change to the folder that has begun. Until it ends, the files there are not work to keep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PendingStep {

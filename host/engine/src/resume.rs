@@ -9,7 +9,7 @@ use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::{Ending, GivenLimits, RunStatus};
 use agentprism_core::settings::GivenSettings;
 use agentprism_core::{CallIndex, ErrorCode, RunId, WorkflowError};
-use agentprism_store::{Change, Durability, Owner, RunRecord, Store, StoreError};
+use agentprism_store::{Change, Durability, LockHolder, RunRecord, Store, StoreError};
 use serde_json::Value;
 
 use crate::answers::{self, Answered};
@@ -41,7 +41,7 @@ pub struct ResumeSpec {
 #[derive(Debug, thiserror::Error)]
 pub enum ResumeError {
     #[error("{0} is running it")]
-    Owned(Owner),
+    Owned(LockHolder),
     #[error("it has completed")]
     Completed,
     /// The caller's mistake.

@@ -113,7 +113,8 @@ impl Tally {
                 self.message = format!("{}: waits for permission", permission.label)
             }
             Event::Paused(pause) if let Some(time) = pause.resumes_at => {
-                self.message = format!("the quota is spent, and the run resumes at {time}")
+                self.message =
+                    format!("the run is paused ({}), and resumes at {time}", pause.reason)
             }
             _ => return false,
         }

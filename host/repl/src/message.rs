@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agentprism_store::{Owner, StoreError};
+use agentprism_store::{LockHolder, StoreError};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ pub enum ReplError {
          ended. Servers share a workspace at all times if none of them is started with --in-process",
         project.display()
     )]
-    Owned { project: PathBuf, owner: Owner },
+    Owned { project: PathBuf, owner: LockHolder },
     #[error("the code is larger than {0} (limits.script_bytes)")]
     TooLarge(String),
     #[error(transparent)]

@@ -22,7 +22,7 @@ impl Service {
         if name == NEWEST {
             let unplaced =
                 || ServiceError::Input("`last` needs a project. Give `projectDir`".to_owned());
-            return self.newest_run(folder.ok_or_else(unplaced)?).await;
+            return self.newest_run(folder.ok_or_else(unplaced)?, false).await;
         }
         let (store, start) = (self.store().await?, name.clone());
         let found =
@@ -65,15 +65,32 @@ impl Service {
         })
     }
 
-    async fn newest_run(&self, folder: &Path) -> Result<RunId, ServiceError> {
+    /// As `find_run`, for the run that a new one reuses. A real run cannot reuse made-up answers, so
+    /// for it `last` passes over mock runs.
+    pub async fn find_run_to_reuse(
+        &self,
+        name: &str,
+        folder: &Path,
+        is_real: bool,
+    ) -> Result<RunId, ServiceError> {
+        match name.trim() == NEWEST {
+            true => self.newest_run(folder, is_real).await,
+            false => self.find_run(name, Some(folder)).await,
+        }
+    }
+
+    async fn newest_run(&self, folder: &Path, is_real: bool) -> Result<RunId, ServiceError> {
         let project = self.project(folder)?;
-        let none = format!("there is no run of {}, or of a folder above it", project.display());
+        let none = format!(
+            "there is no {}run of {}, or of a folder above it",
+            if is_real { "real " } else { "" },
+            project.display()
+        );
         let read = self.store().await?.read(move |reader| {
-            let newest =
-                |folder: &Path| reader.recent_runs(folder.to_str(), 1).map(|mut runs| runs.pop());
+            let newest = |folder: &Path| reader.newest_run(&folder.to_string_lossy(), is_real);
             project.ancestors().find_map(|folder| newest(folder).transpose()).transpose()
         });
-        read.await?.map(|(id, _)| id).ok_or(ServiceError::Input(none))
+        read.await?.ok_or(ServiceError::Input(none))
     }
 
     /// Finds a call by its index or label. If several calls have the label, exactly one of them

@@ -77,6 +77,20 @@ fn a_branch_that_the_user_is_on_is_never_pruned() {
     assert_eq!(world.sh("git log -1 --format=%s"), "x");
 }
 
+#[test]
+fn force_with_no_names_spares_the_unmerged_work_of_other_repositories() {
+    let world = repository("");
+    world.run("await agent('@write made', { isolation: 'worktree' })").completed();
+    let prune_in = |folder| {
+        world.command(&["worktrees", "prune", "--force"]).current_dir(folder).output().unwrap()
+    };
+    let branches = || world.sh("git branch | wc -l").trim().to_owned();
+    assert_has(String::from_utf8_lossy(&prune_in(world.home()).stdout), &["another repository"]);
+    assert_eq!(branches(), "2");
+    prune_in(world.project());
+    assert_eq!(branches(), "1");
+}
+
 /// Makes a run whose worktrees are as 0.1.0 left them: in the project, with the records of format 1.
 fn run_of_format_1(world: World, body: &str, project: &str) -> World {
     let world =

@@ -156,7 +156,7 @@ impl Keeper {
         let is_project_file = self.is_project_file(&repository.top);
         files.retain(|path| is_project_file(path) && path != INCLUDE_FILE);
         Some(format!(
-            "worktrees start from HEAD, so they lack your uncommitted changes to {}. To include those, use worktree({{ base: \"{WORKING}\" }})",
+            "worktrees start from HEAD, so they lack your uncommitted changes to {}. To include those, commit them first, or use worktree({{ base: \"{WORKING}\" }})",
             some_of(&files)?
         ))
     }

@@ -36,7 +36,7 @@ impl CommandPattern {
     pub fn how_to_allow(command: &[String]) -> String {
         let words = shlex::try_join(command.iter().map(String::as_str)).unwrap_or_default();
         format!(
-            "it is not under `commands` in the [policy] of ~/.agentprism/config.toml. To allow it, add there: commands = [{}]",
+            "it is not under `commands` in the [policy] of ~/.agentprism/config.toml. To allow it, add it there. If that file has no [policy] yet, start it with: policy.commands = [{}]",
             serde_json::Value::from(words)
         )
     }

@@ -103,6 +103,13 @@ impl<'a> Caller<'a> {
         usual: Option<&Path>,
     ) -> Result<(), ServiceError> {
         let given = arguments.get("projectDir").and_then(Value::as_str).map(PathBuf::from);
+        let is_real = arguments.get("mock") != Some(&Value::Bool(true));
+        if let Some(Value::String(name)) = arguments.get_mut("reuse")
+            && let Some(folder) = given.as_deref().or(usual)
+            && let Ok(run) = self.service.find_run_to_reuse(name, folder, is_real).await
+        {
+            *name = run.to_string();
+        }
         for field in ["runId", "reuse"] {
             if let Some(Value::String(name)) = arguments.get_mut(field) {
                 // The action refuses an unknown id, once its other fields have been checked.

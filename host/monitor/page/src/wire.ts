@@ -50,9 +50,9 @@ export type AuthMethod = {
 /** Why a run did not complete. */
 export type Board = {
   cursor: string;
-  /** Otherwise `calls` has only those that changed, and there is no `plannedPhases`. */
+  /** If false, `calls` has only the calls that changed, and `plannedPhases` is null. */
   isWhole: boolean;
-  /** By the clock that gave the other times. */
+  /** The current time, by the same clock as the other times here. */
   now: Timestamp;
   lastEvent: number;
   runId: RunId;
@@ -60,7 +60,7 @@ export type Board = {
   projectDir: string;
   status: RunStatus;
   failures: Failures | null;
-  /** It will pause when its running calls have finished. */
+  /** The run will pause when its running calls have finished. */
   isPausing: boolean;
   mock: boolean;
   attempt: number;
@@ -71,7 +71,7 @@ export type Board = {
   errorCode?: ErrorCode;
   errorLocation?: SourceLocation;
   pauseReason?: PauseReason;
-  /** A pause, in words. */
+  /** The message that explains a pause. */
   detail?: string;
   /** When the quota resets. */
   resetHint?: Timestamp;
@@ -84,16 +84,16 @@ export type Board = {
   limits: RunLimits;
   tokenUsage: TokenUsage;
   usageByModel: Spend;
-  /** Those that `meta` declares. */
+  /** The phases that `meta` declares. */
   plannedPhases: string[] | null;
-  /** Those that the script has entered. */
+  /** The phases that the script has entered. */
   phases: string[];
   calls: Call[];
   checkpoints: Question[];
   permissions: PermissionRequest[];
-  /** What it needs from a person, with the commands for a shell. */
+  /** What the run needs from a person, with a shell command for each need. */
   waiting: Need[];
-  /** As they are on record. `branches` asks Git. */
+  /** The worktrees as the store records them. The `branches` request reads their current state from Git. */
   worktrees: Worktree[];
   warnings: string[];
   logLines: number;
@@ -103,9 +103,9 @@ export type Board = {
 export type Branch = {
   worktree: Worktree;
   standing: Standing;
-  /** The last agent that worked in it failed. */
+  /** The last agent call in the worktree failed. */
   hasFailed: boolean;
-  /** It is of an earlier attempt, and no call of the latest one worked in it or reused it. */
+  /** The worktree belongs to an earlier attempt, and no call of the latest attempt used or reused it. */
   isSuperseded: boolean;
 };
 
@@ -134,13 +134,13 @@ export type Call = {
   usage: TokenUsage;
   replay: Replay | null;
   errorCode: ErrorCode | null;
-  /** Its script cancelled it, so it is no failure. */
+  /** The script cancelled the call, so it does not count as a failure. */
   isCancelled: boolean;
-  /** Its agent takes text during this turn. */
+  /** The call's agent accepts steering text during this turn. */
   canSteer: boolean;
-  /** It waits for a person who has its session open in a terminal. */
+  /** The call waits for a person who has its session open in a terminal. */
   isAttached: boolean;
-  /** The one that took a remote turn. */
+  /** The worker that took a remote turn. */
   worker: string | null;
   /** For a round of `merge()`: the calls that made the commits which it joins. */
   merges: CallIndex[];
@@ -152,7 +152,7 @@ export type CallDetail = {
   kind: CallKind;
   label: string;
   state: CallState;
-  /** The backend, and any `/` and model, that the script asked for. `usageByModel` has those that answered. */
+  /** The `backend` or `backend/model` that the script asked for. `usageByModel` lists the models that answered. */
   model: string | null;
   startedAt: Timestamp | null;
   endedAt: Timestamp | null;
@@ -164,9 +164,9 @@ export type CallDetail = {
   usage: TokenUsage;
   usageByModel: Spend;
   source: Source | null;
-  /** In a run that reuses another: whether this was reused, or why not. */
+  /** In a run that reuses another: whether this call was reused, or why not. */
   reuse: string | null;
-  /** For a call that was reused: the one that did the work, unless its run has been pruned. */
+  /** For a reused call: the call that did the work, unless its run has been pruned. */
   original: Original | null;
   /** The call whose outcome the script had just been given when it made this one. */
   follows: CallIndex | null;
@@ -271,10 +271,10 @@ export type FailedCall = {
 export type Failures = {
   /** Such as "2 calls failed, 1 error became null in a fan-out". */
   summary: string;
-  /** The command that tries them again. */
+  /** The command that retries the failed work. */
   retry: string;
   failedCalls: number;
-  /** Those that were denied a permission, because nobody could be asked. */
+  /** The number of calls that were denied a permission because nobody could be asked. */
   deniedCalls: number;
   lapses: Lapse[];
 };
@@ -309,7 +309,7 @@ export type LapseKind = "denied" | "thrown" | "script-mistake" | "refused" | "no
 
 /** Lines of the log, each whole unless it is very long. */
 export type LogPage = {
-  /** The number of the first, from 0. Give it as `before` to read further back. */
+  /** The number of the first line, counted from 0. Pass it as `before` to read further back. */
   first: number;
   lines: string[];
 };
@@ -339,7 +339,7 @@ export type Need = {
   callIndex?: CallIndex;
   /** One line, with no control characters. */
   summary: string;
-  /** For a shell. Where it holds an answer, that is one of those that can be given. */
+  /** A shell command that deals with the need. Any answer in it is only an example. */
   command: string;
 };
 
@@ -354,7 +354,7 @@ export type Original = {
 
 export type PauseReason = "auth_required" | "usage_limit" | "checkpoint_required" | "approval_required" | "budget" | "requested" | "persistence_error" | "backend_missing" | "host_fault" | "cluster" | "failing" | "restarting" | "interrupted";
 
-/** While one of these is on record, what the folder holds is nobody's work. */
+/** A change to the folder that has begun. Until it ends, the files there are not work to keep. */
 export type PendingStep = "make" | "remove" | "move" | "command";
 
 export type PermissionOption = {
@@ -392,7 +392,7 @@ export type Projection = {
 
 export type Question = {
   callIndex: CallIndex;
-  /** It is being put to someone, and the run is running. */
+  /** The run is running, and someone is being asked this checkpoint right now. */
   isLive: boolean;
   prompt: string;
   /** The name by which the checkpoint can be answered in advance. */
@@ -412,7 +412,7 @@ export type Reply = RunList | EventPage | Board | CallDetail | RunResult | Trans
   note?: string;
 };
 
-/** For a list that is polled, so it reads few of a run's calls. */
+/** A run in a list that is polled. It is cheap to read, since it loads few of the run's calls. */
 export type RunCard = {
   runId: RunId;
   workflowName: string;
@@ -423,9 +423,9 @@ export type RunCard = {
   currentPhase?: string;
   projectDir: string;
   mock: boolean;
-  /** The first thing that it needs from a person. */
+  /** The first thing that the run needs from a person. */
   waiting: Need | null;
-  /** When it will try again by itself. */
+  /** When the run will resume by itself. */
   resumesAt: Timestamp | null;
 };
 
@@ -537,7 +537,7 @@ export type TranscriptPage = {
   entries: Entry[];
   /** The `from` of the next page, if there is one. */
   next: number | null;
-  /** Give the first page's as `since`, to read only the entries that have changed. */
+  /** Pass the first page's revision as `since`, to read only the entries that have changed. */
   revision: number;
   /** No transcript was kept, so this has only the start of each message and each tool's title. */
   isAbridged: boolean;

@@ -15,7 +15,6 @@ use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::event::Event;
 use agentprism_core::redact::redact;
 use agentprism_core::run::RunLimits;
-use agentprism_core::run::RunLimits;
 use agentprism_core::text::counted;
 use agentprism_core::usage::Spend;
 use agentprism_core::worktree::WorktreeState;

@@ -132,7 +132,10 @@ impl Service {
                 advise(dry_run, &own, &children, &mut findings);
             }
             let type_error = FindingKind::Error(ErrorKind::TypeError);
-            if lacks_args && findings.errors.iter().any(|error| error.kind == type_error) {
+            if lacks_args
+                && meta["args"].is_null()
+                && findings.errors.iter().any(|error| error.kind == type_error)
+            {
                 findings.warn("the script reads `args`, and was given none".to_owned());
             }
             if depth == Depth::Probe {

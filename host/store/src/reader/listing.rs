@@ -26,6 +26,16 @@ impl Reader<'_> {
         self.rows(sql, params![project_dir, limit(count)], |row| Ok((name(row, 0)?, row.get(1)?)))
     }
 
+    /// The project's newest run. With `is_real`, mock runs are passed over.
+    pub fn newest_run(
+        &self,
+        project_dir: &str,
+        is_real: bool,
+    ) -> Result<Option<RunId>, StoreError> {
+        let sql = "SELECT id FROM runs WHERE project_dir = ? AND NOT (mock AND ?) ORDER BY key DESC LIMIT 1";
+        self.row(sql, params![project_dir, is_real], |row| name(row, 0))
+    }
+
     /// The ids and names of the first `count` runs whose ids begin with `start`, ordered by id.
     pub fn runs_starting_with(
         &self,
