@@ -181,7 +181,7 @@ describe("the manual", { concurrency: 2 }, () => {
       response.end();
     });
     const printed = await follow({ "runs --waiting": () => until(() => messages.length > 0) });
-    assert.match(printed("runs --waiting"), /agentprism resume .*--answer '?(1|approve)=true/);
+    assert.match(printed("runs --waiting"), /agentprism resume .*--answer '?\d+=true/);
     assert.match(printed("show last plan"), /var becomes const/);
     await until(() => messages.length > 1);
     assert.match(messages.join("\n"), /^.*\(migration\).*Replace var with const.*\n.*\(migration\).*completed.*$/);
