@@ -78,6 +78,7 @@ function page(path, promise, { cues, programs = [], files }, check) {
   followed.push(path);
   test(`${path}: ${promise}`, async (t) => {
     const world = await createDaemonWorld(t, { npm_config_update_notifier: "false" });
+    delete world.env.AGENTPRISM_DEFAULT_BACKEND;
     installOnly(world, ["agentprism", "claude-agent-acp", ...programs]);
     const script = { ...cues };
     await scriptModel(t, world, script);

@@ -50,6 +50,8 @@ export async function createWorld(test) {
     // Most agents are large Node programs, which then start without compiling themselves again.
     NODE_COMPILE_CACHE: join(tmpdir(), "cache/node"),
     npm_config_offline: "true",
+    // Every agent is installed here, so without this each run would first start one to choose.
+    AGENTPRISM_DEFAULT_BACKEND: "",
   };
   const logIn = (url = model.url) => Object.values(LOGINS).forEach((setUp) => setUp(env, url));
   logIn();
