@@ -6,10 +6,10 @@
 //! | `TEST_AGENT_LOG` | A file that gets a JSON line for each message received |
 //! | `TEST_AGENT_STATE` | A folder for sessions, which turns on `session/resume` |
 //! | `TEST_AGENT_NO_COST` | Report tokens only |
-//! | `TEST_AGENT_OFFERS` | JSON to lay over its answer to `initialize` |
+//! | `TEST_AGENT_OFFERS` | JSON to merge into the answer to `initialize` |
 //! | `TEST_AGENT_LOGIN` | Open no session without `TEST_KEY`, or `authenticate` |
 //! | `TEST_AGENT_MODELS` | Offer this many more models |
-//! | `TEST_AGENT_LOADED_TURN` | Its answer to `_session/loaded_turn/query` |
+//! | `TEST_AGENT_LOADED_TURN` | The status with which to answer `_session/loaded_turn/query` |
 
 mod mcp;
 mod reach;
@@ -29,7 +29,7 @@ type Reply = Result<Value, Value>;
 static SESSIONS: LazyLock<Mutex<HashMap<String, Session>>> = LazyLock::new(Mutex::default);
 static ASKED: LazyLock<Mutex<HashMap<u64, mpsc::Sender<Value>>>> = LazyLock::new(Mutex::default);
 static LOGGED_IN: AtomicBool = AtomicBool::new(false);
-/// It has stopped reading its stdin.
+/// Set by `@flood`, to make the agent stop reading its stdin.
 static DEAF: AtomicBool = AtomicBool::new(false);
 static IDS: AtomicU64 = AtomicU64::new(0);
 
@@ -194,7 +194,7 @@ fn begin_turn(params: &Value) -> Session {
     session.clone()
 }
 
-/// In one step, since the process may end while a turn's thread is writing.
+/// Saves a session with an atomic rename, since the process may exit while a thread is writing.
 fn save(id: &str, state: &Value) {
     let Some(file) = state_file(id) else { return };
     let number = IDS.fetch_add(1, Ordering::Relaxed);
@@ -263,6 +263,7 @@ fn write_line(line: &str) {
 }
 
 fn write(text: &str) {
-    // If the client has died, what it sent must still be read and logged.
+    // Ignore a failed write: if the client has died, the agent must still read and log what it
+    // sent.
     let _ = std::io::stdout().lock().write_all(text.as_bytes());
 }

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-/// Of a stateless server.
+/// Sends one request to a server that needs no `initialize`, and returns the result or `null`.
 pub fn request(url: &str, method: &str, params: Value) -> Value {
     let response = post(url, "", json!({"id": 1, "method": method, "params": params}));
     let body = response.split_once("\r\n\r\n").unwrap().1;

@@ -22,7 +22,7 @@ pub fn connect(kind: &str, address: &str) -> &'static str {
 
 pub fn run(command: &mut Command) -> String {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    // As a client does, it keeps the input open.
+    // Keep the program's stdin open until it exits, as an MCP client would.
     let _input = child.stdin.take();
     let output = child.wait_with_output().unwrap();
     String::from_utf8(output.stdout).unwrap() + verdict(output.status.success())

@@ -1,10 +1,11 @@
-//! One turn. It runs, in order, the lines that start with `@` in the session's latest prompt that
-//! has any. So a repair or a continuation runs its task's lines again. A turn that says nothing
+//! One turn of the test agent. A line of a prompt that starts with `@` is a directive. The turn
+//! finds the session's latest prompt that has directives, and runs them in order. So a repair or
+//! continuation prompt, which has none, runs the task's directives again. A turn that says nothing
 //! answers "ok".
 //!
 //! | Directive | Effect |
 //! |---|---|
-//! | `@echo TEXT`, `@bytes N` | Say that, or N bytes |
+//! | `@echo TEXT`, `@bytes N` | Say TEXT, or N bytes |
 //! | `@state`, `@env NAME` | Say the session's state, or a variable |
 //! | `@recall TEXT` | Say `seen` if an earlier prompt of the session has TEXT, or else `unseen` |
 //! | `@linger COMMAND` | Wait for a cancel, and then run a command before the turn ends |
@@ -14,23 +15,23 @@
 //! | `@submit JSON`, `@tools` | Call the last MCP server's tool; say what the server lists |
 //! | `@replay FILE CASE` | Send the recorded messages, the last of which ends the turn |
 //! | `@notify METHOD JSON`, `@raw LINE` | Send a notification, or a line with `$SESSION` filled in |
-//! | `@glue TEXT` | Write that to stdout with no line end, in front of whatever comes next |
+//! | `@glue TEXT` | Write TEXT to stdout with no line end, in front of whatever comes next |
 //! | `@glue-end TEXT` | The same, in front of the response that ends the turn |
 //! | `@flood N LINE` | Stop reading stdin, send the line N times with `$SESSION` and `$N` filled in, and hang |
-//! | `@update JSON`, `@pour N BYTES JSON` | Send a session update; or N of them, with `$N` and that many bytes for `$TEXT` filled in |
+//! | `@update JSON`, `@pour N BYTES JSON` | Send a session update, or N with `$N` and about BYTES of `$TEXT` |
 //! | `@permission` | Ask for permission and say the choice. `@permission stop` gives up if denied |
-//! | `@request METHOD [JSON]` | Send a request, and say its result or its error code. `@ask` says nothing |
+//! | `@request METHOD [JSON]` | Send a request, and say its result or error code. `@ask` only sends it |
 //! | `@sleep MS`, `@wait FILE` | Wait for that long, or for a file in `cwd`, or for a cancel |
 //! | `@write FILE`, `@sh COMMAND` | Create a file, or run a command, in `cwd` |
 //! | `@try COMMAND` | Run a command, and say what it printed and whether it was `ok` or `refused` |
-//! | `@reach tcp\|udp\|unix ADDRESS` | Say whether that was `ok` or `refused` |
+//! | `@reach tcp\|udp\|unix ADDRESS` | Try to reach the address, and say `ok` or `refused` |
 //! | `@call TOOL JSON` | Call a tool of the first MCP server, and say its result |
-//! | `@call-at URL TOOL JSON` | The same in a session with that server, and say the whole response |
+//! | `@call-at URL TOOL JSON` | Open an MCP session at URL, call the tool, and say the whole response |
 //! | `@start-server` | Start the first MCP server's program, and say what it printed |
-//! | `@stop REASON`, `@fail CODE [DATA]` | End the turn so |
+//! | `@stop REASON`, `@fail CODE [DATA]` | End the turn with this stop reason, or this JSON-RPC error |
 //! | `@crash`, `@hang` | Exit the process, or never answer |
-//! | `@turn N DIRECTIVE` | Only on that turn of the session, from 1 |
-//! | `@once NAME DIRECTIVE` | Only if the file NAME is not in `cwd`, which this creates |
+//! | `@turn N DIRECTIVE` | Run the directive only on the session's Nth turn, counted from 1 |
+//! | `@once NAME DIRECTIVE` | Create the file NAME in `cwd` and run the directive, unless the file exists |
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -48,7 +49,7 @@ struct Turn<'a> {
     session: &'a Session,
     number: usize,
     said: Option<String>,
-    /// The recorded response.
+    /// The response that `@replay` took from a recording, to send in place of the usual one.
     replayed: Option<Value>,
     before_response: String,
 }

@@ -1,7 +1,7 @@
 //! Tests of the `agentprism` binary, as its users run it.
 //!
-//! Each has its own home and project, an empty environment, and the test agent behind every
-//! backend. Those that need confinement, Temporal, kills or load are marked `ignore`, and run with
+//! Each test has its own home and project, an empty environment, and the test agent behind every
+//! backend. Tests that need confinement, Temporal, kills or load are marked `ignore`, and run with
 //! `cargo test --tests -- --ignored`.
 
 mod acp_http;

@@ -12,13 +12,14 @@ use super::{Ran, Started, World, wait_until};
 
 const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
 
-/// It stands for its owner's world, whose project is a repository with `a.txt`. That world does not know the
-/// backend `test`, and its agent's log is that of all the workers.
+/// Dereferences to the world of the owner, the process that runs the script. Its project is a
+/// repository with `a.txt`. Only the workers have the backend `test`, and their agents all write to
+/// the owner's agent log.
 pub struct Cluster {
     owner: World,
     pub address: String,
     pub git_remote: String,
-    /// More lines of `[cluster]`.
+    /// Extra lines for the `[cluster]` table of each configuration.
     settings: String,
     pub server: Option<Started>,
 }
@@ -38,7 +39,7 @@ impl Network {
         Self::made_by(Command::new("/usr/bin/unshare").args(["-Urn", "sleep", "86400"]))
     }
 
-    /// Another one, which can be linked to this.
+    /// Makes a second network namespace in the same user namespace, so the two can be linked.
     pub fn sibling(&self) -> Self {
         Self::made_by(self.command("unshare").args(["-n", "sleep", "86400"]))
     }
@@ -84,7 +85,8 @@ impl Network {
     }
 }
 
-/// Below the ports that the system hands out, so that it is still free when the server starts again.
+/// Picks a port below the range that the system assigns by itself, so that the port is still free
+/// when the server restarts.
 fn free_port() -> u16 {
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
     std::iter::repeat_with(|| fastrand::u16(10_000..30_000)).find(is_free).unwrap()
@@ -95,7 +97,7 @@ impl Cluster {
         Self::with("")
     }
 
-    /// With more lines of `[cluster]`.
+    /// Starts a cluster with extra lines in the `[cluster]` table.
     pub fn with(settings: &str) -> Self {
         Self::of(World::new(), "127.0.0.1", settings)
     }
@@ -129,9 +131,11 @@ impl Cluster {
         let program = found.expect("the tests of the cluster need `temporal` on PATH");
         let ((host, port), log) =
             (self.address.split_once(':').unwrap(), self.path("temporal.log"));
-        // Its parts find each other on loopback. Any other host is in a namespace of the test's own.
+        // Temporal's services reach each other on loopback, so another host needs `0.0.0.0`. Tests
+        // use another host only inside their own network namespace.
         let host = if host == "127.0.0.1" { host } else { "0.0.0.0" };
-        // Its inner ports are chosen before they are bound, so another test may take one first.
+        // Temporal picks its internal ports before it binds them, so another test may take one
+        // first. Try again if the server exits.
         for _ in 0..3 {
             let mut words = self.owner.wrapper.iter().map(PathBuf::from).chain([program.clone()]);
             let (mut command, output) =
@@ -168,14 +172,14 @@ impl Cluster {
         self.server = None;
     }
 
-    /// As if its activities had ended long ago.
+    /// Restarts Temporal with an empty database, as if it had deleted its old activities.
     pub fn make_server_forget(&mut self) {
         self.kill_server();
         self.sh("rm ../temporal.db*");
         self.start_server();
     }
 
-    /// For a worker, whose test agent can reopen and fork its sessions, and can be steered.
+    /// A world for a worker. Its test agent can reopen and fork sessions, and can be steered.
     pub fn machine(&self) -> World {
         let offers = serde_json::json!({"agentCapabilities": {"sessionCapabilities": {"fork": {}}}, "_meta": {"steering": {"supported": true}}});
         let world = World::new().with_agent_state().offering(offers).env("PATH", PATH);
@@ -187,7 +191,7 @@ impl Cluster {
         world
     }
 
-    /// It serves `test` with two slots.
+    /// Starts a worker that serves the backend `test` with two slots.
     pub fn worker(&self, name: &str) -> Worker {
         Worker::start(name, self.machine(), &[])
     }
@@ -200,15 +204,16 @@ impl Cluster {
         self.start_remote(body, &[]).finish()
     }
 
-    /// The names of those on the Git remote.
+    /// The names of the refs on the Git remote.
     pub fn refs(&self) -> String {
         self.sh("git -C ../remote.git for-each-ref --format='%(refname)'")
     }
 
-    /// Gives the Git remote a hook, with these lines of a shell.
+    /// Gives the Git remote a hook that runs these shell lines.
     pub fn hook(&self, name: &str, lines: &str) {
         self.write("../new-hook", format!("#!/bin/sh\n{lines}\n"));
-        // A copy, since a file that this process has had open may be too busy to run.
+        // Install a copy. Another test's child may have inherited the file while it was open for
+        // writing, and running that file would fail with "Text file busy".
         self.sh(&format!("install ../new-hook ../hook; mkdir -p ../remote.git/hooks; mv ../hook ../remote.git/hooks/{name}"));
     }
 }
@@ -222,7 +227,7 @@ impl Deref for Cluster {
 }
 
 impl Worker {
-    /// Returns when owners can find it.
+    /// Starts a worker, and waits until owners can find it.
     pub fn start(name: &str, world: World, flags: &[&str]) -> Self {
         let mut args = [&["worker", "--name", name], flags].concat();
         for usual in [["--backend", "test"], ["--slots", "2"]] {
@@ -261,7 +266,7 @@ impl Worker {
         self.process.take().unwrap().finish().code
     }
 
-    /// The names of the worktrees that it has.
+    /// The names of the worktrees that the worker has for its turns.
     pub fn folders(&self) -> String {
         self.world.sh("ls ~/.local/share/agentprism/worktrees/workers/*/turns")
     }

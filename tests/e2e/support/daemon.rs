@@ -12,7 +12,7 @@ use super::{McpClient, PATIENCE, World};
 pub struct DaemonWorld(World);
 
 impl DaemonWorld {
-    /// If the test's process is killed, the idle time ends its daemon.
+    /// The idle time limit ends the daemon even if the test's process is killed.
     pub fn new() -> Self {
         Self::of(World::new().env("AGENTPRISM_DAEMON_IDLE_TTL_MS", PATIENCE.as_millis()))
     }
@@ -21,6 +21,7 @@ impl DaemonWorld {
         Self(world.env("AGENTPRISM_DAEMON_PORT", 0))
     }
 
+    /// Starts `agentprism mcp`, the shim that relays stdio to the daemon, and connects to it.
     pub fn shim(&self) -> McpClient {
         McpClient::spawn(self, self.command(&["mcp"])).initialized()
     }
@@ -38,12 +39,12 @@ impl DaemonWorld {
         McpClient::spawn(self, command).initialized()
     }
 
-    /// Their statuses, oldest first.
+    /// The status of each running daemon, oldest first.
     pub fn daemons(&self) -> Vec<Value> {
         self.cli(&["daemon", "status", "--json"]).json()["daemons"].as_array().unwrap().clone()
     }
 
-    /// The status of the only one.
+    /// The daemon's status. Exactly one daemon must be running.
     #[track_caller]
     pub fn daemon(&self) -> Value {
         let mut all = self.daemons();
@@ -75,9 +76,10 @@ impl Drop for DaemonWorld {
     }
 }
 
-/// A daemon is no child of ours, and a container's first process may never reap it.
+/// A zombie counts as dead: a daemon is not the test's child, and a container's first process may
+/// never reap it.
 pub fn is_alive(pid: &Value) -> bool {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"));
-    // Its sockets stay open until its last thread has gone.
+    // A zombie's sockets stay open until its last thread has exited, so wait for that too.
     status.is_ok_and(|status| !(status.contains("(zombie)") && status.contains("Threads:\t1\n")))
 }

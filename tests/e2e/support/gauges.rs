@@ -18,7 +18,7 @@ pub fn threads(pid: impl Display) -> usize {
     entries(pid, "task").len()
 }
 
-/// Those that have exited and not been waited for count too.
+/// The ids of a process's children, including those that have exited but are not yet reaped.
 pub fn children(pid: impl Display) -> Vec<u32> {
     let lists = entries(pid, "task")
         .into_iter()
@@ -41,7 +41,8 @@ pub fn resident_kib(pid: impl Display) -> usize {
     field(pid, "status", "VmRSS:")
 }
 
-/// A quiet daemon gives memory back once a second, so an early reading would be too high.
+/// A process's resident memory, once it has stopped falling. An idle daemon frees memory once a
+/// second, so an early reading would be too high.
 pub fn settled_kib(pid: impl Display) -> usize {
     let (mut least, mut fell_at) = (usize::MAX, Instant::now());
     wait_until("its memory stops falling", || {

@@ -29,7 +29,8 @@ impl World {
         self.env.iter().fold(builder, |builder, (name, value)| builder.env(name, value))
     }
 
-    /// One of the library's, which `cargo test` builds unless it is told to build only some tests.
+    /// A command for one of the library's example programs. `cargo test` builds them, unless it is
+    /// told to build only some tests.
     pub fn example(&self, name: &str, args: &[&str]) -> Command {
         let program = Path::new(BINARY).with_file_name("examples").join(name);
         assert!(program.is_file(), "run `cargo build --all-targets` first");
@@ -53,7 +54,7 @@ pub async fn hold(
     Arc::new(agents.scope_of(&setup.cwd)?).hold(setup, opening, observer).await
 }
 
-/// Denies what it is asked, and keeps the text and the warnings that it hears.
+/// Denies every permission request, and collects the agent's text and the call's warnings.
 #[derive(Default)]
 pub struct Observer(Mutex<String>);
 

@@ -23,7 +23,7 @@ impl McpClient {
         Self::spawn(world, world.command(&["mcp", "--in-process"])).initialized()
     }
 
-    /// Nothing has been sent yet.
+    /// Starts the server and sends it nothing. Call `initialized` for the handshake.
     pub fn spawn(world: &World, mut command: Command) -> Self {
         let log = File::options().append(true).create(true).open(world.path("server.log"));
         let mut server = command.stdin(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap();
@@ -42,7 +42,7 @@ impl McpClient {
         self
     }
 
-    /// The params of `initialize`, for a host that has no forms.
+    /// The params of `initialize`, for an MCP host that cannot show forms (elicitation).
     pub fn introduction() -> Value {
         let info = json!({"name": "test", "version": "1"});
         json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info})
@@ -87,7 +87,7 @@ impl McpClient {
         self.responses.remove(&id).unwrap()
     }
 
-    /// Of the responses that have been read while waiting for others.
+    /// Whether this response arrived while the client waited for another. This reads nothing new.
     pub fn has_response(&self, id: u64) -> bool {
         self.responses.contains_key(&id)
     }
@@ -105,13 +105,13 @@ impl McpClient {
         self.begin(json!({"action": "run", "script": format!("{META}{body}")}))
     }
 
-    /// The tool's result.
+    /// Calls the `workflow` tool, and returns its result.
     pub fn workflow(&mut self, arguments: Value) -> Value {
         let id = self.begin(arguments);
         self.response(id)["result"].take()
     }
 
-    /// The structured content of the tool's result.
+    /// Calls the `workflow` tool, and returns the structured content of its result.
     pub fn view(&mut self, arguments: Value) -> Value {
         self.workflow(arguments)["structuredContent"].take()
     }

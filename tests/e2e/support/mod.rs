@@ -1,4 +1,4 @@
-//! A throwaway home and project, and the binary running in them.
+//! The helpers that the end-to-end tests share. Most tests start with a [`World`].
 
 mod cluster;
 mod daemon;
@@ -40,13 +40,15 @@ pub const TEST_AGENT: &str = env!("CARGO_BIN_EXE_test-agent");
 pub const META: &str = "export const meta = { name: \"test\", description: \"A test\" };\n";
 pub const SCRIPT: &str = "test.js";
 
-/// Only a test that is failing waits this long.
+/// The time limit of each wait. Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+/// One test's temporary home and project, and the variables that the binary gets there. Every
+/// backend points at the test agent.
 pub struct World {
     root: TempDir,
     env: BTreeMap<String, String>,
-    /// The words of a command that starts the binary.
+    /// A command to put in front of the binary, such as `unshare`. It is usually empty.
     wrapper: Vec<String>,
     _watchdog: Watchdog,
 }
@@ -55,10 +57,12 @@ impl World {
     pub fn new() -> Self {
         static PREPARED: Once = Once::new();
         PREPARED.call_once(|| {
-            // Under `nohup`, children would inherit an ignored SIGHUP. They inherit no handler.
+            // Under `nohup`, children would inherit an ignored SIGHUP. So install a handler, which
+            // a new program replaces with the default action.
             let always = Arc::new(true.into());
             signal_hook::flag::register_conditional_default(libc::SIGHUP, always).unwrap();
-            // Tests share one compile cache. Filling it first saves each from compiling at once.
+            // Tests share one compile cache. Fill it first, or they would all compile the same
+            // plugins at the same time.
             let body = "for (const model of ['test', 'claude', 'codex', 'copilot', 'gemini', 'opencode', 'pi']) await agent('a', { model })";
             drop(Self::cold().run(body))
         });
@@ -85,7 +89,7 @@ impl World {
             .env("AGENTPRISM_BACKENDS", json!({"test": {"command": TEST_AGENT}}))
     }
 
-    /// For a test that is asked to run for long.
+    /// Adds `time` to the test's time limit, for a test that is meant to run for long.
     pub fn lasting(self, time: Duration) -> Self {
         Self { _watchdog: Watchdog::new(time + 5 * PATIENCE), ..self }
     }
@@ -107,19 +111,19 @@ impl World {
         self.env("TEST_AGENT_STATE", folder.display())
     }
 
-    /// Lets it fork them too.
+    /// Lets the test agent reopen and fork its sessions.
     pub fn with_forks(self) -> Self {
         let offered =
             serde_json::json!({"agentCapabilities": {"sessionCapabilities": {"fork": {}}}});
         self.with_agent_state().offering(offered)
     }
 
-    /// Lets it be steered, and it then says the text that it was given.
+    /// Lets the test agent be steered. It answers a steering message by repeating its text.
     pub fn with_steering(self) -> Self {
         self.offering(json!({"_meta": {"steering": {"supported": true}}}))
     }
 
-    /// Lays this over the test agent's answer to `initialize`.
+    /// Merges `offers` into the test agent's answer to `initialize`.
     pub fn offering(self, offers: Value) -> Self {
         self.env("TEST_AGENT_OFFERS", offers)
     }
@@ -168,8 +172,8 @@ impl World {
         path
     }
 
-    /// Runs a shell in the project, with the world's variables, and returns what it printed. Its Git
-    /// commits as someone whom the binary does not know of.
+    /// Runs a shell in the project, with the world's variables, and returns what it printed. Only
+    /// this shell gets a Git author and committer: the binary does not.
     #[track_caller]
     pub fn sh(&self, lines: &str) -> String {
         let mut shell = Command::new("/bin/sh");
@@ -185,7 +189,7 @@ impl World {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        // The benchmark names a release build.
+        // The benchmarks set this variable, to measure a release build.
         let binary = std::env::var_os("AGENTPRISM_TEST_BINARY").unwrap_or(BINARY.into());
         let mut words = self.wrapper.iter().map(Into::into).chain([binary]);
         let mut command = Command::new::<std::ffi::OsString>(words.next().unwrap());
@@ -207,7 +211,7 @@ impl World {
         self.spawn(args).finish()
     }
 
-    /// Runs a script body, which starts on line 2, with `--json`.
+    /// Runs a script with `--json`. A `meta` goes on line 1, so `body` starts on line 2.
     pub fn run(&self, body: &str) -> Ran {
         self.run_with(body, &[])
     }
@@ -230,7 +234,8 @@ impl World {
         Started::spawn(&mut self.command(args))
     }
 
-    /// Every message that a test agent has received, and an `ended` for each turn.
+    /// Every message that the test agents have received. An agent also logs an entry with the
+    /// method `ended` when it finishes a turn.
     pub fn agent_log(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.path("agent.log")).unwrap_or_default();
         log.lines().filter_map(|line| line.parse().ok()).collect()
@@ -246,7 +251,8 @@ impl World {
         self.received("session/prompt").iter().map(text).collect()
     }
 
-    /// Of each prompt that began a task, the last line before the host's notes.
+    /// The last line of each task that agents were sent, without the notes that the host appends.
+    /// Prompts that continue an interrupted task are left out.
     pub fn tasks(&self) -> Vec<String> {
         let tasks = self.prompts().into_iter().filter(|prompt| !prompt.contains("was cut off"));
         let task =
@@ -263,7 +269,7 @@ impl World {
         self.cli(&["runs", "--json"]).json()[0]["runId"].as_str().unwrap().to_owned()
     }
 
-    /// Runs a command on the newest run.
+    /// Runs a CLI command with the newest run's id as its first argument.
     pub fn on_latest(&self, command: &str, flags: &[&str]) -> Ran {
         self.cli(&[&[command, &self.latest_run()], flags].concat())
     }
@@ -286,8 +292,8 @@ impl World {
         wait_until("the calls are recorded", || self.status()["callCounts"][state] == count);
     }
 
-    /// An owner acts on requests in order. So once it has cancelled a call that was asked for
-    /// later, it has seen them all.
+    /// Asks the newest run to cancel a call. A run handles requests in order, so once the call is
+    /// cancelled, the run has also seen every earlier request, such as a pause.
     pub fn cancel_call(&self, index: &str) {
         assert_eq!(self.on_latest("stop", &["--call", index]).code, Some(0));
     }
@@ -301,7 +307,7 @@ impl World {
     }
 }
 
-/// Killed if the test ends first.
+/// A running process, which is killed when this value is dropped.
 pub struct Started(Option<Child>);
 
 impl Started {
@@ -341,6 +347,7 @@ impl Drop for Started {
     }
 }
 
+/// The exit code and output of a process that has ended.
 #[derive(Debug)]
 pub struct Ran {
     pub code: Option<i32>,
@@ -449,7 +456,8 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// Cargo sets the variable afresh on each run, so checkouts can share one target folder.
+/// Reads `CARGO_MANIFEST_DIR` at run time. A path that was compiled in would be wrong when several
+/// checkouts share one target folder.
 pub fn repository_file(path: &str) -> PathBuf {
     Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").unwrap()).join("../..").join(path)
 }

@@ -24,7 +24,7 @@ impl McpClient {
         self.outcome(id)
     }
 
-    /// Returns the calls that are open, once the cell is suspended.
+    /// Evaluates a cell that must suspend at an `await`, and returns the calls that are running.
     #[track_caller]
     pub fn suspend(&mut self, code: &str) -> Value {
         let mut reply = self.repl(json!({"action": "eval", "code": code, "timeoutMs": 0}));

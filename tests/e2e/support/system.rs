@@ -7,7 +7,8 @@ use std::sync::mpsc;
 
 use super::World;
 
-/// For this thread and all that it starts, the system call does nothing and gives this error number.
+/// Makes a system call do nothing and return `errno`, in this thread and in all that it starts. An
+/// `errno` of 0 makes the call seem to succeed.
 #[cfg(target_os = "linux")]
 pub fn answer_call(call: i64, errno: i32) {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -23,7 +24,7 @@ pub fn without_namespaces() {
     answer_call(libc::SYS_unshare, libc::EPERM);
 }
 
-/// The calls of the newer interface for mounts go too.
+/// Imitates an old kernel, which has no Landlock, no `openat2` and none of the newer mount calls.
 pub fn without_landlock() {
     #[cfg(target_os = "linux")]
     for call in [
@@ -37,7 +38,8 @@ pub fn without_landlock() {
 }
 
 impl World {
-    /// The binary runs as root of a namespace whose `/etc` has these files, and that asks no name server.
+    /// Runs the binary as root in a namespace whose `/etc` has these files. Host names are looked
+    /// up only in its `hosts` file, never by DNS.
     pub fn with_etc(self, files: &[(&str, &str)]) -> Self {
         let usual = [
             ("nsswitch.conf", "hosts: files\npasswd: files\n"),
@@ -59,7 +61,7 @@ impl World {
         self.mounting("meminfo", "/proc/meminfo")
     }
 
-    /// The file keeps its length, so that no reader finds it empty.
+    /// Overwrites the file in place and at the same length, so that no reader finds it empty.
     pub fn set_free_memory(&self, megabytes: u64) {
         let text = format!("MemTotal: 99999999 kB\nMemAvailable: {:8} kB\n", megabytes << 10);
         let mut file = fs::File::options().write(true).open(self.path("meminfo")).unwrap();
@@ -74,7 +76,7 @@ impl World {
         self
     }
 
-    /// It runs a copy of the binary, with one text in place of another of the same length.
+    /// Runs a copy of the binary in which `other` replaces `text`. The two must be equally long.
     pub fn with_binary_changed(mut self, text: &str, other: &str) -> Self {
         let (binary, copy) = (self.command(&[]).get_program().to_owned(), self.path("changed"));
         self.sh(&format!(
@@ -90,7 +92,7 @@ impl World {
     }
 }
 
-/// An HTTP server on loopback, which also passes for a proxy.
+/// An HTTP server on loopback. It accepts `CONNECT`, so it can also stand in for a proxy.
 pub struct Site {
     /// As in `127.0.0.1:1234`.
     pub address: String,
@@ -133,7 +135,7 @@ impl Site {
         Self { address: address.to_string(), port: address.port(), heads }
     }
 
-    /// The heads of the requests since the last time.
+    /// The request line and headers of each request since this method was last called.
     pub fn requests(&self) -> Vec<String> {
         self.heads.try_iter().collect()
     }

@@ -27,7 +27,7 @@ impl Terminal {
         Self::open(world, args, false)
     }
 
-    /// With stdout on the terminal, and no keyboard.
+    /// Starts the command with stdout and stderr on a terminal with no colours, and with no stdin.
     pub fn shell(world: &World, args: &[&str]) -> Self {
         Self::open(world, args, true)
     }
@@ -84,7 +84,7 @@ impl Terminal {
         self.run.signal(signal);
     }
 
-    /// A Ctrl-D counts only while a line editor is reading, so this repeats it.
+    /// Presses Ctrl-D until the program exits. The key works only while a line editor is reading.
     pub fn leave(mut self) -> Ran {
         wait_until("it has left", || {
             self.keyboard.write_all(b"\x04").is_err() || self.run.has_ended()

@@ -11,12 +11,12 @@ use super::{Ran, SCRIPT, TEST_AGENT, World, repository_file};
 pub const TRUST: &str = "AGENTPRISM_ALLOW_SCRIPT_BACKENDS";
 const BACKENDS: [&str; 7] = ["test", "claude", "codex", "copilot", "gemini", "opencode", "pi"];
 
-/// A plugin that was built for an earlier host, or this one.
+/// The path of a prebuilt test plugin, which may have been built for an earlier release.
 pub fn fixture(name: &str) -> PathBuf {
     repository_file(&format!("tests/fixtures/plugins/{name}"))
 }
 
-/// Those that a message names.
+/// The approval ids in a message, where each appears as `(approval ID)`.
 pub fn approval_ids(message: &str) -> Vec<&str> {
     message.split("(approval ").skip(1).map(|rest| rest.split(')').next().unwrap()).collect()
 }
@@ -33,8 +33,8 @@ pub fn attempts(calls: &[impl AsRef<str>]) -> String {
 }
 
 impl World {
-    /// The test agent is behind every backend by configuration, since `strict` refuses the
-    /// variables. The text continues the `[policy]` table.
+    /// Writes a configuration whose `[policy]` table has these lines. The configuration also points
+    /// every backend at the test agent, since the `strict` profile refuses the usual variables.
     pub fn with_policy(self, policy: &str) -> Self {
         let backends =
             BACKENDS.map(|name| format!("backends.{name}.command = '{TEST_AGENT}'\n")).concat();
@@ -45,7 +45,8 @@ impl World {
         world.env("PATH", "/usr/bin:/bin").with_config(&format!("{backends}[policy]\n{policy}"))
     }
 
-    /// Its default backend takes `readOnly` even on a system that cannot confine.
+    /// Makes Copilot the default backend, since it accepts `readOnly` even on a system that cannot
+    /// confine.
     pub fn with_read_only_default(self) -> Self {
         self.env("AGENTPRISM_DEFAULT_BACKEND", "copilot")
     }
@@ -58,7 +59,8 @@ impl World {
         self.env("PATH", folder.display())
     }
 
-    /// Copies a fixture into the project, with each text replaced by another as long.
+    /// Copies a test plugin into the project, and returns its file name. Each of `changes` replaces
+    /// a text in the plugin's bytes with another of the same length.
     pub fn copy_plugin(&self, name: &str, changes: &[(&str, &str)]) -> String {
         let file = format!("{name}.wasm");
         let mut bytes = fs::read(fixture(&file)).unwrap();

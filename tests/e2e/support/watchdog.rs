@@ -4,8 +4,8 @@ use std::io::Write;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-/// Unless it is dropped in time, it names its test and ends the process, since no thread can be
-/// ended alone. Agents end with their owners.
+/// Unless it is dropped in time, a watchdog prints its test's name and exits the whole test
+/// process, since a thread cannot be killed alone.
 pub struct Watchdog {
     _leash: Sender<()>,
 }
@@ -16,7 +16,8 @@ impl Watchdog {
         let (leash, dropped) = mpsc::channel();
         std::thread::spawn(move || {
             if dropped.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
-                // The harness would hold back what `eprintln!` writes.
+                // The test harness would capture the output of `eprintln!`, and lose it at the
+                // exit.
                 let _ = writeln!(std::io::stderr(), "{test} has not ended within {limit:?}");
                 std::process::exit(101);
             }

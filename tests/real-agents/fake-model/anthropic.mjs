@@ -41,7 +41,7 @@ export const anthropic = {
     };
   },
 
-  // Claude Code asks without streaming after a broken stream, and for its auto-mode classifier.
+  // Claude Code asks for an unstreamed reply after a broken stream, and for its auto-mode classifier.
   whole(reply, model, input) {
     const { content: [{ message }, { content_block: block }], finish: [, { delta, usage }] } = this.stream(reply, model, input);
     const content = [reply.tool ? { ...block, input: JSON.parse(reply.json) } : { ...block, text: reply.text }];

@@ -34,7 +34,7 @@ const part = ({ text, tool, json }) => (tool ? { functionCall: { name: tool.name
 const candidates = (onlyPart, finishReason) => [{ index: 0, content: { role: "model", parts: [onlyPart] }, finishReason }];
 
 export const gemini = {
-  /** This API says in the path what the others say in the body. Undefined for another API's path. */
+  /** Reads `model` and `stream` from the path, where this API puts them. Returns undefined for another API's path. */
   readPath(path) {
     const [, model, method] = path.match(/^\/v1\w*\/models\/([^:]+):(generateContent|streamGenerateContent)$/) ?? [];
     return model && { model, stream: method === "streamGenerateContent" };

@@ -2,7 +2,7 @@
 
 import { LIMIT_RESET_SECONDS, TOKENS, httpStatus, newId, now } from "./common.mjs";
 
-/** Otherwise Copilot tries again for a minute. */
+/** A header that tells the client not to retry. Without it, Copilot retries for a minute. */
 const FINAL = { "x-should-retry": "false" };
 
 function openaiFailure(what) {
@@ -48,7 +48,7 @@ export const responses = {
       const content = [{ type: "output_text", text, annotations: [] }];
       item = { type: "message", id: newId("msg"), role: "assistant", content };
     } else if (tool.type === "custom") {
-      // Its input is free-form text. Unless told to wait, Codex stops waiting for `exec` after 30 s.
+      // A custom tool's input is free-form text. Unless told to wait, Codex stops waiting for `exec` after 30 s.
       const pragma = tool.name === "exec" ? '// @exec: {"yield_time_ms": 300000}\n' : "";
       item = { type: "custom_tool_call", ...call, input: pragma + json };
     } else if (tool.type === "tool_search") {

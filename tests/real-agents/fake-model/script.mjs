@@ -3,10 +3,15 @@
 const DIRECTIVE = /@fake (say|call|insist|cut|filter|fail|hang|tools|recall|repeat)\b[ \t]*([^\n]*)/g;
 const RETELLING = "We are going on with a conversation that you had in another session.";
 const REMINDER = "In case the task did not reach you";
-/** Claude and Gemini put these in the model's mouth when they go on from a cancelled turn. */
+/**
+ * Claude and Gemini add these to the history as model replies after a cancelled turn. They are not counted as replies.
+ */
 const STAND_INS = ["No response requested.", "[The previous response was interrupted before it completed.]"];
 
-/** Answers to Gemini CLI's side requests. Each is known by its first key, which the request's schema has. */
+/**
+ * Answers to the requests that Gemini CLI makes for itself. An answer is chosen if the request's schema has its first
+ * key.
+ */
 const SIDE_ANSWERS = [
   { complexity_score: 1, complexity_reasoning: "scripted" },
   { model_choice: "flash", reasoning: "scripted" },
@@ -22,7 +27,7 @@ function timeline(items) {
   const events = [];
   for (const item of items) {
     if (item.type === "agent_message") {
-      // Codex hands a subagent its task so.
+      // Codex gives a subagent its task in this kind of item.
       events.push(...item.content.map((part) => ({ text: part.encrypted_content })));
     } else if (item.role === "user" && texts(item.content).length > 0) {
       events.push(...texts(item.content).map((text) => ({ text })));
@@ -45,7 +50,7 @@ function toolResults(item) {
 }
 
 export function chooseReply({ items, tools, schema }) {
-  // Agents ask for titles and summaries on the side, quoting the prompt. That is not the script.
+  // Agents make extra requests for titles and summaries. These quote the prompt, but must not run its directives.
   if (schema?.properties?.title) return { text: JSON.stringify({ title: "Fake title" }) };
   const sideAnswer = SIDE_ANSWERS.find((answer) => schema?.properties?.[Object.keys(answer)[0]]);
   if (sideAnswer) return { text: JSON.stringify(sideAnswer) };

@@ -23,8 +23,8 @@
 //   @fake recall TEXT       reply "seen" if TEXT is earlier in the conversation, else "unseen"
 //   @fake repeat            reply with what the last tool gave
 //
-// When a new session is told an old conversation, the directives quoted in it are not obeyed.
-// Nor does a script start again when the model is reminded of a task that it has used a tool for.
+// Directives are not obeyed when agentprism quotes them to retell a conversation to a new session. When agentprism
+// repeats a task as a reminder, the task's directives start again only if the model has not yet used a tool for it.
 //
 // Codex's automatic approval review gets "allow", or "deny" once a prompt has "@fake-deny".
 //
@@ -118,7 +118,7 @@ async function handle(req, res, onRequest, state) {
   else if (state.delay) await setTimeout(state.delay);
   if (reply.fail !== undefined && !api.failsInStream?.(reply.fail)) return sendJson(res, ...api.failure(reply.fail));
   if (!body.stream && !api.whole) return sendJson(res, ...api.failure("400"));
-  // Its tokens count only if the whole reply went out.
+  // Tests count a request's tokens only if its whole reply was sent.
   entry.isServed = !(reply.fail !== undefined || reply.hang || reply.drop || res.destroyed);
   if (!res.destroyed) commit?.();
   if (!body.stream) {
