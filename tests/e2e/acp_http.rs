@@ -43,7 +43,8 @@ impl Server {
         }
     }
 
-    /// `$` in the request line stands for the token's query. Returns the response's head.
+    /// Sends a request, and returns the response's head and the open stream. `$` in the request
+    /// line stands for the query string that holds the token.
     fn open(&self, line: &str, headers: &[&str], body: &str) -> (String, BufReader<TcpStream>) {
         let host = format!("Host: 127.0.0.1:{}", self.port);
         let host =
@@ -74,7 +75,7 @@ impl Server {
         response
     }
 
-    /// Returns the header that names the connection.
+    /// Opens an ACP connection, and returns its `acp-connection-id` header.
     fn connect(&self) -> String {
         let response = self.post("/acp/backends/test?$", &[], "initialize");
         response.lines().find(|line| line.starts_with("acp-connection-id")).unwrap().to_owned()
@@ -167,7 +168,7 @@ fn a_client_that_goes_leaves_no_agent_and_one_that_stays_keeps_its_own() {
     server.connect();
     let (head, socket) = server.open("GET /acp/backends/test?$", &UPGRADE, "");
     assert_has(head, &["101"]);
-    // A text frame, whose mask of zeros leaves it as it is.
+    // Send a WebSocket text frame. Its mask is all zeros, so the payload needs no masking.
     let hello = message("initialize");
     socket
         .get_ref()

@@ -37,7 +37,7 @@ impl Editor {
         Self { lines: BufReader::new(server.stdout.take().unwrap()).lines(), server }
     }
 
-    /// With a session on the test agent, and its id.
+    /// Starts an editor that has a session on the test agent, and returns the session's id too.
     fn in_session(world: &World) -> (Self, Value) {
         let mut editor = Self::new(world, &["--backend", "test"]);
         editor.ask("initialize", json!({"protocolVersion": 1}));
@@ -62,7 +62,7 @@ impl Editor {
         self.write(json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params}));
     }
 
-    /// Returns the next message, which may not be the response.
+    /// Sends a request and returns the next message, which may not be the response.
     fn ask(&mut self, method: &str, params: Value) -> Value {
         self.send(method, params);
         self.read()
@@ -75,7 +75,7 @@ impl Editor {
         )
     }
 
-    /// Its stdin is still open.
+    /// Whether the server closed its stdout and exited with code 1, though its stdin is still open.
     fn was_closed(mut self) -> bool {
         self.lines.next().is_none() && self.server.wait().unwrap().code() == Some(1)
     }
@@ -143,7 +143,7 @@ fn a_client_that_does_not_negotiate_sees_only_the_agent() {
         editor.read()["result"]["agentCapabilities"],
         json!({"sessionCapabilities": {"close": {}}})
     );
-    // What was piped in is answered, though the pipe has closed.
+    // A request that was already sent is answered, though stdin has closed since.
     editor.send("session/new", json!({"cwd": "/", "mcpServers": []}));
     drop(editor.server.stdin.take());
     assert!(editor.read()["result"]["sessionId"].is_string());

@@ -1,4 +1,4 @@
-//! A result stands for the files that its call saw, in a Git project or not.
+//! A result is reused only for the files that its call saw, in a Git project or not.
 
 use std::fs;
 
@@ -11,7 +11,7 @@ use crate::worktrees::project;
 const COMMANDS: &str = "commands = ['cat *']";
 const TESTS: &str = "const { stdout } = await tool('workspace.run', { command: ['cat', 'kept.txt'] }, { label: 'tests' });";
 
-/// One in a repository and one not, each with a file `kept.txt`.
+/// Two worlds, one with a Git repository and one without. Each has a file `kept.txt`.
 fn worlds() -> [World; 2] {
     let plain = World::new();
     plain.write("kept.txt", "old\n");

@@ -49,7 +49,7 @@ fn a_missing_login_says_how_to_log_in() {
 #[test]
 fn a_missing_program_says_what_to_install() {
     let world = world().without("AGENTPRISM_CLAUDE_ACP_CMD");
-    // The project's own program of that name must not be taken for it.
+    // A program in the project must not be mistaken for the adapter, even with `.` on `PATH`.
     std::os::unix::fs::symlink(
         crate::support::TEST_AGENT,
         world.project().join("claude-agent-acp"),

@@ -165,7 +165,8 @@ fn they_reach_no_branch_and_do_not_outlast_a_killed_owner() {
     wait_until("they are gone", || PLANTED.iter().all(|name| !world.project().join(name).exists()));
 }
 
-/// The agent tries to change `.mcp.json` once the user has done `save`.
+/// Starts a run, runs the shell line `save` as the user, and then has the agent try to change
+/// `.mcp.json` with `attack`. Returns the run's outcome.
 fn after_a_save(world: &World, save: &str, attack: &str) -> Value {
     world.write(".mcp.json", "first");
     let prompt = format!("@sh touch started; until [ -e go ]; do sleep 0.01; done\n@try {attack}");

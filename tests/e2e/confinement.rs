@@ -19,7 +19,7 @@ pub fn world() -> World {
     world
 }
 
-/// What a declared backend's agent says to each prompt.
+/// Declares a backend with these permissions, and returns its agent's answer to each prompt.
 pub fn tries(world: &World, permissions: Value, prompts: &[&str]) -> Vec<Value> {
     let calls: Vec<_> = prompts
         .iter()
@@ -385,7 +385,7 @@ fn it_needs_no_landlock() {
 #[test]
 #[ignore = "needs a system that can confine"]
 fn doctor_finds_a_protection_that_is_there_and_does_not_hold() {
-    // The call that would take the process's view of the files away now does nothing.
+    // Make the system calls that hide the machine's files seem to succeed, and do nothing.
     crate::support::answer_call(libc::SYS_pivot_root, 0);
     crate::support::answer_call(libc::SYS_umount2, 0);
     let said = World::new().with_policy("confine = true").cli(&["doctor", "test"]).stdout;

@@ -34,7 +34,7 @@ fn a_follow_up_remembers_its_session_and_has_a_schema_of_its_own() {
         assert_eq!(Value::from_iter(schemas), json!(["object", "array", null, null]));
         let second = &world.status()["calls"][1];
         assert_eq!((&second["label"], &second["follows"]), (&json!("second"), &json!(0)));
-        // The agent reports its session's running total.
+        // The agent reports its session's running total, so four turns at a cent each cost $0.04.
         assert_eq!(world.status()["tokenUsage"]["cost"], 0.04);
     }
 }
@@ -343,7 +343,7 @@ fn a_session_that_never_got_its_first_prompt_takes_no_follow_up() {
         const h = agent('first', { timeoutMs: 500 }); await h; await checkpoint('Go on?'); return h.queue('second')";
     let run = world.start(body, &[]);
     world.wait_for_prompts(1);
-    // The time runs out while the session's id waits to be stored.
+    // Lock the store, so that the call times out while its session's id waits to be stored.
     let other = rusqlite::Connection::open(world.database()).unwrap();
     other.execute_batch("BEGIN IMMEDIATE").unwrap();
     wait_until("the session has closed", || !world.received("session/close").is_empty());

@@ -14,14 +14,15 @@ const CONCURRENCY: usize = 6;
 #[derive(Debug, Default)]
 struct Tally {
     kills: usize,
-    /// While the run had both finished and running calls.
+    /// The kills that came while the run had both finished and running calls.
     kills_mid_run: usize,
     runs: usize,
     calls: usize,
     sent_again: usize,
 }
 
-/// The label of each prompt in the agent's log, a continuation counting for its session's last task.
+/// The label of each prompt in the agent's log. A continuation has no label, so it gets that of its
+/// session's last task.
 fn sent(world: &World) -> Vec<String> {
     let mut labels = HashMap::new();
     let prompts = world.received("session/prompt").into_iter().map(|message| {
@@ -36,8 +37,8 @@ fn sent(world: &World) -> Vec<String> {
     prompts.collect()
 }
 
-/// Each item goes through two calls. Where the agent stores its sessions, the second is a follow-up
-/// of the first or a fork of it, and must remember it.
+/// A script in which each item goes through two calls. With `has_sessions`, the second call is a
+/// follow-up or a fork of the first, and must remember the first call's prompt.
 fn script(has_sessions: bool) -> String {
     format!(
         r"const task = (name, n, end) => [`item ${{n}}${{name}}.\n@sleep ${{10 + n * 37 % 50}}\n${{end}}`, {{ label: `${{name}} ${{n}}` }}];
@@ -56,7 +57,7 @@ fn labels_in_state(world: &World, state: &str) -> HashSet<String> {
     query.query_map([state], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
 }
 
-/// Kills one run until it completes, or until there have been enough kills.
+/// Kills and resumes one run until it completes, or until there have been enough kills.
 fn torment(rng: &mut fastrand::Rng, most_kills: usize, tally: &mut Tally) {
     let has_sessions = tally.runs.is_multiple_of(2);
     let world = if has_sessions { World::new().with_forks() } else { World::new() };
@@ -67,7 +68,7 @@ fn torment(rng: &mut fastrand::Rng, most_kills: usize, tally: &mut Tally) {
     // For each kill: how long the log was, and which calls were running.
     let mut kills: Vec<(usize, HashSet<String>)> = Vec::new();
     while tally.kills < most_kills {
-        // Most kills come while agents work. The others may come while it starts or replays.
+        // Most kills come while agents work. The others may come while the run starts or replays.
         if rng.u32(..5) > 0 {
             let before = kills.last().map_or(0, |(length, _)| *length);
             wait_until("it is at work", || world.prompts().len() > before || run.has_ended());
@@ -78,7 +79,8 @@ fn torment(rng: &mut fastrand::Rng, most_kills: usize, tally: &mut Tally) {
         }
         run.signal(Signal::KILL);
         run.finish();
-        // The agent reads all that was sent to it before it exits.
+        // Wait for the agent to exit. It first logs all that it was sent, so the log is then
+        // complete.
         let agents = world.received("initialize");
         wait_until("the agent has gone", || {
             agents

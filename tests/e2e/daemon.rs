@@ -165,10 +165,11 @@ fn it_keeps_none_of_its_starters_files_open() {
     assert!(files.flatten().all(|file| file.path().read_link().ok().as_ref() != Some(&held)));
 }
 
-/// A copy of the binary, with its time of change moved by `shift`.
+/// Installs a copy of the binary, with its modification time moved by `shift`.
 fn install(world: &World, shift: impl Fn(SystemTime) -> SystemTime) -> PathBuf {
     let (staged, installed) = (world.path("staged"), world.path("agentprism"));
-    // If this process wrote it, another test's child could inherit it open, and it would not start.
+    // Let `cp` write the copy. If this process did, another test's child could inherit the open
+    // file, and running the copy would fail with "Text file busy".
     assert!(Command::new("cp").arg(BINARY).arg(&staged).status().unwrap().success());
     let built = std::fs::metadata(BINARY).unwrap().modified().unwrap();
     File::open(&staged).unwrap().set_modified(shift(built)).unwrap();

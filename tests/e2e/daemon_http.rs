@@ -22,7 +22,8 @@ impl Site {
         Self { port: port.parse().unwrap(), token: token.to_owned() }
     }
 
-    /// Posts `initialize`, and returns the whole response. `Host` is its own unless it is given.
+    /// Posts `initialize`, and returns the whole response. `Host` is the daemon's address, unless
+    /// `headers` has one.
     fn post(&self, path: &str, headers: &[&str]) -> String {
         let params = McpClient::introduction();
         let body = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params})

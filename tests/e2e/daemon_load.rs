@@ -18,7 +18,7 @@ fn wait_for_quiet(world: &DaemonWorld) {
     world.forget_prompts();
 }
 
-/// No run can end until all have started.
+/// Has many clients start runs, and holds every run open until all have started.
 fn round(world: &DaemonWorld, number: usize) {
     let (start, pid) = (Instant::now(), world.daemon()["pid"].take());
     let mut watcher = world.shim();
@@ -92,7 +92,7 @@ fn fifty_clients_with_two_hundred_runs_finish_and_leave_nothing_behind() {
         kib
     };
     let [first, second, third] = [1, 2, 3].map(settle_after);
-    // The allocator may keep more after a busier round, but a leak grows in each.
+    // The allocator may keep more memory after one busy round, but a leak grows in every round.
     let has_levelled_off = third <= first + first / 10 || third <= second;
     assert!(has_levelled_off, "{first} KiB grew to {second} and then {third} KiB");
 }

@@ -21,7 +21,7 @@ fn assert_runs(script: &str, args: &str) {
 
 #[test]
 fn every_script_in_the_manual_runs_to_its_end_or_its_checkpoint() {
-    // The real agents' tests follow the guides.
+    // The guides are left out here, because `tests/real-agents` runs their examples.
     let pages = files("docs/reference", ".md").into_iter().chain([repository_file("README.md")]);
     let mut count = 0;
     for page in pages {

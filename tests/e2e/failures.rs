@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::support::{World, assert_has, repository_file};
 
-/// What became of a call whose first turn went like this, and whose second would succeed.
+/// Runs a call whose first turn follows the directive `first_turn` and whose second turn would
+/// succeed. Returns the class of failure that the outcome shows.
 fn class(world: &World, backend: &str, first_turn: &str) -> String {
     let body =
         format!("return agent(`@turn 1 {first_turn}\n@echo recovered`, {{ model: '{backend}' }})");
@@ -28,7 +29,8 @@ fn world() -> World {
     World::new().with_agent_state().with_config("limits.backoff_ms = 30000")
 }
 
-/// A recording's name begins with the backend that it is played to.
+/// Returns a world that has this recording, and the backend to play it to. The backend is the first
+/// word of the recording's name.
 fn playing(recording: &str) -> (World, &str) {
     let world = world();
     let path = repository_file(&format!("tests/e2e/recordings/{recording}.json"));

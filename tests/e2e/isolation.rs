@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::support::{Ran, World, assert_has};
 use crate::worktrees::project;
 
-/// It answers "old" the first time, and "ok" after. Git ignores its mark.
+/// A call that answers "old" the first time, and "ok" after that. Its marker file ends in `.log`,
+/// which Git ignores here.
 const CHANGING: &str =
     "const changing = (label) => agent(`@once ${label}.log @echo old`, { label });\n";
 
@@ -34,7 +35,7 @@ impl Baseline {
         self.world.cli(&[&["isolate", &self.id, "--json"], flags].concat())
     }
 
-    /// Returns the message.
+    /// Asserts that `isolate` is refused for this reason and starts nothing. Returns its stderr.
     #[track_caller]
     fn refuses(&self, flags: &[&str], reason: &str) -> String {
         let (runs, ran) = (self.world.cli(&["runs", "--json"]).stdout, self.isolate(flags));
@@ -92,7 +93,7 @@ fn one_call_of_ten_is_sent_and_the_report_is_right() {
         (&json!(15), &json!(baseline.id))
     );
 
-    // The report outlasts its baseline.
+    // The report can still be read after the baseline run is deleted.
     world.sql(&format!("PRAGMA foreign_keys = ON; DELETE FROM runs WHERE id = '{}'", baseline.id));
     let shown = world.on_latest("isolate", &["--report"]).stdout;
     assert_has(

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::{META, McpClient, World, assert_has, wait_until};
 
-/// An unknown run lists the recent ones, which is how a host finds a run that it lost.
+/// The id of the newest run. The error for an unknown run lists the recent runs, which is how an
+/// MCP host finds a run that it lost.
 fn newest_run(server: &mut McpClient) -> String {
     let text = server.refusal(json!({"action": "status", "runId": "no-such"}));
     assert!(text.starts_with("No workflow run found for runId"), "{text}");

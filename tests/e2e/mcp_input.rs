@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{DaemonWorld, META, McpClient, World, assert_has};
 
-/// The shim and the in-process server each read lines for themselves.
+/// Runs `check` on the in-process server and on the shim, since each has its own line reader.
 fn through_both_doors(check: impl Fn(&mut McpClient)) {
     let world = DaemonWorld::new();
     world.write("../home/.agentprism/config.toml", "[limits]\nmessage_bytes = 65536");

@@ -27,7 +27,8 @@ fn every_request_that_waits_gets_progress_that_rises() {
         ));
     }
     world.wait_for_prompts(3);
-    // Each must hear twice more, after all that the start of its work had to say.
+    // Each request must get two more progress notifications after the first 3 s. By then its work
+    // has gone quiet, so these only keep the request alive.
     let (quiet_from, mut values, mut late) =
         (Instant::now() + Duration::from_secs(3), [-1.0; 3], [0; 3]);
     while late.iter().any(|count| *count < 2) {

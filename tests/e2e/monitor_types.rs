@@ -46,7 +46,7 @@ fn type_of(schema: &Value, indent: &str) -> String {
 }
 
 fn alternatives(schema: &Value, indent: &str) -> Vec<String> {
-    // The fields of a flattened or tagged enum stand beside those of its variants.
+    // A schema with both `properties` and variants, as for a flattened enum, is an intersection.
     if let Some(key) = ["$ref", "oneOf"].into_iter().find(|key| schema.get(key).is_some())
         && schema.get("properties").is_some()
     {
@@ -84,7 +84,7 @@ fn object(schema: &Value, indent: &str) -> String {
         let is_required =
             schema["required"].as_array().is_some_and(|all| all.contains(&name.as_str().into()));
         let mut types = alternatives(field, &inner);
-        // An optional field is left out where it would be null.
+        // The server omits an optional field instead of sending null, so its type has no `null`.
         types.retain(|name| is_required || name != "null");
         let mark = if is_required { "" } else { "?" };
         lines +=

@@ -7,7 +7,8 @@ use crate::support::{BINARY, DaemonWorld, META, McpClient, World, assert_has};
 const REFUSAL: &str = "an agent of a run may not";
 const INNER: &str = "return agent('@write nested')";
 
-/// What an agent gets from each command. It hides the variable that marks it, as some agents do.
+/// Has a run's agent run each command, and returns what each printed. The agent first unsets
+/// `AGENTPRISM_IN_AGENT`, since some real agents do not pass that variable on.
 fn as_agent(world: &World, commands: &[String]) -> Vec<String> {
     world.write("inner.js", format!("{META}{INNER}"));
     let call = |command| {

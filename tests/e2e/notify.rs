@@ -140,7 +140,7 @@ fn a_command_that_hangs_holds_up_no_run_and_is_killed_with_its_children() {
         pids(&world).lines().filter(|pid| !is_alive(&pid.parse().unwrap())).count() == 2
     });
 
-    // It ends only once the run's process has.
+    // This command ends only after the run's process has exited, so the run must not wait for it.
     let world = with_command(
         World::new(),
         "until [ -e exited ]; do /bin/sleep 0.05; done; /bin/cat >notices",

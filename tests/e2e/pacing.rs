@@ -10,7 +10,7 @@ fn fan_out(count: usize, call: &str) -> String {
     format!("{BRIEF} return parallel(Array.from({{ length: {count} }}, (_, n) => () => {call}))")
 }
 
-/// Returns when `status` shows this many calls that wait for this.
+/// Waits until `status` shows `count` calls whose activity mentions `cause`.
 fn wait_for_waiting(world: &World, count: usize, cause: &str) {
     let is_waiting = |call: &&Value| call["activity"].as_str().is_some_and(|it| it.contains(cause));
     world.wait_for_prompts(1);
@@ -80,7 +80,8 @@ fn after_a_rate_limit_half_as_many_calls_work_until_some_have_answered() {
     world.write("fail", "");
     wait_for_waiting(&world, 1, "rate limit");
 
-    // Two may work now. So a call that never met the limit waits too, unless it is on another backend.
+    // Only two calls may work now. So a call that never met the limit waits too, unless it is on
+    // another backend.
     world.cancel_call("1");
     wait_for_waiting(&world, 2, "rate limit");
     assert_eq!(world.prompts().len(), 4);
@@ -94,7 +95,9 @@ fn after_a_rate_limit_half_as_many_calls_work_until_some_have_answered() {
 
 #[test]
 fn a_call_that_tries_again_does_not_wait_for_those_that_wait_for_its_session() {
-    // The rest takes 1 s, the delay 2 s, and two calm spells 20 s.
+    // After the rate limit, the backend rests for 1 s and the call backs off for about 2 s. If the
+    // retry queued behind the other calls, it would wait 20 s for the throttle to widen, and time
+    // out.
     let world = World::new().with_config("limits.sessions = 1");
     let task = r#"@sleep 500\n@once failed @fail -32603 {"errorKind": "rate_limit"}"#;
     let call = format!("agent('{task}', {{ model: 'claude', timeoutMs: 15000 }})");

@@ -170,7 +170,8 @@ fn whoever_resumes_a_waiting_run_takes_over_the_wait() {
     let is_waiting = || world.status()["outcome"]["resumesAt"].is_string();
     world.wait_for_prompts(1);
     wait_until("the first process waits", is_waiting);
-    // It keeps its claim for as long as it cannot see that the run has gone on.
+    // Suspend the first process, so that it still holds its claim on the wait when the second
+    // process resumes the run.
     first.signal(Signal::STOP);
     let second = world.spawn(&["resume", &world.latest_run(), "--json"]);
     world.wait_for_prompts(2);

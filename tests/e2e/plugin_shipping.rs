@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 
 use crate::support::{Site, Started, World, assert_has, attempts, fixture, wait_until};
 
-/// Neither its variable's name nor its looks would make it a secret.
+/// Neither this value nor its variable's name looks secret, so only the plugin's declaration can
+/// make it a secret.
 const TOKEN: &str = "walnut";
 const GET: &str = "return tool('tracker.get', {})";
 

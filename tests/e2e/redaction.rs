@@ -1,11 +1,11 @@
-//! What is hidden is a known secret, and all else is shown whole.
+//! Known secrets are redacted, and everything else is shown whole.
 
 use serde_json::{Value, json};
 
 use crate::support::{DaemonWorld, Ui, World, assert_has, wait_until};
 use crate::worktrees::{listed, project};
 
-/// Detaches a run whose agent asks for this, and returns the request once it waits.
+/// Detaches a run whose agent asks permission for this tool call, and returns the pending request.
 fn ask(world: &DaemonWorld, title: &str, input: Value) -> Value {
     let options = [json!({"optionId": "yes", "name": "Yes", "kind": "allow_once"})];
     let request = json!({"toolCall": {"toolCallId": "t", "title": title, "rawInput": input}, "options": options});

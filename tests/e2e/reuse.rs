@@ -103,7 +103,7 @@ fn a_run_that_reuses_survives_a_pause_and_the_pruning_of_its_source() {
     let paused = world.latest_run();
     assert_eq!(world.cli(&["prune", &source]).code, Some(0));
 
-    // What the paused run had not reached passes on to a third.
+    // A third run can reuse the results that the paused run had copied but not yet reached.
     assert_eq!(
         (&rerun(&world, tail, &[])["result"], world.prompts().len()),
         (&json!(["a", "b"]), 0)

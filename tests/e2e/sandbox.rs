@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::support::{McpClient, World, assert_has, repository_file};
 
-/// Each line of the fixture is `name :: source`. Meanwhile another run waits in the same server.
+/// Runs each script of the fixture whose name starts with `kind`, while another run waits in the
+/// same server. Each line of the fixture is `name :: source`.
 fn check_runaways(world: World, kind: &str, endings: &[&str]) {
     let mut server = McpClient::connect(&world);
     let bystander = server.begin_run(r"return agent('@wait go\n@echo unharmed')");
@@ -21,7 +22,8 @@ fn check_runaways(world: World, kind: &str, endings: &[&str]) {
         let runaway = server.begin_run(source);
         assert_eq!(server.run("return agent('@echo alive')")["result"], "alive", "beside {name}");
         let outcome = server.outcome(runaway);
-        // The first catches its exception. QuickJS walks the second's chain with no recursion.
+        // Two cases succeed. `stack-js` catches its own stack overflow, and QuickJS walks the
+        // proxies of `stack-proxy-isarray` without recursion.
         if ["stack-js", "stack-proxy-isarray"].contains(&name) {
             assert_eq!(outcome["status"], "completed", "{name}: {outcome}");
             continue;

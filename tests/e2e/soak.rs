@@ -8,11 +8,12 @@ use serde_json::json;
 use crate::support::gauges::{children, open_files, resident_kib, threads};
 use crate::support::{DaemonWorld, META, McpClient, PATIENCE, World, wait_until};
 
-/// Each round adds an idle REPL session until there are `limits.sessions`, which must be before the middle.
+/// Each round adds an idle REPL session, up to `limits.sessions`. That growth must end in the first
+/// half of the rounds, or it would look like a leak.
 const LEAST_ROUNDS: usize = 20;
 const NAMES: [&str; 5] = ["memory (KiB)", "open files", "child processes", "threads", "WAL (KiB)"];
-/// What each may gain beyond a tenth. A short soak is still warming up, and SQLite lets the WAL
-/// reach 4 MiB before it starts that again.
+/// How much each gauge in `NAMES` may grow beyond 10%. A short soak is still warming up, and SQLite
+/// lets the WAL reach 4 MiB before it reuses the file.
 const SLACK: [usize; 5] = [8 << 10, 8, 2, 8, 5 << 10];
 
 const MIXED: &str = r"
@@ -55,7 +56,7 @@ fn what_a_busy_daemon_holds_levels_off() {
     let (world, start) =
         (DaemonWorld::of(world.lasting(Duration::from_secs(60 * minutes))), Instant::now());
     let mut resident = world.shim();
-    // While this waits, the daemon is never quiet, and so never gives memory back.
+    // This run never ends, so the daemon is never idle and cannot hide a leak by freeing memory.
     let script = format!("{META}await agent('@wait never')");
     resident.view(json!({"action": "run", "script": script, "background": true}));
     let (pid, wal) = (world.daemon()["pid"].take(), world.database().with_extension("db-wal"));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::{BINARY, META, Ui, World, assert_has, wait_until};
 
-/// Its agent reports 10 tokens of input and 5 of output for a turn, and no cost.
+/// A world whose agent reports 10 tokens of input and 5 of output for a turn, and no cost.
 fn costless() -> World {
     World::new().env("TEST_AGENT_NO_COST", "1")
 }
@@ -53,8 +53,8 @@ fn a_cap_on_cost_pauses_a_run_once_its_agent_proves_to_report_none() {
     assert_eq!(world.prompts().len(), 2);
 }
 
-/// Runs a call that reports a cost of $2 and then obeys these lines, under a cap of $1. Only its first
-/// turn does either, and a later one says "done".
+/// Runs a call under a cap of $1, and returns the paused run's outcome. The call's first turn
+/// reports a cost of $2 and then obeys `lines`. Its second turn says "done".
 fn past_the_cap(world: &World, lines: &[&str]) -> Value {
     let update = json!({"update": {"sessionUpdate": "usage_update", "used": 1, "size": 9, "cost": {"amount": 2, "currency": "USD"}}});
     let report = format!("@notify session/update {update}");
@@ -129,7 +129,8 @@ fn the_usage_of_a_turn_that_a_kill_cut_short_is_partial() {
     assert_eq!((&usage["total"], &usage["partial"]), (&json!(15), &json!(true)));
 }
 
-/// Its script's agent starts a run of five calls that cost a cent each, and keeps that run's outcome.
+/// Returns a world, and a script whose agent starts an inner run of five calls that cost a cent
+/// each. The inner run's outcome goes to `inner.json`.
 fn nesting(policy: &str) -> (World, String) {
     let world = World::new().with_policy(policy);
     world.write(

@@ -256,7 +256,8 @@ fn failures_that_an_attempt_did_not_reach_are_kept_by_a_restart_and_by_nothing_e
     }
 }
 
-/// Its `claude` says its arguments and its folder, and ends at a line of input.
+/// A world with a fake `claude` program, which prints its arguments and its folder, and exits after
+/// one line of input.
 fn with_terminal_program() -> World {
     let world = World::new().with_agent_state().env("AGENTPRISM_DEFAULT_BACKEND", "claude");
     let program =

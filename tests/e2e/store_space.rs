@@ -7,7 +7,8 @@ use serde_json::json;
 use crate::support::{World, repository_file};
 
 const MB: u64 = 1_000_000;
-/// Eight answers of 1 MB, all different. The last call's prompt has one, and so does the result.
+/// A script with eight different answers of 1 MB. One is repeated in a prompt, and another in the
+/// result.
 const BODY: &str = r"
     const answers = await parallel([...'abcdefgh'].map((letter) => () => agent(`@echo ${letter}\n@bytes 1000000`)));
     await agent(`@echo fine\n${answers[0]}`);

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use crate::support::{META, World, assert_has, repository_file};
 
-/// Each holds one run of [`BODY`], paused at its checkpoint in its second attempt.
+/// One store in each format. Each holds one run of [`BODY`], paused at its checkpoint in its second
+/// attempt.
 pub const FIXTURES: [&str; 2] =
     ["tests/fixtures/store-format-1.db.zst", "tests/fixtures/store-format-2.db.zst"];
 const BODY: &str = "phase('Gather'); log('gathering');
@@ -15,7 +16,8 @@ const BODY: &str = "phase('Gather'); log('gathering');
         const target = await checkpoint('Where to?', { kind: 'input', headless: 'pause' });
         return { args, notes, count, last: await agent(`@echo ${target}`) }";
 
-/// Only for a format that has not been released: `AGENTPRISM_WRITE_FIXTURE=1 cargo test format_2`.
+/// Rewrites the newest fixture. Do this only for a format that has not been released, with
+/// `AGENTPRISM_WRITE_FIXTURE=1 cargo test format_2`.
 fn write_fixture() {
     let (world, project) = (World::new(), tempfile::tempdir().unwrap());
     std::fs::write(project.path().join("notes.txt"), "kept").unwrap();

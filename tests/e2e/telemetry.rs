@@ -18,7 +18,7 @@ use crate::support::{DaemonWorld, META, SCRIPT, World, assert_has, wait_until};
 const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 const CAPTURE: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
 
-/// Its agent makes two tool calls that overlap, one of which fails.
+/// A script whose agent makes two tool calls that overlap, one of which fails.
 const BODY: &str = r#"
     const update = (update) => `@notify session/update ${JSON.stringify({ update })}`;
     phase('Read');
@@ -68,7 +68,7 @@ impl Collector {
             .collect()
     }
 
-    /// In the order that they began.
+    /// The exported spans, in the order that they began.
     fn spans(&self) -> Vec<Span> {
         let exports = self
             .bodies("/v1/traces")
@@ -102,7 +102,7 @@ impl Collector {
         spans.iter().map(|span| path(span, &spans)).collect()
     }
 
-    /// Of every process, each of which exports once.
+    /// The metrics with this name from every process. Each process exports its metrics once.
     fn metrics(&self, name: &str) -> Vec<Metric> {
         let exports = self
             .bodies("/v1/metrics")
@@ -114,7 +114,8 @@ impl Collector {
         scopes.flat_map(|scope| scope.metrics).filter(|metric| metric.name == name).collect()
     }
 
-    /// Of the points that have an attribute with this value, or that have none.
+    /// Sums the metric's points whose only attribute is `attribute`. `None` selects the points that
+    /// have no attributes.
     fn sum(&self, name: &str, unit: &str, attribute: Option<(&str, &str)>) -> f64 {
         let wanted = attribute.map_or(json!({}), |(key, value)| json!({key: value}));
         let points = self.metrics(name).into_iter().flat_map(|metric| match metric.data {
@@ -170,7 +171,8 @@ fn attributes(all: &[KeyValue]) -> Value {
     fields.into()
 }
 
-/// A name with no dot is one of ours. `null` stands for an attribute that is absent.
+/// In `expected`, a name with no dot gets the prefix `agentprism.`, and `null` means that the
+/// attribute is absent.
 #[track_caller]
 fn assert_attributes(span: &Span, expected: Value) {
     let all = attributes(&span.attributes);
@@ -324,7 +326,7 @@ fn a_collector_that_refuses_or_never_answers_holds_up_no_run() {
     for (address, warning) in
         [(silent.local_addr().unwrap(), "has not answered"), (closed, "cannot export telemetry")]
     {
-        // A run that waited for one export would outlast the test's patience.
+        // An export times out only after an hour, so a run that waited for one would fail the test.
         let world = World::new()
             .env(ENDPOINT, format!("http://{address}"))
             .env("OTEL_EXPORTER_OTLP_TIMEOUT", 3_600_000);

@@ -11,7 +11,7 @@ fn a_replay_gives_timers_in_their_order_and_does_not_wait_again() {
         await Promise.all([agent('@sleep 600').then(() => order.push('agent')), sleep(1).then(() => order.push('timer'))]);
         await sleep(args); await checkpoint('Go?', { headless: 'pause' }); return order";
     world.run_with(body, &["--args", "1"]).paused("checkpoint_required");
-    // A replay that waited would now take a year.
+    // Change the stored delay to a year, so that a replay that waited again would never end.
     world.sql("UPDATE admissions SET args = '31536000000'");
     assert_eq!(world.resume(&["--answer", "1=true"]).result(), json!(["timer", "agent"]));
 }

@@ -108,7 +108,8 @@ fn no_grant_reaches_our_own_files_or_a_projects_settings() {
     assert_denied(&on_paths(&world, "write", &settings), "cannot be changed");
 }
 
-/// Answers each request with a redirect to `next`, and passes on its text.
+/// Starts a server that redirects each request to `next`. Returns its origin, and a channel that
+/// gets the text of each request.
 fn serve(next: &str) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (origin, (sender, requests)) =

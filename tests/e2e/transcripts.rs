@@ -229,7 +229,7 @@ fn with_transcripts_off_none_is_stored_and_a_small_bound_is_refused() {
     assert_has(world.cli(&["runs"]).usage_error(), &["transcript_bytes", "0 for no transcripts"]);
 }
 
-/// The bytes that all transcripts count for, and those that they take.
+/// The total size of all transcripts in bytes, before and after compression.
 fn stored(world: &World) -> (usize, usize) {
     let sql = "SELECT coalesce(sum(size), 0), coalesce(sum(length(body)), 0) FROM transcripts";
     let db = rusqlite::Connection::open(world.database()).unwrap();

@@ -13,7 +13,7 @@ use crate::worktrees;
 const FOUR_THEN_TWO: &str = r"const ask = (n) => agent(`@wait go\n@bytes 600000\n@echo ${n}`).then((text) => text.slice(-1));
     return parallel([0, 1, 2, 3, 4, 5].map((n) => () => ask(n)))";
 
-/// With its stderr in a file, which can be read while it runs.
+/// Starts a run with its stderr in a file, which the test can read while the run goes on.
 fn start_logged(world: &World, setup: &str) -> Started {
     world.write(SCRIPT, format!("{META}{FOUR_THEN_TWO}"));
     let setup = format!("{setup}; exec 2>../stderr");
@@ -86,7 +86,8 @@ fn answers_are_held_while_the_store_is_locked() {
     assert_has(&outcome["warnings"], &["had to wait for its store"]);
 }
 
-/// No file of the process can then grow past the size of the store's log.
+/// Imitates a full disk: the run's files cannot grow much past the present size of SQLite's WAL.
+/// Returns the previous limit.
 #[cfg(target_os = "linux")]
 fn fill_disk(world: &World, run: &Started) -> Rlimit {
     let size = world.database().with_extension("db-wal").metadata().unwrap().len();
@@ -138,7 +139,7 @@ fn an_answer_is_stored_before_its_edits_are_committed() {
         &[],
     );
     world.wait_for_prompts(1);
-    // The record of the commit fails, and with it the outcome's.
+    // Make the write of the worktree's record fail. The call's outcome is in the same transaction.
     world.sql(
         "CREATE TRIGGER broken BEFORE UPDATE ON worktrees BEGIN SELECT raise(FAIL, 'broken'); END",
     );
@@ -188,7 +189,7 @@ fn a_stop_that_comes_while_a_run_is_being_taken_over_stops_it() {
     world.wait_for_prompts(1);
     run.signal(Signal::KILL);
     run.finish();
-    // The request arrives just before the new owner's first write.
+    // The trigger adds a stop request just before the new owner's first write.
     world.sql(
         r#"CREATE TRIGGER late BEFORE INSERT ON events WHEN NEW.event ->> 'type' = 'paused'
            BEGIN INSERT INTO controls (run, control) VALUES (NEW.run, '"stop"'); END"#,

@@ -14,7 +14,8 @@ use crate::support::{Cluster, Network, Started, Worker, World, wait_until};
 const TIMEOUT: Duration = Duration::from_secs(4);
 const HOST: &str = "10.77.0.1";
 
-/// Each try at a job adds a line of its own to its lane's file, and gives that line as its answer.
+/// Six lanes each run jobs in sequence. Each try at a job appends a unique line to its lane's file,
+/// and gives that line as its answer.
 const SCRIPT: &str = r#"const task = (lane, job) => `@try echo "job-${lane}-${job}:$(cat /proc/sys/kernel/random/uuid)" | tee -a lane-${lane}; [ ! -e '${args.end}' ]
       @sh touch ~/busy
       @sleep 700`;
@@ -30,7 +31,7 @@ const SCRIPT: &str = r#"const task = (lane, job) => `@try echo "job-${lane}-${jo
     };
     return Promise.all([0, 1, 2, 3, 4, 5].map(work));"#;
 
-/// Logs each answer that reaches the remote.
+/// A Git hook that adds each answer that reaches the remote to the agents' log.
 const HOOK: &str = r#"while read old new name; do case $name in */outcomes/*)
   git cat-file blob $new:parcel.json 2> /dev/null | sed -n 's/.*"end":{"Answered":\("job-[^"]*"\)}.*/{"method":"left","answer":\1}\n/p' >> ../agent.log
 esac; done"#;
@@ -46,7 +47,7 @@ enum Fault {
 
 struct Scene {
     cluster: Cluster,
-    /// The last is in the network `far`.
+    /// The last worker is in the network `far`, so that it can be cut off.
     workers: [Worker; 3],
     owner: Option<Started>,
     pauses: usize,
@@ -120,7 +121,8 @@ impl Scene {
         std::thread::sleep(Duration::from_millis(fastrand::u64(..900)));
     }
 
-    /// How long a fault lasts is part of it: some end within the timeout, and some outlast it.
+    /// Lets a fault last. It outlasts the cluster's timeout in even rounds, and ends within the
+    /// timeout in odd rounds.
     fn let_time_pass(&mut self, round: usize) {
         let end = Instant::now() + TIMEOUT.mul_f64([1.5, 0.5][round % 2]);
         self.until("the fault has lasted", |_| Instant::now() >= end);
@@ -153,7 +155,7 @@ impl Scene {
     }
 }
 
-/// The job that a prompt asks for, unless it only tells a new session of earlier ones.
+/// The job that a prompt asks for. A prompt that only retells a conversation asks for none.
 fn job_of(text: &str) -> Option<String> {
     let name = text.get(text.find("job-")?..).filter(|_| !text.contains("in another session"))?;
     Some(name.chars().take_while(|it| it.is_ascii_alphanumeric() || *it == '-').collect())

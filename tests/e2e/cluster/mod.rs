@@ -1,4 +1,4 @@
-//! Remote runs, against a real Temporal server. Those that start one need `temporal` on `PATH`.
+//! Remote runs, against a real Temporal server. Tests that start one need `temporal` on `PATH`.
 
 mod chaos;
 mod faults;
@@ -20,7 +20,7 @@ fn release(world: &World, name: &str) {
     world.write(&format!("../{name}"), "");
 }
 
-/// Returns the name of its worker, once the newest run has heard from that.
+/// Waits until the newest run knows which worker has this call, and returns that worker's name.
 fn until_placed(world: &World, call: usize) -> String {
     world.wait_for_prompts(1);
     let worker = || world.status()["calls"][call]["worker"].as_str().map(str::to_owned);

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::warnings;
 use crate::support::{Cluster, TEST_AGENT, Worker, World, approval_ids, assert_has};
 
-/// `strict` refuses the variables that name agents, so the configuration does that.
+/// Gives a world this policy, and the cluster's settings too.
 fn under(cluster: &Cluster, world: World, policy: &str) -> World {
     let world = world.with_policy(policy);
     cluster.configure(&world, &world.read("../home/.agentprism/config.toml"));

@@ -1,4 +1,4 @@
-//! What a turn can do here, it can do on a worker.
+//! A turn on a worker can do all that a local turn can.
 
 use agentprism_sdk::Script;
 use serde_json::{Value, json};
@@ -60,7 +60,7 @@ fn the_mcp_tool_and_the_library_start_remote_runs() {
 #[ignore = "needs Temporal"]
 fn follow_ups_and_forks_go_to_the_worker_that_holds_the_session() {
     let cluster = Cluster::new();
-    // Its agent cannot open a session again, so the worker keeps it open.
+    // This worker's agent cannot reopen a session, so the worker must keep the session open.
     let forgetful = cluster.machine().without("TEST_AGENT_STATE");
     let _workers = [
         cluster.worker("alpha"),
@@ -143,7 +143,7 @@ fn a_time_limit_a_cancel_and_a_restart_each_end_the_turn_on_its_worker() {
 fn a_request_is_answered_from_the_owners_page_and_the_call_is_followed_and_steered() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("alpha");
-    // The burst is more than a heartbeat holds.
+    // These updates are too large for one heartbeat to carry.
     let burst = r#"@pour 40 9000 {"sessionUpdate":"tool_call","toolCallId":"t$N","title":"step $N","status":"completed","rawOutput":"$TEXT"}"#;
     let prompt = format!("{burst}\n@permission\n{}", wait_for(&cluster, "go"));
     let run = cluster.start_remote(&format!("return agent({prompt:?})"), &["--permissions", "ask"]);
@@ -199,7 +199,7 @@ fn a_missing_login_and_a_spent_quota_pause_the_run_and_name_the_worker() {
 fn a_cap_stops_the_turns_that_are_running_and_holds_back_those_that_wait() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("alpha");
-    // Neither of the first two reaches the cap alone.
+    // Two calls run at once and cost $0.60 each, so only their sum reaches the cap.
     let prompt =
         format!("@tool a\n@tool-done\n@turn 1 {}\n{}", cost(0.6), wait_for(&cluster, "go"));
     let body = format!("return parallel([1, 2, 3].map(() => () => agent({prompt:?})))");

@@ -26,22 +26,22 @@ struct Case {
     script: Option<String>,
     /// Where the script is saved.
     path: Option<String>,
-    /// What to run in its place.
+    /// The argument of `agentprism run`, if it is not `path`.
     target: Option<String>,
     flags: Vec<String>,
-    /// In the project, or under `~/`.
+    /// Files to write first, by path. A path is in the project, unless it starts with `~/`.
     files: BTreeMap<String, String>,
     env: BTreeMap<String, String>,
-    /// The project is a repository with one commit.
+    /// Whether to make the project a Git repository with one commit.
     git: bool,
-    /// JSON.
+    /// The expected result, as JSON.
     result: Option<String>,
-    /// JSON that is a part of the outcome.
+    /// JSON that the outcome must contain. Its `status` is `completed` unless it gives another.
     outcome: Option<String>,
-    /// In stdout or stderr.
+    /// Texts that stdout or stderr must contain.
     says: Vec<String>,
     never_says: Vec<String>,
-    /// In the JSON that agents received.
+    /// Texts that the JSON messages to the agents must contain.
     sent: Vec<String>,
     never_sent: Vec<String>,
 }
@@ -135,11 +135,12 @@ fn trials(file: &Path) -> Vec<Trial> {
     tables.remove("case").unwrap().into_iter().map(trial).collect()
 }
 
-/// The options, and apart from them the filters, of which `libtest_mimic` would take only one.
+/// Splits the command line into options and test filters, since `libtest_mimic` accepts only one
+/// filter.
 fn command_line() -> (Arguments, Vec<String>) {
     const WITH_VALUE: [&str; 6] =
         ["--color", "--format", "--logfile", "--skip", "--test-threads", "-Z"];
-    // The first word is the program's name.
+    // Start with `true`, so that the program's name stays with the options.
     let mut is_value = true;
     let (options, filters): (Vec<_>, _) = std::env::args().partition(|word| {
         std::mem::replace(&mut is_value, WITH_VALUE.contains(&word.as_str()))
@@ -164,7 +165,7 @@ fn main() -> ExitCode {
         false => name.contains(filter),
     };
     trials.retain(|trial| filters.is_empty() || filters.iter().any(|it| selects(it, trial.name())));
-    // A case spends a part of its time waiting for processes.
+    // A case spends part of its time waiting for processes, so use one more thread than cores.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     arguments.test_threads.get_or_insert(cores + 1);
     libtest_mimic::run(&arguments, trials).exit_code()

@@ -9,7 +9,7 @@ use crate::support::{
     DaemonWorld, McpClient, World, assert_has, is_alive, repository_file, wait_until,
 };
 
-/// Never write it again once it is released. Add another.
+/// A stored workspace. Never rewrite it once its format is released: add another fixture instead.
 const FIXTURE: &str = "tests/fixtures/workspace-format-1.db.zst";
 
 fn number(world: &World, sql: &str) -> i64 {

@@ -18,7 +18,8 @@ fn check_runaways(world: World, kind: &str) {
     {
         server.value(&format!("const pending = agent('@wait {name}\\n@echo {name}')"));
         let reply = server.eval(source);
-        // The first catches its exception. QuickJS walks the second's chain with no recursion.
+        // Two cases succeed. `stack-js` catches its own stack overflow, and QuickJS walks the
+        // proxies of `stack-proxy-isarray` without recursion.
         assert_eq!(
             reply["result"].is_string(),
             ["stack-js", "stack-proxy-isarray"].contains(&name),
@@ -80,7 +81,8 @@ fn an_outcome_whose_delivery_ran_away_is_not_delivered_again_and_can_be_read() {
         server.thrown("const h = agent('@echo paid for'); await h; agent('no'); while (true) {}");
     assert_has(output, &["the code that c1 woke computed", "recall(\"c1\")"]);
     assert_has(server.thrown("await sleep(1); while (true) {}"), &["will not run again"]);
-    // Output is forgotten only after it has been sent.
+    // A workspace forgets its output only after sending it. Evaluate one more cell, so that the
+    // next server has no old output to send.
     server.eval("");
     drop(server);
 

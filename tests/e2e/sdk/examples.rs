@@ -1,4 +1,5 @@
-//! Each example serves its own helpers: there is no `agentprism` on its PATH.
+//! The library's example programs. Each runs the helper processes from its own binary, since there
+//! is no `agentprism` on its `PATH`.
 
 use std::fs::File;
 

@@ -1,4 +1,4 @@
-//! A runner of the program's own.
+//! A runner that the library's user supplies in place of ACP agents.
 
 use agentprism_sdk::*;
 use serde_json::{Value, json};

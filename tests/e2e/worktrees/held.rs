@@ -101,7 +101,7 @@ fn worktrees_lie_outside_the_project_where_no_test_runner_collects_them() {
 
 #[test]
 fn the_listed_ignored_files_are_copied_in_and_never_committed() {
-    // As an editor on Windows saves it.
+    // The list has a byte order mark and CRLF line ends, as an editor on Windows would save it.
     let world = repository(
         r"printf '\357\273\277# local\r\n.env\r\nconfig/*.log\r\nuntracked\r\n' > .worktreeinclude
         mkdir config; echo KEY=1 > .env; echo c > config/app.log; echo o > other.log",

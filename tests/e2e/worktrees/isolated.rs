@@ -267,7 +267,8 @@ fn a_finished_call_has_its_side_effect_once() {
     let reused = world.run_with(&body, &["--reuse", &world.latest_run()]).completed();
     assert_eq!((count(), &reused["worktrees"][0]["state"]), (1, &json!("kept")));
 
-    // A retry is the same run, so a new HEAD changes nothing. To a new run, it is another task.
+    // A retry keeps the run's base commit, so it reuses the call though HEAD has moved. A new run
+    // starts from the new HEAD, so it runs the call again.
     world.write("kept.txt", "moved on");
     commit_all(&repository, "second");
     world.resume(&["--retry-failed"]).completed();

@@ -14,7 +14,8 @@ use crate::support::{World, wait_until};
 /// A turn that ended this long before a kill must not be sent again.
 const GRACE_MS: u64 = 100;
 
-/// The edits can be made twice, as a continued turn's are. The test's own edit cannot.
+/// The agents' edits are safe to repeat, as a continued turn repeats them. The test command appends
+/// a line, so repeating it without a rollback would change the branch.
 const FLEET: &str = r"const step = (label, line) => `@sleep ${20 + label.length * 7}\n@sh ${line}`;
     const trees = await parallel(Array.from({ length: 10 }, (_, n) => async () => {
       const tree = await worktree({ label: `m${n}`, setup: ['sh', '-c', 'mkdir -p deps; touch deps/d'] });
@@ -32,13 +33,13 @@ const FLEET: &str = r"const step = (label, line) => `@sleep ${20 + label.length 
 #[derive(Debug, Default)]
 struct Tally {
     kills: usize,
-    /// Of those, the ones that found a step of a worktree's life pending, or a stored answer.
+    /// The kills that left a worktree's step pending, or an answer stored but not yet journaled.
     kills_mid_step: usize,
     runs: usize,
     turns: usize,
-    /// These had no answer at a kill.
+    /// Turns that were sent again because they had no answer at a kill.
     continued: usize,
-    /// These had ended within the grace before one.
+    /// Turns that were sent again though they had ended, at most `GRACE_MS` before a kill.
     answered_and_sent_again: usize,
 }
 
@@ -49,7 +50,7 @@ fn world() -> World {
     )
 }
 
-/// The tree of each branch, by its label.
+/// The id of each branch's Git tree, by the worktree's label.
 fn branches(world: &World) -> BTreeMap<String, String> {
     let listed = world.sh("git for-each-ref --format='%(refname) %(tree)' refs/heads");
     let entry = |line: &str| {
@@ -75,7 +76,7 @@ fn is_mid_step(world: &World) -> bool {
 
 /// Counts the prompts that were sent again, by the agent's own log.
 fn check_prompts(log: &[Value], kills: &[u64], tally: &mut Tally) {
-    // By label: when it was last sent, and when that turn ended.
+    // For each label: when its prompt was last sent, and when that turn ended.
     let (mut turns, mut labels) = (HashMap::<String, (u64, Option<u64>)>::new(), HashMap::new());
     for message in log {
         let (params, at) = (&message["params"], message["at"].as_u64().unwrap());
@@ -109,7 +110,7 @@ fn check_prompts(log: &[Value], kills: &[u64], tally: &mut Tally) {
     }
 }
 
-/// Kills one run until it completes, or until there have been enough kills.
+/// Kills and resumes one run until it completes, or until there have been enough kills.
 fn torment(
     rng: &mut fastrand::Rng,
     (most_kills, longest): (usize, Duration),
@@ -147,7 +148,7 @@ fn every_branch_ends_as_in_an_undisturbed_run_and_no_answered_turn_is_sent_again
         std::env::var("AGENTPRISM_TEST_KILLS").map_or(20, |kills| kills.parse().unwrap());
     let (calm, start) = (world(), Instant::now());
     assert_eq!(calm.run(&script(FLEET)).result(), json!([[], 0]));
-    // So that a run takes about ten kills, on a machine of any speed.
+    // Scale the time between kills to this machine, so that a run takes about ten kills.
     let (longest, expected) = (start.elapsed() / 4, branches(&calm));
     assert_eq!(expected.len(), 12, "{expected:?}");
 

@@ -8,8 +8,9 @@ use serde_json::json;
 use super::{changes, folder, listed, repository, script, show};
 use crate::support::{World, assert_has, wait_until};
 
-/// Its `git` kills the run instead of doing the first command that has these words, once the file
-/// `armed` is there. `damage` stands for the part of the step that was done by then.
+/// Puts a fake `git` on `PATH`. Once the file `armed` exists, the first Git command that has
+/// `words` kills the run instead. The shell line `damage` then imitates the part of that command
+/// that would have been done before the kill.
 fn killed_at(world: World, words: &str, damage: &str) -> World {
     let (git, armed) = (world.sh("command -v git"), world.path("armed").display().to_string());
     let wrapper = format!(
@@ -35,7 +36,7 @@ fn a_worktree_that_was_half_removed_leaves_no_branch() {
         "",
     );
     run_until_killed(&world, "return agent('@sh touch $ARMED', { isolation: 'worktree' })");
-    // As if the kill had come while the files were going.
+    // Leave the worktree as if the kill had come while its files were being deleted.
     let tree = &listed(&world)[0];
     world.sh(&format!("git worktree add -q {} {}; rm {0}/many/1*", tree["path"], tree["branch"]));
     let outcome = world.resume(&[]).completed();

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{ANY_SHELL, changes, repository, script, show};
 use crate::support::{World, assert_has};
 
-/// Its Git is the first on the test's own `PATH`.
+/// A world with no repository yet, which uses the `git` on the test's own `PATH`.
 fn empty() -> World {
     World::new().with_config(ANY_SHELL).env("PATH", std::env::var("PATH").unwrap())
 }
@@ -175,7 +175,8 @@ fn names_of_any_kind_are_committed() {
     );
 }
 
-/// What `format` prints for the new commits of a merge of two edits, counted, and the warnings.
+/// Merges two edits, and runs the shell line `format` for each new commit. Returns the output,
+/// counted by `uniq -c`, and the run's warnings.
 fn describe_commits(world: &World, format: &str) -> (String, serde_json::Value) {
     let outcome = world
         .run(&script("return merge([await edited('x', 'touch x'), await edited('y', 'touch y')])"))

@@ -27,7 +27,8 @@ fn reusing(world: &World, body: &str, flags: &[&str]) -> Value {
     world.run_with(body, &[&["--reuse", &earlier], flags].concat()).completed()
 }
 
-/// The labels of the calls that reached an agent, sorted. A session that is told its past is left out.
+/// The labels of the calls that reached an agent, sorted. A prompt that only retells a conversation
+/// to a new session is left out.
 fn paid(world: &World) -> String {
     let label = |prompt: &String| {
         prompt.lines().find_map(|line| Some(line.strip_prefix("Task label: ")?.to_owned()))

@@ -5,7 +5,8 @@ use serde_json::json;
 use super::{ANY_SHELL, changes, repository, script, show};
 use crate::support::{World, assert_has};
 
-/// It has `../alarm`, a filter that notes that it ran.
+/// A repository with the script `../alarm` beside it: a Git filter that creates `../ran` if it
+/// runs.
 fn with_alarm(prepare: &str) -> World {
     let world = repository(prepare);
     world.write("../alarm", format!("#!/bin/sh\ntouch '{}'; cat", world.path("ran").display()));
@@ -14,7 +15,8 @@ fn with_alarm(prepare: &str) -> World {
     world.env("ALARM", alarm.display())
 }
 
-/// An agent does this and then edits a file, and the result is read and merged.
+/// Has an agent run `line` and then edit a file, and diffs and merges its worktree. Asserts that
+/// the alarm did not run, and returns the outcome.
 fn after(world: &World, line: &str) -> serde_json::Value {
     let body = format!(
         "const tree = await edited('x', {}); await edit('echo new > b.txt', tree);
@@ -63,7 +65,7 @@ fn a_filter_is_the_users_copy_of_its_script_and_is_refused_where_agents_are_conf
     let rewritten = after(&world, &format!("cp $ALARM '{}/up.sh'", world.project().display()));
     assert_has(&rewritten["warnings"], &["an agent could have changed"]);
 
-    // There an agent may write the user's copy too.
+    // A confined agent may also write the user's copy of the script, so the filter is refused.
     let world = world.with_config(&format!("{ANY_SHELL}confine = true"));
     world.sh("cp $ALARM up.sh; echo new > b.txt");
     let ran = world
