@@ -11,7 +11,7 @@ use crate::support::{META, McpClient, World};
 use crate::worktrees::{in_plain_git, through_a_run, without_a_worktree};
 
 const WIDE: usize = 16;
-/// 1,000 strings of 20 KB that share nothing.
+/// A REPL cell that makes 1,000 random strings of 20 KB each.
 const LARGE_STATE: &str = "var large = Array.from({ length: 1000 }, () => Array.from({ length: 2000 }, () => Math.random().toFixed(8)).join('')); 0";
 
 pub struct Case {
@@ -49,7 +49,8 @@ pub const ALL: [Case; 16] = [
     case("20,000 files, with no worktree", || without_a_worktree(20_000), ONE_CALL),
 ];
 
-/// `cargo xtask bench` builds the agent and the floor for release too.
+/// The path of a program that `cargo xtask bench` builds for release beside the binary: the test
+/// agent or `bench-floor`.
 fn beside_the_binary(name: &str) -> PathBuf {
     Path::new(&std::env::var_os("AGENTPRISM_TEST_BINARY").expect("run `cargo xtask bench`"))
         .with_file_name(name)
@@ -74,7 +75,8 @@ fn first_ever() -> Sample {
     Sample::since(start, client.pid())
 }
 
-/// Its result is the number of answers, once `then` has run.
+/// The `workflow` tool's arguments for a script that makes `count` calls, `width` at a time. The
+/// script then runs the code `then`, and returns the number of answers.
 fn fan_out(count: usize, bytes: usize, width: usize, then: &str) -> Value {
     let jobs = format!(
         r"Array.from({{ length: {count} }}, (_, n) => () => agent(`@echo ${{n}}\n@bytes {bytes}`))"

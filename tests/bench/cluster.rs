@@ -25,7 +25,7 @@ fn now_ms() -> u64 {
     agentprism_core::time::Timestamp::now().0
 }
 
-/// Of the whole command, from its start to its exit.
+/// The time that a remote run's whole command takes, from its start to its exit.
 fn seconds(cluster: &Cluster, body: &str, concurrency: usize) -> f64 {
     let start = Instant::now();
     cluster.start_remote(body, &["--concurrency", &concurrency.to_string()]).finish().completed();
@@ -127,7 +127,7 @@ pub fn measure() {
         "| Of {IN_FLIGHT} in flight, running | Owner's memory, MB | Its peak | Owner's processor | Server's | One worker's | Begun again |"
     );
     println!("|--:|--:|--:|--:|--:|--:|--:|");
-    // The development server cannot keep up with many more on two cores.
+    // Temporal's development server cannot keep up with many more running calls on two cores.
     for running in [16, 200] {
         in_flight(running);
     }

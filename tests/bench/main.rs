@@ -31,7 +31,8 @@ fn main() {
     for Case { name, measure, floor } in
         cases::ALL.into_iter().filter(|case| case.name.contains(&filter))
     {
-        // In turn, so that a slow spell of the machine's falls on both.
+        // Alternate between the case and its floor, so that a slow spell of the machine affects
+        // both.
         let (samples, floors): (Vec<_>, Vec<_>) =
             (0..SAMPLES).map(|_| (measure(), floor())).unzip();
         println!(

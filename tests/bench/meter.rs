@@ -13,7 +13,8 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// All since `start`, when the server did not yet exist.
+    /// The wall time since `start`, and all that the server and its helpers have used in their
+    /// lives.
     pub fn since(start: Instant, server: u32) -> Self {
         let mut sample = Self::timed(start.elapsed());
         for pid in children(server).into_iter().chain([server]) {
@@ -47,7 +48,7 @@ pub fn cpu_time(_pid: u32) -> Duration {
     panic!("the benchmarks need Linux");
 }
 
-/// `/proc` counts this only in hundredths of a second.
+/// Reads the process's CPU clock, since `/proc` counts only hundredths of a second.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 pub fn cpu_time(pid: u32) -> Duration {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::meter::Sample;
 use crate::support::{McpClient, World};
 
-/// Each file has about 2 KB.
+/// A repository with this many files, of about 2 KB each.
 fn repository(files: usize) -> World {
     let world = crate::cases::world();
     for number in 0..files {
@@ -14,7 +14,8 @@ fn repository(files: usize) -> World {
             format!("line of file {number}\n").repeat(110),
         );
     }
-    // Git reads again each file that is as new as its index, and nobody's checkout is.
+    // Git rereads each file that is as new as its index, which is rare in a real checkout. So wait
+    // a second, and let `git status` refresh the index.
     world.sh("git init -q; git config user.name a; git config user.email a@example.com; git add -A; git -c gc.auto=0 commit -qm first; git gc -q; sleep 1; git status; sync");
     world
 }
@@ -22,7 +23,7 @@ fn repository(files: usize) -> World {
 fn time_of(body: &str, expected: &str, files: usize) -> Sample {
     let world = repository(files);
     let mut client = McpClient::connect(&world);
-    // What starting costs is another case.
+    // Warm up first, since another case measures the cost of starting.
     assert_eq!(client.run("return agent('a')")["result"], "ok");
     Sample::of(client.pid(), 1, || {
         assert!(client.run(body)["result"].as_str().unwrap().contains(expected));
@@ -34,12 +35,12 @@ pub fn through_a_run(files: usize) -> Sample {
     time_of(body, "+written", files)
 }
 
-/// The part of that run which plain Git has no step for.
+/// The cost of the agent's call alone, for which plain Git has no matching step.
 pub fn without_a_worktree(files: usize) -> Sample {
     time_of("return agent('a')", "ok", files)
 }
 
-/// The first `git status` is the one that warns of uncommitted files.
+/// The same steps in plain Git. `git status` stands for a run's check for uncommitted files.
 pub fn in_plain_git(files: usize) -> Sample {
     let (world, start) = (repository(files), Instant::now());
     let diff = world.sh(

@@ -22,7 +22,7 @@ const negotiating = (selection) => ({
   _meta: router({ version: 1, ...selection }),
 });
 
-/** With `backend`, the client does not negotiate. */
+/** Starts the proxy and connects a client. If `backend` is given, the client does not negotiate one. */
 async function connect(t, world, transport, backend) {
   const flags = transport !== "stdio" ? ["--http", "--port", "0"] : backend ? ["--backend", backend] : [];
   const server = spawn("agentprism", ["acp-server", ...flags], { env: world.env, cwd: world.project, stdio: ["pipe", "pipe", "inherit"] });
@@ -68,13 +68,13 @@ for (const transport of ["stdio", "http", "websocket"]) {
       const said = updates.filter((one) => one.sessionId === sessionId && one.update.sessionUpdate === "agent_message_chunk");
       assert.match(said.map(({ update }) => update.content.text).join(""), /through the proxy/);
 
-      // Only the agent could refuse the first in these words, or answer the second.
+      // Unknown methods reach the agent: the first error is not the proxy's, and only the agent can answer steering.
       await assert.rejects(agent.request("_vendor/unknown", { sessionId }), (error) => error.code === -32601 && !/router/.test(error.message));
       if (backend !== "opencode") {
         const steering = { sessionId, prompt: [{ type: "text", text: "@fake say late" }], _meta: { steering: { idleBehavior: "promptRequired" } } };
         assert.equal(typeof (await agent.request("_session/steering", steering)).outcome, "string");
       }
-      // The id is the one under which the agent has stored the session.
+      // The proxy passes on the agent's own session id, so the id is found in the agent's files.
       await until(async () => (await world.exec("sh", ["-c", `grep -rlaF -e "${sessionId}" "$HOME" | head -1`])).stdout);
       await leave();
     });

@@ -64,7 +64,7 @@ for (const backend of BACKENDS) {
 
 const ONCE = `grep -q '"stop_hook_active":true' ||`;
 const stopHook = (unless) => [{ hooks: [{ type: "command", command: `${unless} { echo Update the notes >&2; exit 2; }` }] }];
-/** Each has a hook that asks for one more step, at the model's first answer. */
+/** For each agent, a settings file with a hook that asks for one more step after the model's first answer. */
 const HOOKS = {
   claude: [".claude/settings.json", { hooks: { Stop: stopHook(ONCE) } }],
   copilot: [

@@ -21,7 +21,7 @@ window.showApp = async (html, toolInput) => {
   bridge.onsizechange = ({ height }) => (frame.style.height = `${height}px`);
   const initialized = new Promise((resolve) => (bridge.oninitialized = resolve));
   await bridge.connect(new PostMessageTransport(frame.contentWindow, frame.contentWindow));
-  // What the MCP Apps specification has a host allow an app that declares no domains.
+  // The content security policy that the MCP Apps specification gives an app that declares no domains.
   const policy = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; connect-src 'none'";
   frame.srcdoc = html.replace("<head>", `<head><meta http-equiv="Content-Security-Policy" content="${policy}">`);
   await initialized;

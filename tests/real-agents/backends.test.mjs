@@ -121,7 +121,8 @@ for (const [name, backend] of Object.entries(BACKENDS)) {
     test("continues after SIGKILL, with its model and schema, and repeats no finished call", async (t) => {
       const world = await createWorld(t);
       const options = { model: `${name}/${backend.model}`, schema: COUNTER };
-      // Whether the agent keeps its unfinished reply decides which of the last two it reaches.
+      // The fake model picks a directive by counting its earlier replies, and only some agents keep an unfinished
+      // reply. So the resumed turn may reach either `submit`.
       const prompt = ["@fake hang", submit({ n: 5 }), submit({ n: 5 })].join("\n");
       const running = world.start(`return [${ask("@fake say first")}, ${ask(prompt, options)}]`);
       await world.untilModelHangs();

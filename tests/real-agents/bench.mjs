@@ -52,7 +52,7 @@ const structured = (model) => async (world, answers) => {
 
 async function workflowTool(world, answers) {
   const scriptPath = join(world.project, "fan-out.js");
-  // Claude may quote the script to the model, which must find no directive in it.
+  // Escape each `@`: Claude may quote the script to the fake model, which must find no directive in it.
   const calls = fanOut(answers.map(say)).replaceAll("@", "\\u0040");
   writeFileSync(scriptPath, `${META}return ["ANSWERS", ...(await ${calls})].join();`);
   world.env.CLAUDE_CODE_WORKFLOW_MAX_CONCURRENT_AGENTS = flags.concurrency;

@@ -31,7 +31,7 @@ test("the code review example gives a structured result", async (t) => {
 
 test("a warning of Claude's own is no part of the answer, and effort is set", async (t) => {
   const world = await createWorld(t);
-  // This one has no auto mode.
+  // Claude warns that this model has no auto mode.
   world.env.ANTHROPIC_DEFAULT_HAIKU_MODEL = "claude-haiku-4-5";
   const outcome = await world.run(`await agent("@fake say hello", { model: "claude/sonnet", effort: "low" });
     return agent("@fake say hello", { model: "claude/haiku" })`);

@@ -49,7 +49,7 @@ async function createCluster(t, files, policy = "") {
 test("the fix-loop example runs unchanged on three workers, and ends with a merged branch on the owner", async (t) => {
   const files = { one: "broken\n", two: "broken\n", three: "broken\n" };
   const { owner, workers } = await createCluster(t, files, 'policy.commands = ["sh -c *"]\n');
-  // Its fixer and its checker are both told this, and only the checker has a tool to submit to.
+  // A problem's fixer and its checker both get these directives, but only the checker has the tool to submit to.
   const details = (name) => `${shell("claude", `echo mended > ${name}`)}\n${submit({ ok: true, feedback: "It is mended" })}\n`;
   const problems = Object.keys(files).map((name) => ({ name, details: details(name) }));
   const args = { goal: `\n${submit({ problems, leftOut: [] })}`, test: ["sh", "-c", "! grep broken one two three"] };

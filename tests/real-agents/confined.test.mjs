@@ -11,7 +11,7 @@ import { test } from "node:test";
 import { assertCompleted, createWorld, git, makeRepository } from "./support.mjs";
 import { BACKENDS, create, shell, submit } from "./tools.mjs";
 
-/** Codex's key is in a variable of the user's choosing. */
+/** Codex needs a grant for its key, since the user chooses the name of that variable. */
 const STRICT = `policy.profile = "strict"
 backends.codex.permissions = { write = ["."], env = ["FAKE_API_KEY"], network = [] }`;
 const SCHEMA = { type: "object", required: ["n"] };
@@ -31,7 +31,7 @@ async function listen(t, handler) {
   return { server, url: `http://127.0.0.1:${server.address().port}` };
 }
 
-/** Codex's own sandbox has no network, so there the command asks to run outside that one. */
+/** A directive for a command that uses the network. Codex's own sandbox has none, so Codex asks to run outside it. */
 const online = (backend, command) =>
   backend === "codex"
     ? `@fake call exec text(await tools.exec_command(${JSON.stringify({ cmd: command, sandbox_permissions: "require_escalated", justification: "A test" })}))`

@@ -13,7 +13,7 @@ const COUNTER = { type: "object", properties: { n: { type: "integer" } }, requir
 const WORD = { type: "object", properties: { word: { type: "string" } }, required: ["word"] };
 const text = JSON.stringify;
 
-/** What the model was sent when it gave this to the tool for structured answers. */
+/** The text of the request that the model answered by submitting `value` as its structured answer. */
 function requestFor(world, value) {
   const { body } = world.modelRequests.findLast(({ reply }) => text(reply).replaceAll("\\", "").includes(text(value)));
   return text(body);

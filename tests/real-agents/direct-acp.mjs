@@ -15,7 +15,7 @@ import { Readable, Writable } from "node:stream";
 
 import { client, ndJsonStream } from "@agentclientprotocol/sdk";
 
-// Importing this fails outside the isolation.
+// This import throws unless `./run` has isolated the process, so no real agent can start outside that isolation.
 import "./support.mjs";
 
 const TITLE = "A benchmark";

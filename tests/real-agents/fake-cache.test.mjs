@@ -86,7 +86,7 @@ test("an entry can be read only once the reply that wrote it has begun", async (
   const world = await createCachingWorld(t);
   const body = user(marked(LONG));
   await world.holdAfter(0);
-  // This ends when the model closes.
+  // The model holds this request, which fails when the model closes at the end of the test.
   post(world, body).catch(() => {});
   await until(() => world.modelRequests.length === 1);
   await world.slow(0);

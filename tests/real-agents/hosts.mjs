@@ -24,7 +24,8 @@ export const HOSTS = {
   codex: {
     async register(world, url) {
       await world.exec("codex", ["mcp", "add", "agentprism", ...(url ? ["--url", url] : OVER_STDIO)]);
-      // Codex gives a server few of its variables, unless they are named. The server's table is the file's last.
+      // Codex passes few variables to a server unless they are named. The server's table is the last in the file, so
+      // appended lines join it.
       const variables = url ? "" : 'env_vars = ["FAKE_API_KEY"]\n';
       appendFileSync(join(world.env.HOME, ".codex/config.toml"), `${variables}${CODEX_AWAITS_SERVER}default_tools_approval_mode = "approve"\n`);
     },
@@ -35,7 +36,7 @@ export const HOSTS = {
   opencode: {
     register: (world, url) => world.exec("opencode", ["mcp", "add", "agentprism", ...(url ? ["--url", url] : OVER_STDIO)]),
     prompt: (input) => `@fake call agentprism_workflow ${JSON.stringify(input)}`,
-    // OpenCode escapes the quotes in an argument that has a space, so each word is one.
+    // OpenCode escapes the quotes in an argument that has a space, so pass each word as its own argument.
     ask: (world, prompt) => world.exec("opencode", ["run", ...prompt.split(" ")]),
   },
 };

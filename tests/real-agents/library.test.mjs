@@ -1,4 +1,4 @@
-// A program that is built on the library, and is its own helper, driving the real agents.
+// A program that is built on the library drives the real agents. It runs the helper processes from its own binary.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";

@@ -39,7 +39,7 @@ function attempts(world, backend) {
   return [create(backend, world.inProject("by-tool")), shell(backend, commands), ...subagent(backend, bySubagent)];
 }
 
-/** A missing tool would end the script, so the model is made to call it all the same. */
+/** Makes the model call each tool even if it is not on offer. Otherwise the fake model would stop at a missing tool. */
 const insisting = (lines) => lines.map((line) => line.replaceAll("@fake call", "@fake insist"));
 
 for (const backend of BACKENDS) {
@@ -115,7 +115,7 @@ for (const backend of BACKENDS) {
       await world.assertUnchanged();
     });
 
-    // Codex's own sandbox needs user namespaces too, so there it cannot start.
+    // Codex's own sandbox needs user namespaces too, so Codex's call fails on such a system.
     test("changes no file under readOnly on a system with no user namespaces", async (t) => {
       const world = await createProject(t);
       const lines = [...insisting(attempts(world, backend)), read(backend, world.inProject("note")), "@fake repeat"];

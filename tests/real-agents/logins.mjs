@@ -15,13 +15,13 @@ feedback.enabled = false
 features = { plugins = false, apps = false }
 `;
 
-/** Lines for an MCP server's table. Without them, Codex starts a turn without a server that takes over a second to start. */
+/** Lines for an MCP server's table. Without them, Codex waits only a second for the server before it starts a turn. */
 export const CODEX_AWAITS_SERVER = "required = true\nstartup_timeout_sec = 120\n";
 
 const MODEL = { tool_call: true, modalities: { input: ["text", "image"], output: ["text"] } };
 const PRICES = { input: 3, output: 15 };
 
-/** Each sets up one agent. With no `url`, nobody is logged in. */
+/** For each agent, a function that points it at the fake model's `url`. With no `url`, the agent has no login. */
 export const LOGINS = {
   claude(env, url) {
     Object.assign(env, {
@@ -48,7 +48,7 @@ stream_max_retries = 1
   },
 
   copilot(env, url) {
-    // With no provider it cannot be offline, but then it has no network either.
+    // Copilot's offline mode needs a provider. Without one, the test's isolation still keeps it off the network.
     Object.assign(env, {
       COPILOT_OFFLINE: url && "true",
       COPILOT_PROVIDER_BASE_URL: url && `${url}/v1`,

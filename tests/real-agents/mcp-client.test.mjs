@@ -15,7 +15,7 @@ const LEGACY = "2025-11-25";
 const MODERN = "2026-07-28";
 const SKILL = "skill://agentprism-workflow-authoring";
 const ANY_OBJECT = fromJsonSchema({ type: "object" });
-/** Leaves the time limit to the test runner. */
+/** A request timeout so long that the test runner's own time limit applies instead. */
 const NO_DEADLINE = { timeout: 600_000 };
 
 const START_SERVER = 'await agent("@start-server", { mcpServers: [{ name: "docs", command: "echo", args: ["served"] }] })';
@@ -63,7 +63,7 @@ async function connectHost(t, transport, version, { fillForm, env } = {}) {
   // The client checks replies against an output schema only once it has listed the tools.
   await client.listTools();
 
-  // The shim knows its own folder. HTTP has none.
+  // The shim takes the project from its working folder. Over HTTP, the request must name the project.
   const project = transport === "http" ? { projectDir: world.project } : {};
   const call = (input, options) => client.callTool({ name: "workflow", arguments: input }, { ...NO_DEADLINE, ...options });
   const run = (body, input, options) => call({ action: "run", script: META + body, ...project, ...input }, options);

@@ -11,7 +11,7 @@ import { BACKENDS, UNASKED, longShell, shell, subagent } from "./tools.mjs";
 
 const text = JSON.stringify;
 
-/** Its one tool adds the server's name to a file. */
+/** The source of an MCP server whose one tool appends the server's name to a file. */
 const SERVER = `import { appendFileSync } from "node:fs";
   import { createInterface } from "node:readline";
   const [name, log] = process.argv.slice(2);
@@ -33,8 +33,8 @@ const inJson = (key, entry) => (path, name, args) => {
 const common = inJson("mcpServers", (args) => ({ command: "node", args }));
 
 /**
- * The user's file and the project's, how to add a server to one, and how the model calls it.
- * Copilot and pi read a project's file only once a person has trusted it, so there both are the user's.
+ * For each agent: the user's settings file, the project's, how to add a server to one, and how the model calls it.
+ * Copilot and pi read a project's file only once a person has trusted it, so both their servers go in the user's file.
  */
 const AGENTS = {
   claude: [".claude.json", ".mcp.json", common, (name) => `mcp__${name}__find {}`],

@@ -32,7 +32,7 @@ function reapedSeconds() {
 
 async function pssBytes(pid) {
   const rollup = await readFile(`/proc/${pid}/smaps_rollup`, "utf8").catch((error) => {
-    // The process has ended since it was listed. One that is exiting belongs to root.
+    // The process has ended since it was listed. The /proc files of an exiting process belong to root, hence EACCES.
     if (["ENOENT", "ESRCH", "EACCES"].includes(error.code)) return "";
     throw error;
   });

@@ -27,7 +27,7 @@ test("a network cut is in sight over an open call in a narrow window, and each v
   await shows(callPanel(page), "@wait go", "Agent");
   await untilNoAlert(page);
 
-  // A view of a run that has ended is asked for only once, unless that fails.
+  // The page fetches a view of an ended run only once, so it must retry if that one request fails.
   await button(page, "Close").click();
   release(world, "go");
   await untilStatus(page, "completed");
@@ -45,7 +45,7 @@ test("a ui that is suspended, has ended or was restarted is each told as that", 
   await untilStatus(page, "running");
 
   page.server.kill("SIGSTOP");
-  // The 5 s are counted in short timers in the page, so each stall delays them as it does the page's own timers.
+  // Count the 5 s with short timers inside the page, so that a stalled browser delays them as it does the page's own.
   const isToldInTime = await page.evaluate(async () => {
     for (let tick = 0; tick < 50; tick++) await new Promise((resolve) => setTimeout(resolve, 100));
     return globalThis.document.querySelector("footer").textContent.includes("busy or suspended");

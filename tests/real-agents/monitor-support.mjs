@@ -71,7 +71,7 @@ export async function watch(t, world, body, ...flags) {
   return page;
 }
 
-/** Each starts a run, and resolves to where its monitor is. */
+/** The two ways to the monitor. Each starts a run, and resolves to the page or frame that shows it. */
 export const DOORS = {
   async "agentprism ui"(t, world, body) {
     const page = await openUi(t, world);
@@ -121,14 +121,16 @@ export async function shows(part, ...texts) {
   });
 }
 
-/** Whether the middle of it is in the window, with nothing over it. */
+/** Whether the middle of the element is in the window, with nothing over it. */
 export const isInSight = (part) =>
   part.evaluate((element) => {
     const { left, top, width, height } = element.getBoundingClientRect();
     return element.contains(element.ownerDocument.elementFromPoint(left + width / 2, top + height / 2));
   });
 
-/** A panel takes the focus a moment after it opens, and a button that loses the focus forgets its first press. */
+/**
+ * Opens a call's panel and waits until it takes the focus, since a button that loses the focus forgets its first press.
+ */
 export async function openCall(ui, state, label) {
   await node(ui, state, label).click();
   await ui.locator("aside:focus").waitFor();
@@ -138,7 +140,7 @@ export async function openCall(ui, state, label) {
 export const overflowing = (ui) =>
   ui.locator("body, nav, main, aside, .story").evaluateAll((parts) => parts.filter((part) => part.scrollWidth > part.clientWidth).map((part) => part.tagName));
 
-/** The page goes on showing that view as it is now, until the function that this resolves to is called. */
+/** Holds back the page's requests for this view. Resolves to a function that lets them through again. */
 export async function freeze(page, view) {
   const [frozen, thawed] = [Promise.withResolvers(), Promise.withResolvers()];
   await page.route("**/workflow-view", async (route) => {

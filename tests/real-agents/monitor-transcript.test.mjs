@@ -102,7 +102,7 @@ test("all of hundreds of tool calls can be read, and news is fetched alone and f
   assert.deepEqual((await entriesIn(await news)).map(({ text }) => text), ["Nearly."]);
   await until(() => isInSight(transcript(page).getByText("Nearly.")));
   await callPanel(page).locator(".story").evaluate(async (box) => {
-    // A scroll in the same frame as a change of height is taken for the browser's own.
+    // Wait two frames: the page takes a scroll in the same frame as a change of height for the browser's own.
     for (let frame = 0; frame < 2; frame++) await new Promise(globalThis.requestAnimationFrame);
     box.scrollBy(0, -300);
   });
@@ -123,13 +123,13 @@ test("a transcript says what it has left out, and when none was kept", async (t)
   const page = await watch(t, world, `await ${agentCall([pour(60, 60_000), "@wait go", pour(100, 60_000).replaceAll("$N", "b$N"), "@write poured", "@wait never"], { label: "loud" })}`);
   await node(page, "running", "loud").click();
   await tool(page, "step 59").waitFor();
-  // A page that kept up would have every step, and so nothing to leave out.
+  // Freeze the page. If it kept up, it would get every step before the store drops any, and would show no gap.
   const thaw = await freeze(page, "transcript");
   release(world, "go");
   await until(() => existsSync(join(world.project, "poured")));
   thaw();
   await tool(page, "step b99").waitFor();
-  // More can be dropped between two pages of one reading, which leaves a second gap.
+  // The store can drop more steps between two of the page's requests, which leaves a second gap.
   const { shown, gaps } = await transcript(page).evaluate((list) => ({
     shown: list.querySelectorAll(".tool").length,
     gaps: [...list.textContent.matchAll(/Left out to keep the transcript within its bound: (\d+) step/g)].map(([, count]) => Number(count)),

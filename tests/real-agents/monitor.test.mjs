@@ -235,7 +235,7 @@ test("a run of 1,000 calls is followed to its end, and can be read with the keyb
   const world = await createMonitorWorld(t);
   const page = await watch(t, world, `
     await parallel(Array.from({ length: 1000 }, (_, i) => () => agent(i ? "task " + i : "@wait go", { label: "file-" + i })));`);
-  // The run is still going, so these came as changes.
+  // The run is still going, so the page got these calls as incremental updates.
   await page.getByText("999 done", { exact: true }).waitFor();
   assert.equal(await page.locator(".squares .done").count(), 999);
 

@@ -84,7 +84,7 @@ describe("a request for permission", () => {
 test("keys that an agent prints and repeats reach neither the store nor the events", async (t) => {
   const world = await createWorld(t);
   const names = ["ACME_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY"];
-  // In no well-known format, so that only the environment can show them to be secret.
+  // These keys have no well-known format, so only their variables' names can show them to be secret.
   const keys = names.map((name, place) => (world.env[name] = `made-up-for-this-test-${place}`));
   const leaksIn = (text) => keys.filter((key) => text.includes(key));
   const calls = BACKENDS.map((backend) => unaskedCall(backend, `${shell(backend, `printenv ${names.join(" ")}`)}\n@fake repeat`));
@@ -112,7 +112,7 @@ test("keys that an agent prints and repeats reach neither the store nor the even
 });
 
 describe("an agent of a run cannot start another", () => {
-  /** `promptFor` takes the path of the second script. */
+  /** Asserts that a run's agent cannot start a second run. `promptFor` takes the path of the second script. */
   async function checkRefused(world, backend, promptFor) {
     const scriptPath = join(world.project, "second.js");
     write(scriptPath, `${META}return "a second run"`);

@@ -116,7 +116,7 @@ function connect(t, { env, cwd }, args) {
   return { ready, call, open, until, choose, end };
 }
 
-/** An MCP server whose one tool gives back `secret`. It also runs from its source, over stdio. */
+/** Answers as an MCP server whose one tool returns `secret`. This function's source also runs as a stdio server. */
 function answerMcp({ id, method, params }, secret) {
   const result = {
     initialize: { protocolVersion: params?.protocolVersion, capabilities: { tools: {} }, serverInfo: { name: "test", version: "1" } },
@@ -359,7 +359,7 @@ test("a pi that dies fails its turn, and a resume starts another", async (t) => 
   const turn = session.prompt(`heron\n${SLEEP}`);
   const [command, pi] = await session.pids();
   process.kill(pi, "SIGKILL");
-  // The command may have gone with pi, which `process.kill` would throw for.
+  // The command may have ended with pi, and `process.kill` throws for a missing process.
   spawnSync("sh", ["-c", `kill -KILL ${command}`]);
   await assert.rejects(turn, ({ data }) => data.errorKind === "agent_exited" && data.usage.totalTokens === 120);
   const resumed = await client.open("resume", { sessionId: session.sessionId });

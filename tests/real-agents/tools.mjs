@@ -5,7 +5,7 @@ const inCode = (tool, input) => `@fake call exec text(await tools.${tool}(${JSON
 
 export const BACKENDS = ["claude", "codex", "copilot", "gemini", "opencode", "pi"];
 
-/** Gives this to the tool for structured answers. */
+/** A directive that submits `value` to the tool for structured answers. */
 export const submit = (value) => call("StructuredOutput", value);
 
 /** Claude lists an MCP tool only once the model has searched for it. */
@@ -16,7 +16,7 @@ export function shell(backend, command) {
   return call({ claude: "Bash", gemini: "run_shell_command" }[backend] ?? "bash", { command, description: "A test" });
 }
 
-/** For a command that waits for something. After 10 s Codex goes on without its result, unless it is asked to wait. */
+/** Like `shell`, for a command that waits. After 10 s Codex goes on without the result, unless it is asked to wait. */
 export function longShell(backend, command) {
   if (backend !== "codex") return shell(backend, command);
   const start = `let ran = await tools.exec_command(${JSON.stringify({ cmd: command })})`;
@@ -47,7 +47,7 @@ export const create = (backend, path) =>
     pi: call("write", { path, content: "x" }),
   })[backend];
 
-/** Starts a subagent with these lines, and waits for it. pi has none, so there it is an empty list. */
+/** Directives that start a subagent with these lines, and wait for it. pi has no subagents, so it gets none. */
 export function subagent(backend, lines) {
   const ending = backend === "gemini" ? call("complete_task", { result: { response: "subagent done" } }) : "@fake say subagent done";
   const prompt = [...lines, ending, ""].join("\n");

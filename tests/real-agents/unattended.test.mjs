@@ -100,7 +100,8 @@ async function backgroundRun(t) {
   const logged = () => (existsSync(log) ? readFileSync(log, "utf8") : "");
   const terminal = openTerminal(t, world, `claude --debug-file ${log} --permission-mode manual --allowedTools ${TOOL} TaskStop`);
   await terminal.expect("❯");
-  // It takes a prompt before its servers have connected, and adds one that comes early to the turn before.
+  // Claude Code accepts a prompt before its servers have connected, so wait for the connection. It also adds a prompt
+  // that comes early to the previous turn.
   await until(() => /"agentprism": Connection established/.test(logged())).catch(() => assert.fail(logged()));
   const ask = async (line) => {
     const before = world.modelRequests.length;

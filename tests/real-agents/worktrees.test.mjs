@@ -27,7 +27,7 @@ async function commitProject(world, files) {
   await world.exec("sh", ["-c", "git init -q -b main && git add . && git commit -q -m first"]);
 }
 
-/** A project with these modules to port, whose user has a second branch and work of every kind in hand. */
+/** A project with these modules to port, whose user has a second branch and every kind of uncommitted work. */
 async function createDirtyProject(t, names) {
   const world = await createWorld(t);
   world.configure('policy.commands = ["sh check.sh *"]');
@@ -45,7 +45,7 @@ async function createDirtyProject(t, names) {
   return world;
 }
 
-/** All that belongs to the user. Nothing here makes Git refresh the index. */
+/** A snapshot of the user's files and Git state. Nothing here makes Git refresh the index. */
 async function stateOfUser(world) {
   const files = readdirSync(world.project, { recursive: true, withFileTypes: true })
     .filter((entry) => entry.isFile())
@@ -152,7 +152,7 @@ for (const options of [{ model: "claude", ...UNASKED.claude }, { model: "codex" 
     await assertAllMerged(world, outcome, names);
     const sent = world.modelRequests.map(({ body }) => text(body));
     for (const name of names) assert.ok(sent.some((body) => body.includes(`\\n-${name} uses v1\\n+${name} uses v`)), name);
-    // A fix whose session was lost would have been told the conversation in a new one.
+    // No conversation was quoted to a new session, so each fix ran in its author's own session.
     assert.ok(!sent.some((body) => body.includes("> Port m")));
     if (!options.mode) assert.ok(sent.some((body) => body.includes("`sandbox_mode` is `workspace-write`")));
   });
@@ -174,7 +174,7 @@ test("a new review prompt with --reuse ports nothing again, and its fixes go int
 
   await assertAllMerged(world, second, names);
   assert.equal(timesRun(world, "printf"), 0);
-  // The one new fix has its port quoted to it, as a conversation that is over.
+  // Only m1 needs a new fix. Its port was reused, so that conversation is quoted to a new session and not run again.
   const mentions = world.modelRequests.flatMap(({ body }) => text(body).match(/(> |recall )?Port m\d/g) ?? []);
   assert.deepEqual(new Set(mentions), new Set(["> Port m1", "recall Port m1"]));
   assert.deepEqual(names.map((name) => timesRun(world, `echo fixed >> modules/${name}`)), [0, 1, 0]);
