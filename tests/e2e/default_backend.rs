@@ -62,6 +62,38 @@ fn a_mock_run_starts_no_agent_to_choose_and_a_reuse_keeps_the_earlier_choice() {
 }
 
 #[test]
+fn no_agent_is_started_to_choose_a_backend_that_no_call_needs() {
+    let world = with_one_login();
+    assert_eq!(world.run("return 1").result(), 1);
+    assert_eq!(world.cli(&["validate", SCRIPT]).code, Some(0));
+    assert_eq!(McpClient::connect(&world).value("1 + 1"), "2");
+    assert_eq!(world.agent_log(), [json!(null); 0]);
+
+    assert_eq!(world.run("return agent('@echo ran', { model: 'b-in' })").result(), "ran");
+    assert_eq!(McpClient::connect(&world).value("await agent('b-in', '@echo ran')"), "ran");
+    assert_eq!(world.received("session/new").len(), 2);
+}
+
+#[test]
+fn a_call_that_the_rehearsal_missed_gets_a_backend_with_a_login() {
+    let world = with_one_login();
+    let body = "if (await agent('@echo go', { model: 'b-in' }) === 'go') return agent('@echo ran')";
+    assert_eq!(McpClient::connect(&world).run(body)["result"], "ran");
+}
+
+#[test]
+fn a_choice_made_in_the_middle_of_a_run_holds_for_the_rest_of_it() {
+    let world = with_one_login();
+    let body = "await checkpoint('First?', { label: 'first' }); await agent('@echo one');
+        await checkpoint('Second?', { label: 'second' }); return agent('@echo two')";
+    world.run(body).paused("checkpoint_required");
+    world.resume(&["--answer", "first=true"]).paused("checkpoint_required");
+    let world = world.env("AGENTPRISM_DEFAULT_BACKEND", "a-out");
+    assert_eq!(world.resume(&["--answer", "second=true"]).result(), "two");
+    assert_eq!(world.prompts().len(), 2);
+}
+
+#[test]
 fn a_backend_that_the_policy_refuses_is_not_picked() {
     let world = with_installed(&["CODEX", "PI"]).with_policy("backends = ['pi', 'gemini']");
     assert_eq!(world.run(BODY).result(), "ran");
