@@ -8,7 +8,7 @@ use agentprism_core::file::Unreadable;
 use agentprism_core::run::RunLimits;
 use agentprism_core::settings::RunSettings;
 use agentprism_core::task::blocking;
-use agentprism_core::text::{near_miss, some_of};
+use agentprism_core::text::some_of;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use agentprism_store::{Admission, Imports, NewRun, Pins, ReusePlan, RunRecord, Store, StoreError};
@@ -20,7 +20,7 @@ use crate::isolation::git_state;
 use crate::library::Library;
 use crate::places::Places;
 use crate::resume::move_worktrees;
-use crate::routing::Meta;
+use crate::routing::{Meta, check_default};
 use crate::{Admitted, Engine, Grant, Inspected, Script, args, options};
 
 const MOST_NAMED_FILES: usize = 10;
@@ -35,7 +35,8 @@ pub struct RunSpec {
     pub settings: RunSettings,
     /// Files whose changes do not count against reuse, such as those of the run's args and output.
     pub own_files: Vec<PathBuf>,
-    pub default_backend: String,
+    /// With `None`, the grant chooses one when a call first needs it.
+    pub default_backend: Option<String>,
     pub site_models: BTreeMap<String, String>,
     /// Whether the run's answers are made up.
     pub mock: bool,
@@ -92,8 +93,10 @@ impl Engine {
         let lacks_schema = !literal["args"].is_null() && args::schema_of(&literal).is_none();
         let (mut files, drift) = open_files(store, &spec, &source.imports, &grant).await?.unzip();
         let (library, backends) = (spec.library.clone(), grant.agents.backends());
-        let (default_backend, site_models) =
-            (spec.default_backend.to_lowercase(), std::mem::take(&mut spec.site_models));
+        let (default_backend, site_models) = (
+            spec.default_backend.as_deref().map(str::to_lowercase),
+            std::mem::take(&mut spec.site_models),
+        );
         let (mock_answers, git) = (spec.mock_answers.take(), grant.worktrees.git.clone());
         let pins = blocking(move || {
             Ok::<_, Unreadable>(Pins {
@@ -113,7 +116,7 @@ impl Engine {
             })
         });
         let pins = pins.await.map_err(|problem| WorkflowError::invalid(problem.0))?;
-        check_default_backend(&pins)?;
+        pins.default_backend.iter().try_for_each(|name| check_default(name, &pins.backends))?;
 
         let drift = drift.unwrap_or_default();
         let warnings = spec.reuse.as_ref().map(|reuse| reuse.judge(&drift)).transpose()?;
@@ -207,17 +210,4 @@ impl ReuseSpec {
             }))),
         }
     }
-}
-
-fn check_default_backend(pins: &Pins) -> Result<(), WorkflowError> {
-    let is_known = |name: &str| pins.backends.iter().any(|known| known.eq_ignore_ascii_case(name));
-    let default = &pins.default_backend;
-    if !is_known(default) {
-        let hint = match near_miss(default, pins.backends.iter().map(String::as_str)) {
-            Some(meant) => format!("Did you mean \"{meant}\"?"),
-            None => format!("The backends are {}", pins.backends.join(", ")),
-        };
-        return Err(WorkflowError::invalid(format!("there is no backend \"{default}\". {hint}")));
-    }
-    Ok(())
 }

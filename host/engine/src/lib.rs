@@ -41,7 +41,7 @@ pub use crate::inspection::Inspected;
 pub use crate::isolation::IsolationPlan;
 pub use crate::library::{Library, built_in, saved};
 pub use crate::resume::{ResumeError, ResumeSpec};
-pub use crate::routing::{Meta, resolve};
+pub use crate::routing::{DefaultBackend, Meta, resolve};
 use crate::run::Comparison;
 pub use crate::run::{Afterwards, RunLinks};
 pub use crate::script::{Script, Source};
@@ -57,6 +57,7 @@ pub struct Engine {
 /// What one execution is given: the agents and tools that serve its calls, and their permissions.
 pub struct Grant {
     pub agents: Arc<dyn AgentHost>,
+    pub default_backend: Arc<dyn DefaultBackend>,
     pub tools: Arc<dyn ToolRunner>,
     pub worktrees: Worktrees,
     pub policy: Policy,

@@ -7,6 +7,7 @@ use agentprism_core::agent::{Models, Route};
 use agentprism_core::dialect::Dialect;
 use agentprism_core::text::near_miss;
 use agentprism_store::{Definition, Pins};
+use async_trait::async_trait;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -51,6 +52,13 @@ impl Meta {
     }
 }
 
+/// Chooses the backend for calls that name none. Choosing may start agents, so it waits until a
+/// call needs it.
+#[async_trait]
+pub trait DefaultBackend: Send + Sync {
+    async fn choose(&self) -> String;
+}
+
 pub struct Router {
     pub pins: Pins,
     pub dialect: Dialect,
@@ -67,6 +75,14 @@ pub struct Routed {
     pub warnings: Vec<String>,
     /// The error for a tier or `agentType` that is so close to a known one that it must be a typo.
     pub slip: Option<String>,
+}
+
+impl Routed {
+    /// Whether one of the routes needs a default backend, and none has been chosen yet.
+    pub fn lacks_backend(&self) -> bool {
+        let mut routes = [&self.route].into_iter().chain(&self.fallback).chain(&self.alternatives);
+        routes.any(|route| route.backend.is_empty())
+    }
 }
 
 impl Router {
@@ -104,7 +120,7 @@ impl Router {
         let of_site = site.and_then(|site| self.pins.site_models.get(site));
         let specs = specs.or(of_site.map(std::slice::from_ref));
         let (route, alternatives) =
-            resolve_all(specs, &self.pins.backends, &self.pins.default_backend)?;
+            resolve_all(specs, &self.pins.backends, self.pins.default_backend.as_deref())?;
         let tier = route.model.as_deref().and_then(|model| self.dialect.tier_for(model));
         let fallback = tier.map(|tier| match self.pins.tiers.get(tier) {
             Some(spec) => self.resolve(spec),
@@ -158,7 +174,7 @@ impl Router {
     }
 
     fn resolve(&self, spec: &str) -> Result<Route, String> {
-        resolve(spec, &self.pins.backends, &self.pins.default_backend)
+        resolve(spec, &self.pins.backends, self.pins.default_backend.as_deref())
     }
 }
 
@@ -166,7 +182,7 @@ impl Router {
 pub fn resolve_all(
     specs: Option<&[String]>,
     backends: &[String],
-    default_backend: &String,
+    default_backend: Option<&str>,
 ) -> Result<(Route, Vec<Route>), String> {
     let resolve = |spec: &str| resolve(spec, backends, default_backend);
     match specs {
@@ -185,7 +201,12 @@ pub fn resolve_all(
 }
 
 /// Only a spec's first segment can name a backend. The rest goes to the agent untouched.
-pub fn resolve(spec: &str, backends: &[String], default_backend: &String) -> Result<Route, String> {
+/// If the spec names none and there is no default, the route's backend is empty.
+pub fn resolve(
+    spec: &str,
+    backends: &[String],
+    default_backend: Option<&str>,
+) -> Result<Route, String> {
     let spec = spec.trim();
     let (first, rest) = spec.split_once('/').unwrap_or((spec, ""));
     let named = backends.iter().find(|name| name.eq_ignore_ascii_case(first));
@@ -196,12 +217,26 @@ pub fn resolve(spec: &str, backends: &[String], default_backend: &String) -> Res
     {
         return Err(format!(
             "the model \"{spec}\" names no backend. Did you mean \"{meant}{}\"? If it is a model of \
-                 the default backend, write \"{default_backend}/{spec}\"",
-            &spec[first.len()..]
+                 the default backend, write \"{}/{spec}\"",
+            &spec[first.len()..],
+            default_backend.unwrap_or("BACKEND"),
         ));
     }
-    let (backend, model) = named.map_or((default_backend, spec), |name| (name, rest));
-    Ok(Route { backend: backend.clone(), model: (!model.is_empty()).then(|| model.to_owned()) })
+    let (backend, model) =
+        named.map_or((default_backend.unwrap_or_default(), spec), |name| (name, rest));
+    Ok(Route { backend: backend.to_owned(), model: (!model.is_empty()).then(|| model.to_owned()) })
+}
+
+/// Fails unless `name` is one of the backends.
+pub fn check_default(name: &str, backends: &[String]) -> Result<(), WorkflowError> {
+    if backends.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+        return Ok(());
+    }
+    let hint = match near_miss(name, backends.iter().map(String::as_str)) {
+        Some(meant) => format!("Did you mean \"{meant}\"?"),
+        None => format!("The backends are {}", backends.join(", ")),
+    };
+    Err(WorkflowError::invalid(format!("there is no backend \"{name}\". {hint}")))
 }
 
 fn slip_for<'a>(option: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {

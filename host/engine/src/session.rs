@@ -22,14 +22,15 @@ pub struct SessionWork {
 }
 
 /// Reads a REPL's `agent()` request. A `spec` takes the place of the option `model`, and must name
-/// its backend. `id` is the default label.
+/// its backend. `id` is the default label. If the request needs a default backend and none is
+/// given, the setup's backend is empty.
 pub fn agent(
     input: &str,
     id: &str,
     spec: Option<&str>,
     (known, project): (&KnownTrees, &Path),
     backends: &[String],
-    default_backend: &String,
+    default_backend: Option<&str>,
 ) -> Result<SessionWork, String> {
     let options::Parsed { prompt, mut options, .. } = options::session(input, spec.is_some())?;
     let backend_of = |spec: &str| {

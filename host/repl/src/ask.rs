@@ -176,16 +176,16 @@ pub async fn founding(
     rows: &Rows,
     resources: &Resources,
 ) -> Result<SessionWork, Rejection> {
-    let default = session_of(founder)
-        .map_or_else(|| resources.default_backend.clone(), |StoredSession(backend, ..)| backend);
-    let spec = envelope(&founder.input).spec;
-    session::agent(
-        &founder.input,
-        &founder.name,
-        spec.as_deref(),
-        (&rows.trees_named_in(founder).await?, &rows.project),
-        &resources.workers.agents.backends(),
-        &default,
-    )
-    .map_err(Rejection::invalid)
+    let (spec, trees) = (envelope(&founder.input).spec, rows.trees_named_in(founder).await?);
+    let backends = resources.workers.agents.backends();
+    let read = |default: Option<&str>| {
+        let place = (&trees, rows.project.as_path());
+        session::agent(&founder.input, &founder.name, spec.as_deref(), place, &backends, default)
+            .map_err(Rejection::invalid)
+    };
+    let work = read(session_of(founder).map(|StoredSession(backend, ..)| backend).as_deref())?;
+    match work.setup.backend.is_empty() {
+        true => read(Some(&resources.default_backend.choose().await)),
+        false => Ok(work),
+    }
 }

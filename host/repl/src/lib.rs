@@ -25,7 +25,7 @@ use std::time::Duration;
 use agentprism_calls::Workers;
 use agentprism_core::config::Limits;
 use agentprism_core::text;
-use agentprism_engine::Engine;
+use agentprism_engine::{DefaultBackend, Engine};
 use agentprism_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -44,7 +44,7 @@ pub struct Resources {
     pub store: Store,
     pub limits: Limits,
     pub workers: Arc<Workers>,
-    pub default_backend: String,
+    pub default_backend: Arc<dyn DefaultBackend>,
 }
 
 /// The workspaces that this process has open.

@@ -25,7 +25,7 @@ pub enum Admission {
 }
 
 impl Service {
-    /// Sets the request's default backend if it needs one and the user has named none.
+    /// Sets the request's default backend if the rehearsal needs one and the user has named none.
     /// `can_ask` says whether there is a person to choose models.
     pub async fn admit(
         &self,
@@ -59,16 +59,12 @@ impl Service {
                 let (backend, chosen) = self.chosen_models(earlier).await?;
                 let spec = |call: SeenCall| call.site.zip(chosen.get(&call.label).cloned());
                 job.site_models = modelless.into_iter().filter_map(spec).collect();
-                job.default_backend = Some(backend);
+                job.default_backend = backend;
                 report = self.rehearse(job.clone()).await?;
             } else if can_ask && !modelless.is_empty() {
                 return Ok(Admission::NeedsModels(modelless));
             } else if calls_to_default(&report).next().is_some() {
                 job.default_backend = Some(self.usable_backend(&project).await?);
-            } else {
-                // No call seems to need the default backend, so guess it without starting an agent.
-                job.default_backend =
-                    Some(self.likely_backend(&self.policy(&project).await?).await);
             }
         }
         if report.ok && is_here {

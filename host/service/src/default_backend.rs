@@ -3,17 +3,21 @@
 //! The user's own choice comes first. Otherwise the installed backends are tried in order, and the
 //! first that opens a session and is logged in wins. If none does, the first installed one is used.
 //! If none is installed, the usual backend is used and its agent is downloaded.
+//!
+//! Trying a backend starts its agent, so a run or a REPL chooses only when a call needs it.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use agentprism_agents::ProbeRequest;
+use agentprism_agents::{Agents, ProbeRequest};
 use agentprism_core::config::{Environment, Policy};
 use agentprism_core::text::truncate;
-use agentprism_engine::RunSpec;
+use agentprism_engine::{DefaultBackend, RunSpec};
 use agentprism_sandbox::builtin::{DEFAULT_BACKEND, LAST_RESORTS};
-use futures::future::OptionFuture;
+use async_trait::async_trait;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::trust::Answerer;
 use crate::view::choices;
@@ -34,6 +38,27 @@ pub(crate) struct Search {
     found: Result<String, String>,
 }
 
+/// How to choose among the backends when the user has named none.
+pub(crate) enum Method {
+    /// Start the installed agents, without a prompt, until one works.
+    Trial,
+    /// Start no agent, as a mock run requires.
+    FirstInstalled,
+    /// Take one of these, which the cluster's workers serve.
+    Served(Vec<String>),
+}
+
+/// Chooses once, for one execution of a run or one request to the REPL.
+pub(crate) struct Chooser {
+    agents: Arc<Agents>,
+    environment: Environment,
+    latest_search: Arc<Mutex<Option<Search>>>,
+    project: PathBuf,
+    policy: Policy,
+    method: Method,
+    chosen: OnceCell<String>,
+}
+
 impl Service {
     /// Returns the backend that the user or the embedding program has chosen, if any. An empty
     /// `AGENTPRISM_DEFAULT_BACKEND` chooses the usual backend.
@@ -44,82 +69,85 @@ impl Service {
         own.or(self.config.default_backend.clone()).or(is_set.then(|| usual_backend(policy)))
     }
 
-    /// Sets the default backend of a run that is about to start, and whose request names none.
-    pub(crate) async fn choose_backend(
+    /// Returns the default backend of the run whose results `spec` reuses. With another backend, no
+    /// result could be reused.
+    pub(crate) async fn earlier_backend(
         &self,
-        spec: &mut RunSpec,
+        spec: &RunSpec,
         answerer: &Answerer<'_>,
-    ) -> Result<(), ServiceError> {
-        let project = &spec.library.project;
-        let policy = self.policy(project).await?;
-        if self.named_backend(&policy).is_some() {
-            return Ok(());
-        }
+    ) -> Result<Option<String>, ServiceError> {
+        let Some(reuse) = &spec.reuse else { return Ok(None) };
         let served = if let Answerer::Remote(served) = answerer { &served[..] } else { &[] };
-        // Keep the earlier run's backend, because with another no result could be reused.
-        let earlier =
-            OptionFuture::from(spec.reuse.as_ref().map(|it| self.chosen_models(&it.from.id)));
-        let earlier = earlier.await.transpose()?.map(|(backend, _)| backend);
-        let is_known = |name: &String| served.contains(name) || self.backends().contains(name);
-        spec.default_backend = match (earlier.filter(is_known), answerer) {
-            (Some(earlier), _) => earlier,
-            (None, Answerer::Real(_)) => self.default_backend(project, &policy).await,
-            (None, Answerer::Mock { .. }) => return Ok(()),
-            (None, Answerer::Remote(_)) => {
-                let usual = usual_backend(&policy);
-                served.first().filter(|_| !served.contains(&usual)).cloned().unwrap_or(usual)
-            }
-        };
-        Ok(())
+        let (earlier, _) = self.chosen_models(&reuse.from.id).await?;
+        Ok(earlier.filter(|name| served.contains(name) || self.backends().contains(name)))
     }
 
-    /// Chooses the default backend for real calls. If several are installed, it starts their
-    /// agents, without a prompt, to find one that works.
-    pub(crate) async fn default_backend(&self, project: &Path, policy: &Policy) -> String {
-        if let Some(named) = self.named_backend(policy) {
-            return named;
-        }
-        let mut installed = self.installed_backends(policy, usize::MAX).await;
-        match installed.len() {
-            0 => usual_backend(policy),
-            1 => installed.remove(0),
-            _ => self.search(project, &installed, false).await.unwrap_or(installed.remove(0)),
-        }
+    pub(crate) fn backend_chooser(
+        &self,
+        project: &Path,
+        policy: &Policy,
+        method: Method,
+    ) -> Arc<Chooser> {
+        Arc::new(Chooser {
+            agents: self.agents.clone(),
+            environment: self.config.environment.clone(),
+            latest_search: self.backend_search.clone(),
+            project: project.to_owned(),
+            policy: policy.clone(),
+            method,
+            chosen: OnceCell::new_with(self.named_backend(policy)),
+        })
     }
 
-    /// Guesses the default backend without starting an agent, as a mock run requires.
-    pub(crate) async fn likely_backend(&self, policy: &Policy) -> String {
-        match self.named_backend(policy) {
-            Some(named) => named,
-            None => self.installed_backends(policy, 1).await.pop().unwrap_or(usual_backend(policy)),
-        }
-    }
-
-    /// Searches for a backend that works. Unlike `default_backend`, it probes even a single
-    /// candidate, and fails if none works.
+    /// Searches for a backend that works. Unlike `Method::Trial`, it tries even a single candidate,
+    /// and fails if none works.
     pub(crate) async fn usable_backend(&self, project: &Path) -> Result<String, ServiceError> {
-        let policy = self.policy(project).await?;
-        let mut candidates = self.installed_backends(&policy, usize::MAX).await;
+        let chooser = self.backend_chooser(project, &self.policy(project).await?, Method::Trial);
+        let mut candidates = chooser.installed(usize::MAX).await;
         if candidates.is_empty() {
-            candidates = self.allowed_backends(&policy);
+            candidates = chooser.allowed();
         }
-        self.search(project, &candidates, true).await.map_err(|problems| {
+        chooser.search(&candidates, true).await.map_err(|problems| {
             let advice = "`agentprism doctor` says how to fix each";
             ServiceError::Input(format!("no backend is usable. {advice}:{problems}"))
         })
     }
+}
+
+#[async_trait]
+impl DefaultBackend for Chooser {
+    async fn choose(&self) -> String {
+        self.chosen.get_or_init(|| self.pick()).await.clone()
+    }
+}
+
+impl Chooser {
+    async fn pick(&self) -> String {
+        let usual = usual_backend(&self.policy);
+        let candidates = match &self.method {
+            Method::Served(served) if served.contains(&usual) => return usual,
+            Method::Served(served) => return served.first().cloned().unwrap_or(usual),
+            Method::FirstInstalled => self.installed(1).await,
+            Method::Trial => self.installed(usize::MAX).await,
+        };
+        match &candidates[..] {
+            [] => usual,
+            [only] => only.clone(),
+            [first, ..] => self.search(&candidates, false).await.unwrap_or_else(|_| first.clone()),
+        }
+    }
 
     /// Returns the backends that the policy allows, in the order to try them.
-    fn allowed_backends(&self, policy: &Policy) -> Vec<String> {
+    fn allowed(&self) -> Vec<String> {
         let mut names = self.agents.backends();
-        names.retain(|name| policy.check_backend(name).is_ok());
+        names.retain(|name| self.policy.check_backend(name).is_ok());
         names.sort_by_key(|name| (name != DEFAULT_BACKEND, LAST_RESORTS.contains(&&**name)));
         names
     }
 
-    async fn installed_backends(&self, policy: &Policy, most: usize) -> Vec<String> {
+    async fn installed(&self, most: usize) -> Vec<String> {
         let mut installed = Vec::new();
-        for name in self.allowed_backends(policy) {
+        for name in self.allowed() {
             if installed.len() < most && self.agents.is_installed(&name).await {
                 installed.push(name);
             }
@@ -127,14 +155,8 @@ impl Service {
         installed
     }
 
-    async fn search(
-        &self,
-        project: &Path,
-        candidates: &[String],
-        retries_failure: bool,
-    ) -> Result<String, String> {
-        let (mut latest, environment) =
-            (self.backend_search.lock().await, &self.config.environment);
+    async fn search(&self, candidates: &[String], retries_failure: bool) -> Result<String, String> {
+        let (mut latest, environment) = (self.latest_search.lock().await, &self.environment);
         let still_holds = |search: &&Search| {
             search.environment.variables == environment.variables
                 && search.candidates == candidates
@@ -144,7 +166,7 @@ impl Service {
         if let Some(search) = latest.as_ref().filter(still_holds) {
             return search.found.clone();
         }
-        let found = self.try_each(project, candidates).await;
+        let found = self.try_each(candidates).await;
         let (environment, candidates) = (environment.clone(), candidates.to_vec());
         *latest = Some(Search {
             environment,
@@ -155,13 +177,13 @@ impl Service {
         found
     }
 
-    async fn try_each(&self, project: &Path, candidates: &[String]) -> Result<String, String> {
+    async fn try_each(&self, candidates: &[String]) -> Result<String, String> {
         let mut problems = String::new();
         for backend in candidates {
             let request = ProbeRequest {
                 backend,
                 model: None,
-                project,
+                project: &self.project,
                 enters_project: false,
                 may_download: false,
                 checks_login: true,

@@ -12,10 +12,11 @@ use agentprism_core::agent::{
 use agentprism_core::config::Environment;
 use agentprism_core::observe::Observer;
 use agentprism_core::{RunId, WorkflowError};
-use agentprism_engine::{Admitted, resolve};
+use agentprism_engine::{Admitted, DefaultBackend, resolve};
 pub use agentprism_process::use_helper;
 use serde_json::Value;
 
+use crate::default_backend::Method;
 use crate::remote::Cluster;
 use crate::{Service, ServiceError, input};
 
@@ -101,9 +102,9 @@ impl Service {
         let (policy, first) = (&scope.consent.policy, spec.split('/').next().unwrap_or_default());
         let default = match backends.iter().find(|name| name.eq_ignore_ascii_case(first.trim())) {
             Some(named) => named.clone(),
-            None => self.default_backend(&setup.cwd, policy).await,
+            None => self.backend_chooser(&setup.cwd, policy, Method::Trial).choose().await,
         };
-        let route = resolve(spec, &backends, &default);
+        let route = resolve(spec, &backends, Some(&default));
         Route { backend: setup.backend, model: setup.model } =
             route.map_err(WorkflowError::invalid)?;
         scope.is_trusted = true;

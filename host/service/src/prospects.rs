@@ -47,8 +47,9 @@ impl Service {
             worked.filter_map(|call| call.info.backend.as_ref()).collect();
         let (pins, known) = (&admission.pins, scope.backends());
         let texts = || pins.imports.files.iter().map(|it| &it.text).chain([&admission.script]);
-        let may_be_named =
-            |name: &&String| **name == pins.default_backend || texts().any(|it| it.contains(*name));
+        let may_be_named = |name: &&String| {
+            pins.default_backend.as_ref() == Some(*name) || texts().any(|it| it.contains(*name))
+        };
         backends
             .extend(pins.backends.iter().filter(|name| !known.contains(name)).filter(may_be_named));
         for backend in backends.into_iter().filter(|name| !run.mock && !scope.declares(name)) {

@@ -28,11 +28,11 @@ pub struct EventCursor {
 }
 
 impl Service {
-    /// A run's default backend, and its calls' model specs by label if a person chose them.
+    /// A run's default backend if it has one, and its calls' model specs by label if a person chose them.
     pub(crate) async fn chosen_models(
         &self,
         id: &RunId,
-    ) -> Result<(String, HashMap<String, String>), ServiceError> {
+    ) -> Result<(Option<String>, HashMap<String, String>), ServiceError> {
         self.view(id, None, |reader, run| {
             let pins = reader.admission(run)?.pins;
             let specs = reader.calls(run)?.into_iter().filter_map(|call| {

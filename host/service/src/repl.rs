@@ -9,6 +9,7 @@ use agentprism_repl::Resources;
 pub use agentprism_repl::{Client, Interrupted, Reply, Report, Request, Wait};
 use serde_json::Value;
 
+use crate::default_backend::Method;
 use crate::{Service, ServiceError, input};
 
 pub const STAYS_LOCAL: &str = "the REPL's agents always run on this machine. To use the cluster, run a workflow with `remote`";
@@ -31,7 +32,7 @@ impl Service {
             engine: self.engine.sibling(self.config.limits),
             store: self.store().await?.clone(),
             limits: self.config.limits,
-            default_backend: self.default_backend(&project, &policy).await,
+            default_backend: self.backend_chooser(&project, &policy, Method::Trial),
             workers: Workers {
                 agents: self.agent_host(scope, &project),
                 worktrees: tools.worktrees.clone(),

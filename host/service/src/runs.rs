@@ -134,8 +134,7 @@ impl Service {
         let mock = mock || mocked.is_some();
         let within = if mock { None } else { self.enclosing_run().await? };
         let (remote, words) = (remote && !mock, std::mem::take(&mut job.arg_words));
-        let (names_backend, has_args) =
-            (job.default_backend.is_some(), job.args.is_some() || !words.is_empty());
+        let has_args = job.args.is_some() || !words.is_empty();
         let mut spec = self.spec(job, mock).await?;
         spec.limits = spec.limits.placed(remote);
         self.check_advance_answers(&answers, &spec.library.project).await?;
@@ -163,10 +162,14 @@ impl Service {
             false if remote => Answerer::Remote(self.served_backends(&spec.library.project).await?),
             false => Answerer::Real(attendant.approver.as_deref()),
         };
-        if !names_backend {
-            self.choose_backend(&mut spec, &answerer).await?;
+        if spec.default_backend.is_none() {
+            spec.default_backend = self.earlier_backend(&spec, &answerer).await?;
         }
         let grant = self.grant(&spec.library.project, &script.meta, approvals, answerer).await?;
+        // A resume does not ask what the workers serve, so a remote run chooses now.
+        if remote && spec.default_backend.is_none() {
+            spec.default_backend = Some(grant.default_backend.choose().await);
+        }
         let checked = self.toolbox.check_settings(&script.source.all_text(), &grant.policy).await;
         checked.map_err(|problem| {
             ServiceError::Rejected(agentprism_core::WorkflowError::invalid(problem))
@@ -240,10 +243,7 @@ impl Service {
         let policy = self.policy(&library.project).await?;
         // Run one call at a time, so that a sequence of mock answers reaches the calls in order.
         limits.concurrency = mock_answers.as_ref().map(|_| 1).or(limits.concurrency);
-        let default_backend = match default_backend {
-            Some(named) => named,
-            None => self.likely_backend(&policy).await,
-        };
+        let default_backend = default_backend.or_else(|| self.named_backend(&policy));
         Ok(RunSpec {
             script,
             args,

@@ -20,6 +20,7 @@ use agentprism_process::confine::{PROJECT_SETTINGS, Place, Roots};
 use agentprism_store::{Change, RunRecord};
 use serde_json::Value;
 
+use crate::default_backend::Method;
 use crate::remote::secrets_of;
 use crate::tools::Tools;
 use crate::{Service, ServiceError};
@@ -140,6 +141,11 @@ impl Service {
             scope.consent.given.extend(approved);
         }
         let approvals = scope.consent.given.clone();
+        let method = match &answerer {
+            Answerer::Real(_) => Method::Trial,
+            Answerer::Remote(served) => Method::Served(served.clone()),
+            Answerer::Mock { .. } => Method::FirstInstalled,
+        };
         let agents: Arc<dyn AgentHost> = match answerer {
             Answerer::Real(_) => self.agent_host(scope, project),
             Answerer::Remote(served) => {
@@ -159,6 +165,7 @@ impl Service {
         let is_hidden = self.hidden_files(&policy, project);
         Ok(Grant {
             agents,
+            default_backend: self.backend_chooser(project, &policy, method),
             tools,
             worktrees,
             policy,

@@ -61,6 +61,8 @@ pub enum Change {
         restarts: BTreeSet<CallIndex>,
     },
     Settings(RunSettings),
+    /// Pins the default backend of a run that was admitted with none.
+    DefaultBackend(String),
     Moved {
         project_dir: String,
         earlier_places: Vec<String>,
@@ -235,6 +237,10 @@ impl<'a> Target<'a> {
                 Ok(())
             }
             Change::Settings(settings) => save_settings(db, run, settings),
+            Change::DefaultBackend(name) => {
+                let sql = "UPDATE admissions SET pins = json_set(pins, '$.defaultBackend', ?) WHERE run = ?";
+                execute(db, sql, params![name, run])
+            }
             Change::Moved { project_dir, earlier_places } => {
                 let sql = "UPDATE runs SET project_dir = ? WHERE key = ?";
                 execute(db, sql, params![project_dir, run])?;

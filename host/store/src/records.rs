@@ -66,7 +66,9 @@ pub struct Admission {
 pub struct Pins {
     /// The script's `meta`, as the runtime read it.
     pub meta: Value,
-    pub default_backend: String,
+    /// `None` until a call needs a default backend, unless the user named one. This is the only pin
+    /// that is set after admission.
+    pub default_backend: Option<String>,
     pub backends: Vec<String>,
     pub git: Option<GitState>,
     /// The model specs chosen for calls that name no model, by call site.

@@ -59,6 +59,7 @@ impl Admitted {
         } = self;
         let Grant {
             agents,
+            default_backend,
             tools,
             worktrees,
             policy,
@@ -185,6 +186,7 @@ impl Admitted {
                 permissions: links.permissions.clone(),
             }
             .into(),
+            default_backend,
             can_ask,
             timers: Timers::new(record.mock || is_comparison, std::mem::take(&mut history.timers)),
             to_cancel: Vec::new(),

@@ -46,7 +46,7 @@ use agentprism_sandbox::script::{
     Budget, Completion, Effect, Failure, Fault, Halted, Position, Request, RequestKind,
     ScriptRuntime, Workflow,
 };
-use agentprism_store::{Durability, JournalEntry, Lease, RunRecord, Store, StoreError};
+use agentprism_store::{Change, Durability, JournalEntry, Lease, RunRecord, Store, StoreError};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -63,7 +63,7 @@ use self::sources::{ChildAnswer, ChildRequest, Handed, Sources};
 use self::streaks::Streaks;
 use self::timers::Timers;
 use crate::files::Files;
-use crate::routing::Meta;
+use crate::routing::{DefaultBackend, Meta, check_default};
 use crate::script_limits;
 
 /// The channels and handlers that connect a run to whoever started it.
@@ -103,6 +103,7 @@ struct Run {
     files: Option<Files>,
     executor: Executor<Call>,
     workers: Arc<Workers>,
+    default_backend: Arc<dyn DefaultBackend>,
     /// Whether someone is available to answer checkpoints.
     can_ask: bool,
     quota_wait: Option<Duration>,
@@ -242,7 +243,12 @@ impl Run {
         self.timers.tick();
         for (count, effect) in step.map_err(|halted| self.halted(halted))?.into_iter().enumerate() {
             match effect {
-                Effect::Request(request) => self.request(&request)?,
+                Effect::Request(request) => {
+                    if self.intake.lacks_default_backend(&request) {
+                        self.pin_default_backend().await?;
+                    }
+                    self.request(&request)?;
+                }
                 Effect::Withdraw(request) => {
                     if self.timers.clear(request) {
                         self.intake.settle(request)?;
@@ -281,6 +287,18 @@ impl Run {
             }
         }
         Ok(flow)
+    }
+
+    /// Chooses the default backend. The choice is stored before the call that needs it, because a
+    /// replay must route that call the same way.
+    async fn pin_default_backend(&mut self) -> Result<(), Break> {
+        // Choosing can take seconds, so first show what the script has logged.
+        self.recorder.write(Durability::Queued).await?;
+        let name = self.default_backend.choose().await;
+        check_default(&name, &self.workers.agents.backends())?;
+        self.recorder.change(Change::DefaultBackend(name.clone()));
+        self.intake.set_default_backend(name);
+        Ok(())
     }
 
     fn request(&mut self, request: &Request) -> Result<(), WorkflowError> {

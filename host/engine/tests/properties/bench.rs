@@ -116,7 +116,7 @@ impl Bench {
             site_models: Default::default(),
             mock_answers: None,
             limits: RunLimits { concurrency: 3, ..RunLimits::default() },
-            default_backend: "test".to_owned(),
+            default_backend: None,
             mock: false,
             settings: Default::default(),
             own_files: Vec::new(),
@@ -138,6 +138,7 @@ impl Bench {
         Grant {
             is_hidden: Arc::new(|_| false),
             agents: self.answerer.clone(),
+            default_backend: Arc::new(TestBackend),
             tools: self.answerer.clone(),
             worktrees: Worktrees {
                 is_secret: None,
@@ -397,5 +398,14 @@ struct NoSchemas;
 impl SchemaCheck for NoSchemas {
     async fn mismatches(&self, _: &Value, _: &Value) -> Result<Vec<Mismatch>, String> {
         Err("no generated script has meta.args".to_owned())
+    }
+}
+
+struct TestBackend;
+
+#[async_trait::async_trait]
+impl agentprism_engine::DefaultBackend for TestBackend {
+    async fn choose(&self) -> String {
+        "test".to_owned()
     }
 }

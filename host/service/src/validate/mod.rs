@@ -24,6 +24,7 @@ use serde_json::Value;
 use self::findings::{Findings, Records};
 use self::offers::Place;
 use self::rehearsal::Rehearsal;
+use crate::default_backend::Method;
 use crate::runs::mock_answers;
 use crate::trust::Answerer;
 use crate::view::{CallGroup, DryRun, FindingKind, Outcome, Parse, SeenCall, Validation};
@@ -62,8 +63,7 @@ impl Service {
         let ValidateRequest { mut job, depth, timeout } = request;
         let answers = mock_answers(job.mock_answers.as_ref())?;
         job.limits.concurrency = Some(1);
-        let (words, names_backend) =
-            (std::mem::take(&mut job.arg_words), job.default_backend.is_some());
+        let words = std::mem::take(&mut job.arg_words);
         let mut spec = self.spec(job, true).await?;
         let lacks_args =
             spec.args.is_none() && words.is_empty() && spec.script.text.contains("args");
@@ -78,12 +78,13 @@ impl Service {
                 }
                 false => self.inspect(&mut spec, &words).await?,
             };
-            if depth == Depth::Probe && !names_backend {
-                self.choose_backend(&mut spec, &Answerer::Real(None)).await?;
-            }
             let meta = inspected.meta.clone();
             let answerer = Answerer::Mock { answers: answers.clone(), speaks_acp: false };
             let mut grant = self.grant(&spec.library.project, &meta, Vec::new(), answerer).await?;
+            if depth == Depth::Probe {
+                grant.default_backend =
+                    self.backend_chooser(&spec.library.project, &grant.policy, Method::Trial);
+            }
             let (script, (calls, slipped, slip_warnings, checkpoints)) =
                 (inspected.source.all_text(), Default::default());
             let rehearsal = Arc::new(Rehearsal {

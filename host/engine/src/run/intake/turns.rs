@@ -9,7 +9,7 @@ use agentprism_core::agent::{Routing, Setup, TurnRequest};
 use agentprism_core::call::{CallInfo, CallKind};
 use agentprism_core::dialect::with_kinds;
 use agentprism_core::run::RunLimits;
-use agentprism_sandbox::script::Request;
+use agentprism_sandbox::script::{Request, RequestKind};
 use agentprism_store::{DefinedTools, Definition};
 
 use super::{Intake, Made, Program};
@@ -29,6 +29,26 @@ impl Intake {
         CallInfo { phase, ..CallInfo::new(CallIndex(self.calls), CallKind::Agent, label) }
     }
 
+    /// Whether the request is an `agent()` that needs a default backend, and none has been chosen.
+    pub fn lacks_default_backend(&self, request: &Request) -> bool {
+        if self.router.pins.default_backend.is_some() || !matches!(request.kind, RequestKind::Agent)
+        {
+            return false;
+        }
+        let (Ok(Parsed { mut options, .. }), Some(program)) =
+            (options::agent(&request.input), self.programs.get(&request.program))
+        else {
+            return false;
+        };
+        let (phase, site) = (self.name(program, &mut options).phase, site_of(request));
+        let routed = self.router.route(&options, &program.meta, phase.as_deref(), site.as_deref());
+        routed.is_ok_and(|routed| routed.lacks_backend())
+    }
+
+    pub fn set_default_backend(&mut self, name: String) {
+        self.router.pins.default_backend = Some(name);
+    }
+
     pub(super) fn agent(
         &self,
         program: &Program,
@@ -46,7 +66,7 @@ impl Intake {
         }
         let Parsed { prompt, mut options, mut warnings } = parsed;
         let info = self.name(program, &mut options);
-        let site = request.site.map(|at| format!("{}:{}:{}", at.source, at.line, at.column));
+        let site = site_of(request);
         let routed =
             self.router.route(&options, &program.meta, info.phase.as_deref(), site.as_deref());
         let Routed { route, spec, fallback, alternatives, definition, warnings: of_routing, slip } =
@@ -175,4 +195,9 @@ fn notes(call: &CallInfo, is_isolated: bool) -> Vec<String> {
 
 fn retries(options: &AgentOptions) -> Option<u32> {
     options.retries.map(|retries| (retries as u32).min(RunLimits::MOST_RETRIES))
+}
+
+/// The key of the request's call site in `Pins::site_models`.
+fn site_of(request: &Request) -> Option<String> {
+    request.site.map(|at| format!("{}:{}:{}", at.source, at.line, at.column))
 }
