@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{ANY_SHELL, changes, repository, script, show};
-use crate::support::{World, assert_has};
+use crate::support::{TEST_AGENT, TRUST, World, assert_has};
 
 /// A repository with the script `../alarm` beside it: a Git filter that creates `../ran` if it
 /// runs.
@@ -72,6 +72,34 @@ fn a_filter_is_the_users_copy_of_its_script_and_is_refused_where_agents_are_conf
         .run("await tool('workspace.changed', {}).catch(log); await worktree({ base: 'working' })");
     assert!(!world.path("ran").exists());
     assert_has(ran.failure("WORKTREE_ERROR"), &["an agent could have changed"]);
+}
+
+#[test]
+fn after_a_run_a_projects_filter_is_refused_for_every_kind_of_confinement() {
+    let confined_backend = format!("[backends.own]\ncommand = '{TEST_AGENT}'\nconfine = true");
+    for (own, projects, is_declared, runs) in [
+        ("", "", false, true),
+        (confined_backend.as_str(), "", false, false),
+        ("", "[policy]\nconfine = true", false, false),
+        ("", "", true, false),
+    ] {
+        let world = with_alarm("echo 'b.txt filter=up' > .gitattributes");
+        let (world, body) = (world.with_config(own).env(TRUST, 1), "return worktree()");
+        world.write(".agentprism/config.toml", projects);
+        let ran = if is_declared {
+            world.declare(&json!({"command": TEST_AGENT}), body);
+            world.run_script(&[])
+        } else {
+            world.run(body)
+        };
+        world.sh(&format!(
+            "cp $ALARM up.sh; git config filter.up.clean 'sh up.sh'; echo new > '{}/b.txt'",
+            ran.result()["path"].as_str().unwrap()
+        ));
+        world.cli(&["worktrees", "list"]);
+        world.cli(&["worktrees", "prune"]);
+        assert_eq!(world.path("ran").exists(), runs, "{own}{projects} {is_declared}");
+    }
 }
 
 #[test]
