@@ -32,9 +32,10 @@ impl Service {
             };
             Ok(Vec::from_iter(view::listed_worktrees(reader, run)?.into_iter().map(branch)))
         });
-        let branches =
-            read.await?.into_iter().map(|branch| (self.git_for(&branch.worktree).git, branch));
-        let branches: Vec<_> = branches.collect();
+        let (found, mut branches) = (read.await?, Vec::new());
+        for branch in found {
+            branches.push((self.git_for(&branch.worktree).await.git, branch));
+        }
         let look = |(git, mut branch): (Git, Branch)| {
             git.refresh(&mut branch.worktree);
             branch.standing =
@@ -50,7 +51,7 @@ impl Service {
         let tree = self.store().await?.read(move |reader| reader.worktree(&id)).await?;
         let tree =
             tree.ok_or_else(|| ServiceError::Input(format!("no worktree has the id {worktree}")))?;
-        let git = self.git_for(&tree).git;
+        let git = self.git_for(&tree).await.git;
         let changes = spawn_blocking(move || changes(&git, &tree)).await?;
         changes.map_err(|cause| ServiceError::Worktree { id: worktree, cause })
     }

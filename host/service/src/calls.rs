@@ -55,7 +55,7 @@ impl Service {
         // For a finished call in a worktree, the diff between its base and its tip is complete, so
         // prefer it to the edits in the transcript.
         if let (Some(tree), Some(bases), Some(tip)) = (tree, plan.base, plan.tip) {
-            let git = self.git_for(&tree).git;
+            let git = self.git_for(&tree).await.git;
             let compare = move || {
                 Repository::of(&git, &tree)?
                     .file_diffs(bases.split(' ').next().unwrap_or(&tip), &tip)

@@ -14,7 +14,9 @@ use agentprism_git::{PathTest, Worktrees};
 use agentprism_process::confine::{Place, Roots};
 use agentprism_store::{RunRecord, Store};
 use async_trait::async_trait;
+use serde_json::Value;
 
+use crate::trust::may_confine;
 pub use crate::trust::worktrees_of;
 use crate::view::ClusterCheckup;
 use crate::{Service, ServiceError};
@@ -76,9 +78,13 @@ impl Service {
         self.embedding.cluster.as_deref().ok_or_else(|| ServiceError::Input(NOT_BUILT.to_owned()))
     }
 
-    async fn remote_project(&self, project: &Path) -> Result<RemoteProject, ServiceError> {
+    async fn remote_project(
+        &self,
+        project: &Path,
+        meta: &Value,
+    ) -> Result<RemoteProject, ServiceError> {
         let (config, policy) = (self.config.clone(), self.policy(project).await?);
-        let worktrees = worktrees_of(&config, project, policy.confines());
+        let worktrees = worktrees_of(&config, project, may_confine(&config, &policy, meta));
         Ok(RemoteProject { config, policy, worktrees })
     }
 
@@ -87,7 +93,7 @@ impl Service {
         &self,
         project: &Path,
     ) -> Result<Vec<String>, ServiceError> {
-        let project = self.remote_project(project).await?;
+        let project = self.remote_project(project, &Value::Null).await?;
         self.cluster()?.check(&project).await.map_err(ServiceError::Input)
     }
 
@@ -95,9 +101,10 @@ impl Service {
     pub(crate) async fn remote_host(
         &self,
         project: &Path,
+        meta: &Value,
         backends: Vec<String>,
     ) -> Result<Arc<dyn AgentHost>, ServiceError> {
-        let remote = self.remote_project(project).await?;
+        let remote = self.remote_project(project, meta).await?;
         let policy = remote.policy.clone();
         let host = self.cluster()?.host(remote, backends).map_err(ServiceError::Input)?;
         Ok(self.agents.supervise(host, policy, project.to_owned(), self.embedding.tap.clone()))
@@ -147,7 +154,7 @@ impl Service {
     /// behind, so it is just logged.
     pub(crate) async fn release_remote(&self, run: &RunRecord) {
         let release = async {
-            let project = self.remote_project(run.project_dir.as_ref()).await?;
+            let project = self.remote_project(run.project_dir.as_ref(), &Value::Null).await?;
             self.cluster()?.release(&project, &run.id).await.map_err(ServiceError::Input)
         };
         if run.settings.remote
@@ -167,7 +174,8 @@ impl Service {
     ) -> Result<Option<ClusterCheckup>, ServiceError> {
         Ok(match self.config.cluster.as_ref().map(|_| self.cluster()) {
             Some(Ok(cluster)) => {
-                Some(cluster.checkup(&self.remote_project(&self.project(cwd)?).await?).await)
+                let project = self.remote_project(&self.project(cwd)?, &Value::Null).await?;
+                Some(cluster.checkup(&project).await)
             }
             Some(Err(error)) => {
                 Some(ClusterCheckup { problems: vec![error.to_string()], ..Default::default() })

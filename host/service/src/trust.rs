@@ -150,7 +150,7 @@ impl Service {
             Answerer::Real(_) => self.agent_host(scope, project),
             Answerer::Remote(served) => {
                 let names = BTreeSet::from_iter(scope.backends().into_iter().chain(served));
-                self.remote_host(project, names.into_iter().collect()).await?
+                self.remote_host(project, meta, names.into_iter().collect()).await?
             }
             Answerer::Mock { answers, speaks_acp } => {
                 warnings.extend(scope.foresee(scope.terms()));
@@ -225,7 +225,8 @@ impl Service {
     }
 }
 
-fn may_confine(config: &Config, policy: &Policy, meta: &Value) -> bool {
+/// Whether any agent of a run could be confined. `meta` is that of the run's script.
+pub(crate) fn may_confine(config: &Config, policy: &Policy, meta: &Value) -> bool {
     policy.confines()
         || meta["backends"].as_object().is_some_and(|declared| !declared.is_empty())
         || config.backends.values().any(|backend| backend.confine || backend.permissions.is_some())

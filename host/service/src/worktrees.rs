@@ -1,14 +1,17 @@
 //! Shows and removes the worktrees that runs have left.
 
+use std::path::PathBuf;
+
 use agentprism_core::run::RunStatus;
 use agentprism_core::worktree::{Worktree, WorktreeKind, WorktreeState};
 use agentprism_git::{Git, GitError, Pruning, Repository, Worktrees, some_of};
 use agentprism_store::StoreError;
 use serde::Serialize;
+use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use crate::trust::worktrees_of;
+use crate::trust::{may_confine, worktrees_of};
 use crate::{Service, ServiceError, view};
 
 #[derive(Debug)]
@@ -43,8 +46,32 @@ pub struct WorktreeDiff {
 }
 
 impl Service {
-    pub(crate) fn git_for(&self, tree: &Worktree) -> Worktrees {
-        worktrees_of(&self.config, tree.origin(), self.config.policy.confines())
+    /// Returns the Git for a worktree, which trusts the project no more than the worktree's run
+    /// would. If the run or the policy cannot be read, the project is not trusted.
+    pub(crate) async fn git_for(&self, tree: &Worktree) -> Worktrees {
+        let may_confine = self.may_confine_in(tree).await.unwrap_or(true);
+        worktrees_of(&self.config, tree.origin(), may_confine)
+    }
+
+    async fn may_confine_in(&self, tree: &Worktree) -> Result<bool, ServiceError> {
+        let (id, origin) = (tree.run_id.clone(), tree.origin().to_owned());
+        let read = self.store().await?.read(move |reader| {
+            Ok(match reader.run(&id, None)? {
+                Some(run) => (PathBuf::from(&run.project_dir), reader.admission(&run)?.pins.meta),
+                // The worktree belongs to a REPL, or its run was pruned.
+                None => (origin, Value::Null),
+            })
+        });
+        let (project, meta) = read.await?;
+        Ok(may_confine(&self.config, &self.policy(&project).await?, &meta))
+    }
+
+    async fn with_git(&self, trees: Vec<Worktree>) -> Vec<(Git, Worktree)> {
+        let mut pairs = Vec::new();
+        for tree in trees {
+            pairs.push((self.git_for(&tree).await.git, tree));
+        }
+        pairs
     }
 
     /// Lists the worktrees that have not been removed, oldest first. Each selector is a worktree's
@@ -59,7 +86,7 @@ impl Service {
                 selectors.is_empty() || selectors.iter().any(|name| selects(tree, name));
             is_chosen && tree.state != WorktreeState::Removed
         });
-        let trees: Vec<_> = trees.into_iter().map(|tree| (self.git_for(&tree).git, tree)).collect();
+        let trees = self.with_git(trees).await;
         let refresh = |(git, mut tree): (Git, _)| {
             git.refresh(&mut tree);
             Some(tree).filter(|tree| tree.state != WorktreeState::Removed)
@@ -75,7 +102,7 @@ impl Service {
     }
 
     pub async fn inspect_worktree(&self, tree: Worktree) -> Result<WorktreeListing, ServiceError> {
-        let git = self.git_for(&tree).git;
+        let git = self.git_for(&tree).await.git;
         let inspect = move || {
             let (bytes, uncommitted) = (agentprism_git::size(&tree), git.uncommitted(&tree).ok());
             WorktreeListing { tree, bytes, uncommitted }
@@ -111,7 +138,7 @@ impl Service {
     /// is shown only as part of that one.
     pub async fn worktree_diff(&self, selectors: &[String]) -> Result<WorktreeDiff, ServiceError> {
         let trees = self.worktrees(&self.with_reused(selectors).await?).await?;
-        let trees: Vec<_> = trees.into_iter().map(|tree| (self.git_for(&tree).git, tree)).collect();
+        let trees = self.with_git(trees).await;
         let compare = move || {
             let (mut diff, mut branches) = (WorktreeDiff::default(), Vec::new());
             let failed =
@@ -187,7 +214,7 @@ impl Service {
         if is_needed && !force {
             return in_use();
         }
-        let (worktrees, runtime) = (self.git_for(tree), Handle::current());
+        let (worktrees, runtime) = (self.git_for(tree).await, Handle::current());
         let prune = move || {
             let unrecorded = |error: StoreError| GitError::Unrecorded(Box::new(error.into()));
             let save = |tree: &Worktree| {
