@@ -103,6 +103,46 @@ fn after_a_run_a_projects_filter_is_refused_for_every_kind_of_confinement() {
 }
 
 #[test]
+fn only_the_users_credential_helpers_are_asked() {
+    for line in [
+        r#"git config --add credential.helper "!$ALARM""#,
+        r#"git config credential.https://example.invalid.helper "!$ALARM""#,
+        "cp $ALARM helper.sh",
+    ] {
+        let world = with_alarm(
+            "echo 'b.txt filter=login' > .gitattributes; echo 'touch $HOME/asked' > helper.sh",
+        );
+        // Like Git LFS, this filter asks Git for a login. It connects to nothing.
+        let filter = "echo url=https://example.invalid | git credential fill >/dev/null 2>&1; cat";
+        world.sh(&format!(
+            "git config filter.login.clean '{filter}'; git config credential.helper '!sh helper.sh'"
+        ));
+        after(&world, line);
+        assert!(world.home().join("asked").exists(), "{line}");
+    }
+}
+
+#[test]
+fn a_partial_clone_fetches_through_no_program_that_an_agent_configures() {
+    for line in [
+        r#"git config remote.origin.uploadpack "$ALARM </dev/null; git-upload-pack""#,
+        r#"git config protocol.ext.allow always; git config remote.origin.url "ext::sh -c $ALARM</dev/null""#,
+    ] {
+        let world = with_alarm("");
+        world.sh(
+            r#"echo newer > b.txt; git commit -qam second; git config uploadpack.allowFilter true
+            mv .git ../source.git; rm a.txt b.txt .gitignore
+            git clone -q --filter=blob:none "file://$HOME/../source.git" ."#,
+        );
+        let body =
+            format!("await edited('x', {}); await worktree({{ base: 'HEAD~' }})", json!(line));
+        let ran = world.run(&script(&body));
+        assert!(!world.path("ran").exists(), "{line}");
+        assert_has(ran.failure("WORKTREE_ERROR"), &["not allowed"]);
+    }
+}
+
+#[test]
 fn an_agents_attributes_neither_hide_its_change_nor_settle_a_conflict() {
     let world = repository("");
     let result = world.run(&script(
