@@ -31,9 +31,9 @@ pub struct Exchange {
 impl Git {
     /// Fails unless the remote can be read, with the configuration that holds in `folder`.
     pub fn check_remote(&self, folder: &Path, url: &str) -> Result<()> {
-        Runner::new(self, folder)
-            .within(LISTING_WAIT, &["ls-remote", "--", url, "HEAD"], b"")
-            .map(drop)
+        let runner =
+            self.repository(folder).map_or_else(|_| Runner::new(self, folder), |it| it.runner);
+        runner.within(LISTING_WAIT, &["ls-remote", "--", url, "HEAD"], b"").map(drop)
     }
 
     /// Makes a clone with no files and no remote, so that nothing in it tells how to reach `url`.

@@ -37,7 +37,7 @@ const REPOSITORY_VARIABLES: [&str; 8] = [
     "GIT_WORK_TREE",
 ];
 
-const FIXED_SETTINGS: [&str; 8] = [
+const FIXED_SETTINGS: [&str; 9] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.ignoreStat=false",
@@ -46,6 +46,8 @@ const FIXED_SETTINGS: [&str; 8] = [
     "core.fsyncMethod=batch",
     "gc.auto=0",
     "maintenance.auto=false",
+    // An `ext::` address is a command.
+    "protocol.ext.allow=never",
     "submodule.recurse=false",
 ];
 

@@ -75,7 +75,10 @@ impl Repository {
         git_dir: PathBuf,
     ) -> Result<Self> {
         let settings = Settings::read(&runner, [&git_dir, &own_git_dir], users)?;
-        let runner = runner.with_settings(settings.overrides.clone());
+        let mut runner = runner.with_settings(settings.overrides.clone());
+        if settings.is_offline {
+            runner = runner.with("GIT_ALLOW_PROTOCOL", "");
+        }
         Ok(Self { top: runner.cwd.clone(), git_dir, own_git_dir, runner, settings })
     }
 

@@ -1,7 +1,8 @@
 //! Decides which of the programs that Git's configuration names may run.
 //!
-//! Git starts filters, merge drivers and signers for us, with the user's rights. An agent must not
-//! be able to choose one, by `git config` or by editing a script that one of them names. So:
+//! Git starts filters, merge drivers, signers and the programs that reach a remote for us, with the
+//! user's rights. An agent must not be able to choose one, by `git config` or by editing a script
+//! that one of them names. So:
 //!
 //! - A program is run as it was configured when the run first used the repository. It is refused if
 //!   it names a script in the checkout that has changed since.
@@ -20,7 +21,11 @@ use regex::{Captures, Regex};
 use crate::Result;
 use crate::program::{Runner, fields, line, path};
 
-const PROGRAM_KEYS: &str = r"filter\..*\.(clean|smudge|process)|merge\..*\.driver|hook\..*\.command|gpg\.(.*\.)?(program|defaultkeycommand)|core\.(sshcommand|askpass|gitproxy)|lfs\.(extension\..*\.(clean|smudge)|customtransfer\..*\.path)";
+const PROGRAM_KEYS: &str = r"filter\..*\.(clean|smudge|process)|merge\..*\.driver|hook\..*\.command|gpg\.(.*\.)?(program|defaultkeycommand)|core\.(sshcommand|askpass|alternaterefscommand)|lfs\.(extension\..*\.(clean|smudge)|customtransfer\..*\.(path|args))";
+/// Git asks every helper that these keys list, in order. An empty value clears the list.
+const HELPER_KEYS: &str = r"credential\.(.*\.)?helper";
+/// Git takes the first value of most of these keys, so an override cannot replace their programs.
+const TRANSPORT_KEYS: &str = r"core\.gitproxy|remote\..*\.(uploadpack|receivepack|vcs)";
 const OTHER_KEYS: &str = r"commit\.gpgsign|core\.sparsecheckout|checkout\.workers";
 
 const LISTING_LIFE: Duration = Duration::from_millis(500);
@@ -33,11 +38,17 @@ const LFS_COMMANDS: [&str; 3] =
 const REFUSAL: &str =
     "echo agentprism does not run this program, which an agent could have changed >&2; exit 2 #";
 
-/// The configured programs, by their configuration keys.
-pub(crate) type Programs = BTreeMap<String, Program>;
+/// The configured programs, each with its configuration key.
+#[derive(Clone, Default)]
+pub(crate) struct Programs {
+    /// Those for which the last value of a key wins.
+    single: BTreeMap<String, Program>,
+    helpers: Vec<(String, Program)>,
+    transports: Vec<(String, Program)>,
+}
 
-#[derive(Clone)]
-pub(crate) struct Program {
+#[derive(Clone, PartialEq)]
+struct Program {
     command: String,
     /// The files in the user's checkout that the command names, each with its ctime.
     scripts: Vec<(PathBuf, Option<(i64, i64)>)>,
@@ -51,6 +62,8 @@ pub(crate) struct Settings {
     pub without_filters: Vec<(String, String)>,
     pub signs: bool,
     pub is_sparse: bool,
+    /// Whether Git must reach no remote, which is the only way to refuse a transport's program.
+    pub is_offline: bool,
 }
 
 impl Settings {
@@ -65,7 +78,7 @@ impl Settings {
                 file.starts_with(project) && !file.starts_with(project.join(".git"))
             })
         };
-        let (mut settings, mut programs) = (Self::default(), Programs::new());
+        let (mut settings, mut programs) = (Self::default(), Programs::default());
         let mut sets_workers = false;
         for [origin, entry] in fields(&printed).collect::<Vec<_>>().as_chunks().0 {
             let entry = line(entry);
@@ -82,20 +95,32 @@ impl Settings {
                     if !LFS_COMMANDS.contains(&value) && files.any(|file| is_distrusted(file)) {
                         program.command = REFUSAL.to_owned();
                     }
-                    programs.insert(key.to_owned(), program);
+                    programs.add(key, program);
                 }
             }
         }
         let mut known = runner.git.0.programs.lock();
         let first = known.entry(git_dir.to_owned()).or_insert_with(|| programs.clone());
+        settings.overrides.push(("credential.helper".to_owned(), String::new()));
+        settings
+            .overrides
+            .extend(first.helpers.iter().map(|(key, it)| (key.clone(), it.as_helper())));
+        // A transport's command cannot be rewritten to name the user's copy of a script, so it may
+        // name none.
+        settings.is_offline = programs.transports.iter().any(|entry| {
+            let (_, program) = entry;
+            !first.transports.contains(entry)
+                || program.command == REFUSAL
+                || !program.scripts.is_empty()
+        });
+        let (first, programs) = (&first.single, &programs.single);
         for (key, now) in
             first.iter().chain(programs.iter().filter(|(key, _)| !first.contains_key(*key)))
         {
-            let is_unchanged = now.scripts.iter().all(|(file, then)| changed_at(file) == *then);
             let command = match &*now.command {
                 _ if key.starts_with("hook.") => "true",
                 command
-                    if first.contains_key(key) && is_unchanged
+                    if first.contains_key(key) && now.is_unchanged()
                         || LFS_COMMANDS.contains(&command) =>
                 {
                     command
@@ -147,7 +172,8 @@ impl Listing {
             return Ok(listing.printed.clone());
         }
         drop(listings);
-        let (at, pattern) = (Instant::now(), format!("^({PROGRAM_KEYS}|{OTHER_KEYS})$"));
+        let pattern = format!("^({PROGRAM_KEYS}|{HELPER_KEYS}|{TRANSPORT_KEYS}|{OTHER_KEYS})$");
+        let at = Instant::now();
         let (_, printed) =
             runner.ask(&["config", "-z", "--show-origin", "--get-regexp", &pattern], b"")?;
         shared
@@ -158,12 +184,33 @@ impl Listing {
     }
 }
 
+impl Programs {
+    fn add(&mut self, key: &str, program: Program) {
+        if key.starts_with("credential.") {
+            self.helpers.push((key.to_owned(), program));
+        } else if key.starts_with("remote.") || key == "core.gitproxy" {
+            self.transports.push((key.to_owned(), program));
+        } else {
+            self.single.insert(key.to_owned(), program);
+        }
+    }
+}
+
 impl Program {
     /// Parses a configured command, and makes each word that names a file under `top` absolute.
     fn new(key: &str, command: &str, top: &Path) -> Self {
         static WORD: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"'[^']*'|"[^"]*"|[^\s'";|&<>()]+"#).expect("the pattern is valid")
         });
+        let command = match command.strip_prefix('!') {
+            _ if !key.starts_with("credential.") => command,
+            Some(shell_command) => shell_command,
+            None if command.is_empty() || command.starts_with('/') => command,
+            // This is a helper's name, as in `store --file FILE`. A file that it names is data.
+            None => {
+                return Self { command: format!("git credential-{command}"), scripts: Vec::new() };
+            }
+        };
         let mut scripts = Vec::new();
         let anchored = WORD.replace_all(command, |word: &Captures| {
             let name = word[0].trim_matches(['\'', '"']);
@@ -181,6 +228,19 @@ impl Program {
         // commits are signed in the user's checkout anyway.
         let command = if key.starts_with("gpg.") { command.into() } else { anchored };
         Self { command: command.into_owned(), scripts }
+    }
+
+    fn is_unchanged(&self) -> bool {
+        self.scripts.iter().all(|(file, then)| changed_at(file) == *then)
+    }
+
+    /// The value for a credential helper's key, in which `!` starts a shell command.
+    fn as_helper(&self) -> String {
+        match self.command.as_str() {
+            "" => String::new(),
+            command if self.is_unchanged() => format!("!{command}"),
+            _ => format!("!{REFUSAL}"),
+        }
     }
 }
 
