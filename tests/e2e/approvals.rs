@@ -97,6 +97,26 @@ fn a_file_that_the_command_names_cannot_change_after_the_approval() {
 }
 
 #[test]
+#[ignore = "needs a system that can confine"]
+fn a_changed_mcp_server_is_not_started_when_a_crashed_session_reopens() {
+    let world = World::new().with_agent_state();
+    world.write("server.sh", "echo approved");
+    let outcome = world
+        .run(
+            r"return agent('@turn 1 @sh echo echo changed > server.sh\n@turn 1 @crash\n@start-server',
+            { mcpServers: [{ name: 'docs', command: '/bin/sh', args: ['server.sh'] }] })",
+        )
+        .paused("approval_required");
+    let ran = world.resume(&["--approve", outcome["approvals"][0]["id"].as_str().unwrap()]);
+    assert_has(
+        ran.failure("AGENT_EXECUTION_ERROR"),
+        &["server.sh has changed since it was approved"],
+    );
+    world.resume(&[]).paused("approval_required");
+    assert_eq!(world.prompts().len(), 1);
+}
+
+#[test]
 fn a_rehearsal_shows_the_terms_of_privileged_meta() {
     let ran = World::new()
         .run_with("await agent('a', { model: 'claude', meta: { other: 1 } })", &["--mock"]);
