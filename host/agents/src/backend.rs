@@ -12,12 +12,13 @@ use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, paths};
 use agentprism_process::Launch;
 use agentprism_process::confine::{self, Extras, Overseer, Place};
 use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Process, Sharing};
-use agentprism_sandbox::plugins::{Origin, Plugin, file_sha256};
+use agentprism_sandbox::plugins::{Origin, Plugin};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+use crate::approval::check_pinned;
 use crate::credentials::Credentials;
 use crate::failure::{self, Stop, cannot};
 use crate::launch::{self, Found, Surroundings, Variables};
@@ -329,11 +330,7 @@ impl Backend {
     ) -> Result<Spawned, String> {
         let Found { mut launch, name, downloads, requires } = self.find_program(descriptor)?;
         launch.cwd = self.start_folder.clone().unwrap_or(launch.cwd);
-        for (file, hash) in &self.config.pinned {
-            if file_sha256(file)? != *hash {
-                return Err(format!("{} has changed since it was approved", file.display()));
-            }
-        }
+        check_pinned(&self.config.pinned)?;
         if let Some((place, policy)) = &self.place {
             let reach = self.reach(descriptor, policy);
             let extras = Extras {

@@ -1,11 +1,13 @@
 //! One open session, through its plugin: send it a prompt, and check and repair the answer.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use agentprism_core::agent::{self, CallError, CallObserver, Prompt, Setup};
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::secrets::REDACTED;
+use agentprism_core::task::blocking;
 use agentprism_core::text::{self, truncate};
 use agentprism_core::{ErrorCode, RunId, WorkflowError};
 use agentprism_process::confine::Overseer;
@@ -17,6 +19,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::approval::check_pinned;
 use crate::backend::{Backend, Placement};
 use crate::backoff::Backoff;
 use crate::connection::{Attachment, GatedConnection};
@@ -55,6 +58,8 @@ pub struct Cleared {
     pub denied_modes: Vec<String>,
     /// The overseer to which the guards of the script's MCP servers report.
     pub overseer: Option<Overseer>,
+    /// The approved hash of each project file that those servers' commands name.
+    pub pinned: Vec<(PathBuf, String)>,
 }
 
 impl Cleared {
@@ -66,7 +71,7 @@ impl Cleared {
         observer: Arc<dyn CallObserver>,
     ) -> Self {
         let ledger = Ledger::new(backend.name.clone(), setup.label.clone(), opening, observer);
-        let (limits, run, own_tools, denied_modes, overseer) = Default::default();
+        let (limits, run, own_tools, denied_modes, overseer, pinned) = Default::default();
         Self {
             backend,
             setup,
@@ -76,7 +81,21 @@ impl Cleared {
             own_tools,
             denied_modes,
             overseer,
+            pinned,
         }
+    }
+
+    /// Fails if a file of the script's MCP servers has changed. An agent starts those servers each
+    /// time that the session opens, which may be long after it was cleared.
+    async fn check_servers(&self) -> Result<(), WorkflowError> {
+        if self.pinned.is_empty() {
+            return Ok(());
+        }
+        let pinned = self.pinned.clone();
+        blocking(move || check_pinned(&pinned)).await.map_err(|problem| {
+            let message = format!("an MCP server of the script's cannot start: {problem}");
+            WorkflowError::fatal(ErrorCode::AgentExecutionError, message)
+        })
     }
 }
 
@@ -118,6 +137,7 @@ impl Conversation {
         let takes_forms = ledger.observer().resolver().takes_forms();
         backend.download_notice(plugin.descriptor()).inspect(|it| ledger.observer().warn(it));
         let (lease, placement) = place(backend, setup, wants_tool, is_alone, takes_forms).await?;
+        cleared.check_servers().await?;
         let opening = opening(&lease.agent)?;
         settings::check_offers(&lease.agent, setup, &opening)?;
         let tool = match schema.clone().filter(|_| wants_tool && lease.agent.offers(HTTP_MCP)) {

@@ -1,6 +1,7 @@
 //! Opens a session within a scope. The session must pass the policy here before anything starts,
 //! and so must each later prompt.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_core::agent::{
@@ -31,6 +32,7 @@ struct Checked {
     setup: Setup,
     denied_modes: Vec<String>,
     overseer: Option<Overseer>,
+    pinned: Vec<(PathBuf, String)>,
 }
 
 /// A session whose later prompts must pass the policy too.
@@ -48,7 +50,7 @@ impl Scope {
         plan: SessionPlan,
         observer: Arc<dyn CallObserver>,
     ) -> Result<ScopedSession, CallError> {
-        let Checked { backend, mut setup, denied_modes, overseer } = loop {
+        let Checked { backend, mut setup, denied_modes, overseer, pinned } = loop {
             let (scope, setup, its_plan) = (self.clone(), first.setup.clone(), plan.clone());
             let prompt = Prompt { meta: first.prompt.meta.clone(), ..Prompt::default() };
             let observer = observer.clone();
@@ -88,8 +90,17 @@ impl Scope {
             host_tools = Some(served.await?);
         }
         let own_tools = host_tools.iter().flat_map(|tools| tools.names.clone()).collect();
-        let cleared =
-            Cleared { backend, setup, limits, run, ledger, own_tools, denied_modes, overseer };
+        let cleared = Cleared {
+            backend,
+            setup,
+            limits,
+            run,
+            ledger,
+            own_tools,
+            denied_modes,
+            overseer,
+            pinned,
+        };
         Ok(ScopedSession {
             acp: AcpSession::new(cleared, plan),
             scope: self,
@@ -114,7 +125,7 @@ impl Scope {
                 .map_err(|problem| wait_for_backend(backend.unusable(&problem).into(), opening))?;
         }
         let denied_modes = self.check_modes(&setup, descriptor).map_err(deny)?;
-        let (mut network, mut overseer) = (None, None);
+        let (mut network, mut overseer, mut pinned) = (None, None, Vec::new());
         if backend.is_confined() {
             let (reach, config) = (backend.reach(descriptor, policy), &backend.shared.config);
             let subject = format!("backend {}", quoted(&backend.name));
@@ -153,6 +164,7 @@ impl Scope {
             }
             let servers = self.servers(&setup, &place, network, overseer.as_ref());
             let servers = servers.inspect_err(|error| note_denial(error, observer))?;
+            pinned.extend(servers.iter().flat_map(|server| server.pinned.iter().cloned()));
             let mut terms;
             (terms, setup.mcp_servers) =
                 servers.into_iter().map(|s| (s.terms, s.server)).unzip::<_, _, Vec<_>, _>();
@@ -164,7 +176,7 @@ impl Scope {
             let problem = format!("agent(): its cwd {} is not a folder", setup.cwd.display());
             return Err(WorkflowError::invalid(problem).into());
         }
-        Ok(Checked { backend: backend.clone(), setup, denied_modes, overseer })
+        Ok(Checked { backend: backend.clone(), setup, denied_modes, overseer, pinned })
     }
 }
 

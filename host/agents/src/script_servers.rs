@@ -2,7 +2,7 @@
 //! is started through the guard, confined.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use agentprism_core::agent::{McpServer, Pair};
 use agentprism_core::approval::{Terms, quoted};
@@ -17,6 +17,8 @@ pub struct ScriptServer {
     pub terms: Terms,
     /// The server as the agent is given it, once the terms are approved.
     pub server: McpServer,
+    /// The hash of each project file that its command names.
+    pub pinned: Vec<(PathBuf, String)>,
 }
 
 /// Who starts a server, and where.
@@ -47,6 +49,7 @@ pub fn prepare(
             return Ok(ScriptServer {
                 terms: Terms::new(subject, details)?,
                 server: server.clone(),
+                pinned: Vec::new(),
             });
         }
     };
@@ -55,7 +58,7 @@ pub fn prepare(
     };
     let env: Vec<_> = env.iter().map(|pair| (pair.name.clone(), pair.value.clone())).collect();
     let cwd = place.folder().unwrap_or(project.to_owned());
-    let Command { program, lines: mut details, .. } =
+    let Command { program, pinned, lines: mut details } =
         describe_command(command.as_ref(), args, &env, project, &cwd, config).map_err(invalid)?;
     let permissions = permissions.clone().unwrap_or_else(Permissions::usual);
     // The terms name the project, so that one approval holds for each of its worktrees.
@@ -86,5 +89,5 @@ pub fn prepare(
             .collect(),
         permissions: None,
     };
-    Ok(ScriptServer { terms: Terms::new(subject, details)?, server })
+    Ok(ScriptServer { terms: Terms::new(subject, details)?, server, pinned })
 }
