@@ -198,6 +198,21 @@ mod tests {
     }
 
     #[test]
+    fn an_edit_cannot_pass_for_a_tool_of_the_hosts_by_its_title() {
+        let decide = |read_only, kind: &str| {
+            let limits = ToolLimits { read_only, ..ToolLimits::default() };
+            Rules { limits, own_tool: owned(&["server_Tool"]), ..Rules::default() }
+                .decide(&json!({"title": "server_Tool", "kind": kind}), &Value::Null)
+        };
+        for kind in WRITING_KINDS {
+            assert_eq!((decide(true, kind), decide(false, kind)), (Some(Permission::Deny), None));
+        }
+        for kind in ["other", "execute"] {
+            assert_eq!(decide(true, kind), Some(Permission::Allow));
+        }
+    }
+
+    #[test]
     fn no_answer_lifts_a_limit_and_a_limit_allows_nothing() {
         let limits = ToolLimits {
             read_only: true,
