@@ -48,7 +48,10 @@ impl Rules {
         let is_announced_as_own = asked.names.is_empty()
             && tool["kind"] == "other"
             && announced.as_str().is_some_and(is_own);
-        if asked.is_in(&self.own_tool) || is_announced_as_own {
+        // An edit's title is often the file's name, which the model chooses. The kind `execute` is
+        // not excluded, because some agents give it to every MCP tool.
+        let is_nameless_edit = asked.names.is_empty() && is_writing(tool);
+        if (asked.is_in(&self.own_tool) && !is_nameless_edit) || is_announced_as_own {
             return Some(Permission::Allow);
         }
         if self.is_past_limits(&asked, tool) {
@@ -68,8 +71,7 @@ impl Rules {
     /// give only a kind, so this is true only if the limits certainly exclude the tool.
     fn is_past_limits(&self, asked: &Asked, tool: &Value) -> bool {
         let (lists, disallowed) = (self.limits.tool_lists(), &self.limits.disallowed_tools);
-        let kind = tool["kind"].as_str();
-        if self.limits.read_only && kind.is_some_and(|kind| WRITING_KINDS.contains(&kind)) {
+        if self.limits.read_only && is_writing(tool) {
             return true;
         }
         if let Some(name) = asked.mcp_name() {
@@ -77,7 +79,7 @@ impl Rules {
             let servers = self.servers.iter().map(|server| format!("mcp__{server}")).collect();
             return is_in(disallowed) || !(is_in(&servers) || lists.iter().all(is_in));
         }
-        let Some(kind) = kind else {
+        let Some(kind) = tool["kind"].as_str() else {
             // With neither a kind nor a name, the title is all that there is to go by.
             let allowed = self.limits.tools.as_deref().map(with_kinds);
             let by_title = asked.listing(allowed.as_deref(), &with_kinds(disallowed));
@@ -94,6 +96,10 @@ impl Rules {
         });
         asked.is_in(disallowed) || is_kind_gone
     }
+}
+
+fn is_writing(tool: &Value) -> bool {
+    tool["kind"].as_str().is_some_and(|kind| WRITING_KINDS.contains(&kind))
 }
 
 impl<'a> Asked<'a> {
