@@ -388,6 +388,19 @@ fn work_that_an_agent_steps_away_from_beside_its_edits_is_named_and_kept() {
 }
 
 #[test]
+fn a_command_that_could_not_be_undone_runs_with_a_warning() {
+    let world = repository("");
+    let outcome = world
+        .run(&script(
+            "const tree = await edited('x', 'git bisect start; echo new > b.txt');
+        await sh('git bisect reset', tree); return tree",
+        ))
+        .completed();
+    assert_has(&outcome["warnings"], &["cannot be undone if it is cut short", "is under way"]);
+    assert_eq!(show(&world, &outcome["result"], "b.txt"), "new");
+}
+
+#[test]
 fn a_label_in_any_language_gives_its_words_to_the_branch() {
     let world = repository("");
     let body = "const trees = await parallel(['修复 解析器', 'Écrire/हिन्दी', '--x \\u202e..🙂'].map((label) => () => edited(label, 'touch new')));
