@@ -81,9 +81,18 @@ impl Visit {
         let begin = self.git("start a command", move |checkout| {
             if !is_pristine {
                 // If earlier edits cannot be committed, no pending step is recorded, because
-                // undoing the command would also remove those edits.
-                let Ok(committed) = checkout.commit(BETWEEN_CALLS) else { return Ok(()) };
-                checkout.tree.tip = Some(committed.tip);
+                // undoing the command would also remove those edits. The command still runs, since
+                // it may be what settles the worktree, as `git rebase --continue` does.
+                match checkout.commit(BETWEEN_CALLS) {
+                    Ok(committed) => checkout.tree.tip = Some(committed.tip),
+                    Err(error) => {
+                        checkout.warnings.push(format!(
+                            "a command in \"{}\" cannot be undone if it is cut short, since the edits before it could not be committed: {error}",
+                            checkout.tree.label
+                        ));
+                        return Ok(());
+                    }
+                }
             }
             checkout.begin_command()
         });
