@@ -198,6 +198,23 @@ fn secrets_are_hidden_even_in_pieces_and_no_text_can_act_on_a_terminal() {
 }
 
 #[test]
+fn text_that_ends_as_a_secret_begins_is_kept_whole() {
+    let world = World::new().env("ACME_API_KEY", "acme-0123456789abcdef");
+    let content = json!({"type": "text", "text": "Think of acme"});
+    let prompt = [
+        update(json!({"sessionUpdate": "agent_thought_chunk", "content": content})),
+        "@echo I will ask acme\n@tool Ask\n@tool-done\n@echo So says acme".to_owned(),
+    ];
+    world.run(&call(&prompt.concat())).completed();
+    let report = shown(&world);
+    assert_eq!(types(&report), ["thought", "message", "tool", "message"]);
+    assert_eq!(
+        [0, 1, 3].map(|index| report["transcript"][index]["text"].as_str().unwrap()),
+        ["Think of acme", "I will ask acme", "So says acme"]
+    );
+}
+
+#[test]
 fn the_start_of_a_token_is_held_back_until_it_is_known_to_be_none() {
     let world = World::new();
     let start = format!("ghp_{}", "Z".repeat(30));
