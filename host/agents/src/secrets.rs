@@ -17,6 +17,15 @@ pub struct Ending {
     shown: usize,
 }
 
+impl Ending {
+    /// Returns the text that was held back, once no more is expected. If the secret does go on in a
+    /// later piece, the rest of it is still hidden.
+    pub fn release(&mut self) -> &str {
+        let shown = std::mem::replace(&mut self.shown, self.text.len());
+        &self.text[shown..]
+    }
+}
+
 /// Hides secrets, and remembers whether one backend's agents have sent any.
 #[derive(Clone, Default)]
 pub struct Secrets {

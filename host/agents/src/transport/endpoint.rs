@@ -79,6 +79,7 @@ impl Process {
                 tracing::debug!("{program}: {}", text.trim_end());
                 diagnostics.stderr.push(text.as_bytes());
             }
+            diagnostics.stderr.push(withheld.release().as_bytes());
         };
         let drain = async {
             tokio::select! {

@@ -7,7 +7,7 @@ use agentprism_core::agent::Activity;
 use agentprism_core::text;
 use agentprism_sandbox::backend::{Cut, Notification, Transcript, Usage};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -110,6 +110,7 @@ impl Inbox {
         let used = response.as_ref().map_or_else(|error| error.data.as_ref(), Some);
         self.ledger.count_response(&used.unwrap_or(&Value::Null)["usage"]);
         self.withdraw_questions();
+        self.release_withheld(&mut self.state.lock());
         self.phase.send_replace(Phase::Idle);
         if !self.has_been_prompted() {
             self.ledger.settle();
@@ -123,6 +124,7 @@ impl Inbox {
     /// Notes that the plugin has returned from `prompt`, or has been dropped.
     pub fn end_prompting(&self) {
         let mut state = self.state.lock();
+        self.release_withheld(&mut state);
         (state.is_prompted, state.follower, state.was_cancelled) = Default::default();
         if !self.is_in_turn() {
             self.ledger.settle();
@@ -267,6 +269,7 @@ impl Inbox {
             }
             _ if phase == Phase::Idle || self.overflow.is_cancelled() => return,
             None if method == LOADED_TURN_ENDED && phase != Phase::Prompting => {
+                self.release_withheld(&mut state);
                 self.phase.send_replace(Phase::LoadedTurnEnded(params));
                 return;
             }
@@ -283,7 +286,7 @@ impl Inbox {
                 let added = state.turn.add_text(text, &update["messageId"], self.most_bytes);
                 let starts_message = matches!(added, Ok(true));
                 if starts_message {
-                    state.withheld = Ending::default();
+                    self.release_withheld(&mut state);
                 }
                 let chunk = self.secrets.pass_on(&mut state.withheld, text);
                 if phase != Phase::Replaying {
@@ -294,6 +297,9 @@ impl Inbox {
             }
             Some(kind @ ("tool_call" | "tool_call_update")) => {
                 let is_new = kind == "tool_call";
+                if is_new {
+                    self.release_withheld(&mut state);
+                }
                 state.turn.note_tool(update, is_new);
                 self.stepped.notify_waiters();
                 let title = update["title"].as_str();
@@ -316,6 +322,24 @@ impl Inbox {
         };
         if let Err(Overflow) = kept {
             self.overflow.cancel();
+        }
+    }
+
+    /// Gives observers the text that was held back, now that its thought or message has ended. A
+    /// replayed history is not news, so its text is dropped.
+    fn release_withheld(&self, state: &mut State) {
+        let (thought, chunk) = (state.withheld_thought.release(), state.withheld.release());
+        if self.is_replaying() {
+            return;
+        }
+        if !thought.is_empty() {
+            let content = json!({"type": "text", "text": thought});
+            let update = json!({"sessionUpdate": "agent_thought_chunk", "content": content});
+            self.ledger.updated(&update);
+            self.ledger.activity(Activity::Other);
+        }
+        if !chunk.is_empty() {
+            self.ledger.activity(Activity::Text { chunk, starts_message: false });
         }
     }
 
@@ -358,6 +382,7 @@ impl Inbox {
 
     pub(super) fn end_replay(&self) {
         if self.is_replaying() {
+            self.release_withheld(&mut self.state.lock());
             self.phase.send_replace(Phase::Loaded { is_live: false });
         }
     }
