@@ -35,6 +35,14 @@ fn permission_is_denied_and_reported_unless_it_is_allowed() {
 }
 
 #[test]
+fn each_answer_is_an_event_however_fast_the_agent_asks() {
+    let world = World::new();
+    let body = r"await agent('@permission\n'.repeat(800))";
+    world.run_with(body, &["--permissions", "allow"]).completed();
+    assert_eq!(answers(&world).len(), 800);
+}
+
+#[test]
 fn an_agent_that_gives_up_after_a_denial_fails_only_its_call() {
     let outcome = World::new().run("return agent('@permission stop')").with_failures();
     assert_eq!(outcome["result"], Value::Null);
