@@ -146,7 +146,11 @@ impl CallObserver for Tracker {
         }
         let key = || (decision.subject.clone(), decision.details.clone());
         if !decision.granted || self.context.granted.lock().insert(key()) {
-            self.questions.emit(Event::Policy { call_index: Some(self.info.index), decision });
+            let call_index = Some(self.info.index);
+            self.questions.emit_or_count(Event::Policy { call_index, decision });
+            if self.questions.overdue_report().is_some() {
+                self.hurry();
+            }
         }
     }
 
@@ -177,6 +181,11 @@ impl Caps for Tracker {
 #[async_trait]
 impl PermissionResolver for Tracker {
     async fn resolve(&self, request: &PermissionRequest) -> Permission {
+        // Each answer is an event, so an agent that asks faster than they are stored has to wait.
+        while let Some(reported) = self.questions.overdue_report() {
+            self.hurry();
+            reported.await;
+        }
         let (resolver, id) = (&self.workers.permissions, uuid::Uuid::new_v4().to_string());
         let mut resolved = resolver.resolve(request).map(|answer| (answer, resolver.channel()));
         // If the answer is ready at once, the call never waits, so a pause need not suspend it.

@@ -422,6 +422,13 @@ impl Tracker {
         };
         let mut events: Vec<_> = state.digest.take().map(event).collect();
         let permissions = self.questions.report(&mut events);
+        let left_out = self.questions.take_left_out();
+        if left_out > 0 {
+            state.warnings.push(format!(
+                "the policy's decisions on \"{}\" came too fast, so the events leave out {left_out} of them",
+                self.info.label
+            ));
+        }
         let State { active_at, is_attached, .. } = *state;
         News {
             events,
