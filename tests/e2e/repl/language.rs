@@ -249,6 +249,21 @@ fn output_that_grows_over_many_steps_is_one_text() {
 }
 
 #[test]
+fn reset_keeps_the_long_texts_that_have_not_been_shown() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    assert_has(server.value("'x'.repeat(50000)"), &[r#"recall("out1")"#]);
+    let reply = server.eval("console.log('a'.repeat(50000)); reset(); 'b'.repeat(50000)");
+    for (field, whole) in [("output", r"'a'.repeat(50000) + '\n'"), ("result", "'b'.repeat(50000)")]
+    {
+        let (_, note) = reply[field].as_str().unwrap().split_once("Read on with ").unwrap();
+        let (recall, _) = note.split_once(".slice").unwrap();
+        assert_eq!(server.value(&format!("{recall} === {whole}")), "true", "{field}");
+    }
+    assert_has(server.thrown("await recall('out1')"), &["nothing is stored"]);
+}
+
+#[test]
 fn a_question_goes_to_the_request_whose_code_asked_it() {
     let world = World::new();
     let mut server = McpClient::connect(&world);
