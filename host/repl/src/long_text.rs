@@ -27,6 +27,15 @@ pub struct Gap {
     length: usize,
 }
 
+fn text_name(number: u32) -> String {
+    format!("out{number}")
+}
+
+/// The names of the texts after the first `shown` of `count` that are still kept.
+pub fn names_after(shown: u32, count: u32) -> Vec<String> {
+    (shown.max(count.saturating_sub(MOST_KEPT_TEXTS)) + 1..=count).map(text_name).collect()
+}
+
 pub fn piece_name(name: &str, piece: u32) -> String {
     if piece == 0 { name.to_owned() } else { format!("{name}.{piece}") }
 }
@@ -52,15 +61,11 @@ impl Gap {
             changes.extend(
                 count
                     .checked_sub(MOST_KEPT_TEXTS)
-                    .map(|old| WorkspaceChange::Forget(format!("out{old}"))),
+                    .map(|old| WorkspaceChange::Forget(text_name(old))),
             );
             let at = text.floor_char_boundary(HEAD_BYTES);
-            let mut gap = Self {
-                at,
-                name: format!("out{count}"),
-                from: units(&text[..at]),
-                ..Self::default()
-            };
+            let mut gap =
+                Self { at, name: text_name(*count), from: units(&text[..at]), ..Self::default() };
             gap.keep(&text[..at], changes);
             gap
         });

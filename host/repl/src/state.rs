@@ -7,7 +7,7 @@ use agentprism_store::WorkspaceChange;
 use serde::{Deserialize, Serialize};
 
 use crate::image::Checksum;
-use crate::long_text::Gap;
+use crate::long_text::{self, Gap};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +24,9 @@ pub struct State {
     pub needs_attention: bool,
     /// How many texts have been too long to show.
     long_texts: u32,
+    /// How many of those, from the first, clients have been told of.
+    #[serde(default)]
+    shown_texts: u32,
     pub spent: Spent,
     pub drain_error: Option<String>,
 }
@@ -54,6 +57,26 @@ impl State {
             gap.into_iter().for_each(|gap| gap.close(value, changes));
         }
         Gap::fit(&mut self.output_gap, &mut self.output, &mut self.long_texts, changes);
+    }
+
+    /// Notes that a client has been given the output.
+    pub fn note_shown(&mut self) {
+        if self.finished.is_empty() {
+            self.shown_texts = self.long_texts;
+        }
+    }
+
+    /// The names of the long texts that a later reply may tell a client to read.
+    pub fn unshown_texts(&self) -> Vec<String> {
+        long_text::names_after(self.shown_texts, self.long_texts)
+    }
+
+    /// The state after a reset, which keeps only what has not been shown.
+    pub fn into_unshown(self) -> Self {
+        let Self { finished, output, output_gap, long_texts, shown_texts, .. } = self;
+        let (long_texts, shown_texts) =
+            if shown_texts < long_texts { (long_texts, shown_texts) } else { (0, 0) };
+        Self { finished, output, output_gap, long_texts, shown_texts, ..Self::default() }
     }
 
     /// Takes the output so far, with a note in place of any part that was cut.

@@ -142,6 +142,8 @@ impl Waiters {
             if !unsent.output.is_empty() {
                 workspace.state.lead(&unsent.output);
             }
+        } else {
+            workspace.state.note_shown();
         }
     }
 }

@@ -17,6 +17,7 @@ pub use self::machine::Interrupter;
 use self::machine::{Broken, Machine, Stimulus};
 use crate::ask::{self, Ask};
 use crate::calls::{Calls, Origin};
+use crate::long_text::piece_name;
 use crate::outcome::{self, Outcome};
 use crate::state::State;
 use crate::{Interrupted, ReplError, Resources};
@@ -92,14 +93,22 @@ impl Workspace {
     pub async fn reset(&mut self) -> Result<(), ReplError> {
         self.calls.close_all(&mut self.state).await;
         let rows = self.calls.rows.clone();
+        let mut pieces = Vec::new();
+        for name in self.state.unshown_texts() {
+            for number in 0.. {
+                let Some(piece) = rows.find(&piece_name(&name, number)).await? else { break };
+                pieces.push(WorkspaceChange::Call(piece.into()));
+            }
+        }
         rows.write(vec![WorkspaceChange::Delete], Durability::Synced).await?;
         let mut old = std::mem::replace(
             self,
             Self::empty(&rows.project, &rows.owner, self.resources.clone()),
         )
         .state;
-        (self.state.output, self.state.finished) = (old.take_output(&mut Vec::new()), old.finished);
-        old.suspended
+        let suspended = take(&mut old.suspended);
+        (self.state, self.calls.changes) = (old.into_unshown(), pieces);
+        suspended
             .iter()
             .for_each(|cell| self.state.say(&format!("eval {cell} was ended by reset()")));
         Ok(())
