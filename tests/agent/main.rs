@@ -9,7 +9,7 @@
 //! | `TEST_AGENT_OFFERS` | JSON to merge into the answer to `initialize` |
 //! | `TEST_AGENT_LOGIN` | Open no session without `TEST_KEY`, or `authenticate` |
 //! | `TEST_AGENT_MODELS` | Offer this many more models |
-//! | `TEST_AGENT_LOADED_TURN` | The status with which to answer `_session/loaded_turn/query` |
+//! | `TEST_AGENT_LOADED_TURN` | The status with which to answer `_session/loaded_turn/query`. `stuck` is `running` with no end |
 
 mod mcp;
 mod reach;
@@ -132,7 +132,7 @@ fn handle(method: &str, params: &Value) -> Reply {
                 let params = json!({"sessionId": id, "stopReason": "end_turn"});
                 send(json!({"method": "_session/loaded_turn/ended", "params": params}));
             }
-            Ok(json!({"status": status}))
+            Ok(json!({"status": status.replace("stuck", "running")}))
         }
         "authenticate" | "logout" => {
             LOGGED_IN.store(method == "authenticate", Ordering::Relaxed);

@@ -4,7 +4,7 @@ use agentprism_agents::handlers::Handlers;
 use agentprism_core::agent::{LoadedTurn, Opening, Steering};
 use serde_json::json;
 
-use crate::support::{Observer, World, assert_has, hold, wait_until};
+use crate::support::{Observer, PATIENCE, World, assert_has, hold, wait_until};
 
 fn world(meta: serde_json::Value) -> World {
     let offered =
@@ -140,4 +140,13 @@ async fn an_agent_that_can_say_what_became_of_the_turn_is_believed() {
             world(json!({"loadedTurn": {"supported": true}})).env("TEST_AGENT_LOADED_TURN", status);
         assert_eq!(loaded_turn(world, "test", "@echo done").await, expected);
     }
+}
+
+#[tokio::test]
+async fn the_wait_for_a_loaded_turn_ends_if_its_agent_stays_silent() {
+    let world = world(json!({"loadedTurn": {"supported": true}}))
+        .env("TEST_AGENT_LOADED_TURN", "stuck")
+        .env("AGENTPRISM_ACP_LOADED_TURN_MAX_WAIT_MS", 50);
+    let turn = tokio::time::timeout(PATIENCE, loaded_turn(world, "test", "@echo done")).await;
+    assert_has(format!("{turn:?}"), &["Failed", "limits.loaded_turn_wait_ms"]);
 }
