@@ -4,6 +4,8 @@
 //! moment, and if it keeps sending, the turn is still running. Otherwise the turn counts as
 //! finished only if the history ends in a message of the agent's, and the plugin says that this
 //! agent never stores a partial message.
+//!
+//! A running turn is followed for as long as its agent shows signs of work.
 
 use agentprism_core::agent::{CallError, LoadedTurn};
 use agentprism_core::{ErrorCode, WorkflowError};
@@ -24,33 +26,49 @@ pub async fn outcome(backend: &Backend, session: &Conversation) -> Result<Loaded
     }
     let (limits, descriptor) =
         (&backend.shared.config.limits, backend.plugin().await?.descriptor());
-    match query(agent, inbox.id.get().map_or("", String::as_str)).await.as_deref() {
-        Some("completed") => return answer(backend, session).await,
-        Some("interrupted") => return Ok(LoadedTurn::Interrupted),
-        Some("running") => {}
-        _ if timeout(limits.loaded_turn_observe(), inbox.loaded_turn_moves()).await.is_ok() => {}
-        _ if descriptor.replays_only_whole_messages => return answer(backend, session).await,
-        _ => return Ok(LoadedTurn::Interrupted),
-    }
-    let ending = tokio::select! {
-        biased;
-        ending = timeout(limits.loaded_turn_wait(), inbox.loaded_turn_ends()) => ending,
-        _ = agent.lost() => return Ok(LoadedTurn::Interrupted),
+    let (wait, mut has_waited) = (limits.loaded_turn_wait(), false);
+    let ending = loop {
+        match query(agent, inbox.id.get().map_or("", String::as_str)).await.as_deref() {
+            Some("completed") => return answer(backend, session).await,
+            Some("interrupted") => return Ok(LoadedTurn::Interrupted),
+            status
+                if has_waited && inbox.has_loaded_turn_stalled(wait, status == Some("running")) =>
+            {
+                let problem = format!(
+                    "the agent sent nothing of its last turn for {wait:?}, and did not say that it had ended (limits.loaded_turn_wait_ms)"
+                );
+                return Ok(failed(backend, &problem));
+            }
+            Some("running") => {}
+            _ if timeout(limits.loaded_turn_observe(), inbox.loaded_turn_moves()).await.is_ok() => {
+            }
+            _ if descriptor.replays_only_whole_messages => return answer(backend, session).await,
+            _ => return Ok(LoadedTurn::Interrupted),
+        }
+        let ending = tokio::select! {
+            biased;
+            ending = timeout(wait, inbox.loaded_turn_ends()) => ending,
+            _ = agent.lost() => return Ok(LoadedTurn::Interrupted),
+        };
+        match ending {
+            Ok(ending) => break ending,
+            // The agent has not announced the end in time, so ask it again.
+            Err(_) => has_waited = true,
+        }
     };
-    // If the agent has not announced the end in time, ask it again.
-    let Ok(ending) = ending else { return Box::pin(outcome(backend, session)).await };
     if !ending["error"].is_null() {
-        let message = format!("backend \"{}\": the turn failed: {}", backend.name, ending["error"]);
-        return Ok(LoadedTurn::Failed(WorkflowError::recoverable(
-            ErrorCode::AgentExecutionError,
-            message,
-        )));
+        return Ok(failed(backend, &format!("the turn failed: {}", ending["error"])));
     }
     if ending["stopReason"] == "end_turn" {
         answer(backend, session).await
     } else {
         Ok(LoadedTurn::Interrupted)
     }
+}
+
+fn failed(backend: &Backend, problem: &str) -> LoadedTurn {
+    let message = format!("backend \"{}\": {problem}", backend.name);
+    LoadedTurn::Failed(WorkflowError::recoverable(ErrorCode::AgentExecutionError, message))
 }
 
 async fn query(agent: &Agent, id: &str) -> Option<String> {

@@ -70,6 +70,13 @@ struct State {
     questions: Arc<CancellationToken>,
 }
 
+impl State {
+    /// Whether the agent has a reason to be silent: it is in a tool call, or waits for the host.
+    fn is_waiting(&self) -> bool {
+        self.turn.is_in_tool() || Arc::strong_count(&self.questions) > 1
+    }
+}
+
 impl Inbox {
     pub fn new(ledger: Arc<Ledger>, rules: Rules, secrets: Secrets, most_bytes: usize) -> Self {
         let (turn, asked, withheld, withheld_thought, questions) = Default::default();
@@ -190,8 +197,7 @@ impl Inbox {
         loop {
             let silence = {
                 let state = self.state.lock();
-                let is_waiting = state.turn.is_in_tool() || Arc::strong_count(&state.questions) > 1;
-                let is_due = !is_waiting && *self.phase.borrow() == Phase::Prompting;
+                let is_due = !state.is_waiting() && *self.phase.borrow() == Phase::Prompting;
                 if is_due { state.active_at.elapsed() } else { Duration::ZERO }
             };
             match limit.checked_sub(silence).filter(|left| !left.is_zero()) {
@@ -407,6 +413,13 @@ impl Inbox {
             Ok(Phase::LoadedTurnEnded(params)) => params.clone(),
             _ => Value::Null,
         }
+    }
+
+    /// Whether the agent has sent nothing for `limit`. If it `says_running`, then a tool call or a
+    /// request to the host explains its silence, as in any other turn.
+    pub fn has_loaded_turn_stalled(&self, limit: Duration, says_running: bool) -> bool {
+        let state = self.state.lock();
+        state.active_at.elapsed() >= limit && !(says_running && state.is_waiting())
     }
 
     pub fn was_last_asked(&self, task: &str) -> bool {
