@@ -196,3 +196,35 @@ fn a_run_in_the_background_is_warned_of_what_its_rehearsal_met() {
     assert_has(&warnings[0], &["contains undefined"]);
     assert_has(&warnings[1], &["on mock answers, the script failed: TypeError"]);
 }
+
+#[test]
+fn an_answer_that_the_owner_has_not_taken_is_reported_as_pending() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    let parked = server.run("return agent('@permission')");
+    // The owner never sees the answer, as if its process were suspended.
+    world.sql("CREATE TRIGGER unseen AFTER INSERT ON controls BEGIN DELETE FROM controls; END");
+    let reply = server.view(json!({
+        "action": "permissions-response",
+        "runId": parked["runId"],
+        "permissionId": parked["pendingPermissions"][0]["permissionId"],
+        "response": {"outcome": {"outcome": "selected", "optionId": "yes"}},
+    }));
+    assert_has(&reply["note"], &["not yet acted"]);
+    assert_eq!(
+        (&reply["control"]["state"], reply.get("permissionResponse")),
+        (&json!("pending"), None)
+    );
+}
+
+#[test]
+fn pausing_a_run_that_waits_for_a_quota_says_that_it_will_not_resume() {
+    let world = crate::pauses::claude();
+    let wall = crate::pauses::quota_wall("@turn 1", 4_102_444_800);
+    let run = world.start(&format!("await agent(`{wall}`)"), &["--auto-resume"]);
+    world.wait_for_prompts(1);
+    wait_until("it waits", || world.status()["outcome"]["resumesAt"].is_string());
+    let pause = json!({"action": "pause", "runId": world.latest_run()});
+    assert_has(&McpClient::connect(&world).view(pause)["note"], &["will not resume by itself"]);
+    run.finish().paused("usage_limit");
+}
