@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use agentprism_core::agent::AnswerChannel;
 use agentprism_core::config::ToolSchema;
 use agentprism_core::time::Timestamp;
-use agentprism_service::{Effect, Restart, Service, ServiceError};
+use agentprism_service::{Restart, Service, ServiceError};
 use futures::FutureExt;
 use rmcp::model::{CallToolRequestParams, CallToolResponse, ElicitResult, JsonObject, Tool};
 use serde_json::{Value, json};
@@ -195,17 +195,8 @@ impl<'a> Caller<'a> {
                 reply::stop(&service.status(&run, None, filter).await?, call, effect)
             }
             Action::Pause { run, filter } => {
-                let is_requested = service.pause(&run).await? != Effect::Needless;
-                let note = if is_requested {
-                    "The run will pause when its running calls have finished."
-                } else {
-                    "The run is not running."
-                };
-                reply::status(
-                    &service.status(&run, None, filter).await?,
-                    Some(note),
-                    json!({"pauseRequested": is_requested}),
-                )
+                let effect = service.pause(&run).await?;
+                reply::pause(&service.status(&run, None, filter).await?, effect)
             }
             Action::Permit { run, id, permission, outcome } => {
                 let call = service
@@ -214,10 +205,10 @@ impl<'a> Caller<'a> {
                     .into_iter()
                     .find(|p| p.permission_id == id)
                     .map(|p| p.call_index);
-                service.answer(&run, &id, permission, AnswerChannel::Tool).await?;
+                let effect = service.answer(&run, &id, permission, AnswerChannel::Tool).await?;
                 let response = json!({"permissionId": id, "runId": run, "callIndex": call, "outcome": outcome, "respondedAt": Timestamp::now()});
                 let snapshot = service.status(&run, None, Default::default()).await?;
-                reply::status(&snapshot, Some("Answered."), json!({"permissionResponse": response}))
+                reply::answer(&snapshot, response, effect)
             }
         };
         Ok(result.into())

@@ -157,6 +157,25 @@ fn warning_lines(warnings: &[impl ToString]) -> impl Iterator<Item = String> {
         .map(|warning| format!("Warning: {}", truncate(&warning.to_string(), MOST_LINE_BYTES)))
 }
 
+const NOT_YET_ACTED: &str = "The run's owner has not yet acted on the request.";
+
+pub fn answer(snapshot: &Snapshot, response: Value, effect: Effect) -> CallToolResult {
+    let (note, more) = match effect {
+        Effect::Pending => (NOT_YET_ACTED, json!({"control": {"state": "pending"}})),
+        Effect::Done | Effect::Needless => ("Answered.", json!({"permissionResponse": response})),
+    };
+    status(snapshot, Some(note), more)
+}
+
+pub fn pause(snapshot: &Snapshot, effect: Effect) -> CallToolResult {
+    let note = match effect {
+        Effect::Pending => "The run will pause when its running calls have finished.",
+        Effect::Done => "The run is paused, and will not resume by itself.",
+        Effect::Needless => "The run is not running.",
+    };
+    status(snapshot, Some(note), json!({"pauseRequested": effect != Effect::Needless}))
+}
+
 pub fn stop(snapshot: &Snapshot, call: Option<CallIndex>, effect: Effect) -> CallToolResult {
     let mut more = match call {
         Some(_) => json!({}),
@@ -167,7 +186,7 @@ pub fn stop(snapshot: &Snapshot, call: Option<CallIndex>, effect: Effect) -> Cal
     let note = match (effect, call) {
         (Effect::Pending, _) => {
             more["control"] = json!({"state": "pending"});
-            "The run's owner has not yet acted on the request.".to_owned()
+            NOT_YET_ACTED.to_owned()
         }
         (Effect::Needless, _) => "The run had already ended.".to_owned(),
         (Effect::Done, Some(call)) => format!("Call {call} is no longer in flight."),
