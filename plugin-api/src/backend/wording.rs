@@ -95,6 +95,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_rate_limit_that_mentions_billing_is_no_spent_quota() {
+        let advice = "Add a card at /account/billing";
+        assert!(matches!(classify_status(429, advice), FailureKind::Passing));
+        let worded = classify_words(&format!("Rate limit reached. {advice}"));
+        assert!(matches!(worded, FailureKind::Passing));
+        assert!(matches!(classify_status(403, advice), FailureKind::Quota));
+        let spent = classify_status(429, "You exceeded your current quota. Check your billing.");
+        assert!(matches!(spent, FailureKind::Quota));
+    }
+
+    #[test]
     fn missing_rights_are_no_spent_quota() {
         let scopes = classify_status(403, "Request had insufficient authentication scopes.");
         assert!(matches!(scopes, FailureKind::Login));
