@@ -20,7 +20,6 @@ const PHRASES: [(FailureKind, &[&str]); 4] = [
             "insufficient credit",
             "insufficient funds",
             "credit balance",
-            "billing",
         ],
     ),
     (
@@ -63,7 +62,18 @@ const PHRASES: [(FailureKind, &[&str]); 4] = [
 /// Classifies a failure by the words of the provider's message, which are often all that an agent
 /// passes on.
 pub fn classify_words(message: &str) -> FailureKind {
+    classify(message, false)
+}
+
+/// A mention of billing means a spent quota, except in a rate limit, where it is only advice on how
+/// to raise the limit.
+fn classify(message: &str, is_rate_limit: bool) -> FailureKind {
     let message = message.to_lowercase();
+    let is_rate_limit = is_rate_limit
+        || ["429", "rate limit", "too many requests"].iter().any(|phrase| says(&message, phrase));
+    if !is_rate_limit && says(&message, "billing") {
+        return FailureKind::Quota;
+    }
     let found = PHRASES.iter().find(|(_, all)| all.iter().any(|phrase| says(&message, phrase)));
     found.map_or(FailureKind::Other, |(kind, _)| *kind)
 }
@@ -71,7 +81,7 @@ pub fn classify_words(message: &str) -> FailureKind {
 /// Classifies a failure by the provider's HTTP status, and by its message where the status is
 /// ambiguous.
 pub fn classify_status(status: u64, message: &str) -> FailureKind {
-    match (status, classify_words(message)) {
+    match (status, classify(message, status == 429)) {
         (401, _) => FailureKind::Login,
         (402, _) | (400..=499, FailureKind::Quota) => FailureKind::Quota,
         (408 | 409 | 429 | 500..=599, _) => FailureKind::Passing,
