@@ -101,6 +101,14 @@ fn copilot_with_its_plugin_and_without() {
 }
 
 #[test]
+fn copilots_rate_limit_with_no_status_passes_without_its_plugin_too() {
+    let event =
+        r#"{"type": "session.error", "data": {"errorType": "rate_limit", "message": "Slow down"}}"#;
+    let turn = format!("@notify github.com/copilot/sessionEvent {event}");
+    assert_eq!(class(&world(), "test", &turn), "passing");
+}
+
+#[test]
 fn gemini_and_qwen() {
     check("gemini", &[("401", "login"), ("quota", "quota"), ("overflow", "overflow")]);
     check("test-qwen", &[("401", "login")]);
