@@ -1,5 +1,6 @@
 //! The backend for GitHub Copilot CLI, through `copilot --acp`.
 
+mod event;
 mod turn;
 
 use agentprism_plugin_api::backend::{

@@ -4,11 +4,12 @@
 //! own notices come as if they were the answer.
 
 use agentprism_plugin_api::backend::{
-    Failure, FailureKind, Progress, Reply, Selector, Session, Tally, Tokens, denied, standard,
+    Failure, FailureKind, Progress, Reply, Selector, Session, Tally, Tokens, denied,
 };
 use serde_json::Value;
 
-const EVENT: &str = "github.com/copilot/sessionEvent";
+use crate::event::{EVENT, failure_of};
+
 pub const EVENTS: [&str; 7] = [
     "abort",
     "assistant.message_delta",
@@ -163,20 +164,4 @@ impl Followed {
         );
         self.tally.report(false);
     }
-}
-
-fn failure_of(error: &Value) -> Failure {
-    let message = error["message"].as_str().unwrap_or("the turn failed");
-    let kind = match (error["errorType"].as_str().unwrap_or_default(), error["statusCode"].as_u64())
-    {
-        ("authentication", _) => FailureKind::Login,
-        ("quota", _) => FailureKind::Quota,
-        ("context_limit", _) => FailureKind::ContextOverflow,
-        (_, Some(404)) => FailureKind::NoSuchModel,
-        (_, Some(status)) => standard::classify_status(status, message),
-        ("rate_limit", None) => FailureKind::Passing,
-        (_, None) if message.contains("HTTP request") => FailureKind::Passing,
-        (_, None) => standard::classify_words(message),
-    };
-    Failure::new(kind, message)
 }

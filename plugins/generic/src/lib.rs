@@ -3,14 +3,15 @@
 //! The only failure that has a code in ACP is a missing login, and not every agent uses even that.
 //! So this plugin also knows how common agents report a failed turn and their usage.
 
+// Copilot reports a failed turn only in an event of its own.
+#[path = "../../copilot/src/event.rs"]
+mod copilot;
+
 use agentprism_plugin_api::backend::{
     Answer, Backend, Descriptor, Facts, Failure, FailureKind, HarmlessMeta, Progress, Reply,
     RpcError, Selector, Session, Sharing, Tally, Tokens, standard,
 };
 use serde_json::{Value, json};
-
-/// Copilot reports a failed turn only in this event, and only to a client that asks for it.
-const COPILOT_EVENT: &str = "github.com/copilot/sessionEvent";
 
 struct Generic;
 
@@ -36,7 +37,7 @@ impl Backend for Generic {
 
     fn take_turn(session: &Session, params: Value) -> Result<Answer, Failure> {
         let selectors = [
-            Selector::method(COPILOT_EVENT).with("/type", "session.error"),
+            Selector::method(copilot::EVENT).with("/type", "session.error"),
             Selector::update("agent_message_chunk").having("/update/_meta/usage"),
             Selector::update("usage_update").having("/update/cost"),
         ];
@@ -45,9 +46,11 @@ impl Backend for Generic {
         for progress in &mut turn {
             let Progress::Notified { method, params, .. } = progress else { continue };
             let update = &params["update"];
-            if method == COPILOT_EVENT {
-                reported =
-                    params["agentId"].is_null().then(|| failure_of(&params["data"])).or(reported);
+            if method == copilot::EVENT {
+                reported = params["agentId"]
+                    .is_null()
+                    .then(|| copilot::failure_of(&params["data"]))
+                    .or(reported);
             } else if update["sessionUpdate"] == "usage_update" {
                 has_cost = true;
             } else {
@@ -76,18 +79,6 @@ impl Backend for Generic {
             None => standard::classify(error),
         }
     }
-}
-
-fn failure_of(error: &Value) -> Failure {
-    let message = error["message"].as_str().unwrap_or("the turn failed");
-    let kind = match (error["errorType"].as_str(), error["statusCode"].as_u64()) {
-        (Some("authentication"), _) => FailureKind::Login,
-        (Some("quota"), _) => FailureKind::Quota,
-        (Some("context_limit"), _) => FailureKind::ContextOverflow,
-        (_, Some(status)) => standard::classify_status(status, message),
-        _ => standard::classify_words(message),
-    };
-    Failure::new(kind, message)
 }
 
 /// Recognises an error that the agent sent as its answer. A real answer may begin with the same
