@@ -170,6 +170,16 @@ fn mock_answers_steer_the_dry_run_and_those_left_over_are_reported() {
 }
 
 #[test]
+fn a_mock_answers_fault_is_not_excused_by_a_like_one_of_the_made_up_value() {
+    let body = "await agent('a', { schema: {
+        type: 'object', properties: { big: { type: 'boolean' }, n: { type: 'integer' } },
+        if: { properties: { big: { const: true } } },
+        then: { properties: { n: { minimum: 50 } } }, else: { properties: { n: { minimum: 5 } } } } })";
+    let flags = ["--no-probe", "--mock-answers", r#"{"*": {"big": false, "n": 1}}"#];
+    assert_has(&report(&World::new(), body, &flags, 2)["errors"], &["at /n"]);
+}
+
+#[test]
 fn a_bad_mock_answer_is_an_error() {
     let (world, body) =
         (World::new(), format!("{LINT} await lint(); await lint(); await agent('a')"));
