@@ -122,7 +122,8 @@ impl MockHost {
         };
         dictated.inspect(|dictated| lay_over(&mut value, dictated));
         if let Verdict::Invalid(problems) = checker.check_exactly(&schema, &value).await? {
-            if let Some(caused) = problems.lines().find(|problem| !own_problems.contains(problem)) {
+            let is_own = |problem: &str| own_problems.lines().any(|own| own == problem);
+            if let Some(caused) = problems.lines().find(|problem| !is_own(problem)) {
                 let message =
                     format!("the mock answer for \"{label}\" does not match its schema:\n{caused}");
                 return Err(WorkflowError::fatal(ErrorCode::SchemaNoncompliance, message).into());
