@@ -17,6 +17,7 @@ mod input;
 mod isolation;
 mod naming;
 pub mod nesting;
+mod new_workflow;
 mod notify;
 mod overview;
 pub mod plugins;
@@ -66,13 +67,13 @@ pub use crate::execution::{Started, StartedRun};
 pub use crate::housekeeping::Pruned;
 pub use crate::input::ScriptInput;
 pub use crate::isolation::IsolationRequest;
+pub use crate::new_workflow::NewWorkflow;
 use crate::notify::Deliveries;
 pub use crate::overview::RunFilter;
 pub use crate::queries::EventCursor;
 pub use crate::runs::{Job, ResumeRequest, RunRequest};
 pub use crate::stepping_in::{Attachment, Restart};
 pub use crate::validate::{Depth, ValidateRequest};
-pub use crate::workflows::NewWorkflow;
 pub use crate::worktrees::{WorktreeDiff, WorktreeFate, WorktreeListing};
 
 /// Call this at the top of `main`. The service starts its own binary as a helper, and this serves

@@ -1,0 +1,168 @@
+//! Writes a new saved workflow, from the blank template or as a copy of another.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use agentprism_core::dialect::{Dialect, OWN_FOLDER};
+use agentprism_core::paths;
+use agentprism_core::text::truncate;
+use agentprism_engine::{Inspected, Library, Script, built_in, saved};
+
+use crate::{ScriptInput, Service, ServiceError};
+
+const BLANK: &str = include_str!("../scaffold/blank.workflow.js");
+const TYPES_FILE: &str = "agentprism.d.ts";
+/// TypeScript rejects `return` outside a function, so this keeps an editor from flagging it.
+const TOP_LEVEL_RETURN: &str =
+    "\n// @ts-expect-error A workflow returns its result from the top level.\nreturn ";
+
+pub struct NewWorkflow<'a> {
+    /// It may end in `.js` or `.ts`, which then chooses the language.
+    pub name: &'a str,
+    /// The workflow to copy, with the files that it imports.
+    pub from: Option<ScriptInput>,
+    pub project_dir: &'a Path,
+    /// The text of the declarations that are put beside it.
+    pub types: &'a str,
+}
+
+impl Service {
+    /// Writes a script into the project's folder of saved workflows. Returns its name and its path.
+    pub async fn new_workflow(
+        &self,
+        new: NewWorkflow<'_>,
+    ) -> Result<(String, PathBuf), ServiceError> {
+        let name = saved::stem(new.name).unwrap_or(new.name).to_owned();
+        if !saved::is_name(&name) || name.contains(':') {
+            return Err(ServiceError::Input(format!(
+                "\"{}\" cannot be a workflow's name. Use letters, digits, spaces, `.`, `_` and `-`",
+                truncate(new.name, 200)
+            )));
+        }
+        let library = self.library(new.project_dir, &[]).await?;
+        let folder = library.project.join(OWN_FOLDER).join("workflows");
+        let original = match new.from {
+            Some(from) => self.read_script(from, &library).await?,
+            None => Script { name: String::new(), text: BLANK.to_owned(), path: None },
+        };
+        let inspected = self.engine.inspect(&original, &library).await;
+        let inspected = inspected.map_err(ServiceError::Rejected)?;
+        let mut helpers = copies_of_imports(&original, &inspected, &library, &folder)?;
+        // The original's folder may have decided its dialect. If so, add `whenToUse` to the copy's
+        // `meta`, which selects the same dialect.
+        let mark =
+            match inspected.dialect(&original) == Dialect::detect(None, false, &inspected.meta) {
+                true => String::new(),
+                false => format!(", whenToUse: {}", inspected.meta["description"]),
+            };
+        let text = self.engine.renamed(&inspected, &name, &mark).await.ok_or_else(|| {
+            ServiceError::Input(format!("the meta.name of {} is not a plain string", original.name))
+        })?;
+        let is_typescript = |name: &str| name.ends_with(".ts") || name.ends_with(".mts");
+        let ending =
+            if is_typescript(new.name) || is_typescript(&original.name) { "ts" } else { "js" };
+        let mut text = with_types(text);
+        if original.name.is_empty() && ending == "ts" {
+            text = text.replace("\nreturn ", TOP_LEVEL_RETURN);
+        }
+        let path = folder.join(format!("{name}.workflow.{ending}"));
+
+        let types = new.types.to_owned();
+        let write = move || {
+            if let Some(taken) = saved::files_named(std::slice::from_ref(&folder), &name).next() {
+                let shown = taken.display();
+                return Err(ServiceError::Input(format!(
+                    "{shown} exists already. Choose another name"
+                )));
+            }
+            check_free(&mut helpers)?;
+            for (path, text) in
+                helpers.iter().map(|(path, text)| (path, text)).chain([(&path, &text)])
+            {
+                create(path, text)?;
+            }
+            write_types(&folder.join(TYPES_FILE), &types)?;
+            Ok((name, path))
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+}
+
+/// Adds a first line that gives an editor the types of the globals.
+fn with_types(mut text: String) -> String {
+    if !text.contains(TYPES_FILE) {
+        let after_shebang =
+            text.find('\n').filter(|_| text.starts_with("#!")).map_or(0, |end| end + 1);
+        text.insert_str(after_shebang, &format!("/// <reference path=\"{TYPES_FILE}\" />\n"));
+    }
+    text
+}
+
+/// Returns the path and text of each imported file that a copy of the script in `folder` needs.
+fn copies_of_imports(
+    script: &Script,
+    inspected: &Inspected,
+    library: &Library,
+    folder: &Path,
+) -> Result<Vec<(PathBuf, String)>, ServiceError> {
+    let own = script.path.as_deref().map(paths::resolve);
+    let (own, folder) = (own.as_deref().and_then(Path::parent), paths::resolve(folder));
+    let climbs_out = ["\"../", "'../"].iter().any(|start| imports_from(&script.text, start));
+    let mut copies = Vec::new();
+    // A copy in the original's folder finds the same imports, so none is copied.
+    for file in inspected.source.imports.files.iter().filter(|_| own != Some(&folder)) {
+        let path = library.project.join(&file.name);
+        let below = Path::new(&file.name).strip_prefix(built_in::FOLDER).ok();
+        let below = below.or(path.strip_prefix(own.unwrap_or(&library.project)).ok());
+        let below = below.filter(|_| !climbs_out).ok_or_else(|| {
+            ServiceError::Input(format!(
+                "{} imports {} by a path that leaves its folder, so a copy would not find that. Copy it by hand",
+                script.name, file.name
+            ))
+        })?;
+        copies.push((folder.join(below), file.text.clone()));
+    }
+    Ok(copies)
+}
+
+/// Whether a script has an import whose path, with its opening quote, begins with `start`.
+fn imports_from(script: &str, start: &str) -> bool {
+    let mut before = script.match_indices(start).map(|(at, _)| script[..at].trim_end());
+    before.any(|text| text.ends_with("from") || text.ends_with("import"))
+}
+
+/// Drops from `files` those that already exist with the same text. Fails if one exists with
+/// different text.
+fn check_free(files: &mut Vec<(PathBuf, String)>) -> Result<(), ServiceError> {
+    let is_same = |path: &Path, text: &str| {
+        fs::read_to_string(path).is_ok_and(|found| found.lines().eq(text.lines()))
+    };
+    files.retain(|(path, text)| !is_same(path, text));
+    match files.iter().find(|(path, _)| !paths::is_missing(path)) {
+        Some((path, _)) => Err(ServiceError::Input(format!(
+            "the workflow imports {}, which exists with another text. Move that file away first",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn create(path: &Path, text: &str) -> Result<(), ServiceError> {
+    let write = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::File::create_new(path)?.write_all(text.as_bytes())
+    };
+    write()
+        .map_err(|error| ServiceError::Input(format!("cannot write {}: {error}", path.display())))
+}
+
+/// Replaces the declarations that an earlier `new` or `types` wrote, and leaves any other file.
+fn write_types(path: &Path, types: &str) -> Result<(), ServiceError> {
+    let is_ours =
+        fs::read_to_string(path).is_ok_and(|found| found.lines().next() == types.lines().next());
+    if is_ours && !path.is_symlink() {
+        let _ = fs::remove_file(path);
+    }
+    if paths::is_missing(path) { create(path, types) } else { Ok(()) }
+}
