@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use agentprism_core::RunId;
 use agentprism_core::call::CallKind;
+use agentprism_core::task::blocking;
 use agentprism_core::worktree::{Worktree, WorktreeState};
 use agentprism_git::{Git, GitError, Repository, some_of};
-use tokio::task::spawn_blocking;
 
 use crate::view::{self, Branch, Changes, Standing};
 use crate::{Service, ServiceError};
@@ -42,7 +42,7 @@ impl Service {
                 standing(&git, &branch.worktree).map_or(Standing::Unknown, |(it, _)| it);
             branch
         };
-        Ok(spawn_blocking(move || branches.into_iter().map(look).collect()).await?)
+        Ok(blocking(move || branches.into_iter().map(look).collect()).await)
     }
 
     /// Returns the changes that merging a worktree's branch would bring, or has already brought.
@@ -52,7 +52,7 @@ impl Service {
         let tree =
             tree.ok_or_else(|| ServiceError::Input(format!("no worktree has the id {worktree}")))?;
         let git = self.git_for(&tree).await.git;
-        let changes = spawn_blocking(move || changes(&git, &tree)).await?;
+        let changes = blocking(move || changes(&git, &tree)).await;
         changes.map_err(|cause| ServiceError::Worktree { id: worktree, cause })
     }
 }

@@ -1,9 +1,9 @@
 //! Reads one call: its details, its transcript, and the files that it changed.
 
+use agentprism_core::task::blocking;
 use agentprism_core::{CallIndex, RunId};
 use agentprism_git::Repository;
 pub use agentprism_store::TranscriptRange;
-use tokio::task::spawn_blocking;
 
 use crate::view::{self, CallDetail, CallReport, Changes, TranscriptPage};
 use crate::{Service, ServiceError};
@@ -60,7 +60,7 @@ impl Service {
                 Repository::of(&git, &tree)?
                     .file_diffs(bases.split(' ').next().unwrap_or(&tip), &tip)
             };
-            match spawn_blocking(compare).await? {
+            match blocking(compare).await {
                 Ok(files) => changes = Changes { files, notes: Vec::new() },
                 Err(error) => changes.notes.push(format!("its commit cannot be read: {error}")),
             }

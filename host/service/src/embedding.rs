@@ -11,6 +11,7 @@ use agentprism_core::agent::{
 };
 use agentprism_core::config::Environment;
 use agentprism_core::observe::Observer;
+use agentprism_core::task::blocking;
 use agentprism_core::{RunId, WorkflowError};
 use agentprism_engine::{Admitted, DefaultBackend, resolve};
 pub use agentprism_process::use_helper;
@@ -91,8 +92,7 @@ impl Service {
         };
         let folder = self.config.environment.cwd.join(&setup.cwd);
         let found = async {
-            let project =
-                tokio::task::spawn_blocking(move || input::project_dir(&folder)).await??;
+            let project = blocking(move || input::project_dir(&folder)).await?;
             Ok((self.scope(&project, &Value::Null, Vec::new(), false).await?.0, project))
         };
         let mut scope;

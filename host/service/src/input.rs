@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use agentprism_core::file;
+use agentprism_core::task::blocking;
 use agentprism_engine::saved::{self, Found};
 use agentprism_engine::{Library, Script};
 use serde::{Deserialize, Serialize};
@@ -45,7 +46,7 @@ impl Service {
     ) -> Result<Script, ServiceError> {
         let (cwd, library) = (self.config.environment.cwd.clone(), library.clone());
         let most_bytes = self.config.limits.script_bytes.get();
-        tokio::task::spawn_blocking(move || input.read(&cwd, &library, most_bytes)).await?
+        blocking(move || input.read(&cwd, &library, most_bytes)).await
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use agentprism_core::dialect::{Dialect, OWN_FOLDER};
 use agentprism_core::paths;
+use agentprism_core::task::blocking;
 use agentprism_core::text::truncate;
 use agentprism_engine::{Inspected, Library, Script, built_in, saved};
 
@@ -85,7 +86,7 @@ impl Service {
             write_types(&folder.join(TYPES_FILE), &types)?;
             Ok((name, path))
         };
-        tokio::task::spawn_blocking(write).await?
+        blocking(write).await
     }
 }
 

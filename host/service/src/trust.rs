@@ -13,6 +13,7 @@ use agentprism_core::consent::{Consent, Withheld};
 use agentprism_core::dialect::OWN_FOLDER;
 use agentprism_core::event::Event;
 use agentprism_core::run::Control;
+use agentprism_core::task::blocking;
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_engine::Grant;
 use agentprism_git::{Git, PathTest, Worktrees};
@@ -40,7 +41,7 @@ pub(crate) enum Answerer<'a> {
 impl Service {
     pub(crate) async fn policy(&self, project: &Path) -> Result<Policy, ServiceError> {
         let (config, project) = (self.config.clone(), project.to_owned());
-        tokio::task::spawn_blocking(move || read_policy(&config, &project)).await?
+        blocking(move || read_policy(&config, &project)).await
     }
 
     /// Returns a test for whether the policy denies reading a file. Most runs never use it, so the
@@ -96,7 +97,7 @@ impl Service {
             let scope = agents.scope(project, consent, &meta, Some(tools.clone()));
             Ok((scope.map_err(ServiceError::Rejected)?, tools))
         };
-        tokio::task::spawn_blocking(read).await?
+        blocking(read).await
     }
 
     /// Fails unless every backend in the script's `meta` is approved, or the answers are mock.

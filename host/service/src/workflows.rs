@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use agentprism_core::task::blocking;
 use agentprism_engine::{Library, Script};
 
 use crate::view::WorkflowSummary;
@@ -16,9 +17,9 @@ impl Service {
     ) -> Result<Vec<WorkflowSummary>, ServiceError> {
         let library = self.library(project_dir, workflow_folders).await?;
         let searched = library.clone();
-        let names = tokio::task::spawn_blocking(move || searched.script_folders(None).names());
+        let names = blocking(move || searched.script_folders(None).names());
         let mut all = Vec::new();
-        for name in names.await? {
+        for name in names.await {
             let (source, described) = match self
                 .read_script(ScriptInput::Saved(name.clone()), &library)
                 .await

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
+use agentprism_core::task::blocking;
 use agentprism_sandbox::plugins::MOST_BYTES;
 use tempfile::{NamedTempFile, TempPath};
 use url::Url;
@@ -37,7 +38,7 @@ impl Service {
             file.write_all(&bytes)?;
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(Some(file.into_temp_path()))
         };
-        let fetched = tokio::task::spawn_blocking(fetch).await?;
+        let fetched = blocking(fetch).await;
         fetched.map_err(|error| ServiceError::Plugin(format!("cannot download {shown}: {error}")))
     }
 }
