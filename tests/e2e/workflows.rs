@@ -187,6 +187,27 @@ fn a_copy_has_its_new_name_and_its_old_dialect_or_is_refused() {
     assert!(!world.project().join(".agentprism/workflows/job.workflow.js").exists());
 }
 
+#[test]
+fn a_copy_is_refused_only_for_a_real_import_that_leaves_the_folder() {
+    let world = world();
+    let new = |name: &str, code: &str| {
+        world.write("src/job.js", format!("{META}\n{code}"));
+        world.cli(&["new", name, "--from", "src/job.js"])
+    };
+    world.write("src/one.js", "export const one = 1");
+    world.write("src/lib/inside.js", "export { one } from '../one.js'");
+    world.write("src/lib/outside.js", "export { one } from '../../src/one.js'");
+    let mentions = "import { one } from './lib/inside.js' // Moved from '../old.js'.\n\
+        return [one, \"import '../a.js'\"]";
+    assert_eq!(new("kept", mentions).code, Some(0));
+    assert_eq!(world.cli(&["run", "kept", "--json"]).result(), json!([1, "import '../a.js'"]));
+    for code in
+        ["import /* up */ '../src/one.js'", "import './../src/one.js'", "import './lib/outside.js'"]
+    {
+        assert_has(new("refused", code).usage_error(), &["would not find"]);
+    }
+}
+
 /// Writes a Claude Code plugin whose workflow returns what its agent `scanner` was told.
 fn write_plugin(world: &World, folder: &str, role: &str) {
     world.write(&format!("{folder}/.claude-plugin/plugin.json"), r#"{"name": "audit"}"#);
