@@ -47,6 +47,16 @@ impl Engine {
         Ok(Inspected { meta, source, folders })
     }
 
+    /// Lists the path in each import statement of the script and of its imports. With each comes
+    /// the index of the imported file that has the statement, unless the script itself has it.
+    pub async fn specifiers(
+        &self,
+        script: &Inspected,
+    ) -> Result<Vec<(Option<usize>, String)>, WorkflowError> {
+        let runtime = self.runtime(SCRIPT_RUNTIME.sha256(), std::future::pending()).await?;
+        script.source.specifiers(&runtime, &self.limits).await
+    }
+
     /// The script's text with another `meta.name`, and with `more` fields after that one.
     pub async fn renamed(&self, script: &Inspected, name: &str, more: &str) -> Option<String> {
         static FIELD: LazyLock<Regex> = LazyLock::new(|| {

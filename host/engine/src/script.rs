@@ -115,6 +115,24 @@ impl Source {
         listed.map_err(|fault| self.error(fault, ErrorCode::ScriptValidationError))
     }
 
+    /// Lists the path in each import statement, with the index of the imported file that has the
+    /// statement. The workflow's own statements have no index.
+    pub(crate) async fn specifiers(
+        &self,
+        runtime: &ScriptRuntime,
+        limits: &Limits,
+    ) -> Result<Vec<(Option<usize>, String)>, WorkflowError> {
+        let instance = runtime.instantiate(script_limits(limits)).await;
+        let mut instance = instance.map_err(|halted| self.unparsed(halted))?;
+        let mut all = Vec::new();
+        for number in 0..=self.imports.files.len() {
+            let index = number.checked_sub(1);
+            let listed = self.dependencies(index, &mut instance).await?;
+            all.extend(listed.into_iter().map(|dependency| (index, dependency.specifier)));
+        }
+        Ok(all)
+    }
+
     /// Gives all the files to a runtime instance, as the workflow with this number.
     pub(crate) async fn link(
         &self,

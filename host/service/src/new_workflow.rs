@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use agentprism_core::dialect::{Dialect, OWN_FOLDER};
 use agentprism_core::paths;
@@ -49,7 +49,9 @@ impl Service {
         };
         let inspected = self.engine.inspect(&original, &library).await;
         let inspected = inspected.map_err(ServiceError::Rejected)?;
-        let mut helpers = copies_of_imports(&original, &inspected, &library, &folder)?;
+        let specifiers = self.engine.specifiers(&inspected).await;
+        let specifiers = specifiers.map_err(ServiceError::Rejected)?;
+        let mut helpers = copies_of_imports(&original, &inspected, &specifiers, &library, &folder)?;
         // The original's folder may have decided its dialect. If so, add `whenToUse` to the copy's
         // `meta`, which selects the same dialect.
         let mark =
@@ -104,33 +106,48 @@ fn with_types(mut text: String) -> String {
 fn copies_of_imports(
     script: &Script,
     inspected: &Inspected,
+    specifiers: &[(Option<usize>, String)],
     library: &Library,
     folder: &Path,
 ) -> Result<Vec<(PathBuf, String)>, ServiceError> {
     let own = script.path.as_deref().map(paths::resolve);
     let (own, folder) = (own.as_deref().and_then(Path::parent), paths::resolve(folder));
-    let climbs_out = ["\"../", "'../"].iter().any(|start| imports_from(&script.text, start));
-    let mut copies = Vec::new();
     // A copy in the original's folder finds the same imports, so none is copied.
-    for file in inspected.source.imports.files.iter().filter(|_| own != Some(&folder)) {
+    if own == Some(&folder) {
+        return Ok(Vec::new());
+    }
+    let refuse = |imported: &str| {
+        ServiceError::Input(format!(
+            "{} imports {imported} by a path that leaves its folder, so a copy would not find that. Copy it by hand",
+            script.name
+        ))
+    };
+    let (mut copies, mut depths) = (Vec::new(), Vec::new());
+    for file in &inspected.source.imports.files {
         let path = library.project.join(&file.name);
         let below = Path::new(&file.name).strip_prefix(built_in::FOLDER).ok();
         let below = below.or(path.strip_prefix(own.unwrap_or(&library.project)).ok());
-        let below = below.filter(|_| !climbs_out).ok_or_else(|| {
-            ServiceError::Input(format!(
-                "{} imports {} by a path that leaves its folder, so a copy would not find that. Copy it by hand",
-                script.name, file.name
-            ))
-        })?;
+        let below = below.ok_or_else(|| refuse(&file.name))?;
+        depths.push(below.components().count().saturating_sub(1));
         copies.push((folder.join(below), file.text.clone()));
+    }
+    // A path such as `../src/lib.js` can leave the folder and come back in by the folder's name.
+    for (importer, specifier) in specifiers {
+        if climbs_out(specifier, importer.map_or(0, |index| depths[index])) {
+            return Err(refuse(specifier));
+        }
     }
     Ok(copies)
 }
 
-/// Whether a script has an import whose path, with its opening quote, begins with `start`.
-fn imports_from(script: &str, start: &str) -> bool {
-    let mut before = script.match_indices(start).map(|(at, _)| script[..at].trim_end());
-    before.any(|text| text.ends_with("from") || text.ends_with("import"))
+/// Whether an import's path ever leaves a folder, from a file that is `depth` subfolders down.
+fn climbs_out(specifier: &str, depth: usize) -> bool {
+    let end = Path::new(specifier).components().try_fold(depth, |depth, part| match part {
+        Component::ParentDir => depth.checked_sub(1),
+        Component::Normal(_) => Some(depth + 1),
+        _ => Some(depth),
+    });
+    end.is_none()
 }
 
 /// Drops from `files` those that already exist with the same text. Fails if one exists with
