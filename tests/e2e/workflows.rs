@@ -208,6 +208,22 @@ fn a_copy_is_refused_only_for_a_real_import_that_leaves_the_folder() {
     }
 }
 
+#[test]
+fn a_copy_is_renamed_whatever_comments_surround_its_name() {
+    let world = world();
+    let script = |name: &str| {
+        format!(
+            "// name: 'a'\nexport const meta = {{ about: {{ name: 'b' }}, description: 'c',\n\
+             name /* 'd' */ : // 'e'\n\"{name}\" }}"
+        )
+    };
+    world.write("old.js", script("old"));
+    assert_eq!(world.cli(&["new", "copy", "--from", "old.js"]).code, Some(0));
+    let copy = world.project().join(".agentprism/workflows/copy.workflow.js");
+    let text = fs::read_to_string(copy).unwrap();
+    assert!(text.ends_with(&script("copy")), "{text}");
+}
+
 /// Writes a Claude Code plugin whose workflow returns what its agent `scanner` was told.
 fn write_plugin(world: &World, folder: &str, role: &str) {
     world.write(&format!("{folder}/.claude-plugin/plugin.json"), r#"{"name": "audit"}"#);
