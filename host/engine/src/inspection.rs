@@ -59,9 +59,12 @@ impl Engine {
 
     /// The script's text with another `meta.name`, and with `more` fields after that one.
     pub async fn renamed(&self, script: &Inspected, name: &str, more: &str) -> Option<String> {
+        // The parser gives only where the field starts. This matches from there to the end of its
+        // string, and captures the string.
         static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-            let string = r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`(?:\\.|[^`\\])*`"#;
-            Regex::new(&format!(r#"^["']?name["']?\s*:\s*(?:{string})"#))
+            let string = r#"(?s)"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`(?:\\.|[^`\\])*`"#;
+            let gap = r"(?:\s|//.*\n|/\*(?:[^*]|\*+[^*/])*\*+/)*";
+            Regex::new(&format!(r#"^["']?name["']?{gap}:{gap}({string})"#))
                 .expect("the pattern is valid")
         });
         let runtime = self.runtime(SCRIPT_RUNTIME.sha256(), std::future::pending()).await.ok()?;
@@ -70,8 +73,9 @@ impl Engine {
         let line: usize = text.split_inclusive('\n').take(at.line as usize - 1).map(str::len).sum();
         let (column, _) = text[line..].char_indices().nth(at.column as usize - 1)?;
         let (before, rest) = text.split_at(line + column);
-        let after = &rest[FIELD.find(rest)?.end()..];
-        Some(format!("{before}name: {}{more}{after}", Value::from(name)))
+        let old = FIELD.captures(rest)?.get(1)?;
+        let (key, after) = (&rest[..old.start()], &rest[old.end()..]);
+        Some(format!("{before}{key}{}{more}{after}", Value::from(name)))
     }
 
     /// Returns what the script gets as `args`. The command line's `KEY=VALUE` pairs override the
