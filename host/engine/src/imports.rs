@@ -111,7 +111,9 @@ fn read(
     let built_in = built_in::imported(&importer.text, specifier);
     match (locate(&path, specifier, folders), built_in) {
         (_, Some(built_in)) if importer.path.is_none() => Ok(built_in),
-        (Ok(path), _) => folders.read(Found::File(path), most_bytes).map_err(|problem| problem.0),
+        (Ok(path), _) => {
+            folders.read_allowed(Found::File(path), most_bytes).map_err(|problem| problem.0)
+        }
         // An exact copy of a built-in workflow runs anywhere, unless its helpers were edited.
         (Err(_), Some(built_in))
             if !path.is_file()

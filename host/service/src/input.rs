@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use agentprism_core::file;
 use agentprism_core::task::blocking;
 use agentprism_engine::saved::{self, Found};
 use agentprism_engine::{Library, Script};
@@ -46,20 +45,18 @@ impl Service {
     ) -> Result<Script, ServiceError> {
         let (cwd, library) = (self.config.environment.cwd.clone(), library.clone());
         let most_bytes = self.config.limits.script_bytes.get();
-        blocking(move || input.read(&cwd, &library, most_bytes)).await
+        blocking(move || {
+            input.find(&cwd, &library)?.read(&cwd, most_bytes).map_err(ServiceError::from)
+        })
+        .await
     }
 }
 
 impl ScriptInput {
-    fn read(
-        self,
-        cwd: &Path,
-        library: &Library,
-        most_bytes: usize,
-    ) -> Result<Script, ServiceError> {
+    fn find(self, cwd: &Path, library: &Library) -> Result<Found, ServiceError> {
         let find = |name: &str| library.script_folders(None).by_name(name).map_err(|it| it.message);
-        let found = match self {
-            Self::Text { name, text } => return Ok(Script { name, text, path: None }),
+        Ok(match self {
+            Self::Text { name, text } => Found::Text(Script { name, text, path: None }),
             Self::File(path) => Found::File(path),
             Self::Saved(name) => find(&name).map_err(ServiceError::Input)?,
             Self::FileOrSaved(path) => match path.to_str().filter(|name| saved::is_name(name)) {
@@ -68,14 +65,7 @@ impl ScriptInput {
                 })?,
                 _ => Found::File(path),
             },
-        };
-        match found {
-            Found::BuiltIn(script) => Ok(script),
-            Found::File(path) => {
-                let (name, path) = (path.display().to_string(), cwd.join(path));
-                Ok(Script { name, text: file::read(&path, most_bytes)?, path: Some(path) })
-            }
-        }
+        })
     }
 }
 

@@ -44,7 +44,21 @@ pub struct ScriptFolders {
 
 pub enum Found {
     File(PathBuf),
-    BuiltIn(Script),
+    /// A script that has no file: a built-in one, or one that was given as text.
+    Text(Script),
+}
+
+impl Found {
+    /// Reads the script. A file's path is its name, and starts from `base` if it is relative.
+    pub fn read(self, base: &Path, most_bytes: usize) -> Result<Script, file::Unreadable> {
+        match self {
+            Self::Text(script) => Ok(script),
+            Self::File(path) => {
+                let (name, path) = (path.display().to_string(), base.join(path));
+                Ok(Script { name, text: file::read(&path, most_bytes)?, path: Some(path) })
+            }
+        }
+    }
 }
 
 impl Library {
@@ -91,9 +105,9 @@ impl ScriptFolders {
             None => search(&self.saved, name),
         };
         let found = match (saved, built_in::workflow(name)) {
-            (Some(path), Some(script)) if is_helper(&path) => Some(Found::BuiltIn(script)),
+            (Some(path), Some(script)) if is_helper(&path) => Some(Found::Text(script)),
             (Some(path), _) => Some(Found::File(path)),
-            (None, script) => script.map(Found::BuiltIn),
+            (None, script) => script.map(Found::Text),
         };
         found.ok_or_else(|| {
             let known = self.names();
@@ -146,19 +160,23 @@ impl ScriptFolders {
         self.plugins.values().any(|folders| is_in_any(folders, path))
     }
 
-    /// Reads a script. Its name is its path, relative to the project if it is inside.
-    pub fn read(&self, found: Found, most_bytes: usize) -> Result<Script, file::Unreadable> {
-        match found {
-            Found::BuiltIn(script) => Ok(script),
-            Found::File(path) if (self.is_hidden)(&paths::resolve(&path)) => {
-                Err(file::Unreadable(format!("the policy denies reading {}", path.display())))
+    /// Reads a script's child or import, unless the policy hides it. Its name is its path, relative
+    /// to the project if it is inside.
+    pub fn read_allowed(
+        &self,
+        mut found: Found,
+        most_bytes: usize,
+    ) -> Result<Script, file::Unreadable> {
+        if let Found::File(path) = &mut found {
+            if (self.is_hidden)(&paths::resolve(path)) {
+                let problem = format!("the policy denies reading {}", path.display());
+                return Err(file::Unreadable(problem));
             }
-            Found::File(path) => Ok(Script {
-                name: path.strip_prefix(&self.project).unwrap_or(&path).display().to_string(),
-                text: file::read(&path, most_bytes)?,
-                path: Some(path),
-            }),
+            if let Ok(inside) = path.strip_prefix(&self.project) {
+                *path = inside.to_owned();
+            }
         }
+        found.read(&self.project, most_bytes)
     }
 }
 

@@ -162,7 +162,7 @@ impl Sources {
                 Target::Name(name) => folders.by_name(&name)?,
                 Target::ScriptPath(path) => Found::File(folders.by_path(&path)?),
             };
-            folders.read(found, most).map_err(|problem| WorkflowError::invalid(problem.0))
+            folders.read_allowed(found, most).map_err(|problem| WorkflowError::invalid(problem.0))
         })
         .await
     }
