@@ -8,12 +8,12 @@ use agentprism_core::{WorkflowError, file, paths};
 use agentprism_sandbox::script::{Dependency, ScriptInstance};
 use agentprism_store::ImportedFile;
 
+use crate::endings::{self, is_script};
 use crate::library::built_in;
 use crate::saved::{Found, ScriptFolders};
 use crate::script::{Script, Source, normalize};
 
 const MOST_FILES: usize = 255;
-const ENDINGS: [&str; 4] = ["js", "mjs", "ts", "mts"];
 const MOST_SHOWN_BYTES: usize = 200;
 
 /// A file whose imports are being read.
@@ -129,11 +129,7 @@ fn read(
 /// that a script cannot explore the machine.
 fn locate(path: &Path, specifier: &str, folders: &ScriptFolders) -> Result<PathBuf, String> {
     // TypeScript's own convention is to write `./lib.js` for `lib.ts`.
-    let typed = match path.extension().and_then(|ending| ending.to_str()) {
-        Some("js") => Some(path.with_extension("ts")),
-        Some("mjs") => Some(path.with_extension("mts")),
-        _ => None,
-    };
+    let typed = endings::as_typescript(path);
     let typed = typed.filter(|typed| !path.exists() && folders.holds(path) && typed.is_file());
     let path = typed.as_deref().map_or(path.to_owned(), paths::resolve);
     if !folders.holds(&path) {
@@ -145,9 +141,11 @@ fn locate(path: &Path, specifier: &str, folders: &ScriptFolders) -> Result<PathB
     }
     match (path.is_file(), is_script(&path)) {
         (true, true) => Ok(path),
-        (true, false) => Err("only .js, .mjs, .ts and .mts files can be imported. \
-            To read another, call tool(\"workspace.read\", { path })"
-            .to_owned()),
+        (true, false) => Err(format!(
+            "only {} files can be imported. \
+            To read another, call tool(\"workspace.read\", {{ path }})",
+            endings::listed()
+        )),
         (false, _) => {
             let shown = path.strip_prefix(&folders.project).unwrap_or(&path).display().to_string();
             let hint = likely_name(&path, folders).map(|name| {
@@ -160,10 +158,6 @@ fn locate(path: &Path, specifier: &str, folders: &ScriptFolders) -> Result<PathB
             Err(format!("there is no file {shown}{}", hint.unwrap_or_default()))
         }
     }
-}
-
-fn is_script(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending == *known))
 }
 
 /// Suggests a script in the missing file's folder, whose name adds an extension or differs by a

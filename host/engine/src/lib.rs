@@ -4,6 +4,7 @@
 mod admission;
 mod answers;
 mod args;
+mod endings;
 mod files;
 mod imports;
 mod inspection;
@@ -36,6 +37,7 @@ use agentprism_store::{RunRecord, RunWriter, Store, StoreError};
 use tokio::sync::Mutex;
 
 pub use crate::admission::{AdmitError, ReuseSpec, RunSpec};
+pub use crate::endings::is_typescript;
 use crate::files::Files;
 pub use crate::inspection::Inspected;
 pub use crate::isolation::IsolationPlan;

@@ -7,13 +7,13 @@ use agentprism_core::text::{truncate, without_bom};
 use agentprism_core::{ErrorCode, ErrorKind, SourceLocation, WorkflowError};
 use agentprism_sandbox::Trap;
 use agentprism_sandbox::script::{
-    self, Dependency, Fault, Halted, Language, Position, ScriptInstance, ScriptRuntime,
+    self, Dependency, Fault, Halted, Position, ScriptInstance, ScriptRuntime,
 };
 use agentprism_store::Imports;
 use serde_json::Value;
 
 use crate::saved::ScriptFolders;
-use crate::{imports, script_limits};
+use crate::{endings, imports, script_limits};
 
 const MOST_MESSAGE_BYTES: usize = 4096;
 
@@ -94,11 +94,7 @@ impl Source {
 
     fn for_runtime(&self, workflow: u32, index: Option<usize>) -> script::Source {
         let (name, text) = self.file(index);
-        let language = match name.rsplit('.').next() {
-            Some("js" | "mjs") => Language::Javascript,
-            Some("ts" | "mts") => Language::Typescript,
-            _ => Language::Unnamed,
-        };
+        let language = endings::language(name);
         let number = index.map_or(workflow, |index| imported_number(workflow, index as u32));
         script::Source { number, language, text: text.to_owned() }
     }

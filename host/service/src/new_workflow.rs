@@ -8,7 +8,7 @@ use agentprism_core::dialect::{Dialect, OWN_FOLDER};
 use agentprism_core::paths;
 use agentprism_core::task::blocking;
 use agentprism_core::text::truncate;
-use agentprism_engine::{Inspected, Library, Script, built_in, saved};
+use agentprism_engine::{Inspected, Library, Script, built_in, is_typescript, saved};
 
 use crate::{ScriptInput, Service, ServiceError};
 
@@ -62,7 +62,6 @@ impl Service {
         let text = self.engine.renamed(&inspected, &name, &mark).await.ok_or_else(|| {
             ServiceError::Input(format!("the meta.name of {} is not a plain string", original.name))
         })?;
-        let is_typescript = |name: &str| name.ends_with(".ts") || name.ends_with(".mts");
         let ending =
             if is_typescript(new.name) || is_typescript(&original.name) { "ts" } else { "js" };
         let mut text = with_types(text);

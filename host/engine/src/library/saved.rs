@@ -10,18 +10,8 @@ use agentprism_core::{ErrorKind, WorkflowError, file, paths};
 use agentprism_git::PathTest;
 
 use super::{Library, built_in};
-use crate::Script;
+use crate::{Script, endings};
 
-const ENDINGS: [&str; 8] = [
-    ".workflow.js",
-    ".workflow.mjs",
-    ".js",
-    ".mjs",
-    ".workflow.ts",
-    ".workflow.mts",
-    ".ts",
-    ".mts",
-];
 const MOST_NAME_BYTES: usize = 128;
 const MOST_LISTED: usize = 20;
 /// Scripts written for Claude Code look for this exact text in the error.
@@ -189,8 +179,10 @@ fn not_found(message: String) -> WorkflowError {
 }
 
 pub fn files_named(folders: &[PathBuf], name: &str) -> impl Iterator<Item = PathBuf> {
-    let in_folder = move |folder: &PathBuf| ENDINGS.map(|it| folder.join(format!("{name}{it}")));
-    folders.iter().flat_map(in_folder).filter(|path| path.is_file())
+    let paths = folders.iter().flat_map(move |folder| {
+        endings::OF_SAVED.iter().map(move |ending| folder.join(format!("{name}{ending}")))
+    });
+    paths.filter(|path| path.is_file())
 }
 
 /// The workflow whose file has that name, or else the first whose `meta` has it. A file of that name
@@ -223,6 +215,6 @@ fn scripts_in(folders: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
 
 /// A script's file name without its ending. A file of declarations is no script.
 pub fn stem(file: &str) -> Option<&str> {
-    let stem = ENDINGS.iter().find_map(|ending| file.strip_suffix(ending));
+    let stem = endings::OF_SAVED.iter().find_map(|ending| file.strip_suffix(ending.as_str()));
     stem.filter(|_| !file.ends_with(".d.ts"))
 }
