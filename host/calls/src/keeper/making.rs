@@ -74,13 +74,18 @@ impl Keeper {
         &self,
         new: Worktree,
     ) -> Result<(Worktree, OwnedMutexGuard<()>), CallError> {
-        // A stored run may have spelled the label's words differently in the id.
-        let stem = self.id(new.call_index, "");
-        let found = self.context.owner.store.read(move |reader| reader.worktree_id_from(&stem));
-        let found = found.await.map_err(|error| CallError::Paused(error.into()))?;
-        let id = found.unwrap_or_else(|| new.id.clone());
-        let lock = self.context.lock_worktree(&id).await;
-        Ok((self.stored(&id).await?.unwrap_or(new), lock))
+        let mut id = new.id.clone();
+        loop {
+            let lock = self.context.lock_worktree(&id).await;
+            let stem = self.id(new.call_index, "");
+            let found = self.context.owner.store.read(move |reader| reader.worktree_from(&stem));
+            match found.await.map_err(|error| CallError::Paused(error.into()))? {
+                // A stored run may have spelled the label's words differently in the id. Its
+                // record must then be read under the lock of that id.
+                Some(stored) if stored.id != id => id = stored.id,
+                stored => return Ok((stored.unwrap_or(new), lock)),
+            }
+        }
     }
 
     /// Locks a worktree for a call to work in. If it belongs to an earlier run, this returns the

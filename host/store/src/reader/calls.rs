@@ -241,10 +241,10 @@ impl Reader<'_> {
         self.rows(sql, [owner.as_str(), text], |row| json(row, 0))
     }
 
-    /// The id of the worktree that is named `stem`, perhaps with `-` and more after it.
-    pub fn worktree_id_from(&self, stem: &str) -> Result<Option<String>, StoreError> {
-        let sql = "SELECT id FROM worktrees WHERE id >= ?1 AND id < ?1 || '.'";
-        self.row(sql, [stem], |row| row.get(0))
+    /// The worktree whose id is `stem`, perhaps with `-` and more after it.
+    pub fn worktree_from(&self, stem: &str) -> Result<Option<Worktree>, StoreError> {
+        let sql = "SELECT record FROM worktrees WHERE id >= ?1 AND id < ?1 || '.'";
+        self.row(sql, [stem], |row| json(row, 0))
     }
 
     pub fn worktree(&self, id: &str) -> Result<Option<Worktree>, StoreError> {
