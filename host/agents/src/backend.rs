@@ -416,7 +416,7 @@ impl Backend {
         let (name, credentials, initialized) = (&self.name, &self.credentials, self.initialized());
         let initialized = initialized.as_deref();
         let mut error =
-            stop.explain(failure::Origin { name, descriptor, credentials, initialized });
+            stop.explain(failure::FailedBackend { name, descriptor, credentials, initialized });
         if let CallError::Paused(Pause { auth_context: Some(_), message, .. }) = &mut error
             && self.is_confined()
         {

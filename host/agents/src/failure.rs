@@ -25,7 +25,7 @@ pub enum Stop {
 }
 
 /// The backend that a [`Stop`] came from.
-pub struct Origin<'a> {
+pub struct FailedBackend<'a> {
     pub name: &'a str,
     pub descriptor: &'a Descriptor,
     pub credentials: &'a Credentials,
@@ -72,7 +72,7 @@ impl Stop {
         matches!(self, Self::Cut(_) | Self::Failed(Failure { kind: FailureKind::Crash, .. }))
     }
 
-    pub fn explain(self, backend: Origin) -> CallError {
+    pub fn explain(self, backend: FailedBackend) -> CallError {
         let named = |problem: &str| {
             format!("backend \"{}\": {}", backend.name, truncate(problem, MOST_MESSAGE_BYTES))
         };

@@ -17,22 +17,22 @@ use async_trait::async_trait;
 use url::Url;
 
 use crate::http::PrivateAddress;
-use crate::origins::Origin;
+use crate::origins::WebOrigin;
 use crate::{Caller, commands, files, http};
 
 const READ_ONLY: &str = "the call is read-only";
 
 pub struct Granted {
     needs: Needs,
-    origins: Vec<Origin>,
+    origins: Vec<WebOrigin>,
     commands: Vec<CommandPattern>,
 }
 
 impl Granted {
     pub fn new(plugin: &ToolPlugin) -> Result<Self, String> {
         let needs = &plugin.descriptor.needs;
-        let configured = plugin.configured_hosts().into_iter().map(|url| Ok(Origin::of(url)));
-        let origins = needs.hosts.iter().map(|host| Origin::parse(host)).chain(configured);
+        let configured = plugin.configured_hosts().into_iter().map(|url| Ok(WebOrigin::of(url)));
+        let origins = needs.hosts.iter().map(|host| WebOrigin::parse(host)).chain(configured);
         Ok(Self {
             origins: origins.collect::<Result<_, _>>()?,
             commands: needs

@@ -4,13 +4,13 @@ use agentprism_core::approval::quoted;
 use agentprism_core::config::HostPattern;
 use url::Url;
 
-pub struct Origin {
+pub struct WebOrigin {
     url: Url,
     /// Set if the origin has a `*`, and so stands for subdomains.
     pattern: Option<HostPattern>,
 }
 
-impl Origin {
+impl WebOrigin {
     /// Parses an origin. A pattern such as `*.example.com` may omit the scheme, which is then
     /// `https`.
     pub fn parse(given: &str) -> Result<Self, String> {
@@ -50,7 +50,7 @@ impl Origin {
     }
 }
 
-impl std::fmt::Debug for Origin {
+impl std::fmt::Debug for WebOrigin {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.url.origin().ascii_serialization().fmt(f)
     }

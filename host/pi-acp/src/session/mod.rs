@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use self::config::Mode;
 use self::live::Live;
 use self::lock::Lock;
-use self::request::{Origin, Request};
+use self::request::{Opening, Request};
 use crate::client::{Client, Empty, Reply};
 use crate::failure::{blocking, busy, invalid, no_session};
 use crate::pi::launch::{History, Launch};
@@ -63,7 +63,7 @@ pub async fn run(server: Arc<Server>, client: Client, mut letters: mpsc::Receive
 impl Session {
     async fn answer(&mut self, request: Request, reply: Reply) {
         match (request, &mut self.live) {
-            (Request::Open(origin, setup), _) => reply.send(self.open(origin, setup).await),
+            (Request::Open(opening, setup), _) => reply.send(self.open(opening, setup).await),
             (Request::Delete, _) => reply.send(self.delete().await),
             (Request::Close, Some(_)) => {
                 self.close().await;
@@ -76,8 +76,8 @@ impl Session {
 
     /// Serves new, load, resume and fork. The response to `session/new` has every field that the
     /// other three need.
-    async fn open(&mut self, origin: Origin, setup: Setup) -> acp::Result<NewSessionResponse> {
-        let history = self.history(&origin, &setup.cwd).await?;
+    async fn open(&mut self, opening: Opening, setup: Setup) -> acp::Result<NewSessionResponse> {
+        let history = self.history(&opening, &setup.cwd).await?;
         let mut live = match self.live.take() {
             Some(live) if live.pi.is_alive() && live.setup == setup => live,
             Some(live) if live.turn.is_some() => {
@@ -91,7 +91,7 @@ impl Session {
                 self.start(&history, setup, old.map_or(Mode::Auto, |old| old.mode)).await?
             }
         };
-        let opened = live.introduce(&history, matches!(origin, Origin::Load)).await;
+        let opened = live.introduce(&history, matches!(opening, Opening::Load)).await;
         if opened.is_ok() || live.turn.is_some() {
             self.live = Some(live);
         } else {
@@ -119,16 +119,16 @@ impl Session {
         Ok(Live::new(pi, self.client.clone(), setup, mode, lock))
     }
 
-    async fn history(&self, origin: &Origin, cwd: &Path) -> acp::Result<History> {
-        let (id, is_open) = match origin {
-            Origin::New => return Ok(History::None),
-            Origin::Resume | Origin::Load => (&self.client.session, self.live.is_some()),
-            Origin::Fork { source, is_open } => (source, *is_open),
+    async fn history(&self, opening: &Opening, cwd: &Path) -> acp::Result<History> {
+        let (id, is_open) = match opening {
+            Opening::New => return Ok(History::None),
+            Opening::Resume | Opening::Load => (&self.client.session, self.live.is_some()),
+            Opening::Fork { source, is_open } => (source, *is_open),
         };
         let Some((file, recorded)) = self.find(id, Some(cwd.to_owned())).await? else {
             return if is_open { Ok(History::None) } else { Err(no_session(id, "saved")) };
         };
-        if matches!(origin, Origin::Fork { .. }) {
+        if matches!(opening, Opening::Fork { .. }) {
             return Ok(History::Copy(file));
         }
         // pi would work in the recorded folder, whatever the client asked for.

@@ -14,13 +14,13 @@ use crate::server::parse;
 use crate::setup::{self, Setup};
 
 pub enum Request {
-    Open(Origin, Setup),
+    Open(Opening, Setup),
     Close,
     Delete,
     Live(LiveRequest),
 }
 
-pub enum Origin {
+pub enum Opening {
     New,
     Resume,
     Load,
@@ -50,18 +50,19 @@ pub fn read(
     params: &Value,
     is_open: impl Fn(&SessionId) -> bool,
 ) -> acp::Result<(SessionId, Request)> {
-    let open =
-        |origin| parse::<setup::Request>(params)?.check().map(|setup| Request::Open(origin, setup));
+    let open = |opening| {
+        parse::<setup::Request>(params)?.check().map(|setup| Request::Open(opening, setup))
+    };
     let prompt = || prompt::convert(parse::<PromptParams>(params)?.prompt);
     let request = match method {
-        "session/new" => return Ok((random_id().into(), open(Origin::New)?)),
+        "session/new" => return Ok((random_id().into(), open(Opening::New)?)),
         "session/fork" => {
             let source = session_id(params)?;
-            let origin = Origin::Fork { is_open: is_open(&source), source };
-            return Ok((random_id().into(), open(origin)?));
+            let opening = Opening::Fork { is_open: is_open(&source), source };
+            return Ok((random_id().into(), open(opening)?));
         }
-        "session/resume" => open(Origin::Resume)?,
-        "session/load" => open(Origin::Load)?,
+        "session/resume" => open(Opening::Resume)?,
+        "session/load" => open(Opening::Load)?,
         "session/close" => Request::Close,
         "session/delete" => Request::Delete,
         "session/prompt" => Request::Live(LiveRequest::Prompt(prompt()?)),

@@ -18,7 +18,7 @@ use crate::outcome::{self, Outcome, Reason, Rejection};
 use crate::{Interrupted, Resources};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
+pub enum RequestSource {
     Step,
     /// An earlier owner left the request open.
     Store,
@@ -32,7 +32,7 @@ impl Calls {
         &mut self,
         call: WorkspaceCall,
         ask: Result<Ask, Rejection>,
-        origin: Origin,
+        source: RequestSource,
         resources: &Arc<Resources>,
     ) -> Result<(), StoreError> {
         let Some(request) = call.request else { return Ok(()) };
@@ -47,7 +47,7 @@ impl Calls {
             Ok(ask) => ask.is_work().then_some(Recovery::LeftPending),
             Err(_) => None,
         };
-        if let Some(how) = recovery.filter(|_| origin == Origin::Store) {
+        if let Some(how) = recovery.filter(|_| source == RequestSource::Store) {
             self.overview.lock().recovered(&call.name, how);
         }
         if let Some(outcome) = stored
@@ -61,7 +61,7 @@ impl Calls {
             index: ask::index(&call.name).unwrap_or(CallIndex(0)),
             request,
             resources: resources.clone(),
-            is_recovered: origin == Origin::Store && call.outcome.is_none(),
+            is_recovered: source == RequestSource::Store && call.outcome.is_none(),
             turn: None,
             access: Default::default(),
         };

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-pub use self::dispatch::Origin;
+pub use self::dispatch::RequestSource;
 pub use self::rows::Rows;
 use self::turns::{OpenTurn, Pending, Session};
 use self::view::{Overview, Recovery};

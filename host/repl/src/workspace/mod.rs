@@ -16,7 +16,7 @@ use serde_json::json;
 pub use self::machine::Interrupter;
 use self::machine::{Broken, Machine, Stimulus};
 use crate::ask::{self, Ask};
-use crate::calls::{Calls, Origin};
+use crate::calls::{Calls, RequestSource};
 use crate::long_text::piece_name;
 use crate::outcome::{self, Outcome};
 use crate::state::State;
@@ -203,7 +203,7 @@ impl Workspace {
             .extend(made.iter().map(|call| WorkspaceChange::Call(call.clone().into())));
         self.commit(if is_work { Durability::Synced } else { Durability::Written }).await?;
         for (call, ask) in made.into_iter().zip(asks) {
-            self.calls.dispatch(call, ask, Origin::Step, &self.resources).await?;
+            self.calls.dispatch(call, ask, RequestSource::Step, &self.resources).await?;
         }
         self.proceed().await.map(Ok)
     }

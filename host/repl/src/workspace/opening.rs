@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use super::Workspace;
 use super::machine::Machine;
 use crate::ask::Ask;
-use crate::calls::{Calls, Origin, Rows};
+use crate::calls::{Calls, RequestSource, Rows};
 use crate::image::Image;
 use crate::state::State;
 use crate::{ReplError, Resources};
@@ -101,7 +101,7 @@ impl Workspace {
                     let ask = Ask::read(&call);
                     workspace
                         .calls
-                        .dispatch(call, ask, Origin::Store, &workspace.resources)
+                        .dispatch(call, ask, RequestSource::Store, &workspace.resources)
                         .await?;
                 }
                 Ok(workspace)
