@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::turn::{Overflow, Turn};
+use super::turn::{Overflow, TurnOutput};
 use super::{Follower, Ledger, Response, Rules};
 use crate::secrets::{Ending, Secrets};
 
@@ -54,7 +54,7 @@ enum Phase {
 }
 
 struct State {
-    turn: Turn,
+    turn: TurnOutput,
     /// The user's last message in a replay.
     asked: Option<String>,
     /// The end of the last message, kept from observers while it may be the start of a secret.
@@ -227,7 +227,7 @@ impl Inbox {
         self.state.lock().questions.cancel();
     }
 
-    pub(super) fn with_turn<T>(&self, act: impl FnOnce(&mut Turn) -> T) -> T {
+    pub(super) fn with_turn<T>(&self, act: impl FnOnce(&mut TurnOutput) -> T) -> T {
         act(&mut self.state.lock().turn)
     }
 

@@ -13,7 +13,7 @@ const MOST_KEPT: usize = 256;
 const TOOL_FIELDS: [&str; 6] = ["name", "title", "kind", "status", "rawInput", "_meta"];
 
 #[derive(Default)]
-pub struct Turn {
+pub struct TurnOutput {
     pub messages: VecDeque<String>,
     /// The id of the last message while it may still grow. Agents need not give ids.
     growing: Option<Value>,
@@ -33,7 +33,7 @@ pub struct Turn {
 /// The newest item alone is larger than the bound.
 pub struct Overflow;
 
-impl Turn {
+impl TurnOutput {
     /// Adds a chunk of text. Returns whether it starts a new message.
     pub fn add_text(
         &mut self,
