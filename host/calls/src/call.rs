@@ -29,7 +29,7 @@ pub struct Workers {
 }
 
 /// A call that is about to start.
-pub struct Job {
+pub struct CallJob {
     pub info: CallInfo,
     pub work: Work,
     pub access: Access,

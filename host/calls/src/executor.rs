@@ -18,7 +18,7 @@ use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use crate::access::{Access, Stay};
-use crate::call::{CallEnd, Ended, Halt, Job, Work, Workers};
+use crate::call::{CallEnd, CallJob, Ended, Halt, Work, Workers};
 use crate::checkpoint;
 use crate::context::{Context, OwnerKind};
 use crate::conversation::{Lost, Relation, TurnLink};
@@ -155,7 +155,7 @@ impl<T> Executor<T> {
         self.scheduler.finish(index);
     }
 
-    pub fn start(&mut self, call: T, job: Job) {
+    pub fn start(&mut self, call: T, job: CallJob) {
         let (index, tracker) = (job.info.index, Arc::new(Tracker::new(self.context.clone(), &job)));
         if self.starting_cancelled.remove(&index) {
             tracker.halt(Halt::Cancelled { by_script: self.cancelled_by_script.remove(&index) });
@@ -368,8 +368,8 @@ impl<T> Executor<T> {
     }
 }
 
-async fn run(job: Job, tracker: Arc<Tracker>, idle: Arc<IdleSessions>) -> Ended {
-    let (Job { work, access, earlier, .. }, kind) = (job, tracker.context.owner.kind);
+async fn run(job: CallJob, tracker: Arc<Tracker>, idle: Arc<IdleSessions>) -> Ended {
+    let (CallJob { work, access, earlier, .. }, kind) = (job, tracker.context.owner.kind);
     let ended = match work {
         Work::Turn(turn) => Box::pin(turn::run((&turn, &access), earlier, tracker, idle)).await,
         Work::Tool(call) => Box::pin(tool::run(&call, &access, earlier.answer, tracker)).await,

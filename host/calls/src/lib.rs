@@ -26,7 +26,7 @@ mod transcript;
 mod turn;
 pub mod worktree;
 
-pub use crate::call::{CallEnd, Earlier, Halt, Job, Turn, Work, Workers};
+pub use crate::call::{CallEnd, CallJob, Earlier, Halt, Turn, Work, Workers};
 pub use crate::checkpoint::pause_for;
 pub use crate::context::{Context, Owner, OwnerKind, Records, TurnId};
 pub use crate::conversation::{Lost, Relation, TurnEnd, TurnLink};

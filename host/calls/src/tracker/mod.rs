@@ -25,7 +25,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::call::{CallEnd, Halt, Job, Work, Workers};
+use crate::call::{CallEnd, CallJob, Halt, Work, Workers};
 use crate::context::{Context, OwnerKind, TurnId};
 use crate::conversation::Relation;
 use crate::digest::Digest;
@@ -118,7 +118,7 @@ struct State {
 }
 
 impl Tracker {
-    pub fn new(context: Arc<Context>, job: &Job) -> Self {
+    pub fn new(context: Arc<Context>, job: &CallJob) -> Self {
         let (halt, halted, session, questions, interventions) = Default::default();
         let most_bytes =
             if job.info.kind == CallKind::Agent { context.owner.most_transcript_bytes } else { 0 };

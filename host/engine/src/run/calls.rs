@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentprism_calls::worktree::{self, Access, Site, Step};
-use agentprism_calls::{self as calls, Earlier, Job, Ticket, Turn, TurnLink, Workers};
+use agentprism_calls::{self as calls, CallJob, Earlier, Ticket, Turn, TurnLink, Workers};
 use agentprism_core::WorkflowError;
 use agentprism_core::agent::{Route, TurnRequest};
 use agentprism_core::call::{CallInfo, Reuse, Source};
@@ -175,7 +175,7 @@ impl Call {
         (self.plan.worktree.clone(), self.plan.tip.clone())
     }
 
-    pub fn job(&mut self, workers: Arc<Workers>, start_seq: u64) -> Job {
+    pub fn job(&mut self, workers: Arc<Workers>, start_seq: u64) -> CallJob {
         let CallPlan { session, base, worktree, tip, .. } = self.plan.clone();
         let work = match &self.work {
             Work::Agent(work) => calls::Work::Turn(Box::new(Turn {
@@ -203,7 +203,7 @@ impl Call {
         let earlier = Earlier { session, has_entered: worktree.is_some(), answer };
         worktree.into_iter().for_each(|id| access.continue_in(self.info.index, id, tip.clone()));
         let (info, used_before) = (self.info.clone(), self.used_before.clone());
-        Job { info, work, access, earlier, workers, used_before, start_seq }
+        CallJob { info, work, access, earlier, workers, used_before, start_seq }
     }
 
     /// Makes the call's journal entry, with no outcome or `seq` yet.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use agentprism_calls::worktree::{Access, Site, TreeRef};
 use agentprism_calls::{
-    CallEnd, Earlier, Finished, Job, Lost, News, Relation, Slots, Ticket, Turn, TurnLink, Work,
+    CallEnd, CallJob, Earlier, Finished, Lost, News, Relation, Slots, Ticket, Turn, TurnLink, Work,
 };
 use agentprism_core::agent::{Prompt, Route, SessionRef, Setup, TurnRequest, model_spec};
 use agentprism_core::approval::quoted;
@@ -192,7 +192,7 @@ impl Calls {
         }
     }
 
-    async fn job(&mut self, pending: &Pending, spent: &mut Spent) -> Result<Job, Rejection> {
+    async fn job(&mut self, pending: &Pending, spent: &mut Spent) -> Result<CallJob, Rejection> {
         let (Pending { index, resources, .. }, call) =
             (pending, self.rows.get(pending.index).await?);
         let earlier = self.earlier(&call, pending.turn.as_ref().map(|(_, link)| &**link)).await?;
@@ -240,7 +240,7 @@ impl Calls {
             (Site::New(_), Some(id)) => access.continue_in(*index, id, None),
             _ => {}
         }
-        Ok(Job { info, work, access, earlier, workers, used_before, start_seq: 0 })
+        Ok(CallJob { info, work, access, earlier, workers, used_before, start_seq: 0 })
     }
 
     /// What an earlier owner had already done for this call. The session and the worktree are read
