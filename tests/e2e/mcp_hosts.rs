@@ -218,6 +218,26 @@ fn an_answer_that_the_owner_has_not_taken_is_reported_as_pending() {
 }
 
 #[test]
+fn an_answer_that_comes_too_late_for_its_run_is_not_reported_as_given() {
+    let world = World::new();
+    let mut server = McpClient::connect(&world);
+    server.run("return agent('@permission')");
+    let terminal = crate::support::Terminal::start(&world, "return checkpoint('Go?')");
+    terminal.expect(&["Go?"]);
+    world.wait_for_calls("running", 1);
+    // Each run is stopped just as its answer is sent.
+    world.sql(
+        r#"CREATE TRIGGER late AFTER INSERT ON controls
+           BEGIN UPDATE controls SET control = '"stop"'; END"#,
+    );
+    let runs = world.cli(&["runs", "--json"]).json();
+    for (index, answer) in [(0, "yes"), (1, "allow")] {
+        let ran = world.cli(&["answer", runs[index]["runId"].as_str().unwrap(), answer]);
+        assert_has(ran.usage_error(), &["ended before your answer reached it"]);
+    }
+}
+
+#[test]
 fn pausing_a_run_that_waits_for_a_quota_says_that_it_will_not_resume() {
     let world = crate::pauses::claude();
     let wall = crate::pauses::quota_wall("@turn 1", 4_102_444_800);

@@ -126,6 +126,20 @@ fn a_saved_workflow_wins_and_the_list_shows_args_and_problems_but_no_helper() {
 }
 
 #[test]
+fn a_meta_in_a_comment_neither_makes_a_workflow_nor_names_one() {
+    let world = world();
+    let old = "// export const meta = { name: 'code-review' }\n";
+    world.write(".agentprism/workflows/helper.js", format!("{old}export const a = 1"));
+    world.write(".agentprism/workflows/mine.js", format!("{old}{META}return 'mine'"));
+    let all = listed(&world);
+    assert_eq!(
+        names(&all).into_iter().filter(|it| !BUILT_IN.contains(it)).collect::<Vec<_>>(),
+        ["mine"]
+    );
+    assert_ne!(world.cli(&["run", "code-review", "--mock", "--json"]).json()["result"], "mine");
+}
+
+#[test]
 fn a_new_script_runs_as_it_is_and_after_an_edit_and_is_never_overwritten() {
     let world = world();
     for (given, name, file) in
