@@ -5,7 +5,7 @@ use agentprism_core::agent::{AnswerChannel, PendingPermission, Permission, Permi
 use agentprism_core::call::{CallKind, CallState};
 use agentprism_core::checkpoint::Checkpoint;
 use agentprism_core::event::Event;
-use agentprism_core::run::Control;
+use agentprism_core::run::{Control, RunStatus};
 use agentprism_core::{CallIndex, RunId};
 use serde_json::Value;
 
@@ -61,7 +61,19 @@ impl Service {
             Control::Answer { permission_id: permission_id.to_owned(), permission, channel };
         self.store().await?.request(id.clone(), answer).await?;
         let effect = until_gone(|| async { Ok(find().await?.is_some()) }).await?;
-        self.check_open(id, permission_id, Some(chosen)).await.map(|()| effect)
+        if effect == Effect::Done {
+            // The owner may record the answer just after it has removed the request.
+            let may_be_recorded = || {
+                let (request, call) = (permission_id.to_owned(), pending.call_index);
+                self.view(id, None, move |reader, run| {
+                    let is_live = run.status == RunStatus::Running
+                        && reader.call(run, call)?.is_some_and(|it| it.state == CallState::Running);
+                    Ok(is_live && reader.permission_answer(run, &request)?.is_none())
+                })
+            };
+            until_gone(may_be_recorded).await?;
+        }
+        confirm(effect, self.check_open(id, permission_id, Some(chosen)).await?)
     }
 
     /// Answers a checkpoint that the run's owner is asking right now, for example on a terminal. A
@@ -96,16 +108,17 @@ impl Service {
             .request(id.clone(), Control::Decide { call, answer: answer.clone(), channel })
             .await?;
         let effect = until_gone(|| async { Ok(being_asked().await?.is_some()) }).await?;
-        self.check_unanswered(id, call, Some(&answer)).await.map(|()| effect)
+        confirm(effect, self.check_unanswered(id, call, Some(&answer)).await?)
     }
 
     /// Fails if the checkpoint already has an answer other than `own`, which is the caller's.
+    /// Returns whether `own` is recorded.
     pub async fn check_unanswered(
         &self,
         id: &RunId,
         call: CallIndex,
         own: Option<&Value>,
-    ) -> Result<(), ServiceError> {
+    ) -> Result<bool, ServiceError> {
         let json = self
             .view(id, None, move |reader, run| {
                 let is_checkpoint =
@@ -113,8 +126,9 @@ impl Service {
                 Ok(reader.call_json(run, call)?.filter(|_| is_checkpoint))
             })
             .await?;
-        match json.and_then(|json| json.parse::<Value>().ok()).filter(|given| Some(given) != own) {
-            None => Ok(()),
+        match json.and_then(|json| json.parse::<Value>().ok()) {
+            None => Ok(false),
+            Some(given) if Some(&given) == own => Ok(true),
             Some(Value::Bool(is_yes)) => Err(already_answered(if is_yes { "Yes" } else { "No" })),
             Some(Value::String(text)) => Err(already_answered(&text)),
             Some(other) => Err(already_answered(&other.to_string())),
@@ -128,7 +142,7 @@ impl Service {
         id: &RunId,
         request: &str,
         own: Option<Option<&PermissionOption>>,
-    ) -> Result<(), ServiceError> {
+    ) -> Result<bool, ServiceError> {
         let request = request.to_owned();
         let read =
             self.view(id, None, move |reader, run| Ok(reader.permission_answer(run, &request)?));
@@ -139,8 +153,19 @@ impl Service {
             {
                 Err(already_answered(option.as_ref().map_or("Cancelled", |option| &option.name)))
             }
-            _ => Ok(()),
+            recorded => Ok(recorded.is_some()),
         }
+    }
+}
+
+/// A question also disappears when its call or its run ends, so an answer counts as given only if
+/// it was recorded.
+fn confirm(effect: Effect, is_recorded: bool) -> Result<Effect, ServiceError> {
+    match effect == Effect::Done && !is_recorded {
+        true => {
+            Err(ServiceError::Input("the question ended before your answer reached it".to_owned()))
+        }
+        false => Ok(effect),
     }
 }
 
