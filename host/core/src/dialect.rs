@@ -76,22 +76,23 @@ impl fmt::Display for Dialect {
     }
 }
 
+/// Matches `export const meta` at the start of a line or a statement, and so not in a `//` comment.
+const META_START: &str =
+    r"(?mR)^(?:(?:[^/\n]|/[^/\n])*?(?:[;}]|\*/))?[\s\x{feff}]*export\s+const\s+meta\s*";
+
 /// Extracts `meta.name` without parsing the script, if `name` is the first field of `meta`.
 pub fn declared_name(script: &str) -> Option<&str> {
     static START: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(
-            r#"export\s+const\s+meta\s*(?::[^=]+)?=\s*\{\s*["']?name["']?\s*:\s*["'`]([^"'`]+)"#,
-        )
-        .expect("the pattern is valid")
+        let name = r#"(?::[^=]+)?=\s*\{\s*["']?name["']?\s*:\s*["'`]([^"'`]+)"#;
+        Regex::new(&format!("{META_START}{name}")).expect("the pattern is valid")
     });
     Some(START.captures(script)?.get(1)?.as_str())
 }
 
 /// Whether a file is meant as a workflow, and not as a helper that workflows import.
 pub fn declares_meta(script: &str) -> bool {
-    static START: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"export\s+const\s+meta\s*[:=]").expect("the pattern is valid")
-    });
+    static START: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!("{META_START}[:=]")).expect("the pattern is valid"));
     START.is_match(script)
 }
 
