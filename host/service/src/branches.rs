@@ -87,12 +87,13 @@ fn changes(git: &Git, tree: &Worktree) -> Result<Changes, GitError> {
         (Standing::Merged, Some(tip)) => repository.file_diffs(&tree.base, &tip)?,
         _ => Vec::new(),
     };
-    changes.notes.extend(some_of(&git.uncommitted(tree)?).map(|names| {
-        format!(
-            "not on {}, so a merge would lack it: {names} in {}",
-            tree.branch,
-            tree.path.display()
-        )
-    }));
+    changes.notes.extend(uncommitted_note(tree, &git.uncommitted(tree)?));
     Ok(changes)
+}
+
+/// Warns of the files in the worktree's folder that are not on its branch.
+pub(crate) fn uncommitted_note(tree: &Worktree, files: &[String]) -> Option<String> {
+    let (branch, folder) = (&tree.branch, tree.path.display());
+    some_of(files)
+        .map(|names| format!("not on {branch}, so a merge would lack it: {names} in {folder}"))
 }

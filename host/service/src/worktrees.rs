@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 
 use agentprism_core::run::RunStatus;
+use agentprism_core::task::blocking;
 use agentprism_core::worktree::{Worktree, WorktreeKind, WorktreeState};
-use agentprism_git::{Git, GitError, Pruning, Repository, Worktrees, some_of};
+use agentprism_git::{Git, GitError, Pruning, Repository, Worktrees};
 use agentprism_store::StoreError;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::runtime::Handle;
-use tokio::task::spawn_blocking;
 
+use crate::branches::uncommitted_note;
 use crate::trust::{may_confine, worktrees_of};
 use crate::{Service, ServiceError, view};
 
@@ -91,8 +92,7 @@ impl Service {
             git.refresh(&mut tree);
             Some(tree).filter(|tree| tree.state != WorktreeState::Removed)
         };
-        let trees: Vec<_> =
-            spawn_blocking(move || trees.into_iter().filter_map(refresh).collect()).await?;
+        let trees: Vec<_> = blocking(move || trees.into_iter().filter_map(refresh).collect()).await;
         match selectors.iter().find(|name| !trees.iter().any(|tree| selects(tree, name))) {
             Some(name) => {
                 Err(ServiceError::Input(format!("no worktree has the id, branch or run {name}")))
@@ -107,7 +107,7 @@ impl Service {
             let (bytes, uncommitted) = (agentprism_git::size(&tree), git.uncommitted(&tree).ok());
             WorktreeListing { tree, bytes, uncommitted }
         };
-        Ok(spawn_blocking(inspect).await?)
+        Ok(blocking(inspect).await)
     }
 
     /// Adds, for each run, the worktrees of other runs that its outcome lists.
@@ -149,13 +149,7 @@ impl Service {
                     Ok((repository.branch_tip(tree)?, git.uncommitted(tree)?, repository))
                 };
                 let (tip, uncommitted, repository) = read().map_err(|cause| failed(tree, cause))?;
-                diff.notes.extend(some_of(&uncommitted).map(|names| {
-                    format!(
-                        "not on {}, so a merge would lack it: {names} in {}",
-                        tree.branch,
-                        tree.path.display()
-                    )
-                }));
+                diff.notes.extend(uncommitted_note(tree, &uncommitted));
                 if tree.kind == WorktreeKind::Merge && tree.state == WorktreeState::Open {
                     diff.notes.push(format!(
                         "{} is left out, since its merge has not finished",
@@ -188,7 +182,7 @@ impl Service {
             }
             Ok(diff)
         };
-        spawn_blocking(compare).await?
+        blocking(compare).await
     }
 
     /// Removes the folder, and the branch if it is merged. With `force`, work that is not merged
@@ -223,7 +217,7 @@ impl Service {
             (worktrees.prune(&mut pruned, force, &save), pruned)
         };
         let result;
-        (result, *tree) = spawn_blocking(prune).await?;
+        (result, *tree) = blocking(prune).await;
         Ok(match result {
             Ok(Pruning::Done { ignored_files }) => WorktreeFate::Pruned { ignored_files },
             Ok(Pruning::Held(reason)) => WorktreeFate::Held(reason),

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use agentprism_core::agent::CallError;
+use agentprism_core::task::joined;
 use agentprism_core::worktree::{Leftover, Worktree, WorktreeKind, WorktreeState};
 use agentprism_core::{ErrorCode, WorkflowError};
 use agentprism_git::{Checkout, GitError, Worktrees};
@@ -87,12 +88,7 @@ impl Keeper {
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
         let keeper = self.clone();
-        match self.context.closings.spawn_blocking(move || work(&keeper)).await {
-            Ok(value) => value,
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            // The runtime is shutting down.
-            Err(_) => std::future::pending().await,
-        }
+        joined(self.context.closings.spawn_blocking(move || work(&keeper))).await
     }
 
     /// Runs `work` on the locked worktree, on a blocking thread. `tree` and `warnings` are updated
