@@ -71,6 +71,24 @@ fn a_test_command_that_the_policy_lacks_is_found_before_any_agent_is_paid() {
 }
 
 #[test]
+fn a_workflow_that_changes_code_starts_from_the_files_that_the_user_sees() {
+    let world = world().env("PATH", "/usr/bin:/bin").with_config("policy.commands = ['sh -c *']");
+    world
+        .sh("git init -q; echo old > a.txt; git add a.txt; git commit -qm first; echo new > b.txt");
+    let test = json!(["sh", "-c", format!("cat *.txt > {}", world.path("seen").display())]);
+    let seen = |name: &str, flags: &[&str]| {
+        world.cli(&[&["run", name, "--arg", &format!("test={test}")], flags].concat());
+        world.sh("cat ../seen; rm ../seen")
+    };
+    assert_eq!(seen("fix-loop", &[]), "old");
+    world.write("a.txt", "edited\n");
+    for name in ["fix-loop", "migration"] {
+        assert_eq!(seen(name, &[]), "edited\nnew", "{name}");
+    }
+    assert_eq!(seen("fix-loop", &["--arg", "base=HEAD"]), "old");
+}
+
+#[test]
 fn a_word_that_is_no_flag_points_to_the_args() {
     for word in ["--test", "test=npm"] {
         assert_has(
