@@ -1,6 +1,6 @@
 // Mends what is broken in the repository that it runs in, and leaves your files as they are. Each
 // problem is fixed in a Git worktree until a second agent agrees. The accepted fixes are merged into
-// one branch, which is then tested. Commit first: worktrees start from HEAD.
+// one branch, which is then tested. If you have uncommitted edits, it starts from those.
 //
 //   agentprism run fix-loop --arg goal="cargo test passes" --permissions allow
 //
@@ -8,6 +8,7 @@
 
 import { checkByAgent, checkByCommand, failed, testReport, tryCommand, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
+import { beforeMerging, chooseBase } from "./lib/start.js";
 
 export const meta = {
   name: "fix-loop",
@@ -21,6 +22,10 @@ export const meta = {
         items: { type: "string" },
         description: "A test command that your policy allows. Without one, an agent runs the checks.",
       },
+      base: {
+        type: "string",
+        description: 'A revision to start from, or "working" for your files. Default: your files if you have edited a tracked one, or else HEAD.',
+      },
       problems: { type: "integer", minimum: 1, default: 4, description: "The most problems to take on" },
       attempts: { type: "integer", minimum: 1, default: 3, description: "The most attempts at one problem" },
       fixer: { type: ["string", "array"], description: "The model for the fixes" },
@@ -32,6 +37,7 @@ export const meta = {
 
 const { goal, problems, attempts, fixer, checker } = args;
 const test = wordsOf(args.test);
+const start = await chooseBase(args.base);
 
 const problemSchema = record({
   name: text("Two or three words"),
@@ -48,8 +54,8 @@ function check(tree, label, task) {
   return checkByAgent(tree, prompt, { label, model: checker, schema });
 }
 
-async function mend({ name, details }) {
-  const tree = await worktree({ label: name });
+async function mend({ name, details }, index) {
+  const tree = index === 0 && isUntouched ? first : await worktree({ label: name, base });
   const task = `Fix one problem in this Git worktree, and leave other failures alone. Install or build what you need.
 Make the smallest change that removes the cause, and do not skip or loosen a test or a lint.\n\n${details}`;
   const author = agent(task, { label: `fix ${name}`, model: fixer, worktree: tree });
@@ -67,20 +73,28 @@ Run its command. Say ok only if that passes, the cause is gone, no test is weake
 const testMerged = (tree) =>
   test ? checkByCommand(tree, test) : check(tree, "test", `Run this project's checks. Say ok only if they show this: ${goal}`);
 
-await tryCommand(test);
+await tryCommand(test, start);
+const first = await worktree({ label: "first fix", base: start });
 const diagnosis = await agent(
   `Find out what stands between this repository and a goal, and change no file. Goal: ${goal}
 Run ${test ? JSON.stringify(test) : "the checks that the README and the CI settings name"}. Group the failures by cause,
 so that each problem can be fixed alone, the most serious first. Leave out those that no edit could mend.`,
-  { label: "diagnose", isolation: "worktree", schema: diagnosisSchema },
+  { label: "diagnose", worktree: first, schema: diagnosisSchema },
 );
 if (!diagnosis) throw new Error("the diagnosis failed, so there is nothing to fix");
 
+// Unless files were changed there, the first problem is fixed where it was found, and the others start
+// from the same commit, whatever the user has edited meanwhile.
+const isUntouched = !(await first.diff());
+const base = isUntouched ? first.base : start;
+
 phase("Fix");
-const fixes = await parallel(diagnosis.problems.map((problem) => () => mend(problem)));
+const fixes = await parallel(diagnosis.problems.map((problem, index) => () => mend(problem, index)));
 
 phase("Merge");
-const { worktree: tree, merged, conflicts } = await merge(fixes.map((fix) => (fix?.ok ? fix.tree : null)), {
+const accepted = fixes.flatMap((fix) => (fix?.ok ? [fix.tree] : []));
+const { worktree: tree, merged, conflicts } = await merge(accepted, {
+  base: accepted.length > 0 ? undefined : base,
   resolve: ({ worktree, files }) =>
     agent(`Resolve the conflict in ${files}, and keep both fixes.`, { label: "resolve", model: fixer, worktree }),
 });
@@ -89,6 +103,7 @@ const tests = await testMerged(tree).catch((error) => failed(error.message));
 return {
   status: tests.ok && merged.length === fixes.length && diagnosis.leftOut.length === 0 ? "passes" : "needs attention",
   branch: tree.branch,
+  beforeMerging: beforeMerging(start),
   tests: testReport(tests, test),
   problems: fixes.map((fix, index) => workReport(diagnosis.problems[index].name, fix, merged)),
   conflicts,

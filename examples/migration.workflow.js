@@ -1,6 +1,7 @@
 // Carries one change through a whole repository, and leaves your files as they are. It makes a plan
 // and waits for your approval. Each batch of files is then migrated and reviewed in a Git worktree.
-// The accepted batches are merged into one branch, which is tested. Commit first: it starts from HEAD.
+// The accepted batches are merged into one branch, which is tested.
+// If you have uncommitted edits, it starts from those.
 //
 //   agentprism run migration --arg goal="Replace moment with date-fns" --permissions allow
 //
@@ -12,6 +13,7 @@
 
 import { checkByAgent, checkByCommand, failed, testReport, tryCommand, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
+import { beforeMerging, chooseBase } from "./lib/start.js";
 
 export const meta = {
   name: "migration",
@@ -25,6 +27,10 @@ export const meta = {
         items: { type: "string" },
         description: "A test command that your policy allows. Without one, an agent runs the checks.",
       },
+      base: {
+        type: "string",
+        description: 'A revision to start from, or "working" for your files. Default: your files if you have edited a tracked one, or else HEAD.',
+      },
       batches: { type: "integer", minimum: 1, default: 12, description: "The most batches to split the files into" },
       worker: { type: ["string", "array"], description: "The model for the edits. A cheaper one often does." },
       reviewer: { type: ["string", "array"], description: "The model for the reviews" },
@@ -35,6 +41,7 @@ export const meta = {
 
 const { goal, batches, worker, reviewer } = args;
 const test = wordsOf(args.test);
+const start = await chooseBase(args.base);
 
 const bullets = (items) => items.map((item) => `- ${item}`).join("\n") || "- none";
 const batchSchema = record({ name: text("Two or three words"), files: texts("A file, relative to the root") });
@@ -49,13 +56,15 @@ const schema = record({ feedback: text("What you did or saw, and what is still w
 const NO_ANSWER = failed("The agent gave no answer.");
 const threw = (error) => failed(error.message);
 
-await tryCommand(test);
+await tryCommand(test, start);
+// Every batch starts from this worktree, so all of them get the code that the plan was made for.
+const base = await worktree({ label: "prepare", base: start });
 const plan = await agent(
   `Plan a migration of this repository. You cannot write files, so build nothing. Goal: ${goal}
 Find every place that must change, tests and docs included. Write rules so exact that people who never speak would
 make the same edits. Put each file in one batch, with the files that must change with it. If nothing must change, give
 no batches.`,
-  { label: "plan", isolation: "worktree", readOnly: true, schema: planSchema },
+  { label: "plan", worktree: base, readOnly: true, schema: planSchema },
 );
 if (!plan) throw new Error("the planning failed, so nothing was changed");
 if (plan.batches.length === 0) return { status: "nothing to migrate", plan };
@@ -94,7 +103,6 @@ function testMerged(tree) {
 }
 
 phase("Migrate");
-const base = await worktree({ label: "prepare" });
 if (plan.preparation.length > 0) {
   const task = `Others will apply the rules. Make only these changes:\n${bullets(plan.preparation)}`;
   const prepared = await edit(base, "prepare", task);
@@ -116,6 +124,7 @@ const tests = await testMerged(tree).catch(threw);
 return {
   status: finish?.ok && tests.ok ? "migrated" : "needs attention",
   branch: tree.branch,
+  beforeMerging: beforeMerging(start),
   tests: testReport(tests, test),
   batches: results.map((result, index) => workReport(plan.batches[index].name, result, merged)),
   conflicts,

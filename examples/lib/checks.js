@@ -47,12 +47,13 @@ export async function checkByCommand(tree, command) {
 }
 
 /**
- * Runs the test command once on HEAD. A command that is denied or missing then fails the run before
+ * Runs the test command once. A command that is denied or missing then fails the run before
  * any agent is paid.
  * @param {string[] | undefined} command
+ * @param {string} base
  */
-export async function tryCommand(command) {
-  if (command) await checkByCommand(await worktree({ label: "baseline" }), command);
+export async function tryCommand(command, base) {
+  if (command) await checkByCommand(await worktree({ label: "baseline", base }), command);
 }
 
 /**

@@ -13,7 +13,7 @@ macro_rules! files {
     ($($path:literal),* $(,)?) => { [$(($path, include_str!(concat!("../../built-in/", $path)))),*] };
 }
 
-const FILES: [(&str, &str); 7] = files![
+const FILES: [(&str, &str); 8] = files![
     "code-review.workflow.js",
     "cross-review.workflow.js",
     "fix-loop.workflow.js",
@@ -21,6 +21,7 @@ const FILES: [(&str, &str); 7] = files![
     "lib/checks.js",
     "lib/findings.js",
     "lib/schemas.js",
+    "lib/start.js",
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
