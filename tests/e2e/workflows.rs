@@ -89,6 +89,17 @@ fn a_workflow_that_changes_code_starts_from_the_files_that_the_user_sees() {
 }
 
 #[test]
+fn the_first_run_of_the_tests_is_reported_and_has_no_worktree_of_its_own() {
+    let world = world().env("PATH", "/usr/bin:/bin").with_config("policy.commands = ['false']");
+    world.sh("git init -q; git commit -qm first --allow-empty");
+    for name in ["fix-loop", "migration"] {
+        let ran = world.cli(&["run", name, "--arg", "test=false"]);
+        assert_has(&ran.stderr, &["before any change, `false` fails"]);
+    }
+    assert_eq!(world.sh("git worktree list").lines().count(), 3);
+}
+
+#[test]
 fn a_word_that_is_no_flag_points_to_the_args() {
     for word in ["--test", "test=npm"] {
         assert_has(
