@@ -6,7 +6,7 @@
 //
 // It makes at most 2 + problems × (attempts × 2 + 1) agent calls.
 
-import { checkByAgent, checkByCommand, failed, testReport, tryCommand, wordsOf, workReport } from "./lib/checks.js";
+import { checkByAgent, checkByCommand, failed, testBefore, testReport, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
 import { beforeMerging, chooseBase } from "./lib/start.js";
 
@@ -73,8 +73,8 @@ Run its command. Say ok only if that passes, the cause is gone, no test is weake
 const testMerged = (tree) =>
   test ? checkByCommand(tree, test) : check(tree, "test", `Run this project's checks. Say ok only if they show this: ${goal}`);
 
-await tryCommand(test, start);
 const first = await worktree({ label: "first fix", base: start });
+const passedBefore = await testBefore(first, test);
 const diagnosis = await agent(
   `Find out what stands between this repository and a goal, and change no file. Goal: ${goal}
 Run ${test ? JSON.stringify(test) : "the checks that the README and the CI settings name"}. Group the failures by cause,
@@ -104,7 +104,7 @@ return {
   status: tests.ok && merged.length === fixes.length && diagnosis.leftOut.length === 0 ? "passes" : "needs attention",
   branch: tree.branch,
   beforeMerging: beforeMerging(start),
-  tests: testReport(tests, test),
+  tests: testReport(tests, test, passedBefore),
   problems: fixes.map((fix, index) => workReport(diagnosis.problems[index].name, fix, merged)),
   conflicts,
   leftOut: diagnosis.leftOut,

@@ -11,7 +11,7 @@
 //
 // It makes at most 4 + batches × 5 agent calls.
 
-import { checkByAgent, checkByCommand, failed, testReport, tryCommand, wordsOf, workReport } from "./lib/checks.js";
+import { checkByAgent, checkByCommand, failed, testBefore, testReport, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
 import { beforeMerging, chooseBase } from "./lib/start.js";
 
@@ -56,9 +56,9 @@ const schema = record({ feedback: text("What you did or saw, and what is still w
 const NO_ANSWER = failed("The agent gave no answer.");
 const threw = (error) => failed(error.message);
 
-await tryCommand(test, start);
 // Every batch starts from this worktree, so all of them get the code that the plan was made for.
 const base = await worktree({ label: "prepare", base: start });
+const passedBefore = await testBefore(base, test);
 const plan = await agent(
   `Plan a migration of this repository. You cannot write files, so build nothing. Goal: ${goal}
 Find every place that must change, tests and docs included. Write rules so exact that people who never speak would
@@ -71,9 +71,10 @@ if (plan.batches.length === 0) return { status: "nothing to migrate", plan };
 
 const brief = `Goal: ${goal}\n\nRules:\n${bullets(plan.rules)}`;
 const command = test?.join(" ") ?? plan.check;
+const checkedWith = passedBefore === false ? `${command}, which fails already` : command;
 const question = `${brief}\n\nFirst:\n${bullets(plan.preparation)}\n
 Batches:\n${bullets(plan.batches.map(({ name, files }) => `${name}: ${files.join(", ")}`))}\n
-Risks:\n${bullets(plan.risks)}\n\nChecked with: ${command}\n\nMigrate these files on a new branch?`;
+Risks:\n${bullets(plan.risks)}\n\nChecked with: ${checkedWith}\n\nMigrate these files on a new branch?`;
 if (!(await checkpoint(question, { label: "approve" }))) return { status: "declined", plan };
 
 const edit = (tree, label, task) =>
@@ -125,7 +126,7 @@ return {
   status: finish?.ok && tests.ok ? "migrated" : "needs attention",
   branch: tree.branch,
   beforeMerging: beforeMerging(start),
-  tests: testReport(tests, test),
+  tests: testReport(tests, test, passedBefore),
   batches: results.map((result, index) => workReport(plan.batches[index].name, result, merged)),
   conflicts,
   finish,

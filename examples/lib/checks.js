@@ -47,21 +47,26 @@ export async function checkByCommand(tree, command) {
 }
 
 /**
- * Runs the test command once. A command that is denied or missing then fails the run before
- * any agent is paid.
+ * Runs the test command before anything is changed, and says how it ended. A command that is denied
+ * or missing then fails the run before any agent is paid.
+ * @param {Workflow.Worktree} tree
  * @param {string[] | undefined} command
- * @param {string} base
  */
-export async function tryCommand(command, base) {
-  if (command) await checkByCommand(await worktree({ label: "baseline", base }), command);
+export async function testBefore(tree, command) {
+  if (!command) return undefined;
+  const { ok } = await checkByCommand(tree, command);
+  log(`before any change, \`${command.join(" ")}\` ${ok ? "passes" : "fails"}`);
+  return ok;
 }
 
 /**
  * @param {Verdict} verdict
  * @param {string[] | undefined} command The one that gave the verdict, if no agent did.
+ * @param {boolean | undefined} passedBefore What `testBefore` gave.
  */
-export const testReport = ({ ok, feedback }, command) => ({
+export const testReport = ({ ok, feedback }, command, passedBefore) => ({
   evidence: command ? "a command's exit code" : "an agent's report",
+  passedBefore,
   passed: ok,
   details: feedback,
 });
