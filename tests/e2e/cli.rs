@@ -107,3 +107,18 @@ fn a_permission_is_asked_on_the_terminal_and_what_was_typed_ahead_is_no_answer()
     terminal.type_line("n");
     assert_eq!(terminal.finish().result(), "no");
 }
+
+#[test]
+fn a_run_says_once_that_nobody_can_be_asked_if_an_agent_may_ask() {
+    let world = World::new();
+    let notices =
+        |body, flags: &[&str]| world.run_with(body, flags).stderr.matches("no terminal").count();
+    let body = "await agent('a'); await agent('b')";
+    assert_eq!(notices(body, &[]), 1);
+    assert_eq!(notices("return 1", &[]), 0);
+    assert_eq!(notices(body, &["--mock"]), 0);
+
+    let body = "await checkpoint('Go?', { label: 'go' }); await agent('a')";
+    world.run_with(body, &["--permissions", "deny"]).paused("checkpoint_required");
+    assert!(!world.resume(&["--answer", "go=true"]).stderr.contains("no terminal"));
+}
