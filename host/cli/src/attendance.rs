@@ -8,7 +8,7 @@ use agentprism_service::view::Outcome;
 use agentprism_service::{Asker, Attendant, Service, Started};
 
 use crate::person::Person;
-use crate::progress::Screen;
+use crate::progress::{Requests, Screen};
 use crate::signals::termination;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -49,7 +49,12 @@ pub async fn attend(
     screen: Screen,
 ) -> anyhow::Result<Outcome> {
     let terminated = termination()?;
-    let shown = screen.follow(&run.id, &run.name, run.mock, Person::is_there(), events);
+    let requests = match run.permissions {
+        _ if Person::is_there() => Requests::Asked,
+        Some(_) => Requests::Listed,
+        None => Requests::Denied,
+    };
+    let shown = screen.follow(&run.id, &run.name, run.mock, requests, events);
     let mut outcome = std::pin::pin!(run.outcome());
     let outcome = tokio::select! {
         outcome = &mut outcome => outcome,

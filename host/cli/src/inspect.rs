@@ -14,7 +14,7 @@ use serde::Deserialize;
 use tokio::sync::mpsc;
 
 use crate::names::RunName;
-use crate::progress::{Screen, Timed};
+use crate::progress::{Requests, Screen, Timed};
 use crate::terminal::{self, inert, one_line, print, print_json, table};
 use crate::{Exit, answer, report};
 
@@ -285,7 +285,8 @@ pub async fn watch(
     let (run, mut cursor) = (run.find(service).await?, EventCursor::default());
     let mut page = service.events(&run, &mut cursor, false).await?;
     let (sender, events) = mpsc::channel(1024);
-    let shown = Screen::new().follow(&run, &page.workflow_name, page.mock, false, events);
+    let shown =
+        Screen::new().follow(&run, &page.workflow_name, page.mock, Requests::Listed, events);
     loop {
         for line in &page.events {
             sender

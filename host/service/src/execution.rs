@@ -9,7 +9,7 @@ use agentprism_core::approval::Approver;
 use agentprism_core::event::Event;
 use agentprism_core::pause::{Pause, PauseReason};
 use agentprism_core::run::{Control, RunLimits, RunStatus};
-use agentprism_core::settings::GivenSettings;
+use agentprism_core::settings::{GivenSettings, PermissionMode};
 use agentprism_core::time::Timestamp;
 use agentprism_engine::{Admitted, Afterwards, ResumeError, RunLinks};
 use tokio::sync::mpsc;
@@ -35,6 +35,8 @@ pub struct StartedRun {
     pub name: String,
     pub mock: bool,
     pub limits: RunLimits,
+    /// How the run answers permission requests, if that was given now or at an earlier start.
+    pub permissions: Option<PermissionMode>,
     /// The warnings known before the run began. They also appear among its events.
     pub warnings: Vec<String>,
     /// The `seq` of the last event before this execution.
@@ -82,6 +84,7 @@ impl Service {
                 name: run.name,
                 mock: run.mock,
                 limits: run.limits,
+                permissions: run.settings.permissions,
                 warnings,
                 after_event,
                 task,

@@ -18,6 +18,7 @@ use self::board::Board;
 use crate::terminal::{self, one_line, styled};
 
 const FRAME: Duration = Duration::from_millis(100);
+const NOBODY_TO_ASK: &str = "note: with no terminal to ask on, agents' requests for permission are denied. --permissions changes that";
 
 /// An event, and when it happened.
 pub struct Timed(pub Timestamp, pub Event);
@@ -26,6 +27,17 @@ impl From<Event> for Timed {
     fn from(event: Event) -> Self {
         Self(Timestamp::now(), event)
     }
+}
+
+/// What becomes of an agent's request for permission.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Requests {
+    /// The person at this terminal is asked.
+    Asked,
+    /// If it waits, the command that answers it is printed.
+    Listed,
+    /// It is denied, because nobody can be asked.
+    Denied,
 }
 
 #[derive(Clone)]
@@ -51,22 +63,29 @@ impl Screen {
         floor
     }
 
-    /// Spawns a task that shows the events, and ends after the last. If `is_asked` is false, nobody
-    /// is prompted here, so the task prints the command that answers each request.
+    /// Spawns a task that shows the events, and ends after the last.
     pub fn follow<E: Into<Timed> + Send + 'static>(
         &self,
         id: &RunId,
         name: &str,
         mock: bool,
-        is_asked: bool,
+        requests: Requests,
         events: mpsc::Receiver<E>,
     ) -> JoinHandle<()> {
         let mock_note = if mock { " (mock answers)" } else { "" };
         terminal::line(&format!("run {id}: {}{mock_note}", styled(one_line(name)).bold()));
-        tokio::spawn(self.clone().show(Board::new(mock, (!is_asked).then(|| id.clone())), events))
+        let board = Board::new(mock, (requests != Requests::Asked).then(|| id.clone()));
+        let notice = (requests == Requests::Denied && !mock).then_some(NOBODY_TO_ASK);
+        tokio::spawn(self.clone().show(board, notice, events))
     }
 
-    async fn show(self, mut board: Board, mut events: mpsc::Receiver<impl Into<Timed>>) {
+    /// `notice` is shown when the first agent starts.
+    async fn show(
+        self,
+        mut board: Board,
+        mut notice: Option<&'static str>,
+        mut events: mpsc::Receiver<impl Into<Timed>>,
+    ) {
         let is_live = !self.panel.is_hidden();
         let mut frames = tokio::time::interval(FRAME);
         let mut lines = Vec::new();
@@ -75,7 +94,11 @@ impl Screen {
             let is_frame = tokio::select! {
                 event = events.recv() => {
                     is_open = event.is_some();
-                    lines.extend(event.and_then(|event| board.update(event.into(), is_live)));
+                    let event: Option<Timed> = event.map(Into::into);
+                    if matches!(event, Some(Timed(_, Event::AgentStart { .. }))) {
+                        lines.extend(notice.take().map(str::to_owned));
+                    }
+                    lines.extend(event.and_then(|event| board.update(event, is_live)));
                     false
                 }
                 _ = frames.tick() => true,
