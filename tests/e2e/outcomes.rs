@@ -70,6 +70,14 @@ fn a_permission_that_nobody_could_be_asked_for_is_a_failure_and_one_that_was_ref
 }
 
 #[test]
+fn a_denial_in_a_read_only_call_says_that_allowing_it_lets_nothing_write() {
+    let world = World::new().with_read_only_default();
+    let ran = world.run("return agent('@permission', { readOnly: true })");
+    assert_has(&ran.with_failures()["failures"]["lapses"], &["the call is read-only"]);
+    assert!(!world.run("return agent('@permission')").stderr.contains("read-only"));
+}
+
+#[test]
 fn work_that_the_script_lost_is_a_failure() {
     let world = World::new();
     for (body, kind) in [
