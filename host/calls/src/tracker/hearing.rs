@@ -23,6 +23,10 @@ use super::{State, Tracker};
 use crate::context::OwnerKind;
 use crate::transcript::Voice;
 
+/// Follows the title of a denied request. The host cannot tell whether a command would write.
+const READ_ONLY_NOTE: &str =
+    " (the call is read-only, so allowing this helps only if it writes no file)";
+
 impl State {
     /// Adds the call's route and worktree to the session reference that the agent host reported.
     fn placed(&self, session: SessionRef) -> SessionRef {
@@ -204,8 +208,9 @@ impl PermissionResolver for Tracker {
             }
         };
         if channel == AnswerChannel::Nobody {
+            let note = if self.is_read_only { READ_ONLY_NOTE } else { "" };
             let mut state = self.state.lock();
-            state.denied.get_or_insert_with(|| Preview::of_text(&request.title).text);
+            state.denied.get_or_insert_with(|| Preview::of_text(&request.title).text + note);
         }
         let option = permission.among(&request.options).cloned();
         if channel != AnswerChannel::Policy {

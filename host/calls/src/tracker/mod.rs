@@ -66,6 +66,7 @@ pub struct Tracker {
     pub interventions: Interventions,
     pub turn: TurnId,
     is_fork: bool,
+    is_read_only: bool,
     used_before: Spend,
     /// The `seq` of the call's `agentStart` event.
     start_seq: u64,
@@ -136,6 +137,7 @@ impl Tracker {
             interventions,
             turn: link.map_or(TurnId { call: index, session: index }, |link| link.id),
             is_fork: link.is_some_and(|link| link.relation == Relation::Fork),
+            is_read_only: matches!(&job.work, Work::Turn(turn) if turn.request.setup.limits.read_only),
             used_before: job.used_before.clone(),
             start_seq: job.start_seq,
             halt,
