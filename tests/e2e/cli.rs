@@ -122,3 +122,14 @@ fn a_run_says_once_that_nobody_can_be_asked_if_an_agent_may_ask() {
     world.run_with(body, &["--permissions", "deny"]).paused("checkpoint_required");
     assert!(!world.resume(&["--answer", "go=true"]).stderr.contains("no terminal"));
 }
+
+#[test]
+fn a_diff_or_a_commit_of_a_worktree_has_no_line_of_progress() {
+    let world = World::new();
+    let body =
+        "const tree = await worktree({ label: 'a' }); await tree.diff(); await merge([tree]);
+        await tool('workspace.glob', { pattern: '*' }, { label: 'diff mine' })";
+    let said = world.run_with(body, &["--mock"]).stderr;
+    assert_has(&said, &["done   worktree a", "done   merge a", "done   diff mine"]);
+    assert!(!said.contains("diff a") && !said.contains("commit a"), "{said}");
+}
