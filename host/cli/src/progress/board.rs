@@ -9,6 +9,7 @@ use agentprism_core::time::Timestamp;
 use agentprism_core::usage::TokenUsage;
 use agentprism_core::{CallIndex, RunId};
 use console::truncate_str;
+use serde_json::Value;
 
 use super::Timed;
 use crate::answer;
@@ -36,6 +37,8 @@ struct Running {
     /// The length of `title` without the worker's name.
     named_bytes: usize,
     started: Timestamp,
+    /// It gets a line only if it fails.
+    is_quiet: bool,
     activity: String,
     usage: TokenUsage,
 }
@@ -48,6 +51,7 @@ impl Board {
     /// Returns the event's line, if it has one. With a panel, the start of a call needs none.
     pub fn update(&mut self, Timed(at, event): Timed, has_panel: bool) -> Option<String> {
         self.started.get_or_insert(at);
+        let is_quiet = is_bookkeeping(&event);
         match event {
             Event::Phase { title } => {
                 let title = self.phase.insert(one_line(&title));
@@ -59,11 +63,18 @@ impl Board {
             }
             Event::AgentStart { call, .. } | Event::ToolStart { call, .. } => {
                 let title = self.title(&call);
-                let line = (!has_panel).then(|| format!("   start  {title}"));
+                let line = (!has_panel && !is_quiet).then(|| format!("   start  {title}"));
                 let (activity, usage) = Default::default();
                 self.running.insert(
                     call.index,
-                    Running { named_bytes: title.len(), title, started: at, activity, usage },
+                    Running {
+                        named_bytes: title.len(),
+                        title,
+                        started: at,
+                        is_quiet,
+                        activity,
+                        usage,
+                    },
                 );
                 return line;
             }
@@ -145,7 +156,8 @@ impl Board {
         };
         let figures = styled(duration(at.since(running.started)) + &usage).dim();
         let Some(error) = &end.error else {
-            return Some(format!("   {}   {} {figures}", styled("done").green(), running.title));
+            return (!running.is_quiet)
+                .then(|| format!("   {}   {} {figures}", styled("done").green(), running.title));
         };
         if error.error_code == ErrorCode::AgentCancelled {
             return Some(format!(
@@ -187,4 +199,13 @@ impl Board {
             .collect::<Vec<_>>()
             .join("\n")
     }
+}
+
+/// Whether the event starts a step that only reads a worktree's diff, or commits stray edits there.
+fn is_bookkeeping(event: &Event) -> bool {
+    let Event::ToolStart { input, .. } = event else { return false };
+    input.text.parse::<Value>().is_ok_and(|input| {
+        let step = &input["step"];
+        input["inWorktree"].is_boolean() && (step == "commit" || step["diff"].is_object())
+    })
 }
