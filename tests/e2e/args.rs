@@ -68,6 +68,12 @@ fn defaults_are_filled_in_and_each_word_is_read_as_its_type() {
             "model": ["a", "b"], "env": {"A": "b"}, "deep": {"tries": 1},
         })
     );
+    for (words, items) in [
+        (&["goal=a,b", r#"words=["x,y"]"#][..], json!(["x,y"])),
+        (&["goal=a,b", "words=x,y", "words=z"], json!(["x,y", "z"])),
+    ] {
+        assert_eq!(result(&with_words(words))["words"], items);
+    }
     assert_eq!(world.run_with("return args", &["--arg", "n=1"]).result(), json!({"n": "1"}));
 }
 
@@ -84,6 +90,8 @@ fn args_that_break_the_schema_are_refused_at_their_line_before_any_call() {
         (&["goal=a", "fast=yes"], 6, "not of type \"boolean\""),
         (&["goal=a", "sizes=x"], 9, "args.sizes.0"),
         (&["goal=a", "words=['a', 'b']"], 8, "args.words: it starts as a list, but is not JSON"),
+        (&["goal=a", "words=x,y"], 8, "repeat --arg for each item"),
+        (&["goal=a", "sizes=1, 2"], 9, "repeat --arg for each item"),
         (&["goal=a", "goal=b"], 4, "--arg gives it twice"),
         (
             &["goal=a", r#"deep={"tires": 1}"#],
