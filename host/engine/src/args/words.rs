@@ -7,6 +7,8 @@ use serde_json::{Map, Value};
 use super::completion::Branches;
 use super::{Refusal, types_of};
 
+const COMMAS: &str = r#"commas do not separate its items, so repeat --arg for each item. For one item with a comma in it, give a JSON list, as in '["a,b"]'"#;
+
 /// Applies the words to `args`, replacing the values of their keys. An array's key may be repeated,
 /// once for each item.
 pub fn lay_over(
@@ -38,7 +40,14 @@ pub fn lay_over(
             value if !allows(&branches, "array") || is_first && allows(&branches, "string") => {
                 value
             }
-            _ => Value::Array(vec![read(text, &branches.inside(root, |it| it.get("items")))]),
+            _ => {
+                let item = read(text, &branches.inside(root, |it| it.get("items")));
+                let is_alone = || words.iter().filter(|(other, _)| other == key).count() == 1;
+                if item.is_string() && text.contains(',') && is_alone() {
+                    return Err(Refusal::new(std::slice::from_ref(key), COMMAS));
+                }
+                Value::Array(vec![item])
+            }
         };
         match (fields.get_mut(key), value) {
             (_, value) if is_first => drop(fields.insert(key.clone(), value)),
