@@ -133,3 +133,17 @@ fn a_diff_or_a_commit_of_a_worktree_has_no_line_of_progress() {
     assert_has(&said, &["done   worktree a", "done   merge a", "done   diff mine"]);
     assert!(!said.contains("diff a") && !said.contains("commit a"), "{said}");
 }
+
+#[test]
+fn a_likely_guess_at_a_command_or_a_flag_leads_to_the_real_one() {
+    let world = World::new();
+    for (words, wanted) in [
+        (&["list"][..], &["agentprism workflows", "agentprism runs"][..]),
+        (&["new", "--ts"], &["agentprism new NAME.ts"]),
+        (&["new", "mine", "--typescript"], &["agentprism new NAME.ts"]),
+    ] {
+        let ran = world.cli(words);
+        assert_has(ran.usage_error(), wanted);
+        assert_eq!(ran.stderr.matches("tip:").count(), 1, "{}", ran.stderr);
+    }
+}
