@@ -40,6 +40,7 @@ use agentprism_otel::Telemetry;
 use agentprism_service::embedding::Embedding;
 use agentprism_service::{Service, ServiceError};
 use anyhow::Context;
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
@@ -141,7 +142,8 @@ pub fn main() -> ExitCode {
                 Exit::Failure
             }
         }),
-        Err(error) => {
+        Err(mut error) => {
+            improve_tip(&mut error);
             let _ = error.print();
             let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
             if is_run && error.kind() == clap::error::ErrorKind::UnknownArgument {
@@ -154,6 +156,24 @@ pub fn main() -> ExitCode {
         }
     };
     ExitCode::from(exit as u8)
+}
+
+/// For some likely guesses, replaces the parser's tips, which go only by spelling.
+fn improve_tip(error: &mut clap::Error) {
+    let command = std::env::args_os().nth(1).unwrap_or_default();
+    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    let tip = match (command.to_str(), flag.as_deref()) {
+        (Some("list" | "ls"), _) => {
+            "`agentprism workflows` lists what you can run, and `agentprism runs` what has run"
+        }
+        (Some("new"), Some("--ts" | "--typescript")) => {
+            "for TypeScript, end the name in .ts: agentprism new NAME.ts"
+        }
+        _ => return,
+    };
+    error.remove(ContextKind::SuggestedSubcommand);
+    error.remove(ContextKind::SuggestedArg);
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
 }
 
 /// After a script's name, `--help` asks about that script.
