@@ -100,6 +100,12 @@ fn the_first_run_of_the_tests_is_reported_and_has_no_worktree_of_its_own() {
 }
 
 #[test]
+fn a_rehearsal_of_the_fix_loop_passes() {
+    let result = world().cli(&["run", "fix-loop", "--mock", "--json"]).result();
+    assert_eq!((&result["status"], &result["tests"]["passed"]), (&json!("passes"), &json!(true)));
+}
+
+#[test]
 fn a_word_that_is_no_flag_points_to_the_args() {
     for word in ["--test", "test=npm"] {
         assert_has(
