@@ -45,7 +45,7 @@ const problemSchema = record({
 });
 const diagnosisSchema = record({
   problems: { type: "array", maxItems: problems, items: problemSchema },
-  leftOut: texts("A failure that is not among the problems, and why"),
+  leftOut: { ...texts("A failure that is not among the problems, and why"), default: [] },
 });
 const schema = record({ feedback: text("How each command ended, and what must change"), ok: { type: "boolean" } });
 
