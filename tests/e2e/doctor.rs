@@ -91,6 +91,22 @@ fn doctor_says_what_is_missing_and_downloads_nothing() {
 }
 
 #[test]
+fn doctor_is_brief_unless_asked_and_ends_with_what_needs_doing() {
+    let world = World::new();
+    let said = world.cli(&["doctor"]).stdout;
+    assert!(
+        said.starts_with("claude: ready") && said.ends_with("Nothing needs fixing.\n"),
+        "{said}"
+    );
+    assert!(!said.contains("session:") && !said.contains(": enforced"), "{said}");
+    assert_has(world.cli(&["doctor", "--verbose"]).stdout, &["session: opens", "SHA-256"]);
+
+    let said = world.with_shell_agent("echo 'needs Node 22' >&2").cli(&["doctor"]).stdout;
+    assert_has(&said, &["test: not working", "needs Node 22"]);
+    assert!(said.ends_with("To do: fix test, as shown above.\n"), "{said}");
+}
+
+#[test]
 fn doctor_says_how_to_log_in_and_shows_why_a_program_fails() {
     let world =
         World::new().env("TEST_AGENT_LOGIN", 1).with_shell_agent("echo 'needs Node 22' >&2");
