@@ -80,8 +80,7 @@ fn doctor_says_what_is_missing_and_downloads_nothing() {
     let expected = [
         "claude: not installed",
         "`npm install -g @agentclientprotocol/claude-agent-acp`",
-        "test: ready",
-        "version: 1.2.3",
+        "test: ready (1.2.3, ",
     ];
     assert_has(&ran.stdout, &expected);
     // Gemini, whose sessions share no process, starts twice.

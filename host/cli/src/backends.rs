@@ -31,6 +31,9 @@ pub struct ConfigArgs {
 pub struct DoctorArgs {
     #[command(flatten)]
     targets: Targets,
+    /// Show every detail, as for a backend that is named
+    #[arg(long, short)]
+    verbose: bool,
 }
 
 #[derive(clap::Args)]
@@ -78,7 +81,10 @@ pub async fn config(
 /// Fails if a backend is broken or none is ready. A backend that is merely not installed counts as
 /// broken only if it is named or configured. If a cluster is configured, the cluster must be ready
 /// instead of a local backend.
-pub async fn doctor(service: &Service, DoctorArgs { targets }: DoctorArgs) -> anyhow::Result<Exit> {
+pub async fn doctor(
+    service: &Service,
+    DoctorArgs { targets, verbose }: DoctorArgs,
+) -> anyhow::Result<Exit> {
     let safeguards = service.safeguards(&targets.cwd).await?;
     let all = service.checkups(&targets.specs, &targets.cwd).await?;
     let cluster = match targets.specs.is_empty() {
@@ -112,19 +118,41 @@ pub async fn doctor(service: &Service, DoctorArgs { targets }: DoctorArgs) -> an
         cluster.inspect(|cluster| report["cluster"] = json!(cluster));
         print_json(&report)?;
     } else {
-        let sections = all.iter().map(checkup_lines).chain(cluster.iter().map(cluster_lines));
-        print_sections(sections.chain(safeguard_sections(&safeguards)))?;
+        let is_full = verbose || !targets.specs.is_empty();
+        let backends = all.iter().map(|it| checkup_lines(it, is_full));
+        let sections = backends
+            .chain(cluster.iter().map(cluster_lines))
+            .chain(safeguard_sections(&safeguards, is_full));
+        let sections: Vec<_> = sections.map(indented).collect();
+        print(&inert(&sections.join(if is_full { "\n\n" } else { "\n" })))?;
+
+        let broken = all.iter().filter(|it| is_broken(it)).map(|it| it.backend_id.as_str());
+        let mut to_fix: Vec<_> = broken.collect();
+        to_fix.extend((cluster.is_some() && !is_usable).then_some("the cluster"));
+        let Safeguards { policy, unenforced, .. } = &safeguards;
+        let is_lacking = unenforced.keys().any(|part| !policy.accept_unenforced.contains(part));
+        to_fix.extend((policy.confines() && is_lacking).then_some("confinement"));
+        print(&match (to_fix.is_empty(), is_usable) {
+            (true, true) => "\nNothing needs fixing.".to_owned(),
+            (true, false) => "\nTo do: install one agent, as shown above.".to_owned(),
+            (false, _) => format!("\nTo do: fix {}, as shown above.", to_fix.join(", ")),
+        })?;
     }
     Ok(if ok { Exit::Success } else { Exit::Failure })
 }
 
-/// Prints each section, with its first line as the heading and the rest indented.
+/// A section's text, with its first line as the heading and the rest indented.
+fn indented(lines: Vec<String>) -> String {
+    lines.join("\n").replace('\n', "\n  ")
+}
+
 fn print_sections(sections: impl Iterator<Item = Vec<String>>) -> anyhow::Result<()> {
-    let sections: Vec<_> = sections.map(|lines| lines.join("\n").replace('\n', "\n  ")).collect();
+    let sections: Vec<_> = sections.map(indented).collect();
     print(&inert(&sections.join("\n\n")))
 }
 
-fn checkup_lines(checkup: &Checkup) -> Vec<String> {
+/// Unless `is_full`, only what the user may have to act on gets a line of its own.
+fn checkup_lines(checkup: &Checkup, is_full: bool) -> Vec<String> {
     let state = match checkup {
         Checkup { ok: true, .. } => "ready",
         Checkup { denied: true, .. } => "denied by the policy",
@@ -150,19 +178,29 @@ fn checkup_lines(checkup: &Checkup) -> Vec<String> {
     let prices = checkup.priced_on.as_ref().map(|date| format!("as listed on {date}"));
     let network = checkup.network.as_ref().map(ToString::to_string);
     let warning = checkup.warnings.first().filter(|_| checkup.ok);
-    let facts = [
+    let details = [
         ("command", checkup.command.as_deref()),
         ("confined", checkup.confined.then_some("yes")),
         ("network", network.as_deref()),
-        ("warning", warning.map(String::as_str)),
         ("version", version.as_deref()),
         ("prices", prices.as_deref().filter(|_| checkup.ok)),
         ("session", Some(session).filter(|_| checkup.installed || checkup.session_opens)),
-        ("problem", checkup.problem.as_deref()),
+    ];
+    let is_news = is_full || checkup.installed || checkup.fix.is_none();
+    let advice = [
+        ("warning", warning.map(String::as_str)),
+        ("problem", checkup.problem.as_deref().filter(|_| is_news)),
         ("fix", checkup.fix.as_deref()),
     ];
-    let facts = facts.into_iter().filter_map(|(name, fact)| Some(format!("{name}: {}", fact?)));
-    [format!("{}: {state}", checkup.backend_id)].into_iter().chain(facts).collect()
+    let mut heading = format!("{}: {state}", checkup.backend_id);
+    let program: Vec<_> =
+        version.as_deref().into_iter().chain(checkup.command.as_deref()).collect();
+    if !is_full && checkup.installed && !program.is_empty() {
+        heading = format!("{heading} ({})", program.join(", "));
+    }
+    let facts = details.into_iter().filter(|_| is_full).chain(advice);
+    let facts = facts.filter_map(|(name, fact)| Some(format!("{name}: {}", fact?)));
+    [heading].into_iter().chain(facts).collect()
 }
 
 fn cluster_lines(
@@ -190,6 +228,7 @@ fn cluster_lines(
 
 fn safeguard_sections(
     Safeguards { policy, policy_sha256, trusts_scripts, unenforced, unused_settings, fix }: &Safeguards,
+    is_full: bool,
 ) -> [Vec<String>; 2] {
     let mut settings = json!(policy);
     let mut of_policy =
@@ -209,7 +248,7 @@ fn safeguard_sections(
             format!("[plugins.{name}] has no effect, since no such plugin is installed")
         }),
     );
-    of_policy.push(format!("SHA-256: {policy_sha256}"));
+    of_policy.extend(is_full.then(|| format!("SHA-256: {policy_sha256}")));
     of_policy.extend(
         trusts_scripts
             .then(|| format!("{} approves all that a script asks for", approval::VARIABLE)),
@@ -220,7 +259,8 @@ fn safeguard_sections(
     } else {
         "not fully enforced"
     };
-    let parts = Protection::ALL.iter().map(|part| match unenforced.get(part) {
+    let parts = Protection::ALL.iter().filter(|part| is_full || unenforced.contains_key(*part));
+    let parts = parts.map(|part| match unenforced.get(part) {
         None => format!("{part}: enforced"),
         Some(why) if policy.accept_unenforced.contains(part) => {
             format!("{part}: not enforced, which you accept: {why}")
