@@ -231,8 +231,9 @@ fn an_answer_that_comes_too_late_for_its_run_is_not_reported_as_given() {
            BEGIN UPDATE controls SET control = '"stop"'; END"#,
     );
     let runs = world.cli(&["runs", "--json"]).json();
-    for (index, answer) in [(0, "yes"), (1, "allow")] {
-        let ran = world.cli(&["answer", runs[index]["runId"].as_str().unwrap(), answer]);
+    for (index, answer) in [(0, &["--checkpoint", "0", "true"][..]), (1, &["allow"])] {
+        let ran =
+            world.cli(&[&["answer", runs[index]["runId"].as_str().unwrap()], answer].concat());
         assert_has(ran.usage_error(), &["ended before your answer reached it"]);
     }
 }

@@ -54,16 +54,6 @@ pub fn describe_command(
     Ok(Command { program, pinned, lines })
 }
 
-/// Fails if a file no longer has the hash that it was approved with.
-pub fn check_pinned(pinned: &[(PathBuf, String)]) -> Result<(), String> {
-    for (file, hash) in pinned {
-        if file_sha256(file)? != *hash {
-            return Err(format!("{} has changed since it was approved", file.display()));
-        }
-    }
-    Ok(())
-}
-
 /// The terms to approve for `_meta` keys that the plugin does not list as harmless, if there are
 /// any.
 pub fn meta_terms(

@@ -12,13 +12,12 @@ use agentprism_core::{ErrorCode, ErrorKind, WorkflowError, paths};
 use agentprism_process::Launch;
 use agentprism_process::confine::{self, Extras, Overseer, Place};
 use agentprism_sandbox::backend::{BackendPlugin, Descriptor, Process, Sharing};
-use agentprism_sandbox::plugins::{Origin, Plugin};
+use agentprism_sandbox::plugins::{Origin, Plugin, file_sha256};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::approval::check_pinned;
 use crate::credentials::Credentials;
 use crate::failure::{self, Stop, cannot};
 use crate::launch::{self, Found, Surroundings, Variables};
@@ -483,4 +482,14 @@ fn pools(shared: &Shared) -> [Arc<Pool>; 2] {
     std::array::from_fn(|_| {
         Pool::new(limits.pool_size.get(), limits.idle_process(), shared.supervision.clone())
     })
+}
+
+/// Fails if a file no longer has the hash that it was approved with.
+pub fn check_pinned(pinned: &[(PathBuf, String)]) -> Result<(), String> {
+    for (file, hash) in pinned {
+        if file_sha256(file)? != *hash {
+            return Err(format!("{} has changed since it was approved", file.display()));
+        }
+    }
+    Ok(())
 }

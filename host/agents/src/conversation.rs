@@ -19,8 +19,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::approval::check_pinned;
-use crate::backend::{Backend, Placement};
+use crate::backend::{Backend, Placement, check_pinned};
 use crate::backoff::Backoff;
 use crate::connection::{Attachment, GatedConnection};
 use crate::failure::Stop;
