@@ -215,6 +215,18 @@ fn text_that_ends_as_a_secret_begins_is_kept_whole() {
 }
 
 #[test]
+fn most_of_a_secret_stays_hidden_if_its_turn_is_cut_short() {
+    let world = World::new().env("ACME_API_KEY", "acme-0123456789abcdef");
+    let run = world.start(&call("@echo It is acme-0123456789abcd\n@sleep 60000"), &[]);
+    world.wait_for_prompts(1);
+    wait_until("the message is on record", || !types(&shown(&world)).is_empty());
+    world.cancel_call("0");
+    run.finish();
+    let steps = shown(&world)["transcript"].to_string();
+    assert!(steps.contains("It is [REDACTED]"), "{steps}");
+}
+
+#[test]
 fn the_start_of_a_token_is_held_back_until_it_is_known_to_be_none() {
     let world = World::new();
     let start = format!("ghp_{}", "Z".repeat(30));

@@ -83,8 +83,15 @@ fn a_workflow_that_changes_code_starts_from_the_files_that_the_user_sees() {
     assert_eq!(seen("fix-loop", &[]), "old");
     world.write("a.txt", "edited\n");
     for name in ["fix-loop", "migration"] {
-        assert_eq!(seen(name, &[]), "edited\nnew", "{name}");
+        // A new file may hold a secret, so it is not committed unless the user agrees.
+        let asked =
+            world.cli(&["run", name, "--arg", "goal=x", "--json"]).paused("checkpoint_required");
+        assert_has(asked, &["a.txt", "b.txt"]);
+        assert_eq!(seen(name, &["--answer", "base=true"]), "edited\nnew", "{name}");
     }
+    assert_eq!(seen("fix-loop", &["--answer", "base=false"]), "old");
+    world.sh("rm b.txt");
+    assert_eq!(seen("fix-loop", &[]), "edited");
     assert_eq!(seen("fix-loop", &["--arg", "base=HEAD"]), "old");
 }
 
