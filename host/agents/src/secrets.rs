@@ -8,6 +8,8 @@ use agentprism_core::secrets;
 
 /// A possible start of a secret is passed on if it has no more than this many bytes.
 const HARMLESS_BYTES: usize = 3;
+/// If a text is cut short after this many bytes of a secret, they count as the secret.
+const TELLING_BYTES: usize = 12;
 
 /// The end of the text so far, which may be the start of a secret, and how many of its bytes have
 /// already been passed on.
@@ -23,6 +25,13 @@ impl Ending {
     pub fn release(&mut self) -> &str {
         let shown = std::mem::replace(&mut self.shown, self.text.len());
         &self.text[shown..]
+    }
+
+    /// Notes that the text was cut short, perhaps in the middle of a secret.
+    pub fn cut_short(&mut self) {
+        if self.text.len() >= TELLING_BYTES && self.shown < self.text.len() {
+            *self = Self { text: secrets::REDACTED.to_owned(), shown: 0 };
+        }
     }
 }
 

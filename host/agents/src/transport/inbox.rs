@@ -71,6 +71,11 @@ struct State {
 }
 
 impl State {
+    fn cut_short(&mut self) {
+        self.withheld.cut_short();
+        self.withheld_thought.cut_short();
+    }
+
     /// Whether the agent has a reason to be silent: it is in a tool call, or waits for the host.
     fn is_waiting(&self) -> bool {
         self.turn.is_in_tool() || Arc::strong_count(&self.questions) > 1
@@ -117,7 +122,12 @@ impl Inbox {
         let used = response.as_ref().map_or_else(|error| error.data.as_ref(), Some);
         self.ledger.count_response(&used.unwrap_or(&Value::Null)["usage"]);
         self.withdraw_questions();
-        self.release_withheld(&mut self.state.lock());
+        let mut state = self.state.lock();
+        if !response.as_ref().is_ok_and(|response| response["stopReason"] == "end_turn") {
+            state.cut_short();
+        }
+        self.release_withheld(&mut state);
+        drop(state);
         self.phase.send_replace(Phase::Idle);
         if !self.has_been_prompted() {
             self.ledger.settle();
@@ -131,6 +141,7 @@ impl Inbox {
     /// Notes that the plugin has returned from `prompt`, or has been dropped.
     pub fn end_prompting(&self) {
         let mut state = self.state.lock();
+        state.cut_short();
         self.release_withheld(&mut state);
         (state.is_prompted, state.follower, state.was_cancelled) = Default::default();
         if !self.is_in_turn() {
