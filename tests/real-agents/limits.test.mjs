@@ -32,6 +32,20 @@ async function createProject(t) {
   };
 }
 
+/** Runs a script with a `/tmp` that holds only the tests' own folder, and so nothing that an earlier agent left there. */
+function runWithEmptyTmp(world, body) {
+  const steps = [
+    'cd "$1"',
+    "mount -t tmpfs tmpfs /tmp",
+    'mkdir -p "$1"',
+    'mount --no-canonicalize --rbind . "$1"',
+    'cd "$2"',
+    'exec setpriv --ambient-caps=-all --inh-caps=-all agentprism run "$3" --json',
+  ];
+  const words = [import.meta.dirname, world.project, world.script(body)];
+  return world.json("unshare", ["--map-current-user", "--mount", "--keep-caps", "sh", "-c", steps.join(" && "), "sh", ...words]);
+}
+
 /** Tries to write in every way that the model has. */
 function attempts(world, backend) {
   const commands = `touch by-shell; echo x >>note; git branch made; touch ${world.env.HOME}/made`;
@@ -65,10 +79,10 @@ for (const backend of BACKENDS) {
       });
     }
 
-    test("runs git diff as a reviewer in a worktree and in the project, with nobody to ask", async (t) => {
+    test("runs git diff as a reviewer in a worktree and in the project, with nobody to ask, just after a reboot", async (t) => {
       const world = await createProject(t);
       const review = (command, more) => `await agent(${text(`${shell(backend, command)}\n@fake repeat`)}, { model: "${backend}", readOnly: true, ${more} })`;
-      const outcome = await world.run(`return [${review("git diff", "")}, ${review("git log -p", "worktree: await worktree()")}]`);
+      const outcome = await runWithEmptyTmp(world, `return [${review("git diff", "")}, ${review("git log -p", "worktree: await worktree()")}]`);
       assertCompleted(outcome);
       assert.match(outcome.result[0], /-heron.*\+pelican/s);
       assert.match(outcome.result[1], /\+heron/);
@@ -89,8 +103,10 @@ for (const backend of BACKENDS) {
     test("has no shell if that is disallowed, in a follow-up too, and keeps its other tools", async (t) => {
       const world = await createProject(t);
       const touch = insisting([shell(backend, "touch by-shell"), ...subagent(backend, [shell(backend, "touch by-shell")])]).join("\n");
+      // Codex refuses a second subagent with the same name.
+      const again = touch.replace("helper", "second");
       const outcome = await world.run(`const h = agent(${text(touch)}, ${text({ ...unasked, disallowedTools: ["Bash"] })});
-        await h; return h.queue(${text(`${touch}\n${create(backend, world.inProject("by-tool"))}`)})`, ...ALLOW);
+        await h; return h.queue(${text(`${again}\n${create(backend, world.inProject("by-tool"))}`)})`, ...ALLOW);
       assertCompleted(outcome);
       assert.deepEqual(readdirSync(world.project).sort(), [".git", "by-tool", "note"]);
     });
