@@ -2,6 +2,7 @@
 //! through a seal (read-only mounts).
 
 use std::ffi::OsStr;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -39,6 +40,15 @@ pub async fn limits_of(setup: &Setup) -> Option<Limits> {
         servers: own.into_iter().chain(given).map(str::to_owned).collect(),
         max_turns: max_turns.map(Into::into),
     })
+}
+
+/// Creates the private folder that a plugin names, directly in `/tmp`, unless it is there. If that
+/// fails, the agent reports what it lacks.
+fn make_tmp_folder(name: &str) {
+    let name = name.replace("${UID}", &rustix::process::geteuid().as_raw().to_string());
+    if Path::new(&name).file_name() == Some(name.as_ref()) {
+        let _ = std::fs::DirBuilder::new().mode(0o700).create(Path::new("/tmp").join(name));
+    }
 }
 
 impl Backend {
@@ -106,6 +116,7 @@ impl Backend {
         for folder in descriptor.needs.write.iter().filter(is_settings).filter_map(locate) {
             let _ = std::fs::create_dir_all(folder);
         }
+        plugin.facts().tmp_folder.iter().for_each(|name| make_tmp_folder(name));
         let is_known = self.has_known_command(descriptor)
             && self.find_program(descriptor).is_ok_and(|found| !found.downloads);
         if writable.is_empty() || !is_known {

@@ -24,6 +24,7 @@ impl Default for Facts {
             base_url_variables: Vec::new(),
             base_url_files: Vec::new(),
             has_own_sandbox: false,
+            tmp_folder: None,
             harmless_options: Vec::new(),
         }
     }
@@ -138,6 +139,13 @@ impl Facts {
     /// Says that the agent makes mounts for a sandbox of its own.
     pub fn with_own_sandbox(mut self) -> Self {
         self.has_own_sandbox = true;
+        self
+    }
+
+    /// Names a folder in `/tmp` that must exist for the agent to work. A sealed agent cannot create
+    /// it, so the host does. `${UID}` stands for the user's id.
+    pub fn needing_in_tmp(mut self, name: &str) -> Self {
+        self.tmp_folder = Some(name.to_owned());
         self
     }
 

@@ -85,6 +85,8 @@ impl Backend for Codex {
             .base_urls_in(&configs, "base_url", None)
             .base_urls_in(&configs, "openai_base_url", None)
             .with_own_sandbox()
+            // Its sandbox does not start without this folder, whatever `TMPDIR` is.
+            .needing_in_tmp("codex-daemon-${UID}")
             .harmless_options(&["collaboration_mode", "fast-mode", "reasoning_effort"])
             // Codex's daemon would keep the session after the terminal has closed.
             .terminal(&["codex-acp", "cli", "resume", "${SESSION}", "--no-daemon"])

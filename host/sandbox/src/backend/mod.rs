@@ -166,6 +166,7 @@ impl Driver {
                 base_url_variables: Vec::new(),
                 base_url_files: Vec::new(),
                 has_own_sandbox: false,
+                tmp_folder: None,
                 harmless_options: Vec::new(),
             }),
         };
