@@ -75,6 +75,24 @@ fn no_agent_is_started_to_choose_a_backend_that_no_call_needs() {
 }
 
 #[test]
+fn the_time_that_choosing_takes_counts_against_no_timer_and_no_dry_run() {
+    let slow = ["-c", &format!("/bin/sleep 4; exec {TEST_AGENT}")];
+    let backends = json!({
+        "a-out": {"command": "/bin/sh", "args": slow, "env": {"TEST_AGENT_LOGIN": "1"}},
+        "b-in": {"command": TEST_AGENT},
+    });
+    let world = with_installed(&[]).env("AGENTPRISM_BACKENDS", backends);
+    let body = "const late = new Promise((resolve) => setTimeout(resolve, 4000, 'late'));
+        return Promise.race([late, agent('@echo ran')])";
+    assert_eq!(world.run(body).result(), "ran");
+    let report = world.cli(&["validate", SCRIPT, "--timeout-ms", "4000", "--json"]).json();
+    assert_eq!(
+        (&report["ok"], &report["dryRun"]["agentCalls"][0]["backend"]),
+        (&json!(true), &json!("b-in"))
+    );
+}
+
+#[test]
 fn a_call_that_the_rehearsal_missed_gets_a_backend_with_a_login() {
     let world = with_one_login();
     let body = "if (await agent('@echo go', { model: 'b-in' }) === 'go') return agent('@echo ran')";

@@ -83,16 +83,33 @@ fn a_workflow_that_changes_code_starts_from_the_files_that_the_user_sees() {
     assert_eq!(seen("fix-loop", &[]), "old");
     world.write("a.txt", "edited\n");
     for name in ["fix-loop", "migration"] {
-        // A new file may hold a secret, so it is not committed unless the user agrees.
-        let asked =
-            world.cli(&["run", name, "--arg", "goal=x", "--json"]).paused("checkpoint_required");
-        assert_has(asked, &["a.txt", "b.txt"]);
-        assert_eq!(seen(name, &["--answer", "base=true"]), "edited\nnew", "{name}");
+        world.forget_prompts();
+        assert_has(world.cli(&["run", name, "--json"]).paused("checkpoint_required"), &["a.txt"]);
+        assert_eq!(world.prompts(), [""; 0]);
+        assert_eq!(seen(name, &["--answer", "base=\"working\""]), "edited\nnew", "{name}");
     }
-    assert_eq!(seen("fix-loop", &["--answer", "base=false"]), "old");
-    world.sh("rm b.txt");
-    assert_eq!(seen("fix-loop", &[]), "edited");
+    assert_eq!(seen("fix-loop", &["--answer", "base=\"HEAD\""]), "old");
     assert_eq!(seen("fix-loop", &["--arg", "base=HEAD"]), "old");
+    assert_eq!(seen("fix-loop", &["--arg", "base=working"]), "edited\nnew");
+    let rehearsed = world.cli(&["run", "fix-loop", "--arg", "base=working", "--mock", "--json"]);
+    assert_eq!(rehearsed.completed()["warnings"], Value::Null);
+}
+
+#[test]
+fn a_worktree_names_the_edits_that_it_lacks_as_they_were_when_it_was_made() {
+    let world = world().env("PATH", "/usr/bin:/bin");
+    world.write("sub/kept.txt", "kept");
+    world.sh("git init -q; echo a > a.txt; echo b > b.txt; git add .; git commit -qm first");
+    world.sh("echo edited > a.txt; echo new > new.txt");
+    let body = "const [head, own] = [await worktree(), await worktree({ base: 'working' })];
+        await agent('@once failed @crash', { retries: 0 });
+        return [head.missingEdits, own.missingEdits, Object.keys(head)]";
+    let expected = json!([["a.txt"], [], ["path", "branch", "base"]]);
+    world.write("sub/s.js", format!("{META}{body}"));
+    let ran = world.cli(&["run", "sub/s.js", "--cwd", "sub", "--json", "--allow-failures"]);
+    assert_eq!(ran.json()["result"], expected);
+    world.sh("echo edited > b.txt");
+    assert_eq!(world.resume(&["--retry-failed"]).json()["result"], expected);
 }
 
 #[test]
@@ -172,7 +189,8 @@ fn a_meta_in_a_comment_neither_makes_a_workflow_nor_names_one() {
     let world = world();
     let old = "// export const meta = { name: 'code-review' }\n";
     world.write(".agentprism/workflows/helper.js", format!("{old}export const a = 1"));
-    world.write(".agentprism/workflows/mine.js", format!("{old}{META}return 'mine'"));
+    let mine = format!("{old}/* https://example.com */ {META}return 'mine'");
+    world.write(".agentprism/workflows/mine.js", mine);
     let all = listed(&world);
     assert_eq!(
         names(&all).into_iter().filter(|it| !BUILT_IN.contains(it)).collect::<Vec<_>>(),
