@@ -112,6 +112,12 @@ fn a_choice_made_in_the_middle_of_a_run_holds_for_the_rest_of_it() {
 }
 
 #[test]
+fn a_default_backend_that_was_added_below_a_section_is_told_where_it_belongs() {
+    let world = World::new().with_config("[policy]\ncommands = []\ndefault_backend = 'codex'");
+    assert_has(world.run(BODY).usage_error(), &["default_backend must be at the top of the file"]);
+}
+
+#[test]
 fn a_backend_that_the_policy_refuses_is_not_picked() {
     let world = with_installed(&["CODEX", "PI"]).with_policy("backends = ['pi', 'gemini']");
     assert_eq!(world.run(BODY).result(), "ran");

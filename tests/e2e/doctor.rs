@@ -94,7 +94,7 @@ fn doctor_is_brief_unless_asked_and_ends_with_what_needs_doing() {
     let world = World::new();
     let said = world.cli(&["doctor"]).stdout;
     assert!(
-        said.starts_with("claude: ready") && said.ends_with("Nothing needs fixing.\n"),
+        said.starts_with("claude: ready") && said.ends_with("Nothing that you use needs fixing.\n"),
         "{said}"
     );
     assert!(!said.contains("session:") && !said.contains(": enforced"), "{said}");

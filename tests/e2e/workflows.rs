@@ -96,6 +96,33 @@ fn a_workflow_that_changes_code_starts_from_the_files_that_the_user_sees() {
 }
 
 #[test]
+fn a_branch_that_started_from_the_users_files_merges_after_the_advised_command() {
+    let world = world().env("PATH", "/usr/bin:/bin");
+    world.sh("git init -q; echo a > a.txt; git add .; git commit -qm first; echo edited > a.txt; echo b > b.txt");
+    world.write("start.js", std::fs::read(repository_file("examples/lib/start.js")).unwrap());
+    world.write(".agentprism/workflows/mine.js", "mine");
+    let body = "import { start } from './start.js'; const { tree, beforeMerging } = await start('fix', 'working');
+        await agent('@sh echo fixed > a.txt', { worktree: tree }); return `${beforeMerging} && git merge -q ${tree.branch}`";
+    let commands = world.run(body).result();
+    world.write("later.txt", "later");
+    world.sh(commands.as_str().unwrap());
+    let files = ["a.txt", "b.txt", "later.txt", ".agentprism/workflows/mine.js"];
+    let texts = files.map(|name| world.sh(&format!("cat {name}")));
+    assert_eq!(texts, ["fixed", "b", "later", "mine"]);
+}
+
+#[test]
+fn a_review_of_a_base_that_does_not_exist_fails_before_any_agent_is_paid() {
+    let world = world().env("PATH", "/usr/bin:/bin");
+    world.sh("git init -qb main; git commit -qm first --allow-empty");
+    for name in ["code-review", "cross-review"] {
+        let ran = world.cli(&["run", name, "--arg", "base=master", "--json"]);
+        assert_has(&ran.json()["error"], &["master"]);
+    }
+    assert_eq!(world.prompts(), [""; 0]);
+}
+
+#[test]
 fn a_worktree_names_the_edits_that_it_lacks_as_they_were_when_it_was_made() {
     let world = world().env("PATH", "/usr/bin:/bin");
     world.write("sub/kept.txt", "kept");
