@@ -270,7 +270,19 @@ fn read<T: Default + DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
         return Ok(T::default());
     }
     let text = file::read(path, MOST_FILE_BYTES)?;
-    let problem = |error: toml::de::Error| error.to_string().trim_end().to_owned();
-    toml::from_str(without_bom(&text))
-        .map_err(|error| ConfigError::File { path: path.to_owned(), problem: problem(error) })
+    let text = without_bom(&text);
+    toml::from_str(text).map_err(|error: toml::de::Error| {
+        let problem = match error.span().and_then(|span| text.get(span)) {
+            // A line that is added at the end of a file lands in its last section.
+            Some(key @ "default_backend") if is_in_a_section(key, text) => {
+                format!("{key} must be at the top of the file, before any [section]")
+            }
+            _ => error.to_string().trim_end().to_owned(),
+        };
+        ConfigError::File { path: path.to_owned(), problem }
+    })
+}
+
+fn is_in_a_section(key: &str, text: &str) -> bool {
+    text.parse::<toml::Table>().is_ok_and(|top| !top.contains_key(key))
 }
