@@ -13,6 +13,7 @@ use agentprism_core::run::{GivenLimits, RunLimits, RunStatus};
 use agentprism_core::settings::{AdvanceAnswer, GivenSettings, RunSettings};
 use agentprism_core::{CallIndex, RunId, text};
 use agentprism_engine::{Admitted, Inspected, ResumeSpec, ReuseSpec, RunSpec};
+use agentprism_store::Pins;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -166,7 +167,7 @@ impl Service {
             spec.default_backend = self.earlier_backend(&spec, &answerer).await?;
         }
         let grant = self.grant(&spec.library.project, &script.meta, approvals, answerer).await?;
-        // A resume does not ask what the workers serve, so a remote run chooses now.
+        // A remote run chooses now, which starts no agent, so that a resume need not ask the workers.
         if remote && spec.default_backend.is_none() {
             spec.default_backend = Some(grant.default_backend.choose().await);
         }
@@ -291,9 +292,9 @@ impl Service {
             channel,
         } = request;
         check_size(answers.values())?;
-        let (run, meta, pinned) = self
+        let (run, Pins { meta, default_backend, .. }, pinned) = self
             .view(&id, None, |reader, run| {
-                Ok((run.clone(), reader.admission(run)?.pins.meta, reader.approvals(run)?))
+                Ok((run.clone(), reader.admission(run)?.pins, reader.approvals(run)?))
             })
             .await?;
         if !run.mock {
@@ -324,8 +325,13 @@ impl Service {
             true => {
                 Answerer::Mock { answers: self.remaining_answers(&id).await?, speaks_acp: true }
             }
-            false if run.settings.remote => Answerer::Remote(Vec::new()),
-            false if remote => Answerer::Remote(self.served_backends(&project).await?),
+            // Only the choice of a default backend needs to know what the workers serve.
+            false if run.settings.remote && default_backend.is_some() => {
+                Answerer::Remote(Vec::new())
+            }
+            false if remote || run.settings.remote => {
+                Answerer::Remote(self.served_backends(&project).await?)
+            }
             false => Answerer::Real(approver),
         };
         approvals.splice(0..0, pinned);

@@ -294,7 +294,7 @@ impl Run {
     async fn pin_default_backend(&mut self) -> Result<(), Break> {
         // Choosing can take seconds, so first show what the script has logged.
         self.recorder.write(Durability::Queued).await?;
-        let name = self.default_backend.choose().await;
+        let name = self.timers.stopped_for(self.default_backend.choose()).await;
         check_default(&name, &self.workers.agents.backends())?;
         self.recorder.change(Change::DefaultBackend(name.clone()));
         self.intake.set_default_backend(name);

@@ -41,6 +41,16 @@ impl Timers {
         }
     }
 
+    /// Runs `work` with the clock stopped.
+    pub async fn stopped_for<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let began = Instant::now();
+        let result = work.await;
+        if let Clock::Since(start) = &mut self.clock {
+            *start += began.elapsed();
+        }
+        result
+    }
+
     pub fn set(&mut self, request: u32, millis: u64) {
         let due = self
             .now

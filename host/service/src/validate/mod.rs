@@ -16,7 +16,7 @@ use agentprism_core::run::RunStatus;
 use agentprism_core::tool::RUN_TOOL;
 use agentprism_core::tool::ToolRunner;
 use agentprism_core::{ErrorCode, ErrorKind};
-use agentprism_engine::{Admitted, Meta, RunLinks};
+use agentprism_engine::{Admitted, DefaultBackend, Meta, RunLinks};
 use agentprism_store::Store;
 use serde::Deserialize;
 use serde_json::Value;
@@ -60,11 +60,13 @@ struct ToolInput {
 
 impl Service {
     pub async fn validate(&self, request: ValidateRequest) -> Result<Validation, ServiceError> {
-        let ValidateRequest { mut job, depth, timeout } = request;
+        let ValidateRequest { job: given, depth, timeout } = request;
+        let mut job = given.clone();
         let answers = mock_answers(job.mock_answers.as_ref())?;
         job.limits.concurrency = Some(1);
         let words = std::mem::take(&mut job.arg_words);
         let mut spec = self.spec(job, true).await?;
+        let guesses_backend = spec.default_backend.is_none();
         let lacks_args =
             spec.args.is_none() && words.is_empty() && spec.script.text.contains("args");
 
@@ -81,10 +83,6 @@ impl Service {
             let meta = inspected.meta.clone();
             let answerer = Answerer::Mock { answers: answers.clone(), speaks_acp: false };
             let mut grant = self.grant(&spec.library.project, &meta, Vec::new(), answerer).await?;
-            if depth == Depth::Probe {
-                grant.default_backend =
-                    self.backend_chooser(&spec.library.project, &grant.policy, Method::Trial);
-            }
             let (script, (calls, slipped, slip_warnings, checkpoints)) =
                 (inspected.source.all_text(), Default::default());
             let rehearsal = Arc::new(Rehearsal {
@@ -125,6 +123,17 @@ impl Service {
         if depth != Depth::Parse {
             let dry_run =
                 dry_run.insert(self.dry_run(staged, &store, timeout, &mut findings).await?);
+            // The dry run starts no agent, so it may have used a backend that a real run would skip.
+            let guessed = dry_run.agent_calls.iter().find(|call| call.uses_default);
+            if let Some(call) = guessed.filter(|_| guesses_backend && depth == Depth::Probe) {
+                let policy = self.policy(project.as_ref()).await?;
+                let chosen =
+                    self.backend_chooser(project.as_ref(), &policy, Method::Trial).choose().await;
+                if chosen != call.backend {
+                    let job = Job { default_backend: Some(chosen), ..given };
+                    return Box::pin(self.validate(ValidateRequest { job, depth, timeout })).await;
+                }
+            }
             if dry_run.ok {
                 let sources = store.read(move |reader| reader.sources(&run)).await?;
                 let children: Vec<_> =
