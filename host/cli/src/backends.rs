@@ -133,7 +133,7 @@ pub async fn doctor(
         let is_lacking = unenforced.keys().any(|part| !policy.accept_unenforced.contains(part));
         to_fix.extend((policy.confines() && is_lacking).then_some("confinement"));
         print(&match (to_fix.is_empty(), is_usable) {
-            (true, true) => "\nNothing needs fixing.".to_owned(),
+            (true, true) => "\nNothing that you use needs fixing.".to_owned(),
             (true, false) => "\nTo do: install one agent, as shown above.".to_owned(),
             (false, _) => format!("\nTo do: fix {}, as shown above.", to_fix.join(", ")),
         })?;
