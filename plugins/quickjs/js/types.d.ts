@@ -44,6 +44,7 @@ export interface Worktree {
   path: string;
   branch: string;
   base: string;
+  missingEdits?: readonly string[];
 }
 
 /** The answer to a step of a merge. With a `reason`, the branch is left out. */

@@ -4,7 +4,7 @@
 import { WorkflowError, describe, here, messageOf, refusal } from "./faults.js";
 import { show } from "./json.js";
 
-const { defineProperty, freeze } = Object;
+const { defineProperties, freeze } = Object;
 
 /**
  * @param {Host} host
@@ -13,15 +13,16 @@ const { defineProperty, freeze } = Object;
  */
 export function worktrees(host, step, owned = (callback) => callback) {
   /**
-   * Adds `diff()` to a worktree. The method is not enumerable, so a script can still return the
-   * worktree as JSON or pass it on.
+   * Adds `diff()` and `missingEdits` to a worktree. They are not enumerable, so a script can still
+   * return the worktree as JSON or pass it on.
    * @param {Promise<unknown>} made
    * @returns {Promise<Worktree>}
    */
   async function hold(made) {
     const tree = /** @type {Worktree | null} */ (await made);
     const diff = () => step("diff", { name: "diff", tree });
-    return /** @type {Worktree} */ (tree && freeze(defineProperty(tree, "diff", { value: diff })));
+    const added = { diff: { value: diff }, missingEdits: { value: freeze(tree?.missingEdits ?? []), enumerable: false } };
+    return /** @type {Worktree} */ (tree && freeze(defineProperties(tree, added)));
   }
 
   /**

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use agentprism_core::agent::CallError;
 use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
 use agentprism_core::{CallIndex, paths};
-use agentprism_git::{BRANCH_PREFIX, GitError, INCLUDE_FILE, Repository, some_of};
+use agentprism_git::{BRANCH_PREFIX, Change, GitError, INCLUDE_FILE, Repository, some_of};
 use regex::Regex;
 use tokio::sync::OwnedMutexGuard;
 
@@ -14,10 +14,17 @@ use super::{Keeper, failed_to, failure};
 use crate::access::{NewTree, Source, TreeRef, WORKING};
 
 const MOST_LABEL_CHARS: usize = 24;
+const MOST_NAMED_EDITS: usize = 100;
 /// Letters of any language, with their accents and vowel signs, and digits.
 static WORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*").expect("the pattern is valid"));
 const MAKE: &str = "make a worktree";
+
+/// Whether a new worktree starts from `HEAD` where the user may expect it to have their edits.
+pub(crate) fn leaves_out_edits(new: &NewTree, sources: &[Source]) -> bool {
+    new.kind != WorktreeKind::Merge
+        && matches!(sources, [Source::Revision { name, .. }] if name == "HEAD")
+}
 
 impl Keeper {
     /// The id of the worktree that the call `maker` makes, which stays the same if the call is
@@ -133,8 +140,7 @@ impl Keeper {
                 other => other,
             })?);
         }
-        let is_head = matches!(sources, [Source::Revision { name, .. }] if name == "HEAD");
-        let warns = is_head && new.kind != WorktreeKind::Merge;
+        let warns = leaves_out_edits(new, sources);
         let found = self.blocking(move |keeper| {
             let repository = keeper.worktrees.git.repository(&folder)?;
             let base = match &commits[..] {
@@ -166,6 +172,19 @@ impl Keeper {
         ))
     }
 
+    /// The files of `HEAD` that the user has edited or deleted, in the checkout at `folder`.
+    pub(crate) fn edited_files(&self, folder: &Path) -> Result<Vec<String>, GitError> {
+        let repository = self.worktrees.git.repository(folder)?;
+        let is_project_file = self.is_project_file(&repository.top);
+        let mut changes = repository.changes_since("HEAD")?;
+        changes.retain(|path, change| !matches!(change, Change::Added) && is_project_file(path));
+        Ok(changes
+            .keys()
+            .take(MOST_NAMED_EDITS)
+            .map(|path| path.to_string_lossy().into())
+            .collect())
+    }
+
     fn is_project_file(&self, top: &Path) -> impl Fn(&Path) -> bool + use<> {
         self.worktrees.is_project_file(top, &self.context.owner.own_files)
     }
@@ -175,10 +194,16 @@ impl Keeper {
         let (folder, name) = (folder.to_owned(), name.to_owned());
         self.blocking(move |keeper| {
             let repository = keeper.worktrees.git.repository(&folder)?;
+            let snapshot = || {
+                repository.snapshot(keeper.is_project_file(&repository.top), !keeper.is_rehearsal())
+            };
             match &*name {
-                WORKING => repository
-                    .snapshot(keeper.is_project_file(&repository.top), !keeper.is_rehearsal()),
-                _ => repository.resolve(&name),
+                WORKING => snapshot(),
+                _ => repository.resolve(&name).or_else(|error| {
+                    // A mock run does not store its snapshot, so Git cannot find that by its id.
+                    let own = keeper.is_rehearsal().then(snapshot).and_then(Result::ok);
+                    own.filter(|id| *id == name).ok_or(error)
+                }),
             }
         })
         .await

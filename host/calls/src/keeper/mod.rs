@@ -14,6 +14,7 @@ use agentprism_git::{Checkout, GitError, Worktrees};
 use tokio::runtime::Handle;
 use tokio::sync::OwnedMutexGuard;
 
+pub(crate) use self::making::leaves_out_edits;
 pub use self::reuse::Reused;
 use crate::access::{Source, TreeRef};
 use crate::context::{Context, OwnerKind, TurnId};

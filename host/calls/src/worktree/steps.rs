@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Entry, Visit, merging};
 use crate::access::{Access, Site, Stay, Step};
 use crate::call::{CallEnd, Ended};
-use crate::keeper::{BETWEEN_CALLS, failed_to, failure};
+use crate::keeper::{BETWEEN_CALLS, failed_to, failure, leaves_out_edits};
 use crate::tracker::Tracker;
 
 const REHEARSED_DIFF: &str =
@@ -66,7 +66,18 @@ async fn make(access: &Access, tracker: &Arc<Tracker>) -> Result<Done, CallEnd> 
     };
     visit.tree.hold();
     let Worktree { path, branch, base, .. } = &visit.tree;
-    let value = Ok(json!({"path": path, "branch": branch, "base": base}));
+    let mut value = json!({"path": path, "branch": branch, "base": base});
+    if let Site::New(new) = &access.site
+        && leaves_out_edits(new, &access.sources)
+    {
+        let folder = new.folder.clone();
+        // This fails only where the worktree could not be made, which a mock run has warned of.
+        let edited = tracker.keeper().blocking(move |keeper| keeper.edited_files(&folder)).await;
+        if let Some(files) = edited.ok().filter(|files| !files.is_empty()) {
+            value["missingEdits"] = json!(files);
+        }
+    }
+    let value = Ok(value);
     if !visit.is_pristine {
         return Ok((value, Some(visit.leave(false).await)));
     }

@@ -264,12 +264,14 @@ declare namespace Workflow {
     readonly branch: string;
     /** The commit that it started from. */
     readonly base: string;
+    /** If it started from `HEAD`, up to 100 of the files there that the user had edited or deleted by then. */
+    readonly missingEdits: readonly string[];
     /** The patch from `base` to its commit after the calls made so far. */
     diff(): Promise<string>;
   }
 
   /** One of the run's worktrees: the object, its JSON, its path or its branch. */
-  type WorktreeName = Omit<Worktree, "diff"> | string;
+  type WorktreeName = Omit<Worktree, "diff" | "missingEdits"> | string;
 
   /** The options of `worktree()`. */
   interface WorktreeOptions {
