@@ -28,6 +28,8 @@ export const meta = {
 };
 
 const { base, focus, verifier, areas: mostAreas, findings: mostFindings } = args;
+// A revision that does not exist fails here, before any agent is paid.
+if (base) await tool("workspace.changed", { base }, { label: "check the base" });
 
 const surveySchema = record({
   areas: {

@@ -34,6 +34,8 @@ export const meta = {
 };
 
 const { base, focus, findings: mostFindings } = args;
+// A revision that does not exist fails here, before any agent is paid.
+if (base) await tool("workspace.changed", { base }, { label: "check the base" });
 const reviewers = [...new Set(args.reviewers)];
 if (reviewers.length < 2) throw new Error("args.reviewers must be an array of two or more different model specs");
 
