@@ -1,6 +1,6 @@
 // Mends what is broken in the repository that it runs in, and leaves your files as they are. Each
 // problem is fixed in a Git worktree until a second agent agrees. The accepted fixes are merged into
-// one branch, which is then tested. If you have uncommitted edits, it starts from those.
+// one branch, which is then tested. If you have uncommitted edits, it asks whether to include them.
 //
 //   agentprism run fix-loop --arg goal="cargo test passes" --permissions allow
 //
@@ -8,7 +8,7 @@
 
 import { checkByAgent, checkByCommand, failed, testBefore, testReport, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
-import { beforeMerging, chooseBase } from "./lib/start.js";
+import { start, untouched } from "./lib/start.js";
 
 export const meta = {
   name: "fix-loop",
@@ -24,7 +24,7 @@ export const meta = {
       },
       base: {
         type: "string",
-        description: 'A revision to start from, or "working" for your files. Default: your files if you have edited a tracked one, or else HEAD.',
+        description: 'A revision to start from, or "working" for your files. Without it, the run asks if you have uncommitted edits.',
       },
       problems: { type: "integer", minimum: 1, default: 4, description: "The most problems to take on" },
       attempts: { type: "integer", minimum: 1, default: 3, description: "The most attempts at one problem" },
@@ -37,7 +37,6 @@ export const meta = {
 
 const { goal, problems, attempts, fixer, checker } = args;
 const test = wordsOf(args.test);
-const start = await chooseBase(args.base);
 
 const problemSchema = record({
   name: text("Two or three words"),
@@ -55,7 +54,7 @@ function check(tree, label, task) {
 }
 
 async function mend({ name, details }, index) {
-  const tree = index === 0 && isUntouched ? first : await worktree({ label: name, base });
+  const tree = await (index === 0 ? untouched(first, name) : worktree({ label: name, base: first.base }));
   const task = `Fix one problem in this Git worktree, and leave other failures alone. Install or build what you need.
 Make the smallest change that removes the cause, and do not skip or loosen a test or a lint.\n\n${details}`;
   const author = agent(task, { label: `fix ${name}`, model: fixer, worktree: tree });
@@ -73,7 +72,8 @@ Run its command. Say ok only if that passes, the cause is gone, no test is weake
 const testMerged = (tree) =>
   test ? checkByCommand(tree, test) : check(tree, "test", `Run this project's checks. Say ok only if they show this: ${goal}`);
 
-const first = await worktree({ label: "first fix", base: start });
+// The first problem is fixed where it was found. The others start from the same commit.
+const { tree: first, beforeMerging } = await start("first fix", args.base);
 const passedBefore = await testBefore(first, test);
 const diagnosis = await agent(
   `Find out what stands between this repository and a goal, and change no file. Goal: ${goal}
@@ -83,18 +83,13 @@ so that each problem can be fixed alone, the most serious first. Leave out those
 );
 if (!diagnosis) throw new Error("the diagnosis failed, so there is nothing to fix");
 
-// Unless files were changed there, the first problem is fixed where it was found, and the others start
-// from the same commit, whatever the user has edited meanwhile.
-const isUntouched = !(await first.diff());
-const base = isUntouched ? first.base : start;
-
 phase("Fix");
 const fixes = await parallel(diagnosis.problems.map((problem, index) => () => mend(problem, index)));
 
 phase("Merge");
 const accepted = fixes.flatMap((fix) => (fix?.ok ? [fix.tree] : []));
 const { worktree: tree, merged, conflicts } = await merge(accepted, {
-  base: accepted.length > 0 ? undefined : base,
+  base: accepted.length > 0 ? undefined : first.base,
   resolve: ({ worktree, files }) =>
     agent(`Resolve the conflict in ${files}, and keep both fixes.`, { label: "resolve", model: fixer, worktree }),
 });
@@ -103,9 +98,9 @@ const tests = await testMerged(tree).catch((error) => failed(error.message));
 return {
   status: tests.ok && merged.length === fixes.length && diagnosis.leftOut.length === 0 ? "passes" : "needs attention",
   branch: tree.branch,
-  beforeMerging: beforeMerging(start),
   tests: testReport(tests, test, passedBefore),
   problems: fixes.map((fix, index) => workReport(diagnosis.problems[index].name, fix, merged)),
   conflicts,
   leftOut: diagnosis.leftOut,
+  beforeMerging,
 };

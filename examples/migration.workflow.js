@@ -1,7 +1,7 @@
 // Carries one change through a whole repository, and leaves your files as they are. It makes a plan
 // and waits for your approval. Each batch of files is then migrated and reviewed in a Git worktree.
 // The accepted batches are merged into one branch, which is tested.
-// If you have uncommitted edits, it starts from those.
+// If you have uncommitted edits, it asks whether to include them.
 //
 //   agentprism run migration --arg goal="Replace moment with date-fns" --permissions allow
 //
@@ -13,7 +13,7 @@
 
 import { checkByAgent, checkByCommand, failed, testBefore, testReport, wordsOf, workReport } from "./lib/checks.js";
 import { record, text, texts } from "./lib/schemas.js";
-import { beforeMerging, chooseBase } from "./lib/start.js";
+import { start, untouched } from "./lib/start.js";
 
 export const meta = {
   name: "migration",
@@ -29,7 +29,7 @@ export const meta = {
       },
       base: {
         type: "string",
-        description: 'A revision to start from, or "working" for your files. Default: your files if you have edited a tracked one, or else HEAD.',
+        description: 'A revision to start from, or "working" for your files. Without it, the run asks if you have uncommitted edits.',
       },
       batches: { type: "integer", minimum: 1, default: 12, description: "The most batches to split the files into" },
       worker: { type: ["string", "array"], description: "The model for the edits. A cheaper one often does." },
@@ -41,7 +41,6 @@ export const meta = {
 
 const { goal, batches, worker, reviewer } = args;
 const test = wordsOf(args.test);
-const start = await chooseBase(args.base);
 
 const bullets = (items) => items.map((item) => `- ${item}`).join("\n") || "- none";
 const batchSchema = record({ name: text("Two or three words"), files: texts("A file, relative to the root") });
@@ -56,9 +55,10 @@ const schema = record({ feedback: text("What you did or saw, and what is still w
 const NO_ANSWER = failed("The agent gave no answer.");
 const threw = (error) => failed(error.message);
 
+const { tree: first, beforeMerging } = await start("prepare", args.base);
+const passedBefore = await testBefore(first, test);
 // Every batch starts from this worktree, so all of them get the code that the plan was made for.
-const base = await worktree({ label: "prepare", base: start });
-const passedBefore = await testBefore(base, test);
+const base = test ? await untouched(first, "prepare") : first;
 const plan = await agent(
   `Plan a migration of this repository. You cannot write files, so build nothing. Goal: ${goal}
 Find every place that must change, tests and docs included. Write rules so exact that people who never speak would
@@ -125,9 +125,9 @@ const tests = await testMerged(tree).catch(threw);
 return {
   status: finish?.ok && tests.ok ? "migrated" : "needs attention",
   branch: tree.branch,
-  beforeMerging: beforeMerging(start),
   tests: testReport(tests, test, passedBefore),
   batches: results.map((result, index) => workReport(plan.batches[index].name, result, merged)),
   conflicts,
   finish,
+  beforeMerging,
 };

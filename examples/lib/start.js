@@ -1,33 +1,33 @@
 // Chooses the code that a workflow's worktrees start from.
 
-/** @param {{path: string}[]} files */
-const some = (files) => files.slice(0, 10).map(({ path }) => path).join(", ") + (files.length > 10 ? `, and ${files.length - 10} more` : "");
-
 /**
- * The `base` for worktrees. New files alone do not count as edits, since they are often notes or
- * scripts that do not belong on the branch. `worktree()` warns that they are left out.
- * @param {string | undefined} given
+ * Makes a workflow's first worktree. If no `base` is given and HEAD lacks edits of the user's, it
+ * asks which to start from. New files alone only get `worktree()`'s warning, since they are often
+ * notes or scripts.
+ * @param {string} label
+ * @param {string | undefined} base
  */
-export async function chooseBase(given) {
-  if (given) return given;
-  const changed = await tool("workspace.changed", {}, { label: "look for edits" });
-  const files = changed.filter(({ path }) => !path.startsWith(".agentprism/"));
-  const added = files.filter(({ change }) => change === "added");
-  const edited = files.filter(({ change }) => change !== "added");
-  if (edited.length === 0) return "HEAD";
-  if (added.length === 0) {
-    log(`starting from your uncommitted changes to ${some(edited)}. To leave them out, give --arg base=HEAD`);
-    return "working";
+export async function start(label, base) {
+  let tree = await worktree({ label, base });
+  const edits = tree.missingEdits;
+  if (!base && edits.length > 0) {
+    const question = `You have uncommitted edits to ${edits.slice(0, 10).join(", ")}${edits.length > 10 ? " and more" : ""}.
+Start from HEAD, which lacks them, or from "working", which commits them and all your new files to the new branch?`;
+    base = await checkpoint(question, { label: "base", kind: "select", choices: ["HEAD", "working"] });
+    if (base === "working") tree = await worktree({ label, base });
   }
-  // The edits may need the new files, but a new file may also hold a secret.
-  const question = `You have changed ${some(edited)}, and added ${some(added)}.
-Start from all of that, and commit it to the new branch? If not, the run starts from HEAD.`;
-  return (await checkpoint(question, { label: "base" })) ? "working" : "HEAD";
+  if (base !== "working") return { tree };
+  // Git refuses to merge over uncommitted changes. The reset takes their commit and changes no file,
+  // and the check before it keeps it from dropping any commit that the user has made since.
+  return { tree, beforeMerging: `git merge-base --is-ancestor HEAD ${tree.base} && git reset -q ${tree.base}` };
 }
 
 /**
- * What the user must do before Git will merge the result, if anything.
- * @param {string} base
+ * The worktree itself if nothing has been written there, or else a new one of its first commit.
+ * @param {Workflow.Worktree} tree
+ * @param {string} label
  */
-export const beforeMerging = (base) =>
-  base === "working" ? "The branch includes your uncommitted changes, so set your copies aside with: git stash -u" : undefined;
+export async function untouched(tree, label) {
+  const isUntouched = await tree.diff().then((patch) => !patch, () => false);
+  return isUntouched ? tree : worktree({ label, base: tree.base });
+}
