@@ -24,11 +24,19 @@ fn size(world: &World) -> u64 {
     [world.database(), log].iter().flat_map(fs::metadata).map(|file| file.len()).sum()
 }
 
+/// Unlike the files' size, this does not depend on when the log was last written back.
+fn bytes_in_use(world: &World) -> u64 {
+    let sql = "SELECT (page_count - freelist_count) * page_size
+               FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    let db = rusqlite::Connection::open(world.database()).unwrap();
+    db.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap().into()
+}
+
 #[test]
 fn retries_and_reuses_add_no_copies_and_the_last_prune_frees_the_space() {
     let world = world();
     world.run("return 1").completed();
-    let empty = size(&world);
+    let (empty, used) = (size(&world), bytes_in_use(&world));
     world.run(BODY).paused("checkpoint_required");
     world.resume(&["--retry-failed"]).paused("checkpoint_required");
     let result = world.resume(&["--retry-failed", "--answer", "go=true"]).result();
@@ -36,7 +44,8 @@ fn retries_and_reuses_add_no_copies_and_the_last_prune_frees_the_space() {
     let first = world.latest_run();
     let reuse = |run: &str| world.run_with(BODY, &["--reuse", run, "--answer", "go=true"]).result();
     assert_eq!(reuse(&first), result);
-    assert!(size(&world) - empty < 11 * MB, "{} bytes", size(&world) - empty);
+    let added = bytes_in_use(&world) - used;
+    assert!(added < 11 * MB, "{added} bytes");
 
     let second = world.latest_run();
     assert_eq!(world.cli(&["prune", &first]).code, Some(0));
