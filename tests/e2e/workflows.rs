@@ -92,7 +92,7 @@ fn a_workflow_that_changes_code_starts_from_the_files_that_the_user_sees() {
     assert_eq!(seen("fix-loop", &["--arg", "base=HEAD"]), "old");
     assert_eq!(seen("fix-loop", &["--arg", "base=working"]), "edited\nnew");
     let rehearsed = world.cli(&["run", "fix-loop", "--arg", "base=working", "--mock", "--json"]);
-    assert_eq!(rehearsed.completed()["warnings"], Value::Null);
+    assert_eq!(rehearsed.completed()["warnings"], json!([]));
 }
 
 #[test]
@@ -117,7 +117,8 @@ fn a_review_of_a_base_that_does_not_exist_fails_before_any_agent_is_paid() {
     world.sh("git init -qb main; git commit -qm first --allow-empty");
     for name in ["code-review", "cross-review"] {
         let ran = world.cli(&["run", name, "--arg", "base=master", "--json"]);
-        assert_has(&ran.json()["error"], &["master"]);
+        assert_eq!(ran.code, Some(1));
+        assert_has(ran.json(), &["master", "names no commit"]);
     }
     assert_eq!(world.prompts(), [""; 0]);
 }

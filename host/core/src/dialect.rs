@@ -77,8 +77,7 @@ impl fmt::Display for Dialect {
 }
 
 /// Matches `export const meta` at the start of a line or a statement, and so not in a `//` comment.
-const META_START: &str =
-    r"(?mR)^(?:(?:/\*.*?\*/|[^/\n]|/[^/\n])*?(?:[;}]|\*/))?[\s\x{feff}]*export\s+const\s+meta\s*";
+const META_START: &str = r"(?mR)^(?:(?:/\*.*?\*/|[^/\n]|/[^/\n])*?(?:[;}]|\*/|/\*.*?\*/))?[\s\x{feff}]*export\s+const\s+meta\s*";
 
 /// Extracts `meta.name` without parsing the script, if `name` is the first field of `meta`.
 pub fn declared_name(script: &str) -> Option<&str> {
