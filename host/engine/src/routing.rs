@@ -77,11 +77,18 @@ pub struct Routed {
     pub slip: Option<String>,
 }
 
-impl Routed {
-    /// Whether one of the routes needs a default backend, and none has been chosen yet.
-    pub fn lacks_backend(&self) -> bool {
-        let mut routes = [&self.route].into_iter().chain(&self.fallback).chain(&self.alternatives);
-        routes.any(|route| route.backend.is_empty())
+/// Why a call cannot be read and routed.
+#[derive(Debug, thiserror::Error)]
+pub enum CallProblem {
+    #[error("the call names no backend, and no default has been chosen")]
+    NeedsDefaultBackend,
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl From<String> for CallProblem {
+    fn from(problem: String) -> Self {
+        Self::Invalid(problem)
     }
 }
 
@@ -94,7 +101,7 @@ impl Router {
         meta: &Meta,
         phase: Option<&str>,
         site: Option<&str>,
-    ) -> Result<Routed, String> {
+    ) -> Result<Routed, CallProblem> {
         let (mut warnings, mut slip) = (Vec::new(), None);
         let definition = options.agent_type.as_deref();
         let definition = definition.map(|name| self.definition(name, &mut warnings, &mut slip));
@@ -173,7 +180,7 @@ impl Router {
         Ok(Definition { role: format!("Take the role of: {name}"), ..Definition::default() })
     }
 
-    fn resolve(&self, spec: &str) -> Result<Route, String> {
+    fn resolve(&self, spec: &str) -> Result<Route, CallProblem> {
         resolve(spec, &self.pins.backends, self.pins.default_backend.as_deref())
     }
 }
@@ -183,16 +190,16 @@ pub fn resolve_all(
     specs: Option<&[String]>,
     backends: &[String],
     default_backend: Option<&str>,
-) -> Result<(Route, Vec<Route>), String> {
+) -> Result<(Route, Vec<Route>), CallProblem> {
     let resolve = |spec: &str| resolve(spec, backends, default_backend);
     match specs {
         None => Ok((resolve("")?, Vec::new())),
-        Some([]) => Err("the list of models is empty".to_owned()),
+        Some([]) => Err("the list of models is empty".to_owned().into()),
         Some(specs) if specs.len() > MOST_MODELS => {
-            Err(format!("the list of models is longer than {MOST_MODELS}"))
+            Err(format!("the list of models is longer than {MOST_MODELS}").into())
         }
         Some(specs) if specs.iter().any(|spec| spec.trim().is_empty()) && specs.len() > 1 => {
-            Err("the list of models has a blank one".to_owned())
+            Err("the list of models has a blank one".to_owned().into())
         }
         Some([first, rest @ ..]) => {
             Ok((resolve(first)?, rest.iter().map(|spec| resolve(spec)).collect::<Result<_, _>>()?))
@@ -201,12 +208,11 @@ pub fn resolve_all(
 }
 
 /// Only a spec's first segment can name a backend. The rest goes to the agent untouched.
-/// If the spec names none and there is no default, the route's backend is empty.
 pub fn resolve(
     spec: &str,
     backends: &[String],
     default_backend: Option<&str>,
-) -> Result<Route, String> {
+) -> Result<Route, CallProblem> {
     let spec = spec.trim();
     let (first, rest) = spec.split_once('/').unwrap_or((spec, ""));
     let named = backends.iter().find(|name| name.eq_ignore_ascii_case(first));
@@ -215,15 +221,17 @@ pub fn resolve(
     if let Some(meant) =
         near_miss(first, guessable).filter(|meant| named.is_none() && !first.starts_with(meant))
     {
-        return Err(format!(
+        return Err(CallProblem::Invalid(format!(
             "the model \"{spec}\" names no backend. Did you mean \"{meant}{}\"? If it is a model of \
                  the default backend, write \"{}/{spec}\"",
             &spec[first.len()..],
             default_backend.unwrap_or("BACKEND"),
-        ));
+        )));
     }
-    let (backend, model) =
-        named.map_or((default_backend.unwrap_or_default(), spec), |name| (name, rest));
+    let (backend, model) = match named {
+        Some(name) => (name.as_str(), rest),
+        None => (default_backend.ok_or(CallProblem::NeedsDefaultBackend)?, spec),
+    };
     Ok(Route { backend: backend.to_owned(), model: (!model.is_empty()).then(|| model.to_owned()) })
 }
 

@@ -10,6 +10,7 @@ use agentprism_core::tool::ToolCall;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::routing::CallProblem;
 use crate::worktrees::KnownTrees;
 use crate::{options, routing};
 
@@ -22,8 +23,7 @@ pub struct SessionWork {
 }
 
 /// Reads a REPL's `agent()` request. A `spec` takes the place of the option `model`, and must name
-/// its backend. `id` is the default label. If the request needs a default backend and none is
-/// given, the setup's backend is empty.
+/// its backend. `id` is the default label.
 pub fn agent(
     input: &str,
     id: &str,
@@ -31,7 +31,7 @@ pub fn agent(
     (known, project): (&KnownTrees, &Path),
     backends: &[String],
     default_backend: Option<&str>,
-) -> Result<SessionWork, String> {
+) -> Result<SessionWork, CallProblem> {
     let options::Parsed { prompt, mut options, .. } = options::session(input, spec.is_some())?;
     let backend_of = |spec: &str| {
         find_backend(&truncate(spec.split('/').next().unwrap_or_default(), 200), backends)
@@ -42,7 +42,8 @@ pub fn agent(
     if spec.is_none() && !prompt.contains(char::is_whitespace) && backend_of(&prompt).is_ok() {
         return Err(format!(
             "agent(): \"{prompt}\" is a model spec, so a string must follow it as the task"
-        ));
+        )
+        .into());
     }
     let models = spec.map(|spec| Models::One(spec.to_owned())).or(options.model.take());
     let specs = models.as_ref().map(Models::specs);
@@ -52,7 +53,10 @@ pub fn agent(
         backend_of(spec.trim()).map_err(|problem| format!("agent(): {problem}"))?;
     }
     let routes = routing::resolve_all(specs, backends, default_backend);
-    let (route, alternatives) = routes.map_err(|problem| format!("agent(): {problem}"))?;
+    let (route, alternatives) = routes.map_err(|problem| match problem {
+        CallProblem::Invalid(problem) => format!("agent(): {problem}").into(),
+        other => other,
+    })?;
     let label = options.label.take().unwrap_or_else(|| id.to_owned());
     let (named, isolated) = (options.worktree.take(), options.isolation.map(|_| label.clone()));
     let (mut setup, prompt) = options.into_request(prompt, label, &route, project);

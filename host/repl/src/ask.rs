@@ -4,6 +4,7 @@ use agentprism_calls::{Lost, TurnEnd};
 use agentprism_core::CallIndex;
 use agentprism_core::agent::{Prompt, SessionRef};
 use agentprism_core::time::Timestamp;
+use agentprism_engine::CallProblem;
 use agentprism_engine::session::{self, SessionWork};
 use agentprism_sandbox::script::{Request, RequestKind};
 use agentprism_store::WorkspaceCall;
@@ -181,11 +182,13 @@ pub async fn founding(
     let read = |default: Option<&str>| {
         let place = (&trees, rows.project.as_path());
         session::agent(&founder.input, &founder.name, spec.as_deref(), place, &backends, default)
-            .map_err(Rejection::invalid)
     };
-    let work = read(session_of(founder).map(|StoredSession(backend, ..)| backend).as_deref())?;
-    match work.setup.backend.is_empty() {
-        true => read(Some(&resources.default_backend.choose().await)),
-        false => Ok(work),
-    }
+    let work = match read(session_of(founder).map(|StoredSession(backend, ..)| backend).as_deref())
+    {
+        Err(CallProblem::NeedsDefaultBackend) => {
+            read(Some(&resources.default_backend.choose().await))
+        }
+        work => work,
+    };
+    work.map_err(|problem| Rejection::invalid(problem.to_string()))
 }

@@ -106,7 +106,7 @@ impl Service {
         };
         let route = resolve(spec, &backends, Some(&default));
         Route { backend: setup.backend, model: setup.model } =
-            route.map_err(WorkflowError::invalid)?;
+            route.map_err(|problem| WorkflowError::invalid(problem.to_string()))?;
         scope.is_trusted = true;
         Ok(scope)
     }

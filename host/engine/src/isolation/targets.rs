@@ -62,7 +62,7 @@ pub fn choose(
         let backend = record.info.backend.clone().unwrap_or_default();
         let route = model.as_deref().map(|spec| match spec.trim() {
             "" => Err("the model is blank".to_owned()),
-            spec => routing::resolve(spec, backends, Some(&backend)),
+            spec => routing::resolve(spec, backends, Some(&backend)).map_err(|it| it.to_string()),
         });
         let route =
             route.transpose().map_err(|problem| Refusal::of_target("invalid-model", problem))?;

@@ -14,7 +14,7 @@ use agentprism_store::{DefinedTools, Definition};
 
 use super::{Intake, Made, Program};
 use crate::options::{self, AgentOptions, Parsed};
-use crate::routing::Routed;
+use crate::routing::{CallProblem, Routed};
 use crate::run::calls::{AgentWork, Work};
 use crate::run::conversations::Session;
 
@@ -42,7 +42,7 @@ impl Intake {
         };
         let (phase, site) = (self.name(program, &mut options).phase, site_of(request));
         let routed = self.router.route(&options, &program.meta, phase.as_deref(), site.as_deref());
-        routed.is_ok_and(|routed| routed.lacks_backend())
+        matches!(routed, Err(CallProblem::NeedsDefaultBackend))
     }
 
     pub fn set_default_backend(&mut self, name: String) {
