@@ -1,9 +1,9 @@
 //! `agentprism workflows`, `agentprism new`, and `agentprism run WORKFLOW --help`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use agentprism_service::view::{ArgSummary, WorkflowSummary};
-use agentprism_service::{NewWorkflow, ScriptInput, Service};
+use agentprism_service::{NewWorkflow, ScriptInput, Service, WrittenWorkflow};
 
 use crate::job::JobArgs;
 use crate::terminal::{self, inert, one_line, print, print_json};
@@ -60,12 +60,16 @@ pub async fn new(service: &Service, args: NewArgs) -> anyhow::Result<Exit> {
         project_dir: &args.cwd,
         types: agentprism_mcp::skill::TYPES,
     };
-    let (name, path) = match service.new_workflow(request).await {
+    let WrittenWorkflow { name, path, imports } = match service.new_workflow(request).await {
         Err(error) if let Some(why) = error.rejection() => return report::rejection(&why, false),
         made => made?,
     };
     let here = &service.config().environment.cwd;
-    print(&path.strip_prefix(here).unwrap_or(&path).display().to_string())?;
+    let shown = |path: &Path| path.strip_prefix(here).unwrap_or(path).display().to_string();
+    print(&shown(&path))?;
+    for file in &imports {
+        terminal::line(&format!("copied its import {}", shown(file)));
+    }
     let name = if name.contains(' ') { format!("'{name}'") } else { name };
     terminal::line(&format!("to try it at no cost: agentprism run {name} --mock"));
     Ok(Exit::Success)

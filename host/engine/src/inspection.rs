@@ -10,7 +10,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::saved::ScriptFolders;
-use crate::{Engine, Library, Script, Source, args};
+use crate::{Engine, ImportStatement, Library, Script, Source, args};
 
 pub struct Inspected {
     pub meta: Value,
@@ -47,14 +47,13 @@ impl Engine {
         Ok(Inspected { meta, source, folders })
     }
 
-    /// Lists the path in each import statement of the script and of its imports. With each comes
-    /// the index of the imported file that has the statement, unless the script itself has it.
-    pub async fn specifiers(
+    /// Lists the import statements of the script and of the files that it imports.
+    pub async fn import_statements(
         &self,
         script: &Inspected,
-    ) -> Result<Vec<(Option<usize>, String)>, WorkflowError> {
+    ) -> Result<Vec<ImportStatement>, WorkflowError> {
         let runtime = self.runtime(SCRIPT_RUNTIME.sha256(), std::future::pending()).await?;
-        script.source.specifiers(&runtime, &self.limits).await
+        script.source.import_statements(&runtime, &self.limits).await
     }
 
     /// The script's text with another `meta.name`, and with `more` fields after that one.

@@ -43,10 +43,10 @@ pub use crate::inspection::Inspected;
 pub use crate::isolation::IsolationPlan;
 pub use crate::library::{Library, built_in, saved};
 pub use crate::resume::{ResumeError, ResumeSpec};
-pub use crate::routing::{DefaultBackend, Meta, resolve};
+pub use crate::routing::{CallProblem, DefaultBackend, Meta, resolve};
 use crate::run::Comparison;
 pub use crate::run::{Afterwards, RunLinks};
-pub use crate::script::{Script, Source};
+pub use crate::script::{ImportStatement, Script, Source};
 
 pub struct Engine {
     sandbox: Sandbox,

@@ -48,6 +48,15 @@ pub struct Source {
     pub imports: Imports,
 }
 
+/// `importer` and `target` are indexes into a source's imported files.
+pub struct ImportStatement {
+    /// The file that has the statement, or `None` for the workflow itself.
+    pub importer: Option<usize>,
+    /// The path, as it is written.
+    pub path: String,
+    pub target: usize,
+}
+
 impl Source {
     pub(crate) fn new(name: &str, text: &str, imports: Imports) -> Self {
         Self { name: name.to_owned(), text: normalize(text), imports }
@@ -111,22 +120,28 @@ impl Source {
         listed.map_err(|fault| self.error(fault, ErrorCode::ScriptValidationError))
     }
 
-    /// Lists the path in each import statement, with the index of the imported file that has the
-    /// statement. The workflow's own statements have no index.
-    pub(crate) async fn specifiers(
+    /// Lists the import statements of the workflow and of the files that it imports.
+    pub(crate) async fn import_statements(
         &self,
         runtime: &ScriptRuntime,
         limits: &Limits,
-    ) -> Result<Vec<(Option<usize>, String)>, WorkflowError> {
+    ) -> Result<Vec<ImportStatement>, WorkflowError> {
         let instance = runtime.instantiate(script_limits(limits)).await;
         let mut instance = instance.map_err(|halted| self.unparsed(halted))?;
         let mut all = Vec::new();
-        for number in 0..=self.imports.files.len() {
-            let index = number.checked_sub(1);
-            let listed = self.dependencies(index, &mut instance).await?;
-            all.extend(listed.into_iter().map(|dependency| (index, dependency.specifier)));
+        for (importer, targets) in self.targets() {
+            let listed = self.dependencies(importer, &mut instance).await?;
+            all.extend(listed.into_iter().zip(targets).map(|(dependency, &target)| {
+                ImportStatement { importer, path: dependency.specifier, target: target as usize }
+            }));
         }
         Ok(all)
+    }
+
+    /// What each file imports. The workflow comes first, and has no index.
+    fn targets(&self) -> impl Iterator<Item = (Option<usize>, &Vec<u32>)> {
+        let files = self.imports.files.iter().enumerate().map(|(at, it)| (Some(at), &it.targets));
+        [(None, &self.imports.targets)].into_iter().chain(files)
     }
 
     /// Gives all the files to a runtime instance, as the workflow with this number.
@@ -135,8 +150,7 @@ impl Source {
         workflow: u32,
         instance: &mut ScriptInstance,
     ) -> Result<(), Halted> {
-        let files = self.imports.files.iter().enumerate().map(|(at, it)| (Some(at), &it.targets));
-        for (index, targets) in [(None, &self.imports.targets)].into_iter().chain(files) {
+        for (index, targets) in self.targets() {
             let targets: Vec<_> = targets.iter().map(|&it| imported_number(workflow, it)).collect();
             instance.link(&self.for_runtime(workflow, index), &targets).await?;
         }

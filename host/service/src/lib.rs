@@ -67,7 +67,7 @@ pub use crate::execution::{Started, StartedRun};
 pub use crate::housekeeping::Pruned;
 pub use crate::input::ScriptInput;
 pub use crate::isolation::IsolationRequest;
-pub use crate::new_workflow::NewWorkflow;
+pub use crate::new_workflow::{NewWorkflow, WrittenWorkflow};
 use crate::notify::Deliveries;
 pub use crate::overview::RunFilter;
 pub use crate::queries::EventCursor;

@@ -8,7 +8,9 @@ use agentprism_core::dialect::{Dialect, OWN_FOLDER};
 use agentprism_core::paths;
 use agentprism_core::task::blocking;
 use agentprism_core::text::truncate;
-use agentprism_engine::{Inspected, Library, Script, built_in, is_typescript, saved};
+use agentprism_engine::{
+    ImportStatement, Inspected, Library, Script, built_in, is_typescript, saved,
+};
 
 use crate::{ScriptInput, Service, ServiceError};
 
@@ -28,12 +30,19 @@ pub struct NewWorkflow<'a> {
     pub types: &'a str,
 }
 
+pub struct WrittenWorkflow {
+    pub name: String,
+    pub path: PathBuf,
+    /// The imported files that were copied with it.
+    pub imports: Vec<PathBuf>,
+}
+
 impl Service {
-    /// Writes a script into the project's folder of saved workflows. Returns its name and its path.
+    /// Writes a script into the project's folder of saved workflows.
     pub async fn new_workflow(
         &self,
         new: NewWorkflow<'_>,
-    ) -> Result<(String, PathBuf), ServiceError> {
+    ) -> Result<WrittenWorkflow, ServiceError> {
         let name = saved::stem(new.name).unwrap_or(new.name).to_owned();
         if !saved::is_name(&name) || name.contains(':') {
             return Err(ServiceError::Input(format!(
@@ -49,9 +58,9 @@ impl Service {
         };
         let inspected = self.engine.inspect(&original, &library).await;
         let inspected = inspected.map_err(ServiceError::Rejected)?;
-        let specifiers = self.engine.specifiers(&inspected).await;
-        let specifiers = specifiers.map_err(ServiceError::Rejected)?;
-        let mut helpers = copies_of_imports(&original, &inspected, &specifiers, &library, &folder)?;
+        let statements = self.engine.import_statements(&inspected).await;
+        let statements = statements.map_err(ServiceError::Rejected)?;
+        let mut helpers = copies_of_imports(&original, &inspected, &statements, &library, &folder)?;
         // The original's folder may have decided its dialect. If so, add `whenToUse` to the copy's
         // `meta`, which selects the same dialect.
         let mark =
@@ -85,7 +94,8 @@ impl Service {
                 create(path, text)?;
             }
             write_types(&folder.join(TYPES_FILE), &types)?;
-            Ok((name, path))
+            let imports = helpers.into_iter().map(|(path, _)| path).collect();
+            Ok(WrittenWorkflow { name, path, imports })
         };
         blocking(write).await
     }
@@ -105,7 +115,7 @@ fn with_types(mut text: String) -> String {
 fn copies_of_imports(
     script: &Script,
     inspected: &Inspected,
-    specifiers: &[(Option<usize>, String)],
+    statements: &[ImportStatement],
     library: &Library,
     folder: &Path,
 ) -> Result<Vec<(PathBuf, String)>, ServiceError> {
@@ -117,36 +127,37 @@ fn copies_of_imports(
     }
     let refuse = |imported: &str| {
         ServiceError::Input(format!(
-            "{} imports {imported} by a path that leaves its folder, so a copy would not find that. Copy it by hand",
+            "{} imports {imported} through a link or from outside its folder, so a copy would not find that. Copy it by hand",
             script.name
         ))
     };
-    let (mut copies, mut depths) = (Vec::new(), Vec::new());
-    for file in &inspected.source.imports.files {
+    let (files, mut places) = (&inspected.source.imports.files, Vec::new());
+    for file in files {
         let path = library.project.join(&file.name);
         let below = Path::new(&file.name).strip_prefix(built_in::FOLDER).ok();
         let below = below.or(path.strip_prefix(own.unwrap_or(&library.project)).ok());
-        let below = below.ok_or_else(|| refuse(&file.name))?;
-        depths.push(below.components().count().saturating_sub(1));
-        copies.push((folder.join(below), file.text.clone()));
+        places.push(below.ok_or_else(|| refuse(&file.name))?.to_owned());
     }
-    // A path such as `../src/lib.js` can leave the folder and come back in by the folder's name.
-    for (importer, specifier) in specifiers {
-        if climbs_out(specifier, importer.map_or(0, |index| depths[index])) {
-            return Err(refuse(specifier));
+    // A path may reach its file through a link, or leave the folder and come back, as
+    // `../src/lib.js` can. The endings are not compared, since `lib.js` may mean `lib.ts`.
+    for ImportStatement { importer, path, target } in statements {
+        let from = importer.and_then(|index| places[index].parent()).unwrap_or(Path::new(""));
+        let reached = follow(from, path).map(|place| place.with_extension(""));
+        if reached != Some(places[*target].with_extension("")) {
+            return Err(refuse(path));
         }
     }
-    Ok(copies)
+    Ok(places.iter().zip(files).map(|(place, it)| (folder.join(place), it.text.clone())).collect())
 }
 
-/// Whether an import's path ever leaves a folder, from a file that is `depth` subfolders down.
-fn climbs_out(specifier: &str, depth: usize) -> bool {
-    let end = Path::new(specifier).components().try_fold(depth, |depth, part| match part {
-        Component::ParentDir => depth.checked_sub(1),
-        Component::Normal(_) => Some(depth + 1),
-        _ => Some(depth),
-    });
-    end.is_none()
+/// Where an import's path leads from the subfolder `from`, or `None` if it ever climbs above the
+/// folder that `from` is relative to.
+fn follow(from: &Path, path: &str) -> Option<PathBuf> {
+    Path::new(path).components().try_fold(from.to_owned(), |mut place, part| match part {
+        Component::ParentDir => place.pop().then_some(place),
+        Component::Normal(name) => Some(place.join(name)),
+        _ => Some(place),
+    })
 }
 
 /// Drops from `files` those that already exist with the same text. Fails if one exists with
