@@ -347,7 +347,7 @@ fn what_the_system_cannot_enforce_stops_the_start_unless_the_user_accepts_it() {
     let world = World::new().with_policy("confine = true");
     assert_has(
         world.cli(&["doctor", "test"]).stdout,
-        &["confined: yes", "policy: default", "confinement: fully enforced"],
+        &["confined: yes", "policy: default", "confinement: this system can enforce all of it"],
     );
 
     without_namespaces();
@@ -373,7 +373,7 @@ fn it_needs_no_landlock() {
     let world = world().without(TRUST).with_policy("profile = 'strict'");
     assert_has(
         world.cli(&["doctor", "test"]).stdout,
-        &["test: ready", "confinement: fully enforced"],
+        &["test: ready", "confinement: this system can enforce all of it"],
     );
     let tries =
         ["echo > made", "cat ../home/secret", "echo > ../beside", "echo > .claude/settings.json"];
@@ -389,7 +389,7 @@ fn doctor_finds_a_protection_that_is_there_and_does_not_hold() {
     crate::support::answer_call(libc::SYS_pivot_root, 0);
     crate::support::answer_call(libc::SYS_umount2, 0);
     let said = World::new().with_policy("confine = true").cli(&["doctor", "test"]).stdout;
-    assert_has(said, &["not fully enforced", "a confined command"]);
+    assert_has(said, &["this system cannot enforce all of it", "a confined command"]);
 }
 
 #[test]

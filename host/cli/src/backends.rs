@@ -255,9 +255,9 @@ fn safeguard_sections(
     );
 
     let heading = if unenforced.is_empty() {
-        "fully enforced, as a command that ran inside it has shown"
+        "this system can enforce all of it, as a trial has shown"
     } else {
-        "not fully enforced"
+        "this system cannot enforce all of it"
     };
     let parts = Protection::ALL.iter().filter(|part| is_full || unenforced.contains_key(*part));
     let parts = parts.map(|part| match unenforced.get(part) {

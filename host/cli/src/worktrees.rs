@@ -130,7 +130,9 @@ async fn prune_worktrees(service: &Service, which: &[String], force: bool) -> an
                 continue;
             }
         };
-        let is_spared = force && !is_meant && tree.state != WorktreeState::Removed;
+        let is_spared = !is_meant
+            && (tree.state == WorktreeState::BranchOnly
+                || force && tree.state != WorktreeState::Removed);
         let note = if is_spared {
             " (it is in another repository, so --force needs its name)"
         } else {

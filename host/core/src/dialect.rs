@@ -76,7 +76,9 @@ impl fmt::Display for Dialect {
     }
 }
 
-/// Matches `export const meta` at the start of a line or a statement, and so not in a `//` comment.
+/// Matches `export const meta` at the start of a line, or after a `;`, a `}` or a block comment on
+/// that line, but not after a `//`. It lets a folder be listed without parsing each file, so it also
+/// matches a line inside a block comment or a template.
 const META_START: &str = r"(?mR)^(?:(?:/\*.*?\*/|[^/\n]|/[^/\n])*?(?:[;}]|\*/|/\*.*?\*/))?[\s\x{feff}]*export\s+const\s+meta\s*";
 
 /// Extracts `meta.name` without parsing the script, if `name` is the first field of `meta`.

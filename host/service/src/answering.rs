@@ -135,8 +135,9 @@ impl Service {
         }
     }
 
-    /// Like `check_unanswered`, but for a permission request. `own` is `Some(None)` if the caller's
-    /// answer was to cancel.
+    /// Fails if the permission request already has an answer other than `own`, which is the
+    /// caller's. Returns whether `own` is recorded. `own` is `None` before the caller has answered,
+    /// and `Some(None)` if the caller's answer was to cancel.
     async fn check_open(
         &self,
         id: &RunId,

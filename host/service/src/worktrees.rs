@@ -1,5 +1,6 @@
 //! Shows and removes the worktrees that runs have left.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::path::PathBuf;
 
 use agentprism_core::run::RunStatus;
@@ -68,9 +69,13 @@ impl Service {
     }
 
     async fn with_git(&self, trees: Vec<Worktree>) -> Vec<(Git, Worktree)> {
-        let mut pairs = Vec::new();
+        let (mut pairs, mut known) = (Vec::new(), HashMap::new());
         for tree in trees {
-            pairs.push((self.git_for(&tree).await.git, tree));
+            let git = match known.entry((tree.run_id.clone(), tree.origin().to_owned())) {
+                Entry::Occupied(found) => found.into_mut(),
+                Entry::Vacant(place) => place.insert(self.git_for(&tree).await.git),
+            };
+            pairs.push((git.clone(), tree));
         }
         pairs
     }

@@ -41,7 +41,7 @@ impl Timers {
         }
     }
 
-    /// Runs `work` with the clock stopped.
+    /// Runs `work` without counting its time towards any of the script's timers.
     pub async fn stopped_for<T>(&mut self, work: impl Future<Output = T>) -> T {
         let began = Instant::now();
         let result = work.await;
