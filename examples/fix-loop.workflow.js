@@ -1,6 +1,6 @@
 // Mends what is broken in the repository that it runs in, and leaves your files as they are. Each
 // problem is fixed in a Git worktree until a second agent agrees. The accepted fixes are merged into
-// one branch, which is then tested. If you have uncommitted edits, it asks whether to include them.
+// one branch, which is then tested. If you have uncommitted changes, it asks whether to include them.
 //
 //   agentprism run fix-loop --arg goal="cargo test passes" --permissions allow
 //
@@ -24,7 +24,7 @@ export const meta = {
       },
       base: {
         type: "string",
-        description: 'A revision to start from, or "working" for your files. Without it, the run asks if you have uncommitted edits.',
+        description: 'A revision to start from, or "working" for your files. Without it, the run asks if you have uncommitted changes.',
       },
       problems: { type: "integer", minimum: 1, default: 4, description: "The most problems to take on" },
       attempts: { type: "integer", minimum: 1, default: 3, description: "The most attempts at one problem" },
@@ -73,7 +73,7 @@ const testMerged = (tree) =>
   test ? checkByCommand(tree, test) : check(tree, "test", `Run this project's checks. Say ok only if they show this: ${goal}`);
 
 // The first problem is fixed where it was found. The others start from the same commit.
-const { tree: first, beforeMerging } = await start("first fix", args.base);
+const first = await start("first fix", args.base);
 const passedBefore = await testBefore(first, test);
 const diagnosis = await agent(
   `Find out what stands between this repository and a goal, and change no file. Goal: ${goal}
@@ -102,5 +102,4 @@ return {
   problems: fixes.map((fix, index) => workReport(diagnosis.problems[index].name, fix, merged)),
   conflicts,
   leftOut: diagnosis.leftOut,
-  beforeMerging,
 };

@@ -1,7 +1,7 @@
 // Carries one change through a whole repository, and leaves your files as they are. It makes a plan
 // and waits for your approval. Each batch of files is then migrated and reviewed in a Git worktree.
 // The accepted batches are merged into one branch, which is tested.
-// If you have uncommitted edits, it asks whether to include them.
+// If you have uncommitted changes, it asks whether to include them.
 //
 //   agentprism run migration --arg goal="Replace moment with date-fns" --permissions allow
 //
@@ -29,7 +29,7 @@ export const meta = {
       },
       base: {
         type: "string",
-        description: 'A revision to start from, or "working" for your files. Without it, the run asks if you have uncommitted edits.',
+        description: 'A revision to start from, or "working" for your files. Without it, the run asks if you have uncommitted changes.',
       },
       batches: { type: "integer", minimum: 1, default: 12, description: "The most batches to split the files into" },
       worker: { type: ["string", "array"], description: "The model for the edits. A cheaper one often does." },
@@ -55,7 +55,7 @@ const schema = record({ feedback: text("What you did or saw, and what is still w
 const NO_ANSWER = failed("The agent gave no answer.");
 const threw = (error) => failed(error.message);
 
-const { tree: first, beforeMerging } = await start("prepare", args.base);
+const first = await start("prepare", args.base);
 const passedBefore = await testBefore(first, test);
 // Every batch starts from this worktree, so all of them get the code that the plan was made for.
 const base = test ? await untouched(first, "prepare") : first;
@@ -129,5 +129,4 @@ return {
   batches: results.map((result, index) => workReport(plan.batches[index].name, result, merged)),
   conflicts,
   finish,
-  beforeMerging,
 };

@@ -80,7 +80,7 @@ fn a_workflow_that_changes_code_starts_from_the_files_that_the_user_sees() {
         world.cli(&[&["run", name, "--arg", &format!("test={test}")], flags].concat());
         world.sh("cat ../seen; rm ../seen")
     };
-    assert_eq!(seen("fix-loop", &[]), "old");
+    assert_has(world.cli(&["run", "fix-loop", "--json"]).paused("checkpoint_required"), &["b.txt"]);
     world.write("a.txt", "edited\n");
     for name in ["fix-loop", "migration"] {
         world.forget_prompts();
@@ -93,22 +93,6 @@ fn a_workflow_that_changes_code_starts_from_the_files_that_the_user_sees() {
     assert_eq!(seen("fix-loop", &["--arg", "base=working"]), "edited\nnew");
     let rehearsed = world.cli(&["run", "fix-loop", "--arg", "base=working", "--mock", "--json"]);
     assert_eq!(rehearsed.completed()["warnings"], json!([]));
-}
-
-#[test]
-fn a_branch_that_started_from_the_users_files_merges_after_the_advised_command() {
-    let world = world().env("PATH", "/usr/bin:/bin");
-    world.sh("git init -q; echo a > a.txt; git add .; git commit -qm first; echo edited > a.txt; echo b > b.txt");
-    world.write("start.js", std::fs::read(repository_file("examples/lib/start.js")).unwrap());
-    world.write(".agentprism/workflows/mine.js", "mine");
-    let body = "import { start } from './start.js'; const { tree, beforeMerging } = await start('fix', 'working');
-        await agent('@sh echo fixed > a.txt', { worktree: tree }); return `${beforeMerging} && git merge -q ${tree.branch}`";
-    let commands = world.run(body).result();
-    world.write("later.txt", "later");
-    world.sh(commands.as_str().unwrap());
-    let files = ["a.txt", "b.txt", "later.txt", ".agentprism/workflows/mine.js"];
-    let texts = files.map(|name| world.sh(&format!("cat {name}")));
-    assert_eq!(texts, ["fixed", "b", "later", "mine"]);
 }
 
 #[test]
@@ -132,12 +116,22 @@ fn a_worktree_names_the_edits_that_it_lacks_as_they_were_when_it_was_made() {
     let body = "const [head, own] = [await worktree(), await worktree({ base: 'working' })];
         await agent('@once failed @crash', { retries: 0 });
         return [head.missingEdits, own.missingEdits, Object.keys(head)]";
-    let expected = json!([["a.txt"], [], ["path", "branch", "base"]]);
+    let expected = json!([["a.txt", "new.txt"], [], ["path", "branch", "base"]]);
     world.write("sub/s.js", format!("{META}{body}"));
     let ran = world.cli(&["run", "sub/s.js", "--cwd", "sub", "--json", "--allow-failures"]);
     assert_eq!(ran.json()["result"], expected);
     world.sh("echo edited > b.txt");
     assert_eq!(world.resume(&["--retry-failed"]).json()["result"], expected);
+}
+
+#[test]
+fn changes_that_git_cannot_list_do_not_pass_for_none() {
+    let world = world().env("PATH", "/usr/bin:/bin");
+    world.sh("git init -q; git commit -qm first --allow-empty; echo damaged > .git/index");
+    let failure = world.run("await worktree()").failure("WORKTREE_ERROR");
+    assert_has(failure, &["cannot list your uncommitted changes", "index"]);
+    let outcome = world.run("await agent('@echo hi', { isolation: 'worktree' })").completed();
+    assert_has(&outcome["warnings"], &["cannot list your uncommitted changes"]);
 }
 
 #[test]
@@ -261,6 +255,7 @@ fn a_new_script_runs_as_it_is_and_after_an_edit_and_is_never_overwritten() {
 fn a_copy_of_a_workflow_brings_its_imports_and_overwrites_none() {
     let world = world();
     let new = |name: &str, from: &str| world.cli(&["new", name, "--from", from]);
+    assert_has(new("first", "code-review").stderr, &[".agentprism/workflows/lib/findings.js"]);
     for (name, from) in [("mine", "code-review"), ("fixes", "fix-loop"), ("second", "mine")] {
         assert_eq!(new(name, from).code, Some(0));
         assert_eq!(world.cli(&["run", name, "--mock", "--json"]).completed()["workflowName"], name);
@@ -303,9 +298,13 @@ fn a_copy_is_refused_only_for_a_real_import_that_leaves_the_folder() {
         return [one, \"import '../a.js'\"]";
     assert_eq!(new("kept", mentions).code, Some(0));
     assert_eq!(world.cli(&["run", "kept", "--json"]).result(), json!([1, "import '../a.js'"]));
-    for code in
-        ["import /* up */ '../src/one.js'", "import './../src/one.js'", "import './lib/outside.js'"]
-    {
+    std::os::unix::fs::symlink("one.js", world.project().join("src/link.js")).unwrap();
+    for code in [
+        "import /* up */ '../src/one.js'",
+        "import './../src/one.js'",
+        "import './lib/outside.js'",
+        "import './link.js'",
+    ] {
         assert_has(new("refused", code).usage_error(), &["would not find"]);
     }
 }

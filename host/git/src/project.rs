@@ -126,6 +126,15 @@ impl Repository {
         Self { runner, ..self.clone() }.snapshot_of(&files, &head)
     }
 
+    /// The newest commit made by `snapshot` that one of `commits` reaches and `HEAD` does not.
+    pub fn unmerged_snapshot(&self, commits: &[String]) -> Result<Option<String>> {
+        let Some(head) = self.find("HEAD")? else { return Ok(None) };
+        let search = format!("--grep=^{}$", SNAPSHOT_MESSAGE.trim_end());
+        let mut args = vec!["rev-list", "--max-count=1", &search];
+        args.extend(commits.iter().map(String::as_str).chain(["--not", &head, "--"]));
+        Ok(Some(self.runner.line(&args)?).filter(|id| !id.is_empty()))
+    }
+
     /// Like `snapshot`, but with a separate commit for what is staged, so that another checkout can
     /// reproduce both the index and the files.
     pub fn likeness(&self, is_wanted: impl Fn(&Path) -> bool) -> Result<Likeness> {

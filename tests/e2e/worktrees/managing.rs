@@ -68,6 +68,30 @@ fn the_command_merges_the_branch_that_the_script_chose_or_else_all() {
 }
 
 #[test]
+fn the_merge_command_works_for_a_branch_that_started_from_the_users_files() {
+    let fix = "const first = await worktree({ base: 'working' });
+        const fixed = (base) => edited('fix', 'echo fixed > a.txt', { base });";
+    let commit = "git add a.txt new.txt; git commit -qm mine";
+    for (body, meanwhile) in [
+        ("return fixed('working')", "true"),
+        ("return fixed(first.base)", "git add new.txt"),
+        ("return merge([await fixed(first), await edited('x', 'touch x')])", "true"),
+        ("await edit('echo fixed > b.txt', first); return first", commit),
+    ] {
+        let world = repository("");
+        world.sh("echo edited > a.txt; echo new > new.txt");
+        let outcome = world.run(&script(&format!("{fix}{body}"))).completed();
+        world.sh(&format!("echo later > later.txt; {meanwhile}"));
+        let before = world.sh("git rev-parse HEAD");
+        world.sh(outcome["mergeCommand"].as_str().unwrap());
+        let expected = if meanwhile == commit { "edited\nfixed\nnew" } else { "fixed\nold\nnew" };
+        assert_eq!(world.sh("cat a.txt b.txt new.txt"), expected, "{body}");
+        assert_eq!(world.sh("git status --short"), "?? later.txt", "{body}");
+        world.sh(&format!("git merge-base --is-ancestor {before} HEAD"));
+    }
+}
+
+#[test]
 fn a_branch_that_the_user_is_on_is_never_pruned() {
     let world = repository("");
     let tree = world.run(&script("return edited('x', 'touch x')")).result();
@@ -85,7 +109,10 @@ fn force_with_no_names_spares_the_unmerged_work_of_other_repositories() {
         world.command(&["worktrees", "prune", "--force"]).current_dir(folder).output().unwrap()
     };
     let branches = || world.sh("git branch | wc -l").trim().to_owned();
-    assert_has(String::from_utf8_lossy(&prune_in(world.home()).stdout), &["another repository"]);
+    let advice = world.command(&["worktrees", "prune"]).current_dir(world.home()).output().unwrap();
+    for output in [advice, prune_in(world.home())] {
+        assert_has(String::from_utf8_lossy(&output.stdout), &["another repository"]);
+    }
     assert_eq!(branches(), "2");
     prune_in(world.project());
     assert_eq!(branches(), "1");

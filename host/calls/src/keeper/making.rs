@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use agentprism_core::agent::CallError;
 use agentprism_core::worktree::{PendingStep, Worktree, WorktreeKind, WorktreeState};
 use agentprism_core::{CallIndex, paths};
-use agentprism_git::{BRANCH_PREFIX, Change, GitError, INCLUDE_FILE, Repository, some_of};
+use agentprism_git::{BRANCH_PREFIX, GitError, INCLUDE_FILE, Repository, some_of};
 use regex::Regex;
 use tokio::sync::OwnedMutexGuard;
 
@@ -19,6 +19,14 @@ const MOST_NAMED_EDITS: usize = 100;
 static WORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*").expect("the pattern is valid"));
 const MAKE: &str = "make a worktree";
+const LIST: &str = "list your uncommitted changes";
+
+/// Where a new worktree starts. `base` and `snapshot` are as in [`Worktree`].
+struct Start {
+    repository: Repository,
+    base: String,
+    snapshot: Option<String>,
+}
 
 /// Whether a new worktree starts from `HEAD` where the user may expect it to have their edits.
 pub(crate) fn leaves_out_edits(new: &NewTree, sources: &[Source]) -> bool {
@@ -51,6 +59,7 @@ impl Keeper {
             git_dir,
             tip: Some(base.clone()),
             base,
+            snapshot: None,
             changed_files: 0,
             kind: new.kind,
             origin: Some(new.folder.clone()),
@@ -69,6 +78,7 @@ impl Keeper {
         let (folder, setup) = (earlier.origin().to_owned(), Some(setup));
         let new = NewTree { label, folder, kind, setup, setup_timeout_ms: None };
         Worktree {
+            snapshot: earlier.snapshot.clone(),
             copy_of: Some(earlier.family().to_owned()),
             tip: tip.or_else(|| Some(earlier.commit().to_owned())),
             ..self.named(maker, &new, base, git_dir)
@@ -116,8 +126,12 @@ impl Keeper {
         warnings: &mut Vec<String>,
     ) -> Result<Worktree, CallError> {
         match self.start_of(new, sources, warnings).await {
-            Ok((Repository { top, git_dir, .. }, base)) => {
-                Ok(Worktree { origin: Some(top), ..self.named(maker, new, base, git_dir) })
+            Ok(Start { repository: Repository { top, git_dir, .. }, base, snapshot }) => {
+                Ok(Worktree {
+                    origin: Some(top),
+                    snapshot,
+                    ..self.named(maker, new, base, git_dir)
+                })
             }
             Err(CallError::Failed(error)) if self.is_rehearsal() => {
                 warnings.push(format!("a real run would fail here: {error}"));
@@ -132,7 +146,7 @@ impl Keeper {
         new: &NewTree,
         sources: &[Source],
         warnings: &mut Vec<String>,
-    ) -> Result<(Repository, String), CallError> {
+    ) -> Result<Start, CallError> {
         let (mut commits, folder) = (Vec::new(), new.folder.clone());
         for source in sources {
             commits.push(self.commit_of(source, &folder).await.map_err(|error| match error {
@@ -149,12 +163,16 @@ impl Keeper {
                 [first, ..] if keeper.is_rehearsal() => first.clone(),
                 all => repository.common_base(all)?,
             };
+            let snapshot = match warns || keeper.is_rehearsal() {
+                true => None,
+                false => repository.unmerged_snapshot(&commits)?,
+            };
             let warning = warns.then(|| keeper.warn_of_uncommitted(&repository)).flatten();
-            Ok((repository, base, warning))
+            Ok((Start { repository, base, snapshot }, warning))
         });
-        let (repository, base, warning) = found.await.map_err(|error| failed_to(MAKE, error))?;
+        let (start, warning) = found.await.map_err(|error| failed_to(MAKE, error))?;
         warnings.extend(warning);
-        Ok((repository, base))
+        Ok(start)
     }
 
     /// The warning that worktrees lack the user's uncommitted changes. It is given once per
@@ -163,26 +181,31 @@ impl Keeper {
         if !self.context.surveyed.lock().insert(repository.top.clone()) {
             return None;
         }
-        let mut files = repository.uncommitted().ok()?;
-        let is_project_file = self.is_project_file(&repository.top);
-        files.retain(|path| is_project_file(path) && path != INCLUDE_FILE);
-        Some(format!(
-            "worktrees start from HEAD, so they lack your uncommitted changes to {}. To include those, commit them first, or use worktree({{ base: \"{WORKING}\" }})",
-            some_of(&files)?
-        ))
+        Some(match self.uncommitted(repository) {
+            Ok(files) => format!(
+                "worktrees start from HEAD, so they lack your uncommitted changes to {}. To include those, commit them first, or use worktree({{ base: \"{WORKING}\" }})",
+                some_of(&files)?
+            ),
+            Err(error) => format!("worktrees start from HEAD, and Git cannot {LIST}: {error}"),
+        })
     }
 
-    /// The files of `HEAD` that the user has edited or deleted, in the checkout at `folder`.
-    pub(crate) fn edited_files(&self, folder: &Path) -> Result<Vec<String>, GitError> {
-        let repository = self.worktrees.git.repository(folder)?;
+    /// The script's `missingEdits`: the first of the user's uncommitted files, in the checkout at
+    /// `folder`.
+    pub(crate) async fn missing_edits(&self, folder: &Path) -> Result<Vec<String>, CallError> {
+        let folder = folder.to_owned();
+        let listed = self
+            .blocking(move |keeper| keeper.uncommitted(&keeper.worktrees.git.repository(&folder)?));
+        let files = listed.await.map_err(|error| failed_to(LIST, error))?;
+        Ok(files.iter().take(MOST_NAMED_EDITS).map(|path| path.to_string_lossy().into()).collect())
+    }
+
+    /// The files that the user has added, edited or deleted since `HEAD`.
+    fn uncommitted(&self, repository: &Repository) -> Result<Vec<PathBuf>, GitError> {
         let is_project_file = self.is_project_file(&repository.top);
-        let mut changes = repository.changes_since("HEAD")?;
-        changes.retain(|path, change| !matches!(change, Change::Added) && is_project_file(path));
-        Ok(changes
-            .keys()
-            .take(MOST_NAMED_EDITS)
-            .map(|path| path.to_string_lossy().into())
-            .collect())
+        let mut files = repository.uncommitted()?;
+        files.retain(|path| is_project_file(path) && path != INCLUDE_FILE);
+        Ok(files)
     }
 
     fn is_project_file(&self, top: &Path) -> impl Fn(&Path) -> bool + use<> {

@@ -67,17 +67,22 @@ async fn make(access: &Access, tracker: &Arc<Tracker>) -> Result<Done, CallEnd> 
     visit.tree.hold();
     let Worktree { path, branch, base, .. } = &visit.tree;
     let mut value = json!({"path": path, "branch": branch, "base": base});
-    if let Site::New(new) = &access.site
-        && leaves_out_edits(new, &access.sources)
-    {
-        let folder = new.folder.clone();
-        // This fails only where the worktree could not be made, which a mock run has warned of.
-        let edited = tracker.keeper().blocking(move |keeper| keeper.edited_files(&folder)).await;
-        if let Some(files) = edited.ok().filter(|files| !files.is_empty()) {
-            value["missingEdits"] = json!(files);
+    let missing = match &access.site {
+        Site::New(new) if leaves_out_edits(new, &access.sources) => {
+            tracker.keeper().missing_edits(&new.folder).await
         }
-    }
-    let value = Ok(value);
+        _ => Ok(Vec::new()),
+    };
+    let value = match missing {
+        Ok(files) if files.is_empty() => Ok(value),
+        Ok(files) => {
+            value["missingEdits"] = json!(files);
+            Ok(value)
+        }
+        // A mock run needs no repository, and has warned that a real run would fail.
+        Err(_) if tracker.keeper().is_rehearsal() => Ok(value),
+        Err(error) => Err(error),
+    };
     if !visit.is_pristine {
         return Ok((value, Some(visit.leave(false).await)));
     }

@@ -178,6 +178,7 @@ impl WorkersClone {
             path: self.worktrees.folder.join(&id),
             git_dir: repository.git_dir.clone(),
             base: String::new(),
+            snapshot: None,
             tip: None,
             changed_files: 0,
             kind: WorktreeKind::Held,

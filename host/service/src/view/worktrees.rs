@@ -80,6 +80,16 @@ pub fn merge_command(
     let origin = first.origin().to_string_lossy();
     let place =
         if Path::new(&run.project_dir).starts_with(&*origin) { &[][..] } else { &["-C", &origin] };
-    let words = [&["git"], place, &["merge"]].concat();
-    Ok(shlex::try_join(words.into_iter().chain(chosen.iter().map(|tree| &*tree.branch))).ok())
+    let Ok(git) = shlex::try_join([&["git"], place].concat()) else { return Ok(None) };
+    let Ok(branches) = shlex::try_join(chosen.iter().map(|tree| &*tree.branch)) else {
+        return Ok(None);
+    };
+    // Git refuses to merge over the user's uncommitted changes, even if the branch has them too. So
+    // first commit those, by moving HEAD to their snapshot, which alters no file. `update-ref` does
+    // that only if HEAD is still the snapshot's parent, so that no later commit is dropped.
+    let snapshot = chosen.iter().find_map(|tree| tree.snapshot.as_deref());
+    let commit = snapshot.map(|id| {
+        format!("{git} update-ref HEAD {id:.12} {id:.12}~ 2>/dev/null && {git} reset -q; ")
+    });
+    Ok(Some(format!("{}{git} merge {branches}", commit.unwrap_or_default())))
 }

@@ -264,7 +264,7 @@ declare namespace Workflow {
     readonly branch: string;
     /** The commit that it started from. */
     readonly base: string;
-    /** If it started from `HEAD`, up to 100 of the files there that the user had edited or deleted by then. */
+    /** If it started from `HEAD`, up to 100 of the files that the user had added, edited or deleted by then. */
     readonly missingEdits: readonly string[];
     /** The patch from `base` to its commit after the calls made so far. */
     diff(): Promise<string>;
