@@ -74,6 +74,12 @@ fn defaults_are_filled_in_and_each_word_is_read_as_its_type() {
     ] {
         assert_eq!(result(&with_words(words))["words"], items);
     }
+    let either = "{ properties: { only: { type: ['boolean', 'null', 'array'], items: { type: 'string' } } } }";
+    for (word, value) in
+        [("only=false", json!(false)), ("only=null", json!(null)), ("only=src", json!(["src"]))]
+    {
+        assert_eq!(run(&world, either, &["--arg", word]).result()["only"], value);
+    }
     assert_eq!(world.run_with("return args", &["--arg", "n=1"]).result(), json!({"n": "1"}));
 }
 

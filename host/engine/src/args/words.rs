@@ -37,9 +37,8 @@ pub fn lay_over(
         let is_first = seen.insert(key);
         let value = match read(text, &branches) {
             Value::Array(items) => Value::Array(items),
-            value if !allows(&branches, "array") || is_first && allows(&branches, "string") => {
-                value
-            }
+            value if !allows(&branches, "array") => value,
+            value if is_first && (!value.is_string() || allows(&branches, "string")) => value,
             _ => {
                 let item = read(text, &branches.inside(root, |it| it.get("items")));
                 let is_alone = || words.iter().filter(|(other, _)| other == key).count() == 1;
