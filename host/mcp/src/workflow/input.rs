@@ -56,7 +56,7 @@ pub struct Input {
     /// run, resume: the most calls that the script may make. Default 1000.
     #[schemars(range(min = 1))]
     pub max_agents: Option<u64>,
-    /// run, resume: calls at once. Default 8, clamped to 16 unless remote.
+    /// run, resume: calls at once. Default 8, clamped to 256 unless remote.
     #[schemars(range(min = 1))]
     pub concurrency: Option<u64>,
     /// run, resume: extra attempts at a call that fails. Default 0, clamped to 3.

@@ -142,10 +142,11 @@ impl<'a> Caller<'a> {
             }
             Action::List { only_in, folder, count } => {
                 let workflows = match folder {
-                    Some(folder) => service.workflows(&folder, &[]).boxed().await?,
-                    None => Vec::new(),
+                    Some(folder) => service.workflows(&folder, &[]).boxed().await,
+                    None => Ok(Vec::new()),
                 };
-                reports::list(&service.list(only_in.as_deref(), count).await?, &workflows)
+                let workflows = workflows.as_deref().map_err(ToString::to_string);
+                reports::list(&service.list(only_in.as_deref(), count).await?, workflows)
             }
             Action::Status { run, attempt, filter, wait, background } => {
                 self.wait_for_news(&run, wait).await?;

@@ -136,7 +136,8 @@ fn workflow_row(workflow: &WorkflowSummary) -> String {
     format!("- {}{}: {}", workflow.name, truncate(&args, 600), truncate(&about, 300))
 }
 
-pub fn list(runs: &[RunSummary], workflows: &[WorkflowSummary]) -> CallToolResult {
+/// The runs are listed even if the workflows cannot be.
+pub fn list(runs: &[RunSummary], workflows: Result<&[WorkflowSummary], String>) -> CallToolResult {
     let row = |run: &RunSummary| {
         let why = run.pause_reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
         let why = if run.has_failures { " with failures".to_owned() } else { why };
@@ -161,16 +162,19 @@ pub fn list(runs: &[RunSummary], workflows: &[WorkflowSummary]) -> CallToolResul
         }
         .to_owned(),
     );
+    let note = workflows.as_ref().err().map(|why| format!("The workflows cannot be listed: {why}"));
+    lines.extend(note.clone());
+    let workflows = workflows.unwrap_or_default();
     let workflows = &workflows[..workflows.len().min(MOST_SAVED)];
     lines.extend((!workflows.is_empty()).then(|| "Workflows, for `run` with `name`:".to_owned()));
     lines.extend(workflows.iter().map(workflow_row));
     let names: Vec<_> = workflows.iter().map(|workflow| &workflow.name).collect();
-    structured(
-        lines.join("\n"),
-        &json!({"action": "list", "runs": runs, "savedWorkflows": names, "workflows": workflows}),
-        json!({}),
-        false,
-    )
+    let mut listed =
+        json!({"action": "list", "runs": runs, "savedWorkflows": names, "workflows": workflows});
+    if let Some(note) = note {
+        listed["note"] = note.into();
+    }
+    structured(lines.join("\n"), &listed, json!({}), false)
 }
 
 /// A page of the text that `agentprism show` prints.
