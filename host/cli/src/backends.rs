@@ -41,7 +41,7 @@ struct Targets {
     /// A backend, or BACKEND/MODEL [default: all]. Only one that is named may be downloaded
     #[arg(value_name = "BACKEND")]
     specs: Vec<String>,
-    /// The folder to open sessions in
+    /// The project, whose policy applies
     #[arg(long, value_name = "DIR", default_value = ".")]
     cwd: PathBuf,
     #[arg(long)]

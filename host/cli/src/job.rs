@@ -32,7 +32,7 @@ pub struct JobArgs {
     /// The backend for calls whose model names none
     #[arg(long, value_name = "NAME")]
     backend: Option<String>,
-    /// agentprism or claude [default: claude under a .claude folder, or with meta.whenToUse]
+    /// agentprism or claude [default: claude in a .claude folder or a Claude Code plugin, or with meta.whenToUse]
     #[arg(long, value_name = "NAME")]
     dialect: Option<Dialect>,
     /// Look here first for saved workflows

@@ -71,6 +71,10 @@ impl Service {
         let text = self.engine.renamed(&inspected, &name, &mark).await.ok_or_else(|| {
             ServiceError::Input(format!("the meta.name of {} is not a plain string", original.name))
         })?;
+        if is_typescript(&original.name) && name != new.name && !is_typescript(new.name) {
+            let problem = format!("{} is TypeScript, so name its copy {name}.ts", original.name);
+            return Err(ServiceError::Input(problem));
+        }
         let ending =
             if is_typescript(new.name) || is_typescript(&original.name) { "ts" } else { "js" };
         let mut text = with_types(text);
@@ -104,9 +108,13 @@ impl Service {
 /// Adds a first line that gives an editor the types of the globals.
 fn with_types(mut text: String) -> String {
     if !text.contains(TYPES_FILE) {
-        let after_shebang =
-            text.find('\n').filter(|_| text.starts_with("#!")).map_or(0, |end| end + 1);
-        text.insert_str(after_shebang, &format!("/// <reference path=\"{TYPES_FILE}\" />\n"));
+        // A Markdown fence and a shebang count only at the very start.
+        let is_wrapping = |line: &&str| {
+            line.trim().is_empty()
+                || ["```", "#!"].iter().any(|it| line.trim_start().starts_with(it))
+        };
+        let start = text.split_inclusive('\n').take_while(is_wrapping).map(str::len).sum();
+        text.insert_str(start, &format!("/// <reference path=\"{TYPES_FILE}\" />\n"));
     }
     text
 }
