@@ -310,6 +310,27 @@ fn a_copy_is_refused_only_for_a_real_import_that_leaves_the_folder() {
 }
 
 #[test]
+fn a_copy_of_a_fenced_script_runs_and_one_of_typescript_is_not_called_javascript() {
+    let world = world();
+    world.write("fenced.ts", format!("\n```ts\n{META}\nreturn 1 as number\n```\n"));
+    assert_has(world.cli(&["new", "copy.js", "--from", "fenced.ts"]).usage_error(), &["copy.ts"]);
+    assert_eq!(world.cli(&["new", "copy", "--from", "fenced.ts"]).code, Some(0));
+    assert_eq!(world.cli(&["run", "copy", "--json"]).result(), 1);
+}
+
+#[test]
+fn the_mcp_list_has_the_runs_even_if_the_project_cannot_be_read() {
+    let world = world();
+    world.run("return 1").completed();
+    world.write(".agentprism/config.toml", "polcy = 1");
+    let reply = McpClient::connect(&world)
+        .workflow(json!({"action": "list", "projectDir": world.project()}));
+    let listed = &reply["structuredContent"];
+    assert_eq!(listed["runs"][0]["status"], "completed", "{reply}");
+    assert_has(&listed["note"], &["config.toml", "polcy"]);
+}
+
+#[test]
 fn a_copy_is_renamed_whatever_comments_surround_its_name() {
     let world = world();
     let script = |name: &str| {
@@ -383,7 +404,40 @@ fn an_installed_plugin_gives_its_workflows_and_agents_where_it_is_enabled() {
 
     world.write(".claude/settings.json", "{,}");
     assert_has(world.cli(&["run", "audit:scan"]).usage_error(), &["settings.json:1"]);
+    let as_child = world.run("return workflow('audit:scan')");
+    assert_has(as_child.failure("SCRIPT_VALIDATION_ERROR"), &["settings.json:1"]);
     assert_eq!(unknown("role: reviewer").result(), "a");
+}
+
+#[test]
+fn a_plugins_workflow_keeps_its_dialect_as_a_child_and_beside_a_broken_manifest() {
+    let world = World::new();
+    write_plugin(&world, "../audit", "Role");
+    let stages = "(await pipeline([1], () => null, () => 'second stage'))[0]";
+    let meta = "export const meta = { name: 'stages', description: 'd', model: 'test/none' };";
+    world.write(
+        "../audit/workflows/stages.js",
+        format!("{meta}return [{stages}, await agent('@echo a')]"),
+    );
+    let list = json!({"plugins": {"audit@market": [{"installPath": world.path("audit")}]}});
+    world.write("../home/.claude/plugins/installed_plugins.json", list.to_string());
+    let both = world.run(&format!("return [await workflow('audit:stages'), {stages}]"));
+    assert_eq!(both.result(), json!([[null, "a"], "second stage"]));
+
+    world.write("../audit/.claude-plugin/plugin.json", "{,}");
+    let alone = world.cli(&["run", "../audit/workflows/stages.js", "--json"]);
+    assert_eq!(alone.result(), json!([null, "a"]));
+}
+
+#[test]
+fn a_child_does_not_run_without_the_agents_of_its_plugin() {
+    let world = World::new();
+    write_plugin(&world, "plugins/audit", "Role");
+    world.write("plugins/audit/workflows/plain.js", format!("{META}return 1"));
+    let child = |name| world.run(&format!("return workflow('plugins/audit/workflows/{name}.js')"));
+    assert_has(child("scan").failure("SCRIPT_VALIDATION_ERROR"), &["\"audit\"", "not installed"]);
+    assert_eq!(world.prompts(), [""; 0]);
+    assert_eq!(child("plain").result(), 1);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use agentprism_sandbox::builtin::SCRIPT_RUNTIME;
 use regex::Regex;
 use serde_json::Value;
 
+use crate::library::plugins;
 use crate::saved::ScriptFolders;
 use crate::{Engine, ImportStatement, Library, Script, Source, args};
 
@@ -27,7 +28,9 @@ impl Inspected {
     /// The dialect that the script has, unless a run is given another.
     pub fn dialect(&self, script: &Script) -> Dialect {
         let path = script.path.as_deref();
-        let is_in_plugin = path.is_some_and(|it| self.folders.is_in_plugin(&paths::resolve(it)));
+        let is_in_plugin = path
+            .map(paths::resolve)
+            .is_some_and(|it| self.folders.is_in_plugin(&it) || plugins::is_in_usual_folder(&it));
         Dialect::detect(path, is_in_plugin, &self.meta)
     }
 }

@@ -61,7 +61,6 @@ pub trait DefaultBackend: Send + Sync {
 
 pub struct Router {
     pub pins: Pins,
-    pub dialect: Dialect,
 }
 
 pub struct Routed {
@@ -98,7 +97,7 @@ impl Router {
     pub fn route(
         &self,
         options: &AgentOptions,
-        meta: &Meta,
+        (meta, dialect): (&Meta, Dialect),
         phase: Option<&str>,
         site: Option<&str>,
     ) -> Result<Routed, CallProblem> {
@@ -121,14 +120,14 @@ impl Router {
                 spec
             }
             (None, None) => {
-                meta.model_in(phase).filter(|_| self.dialect.routes_by_meta()).map(Models::specs)
+                meta.model_in(phase).filter(|_| dialect.routes_by_meta()).map(Models::specs)
             }
         };
         let of_site = site.and_then(|site| self.pins.site_models.get(site));
         let specs = specs.or(of_site.map(std::slice::from_ref));
         let (route, alternatives) =
             resolve_all(specs, &self.pins.backends, self.pins.default_backend.as_deref())?;
-        let tier = route.model.as_deref().and_then(|model| self.dialect.tier_for(model));
+        let tier = route.model.as_deref().and_then(|model| dialect.tier_for(model));
         let fallback = tier.map(|tier| match self.pins.tiers.get(tier) {
             Some(spec) => self.resolve(spec),
             None => Ok(Route { backend: route.backend.clone(), model: None }),

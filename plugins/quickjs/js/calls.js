@@ -1,7 +1,8 @@
 // The globals that each workflow gets its own copy of, so that the host knows which workflow made a
 // call.
 
-/** @import { Agent, Host, Mark, Parallel, Place, Turns, Unit } from "./types.js" */
+/** @import { Agent, Host, Mark, Place, Turns, Unit } from "./types.js" */
+import { combinators } from "./combinators.js";
 import { WorkflowError, here, messageOf, refusal, threw } from "./faults.js";
 import { panels } from "./helpers.js";
 import { encode, show } from "./json.js";
@@ -31,11 +32,13 @@ export async function execute(host, workflow, globals) {
 
 /**
  * @param {Host} host
- * @param {Parallel} parallel
+ * @param {string} dialect
  * @param {number} program
  * @param {string | undefined} args As JSON.
  */
-export function ownGlobals(host, parallel, program, args) {
+export function ownGlobals(host, dialect, program, args) {
+  const { parallel, pipeline } = combinators(host, dialect === "claude");
+
   /**
    * The host checks the arguments.
    * @param {"agent" | "checkpoint" | "control" | "tool"} kind
@@ -73,6 +76,8 @@ export function ownGlobals(host, parallel, program, args) {
   return {
     args: args === undefined ? undefined : parse(args),
     agent,
+    parallel,
+    pipeline,
     ...panels(agent, parallel),
     ...trees,
 
@@ -120,14 +125,15 @@ export function ownGlobals(host, parallel, program, args) {
         throw refusal(`workflow(): ${messageOf(error)}`);
       }
       const { id, promise } = request(host.workflow, program, input, site);
-      const { source, text, checksArgs } = /** @type {{ source: number, text: string | null, checksArgs: boolean }} */ (await promise);
+      const { source, text, checksArgs, dialect: childDialect } =
+        /** @type {{ source: number, text: string | null, checksArgs: boolean, dialect: string }} */ (await promise);
       const child = compiled(host, source, text ?? undefined);
       if (checksArgs) {
         const question = `{"argsOf":{"source":${source}${argsJson === undefined ? "" : `,"args":${argsJson}`}}}`;
         const checked = /** @type {{ args: string | null }} */ (await request(host.workflow, program, question, site).promise);
         argsJson = checked.args ?? undefined;
       }
-      const json = await execute(host, child, ownGlobals(host, parallel, id + 1, argsJson));
+      const json = await execute(host, child, ownGlobals(host, childDialect, id + 1, argsJson));
       return json === undefined ? undefined : parse(json);
     },
   };

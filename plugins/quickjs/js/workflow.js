@@ -2,7 +2,6 @@
 
 /** @import { EntryPoints, Host } from "./types.js" */
 import { execute, ownGlobals } from "./calls.js";
-import { combinators } from "./combinators.js";
 import { removeClockAndRandomness } from "./determinism.js";
 import { describe, nameCalleesWith } from "./faults.js";
 import { gate, loopUntilDry, retry } from "./helpers.js";
@@ -26,15 +25,13 @@ const budget = Object.freeze({
  * The globals that a child workflow shares with its parent.
  * @param {Host} host
  * @param {string} cwd
- * @param {string} dialect
  */
-function sharedGlobals(host, cwd, dialect) {
+function sharedGlobals(host, cwd) {
   /** @param {string} prefix */
   const printer = (prefix) => (/** @type {unknown[]} */ ...parts) =>
     host.log(prefix + parts.map(show).join(" "));
 
   return {
-    ...combinators(host, dialect === "claude"),
     ...timers(host),
     budget,
     gate,
@@ -63,9 +60,8 @@ export function install(host, args, cwd, dialect) {
   removeClockAndRandomness();
   installLocales(host);
   nameCalleesWith(host);
-  const shared = sharedGlobals(host, cwd, dialect);
-  const own = ownGlobals(host, shared.parallel, 0, args);
-  Object.assign(globalThis, shared, own);
+  const own = ownGlobals(host, dialect, 0, args);
+  Object.assign(globalThis, sharedGlobals(host, cwd), own);
 
   /** @type {Map<Promise<unknown>, unknown>} */
   const unhandled = new Map();

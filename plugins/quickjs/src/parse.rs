@@ -32,7 +32,7 @@ pub struct Unit {
 }
 
 /// The globals that each child workflow gets its own copy of.
-const CHILD_GLOBALS: &str = "{agent,args,checkpoint,completenessCheck,judgePanel,merge,phase,tool,verify,workflow,worktree}";
+const CHILD_GLOBALS: &str = "{agent,args,checkpoint,completenessCheck,judgePanel,merge,parallel,phase,pipeline,tool,verify,workflow,worktree}";
 
 /// Source 0 is the run's own workflow.
 pub fn unit(

@@ -17,6 +17,14 @@ const MOST_BYTES: usize = 128 << 10;
 const MOST_ROLE_BYTES: usize = 256 << 10;
 const MOST_FILES: usize = 1000;
 
+/// The name of the broken definition that stands for a plugin which could not be read.
+const ANY_PLUGIN: &str = ":";
+
+/// Why a plugin could not be read when these definitions were collected, if one could not.
+pub fn plugin_problem(all: &[Definition]) -> Option<String> {
+    all.iter().find(|it| it.name == ANY_PLUGIN)?.problem.clone()
+}
+
 impl Library {
     /// Reads all agent definitions. A broken file of Claude Code's is an error only for a call that
     /// may need that file. If `script` is in a plugin, that plugin's agents are included.
@@ -40,7 +48,7 @@ impl Library {
         for plugin in self.plugins(script) {
             match plugin {
                 Ok(plugin) => all.extend(self.definitions_of(&plugin)),
-                Err(Unreadable(problem)) => all.push(broken(":".to_owned(), problem)),
+                Err(Unreadable(problem)) => all.push(broken(ANY_PLUGIN.to_owned(), problem)),
             }
         }
         Ok(all)

@@ -3,7 +3,7 @@
 pub mod built_in;
 pub mod definitions;
 mod front_matter;
-mod plugins;
+pub(crate) mod plugins;
 pub mod saved;
 mod skills;
 

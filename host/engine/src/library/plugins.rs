@@ -11,6 +11,8 @@ use serde_json::Value;
 
 use super::{Library, read_json};
 
+const WORKFLOWS: &str = "workflows";
+
 pub struct Plugin {
     pub name: String,
     pub root: PathBuf,
@@ -49,7 +51,25 @@ struct Settings {
     enabled_plugins: BTreeMap<String, Value>,
 }
 
+/// The nearest folder above `script` that has a plugin's manifest. `script` must have no symbolic
+/// links.
+fn root_around(script: &Path) -> Option<&Path> {
+    script.ancestors().skip(1).find(|folder| folder.join(PLUGIN_MANIFEST).is_file())
+}
+
+/// Whether `script` is in a plugin's `workflows` folder, even if the manifest cannot be read.
+pub fn is_in_usual_folder(script: &Path) -> bool {
+    root_around(script).is_some_and(|root| script.starts_with(root.join(WORKFLOWS)))
+}
+
 impl Plugin {
+    /// The plugin that `script` is in, if any.
+    pub fn around(script: &Path) -> Option<Result<Self, Unreadable>> {
+        let script = paths::resolve(script);
+        let root = root_around(&script)?;
+        Some(Self::read(root, &root.file_name().unwrap_or_default().to_string_lossy()))
+    }
+
     /// `usual_name` is used if the plugin has no manifest, or its manifest has no name.
     fn read(root: &Path, usual_name: &str) -> Result<Self, Unreadable> {
         let root = paths::resolve(root);
@@ -64,7 +84,7 @@ impl Plugin {
             Some(folder) if path.is_file() => folder.to_owned(),
             _ => path,
         };
-        let workflows = paths("workflows", &manifest.workflows);
+        let workflows = paths(WORKFLOWS, &manifest.workflows);
         Ok(Self {
             name: manifest.name.unwrap_or_else(|| usual_name.to_owned()),
             agents: paths("agents", &manifest.agents),
@@ -78,11 +98,7 @@ impl Library {
     /// The plugin that `script` is in, and then the installed ones. If two share a name, the first
     /// wins.
     pub(super) fn plugins(&self, script: Option<&Path>) -> Vec<Result<Plugin, Unreadable>> {
-        let script = script.map(paths::resolve);
-        let mut folders = script.iter().flat_map(|script| script.ancestors().skip(1));
-        let own = folders.find(|folder| folder.join(PLUGIN_MANIFEST).is_file()).map(|root| {
-            Plugin::read(root, &root.file_name().unwrap_or_default().to_string_lossy())
-        });
+        let own = script.and_then(Plugin::around);
         let installed = self.installed_plugins().unwrap_or_else(|problem| vec![Err(problem)]);
         own.into_iter().chain(installed).collect()
     }

@@ -24,6 +24,7 @@ use super::timers::Timers;
 use super::trees::Trees;
 use super::{Afterwards, Run, RunLinks, control};
 use crate::files::Files;
+use crate::library::definitions;
 use crate::places::Places;
 use crate::routing::{Meta, Router};
 use crate::saved::ScriptFolders;
@@ -107,7 +108,7 @@ impl Admitted {
         let plugins = admission.pins.plugin_folders.iter();
         let folders = ScriptFolders {
             project: record.project_dir.clone().into(),
-            plugin_problem: None,
+            plugin_problem: definitions::plugin_problem(&admission.pins.definitions),
             is_hidden,
             saved: current(&admission.pins.workflow_folders),
             plugins: plugins.map(|(name, folders)| (name.clone(), current(folders))).collect(),
@@ -124,7 +125,7 @@ impl Admitted {
                     .map(|()| Afterwards::AsRecorded);
             }
         };
-        let router = Router { pins: admission.pins, dialect: record.dialect };
+        let router = Router { pins: admission.pins };
 
         let is_comparison = comparison.is_some();
         let records =

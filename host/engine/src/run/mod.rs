@@ -36,6 +36,7 @@ use agentprism_core::agent::PermissionResolver;
 use agentprism_core::call::Source as Giver;
 use agentprism_core::checkpoint::CheckpointHandler;
 use agentprism_core::config::Limits;
+use agentprism_core::dialect::Dialect;
 use agentprism_core::event::Event;
 use agentprism_core::isolation::Divergence;
 use agentprism_core::lapse::{Lapse, LapseKind};
@@ -160,7 +161,12 @@ impl Run {
         workflow: Workflow,
         meta: Meta,
     ) -> Result<Option<String>, Break> {
-        self.begin(0, Arc::new(meta), may_use_handles(&self.sources.root.all_text()))?;
+        self.begin(
+            0,
+            Arc::new(meta),
+            self.record.dialect,
+            may_use_handles(&self.sources.root.all_text()),
+        )?;
         let script = runtime.instantiate(script_limits(&self.limits)).await;
         let mut script = script.map_err(|halted| self.halted(halted))?;
         self.sources.root.link(0, &mut script).await.map_err(|halted| self.halted(halted))?;
@@ -199,11 +205,11 @@ impl Run {
             if matches!(waiting.kind, RequestKind::Workflow)
                 && let Ok(ChildAnswer::Loaded { source }) = serde_json::from_str(&value)
             {
-                let child = self.sources.hand_over(source, &mut script).await;
+                let child = self.sources.hand_over(source, self.record.dialect, &mut script).await;
                 let child = child.map_err(|halted| self.halted(halted))?;
-                let Handed { outcome, meta, uses_handles } =
+                let Handed { outcome, meta, dialect, uses_handles } =
                     child.ok_or_else(|| intake::diverged(entry.request))?;
-                self.begin(entry.request + 1, meta, uses_handles)?;
+                self.begin(entry.request + 1, meta, dialect, uses_handles)?;
                 value = outcome.into();
             }
             let budget = Budget { total: entry.budget.total, spent: entry.budget.spent };
@@ -220,6 +226,7 @@ impl Run {
         &mut self,
         program: u32,
         meta: Arc<Meta>,
+        dialect: Dialect,
         uses_handles: bool,
     ) -> Result<(), WorkflowError> {
         for name in meta.backends.iter().flatten().map(|(name, _)| name) {
@@ -231,7 +238,7 @@ impl Run {
             }
         }
         self.intake
-            .begin(program, meta, uses_handles)
+            .begin(program, meta, dialect, uses_handles)
             .map_or(Ok(()), |first| self.recorder.phase(first))
     }
 

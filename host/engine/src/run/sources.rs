@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use agentprism_core::WorkflowError;
 use agentprism_core::config::Limits;
+use agentprism_core::dialect::Dialect;
 use agentprism_core::schema::SchemaCheck;
 use agentprism_core::task::blocking;
 use agentprism_sandbox::script::{Halted, Position, ScriptInstance, ScriptRuntime};
@@ -17,6 +18,7 @@ use sha2::{Digest, Sha256};
 use super::conversations::may_use_handles;
 use crate::args;
 use crate::inspection::within;
+use crate::library::plugins::Plugin;
 use crate::routing::Meta;
 use crate::saved::{Found, ScriptFolders};
 use crate::script::{Script, Source, workflow_of};
@@ -61,6 +63,7 @@ pub struct Handed {
     /// What the runtime is given, as JSON.
     pub outcome: String,
     pub meta: Arc<Meta>,
+    pub dialect: Dialect,
     pub uses_handles: bool,
 }
 
@@ -79,6 +82,8 @@ struct Child {
     source: Source,
     meta: Arc<Meta>,
     args_schema: Option<Value>,
+    /// Whether it was named as `PLUGIN:NAME`, and so is written for Claude Code.
+    is_of_plugin: bool,
     uses_handles: bool,
     /// Whether the runtime has been given this child's text.
     is_sent: bool,
@@ -98,7 +103,9 @@ impl Sources {
 
     pub fn add(&mut self, record: &SourceRecord) -> Result<(), WorkflowError> {
         let source = Source::new(&record.name, &record.script, record.imports.clone());
+        let target = serde_json::from_str(&record.target);
         self.children.push(Child {
+            is_of_plugin: matches!(target, Ok(Target::Name(name)) if name.contains(':')),
             meta: Arc::new(Meta::new(&record.meta)?),
             args_schema: args::schema_of(&record.meta).cloned(),
             uses_handles: may_use_handles(&source.all_text()),
@@ -143,12 +150,32 @@ impl Sources {
         }
         let number = self.children.len() as u32 + 1;
         let script = self.read(target, number).await?;
-        let (Source { imports, .. }, meta) =
+        let (source, meta) =
             Source::inspect(&script, &self.folders, &self.runtime, &self.limits).await?;
+        self.check_plugin(&script, &source).await?;
+        let imports = source.imports;
         let (target, Script { name, text: script, .. }) = (key.to_string(), script);
         let record = SourceRecord { number, target, name, meta, script, imports };
         self.add(&record)?;
         Ok((ChildAnswer::Loaded { source: number }, Some(record)))
+    }
+
+    /// Refuses a child that names the agents of its own plugin, if the run did not load that
+    /// plugin. Those agents would get neither their roles nor their limits.
+    async fn check_plugin(&self, script: &Script, source: &Source) -> Result<(), WorkflowError> {
+        let Some(path) = script.path.clone() else { return Ok(()) };
+        let Some(Ok(Plugin { name, .. })) = blocking(move || Plugin::around(&path)).await else {
+            return Ok(());
+        };
+        let text = source.all_text();
+        let names_agent = ['"', '\'', '`'].iter().any(|it| text.contains(&format!("{it}{name}:")));
+        match names_agent && !self.folders.plugins.contains_key(&name) {
+            true => Err(WorkflowError::invalid(format!(
+                "{} uses the agents of its plugin \"{name}\", which is not installed. Install the plugin, or run that script by itself",
+                script.name
+            ))),
+            false => Ok(()),
+        }
     }
 
     async fn read(&self, target: Target, number: u32) -> Result<Script, WorkflowError> {
@@ -181,6 +208,7 @@ impl Sources {
     pub async fn hand_over(
         &mut self,
         number: u32,
+        run_dialect: Dialect,
         instance: &mut ScriptInstance,
     ) -> Result<Option<Handed>, Halted> {
         let index = number.checked_sub(1).map(|index| index as usize);
@@ -191,8 +219,15 @@ impl Sources {
         }
         let (text, checks_args) =
             (is_new.then_some(&child.source.text), child.args_schema.is_some());
+        let dialect = if child.is_of_plugin { Dialect::Claude } else { run_dialect };
         let outcome =
-            json!({"source": number, "text": text, "checksArgs": checks_args}).to_string();
-        Ok(Some(Handed { outcome, meta: child.meta.clone(), uses_handles: child.uses_handles }))
+            json!({"source": number, "text": text, "checksArgs": checks_args, "dialect": dialect})
+                .to_string();
+        Ok(Some(Handed {
+            outcome,
+            meta: child.meta.clone(),
+            dialect,
+            uses_handles: child.uses_handles,
+        }))
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use agentprism_calls::worktree::{Access, Site};
 use agentprism_core::call::{CallInfo, CallKind, Reuse};
 use agentprism_core::checkpoint::{Checkpoint, Headless};
+use agentprism_core::dialect::Dialect;
 use agentprism_core::run::RunLimits;
 use agentprism_core::settings::AdvanceAnswer;
 use agentprism_core::{CallIndex, ErrorCode, WorkflowError};
@@ -90,6 +91,7 @@ enum Control {
 #[derive(Clone)]
 struct Program {
     meta: Arc<Meta>,
+    dialect: Dialect,
     phase: Option<String>,
     uses_handles: bool,
 }
@@ -154,9 +156,16 @@ impl Intake {
     }
 
     /// Registers a script or child workflow, and returns the phase that it starts in.
-    pub fn begin(&mut self, program: u32, meta: Arc<Meta>, uses_handles: bool) -> Option<String> {
+    pub fn begin(
+        &mut self,
+        program: u32,
+        meta: Arc<Meta>,
+        dialect: Dialect,
+        uses_handles: bool,
+    ) -> Option<String> {
         let phase = meta.phase_titles().next().and_then(options::name);
-        self.programs.insert(program, Program { meta, phase: phase.clone(), uses_handles });
+        self.programs
+            .insert(program, Program { meta, dialect, phase: phase.clone(), uses_handles });
         phase
     }
 

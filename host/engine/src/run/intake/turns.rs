@@ -41,7 +41,12 @@ impl Intake {
             return false;
         };
         let (phase, site) = (self.name(program, &mut options).phase, site_of(request));
-        let routed = self.router.route(&options, &program.meta, phase.as_deref(), site.as_deref());
+        let routed = self.router.route(
+            &options,
+            (&program.meta, program.dialect),
+            phase.as_deref(),
+            site.as_deref(),
+        );
         matches!(routed, Err(CallProblem::NeedsDefaultBackend))
     }
 
@@ -67,8 +72,12 @@ impl Intake {
         let Parsed { prompt, mut options, mut warnings } = parsed;
         let info = self.name(program, &mut options);
         let site = site_of(request);
-        let routed =
-            self.router.route(&options, &program.meta, info.phase.as_deref(), site.as_deref());
+        let routed = self.router.route(
+            &options,
+            (&program.meta, program.dialect),
+            info.phase.as_deref(),
+            site.as_deref(),
+        );
         let Routed { route, spec, fallback, alternatives, definition, warnings: of_routing, slip } =
             routed.map_err(|problem| format!("agent(): {problem}"))?;
         warnings.extend(of_routing);
