@@ -557,6 +557,8 @@ export type Worktree = {
   gitDir: string;
   /** The commit that it started from. */
   base: string;
+  /** The commit of the user's uncommitted changes, if its work is based on one. */
+  snapshot?: string;
   /** The commit that the last call in it left. */
   tip?: string;
   changedFiles: number;
