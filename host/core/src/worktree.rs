@@ -24,7 +24,7 @@ pub struct Worktree {
     pub git_dir: PathBuf,
     /// The commit that it started from.
     pub base: String,
-    /// The commit of the user's uncommitted changes, if its work is based on one.
+    /// The commit of the user's uncommitted changes, if its branch has one that `HEAD` lacks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
     /// The commit that the last call in it left.

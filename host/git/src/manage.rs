@@ -59,11 +59,18 @@ pub fn size(tree: &Worktree) -> u64 {
 }
 
 impl Repository {
-    /// What merging the commit into the user's `HEAD` would bring, as a patch that `git apply`
-    /// takes.
+    /// What `commit` would bring to the user's files, as a patch that `git apply` takes.
     pub fn incoming(&self, commit: &str) -> Result<Vec<u8>> {
-        let from = self.common_base(&[self.resolve("HEAD")?, commit.to_owned()])?;
-        self.runner.run(&["diff-tree", "--patch", "--binary", &from, commit])
+        self.runner.run(&["diff-tree", "--patch", "--binary", &self.shared_with(commit)?, commit])
+    }
+
+    /// The newest part of `commit`'s history that the user has too: the snapshot of their
+    /// uncommitted changes, or else the point where it branched off from `HEAD`.
+    pub fn shared_with(&self, commit: &str) -> Result<String> {
+        match self.unmerged_snapshot(commit)? {
+            Some(snapshot) => Ok(snapshot),
+            None => self.common_base(&[self.resolve("HEAD")?, commit.to_owned()]),
+        }
     }
 
     /// Whether `HEAD`, or a branch that is not one of ours, reaches the commit.

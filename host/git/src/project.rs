@@ -126,12 +126,12 @@ impl Repository {
         Self { runner, ..self.clone() }.snapshot_of(&files, &head)
     }
 
-    /// The newest commit made by `snapshot` that one of `commits` reaches and `HEAD` does not.
-    pub fn unmerged_snapshot(&self, commits: &[String]) -> Result<Option<String>> {
-        let Some(head) = self.find("HEAD")? else { return Ok(None) };
+    /// The newest commit made by `snapshot` that `commit` reaches and `HEAD` does not.
+    pub fn unmerged_snapshot(&self, commit: &str) -> Result<Option<String>> {
         let search = format!("--grep=^{}$", SNAPSHOT_MESSAGE.trim_end());
-        let mut args = vec!["rev-list", "--max-count=1", &search];
-        args.extend(commits.iter().map(String::as_str).chain(["--not", &head, "--"]));
+        // HEAD is missing on a branch that has no commit yet.
+        let args =
+            ["rev-list", "--max-count=1", "--ignore-missing", &search, commit, "^HEAD", "--"];
         Ok(Some(self.runner.line(&args)?).filter(|id| !id.is_empty()))
     }
 

@@ -81,8 +81,7 @@ fn changes(git: &Git, tree: &Worktree) -> Result<Changes, GitError> {
             });
         }
         (Standing::Unmerged, Some(tip)) => {
-            let from = repository.common_base(&[repository.resolve("HEAD")?, tip.clone()])?;
-            repository.file_diffs(&from, &tip)?
+            repository.file_diffs(&repository.shared_with(&tip)?, &tip)?
         }
         (Standing::Merged, Some(tip)) => repository.file_diffs(&tree.base, &tip)?,
         _ => Vec::new(),

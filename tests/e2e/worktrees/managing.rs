@@ -67,28 +67,54 @@ fn the_command_merges_the_branch_that_the_script_chose_or_else_all() {
     }
 }
 
-#[test]
-fn the_merge_command_works_for_a_branch_that_started_from_the_users_files() {
+/// Runs a script whose agents undo the user's uncommitted edit of `b.txt`, and add `sub/made`.
+/// Returns the run's `mergeCommand`.
+fn mend_working_files(world: &World, body: &str) -> String {
+    world.sh("echo broken > b.txt; echo new > new.txt");
     let fix = "const first = await worktree({ base: 'working' });
-        const fixed = (base) => edited('fix', 'echo fixed > a.txt', { base });";
-    let commit = "git add a.txt new.txt; git commit -qm mine";
+        const fixed = (base) => edited('fix', 'echo old > b.txt; echo made > sub/made', { base });";
+    let outcome = world.run(&script(&format!("{fix}{body}"))).completed();
+    outcome["mergeCommand"].as_str().unwrap_or_default().to_owned()
+}
+
+const WITH_SUBFOLDER: &str = "mkdir sub; touch sub/kept";
+
+#[test]
+fn work_that_started_from_the_users_files_is_applied_whatever_they_have_done_since() {
+    let staged = "echo staged > a.txt; git add a.txt; echo later > a.txt";
     for (body, meanwhile) in [
         ("return fixed('working')", "true"),
-        ("return fixed(first.base)", "git add new.txt"),
-        ("return merge([await fixed(first), await edited('x', 'touch x')])", "true"),
-        ("await edit('echo fixed > b.txt', first); return first", commit),
+        ("return fixed(first.base)", "git add -A; git commit -qm mine"),
+        ("return merge([await fixed(first), await edited('x', 'touch x')])", staged),
+        ("return merge([await fixed(first)], { base: 'HEAD' })", "git commit -qm b b.txt"),
     ] {
-        let world = repository("");
-        world.sh("echo edited > a.txt; echo new > new.txt");
-        let outcome = world.run(&script(&format!("{fix}{body}"))).completed();
-        world.sh(&format!("echo later > later.txt; {meanwhile}"));
-        let before = world.sh("git rev-parse HEAD");
-        world.sh(outcome["mergeCommand"].as_str().unwrap());
-        let expected = if meanwhile == commit { "edited\nfixed\nnew" } else { "fixed\nold\nnew" };
-        assert_eq!(world.sh("cat a.txt b.txt new.txt"), expected, "{body}");
-        assert_eq!(world.sh("git status --short"), "?? later.txt", "{body}");
-        world.sh(&format!("git merge-base --is-ancestor {before} HEAD"));
+        let world = repository(WITH_SUBFOLDER);
+        let command = mend_working_files(&world, body);
+        let diff = world.cli(&["worktrees", "diff", "last"]).stdout;
+        assert!(diff.contains("-broken\n+old") && !diff.contains("new.txt"), "{body}: {diff}");
+        world.sh(meanwhile);
+        let state = || world.sh("git rev-parse HEAD; git ls-files --stage; cat a.txt new.txt");
+        let before = state();
+        world.sh(&format!("cd sub; {command}"));
+        assert_eq!(world.sh("cat b.txt sub/made"), "old\nmade", "{body}");
+        assert_eq!(state(), before, "{body}");
     }
+}
+
+#[test]
+fn work_that_no_longer_fits_the_users_files_changes_none_of_them() {
+    let world = repository(WITH_SUBFOLDER);
+    let command = mend_working_files(&world, "return fixed(first)");
+    let said = world.sh(&format!("echo again > b.txt; {command} 2>&1 || echo refused"));
+    assert_has(said, &["b.txt", "refused"]);
+    assert_eq!(world.sh("cat b.txt; ls sub"), "again\nkept");
+}
+
+#[test]
+fn a_merge_that_left_out_the_users_files_is_an_ordinary_branch() {
+    let world = repository(WITH_SUBFOLDER);
+    let body = "return merge([await edited('x', 'echo other > sub/made'), await fixed(first)])";
+    assert!(mend_working_files(&world, body).starts_with("git merge "));
 }
 
 #[test]

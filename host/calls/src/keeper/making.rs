@@ -21,13 +21,6 @@ static WORD: LazyLock<Regex> =
 const MAKE: &str = "make a worktree";
 const LIST: &str = "list your uncommitted changes";
 
-/// Where a new worktree starts. `base` and `snapshot` are as in [`Worktree`].
-struct Start {
-    repository: Repository,
-    base: String,
-    snapshot: Option<String>,
-}
-
 /// Whether a new worktree starts from `HEAD` where the user may expect it to have their edits.
 pub(crate) fn leaves_out_edits(new: &NewTree, sources: &[Source]) -> bool {
     new.kind != WorktreeKind::Merge
@@ -126,12 +119,8 @@ impl Keeper {
         warnings: &mut Vec<String>,
     ) -> Result<Worktree, CallError> {
         match self.start_of(new, sources, warnings).await {
-            Ok(Start { repository: Repository { top, git_dir, .. }, base, snapshot }) => {
-                Ok(Worktree {
-                    origin: Some(top),
-                    snapshot,
-                    ..self.named(maker, new, base, git_dir)
-                })
+            Ok((Repository { top, git_dir, .. }, base)) => {
+                Ok(Worktree { origin: Some(top), ..self.named(maker, new, base, git_dir) })
             }
             Err(CallError::Failed(error)) if self.is_rehearsal() => {
                 warnings.push(format!("a real run would fail here: {error}"));
@@ -146,7 +135,7 @@ impl Keeper {
         new: &NewTree,
         sources: &[Source],
         warnings: &mut Vec<String>,
-    ) -> Result<Start, CallError> {
+    ) -> Result<(Repository, String), CallError> {
         let (mut commits, folder) = (Vec::new(), new.folder.clone());
         for source in sources {
             commits.push(self.commit_of(source, &folder).await.map_err(|error| match error {
@@ -163,16 +152,12 @@ impl Keeper {
                 [first, ..] if keeper.is_rehearsal() => first.clone(),
                 all => repository.common_base(all)?,
             };
-            let snapshot = match warns || keeper.is_rehearsal() {
-                true => None,
-                false => repository.unmerged_snapshot(&commits)?,
-            };
             let warning = warns.then(|| keeper.warn_of_uncommitted(&repository)).flatten();
-            Ok((Start { repository, base, snapshot }, warning))
+            Ok((repository, base, warning))
         });
-        let (start, warning) = found.await.map_err(|error| failed_to(MAKE, error))?;
+        let (repository, base, warning) = found.await.map_err(|error| failed_to(MAKE, error))?;
         warnings.extend(warning);
-        Ok(start)
+        Ok((repository, base))
     }
 
     /// The warning that worktrees lack the user's uncommitted changes. It is given once per
@@ -183,7 +168,7 @@ impl Keeper {
         }
         Some(match self.uncommitted(repository) {
             Ok(files) => format!(
-                "worktrees start from HEAD, so they lack your uncommitted changes to {}. To include those, commit them first, or use worktree({{ base: \"{WORKING}\" }})",
+                "worktrees start from HEAD, so they lack your uncommitted changes to {}. To include those, commit them first, or start from the base \"{WORKING}\"",
                 some_of(&files)?
             ),
             Err(error) => format!("worktrees start from HEAD, and Git cannot {LIST}: {error}"),

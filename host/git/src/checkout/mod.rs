@@ -228,7 +228,8 @@ impl<'a> Checkout<'a> {
         let (base, tip) = (&self.tree.base, self.tree.commit());
         let is_open =
             self.tree.kind == WorktreeKind::Merge && self.origin.is_unresolved(base, tip)?;
-        self.tree.changed_files = self.origin.changed_files(base, tip)?.len();
+        (self.tree.changed_files, self.tree.snapshot) =
+            (self.origin.changed_files(base, tip)?.len(), self.origin.unmerged_snapshot(tip)?);
         self.tree.state = if is_open { WorktreeState::Open } else { WorktreeState::Kept };
         Ok(())
     }

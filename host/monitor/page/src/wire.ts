@@ -557,7 +557,7 @@ export type Worktree = {
   gitDir: string;
   /** The commit that it started from. */
   base: string;
-  /** The commit of the user's uncommitted changes, if its work is based on one. */
+  /** The commit of the user's uncommitted changes, if its branch has one that `HEAD` lacks. */
   snapshot?: string;
   /** The commit that the last call in it left. */
   tip?: string;

@@ -21,7 +21,7 @@ pub fn listed(reader: &Reader, run: &RunRecord) -> Result<Vec<Worktree>, StoreEr
     Ok(trees)
 }
 
-/// Builds the `git merge` command for a completed run. It takes the first of these that exists: the
+/// Builds the command that merges the work of a completed run. It takes the first of these that exists: the
 /// last merge whose branch the script returned, the last merge, the only branch that the script
 /// returned, or all branches whose last agent call did not fail.
 pub fn merge_command(
@@ -78,18 +78,27 @@ pub fn merge_command(
         return Ok(None);
     };
     let origin = first.origin().to_string_lossy();
+    match chosen[..] {
+        [Worktree { snapshot: Some(snapshot), branch, .. }] => {
+            return Ok(apply_command(&origin, snapshot, branch));
+        }
+        // Their patches may overlap, and only `merge()` can combine them.
+        _ if chosen.iter().any(|tree| tree.snapshot.is_some()) => return Ok(None),
+        _ => {}
+    }
     let place =
         if Path::new(&run.project_dir).starts_with(&*origin) { &[][..] } else { &["-C", &origin] };
-    let Ok(git) = shlex::try_join([&["git"], place].concat()) else { return Ok(None) };
-    let Ok(branches) = shlex::try_join(chosen.iter().map(|tree| &*tree.branch)) else {
-        return Ok(None);
-    };
-    // Git refuses to merge over the user's uncommitted changes, even if the branch has them too. So
-    // first commit those, by moving HEAD to their snapshot, which alters no file. `update-ref` does
-    // that only if HEAD is still the snapshot's parent, so that no later commit is dropped.
-    let snapshot = chosen.iter().find_map(|tree| tree.snapshot.as_deref());
-    let commit = snapshot.map(|id| {
-        format!("{git} update-ref HEAD {id:.12} {id:.12}~ 2>/dev/null && {git} reset -q; ")
-    });
-    Ok(Some(format!("{}{git} merge {branches}", commit.unwrap_or_default())))
+    let words = [&["git"], place, &["merge"]].concat();
+    Ok(shlex::try_join(words.into_iter().chain(chosen.iter().map(|tree| &*tree.branch))).ok())
+}
+
+/// Builds the command that applies a branch's changes since `snapshot` to the user's files.
+///
+/// `git merge` is wrong for such a branch. Git refuses it while the user's changes are uncommitted.
+/// Once they are committed, it silently drops a fix that undoes one of them.
+fn apply_command(top: &str, snapshot: &str, branch: &str) -> Option<String> {
+    // In a subfolder, `git apply` would skip the files outside it.
+    let git = shlex::try_join(["git", "-C", top]).ok()?;
+    let branch = shlex::try_quote(branch).ok()?;
+    Some(format!("{git} diff-tree --binary {snapshot:.12} {branch} | {git} apply"))
 }
