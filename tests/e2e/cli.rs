@@ -24,7 +24,7 @@ fn the_result_goes_to_stdout_and_progress_to_stderr() {
         "done   good",
         "failed bad",
         "1 call failed: bad",
-        "2 calls, 15 tokens, $0.01",
+        "2 agent calls, 15 tokens, $0.01",
     ];
     assert_has(&ran.stderr, &lines);
     assert_eq!(plain(&world, "return 'just \"text\"'").stdout, "just \"text\"\n");
@@ -146,4 +146,13 @@ fn a_likely_guess_at_a_command_or_a_flag_leads_to_the_real_one() {
         assert_has(ran.usage_error(), wanted);
         assert_eq!(ran.stderr.matches("tip:").count(), 1, "{}", ran.stderr);
     }
+}
+
+#[test]
+fn the_last_lines_give_the_results_status_and_the_script_to_run_again() {
+    let world = World::new();
+    let body = "await parallel([() => missing()]); return { status: 'needs\\nattention' }";
+    world.write("my job.js", format!("{}{body}", crate::support::META));
+    let said = world.cli(&["run", "my job.js"]).stderr;
+    assert_has(said, &["its result says: needs attention", "agentprism run 'my job.js' --reuse "]);
 }

@@ -161,8 +161,8 @@ describe("the manual", { concurrency: 2 }, () => {
   }, async ({ follow, read, git, result }) => {
     const printed = await follow({ "git merge": () => assert.equal(read("src/cart.js"), FAULTY) });
     assert.ok(printed("worktrees diff").includes(`\n-${FAULTY}+${SOUND}`));
-    const { passes, conflicts } = await result();
-    assert.deepEqual([passes, conflicts], [true, []]);
+    const { status, conflicts } = await result();
+    assert.deepEqual([status, conflicts], ["passes", []]);
     for (const file of ["src/cart.js", "src/tax.js"]) assert.equal(await git("show", `main:${file}`), `/** Documented. */\n${PROJECT[file]}`);
     assert.equal(await git("branch"), "* main\n");
     assert.equal((await git("worktree", "list")).trim().split("\n").length, 1);
@@ -185,7 +185,7 @@ describe("the manual", { concurrency: 2 }, () => {
     assert.match(printed("runs --waiting"), /agentprism resume .*--answer '?\d+=true/);
     assert.match(printed("show last plan"), /var becomes const/);
     await until(() => messages.length > 1);
-    assert.match(messages.join("\n"), /^.*\(migration\).*Replace var with const.*\n.*\(migration\).*completed.*$/);
+    assert.match(messages.join("\n"), /^.*\(migration\).*Replace var with const.*\n.*\(migration\).*completed: migrated.*$/);
     assert.match(await git("show", `${(await result()).branch}:src/tax.js`), /const rate/);
   });
 

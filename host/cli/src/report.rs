@@ -84,7 +84,7 @@ fn conclude(outcome: &Outcome, Tolerance { allow_failures }: Tolerance) -> Exit 
         "run {} {word}{}: {}, {}{}",
         outcome.run_id,
         took.unwrap_or_default(),
-        counted(outcome.agent_count, "call"),
+        counted(outcome.agent_count, "agent call"),
         outcome.token_usage.with_cache_share(),
         if outcome.mock { " (mock answers)" } else { "" },
     ));
@@ -177,8 +177,8 @@ pub fn details(outcome: &Outcome) -> Vec<String> {
 pub fn next_step(outcome: &Outcome) -> Option<String> {
     let id = &outcome.run_id;
     let resume = outcome.resume_command.clone().unwrap_or(format!("agentprism resume {id}"));
-    let edit =
-        format!("after an edit, with the same args and folder: agentprism run SCRIPT --reuse {id}");
+    let reuse = outcome.reuse_command.as_deref().unwrap_or_default();
+    let edit = format!("after an edit, with the same args and folder: {reuse}");
     match outcome.status {
         RunStatus::Paused if outcome.cause.pause_reason == Some(PauseReason::Failing) => {
             Some(format!("once the cause is mended: {resume}\n{edit}"))
@@ -194,7 +194,12 @@ pub fn next_step(outcome: &Outcome) -> Option<String> {
             });
             let merge =
                 outcome.merge_command.as_ref().map(|command| format!("to merge it: {command}"));
-            mend.into_iter().chain(merge).reduce(|first, last| format!("{first}\n{last}"))
+            let status = outcome.result_status.as_ref().map(|it| format!("its result says: {it}"));
+            status
+                .into_iter()
+                .chain(mend)
+                .chain(merge)
+                .reduce(|first, last| format!("{first}\n{last}"))
         }
         RunStatus::Failed if outcome.agent_count == 0 => None,
         RunStatus::Failed => Some(format!("to try again: agentprism resume {id}\n{edit}")),

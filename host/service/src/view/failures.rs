@@ -56,7 +56,7 @@ impl Failures {
             parts.push("the script did not wait for all of its calls".to_owned());
         }
         let retry = match (failed_calls, denied_calls) {
-            (0, 0) => format!("agentprism run SCRIPT --reuse {}", run.id),
+            (0, 0) => super::needs::reuse_command(reader, run)?,
             (_, 0) => format!("agentprism resume {} --retry-failed", run.id),
             _ => format!("agentprism resume {} --retry-failed --permissions allow", run.id),
         };

@@ -1,6 +1,7 @@
 //! What a run waits for from a person, and the command that gives it.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use agentprism_core::agent::PendingPermission;
 use agentprism_core::call::{CallKind, CallState};
@@ -155,6 +156,14 @@ pub(crate) fn resume_command(reader: &Reader, run: &RunRecord) -> Result<String,
         Cap::Tokens => format!(" --max-tokens {}", spent.budgeted().saturating_mul(2)),
     }));
     Ok(command)
+}
+
+/// Builds a `run --reuse` command. A script that has no file is shown as `SCRIPT`.
+pub(crate) fn reuse_command(reader: &Reader, run: &RunRecord) -> Result<String, StoreError> {
+    let name = reader.admission(run)?.script_name;
+    let is_file = Path::new(&run.project_dir).join(&name).is_file();
+    let script = shlex::try_quote(&name).ok().filter(|_| is_file).unwrap_or("SCRIPT".into());
+    Ok(format!("agentprism run {script} --reuse {}", run.id))
 }
 
 /// The cap that has paused the run, if one has, and what counts against it.

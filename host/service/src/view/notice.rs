@@ -9,6 +9,7 @@ use agentprism_core::{CallIndex, RunId};
 use agentprism_store::{Reader, RunRecord, StoreError};
 use serde::Serialize;
 
+use super::outcome::result_status;
 use super::readable::line;
 use super::{Failures, Need, NeedKind};
 
@@ -108,7 +109,11 @@ impl NoticeCursor {
                 let text = format!("completed with failures{}", which.unwrap_or_default());
                 Notice { has_failures: true, ..Notice::new(run, Occasion::Completed, &text) }
             }
-            Event::Complete { .. } => Notice::new(run, Occasion::Completed, "completed"),
+            Event::Complete { .. } => {
+                let status = result_status(reader, run)?.map(|status| format!(": {status}"));
+                let text = format!("completed{}", status.unwrap_or_default());
+                Notice::new(run, Occasion::Completed, &text)
+            }
             Event::Error { error_record } => Notice::new(
                 run,
                 Occasion::Failed,

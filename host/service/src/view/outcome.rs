@@ -19,9 +19,12 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::readable::line;
 use super::{Cap, Failures, LogTail, ReuseReport, needs, worktrees};
 
 const TAIL_LINES: usize = 20;
+/// A larger result is not read just for its `status`.
+const MOST_SEARCHED_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,6 +46,9 @@ pub struct Outcome {
     /// Absent if the script returned nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Box<RawValue>>,
+    /// See [`result_status`].
+    #[serde(skip)]
+    pub result_status: Option<String>,
     #[serde(flatten)]
     pub cause: Cause,
     pub failed_calls: Vec<FailedCall>,
@@ -55,6 +61,10 @@ pub struct Outcome {
     /// A shell command that continues a paused or stopped run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume_command: Option<String>,
+    /// A shell command that runs the script again with this run's results, unless the run is going
+    /// on or has completed without failures.
+    #[serde(skip)]
+    pub reuse_command: Option<String>,
     /// The cap that has paused the run, if one has.
     #[serde(skip)]
     pub reached_cap: Option<Cap>,
@@ -203,22 +213,27 @@ impl Outcome {
         let baseline_run_id = reader.baseline_of(run)?;
         let can_resume = matches!(run.status, RunStatus::Paused | RunStatus::Aborted)
             && baseline_run_id.is_none();
+        let failures = Failures::read(reader, run, calls)?;
+        let may_need_edit =
+            failures.is_some() || !matches!(run.status, RunStatus::Running | RunStatus::Completed);
 
         let mut outcome = Self {
             run_id: run.id.clone(),
             dialect: run.dialect,
             status: run.status,
-            failures: Failures::read(reader, run, calls)?,
+            failures,
             workflow_name: run.name.clone(),
             attempt: run.attempt,
             mock: run.mock,
             baseline_run_id,
             result: None,
+            result_status: result_status(reader, run)?,
             cause: Cause::of(run),
             failed_calls: calls.iter().filter_map(FailedCall::of).collect(),
             warnings,
             merge_command: worktrees::merge_command(reader, run, calls, &worktrees)?,
             resume_command: can_resume.then(|| needs::resume_command(reader, run)).transpose()?,
+            reuse_command: may_need_edit.then(|| needs::reuse_command(reader, run)).transpose()?,
             reached_cap: needs::reached_cap(reader, run)?.map(|(cap, _)| cap),
             worktrees,
             reuse,
@@ -272,6 +287,19 @@ impl Outcome {
         }
         Ok(())
     }
+}
+
+/// The `status` text of a result that is an object. A run completes whatever its script found, so
+/// this is how a script says that, for example, the tests still fail.
+pub(super) fn result_status(
+    reader: &Reader,
+    run: &RunRecord,
+) -> Result<Option<String>, StoreError> {
+    if run.result_bytes.is_none_or(|bytes| bytes > MOST_SEARCHED_BYTES) {
+        return Ok(None);
+    }
+    let result = reader.result_json(run)?.and_then(|json| json.get().parse::<Value>().ok());
+    Ok(result.as_ref().and_then(|result| result["status"].as_str()).map(line))
 }
 
 impl Cause {
