@@ -5,7 +5,7 @@
 // Every agent is read-only. It makes at most 1 + areas × (1 + findings) calls.
 
 import { SEVERITIES, evidenceSchema, findingsSchema, worstFirst } from "./lib/findings.js";
-import { record, text } from "./lib/schemas.js";
+import { record, text, texts } from "./lib/schemas.js";
 
 export const meta = {
   name: "code-review",
@@ -31,17 +31,18 @@ const { base, focus, verifier, areas: mostAreas, findings: mostFindings } = args
 // A revision that does not exist fails here, before any agent is paid.
 if (base) await tool("workspace.changed", { base }, { label: "check the base" });
 
-const surveySchema = record({
-  areas: {
-    type: "array",
-    maxItems: mostAreas,
-    items: record({
-      name: text("Two or three words"),
-      paths: { type: "array", minItems: 1, items: text("A file or folder, relative to the root") },
-      risks: text("What is most likely to go wrong in this code"),
-    }),
-  },
+const areaSchema = record({
+  name: text("Two or three words"),
+  paths: { type: "array", minItems: 1, items: text("A file or folder, relative to the root") },
+  risks: text("What is most likely to go wrong in this code"),
 });
+const surveySchema = {
+  ...record({
+    areas: { type: "array", maxItems: mostAreas, items: areaSchema },
+    leftOut: { ...texts("Code that is under review but in no area"), default: [] },
+  }),
+  required: ["areas"],
+};
 
 const verdictSchema = record({
   evidence: evidenceSchema,
@@ -89,8 +90,8 @@ async function ask(task, options) {
 const survey = await ask(
   `Plan a code review of this repository. Read its README and layout, then split the code under
 review into at most ${mostAreas} areas that do not overlap, each small enough for one reviewer to
-read whole. If it does not all fit, choose the code where a fault would do most harm. Put the
-riskiest area first. If there is nothing to review, give no areas.`,
+read whole. If it does not all fit, choose the code where a fault would do most harm, and list the
+rest in leftOut. Put the riskiest area first. If there is nothing to review, give no areas.`,
   { label: "survey", schema: surveySchema },
 );
 if (!survey) throw new Error("the survey failed, so there is nothing to review");
@@ -132,5 +133,5 @@ return {
   dismissed: checked.filter((finding) => finding.real === false),
   unverified: checked.filter((finding) => finding.real === undefined),
   reviewed: survey.areas.filter((_, index) => reviews[index]).map((area) => area.name),
-  notReviewed: survey.areas.filter((_, index) => !reviews[index]).map((area) => area.name),
+  notReviewed: [...survey.areas.filter((_, index) => !reviews[index]).map((area) => area.name), ...(survey.leftOut ?? [])],
 };

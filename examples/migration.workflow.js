@@ -63,11 +63,11 @@ const plan = await agent(
   `Plan a migration of this repository. You cannot write files, so build nothing. Goal: ${goal}
 Find every place that must change, tests and docs included. Write rules so exact that people who never speak would
 make the same edits. Put each file in one batch, with the files that must change with it. If nothing must change, give
-no batches.`,
+no batches and no preparation.`,
   { label: "plan", worktree: base, readOnly: true, schema: planSchema },
 );
 if (!plan) throw new Error("the planning failed, so nothing was changed");
-if (plan.batches.length === 0) return { status: "nothing to migrate", plan };
+if (plan.batches.length + plan.preparation.length === 0) return { status: "nothing to migrate", plan };
 
 const brief = `Goal: ${goal}\n\nRules:\n${bullets(plan.rules)}`;
 const command = test?.join(" ") ?? plan.check;

@@ -11,8 +11,8 @@ export async function start(label, base) {
   const edits = tree.missingEdits;
   if (base || edits.length === 0) return tree;
   const question = `You have uncommitted changes to ${edits.slice(0, 10).join(", ")}${edits.length > 10 ? " and more" : ""}.
-Start from HEAD, which lacks them, or from "working", which commits them to the new branch?`;
-  const choice = await checkpoint(question, { label: "base", kind: "select", choices: ["HEAD", "working"] });
+Start from "working", your files as they are, or from HEAD, which lacks those changes?`;
+  const choice = await checkpoint(question, { label: "base", kind: "select", choices: ["working", "HEAD"] });
   return choice === "working" ? worktree({ label, base: choice }) : tree;
 }
 

@@ -15,6 +15,7 @@ mod changed_files;
 mod checkpoints;
 mod children;
 mod claude;
+mod claude_plugins;
 mod cli;
 mod cluster;
 mod codex;

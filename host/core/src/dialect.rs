@@ -26,6 +26,9 @@ pub enum Dialect {
 }
 
 impl Dialect {
+    /// The dialect of a Claude Code plugin's workflows.
+    pub const OF_PLUGINS: Self = Self::Claude;
+
     /// `is_in_plugin` says that the script is a workflow of a Claude Code plugin.
     pub fn detect(path: Option<&Path>, is_in_plugin: bool, meta: &Value) -> Self {
         // Claude Code checks out whole projects under `.claude/worktrees`, so a path there does not

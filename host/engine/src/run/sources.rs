@@ -11,6 +11,7 @@ use agentprism_core::schema::SchemaCheck;
 use agentprism_core::task::blocking;
 use agentprism_sandbox::script::{Halted, Position, ScriptInstance, ScriptRuntime};
 use agentprism_store::SourceRecord;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -167,8 +168,9 @@ impl Sources {
         let Some(Ok(Plugin { name, .. })) = blocking(move || Plugin::around(&path)).await else {
             return Ok(());
         };
-        let text = source.all_text();
-        let names_agent = ['"', '\'', '`'].iter().any(|it| text.contains(&format!("{it}{name}:")));
+        // A text that is nothing but `PLUGIN:AGENT`, and so not a label such as "audit: a.js".
+        let pattern = format!(r#"["'`]{}:[\w:.-]+["'`]"#, regex::escape(&name));
+        let names_agent = Regex::new(&pattern).is_ok_and(|it| it.is_match(&source.all_text()));
         match names_agent && !self.folders.plugins.contains_key(&name) {
             true => Err(WorkflowError::invalid(format!(
                 "{} uses the agents of its plugin \"{name}\", which is not installed. Install the plugin, or run that script by itself",
@@ -219,7 +221,7 @@ impl Sources {
         }
         let (text, checks_args) =
             (is_new.then_some(&child.source.text), child.args_schema.is_some());
-        let dialect = if child.is_of_plugin { Dialect::Claude } else { run_dialect };
+        let dialect = if child.is_of_plugin { Dialect::OF_PLUGINS } else { run_dialect };
         let outcome =
             json!({"source": number, "text": text, "checksArgs": checks_args, "dialect": dialect})
                 .to_string();
