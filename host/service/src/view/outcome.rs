@@ -46,7 +46,7 @@ pub struct Outcome {
     /// Absent if the script returned nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Box<RawValue>>,
-    /// See [`result_status`].
+    /// The `status` text of a result that is an object.
     #[serde(skip)]
     pub result_status: Option<String>,
     #[serde(flatten)]
