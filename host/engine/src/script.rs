@@ -48,12 +48,13 @@ pub struct Source {
     pub imports: Imports,
 }
 
-/// `importer` and `target` are indexes into a source's imported files.
+/// One `import` in a workflow or its helpers. The indexes refer to the workflow's imported files.
 pub struct ImportStatement {
     /// The file that has the statement, or `None` for the workflow itself.
     pub importer: Option<usize>,
     /// The path, as it is written.
     pub path: String,
+    /// The file that the path leads to.
     pub target: usize,
 }
 

@@ -108,7 +108,7 @@ impl Service {
 /// Adds a first line that gives an editor the types of the globals.
 fn with_types(mut text: String) -> String {
     if !text.contains(TYPES_FILE) {
-        // A Markdown fence and a shebang count only at the very start.
+        // Insert it below a Markdown fence or a shebang, since those work only at the very start.
         let is_wrapping = |line: &&str| {
             line.trim().is_empty()
                 || ["```", "#!"].iter().any(|it| line.trim_start().starts_with(it))

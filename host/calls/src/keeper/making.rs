@@ -175,8 +175,8 @@ impl Keeper {
         })
     }
 
-    /// The script's `missingEdits`: the first of the user's uncommitted files, in the checkout at
-    /// `folder`.
+    /// The script's `missingEdits`: up to `MOST_NAMED_EDITS` of the user's uncommitted files, in
+    /// the checkout at `folder`.
     pub(crate) async fn missing_edits(&self, folder: &Path) -> Result<Vec<String>, CallError> {
         let folder = folder.to_owned();
         let listed = self

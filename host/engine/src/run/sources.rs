@@ -168,7 +168,7 @@ impl Sources {
         let Some(Ok(Plugin { name, .. })) = blocking(move || Plugin::around(&path)).await else {
             return Ok(());
         };
-        // A text that is nothing but `PLUGIN:AGENT`, and so not a label such as "audit: a.js".
+        // Matches a string literal such as "audit:scanner", but not a label such as "audit: a.js".
         let pattern = format!(r#"["'`]{}:[\w:.-]+["'`]"#, regex::escape(&name));
         let names_agent = Regex::new(&pattern).is_ok_and(|it| it.is_match(&source.all_text()));
         match names_agent && !self.folders.plugins.contains_key(&name) {

@@ -61,8 +61,8 @@ pub struct Outcome {
     /// A shell command that continues a paused or stopped run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume_command: Option<String>,
-    /// A shell command that runs the script again with this run's results, unless the run is going
-    /// on or has completed without failures.
+    /// A shell command that runs the script again and reuses this run's results. It is `None` while
+    /// the run is going on, and if it completed without failures.
     #[serde(skip)]
     pub reuse_command: Option<String>,
     /// The cap that has paused the run, if one has.

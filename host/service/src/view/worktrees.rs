@@ -21,9 +21,9 @@ pub fn listed(reader: &Reader, run: &RunRecord) -> Result<Vec<Worktree>, StoreEr
     Ok(trees)
 }
 
-/// Builds the command that merges the work of a completed run. It takes the first of these that exists: the
-/// last merge whose branch the script returned, the last merge, the only branch that the script
-/// returned, or all branches whose last agent call did not fail.
+/// Builds the command that merges the work of a completed run. It takes the first of these that
+/// exists: the last merge whose branch the script returned, the last merge, the only branch that
+/// the script returned, or all branches whose last agent call did not fail.
 pub fn merge_command(
     reader: &Reader,
     run: &RunRecord,
